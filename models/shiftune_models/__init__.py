@@ -1,0 +1,40 @@
+"""The learning half of shiftune. It needs neither Ray, Optuna, MLflow nor pydantic."""
+
+from typing import TYPE_CHECKING
+
+from shiftune_models.config import Config
+from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.lazy import lazy_attributes
+from shiftune_models.schedules import alpha_at, lr_at
+
+if TYPE_CHECKING:
+    from shiftune_models.evaluation import Evaluation, evaluate
+    from shiftune_models.nets.reversal import GradientReversal, reverse_gradient
+    from shiftune_models.predictor import Predictor
+    from shiftune_models.production import train
+
+__all__ = [
+    "Config",
+    "Evaluation",
+    "GradientReversal",
+    "InputError",
+    "Predictor",
+    "ShiftuneError",
+    "alpha_at",
+    "evaluate",
+    "lr_at",
+    "reverse_gradient",
+    "train",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "Evaluation": "shiftune_models.evaluation",
+        "GradientReversal": "shiftune_models.nets.reversal",
+        "Predictor": "shiftune_models.predictor",
+        "evaluate": "shiftune_models.evaluation",
+        "reverse_gradient": "shiftune_models.nets.reversal",
+        "train": "shiftune_models.production",
+    },
+)

@@ -1,0 +1,1 @@
+"""From users' files to batches: readers, prepared arrays, splits and augmentation."""

@@ -1,0 +1,112 @@
+"""NumPy archives: `x`, and `y` where there are labels."""
+
+import hashlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from shiftune_models.data.pixels import Array, Shape, fit
+from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError
+
+_CHUNK = 1024
+
+
+class ArrayFile(Samples):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        stored = self._load("x", "the samples")
+        if stored.dtype.kind not in "buif" or stored.ndim not in (2, 3, 4) or stored.size == 0:
+            raise InputError(
+                f"`x` in {path} has shape {stored.shape} and type {stored.dtype}. It must hold numbers, "
+                "as N x features, N x height x width, or N x height x width x channels."
+            )
+        self._x = self._values(stored) if stored.ndim == 2 else self._pixels(self._channels_first(stored))
+        self.ids = [str(row) for row in range(len(self._x))]
+
+    def natural_shape(self) -> Shape:
+        return self._x.shape[1:]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(f"{self._x.dtype}{self._x.shape}".encode())
+        digest.update(np.ascontiguousarray(self._x).data)
+        return digest.hexdigest()
+
+    def chunks(self, shape: Shape) -> Iterator[Array]:
+        for start in range(0, len(self._x), _CHUNK):
+            chunk = self._x[start : start + _CHUNK]
+            yield chunk if len(shape) == 1 else fit(chunk, shape)
+
+    def labels(self) -> list[str]:
+        y = self._load("y", "the labels")
+        count = len(self._x)
+        if y.ndim == 2 and y.shape[1] > 1:
+            raise InputError(
+                f"`y` in {self.path} has multiple labels a sample (shape {y.shape}), and shiftune takes one. "
+                "If they are one-hot, save y.argmax(1)."
+            )
+        if y.shape not in ((count,), (count, 1)):
+            raise InputError(
+                f"{self.path} has {count} samples, but `y` has shape {y.shape}. Give one label each."
+            )
+        y = y.reshape(-1)
+        if y.dtype.kind == "f":
+            if not np.isfinite(y).all():
+                row = np.flatnonzero(~np.isfinite(y))[0]
+                raise InputError(
+                    f"`y` in {self.path} has no label in row {row}. Label or remove that sample."
+                )
+            if (y != y.round()).any():
+                raise InputError(
+                    f"`y` in {self.path} holds continuous labels. shiftune classifies: bin them."
+                )
+            y = y.astype(np.int64)
+        return [
+            label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in y.tolist()
+        ]
+
+    def _load(self, key: str, meaning: str) -> Array:
+        try:
+            with np.lib.npyio.NpzFile(self.path, allow_pickle=False) as archive:
+                for name in (key, key.upper()):
+                    if name in archive:
+                        return np.asarray(archive[name])
+                held = ", ".join(archive.files) or "nothing"
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"Cannot read `{key}` in {self.path}: {error}. Save plain arrays of numbers or text with "
+                "numpy.savez(path, x=..., y=...)."
+            ) from None
+        raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")
+
+    def _channels_first(self, x: Array) -> Array:
+        if x.ndim == 3:
+            return x[:, None]
+        if x.shape[3] in (1, 3):
+            return x.transpose(0, 3, 1, 2)
+        if x.shape[1] in (1, 3):
+            return x
+        raise InputError(f"`x` in {self.path} has shape {x.shape}. Give images 1 or 3 channels.")
+
+    def _pixels(self, x: Array) -> Array:
+        """uint8 for 8-bit pixels; otherwise float32, on the scale where white is 1."""
+        if x.dtype == np.uint8:
+            return x
+        values = self._values(x)
+        low, high = values.min(), values.max()
+        if low >= 0 and 2 < high <= 255:
+            return values.round().astype(np.uint8)
+        return values / np.float32(65535) if x.dtype == np.uint16 else values
+
+    def _values(self, x: Array) -> Array:
+        values = x.astype(np.float32)
+        finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        if not finite.all():
+            raise InputError(
+                f"`x` in {self.path} has NaN or infinity in row {np.flatnonzero(~finite)[0]}. Fill in or remove "
+                "such values."
+            )
+        return values

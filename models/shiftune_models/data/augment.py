@@ -1,0 +1,48 @@
+"""Augmentation of whole batches, as tensor operations on their device."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def _uniform(images: Tensor, count: int) -> Tensor:
+    """`count` draws from [-1, 1] for each image."""
+    return torch.rand(count, len(images), device=images.device) * 2 - 1
+
+
+def _warp(images: Tensor, *matrix: Tensor) -> Tensor:
+    """Resample through one 2 x 3 matrix an image, given entry by entry. Corners give the background's colour."""
+    height, width = images.shape[2:]
+    corners = images[:, :, :: max(height - 1, 1), :: max(width - 1, 1)]
+    background = corners.flatten(2).sort(2).values[:, :, 1:3].mean(2)[:, :, None, None]
+    grid = functional.affine_grid(
+        torch.stack(matrix, 1).view(-1, 2, 3), list(images.shape), align_corners=False
+    )
+    return functional.grid_sample(images - background, grid, align_corners=False) + background
+
+
+def affine(images: Tensor) -> Tensor:
+    """Rotate by up to 15 degrees, scale, stretch, shear, and shift by up to 10%. Never mirrors: it suits glyphs."""
+    angle, scale, aspect, shear, right, down = _uniform(images, 6)
+    cos, sin = torch.cos(angle * math.radians(15)), torch.sin(angle * math.radians(15))
+    width, height = torch.exp(0.25 * scale + 0.1 * aspect), torch.exp(0.25 * scale - 0.1 * aspect)
+    return _warp(
+        images, cos * width, (0.1 * shear - sin) * height, 0.2 * right, sin * width, cos * height, 0.2 * down
+    )
+
+
+def flip_crop(images: Tensor) -> Tensor:
+    """Mirror half of the images, and crop to between 70% and 100% of each side. It suits photos."""
+    mirror, size, right, down = _uniform(images, 4)
+    side, zero = 0.85 + 0.15 * size, torch.zeros_like(size)
+    return _warp(images, side.copysign(mirror), zero, (1 - side) * right, zero, side, (1 - side) * down)
+
+
+AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda samples: samples,
+    "affine": affine,
+    "flip_crop": flip_crop,
+}

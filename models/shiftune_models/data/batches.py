@@ -1,0 +1,79 @@
+"""Endless shuffled batches, drawn on the training device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shiftune_models.data.pixels import Array
+
+_BLOCK_STEPS = 256
+_RESIDENT_SHARE = 0.25  # of a GPU's free memory
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Source rows and then target rows, so that one forward pass serves both."""
+
+    inputs: Tensor
+    labels: Tensor  # of the source rows
+
+    def source(self, rows: Tensor) -> Tensor:
+        return rows[: len(self.labels)]
+
+    def target(self, rows: Tensor) -> Tensor:
+        return rows[len(self.labels) :]
+
+    def domains(self) -> Tensor:
+        """0 for each source row and 1 for each target row."""
+        return (torch.arange(len(self.inputs), device=self.inputs.device) >= len(self.labels)).float()
+
+
+def to_float(samples: Tensor) -> Tensor:
+    return samples / 255 if samples.dtype == torch.uint8 else samples
+
+
+class BatchStream:
+    """Cycles through `rows`, reshuffled at each pass. A step's batch depends only on the seed and the step."""
+
+    def __init__(
+        self,
+        samples: Array,
+        rows: Array,
+        batch_size: int,
+        seed: tuple[int, ...],
+        device: torch.device,
+        labels: Array | None = None,
+    ) -> None:
+        fits = device.type != "cuda" or samples.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        self._samples = torch.from_numpy(samples).to(device if fits else "cpu")
+        self._labels = None if labels is None else torch.tensor(labels, device=self._samples.device)
+        self._rows, self._batch_size, self._seed, self._device = rows, batch_size, seed, device
+        self._block: tuple[int, Tensor] | None = None
+
+    def inputs(self, step: int) -> Tensor:
+        return to_float(self._samples.index_select(0, self.rows_at(step)).to(self._device))
+
+    def labels(self, step: int) -> Tensor:
+        assert self._labels is not None
+        return self._labels[self.rows_at(step)].to(self._device)
+
+    def rows_at(self, step: int) -> Tensor:
+        number, offset = divmod(step, _BLOCK_STEPS)
+        if self._block is None or self._block[0] != number:
+            self._block = number, self._draw_block(number)
+        return self._block[1][offset]
+
+    def _draw_block(self, number: int) -> Tensor:
+        length, count = _BLOCK_STEPS * self._batch_size, len(self._rows)
+        first, skipped = divmod(number * length, count)
+        passes = range(first, first + (skipped + length - 1) // count + 1)
+        shuffled = np.concatenate(
+            [np.random.default_rng((*self._seed, n)).permutation(self._rows) for n in passes]
+        )
+        return (
+            torch.from_numpy(shuffled[skipped : skipped + length])
+            .view(_BLOCK_STEPS, -1)
+            .to(self._samples.device)
+        )

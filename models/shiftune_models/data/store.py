@@ -1,0 +1,77 @@
+"""Prepared data: decoded once, ordered by content, and kept as memory-mapped arrays named by their hash."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from shiftune_models.data.pixels import Array, Shape
+from shiftune_models.data.samples import Samples, describe_shape
+from shiftune_models.errors import InputError
+from shiftune_models.files import staged
+
+STORE_VERSION = 1
+_COPY_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    digest: str  # of the array's content, whatever the files were called
+    order: Array  # row i of the array is sample order[i] of the input
+    groups: Array  # identical samples share a number
+
+
+class ArrayStore:
+    """A cache: deleting its folder costs only the time to prepare again."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.npy"
+
+    def open(self, digest: str) -> Array:
+        # Copy-on-write, since torch refuses read-only memory. Processes still share the pages.
+        return np.load(self.path(digest), mmap_mode="c")
+
+    def prepare(self, samples: Samples, shape: Shape) -> Prepared:
+        key = hashlib.sha256(f"{STORE_VERSION}{shape}{samples.fingerprint()}".encode()).hexdigest()
+        index = self.folder / f"{key}.index.npz"
+        if index.exists():
+            with np.load(index) as known:
+                prepared = Prepared(str(known["digest"]), known["order"], known["groups"])
+            if self.path(prepared.digest).exists():
+                return prepared
+        prepared = self._decode(samples, shape)
+        with staged(index) as scratch:
+            np.savez(scratch, digest=prepared.digest, order=prepared.order, groups=prepared.groups)
+        return prepared
+
+    def _decode(self, samples: Samples, shape: Shape) -> Prepared:
+        natural = samples.natural_shape()
+        if describe_shape(natural) != describe_shape(shape):
+            raise InputError(
+                f"{samples.path} holds {describe_shape(natural)}, but the model reads {describe_shape(shape)}. "
+                "Give the same kind of data everywhere."
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        hashes: list[bytes] = []
+        with tempfile.TemporaryFile(dir=self.folder) as spool:
+            for chunk in samples.chunks(shape):
+                hashes += [hashlib.sha256(row.tobytes()).digest() for row in chunk]
+                spool.write(chunk.tobytes())
+            spool.flush()
+            unsorted = np.memmap(spool, dtype=chunk.dtype, mode="r", shape=(len(hashes), *shape))
+            # Input order can give labels away: class folders are read one after another.
+            order = np.array(sorted(range(len(hashes)), key=hashes.__getitem__))
+            hashes.sort()
+            digest = hashlib.sha256(f"{chunk.dtype}{shape}".encode() + b"".join(hashes)).hexdigest()
+            with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
+                np.lib.format.write_array_header_1_0(
+                    stream, np.lib.format.header_data_from_array_1_0(unsorted)
+                )
+                for start in range(0, len(order), _COPY_ROWS):
+                    stream.write(unsorted[order[start : start + _COPY_ROWS]].tobytes())
+        return Prepared(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])

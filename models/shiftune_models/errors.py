@@ -1,0 +1,20 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ShiftuneError(Exception):
+    """A failure whose message is all the user needs. The command line exits with status 1."""
+
+
+class InputError(ShiftuneError):
+    """Bad input. The message names the cause and the cure; the command line exits with status 2."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a misspelt key, method or option, naming the nearest known one."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}.")

@@ -1,0 +1,98 @@
+"""Reading and writing stored files: versioned, and never half-written."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shiftune_models.errors import InputError
+
+PathLike = str | os.PathLike[str]
+MAX_DOCUMENT_BYTES = 1_000_000
+
+# YAML 1.1 reads 1e-3 as text, but that is how people type a learning rate.
+_EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        if len(set(keys)) < len(keys):
+            repeated = max(keys, key=keys.count)
+            raise yaml.MarkedYAMLError(problem=f"{repeated!r} is given twice", problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Loader.add_implicit_resolver(*_EXPONENT)
+_Dumper.add_implicit_resolver(*_EXPONENT)
+
+
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    """A YAML or JSON file that holds a mapping."""
+    if not path.is_file():
+        raise InputError(f"There is no {kind} file at {path}. Check the path.")
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is larger than {MAX_DOCUMENT_BYTES:,} bytes, the limit for a {kind}.")
+    try:
+        with path.open("rb") as stream:
+            document = yaml.load(stream, _Loader)
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.position}). Save it as UTF-8.") from None
+    except (yaml.YAMLError, ValueError, RecursionError, OSError) as error:
+        raise InputError(f"{path} is not readable YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a {kind}: it should hold `key: value` lines.")
+    return document
+
+
+def to_yaml(document: dict[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def check_version(found: object, supported: int, what: str) -> None:
+    if type(found) is not int or found < 1:
+        raise InputError(f"{what} has no valid format version: expected `version: {supported}`.")
+    if found > supported:
+        raise InputError(
+            f"{what} has format version {found}, and this shiftune reads up to {supported}. Upgrade shiftune."
+        )
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A scratch path to write a file or folder to. It becomes `path` only if the block succeeds."""
+    path = path.resolve()
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    replaced = scratch.with_name(scratch.name + ".old")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            path.rename(replaced)
+        scratch.replace(path)
+        shutil.rmtree(replaced, ignore_errors=True)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output path now, rather than after the work."""
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another path.")

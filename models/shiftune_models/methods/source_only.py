@@ -1,0 +1,13 @@
+"""No adaptation: the baseline that every method has to beat."""
+
+from shiftune_models.data.batches import Batch
+from shiftune_models.methods.base import Losses, Method
+from shiftune_models.nets.classifier import Outputs
+
+
+class SourceOnly(Method):
+    name = "source_only"
+    needs_target = False
+
+    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
+        return {}

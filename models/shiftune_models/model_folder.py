@@ -1,0 +1,51 @@
+"""The files of a stored model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from shiftune_models.config import Config
+from shiftune_models.errors import InputError
+from shiftune_models.files import check_version, check_writable, staged
+
+MODEL_VERSION = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+
+def model_files(config: Config, classes: Sequence[str], weights: bytes) -> dict[str, bytes]:
+    description = {"version": MODEL_VERSION, "classes": list(classes), "config": config.to_dict()}
+    return {DESCRIPTION: json.dumps(description, indent=2).encode(), WEIGHTS: weights}
+
+
+def read_description(folder: Path) -> tuple[Config, tuple[str, ...]]:
+    """A stored model's config and class names."""
+    if not all((folder / name).is_file() for name in (DESCRIPTION, WEIGHTS)):
+        raise InputError(
+            f"{folder} is not a model: that is a folder with {DESCRIPTION} and {WEIGHTS}, "
+            "as `shiftune pull` and `shiftune train` write."
+        )
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        check_version(description["version"], MODEL_VERSION, f"The model {folder}")
+        return Config.from_dict(description["config"]), tuple(description["classes"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
+        ) from None
+
+
+def check_model_output(folder: Path) -> None:
+    """A model may replace an earlier model, and nothing else."""
+    check_writable(folder)
+    if folder.is_file() or (
+        folder.is_dir() and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS}
+    ):
+        raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
+
+
+def write_model(folder: Path, files: Mapping[str, bytes]) -> None:
+    check_model_output(folder)
+    with staged(folder) as scratch:
+        scratch.mkdir()
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)

@@ -1,0 +1,1 @@
+"""Networks: backbones, normalisation, heads and gradient reversal."""

@@ -1,0 +1,76 @@
+"""The model that ships: input normalisation, a backbone and a label head."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from shiftune_models.config import ModelConfig
+from shiftune_models.data.batches import to_float
+from shiftune_models.data.pixels import Array, Shape
+from shiftune_models.errors import unknown_name
+from shiftune_models.nets.backbone import Layers
+from shiftune_models.nets.catalogue import check_input_shape, find_backbone
+from shiftune_models.nets.normalisation import DomainBatchNorm, FixedNorm, PerImageNorm
+from shiftune_models.recipe import Recipe
+
+_INFERENCE_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Outputs:
+    layers: Layers
+    logits: Tensor
+
+    @property
+    def features(self) -> Tensor:
+        return self.layers["features"]
+
+
+@dataclass(frozen=True)
+class Inference:
+    probabilities: Array
+    features: Array
+
+
+class Classifier(nn.Module):
+    def __init__(self, model: ModelConfig, recipe: Recipe, class_count: int) -> None:
+        super().__init__()
+        check_input_shape(model.backbone, model.input_shape)
+        self.input_norm = FixedNorm(model.input_shape) if recipe.input_norm == "fixed" else PerImageNorm()
+        self.backbone = find_backbone(model.backbone).build(model.input_shape, recipe)
+        self._domain_norms = [module for module in self.modules() if isinstance(module, DomainBatchNorm)]
+        with torch.no_grad():
+            layers = self.backbone.eval()(torch.zeros(1, *model.input_shape))
+        self.backbone.train()
+        self.layer_shapes: dict[str, Shape] = {name: tuple(layer.shape[1:]) for name, layer in layers.items()}
+        self.head = nn.Sequential(nn.Dropout(recipe.dropout), nn.Linear(self.width("features"), class_count))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def width(self, layer: str) -> int:
+        """How many values a layer has for one sample."""
+        if layer not in self.layer_shapes:
+            raise unknown_name("layer", layer, self.layer_shapes)
+        return torch.Size(self.layer_shapes[layer]).numel()
+
+    def forward(self, inputs: Tensor, source_rows: int = 0) -> Outputs:
+        """The first `source_rows` rows come from the source, and the rest from the target."""
+        for norm in self._domain_norms:
+            norm.source_rows = source_rows
+        inputs = self.input_norm(inputs)
+        layers = self.backbone(inputs.to(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs)
+        return Outputs(layers, self.head(layers["features"]).float())
+
+    @torch.no_grad()
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        """Run prepared samples in evaluation mode and full precision. Changes nothing that training uses."""
+        was_training, device = self.training, next(self.parameters()).device
+        self.eval()
+        probabilities, features = [], []
+        for start in range(0, len(samples), _INFERENCE_ROWS):
+            inputs = to_float(torch.tensor(samples[start : start + _INFERENCE_ROWS], device=device))
+            outputs = self(inputs, len(inputs) if from_source else 0)
+            probabilities.append(outputs.logits.softmax(1).cpu())
+            features.append(outputs.features[:, : None if keep_features else 0].cpu().clone())
+        self.train(was_training)
+        return Inference(torch.cat(probabilities).numpy(), torch.cat(features).numpy())

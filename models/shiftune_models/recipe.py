@@ -1,0 +1,24 @@
+"""The settings that every method shares: optimiser, normalisation and augmentation."""
+
+from dataclasses import dataclass
+
+from shiftune_models.schedules import LR_SCHEDULES
+from shiftune_models.settings import NON_NEGATIVE, Choice, Range, setting
+
+INPUT_NORMS = Choice(("fixed", "per_image"))
+BATCH_NORMS = Choice(("per_domain", "joint", "none"))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A backbone may replace these defaults and ranges with ones that suit it."""
+
+    optimizer: str = setting("sgd", Choice(("sgd", "adamw")))
+    lr: float = setting(0.01, NON_NEGATIVE, search=Range(0.003, 0.1, log=True))
+    lr_schedule: str = setting("inverse", Choice(tuple(LR_SCHEDULES)))
+    momentum: float = setting(0.9, Range(0, 0.999))
+    weight_decay: float = setting(5e-4, NON_NEGATIVE)
+    dropout: float = setting(0.5, Range(0, 0.95))
+    input_norm: str = setting("fixed", INPUT_NORMS, search=INPUT_NORMS)
+    batch_norm: str = setting("per_domain", BATCH_NORMS, search=BATCH_NORMS)
+    augmentation: str = setting("affine", Choice(("none", "affine", "flip_crop")))

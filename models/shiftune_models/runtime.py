@@ -1,0 +1,60 @@
+"""Borrowing torch's process-wide state, and giving it back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from shiftune_models.errors import InputError
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
+    return device
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """The thread count changes the order of sums, and so the last digits of every result."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class RandomStream:
+    """A run's own position in torch's global generators, which dropout offers no way to replace."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._generators = [torch.default_generator]
+        if device.type == "cuda":
+            torch.cuda.init()
+            index = torch.cuda.current_device() if device.index is None else device.index
+            self._generators.append(torch.cuda.default_generators[index])
+        self.states = [
+            torch.Generator(each.device).manual_seed(seed).get_state() for each in self._generators
+        ]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outside = self._swap(self.states)
+        try:
+            yield
+        finally:
+            self.states = self._swap(outside)
+
+    def _swap(self, states: list[torch.Tensor]) -> list[torch.Tensor]:
+        current = [generator.get_state() for generator in self._generators]
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state)
+        return current

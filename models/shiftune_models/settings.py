@@ -1,0 +1,86 @@
+"""Declaring a setting: its default, the values it allows, and the range a search tries."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from shiftune_models.errors import InputError, unknown_name
+
+Value = bool | int | float | str
+Params = dict[str, Value]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from `low` to `high`, both included."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def nearest(self, value: Value) -> Value:
+        return type(value)(min(max(float(value), self.low), self.high))
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple[Value, ...]
+
+    def nearest(self, value: Value) -> Value:
+        if value in self.options:
+            return value
+        if isinstance(value, str):
+            return self.options[0]
+        return min(self.options, key=lambda option: abs(float(option) - value))
+
+
+NON_NEGATIVE = Range(0, math.inf)
+FRACTION = Range(0, 1)
+
+
+@dataclass(frozen=True)
+class Setting:
+    default: Value
+    allowed: Range | Choice | None = None
+    search: Range | Choice | None = None
+
+    def check(self, name: str, value: object) -> Value:
+        """`value` as this setting's type, or an error that says what is allowed."""
+        kind = type(self.default)
+        if isinstance(self.allowed, Choice) and kind is str:
+            typed = "none" if value is None else str(value).strip().lower()
+            if typed not in self.allowed.options:
+                raise unknown_name(name, value, map(str, self.allowed.options))
+            return typed
+        if type(value) is int and kind is float:
+            value = float(value)
+        if type(value) is not kind or not isinstance(value, Value):
+            wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
+            raise InputError(f"{name} must be {wanted}, not {value!r}.")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"{name} must be a finite number, not {value}.")
+        if isinstance(self.allowed, Range) and self.allowed.nearest(value) != value:
+            top = "" if math.isinf(self.allowed.high) else f" and at most {self.allowed.high:g}"
+            raise InputError(f"{name} must be at least {self.allowed.low:g}{top}, not {value}.")
+        return value
+
+
+def setting(default: T, allowed: Range | Choice | None = None, search: Range | Choice | None = None) -> T:
+    """A dataclass field that a spec can fix or search. It is searched by default if `search` is given."""
+    assert isinstance(default, Value)
+    return field(default=default, metadata={"setting": Setting(default, allowed, search)})
+
+
+def declared(settings_class: Any) -> dict[str, Setting]:
+    """The settings of a dataclass, by name."""
+    return {
+        item.name: item.metadata.get("setting") or Setting(item.default) for item in fields(settings_class)
+    }  # type: ignore[arg-type]
+
+
+def take(settings_class: type[T], params: Mapping[str, object]) -> T:
+    """An instance of `settings_class` from those of `params` that it declares."""
+    known = declared(settings_class)
+    return settings_class(**{name: known[name].check(name, params[name]) for name in known if name in params})
