@@ -1,0 +1,3 @@
+from shiftune.cli import main
+
+main()

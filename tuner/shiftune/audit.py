@@ -1,0 +1,32 @@
+"""Audit labels. They stay in the driver, and only the record of a search ever reads them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftune.searching.plan import Plan
+from shiftune_models.data.domains import Unlabelled
+from shiftune_models.data.labels import match_classes
+from shiftune_models.data.pixels import Array
+from shiftune_models.data.readers import open_samples
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.evaluation import grade
+
+
+@dataclass(frozen=True)
+class Audit:
+    inputs: Unlabelled
+    labels: Array
+
+    @classmethod
+    def prepare(cls, path: Path, plan: Plan, store: ArrayStore) -> "Audit":
+        samples = open_samples(path, "audit")
+        labels = match_classes(samples, plan.domains.source.classes)
+        prepared = store.prepare(samples, plan.template.model.input_shape)
+        return cls(Unlabelled(prepared.digest), labels[prepared.order])
+
+    def accuracy(self, predictions: Array) -> float:
+        return grade(predictions, self.labels).accuracy
+
+    def content_hash(self) -> str:
+        return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes()).hexdigest()

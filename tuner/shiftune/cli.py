@@ -1,0 +1,164 @@
+"""The command line: a thin shell over the functions in `shiftune`, each imported when it is called."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import shiftune
+from shiftune.records import RECORD_VERSION, Best
+from shiftune_models.files import to_yaml
+
+app = typer.Typer(
+    help="Search domain-adaptation settings, and pick a winner without target labels.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Name = Annotated[str, Argument(metavar="NAME", help="The search's name.")]
+Trials = Annotated[
+    int | None, Option("--trials", help="How many trials in all, in place of the spec's number.")
+]
+Trial = Annotated[int | None, Option("--trial", help="This trial, in place of the winner.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Model = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model folder to write.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
+Uri = Annotated[str | None, Option("--tracking-uri", help="The MLflow store, if not the usual one.")]
+
+
+def _note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def _run_search(run: Callable[[], Best]) -> None:
+    from shiftune.display import summary
+
+    try:
+        print(summary(run()))
+    except KeyboardInterrupt:
+        raise shiftune.ShiftuneError("Interrupted. Run the same command to continue the search.") from None
+
+
+@app.command()
+def demo(trials: Trials = None) -> None:
+    """Run a whole search on built-in data, with no download and no server."""
+    _run_search(lambda: shiftune.demo(trials=trials))
+
+
+@app.command()
+def search(
+    spec: Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")], trials: Trials = None
+) -> None:
+    """Run a search here. Run again, it resumes; more trials extend it."""
+    _run_search(lambda: shiftune.search(spec, trials=trials))
+
+
+@app.command()
+def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
+    """Show a search's leaderboard."""
+    records = shiftune.trials(name, tracking_uri=tracking_uri)
+    if as_json:
+        _print_json({"version": RECORD_VERSION, "trials": [record.to_dict() for record in records]})
+        return
+    from rich.console import Console
+
+    from shiftune.display import by_rank, trial_table, varied_settings
+
+    console = Console(width=None if sys.stdout.isatty() else 180)
+    console.print(trial_table(by_rank(records), varied_settings(records), reasons=True))
+
+
+@app.command()
+def ui(port: Annotated[int, Option(help="The port on 127.0.0.1.")] = 5000, tracking_uri: Uri = None) -> None:
+    """Serve the MLflow UI on the local store."""
+    shiftune.ui(port, tracking_uri=tracking_uri)
+
+
+@app.command()
+def best(
+    name: Name,
+    trial: Trial = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the config here.")
+    ] = None,
+    as_json: Json = False,
+    tracking_uri: Uri = None,
+) -> None:
+    """Give the complete training config of the winner."""
+    result = shiftune.best(name, trial=trial, tracking_uri=tracking_uri)
+    if output:
+        result.config.save(output)
+        _note(f"Wrote the config of trial {result.trial.number} to {output}.")
+    if as_json:
+        _print_json(result.to_dict())
+    elif not output:
+        print(to_yaml(result.config.to_dict()), end="")
+
+
+@app.command()
+def pull(name: Name, output: Model, trial: Trial = None, tracking_uri: Uri = None) -> None:
+    """Fetch the winner's trained model."""
+    _note(f"Wrote the model to {shiftune.pull(name, output, trial=trial, tracking_uri=tracking_uri)}.")
+
+
+@app.command()
+def train(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A file from `shiftune best`.")],
+    output: Model,
+    device: Device = None,
+) -> None:
+    """Train a config for production, without Ray."""
+    loaded = shiftune.Config.load(config)
+    last = loaded.train.selected_step or loaded.train.steps
+    if last < loaded.train.steps:
+        _note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
+
+    def show(report: Any) -> None:
+        _note(f"Step {report.step}/{last}: " + ", ".join(f"{k} {v:.3g}" for k, v in report.curves.items()))
+
+    shiftune.train(loaded, output, device=device, on_report=show)
+    _note(f"Wrote the model to {output}.")
+
+
+@app.command()
+def evaluate(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model folder.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="Labelled data from the target domain.")],
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Measure a model's accuracy on labelled data."""
+    result = shiftune.evaluate(model, data, device=device)
+    if as_json:
+        _print_json(result.to_dict())
+    else:
+        print(
+            f"Accuracy {result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}, on {result.samples} samples."
+        )
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _note(f"Warning: {record.getMessage()}")  # to the current stderr, which the live table replaces
+
+
+def main() -> None:
+    for package in ("shiftune", "shiftune_models"):
+        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+        logging.getLogger(package).propagate = False
+    try:
+        app(prog_name="shiftune")
+    except (shiftune.ShiftuneError, OSError) as error:
+        _note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, shiftune.InputError) else 1)

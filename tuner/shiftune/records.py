@@ -1,0 +1,79 @@
+"""What is known of a trial: inside the search, and as users read it."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from shiftune_models.config import Config
+from shiftune_models.settings import Params
+
+RECORD_VERSION = 1
+
+State = Literal[
+    "running", "complete", "stalled", "diverged", "collapsed", "outranked", "failed", "interrupted"
+]
+Verdict = Literal["helped", "no_gain", "unsure"]
+
+
+@dataclass
+class Trial:
+    """All that searching and selection may see. It has no audit accuracy."""
+
+    number: int
+    is_baseline: bool
+    method: str
+    params: Params
+    retry_of: int | None = None
+    state: State = "running"
+    reason: str | None = None
+    usable: bool = False  # may be picked
+    steps: int = 0
+    seconds: float = 0.0
+    measures: dict[str, float] = field(default_factory=dict)  # at its selected step
+    rung_scores: list[float] = field(default_factory=list)
+
+    @property
+    def score(self) -> float | None:
+        return self.measures.get("score")
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    number: int
+    is_baseline: bool
+    method: str
+    state: State
+    reason: str | None
+    params: Params
+    score: float | None
+    audit_accuracy: float | None
+    steps: int
+    seconds: float
+    retry_of: int | None
+    run_id: str | None
+
+    @classmethod
+    def of(cls, trial: Trial, audit_accuracy: float | None) -> "TrialRecord":
+        shared = {name: getattr(trial, name) for name in cls.__annotations__ if hasattr(trial, name)}
+        return cls(**shared, audit_accuracy=audit_accuracy, run_id=None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": RECORD_VERSION, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Best:
+    search: str
+    trial: TrialRecord
+    baseline: TrialRecord | None
+    verdict: Verdict
+    config: Config
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": RECORD_VERSION,
+            "search": self.search,
+            "trial": self.trial.to_dict(),
+            "baseline": self.baseline and self.baseline.to_dict(),
+            "verdict": self.verdict,
+            "config": self.config.to_dict(),
+        }

@@ -1,0 +1,117 @@
+"""What to run next, and what each report means. Ray Tune only carries these decisions out."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from shiftune.records import State, Trial
+from shiftune.searching.messages import Outcome, Update
+from shiftune.searching.plan import Plan
+from shiftune.searching.study import Study
+from shiftune.selection import Selection, select
+from shiftune.space import Candidate
+from shiftune.stopping import outranked, rungs_reached
+from shiftune_models.config import Config
+
+_REASON_LENGTH = 600
+
+
+class Observer(Protocol):
+    """Is told everything, and answers nothing: so what it knows, such as audit labels, cannot steer."""
+
+    def started(self, trial: Trial, config: Config) -> None: ...
+
+    def reported(self, trial: Trial, update: Update) -> None: ...
+
+    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None: ...
+
+
+class Coordinator:
+    def __init__(self, plan: Plan, study: Study, trials: Sequence[Trial], observer: Observer) -> None:
+        self.trials = list(trials)
+        self._plan, self._study, self._observer = plan, study, observer
+        self._rules = plan.spec.search.stopping
+        self._published = [plan.space.published(method) for method in plan.space.methods]
+        self._baselines = plan.space.baselines(plan.spec.search.baselines)
+        self._outcomes: dict[int, Outcome] = {}
+
+    def remaining(self) -> tuple[int, int]:
+        """How many trials, and how many baselines, have yet to start."""
+        trials = max(self._plan.spec.search.trials - len(self._counted(is_baseline=False)), 0)
+        return trials, len(self._untried(self._baselines, is_baseline=True))
+
+    def start_next(self) -> tuple[Trial, Config]:
+        """The paper's setting first; then the baselines, the retries, and the sampler's choices."""
+        number, (trials_left, _) = len(self.trials), self.remaining()
+        baselines = self._untried(self._baselines, is_baseline=True)
+        published = self._untried(self._published, is_baseline=False)
+        if baselines and (not trials_left or self._counted(is_baseline=False)):
+            trial = self._study.ask(number, baselines[0], is_baseline=True)
+        elif published:
+            trial = self._study.ask(number, published[0])
+        else:
+            stalled, retry = self._next_retry()
+            trial = self._study.ask(number, retry, retry_of=stalled)
+        self.trials.append(trial)
+        config = self._plan.config(Candidate(trial.method, trial.params), number)
+        self._observer.started(trial, config)
+        return trial, config
+
+    def report(self, trial: Trial, update: Update) -> bool:
+        """Take in a worker's report, and say whether its trial goes on."""
+        trial.steps, trial.seconds = update.step or trial.steps, update.seconds or trial.seconds
+        trial.measures = update.selected or trial.measures
+        if update.outcome:
+            self._outcomes[trial.number] = update.outcome
+        self._observer.reported(trial, update)
+        stop = update.stop
+        if not update.last and not trial.is_baseline:
+            rung = rungs_reached(self._rules, update.step, self._plan.template.train.steps)
+            if rung > len(trial.rung_scores) and trial.score is not None:
+                stop = outranked(self._rules, trial.score, self._peer_scores(rung), update.step)
+                trial.rung_scores += [trial.score] * (rung - len(trial.rung_scores))
+        if stop:
+            self.end(trial, stop.state, stop.reason, stop.usable)
+        elif update.last:
+            self.end(trial, "complete", None, usable=True)
+        return trial.state == "running"
+
+    def end(self, trial: Trial, state: State, reason: str | None, usable: bool = False) -> None:
+        if trial.state != "running":
+            return
+        trial.state, trial.reason, trial.usable = state, reason and reason[:_REASON_LENGTH], usable
+        # The journal first: were the driver to die in between, the trial would be interrupted in both records.
+        self._observer.ended(trial, self._outcomes.pop(trial.number, None), select(self.trials))
+        self._study.tell(trial)
+
+    def interrupt(self) -> None:
+        for trial in self.trials:
+            self.end(trial, "interrupted", "The search was stopped while this trial ran.")
+
+    def _counted(self, is_baseline: bool) -> list[Trial]:
+        return [
+            trial
+            for trial in self.trials
+            if trial.is_baseline == is_baseline and trial.state != "interrupted"
+        ]
+
+    def _untried(self, candidates: list[Candidate], is_baseline: bool) -> list[Candidate]:
+        tried = [Candidate(trial.method, trial.params) for trial in self._counted(is_baseline)]
+        return [candidate for candidate in candidates if candidate not in tried]
+
+    def _next_retry(self) -> tuple[int, Candidate] | tuple[None, None]:
+        trials = self._counted(is_baseline=False)
+        retried = {trial.retry_of for trial in trials}
+        for trial in trials:
+            if trial.state == "stalled" and trial.retry_of is None and trial.number not in retried:
+                retry = self._plan.space.with_lower_alpha(Candidate(trial.method, trial.params))
+                if retry:
+                    return trial.number, retry
+        return None, None
+
+    def _peer_scores(self, rung: int) -> list[float]:
+        """Only of trials that can still win, or lost fairly: one that died later must not outrank the living."""
+        return [
+            peer.rung_scores[rung - 1]
+            for peer in self.trials
+            if len(peer.rung_scores) >= rung and (peer.usable or peer.state in ("running", "outranked"))
+        ]

@@ -1,0 +1,102 @@
+"""One trial, a report at a time: train, score, keep the best checkpoint, and watch for a reason to stop."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass
+
+import torch
+
+from shiftune.searching.messages import Outcome, Update, Workload
+from shiftune.selection import merit
+from shiftune.stopping import Watch, rungs_reached
+from shiftune_models import validators
+from shiftune_models.config import Config
+from shiftune_models.data.domains import OpenArray
+from shiftune_models.nets.classifier import Classifier
+from shiftune_models.predictor import dump_weights
+from shiftune_models.runtime import using_threads
+from shiftune_models.scoring import Assessment, Scorer
+from shiftune_models.training import Trainer
+
+_PROBE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    step: int
+    assessment: Assessment
+    network: Classifier
+
+
+class TrialRun:
+    def __init__(
+        self,
+        config: Config,
+        is_baseline: bool,
+        workload: Workload,
+        open_array: OpenArray,
+        device: torch.device,
+    ) -> None:
+        self._started = time.monotonic()
+        self._config, self._is_baseline, self._workload, self._open_array = (
+            config,
+            is_baseline,
+            workload,
+            open_array,
+        )
+        self._trainer = Trainer(config, workload.domains, open_array, device)
+        self._reports = self._trainer.run()
+        self._scorer = Scorer(workload.domains, open_array)
+        entropy = float(validators.entropy(workload.domains.source.class_shares))
+        self._watch = Watch(
+            workload.stopping, config.train.steps, entropy, self._probe, sees_target=not is_baseline
+        )
+        self._best: _Checkpoint | None = None
+        self._rungs = 0
+        self._sent_step = 0
+
+    def advance(self) -> Update:
+        with using_threads(self._config.train.threads):
+            report = next(self._reports)
+            curves = dict(report.curves)
+            if report.finite:
+                curves |= self._assess(report.step)
+            stop = self._watch.check(report.step, curves)
+            last = stop is not None or report.step == self._config.train.steps
+            rungs = (
+                0
+                if self._is_baseline
+                else rungs_reached(self._workload.stopping, report.step, self._config.train.steps)
+            )
+            outcome = self._unsent_outcome() if last or rungs > self._rungs else None
+            self._rungs = rungs
+        selected = self._best.assessment.measures if self._best else {}
+        return Update(report.step, time.monotonic() - self._started, curves, selected, stop, last, outcome)
+
+    def _assess(self, step: int) -> dict[str, float]:
+        assessment = self._scorer.assess(self._trainer.network)
+        if not assessment.measures:
+            return {"network_output": math.nan}
+        best = self._best and merit(self._best.assessment.measures, self._is_baseline)
+        if best is None or merit(assessment.measures, self._is_baseline) >= best:
+            self._best = _Checkpoint(step, assessment, copy.deepcopy(self._trainer.network))
+        return assessment.measures
+
+    def _probe(self) -> float:
+        features = self._trainer.discriminator_inputs(_PROBE_ROWS)
+        return validators.probe_accuracy(*features) if features else 0.0
+
+    def _unsent_outcome(self) -> Outcome | None:
+        best, audit = self._best, self._workload.audit_inputs
+        if best is None or best.step == self._sent_step:
+            return None
+        self._sent_step = best.step
+        return Outcome(
+            self._config.ending_at(best.step),
+            dump_weights(best.network),
+            best.assessment.target_probabilities,
+            best.network.infer(self._open_array(audit.digest)).probabilities.argmax(axis=1)
+            if audit
+            else None,
+        )

@@ -1,0 +1,214 @@
+"""The search space: the methods' own ranges, under the spec's overrides."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shiftune_models.assembly import settings_for
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.settings import Choice, Params, Range, Setting, Value
+
+BASELINE = "source_only"
+_BASELINE_LEARNING_RATES = 3
+
+Dimension = Range | Choice
+Suggest = Callable[[str, Dimension], Value]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    method: str
+    params: Params
+
+
+@dataclass(frozen=True)
+class Axis:
+    default: Value  # the published value, or the nearest that the spec allows
+    values: Dimension
+
+    @property
+    def fixed(self) -> bool:
+        return self.values == Choice((self.default,))
+
+
+class Space:
+    def __init__(self, methods: Sequence[str], backbone: str, overrides: Mapping[str, Any]) -> None:
+        self.methods = tuple(dict.fromkeys(methods))
+        self._backbone, self._overrides = backbone, overrides
+        self._check_names()
+        # The range of the learning rate depends on the optimiser.
+        self._axes = {
+            (method, optimizer): self._axes_of(method, optimizer)
+            for method in self.methods
+            for optimizer in self._optimizers(method)
+        }
+
+    def published(self, method: str) -> Candidate:
+        """The paper's setting, brought within the spec's values and ranges."""
+        axes = self._axes[method, str(self._axes_of(method)["optimizer"].default)]
+        return Candidate(method, {name: axis.default for name, axis in axes.items()})
+
+    def sample(self, suggest: Suggest) -> Candidate:
+        """Ask `suggest` for each searched value in turn, by its key and range."""
+        return self._walk(lambda key, name, values: suggest(key, values))
+
+    def keyed(self, candidate: Candidate) -> Params:
+        """The answers with which `sample` gives this candidate."""
+        known = candidate.params | {"method": candidate.method}
+        answers: Params = {}
+        self._walk(lambda key, name, values: answers.setdefault(key, known[name]))
+        return answers
+
+    def baselines(self, most: int) -> list[Candidate]:
+        """Runs without adaptation: a few learning rates, with every choice that the trials have."""
+        found: list[Params] = []
+        for optimizer in self._optimizers(BASELINE):
+            grids = {name: _grid(name, axis) for name, axis in self._axes_of(BASELINE, optimizer).items()}
+            grids["optimizer"] = [optimizer]
+            # With one domain, batch norm for each domain is plain batch norm.
+            grids["batch_norm"] = list(
+                dict.fromkeys("joint" if x == "per_domain" else x for x in grids["batch_norm"])
+            )
+            found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
+        chosen = [0, *sorted(random.Random(0).sample(range(1, len(found)), min(most, len(found)) - 1))]
+        return [Candidate(BASELINE, found[index]) for index in chosen]
+
+    def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
+        """The same config with alpha_max ten times lower, or as near to that as the space goes."""
+        axis = self._axes[stalled.method, str(stalled.params["optimizer"])].get("alpha_max")
+        if axis is None:
+            return None
+        alpha = float(stalled.params["alpha_max"])
+        lower = axis.values.nearest(alpha / 10)
+        return (
+            Candidate(stalled.method, stalled.params | {"alpha_max": lower}) if float(lower) < alpha else None
+        )
+
+    def variants(self) -> Iterator[Candidate]:
+        """Each method's published config, and that config with each other text that the spec offers it."""
+        for method in self.methods:
+            published = self.published(method)
+            yield published
+            for name, setting in settings_for(method, self._backbone).items():
+                values = self._axes_of(method)[name].values
+                if setting.allowed is None and isinstance(values, Choice):
+                    others = [option for option in values.options if option != published.params[name]]
+                    yield from (Candidate(method, published.params | {name: other}) for other in others)
+
+    def searched(self) -> list[str]:
+        names = (name for axes in self._axes.values() for name, axis in axes.items() if not axis.fixed)
+        return list(dict.fromkeys(names))
+
+    def describe(self) -> dict[str, str]:
+        return {
+            f"{method}.{name}": describe(axis.values)
+            for method in self.methods
+            for name, axis in self._axes_of(method).items()
+        }
+
+    def _walk(self, ask: Callable[[str, str, Dimension], Value]) -> Candidate:
+        def choose(key: str, name: str, values: Dimension) -> Value:
+            if isinstance(values, Choice) and len(values.options) == 1:
+                return values.options[0]
+            return ask(key, name, values)
+
+        method = str(choose("method", "method", Choice(self.methods)))
+        optimizers = Choice(tuple(self._optimizers(method)))
+        optimizer = str(choose(self._key(method, "any", "optimizer"), "optimizer", optimizers))
+        params = {
+            name: optimizer
+            if name == "optimizer"
+            else choose(self._key(method, optimizer, name), name, axis.values)
+            for name, axis in self._axes[method, optimizer].items()
+        }
+        return Candidate(method, params)
+
+    def _key(self, method: str, optimizer: str, name: str) -> str:
+        """Methods that agree on a range share one Optuna parameter, and so learn from each other's trials."""
+        ranges = {axes[name].values for axes in self._axes.values() if name in axes}
+        return name if len(ranges) == 1 else f"{method}.{optimizer}.{name}"
+
+    def _optimizers(self, method: str) -> list[str]:
+        values = self._axes_of(method)["optimizer"].values
+        assert isinstance(values, Choice)
+        return [str(option) for option in values.options]
+
+    def _axes_of(self, method: str, optimizer: str = "sgd") -> dict[str, Axis]:
+        # The baseline of a single method follows that method's own section too.
+        own = self.methods[0] if len(self.methods) == 1 else method
+        overrides = {**self._overrides, **self._overrides.get(own, {})}
+        axes = {}
+        for name, setting in settings_for(method, self._backbone, optimizer).items():
+            values = _parse(name, overrides[name], setting) if name in overrides else setting.search
+            values = values or Choice((setting.default,))
+            axes[name] = Axis(values.nearest(setting.default), values)
+        return axes
+
+    def _check_names(self) -> None:
+        known = {method: set(settings_for(method, self._backbone)) for method in self.methods}
+        everything = set(known).union(*known.values())
+        for name, given in self._overrides.items():
+            if name not in everything:
+                raise unknown_name(
+                    f"setting for {', '.join(self.methods)} in search.space:", name, everything
+                )
+            if name not in known:
+                continue
+            if not isinstance(given, Mapping):
+                raise InputError(
+                    f"search.space.{name} must hold that method's settings, as `key: value` lines."
+                )
+            for inner in given:
+                if inner not in known[name]:
+                    raise unknown_name(f"setting in search.space.{name}:", inner, known[name])
+
+
+def describe(values: Dimension) -> str:
+    if isinstance(values, Range):
+        return f"{values.low} to {values.high}" + (" (log)" if values.log else "")
+    return ", ".join(map(str, values.options))
+
+
+def _grid(name: str, axis: Axis) -> list[Value]:
+    values = axis.values
+    if isinstance(values, Choice):
+        return sorted(values.options, key=lambda option: option != axis.default)
+    if name != "lr":
+        return [axis.default]
+    forward, back = (math.log, math.exp) if values.log else (float, float)
+    low, high = forward(values.low), forward(values.high)
+    middles = [(part + 0.5) / _BASELINE_LEARNING_RATES for part in range(_BASELINE_LEARNING_RATES)]
+    middles.sort(key=lambda middle: abs(middle - 0.5))
+    return [values.nearest(float(f"{back(low + middle * (high - low)):.3g}")) for middle in middles]
+
+
+def _parse(name: str, given: Any, setting: Setting) -> Dimension:
+    where = f"search.space.{name}"
+    if isinstance(given, list | tuple):
+        raise InputError(f"{where} is a bare list. Write {{choices: [a, b]}} or {{low: a, high: b}}.")
+    if not isinstance(given, Mapping):
+        return Choice((setting.check(where, given),))
+    for key in given:
+        if key not in ("low", "high", "log", "choices"):
+            raise unknown_name(f"key in {where}:", key, ("low", "high", "log", "choices"))
+    if "choices" in given:
+        if len(given) > 1 or not isinstance(given["choices"], list | tuple) or not given["choices"]:
+            raise InputError(
+                f"{where}.choices must be a list of one or more values, without low, high or log."
+            )
+        return Choice(tuple(dict.fromkeys(setting.check(where, option) for option in given["choices"])))
+    if isinstance(setting.default, str | bool):
+        raise InputError(f"{where} is not a number, so it has no range. Write {{choices: [a, b]}}.")
+    if "low" not in given or "high" not in given:
+        raise InputError(f"{where} needs both low and high, or else choices.")
+    low, high = (setting.check(f"{where}.{end}", given[end]) for end in ("low", "high"))
+    assert isinstance(low, int | float) and isinstance(high, int | float)
+    log = Setting(False).check(f"{where}.log", given.get("log", False))
+    if low > high:
+        raise InputError(f"{where} has low ({low:g}) above high ({high:g}). Swap them.")
+    if log and low <= 0:
+        raise InputError(f"{where} has log: true, so its low must be above 0.")
+    return Range(low, high, bool(log)) if low < high else Choice((low,))

@@ -1,0 +1,181 @@
+"""The search spec: its keys, their defaults, and messages for what is wrong with one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from shiftune.home import check_name
+from shiftune_models.config import MAX_SEED
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.files import PathLike, check_version, read_document
+
+SPEC_VERSION = 1
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    return [_lower(name) for name in value] if isinstance(value, list | tuple) else [_lower(value)]
+
+
+def _located(path: Path, info: Any) -> Path:
+    return (info.context["folder"] / path.expanduser()).resolve()
+
+
+def _whole_above_one(gpus: float) -> float:
+    if gpus > 1 and gpus != int(gpus):
+        raise ValueError("must be a fraction of one GPU, or a whole number")
+    return gpus
+
+
+Place = Annotated[Path, AfterValidator(_located)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class DataSpec(Section):
+    source: Place
+    target: Place
+    audit: Place | None = None
+    validation_fraction: float = Field(0.1, gt=0, le=0.5)
+
+
+class ModelSpec(Section):
+    backbone: str | None = None
+    image_size: int | None = Field(None, ge=1, le=4096)
+
+
+class TrainSpec(Section):
+    steps: int | None = Field(None, ge=1)
+    batch_size: int = Field(64, ge=2, le=65536)
+    precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(_lower)] = "fp32"
+
+
+class StoppingSpec(Section):
+    """docs/stopping.md explains each threshold."""
+
+    enabled: bool = True
+    warmup: Share = 0.2
+    warmup_steps: int = Field(40, ge=0)
+    window: int = Field(3, ge=1)
+    min_gain: Share = 0.01
+    unfitted_loss: float = Field(0.8, gt=0)
+    chance_margin: float = Field(0.005, ge=0)
+    probe_accuracy: Share = 0.9
+    collapse_entropy: Share = 0.4
+    label_patience: int | None = Field(None, ge=1)
+    domain_patience: int | None = Field(None, ge=1)
+    rungs: list[Annotated[float, Field(gt=0, lt=1)]] = [0.4, 0.6]
+    keep: float = Field(0.5, gt=0, le=1)
+    min_peers: int = Field(3, ge=1)
+
+
+class SearchSpec(Section):
+    trials: int = Field(24, ge=1)
+    baselines: int = Field(12, ge=1)
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+    concurrency: int | None = Field(None, ge=1)
+    space: dict[str, Any] = {}
+    stopping: StoppingSpec = StoppingSpec()
+
+
+class ResourcesSpec(Section):
+    gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_whole_above_one)] | None = None
+    cpus_per_trial: float = Field(1, ge=0.01)
+
+
+class TrackingSpec(Section):
+    uri: str | None = None
+    experiment: str | None = Field(None, min_length=1, max_length=250)
+
+
+class Spec(Section):
+    version: int = SPEC_VERSION
+    name: Annotated[str, AfterValidator(check_name)]
+    data: DataSpec
+    model: ModelSpec = ModelSpec()
+    method: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["dann"]
+    train: TrainSpec = TrainSpec()
+    search: SearchSpec = SearchSpec()
+    resources: ResourcesSpec = ResourcesSpec()
+    tracking: TrackingSpec = TrackingSpec()
+
+
+def load_spec(spec: PathLike | Mapping[str, Any], trials: int | None = None) -> Spec:
+    """From a file, whose relative paths start at its folder, or from a mapping, whose paths start here."""
+    if isinstance(spec, Mapping):
+        document, folder, label = dict(spec), Path.cwd(), "The spec"
+    else:
+        path = Path(spec)
+        document, folder, label = read_document(path, "spec"), path.absolute().parent, str(path)
+    check_version(document.get("version", SPEC_VERSION), SPEC_VERSION, label)
+    try:
+        loaded = Spec.model_validate(document, context={"folder": folder})
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one; the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{label}: {_explain(first)}") from None
+    if trials is None:
+        return loaded
+    if trials < 1:
+        raise InputError(f"The number of trials must be 1 or more, not {trials}.")
+    return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
+
+
+def spec_keys(section: type[Section] = Spec, prefix: str = "") -> list[str]:
+    """Every key, as a dotted path."""
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys += spec_keys(field.annotation, f"{prefix}{name}.")
+    return keys
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{key}` is missing. A spec needs `name`, and `data` with `source` and `target`."
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"`{key}` must hold indented `key: value` lines."
+    if problem["type"] != "extra_forbidden":
+        shown = "" if isinstance(problem["input"], list | dict) else f" is {problem['input']!r:.80}"
+        return f"`{key}`{shown}: {problem['msg'].removeprefix('Value error, ')}."
+    section, name = ".".join(problem["loc"][:-1]), str(problem["loc"][-1])
+    if elsewhere := [known for known in spec_keys() if known.rpartition(".")[2] == name]:
+        return f"Unknown key `{key}`. Did you mean `{elsewhere[0]}`? Check the indentation."
+    if _is_setting(name):
+        return f"Unknown key `{key}`. Fix or search this setting as `search.space.{name}`."
+    siblings = [known.rpartition(".")[2] for known in spec_keys() if known.rpartition(".")[0] == section]
+    return str(unknown_name(f"key in `{section}`:" if section else "key", name, siblings))
+
+
+def _is_setting(name: str) -> bool:
+    from shiftune_models.assembly import settings_for
+    from shiftune_models.methods import METHODS
+
+    return any(name in settings_for(method, "digits") for method in METHODS)

@@ -1,0 +1,122 @@
+"""When a trial should stop early, and why, in words."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shiftune.records import State
+from shiftune.spec import StoppingSpec
+
+Curves = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Stop:
+    state: State
+    reason: str
+    usable: bool = False
+
+
+class Watch:
+    """Follows one trial's reports. A loss that is flat because it converged is no stall."""
+
+    def __init__(
+        self,
+        rules: StoppingSpec,
+        steps: int,
+        source_entropy: float,
+        probe: Callable[[], float],
+        sees_target: bool,
+    ) -> None:
+        self._rules, self._steps, self._probe, self._sees_target = rules, steps, probe, sees_target
+        self._chance = source_entropy  # the label loss of always guessing the source's class shares
+        self._history: list[Curves] = []
+
+    def check(self, step: int, curves: Curves) -> Stop | None:
+        self._history.append(curves)
+        if broken := [name for name, value in curves.items() if not math.isfinite(value)]:
+            return Stop("diverged", f"The {broken[0].replace('_', ' ')} was not finite by step {step}.")
+        if not self._rules.enabled or not past_warmup(self._rules, step, self._steps):
+            return None
+        if len(self._history) >= self._rules.window and (
+            dead := self._label_stall() or self._collapse() or self._domain_stall()
+        ):
+            return dead
+        return self._out_of_patience() if step < self._steps else None
+
+    def _series(self, name: str) -> list[float]:
+        return [curves[name] for curves in self._history if name in curves]
+
+    def _label_stall(self) -> Stop | None:
+        losses, window = self._series("label_loss"), self._rules.window
+        recent, earlier = min(losses[-window:]), min([self._chance, *losses[:-window]])
+        if (
+            recent <= self._rules.unfitted_loss * self._chance
+            or recent < (1 - self._rules.min_gain) * earlier
+        ):
+            return None
+        return Stop(
+            "stalled",
+            f"The label loss stopped improving at {recent:.3g}, far from fitted: guessing gives {self._chance:.3g}.",
+        )
+
+    def _domain_stall(self) -> Stop | None:
+        losses = self._series("domain_loss")
+        if not losses or min(losses) < math.log(2) - self._rules.chance_margin:
+            return None
+        # At chance, either the features are aligned or the domain classifier is dead. A fresh one can tell.
+        if (accuracy := self._probe()) <= self._rules.probe_accuracy:
+            return None
+        return Stop(
+            "stalled",
+            f"The domain loss never left chance (lowest {min(losses):.3f}), although a fresh probe tells the "
+            f"domains apart {accuracy:.0%} of the time from the same features.",
+        )
+
+    def _collapse(self) -> Stop | None:
+        if not self._sees_target:
+            return None
+        most = max(self._series("effective_classes")[-self._rules.window :])
+        if math.log(most) >= self._rules.collapse_entropy * self._chance:
+            return None
+        return Stop(
+            "collapsed",
+            f"Target predictions fell into about {most:.1f} classes, where the source's shares make "
+            f"{math.exp(self._chance):.1f}.",
+        )
+
+    def _out_of_patience(self) -> Stop | None:
+        for name, patience in (
+            ("label", self._rules.label_patience),
+            ("domain", self._rules.domain_patience),
+        ):
+            losses = self._series(f"{name}_loss")
+            if patience is None or len(losses) <= patience:
+                continue
+            if min(losses[-patience:]) >= (1 - self._rules.min_gain) * min(losses[:-patience]):
+                reason = (
+                    f"The {name} loss gained less than {self._rules.min_gain * 100:g}% in {patience} reports"
+                )
+                return Stop("stalled", f"{reason} ({name}_patience).", usable=True)
+        return None
+
+
+def past_warmup(rules: StoppingSpec, step: int, steps: int) -> bool:
+    return step >= max(rules.warmup * steps, rules.warmup_steps)
+
+
+def rungs_reached(rules: StoppingSpec, step: int, steps: int) -> int:
+    if not rules.enabled or not past_warmup(rules, step, steps):
+        return 0
+    return sum(step >= round(rung * steps) for rung in rules.rungs)
+
+
+def outranked(rules: StoppingSpec, score: float, peers: Sequence[float], step: int) -> Stop | None:
+    """Successive halving, against the scores that earlier trials had at the same rung."""
+    ahead, field = sum(peer > score for peer in peers), len(peers) + 1
+    if len(peers) < rules.min_peers or ahead < (kept := math.ceil(rules.keep * field)):
+        return None
+    return Stop(
+        "outranked",
+        f"At step {step} its score, {score:.3f}, ranked {ahead + 1} of {field}; the best {kept} go on.",
+    )

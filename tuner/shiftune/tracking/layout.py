@@ -1,0 +1,19 @@
+"""The names under which a search is stored in MLflow."""
+
+LAYOUT_VERSION = 1
+
+# Tags of every run.
+VERSION = "shiftune.version"
+KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creating a run safe to repeat
+# Tags of the parent run.
+SEARCH = "shiftune.search"
+SELECTION = "shiftune.selection"
+# Tags of a trial's run.
+PARENT = "mlflow.parentRunId"
+RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
+
+# Artifacts of a trial's run.
+CONFIG = "config.yaml"
+MODEL = "model"
+PREDICTIONS = "target_predictions.csv"
+LOSS_PLOT = "losses.png"
