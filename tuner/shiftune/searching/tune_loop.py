@@ -29,6 +29,7 @@ _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",  # a stopped worker has nothing to save
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints its banners even at verbose=0
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
