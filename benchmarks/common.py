@@ -34,6 +34,12 @@ def digits(data: Path, source: str, target: str) -> dict[str, str]:
     return {role: str(data / "digits" / f"{name}.npz") for role, name in names.items()}
 
 
+def office(data: Path, source: str, target: str) -> dict[str, str]:
+    """By convention, the whole target is both adapted to and audited."""
+    names = {"source": source, "target": target, "audit": target}
+    return {role: str(data / "office31" / name / "images") for role, name in names.items()}
+
+
 @contextmanager
 def watching_memory() -> Iterator[dict[str, float]]:
     """The most resident memory that any one child process, and so any trial, held."""

@@ -1,55 +1,85 @@
 """From a config to its settings, network and method."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from shiftune_models.config import Config
-from shiftune_models.errors import unknown_name
+from shiftune_models.config import Config, ModelConfig
+from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import find_method
 from shiftune_models.methods.base import Method
+from shiftune_models.methods.terms import TERMS_ON, Terms
 from shiftune_models.nets.catalogue import find_backbone
 from shiftune_models.nets.classifier import Classifier
+from shiftune_models.nets.teacher import Teacher
 from shiftune_models.recipe import Recipe
-from shiftune_models.settings import Params, Range, Setting, declared, take
+from shiftune_models.settings import Range, Setting, declared, take
 
 # AdamW normalises its steps, and wants about a tenth of SGD's learning rate.
 _ADAMW_LR_SCALE = 0.1
 
 
-def settings_for(method: str, backbone: str, optimizer: str = "sgd") -> dict[str, Setting]:
-    """Every setting of a run, with the defaults and ranges that suit its backbone and optimiser."""
-    settings = (
-        declared(find_method(method).Settings) | declared(Recipe) | dict(find_backbone(backbone).recipe)
-    )
-    if optimizer == "adamw":
-        lr = settings["lr"]
-        assert isinstance(lr.search, Range)
+def settings_for(
+    method: str, model: ModelConfig, optimizer: str = "sgd", terms_on: bool = False
+) -> dict[str, Setting]:
+    """Every setting of a run, with the defaults and ranges that suit its method, backbone and optimiser."""
+    found = find_method(method)
+    terms = declared(Terms) | (TERMS_ON if terms_on else {})
+    if not found.needs_target:
+        terms = {"lambda_target_label": terms["lambda_target_label"]} if found.needs_source else {}
+    own = declared(found.Settings)
+    settings = own | declared(Recipe) | dict(find_backbone(model).recipe) | dict(found.recipe)
+    settings |= {name: term for name, term in terms.items() if name not in own}
+    if optimizer == "adamw" and isinstance(search := settings["lr"].search, Range):
         default, low, high = (
-            round(float(x) * _ADAMW_LR_SCALE, 12) for x in (lr.default, lr.search.low, lr.search.high)
+            round(float(x) * _ADAMW_LR_SCALE, 12) for x in (settings["lr"].default, search.low, search.high)
         )
-        settings["lr"] = replace(lr, default=default, search=Range(low, high, log=True))
+        settings["lr"] = replace(settings["lr"], default=default, search=Range(low, high, log=True))
     return settings
 
 
-def complete_params(config: Config) -> Params:
-    """The config's params, checked, with defaults for any that it leaves out."""
-    settings = settings_for(config.method, config.model.backbone, take(Recipe, config.params).optimizer)
+def completed(config: Config) -> Config:
+    """With its params checked, and defaults for any that it leaves out."""
+    settings = settings_for(config.method, config.model, take(Recipe, config.params).optimizer)
     for name in config.params:
         if name not in settings:
             raise unknown_name(f"setting of {config.method}:", name, settings)
-    return {name: item.check(name, config.params.get(name, item.default)) for name, item in settings.items()}
+    params = {
+        name: item.check(name, config.params.get(name, item.default)) for name, item in settings.items()
+    }
+    if params["batch_norm"] == "per_domain" and not find_method(config.method).needs_target:
+        params["batch_norm"] = "joint"  # there is only one domain
+    return replace(config, params=params)
 
 
-def recipe_of(config: Config) -> Recipe:
-    recipe = take(Recipe, complete_params(config))
-    if recipe.batch_norm == "per_domain" and not find_method(config.method).needs_target:
-        return replace(recipe, batch_norm="joint")  # there is only one domain
-    return recipe
+def check_needs(method: str, roles: Sequence[str], teachers: Sequence[str]) -> None:
+    """Refuse a method that the data cannot serve. `roles` are the kinds of data that are given."""
+    found = find_method(method)
+    if found.needs_source and "source" not in roles:
+        raise InputError(f"The method {method} needs labelled data to adapt from. Give data.source.")
+    if found.needs_target and "target" not in roles:
+        raise InputError(f"The method {method} needs unlabelled data to adapt to. Give data.target.")
+    if not found.needs_source and "target_train" not in roles:
+        raise InputError(f"The method {method} learns from target labels. Give them as data.target_train.")
+    if not found.needs_source and "source" in roles:
+        raise InputError(
+            f"The method {method} does not train on data.source. Leave it out, or train a model on it and "
+            "list that in model.teachers."
+        )
+    if found.needs_teachers and not teachers:
+        raise InputError(
+            f"The method {method} needs model.teachers: a list of backbone names or trained model folders."
+        )
+    if found.needs_source and teachers:
+        raise InputError(f"The method {method} has no use for model.teachers. Leave them out, or use l2t_ww.")
 
 
-def build_network(config: Config, class_count: int) -> Classifier:
-    return Classifier(config.model, recipe_of(config), class_count)
+def build_network(config: Config, class_count: int, backbone_weights: bytes | None = None) -> Classifier:
+    """From a completed config. It needs no method, so a model opens without its method's code."""
+    return Classifier(config.model, take(Recipe, config.params), class_count, backbone_weights)
 
 
-def build_method(config: Config, class_count: int) -> Method:
-    method = find_method(config.method)
-    return method(build_network(config, class_count), take(method.Settings, complete_params(config)))
+def build_method(config: Config, network: Classifier, teachers: Sequence[Teacher] = ()) -> Method:
+    found = find_method(config.method)
+    method = found(network, take(found.Settings, config.params), *[teachers] * found.needs_teachers)
+    method.terms = take(Terms, config.params)
+    return method

@@ -13,13 +13,16 @@ from shiftune_models.settings import Params
 
 CONFIG_VERSION = 1
 PRECISIONS = ("fp32", "bf16")
+ROLES = ("source", "target", "target_train", "target_validation")
 MAX_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    source: str
+    source: str | None = None
     target: str | None = None
+    target_train: str | None = None
+    target_validation: str | None = None
     validation_fraction: float = 0.1
     hashes: dict[str, str] = field(default_factory=dict)
 
@@ -27,15 +30,29 @@ class DataConfig:
         if not 0 < self.validation_fraction <= 0.5:
             raise InputError("data.validation_fraction must be above 0 and at most 0.5.")
 
+    def places(self) -> dict[str, str]:
+        """The paths that are given, by role."""
+        return {role: place for role in ROLES if (place := getattr(self, role))}
+
 
 @dataclass(frozen=True)
 class ModelConfig:
     backbone: str
     input_shape: tuple[int, ...]  # (channels, height, width), or (features,)
+    pretrained: bool = False
+    frozen: bool = False
+    teachers: tuple[str, ...] = ()
+    # How to rebuild a library's backbone, so that opening a stored model needs no hub. Empty for built-ins.
+    architecture: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.input_shape) not in (1, 3) or not all(type(n) is int and n > 0 for n in self.input_shape):
             raise InputError("model.input_shape must be [channels, height, width] or [features].")
+
+    @property
+    def trained_shape(self) -> tuple[int, ...]:
+        """What the trained network reads: the inputs, or a frozen backbone's features."""
+        return (self.architecture["width"],) if self.frozen else self.input_shape
 
 
 @dataclass(frozen=True)
@@ -99,14 +116,11 @@ class Config:
             config = cls.from_dict(document["config"] if "verdict" in document else document)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-
-        def located(place: str) -> str:
-            return str(path.absolute().parent / Path(place).expanduser())
-
-        source, target = config.data.source, config.data.target
-        return replace(
-            config, data=replace(config.data, source=located(source), target=target and located(target))
-        )
+        places: dict[str, Any] = {
+            role: str(path.absolute().parent / Path(place).expanduser())
+            for role, place in config.data.places().items()
+        }
+        return replace(config, data=replace(config.data, **places))
 
     def save(self, path: PathLike) -> None:
         """Write JSON if the name ends in .json, and YAML otherwise."""

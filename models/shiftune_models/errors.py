@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 60
+
 
 class ShiftuneError(Exception):
     """A failure whose message is all the user needs. The command line exits with status 1."""
@@ -17,4 +19,5 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     names = sorted(known)
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}.")
+    listing = f" Known: {', '.join(names) or 'none'}." if len(names) <= _MOST_LISTED else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")

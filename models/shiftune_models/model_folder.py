@@ -10,6 +10,7 @@ from shiftune_models.files import check_version, check_writable, staged
 
 MODEL_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+BACKBONE = "backbone.safetensors"  # only where the backbone is frozen
 
 
 def model_files(config: Config, classes: Sequence[str], weights: bytes) -> dict[str, bytes]:
@@ -27,18 +28,21 @@ def read_description(folder: Path) -> tuple[Config, tuple[str, ...]]:
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         check_version(description["version"], MODEL_VERSION, f"The model {folder}")
-        return Config.from_dict(description["config"]), tuple(description["classes"])
+        config, classes = Config.from_dict(description["config"]), tuple(description["classes"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
         ) from None
+    if config.model.frozen and not (folder / BACKBONE).is_file():
+        raise InputError(f"{folder} lacks its {BACKBONE}. Get the whole model with `shiftune pull`.")
+    return config, classes
 
 
 def check_model_output(folder: Path) -> None:
     """A model may replace an earlier model, and nothing else."""
     check_writable(folder)
     if folder.is_file() or (
-        folder.is_dir() and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS}
+        folder.is_dir() and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE}
     ):
         raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
 

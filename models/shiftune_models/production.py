@@ -2,21 +2,22 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shiftune_models.assembly import complete_params
+from shiftune_models.assembly import check_needs, completed
 from shiftune_models.config import Config
-from shiftune_models.data.domains import Domains, prepare_source, prepare_target
 from shiftune_models.data.readers import open_samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.files import PathLike
-from shiftune_models.methods import find_method
+from shiftune_models.materials import Materials, encode_here, prepare_materials
+from shiftune_models.methods import find_method, load_methods
 from shiftune_models.model_folder import check_model_output
+from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.predictor import Predictor
-from shiftune_models.runtime import choose_device
+from shiftune_models.runtime import choose_device, using_threads
 from shiftune_models.training import Report, Trainer
 
 logger = logging.getLogger(__name__)
@@ -27,19 +28,28 @@ def train(
     output: PathLike | None = None,
     *,
     device: str | None = None,
+    code: Sequence[PathLike] = (),
+    cache: PathLike | None = None,
     on_report: Callable[[Report], None] | None = None,
 ) -> Predictor:
-    """Train a config, or a config file, and save the model to the folder `output` if one is given."""
+    """Train a config, or a config file, and save the model to the folder `output` if one is given.
+
+    `code` lists Python files that register methods. The folder `cache` keeps prepared data and features.
+    """
     config = config if isinstance(config, Config) else Config.load(config)
-    config = replace(config, params=complete_params(config))
-    chosen = choose_device(device)
+    for file in code:
+        load_methods(file)
+    check_needs(config.method, list(config.data.places()), config.model.teachers)
+    chosen, encoder = choose_device(device), None
     if output is not None:
         check_model_output(Path(output))
-    with tempfile.TemporaryDirectory() as scratch:
-        store = ArrayStore(Path(scratch))
-        domains = _prepare(config, store)
-        config = replace(config, data=replace(config.data, hashes=domains.hashes()))
-        trainer = Trainer(config, domains, store.open, chosen)
+    with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
+        store = ArrayStore(Path(cache or scratch))
+        config, materials = _prepare(config, store)
+        if config.model.frozen and materials.backbone_weights:
+            encoder = Encoder(config.model, store.open(materials.backbone_weights).tobytes()).to(chosen)
+            materials = encode_here(materials, encoder, store)
+        trainer = Trainer(config, materials, store.open, chosen)
         for report in trainer.run():
             if not report.finite:
                 raise ShiftuneError(
@@ -47,22 +57,24 @@ def train(
                 )
             if on_report:
                 on_report(report)
-    predictor = Predictor(config, domains.source.classes, trainer.network.eval())
+    predictor = Predictor(config, materials.domains.labelled.classes, trainer.network.eval(), encoder)
     if output is not None:
         predictor.save(output)
     return predictor
 
 
-def _prepare(config: Config, store: ArrayStore) -> Domains:
-    data, shape = config.data, config.model.input_shape
-    source = prepare_source(open_samples(data.source, "source"), shape, store, data.validation_fraction)
-    target = None
-    if data.target and find_method(config.method).needs_target:
-        target, _ = prepare_target(open_samples(data.target, "target"), shape, store)
-    domains = Domains(source, target)
-    for role, found in domains.hashes().items():
-        if data.hashes.get(role, found) != found:
+def _prepare(config: Config, store: ArrayStore) -> tuple[Config, Materials]:
+    method = find_method(config.method)
+    trained_on = ["source", "target_train", *["target"] * method.needs_target]
+    opened = {
+        role: open_samples(place, role) for role, place in config.data.places().items() if role in trained_on
+    }
+    model = config.model if method.needs_teachers else replace(config.model, teachers=())
+    materials, model, _ = prepare_materials(opened, config.data, model, store)
+    hashes = {role: found for role, found in materials.hashes().items() if role != "target" or role in opened}
+    for role, found in hashes.items():
+        if config.data.hashes.get(role, found) != found:
             logger.warning(
-                "The %s data has changed since the search, so this model will differ from the trial's.", role
+                "The %s has changed since the search, so this model will differ from the trial's.", role
             )
-    return domains
+    return completed(replace(config, data=replace(config.data, hashes=hashes), model=model)), materials

@@ -11,10 +11,11 @@ BATCH_NORMS = Choice(("per_domain", "joint", "none"))
 
 @dataclass(frozen=True)
 class Recipe:
-    """A backbone may replace these defaults and ranges with ones that suit it."""
+    """A backbone or a method may replace these defaults and ranges with ones that suit it."""
 
     optimizer: str = setting("sgd", Choice(("sgd", "adamw")))
     lr: float = setting(0.01, NON_NEGATIVE, search=Range(0.003, 0.1, log=True))
+    backbone_lr_scale: float = setting(1.0, NON_NEGATIVE)
     lr_schedule: str = setting("inverse", Choice(tuple(LR_SCHEDULES)))
     momentum: float = setting(0.9, Range(0, 0.999))
     weight_decay: float = setting(5e-4, NON_NEGATIVE)

@@ -6,6 +6,8 @@ from shiftune_models import Config, InputError, ShiftuneError
 from shiftune_models.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from shiftune.diagnosis.examination import doctor
+    from shiftune.diagnosis.findings import Diagnosis
     from shiftune.quickstart import demo
     from shiftune.records import Best, TrialRecord
     from shiftune.results import best, pull, trials
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Best",
     "Config",
+    "Diagnosis",
     "Evaluation",
     "InputError",
     "Predictor",
@@ -23,6 +26,7 @@ __all__ = [
     "TrialRecord",
     "best",
     "demo",
+    "doctor",
     "evaluate",
     "pull",
     "search",
@@ -35,11 +39,13 @@ __getattr__ = lazy_attributes(
     __name__,
     {
         "Best": "shiftune.records",
+        "Diagnosis": "shiftune.diagnosis.findings",
         "Evaluation": "shiftune_models",
         "Predictor": "shiftune_models",
         "TrialRecord": "shiftune.records",
         "best": "shiftune.results",
         "demo": "shiftune.quickstart",
+        "doctor": "shiftune.diagnosis.examination",
         "evaluate": "shiftune_models",
         "pull": "shiftune.results",
         "search": "shiftune.runner",

@@ -21,7 +21,7 @@ class Audit:
     @classmethod
     def prepare(cls, path: Path, plan: Plan, store: ArrayStore) -> "Audit":
         samples = open_samples(path, "audit")
-        labels = match_classes(samples, plan.domains.source.classes)
+        labels = match_classes(samples, plan.materials.domains.labelled.classes)
         prepared = store.prepare(samples, plan.template.model.input_shape)
         return cls(Unlabelled(prepared.digest), labels[prepared.order])
 

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import shiftune
+from shiftune.home import data_cache
 from shiftune.records import RECORD_VERSION, Best
 from shiftune_models.files import to_yaml
 
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 
 Name = Annotated[str, Argument(metavar="NAME", help="The search's name.")]
+Spec = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
 Trials = Annotated[
     int | None, Option("--trials", help="How many trials in all, in place of the spec's number.")
 ]
@@ -57,9 +59,25 @@ def demo(trials: Trials = None) -> None:
 
 
 @app.command()
-def search(
-    spec: Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")], trials: Trials = None
+def doctor(
+    spec: Spec,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Where to write the contact sheet.")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
+    """Check the data, the classifier and gradient reversal before a search."""
+    diagnosis = shiftune.doctor(spec, contact_sheet=output, on_progress=_note)
+    if as_json:
+        _print_json(diagnosis.to_dict())
+    else:
+        print(diagnosis)
+    if diagnosis.faults:
+        raise shiftune.ShiftuneError(" ".join(fault.message for fault in diagnosis.faults))
+
+
+@app.command()
+def search(spec: Spec, trials: Trials = None) -> None:
     """Run a search here. Run again, it resumes; more trials extend it."""
     _run_search(lambda: shiftune.search(spec, trials=trials))
 
@@ -117,6 +135,9 @@ def train(
     config: Annotated[Path, Argument(metavar="CONFIG", help="A file from `shiftune best`.")],
     output: Model,
     device: Device = None,
+    code: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A Python file that registers the config's method.")
+    ] = None,
 ) -> None:
     """Train a config for production, without Ray."""
     loaded = shiftune.Config.load(config)
@@ -125,9 +146,11 @@ def train(
         _note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
 
     def show(report: Any) -> None:
-        _note(f"Step {report.step}/{last}: " + ", ".join(f"{k} {v:.3g}" for k, v in report.curves.items()))
+        losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
+        _note(f"Step {report.step}/{last}: {', '.join(losses)}")
 
-    shiftune.train(loaded, output, device=device, on_report=show)
+    cache = data_cache() if data_cache().is_dir() else None  # a search here has computed the features
+    shiftune.train(loaded, output, device=device, code=code or (), cache=cache, on_report=show)
     _note(f"Wrote the model to {output}.")
 
 
@@ -144,7 +167,8 @@ def evaluate(
         _print_json(result.to_dict())
     else:
         print(
-            f"Accuracy {result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}, on {result.samples} samples."
+            f"Accuracy {result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}, "
+            f"on {result.samples} samples."
         )
 
 

@@ -22,7 +22,7 @@ def _settings(record: TrialRecord, names: Iterable[str]) -> str:
 
 
 def _kind(record: TrialRecord) -> str:
-    return "baseline" if record.is_baseline else record.method
+    return f"{record.method} (baseline)" if record.is_baseline else record.method
 
 
 def _figures(record: TrialRecord) -> list[str]:
@@ -71,7 +71,7 @@ def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons
 
 def trial_line(record: TrialRecord, settings: Sequence[str]) -> str:
     parts = [
-        f"Trial {record.number} ({_kind(record)}) {record.state}",
+        f"Trial {record.number} {_kind(record)} {record.state}",
         *_figures(record),
         _settings(record, settings),
     ]

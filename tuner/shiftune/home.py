@@ -11,6 +11,10 @@ def home() -> Path:
     return Path(os.environ.get("SHIFTUNE_HOME") or ".shiftune").expanduser().resolve()
 
 
+def data_cache() -> Path:
+    return home() / "data"
+
+
 def check_name(name: str) -> str:
     """A search's name goes into paths and MLflow queries."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):

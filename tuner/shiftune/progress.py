@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 def seconds_left(
     records: Sequence[TrialRecord], totals: dict[bool, int], steps: int, slots: int
 ) -> float | None:
-    """From the pace so far, and the share of their steps that ended trials used. `totals` is by `is_baseline`."""
+    """From the pace so far, and the steps that ended trials used. `totals` is by `is_baseline`."""
     timed = [record for record in records if record.steps]
     if not timed:
         return None
@@ -49,9 +49,7 @@ class Progress:
     @contextmanager
     def running(self, trials: int, baselines: int) -> Iterator[None]:
         self._totals = {False: trials, True: baselines}
-        self._print(
-            f"{self._name}: {trials} trials and {baselines} baselines to run, {self._slots} at a time."
-        )
+        self.note(f"{self._name}: {trials} trials and {baselines} baselines to run, {self._slots} at a time.")
         if not self._console.is_terminal:
             yield
             return
@@ -63,9 +61,9 @@ class Progress:
     def show(self, record: TrialRecord) -> None:
         self._records[record.number] = record
         if record.state != "running" and not self._console.is_terminal:
-            self._print(f"[{self._status()}] {trial_line(record, self._settings)}")
+            self.note(f"[{self._status()}] {trial_line(record, self._settings)}")
 
-    def _print(self, line: str) -> None:
+    def note(self, line: str) -> None:
         self._console.print(Text(line), soft_wrap=True)
 
     def _status(self) -> str:

@@ -27,6 +27,7 @@ data:
   source: printed.npz       # labelled
   target: handwritten.npz   # its labels are not read
   audit: handwritten.npz    # reported, and never used to choose
+method: dann
 model:
   image_size: 16
 train:

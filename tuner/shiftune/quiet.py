@@ -9,7 +9,7 @@ from pathlib import Path
 
 _RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # with statistics off, a head may still report that they are off
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head may still report that statistics are off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds Ray to loopback on Linux
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a new environment for workers
 }
@@ -59,7 +59,7 @@ def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
 def head_environment(private_home: Path) -> dict[str, str]:
     """For the moment in which the head starts.
 
-    A head asks the cloud metadata addresses where it runs, unless its home holds this file. No flag stops that.
+    A head asks the cloud metadata addresses where it runs, unless its home holds this file.
     """
     private_home.mkdir(parents=True, exist_ok=True)
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")

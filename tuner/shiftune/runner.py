@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftune.audit import Audit
-from shiftune.home import home, search_folder
+from shiftune.home import data_cache, search_folder
 from shiftune.progress import Progress
 from shiftune.records import Best, Trial, TrialRecord
 from shiftune.results import best
 from shiftune.searching import cluster, folder
 from shiftune.searching.coordinator import Coordinator
-from shiftune.searching.messages import Outcome, Update, Workload
+from shiftune.searching.features import with_features
+from shiftune.searching.messages import Outcome, Update
 from shiftune.searching.plan import make_plan
 from shiftune.searching.study import Study
 from shiftune.searching.tune_loop import run_trials
@@ -69,7 +70,7 @@ def search(
 ) -> Best:
     """Run a search from a spec file or mapping, and return its winner. Run again, it continues."""
     loaded = load_spec(spec, trials)
-    place, arrays = search_folder(loaded.name), ArrayStore(home() / "data")
+    place, arrays = search_folder(loaded.name), ArrayStore(data_cache())
     check_writable(place)
     plan, target_ids = make_plan(loaded, arrays)
     audit = Audit.prepare(loaded.data.audit, plan, arrays) if loaded.data.audit else None
@@ -96,10 +97,12 @@ def search(
 
         study = stack.enter_context(closing(Study(place / "study.db", plan.space, loaded.search.seed)))
         journal = stack.enter_context(closing(Journal(place / "journal.db")))
-        recorder = Recorder(journal, plan.domains.source.classes, target_ids)
+        recorder = Recorder(journal, plan.materials.domains.labelled.classes, target_ids)
         recorder.open_search(loaded, plan.template, plan.space.describe(), hashes)
-        stack.enter_context(Sender(journal, client, experiment_id, search_id))
         earlier, orphans = study.recover()
+        if plan.template.model.frozen and (weights := plan.materials.backbone_weights) and not earlier:
+            recorder.keep_backbone(arrays.open(weights).tobytes())
+        stack.enter_context(Sender(journal, client, experiment_id, search_id))
         for orphan in orphans:
             recorder.end_trial(TrialRecord.of(orphan, None), None)
 
@@ -110,8 +113,10 @@ def search(
         status = "KILLED"
         try:
             if any(coordinator.remaining()):
+                workload = plan.workload(audit.inputs if audit else None)
+                if plan.template.model.frozen:
+                    workload = with_features(workload, plan.template, arrays, slots, progress.note)
                 with progress.running(*coordinator.remaining()):
-                    workload = Workload(plan.domains, audit and audit.inputs, loaded.search.stopping)
                     run_trials(coordinator, workload, arrays, slots)
             status = "FAILED" if select(coordinator.trials).winner is None else "FINISHED"
         finally:

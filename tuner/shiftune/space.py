@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftune_models.assembly import settings_for
+from shiftune_models.config import ModelConfig
 from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.methods import find_method
 from shiftune_models.settings import Choice, Params, Range, Setting, Value
 
-BASELINE = "source_only"
 _BASELINE_LEARNING_RATES = 3
 
 Dimension = Range | Choice
@@ -35,9 +36,11 @@ class Axis:
 
 
 class Space:
-    def __init__(self, methods: Sequence[str], backbone: str, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self, methods: Sequence[str], model: ModelConfig, overrides: Mapping[str, Any], terms_on: bool = False
+    ) -> None:
         self.methods = tuple(dict.fromkeys(methods))
-        self._backbone, self._overrides = backbone, overrides
+        self._model, self._overrides, self._terms_on = model, overrides, terms_on
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         self._axes = {
@@ -63,18 +66,22 @@ class Space:
         return answers
 
     def baselines(self, most: int) -> list[Candidate]:
-        """Runs without adaptation: a few learning rates, with every choice that the trials have."""
+        """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""
+        names = dict.fromkeys(name for method in self.methods for name in find_method(method).baselines)
+        return [candidate for name in names for candidate in self._grid_of(name, most)]
+
+    def _grid_of(self, baseline: str, most: int) -> list[Candidate]:
         found: list[Params] = []
-        for optimizer in self._optimizers(BASELINE):
-            grids = {name: _grid(name, axis) for name, axis in self._axes_of(BASELINE, optimizer).items()}
+        for optimizer in self._optimizers(baseline):
+            grids = {name: _grid(name, axis) for name, axis in self._axes_of(baseline, optimizer).items()}
             grids["optimizer"] = [optimizer]
             # With one domain, batch norm for each domain is plain batch norm.
             grids["batch_norm"] = list(
                 dict.fromkeys("joint" if x == "per_domain" else x for x in grids["batch_norm"])
             )
             found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
-        chosen = [0, *sorted(random.Random(0).sample(range(1, len(found)), min(most, len(found)) - 1))]
-        return [Candidate(BASELINE, found[index]) for index in chosen]
+        others = random.Random(0).sample(range(1, len(found)), max(min(most, len(found)) - 1, 0))
+        return [Candidate(baseline, found[index]) for index in [0, *sorted(others)][:most]]
 
     def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
         """The same config with alpha_max ten times lower, or as near to that as the space goes."""
@@ -92,7 +99,7 @@ class Space:
         for method in self.methods:
             published = self.published(method)
             yield published
-            for name, setting in settings_for(method, self._backbone).items():
+            for name, setting in settings_for(method, self._model).items():
                 values = self._axes_of(method)[name].values
                 if setting.allowed is None and isinstance(values, Choice):
                     others = [option for option in values.options if option != published.params[name]]
@@ -141,14 +148,14 @@ class Space:
         own = self.methods[0] if len(self.methods) == 1 else method
         overrides = {**self._overrides, **self._overrides.get(own, {})}
         axes = {}
-        for name, setting in settings_for(method, self._backbone, optimizer).items():
+        for name, setting in settings_for(method, self._model, optimizer, self._terms_on).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
             axes[name] = Axis(values.nearest(setting.default), values)
         return axes
 
     def _check_names(self) -> None:
-        known = {method: set(settings_for(method, self._backbone)) for method in self.methods}
+        known = {method: set(settings_for(method, self._model)) for method in self.methods}
         everything = set(known).union(*known.values())
         for name, given in self._overrides.items():
             if name not in everything:

@@ -15,9 +15,10 @@ from pydantic import (
 )
 
 from shiftune.home import check_name
-from shiftune_models.config import MAX_SEED
+from shiftune_models.config import MAX_SEED, ModelConfig
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import PathLike, check_version, read_document
+from shiftune_models.model_folder import DESCRIPTION
 
 SPEC_VERSION = 1
 
@@ -26,8 +27,26 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _names(value: Any) -> Any:
-    return [_lower(name) for name in value] if isinstance(value, list | tuple) else [_lower(value)]
+    return [_lower(name) for name in _listed(value)]
+
+
+def _name_or_folder(name: str, info: Any) -> str:
+    """Only a folder that holds a model counts: one of images may well be called `digits`."""
+    folder = _located(Path(name), info)
+    if any((folder / file).is_file() for file in (DESCRIPTION, "config.json")):
+        return str(folder)
+    if name.startswith(("/", ".", "~")):
+        raise ValueError(f"there is no model in {folder}")
+    return name.strip() if "/" in name else name.strip().lower()
 
 
 def _located(path: Path, info: Any) -> Path:
@@ -41,6 +60,7 @@ def _whole_above_one(gpus: float) -> float:
 
 
 Place = Annotated[Path, AfterValidator(_located)]
+Network = Annotated[str, BeforeValidator(_as_text), AfterValidator(_name_or_folder)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -58,20 +78,25 @@ class Section(BaseModel):
 
 
 class DataSpec(Section):
-    source: Place
-    target: Place
+    source: Place | None = None
+    target: Place | None = None
+    target_train: Place | None = None
+    target_validation: Place | None = None
     audit: Place | None = None
-    validation_fraction: float = Field(0.1, gt=0, le=0.5)
+    validation_fraction: float = Field(default=0.1, gt=0, le=0.5)
 
 
 class ModelSpec(Section):
-    backbone: str | None = None
-    image_size: int | None = Field(None, ge=1, le=4096)
+    backbone: Network | None = None
+    pretrained: bool | None = None
+    frozen: bool | None = None
+    teachers: Annotated[list[Network], BeforeValidator(_listed)] = []
+    image_size: int | None = Field(default=None, ge=1, le=4096)
 
 
 class TrainSpec(Section):
-    steps: int | None = Field(None, ge=1)
-    batch_size: int = Field(64, ge=2, le=65536)
+    steps: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=2, le=65536)
     precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(_lower)] = "fp32"
 
 
@@ -80,37 +105,37 @@ class StoppingSpec(Section):
 
     enabled: bool = True
     warmup: Share = 0.2
-    warmup_steps: int = Field(40, ge=0)
-    window: int = Field(3, ge=1)
+    warmup_steps: int = Field(default=40, ge=0)
+    window: int = Field(default=3, ge=1)
     min_gain: Share = 0.01
-    unfitted_loss: float = Field(0.8, gt=0)
-    chance_margin: float = Field(0.005, ge=0)
+    unfitted_loss: float = Field(default=0.8, gt=0)
+    chance_margin: float = Field(default=0.005, ge=0)
     probe_accuracy: Share = 0.9
     collapse_entropy: Share = 0.4
-    label_patience: int | None = Field(None, ge=1)
-    domain_patience: int | None = Field(None, ge=1)
+    label_patience: int | None = Field(default=None, ge=1)
+    domain_patience: int | None = Field(default=None, ge=1)
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] = [0.4, 0.6]
-    keep: float = Field(0.5, gt=0, le=1)
-    min_peers: int = Field(3, ge=1)
+    keep: float = Field(default=0.5, gt=0, le=1)
+    min_peers: int = Field(default=3, ge=1)
 
 
 class SearchSpec(Section):
-    trials: int = Field(24, ge=1)
-    baselines: int = Field(12, ge=1)
-    seed: int = Field(0, ge=0, le=MAX_SEED)
-    concurrency: int | None = Field(None, ge=1)
+    trials: int = Field(default=24, ge=1)
+    baselines: int = Field(default=12, ge=0)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    concurrency: int | None = Field(default=None, ge=1)
     space: dict[str, Any] = {}
     stopping: StoppingSpec = StoppingSpec()
 
 
 class ResourcesSpec(Section):
     gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_whole_above_one)] | None = None
-    cpus_per_trial: float = Field(1, ge=0.01)
+    cpus_per_trial: float = Field(default=1, ge=0.01)
 
 
 class TrackingSpec(Section):
     uri: str | None = None
-    experiment: str | None = Field(None, min_length=1, max_length=250)
+    experiment: str | None = Field(default=None, min_length=1, max_length=250)
 
 
 class Spec(Section):
@@ -118,7 +143,8 @@ class Spec(Section):
     name: Annotated[str, AfterValidator(check_name)]
     data: DataSpec
     model: ModelSpec = ModelSpec()
-    method: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] = ["dann"]
+    method: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] | None = None
+    code: Annotated[list[Place], BeforeValidator(_listed)] = []
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
     resources: ResourcesSpec = ResourcesSpec()
@@ -178,4 +204,4 @@ def _is_setting(name: str) -> bool:
     from shiftune_models.assembly import settings_for
     from shiftune_models.methods import METHODS
 
-    return any(name in settings_for(method, "digits") for method in METHODS)
+    return any(name in settings_for(method, ModelConfig("mlp", (1,))) for method in METHODS)

@@ -57,12 +57,13 @@ class Watch:
             return None
         return Stop(
             "stalled",
-            f"The label loss stopped improving at {recent:.3g}, far from fitted: guessing gives {self._chance:.3g}.",
+            f"The label loss stopped improving at {recent:.3g}, far from fitted: guessing gives "
+            f"{self._chance:.3g}.",
         )
 
     def _domain_stall(self) -> Stop | None:
-        losses = self._series("domain_loss")
-        if not losses or min(losses) < math.log(2) - self._rules.chance_margin:
+        losses, chance = self._series("domain_loss"), self._history[-1].get("domain_chance")
+        if not chance or len(losses) < self._rules.window or min(losses) < chance - self._rules.chance_margin:
             return None
         # At chance, either the features are aligned or the domain classifier is dead. A fresh one can tell.
         if (accuracy := self._probe()) <= self._rules.probe_accuracy:

@@ -70,7 +70,7 @@ class ArrayFile(Samples):
 
     def _load(self, key: str, meaning: str) -> Array:
         try:
-            with np.lib.npyio.NpzFile(self.path, allow_pickle=False) as archive:
+            with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
                 for name in (key, key.upper()):
                     if name in archive:
                         return np.asarray(archive[name])
@@ -106,7 +106,7 @@ class ArrayFile(Samples):
         finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
         if not finite.all():
             raise InputError(
-                f"`x` in {self.path} has NaN or infinity in row {np.flatnonzero(~finite)[0]}. Fill in or remove "
-                "such values."
+                f"`x` in {self.path} has NaN or infinity in row {np.flatnonzero(~finite)[0]}. "
+                "Fill in or remove such values."
             )
         return values

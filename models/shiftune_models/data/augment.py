@@ -14,7 +14,7 @@ def _uniform(images: Tensor, count: int) -> Tensor:
 
 
 def _warp(images: Tensor, *matrix: Tensor) -> Tensor:
-    """Resample through one 2 x 3 matrix an image, given entry by entry. Corners give the background's colour."""
+    """Resample through one 2 x 3 matrix an image, given entry by entry. Corners give the background."""
     height, width = images.shape[2:]
     corners = images[:, :, :: max(height - 1, 1), :: max(width - 1, 1)]
     background = corners.flatten(2).sort(2).values[:, :, 1:3].mean(2)[:, :, None, None]
@@ -25,7 +25,7 @@ def _warp(images: Tensor, *matrix: Tensor) -> Tensor:
 
 
 def affine(images: Tensor) -> Tensor:
-    """Rotate by up to 15 degrees, scale, stretch, shear, and shift by up to 10%. Never mirrors: it suits glyphs."""
+    """Rotate by up to 15 degrees, scale, stretch, shear, and shift by up to 10%. It suits glyphs."""
     angle, scale, aspect, shear, right, down = _uniform(images, 6)
     cos, sin = torch.cos(angle * math.radians(15)), torch.sin(angle * math.radians(15))
     width, height = torch.exp(0.25 * scale + 0.1 * aspect), torch.exp(0.25 * scale - 0.1 * aspect)

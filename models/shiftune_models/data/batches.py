@@ -14,10 +14,15 @@ _RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 @dataclass(frozen=True)
 class Batch:
-    """Source rows and then target rows, so that one forward pass serves both."""
+    """Labelled source rows and then unlabelled target rows, so that one forward pass serves both.
+
+    Where there is no source, as in transfer between networks, `target_train` takes its place.
+    """
 
     inputs: Tensor
     labels: Tensor  # of the source rows
+    plain_target: Tensor | None = None  # the target rows before augmentation
+    labelled_target: tuple[Tensor, Tensor] | None = None  # further inputs, and their labels
 
     def source(self, rows: Tensor) -> Tensor:
         return rows[: len(self.labels)]
@@ -35,7 +40,7 @@ def to_float(samples: Tensor) -> Tensor:
 
 
 class BatchStream:
-    """Cycles through `rows`, reshuffled at each pass. A step's batch depends only on the seed and the step."""
+    """Cycles through `rows`, reshuffled at each pass. A batch depends only on the seed and the step."""
 
     def __init__(
         self,
@@ -46,14 +51,18 @@ class BatchStream:
         device: torch.device,
         labels: Array | None = None,
     ) -> None:
-        fits = device.type != "cuda" or samples.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-        self._samples = torch.from_numpy(samples).to(device if fits else "cpu")
-        self._labels = None if labels is None else torch.tensor(labels, device=self._samples.device)
+        # Data that does not fit on the device is read from its mapped file, a batch at a time.
+        self._samples = torch.tensor(samples, device=device) if _fits(samples, device) else samples
+        self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
+        self._labels = None if labels is None else torch.tensor(labels, device=self._home)
         self._rows, self._batch_size, self._seed, self._device = rows, batch_size, seed, device
         self._block: tuple[int, Tensor] | None = None
 
     def inputs(self, step: int) -> Tensor:
-        return to_float(self._samples.index_select(0, self.rows_at(step)).to(self._device))
+        rows = self.rows_at(step)
+        if isinstance(self._samples, Tensor):
+            return to_float(self._samples.index_select(0, rows))
+        return to_float(torch.from_numpy(self._samples[rows.numpy()]).to(self._device))
 
     def labels(self, step: int) -> Tensor:
         assert self._labels is not None
@@ -72,8 +81,10 @@ class BatchStream:
         shuffled = np.concatenate(
             [np.random.default_rng((*self._seed, n)).permutation(self._rows) for n in passes]
         )
-        return (
-            torch.from_numpy(shuffled[skipped : skipped + length])
-            .view(_BLOCK_STEPS, -1)
-            .to(self._samples.device)
-        )
+        return torch.from_numpy(shuffled[skipped : skipped + length]).view(_BLOCK_STEPS, -1).to(self._home)
+
+
+def _fits(samples: Array, device: torch.device) -> bool:
+    if device.type == "cuda":
+        return samples.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+    return device.type != "cpu"

@@ -1,22 +1,14 @@
 """The data that training sees. The target's type has nowhere to put a label."""
 
 import hashlib
-import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from shiftune_models.data.labels import listed, sort_classes
-from shiftune_models.data.pixels import Array, Shape
-from shiftune_models.data.samples import Samples
-from shiftune_models.data.splits import validation_mask
-from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import InputError
+from shiftune_models.data.pixels import Array
 
-logger = logging.getLogger(__name__)
-
-MAX_CLASSES = 10_000
 OpenArray = Callable[[str], Array]
 
 
@@ -42,9 +34,8 @@ class Labelled:
 
     @property
     def class_shares(self) -> Array:
-        return np.bincount(self.labels[self.training_rows], minlength=len(self.classes)) / len(
-            self.training_rows
-        )
+        labels = self.labels[self.training_rows]
+        return np.bincount(labels, minlength=len(self.classes)) / len(labels)
 
     def content_hash(self) -> str:
         return hashlib.sha256(f"{self.digest}{self.classes}".encode() + self.labels.tobytes()).hexdigest()
@@ -52,45 +43,32 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Domains:
-    source: Labelled
+    """The last two hold the only target labels that may steer: those that the user gave for that."""
+
+    source: Labelled | None = None
     target: Unlabelled | None = None
+    target_train: Labelled | None = None
+    target_validation: Labelled | None = None
+
+    @property
+    def labelled(self) -> Labelled:
+        """The data that defines the classes."""
+        labelled = self.source or self.target_train
+        assert labelled is not None
+        return labelled
+
+    def parts(self) -> dict[str, Labelled | Unlabelled]:
+        return {role: part for role, part in vars(self).items() if part}
 
     def hashes(self) -> dict[str, str]:
-        return {"source": self.source.content_hash()} | (
-            {"target": self.target.digest} if self.target else {}
-        )
+        return {
+            role: part.content_hash() if isinstance(part, Labelled) else part.digest
+            for role, part in self.parts().items()
+        }
 
-
-def prepare_source(samples: Samples, shape: Shape, store: ArrayStore, validation_fraction: float) -> Labelled:
-    names = samples.labels()
-    classes = sort_classes(set(names))
-    if len(classes) < 2:
-        raise InputError(
-            f"The source {samples.path} has one class, {classes[0]!r}, and a classifier needs two or more. "
-            "Give the folder that holds the class folders, or an .npz whose `y` has several values."
-        )
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{samples.path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
-    prepared = store.prepare(samples, shape)
-    index = {name: number for number, name in enumerate(classes)}
-    labels = np.array([index[name] for name in names], dtype=np.int64)[prepared.order]
-    # Identical samples with different labels would otherwise keep their input order.
-    labels = labels[np.lexsort((labels, prepared.groups))]
-    source = Labelled(
-        prepared.digest, labels, validation_mask(labels, prepared.groups, validation_fraction), classes
-    )
-    if source.held_out.all() or not source.held_out.any():
-        raise InputError(
-            f"The source {samples.path} is too small to hold out validation samples. Give two or more "
-            "different samples a class."
-        )
-    if lacking := sorted(set(range(len(classes))) - set(labels[source.held_out])):
-        shown = listed([classes[label] for label in lacking])
-        logger.warning("These source classes have one sample, so they are not validated: %s.", shown)
-    return source
-
-
-def prepare_target(samples: Samples, shape: Shape, store: ArrayStore) -> tuple[Unlabelled, list[str]]:
-    """The target, and its samples' ids in the same order. Ids can hold class names: keep them from training."""
-    prepared = store.prepare(samples, shape)
-    return Unlabelled(prepared.digest), [samples.ids[row] for row in prepared.order]
+    def converted(self, convert: Callable[[str], str]) -> "Domains":
+        """The same rows in other arrays, such as a frozen backbone's features. `convert` maps digests."""
+        parts: dict[str, Any] = {
+            role: replace(part, digest=convert(part.digest)) for role, part in self.parts().items()
+        }
+        return Domains(**parts)

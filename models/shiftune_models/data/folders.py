@@ -70,8 +70,8 @@ class ImageFolder(Samples):
         loose = [name for name in self.ids if "/" not in name]
         if loose:
             raise InputError(
-                f"{self.path} must be labelled, but {len(loose)} of its images, such as {loose[0]}, are in no "
-                "class folder. Put each image in a folder named after its class."
+                f"{self.path} must be labelled, but {len(loose)} of its images, such as {loose[0]}, are in "
+                "no class folder. Put each image in a folder named after its class."
             )
         folders = [name.split("/")[0] for name in self.ids]
         everything = {

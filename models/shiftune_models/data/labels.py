@@ -28,8 +28,8 @@ def _plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def match_classes(samples: Samples, classes: Sequence[str]) -> Array:
-    """Each sample's index in `classes`, by name. Other names get indices past the end, which no model predicts."""
+def match_classes(samples: Samples, classes: Sequence[str], allow_unknown: bool = True) -> Array:
+    """Each sample's index in `classes`, by name. Other names get indices past the end."""
     names = samples.labels()
     spellings = Counter(map(_plain, classes))
     index = {_plain(name): number for number, name in enumerate(classes) if spellings[_plain(name)] == 1}
@@ -40,6 +40,11 @@ def match_classes(samples: Samples, classes: Sequence[str]) -> Array:
         raise InputError(
             f"None of the classes in {samples.path} ({listed(unknown)}) is one of the source's "
             f"({listed(classes)}). Classes match by name: use the same names in both."
+        )
+    if unknown and not allow_unknown:
+        raise InputError(
+            f"{samples.path} has classes that the source lacks, so they cannot be trained on: "
+            f"{listed(unknown)}. Remove them, or name them as the source does."
         )
     if unknown:
         logger.warning(

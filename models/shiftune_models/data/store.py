@@ -33,8 +33,19 @@ class ArrayStore:
         return self.folder / f"{digest}.npy"
 
     def open(self, digest: str) -> Array:
-        # Copy-on-write, since torch refuses read-only memory. Processes still share the pages.
-        return np.load(self.path(digest), mmap_mode="c")
+        """Mapped, not read: an array may be larger than memory, and processes share its pages."""
+        return np.asarray(np.load(self.path(digest), mmap_mode="r"))
+
+    def put(self, array: Array, digest: str | None = None) -> str:
+        """Keep an array under `digest`, or else under the hash of its content."""
+        if digest is None:
+            content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+            content.update(np.ascontiguousarray(array).data)
+            digest = content.hexdigest()
+        if not self.path(digest).exists():
+            with staged(self.path(digest)) as scratch:
+                np.save(scratch, array)
+        return digest
 
     def prepare(self, samples: Samples, shape: Shape) -> Prepared:
         key = hashlib.sha256(f"{STORE_VERSION}{shape}{samples.fingerprint()}".encode()).hexdigest()
@@ -53,8 +64,8 @@ class ArrayStore:
         natural = samples.natural_shape()
         if describe_shape(natural) != describe_shape(shape):
             raise InputError(
-                f"{samples.path} holds {describe_shape(natural)}, but the model reads {describe_shape(shape)}. "
-                "Give the same kind of data everywhere."
+                f"{samples.path} holds {describe_shape(natural)}, but the model reads "
+                f"{describe_shape(shape)}. Give the same kind of data everywhere."
             )
         self.folder.mkdir(parents=True, exist_ok=True)
         hashes: list[bytes] = []

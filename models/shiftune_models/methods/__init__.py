@@ -1,14 +1,59 @@
 """The methods, by name."""
 
-from shiftune_models.errors import unknown_name
-from shiftune_models.methods.base import Method
-from shiftune_models.methods.dann import Dann
-from shiftune_models.methods.source_only import SourceOnly
+import runpy
+import traceback
+from pathlib import Path
+from typing import TypeVar
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (SourceOnly, Dann)}
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.files import PathLike
+from shiftune_models.methods.adda import Adda
+from shiftune_models.methods.base import Method
+from shiftune_models.methods.cdan import Cdan
+from shiftune_models.methods.dann import Dann
+from shiftune_models.methods.discrepancy import Coral, Dan, Jan
+from shiftune_models.methods.dsn import Dsn
+from shiftune_models.methods.l2t_ww import L2tWw
+from shiftune_models.methods.mada import Mada
+from shiftune_models.methods.matching import FeatureMatching, Scratch
+from shiftune_models.methods.mcc import Mcc
+from shiftune_models.methods.source_only import SourceOnly
+from shiftune_models.methods.weighted_mada import WeightedMada
+
+_ADAPTING = (SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc)
+_BUILT_IN: dict[str, type[Method]] = {m.name: m for m in (*_ADAPTING, Scratch, FeatureMatching, L2tWw)}
+METHODS = dict(_BUILT_IN)
+
+M = TypeVar("M", bound=type[Method])
+
+
+def register(method: M) -> M:
+    """A class decorator that makes a method known by its `name`."""
+    name = getattr(method, "name", "")
+    if not (name.isidentifier() and name.islower()) or _BUILT_IN.get(name, method) is not method:
+        raise InputError(f"Give {method.__name__} a `name` of its own, in lower case, such as my_method.")
+    METHODS[name] = method
+    return method
+
+
+def load_methods(file: PathLike) -> None:
+    """Run a user's Python file, which registers its methods."""
+    path = Path(file)
+    if path.suffix.lower() != ".py" or not path.is_file():
+        raise InputError(f"There is no Python file at {path}. `code` lists .py files that register methods.")
+    try:
+        # Not imported: classes that no module holds are sent to workers whole, so they need no copy of it.
+        runpy.run_path(str(path), run_name="shiftune_user_code")
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
 
 
 def find_method(name: str) -> type[Method]:
     if name not in METHODS:
-        raise unknown_name("method", name, METHODS)
+        error = unknown_name("method", name, METHODS)
+        raise InputError(f"{error} For your own, name its file in the spec's `code`, or with `train --code`.")
     return METHODS[name]

@@ -1,13 +1,18 @@
 """What a method is: its settings, what it needs, and its named losses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.data.batches import Batch
+from shiftune_models.methods.terms import Terms
 from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.pictures import Picture
+from shiftune_models.settings import Setting
 
 Losses = dict[str, Tensor]
 
@@ -25,30 +30,61 @@ class Method(nn.Module):
 
     name: ClassVar[str]
     Settings: ClassVar[type[Any]] = NoSettings
+    needs_source: ClassVar[bool] = True  # otherwise it learns from target_train
     needs_target: ClassVar[bool] = True
+    needs_teachers: ClassVar[bool] = False
+    baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
+    recipe: ClassVar[Mapping[str, Setting]] = {}  # replaces the shared defaults and ranges
 
     def __init__(self, network: Classifier, settings: Any) -> None:
         super().__init__()
         self.network = network
         self.settings = settings
+        self.terms = Terms()
         self.measures: dict[str, Tensor] = {}  # set during a step, and logged as averages
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         """The method's own losses, unweighted. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
-    def scheduled(self, progress: float) -> dict[str, float]:
-        """Values that follow a schedule, to be logged."""
+    def label_weight(self, progress: float) -> float:
+        return 1.0
+
+    def logged(self, progress: float) -> dict[str, float]:
+        """Values to log at each report."""
+        return {}
+
+    def pictures(self, batch: Batch) -> dict[str, Picture]:
+        """Artifacts by name. This is called in evaluation mode."""
         return {}
 
     def discriminator_input(self, outputs: Outputs) -> Tensor | None:
         """What the method's domain classifier reads, if it has one."""
         return None
 
+    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+        """For parameters that `after_step` updates. The trainer calls this once, and checkpoints them."""
+        return []
+
+    def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
+        """Runs after each update of the network, for a method with an update order of its own."""
+
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Losses]:
         """The objective, and the losses that it sums."""
-        outputs = self.network(batch.inputs, source_rows=len(batch.labels))
+        outputs, given = self._forward_all(batch)
         label = functional.cross_entropy(batch.source(outputs.logits), batch.labels)
         own = self.losses(batch, outputs, progress)
-        total = sum((getattr(self.settings, f"lambda_{name}") * loss for name, loss in own.items()), label)
-        return total, {"label": label, **own}
+        added = self.terms.losses(self.network, batch, outputs) | given
+        parts = [weight * label] if (weight := self.label_weight(progress)) else []
+        for weights, losses in ((self.settings, own), (self.terms, added)):
+            parts += [getattr(weights, f"lambda_{name}") * loss for name, loss in losses.items()]
+        return sum(parts[1:], parts[0]), {"label": label, **own, **added}
+
+    def _forward_all(self, batch: Batch) -> tuple[Outputs, Losses]:
+        """Labelled target rows join the pass and the label loss. The method's own losses never see them."""
+        if batch.labelled_target is None:
+            return self.network(batch.inputs, len(batch.labels)), {}
+        inputs, labels = batch.labelled_target
+        outputs = self.network(torch.cat([batch.inputs, inputs]), len(batch.labels))
+        loss = functional.cross_entropy(outputs.logits[len(batch.inputs) :], labels)
+        return outputs.first(len(batch.inputs)), {"target_label": loss}

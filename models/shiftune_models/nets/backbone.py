@@ -27,6 +27,7 @@ class Backbone:
     # The module returns its named layers; "features" is the vector that the label head reads.
     build: Callable[[Shape, Recipe], nn.Module]
     steps: int
+    batch_size: int = 64
     image_sizes: tuple[int, ...] = ()  # the sides it prefers, ascending; none if it reads vectors
     smallest_image: int = 1
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges

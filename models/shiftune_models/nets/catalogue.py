@@ -1,51 +1,82 @@
-"""Backbones by name, and the input shape that suits one and the data."""
+"""Backbones by name, and the recipe and input shape that suit each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from shiftune_models.config import ModelConfig
 from shiftune_models.data.pixels import Shape
 from shiftune_models.data.samples import describe_shape
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.nets import small
 from shiftune_models.nets.backbone import Backbone
-from shiftune_models.settings import Choice, Setting
+from shiftune_models.nets.pretrained import FineTuned
+from shiftune_models.recipe import Recipe
+from shiftune_models.settings import Choice, Range, Setting, declared
 
-_FOR_VECTORS = {
-    "augmentation": Setting("none", Choice(("none",))),
-    "input_norm": Setting("fixed", Choice(("fixed", "per_image"))),
-}
+PHOTO_BACKBONE = "resnet50.a1_in1k"
+_LARGEST_GLYPH = 64
+
+
+def _with(**changes: dict[str, Any]) -> dict[str, Setting]:
+    shared = declared(Recipe)
+    return {name: replace(shared[name], **change) for name, change in changes.items()}
+
+
+_FIXED = {"search": None}
+_NO_AUGMENTATION = {"default": "none", "allowed": Choice(("none",))}
+_FOR_VECTORS = _with(augmentation=_NO_AUGMENTATION, input_norm=_FIXED)
+_FOR_FROZEN = _with(augmentation=_NO_AUGMENTATION, lr={"search": Range(0.001, 0.1, log=True)})
+_NORMED = {"search": Choice(("per_domain", "joint"))}
+_FOR_PHOTOS = _with(augmentation={"default": "flip_crop"}, input_norm=_FIXED, batch_norm=_NORMED)
+_FOR_VGG = _FOR_PHOTOS | _with(dropout={"default": 0.0})
+_FOR_FINE_TUNING = _FOR_PHOTOS | _with(
+    backbone_lr_scale={"default": 0.1}, lr={"search": Range(0.001, 0.03, log=True)}
+)
 
 BACKBONES = {
-    "digits": Backbone(small.digits, steps=2000, image_sizes=(28, 32), smallest_image=16),
-    "mlp": Backbone(small.mlp, steps=1000, recipe=_FOR_VECTORS),
+    "digits": Backbone(small.digits, 2000, image_sizes=(28, 32), smallest_image=16),
+    "dann_mnist": Backbone(small.dann_mnist, 4000, image_sizes=(28, 32), smallest_image=16),
+    "dann_svhn": Backbone(small.dann_svhn, 4000, image_sizes=(32,), smallest_image=8),
+    "vgg9": Backbone(small.vgg9, 4000, image_sizes=(32, 64), smallest_image=32, recipe=_FOR_VGG),
+    "vgg9_small": Backbone(
+        partial(small.vgg9, width=16), 2000, image_sizes=(32, 64), smallest_image=32, recipe=_FOR_VGG
+    ),
+    "mlp": Backbone(small.mlp, 1000, recipe=_FOR_VECTORS),
 }
 
 
-def find_backbone(name: str) -> Backbone:
-    if name not in BACKBONES:
-        raise unknown_name("backbone", name, BACKBONES)
-    return BACKBONES[name]
+def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
+    """The part of the model that trains. `weights` start a library's network that is fine-tuned."""
+    if not model.architecture:
+        if model.backbone not in BACKBONES:
+            raise unknown_name("built-in backbone", model.backbone, BACKBONES)
+        return BACKBONES[model.backbone]
+    if model.frozen:
+        return Backbone(small.bottleneck, 600, batch_size=32, recipe=_FOR_FROZEN)
+    recipe = _FOR_FINE_TUNING if model.pretrained else _FOR_PHOTOS
+    return Backbone(partial(FineTuned, model, weights), 2000, 32, (model.input_shape[-1],), recipe=recipe)
 
 
 def default_backbone(shapes: Sequence[Shape]) -> str:
-    return "mlp" if len(shapes[0]) == 1 else "digits"
+    if len(shapes[0]) == 1:
+        return "mlp"
+    return "digits" if max(shapes[0][1:]) <= _LARGEST_GLYPH else PHOTO_BACKBONE
 
 
 def input_shape(name: str, shapes: Sequence[Shape], image_size: int | None = None) -> Shape:
-    """One shape for all domains, the source first. Images are in colour if any domain's are."""
-    sizes = find_backbone(name).image_sizes
+    """One shape for all domains, for a built-in backbone. Images are in colour if any domain's are."""
     if len(shapes[0]) == 1:
-        shape = shapes[0]
-    else:
-        images = [shape for shape in shapes if len(shape) == 3]
-        largest = max(max(shape[1:]) for shape in images)
-        side = image_size or next((size for size in sizes if size >= largest), max(sizes, default=largest))
-        shape = (max(shape[0] for shape in images), side, side)
-    check_input_shape(name, shape)
-    return shape
+        return shapes[0]
+    sizes, images = BACKBONES[name].image_sizes, [shape for shape in shapes if len(shape) == 3]
+    largest = max(max(shape[1:]) for shape in images)
+    side = image_size or next((size for size in sizes if size >= largest), max(sizes, default=largest))
+    return (max(shape[0] for shape in images), side, side)
 
 
-def check_input_shape(name: str, shape: Shape) -> None:
-    backbone = find_backbone(name)
+def check_input_shape(model: ModelConfig) -> None:
+    backbone, name, shape = find_backbone(model), model.backbone, model.trained_shape
     if bool(backbone.image_sizes) != (len(shape) == 3):
         raise InputError(
             f"The backbone {name} cannot read {describe_shape(shape)}. Use {default_backbone([shape])}."

@@ -1,8 +1,12 @@
 """Normalisation of inputs, and batch norm that knows about domains."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
 from shiftune_models.data.batches import to_float
@@ -23,6 +27,10 @@ class FixedNorm(nn.Module):
         self.register_buffer("mean", torch.zeros(each_channel))
         self.register_buffer("deviation", torch.ones(each_channel))
 
+    def fix(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        self.mean.copy_(torch.tensor(mean).view_as(self.mean))
+        self.deviation.copy_(torch.tensor(deviation).view_as(self.mean))
+
     def measure(self, samples: Array, rows: Array) -> None:
         # NumPy's sums, unlike torch's, do not depend on the number of threads.
         values = to_float(
@@ -30,8 +38,7 @@ class FixedNorm(nn.Module):
         ).numpy()
         axes = (0, *range(2, values.ndim))
         mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
-        self.mean.copy_(torch.from_numpy(mean).view_as(self.mean))
-        self.deviation.copy_(torch.from_numpy(np.where(deviation > 1e-8, deviation, 1)).view_as(self.mean))
+        self.fix(mean.tolist(), np.where(deviation > 1e-8, deviation, 1).tolist())
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) / self.deviation
@@ -44,11 +51,17 @@ class PerImageNorm(nn.Module):
         return functional.layer_norm(inputs, inputs.shape[2:] or inputs.shape[1:], eps=1e-4)
 
 
-class DomainBatchNorm(nn.Module):
-    """Batch norm with statistics for each domain, and one scale and shift for both.
+class ByDomain(nn.Module):
+    """The first `source_rows` rows of a batch are the source's, and the rest the target's."""
 
-    The first `source_rows` rows of a batch are the source's, and the rest the target's.
-    """
+    source_rows = 0
+
+    def split(self, inputs: Tensor) -> list[Tensor]:
+        return list(inputs.split([self.source_rows, len(inputs) - self.source_rows]))
+
+
+class DomainBatchNorm(ByDomain):
+    """Batch norm with statistics for each domain, and one scale and shift for both."""
 
     source_mean: Tensor
     source_variance: Tensor
@@ -62,10 +75,9 @@ class DomainBatchNorm(nn.Module):
         for domain in ("source", "target"):
             self.register_buffer(f"{domain}_mean", torch.zeros(channels))
             self.register_buffer(f"{domain}_variance", torch.ones(channels))
-        self.source_rows = 0
 
     def forward(self, inputs: Tensor) -> Tensor:
-        source, target = inputs.split([self.source_rows, len(inputs) - self.source_rows])
+        source, target = self.split(inputs)
         parts = (
             (source, self.source_mean, self.source_variance),
             (target, self.target_mean, self.target_variance),
@@ -77,6 +89,37 @@ class DomainBatchNorm(nn.Module):
                 if len(rows)
             ]
         )
+
+
+class _SecondStatistics(ByDomain):
+    """Gives the target its own statistics in a library's batch norm, which may also hold an activation."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.norm = norm
+        for name in ("running_mean", "running_var"):
+            self.register_buffer(name, getattr(norm, name).clone())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        statistics = [{}, {"running_mean": self.running_mean, "running_var": self.running_var}]
+        parts = zip(self.split(inputs), statistics, strict=True)
+        return torch.cat([functional_call(self.norm, own, rows) for rows, own in parts if len(rows)])
+
+
+class _HeldStatistics(nn.Sequential):
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+def adapt_batch_norms(network: nn.Module, kind: str) -> None:
+    """A library's batch norms cannot be taken out, so there `none` holds their statistics still."""
+    for path, module in list(network.named_modules()):
+        if isinstance(module, nn.BatchNorm2d) and kind != "joint":
+            adapted = _SecondStatistics(module) if kind == "per_domain" else _HeldStatistics(module).eval()
+            network.set_submodule(path, adapted)
 
 
 def batch_norm(kind: str, channels: int, spatial: bool) -> nn.Module:

@@ -7,37 +7,92 @@ from shiftune_models.nets.backbone import Stages
 from shiftune_models.nets.normalisation import batch_norm
 from shiftune_models.recipe import Recipe
 
-_WIDTH = 256
+FEATURE_WIDTH = 256
 
 
-def _convolution(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
+def _convolution(
+    inputs: int, outputs: int, recipe: Recipe, pool: nn.Module, size: int, padding: int
+) -> nn.Module:
     # Pooling first leaves a quarter of the values to normalise and rectify.
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 5),
-        nn.MaxPool2d(2),
+        nn.Conv2d(inputs, outputs, size, padding=padding),
+        pool,
         batch_norm(recipe.batch_norm, outputs, True),
         nn.ReLU(),
     )
 
 
-def _dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
+def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
     )
 
 
-def digits(shape: Shape, recipe: Recipe) -> Stages:
-    """After Ganin et al.'s MNIST network: two pooled 5 x 5 convolutions, narrower, and one dense layer."""
+def _two_convolutions(
+    shape: Shape, recipe: Recipe, first: int, second: int
+) -> tuple[dict[str, nn.Module], int]:
+    """The stages, and how many values they give."""
     channels, height, width = shape
-    positions = (((height - 4) // 2 - 4) // 2) * (((width - 4) // 2 - 4) // 2)
+    stages = {
+        "conv1": _convolution(channels, first, recipe, nn.MaxPool2d(2), 5, 0),
+        "conv2": _convolution(first, second, recipe, nn.MaxPool2d(2), 5, 0),
+    }
+    return stages, second * (((height - 4) // 2 - 4) // 2) * (((width - 4) // 2 - 4) // 2)
+
+
+def digits(shape: Shape, recipe: Recipe) -> Stages:
+    """After Ganin et al.'s MNIST network: narrower convolutions, and one wider dense layer."""
+    stages, values = _two_convolutions(shape, recipe, 16, 32)
+    return Stages(stages | {"features": dense(values, FEATURE_WIDTH, recipe)})
+
+
+def dann_mnist(shape: Shape, recipe: Recipe) -> Stages:
+    """Ganin et al.'s MNIST network. Their discriminator reads `conv2`."""
+    stages, values = _two_convolutions(shape, recipe, 32, 48)
+    return Stages(stages | {"hidden": dense(values, 100, recipe), "features": dense(100, 100, recipe)})
+
+
+def dann_svhn(shape: Shape, recipe: Recipe) -> Stages:
+    """Ganin et al.'s SVHN network. Their discriminator reads `conv3`."""
+    channels, height, width = shape
+    positions = (((height - 1) // 2 - 1) // 2) * (((width - 1) // 2 - 1) // 2)
     return Stages(
         {
-            "conv1": _convolution(channels, 16, recipe),
-            "conv2": _convolution(16, 32, recipe),
-            "features": _dense(32 * positions, _WIDTH, recipe),
+            "conv1": _convolution(channels, 64, recipe, nn.MaxPool2d(3, 2), 5, 2),
+            "conv2": _convolution(64, 64, recipe, nn.MaxPool2d(3, 2), 5, 2),
+            "conv3": _convolution(64, 128, recipe, nn.Identity(), 5, 2),
+            "hidden": dense(128 * positions, 3072, recipe),
+            "features": dense(3072, 2048, recipe),
         }
     )
 
 
+def vgg9(shape: Shape, recipe: Recipe, width: int = 64) -> Stages:
+    """Eight 3 x 3 convolutions in five pooled stages; the label head is the ninth layer."""
+    stages: dict[str, nn.Module] = {}
+    channels = shape[0]
+    for number, (factor, depth) in enumerate([(1, 1), (2, 1), (4, 2), (8, 2), (8, 2)], 1):
+        pools = [*(nn.Identity() for _ in range(depth - 1)), nn.MaxPool2d(2)]
+        inputs = [channels] + [factor * width] * (depth - 1)
+        channels = factor * width
+        stages[f"stage{number}"] = nn.Sequential(
+            *(
+                _convolution(count, channels, recipe, pool, 3, 1)
+                for count, pool in zip(inputs, pools, strict=True)
+            )
+        )
+    return Stages(stages | {"features": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())})
+
+
 def mlp(shape: Shape, recipe: Recipe) -> Stages:
-    return Stages({"hidden": _dense(shape[0], _WIDTH, recipe), "features": _dense(_WIDTH, _WIDTH, recipe)})
+    return Stages(
+        {
+            "hidden": dense(shape[0], FEATURE_WIDTH, recipe),
+            "features": dense(FEATURE_WIDTH, FEATURE_WIDTH, recipe),
+        }
+    )
+
+
+def bottleneck(shape: Shape, recipe: Recipe) -> Stages:
+    """What trains on a frozen backbone's features."""
+    return Stages({"features": dense(shape[0], FEATURE_WIDTH, recipe)})

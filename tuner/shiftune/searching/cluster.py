@@ -93,8 +93,8 @@ def find_slots(
     for key, wanted, most in (("gpus", gpus, most_gpus), ("cpus", cpus, most_cpus)):
         if wanted > most:
             raise InputError(
-                f"resources.{key}_per_trial is {wanted:g}, but no node has more than {most:g} {key[:3].upper()}s. "
-                f"Lower it to {most:g}, or leave it out."
+                f"resources.{key}_per_trial is {wanted:g}, but no node has more than {most:g} "
+                f"{key[:3].upper()}s. Lower it to {most:g}, or leave it out."
             )
 
     def fitting(node: Mapping[str, float]) -> int:

@@ -79,7 +79,7 @@ class Coordinator:
         if trial.state != "running":
             return
         trial.state, trial.reason, trial.usable = state, reason and reason[:_REASON_LENGTH], usable
-        # The journal first: were the driver to die in between, the trial would be interrupted in both records.
+        # The journal first: if the driver dies in between, the trial is interrupted in both records.
         self._observer.ended(trial, self._outcomes.pop(trial.number, None), select(self.trials))
         self._study.tell(trial)
 
@@ -109,7 +109,7 @@ class Coordinator:
         return None, None
 
     def _peer_scores(self, rung: int) -> list[float]:
-        """Only of trials that can still win, or lost fairly: one that died later must not outrank the living."""
+        """Of trials that can still win, or lost fairly: one that died later must not outrank the living."""
         return [
             peer.rung_scores[rung - 1]
             for peer in self.trials

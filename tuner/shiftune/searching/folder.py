@@ -41,7 +41,7 @@ def earlier_id(folder: Path, identity: Mapping[str, Any]) -> str | None:
     check_version(manifest["version"], SEARCH_VERSION, f"The search {folder.name}")
     for name, before in manifest["identity"].items():
         if (now := identity.get(name)) != before:
-            change = "" if name.endswith(" data") else f" from {before} to {now}"
+            change = "" if name.startswith("the content") else f" from {before} to {now}"
             raise InputError(
                 f"The search {folder.name} exists, and {name} has changed{change}, so its trials would not "
                 "compare. Change it back to continue, or give the spec a new name."

@@ -5,17 +5,21 @@ from dataclasses import dataclass, field
 from shiftune.spec import StoppingSpec
 from shiftune.stopping import Stop
 from shiftune_models.config import Config
-from shiftune_models.data.domains import Domains, Unlabelled
+from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.pixels import Array
+from shiftune_models.materials import Materials
+from shiftune_models.methods.base import Method
+from shiftune_models.pictures import Picture
 
 
 @dataclass(frozen=True)
 class Workload:
     """What every trial of a search shares. The audit's samples come without their labels."""
 
-    domains: Domains
+    materials: Materials
     audit_inputs: Unlabelled | None
     stopping: StoppingSpec
+    methods: tuple[type[Method], ...] = ()  # so that workers know a user's own
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Outcome:
     weights: bytes
     target_probabilities: Array
     audit_predictions: Array | None
+    pictures: dict[str, Picture]
 
 
 @dataclass

@@ -1,18 +1,28 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shiftune.searching.messages import Workload
 from shiftune.space import Candidate, Space
-from shiftune.spec import Spec
-from shiftune_models.assembly import build_method
-from shiftune_models.config import Config, DataConfig, ModelConfig, Origin, TrainConfig
-from shiftune_models.data.domains import Domains, prepare_source, prepare_target
+from shiftune.spec import ModelSpec, Spec
+from shiftune_models.assembly import build_method, build_network, check_needs, completed
+from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
+from shiftune_models.data.domains import Unlabelled
+from shiftune_models.data.pixels import Shape
 from shiftune_models.data.readers import open_samples
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.nets.catalogue import default_backbone, find_backbone, input_shape
+from shiftune_models.errors import InputError
+from shiftune_models.materials import Materials, prepare_materials
+from shiftune_models.methods import find_method, load_methods
+from shiftune_models.nets.catalogue import BACKBONES, default_backbone, find_backbone, input_shape
+from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.runtime import RandomStream, choose_device
-from shiftune_models.scoring import SCORE_NAME
+from shiftune_models.scoring import score_name
+
+DEFAULT_METHODS = ("dann", "cdan", "mcc")
+_DEFAULT_STUDENT = "vgg9"
 
 
 @dataclass(frozen=True)
@@ -20,26 +30,34 @@ class Plan:
     spec: Spec
     space: Space
     template: Config  # what every trial's config shares
-    domains: Domains
+    materials: Materials
 
     def config(self, candidate: Candidate, number: int) -> Config:
         origin = Origin(self.spec.name, number)
         return replace(self.template, method=candidate.method, params=candidate.params, origin=origin)
 
+    def workload(self, audit_inputs: Unlabelled | None) -> Workload:
+        methods = [find_method(name) for name in self.space.methods]
+        baselines = [find_method(name) for method in methods for name in method.baselines]
+        return Workload(self.materials, audit_inputs, self.spec.search.stopping, (*methods, *baselines))
+
     def identity(self) -> dict[str, Any]:
         """What has to stay the same for trials to be compared, and so for a search to be continued."""
         data, model, train = self.template.data, self.template.model, self.template.train
         return {
-            **{f"the {role} data": found for role, found in data.hashes.items()},
-            "data.validation_fraction": data.validation_fraction,
             "model.backbone": model.backbone,
+            "model.pretrained": model.pretrained,
+            "model.frozen": model.frozen,
             "the input shape": list(model.input_shape),
+            "the list of inputs": list(data.hashes),
+            **{f"the content of the {role}": found for role, found in data.hashes.items()},
+            "data.validation_fraction": data.validation_fraction,
             "train.steps": train.steps,
             "train.batch_size": train.batch_size,
             "train.precision": train.precision,
             "search.seed": train.seed,
             "search.stopping.rungs": self.spec.search.stopping.rungs,
-            "the score": SCORE_NAME,
+            "the score": score_name(self.materials.domains),
             "method": list(self.space.methods),
             **{f"search.space.{name}": values for name, values in self.space.describe().items()},
         }
@@ -47,30 +65,69 @@ class Plan:
 
 def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     """The plan, and the ids of the target's rows. Those can hold class names, so the plan leaves them out."""
-    source, target = open_samples(spec.data.source, "source"), open_samples(spec.data.target, "target")
-    shapes = [source.natural_shape(), target.natural_shape()]
-    backbone = spec.model.backbone or default_backbone(shapes)
-    shape = input_shape(backbone, shapes, spec.model.image_size)
-    space = Space(spec.method, backbone, spec.search.space)
-    labelled = prepare_source(source, shape, store, spec.data.validation_fraction)
-    unlabelled, target_ids = prepare_target(target, shape, store)
-    domains = Domains(labelled, unlabelled)
-    template = Config(
-        method=space.methods[0],
-        data=DataConfig(
-            str(spec.data.source), str(spec.data.target), spec.data.validation_fraction, domains.hashes()
-        ),
-        model=ModelConfig(backbone, shape),
-        train=TrainConfig(
-            steps=spec.train.steps or find_backbone(backbone).steps,
-            batch_size=spec.train.batch_size,
-            seed=spec.search.seed,
-            precision=spec.train.precision,
-            threads=max(int(spec.resources.cpus_per_trial), 1),
-        ),
+    places = {role: str(place) for role in ROLES if (place := getattr(spec.data, role))}
+    methods = _methods(spec, list(places))
+    opened = {role: open_samples(place, role) for role, place in places.items()}
+    shapes = [samples.natural_shape() for samples in opened.values()]
+    model = _model(spec.model, shapes, is_student="source" not in places)
+    data = DataConfig(**places, validation_fraction=spec.data.validation_fraction, hashes={})
+    materials, model, target_ids = prepare_materials(opened, data, model, store)
+    backbone = find_backbone(model)
+    train = TrainConfig(
+        steps=spec.train.steps or backbone.steps,
+        batch_size=spec.train.batch_size or backbone.batch_size,
+        seed=spec.search.seed,
+        precision=spec.train.precision,
+        threads=max(int(spec.resources.cpus_per_trial), 1),
     )
-    plan = Plan(spec, space, template, domains)
-    with RandomStream(0, choose_device("cpu")).active():
-        for candidate in space.variants():
-            build_method(plan.config(candidate, 0), len(labelled.classes))
+    template = Config(methods[0], replace(data, hashes=materials.hashes()), model, train)
+    plan = Plan(spec, Space(methods, model, spec.search.space, terms_on=not spec.method), template, materials)
+    _try_building(plan, store)
     return plan, target_ids
+
+
+def _methods(spec: Spec, roles: Sequence[str]) -> Sequence[str]:
+    for file in spec.code:
+        load_methods(file)
+    methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
+    adapting = [name for name in methods if find_method(name).needs_source]
+    if adapting and len(adapting) < len(methods):
+        other = next(name for name in methods if name not in adapting)
+        raise InputError(
+            f"{adapting[0]} adapts from a source, and {other} learns from target labels, so their trials do "
+            "not compare. Give each a search of its own."
+        )
+    for name in methods:
+        check_needs(name, roles, spec.model.teachers)
+    if adapting and not {"target", "target_validation", "target_train"} & set(roles):
+        raise InputError("A search scores its trials on the target. Give data.target.")
+    return methods
+
+
+def _model(given: ModelSpec, shapes: Sequence[Shape], is_student: bool) -> ModelConfig:
+    is_image = len(shapes[0]) == 3
+    name = given.backbone or (_DEFAULT_STUDENT if is_student and is_image else default_backbone(shapes))
+    teachers = tuple(given.teachers)
+    if name in BACKBONES or is_student:
+        if given.pretrained or given.frozen:
+            why = (
+                "A student starts from random weights" if is_student else f"{name} has no pretrained weights"
+            )
+            raise InputError(f"{why}. Leave out model.pretrained and model.frozen, or use another backbone.")
+        if name in BACKBONES:
+            return ModelConfig(name, input_shape(name, shapes, given.image_size), teachers=teachers)
+    side = given.image_size or describe_backbone(name)["image_size"]
+    pretrained = not is_student and given.pretrained is not False
+    frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
+    return ModelConfig(name, (3, side, side) if is_image else shapes[0], pretrained, frozen, teachers)
+
+
+def _try_building(plan: Plan, store: ArrayStore) -> None:
+    """A method refuses a layer or a network that it cannot use when it is built."""
+    with RandomStream(0, choose_device("cpu")).active():
+        teachers = [teacher.build(store.open) for teacher in plan.materials.teachers]
+        for candidate in plan.space.variants():
+            config = completed(plan.config(candidate, 0))
+            build_method(
+                config, build_network(config, len(plan.materials.domains.labelled.classes)), teachers
+            )

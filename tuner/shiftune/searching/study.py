@@ -32,7 +32,7 @@ class Study:
         self._open: dict[int, optuna.Trial] = {}
 
     def recover(self) -> tuple[list[Trial], list[Trial]]:
-        """Every earlier trial in order, and those of them that a dead driver left running, now interrupted."""
+        """Every earlier trial in order, and those that a dead driver left running, now interrupted."""
         trials, orphans = [], []
         for study in (self._searched, self._baselines):
             for stored in study.get_trials(deepcopy=False):

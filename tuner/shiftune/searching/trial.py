@@ -13,6 +13,7 @@ from shiftune.searching.transfer import DriverArrays
 from shiftune.searching.trial_run import TrialRun
 from shiftune.stopping import Stop
 from shiftune_models.config import Config
+from shiftune_models.methods import METHODS
 
 
 def assigned_device() -> torch.device:
@@ -24,6 +25,7 @@ class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
         self._run: TrialRun | None = None
+        METHODS.update({method.name: method for method in workload.methods})
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._run = None

@@ -14,7 +14,8 @@ from shiftune_models import validators
 from shiftune_models.config import Config
 from shiftune_models.data.domains import OpenArray
 from shiftune_models.nets.classifier import Classifier
-from shiftune_models.predictor import dump_weights
+from shiftune_models.nets.fetching import dump_weights
+from shiftune_models.pictures import Picture
 from shiftune_models.runtime import using_threads
 from shiftune_models.scoring import Assessment, Scorer
 from shiftune_models.training import Trainer
@@ -27,6 +28,7 @@ class _Checkpoint:
     step: int
     assessment: Assessment
     network: Classifier
+    pictures: dict[str, Picture]
 
 
 class TrialRun:
@@ -39,19 +41,13 @@ class TrialRun:
         device: torch.device,
     ) -> None:
         self._started = time.monotonic()
-        self._config, self._is_baseline, self._workload, self._open_array = (
-            config,
-            is_baseline,
-            workload,
-            open_array,
-        )
-        self._trainer = Trainer(config, workload.domains, open_array, device)
-        self._reports = self._trainer.run()
-        self._scorer = Scorer(workload.domains, open_array)
-        entropy = float(validators.entropy(workload.domains.source.class_shares))
-        self._watch = Watch(
-            workload.stopping, config.train.steps, entropy, self._probe, sees_target=not is_baseline
-        )
+        self._is_baseline, self._workload, self._open_array = is_baseline, workload, open_array
+        self._trainer = Trainer(config, workload.materials, open_array, device)
+        self._config, self._reports = self._trainer.config, self._trainer.run()
+        domains, sees_target = workload.materials.domains, self._trainer.method.needs_target
+        self._scorer = Scorer(config, domains, open_array)
+        entropy = float(validators.entropy(domains.labelled.class_shares))
+        self._watch = Watch(workload.stopping, config.train.steps, entropy, self._probe, sees_target)
         self._best: _Checkpoint | None = None
         self._rungs = 0
         self._sent_step = 0
@@ -78,9 +74,10 @@ class TrialRun:
         assessment = self._scorer.assess(self._trainer.network)
         if not assessment.measures:
             return {"network_output": math.nan}
-        best = self._best and merit(self._best.assessment.measures, self._is_baseline)
+        best = merit(self._best.assessment.measures, self._is_baseline) if self._best else None
         if best is None or merit(assessment.measures, self._is_baseline) >= best:
-            self._best = _Checkpoint(step, assessment, copy.deepcopy(self._trainer.network))
+            network = copy.deepcopy(self._trainer.network)
+            self._best = _Checkpoint(step, assessment, network, self._trainer.pictures())
         return assessment.measures
 
     def _probe(self) -> float:
@@ -92,11 +89,8 @@ class TrialRun:
         if best is None or best.step == self._sent_step:
             return None
         self._sent_step = best.step
-        return Outcome(
-            self._config.ending_at(best.step),
-            dump_weights(best.network),
-            best.assessment.target_probabilities,
-            best.network.infer(self._open_array(audit.digest)).probabilities.argmax(axis=1)
-            if audit
-            else None,
+        audited = (
+            best.network.infer(self._open_array(audit.digest)).probabilities.argmax(1) if audit else None
         )
+        config, probabilities = self._config.ending_at(best.step), best.assessment.target_probabilities
+        return Outcome(config, dump_weights(best.network), probabilities, audited, best.pictures)

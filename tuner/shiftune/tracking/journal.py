@@ -11,13 +11,14 @@ from shiftune_models.files import check_version
 
 JOURNAL_VERSION = 1
 PARENT_RUN = -1
+_PART_BYTES = 2**28  # SQLite holds no value above a gigabyte
 
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER, body TEXT);
-CREATE TABLE IF NOT EXISTS files (write INTEGER, name TEXT, content BLOB);
+CREATE TABLE IF NOT EXISTS files (write INTEGER, name TEXT, content BLOB);  -- in parts, in order
 CREATE TABLE IF NOT EXISTS runs (run INTEGER PRIMARY KEY, run_id TEXT);
 """
 
@@ -50,9 +51,12 @@ class Journal:
             added = database.execute(
                 "INSERT INTO writes (run, body) VALUES (?, ?)", (write.run, json.dumps(asdict(write)))
             )
-            database.executemany(
-                "INSERT INTO files VALUES (?, ?, ?)", [(added.lastrowid, *x) for x in (files or {}).items()]
+            parts = (
+                (added.lastrowid, name, memoryview(content)[start : start + _PART_BYTES])
+                for name, content in (files or {}).items()
+                for start in range(0, len(content) or 1, _PART_BYTES)
             )
+            database.executemany("INSERT INTO files VALUES (?, ?, ?)", parts)
 
     def waiting_runs(self) -> list[int]:
         with self._lock:
@@ -63,8 +67,11 @@ class Journal:
         with self._lock:
             rows = self._database.execute("SELECT id, body FROM writes WHERE run = ? ORDER BY id", (run,))
             writes = {number: Write(**json.loads(body)) for number, body in rows}
-            query = "SELECT name, content FROM files JOIN writes ON id = write WHERE run = ? ORDER BY id"
-            return writes, dict(self._database.execute(query, (run,)))
+            parts: dict[tuple[int, str], list[bytes]] = {}
+            query = "SELECT id, name, content FROM files JOIN writes ON id = write WHERE run = ?"
+            for number, name, part in self._database.execute(f"{query} ORDER BY files.rowid", (run,)):
+                parts.setdefault((number, name), []).append(part)
+        return writes, {name: b"".join(content) for (_, name), content in parts.items()}
 
     def sent(self, ids: list[int]) -> None:
         with self._lock, self._database as database:

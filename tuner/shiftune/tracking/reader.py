@@ -23,7 +23,7 @@ from shiftune.tracking.store import (
 from shiftune_models.config import Config
 from shiftune_models.errors import InputError, ShiftuneError, unknown_name
 from shiftune_models.files import check_version, read_document
-from shiftune_models.model_folder import DESCRIPTION, WEIGHTS
+from shiftune_models.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
 
 
 class StoredSearch:
@@ -60,15 +60,17 @@ class StoredSearch:
 
     def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
         with tempfile.TemporaryDirectory() as scratch:
-            names = (DESCRIPTION, WEIGHTS)
-            return {
-                name: self._download(trial, f"{layout.MODEL}/{name}", scratch).read_bytes() for name in names
-            }
+            paths = [
+                self._download(trial, f"{layout.MODEL}/{name}", scratch) for name in (DESCRIPTION, WEIGHTS)
+            ]
+            if self.config(trial).model.frozen:
+                paths.append(self._download(trial, BACKBONE, scratch, self._parent.info.run_id))
+            return {path.name: path.read_bytes() for path in paths}
 
-    def _download(self, trial: TrialRecord, artifact: str, folder: str) -> Path:
+    def _download(self, trial: TrialRecord, artifact: str, folder: str, run_id: str | None = None) -> Path:
         assert trial.run_id is not None
         try:
-            return Path(self._client.download_artifacts(trial.run_id, artifact, folder))
+            return Path(self._client.download_artifacts(run_id or trial.run_id, artifact, folder))
         except Exception as error:  # each kind of artifact store raises its own
             why = f"It is {trial.state}. {trial.reason or ''}" if trial.state != "complete" else f"({error})"
             raise ShiftuneError(

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from shiftune.plots import draw
 from shiftune.records import TrialRecord
 from shiftune.searching.messages import Outcome, Update
 from shiftune.selection import Selection
@@ -20,7 +21,7 @@ from shiftune.tracking.store import without_password
 from shiftune_models.config import Config
 from shiftune_models.data.pixels import Array
 from shiftune_models.files import to_yaml
-from shiftune_models.model_folder import model_files
+from shiftune_models.model_folder import BACKBONE, model_files
 
 _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # a stopped trial is KILLED
@@ -51,6 +52,10 @@ class Recorder:
         params = _shared_params(template) | {f"space.{name}": values for name, values in space.items()}
         self._journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
 
+    def keep_backbone(self, weights: bytes) -> None:
+        """A frozen backbone is the same in every trial, so the parent run holds it once."""
+        self._journal.add(Write(PARENT_RUN), {BACKBONE: weights})
+
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         params = (
             {"method": record.method} | _shared_params(config) | {k: str(v) for k, v in record.params.items()}
@@ -76,6 +81,7 @@ class Recorder:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
             model = model_files(outcome.config, self._classes, outcome.weights)
             files = {f"{layout.MODEL}/{name}": content for name, content in model.items()}
+            files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
             files[layout.CONFIG] = to_yaml(outcome.config.to_dict()).encode()
             files[layout.PREDICTIONS] = self._predictions(outcome.target_probabilities)
         write = Write(
@@ -129,7 +135,7 @@ def as_text(cell: str) -> str:
 
 
 def _run_name(record: TrialRecord) -> str:
-    return f"{record.number:03d}-{'baseline' if record.is_baseline else record.method}"
+    return f"{record.number:03d}-{'baseline-' * record.is_baseline}{record.method}"
 
 
 def _tags(record: TrialRecord) -> dict[str, str]:

@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from shiftune.plots import loss_plot
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.tracking.plots import loss_plot
 from shiftune.tracking.store import without_password
 from shiftune_models.errors import ShiftuneError
 
@@ -82,9 +82,8 @@ class Sender:
     def _apply(self, run_id: str, writes: list[Write], files: dict[str, bytes]) -> None:
         tags = {name: value for write in writes for name, value in write.tags.items()}
         params = {name: value for write in writes for name, value in write.params.items()}
-        plots = {
-            layout.LOSS_PLOT: loss_plot(w.plot, tags.get("state", "")) for w in writes if w.plot is not None
-        }
+        history = next((write.plot for write in reversed(writes) if write.plot), None)
+        plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
         # Artifacts first: a run that reads as ended has them.
         if files or plots:
             with tempfile.TemporaryDirectory() as scratch:

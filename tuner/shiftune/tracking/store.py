@@ -71,7 +71,7 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> str:
         if experiment is None:
             # MLflow would put a SQLite store's artifacts in whichever folder the search was started from.
             file = sqlite_file(uri)
-            return client.create_experiment(name, file and (file.parent / "artifacts").as_uri())
+            return client.create_experiment(name, (file.parent / "artifacts").as_uri() if file else None)
     if experiment.lifecycle_stage != "active":
         raise InputError(
             f"The MLflow experiment {name!r} is deleted, and its name is still taken. Restore it with "

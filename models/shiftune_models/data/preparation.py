@@ -1,0 +1,82 @@
+"""From opened samples to the domains that training sees."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from shiftune_models.config import DataConfig
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.labels import listed, match_classes, sort_classes
+from shiftune_models.data.pixels import Shape
+from shiftune_models.data.samples import Samples
+from shiftune_models.data.splits import validation_mask
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 10_000
+
+
+def prepare_domains(
+    opened: Mapping[str, Samples], data: DataConfig, shape: Shape, store: ArrayStore
+) -> tuple[Domains, list[str]]:
+    """The domains, and the ids of the target's rows. Ids can hold class names: keep them from training."""
+    leading = "source" if "source" in opened else "target_train"
+    classes = _classes_of(opened[leading], leading)
+    splits = leading == "source" or not data.target_validation
+    labelled = {
+        role: _prepare_labelled(
+            samples,
+            role,
+            classes,
+            shape,
+            store,
+            data.validation_fraction if splits and role == leading else 0,
+        )
+        for role, samples in opened.items()
+        if role != "target"
+    }
+    # Transfer between networks needs no unlabelled data, and then predicts the labelled target's samples.
+    predicted = opened.get("target") or opened.get("target_validation") or opened.get("target_train")
+    if predicted is None:
+        return Domains(target=None, **labelled), []
+    prepared = store.prepare(predicted, shape)
+    ids = [predicted.ids[row] for row in prepared.order]
+    return Domains(target=Unlabelled(prepared.digest), **labelled), ids
+
+
+def _classes_of(samples: Samples, role: str) -> tuple[str, ...]:
+    classes = sort_classes(set(samples.labels()))
+    if len(classes) < 2:
+        raise InputError(
+            f"The {role} {samples.path} has one class, {classes[0]!r}, and a classifier needs two or more. "
+            "Give the folder that holds the class folders, or an .npz whose `y` has several values."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{samples.path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    return classes
+
+
+def _prepare_labelled(
+    samples: Samples, role: str, classes: Sequence[str], shape: Shape, store: ArrayStore, fraction: float
+) -> Labelled:
+    labels = match_classes(samples, classes, allow_unknown=role == "target_validation")
+    prepared = store.prepare(samples, shape)
+    labels = labels[prepared.order]
+    # Identical samples with different labels would otherwise keep their input order.
+    labels = labels[np.lexsort((labels, prepared.groups))]
+    if not fraction:
+        held_out = np.full(len(labels), role == "target_validation")
+        return Labelled(prepared.digest, labels, held_out, tuple(classes))
+    held_out = validation_mask(labels, prepared.groups, fraction)
+    if held_out.all() or not held_out.any():
+        raise InputError(
+            f"The {role} {samples.path} is too small to hold out validation samples. Give two or more "
+            "different samples a class."
+        )
+    if lacking := sorted(set(range(len(classes))) - set(labels[held_out])):
+        shown = listed([classes[label] for label in lacking])
+        logger.warning("These %s classes have one sample, so they are not validated: %s.", role, shown)
+    return Labelled(prepared.digest, labels, held_out, tuple(classes))

@@ -1,0 +1,116 @@
+"""The papers' losses, as pure functions. None waits for the device, and none takes probabilities."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Bousmalis et al.'s code uses these as variances, although their paper calls them deviations.
+DSN_VARIANCES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 5, 10, 15, 20, 25, 30, 35, 100, 1e3, 1e4, 1e5, 1e6)
+_BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)
+
+
+def certainty_weights(logits: Tensor) -> Tensor:
+    """1 + exp(-H(p)) for each row, scaled to a mean of 1. They carry no gradient."""
+    logs = logits.detach().log_softmax(1)
+    weights = 1 + (logs.exp() * logs).sum(1).exp()
+    return weights / weights.mean()
+
+
+def class_confusion(logits: Tensor, temperature: float) -> Tensor:
+    """MCC (Jin et al. 2020): with q = softmax(z / T) and C = sum_i w_i q_i q_i^T, its rows scaled to sum
+    to 1, the sum of C's off-diagonal entries over K.
+    """
+    scaled = logits / temperature
+    soft = scaled.softmax(1)
+    weighted = soft * certainty_weights(scaled)[:, None]
+    # A row of C sums to its class's weighted mass, so the matrix itself is never needed.
+    off_diagonal = (weighted * (1 - soft)).sum(0)
+    return (off_diagonal / (weighted.sum(0) + 1e-12)).mean()
+
+
+def self_training(logits: Tensor, guide: Tensor, threshold: float) -> Tensor:
+    """Cross-entropy against the class of the logits `guide`, counting 0 where they are not confident."""
+    confidence, labels = guide.detach().softmax(1).max(1)
+    return (functional.cross_entropy(logits, labels, reduction="none") * (confidence >= threshold)).mean()
+
+
+def squared_distances(rows: Tensor) -> Tensor:
+    with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):  # a difference of large numbers
+        products = rows @ rows.T
+    norms = products.diagonal()
+    return (norms[:, None] + norms[None] - 2 * products).clamp(min=0)
+
+
+def gaussian_kernel(distances: Tensor, variances: Sequence[float | Tensor]) -> Tensor:
+    """sum_v exp(-d^2 / 2v), from squared distances."""
+    return torch.stack([(distances / (-2 * variance)).exp() for variance in variances]).sum(0)
+
+
+def adaptive_kernel(rows: Tensor) -> Tensor:
+    """Five Gaussians, with variances from an eighth to twice the mean squared distance."""
+    distances = squared_distances(rows)
+    mean = distances.detach().mean() + 1e-12
+    return gaussian_kernel(distances, [factor * mean for factor in _BANDWIDTHS])
+
+
+def mmd(kernel: Tensor, source_rows: int, biased: bool = False) -> Tensor:
+    """MMD^2 = mean k(s, s') + mean k(t, t') - 2 mean k(s, t). Unbiased, it skips each row's own pair."""
+
+    def within(block: Tensor) -> Tensor:
+        count = len(block)
+        return block.mean() if biased else (block.sum() - block.diagonal().sum()) / (count * (count - 1))
+
+    source, target = slice(source_rows), slice(source_rows, None)
+    return within(kernel[source, source]) + within(kernel[target, target]) - 2 * kernel[source, target].mean()
+
+
+def coral(source: Tensor, target: Tensor) -> Tensor:
+    """Deep CORAL (Sun and Saenko 2016): |Cov_s - Cov_t|_F^2 / 4 D^2."""
+
+    def covariance(rows: Tensor) -> Tensor:
+        centred = rows - rows.mean(0)
+        return centred.T @ centred / (len(rows) - 1)
+
+    return (covariance(source) - covariance(target)).square().mean() / 4
+
+
+def scale_invariant_mse(output: Tensor, wanted: Tensor) -> Tensor:
+    """The variance of each sample's errors. Despite the name, what it ignores is a constant offset."""
+    return (output - wanted).flatten(1).var(1, correction=0).mean()
+
+
+def difference(shared: Tensor, private: Tensor) -> Tensor:
+    """The mean squared entry of Q^T C, after centring the columns and scaling the rows to unit length."""
+    shared, private = (functional.normalize(code - code.mean(0), eps=1e-6) for code in (shared, private))
+    return (private.T @ shared).square().mean()
+
+
+def separation(centres: Tensor, known: Tensor, pairs: str) -> Tensor:
+    """(1 + cos) / 2 between known class centres: of each and its nearest, of the closest two, or of all."""
+    unit = functional.normalize(centres, eps=1e-6)
+    counted = known[:, None] & known[None] & ~torch.eye(len(known), dtype=torch.bool, device=known.device)
+    similarity = (1 + unit @ unit.T) / 2 * counted
+    if pairs == "closest":
+        return similarity.max()
+    if pairs == "all":
+        return similarity.sum() / counted.sum().clamp(min=1)
+    return similarity.amax(1).sum() / known.sum().clamp(min=1)
+
+
+def channel_errors(
+    student: Tensor, teacher: Tensor, teacher_power: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """The spatial mean of (r(student) - teacher)^2 for each sample and channel, with r a 1 x 1 convolution.
+
+    Maps are (samples, channels, positions), and `teacher_power` is the spatial mean of teacher^2.
+    """
+    channels, positions = student.shape[1:]
+    if positions <= channels:
+        return (weight @ student + bias[:, None] - teacher).square().mean(2)
+    # On large maps the square is expanded into moments, so that r(student) is never held.
+    student = functional.pad(student, (0, 0, 0, 1), value=1)
+    regressor = torch.cat([weight, bias[:, None]], 1)
+    moments = regressor @ (student @ student.mT) - 2 * (teacher @ student.mT)
+    return (moments * regressor).sum(2) / positions + teacher_power

@@ -1,0 +1,56 @@
+"""What the methods with a gradient reversal layer share."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional
+
+from shiftune_models.data.batches import Batch
+from shiftune_models.methods.base import Method
+from shiftune_models.nets.classifier import Outputs
+from shiftune_models.nets.reversal import reverse_gradient
+from shiftune_models.schedules import ALPHA_SCHEDULES, alpha_at
+from shiftune_models.settings import FRACTION, NON_NEGATIVE, Choice, Range, setting
+
+SCHEDULES = Choice(tuple(ALPHA_SCHEDULES))
+WIDTHS = Range(1, 8192)
+
+
+@dataclass(frozen=True)
+class AdversarialSettings:
+    alpha_max: float = setting(1.0, NON_NEGATIVE, search=Range(0.01, 10, log=True))
+    alpha_schedule: str = setting("sigmoid", SCHEDULES, search=SCHEDULES)
+    alpha_warmup: float = setting(0.0, FRACTION)
+    lambda_domain: float = setting(1.0, NON_NEGATIVE, search=Range(0.3, 3, log=True))
+    discriminator_layer: str = setting("features")
+    discriminator_width: int = setting(256, WIDTHS)
+
+
+class Adversarial(Method):
+    """lambda_domain scales the gradient of both the discriminator and the features; alpha only the latter."""
+
+    settings: AdversarialSettings
+
+    def alpha(self, progress: float) -> float:
+        settings = self.settings
+        return alpha_at(progress, settings.alpha_max, settings.alpha_schedule, settings.alpha_warmup)
+
+    def reverse(self, features: Tensor, alpha: float) -> Tensor:
+        """The reversal layer. `shiftune doctor` tests it, also where a subclass brings its own."""
+        return reverse_gradient(features, alpha)
+
+    def discriminator_input(self, outputs: Outputs) -> Tensor:
+        return outputs.layers[self.settings.discriminator_layer]
+
+    def reversed_features(self, outputs: Outputs, progress: float) -> Tensor:
+        return self.reverse(self.discriminator_input(outputs), self.alpha(progress))
+
+    def logged(self, progress: float) -> dict[str, float]:
+        return {"alpha": self.alpha(progress), "domain_chance": math.log(2)}
+
+    def domain_loss(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:
+        """Binary cross-entropy against the true domains. The reversal layer supplies the opposition."""
+        domains = batch.domains()
+        self.measures["domain_accuracy"] = ((logits > 0) == domains).float().mean()
+        return functional.binary_cross_entropy_with_logits(logits, domains, weights)

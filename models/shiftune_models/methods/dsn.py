@@ -1,0 +1,96 @@
+"""Domain Separation Networks (Bousmalis et al., NeurIPS 2016)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from shiftune_models import losses
+from shiftune_models.data.batches import Batch
+from shiftune_models.methods.adversarial import SCHEDULES, Adversarial, AdversarialSettings
+from shiftune_models.methods.base import Losses
+from shiftune_models.nets.autoencoder import decoder, private_encoder
+from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.nets.heads import Discriminator
+from shiftune_models.pictures import Grid, Picture
+from shiftune_models.settings import NON_NEGATIVE, Choice, Range, setting
+
+_LARGEST_SIDE, _SHOWN = 64, 8
+
+
+@dataclass(frozen=True)
+class DsnSettings(AdversarialSettings):
+    alpha_schedule: str = setting("constant", SCHEDULES, search=SCHEDULES)
+    lambda_domain: float = setting(0.25, NON_NEGATIVE, search=Range(0.1, 3, log=True))
+    lambda_reconstruction: float = setting(0.01, NON_NEGATIVE, search=Range(0.01, 1, log=True))
+    lambda_difference: float = setting(0.075, NON_NEGATIVE, search=Range(0.01, 10, log=True))
+    reconstruction: str = setting("scale_invariant", Choice(("scale_invariant", "mse")))
+    similarity: str = setting("dann", Choice(("dann", "mmd")))
+    warmup: float = setting(0.1, Range(0, 0.9))  # the share of the run that trains on labels alone
+
+
+class Dsn(Adversarial):
+    """The decoder rebuilds each sample from the sum of its shared code and its domain's private code.
+
+    `reconstruction` and `difference` add one term a domain. `domain` is the paper's similarity loss.
+    """
+
+    name = "dsn"
+    Settings = DsnSettings
+    settings: DsnSettings
+
+    def __init__(self, network: Classifier, settings: DsnSettings) -> None:
+        super().__init__(network, settings)
+        channels, *size = network.input_shape
+        self.shape = (channels, *(min(side, _LARGEST_SIDE) for side in size))
+        width, inputs = network.width("features"), network.width(settings.discriminator_layer)
+        self.source_encoder, self.target_encoder = (private_encoder(self.shape, width) for _ in range(2))
+        self.decoder = decoder(self.shape, width)
+        if settings.similarity == "dann":
+            self.discriminator = Discriminator(inputs, settings.discriminator_width)
+        self.to(memory_format=torch.channels_last)
+
+    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
+        if progress < self.settings.warmup:
+            return {}
+        wanted, private = self._encode(batch)
+        rebuilt = self.decoder(outputs.features + private).to(wanted.dtype)
+        error = functional.mse_loss if self.settings.reconstruction == "mse" else losses.scale_invariant_mse
+        source, target, shared = batch.source, batch.target, outputs.features
+        return {
+            "domain": self._similarity(batch, outputs, progress),
+            "reconstruction": error(source(rebuilt), source(wanted)) + error(target(rebuilt), target(wanted)),
+            "difference": losses.difference(source(shared), source(private))
+            + losses.difference(target(shared), target(private)),
+        }
+
+    def logged(self, progress: float) -> dict[str, float]:
+        return super().logged(progress) if self.settings.similarity == "dann" else {}
+
+    def pictures(self, batch: Batch) -> dict[str, Picture]:
+        wanted, private = self._encode(batch)
+        shared = self.network(batch.inputs, len(batch.labels)).features
+        codes = {"rebuilt": shared + private, "shared only": shared, "private only": private}
+        views = {"input": wanted} | {name: self.decoder(code) for name, code in codes.items()}
+        rows = {
+            f"{domain}: {name}": rows_of(view)[:_SHOWN].cpu().numpy()
+            for domain, rows_of in (("source", batch.source), ("target", batch.target))
+            for name, view in views.items()
+        }
+        return {"reconstructions": Grid(rows)}
+
+    def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """What is to be rebuilt, and its private codes."""
+        wanted = self.network.input_norm(batch.inputs)
+        if wanted.shape[1:] != self.shape:
+            wanted = functional.interpolate(wanted, self.shape[1:], mode="area")
+        codes = [self.source_encoder(batch.source(wanted)), self.target_encoder(batch.target(wanted))]
+        return wanted, torch.cat(codes)
+
+    def _similarity(self, batch: Batch, outputs: Outputs, progress: float) -> Tensor:
+        if self.settings.similarity == "dann":
+            return self.domain_loss(self.discriminator(self.reversed_features(outputs, progress)), batch)
+        features = self.discriminator_input(outputs).flatten(1).to(outputs.logits.dtype)
+        kernel = losses.gaussian_kernel(losses.squared_distances(features), losses.DSN_VARIANCES)
+        return losses.mmd(kernel, len(batch.labels), biased=True).clamp(min=1e-4)

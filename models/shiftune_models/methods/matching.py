@@ -1,0 +1,136 @@
+"""Transfer between networks, from labelled target data: no teacher, and teachers with fixed weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from shiftune_models.data.batches import Batch
+from shiftune_models.data.pixels import Shape
+from shiftune_models.errors import InputError
+from shiftune_models.losses import channel_errors
+from shiftune_models.methods.base import Losses, Method
+from shiftune_models.nets.backbone import Layers
+from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.nets.teacher import Teacher
+from shiftune_models.settings import NON_NEGATIVE, Choice, Range, Setting, setting
+
+PAIRINGS = Choice(("all_to_all", "one_to_one", "single"))
+
+
+class Scratch(Method):
+    """The student on target_train alone: the baseline that a teacher has to beat."""
+
+    name = "scratch"
+    needs_source = needs_target = False
+    baselines: ClassVar[tuple[str, ...]] = ("scratch",)
+    recipe: ClassVar[Mapping[str, Setting]] = {
+        "lr": Setting(0.1, NON_NEGATIVE, Range(0.01, 0.3, log=True)),
+        "lr_schedule": Setting("cosine", Choice(("cosine", "inverse", "constant"))),
+        "weight_decay": Setting(1e-4, NON_NEGATIVE),
+        "input_norm": Setting("fixed", Choice(("fixed", "per_image"))),
+        "batch_norm": Setting("joint", Choice(("joint", "none"))),
+    }
+
+    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
+        return {}
+
+
+@dataclass(frozen=True)
+class MatchingSettings:
+    lambda_transfer: float = setting(0.5, NON_NEGATIVE, search=Range(0.1, 10, log=True))
+    pairs: str = setting("one_to_one", PAIRINGS)
+
+
+@dataclass(frozen=True)
+class Pair:
+    teacher: int
+    teacher_layer: str
+    student_layer: str
+    channels: int  # of the teacher's layer
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A teacher's layer on one batch, at the size of the student's."""
+
+    maps: Tensor  # (samples, channels, positions)
+    power: Tensor  # the spatial mean of maps^2
+    pooled: Tensor
+
+
+def pair_layers(
+    teacher: Mapping[str, Shape], student: Mapping[str, Shape], pairs: str
+) -> list[tuple[str, str]]:
+    if pairs == "all_to_all":
+        return [(theirs, ours) for theirs in teacher for ours in student]
+
+    def nearest_in_size(theirs: str) -> str:
+        return min(student, key=lambda ours: abs(math.log(student[ours][1] / teacher[theirs][1])))
+
+    return [(theirs, nearest_in_size(theirs)) for theirs in list(teacher)[-1 if pairs == "single" else 0 :]]
+
+
+class FeatureMatching(Scratch):
+    """L = CE + lambda_transfer * sum_pairs mean (r(student layer) - teacher layer)^2; r is a 1 x 1 conv."""
+
+    name = "feature_matching"
+    Settings = MatchingSettings
+    needs_teachers = True
+
+    def __init__(self, network: Classifier, settings: MatchingSettings, teachers: Sequence[Teacher]) -> None:
+        super().__init__(network, settings)
+        student = {name: shape for name, shape in network.layer_shapes.items() if len(shape) == 3}
+        if not student:
+            raise InputError(
+                f"{self.name} matches spatial feature maps, and this backbone has none. Use images and a "
+                "convolutional student, such as vgg9."
+            )
+        self.teachers = nn.ModuleList(teachers)
+        self.teacher_names = [teacher.name for teacher in teachers]
+        self.pairs: list[Pair] = []
+        for number, teacher in enumerate(teachers):
+            layers = teacher(torch.zeros(1, *network.input_shape))
+            if not layers:
+                raise InputError(
+                    f"{self.name} matches spatial feature maps, and the teacher {teacher.name} has none. "
+                    "Use a convolutional teacher, such as resnet18.a1_in1k."
+                )
+            shapes = {name: tuple(maps.shape[1:]) for name, maps in layers.items()}
+            matched = pair_layers(shapes, student, settings.pairs)
+            self.pairs += [Pair(number, theirs, ours, shapes[theirs][0]) for theirs, ours in matched]
+        self.regressors = nn.ModuleList(
+            nn.Linear(student[pair.student_layer][0], pair.channels) for pair in self.pairs
+        )
+
+    def lessons(self, inputs: Tensor) -> list[Lesson]:
+        taught, lessons = [teacher(inputs) for teacher in self.teachers], []
+        for pair in self.pairs:
+            maps = taught[pair.teacher][pair.teacher_layer].to(inputs.dtype)
+            size = self.network.layer_shapes[pair.student_layer][1:]
+            resized = functional.interpolate(maps, size, mode="bilinear").flatten(2)
+            lessons.append(Lesson(resized, resized.square().mean(2), maps.mean((2, 3))))
+        return lessons
+
+    def errors(self, layers: Layers, lessons: list[Lesson], regressors: Mapping[str, Tensor]) -> list[Tensor]:
+        """For each pair, one error a sample and channel. `regressors` holds that module's parameters."""
+        with torch.autocast("cuda" if lessons[0].maps.is_cuda else "cpu", enabled=False):
+            return [
+                channel_errors(
+                    layers[pair.student_layer].flatten(2).to(lesson.maps.dtype),
+                    lesson.maps,
+                    lesson.power,
+                    regressors[f"{number}.weight"],
+                    regressors[f"{number}.bias"],
+                )
+                for number, (pair, lesson) in enumerate(zip(self.pairs, lessons, strict=True))
+            ]
+
+    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
+        regressors = dict(self.regressors.named_parameters())
+        errors = self.errors(outputs.layers, self.lessons(batch.inputs), regressors)
+        return {"transfer": torch.stack([error.mean() for error in errors]).sum()}

@@ -1,0 +1,38 @@
+"""Losses on the target that any method can add. A weight of 0 turns one off."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from shiftune_models import losses
+from shiftune_models.data.batches import Batch
+from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.settings import FRACTION, NON_NEGATIVE, Range, Setting, setting
+
+# The defaults and ranges of a search that names no method.
+TERMS_ON = {
+    "lambda_mcc": Setting(1.0, NON_NEGATIVE, Range(0.1, 5, log=True)),
+    "lambda_self_training": Setting(0.3, NON_NEGATIVE, Range(0.03, 2, log=True)),
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    lambda_mcc: float = setting(0.0, NON_NEGATIVE)
+    mcc_temperature: float = setting(2.5, Range(0.01, 100))
+    lambda_self_training: float = setting(0.0, NON_NEGATIVE)
+    self_training_threshold: float = setting(0.95, FRACTION)
+    lambda_target_label: float = setting(1.0, NON_NEGATIVE)  # of target_train, where that is given
+
+    def losses(self, network: Classifier, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+        logits, found = batch.target(outputs.logits), {}
+        if self.lambda_mcc:
+            found["mcc"] = losses.class_confusion(logits, self.mcc_temperature)
+        if self.lambda_self_training:
+            # Labels come from the plain sample without dropout, and teach the augmented one.
+            with torch.no_grad():
+                guide = network.eval()(batch.plain_target).logits
+            network.train()
+            found["self_training"] = losses.self_training(logits, guide, self.self_training_threshold)
+        return found

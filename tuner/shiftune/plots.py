@@ -1,0 +1,91 @@
+"""Pictures, as PNG. No user's text is read as mathematics."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from shiftune_models.data.pixels import Array
+from shiftune_models.pictures import Grid, HeatMap, Picture
+
+_CAPTION_INCHES = 2.4
+
+
+def loss_plot(history: Sequence[Mapping[str, float]], state: str) -> bytes:
+    """A PNG of each loss against the step, with alpha on a second axis."""
+    figure = Figure(figsize=(7, 4))  # not pyplot, whose global state is not safe in a thread
+    figure.subplots_adjust(left=0.09, right=0.89, bottom=0.12, top=0.92)
+    axes = figure.add_subplot(xlabel="step", ylabel="loss", title=state)
+    steps = [point["step"] for point in history]
+    names = dict.fromkeys(name for point in history for name in point)
+
+    def values(name: str) -> list[float]:
+        return [point.get(name, math.nan) for point in history]
+
+    lines = [
+        axes.plot(steps, values(name), marker=".", label=name.replace("_", " "))[0]
+        for name in names
+        if name.endswith("_loss") and not name.endswith("_log_loss")
+    ]
+    if chance := history[-1].get("domain_chance"):
+        lines.append(axes.axhline(chance, color="grey", linestyle=":", label="domain loss at chance"))
+    if "alpha" in names:
+        right = axes.twinx()
+        lines += right.plot(steps, values("alpha"), color="black", linestyle="--", linewidth=1, label="alpha")
+        right.set(ylabel="alpha", ylim=(0, None))
+    axes.set(xlim=(0, None), ylim=(0, None))
+    if lines:
+        axes.legend(handles=lines, loc="center right", fontsize="small")
+    return _png(figure)
+
+
+def draw(picture: Picture) -> bytes:
+    return _png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
+
+
+def _grid(grid: Grid) -> Figure:
+    columns = max(map(len, grid.rows.values()))
+    figure = Figure(figsize=(_CAPTION_INCHES + 0.7 * columns, 0.75 * len(grid.rows)))
+    margin = _CAPTION_INCHES / figure.get_figwidth()
+    for number, (caption, samples) in enumerate(reversed(grid.rows.items())):
+        bottom, height = number / len(grid.rows), 1 / len(grid.rows)
+        axes = figure.add_axes((margin, bottom + 0.04 * height, 1 - margin, 0.92 * height), anchor="W")
+        strip = np.concatenate([_visible(sample) for sample in samples], axis=1)
+        axes.imshow(strip, cmap="gray", vmin=0, vmax=1)
+        axes.set_axis_off()
+        figure.text(
+            0.97 * margin, bottom + height / 2, caption[:28], ha="right", va="center", parse_math=False
+        )
+    return figure
+
+
+def _visible(sample: Array) -> Array:
+    """Stretched from black to white, with a white edge. A vector is folded into a square."""
+    sample = np.nan_to_num(sample.astype(np.float64))
+    sample = (sample - sample.min()) / max(np.ptp(sample), 1e-12)
+    if sample.ndim == 1:
+        side = math.ceil(len(sample) ** 0.5)
+        sample = np.pad(sample, (0, side**2 - len(sample)), constant_values=1).reshape(1, side, side)
+    edged = np.pad(sample, ((0, 0), (0, 0), (0, max(sample.shape[2] // 16, 1))), constant_values=1)
+    return edged.transpose(1, 2, 0) if len(edged) == 3 else edged[0]
+
+
+def _heat_map(heat: HeatMap) -> Figure:
+    figure = Figure(figsize=(4 + 0.8 * len(heat.columns), 1.2 + 0.5 * len(heat.rows)), layout="constrained")
+    axes = figure.add_subplot(title=heat.title)
+    axes.imshow(heat.values, cmap="Blues", vmin=0, aspect="auto")
+    axes.set_xticks(range(len(heat.columns)), heat.columns, parse_math=False)
+    axes.set_yticks(range(len(heat.rows)), heat.rows, parse_math=False)
+    for (row, column), value in np.ndenumerate(heat.values):
+        if math.isfinite(value):
+            colour = "white" if value > 0.6 * np.nanmax(heat.values) else "black"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour)
+    return figure
+
+
+def _png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
