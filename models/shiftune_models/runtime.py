@@ -32,6 +32,11 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """At least float32: losses are not computed in a bf16 run's precision."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 class RandomStream:
     """A run's own position in torch's global generators, which dropout offers no way to replace."""
 

@@ -32,7 +32,8 @@ class Batch:
 
     def domains(self) -> Tensor:
         """0 for each source row and 1 for each target row."""
-        return (torch.arange(len(self.inputs), device=self.inputs.device) >= len(self.labels)).float()
+        rows = torch.arange(len(self.inputs), device=self.inputs.device)
+        return (rows >= len(self.labels)).to(self.inputs.dtype)
 
 
 def to_float(samples: Tensor) -> Tensor:

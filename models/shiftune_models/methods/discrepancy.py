@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from shiftune_models import losses
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.base import Losses, Method
 from shiftune_models.nets.classifier import Outputs
+from shiftune_models.runtime import widened
 from shiftune_models.settings import NON_NEGATIVE, Range, setting
 
 _PREDICTION_DEVIATION = 0.92
@@ -24,10 +23,6 @@ class CoralSettings:
     lambda_domain: float = setting(1.0, NON_NEGATIVE, search=Range(1, 3000, log=True))
 
 
-def _features(outputs: Outputs) -> Tensor:
-    return outputs.features.to(outputs.logits.dtype)  # full precision, also in a bf16 run
-
-
 class Dan(Method):
     """Deep Adaptation Networks (Long et al., ICML 2015): MMD^2 under a sum of Gaussian kernels."""
 
@@ -35,7 +30,7 @@ class Dan(Method):
     Settings = MmdSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
-        return {"domain": losses.mmd(losses.adaptive_kernel(_features(outputs)), len(batch.labels))}
+        return {"domain": losses.mmd(losses.adaptive_kernel(widened(outputs.features)), len(batch.labels))}
 
 
 class Jan(Method):
@@ -47,7 +42,7 @@ class Jan(Method):
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         distances = losses.squared_distances(outputs.logits.softmax(1))
         kernel = losses.gaussian_kernel(distances, [_PREDICTION_DEVIATION**2])
-        return {"domain": losses.mmd(kernel * losses.adaptive_kernel(_features(outputs)), len(batch.labels))}
+        return {"domain": losses.mmd(kernel * losses.adaptive_kernel(widened(outputs.features)), len(batch.labels))}
 
 
 class Coral(Method):
@@ -57,5 +52,5 @@ class Coral(Method):
     Settings = CoralSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
-        features = _features(outputs)
+        features = widened(outputs.features)
         return {"domain": losses.coral(batch.source(features), batch.target(features))}

@@ -14,6 +14,7 @@ from shiftune_models.nets.autoencoder import decoder, private_encoder
 from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import Discriminator
 from shiftune_models.pictures import Grid, Picture
+from shiftune_models.runtime import widened
 from shiftune_models.settings import NON_NEGATIVE, Choice, Range, setting
 
 _LARGEST_SIDE, _SHOWN = 64, 8
@@ -91,6 +92,6 @@ class Dsn(Adversarial):
     def _similarity(self, batch: Batch, outputs: Outputs, progress: float) -> Tensor:
         if self.settings.similarity == "dann":
             return self.domain_loss(self.discriminator(self.reversed_features(outputs, progress)), batch)
-        features = self.discriminator_input(outputs).flatten(1).to(outputs.logits.dtype)
+        features = widened(self.discriminator_input(outputs).flatten(1))
         kernel = losses.gaussian_kernel(losses.squared_distances(features), losses.DSN_VARIANCES)
         return losses.mmd(kernel, len(batch.labels), biased=True).clamp(min=1e-4)

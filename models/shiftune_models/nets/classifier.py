@@ -13,6 +13,7 @@ from shiftune_models.nets.backbone import Layers
 from shiftune_models.nets.catalogue import check_input_shape, find_backbone
 from shiftune_models.nets.normalisation import ByDomain, FixedNorm, PerImageNorm
 from shiftune_models.recipe import Recipe
+from shiftune_models.runtime import widened
 
 _INFERENCE_ROWS, _INFERENCE_VALUES = 128, 2_500_000
 
@@ -69,7 +70,7 @@ class Classifier(nn.Module):
             norm.source_rows = source_rows
         inputs = self.input_norm(inputs)
         layers = self.backbone(inputs.to(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs)
-        return Outputs(layers, self.head(layers["features"]).float())
+        return Outputs(layers, widened(self.head(layers["features"])))
 
     @torch.no_grad()
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from shiftune_models.runtime import widened
+
 
 class Discriminator(nn.Sequential):
     """One logit a sample: positive for the target."""
@@ -18,7 +20,7 @@ class Discriminator(nn.Sequential):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        return super().forward(features).squeeze(1).float()
+        return widened(super().forward(features).squeeze(1))
 
 
 class ClassDiscriminators(nn.Module):
@@ -41,4 +43,4 @@ class ClassDiscriminators(nn.Module):
         if scales is not None:  # scaling the product is the same, and far smaller than scaling the inputs
             hidden = hidden * scales.T[:, :, None]
         hidden = torch.baddbmm(biases[1], (hidden + biases[0]).relu(), weights[1]).relu()
-        return torch.baddbmm(biases[2], hidden, weights[2]).squeeze(2).T.float()
+        return widened(torch.baddbmm(biases[2], hidden, weights[2]).squeeze(2).T)

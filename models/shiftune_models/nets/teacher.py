@@ -10,6 +10,7 @@ from shiftune_models.data.pixels import Shape
 from shiftune_models.nets.backbone import Layers
 from shiftune_models.nets.classifier import Classifier
 from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.runtime import widened
 
 
 class Teacher(nn.Module):
@@ -30,7 +31,7 @@ class Teacher(nn.Module):
         outputs = self.network(functional.interpolate(images, size, mode="bilinear"))
         layers = outputs if isinstance(outputs, dict) else outputs.layers
         return {
-            name: maps.float() * (maps.float().square().mean() + 1e-12).rsqrt()
+            name: widened(maps) * (widened(maps).square().mean() + 1e-12).rsqrt()
             for name, maps in layers.items()
             if maps.ndim == 4
         }

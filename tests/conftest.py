@@ -1,0 +1,45 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+import toys
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch a cluster or server of the user's
+    os.environ.pop(name, None)
+torch.set_num_threads(1)
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    return toys.write_domains(tmp_path_factory.mktemp("images"), toys.shapes)
+
+
+@pytest.fixture(scope="session")
+def vectors(tmp_path_factory):
+    return toys.write_domains(tmp_path_factory.mktemp("vectors"), toys.blobs, count=600)
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    return toys.write_timm_model(tmp_path_factory.mktemp("timm") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def teacher(tmp_path_factory, images):
+    """A trained model's folder."""
+    from shiftune_models import train
+
+    folder = tmp_path_factory.mktemp("teacher") / "model"
+    train(toys.config_for("source_only", images, steps=60), folder, device="cpu")
+    return str(folder)

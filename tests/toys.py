@@ -1,0 +1,117 @@
+"""Small data and networks that the tests make for themselves."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from PIL import Image
+
+from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.data.readers import open_samples
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.materials import prepare_materials
+from shiftune_models.methods import find_method
+from shiftune_models.training import Trainer
+
+CLASSES = ("across", "down", "square")
+
+
+def shapes(count, seed, shifted=False, side=16):
+    """A bar across, a bar down or a square, on noise. Shifted ones are fainter, on a bright background."""
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    images = random.uniform(0, 0.35, (count, side, side))
+    for image, label in zip(images, labels, strict=True):
+        height, width = [(2, 10), (10, 2), (5, 5)][label]
+        top, left = random.integers(2, side - height - 1), random.integers(2, side - width - 1)
+        image[top : top + height, left : left + width] += 0.3 if shifted else 0.6
+    return (255 * (images + 0.35 * shifted)).astype(np.uint8), labels
+
+
+def blobs(count, seed, shifted=False):
+    """Three clusters of vectors. Shifted ones are stretched, and moved along two otherwise idle axes."""
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    x = 2.5 * np.eye(3, 8)[labels] + random.normal(size=(count, 8))
+    return (x * 1.3 + np.array([1, 0, 0, 0, 0, 0, 4, -4]) if shifted else x).astype(np.float32), labels
+
+
+def save(path, x, y=None):
+    np.savez(path, x=x, **({} if y is None else {"y": y}))
+    return str(path)
+
+
+def save_folders(root, x, y, names=CLASSES):
+    for number, (image, label) in enumerate(zip(x, y, strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[label] / f"{number:04d}.png")
+    return str(root)
+
+
+def write_domains(folder, make, count=240):
+    return {
+        "source": save(folder / "source.npz", *make(count, 0)),
+        "target": save(folder / "target.npz", *make(count, 1, shifted=True)),
+        "few": save(folder / "few.npz", *make(30, 2, shifted=True)),
+        "test": save(folder / "test.npz", *make(90, 3, shifted=True)),
+    }
+
+
+def write_timm_model(folder, seed=0):
+    """A tiny ResNet, saved as timm publishes one."""
+    import timm
+
+    torch.manual_seed(seed)
+    model = timm.create_model("test_resnet")
+    for name, parameter in model.named_parameters():
+        if "bn" in name and name.endswith("weight"):
+            torch.nn.init.uniform_(parameter, 0.5, 1.5)  # timm starts some at zero, which hides whole blocks
+    folder.mkdir()
+    preset = {"input_size": [3, 32, 32], "mean": [0.4] * 3, "std": [0.3] * 3, "first_conv": "conv1.0"}
+    preset |= {"num_classes": 1000, "classifier": "fc"}
+    (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": preset}))
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    return str(folder)
+
+
+def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None, train=None, **params):
+    found = find_method(method)
+    places = {"source": data["source"], "target": data["target"]}
+    places = places if found.needs_source else {"target_train": data["target"]}
+    shape = open_samples(data["source"], "source").natural_shape()
+    taught = tuple(teachers) if found.needs_teachers else ()
+    return Config(
+        method,
+        DataConfig(**places, **extra_data or {}),
+        model or ModelConfig("digits" if len(shape) == 3 else "mlp", shape, teachers=taught),
+        TrainConfig(**{"steps": steps, "batch_size": 8} | (train or {})),
+        params,
+    )
+
+
+def trainer_for(config, folder, device="cpu"):
+    store = ArrayStore(Path(folder) / "store")
+    opened = {role: open_samples(place, role) for role, place in config.data.places().items()}
+    materials, model, _ = prepare_materials(opened, config.data, config.model, store)
+    return Trainer(replace(config, model=model), materials, store.open, torch.device(device))
+
+
+def trained(config, folder):
+    trainer = trainer_for(config, folder)
+    list(trainer.run())
+    return trainer
+
+
+def same_weights(first, second):
+    ours, theirs = first.state_dict(), second.state_dict()
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def shiftune(*arguments, **options):
+    command = [sys.executable, "-m", "shiftune", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
