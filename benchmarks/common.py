@@ -93,6 +93,17 @@ def percent(fraction: float | None) -> str:
     return "" if fraction is None else f"{100 * fraction:.1f}"
 
 
+def search_row(figures: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Pick": percent(figures["pick"]["audit_accuracy"]),
+        "Best trial": percent(best_audit(figures)),
+        "Baseline": percent(figures["baseline"]["audit_accuracy"]),
+        "Best baseline": percent(best_audit(figures, is_baseline=True)),
+        "Minutes": "continued" if figures["minutes"] is None else f"{figures['minutes']:.1f}",
+        "GB a trial": f"{figures['peak_gb']:.1f}",
+    }
+
+
 def print_table(rows: list[dict[str, Any]]) -> None:
     for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print("| " + " | ".join(map(str, cells)) + " |")

@@ -1,6 +1,6 @@
 """USPS to MNIST: 24 DANN trials on the defaults, picked without target labels."""
 
-from common import arguments, best_audit, digits, percent, print_table, run_once, use_home
+from common import arguments, digits, print_table, run_once, search_row, use_home
 
 
 def main() -> None:
@@ -12,16 +12,7 @@ def main() -> None:
         "method": "dann",
         "search": {"trials": 24},
     }
-    figures = run_once(spec)
-    row = {
-        "Pick": percent(figures["pick"]["audit_accuracy"]),
-        "Best trial": percent(best_audit(figures)),
-        "Baseline": percent(figures["baseline"]["audit_accuracy"]),
-        "Best baseline": percent(best_audit(figures, is_baseline=True)),
-        "Minutes": "continued" if figures["minutes"] is None else f"{figures['minutes']:.1f}",
-        "GB a trial": f"{figures['peak_gb']:.1f}",
-    }
-    print_table([row])
+    print_table([search_row(run_once(spec))])
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from shiftune_models.methods import METHODS
 from shiftune_models.settings import Choice
 from toys import config_for, same_weights, trained, trainer_for
 
-TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0.4}
+TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
 VARIANTS = [
     *((name, {}) for name in METHODS),
     *((name, TERMS) for name in ("dann", "adda")),
@@ -110,7 +110,7 @@ def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_
     settings = settings_for(method, config.model, terms_on=True)
     params = {name: setting.default for name, setting in settings.items()}
     if "self_training_threshold" in params:
-        params["self_training_threshold"] = 0.4  # eight steps make no prediction confident
+        params["self_training_threshold"] = 0  # eight steps make no prediction confident
     usual = trained(replace(config, params=params), tmp_path)
     for name, setting in settings.items():
         if setting.search is None:

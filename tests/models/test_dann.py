@@ -27,7 +27,8 @@ def test_a_dann_step_equals_a_hand_written_two_optimiser_step(images, tmp_path):
     trainer = trainer_for(config_for("dann", images, steps=4, **params), tmp_path)
     network, discriminator = copy.deepcopy(trainer.network), copy.deepcopy(trainer.method.discriminator)
     optimizers = [
-        torch.optim.SGD(part.parameters(), lr, momentum=0.9, weight_decay=5e-4) for part in (network, discriminator)
+        torch.optim.SGD(part.parameters(), lr, momentum=0.9, weight_decay=5e-4)
+        for part in (network, discriminator)
     ]
     domains = torch.tensor([0.0] * 8 + [1.0] * 8)
     for step in range(4):
@@ -63,7 +64,9 @@ def test_addas_second_stage_moves_the_encoder_and_not_the_classifier(vectors, tm
 def test_each_of_addas_losses_trains_one_player(loss, moved, vectors, tmp_path):
     trainer = trainer_for(config_for("adda", vectors), tmp_path)
     trainer.method(trainer.batch(0), 0.9)[1][loss].backward()
-    assert {name.split(".")[0] for name, p in trainer.method.named_parameters() if p.grad is not None} == {moved}
+    assert {name.split(".")[0] for name, p in trainer.method.named_parameters() if p.grad is not None} == {
+        moved
+    }
 
 
 def test_the_schedules_give_the_papers_values():
@@ -73,7 +76,13 @@ def test_the_schedules_give_the_papers_values():
     assert alpha_at(0.5, 4, "cosine") == pytest.approx(2)
 
 
-@given(st.sampled_from(list(ALPHA_SCHEDULES)), st.floats(1e-5, 10), st.floats(0, 0.9), st.floats(0, 1), st.floats(0, 1))
+@given(
+    st.sampled_from(list(ALPHA_SCHEDULES)),
+    st.floats(1e-5, 10),
+    st.floats(0, 0.9),
+    st.floats(0, 1),
+    st.floats(0, 1),
+)
 def test_alpha_is_zero_in_the_warmup_and_then_rises_to_its_ceiling(schedule, ceiling, warmup, a, b):
     early, late = (alpha_at(t, ceiling, schedule, warmup) for t in sorted((a, b)))
     assert 0 <= early <= late <= ceiling

@@ -29,7 +29,9 @@ def matching_by_hand(method, layers, lessons, weighted=True):
     total = 0
     for number, (pair, lesson) in enumerate(zip(method.pairs, lessons, strict=True)):
         regressor = method.regressors[number]
-        mapped = functional.conv2d(layers[pair.student_layer], regressor.weight[:, :, None, None], regressor.bias)
+        mapped = functional.conv2d(
+            layers[pair.student_layer], regressor.weight[:, :, None, None], regressor.bias
+        )
         errors = ((mapped.flatten(2) - lesson.maps) ** 2).mean(2)
         if weighted:
             meta = method.meta[number]
@@ -59,7 +61,8 @@ def test_the_look_ahead_equals_real_sgd_steps_on_a_copy(in_float64):
     for step in range(3):
         outputs = twin.network(batch.inputs)
         label = functional.cross_entropy(outputs.logits, batch.labels)
-        twin_optimizer.zero_grad(set_to_none=False)
+        for parameter in twin.parameters():
+            parameter.grad = torch.zeros_like(parameter)  # momentum moves even those that a loss leaves out
         (0.5 * matching_by_hand(twin, outputs.layers, lessons) if step < 2 else label).backward()
         twin_optimizer.step()
     expected = functional.cross_entropy(twin.network(batch.inputs).logits, batch.labels)
@@ -77,7 +80,9 @@ def test_the_hypergradient_agrees_with_finite_differences(in_float64):
             parameter.data = start + sign * 1e-6 * direction
             ends.append(method.look_ahead(batch, lessons, optimizer).item())
         parameter.data = start
-        assert (gradient * direction).sum().item() == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-4, abs=1e-9)
+        assert (gradient * direction).sum().item() == pytest.approx(
+            (ends[0] - ends[1]) / 2e-6, rel=1e-4, abs=1e-9
+        )
     assert max(gradient.abs().max() for gradient in gradients) > 1e-4
 
 
@@ -99,7 +104,10 @@ def test_a_second_teacher_of_another_architecture_changes_the_result(images, tea
     )
     assert not same_weights(one.network, two.network)
     heat = two.pictures()["pair_weights"]
-    assert heat.rows == ["model conv1", "model conv2", *(f"tiny stage{n}" for n in range(1, 5))][: len(heat.rows)]
+    assert (
+        heat.rows
+        == ["model conv1", "model conv2", *(f"tiny stage{n}" for n in range(1, 5))][: len(heat.rows)]
+    )
     assert len(heat.rows) > 2
     assert heat.columns == ["conv1", "conv2"]
     assert np.isfinite(heat.values).all()

@@ -206,7 +206,9 @@ def test_self_training(case):
     sure = guide.max(1) >= 0.45
     assert 0 < sure.sum() < ROWS
     expected = -log_softmax(c.z[ROWS:], axis=1)[range(ROWS), guide.argmax(1)][sure].sum() / ROWS
-    assert c.method.terms.losses(c.method.network, c.batch, c.outputs)["self_training"].item() == close(expected)
+    assert c.method.terms.losses(c.method.network, c.batch, c.outputs)["self_training"].item() == close(
+        expected
+    )
 
 
 def test_adda(case):
@@ -223,7 +225,10 @@ def test_dsn(case, images, reconstruction):
     method, x = c.method, c.method.network.input_norm(c.batch.inputs)
     private = torch.cat([method.source_encoder(x[:ROWS]), method.target_encoder(x[ROWS:])])
     errors = array(x - method.decoder(c.outputs.features + private)).reshape(2 * ROWS, -1)
-    each = [np.mean(np.subtract.outer(e, e) ** 2) / 2 if reconstruction != "mse" else np.mean(e**2) for e in errors]
+    each = [
+        np.mean(np.subtract.outer(e, e) ** 2) / 2 if reconstruction != "mse" else np.mean(e**2)
+        for e in errors
+    ]
     assert c.loss("reconstruction") == close(np.mean(each[:ROWS]) + np.mean(each[ROWS:]))
 
     def unit(code):
@@ -246,7 +251,9 @@ def test_channel_errors(positions):
     random = np.random.default_rng(0)
     student, teacher = random.normal(size=(2, 4, positions)), random.normal(size=(2, 6, positions))
     weight, bias = random.normal(size=(6, 4)), random.normal(size=6)
-    expected = [[np.mean((weight[c] @ student[n] + bias[c] - teacher[n, c]) ** 2) for c in range(6)] for n in (0, 1)]
+    expected = [
+        [np.mean((weight[c] @ student[n] + bias[c] - teacher[n, c]) ** 2) for c in range(6)] for n in (0, 1)
+    ]
     found = losses.channel_errors(*map(torch.tensor, (student, teacher, (teacher**2).mean(2), weight, bias)))
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 

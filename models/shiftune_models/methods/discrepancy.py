@@ -42,7 +42,11 @@ class Jan(Method):
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         distances = losses.squared_distances(outputs.logits.softmax(1))
         kernel = losses.gaussian_kernel(distances, [_PREDICTION_DEVIATION**2])
-        return {"domain": losses.mmd(kernel * losses.adaptive_kernel(widened(outputs.features)), len(batch.labels))}
+        return {
+            "domain": losses.mmd(
+                kernel * losses.adaptive_kernel(widened(outputs.features)), len(batch.labels)
+            )
+        }
 
 
 class Coral(Method):

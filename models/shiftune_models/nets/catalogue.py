@@ -27,7 +27,14 @@ def _with(**changes: dict[str, Any]) -> dict[str, Setting]:
 _FIXED = {"search": None}
 _NO_AUGMENTATION = {"default": "none", "allowed": Choice(("none",))}
 _FOR_VECTORS = _with(augmentation=_NO_AUGMENTATION, input_norm=_FIXED)
-_FOR_FROZEN = _with(augmentation=_NO_AUGMENTATION, lr={"search": Range(0.001, 0.1, log=True)})
+_FOR_FROZEN = _with(
+    augmentation=_NO_AUGMENTATION,
+    input_norm={
+        "default": "per_image",
+        **_FIXED,
+    },  # scaling each feature would blow up the rarely active ones
+    lr={"search": Range(0.001, 0.1, log=True)},
+)
 _NORMED = {"search": Choice(("per_domain", "joint"))}
 _FOR_PHOTOS = _with(augmentation={"default": "flip_crop"}, input_norm=_FIXED, batch_norm=_NORMED)
 _FOR_VGG = _FOR_PHOTOS | _with(dropout={"default": 0.0})

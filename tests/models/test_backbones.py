@@ -1,0 +1,124 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from shiftune_models import InputError, Predictor, train
+from shiftune_models.config import ModelConfig
+from shiftune_models.data import batches
+from shiftune_models.nets.catalogue import BACKBONES
+from shiftune_models.nets.fetching import fetch_backbone
+from shiftune_models.nets.pretrained import Encoder
+from toys import config_for, same_weights, trained, trainer_for, write_timm_model
+
+RGB = (3, 32, 32)
+
+
+@pytest.fixture(scope="module")
+def tiny_vit(tmp_path_factory):
+    transformers = pytest.importorskip("transformers")
+    folder = tmp_path_factory.mktemp("hf")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=32, patch_size=8, **sizes)
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
+    preset = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"height": 32, "width": 32}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preset))
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    "name", [*sorted(set(BACKBONES) - {"mlp"}), "test_resnet", "test_vit", "torchvision/squeezenet1_1"]
+)
+def test_each_kind_of_backbone_trains_and_reopens(name, images, tmp_path):
+    config = config_for("dann", images, steps=2, model=ModelConfig(name, RGB), train={"batch_size": 2})
+    expected = train(config, tmp_path / "model", device="cpu").probabilities(images["few"])
+    assert np.array_equal(Predictor.load(tmp_path / "model", "cpu").probabilities(images["few"]), expected)
+
+
+def test_frozen_features_are_timms_own(tiny_resnet):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, *RGB), dtype=np.uint8)
+    encoder = Encoder(*fetch_backbone(ModelConfig(tiny_resnet, RGB, pretrained=True, frozen=True)))
+    theirs = timm.create_model("test_resnet").eval()
+    theirs.load_state_dict(safetensors.torch.load_file(f"{tiny_resnet}/model.safetensors"))
+    maps = theirs.forward_features((torch.tensor(pixels) / 255 - 0.4) / 0.3)
+    assert encoder.encode(pixels) == pytest.approx(maps.mean((2, 3)).detach().numpy(), abs=1e-4)
+
+
+def test_frozen_features_are_transformers_own(tiny_vit):
+    import transformers
+
+    pixels = np.random.default_rng(0).integers(0, 256, (3, *RGB), dtype=np.uint8)
+    encoder = Encoder(*fetch_backbone(ModelConfig(tiny_vit, RGB, pretrained=True, frozen=True)))
+    theirs = transformers.ViTForImageClassification.from_pretrained(tiny_vit).vit
+    hidden = theirs((torch.tensor(pixels) / 255 - 0.5) / 0.25).last_hidden_state
+    assert encoder.encode(pixels) == pytest.approx(hidden[:, 0].detach().numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_model_opens_without_the_files_that_it_started_from(frozen, images, tiny_vit, tmp_path):
+    start = shutil.copytree(tiny_vit, tmp_path / "start")
+    model = ModelConfig(str(start), RGB, pretrained=True, frozen=frozen)
+    made = train(config_for("dann", images, steps=2, model=model), tmp_path / "model", device="cpu")
+    shutil.rmtree(start)
+    opened = Predictor.load(tmp_path / "model", "cpu")
+    assert np.array_equal(opened.probabilities(images["few"]), made.probabilities(images["few"]))
+
+
+def test_features_are_computed_once_for_the_same_weights(images, tmp_path, monkeypatch):
+    folder = write_timm_model(tmp_path / "net")
+    config = config_for("dann", images, steps=2, model=ModelConfig(folder, RGB, pretrained=True, frozen=True))
+    encoded, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, rows: encoded.append(len(rows)) or encode(self, rows))
+    for method in ("dann", "cdan"):
+        train(replace(config, method=method), cache=tmp_path / "cache", device="cpu")
+    assert encoded == [240, 240]
+    write_timm_model(tmp_path / "other", seed=1)
+    (tmp_path / "other" / "model.safetensors").replace(tmp_path / "net" / "model.safetensors")
+    train(config, cache=tmp_path / "cache", device="cpu")
+    assert len(encoded) == 4
+
+
+def test_fine_tuning_starts_from_the_weights_and_moves_them_more_slowly(images, tiny_resnet, tmp_path):
+    config = config_for("dann", images, model=ModelConfig(tiny_resnet, RGB, pretrained=True))
+    start = safetensors.torch.load_file(f"{tiny_resnet}/model.safetensors")["conv1.0.weight"]
+
+    def moved(**params):
+        trainer = trained(replace(config, params=params).ending_at(1), tmp_path)
+        return (trainer.network.backbone.body.network.conv1[0].weight - start).norm().item()
+
+    assert moved() == pytest.approx(0.1 * moved(backbone_lr_scale=1.0), rel=1e-2)
+    assert moved() > moved(backbone_lr_scale=0.0) == 0
+
+
+@pytest.mark.parametrize("batch_norm", ["per_domain", "joint", "none"])
+def test_a_fine_tuned_step_runs_on_the_meta_device(batch_norm, images, tiny_resnet, tmp_path):
+    model = ModelConfig(tiny_resnet, RGB, pretrained=True)
+    trainer = trainer_for(config_for("dsn", images, model=model, batch_norm=batch_norm), tmp_path, "meta")
+    assert trainer.step()["label_loss"].is_meta
+
+
+def test_streamed_and_resident_data_train_alike(images, tmp_path, monkeypatch):
+    config = config_for("dann", images, steps=4)
+    streamed = trained(config, tmp_path)
+    monkeypatch.setattr(batches, "_fits", lambda samples, device: True)
+    assert same_weights(streamed.network, trained(config, tmp_path).network)
+
+
+def test_missing_weights_are_an_error(tmp_path):
+    folder = write_timm_model(tmp_path / "net")
+    (tmp_path / "net" / "model.safetensors").unlink()
+    for name in (folder, "test_resnet"):  # tests run with the hub offline
+        with pytest.raises(InputError, match="Cannot get the weights"):
+            fetch_backbone(ModelConfig(name, RGB, pretrained=True))
+
+
+def test_an_unknown_backbone_or_layer_is_refused_by_name(images, tmp_path):
+    with pytest.raises(InputError, match="Unknown backbone 'resnet5O'"):
+        fetch_backbone(ModelConfig("resnet5O", RGB))
+    with pytest.raises(InputError, match=r"Unknown layer 'conv9'.*conv1, conv2, features"):
+        trainer_for(config_for("dann", images, discriminator_layer="conv9"), tmp_path)

@@ -1,0 +1,84 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from shiftune_models import Config, InputError, Predictor, ShiftuneError, evaluate, train
+from shiftune_models.evaluation import grade
+from toys import config_for, same_weights, save, shapes
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "config.json"])
+def test_a_config_survives_its_file(name, images, tmp_path):
+    config = config_for("dann", images, alpha_max=1e-5, lr=0.1 + 0.2, batch_norm="none").ending_at(7)
+    config.save(tmp_path / name)
+    assert Config.load(tmp_path / name) == config
+
+
+def test_a_configs_paths_start_at_its_folder(images, tmp_path):
+    config = config_for("source_only", images)
+    replace(config, data=replace(config.data, source="data/a.npz")).save(tmp_path / "config.yaml")
+    assert Config.load(tmp_path / "config.yaml").data.source == str(tmp_path / "data" / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 99}, "Upgrade shiftune"),
+        ({"train": {"step": 5}}, "Did you mean 'steps'"),
+        ({"train": {"steps": "many"}}, r"train\.steps must be of type int"),
+        ({"train": {"steps": 5, "selected_step": 9}}, "selected_step must be between"),
+        ({"method": "dan2"}, "Unknown method"),
+        ({"params": {"alpha": 1}}, "Did you mean 'alpha_max'"),
+        ({"params": {"lr": -1}}, "lr must be at least 0"),
+    ],
+)
+def test_a_bad_config_is_refused_before_anything_is_written(change, message, images, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config_for("dann", images).to_dict() | change))
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "config.json", tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_model_replaces_only_a_model(images, teacher, tmp_path):
+    config, folder = config_for("source_only", images, steps=2), shutil.copytree(teacher, tmp_path / "model")
+    assert same_weights(train(config, folder, device="cpu").network, Predictor.load(folder, "cpu").network)
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="something other than a model"):
+        train(config, folder)
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_run_that_diverges_keeps_the_earlier_model(images, teacher, tmp_path):
+    folder = shutil.copytree(teacher, tmp_path / "model")
+    with pytest.raises(ShiftuneError, match="diverged"):
+        train(config_for("dann", images, lr=1e9, batch_norm="none"), folder, device="cpu")
+    assert same_weights(Predictor.load(folder).network, Predictor.load(teacher).network)
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors"])
+def test_a_damaged_model_is_named(name, teacher, tmp_path):
+    folder = shutil.copytree(teacher, tmp_path / "model")
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(InputError, match="damaged"):
+        Predictor.load(folder)
+
+
+def test_changed_data_is_a_warning(images, caplog):
+    config = train(config_for("dann", images, steps=1), device="cpu").config
+    train(replace(config, data=replace(config.data, target=images["test"])), device="cpu")
+    assert [record.getMessage()[:22] for record in caplog.records] == ["The target has changed"]
+
+
+def test_predictions_come_in_input_order(teacher, tmp_path):
+    x, y = shapes(60, 5)
+    predicted = Predictor.load(teacher).probabilities(save(tmp_path / "x.npz", x)).argmax(1)
+    assert (predicted == y).mean() > 0.8
+    assert evaluate(teacher, save(tmp_path / "xy.npz", x, y)).accuracy == (predicted == y).mean()
+
+
+def test_balanced_accuracy_is_the_mean_recall():
+    result = grade(np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 1, 1]))
+    assert (result.accuracy, result.balanced_accuracy, result.samples) == (0.8, 0.75, 5)
