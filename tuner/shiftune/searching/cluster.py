@@ -26,6 +26,12 @@ class Slots:
     count: int
 
 
+def allocator(environment: Mapping[str, str]) -> dict[str, str]:
+    """Otherwise glibc gives each step's tensors back to the system, and faults them in again."""
+    names = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+    return {name: environment.get(name, str(2**29)) for name in names}
+
+
 def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
     return {
         "address": "local",  # without it, Ray joins whatever cluster it finds on the machine
@@ -33,7 +39,7 @@ def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
         "object_store_memory": _OBJECT_STORE_BYTES,
         "log_to_driver": False,
         "logging_level": logging.ERROR,
-        "runtime_env": {"env_vars": quiet.worker_environment(environment)},
+        "runtime_env": {"env_vars": quiet.worker_environment(environment) | allocator(environment)},
     }
 
 
