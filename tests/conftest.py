@@ -43,3 +43,14 @@ def teacher(tmp_path_factory, images):
     folder = tmp_path_factory.mktemp("teacher") / "model"
     train(toys.config_for("source_only", images, steps=60), folder, device="cpu")
     return str(folder)
+
+
+@pytest.fixture
+def own_methods():
+    """For a test that registers methods."""
+    from shiftune_models.methods import METHODS
+
+    before = set(METHODS)
+    yield
+    for name in set(METHODS) - before:
+        del METHODS[name]

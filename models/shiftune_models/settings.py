@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from shiftune_models.errors import InputError, unknown_name
@@ -45,6 +45,12 @@ class Setting:
     default: Value
     allowed: Range | Choice | None = None
     search: Range | Choice | None = None
+
+    def __post_init__(self) -> None:
+        # Range(1, 4) would otherwise be searched in whole numbers.
+        if isinstance(self.default, float) and isinstance(self.search, Range):
+            ends = {"low": float(self.search.low), "high": float(self.search.high)}
+            object.__setattr__(self, "search", replace(self.search, **ends))
 
     def check(self, name: str, value: object) -> Value:
         """`value` as this setting's type, or an error that says what is allowed."""

@@ -46,3 +46,14 @@ def probe_accuracy(source: Array, target: Array) -> float:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return float(probe.fit(features[fitted], domains[fitted]).score(features[~fitted], domains[~fitted]))
+
+
+def log_losses(probabilities: Array, labels: Array) -> Array:
+    """One a sample. A label that the model lacks has probability 0."""
+    truth = (probabilities * (labels[:, None] == np.arange(probabilities.shape[1]))).sum(1, dtype=np.float64)
+    return -np.log(truth.clip(min=1e-12))
+
+
+def balanced_accuracy(predictions: Array, labels: Array) -> float:
+    """The mean recall of the classes present."""
+    return float(np.mean([(predictions[labels == label] == label).mean() for label in np.unique(labels)]))

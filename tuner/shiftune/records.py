@@ -23,11 +23,13 @@ class Trial:
     method: str
     params: Params
     retry_of: int | None = None
+    seed: int = 0
     state: State = "running"
     reason: str | None = None
     usable: bool = False  # may be picked
     steps: int = 0
     seconds: float = 0.0
+    selected_step: int | None = None
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
     rung_scores: list[float] = field(default_factory=list)
 
@@ -49,6 +51,7 @@ class TrialRecord:
     steps: int
     seconds: float
     retry_of: int | None
+    seed: int
     run_id: str | None
 
     @classmethod

@@ -18,7 +18,7 @@ from shiftune.searching.messages import Outcome, Update
 from shiftune.searching.plan import make_plan
 from shiftune.searching.study import Study
 from shiftune.searching.tune_loop import run_trials
-from shiftune.selection import Selection, select
+from shiftune.selection.standing import Selection, select
 from shiftune.spec import load_spec
 from shiftune.tracking import store as mlflow_store
 from shiftune.tracking.journal import Journal

@@ -122,10 +122,21 @@ class StoppingSpec(Section):
 class SearchSpec(Section):
     trials: int = Field(default=24, ge=1)
     baselines: int = Field(default=12, ge=0)
+    baseline_seeds: int = Field(default=3, ge=1, le=100)
+    sampler: Annotated[Literal["tpe", "random"], BeforeValidator(_lower)] = "tpe"
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     concurrency: int | None = Field(default=None, ge=1)
     space: dict[str, Any] = {}
     stopping: StoppingSpec = StoppingSpec()
+
+
+class SelectionSpec(Section):
+    """docs/selection.md explains each key."""
+
+    validator: Annotated[str, BeforeValidator(_lower)] = "default"
+    finalists: int = Field(default=5, ge=1)
+    class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
+    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(_lower)] = "accuracy"
 
 
 class ResourcesSpec(Section):
@@ -147,6 +158,7 @@ class Spec(Section):
     code: Annotated[list[Place], BeforeValidator(_listed)] = []
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
+    selection: SelectionSpec = SelectionSpec()
     resources: ResourcesSpec = ResourcesSpec()
     tracking: TrackingSpec = TrackingSpec()
 

@@ -77,7 +77,9 @@ class Watch:
     def _collapse(self) -> Stop | None:
         if not self._sees_target:
             return None
-        most = max(self._series("effective_classes")[-self._rules.window :])
+        if "effective_classes" not in self._history[-1]:
+            return None
+        most = max(curves.get("effective_classes", 1) for curves in self._history[-self._rules.window :])
         if math.log(most) >= self._rules.collapse_entropy * self._chance:
             return None
         return Stop(

@@ -7,10 +7,10 @@ from shiftune.records import State, Trial
 from shiftune.searching.messages import Outcome, Update
 from shiftune.searching.plan import Plan
 from shiftune.searching.study import Study
-from shiftune.selection import Selection, select
+from shiftune.selection.standing import Selection, best_baseline, select
 from shiftune.space import Candidate
 from shiftune.stopping import outranked, rungs_reached
-from shiftune_models.config import Config
+from shiftune_models.config import MAX_SEED, Config
 
 _REASON_LENGTH = 600
 
@@ -32,34 +32,45 @@ class Coordinator:
         self._rules = plan.spec.search.stopping
         self._published = [plan.space.published(method) for method in plan.space.methods]
         self._baselines = plan.space.baselines(plan.spec.search.baselines)
+        self._seed = plan.spec.search.seed
         self._outcomes: dict[int, Outcome] = {}
 
     def remaining(self) -> tuple[int, int]:
         """How many trials, and how many baselines, have yet to start."""
         trials = max(self._plan.spec.search.trials - len(self._counted(is_baseline=False)), 0)
-        return trials, len(self._untried(self._baselines, is_baseline=True))
+        return trials, len(self._untried(self._baselines, is_baseline=True)) + len(self._untried_seeds())
 
-    def start_next(self) -> tuple[Trial, Config]:
-        """The paper's setting first; then the baselines, the retries, and the sampler's choices."""
+    def start_next(self) -> tuple[Trial, Config] | None:
+        """The paper's setting; then the baselines, the retries, and the sampler's choices; and last, the
+        best baseline on further seeds. None while those wait for a baseline that still runs.
+        """
         number, (trials_left, _) = len(self.trials), self.remaining()
         baselines = self._untried(self._baselines, is_baseline=True)
         published = self._untried(self._published, is_baseline=False)
         if baselines and (not trials_left or self._counted(is_baseline=False)):
             trial = self._study.ask(number, baselines[0], is_baseline=True)
+        elif not trials_left:
+            grid = [trial for trial in self.trials if trial.is_baseline and trial.seed == self._seed]
+            if any(trial.state == "running" for trial in grid):
+                return None
+            best = best_baseline(grid) or grid[0]
+            again, seed = Candidate(best.method, best.params), self._untried_seeds()[0]
+            trial = self._study.ask(number, again, is_baseline=True, seed=seed)
         elif published:
             trial = self._study.ask(number, published[0])
         else:
             stalled, retry = self._next_retry()
             trial = self._study.ask(number, retry, retry_of=stalled)
         self.trials.append(trial)
-        config = self._plan.config(Candidate(trial.method, trial.params), number)
+        config = self._plan.config(trial)
         self._observer.started(trial, config)
         return trial, config
 
     def report(self, trial: Trial, update: Update) -> bool:
         """Take in a worker's report, and say whether its trial goes on."""
         trial.steps, trial.seconds = update.step or trial.steps, update.seconds or trial.seconds
-        trial.measures = update.selected or trial.measures
+        if update.selected:
+            trial.measures, trial.selected_step = update.selected, update.selected_step
         if update.outcome:
             self._outcomes[trial.number] = update.outcome
         self._observer.reported(trial, update)
@@ -97,6 +108,12 @@ class Coordinator:
     def _untried(self, candidates: list[Candidate], is_baseline: bool) -> list[Candidate]:
         tried = [Candidate(trial.method, trial.params) for trial in self._counted(is_baseline)]
         return [candidate for candidate in candidates if candidate not in tried]
+
+    def _untried_seeds(self) -> list[int]:
+        count = self._plan.spec.search.baseline_seeds if self._baselines else 1
+        tried = {trial.seed for trial in self._counted(is_baseline=True)}
+        seeds = ((self._seed + offset) % (MAX_SEED + 1) for offset in range(1, count))
+        return [seed for seed in seeds if seed not in tried]
 
     def _next_retry(self) -> tuple[int, Candidate] | tuple[None, None]:
         trials = self._counted(is_baseline=False)

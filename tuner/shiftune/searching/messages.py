@@ -39,6 +39,7 @@ class Update:
     seconds: float
     curves: dict[str, float] = field(default_factory=dict)
     selected: dict[str, float] = field(default_factory=dict)  # the measures of the best checkpoint so far
+    selected_step: int | None = None
     stop: Stop | None = None
     last: bool = False
     # Sent wherever the trial may end, since a stopped worker is not asked again.

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shiftune.records import Trial
 from shiftune.searching.messages import Workload
-from shiftune.space import Candidate, Space
+from shiftune.space import Space
 from shiftune.spec import ModelSpec, Spec
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
 from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
@@ -19,7 +20,6 @@ from shiftune_models.methods import find_method, load_methods
 from shiftune_models.nets.catalogue import BACKBONES, default_backbone, find_backbone, input_shape
 from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.runtime import RandomStream, choose_device
-from shiftune_models.scoring import score_name
 
 DEFAULT_METHODS = ("dann", "cdan", "mcc")
 _DEFAULT_STUDENT = "vgg9"
@@ -32,9 +32,10 @@ class Plan:
     template: Config  # what every trial's config shares
     materials: Materials
 
-    def config(self, candidate: Candidate, number: int) -> Config:
-        origin = Origin(self.spec.name, number)
-        return replace(self.template, method=candidate.method, params=candidate.params, origin=origin)
+    def config(self, trial: Trial) -> Config:
+        train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
+        origin = Origin(self.spec.name, trial.number)
+        return replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
 
     def workload(self, audit_inputs: Unlabelled | None) -> Workload:
         methods = [find_method(name) for name in self.space.methods]
@@ -57,7 +58,9 @@ class Plan:
             "train.precision": train.precision,
             "search.seed": train.seed,
             "search.stopping.rungs": self.spec.search.stopping.rungs,
-            "the score": score_name(self.materials.domains),
+            "selection.validator": self.spec.selection.validator,
+            "selection.metric": self.spec.selection.metric,
+            "selection.class_shares": self.spec.selection.class_shares,
             "method": list(self.space.methods),
             **{f"search.space.{name}": values for name, values in self.space.describe().items()},
         }
@@ -127,7 +130,7 @@ def _try_building(plan: Plan, store: ArrayStore) -> None:
     with RandomStream(0, choose_device("cpu")).active():
         teachers = [teacher.build(store.open) for teacher in plan.materials.teachers]
         for candidate in plan.space.variants():
-            config = completed(plan.config(candidate, 0))
+            config = completed(replace(plan.template, method=candidate.method, params=candidate.params))
             build_method(
                 config, build_network(config, len(plan.materials.domains.labelled.classes)), teachers
             )

@@ -16,9 +16,9 @@ _RANDOM_TRIALS = 8  # before TPE has enough to model
 
 
 class Study:
-    def __init__(self, path: Path, space: Space, seed: int) -> None:
+    def __init__(self, path: Path, space: Space, seed: int, sampler: str = "tpe") -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed = space, seed
+        self._space, self._seed, self._is_random = space, seed, sampler == "random"
         self._storage = optuna.storages.RDBStorage(
             f"sqlite:///{path.as_posix().replace('%', '%25').replace('?', '%3F')}"
         )
@@ -51,7 +51,12 @@ class Study:
         return sorted(trials, key=lambda trial: trial.number), orphans
 
     def ask(
-        self, number: int, given: Candidate | None, is_baseline: bool = False, retry_of: int | None = None
+        self,
+        number: int,
+        given: Candidate | None,
+        is_baseline: bool = False,
+        retry_of: int | None = None,
+        seed: int | None = None,
     ) -> Trial:
         """Start a trial: of the given candidate, or else of the sampler's choice."""
         if is_baseline:
@@ -63,7 +68,8 @@ class Study:
             self._searched.sampler = self._sampler(number)
             asked = self._searched.ask()
             candidate = self._space.sample(lambda key, values: _suggest(asked, key, values))
-        trial = Trial(number, is_baseline, candidate.method, candidate.params, retry_of)
+        seed = self._seed if seed is None else seed
+        trial = Trial(number, is_baseline, candidate.method, candidate.params, retry_of, seed)
         asked.set_user_attr("trial", asdict(trial))
         self._open[number] = asked
         return trial
@@ -82,6 +88,8 @@ class Study:
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
         # Seeded for each trial: one seed for the search would repeat its first draws at each resume.
         seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
+        if self._is_random:
+            return optuna.samplers.RandomSampler(seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             return optuna.samplers.TPESampler(

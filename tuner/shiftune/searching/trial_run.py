@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from shiftune.searching.messages import Outcome, Update, Workload
-from shiftune.selection import merit
+from shiftune.selection.standing import merit
 from shiftune.stopping import Watch, rungs_reached
 from shiftune_models import validators
 from shiftune_models.config import Config
@@ -17,10 +17,11 @@ from shiftune_models.nets.classifier import Classifier
 from shiftune_models.nets.fetching import dump_weights
 from shiftune_models.pictures import Picture
 from shiftune_models.runtime import using_threads
-from shiftune_models.scoring import Assessment, Scorer
-from shiftune_models.training import Trainer
+from shiftune_models.scoring import Assessment, Scorer, labelled_validation
+from shiftune_models.training import REPORTS, Trainer
 
 _PROBE_ROWS = 512
+_SCORINGS = 5  # more would cost over a tenth of a trial
 
 
 @dataclass(frozen=True)
@@ -45,40 +46,48 @@ class TrialRun:
         self._trainer = Trainer(config, workload.materials, open_array, device)
         self._config, self._reports = self._trainer.config, self._trainer.run()
         domains, sees_target = workload.materials.domains, self._trainer.method.needs_target
-        self._scorer = Scorer(config, domains, open_array)
+        self._scorer = Scorer(config, domains, open_array, lambda e: e.source_accuracy + validators.infomax(e.target.probabilities))
         entropy = float(validators.entropy(domains.labelled.class_shares))
         self._watch = Watch(workload.stopping, config.train.steps, entropy, self._probe, sees_target)
         self._best: _Checkpoint | None = None
         self._rungs = 0
+        self._scorings = 0
+        # The labels given for choosing are few, and the best step is worth finding.
+        self._most_scorings = REPORTS if labelled_validation(domains) else _SCORINGS
         self._sent_step = 0
 
     def advance(self) -> Update:
+        steps = self._config.train.steps
         with using_threads(self._config.train.threads):
             report = next(self._reports)
-            curves = dict(report.curves)
-            if report.finite:
+            curves, scorings = dict(report.curves), self._most_scorings * report.step // steps
+            rungs = 0 if self._is_baseline else rungs_reached(self._workload.stopping, report.step, steps)
+            if report.finite and (scorings > self._scorings or rungs > self._rungs):
                 curves |= self._assess(report.step)
             stop = self._watch.check(report.step, curves)
-            last = stop is not None or report.step == self._config.train.steps
-            rungs = (
-                0
-                if self._is_baseline
-                else rungs_reached(self._workload.stopping, report.step, self._config.train.steps)
-            )
+            if stop and report.finite and "score" not in curves:
+                curves |= self._assess(report.step)
+            last = stop is not None or report.step == steps
             outcome = self._unsent_outcome() if last or rungs > self._rungs else None
-            self._rungs = rungs
-        selected = self._best.assessment.measures if self._best else {}
-        return Update(report.step, time.monotonic() - self._started, curves, selected, stop, last, outcome)
+            self._rungs, self._scorings = rungs, scorings
+        update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
+        if self._best:
+            update.selected, update.selected_step = self._best.assessment.measures, self._best.step
+        update.outcome = outcome
+        return update
 
     def _assess(self, step: int) -> dict[str, float]:
         assessment = self._scorer.assess(self._trainer.network)
         if not assessment.measures:
             return {"network_output": math.nan}
+        self._keep(step, assessment)
+        return assessment.measures
+
+    def _keep(self, step: int, assessment: Assessment) -> None:
         best = merit(self._best.assessment.measures, self._is_baseline) if self._best else None
         if best is None or merit(assessment.measures, self._is_baseline) >= best:
             network = copy.deepcopy(self._trainer.network)
             self._best = _Checkpoint(step, assessment, network, self._trainer.pictures())
-        return assessment.measures
 
     def _probe(self) -> float:
         features = self._trainer.discriminator_inputs(_PROBE_ROWS)
@@ -92,5 +101,5 @@ class TrialRun:
         audited = (
             best.network.infer(self._open_array(audit.digest)).probabilities.argmax(1) if audit else None
         )
-        config, probabilities = self._config.ending_at(best.step), best.assessment.target_probabilities
+        config, probabilities = self._config.ending_at(best.step), best.assessment.target.probabilities
         return Outcome(config, dump_weights(best.network), probabilities, audited, best.pictures)

@@ -51,8 +51,10 @@ class _Searcher(Searcher):
         super().__init__()
         self._link = link
 
-    def suggest(self, trial_id: str) -> dict[str, Any]:
-        trial, config = self._link.coordinator.start_next()
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        if not (started := self._link.coordinator.start_next()):
+            return None  # Tune asks again later
+        trial, config = started
         self._link.trials[trial_id] = trial
         return {"config": config.to_dict(), "is_baseline": trial.is_baseline}
 

@@ -11,7 +11,7 @@ from mlflow.entities import Run
 
 from shiftune.home import check_name
 from shiftune.records import TrialRecord
-from shiftune.selection import Selection
+from shiftune.selection.standing import Selection
 from shiftune.tracking import layout
 from shiftune.tracking.store import (
     explaining_failure,

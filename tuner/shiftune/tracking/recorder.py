@@ -13,7 +13,7 @@ from typing import Any
 from shiftune.plots import draw
 from shiftune.records import TrialRecord
 from shiftune.searching.messages import Outcome, Update
-from shiftune.selection import Selection
+from shiftune.selection.standing import Selection
 from shiftune.spec import Spec
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write

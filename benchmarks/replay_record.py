@@ -1,0 +1,154 @@
+"""Run the replay benchmark's searches with stopping off, and store what any rule could look at.
+
+Trials run in this process, through the search's own coordinator and trial code. Start it twice to use 2 cores.
+"""
+
+import json
+import shutil
+import tempfile
+import time
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from common import arguments, use_home
+from filelock import FileLock, Timeout
+from replay_tasks import Task, subset, tasks
+
+from shiftune.audit import Audit
+from shiftune.home import data_cache
+from shiftune.searching.coordinator import Coordinator
+from shiftune.searching.messages import Workload
+from shiftune.searching.plan import Plan, make_plan
+from shiftune.searching.study import Study
+from shiftune.searching.trial_run import TrialRun
+from shiftune.spec import StoppingSpec, load_spec
+from shiftune.stopping import Watch
+from shiftune_models import validators
+from shiftune_models.data.domains import Unlabelled
+from shiftune_models.data.readers import open_samples
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.materials import FeatureCache
+from shiftune_models.nets.pretrained import Encoder
+
+TRIALS = 30
+CPU = torch.device("cpu")
+
+
+class Unobserved:
+    def started(self, *event: Any) -> None:
+        """A replay has no screen and no MLflow."""
+
+    reported = ended = started
+
+
+class RecordedRun(TrialRun):
+    """Keeps each scored checkpoint's outputs and audit accuracy, and each probe that a stall rule asks for."""
+
+    def record(self, coordinator: Coordinator, trial: Any, audit: Audit) -> tuple[dict, dict]:
+        self.audit, self.arrays, self.accuracies, probes, history = audit, {}, {}, {}, {}
+        entropy = float(validators.entropy(self._workload.materials.domains.labelled.class_shares))
+
+        def probe() -> float:
+            return probes.setdefault(self._trainer.steps_done, self._probe())
+
+        watch, stop = Watch(StoppingSpec(), self._config.train.steps, entropy, probe, not trial.is_baseline), None
+        while trial.state == "running":
+            update = self.advance()
+            history[update.step] = update.curves
+            stop = stop or watch.check(update.step, update.curves)
+            coordinator.report(trial, update)
+        return {"trial": asdict(trial), "curves": history, "probes": probes, "audit": self.accuracies}, self.arrays
+
+    def _keep(self, step: int, assessment: Any) -> None:
+        super()._keep(step, assessment)
+        for domain in ("source", "target"):
+            for name, values in vars(getattr(assessment, domain)).items():
+                self.arrays[f"{step}.{domain}.{name}"] = values.clip(-6e4, 6e4).astype(np.float16)
+        samples = self._open_array(self.audit.inputs.digest)
+        self.accuracies[step] = self.audit.accuracy(self._trainer.network.infer(samples).probabilities.argmax(1))
+
+
+def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArrayStore) -> Plan:
+    """Each domain is encoded once, and its subsets take their rows from that."""
+    model, weights = plan.template.model, plan.materials.backbone_weights
+    cache, known = FeatureCache(model, weights, store), {}
+    for domain in (task.source, task.target):
+        whole = open_samples(subset(data, home, task.part, domain, "balanced"), "source")
+        pixels = store.prepare(whole, model.input_shape).digest
+        with FileLock(store.path(pixels).with_suffix(".lock")):
+            digest = cache.features(
+                pixels, lambda x: Encoder(model, store.open(weights).tobytes()).encode(store.open(x))
+            )
+        known |= {hash(a.tobytes()): b for a, b in zip(store.open(pixels), store.open(digest), strict=True)}
+
+    def look_up(digest: str) -> str:
+        return cache.features(digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)]))
+
+    return replace(plan, materials=replace(plan.materials, domains=plan.materials.domains.converted(look_up)))
+
+
+def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str) -> tuple[Plan, Audit, Audit]:
+    """The plan, the audit, and the labels of the target itself."""
+    spec = task.spec(data, home)
+    search = {"trials": TRIALS, "sampler": sampler, "stopping": {"enabled": False}} | spec.get("search", {})
+    train = spec.get("train", {}) | {"precision": "bf16"}
+    plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
+    audit, target = (Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target))
+    if task.on_photos:
+        plan = with_features(task, data, home, plan, store)
+        audit = replace(audit, inputs=Unlabelled(plan.materials.domains.target.digest))
+    return plan, audit, target
+
+
+def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> None:
+    store = ArrayStore(data_cache())
+    plan, audit, target = prepare(task, data, home, store, sampler)
+    workload: Workload = plan.workload(None)
+    domains, trials = plan.materials.domains, []
+    np.savez(
+        folder / "labels.npz",
+        target=target.labels,
+        source=domains.source.labels,
+        held_out=domains.source.held_out,
+    )
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Study(Path(scratch, "study.db"), plan.space, 0, sampler)) as study,
+    ):
+        coordinator = Coordinator(plan, study, [], Unobserved())
+        while any(coordinator.remaining()):
+            trial, config = coordinator.start_next()
+            run = RecordedRun(config, trial.is_baseline, workload, store.open, CPU)
+            description, arrays = run.record(coordinator, trial, audit)
+            np.savez(folder / f"{trial.number}.npz", **arrays)
+            trials.append(description)
+    search = {"version": 1, "task": asdict(task), "config": plan.template.to_dict(), "trials": trials}
+    digests = {"source": domains.source.digest, "target": domains.target.digest}
+    (folder / "search.json").write_text(json.dumps(search | {"digests": digests}))
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("part", choices=("design", "held_out"))
+    parser.add_argument("--sampler", choices=("random", "tpe"), default="random")
+    options = parser.parse_args()
+    use_home(options.home)
+    torch.set_num_threads(1)
+    for task in tasks(options.part):
+        folder = options.home / "replay" / task.name
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout), FileLock(f"{folder}.lock", timeout=0):
+            if not (folder / "search.json").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                started = time.monotonic()
+                record(task, options.data, options.home, options.sampler, folder)
+                print(f"Recorded {task.name} in {time.monotonic() - started:.0f} s.", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What shiftune builds for Ray and MLflow. Nothing here starts either."""
+
+import os
+
+import pytest
+
+from shiftune import InputError, quiet
+from shiftune.searching.cluster import Slots, find_slots, local_arguments
+from shiftune.spec import ResourcesSpec
+from shiftune.tracking.server import server_command
+
+
+def test_from_an_empty_environment_ray_is_private_and_silent(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    built, arguments = quiet.ray_environment({}), local_arguments({})
+    assert built["RAY_USAGE_STATS_ENABLED"] == built["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert len(built["RAY_AUTH_TOKEN"]) == 64
+    assert (arguments["address"], arguments["include_dashboard"]) == ("local", False)
+
+
+def test_the_head_gets_the_file_that_prevents_metadata_requests_and_workers_the_real_home(tmp_path):
+    assert quiet.head_environment(tmp_path / "head") == {"HOME": str(tmp_path / "head")}
+    assert (tmp_path / "head" / "ray_bootstrap_config.yaml").is_file()
+    assert local_arguments({"HOME": "/home/ada"})["runtime_env"]["env_vars"]["HOME"] == "/home/ada"
+
+
+def test_from_an_empty_environment_mlflow_is_private_and_silent():
+    assert quiet.mlflow_environment({})["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    command = server_command("sqlite:///a.db", 5000)
+    assert command[command.index("--host") + 1] == "127.0.0.1"
+
+
+def test_what_the_user_has_set_wins(tmp_path):
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray" / "auth_token").write_text("theirs")
+    built = quiet.ray_environment({"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "1"})
+    assert built["RAY_USAGE_STATS_ENABLED"] == "1"
+    assert built["RAY_AUTH_TOKEN_PATH"] == str(tmp_path / ".ray" / "auth_token")
+
+
+def test_the_environment_is_given_back():
+    before = dict(os.environ)
+    with quiet.exported({"HOME": "/elsewhere", "SHIFTUNE_TEST": "1"}):
+        assert os.environ["HOME"] == "/elsewhere"
+    assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize(
+    ("resources", "concurrency", "nodes", "expected"),
+    [
+        ({}, None, [{"CPU": 4}], Slots(1, 0, 4)),
+        ({}, 3, [{"CPU": 4}], Slots(1, 0, 3)),
+        ({}, None, [{"CPU": 4}, {"CPU": 8, "GPU": 2}], Slots(1, 1, 2)),
+        ({"gpus_per_trial": 0.4}, None, [{"CPU": 8, "GPU": 2}], Slots(1, 0.4, 4)),
+    ],
+)
+def test_slots(resources, concurrency, nodes, expected):
+    assert find_slots(ResourcesSpec(**resources), concurrency, nodes) == expected
+
+
+def test_more_gpus_than_any_one_node_has_is_refused():
+    with pytest.raises(InputError, match="no node has more than 1 GPUs"):
+        find_slots(ResourcesSpec(gpus_per_trial=2), None, [{"CPU": 4, "GPU": 1}] * 2)

@@ -1,0 +1,82 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from shiftune import InputError
+from shiftune.searching.study import Study
+from shiftune.space import Space
+from shiftune_models.assembly import settings_for
+from shiftune_models.config import ModelConfig
+
+DIGITS = ModelConfig("digits", (1, 28, 28))
+
+
+def space(methods=("dann",), **overrides):
+    return Space(methods, DIGITS, overrides)
+
+
+def searched(folder, within, count, judge, sampler="tpe"):
+    """`judge` gives a trial's score, or the state in which it dies."""
+    trials = []
+    with closing(Study(folder / "study.db", within, 0, sampler)) as study:
+        for number in range(count):
+            trial = study.ask(number, None)
+            result = judge(trial)
+            trial.usable = not isinstance(result, str)
+            trial.state = "complete" if trial.usable else result
+            trial.measures = {"score": result if trial.usable else 0.1}
+            study.tell(trial)
+            trials.append(trial)
+    return trials
+
+
+def test_the_first_trial_is_the_papers_within_the_specs_ranges():
+    paper = space().published("dann").params
+    assert [paper[name] for name in ("alpha_max", "alpha_schedule", "lr")] == [1, "sigmoid", 0.01]
+    assert paper["lambda_mcc"] == paper["lambda_self_training"] == 0
+    narrowed = space(alpha_max={"low": 1e-5, "high": 0.1}, alpha_schedule="Linear").published("dann").params
+    assert narrowed == paper | {"alpha_max": 0.1, "alpha_schedule": "linear"}
+
+
+def test_a_list_of_methods_is_one_conditional_space(tmp_path):
+    within = space(("dann", "dsn", "mcc"), lr=0.02, dsn={"lambda_difference": 0.05})
+    trials = searched(tmp_path, within, 24, lambda trial: 1.0)
+    assert {trial.method for trial in trials} == {"dann", "dsn", "mcc"}
+    for trial in trials:
+        assert trial.params.keys() == settings_for(trial.method, DIGITS).keys()
+        assert trial.params["lr"] == 0.02
+        assert trial.params.get("lambda_difference", 0.05) == 0.05
+    assert all(trial.params["mcc_temperature"] % 1 for trial in trials if trial.method == "mcc")
+
+
+def test_baselines_have_every_choice_of_normalisation_and_three_learning_rates():
+    within = space(augmentation="none")
+    baselines = [candidate.params for candidate in within.baselines(12)]
+    assert len({(p["lr"], p["input_norm"], p["batch_norm"]) for p in baselines}) == 3 * 2 * 2
+    assert {p["augmentation"] for p in baselines} == {"none"}
+    assert (len(within.baselines(5)), within.baselines(0)) == (5, [])
+
+
+@pytest.mark.parametrize("state", ["stalled", "diverged", "collapsed", "outranked"])
+def test_optuna_stops_proposing_what_is_stopped(state, tmp_path):
+    trials = searched(tmp_path, space(), 50, lambda trial: state if trial.params["alpha_max"] > 0.3 else 1.0)
+    assert np.mean([not trial.usable for trial in trials[20:]]) < 0.2  # half of the range is stopped
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"alpha_max": {"low": 2, "high": 1}}, r"low \(2\) above high \(1\)"),
+        ({"alpha_max": {"low": 0, "high": 1, "log": True}}, "above 0"),
+        ({"alpha_max": [1, 2]}, "bare list"),
+        ({"alpha_max": {"low": 1}}, "both low and high"),
+        ({"alpha_max": -1}, "at least 0"),
+        ({"alpha_mx": 1}, "Did you mean 'alpha_max'"),
+        ({"alpha_schedule": {"choices": ["sigmod"]}}, "Did you mean 'sigmoid'"),
+        ({"dann": {"lambda_difference": 1}}, r"search\.space\.dann"),
+    ],
+)
+def test_a_bad_range_is_refused_by_cause(overrides, message):
+    with pytest.raises(InputError, match=message):
+        space(**overrides)

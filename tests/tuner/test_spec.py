@@ -1,0 +1,89 @@
+import pytest
+
+from shiftune import InputError
+from shiftune.searching.plan import make_plan
+from shiftune.spec import load_spec
+from shiftune_models.data.store import ArrayStore
+
+CLEAN = "name: a\ndata:\n  source: s.npz\n  target: t.npz\nmethod: dann\nsearch:\n  space:\n    lr: 0.001\n"
+
+
+def loaded(folder, content):
+    (folder / "spec.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_spec(folder / "spec.yaml")
+
+
+def test_paths_start_at_the_specs_folder(tmp_path):
+    assert loaded(tmp_path, CLEAN).data.source == tmp_path / "s.npz"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("dann", "[DANN]"),
+        CLEAN.replace("0.001", "1e-3"),
+        f"# A title\n\n{CLEAN}\nmodel:\ntrain:\n  steps:\n",
+    ],
+)
+def test_a_spec_as_people_save_it_reads_as_a_clean_one(typed, tmp_path):
+    assert loaded(tmp_path, typed) == loaded(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("source", "sorce"), "Did you mean 'source'"),
+        (CLEAN + "trials: 3\n", "Did you mean `search.trials`"),
+        (CLEAN + "  lr: 3\n", "search.space.lr"),
+        (CLEAN + "  trials: 0\n", "`search.trials` is 0"),
+        (CLEAN + "method: dsn\n", "'method' is given twice"),
+        (CLEAN + "version: 2\n", "Upgrade shiftune"),
+        (CLEAN.replace("name: a", "name: ../a"), "cannot name a search"),
+        (CLEAN.replace("name: a\n", ""), "`name` is missing"),
+        (CLEAN.replace("  ", "\t"), "not readable YAML"),
+        (CLEAN.replace("s.npz", "é.npz").encode("latin-1"), "not UTF-8"),
+        ("", "is not a spec"),
+        pytest.param(CLEAN + "#" * 1_000_000, "the limit", id="large"),
+    ],
+)
+def test_a_bad_spec_is_refused_by_cause(content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        loaded(tmp_path, content)
+
+
+def planned(data, folder, **spec):
+    places = {"source": data["source"], "target": data["target"]}
+    return make_plan(load_spec({"name": "a", "data": places} | spec), ArrayStore(folder))[0]
+
+
+def test_two_paths_are_enough(images, vectors, tmp_path):
+    plan = planned(images, tmp_path)
+    assert (plan.template.model.backbone, plan.template.model.input_shape) == ("digits", (1, 28, 28))
+    assert planned(vectors, tmp_path).template.model.backbone == "mlp"
+    assert all(plan.space.published(method).params["lambda_mcc"] > 0 for method in plan.space.methods)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"method": "dannn"}, "Did you mean 'dann'"),
+        ({"method": "l2t_ww"}, "l2t_ww learns from target labels"),
+        ({"method": ["dann", "l2t_ww"]}, "do not compare"),
+        ({"model": {"backbone": "digits"}}, "digits cannot read vectors"),
+        ({"model": {"frozen": True}}, "no pretrained weights"),
+        ({"search": {"space": {"discriminator_layer": {"choices": ["features", "c"]}}}}, "Unknown layer 'c'"),
+        ({"code": "absent.py"}, "no Python file"),
+    ],
+)
+def test_what_the_data_cannot_serve_is_refused_by_name(spec, message, vectors, tmp_path):
+    with pytest.raises(InputError, match=message):
+        planned(vectors, tmp_path, **spec)
+
+
+def test_l2t_ww_on_vectors_is_refused_by_name(vectors, teacher, tmp_path):
+    spec = {"name": "a", "data": {"target_train": vectors["few"]}, "model": {"teachers": teacher}}
+    with pytest.raises(InputError, match="l2t_ww matches spatial feature maps"):
+        make_plan(load_spec(spec), ArrayStore(tmp_path))

@@ -1,0 +1,89 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from shiftune.searching.plan import make_plan
+from shiftune.searching.trial_run import TrialRun
+from shiftune.spec import StoppingSpec, load_spec
+from shiftune.stopping import Watch, outranked
+from shiftune_models.data.store import ArrayStore
+
+CHANCE, LN2 = math.log(10), math.log(2)
+CONVERGED = [1.0, 0.3, 0.05] + [0.01] * 17
+
+
+def first_stop(label=CONVERGED, domain=(0.6, 0.4, 0.6) + (LN2,) * 17, classes=10, probe=0.99, **rules):
+    watch = Watch(StoppingSpec(**rules), 2000, CHANCE, lambda: probe, sees_target=True)
+    for report, (ours, theirs) in enumerate(zip(label, domain, strict=True), 1):
+        curves = {"label_loss": ours, "domain_loss": theirs, "domain_chance": LN2}
+        if stop := watch.check(100 * report, curves | {"effective_classes": classes}):
+            return report, stop
+    return None
+
+
+def test_losses_that_are_flat_because_they_converged_are_no_stall():
+    assert first_stop() is None
+
+
+def test_slow_progress_is_no_stall():
+    assert first_stop(label=[CHANCE * 0.98**n for n in range(20)]) is None
+
+
+@pytest.mark.parametrize(
+    ("curves", "state", "words"),
+    [
+        ({"label": [CHANCE] * 20}, "stalled", "label loss stopped improving"),
+        ({"label": [1, 0.5, 0.4] + [CHANCE] * 17}, "stalled", "label loss stopped improving"),
+        ({"domain": [LN2] * 20}, "stalled", "never left chance"),
+        ({"classes": 1.5}, "collapsed", "about 1.5 classes"),
+        ({"label": [1] + [math.nan] * 19}, "diverged", "label loss was not finite"),
+    ],
+)
+def test_dead_curves_stop_by_half_way(curves, state, words):
+    report, stop = first_stop(**curves)
+    assert report <= 10
+    assert (stop.state, stop.usable) == (state, False)
+    assert words in stop.reason
+
+
+def test_a_domain_loss_at_chance_is_healthy_where_the_features_are_aligned():
+    assert first_stop(domain=[LN2] * 20, probe=0.55) is None
+
+
+def test_users_set_the_rules():
+    assert first_stop(label=[CHANCE] * 20, enabled=False) is None
+    assert first_stop(label=[1.5] * 20) is None
+    assert first_stop(label=[1.5] * 20, unfitted_loss=0.5)[1].state == "stalled"
+    report, stop = first_stop(label_patience=2)
+    assert (report, stop.usable) == (6, True)
+    assert "domain_patience" in first_stop(domain_patience=4)[1].reason
+
+
+def test_halving_keeps_the_better_share():
+    rules = StoppingSpec(keep=0.5, min_peers=3)
+    assert outranked(rules, 0, [1, 2], 100) is None
+    assert outranked(rules, 2.5, [1, 2, 3], 100) is None
+    assert "ranked 3 of 4" in outranked(rules, 1.5, [1, 2, 3], 100).reason
+
+
+@pytest.mark.parametrize(
+    ("space", "states"),
+    [
+        ({}, {None}),
+        ({"lr": 1e-9}, {"stalled"}),
+        ({"lr": 1e6, "batch_norm": "none"}, {"diverged"}),
+        ({"lr": 0.1, "alpha_max": 30, "batch_norm": "none"}, {"stalled", "collapsed", "diverged"}),
+    ],
+)
+def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(space, states, images, tmp_path):
+    data, store = {"source": images["source"], "target": images["target"]}, ArrayStore(tmp_path)
+    spec = {"name": "a", "data": data, "method": "dann", "search": {"space": space}}
+    plan, _ = make_plan(load_spec(spec | {"train": {"steps": 300, "batch_size": 16}}), store)
+    config = replace(plan.template, params=plan.space.published("dann").params)
+    run = TrialRun(config, False, plan.workload(None), store.open, torch.device("cpu"))
+    while not (update := run.advance()).last:
+        pass
+    assert (update.stop and update.stop.state) in states
+    assert update.step <= 150 if update.stop else update.curves["label_loss"] < 0.1
