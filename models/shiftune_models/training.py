@@ -112,7 +112,7 @@ class Trainer:
         total.backward()
         self._start_momentum()
         self.optimizer.step()
-        self.method.after_step(batch, self.optimizer)
+        self.method.after_step(batch, self.optimizer, self.steps_done)
         self.steps_done += 1
         values = {f"{name}_loss": loss for name, loss in losses.items()} | self.method.measures
         return {name: value.detach() for name, value in values.items()}

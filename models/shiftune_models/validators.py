@@ -1,16 +1,25 @@
-"""Judging a model without target labels. Higher is better."""
+"""The mathematics of judging a model without target labels. Higher is better."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import adjusted_mutual_info_score
-from sklearn.pipeline import make_pipeline
+from sklearn.metrics import adjusted_mutual_info_score, roc_auc_score, v_measure_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
-from shiftune_models.data.pixels import Array
+Array = NDArray[Any]
+
+_SND_TEMPERATURE = 0.05
+_PROBE_ROWS, _FOLDS = 500, 3
 
 
 def entropy(probabilities: Array) -> Array:
@@ -25,15 +34,67 @@ def infomax(probabilities: Array) -> float:
     return float(information / np.log(probabilities.shape[1]))
 
 
+def bnm(probabilities: Array) -> float:
+    """The nuclear norm over sqrt(N K): 1 for confident predictions spread evenly over the classes."""
+    return float(np.linalg.norm(probabilities.astype(np.float64), "nuc") / np.sqrt(probabilities.size))
+
+
+def snd(probabilities: Array) -> float:
+    """Soft neighbourhood density: the mean entropy of each prediction's similarity to the others."""
+    unit = normalize(probabilities.astype(np.float32))
+    similarity = unit @ unit.T / _SND_TEMPERATURE
+    np.fill_diagonal(similarity, -1e4)
+    return float(entropy(softmax(similarity, axis=1)).mean())
+
+
 def ami(probabilities: Array, features: Array) -> float:
     """Adjusted mutual information between the predictions and k-means clusters of unit-length features."""
+    return _against_clusters(adjusted_mutual_info_score, probabilities, features)
+
+
+def v_measure(probabilities: Array, features: Array) -> float:
+    """2 MI / (H(predictions) + H(clusters)), on the same clusters."""
+    return _against_clusters(v_measure_score, probabilities, features)
+
+
+def _against_clusters(measure: Any, probabilities: Array, features: Array) -> float:
     predictions = probabilities.argmax(axis=1)
     if len(np.unique(predictions)) == 1:  # scikit-learn calls one class against one cluster a perfect match
         return 0.0
-    kmeans = KMeans(min(probabilities.shape[1], len(features)), n_init=3, random_state=0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # dead features have fewer points than clusters
-        return float(adjusted_mutual_info_score(predictions, kmeans.fit_predict(normalize(features))))
+    kmeans = KMeans(min(probabilities.shape[1], len(features)), n_init=1, random_state=0)
+    with _unconverged():
+        return float(measure(predictions, kmeans.fit_predict(normalize(features))))
+
+
+def dev(losses: Array, source: Array, target: Array) -> float:
+    """Minus the deep embedded validation risk, from the source's validation losses and both features."""
+    odds = np.exp(_target_log_odds(source, target)[0].clip(-30, 30))
+    return -controlled_risk(losses, odds)
+
+
+def controlled_risk(losses: Array, weights: Array) -> float:
+    """mean(w l) + eta (mean(w) - 1), with eta = -Cov(w l, w) / Var(w)."""
+    weighted = weights * losses
+    covariance = np.mean((weighted - weighted.mean()) * (weights - weights.mean()))
+    return float(weighted.mean() - covariance / (weights.var() + 1e-12) * (weights.mean() - 1))
+
+
+def domain_auc(source: Array, target: Array) -> float:
+    """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
+    ours, theirs = _target_log_odds(source[:_PROBE_ROWS], target)
+    return float(roc_auc_score(np.repeat([0, 1], [len(ours), len(theirs)]), np.concatenate([ours, theirs])))
+
+
+def _target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
+    """Each from a classifier that has not seen the row, with the two domains weighted alike."""
+    target = target[:_PROBE_ROWS]
+    if min(len(source), len(target)) < _FOLDS:
+        return np.zeros(len(source)), np.zeros(len(target))
+    features = np.concatenate([source, target]).astype(np.float64)
+    domains = np.repeat([0, 1], [len(source), len(target)])
+    with _unconverged():
+        odds = cross_val_predict(_probe(), features, domains, cv=_FOLDS, method="decision_function")
+    return odds[: len(source)], odds[len(source) :]
 
 
 def probe_accuracy(source: Array, target: Array) -> float:
@@ -42,10 +103,21 @@ def probe_accuracy(source: Array, target: Array) -> float:
     features = np.concatenate([source[:count], target[:count]]).astype(np.float64)
     domains = np.repeat([0, 1], count)
     fitted = np.tile(np.arange(count) < count // 2, 2)
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=200))
+    with _unconverged():
+        probe = _probe().fit(features[fitted], domains[fitted])
+    return float(probe.score(features[~fitted], domains[~fitted]))
+
+
+def _probe() -> Pipeline:
+    return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=200, class_weight="balanced"))
+
+
+@contextmanager
+def _unconverged() -> Iterator[None]:
+    """Dead features have fewer points than clusters, and separable ones no best classifier."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return float(probe.fit(features[fitted], domains[fitted]).score(features[~fitted], domains[~fitted]))
+        yield
 
 
 def log_losses(probabilities: Array, labels: Array) -> Array:

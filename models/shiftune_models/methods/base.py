@@ -66,8 +66,8 @@ class Method(nn.Module):
         """For parameters that `after_step` updates. The trainer calls this once, and checkpoints them."""
         return []
 
-    def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
-        """Runs after each update of the network, for a method with an update order of its own."""
+    def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer, step: int) -> None:
+        """Runs after each update of the network, counted from 0, for a method with an update order of its own."""
 
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Losses]:
         """The objective, and the losses that it sums."""

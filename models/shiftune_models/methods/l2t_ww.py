@@ -28,6 +28,7 @@ class L2tSettings(MatchingSettings):
     meta_lr: float = setting(1e-3, NON_NEGATIVE, search=Range(1e-4, 1e-2, log=True))
     meta_weight_decay: float = setting(1e-4, NON_NEGATIVE)
     inner_steps: int = setting(2, Range(1, 20))
+    meta_interval: int = setting(1, Range(1, 1000))  # a meta-update costs several plain steps
 
 
 class MetaNetwork(nn.Module):
@@ -84,7 +85,9 @@ class L2tWw(FeatureMatching):
         errors = self.errors(outputs.layers, self._lessons, dict(self.regressors.named_parameters()))
         return {"transfer": _weighted_sum(weights, errors)}
 
-    def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer) -> None:
+    def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer, step: int) -> None:
+        if step % self.settings.meta_interval:
+            return
         parameters = list(self.meta.parameters())
         gradients = torch.autograd.grad(self.look_ahead(batch, self._lessons, optimizer), parameters)
         for parameter, gradient in zip(parameters, gradients, strict=True):

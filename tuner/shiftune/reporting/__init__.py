@@ -1,0 +1,1 @@
+"""A search as one HTML page, built from MLflow alone."""
