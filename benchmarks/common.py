@@ -68,7 +68,7 @@ def run_once(spec: dict[str, Any]) -> dict[str, Any]:
         continued = (home / "searches" / spec["name"]).exists()
         started = time.monotonic()
         with watching_memory() as memory:
-            best = shiftune.search(spec)
+            best = shiftune.search(spec, report=False)
         figures = {
             "minutes": None if continued else (time.monotonic() - started) / 60,
             **memory,

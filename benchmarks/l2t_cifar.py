@@ -6,7 +6,6 @@ from statistics import mean
 from typing import Any
 
 from common import arguments, percent, print_table, run_once, use_home
-
 from shiftune.searching.cluster import connected
 
 LABELS_A_CLASS = 100  # a fifth of them validates

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from common import arguments, best_audit, digits, office, percent, print_table, run_once, use_home
-
 from shiftune.searching.cluster import connected
 
 METHODS = (

@@ -4,6 +4,7 @@ Trials run in this process, through the search's own coordinator and trial code.
 """
 
 import json
+import re
 import shutil
 import tempfile
 import time
@@ -14,10 +15,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import arguments, use_home
 from filelock import FileLock, Timeout
-from replay_tasks import Task, subset, tasks
 
+from common import arguments, use_home
+from replay_tasks import Task, subset, tasks
 from shiftune.audit import Audit
 from shiftune.home import data_cache
 from shiftune.searching.coordinator import Coordinator
@@ -25,6 +26,7 @@ from shiftune.searching.messages import Workload
 from shiftune.searching.plan import Plan, make_plan
 from shiftune.searching.study import Study
 from shiftune.searching.trial_run import TrialRun
+from shiftune.selection.outputs import OutputShelf
 from shiftune.spec import StoppingSpec, load_spec
 from shiftune.stopping import Watch
 from shiftune_models import validators
@@ -55,13 +57,21 @@ class RecordedRun(TrialRun):
         def probe() -> float:
             return probes.setdefault(self._trainer.steps_done, self._probe())
 
-        watch, stop = Watch(StoppingSpec(), self._config.train.steps, entropy, probe, not trial.is_baseline), None
+        watch, stop = (
+            Watch(StoppingSpec(), self._config.train.steps, entropy, probe, not trial.is_baseline),
+            None,
+        )
         while trial.state == "running":
             update = self.advance()
             history[update.step] = update.curves
             stop = stop or watch.check(update.step, update.curves)
             coordinator.report(trial, update)
-        return {"trial": asdict(trial), "curves": history, "probes": probes, "audit": self.accuracies}, self.arrays
+        return {
+            "trial": asdict(trial),
+            "curves": history,
+            "probes": probes,
+            "audit": self.accuracies,
+        }, self.arrays
 
     def _keep(self, step: int, assessment: Any) -> None:
         super()._keep(step, assessment)
@@ -69,7 +79,9 @@ class RecordedRun(TrialRun):
             for name, values in vars(getattr(assessment, domain)).items():
                 self.arrays[f"{step}.{domain}.{name}"] = values.clip(-6e4, 6e4).astype(np.float16)
         samples = self._open_array(self.audit.inputs.digest)
-        self.accuracies[step] = self.audit.accuracy(self._trainer.network.infer(samples).probabilities.argmax(1))
+        self.accuracies[step] = self.audit.accuracy(
+            self._trainer.network.infer(samples).probabilities.argmax(1)
+        )
 
 
 def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArrayStore) -> Plan:
@@ -86,7 +98,9 @@ def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArraySt
         known |= {hash(a.tobytes()): b for a, b in zip(store.open(pixels), store.open(digest), strict=True)}
 
     def look_up(digest: str) -> str:
-        return cache.features(digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)]))
+        return cache.features(
+            digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)])
+        )
 
     return replace(plan, materials=replace(plan.materials, domains=plan.materials.domains.converted(look_up)))
 
@@ -94,10 +108,17 @@ def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArraySt
 def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str) -> tuple[Plan, Audit, Audit]:
     """The plan, the audit, and the labels of the target itself."""
     spec = task.spec(data, home)
-    search = {"trials": TRIALS, "sampler": sampler, "stopping": {"enabled": False}} | spec.get("search", {})
+    search = {
+        "trials": TRIALS,
+        "sampler": sampler,
+        "seed": task.seed,
+        "stopping": {"enabled": False},
+    } | spec.get("search", {})
     train = spec.get("train", {}) | {"precision": "bf16"}
     plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
-    audit, target = (Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target))
+    audit, target = (
+        Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
+    )
     if task.on_photos:
         plan = with_features(task, data, home, plan, store)
         audit = replace(audit, inputs=Unlabelled(plan.materials.domains.target.digest))
@@ -117,9 +138,9 @@ def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> No
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        closing(Study(Path(scratch, "study.db"), plan.space, 0, sampler)) as study,
+        closing(Study(Path(scratch, "study.db"), plan.space, task.seed, sampler)) as study,
     ):
-        coordinator = Coordinator(plan, study, [], Unobserved())
+        coordinator = Coordinator(plan, study, [], OutputShelf(Path(scratch)), Unobserved())
         while any(coordinator.remaining()):
             trial, config = coordinator.start_next()
             run = RecordedRun(config, trial.is_baseline, workload, store.open, CPU)
@@ -135,10 +156,11 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("part", choices=("design", "held_out"))
     parser.add_argument("--sampler", choices=("random", "tpe"), default="random")
+    parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
     options = parser.parse_args()
     use_home(options.home)
     torch.set_num_threads(1)
-    for task in tasks(options.part):
+    for task in (task for task in tasks(options.part) if re.search(options.only, task.name)):
         folder = options.home / "replay" / task.name
         folder.parent.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout), FileLock(f"{folder}.lock", timeout=0):

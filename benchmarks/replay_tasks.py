@@ -2,13 +2,15 @@
 
 import itertools
 import shutil
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import digits
 from filelock import FileLock
+
+from common import digits
 
 PHOTO_MODELS = {"design": "resnet50.a1_in1k", "held_out": "facebook/dinov2-small"}
 OFFICE = ("amazon", "dslr", "webcam")
@@ -35,12 +37,21 @@ class Task:
         return f"{self.part}.{self.source}-{self.target}.{self.kind}"
 
     @property
+    def seed(self) -> int:
+        """So that each task draws configs of its own."""
+        return zlib.crc32(self.name.encode())
+
+    @property
     def on_photos(self) -> bool:
         return self.source in (*OFFICE, "caltech")
 
     def spec(self, data: Path, home: Path) -> dict[str, Any]:
         if not self.on_photos:
-            spec = {"name": self.name, "data": digits(data, self.source, self.target), "train": DIGIT_TRAINING}
+            spec = {
+                "name": self.name,
+                "data": digits(data, self.source, self.target),
+                "train": DIGIT_TRAINING,
+            }
             return spec | (LAYERS if self.kind == "layers" else {})
         kinds = ("first_half", "second_half") if self.kind == "no_shift" else ("balanced", self.kind)
         source, target = (

@@ -8,7 +8,14 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.files import PathLike, check_version, check_writable, read_document, to_yaml, write_text
+from shiftune_models.files import (
+    PathLike,
+    check_output_file,
+    check_version,
+    read_document,
+    to_yaml,
+    write_text,
+)
 from shiftune_models.settings import Params
 
 CONFIG_VERSION = 1
@@ -125,9 +132,7 @@ class Config:
     def save(self, path: PathLike) -> None:
         """Write JSON if the name ends in .json, and YAML otherwise."""
         path = Path(path)
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a file, such as {path / 'best.yaml'}.")
-        check_writable(path)
+        check_output_file(path, "best.yaml")
         document = self.to_dict()
         as_json = path.suffix.lower() == ".json"
         write_text(

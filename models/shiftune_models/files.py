@@ -55,6 +55,11 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
     return document
 
 
+def parse_yaml(content: bytes) -> dict[str, Any]:
+    """For what shiftune wrote itself."""
+    return yaml.load(content, _Loader)
+
+
 def to_yaml(document: dict[str, Any]) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
@@ -89,6 +94,12 @@ def staged(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with staged(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def check_output_file(path: Path, example: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / example}.")
+    check_writable(path)
 
 
 def check_writable(path: Path) -> None:

@@ -12,7 +12,7 @@ from shiftune_models.data.domains import Domains, Labelled, OpenArray
 from shiftune_models.data.pixels import Array
 from shiftune_models.nets.classifier import Classifier, Inference
 
-_MOST_ROWS, _FEWEST_ROWS = 3000, 128
+MOST_ROWS, _FEWEST_ROWS = 3000, 128
 _SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
 
 
@@ -44,7 +44,7 @@ def labelled_validation(domains: Domains) -> Labelled | None:
 def sample_size(config: Config) -> int:
     """As many target rows as keep scoring under a tenth of a trial."""
     affordable = int(_SAMPLE_SHARE * config.train.steps * config.train.batch_size)
-    return min(max(affordable, _FEWEST_ROWS), _MOST_ROWS)
+    return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
 
 
 class Scorer:
@@ -66,7 +66,7 @@ class Scorer:
         self._target = open_array(domains.target.digest)[:size]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
         if validation := labelled_validation(domains):
-            self._labelled["validation"] = held_out(validation, _MOST_ROWS)
+            self._labelled["validation"] = held_out(validation, MOST_ROWS)
 
     def assess(self, network: Classifier) -> Assessment:
         target, measures = network.infer(self._target, keep_features=True), {}
@@ -79,7 +79,9 @@ class Scorer:
         for name, (_, labels) in self._labelled.items():
             predictions = found[name].probabilities.argmax(axis=1)
             measures[f"{name}_accuracy"] = float((predictions == labels).mean())
-            measures[f"{name}_log_loss"] = float(validators.log_losses(found[name].probabilities, labels).mean())
+            measures[f"{name}_log_loss"] = float(
+                validators.log_losses(found[name].probabilities, labels).mean()
+            )
             if name == "validation":
                 measures["validation_balanced_accuracy"] = validators.balanced_accuracy(predictions, labels)
         shares = np.bincount(target.probabilities.argmax(axis=1)) / len(self._target)

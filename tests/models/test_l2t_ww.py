@@ -89,7 +89,7 @@ def test_the_hypergradient_agrees_with_finite_differences(in_float64):
 def test_only_the_real_step_changes_the_student(images, teacher, tmp_path):
     config = config_for("l2t_ww", images, [teacher], dropout=0, augmentation="none")
     whole, without_meta = trainer_for(config, tmp_path), trainer_for(config, tmp_path)
-    without_meta.method.after_step = lambda batch, optimizer: None
+    without_meta.method.after_step = lambda batch, optimizer, step: None
     for trainer in (whole, without_meta):
         trainer.step()
     assert same_weights(whole.network, without_meta.network)

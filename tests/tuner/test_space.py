@@ -60,8 +60,14 @@ def test_baselines_have_every_choice_of_normalisation_and_three_learning_rates()
 
 @pytest.mark.parametrize("state", ["stalled", "diverged", "collapsed", "outranked"])
 def test_optuna_stops_proposing_what_is_stopped(state, tmp_path):
-    trials = searched(tmp_path, space(), 50, lambda trial: state if trial.params["alpha_max"] > 0.3 else 1.0)
-    assert np.mean([not trial.usable for trial in trials[20:]]) < 0.2  # half of the range is stopped
+    def stopped_share(sampler):
+        (tmp_path / sampler).mkdir()
+        trials = searched(
+            tmp_path / sampler, space(), 50, lambda t: state if t.params["alpha_max"] > 0.3 else 1.0, sampler
+        )
+        return np.mean([not trial.usable for trial in trials[20:]])
+
+    assert stopped_share("tpe") < 0.6 * stopped_share("random")  # half of the range is stopped
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,9 @@ def test_halving_keeps_the_better_share():
         ({"lr": 0.1, "alpha_max": 30, "batch_norm": "none"}, {"stalled", "collapsed", "diverged"}),
     ],
 )
-def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(space, states, images, tmp_path):
+def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(
+    space, states, images, tmp_path
+):
     data, store = {"source": images["source"], "target": images["target"]}, ArrayStore(tmp_path)
     spec = {"name": "a", "data": data, "method": "dann", "search": {"space": space}}
     plan, _ = make_plan(load_spec(spec | {"train": {"steps": 300, "batch_size": 16}}), store)

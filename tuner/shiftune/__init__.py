@@ -10,26 +10,36 @@ if TYPE_CHECKING:
     from shiftune.diagnosis.findings import Diagnosis
     from shiftune.quickstart import demo
     from shiftune.records import Best, TrialRecord
-    from shiftune.results import best, pull, trials
+    from shiftune.reporting.page import report
+    from shiftune.results import best, pull, suggest_labels, trials
     from shiftune.runner import search
+    from shiftune.selection.pool import Pool
+    from shiftune.selection.validators import Validator, register_validator
     from shiftune.tracking.server import ui
     from shiftune_models import Evaluation, Predictor, evaluate, train
+    from shiftune_models.scoring import Evidence
 
 __all__ = [
     "Best",
     "Config",
     "Diagnosis",
     "Evaluation",
+    "Evidence",
     "InputError",
+    "Pool",
     "Predictor",
     "ShiftuneError",
     "TrialRecord",
+    "Validator",
     "best",
     "demo",
     "doctor",
     "evaluate",
     "pull",
+    "register_validator",
+    "report",
     "search",
+    "suggest_labels",
     "train",
     "trials",
     "ui",
@@ -41,14 +51,20 @@ __getattr__ = lazy_attributes(
         "Best": "shiftune.records",
         "Diagnosis": "shiftune.diagnosis.findings",
         "Evaluation": "shiftune_models",
+        "Evidence": "shiftune_models.scoring",
+        "Pool": "shiftune.selection.pool",
         "Predictor": "shiftune_models",
         "TrialRecord": "shiftune.records",
+        "Validator": "shiftune.selection.validators",
         "best": "shiftune.results",
         "demo": "shiftune.quickstart",
         "doctor": "shiftune.diagnosis.examination",
         "evaluate": "shiftune_models",
         "pull": "shiftune.results",
+        "register_validator": "shiftune.selection.validators",
+        "report": "shiftune.reporting.page",
         "search": "shiftune.runner",
+        "suggest_labels": "shiftune.results",
         "train": "shiftune_models",
         "trials": "shiftune.results",
         "ui": "shiftune.tracking.server",

@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from shiftune.searching.plan import Plan
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.labels import match_classes
@@ -27,6 +29,11 @@ class Audit:
 
     def accuracy(self, predictions: Array) -> float:
         return grade(predictions, self.labels).accuracy
+
+    def confusion(self, predictions: Array) -> list[list[int]]:
+        """The true class, the predicted class and the count of each cell that is not empty."""
+        cells, counts = np.unique(np.stack([self.labels, predictions], axis=1), axis=0, return_counts=True)
+        return np.column_stack([cells, counts]).tolist()
 
     def content_hash(self) -> str:
         return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes()).hexdigest()

@@ -92,9 +92,13 @@ def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
     from rich.console import Console
 
     from shiftune.display import by_rank, trial_table, varied_settings
+    from shiftune.results import standing
 
+    selection = standing(name, tracking_uri)
     console = Console(width=None if sys.stdout.isatty() else 180)
-    console.print(trial_table(by_rank(records), varied_settings(records), reasons=True))
+    console.print(trial_table(by_rank(records, selection.finalists), varied_settings(records), reasons=True))
+    if selection.winner is not None:
+        print(f"\nWinner: trial {selection.winner}. Verdict: {selection.verdict}. {selection.evidence}")
 
 
 @app.command()
@@ -110,11 +114,20 @@ def best(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Write the config here.")
     ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Pick again with this CSV of `id` and `label`.")
+    ] = None,
     as_json: Json = False,
     tracking_uri: Uri = None,
 ) -> None:
     """Give the complete training config of the winner."""
-    result = shiftune.best(name, trial=trial, tracking_uri=tracking_uri)
+    result = shiftune.best(name, trial=trial, labels=labels, tracking_uri=tracking_uri)
+    if trial is None and not as_json:
+        _note(
+            f"Trial {result.trial.number} ({result.trial.method}). Verdict: {result.verdict}. {result.evidence}"
+        )
+    if labels:
+        _note(f"For its model: shiftune pull {name} --trial {result.trial.number} -o model")
     if output:
         result.config.save(output)
         _note(f"Wrote the config of trial {result.trial.number} to {output}.")
@@ -122,6 +135,37 @@ def best(
         _print_json(result.to_dict())
     elif not output:
         print(to_yaml(result.config.to_dict()), end="")
+
+
+@app.command()
+def suggest_labels(
+    name: Name,
+    count: Annotated[int, Option(help="How many samples.")] = 30,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the CSV here.")
+    ] = None,
+    tracking_uri: Uri = None,
+) -> None:
+    """List the target samples whose labels would best settle the pick."""
+    from shiftune.label_files import label_form
+
+    ids = shiftune.suggest_labels(name, count=count, output=output, tracking_uri=tracking_uri)
+    if not output:
+        print(label_form(ids), end="")
+    if ids:
+        _note(f"Fill in the {len(ids)} labels, then run: shiftune best {name} --labels {output or 'FILE'}")
+
+
+@app.command()
+def report(
+    name: Name,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The HTML file to write.")] = Path(
+        "report.html"
+    ),
+    tracking_uri: Uri = None,
+) -> None:
+    """Write a search's report as one self-contained HTML page."""
+    _note(f"Wrote the report to {shiftune.report(name, output, tracking_uri=tracking_uri)}.")
 
 
 @app.command()

@@ -10,14 +10,13 @@ from shiftune.records import Best, TrialRecord
 from shiftune_models.settings import Value
 
 _COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
-_VERDICTS = {"unsure": "the score ranks trials, but cannot show that adapting helped"}
 
 
 def _value(value: Value) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def _settings(record: TrialRecord, names: Iterable[str]) -> str:
+def describe_settings(record: TrialRecord, names: Iterable[str]) -> str:
     return " ".join(f"{name}={_value(record.params[name])}" for name in names if name in record.params)
 
 
@@ -35,10 +34,15 @@ def varied_settings(records: Sequence[TrialRecord]) -> list[str]:
     return [name for name in names if len({r.params[name] for r in records if name in r.params}) > 1]
 
 
-def by_rank(records: Iterable[TrialRecord]) -> list[TrialRecord]:
-    return sorted(
-        records, key=lambda r: (r.is_baseline, r.state != "complete", r.score is None, -(r.score or 0))
-    )
+def by_rank(records: Iterable[TrialRecord], finalists: Sequence[int] = ()) -> list[TrialRecord]:
+    """Finalists in their order, then the other trials by score, then the baselines."""
+
+    def place(record: TrialRecord) -> tuple[float, ...]:
+        final = finalists.index(record.number) if record.number in finalists else len(finalists)
+        unfinished, unscored = record.state != "complete", record.score is None
+        return final, record.is_baseline, unfinished, unscored, -(record.score or 0)
+
+    return sorted(records, key=place)
 
 
 def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons: bool) -> Table:
@@ -51,7 +55,7 @@ def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons
     table.add_column("settings", overflow="fold" if reasons else "ellipsis", ratio=1)
     for record in records:
         audit = "" if record.audit_accuracy is None else f"{record.audit_accuracy:.1%}"
-        details = Text(_settings(record, settings), no_wrap=not reasons)
+        details = Text(describe_settings(record, settings), no_wrap=not reasons)
         if reasons and record.reason:
             details.append(f"\n{record.reason}", style="dim")
         table.add_row(
@@ -73,7 +77,7 @@ def trial_line(record: TrialRecord, settings: Sequence[str]) -> str:
     parts = [
         f"Trial {record.number} {_kind(record)} {record.state}",
         *_figures(record),
-        _settings(record, settings),
+        describe_settings(record, settings),
     ]
     return ", ".join(filter(None, parts)) + (f". {record.reason}" if record.reason else "")
 
@@ -84,9 +88,15 @@ def summary(result: Best) -> str:
             return "none finished"
         return ", ".join([f"trial {record.number} ({record.method})", *_figures(record)])
 
+    name, doubt = result.search, ""
+    if result.verdict == "unsure":
+        doubt = (
+            f"To know:  shiftune suggest-labels {name} -o labels.csv, fill it in, then shiftune best {name} "
+            "--labels labels.csv\n"
+        )
     return (
         f"Winner:   {line(result.trial)}\n"
         f"Baseline: {line(result.baseline)}\n"
-        f"Verdict:  {result.verdict} ({_VERDICTS[result.verdict]})\n"
-        f"Next:     shiftune best {result.search} -o best.yaml && shiftune train best.yaml -o model"
+        f"Verdict:  {result.verdict}. {result.evidence}\n{doubt}"
+        f"Next:     shiftune best {name} -o best.yaml && shiftune train best.yaml -o model"
     )

@@ -21,10 +21,20 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
 
 
+def id_order(name: str) -> tuple[int, str]:
+    """Row numbers by value, and files by path."""
+    return (int(name), "") if name.isdecimal() else (-1, name)
+
+
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in rows)])
     return text.getvalue().encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+
+
+def label_form(ids: Sequence[str]) -> str:
+    """For the user to fill in."""
+    return to_csv(["id", "label"], [[sample, ""] for sample in ids])
 
 
 def read_labels(path: Path, ids: Sequence[str], classes: Sequence[str], is_whole: bool) -> dict[int, int]:
@@ -37,7 +47,9 @@ def read_labels(path: Path, ids: Sequence[str], classes: Sequence[str], is_whole
         if index is None:
             raise InputError(f"{path}, line {line}: {unknown_name('class', label, classes)}")
         if row is None and (is_whole or not name):
-            raise InputError(f"{path}, line {line}: the target has no sample {name!r}. Keep the ids as given.")
+            raise InputError(
+                f"{path}, line {line}: the target has no sample {name!r}. Keep the ids as given."
+            )
         if row is None:
             outside.append(name)
         elif labels.setdefault(row, index) != index:

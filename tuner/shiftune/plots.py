@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from shiftune_models.data.pixels import Array
 from shiftune_models.pictures import Grid, HeatMap, Picture
 
 _CAPTION_INCHES = 2.4
+_THUMBNAIL_SIDE = 96
 
 
 def loss_plot(history: Sequence[Mapping[str, float]], state: str) -> bytes:
@@ -38,11 +40,11 @@ def loss_plot(history: Sequence[Mapping[str, float]], state: str) -> bytes:
     axes.set(xlim=(0, None), ylim=(0, None))
     if lines:
         axes.legend(handles=lines, loc="center right", fontsize="small")
-    return _png(figure)
+    return to_png(figure)
 
 
 def draw(picture: Picture) -> bytes:
-    return _png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
+    return to_png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
 
 
 def _grid(grid: Grid) -> Figure:
@@ -63,13 +65,21 @@ def _grid(grid: Grid) -> Figure:
 
 def _visible(sample: Array) -> Array:
     """Stretched from black to white, with a white edge. A vector is folded into a square."""
-    sample = np.nan_to_num(sample.astype(np.float64))
-    sample = (sample - sample.min()) / max(np.ptp(sample), 1e-12)
+    sample = _stretched(sample)
     if sample.ndim == 1:
         side = math.ceil(len(sample) ** 0.5)
         sample = np.pad(sample, (0, side**2 - len(sample)), constant_values=1).reshape(1, side, side)
     edged = np.pad(sample, ((0, 0), (0, 0), (0, max(sample.shape[2] // 16, 1))), constant_values=1)
-    return edged.transpose(1, 2, 0) if len(edged) == 3 else edged[0]
+    return _for_display(edged)
+
+
+def _stretched(sample: Array) -> Array:
+    sample = np.nan_to_num(sample.astype(np.float64))
+    return (sample - sample.min()) / max(np.ptp(sample), 1e-12)
+
+
+def _for_display(image: Array) -> Array:
+    return image.transpose(1, 2, 0) if len(image) == 3 else image[0]
 
 
 def _heat_map(heat: HeatMap) -> Figure:
@@ -85,7 +95,16 @@ def _heat_map(heat: HeatMap) -> Figure:
     return figure
 
 
-def _png(figure: Figure) -> bytes:
+def thumbnail(sample: Array) -> bytes:
+    """A PNG of a prepared image."""
+    pixels = sample if sample.dtype == np.uint8 else (255 * _stretched(sample)).astype(np.uint8)
+    image, picture = Image.fromarray(_for_display(pixels)), io.BytesIO()
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(picture, "png")
+    return picture.getvalue()
+
+
+def to_png(figure: Figure) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()

@@ -64,11 +64,38 @@ class TrialRecord:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """Trials by number. On `no_gain` the winner is the baseline."""
+
+    winner: int | None = None
+    baseline: int | None = None
+    verdict: Verdict = "unsure"
+    evidence: str = "The search has not finished, so this is only the best score so far."
+    finalists: list[int] = field(default_factory=list)  # the best first
+
+    @property
+    def contenders(self) -> list[int]:
+        return self.finalists + ([] if self.baseline is None else [self.baseline])
+
+
+@dataclass(frozen=True)
+class SearchData:
+    """What a reader of results needs to know of the data."""
+
+    classes: list[str]
+    source_shares: list[float]
+    target_ids: list[str]  # of the scoring sample
+    target_count: int
+    metric: str = "accuracy"  # for labels that are given to choose with
+
+
+@dataclass(frozen=True)
 class Best:
     search: str
     trial: TrialRecord
     baseline: TrialRecord | None
     verdict: Verdict
+    evidence: str
     config: Config
 
     def to_dict(self) -> dict[str, Any]:
@@ -78,5 +105,6 @@ class Best:
             "trial": self.trial.to_dict(),
             "baseline": self.baseline and self.baseline.to_dict(),
             "verdict": self.verdict,
+            "evidence": self.evidence,
             "config": self.config.to_dict(),
         }

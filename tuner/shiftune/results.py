@@ -1,12 +1,19 @@
 """A search's results. These read MLflow alone, and import neither torch nor Ray."""
 
+import logging
 from pathlib import Path
 
-from shiftune.records import Best, TrialRecord
+import numpy as np
+
+from shiftune.label_files import label_form, read_labels
+from shiftune.records import Best, Selection, TrialRecord
+from shiftune.selection.outputs import Array
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.files import PathLike
+from shiftune_models.files import PathLike, check_output_file, write_text
 from shiftune_models.model_folder import check_model_output, write_model
+
+logger = logging.getLogger(__name__)
 
 
 def trials(name: str, *, tracking_uri: str | None = None) -> list[TrialRecord]:
@@ -14,13 +21,55 @@ def trials(name: str, *, tracking_uri: str | None = None) -> list[TrialRecord]:
     return StoredSearch(name, tracking_uri).trials()
 
 
-def best(name: str, *, trial: int | None = None, tracking_uri: str | None = None) -> Best:
-    """The winner, or the given trial, with its complete training config."""
+def standing(name: str, tracking_uri: str | None = None) -> Selection:
+    return StoredSearch(name, tracking_uri).selection
+
+
+def best(
+    name: str, *, trial: int | None = None, labels: PathLike | None = None, tracking_uri: str | None = None
+) -> Best:
+    """The winner, or the given trial, with its complete training config.
+
+    `labels` is a CSV of `id` and `label` for some target samples. The pick is then made again with them.
+    """
+    if trial is not None and labels is not None:
+        raise InputError("Labels choose the trial, so give either a trial or labels.")
     search = StoredSearch(name, tracking_uri)
-    records = search.trials()
+    records, selection = search.trials(), search.selection
+    if labels is not None:
+        from shiftune.selection.labelling import pick_again
+
+        data = search.data()
+        known = read_labels(
+            Path(labels), data.target_ids, data.classes, len(data.target_ids) == data.target_count
+        )
+        selection = pick_again(selection, _predictions(search, records), known, data.metric)
+        trial = selection.winner
     chosen = _choose(search, records, trial)
-    baseline = next((record for record in records if record.number == search.selection.baseline), None)
-    return Best(name, chosen, baseline, search.selection.verdict, search.config(chosen))
+    baseline = next((record for record in records if record.number == selection.baseline), None)
+    return Best(name, chosen, baseline, selection.verdict, selection.evidence, search.config(chosen))
+
+
+def suggest_labels(
+    name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
+) -> list[str]:
+    """The ids of the target samples on which the finalists and the baseline disagree most."""
+    from shiftune.selection.labelling import disputed_rows
+
+    if count < 1:
+        raise InputError(f"The number of samples must be 1 or more, not {count}.")
+    if output is not None:
+        check_output_file(Path(output), "labels.csv")
+        if Path(output).exists():
+            raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
+    search = StoredSearch(name, tracking_uri)
+    predictions, ids = _predictions(search, search.trials()), search.data().target_ids
+    chosen = [ids[row] for row in disputed_rows(np.stack(list(predictions.values())), count)]
+    if len(chosen) < count:
+        logger.warning("The finalists and the baseline disagree on only %d samples.", len(chosen))
+    if output is not None:
+        write_text(Path(output), label_form(chosen))
+    return chosen
 
 
 def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri: str | None = None) -> Path:
@@ -30,6 +79,14 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
     search = StoredSearch(name, tracking_uri)
     write_model(folder, search.model_files(_choose(search, search.trials(), trial)))
     return folder
+
+
+def _predictions(search: StoredSearch, records: list[TrialRecord]) -> dict[int, Array]:
+    """Of the finalists and the baseline, on the scoring sample."""
+    if not search.selection.finalists:
+        _choose(search, records, None)
+        raise ShiftuneError(f"The search {search.name} has no finalists until it ends. Let it finish.")
+    return {n: search.outputs(_choose(search, records, n)).predictions for n in search.selection.contenders}
 
 
 def _choose(search: StoredSearch, records: list[TrialRecord], number: int | None) -> TrialRecord:

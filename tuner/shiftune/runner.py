@@ -3,72 +3,53 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shiftune.audit import Audit
 from shiftune.home import data_cache, search_folder
+from shiftune.observer import AuditingObserver
 from shiftune.progress import Progress
-from shiftune.records import Best, Trial, TrialRecord
+from shiftune.records import Best, TrialRecord
+from shiftune.reporting.page import render
 from shiftune.results import best
 from shiftune.searching import cluster, folder
 from shiftune.searching.coordinator import Coordinator
 from shiftune.searching.features import with_features
-from shiftune.searching.messages import Outcome, Update
-from shiftune.searching.plan import make_plan
+from shiftune.searching.plan import Plan, make_plan
+from shiftune.searching.reverse import reverse_accuracies
 from shiftune.searching.study import Study
 from shiftune.searching.tune_loop import run_trials
-from shiftune.selection.standing import Selection, select
+from shiftune.selection.outputs import OutputShelf
+from shiftune.selection.pool import Reverse
+from shiftune.selection.standing import by_score
+from shiftune.selection.verdict import decide
 from shiftune.spec import load_spec
 from shiftune.tracking import store as mlflow_store
 from shiftune.tracking.journal import Journal
+from shiftune.tracking.layout import LEAST_CERTAIN
+from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.sender import Sender
-from shiftune_models.config import Config
+from shiftune_models.assembly import completed
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import ShiftuneError
 from shiftune_models.files import PathLike, check_writable
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class _Reporter:
-    """Adds audit accuracy to what the coordinator tells it, on the way out to MLflow and the screen."""
-
-    recorder: Recorder
-    progress: Progress
-    audit: Audit | None
-    warned_of_cpu: bool = False
-
-    def started(self, trial: Trial, config: Config) -> None:
-        record = TrialRecord.of(trial, None)
-        self.recorder.start_trial(record, config)
-        self.progress.show(record)
-
-    def reported(self, trial: Trial, update: Update) -> None:
-        if update.placement.get("gpu_ids") and update.placement["device"] == "cpu" and not self.warned_of_cpu:
-            logger.warning(
-                "Ray gave trial %d a GPU that torch cannot use, so it runs on the CPU.", trial.number
-            )
-            self.warned_of_cpu = True
-        record = TrialRecord.of(trial, None)
-        self.recorder.report(record, update)
-        self.progress.show(record)
-
-    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
-        accuracy = None
-        if self.audit and outcome and outcome.audit_predictions is not None:
-            accuracy = self.audit.accuracy(outcome.audit_predictions)
-        record = TrialRecord.of(trial, accuracy)
-        self.recorder.end_trial(record, outcome)
-        self.recorder.select(selection, record, outcome)
-        self.progress.show(record)
-
-
 def search(
-    spec: PathLike | Mapping[str, Any], *, trials: int | None = None, show_progress: bool = True
+    spec: PathLike | Mapping[str, Any],
+    *,
+    trials: int | None = None,
+    show_progress: bool = True,
+    report: bool = True,
 ) -> Best:
-    """Run a search from a spec file or mapping, and return its winner. Run again, it continues."""
+    """Run a search from a spec file or mapping, and return its winner. Run again, it continues.
+
+    `report` stores the HTML report on the search's MLflow run.
+    """
     loaded = load_spec(spec, trials)
     place, arrays = search_folder(loaded.name), ArrayStore(data_cache())
     check_writable(place)
@@ -95,9 +76,10 @@ def search(
         if loaded.tracking.uri:
             mlflow_store.remember_uri(loaded.name, uri)
 
-        study = stack.enter_context(closing(Study(place / "study.db", plan.space, loaded.search.seed)))
+        study = Study(place / "study.db", plan.space, loaded.search.seed, loaded.search.sampler)
+        stack.enter_context(closing(study))
         journal = stack.enter_context(closing(Journal(place / "journal.db")))
-        recorder = Recorder(journal, plan.materials.domains.labelled.classes, target_ids)
+        recorder = Recorder(journal, plan.describe_data(target_ids))
         recorder.open_search(loaded, plan.template, plan.space.describe(), hashes)
         earlier, orphans = study.recover()
         if plan.template.model.frozen and (weights := plan.materials.backbone_weights) and not earlier:
@@ -109,17 +91,50 @@ def search(
         progress = Progress(
             loaded.name, plan.template.train.steps, slots.count, plan.space.searched(), show_progress
         )
-        coordinator = Coordinator(plan, study, earlier, _Reporter(recorder, progress, audit))
-        status = "KILLED"
+        observer = AuditingObserver(recorder, progress, audit)
+        coordinator = Coordinator(plan, study, earlier, OutputShelf(place / "outputs"), observer)
+        status, reverse = "KILLED", None
         try:
+            workload = plan.workload(audit.inputs if audit else None)
+            if plan.template.model.frozen:
+                workload = with_features(workload, plan.template, arrays, slots, progress.note)
             if any(coordinator.remaining()):
-                workload = plan.workload(audit.inputs if audit else None)
-                if plan.template.model.frozen:
-                    workload = with_features(workload, plan.template, arrays, slots, progress.note)
                 with progress.running(*coordinator.remaining()):
                     run_trials(coordinator, workload, arrays, slots)
-            status = "FAILED" if select(coordinator.trials).winner is None else "FINISHED"
+            reverse = partial(reverse_accuracies, plan, coordinator.shelf, workload, arrays, slots)
+            status = "FINISHED" if by_score(coordinator.trials) else "FAILED"
         finally:
-            recorder.select(select(coordinator.trials))
-            recorder.close_search(status)
-    return best(loaded.name, tracking_uri=uri)
+            try:
+                _conclude(plan, coordinator, recorder, arrays, reverse)
+            finally:
+                recorder.close_search(status)
+    result = best(loaded.name, tracking_uri=uri)
+    if report:
+        _keep_report(loaded.name, uri)
+    return result
+
+
+def _conclude(
+    plan: Plan, coordinator: Coordinator, recorder: Recorder, arrays: ArrayStore, reverse: Reverse | None
+) -> None:
+    """Pick from the trials that have ended, even if the search was interrupted."""
+    trials, shelf = {trial.number: trial for trial in coordinator.trials}, coordinator.shelf
+    selection = decide(plan.pool(coordinator.trials, shelf, reverse), plan.validator)
+    recorder.select(selection)
+    for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
+        if number is not None:
+            recorder.summarise(role, trials[number], completed(plan.config(trials[number])))
+    target = plan.materials.domains.target
+    if selection.winner is not None and target and len(plan.template.model.input_shape) == 3:
+        images = arrays.open(target.digest)
+        recorder.keep_thumbnails(
+            {row: images[row] for row in shelf[selection.winner].least_certain(LEAST_CERTAIN)}
+        )
+
+
+def _keep_report(name: str, uri: str) -> None:
+    stored = StoredSearch(name, uri)
+    try:
+        stored.keep_report(render(stored))
+    except ShiftuneError as error:
+        logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, name)

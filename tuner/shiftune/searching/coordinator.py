@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from shiftune.records import State, Trial
+from shiftune.records import Selection, State, Trial
 from shiftune.searching.messages import Outcome, Update
 from shiftune.searching.plan import Plan
 from shiftune.searching.study import Study
-from shiftune.selection.standing import Selection, best_baseline, select
+from shiftune.selection.outputs import OutputShelf
+from shiftune.selection.standing import best_baseline, standing
 from shiftune.space import Candidate
 from shiftune.stopping import outranked, rungs_reached
 from shiftune_models.config import MAX_SEED, Config
@@ -26,8 +27,10 @@ class Observer(Protocol):
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, study: Study, trials: Sequence[Trial], observer: Observer) -> None:
-        self.trials = list(trials)
+    def __init__(
+        self, plan: Plan, study: Study, trials: Sequence[Trial], shelf: OutputShelf, observer: Observer
+    ) -> None:
+        self.trials, self.shelf = list(trials), shelf
         self._plan, self._study, self._observer = plan, study, observer
         self._rules = plan.spec.search.stopping
         self._published = [plan.space.published(method) for method in plan.space.methods]
@@ -90,8 +93,11 @@ class Coordinator:
         if trial.state != "running":
             return
         trial.state, trial.reason, trial.usable = state, reason and reason[:_REASON_LENGTH], usable
+        outcome = self._outcomes.pop(trial.number, None)
+        if outcome and usable:
+            self.shelf[trial.number] = outcome.outputs
         # The journal first: if the driver dies in between, the trial is interrupted in both records.
-        self._observer.ended(trial, self._outcomes.pop(trial.number, None), select(self.trials))
+        self._observer.ended(trial, outcome, standing(self.trials))
         self._study.tell(trial)
 
     def interrupt(self) -> None:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from shiftune.selection.outputs import TrialOutputs
+from shiftune.selection.validators import Validator
 from shiftune.spec import StoppingSpec
 from shiftune.stopping import Stop
 from shiftune_models.config import Config
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.pixels import Array
 from shiftune_models.materials import Materials
+from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Method
 from shiftune_models.pictures import Picture
 
@@ -19,7 +22,13 @@ class Workload:
     materials: Materials
     audit_inputs: Unlabelled | None
     stopping: StoppingSpec
-    methods: tuple[type[Method], ...] = ()  # so that workers know a user's own
+    validator: Validator
+    metric: str  # for the target labels given for choosing
+    methods: tuple[type[Method], ...] = ()
+
+    def register_methods(self) -> None:
+        """So that a worker knows a user's own."""
+        METHODS.update({method.name: method for method in self.methods})
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Outcome:
 
     config: Config
     weights: bytes
-    target_probabilities: Array
+    outputs: TrialOutputs
     audit_predictions: Array | None
     pictures: dict[str, Picture]
 

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shiftune.records import Trial
+from shiftune.records import SearchData, Trial
 from shiftune.searching.messages import Workload
+from shiftune.selection.outputs import OutputShelf
+from shiftune.selection.pool import Pool, Reverse
+from shiftune.selection.standing import baseline_runs, by_score
+from shiftune.selection.validators import Validator, find_validator
 from shiftune.space import Space
 from shiftune.spec import ModelSpec, Spec
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
@@ -20,6 +24,7 @@ from shiftune_models.methods import find_method, load_methods
 from shiftune_models.nets.catalogue import BACKBONES, default_backbone, find_backbone, input_shape
 from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.runtime import RandomStream, choose_device
+from shiftune_models.scoring import MOST_ROWS, labelled_validation, sample_size
 
 DEFAULT_METHODS = ("dann", "cdan", "mcc")
 _DEFAULT_STUDENT = "vgg9"
@@ -31,6 +36,7 @@ class Plan:
     space: Space
     template: Config  # what every trial's config shares
     materials: Materials
+    validator: Validator
 
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
@@ -40,7 +46,26 @@ class Plan:
     def workload(self, audit_inputs: Unlabelled | None) -> Workload:
         methods = [find_method(name) for name in self.space.methods]
         baselines = [find_method(name) for method in methods for name in method.baselines]
-        return Workload(self.materials, audit_inputs, self.spec.search.stopping, (*methods, *baselines))
+        stopping, metric = self.spec.search.stopping, self.spec.selection.metric
+        return Workload(
+            self.materials, audit_inputs, stopping, self.validator, metric, (*methods, *baselines)
+        )
+
+    def pool(self, trials: Sequence[Trial], shelf: OutputShelf, reverse: Reverse | None) -> Pool:
+        validation = labelled_validation(self.materials.domains)
+        return Pool(
+            by_score(trials),
+            baseline_runs(trials),
+            lambda trial: shelf[trial.number],
+            self.spec.selection.finalists,
+            min(len(validation.validation_rows), MOST_ROWS) if validation else 0,
+            reverse,
+        )
+
+    def describe_data(self, target_ids: Sequence[str]) -> SearchData:
+        labelled, scored = self.materials.domains.labelled, list(target_ids[: sample_size(self.template)])
+        shares, metric = labelled.class_shares.tolist(), self.spec.selection.metric
+        return SearchData(list(labelled.classes), shares, scored, len(target_ids), metric)
 
     def identity(self) -> dict[str, Any]:
         """What has to stay the same for trials to be compared, and so for a search to be continued."""
@@ -70,6 +95,7 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     """The plan, and the ids of the target's rows. Those can hold class names, so the plan leaves them out."""
     places = {role: str(place) for role in ROLES if (place := getattr(spec.data, role))}
     methods = _methods(spec, list(places))
+    validator = find_validator(spec.selection.validator)
     opened = {role: open_samples(place, role) for role, place in places.items()}
     shapes = [samples.natural_shape() for samples in opened.values()]
     model = _model(spec.model, shapes, is_student="source" not in places)
@@ -84,7 +110,8 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
         threads=max(int(spec.resources.cpus_per_trial), 1),
     )
     template = Config(methods[0], replace(data, hashes=materials.hashes()), model, train)
-    plan = Plan(spec, Space(methods, model, spec.search.space, terms_on=not spec.method), template, materials)
+    space = Space(methods, model, spec.search.space, terms_on=not spec.method)
+    plan = Plan(spec, space, template, materials, validator)
     _try_building(plan, store)
     return plan, target_ids
 

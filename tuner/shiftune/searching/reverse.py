@@ -7,10 +7,13 @@ import numpy as np
 import ray
 import torch
 
+from shiftune.records import Trial
 from shiftune.searching.cluster import Slots
 from shiftune.searching.messages import Workload
+from shiftune.searching.plan import Plan
 from shiftune.searching.transfer import DriverArrays
 from shiftune.searching.trial import assigned_device
+from shiftune.selection.outputs import OutputShelf
 from shiftune_models.config import Config
 from shiftune_models.data.domains import Domains, Labelled, OpenArray, Unlabelled
 from shiftune_models.data.pixels import Array
@@ -47,8 +50,14 @@ def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverA
 
 
 def reverse_accuracies(
-    runs: Sequence[tuple[Config, Array]], workload: Workload, store: ArrayStore, slots: Slots
+    plan: Plan,
+    shelf: OutputShelf,
+    workload: Workload,
+    store: ArrayStore,
+    slots: Slots,
+    trials: Sequence[Trial],
 ) -> list[float]:
+    runs = [(plan.config(trial), shelf[trial.number].predictions) for trial in trials]
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
     task = _run.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
     try:

@@ -13,7 +13,6 @@ from shiftune.searching.transfer import DriverArrays
 from shiftune.searching.trial_run import TrialRun
 from shiftune.stopping import Stop
 from shiftune_models.config import Config
-from shiftune_models.methods import METHODS
 
 
 def assigned_device() -> torch.device:
@@ -25,7 +24,7 @@ class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
         self._run: TrialRun | None = None
-        METHODS.update({method.name: method for method in workload.methods})
+        workload.register_methods()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._run = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from shiftune.searching.messages import Outcome, Update, Workload
+from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.standing import merit
 from shiftune.stopping import Watch, rungs_reached
 from shiftune_models import validators
@@ -46,7 +47,7 @@ class TrialRun:
         self._trainer = Trainer(config, workload.materials, open_array, device)
         self._config, self._reports = self._trainer.config, self._trainer.run()
         domains, sees_target = workload.materials.domains, self._trainer.method.needs_target
-        self._scorer = Scorer(config, domains, open_array, lambda e: e.source_accuracy + validators.infomax(e.target.probabilities))
+        self._scorer = Scorer(config, domains, open_array, workload.validator.score, workload.metric)
         entropy = float(validators.entropy(domains.labelled.class_shares))
         self._watch = Watch(workload.stopping, config.train.steps, entropy, self._probe, sees_target)
         self._best: _Checkpoint | None = None
@@ -101,5 +102,9 @@ class TrialRun:
         audited = (
             best.network.infer(self._open_array(audit.digest)).probabilities.argmax(1) if audit else None
         )
-        config, probabilities = self._config.ending_at(best.step), best.assessment.target.probabilities
-        return Outcome(config, dump_weights(best.network), probabilities, audited, best.pictures)
+        target, source = best.assessment.target, best.assessment.source
+        outputs = TrialOutputs(
+            target.probabilities, target.features, source.features if source else target.features[:0]
+        )
+        config = self._config.ending_at(best.step)
+        return Outcome(config, dump_weights(best.network), outputs, audited, best.pictures)

@@ -1,16 +1,8 @@
-"""Choosing a checkpoint, the winner and the baseline. The only target labels here are given for that."""
+"""The order of checkpoints and of trials by their own measures, and the baseline to beat."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from shiftune.records import Trial, Verdict
-
-
-@dataclass(frozen=True)
-class Selection:
-    winner: int | None
-    baseline: int | None
-    verdict: Verdict
+from shiftune.records import Selection, Trial
 
 
 def merit(measures: Mapping[str, float], is_baseline: bool) -> tuple[float, ...]:
@@ -33,8 +25,21 @@ def best_baseline(trials: Sequence[Trial]) -> Trial | None:
     return max(rivals, key=lambda trial: merit(trial.measures, True), default=None)
 
 
-def select(trials: Sequence[Trial]) -> Selection:
+def baseline_runs(trials: Sequence[Trial]) -> list[Trial]:
+    """The baseline, and then the same setting on further seeds."""
+    if (best := best_baseline(trials)) is None:
+        return []
+    seeds = [run for run in trials if run.is_baseline and run.usable and run.seed != best.seed]
+    return [best, *(run for run in seeds if (run.method, run.params) == (best.method, best.params))]
+
+
+def by_score(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that may win, the best first."""
     usable = [trial for trial in trials if trial.usable and not trial.is_baseline]
-    winner = max(usable, key=lambda trial: merit(trial.measures, False), default=None)
-    baseline = best_baseline(trials)
-    return Selection(winner and winner.number, baseline and baseline.number, "unsure")
+    return sorted(usable, key=lambda trial: merit(trial.measures, False), reverse=True)
+
+
+def standing(trials: Sequence[Trial]) -> Selection:
+    """While the search runs."""
+    leaders, baseline = by_score(trials), best_baseline(trials)
+    return Selection(leaders[0].number if leaders else None, baseline and baseline.number)

@@ -19,6 +19,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER, body TEXT);
 CREATE TABLE IF NOT EXISTS files (write INTEGER, name TEXT, content BLOB);  -- in parts, in order
+CREATE TABLE IF NOT EXISTS audits (run INTEGER PRIMARY KEY, accuracy REAL);
 CREATE TABLE IF NOT EXISTS runs (run INTEGER PRIMARY KEY, run_id TEXT);
 """
 
@@ -86,6 +87,16 @@ class Journal:
     def set_run_id(self, run: int, run_id: str) -> None:
         with self._lock, self._database as database:
             database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?)", (run, run_id))
+
+    def audit_accuracy(self, run: int) -> float | None:
+        """Kept here for the parent run's summary, since the study may not hold it."""
+        with self._lock:
+            row = self._database.execute("SELECT accuracy FROM audits WHERE run = ?", (run,)).fetchone()
+        return row and row[0]
+
+    def set_audit_accuracy(self, run: int, accuracy: float | None) -> None:
+        with self._lock, self._database as database:
+            database.execute("INSERT OR REPLACE INTO audits VALUES (?, ?)", (run, accuracy))
 
     def close(self) -> None:
         self._database.close()

@@ -12,8 +12,16 @@ SELECTION = "shiftune.selection"
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
 
+# Artifacts of the parent run.
+DATA = "data.json"
+REPORT = "report.html"
+THUMBNAILS = "thumbnails.json"
+LEAST_CERTAIN = 12  # of the winner's target samples have one
 # Artifacts of a trial's run.
 CONFIG = "config.yaml"
 MODEL = "model"
 PREDICTIONS = "target_predictions.csv"
+OUTPUTS = "outputs.npz"
+CURVES = "curves.json"
+CONFUSION = "audit_confusion.json"
 LOSS_PLOT = "losses.png"

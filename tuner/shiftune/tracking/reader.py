@@ -1,17 +1,18 @@
 """Reading a search back from MLflow alone."""
 
+import base64
 import json
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mlflow.entities import Run
 
 from shiftune.home import check_name
-from shiftune.records import TrialRecord
-from shiftune.selection.standing import Selection
+from shiftune.records import SearchData, Selection, TrialRecord
+from shiftune.selection.outputs import TrialOutputs
 from shiftune.tracking import layout
 from shiftune.tracking.store import (
     explaining_failure,
@@ -22,8 +23,10 @@ from shiftune.tracking.store import (
 )
 from shiftune_models.config import Config
 from shiftune_models.errors import InputError, ShiftuneError, unknown_name
-from shiftune_models.files import check_version, read_document
+from shiftune_models.files import check_version, parse_yaml
 from shiftune_models.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
+
+T = TypeVar("T", SearchData, Selection, TrialRecord)
 
 
 class StoredSearch:
@@ -42,40 +45,64 @@ class StoredSearch:
             self._parent = self._find_parent()
         tags = self._parent.data.tags
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {name}")
-        stored = json.loads(tags.get(layout.SELECTION, "{}"))
-        self.selection = Selection(
-            stored.get("winner"), stored.get("baseline"), stored.get("verdict", "unsure")
-        )
+        self.selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
 
     def trials(self) -> list[TrialRecord]:
         info = self._parent.info
         with explaining_failure(self._uri):
             runs = self._runs([info.experiment_id], f"tags.`{layout.PARENT}` = '{info.run_id}'")
-            records = [_record(run) for run in runs if layout.RECORD in run.data.tags]
+            records = [
+                _from_json(
+                    TrialRecord, json.loads(run.data.tags[layout.RECORD]) | {"run_id": run.info.run_id}
+                )
+                for run in runs
+                if layout.RECORD in run.data.tags
+            ]
         return sorted(records, key=lambda record: record.number)
 
+    def data(self) -> SearchData:
+        return _from_json(SearchData, json.loads(self._read(layout.DATA)))
+
     def config(self, trial: TrialRecord) -> Config:
-        with tempfile.TemporaryDirectory() as scratch:
-            return Config.from_dict(read_document(self._download(trial, layout.CONFIG, scratch), "config"))
+        return Config.from_dict(parse_yaml(self._read(layout.CONFIG, trial)))
 
     def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
-        with tempfile.TemporaryDirectory() as scratch:
-            paths = [
-                self._download(trial, f"{layout.MODEL}/{name}", scratch) for name in (DESCRIPTION, WEIGHTS)
-            ]
-            if self.config(trial).model.frozen:
-                paths.append(self._download(trial, BACKBONE, scratch, self._parent.info.run_id))
-            return {path.name: path.read_bytes() for path in paths}
+        files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
+        return files | ({BACKBONE: self._read(BACKBONE)} if self.config(trial).model.frozen else {})
 
-    def _download(self, trial: TrialRecord, artifact: str, folder: str, run_id: str | None = None) -> Path:
-        assert trial.run_id is not None
-        try:
-            return Path(self._client.download_artifacts(run_id or trial.run_id, artifact, folder))
-        except Exception as error:  # each kind of artifact store raises its own
-            why = f"It is {trial.state}. {trial.reason or ''}" if trial.state != "complete" else f"({error})"
-            raise ShiftuneError(
-                f"Trial {trial.number} of {self.name} has no {artifact} in MLflow. {why}"
-            ) from error
+    def outputs(self, trial: TrialRecord) -> TrialOutputs:
+        return TrialOutputs.from_bytes(self._read(layout.OUTPUTS, trial))
+
+    def curves(self, trial: TrialRecord) -> list[dict[str, float]]:
+        return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
+
+    def audit_confusion(self, trial: TrialRecord) -> list[list[int]] | None:
+        audited = trial.audit_accuracy is not None
+        return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
+
+    def thumbnails(self) -> dict[int, bytes]:
+        """PNGs by row of the scoring sample. Only a search on images that has ended has any."""
+        with explaining_failure(self._uri):
+            present = [artifact.path for artifact in self._client.list_artifacts(self._parent.info.run_id)]
+        stored = json.loads(self._read(layout.THUMBNAILS))["pictures"] if layout.THUMBNAILS in present else {}
+        return {int(row): base64.b64decode(picture) for row, picture in stored.items()}
+
+    def keep_report(self, page: str) -> None:
+        with explaining_failure(self._uri):
+            self._client.log_text(self._parent.info.run_id, page, layout.REPORT)
+
+    def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
+        """Of a trial's run, or else of the parent."""
+        run_id = (trial and trial.run_id) or self._parent.info.run_id
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                return Path(self._client.download_artifacts(run_id, artifact, scratch)).read_bytes()
+            except Exception as error:  # each kind of artifact store raises its own
+                owner = f"Trial {trial.number} of {self.name}" if trial else f"The search {self.name}"
+                why = f"({error})"
+                if trial and trial.state != "complete":
+                    why = f"It is {trial.state}. {trial.reason or ''}"
+                raise ShiftuneError(f"{owner} has no {artifact} in MLflow. {why}") from error
 
     def _find_parent(self) -> Run:
         experiments = [found.experiment_id for found in _pages(self._client.search_experiments)]
@@ -99,6 +126,5 @@ def _pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
         yield from page
 
 
-def _record(run: Run) -> TrialRecord:
-    stored = json.loads(run.data.tags[layout.RECORD]) | {"run_id": run.info.run_id}
-    return TrialRecord(**{field.name: stored[field.name] for field in fields(TrialRecord)})
+def _from_json(kind: type[T], stored: dict[str, Any]) -> T:
+    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})

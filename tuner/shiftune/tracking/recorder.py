@@ -1,19 +1,18 @@
 """What a search writes to MLflow: one parent run, and one child run a trial."""
 
-import csv
-import io
+import base64
 import json
+import math
 import platform
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-from shiftune.plots import draw
-from shiftune.records import TrialRecord
+from shiftune.label_files import id_order, to_csv
+from shiftune.plots import draw, thumbnail
+from shiftune.records import SearchData, Selection, Trial, TrialRecord
 from shiftune.searching.messages import Outcome, Update
-from shiftune.selection.standing import Selection
 from shiftune.spec import Spec
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
@@ -28,8 +27,8 @@ _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # 
 
 
 class Recorder:
-    def __init__(self, journal: Journal, classes: Sequence[str], target_ids: Sequence[str]) -> None:
-        self._journal, self._classes, self._target_ids = journal, classes, target_ids
+    def __init__(self, journal: Journal, data: SearchData) -> None:
+        self._journal, self._data = journal, data
         self._histories: dict[int, list[dict[str, float]]] = {}
 
     def open_search(
@@ -43,11 +42,10 @@ class Recorder:
         tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
-        data = {"version": layout.LAYOUT_VERSION, "hashes": hashes, "classes": list(self._classes)}
         files = {
             "spec.yaml": to_yaml(document).encode(),
-            "data.json": _json(data),
-            "versions.json": _json({"version": layout.LAYOUT_VERSION, "packages": versions}),
+            layout.DATA: _json(hashes=hashes, **asdict(self._data)),
+            "versions.json": _json(packages=versions),
         }
         params = _shared_params(template) | {f"space.{name}": values for name, values in space.items()}
         self._journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
@@ -71,67 +69,64 @@ class Recorder:
         )
         self._journal.add(write, {"error.txt": update.traceback.encode()} if update.traceback else None)
 
-    def end_trial(self, record: TrialRecord, outcome: Outcome | None) -> None:
+    def end_trial(
+        self, record: TrialRecord, outcome: Outcome | None, confusion: list[list[int]] | None = None
+    ) -> None:
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
         metrics = _present(
             best_score=record.score, audit_accuracy=record.audit_accuracy, seconds=record.seconds
         )
-        files = {}
+        history = self._histories.pop(record.number, [])
+        finite = [{name: x for name, x in point.items() if math.isfinite(x)} for point in history]
+        files = {layout.CURVES: _json(reports=finite)}
+        if confusion:
+            files[layout.CONFUSION] = _json(cells=confusion)
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
-            model = model_files(outcome.config, self._classes, outcome.weights)
-            files = {f"{layout.MODEL}/{name}": content for name, content in model.items()}
+            model = model_files(outcome.config, self._data.classes, outcome.weights)
+            files |= {f"{layout.MODEL}/{name}": content for name, content in model.items()}
             files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
             files[layout.CONFIG] = to_yaml(outcome.config.to_dict()).encode()
-            files[layout.PREDICTIONS] = self._predictions(outcome.target_probabilities)
+            files[layout.PREDICTIONS] = self._predictions(outcome.outputs.probabilities)
+            files[layout.OUTPUTS] = outcome.outputs.to_bytes()
         write = Write(
             record.number,
             _run_name(record),
             tags=_tags(record),
             metrics=metrics,
             step=record.steps,
-            plot=self._histories.pop(record.number, None),
+            plot=history,
             status=_STATUS.get(record.state, "KILLED"),
         )
+        self._journal.set_audit_accuracy(record.number, record.audit_accuracy)
         self._journal.add(write, files)
 
-    def select(
-        self, selection: Selection, ended: TrialRecord | None = None, outcome: Outcome | None = None
-    ) -> None:
-        """Note the standing. `ended` is the trial that has just changed it, if one has."""
-        tags = {layout.SELECTION: json.dumps(asdict(selection))}
-        tags |= {name: str(value) for name, value in asdict(selection).items() if value is not None}
-        write, files = Write(PARENT_RUN, tags=tags), {}
-        if ended and outcome and ended.number in (selection.winner, selection.baseline):
-            role = "baseline" if ended.is_baseline else "winner"
-            metrics = _present(
-                **{f"{role}_score": ended.score, f"{role}_audit_accuracy": ended.audit_accuracy}
-            )
-            write = Write(PARENT_RUN, tags=tags, metrics=metrics)
-            files[f"{role}.yaml"] = to_yaml(outcome.config.to_dict()).encode()
-        self._journal.add(write, files)
+    def select(self, selection: Selection) -> None:
+        tags = {name: str(value) for name, value in asdict(selection).items() if value is not None}
+        self._journal.add(Write(PARENT_RUN, tags=tags | {layout.SELECTION: json.dumps(asdict(selection))}))
+
+    def summarise(self, role: str, trial: Trial, config: Config) -> None:
+        """Show the winner, or the baseline, on the parent run."""
+        audited = self._journal.audit_accuracy(trial.number)
+        metrics = _present(**{f"{role}_score": trial.score, f"{role}_audit_accuracy": audited})
+        files = {f"{role}.yaml": to_yaml(config.to_dict()).encode()}
+        self._journal.add(Write(PARENT_RUN, metrics=metrics), files)
+
+    def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
+        """By row of the scoring sample, so that the report needs no data."""
+        pictures = {row: base64.b64encode(thumbnail(image)).decode() for row, image in images.items()}
+        self._journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
 
     def close_search(self, status: str) -> None:
         self._journal.add(Write(PARENT_RUN, status=status))
 
     def _predictions(self, probabilities: Array) -> bytes:
-        text = io.StringIO()
-        rows = zip(self._target_ids, probabilities.argmax(axis=1), probabilities.max(axis=1), strict=False)
-        ordered = sorted(rows, key=lambda row: int(row[0]) if row[0].isdecimal() else row[0])
-        table = csv.writer(text)
-        table.writerow(["id", "label", "confidence"])
-        table.writerows(
-            [as_text(name), as_text(self._classes[label]), f"{p:.4f}"] for name, label, p in ordered
-        )
-        return text.getvalue().encode(errors="backslashreplace")
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. A plain number is safe."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(
-        r"[-+]\d+(\.\d+)?", cell
-    )
-    return f"'{cell}" if is_formula else cell
+        ids, classes = self._data.target_ids, self._data.classes
+        rows = [
+            [ids[row], classes[probabilities[row].argmax()], f"{probabilities[row].max():.4f}"]
+            for row in sorted(range(len(ids)), key=lambda row: id_order(ids[row]))
+        ]
+        return to_csv(["id", "label", "confidence"], rows).encode()
 
 
 def _run_name(record: TrialRecord) -> str:
@@ -158,5 +153,5 @@ def _present(**values: float | None) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _json(document: dict[str, Any]) -> bytes:
-    return json.dumps(document, indent=2).encode()
+def _json(**document: Any) -> bytes:
+    return json.dumps({"version": layout.LAYOUT_VERSION, **document}, indent=1).encode()

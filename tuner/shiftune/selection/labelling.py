@@ -1,0 +1,61 @@
+"""Settling a pick with a few labels: which samples to ask about, and what the answers say."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.stats import binomtest
+
+from shiftune.records import Selection
+from shiftune.selection.outputs import Array
+from shiftune_models.validators import balanced_accuracy
+
+_LEVEL = 0.05
+_HEAD_START = 1.5  # labels that a rival must gain on the pick, which rests on every unlabelled sample
+
+
+def disputed_rows(predictions: Array, count: int) -> list[int]:
+    """Where the contenders, one a row, disagree most. Those that they all agree on would settle nothing."""
+    differs = predictions[:, None] != predictions[None]
+    disagreement, asked = differs.sum(axis=(0, 1)), np.zeros(differs.shape[:2])
+    open_rows, chosen = disagreement > 0, []
+    for _ in range(min(count, int(open_rows.sum()))):
+        # A pair that has been asked about counts for less, so that every pair gets its share.
+        worth = np.einsum("ab,abn->n", 1 / (1 + asked), differs)
+        chosen.append(int(np.where(open_rows, worth, -1).argmax()))
+        open_rows[chosen[-1]] = False
+        asked += differs[:, :, chosen[-1]]
+    return chosen
+
+
+def pick_again(
+    selection: Selection,
+    predictions: Mapping[int, Array],
+    labels: Mapping[int, int],
+    metric: str = "accuracy",
+) -> Selection:
+    """`predictions` holds each contender's, and `labels` the user's class for some rows."""
+    rows, truth = list(labels), np.array(list(labels.values()))
+    right = {number: found[rows] == truth for number, found in predictions.items()}
+
+    def merit(number: int) -> float:
+        plain = metric == "accuracy"
+        share = right[number].mean() if plain else balanced_accuracy(predictions[number][rows], truth)
+        return share * len(rows) + _HEAD_START * (number == selection.winner)
+
+    finalists = sorted((n for n in selection.finalists if n in right), key=merit, reverse=True)
+    pick, baseline = finalists[0], selection.baseline
+    facts = f"Trial {pick} gets {right[pick].sum()} of your {len(rows)} labels right"
+    chosen = replace(selection, winner=pick, finalists=finalists, verdict="unsure")
+    if baseline is None or baseline not in right:
+        return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")
+    facts += f", and the baseline {right[baseline].sum()}"
+    wins, losses = (int((right[a] & ~right[b]).sum()) for a, b in ((pick, baseline), (baseline, pick)))
+    if merit(baseline) > merit(pick):
+        return replace(chosen, winner=baseline, verdict="no_gain", evidence=f"{facts}.")
+    chance = binomtest(wins, wins + losses, alternative="greater").pvalue if wins else 1.0
+    if chance <= _LEVEL:
+        return replace(
+            chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {chance:.2g})."
+        )
+    return replace(chosen, evidence=f"{facts}: too close to tell. More labels would settle it.")
