@@ -1,6 +1,6 @@
 """Run the replay benchmark's searches with stopping off, and store what any rule could look at.
 
-Trials run in this process, through the search's own coordinator and trial code. Start it twice to use 2 cores.
+Trials run in this process, through the search's own coordinator. Start it twice to use 2 cores.
 """
 
 import json
@@ -48,7 +48,7 @@ class Unobserved:
 
 
 class RecordedRun(TrialRun):
-    """Keeps each scored checkpoint's outputs and audit accuracy, and each probe that a stall rule asks for."""
+    """Keeps each scored checkpoint's outputs and audit accuracy, and each probe for a stall."""
 
     def record(self, coordinator: Coordinator, trial: Any, audit: Audit) -> tuple[dict, dict]:
         self.audit, self.arrays, self.accuracies, probes, history = audit, {}, {}, {}, {}

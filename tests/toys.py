@@ -115,3 +115,45 @@ def same_weights(first, second):
 def shiftune(*arguments, **options):
     command = [sys.executable, "-m", "shiftune", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def spec_for(data, name="toy", method="dann", steps=40, data_keys=None, search=None, **sections):
+    """A search of a few seconds."""
+    return {
+        "name": name,
+        "data": {"source": data["source"], "target": data["target"], "audit": data["test"]}
+        | (data_keys or {}),
+        "method": method,
+        "train": {"steps": steps, "batch_size": 16},
+        "search": {"trials": 2, "baselines": 1, "baseline_seeds": 1, "concurrency": 1} | (search or {}),
+        "resources": {"gpus_per_trial": 0},
+        **sections,
+    }
+
+
+def searched(spec):
+    """The winner and the trials."""
+    from shiftune import search, trials
+
+    return search(spec, show_progress=False, report=False), trials(spec["name"])
+
+
+BROKEN_METHODS = """
+import os
+
+from shiftune_models import Method, register
+
+@register
+class Raises(Method):
+    name = "raises"
+
+    def losses(self, batch, outputs, progress):
+        raise ValueError("no such luck")
+
+@register
+class Exits(Method):
+    name = "exits"
+
+    def losses(self, batch, outputs, progress):
+        os._exit(1)
+"""

@@ -49,8 +49,8 @@ class Setting:
     def __post_init__(self) -> None:
         # Range(1, 4) would otherwise be searched in whole numbers.
         if isinstance(self.default, float) and isinstance(self.search, Range):
-            ends = {"low": float(self.search.low), "high": float(self.search.high)}
-            object.__setattr__(self, "search", replace(self.search, **ends))
+            floats = replace(self.search, low=float(self.search.low), high=float(self.search.high))
+            object.__setattr__(self, "search", floats)
 
     def check(self, name: str, value: object) -> Value:
         """`value` as this setting's type, or an error that says what is allowed."""

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import entropy
+from scipy.stats import entropy, norm
 
 from shiftune_models import validators
 
@@ -25,3 +25,31 @@ def test_the_probe_separates_only_what_differs():
     source, target = np.random.default_rng(0).normal(size=(2, 600, 20))
     assert validators.probe_accuracy(source, target) == pytest.approx(0.5, abs=0.06)
     assert validators.probe_accuracy(source, target + 1) > 0.95
+
+
+def test_bnm_and_snd_follow_their_definitions():
+    p = np.random.default_rng(0).dirichlet(np.ones(4), 30)
+    assert validators.bnm(p) == pytest.approx(np.sqrt(np.linalg.eigvalsh(p.T @ p)).sum() / np.sqrt(120))
+    unit = p / np.linalg.norm(p, axis=1, keepdims=True)
+    spreads = [entropy(np.exp(np.delete(unit, row, axis=0) @ unit[row] / 0.05)) for row in range(30)]
+    assert validators.snd(p) == pytest.approx(np.mean(spreads), rel=1e-4)
+
+
+def test_v_measure_of_predictions_that_merge_two_of_three_clusters():
+    labels = np.arange(300) % 3
+    features = np.eye(3)[labels] + np.random.default_rng(0).normal(0, 0.05, (300, 3))
+    merged = entropy([1, 2])
+    found = validators.v_measure(np.eye(3)[labels.clip(max=1)], features)
+    assert found == pytest.approx(2 * merged / (merged + np.log(3)))
+
+
+def test_devs_risk_is_the_regression_estimate_at_a_weight_of_one():
+    losses, weights = np.random.default_rng(0).gamma(2, size=(2, 200))
+    line = np.polyfit(weights, weights * losses, 1)
+    assert validators.controlled_risk(losses, weights) == pytest.approx(np.polyval(line, 1))
+
+
+def test_the_domain_auc_is_that_of_two_gaussians():
+    source, target = np.random.default_rng(0).normal(size=(2, 500, 4))
+    assert validators.domain_auc(source, target) == pytest.approx(0.5, abs=0.05)
+    assert validators.domain_auc(source, target + 0.5) == pytest.approx(norm.cdf(1 / np.sqrt(2)), abs=0.04)

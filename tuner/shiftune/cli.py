@@ -123,9 +123,7 @@ def best(
     """Give the complete training config of the winner."""
     result = shiftune.best(name, trial=trial, labels=labels, tracking_uri=tracking_uri)
     if trial is None and not as_json:
-        _note(
-            f"Trial {result.trial.number} ({result.trial.method}). Verdict: {result.verdict}. {result.evidence}"
-        )
+        _note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
     if labels:
         _note(f"For its model: shiftune pull {name} --trial {result.trial.number} -o model")
     if output:

@@ -67,7 +67,7 @@ class Method(nn.Module):
         return []
 
     def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer, step: int) -> None:
-        """Runs after each update of the network, counted from 0, for a method with an update order of its own."""
+        """Runs after each update, counted from 0, for a method with an update order of its own."""
 
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Losses]:
         """The objective, and the losses that it sums."""

@@ -42,4 +42,4 @@ def by_score(trials: Sequence[Trial]) -> list[Trial]:
 def standing(trials: Sequence[Trial]) -> Selection:
     """While the search runs."""
     leaders, baseline = by_score(trials), best_baseline(trials)
-    return Selection(leaders[0].number if leaders else None, baseline and baseline.number)
+    return Selection(leaders[0].number if leaders else None, baseline.number if baseline else None)

@@ -18,7 +18,7 @@ class Validator:
     name: ClassVar[str] = "default"
 
     def score(self, evidence: "Evidence") -> float:
-        """Of one checkpoint; higher is better. It steers the sampler and stopping, and picks the checkpoint."""
+        """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
         target = evidence.target
         return (
             evidence.source_accuracy

@@ -1,0 +1,195 @@
+"""The commands, each in a process of its own, as a user types them."""
+
+import csv
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections import Counter
+from contextlib import suppress
+from html.parser import HTMLParser
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+from mlflow import MlflowClient
+
+import toys
+
+CLASSES = np.array(["<script>", "$x$", "猫"])
+
+
+def write_spec(folder, spec):
+    (folder / "spec.yaml").write_text(yaml.safe_dump(spec))
+    return folder / "spec.yaml"
+
+
+def output(*arguments):
+    done = toys.shiftune(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    data = {}
+    for seed, role in enumerate(("source", "target", "test")):
+        x, y = toys.shapes(240, seed, shifted=seed > 0)
+        data[role] = toys.save(folder / f"{role}.npz", x, CLASSES[y])
+    search = {"trials": 6, "baselines": 2, "baseline_seeds": 2, "concurrency": 2}
+    spec = write_spec(folder, toys.spec_for(data, steps=60, search=search))
+    done = toys.shiftune("search", spec, env=os.environ | {"SHIFTUNE_HOME": str(folder / "home")})
+    assert done.returncode == 0, done.stderr
+    return folder, done
+
+
+@pytest.fixture
+def folder(finished, monkeypatch):
+    monkeypatch.setenv("SHIFTUNE_HOME", str(finished[0] / "home"))
+    return finished[0]
+
+
+def test_a_search_ends_with_the_winner_the_baseline_and_the_next_command(finished):
+    lines = finished[1].stdout.splitlines()
+    assert [line.split(":")[0] for line in (*lines[:3], lines[-1])] == [
+        "Winner",
+        "Baseline",
+        "Verdict",
+        "Next",
+    ]
+    assert "Trial 0 dann" in finished[1].stderr
+    assert "Warning" not in finished[1].stderr
+
+
+def test_best_train_and_evaluate_repeat_the_accuracy_without_ray(folder, tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    best = json.loads(output("best", "toy", "--json", "-o", tmp_path / "best.yaml"))
+    output("train", tmp_path / "best.yaml", "-o", tmp_path / "model", "--device", "cpu")
+    result = json.loads(
+        output("evaluate", tmp_path / "model", folder / "test.npz", "--json", "--device", "cpu")
+    )
+    assert (result["accuracy"], result["samples"]) == (best["trial"]["audit_accuracy"], 240)
+
+
+def test_mlflow_holds_a_parent_and_every_trial_with_its_curves_and_artifacts(folder):
+    records = json.loads(output("trials", "toy", "--json"))["trials"]
+    client = MlflowClient(f"sqlite:///{folder}/home/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    assert len(runs) - 1 == len(records) == 9
+    assert all(run.info.status != "RUNNING" for run in runs)
+
+    def artifacts(run_id):
+        return {artifact.path for artifact in client.list_artifacts(run_id)}
+
+    assert {"spec.yaml", "versions.json", "winner.yaml", "report.html"} <= artifacts(parent.info.run_id)
+    assert {"data.source.sha256", "winner", "verdict"} <= set(parent.data.tags)
+    for record in records:
+        assert {"config.yaml", "model", "target_predictions.csv", "losses.png"} <= artifacts(record["run_id"])
+    for curve in ("label_loss", "domain_loss", "alpha", "lr", "domain_accuracy", "score"):
+        assert len(client.get_metric_history(records[0]["run_id"], curve)) > 1
+
+
+def test_suggested_labels_are_filled_in_and_pick_again(folder, tmp_path):
+    form = tmp_path / "labels.csv"
+    output("suggest-labels", "toy", "--count", 12, "-o", form)
+    ids = [row["id"] for row in csv.DictReader(form.read_text().splitlines())]
+    truth = np.load(folder / "target.npz")["y"]
+    form.write_text("id,label\n" + "".join(f"{n},{truth[int(n)]}\n" for n in ids), encoding="utf-8")
+    assert len(set(ids)) == 12
+    assert (
+        "of your 12 labels right" in json.loads(output("best", "toy", "--labels", form, "--json"))["evidence"]
+    )
+    again = toys.shiftune("suggest-labels", "toy", "-o", form)
+    assert again.returncode == 2
+    assert "may hold your labels" in again.stderr
+
+
+def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_path):
+    tags, links, texts = [], [], []
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            links.extend(value for name, value in attributes if name in ("src", "href"))
+
+        def handle_data(self, data):
+            texts.append(data.strip())
+
+    output("report", "toy", "-o", tmp_path / "report.html")
+    Reader().feed((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "script" not in tags
+    assert len(links) > 5
+    assert all(link.startswith(("data:", "#")) for link in links)
+    assert set(CLASSES) <= set(texts)
+
+
+def test_the_ui_serves_the_store_on_loopback(folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=toy"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen([sys.executable, "-m", "shiftune", "ui", "--port", str(port)]) as server:
+        try:
+            while server.poll() is None and not listening(server):
+                time.sleep(0.3)
+            assert listening(server) == {"127.0.0.1"}
+            assert json.load(opener.open(address, timeout=120))["experiment"]["name"] == "toy"
+        finally:
+            server.terminate()
+
+
+def listening(process):
+    hosts = set()
+    for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+        with suppress(psutil.Error):
+            hosts |= {c.laddr.ip for c in member.net_connections() if c.status == psutil.CONN_LISTEN}
+    return {host.removeprefix("::ffff:") for host in hosts}
+
+
+def test_a_search_listens_on_loopback_only_and_resumes_after_ctrl_c(vectors, tmp_path):
+    spec = write_spec(tmp_path, toys.spec_for(vectors, steps=1500, search={"trials": 2}))
+    command = [sys.executable, "-m", "shiftune", "search", str(spec)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as search:
+        next(line for line in search.stderr if line.startswith("Trial 0 dann complete"))
+        assert listening(search) == {"127.0.0.1"}
+        search.send_signal(signal.SIGINT)
+        assert "Run the same command" in search.stderr.read()
+    assert search.returncode == 1
+    output("search", spec)
+    records = json.loads(output("trials", "toy", "--json"))["trials"]
+    assert Counter(record["state"] for record in records) - Counter(interrupted=1) == Counter(complete=3)
+
+
+def test_a_search_whose_trials_all_fail_shows_the_first_error_and_exits_1(vectors, tmp_path):
+    (tmp_path / "broken.py").write_text(toys.BROKEN_METHODS)
+    done = toys.shiftune(
+        "search", write_spec(tmp_path, toys.spec_for(vectors, method="raises", code="broken.py"))
+    )
+    assert done.returncode == toys.shiftune("best", "toy").returncode == 1
+    assert "Trial 0 failed: ValueError: no such luck" in done.stderr.split("Error: The search")[1]
+    assert output("trials", "toy").count("no such luck") == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"method": "dan n"}, "Did you mean 'dann'"),
+        ({"selection": {"validator": "infomx"}}, "Did you mean 'infomax'"),
+        ({"search": {"space": {"lr": {"low": 1, "high": 0.1}}}}, "Swap them"),
+        ({"resources": {"gpus_per_trial": 64}}, "no node has more than"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path, change, message):
+    done = toys.shiftune("search", write_spec(tmp_path, toys.spec_for(vectors) | change))
+    assert done.returncode == 2
+    assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
