@@ -160,7 +160,7 @@ def test_a_search_listens_on_loopback_only_and_resumes_after_ctrl_c(vectors, tmp
     spec = write_spec(tmp_path, toys.spec_for(vectors, steps=1500, search={"trials": 2}))
     command = [sys.executable, "-m", "shiftune", "search", str(spec)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as search:
-        next(line for line in search.stderr if line.startswith("Trial 0 dann complete"))
+        next(line for line in search.stderr if "Trial 0 dann complete" in line)
         assert listening(search) == {"127.0.0.1"}
         search.send_signal(signal.SIGINT)
         assert "Run the same command" in search.stderr.read()
