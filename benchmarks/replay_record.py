@@ -21,10 +21,11 @@ from common import arguments, use_home
 from replay_tasks import Task, subset, tasks
 from shiftune.audit import Audit
 from shiftune.home import data_cache
+from shiftune.searching.cluster import Slots
 from shiftune.searching.coordinator import Coordinator
-from shiftune.searching.messages import Workload
 from shiftune.searching.plan import Plan, make_plan
 from shiftune.searching.study import Study
+from shiftune.searching.surveying import with_survey
 from shiftune.searching.trial_run import TrialRun
 from shiftune.selection.outputs import OutputShelf
 from shiftune.spec import StoppingSpec, load_spec
@@ -128,7 +129,7 @@ def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str)
 def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> None:
     store = ArrayStore(data_cache())
     plan, audit, target = prepare(task, data, home, store, sampler)
-    workload: Workload = plan.workload(None)
+    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
     domains, trials = plan.materials.domains, []
     np.savez(
         folder / "labels.npz",

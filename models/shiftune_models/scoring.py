@@ -11,6 +11,7 @@ from shiftune_models.config import Config
 from shiftune_models.data.domains import Domains, Labelled, OpenArray
 from shiftune_models.data.pixels import Array
 from shiftune_models.nets.classifier import Classifier, Inference
+from shiftune_models.survey import Survey
 
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
 _SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
@@ -23,6 +24,7 @@ class Evidence:
     target: Inference  # on a fixed sample
     source: Inference  # on held-out samples
     source_labels: Array
+    survey: Survey
 
     @property
     def source_accuracy(self) -> float:
@@ -54,6 +56,7 @@ class Scorer:
         domains: Domains,
         open_array: OpenArray,
         validator: Callable[[Evidence], float],
+        survey: Survey | None,  # None if labels were given to choose with
         metric: str = "accuracy",
     ) -> None:
         def held_out(part: Labelled, most: int) -> tuple[Array, Array]:
@@ -61,7 +64,7 @@ class Scorer:
             return open_array(part.digest)[rows], part.labels[rows]
 
         assert domains.target is not None
-        self._validator, self._metric = validator, metric
+        self._validator, self._survey, self._metric = validator, survey, metric
         size = sample_size(config)  # rows are in hash order, so the first ones are a fixed random sample
         self._target = open_array(domains.target.digest)[:size]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
@@ -84,10 +87,11 @@ class Scorer:
             )
             if name == "validation":
                 measures["validation_balanced_accuracy"] = validators.balanced_accuracy(predictions, labels)
-        shares = np.bincount(target.probabilities.argmax(axis=1)) / len(self._target)
+        shares = validators.class_shares(target.probabilities)
         measures["effective_classes"] = math.exp(validators.entropy(shares))
-        if "validation" in found:
+        if self._survey is None:
             score = measures[f"validation_{self._metric}"]
         else:
-            score = float(self._validator(Evidence(target, found["source"], self._labelled["source"][1])))
+            evidence = Evidence(target, found["source"], self._labelled["source"][1], self._survey)
+            score = float(self._validator(evidence))
         return Assessment({"score": score, **measures}, target, found.get("source"))

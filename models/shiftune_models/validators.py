@@ -19,13 +19,35 @@ from sklearn.preprocessing import StandardScaler, normalize
 Array = NDArray[Any]
 
 _SND_TEMPERATURE = 0.05
-_PROBE_ROWS, _FOLDS = 500, 3
+PROBE_ROWS, _FOLDS = 500, 3
 
 
 def entropy(probabilities: Array) -> Array:
     """In nats, along the last axis."""
     p = probabilities.astype(np.float64)
     return -(p * np.log(np.where(p > 0, p, 1))).sum(axis=-1)
+
+
+def class_shares(probabilities: Array) -> Array:
+    """Of the predicted classes."""
+    return np.bincount(probabilities.argmax(axis=1), minlength=probabilities.shape[1]) / len(probabilities)
+
+
+def neighbour_agreement(probabilities: Array, neighbours: Array) -> float:
+    """Cohen's kappa between each prediction and those of its neighbours. One class for all gives 0."""
+    predictions, chance = probabilities.argmax(axis=1), np.square(class_shares(probabilities)).sum()
+    observed = (predictions[neighbours] == predictions[:, None]).mean()
+    return float((observed - chance) / (1 - chance)) if chance < 1 else 0.0
+
+
+def spread(probabilities: Array, source_shares: Array) -> float:
+    """The entropy of the predicted classes over that of the source's. Spreading wider earns nothing."""
+    return float(min(entropy(class_shares(probabilities)) / entropy(source_shares), 1))
+
+
+def share_overlap(probabilities: Array, shares: Array) -> float:
+    """1 minus the total variation distance between the predicted shares and these."""
+    return float(np.minimum(class_shares(probabilities), shares).sum())
 
 
 def infomax(probabilities: Array) -> float:
@@ -81,13 +103,13 @@ def controlled_risk(losses: Array, weights: Array) -> float:
 
 def domain_auc(source: Array, target: Array) -> float:
     """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
-    ours, theirs = _target_log_odds(source[:_PROBE_ROWS], target)
+    ours, theirs = _target_log_odds(source[:PROBE_ROWS], target)
     return float(roc_auc_score(np.repeat([0, 1], [len(ours), len(theirs)]), np.concatenate([ours, theirs])))
 
 
 def _target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
     """Each from a classifier that has not seen the row, with the two domains weighted alike."""
-    target = target[:_PROBE_ROWS]
+    target = target[:PROBE_ROWS]
     if min(len(source), len(target)) < _FOLDS:
         return np.zeros(len(source)), np.zeros(len(target))
     features = np.concatenate([source, target]).astype(np.float64)

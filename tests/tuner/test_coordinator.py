@@ -72,7 +72,9 @@ def test_the_sampler_stops_proposing_what_dies(play, state, tmp_path):
     trials = play(
         lambda trial: Stop(state, "Dead.") if trial.params["lr"] > 0.01 else 1.0, trials=40, space=space
     )
-    assert sum(trial.state == state for trial in trials[20:]) < 10  # random search would lose two thirds of these 20
+    assert (
+        sum(trial.state == state for trial in trials[20:]) < 10
+    )  # random search would lose two thirds of these 20
     stored = optuna.load_study(study_name="trials", storage=f"sqlite:///{tmp_path}/study.db").trials
     assert [found.state.name == "PRUNED" for found in stored] == [trial.state == state for trial in trials]
 

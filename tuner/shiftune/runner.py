@@ -10,7 +10,7 @@ from shiftune.audit import Audit
 from shiftune.home import data_cache, search_folder
 from shiftune.observer import AuditingObserver
 from shiftune.progress import Progress
-from shiftune.records import Best, TrialRecord
+from shiftune.records import Best, Selection, TrialRecord
 from shiftune.reporting.page import render
 from shiftune.results import best
 from shiftune.searching import cluster, folder
@@ -19,10 +19,9 @@ from shiftune.searching.features import with_features
 from shiftune.searching.plan import Plan, make_plan
 from shiftune.searching.reverse import reverse_accuracies
 from shiftune.searching.study import Study
+from shiftune.searching.surveying import with_survey
 from shiftune.searching.tune_loop import run_trials
 from shiftune.selection.outputs import OutputShelf
-from shiftune.selection.pool import Reverse
-from shiftune.selection.standing import by_score
 from shiftune.selection.verdict import decide
 from shiftune.spec import load_spec
 from shiftune.tracking import store as mlflow_store
@@ -93,33 +92,33 @@ def search(
         )
         observer = AuditingObserver(recorder, progress, audit)
         coordinator = Coordinator(plan, study, earlier, OutputShelf(place / "outputs"), observer)
-        status, reverse = "KILLED", None
+        status = "KILLED"
         try:
             workload = plan.workload(audit.inputs if audit else None)
             if plan.template.model.frozen:
                 workload = with_features(workload, plan.template, arrays, slots, progress.note)
-            if any(coordinator.remaining()):
-                with progress.running(*coordinator.remaining()):
-                    run_trials(coordinator, workload, arrays, slots)
-            reverse = partial(reverse_accuracies, plan, coordinator.shelf, workload, arrays, slots)
-            status = "FINISHED" if by_score(coordinator.trials) else "FAILED"
-        finally:
+            workload, reverse = with_survey(workload, plan, arrays, slots), None
             try:
-                _conclude(plan, coordinator, recorder, arrays, reverse)
-            finally:
-                recorder.close_search(status)
+                if any(coordinator.remaining()):
+                    with progress.running(*coordinator.remaining()):
+                        run_trials(coordinator, workload, arrays, slots)
+                reverse = partial(reverse_accuracies, plan, coordinator.shelf, workload, arrays, slots)
+            finally:  # an interrupted search picks from the trials that have ended
+                pool = plan.pool(coordinator.trials, coordinator.shelf, workload.survey, reverse)
+                _record_selection(decide(pool, plan.validator), plan, coordinator, recorder, arrays)
+            status = "FINISHED" if pool.trials else "FAILED"
+        finally:
+            recorder.close_search(status)
     result = best(loaded.name, tracking_uri=uri)
     if report:
         _keep_report(loaded.name, uri)
     return result
 
 
-def _conclude(
-    plan: Plan, coordinator: Coordinator, recorder: Recorder, arrays: ArrayStore, reverse: Reverse | None
+def _record_selection(
+    selection: Selection, plan: Plan, coordinator: Coordinator, recorder: Recorder, arrays: ArrayStore
 ) -> None:
-    """Pick from the trials that have ended, even if the search was interrupted."""
     trials, shelf = {trial.number: trial for trial in coordinator.trials}, coordinator.shelf
-    selection = decide(plan.pool(coordinator.trials, shelf, reverse), plan.validator)
     recorder.select(selection)
     for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
         if number is not None:

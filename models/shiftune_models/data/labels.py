@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -28,13 +28,19 @@ def _plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def match_classes(samples: Samples, classes: Sequence[str], allow_unknown: bool = True) -> Array:
-    """Each sample's index in `classes`, by name. Other names get indices past the end."""
-    names = samples.labels()
+def class_finder(classes: Sequence[str]) -> Callable[[str], int | None]:
+    """Gives a name's index. Letter case counts only where it tells two classes apart."""
     spellings = Counter(map(_plain, classes))
     index = {_plain(name): number for number, name in enumerate(classes) if spellings[_plain(name)] == 1}
     index |= {name: number for number, name in enumerate(classes)}
-    found = {name: index.get(name, index.get(_plain(name))) for name in sort_classes(set(names))}
+    return lambda name: index.get(name, index.get(_plain(name)))
+
+
+def match_classes(samples: Samples, classes: Sequence[str], allow_unknown: bool = True) -> Array:
+    """Each sample's index in `classes`, by name. Other names get indices past the end."""
+    names = samples.labels()
+    find = class_finder(classes)
+    found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
     if len(unknown) == len(found):
         raise InputError(

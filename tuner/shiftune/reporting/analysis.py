@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE
 from shiftune.display import varied_settings
 from shiftune.records import TrialRecord
 from shiftune.selection.outputs import Array, TrialOutputs
-from shiftune_models.validators import probe_accuracy
+from shiftune_models import validators
 
 MOST_CLASSES = 40  # in a table
 _EMBEDDED_ROWS = 300
@@ -58,7 +58,7 @@ def importances(records: Sequence[TrialRecord]) -> dict[str, float]:
 
 def proxy_a_distance(source: Array, target: Array) -> float:
     """2 (1 - 2 error) of a fresh domain classifier: 0 for domains that are alike, and 2 for ones apart."""
-    return max(2 * (2 * probe_accuracy(source, target) - 1), 0.0)
+    return max(2 * (2 * validators.probe_accuracy(source, target) - 1), 0.0)
 
 
 def view(title: str, outputs: TrialOutputs) -> View | None:
@@ -76,7 +76,7 @@ def class_shares(
     classes: Sequence[str], source_shares: Sequence[float], outputs: TrialOutputs
 ) -> list[tuple[str, float, float]]:
     """Each class's name, source share and predicted share. Of many classes, those that differ most."""
-    predicted = np.bincount(outputs.predictions, minlength=len(classes)) / len(outputs.probabilities)
+    predicted = validators.class_shares(outputs.probabilities)
     shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_CLASSES])
     return [(classes[index], source_shares[index], float(predicted[index])) for index in shown]
 

@@ -1,4 +1,4 @@
-"""A frozen backbone's features, computed once by Ray tasks on the kind of device that trials get."""
+"""A pretrained backbone's features, computed once by Ray tasks on the kind of device that trials get."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,6 +29,22 @@ def _encode(config: Config, weights: str, arrays: DriverArrays, digest: str, row
         return encoder.encode(arrays.open(digest)[rows])
 
 
+def features_of(
+    digest: str, count: int, template: Config, weights: str, store: ArrayStore, slots: Slots
+) -> Array:
+    """Of an array's first `count` images."""
+    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
+    task = _encode.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+    count = min(count, len(store.open(digest)))
+    step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
+    rows = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    parts = [task.remote(template, weights, arrays, digest, part) for part in rows]
+    try:
+        return np.concatenate([ray.get(parts.pop(0)).copy() for _ in rows])
+    except ray.exceptions.RayError as error:
+        raise ShiftuneError(f"Computing features failed: {getattr(error, 'cause', None) or error}") from error
+
+
 def with_features(
     workload: Workload, template: Config, store: ArrayStore, slots: Slots, note: Callable[[str], None]
 ) -> Workload:
@@ -36,22 +52,11 @@ def with_features(
     materials, audit = workload.materials, workload.audit_inputs
     weights = materials.backbone_weights
     assert weights is not None
-    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
-    task = _encode.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
 
     def encode(digest: str) -> Array:
         count = len(store.open(digest))
         note(f"Computing the features of {count:,} images with {template.model.backbone}, once.")
-        step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
-        parts = [
-            task.remote(template, weights, arrays, digest, slice(n, n + step)) for n in range(0, count, step)
-        ]
-        try:
-            return np.concatenate([ray.get(parts.pop(0)).copy() for _ in range(len(parts))])
-        except ray.exceptions.RayError as error:
-            raise ShiftuneError(
-                f"Computing features failed: {getattr(error, 'cause', None) or error}"
-            ) from error
+        return features_of(digest, count, template, weights, store, slots)
 
     cache = FeatureCache(template.model, weights, store)
     return replace(

@@ -13,6 +13,7 @@ from shiftune_models.materials import Materials
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Method
 from shiftune_models.pictures import Picture
+from shiftune_models.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Workload:
     validator: Validator
     metric: str  # for the target labels given for choosing
     methods: tuple[type[Method], ...] = ()
+    survey: Survey | None = None
 
     def register_methods(self) -> None:
         """So that a worker knows a user's own."""

@@ -1,8 +1,10 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from shiftune.records import SearchData, Trial
 from shiftune.searching.messages import Workload
@@ -15,16 +17,18 @@ from shiftune.spec import ModelSpec, Spec
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
 from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
 from shiftune_models.data.domains import Unlabelled
-from shiftune_models.data.pixels import Shape
+from shiftune_models.data.labels import class_finder, listed
+from shiftune_models.data.pixels import Array, Shape
 from shiftune_models.data.readers import open_samples
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.materials import Materials, prepare_materials
 from shiftune_models.methods import find_method, load_methods
 from shiftune_models.nets.catalogue import BACKBONES, default_backbone, find_backbone, input_shape
 from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.runtime import RandomStream, choose_device
 from shiftune_models.scoring import MOST_ROWS, labelled_validation, sample_size
+from shiftune_models.survey import Survey
 
 DEFAULT_METHODS = ("dann", "cdan", "mcc")
 _DEFAULT_STUDENT = "vgg9"
@@ -37,6 +41,7 @@ class Plan:
     template: Config  # what every trial's config shares
     materials: Materials
     validator: Validator
+    class_shares: Array | None  # the target's, if the spec states them
 
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
@@ -51,13 +56,16 @@ class Plan:
             self.materials, audit_inputs, stopping, self.validator, metric, (*methods, *baselines)
         )
 
-    def pool(self, trials: Sequence[Trial], shelf: OutputShelf, reverse: Reverse | None) -> Pool:
+    def pool(
+        self, trials: Sequence[Trial], shelf: OutputShelf, survey: Survey | None, reverse: Reverse | None
+    ) -> Pool:
         validation = labelled_validation(self.materials.domains)
         return Pool(
             by_score(trials),
             baseline_runs(trials),
             lambda trial: shelf[trial.number],
             self.spec.selection.finalists,
+            survey,
             min(len(validation.validation_rows), MOST_ROWS) if validation else 0,
             reverse,
         )
@@ -111,7 +119,8 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     )
     template = Config(methods[0], replace(data, hashes=materials.hashes()), model, train)
     space = Space(methods, model, spec.search.space, terms_on=not spec.method)
-    plan = Plan(spec, space, template, materials, validator)
+    shares = _stated_shares(spec.selection.class_shares, materials.domains.labelled.classes)
+    plan = Plan(spec, space, template, materials, validator, shares)
     _try_building(plan, store)
     return plan, target_ids
 
@@ -132,6 +141,23 @@ def _methods(spec: Spec, roles: Sequence[str]) -> Sequence[str]:
     if adapting and not {"target", "target_validation", "target_train"} & set(roles):
         raise InputError("A search scores its trials on the target. Give data.target.")
     return methods
+
+
+def _stated_shares(stated: Mapping[str, float] | None, classes: Sequence[str]) -> Array | None:
+    if stated is None:
+        return None
+    find, shares = class_finder(classes), np.full(len(classes), np.nan)
+    for name, share in stated.items():
+        if (index := find(name)) is None:
+            raise unknown_name("class in selection.class_shares:", name, classes)
+        if not np.isnan(shares[index]):
+            raise InputError(f"selection.class_shares gives {classes[index]!r} twice. Keep one.")
+        shares[index] = share
+    if absent := [name for name, share in zip(classes, shares, strict=True) if np.isnan(share)]:
+        raise InputError(f"selection.class_shares lacks {listed(absent)}. Give 0 for a class that is absent.")
+    if np.count_nonzero(shares) < 2:
+        raise InputError("selection.class_shares must give at least two classes a share above 0.")
+    return shares / shares.sum()
 
 
 def _model(given: ModelSpec, shapes: Sequence[Shape], is_student: bool) -> ModelConfig:

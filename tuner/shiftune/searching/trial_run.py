@@ -47,7 +47,9 @@ class TrialRun:
         self._trainer = Trainer(config, workload.materials, open_array, device)
         self._config, self._reports = self._trainer.config, self._trainer.run()
         domains, sees_target = workload.materials.domains, self._trainer.method.needs_target
-        self._scorer = Scorer(config, domains, open_array, workload.validator.score, workload.metric)
+        self._scorer = Scorer(
+            config, domains, open_array, workload.validator.score, workload.survey, workload.metric
+        )
         entropy = float(validators.entropy(domains.labelled.class_shares))
         self._watch = Watch(workload.stopping, config.train.steps, entropy, self._probe, sees_target)
         self._best: _Checkpoint | None = None

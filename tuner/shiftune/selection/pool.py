@@ -7,6 +7,7 @@ import numpy as np
 
 from shiftune.records import Trial
 from shiftune.selection.outputs import Array, TrialOutputs
+from shiftune_models.survey import Survey
 
 Reverse = Callable[[Sequence[Trial]], list[float]]
 
@@ -19,6 +20,7 @@ class Pool:
     baselines: list[Trial]  # the baseline, and then its runs on further seeds
     outputs: Callable[[Trial], TrialOutputs]
     finalist_count: int
+    survey: Survey | None  # None if labels were given to choose with
     validation_count: int = 0  # of the target labels that the user gave to choose with
     # Trains each trial again, from its own target labels back to the source. None after an interruption.
     reverse_accuracies: Reverse | None = None

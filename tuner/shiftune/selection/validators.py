@@ -1,15 +1,15 @@
 """The validators, by name: each scores a checkpoint, and may rank the finished trials."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from shiftune.records import Trial
 from shiftune.selection.pool import Pool, ordered
 from shiftune_models import validators as measures
 from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.scoring import Evidence
 
-if TYPE_CHECKING:
-    from shiftune_models.scoring import Evidence
+_SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT = 0.5, 0.2, 0.5
 
 
 class Validator:
@@ -17,14 +17,16 @@ class Validator:
 
     name: ClassVar[str] = "default"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
-        target = evidence.target
-        return (
-            evidence.source_accuracy
-            + measures.infomax(target.probabilities)
-            + measures.ami(target.probabilities, target.features)
-        )
+        probabilities, survey = evidence.target.probabilities, evidence.survey
+        # Merging two classes would please the neighbours, so the shares have to push back.
+        if survey.class_shares is None:
+            shares = _SPREAD_WEIGHT * measures.spread(probabilities, survey.source_shares)
+        else:
+            shares = _STATED_WEIGHT * measures.share_overlap(probabilities, survey.class_shares)
+        agreement = measures.neighbour_agreement(probabilities, survey.neighbours)
+        return agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
 
     def rank(self, pool: Pool) -> list[Trial]:
         """The finished trials, the winner first."""
@@ -34,14 +36,14 @@ class Validator:
 class SourceAccuracy(Validator):
     name = "source_accuracy"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return evidence.source_accuracy
 
 
 class Entropy(Validator):
     name = "entropy"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         probabilities = evidence.target.probabilities
         return -float(measures.entropy(probabilities).mean()) / math.log(probabilities.shape[1])
 
@@ -49,42 +51,42 @@ class Entropy(Validator):
 class InfoMax(Validator):
     name = "infomax"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return measures.infomax(evidence.target.probabilities)
 
 
 class Bnm(Validator):
     name = "bnm"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return measures.bnm(evidence.target.probabilities)
 
 
 class Ami(Validator):
     name = "ami"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return measures.ami(evidence.target.probabilities, evidence.target.features)
 
 
 class VMeasure(Validator):
     name = "v_measure"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return measures.v_measure(evidence.target.probabilities, evidence.target.features)
 
 
 class Snd(Validator):
     name = "snd"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         return measures.snd(evidence.target.probabilities)
 
 
 class Dev(Validator):
     name = "dev"
 
-    def score(self, evidence: "Evidence") -> float:
+    def score(self, evidence: Evidence) -> float:
         losses = measures.log_losses(evidence.source.probabilities, evidence.source_labels)
         return measures.dev(losses, evidence.source.features, evidence.target.features)
 

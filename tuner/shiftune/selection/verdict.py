@@ -7,24 +7,27 @@ import numpy as np
 from shiftune.records import Selection, Trial, Verdict
 from shiftune.selection.pool import Pool
 from shiftune.selection.validators import Validator
-from shiftune_models.validators import domain_auc
+from shiftune_models.survey import Survey
+from shiftune_models.validators import neighbour_agreement
 
 _SHIFTED_AUC = 0.75
-_CLEAR_GAIN = 0.02
+_CLEAR_GAIN = 0.03  # in neighbour agreement
+_FEWEST_CHANGED = 0.01  # of the predictions; the gain cannot be more than that
+_MOST_SOURCE_LOST = 0.1
 
 
 def decide(pool: Pool, validator: Validator) -> Selection:
     baseline = pool.baselines[0].number if pool.baselines else None
     if not pool.trials:
         return Selection(None, baseline, "unsure", "No trial gave a usable model.")
-    ranked = pool.trials if pool.validation_count else validator.rank(pool)
+    ranked = pool.trials if pool.survey is None else validator.rank(pool)
     if not pool.baselines:
         verdict: Verdict = "unsure"
         evidence = "No baseline finished, so there is nothing to compare with."
-    elif pool.validation_count:
+    elif pool.survey is None:
         verdict, evidence = _from_validation(ranked[0], pool)
     else:
-        verdict, evidence = _without_labels(ranked[0], pool)
+        verdict, evidence = _without_labels(ranked[0], pool, pool.survey)
     finalists = [trial.number for trial in ranked[: pool.finalist_count]]
     return Selection(
         baseline if verdict == "no_gain" else finalists[0], baseline, verdict, evidence, finalists
@@ -46,10 +49,31 @@ def _from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
     return "unsure", f"{facts}: within the {100 * margin:.1f} points that chance allows."
 
 
-def _without_labels(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
-    before = pool.outputs(pool.baselines[0])
-    auc = domain_auc(before.source_features, before.target_features)
-    return "unsure", f"AUC {auc:.2f}."
+def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, str]:
+    ours, *theirs = (
+        neighbour_agreement(pool.outputs(run).probabilities, survey.neighbours)
+        for run in (pick, *pool.baselines)
+    )
+    changed = pool.outputs(pick).predictions != pool.outputs(pool.baselines[0]).predictions
+    gain, name = ours - float(np.mean(theirs)), f"Trial {pick.number}"
+    if changed.mean() < _FEWEST_CHANGED:
+        return "no_gain", f"{name} changes only {changed.mean():.1%} of the baseline's target predictions."
+    facts = (
+        f"{name} gives look-alike target samples the same class with an agreement of {ours:.2f}, against "
+        f"{ours - gain:.2f} for the baseline ({_seeds(pool)})"
+    )
+    if gain <= 0 and ours <= theirs[0]:
+        return "no_gain", f"{facts}."
+    if survey.domain_auc <= _SHIFTED_AUC:
+        return "unsure", f"{facts}, but the domains look alike (AUC {survey.domain_auc:.2f})."
+    # Chance comes from the seed, and from which samples were scored.
+    margin = max(_CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed))
+    if gain <= margin or ours <= max(theirs):
+        return "unsure", f"{facts}, which is too close to tell."
+    lost = pool.baselines[0].measures["source_accuracy"] - pick.measures["source_accuracy"]
+    if lost > _MOST_SOURCE_LOST:
+        return "unsure", f"{facts}, but it loses {100 * lost:.0f} points on the source."
+    return "helped", f"{facts}, and the domains differ (AUC {survey.domain_auc:.2f})."
 
 
 def _seeds(pool: Pool) -> str:
