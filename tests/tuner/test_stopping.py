@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from shiftune.searching.cluster import Slots
 from shiftune.searching.plan import make_plan
+from shiftune.searching.surveying import with_survey
 from shiftune.searching.trial_run import TrialRun
 from shiftune.spec import StoppingSpec, load_spec
 from shiftune.stopping import Watch, outranked
@@ -84,7 +86,8 @@ def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(
     spec = {"name": "a", "data": data, "method": "dann", "search": {"space": space}}
     plan, _ = make_plan(load_spec(spec | {"train": {"steps": 300, "batch_size": 16}}), store)
     config = replace(plan.template, params=plan.space.published("dann").params)
-    run = TrialRun(config, False, plan.workload(None), store.open, torch.device("cpu"))
+    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
+    run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
     while not (update := run.advance()).last:
         pass
     assert (update.stop and update.stop.state) in states

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from shiftune.records import State
+from shiftune.records import State, Trial
 from shiftune.spec import StoppingSpec
 
 Curves = Mapping[str, float]
@@ -112,6 +112,21 @@ def rungs_reached(rules: StoppingSpec, step: int, steps: int) -> int:
     if not rules.enabled or not past_warmup(rules, step, steps):
         return 0
     return sum(step >= round(rung * steps) for rung in rules.rungs)
+
+
+def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int) -> Stop | None:
+    """If the trial has reached a new rung, note its score there, and say whether it stops."""
+    rung = rungs_reached(rules, trial.steps, steps)
+    if trial.is_baseline or trial.score is None or rung <= len(trial.rung_scores):
+        return None
+    # Peers can still win, or lost fairly: one that died later must not outrank the living.
+    peers = [
+        peer.rung_scores[rung - 1]
+        for peer in trials
+        if len(peer.rung_scores) >= rung and (peer.usable or peer.state in ("running", "outranked"))
+    ]
+    trial.rung_scores += [trial.score] * (rung - len(trial.rung_scores))
+    return outranked(rules, trial.score, peers, trial.steps)
 
 
 def outranked(rules: StoppingSpec, score: float, peers: Sequence[float], step: int) -> Stop | None:

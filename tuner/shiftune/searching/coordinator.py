@@ -10,7 +10,7 @@ from shiftune.searching.study import Study
 from shiftune.selection.outputs import OutputShelf
 from shiftune.selection.standing import best_baseline, standing
 from shiftune.space import Candidate
-from shiftune.stopping import outranked, rungs_reached
+from shiftune.stopping import halve
 from shiftune_models.config import MAX_SEED, Config
 
 _REASON_LENGTH = 600
@@ -78,11 +78,8 @@ class Coordinator:
             self._outcomes[trial.number] = update.outcome
         self._observer.reported(trial, update)
         stop = update.stop
-        if not update.last and not trial.is_baseline:
-            rung = rungs_reached(self._rules, update.step, self._plan.template.train.steps)
-            if rung > len(trial.rung_scores) and trial.score is not None:
-                stop = outranked(self._rules, trial.score, self._peer_scores(rung), update.step)
-                trial.rung_scores += [trial.score] * (rung - len(trial.rung_scores))
+        if not update.last:
+            stop = halve(self._rules, trial, self.trials, self._plan.template.train.steps)
         if stop:
             self.end(trial, stop.state, stop.reason, stop.usable)
         elif update.last:
@@ -130,11 +127,3 @@ class Coordinator:
                 if retry:
                     return trial.number, retry
         return None, None
-
-    def _peer_scores(self, rung: int) -> list[float]:
-        """Of trials that can still win, or lost fairly: one that died later must not outrank the living."""
-        return [
-            peer.rung_scores[rung - 1]
-            for peer in self.trials
-            if len(peer.rung_scores) >= rung and (peer.usable or peer.state in ("running", "outranked"))
-        ]

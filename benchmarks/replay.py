@@ -1,0 +1,161 @@
+"""Judge the validators, the verdict, stopping and suggested labels on searches from replay_record.py."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import numpy as np
+
+from common import arguments, print_table, use_home
+from replay_record import CPU, prepare
+from replay_search import Recording
+from replay_tasks import tasks
+from shiftune.home import data_cache
+from shiftune.records import Trial
+from shiftune.searching.reverse import reverse_accuracy
+from shiftune.selection.labelling import disputed_rows, pick_again
+from shiftune.selection.validators import VALIDATORS, Validator
+from shiftune.selection.verdict import decide
+from shiftune.spec import StoppingSpec
+from shiftune_models.data.store import ArrayStore
+
+LABELS, DRAWS = 30, 50
+Figures = dict[str, Any]
+
+
+def kept(path: Path, compute: Callable[[], Any]) -> Any:
+    """For what takes minutes. Delete the file after changing what it holds."""
+    if not path.exists():
+        path.write_text(json.dumps(compute()))
+    return json.loads(path.read_text())
+
+
+def judge_default(search: Recording) -> Figures:
+    """Accuracies in points."""
+    scores = search.scores(Validator())
+    trials, stopped = search.play(scores), search.play(scores, StoppingSpec())
+    stated = search.play(search.scores(Validator(), search.survey_with_shares))
+    selection = decide(search.pool(trials), Validator())
+    predictions = search.predictions(trials, selection)
+
+    def points(played: list[Trial]) -> float:
+        return 100 * search.accuracy(played[decide(search.pool(played), Validator()).winner])
+
+    def with_labels(rows: Sequence[int]) -> float:
+        labels = {row: search.target_labels[row] for row in rows}
+        return (
+            100 * search.accuracy(trials[pick_again(selection, predictions, labels).winner])
+            if labels
+            else points(trials)
+        )
+
+    random, count = np.random.default_rng(0), len(search.survey.neighbours)
+    searched = [trial for trial in stopped if not trial.is_baseline]
+    return {
+        "kind": search.task.kind,
+        "verdict": selection.verdict,
+        "best": 100 * search.best_accuracy,
+        "baseline": 100 * search.accuracy(trials[selection.baseline]),
+        "pick": points(trials),
+        "first finalist": 100 * search.accuracy(trials[selection.finalists[0]]),
+        "stated shares": points(stated),
+        "stopping": points(stopped),
+        "suggested labels": with_labels(disputed_rows(np.stack(list(predictions.values())), LABELS)),
+        "random labels": mean(with_labels(random.permutation(count)[:LABELS]) for _ in range(DRAWS)),
+        "random": 100 * mean(search.accuracy(trial) for trial in search.pool(trials).trials),
+        "saved": 1 - mean(trial.steps for trial in searched) / search.steps,
+        "saved with baselines": 1 - mean(trial.steps for trial in stopped) / search.steps,
+    }
+
+
+def judge_others(search: Recording, data: Path, home: Path, store: ArrayStore) -> Figures:
+    """Each alone: it picks the checkpoint and the trial, and never falls back on the baseline."""
+    plan = cache(lambda: prepare(search.task, data, home, store, "random")[0])
+
+    def reverse(trial: Trial) -> float:
+        config, guesses = plan().config(trial), search.outputs(trial).predictions
+        return kept(
+            search.folder / f"reverse.{trial.number}.{trial.selected_step}.json",
+            lambda: reverse_accuracy(config, guesses, plan().materials, store.open, CPU),
+        )
+
+    def points(validator: Validator) -> float:
+        if type(validator).score is Validator.score:
+            scores = search.scores(validator)
+        else:
+            scores = kept(search.folder / f"scores.{validator.name}.json", lambda: search.scores(validator))
+        pool = search.pool(search.play(scores), lambda finalists: list(map(reverse, finalists)))
+        return 100 * search.accuracy(validator.rank(pool)[0])
+
+    return {name: points(kind()) for name, kind in VALIDATORS.items() if kind is not Validator}
+
+
+def loss_row(name: str, found: list[Figures]) -> dict[str, str]:
+    losses = [figures["best"] - figures[name] for figures in found]
+    return {
+        "Choice": name,
+        "Tasks": str(len(found)),
+        "Mean loss": f"{mean(losses):.2f}",
+        "Worst": f"{max(losses):.1f}",
+        "Least gain on the baseline": f"{min(figures[name] - figures['baseline'] for figures in found):.1f}",
+    }
+
+
+def print_summary(found: list[Figures]) -> None:
+    for title, kinds, names in (
+        ("Balanced", ("balanced",), ("pick", *VALIDATORS, "random")),
+        ("Skewed, or with classes missing", ("skewed", "missing"), ("pick", "stated shares", "random")),
+        ("All tasks", None, ("pick", "suggested labels", "random labels", "stopping")),
+    ):
+        if chosen := [figures for figures in found if not kinds or figures["kind"] in kinds]:
+            print(f"\n{title}")
+            print_table([loss_row(name, chosen) for name in names if name in chosen[0]])
+    print()
+    for title, counted in (
+        ("with no shift", lambda f: f["kind"] == "no_shift"),
+        (
+            "where the first finalist is over a point below the baseline",
+            lambda f: f["first finalist"] < f["baseline"] - 1,
+        ),
+        ("where the pick gains 3 points or more", lambda f: f["pick"] >= f["baseline"] + 3),
+    ):
+        verdicts = [figures["verdict"] for figures in found if counted(figures)]
+        print(f"`helped` {title}: {verdicts.count('helped')} of {len(verdicts)}")
+    saved, overall = (mean(figures[key] for figures in found) for key in ("saved", "saved with baselines"))
+    print(f"Stopping saves {saved:.1%} of the trials' steps, and {overall:.1%} counting the baselines'.")
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("part", choices=("design", "held_out"))
+    parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
+    parser.add_argument("--default-only", action="store_true", help="skip the other validators")
+    options = parser.parse_args()
+    use_home(options.home)
+    store, found = ArrayStore(data_cache()), {}
+    for task in (task for task in tasks(options.part) if re.search(options.only, task.name)):
+        folder = options.home / "replay" / task.name
+        if not (folder / "search.json").exists():
+            print(f"Not recorded: {task.name}")
+            continue
+        search = Recording(task, folder, store)
+        found[task.name] = judge_default(search)
+        if task.kind == "balanced" and not options.default_only:
+            found[task.name] |= judge_others(search, options.data, options.home, store)
+    shown = ("baseline", "pick", "best", "stopping", "suggested labels")
+    if found:
+        print_table(
+            [
+                {"task": name, **{key: f"{f[key]:.1f}" for key in shown}, "verdict": f["verdict"]}
+                for name, f in found.items()
+            ]
+        )
+        print_summary(list(found.values()))
+
+
+if __name__ == "__main__":
+    main()

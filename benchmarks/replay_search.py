@@ -1,0 +1,124 @@
+"""A recorded search, played again through the product's own validators, stopping rules and verdict."""
+
+import json
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from replay_tasks import Task
+from shiftune.records import Selection, Trial
+from shiftune.selection.outputs import TrialOutputs
+from shiftune.selection.pool import Pool, Reverse
+from shiftune.selection.standing import baseline_runs, by_score, merit
+from shiftune.selection.validators import Validator
+from shiftune.spec import SelectionSpec, StoppingSpec
+from shiftune.stopping import Watch, halve
+from shiftune_models import validators
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.nets.classifier import Inference
+from shiftune_models.scoring import Evidence
+from shiftune_models.survey import Survey, descriptors
+
+NO_STOPPING = StoppingSpec(enabled=False)
+Scores = dict[str, dict[str, float]]  # by trial, then by step
+
+
+class Recording:
+    def __init__(self, task: Task, folder: Path, store: ArrayStore) -> None:
+        self.task, self.folder, self._store = task, folder, store
+        self._search = json.loads((folder / "search.json").read_text())
+        self._runs, self.steps = self._search["trials"], self._search["config"]["train"]["steps"]
+        with np.load(folder / "labels.npz") as labels:
+            self.target_labels, source, held_out = labels["target"], labels["source"], labels["held_out"]
+        self._source_labels = source[held_out]
+        self._source_shares = np.bincount(source[~held_out]) / (~held_out).sum()
+        self._array = cache(self._read)
+
+    def _read(self, number: int, name: str) -> np.ndarray:
+        with np.load(self.folder / f"{number}.npz") as arrays:
+            return arrays[name]
+
+    def _inference(self, number: int, step: int | str, domain: str) -> Inference:
+        parts = (self._array(number, f"{step}.{domain}.{name}") for name in ("probabilities", "features"))
+        return Inference(*(part.astype(np.float32) for part in parts))
+
+    @cached_property
+    def survey(self) -> Survey:
+        source, target = (self._store.open(self._search["digests"][role]) for role in ("source", "target"))
+        scored = len(self._inference(0, next(iter(self._runs[0]["audit"])), "target").features)
+        described = descriptors(source[: validators.PROBE_ROWS], target[:scored], self.task.on_photos)
+        return Survey.of(*described, self._source_shares, None)
+
+    @property
+    def survey_with_shares(self) -> Survey:
+        counts = np.bincount(self.target_labels, minlength=len(self._source_shares))
+        return replace(self.survey, class_shares=counts / counts.sum())
+
+    @property
+    def best_accuracy(self) -> float:
+        """Of any checkpoint of any trial."""
+        trials = (run for run in self._runs if not run["trial"]["is_baseline"])
+        return max(found for run in trials for found in run["audit"].values())
+
+    def accuracy(self, trial: Trial) -> float:
+        return self._runs[trial.number]["audit"][str(trial.selected_step)]
+
+    def outputs(self, trial: Trial) -> TrialOutputs:
+        target, source = (self._inference(trial.number, trial.selected_step, d) for d in ("target", "source"))
+        return TrialOutputs(target.probabilities, target.features, source.features)
+
+    def scores(self, validator: Validator, survey: Survey | None = None) -> Scores:
+        found: Scores = defaultdict(dict)
+        for number, run in enumerate(self._runs):
+            for step in run["audit"]:
+                target, source = (self._inference(number, step, domain) for domain in ("target", "source"))
+                labels = self._source_labels[: len(source.features)]
+                found[str(number)][step] = validator.score(
+                    Evidence(target, source, labels, survey or self.survey)
+                )
+        return found
+
+    def play(self, scores: Scores, rules: StoppingSpec = NO_STOPPING) -> list[Trial]:
+        """One trial at a time, in the recorded order. A stall gets no retry."""
+        trials: list[Trial] = []
+        for run in self._runs:
+            trials.append(
+                Trial(
+                    **{
+                        key: run["trial"][key]
+                        for key in ("number", "is_baseline", "method", "params", "seed")
+                    }
+                )
+            )
+            self._play_last(trials, run, scores.get(str(trials[-1].number), {}), rules)
+        return trials
+
+    def _play_last(
+        self, trials: list[Trial], run: dict, scores: dict[str, float], rules: StoppingSpec
+    ) -> None:
+        trial, entropy = trials[-1], float(validators.entropy(self._source_shares))
+        watch = Watch(
+            rules, self.steps, entropy, lambda: run["probes"].get(str(trial.steps), 0), not trial.is_baseline
+        )
+        for step, curves in run["curves"].items():
+            trial.steps = int(step)
+            if step in scores:
+                measures = curves | {"score": scores[step]}
+                if not trial.measures or merit(measures, trial.is_baseline) >= merit(
+                    trial.measures, trial.is_baseline
+                ):
+                    trial.measures, trial.selected_step = measures, trial.steps
+            if stop := watch.check(trial.steps, curves) or halve(rules, trial, trials, self.steps):
+                trial.state, trial.usable = stop.state, stop.usable
+                return
+        trial.state, trial.usable = "complete", True
+
+    def pool(self, trials: list[Trial], reverse: Reverse | None = None) -> Pool:
+        finalists = SelectionSpec().finalists
+        return Pool(by_score(trials), baseline_runs(trials), self.outputs, finalists, self.survey, 0, reverse)
+
+    def predictions(self, trials: list[Trial], selection: Selection) -> dict[int, np.ndarray]:
+        return {number: self.outputs(trials[number]).predictions for number in selection.contenders}
