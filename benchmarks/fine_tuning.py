@@ -12,7 +12,7 @@ def main() -> None:
         "model": {"backbone": "resnet18.a1_in1k"},
         "method": "dann",
         "train": {"steps": 100, "batch_size": 16},
-        "search": {"trials": 3, "baselines": 2},
+        "search": {"trials": 3, "baselines": 1, "baseline_seeds": 1},
     }
     print_table([search_row(run_once(spec))])
 

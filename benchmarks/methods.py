@@ -43,7 +43,7 @@ def tasks(data: Path) -> dict[str, dict[str, Any]]:
 def run(task: str, shared: dict[str, Any], row: str) -> dict[str, Any]:
     method, space = ROWS[row]
     # The baselines are the same for every method, so one search of each task runs them.
-    search = {"trials": 12, "baselines": 12 * (row == "source_only"), "space": space}
+    search = {"trials": 12, "baselines": 12 * (row == "source_only"), "baseline_seeds": 1, "space": space}
     return run_once({"name": f"{task}.{row}", "method": method, "search": search, **shared})
 
 

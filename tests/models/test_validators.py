@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.stats import entropy, norm
+from sklearn.metrics import cohen_kappa_score
 
 from shiftune_models import validators
 
@@ -53,3 +54,20 @@ def test_the_domain_auc_is_that_of_two_gaussians():
     source, target = np.random.default_rng(0).normal(size=(2, 500, 4))
     assert validators.domain_auc(source, target) == pytest.approx(0.5, abs=0.05)
     assert validators.domain_auc(source, target + 0.5) == pytest.approx(norm.cdf(1 / np.sqrt(2)), abs=0.04)
+
+
+def test_neighbour_agreement_is_cohens_kappa():
+    predictions = np.random.default_rng(0).choice(3, 200, p=[0.6, 0.3, 0.1])
+    predictions[:150].sort()
+    # On a ring, each row is a neighbour equally often, so both raters have the same shares.
+    neighbours = (np.arange(200)[:, None] + [1, 2, 3]) % 200
+    expected = cohen_kappa_score(predictions.repeat(3), predictions[neighbours].ravel())
+    assert validators.neighbour_agreement(np.eye(3)[predictions], neighbours) == pytest.approx(expected)
+    assert validators.neighbour_agreement(np.eye(3)[0 * predictions], neighbours) == 0
+
+
+def test_spread_and_overlap_compare_the_predicted_shares():
+    predicted = np.eye(3)[[0, 0, 0, 1]]
+    assert validators.spread(predicted, np.full(3, 1 / 3)) == pytest.approx(entropy([3, 1]) / np.log(3))
+    assert validators.spread(predicted, np.array([0.98, 0.01, 0.01])) == 1
+    assert validators.share_overlap(predicted, np.array([0.5, 0.25, 0.25])) == 0.75

@@ -115,7 +115,7 @@ class StoppingSpec(Section):
     label_patience: int | None = Field(default=None, ge=1)
     domain_patience: int | None = Field(default=None, ge=1)
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] = [0.4, 0.6]
-    keep: float = Field(default=0.5, gt=0, le=1)
+    keep: float = Field(default=0.2, gt=0, le=1)
     min_peers: int = Field(default=3, ge=1)
 
 

@@ -1,5 +1,6 @@
 """Settling a pick with a few labels: which samples to ask about, and what the answers say."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from shiftune.selection.outputs import Array
 from shiftune_models.validators import balanced_accuracy
 
 _LEVEL = 0.05
-_HEAD_START = 1.5  # labels that a rival must gain on the pick, which rests on every unlabelled sample
+_CLEAR_LEAD = 1.3  # standard errors; the pick rests on every unlabelled sample, so a rival must lead clearly
 
 
 def disputed_rows(predictions: Array, count: int) -> list[int]:
@@ -38,10 +39,18 @@ def pick_again(
     rows, truth = list(labels), np.array(list(labels.values()))
     right = {number: found[rows] == truth for number, found in predictions.items()}
 
-    def merit(number: int) -> float:
-        plain = metric == "accuracy"
-        share = right[number].mean() if plain else balanced_accuracy(predictions[number][rows], truth)
-        return share * len(rows) + _HEAD_START * (number == selection.winner)
+    def labels_right(number: int) -> float:
+        if metric == "accuracy":
+            return float(right[number].sum())
+        return len(rows) * balanced_accuracy(predictions[number][rows], truth)
+
+    def merit(number: int) -> tuple[float, bool]:
+        assert selection.winner is not None
+        differs = predictions[number] != predictions[selection.winner]
+        asked = int(differs[rows].sum())
+        # With every disagreement labelled, nothing is left to chance.
+        error = math.sqrt(asked * (1 - asked / max(differs.sum(), 1)))
+        return labels_right(number) - _CLEAR_LEAD * error, number == selection.winner
 
     finalists = sorted((n for n in selection.finalists if n in right), key=merit, reverse=True)
     pick, baseline = finalists[0], selection.baseline

@@ -1,0 +1,185 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from shiftune import Validator, register_validator
+from shiftune.records import Selection, Trial
+from shiftune.searching.plan import make_plan
+from shiftune.selection.labelling import disputed_rows, pick_again
+from shiftune.selection.outputs import TrialOutputs
+from shiftune.selection.pool import Pool
+from shiftune.selection.standing import baseline_runs, by_score
+from shiftune.selection.validators import VALIDATORS, find_validator
+from shiftune.selection.verdict import decide
+from shiftune.spec import load_spec
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
+from shiftune_models.nets.classifier import Inference
+from shiftune_models.scoring import Evidence
+from shiftune_models.survey import Survey
+from toys import spec_for
+
+TRUTH = np.arange(600) % 3
+SURVEY = Survey((np.arange(600)[:, None] + [3, 6, 9]) % 600, 0.95, np.full(3, 1 / 3))
+
+
+def wrong_on(count, seed=0):
+    rows = np.random.default_rng(seed).permutation(600)[:count]
+    return (TRUTH + np.isin(np.arange(600), rows)) % 3
+
+
+def trial(number, is_baseline=False, seed=0, params=None, **measures):
+    measures = {"score": 1, "source_accuracy": 0.95, "source_log_loss": 0.1} | measures
+    return Trial(number, is_baseline, "a", params or {}, seed=seed, usable=True, measures=measures)
+
+
+def pool_of(trials, baselines, survey=SURVEY, **measures):
+    """From each one's predictions. The trials come first, in the order of their scores."""
+    outputs = [TrialOutputs(np.eye(3)[found], None, None) for found in (*trials, *baselines)]
+    return Pool(
+        [trial(number, **measures) for number in range(len(trials))],
+        [trial(len(trials) + seed, True, seed) for seed in range(len(baselines))],
+        lambda run: outputs[run.number],
+        5,
+        survey,
+    )
+
+
+def score(predictions, confidence=0.9, survey=SURVEY, validator="default"):
+    def inference(found):
+        return Inference(np.eye(3)[found] * confidence + (1 - confidence) / 3, np.eye(3)[TRUTH] + 0.1)
+
+    return find_validator(validator).score(Evidence(inference(predictions), inference(TRUTH), TRUTH, survey))
+
+
+def test_the_default_score_is_not_moved_by_confidence():
+    assert score(wrong_on(30), confidence=0.2) > score(wrong_on(60), confidence=0.999)
+    assert score(TRUTH, confidence=0.2) == score(TRUTH, confidence=0.999) == pytest.approx(1.7)
+
+
+def test_the_default_score_punishes_merged_classes_unless_the_stated_shares_allow_them():
+    merged = TRUTH.clip(max=1)
+    assert score(0 * TRUTH) < score(merged) < score(TRUTH)
+    stated = replace(SURVEY, class_shares=np.array([1, 2, 0]) / 3)
+    assert score(merged, survey=stated) > score(TRUTH, survey=stated)
+
+
+def test_the_default_score_does_not_reward_filling_a_class_that_the_target_lacks():
+    two_classes = TRUTH.clip(max=1)
+    filled = np.where(np.random.default_rng(0).random(600) < 0.3, 2, two_classes)
+    assert score(two_classes) > score(filled)
+    assert score(two_classes, validator="infomax") < score(filled, validator="infomax")
+
+
+@pytest.mark.parametrize("name", VALIDATORS)
+def test_every_validator_is_finite_on_a_collapsed_and_saturated_model(name):
+    assert np.isfinite(score(0 * TRUTH, confidence=1, validator=name))
+
+
+def test_ensv_and_reverse_validation_reorder_the_trials():
+    pool = pool_of([wrong_on(200, 1), wrong_on(10, 2), wrong_on(100, 3)], [])
+    assert [run.number for run in find_validator("ensv").rank(pool)] == [1, 2, 0]
+    pool = replace(pool, finalist_count=2, reverse_accuracies=lambda runs: [run.number for run in runs])
+    assert [run.number for run in find_validator("reverse").rank(pool)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("pool", "verdict", "winner", "words"),
+    [
+        (pool_of([TRUTH], [wrong_on(90, 1), wrong_on(80, 2)]), "helped", 0, "mean of 2 seeds"),
+        (pool_of([wrong_on(90)], [wrong_on(20)]), "no_gain", 1, "agreement"),
+        (pool_of([TRUTH], [wrong_on(3)]), "no_gain", 1, "changes only 0.5%"),
+        (pool_of([wrong_on(80)], [wrong_on(88)]), "unsure", 0, "too close"),
+        (pool_of([wrong_on(40)], [wrong_on(120), wrong_on(20)]), "unsure", 0, "too close"),
+        (pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, domain_auc=0.55)), "unsure", 0, "look alike"),
+        (pool_of([TRUTH], [wrong_on(90)], source_accuracy=0.7), "unsure", 0, "loses 25 points"),
+        (pool_of([TRUTH], []), "unsure", 0, "No baseline"),
+        (pool_of([], [TRUTH]), "unsure", None, "No trial"),
+    ],
+)
+def test_the_verdict_without_labels(pool, verdict, winner, words):
+    selection = decide(pool, Validator())
+    assert (selection.verdict, selection.winner) == (verdict, winner)
+    assert words in selection.evidence
+
+
+@pytest.mark.parametrize(
+    ("ours", "count", "verdict"), [(0.9, 500, "helped"), (0.9, 20, "unsure"), (0.7, 500, "no_gain")]
+)
+def test_the_verdict_from_validation_labels_allows_for_their_number(ours, count, verdict):
+    pool = Pool([trial(0, score=ours)], [trial(1, True, score=0.8)], None, 5, None, count)
+    assert decide(pool, Validator()).verdict == verdict
+
+
+def test_the_baseline_is_chosen_on_the_source_and_its_further_seeds_only_compare():
+    trials = [
+        trial(0, True, params={"lr": 1}, score=9, source_accuracy=0.8),
+        trial(1, True, params={"lr": 2}, score=1, source_accuracy=0.9),
+        trial(2, score=1),
+        replace(trial(3, score=5), usable=False),
+        trial(4, score=2),
+        trial(5, True, seed=1, params={"lr": 2}, source_accuracy=1),
+    ]
+    assert [run.number for run in baseline_runs(trials)] == [1, 5]
+    assert [run.number for run in by_score(trials)] == [4, 2]
+
+
+def test_suggestions_are_disputed_rows_and_cover_every_pair():
+    predictions = np.stack([TRUTH, wrong_on(100, 1), wrong_on(4, 2)])
+    rows = disputed_rows(predictions, 10)
+    assert len(set(rows)) == 10
+    assert all(len(set(predictions[:, row])) > 1 for row in rows)
+    assert (predictions[0, rows] != predictions[2, rows]).sum() >= 2
+    assert disputed_rows(predictions[[0, 0]], 10) == []
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict", "winner"),
+    [((100, 5, 150), "helped", 1), ((100, 90, 5), "no_gain", 2), ((1, 2, 2), "unsure", 0)],
+)
+def test_suggested_labels_settle_the_pick(errors, verdict, winner):
+    predictions = {number: wrong_on(count, number) for number, count in enumerate(errors)}
+    rows = disputed_rows(np.stack(list(predictions.values())), 30)
+    settled = pick_again(Selection(0, 2, finalists=[0, 1]), predictions, {row: TRUTH[row] for row in rows})
+    assert (settled.verdict, settled.winner) == (verdict, winner)
+
+
+def test_one_label_overturns_the_pick_only_if_it_is_the_whole_disagreement():
+    for errors, winner in ((1, 1), (50, 0)):
+        predictions = {0: wrong_on(errors), 1: TRUTH}
+        row = int((predictions[0] != TRUTH).argmax())
+        assert pick_again(Selection(0, finalists=[0, 1]), predictions, {row: TRUTH[row]}).winner == winner
+
+
+def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
+    truth = np.array([0] * 18 + [1] * 2)
+    predictions = {0: 0 * truth, 1: np.array([0] * 15 + [1] * 5)}
+    arguments = Selection(0, finalists=[0, 1]), predictions, dict(enumerate(truth))
+    assert pick_again(*arguments).winner == 0
+    assert pick_again(*arguments, "balanced_accuracy").winner == 1
+
+
+def planned_shares(vectors, folder, shares):
+    spec = load_spec(spec_for(vectors, selection={"class_shares": shares}))
+    return make_plan(spec, ArrayStore(folder))[0].class_shares
+
+
+def test_stated_shares_may_be_in_any_unit_and_order(vectors, tmp_path):
+    assert planned_shares(vectors, tmp_path, {2: 0, 0: 30, 1: 10}).tolist() == [0.75, 0.25, 0]
+
+
+@pytest.mark.parametrize(
+    ("shares", "words"),
+    [({0: 1, 1: 1}, "lacks"), ({0: 1, 1: 1, 7: 1}, "'7'"), ({0: 1, 1: 0, 2: 0}, "at least two")],
+)
+def test_bad_shares_are_refused(vectors, tmp_path, shares, words):
+    with pytest.raises(InputError, match=words):
+        planned_shares(vectors, tmp_path, shares)
+
+
+def test_a_validator_needs_a_name_of_its_own():
+    with pytest.raises(InputError, match="name"):
+        register_validator(type("Nameless", (Validator,), {}))
+    with pytest.raises(InputError, match="infomax"):
+        find_validator("infomux")
