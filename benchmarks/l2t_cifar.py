@@ -11,6 +11,8 @@ from shiftune.searching.cluster import connected
 LABELS_A_CLASS = 100  # a fifth of them validates
 METHODS = ("scratch", "feature_matching", "l2t_ww")
 SEEDS = (0, 1, 2)
+# One run of each method at its defaults, but with fewer and shorter meta-updates, to fit 2 cores.
+SEARCH = {"trials": 1, "baselines": 1, "baseline_seeds": 1, "space": {"meta_interval": 25, "inner_steps": 1}}
 
 
 def few_labels(data: Path, folder: Path) -> Path:
@@ -38,13 +40,11 @@ def main() -> None:
     shared = {
         "data": data,
         "model": {"backbone": "vgg9_small", "teachers": ["resnet18.a1_in1k"]},
-        "train": {"steps": 1000, "batch_size": 32},
+        "train": {"steps": 2000, "batch_size": 32},
     }
     with connected():
         searches = [
-            run_once(
-                {"name": f"l2t-{seed}", "search": {"trials": 1, "baselines": 2, "seed": seed}, **shared}
-            )["trials"]
+            run_once({"name": f"l2t-{seed}", "search": SEARCH | {"seed": seed}, **shared})["trials"]
             for seed in SEEDS
         ]
     rows = []

@@ -29,7 +29,7 @@ class Scratch(Method):
     needs_source = needs_target = False
     baselines: ClassVar[tuple[str, ...]] = ("scratch",)
     recipe: ClassVar[Mapping[str, Setting]] = {
-        "lr": Setting(0.1, NON_NEGATIVE, Range(0.01, 0.3, log=True)),
+        "lr": Setting(0.03, NON_NEGATIVE, Range(0.01, 0.1, log=True)),
         "lr_schedule": Setting("cosine", Choice(("cosine", "inverse", "constant"))),
         "weight_decay": Setting(1e-4, NON_NEGATIVE),
         "input_norm": Setting("fixed", Choice(("fixed", "per_image"))),
@@ -42,7 +42,7 @@ class Scratch(Method):
 
 @dataclass(frozen=True)
 class MatchingSettings:
-    lambda_transfer: float = setting(0.5, NON_NEGATIVE, search=Range(0.1, 10, log=True))
+    lambda_transfer: float = setting(5.0, NON_NEGATIVE, search=Range(0.5, 30, log=True))
     pairs: str = setting("one_to_one", PAIRINGS)
 
 
