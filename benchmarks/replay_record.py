@@ -115,8 +115,7 @@ def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str)
         "seed": task.seed,
         "stopping": {"enabled": False},
     } | spec.get("search", {})
-    train = spec.get("train", {}) | {"precision": "bf16"}
-    plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
+    plan, _ = make_plan(load_spec(spec | {"search": search}), store)
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )

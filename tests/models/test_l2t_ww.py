@@ -63,7 +63,8 @@ def test_the_look_ahead_equals_real_sgd_steps_on_a_copy(in_float64):
         label = functional.cross_entropy(outputs.logits, batch.labels)
         for parameter in twin.parameters():
             parameter.grad = torch.zeros_like(parameter)  # momentum moves even those that a loss leaves out
-        (0.5 * matching_by_hand(twin, outputs.layers, lessons) if step < 2 else label).backward()
+        matching = method.settings.lambda_transfer * matching_by_hand(twin, outputs.layers, lessons)
+        (matching if step < 2 else label).backward()
         twin_optimizer.step()
     expected = functional.cross_entropy(twin.network(batch.inputs).logits, batch.labels)
     assert method.look_ahead(batch, lessons, optimizer).item() == pytest.approx(expected.item(), rel=1e-5)

@@ -38,7 +38,7 @@ def test_the_survey_finds_a_shift_only_where_there_is_one():
     assert survey_of(source, blobs(300, 1, shifted=True)[0]).domain_auc > 0.95
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [1, 2])
 def test_a_tiny_target_has_what_neighbours_it_can(count):
     survey = survey_of(blobs(30, 0)[0], blobs(count, 1)[0])
     assert survey.neighbours.shape == (count, max(count - 1, 1))

@@ -90,7 +90,7 @@ def test_ensv_and_reverse_validation_reorder_the_trials():
         (pool_of([TRUTH], [wrong_on(90, 1), wrong_on(80, 2)]), "helped", 0, "mean of 2 seeds"),
         (pool_of([wrong_on(90)], [wrong_on(20)]), "no_gain", 1, "agreement"),
         (pool_of([TRUTH], [wrong_on(3)]), "no_gain", 1, "changes only 0.5%"),
-        (pool_of([wrong_on(80)], [wrong_on(88)]), "unsure", 0, "too close"),
+        (pool_of([wrong_on(80, 1)], [wrong_on(88, 2)]), "unsure", 0, "too close"),
         (pool_of([wrong_on(40)], [wrong_on(120), wrong_on(20)]), "unsure", 0, "too close"),
         (pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, domain_auc=0.55)), "unsure", 0, "look alike"),
         (pool_of([TRUTH], [wrong_on(90)], source_accuracy=0.7), "unsure", 0, "loses 25 points"),

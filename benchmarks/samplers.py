@@ -1,0 +1,35 @@
+"""Live searches with TPE and with random sampling, at one budget, by the true accuracy of their picks."""
+
+from statistics import mean
+
+from common import arguments, best_audit, office, percent, print_table, run_once, use_home
+from shiftune.searching.cluster import connected
+
+PAIRS = (("amazon", "webcam"), ("dslr", "amazon"), ("amazon", "dslr"), ("webcam", "amazon"))
+SAMPLERS = ("tpe", "random")
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    use_home(options.home)
+    found = {}
+    with connected():
+        for source, target in PAIRS:
+            row = found[f"{source} to {target}"] = {}
+            for sampler in SAMPLERS:
+                figures = run_once(
+                    {
+                        "name": f"sampler.{source}-{target}.{sampler}",
+                        "data": office(options.data, source, target),
+                        "model": {"backbone": "resnet50.a1_in1k", "frozen": True},
+                        "search": {"sampler": sampler, "trials": 30, "baselines": 0},
+                    }
+                )
+                row[f"{sampler} pick"] = figures["pick"]["audit_accuracy"]
+                row[f"{sampler} best"] = best_audit(figures)
+    found["Mean"] = {column: mean(each[column] for each in found.values()) for column in row}
+    print_table([{"Task": task} | {key: percent(x) for key, x in row.items()} for task, row in found.items()])
+
+
+if __name__ == "__main__":
+    main()
