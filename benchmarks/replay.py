@@ -74,7 +74,7 @@ def judge_default(search: Recording) -> Figures:
 
 def judge_others(search: Recording, data: Path, home: Path, store: ArrayStore) -> Figures:
     """Each alone: it picks the checkpoint and the trial, and never falls back on the baseline."""
-    plan = cache(lambda: prepare(search.task, data, home, store, "random")[0])
+    plan = cache(lambda: prepare(search.task, data, home, store, search.precision)[0])
 
     def reverse(trial: Trial) -> float:
         config, guesses = plan().config(trial), search.outputs(trial).predictions

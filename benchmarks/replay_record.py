@@ -106,16 +106,19 @@ def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArraySt
     return replace(plan, materials=replace(plan.materials, domains=plan.materials.domains.converted(look_up)))
 
 
-def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str) -> tuple[Plan, Audit, Audit]:
+def prepare(
+    task: Task, data: Path, home: Path, store: ArrayStore, precision: str
+) -> tuple[Plan, Audit, Audit]:
     """The plan, the audit, and the labels of the target itself."""
     spec = task.spec(data, home)
     search = {
         "trials": TRIALS,
-        "sampler": sampler,
+        "sampler": "random",
         "seed": task.seed,
         "stopping": {"enabled": False},
     } | spec.get("search", {})
-    plan, _ = make_plan(load_spec(spec | {"search": search}), store)
+    train = spec.get("train", {}) | {"precision": precision}
+    plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )
@@ -125,9 +128,9 @@ def prepare(task: Task, data: Path, home: Path, store: ArrayStore, sampler: str)
     return plan, audit, target
 
 
-def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> None:
+def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> None:
     store = ArrayStore(data_cache())
-    plan, audit, target = prepare(task, data, home, store, sampler)
+    plan, audit, target = prepare(task, data, home, store, precision)
     workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
     domains, trials = plan.materials.domains, []
     np.savez(
@@ -138,7 +141,7 @@ def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> No
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        closing(Study(Path(scratch, "study.db"), plan.space, task.seed, sampler)) as study,
+        closing(Study(Path(scratch, "study.db"), plan.space, task.seed, "random")) as study,
     ):
         coordinator = Coordinator(plan, study, [], OutputShelf(Path(scratch)), Unobserved())
         while any(coordinator.remaining()):
@@ -155,7 +158,9 @@ def record(task: Task, data: Path, home: Path, sampler: str, folder: Path) -> No
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("part", choices=("design", "held_out"))
-    parser.add_argument("--sampler", choices=("random", "tpe"), default="random")
+    parser.add_argument(
+        "--precision", choices=("fp32", "bf16"), default="fp32", help="bf16 is faster on a CPU that has it"
+    )
     parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
     options = parser.parse_args()
     use_home(options.home)
@@ -168,7 +173,7 @@ def main() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
                 started = time.monotonic()
-                record(task, options.data, options.home, options.sampler, folder)
+                record(task, options.data, options.home, options.precision, folder)
                 print(f"Recorded {task.name} in {time.monotonic() - started:.0f} s.", flush=True)
 
 

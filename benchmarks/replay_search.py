@@ -31,6 +31,7 @@ class Recording:
         self.task, self.folder, self._store = task, folder, store
         self._search = json.loads((folder / "search.json").read_text())
         self._runs, self.steps = self._search["trials"], self._search["config"]["train"]["steps"]
+        self.precision = self._search["config"]["train"]["precision"]
         with np.load(folder / "labels.npz") as labels:
             self.target_labels, source, held_out = labels["target"], labels["source"], labels["held_out"]
         self._source_labels = source[held_out]

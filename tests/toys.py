@@ -141,6 +141,8 @@ def searched(spec):
 BROKEN_METHODS = """
 import os
 
+import torch
+
 from shiftune_models import Method, register
 
 @register
@@ -156,4 +158,12 @@ class Exits(Method):
 
     def losses(self, batch, outputs, progress):
         os._exit(1)
+
+@register
+class Poisons(Method):
+    name = "poisons"
+
+    def losses(self, batch, outputs, progress):
+        torch.optim.SGD = None  # as after a device-side assert, nothing more trains in this process
+        raise torch.AcceleratorError("device-side assert")
 """

@@ -1,6 +1,7 @@
 """The complete description of one training run. A trial and `shiftune train` use the same one."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
@@ -124,7 +125,7 @@ class Config:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         places: dict[str, Any] = {
-            role: str(path.absolute().parent / Path(place).expanduser())
+            role: str(path.absolute().parent / os.path.expanduser(place))
             for role, place in config.data.places().items()
         }
         return replace(config, data=replace(config.data, **places))

@@ -61,6 +61,10 @@ def prepare_materials(
     """The materials, the model with its architecture filled in, and the ids of the target's rows."""
     weights = None
     if model.backbone in BACKBONES:
+        if model.pretrained or model.frozen:
+            raise InputError(
+                f"{model.backbone} has no pretrained weights. Set pretrained and frozen to false."
+            )
         model = replace(model, architecture={})
     else:
         model, content = fetch_backbone(model)

@@ -135,12 +135,15 @@ def test_reverse_validation_ranks_the_finalists(vectors):
 @pytest.mark.usefixtures("own_methods")
 def test_a_failing_trial_or_a_dying_worker_does_not_end_the_search(vectors, tmp_path):
     (tmp_path / "broken.py").write_text(toys.BROKEN_METHODS)
-    spec = toys.spec_for(vectors, method=["raises", "exits", "dann"], search={"trials": 3, "baselines": 0})
+    spec = toys.spec_for(
+        vectors, method=["raises", "exits", "poisons", "dann"], search={"trials": 4, "baselines": 0}
+    )
     best, records = toys.searched(spec | {"code": str(tmp_path / "broken.py")})
-    assert [record.state for record in records] == ["failed", "failed", "complete"]
+    assert [record.state for record in records] == ["failed", "failed", "failed", "complete"]
     assert records[0].reason == "ValueError: no such luck"
     assert "worker died" in records[1].reason
-    assert best.trial.number == 2
+    assert "device-side assert" in records[2].reason
+    assert best.trial.number == 3
 
 
 def test_further_seeds_of_the_baseline_wait_for_its_grid_and_more_trials_extend_a_search(vectors):

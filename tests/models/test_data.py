@@ -152,3 +152,21 @@ def test_augmentation_moves_each_image_its_own_way_and_keeps_the_background(name
     first, second = AUGMENTATIONS[name](images)
     assert not torch.allclose(first, second)
     assert first.min() < 0.1
+
+
+@pytest.mark.parametrize(("peak", "read_as"), [(1, 1), (2.4, 2.4), (254.5, 254.5 / 255), (262, 262 / 255)])
+def test_float_images_keep_their_detail(peak, read_as, store, tmp_path):
+    x, y = shapes(30, 0)
+    images = store.open(prepare(store, source=save(tmp_path / "a.npz", x / x.max() * peak, y)).source.digest)
+    assert images.max() == pytest.approx(read_as)
+    assert len(np.unique(images)) == len(np.unique(x))
+
+
+def test_images_on_scales_far_apart_get_a_warning(store, images, tmp_path, caplog):
+    prepare(store, source=images["source"], target=save(tmp_path / "a.npz", shapes(30, 1)[0] * 16.0))
+    assert "the source's 1." in caplog.text
+
+
+def test_a_path_after_an_unknown_user_is_just_missing():
+    with pytest.raises(InputError, match="~no-such-user"):
+        open_samples("~no-such-user/photos", "source")

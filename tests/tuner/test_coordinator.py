@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import optuna
 import pytest
@@ -27,7 +28,7 @@ class Silent:
 def play(vectors, tmp_path):
     """Runs a coordinator on a real study. `ending` gives a trial's score, or its stop."""
 
-    def run(ending, **search):
+    def run(ending, at_rung=False, **search):
         spec = load_spec(toys.spec_for(vectors, search={"baselines": 0} | search))
         plan, _ = make_plan(spec, ArrayStore(tmp_path / "store"))
         with closing(Study(tmp_path / "study.db", plan.space, 0, spec.search.sampler)) as study:
@@ -39,7 +40,9 @@ def play(vectors, tmp_path):
                     update.stop = found
                 else:
                     update.selected = {"score": found, "source_accuracy": found, "source_log_loss": 0.0}
-                coordinator.report(trial, update)
+                # The same news first comes at the first rung.
+                if not at_rung or coordinator.report(trial, replace(update, step=16, last=False)):
+                    coordinator.report(trial, update)
         return coordinator.trials
 
     return run
@@ -83,3 +86,9 @@ def test_the_best_baseline_runs_again_on_further_seeds(play):
     trials = play(lambda trial: trial.params["lr"], trials=1, baselines=4, baseline_seeds=3)
     best = max(trials[1:5], key=lambda trial: trial.params["lr"])
     assert [(trial.seed, trial.params) for trial in trials[5:]] == [(1, best.params), (2, best.params)]
+
+
+@pytest.mark.parametrize(("warmup", "state"), [(0, "outranked"), (0.5, "complete")])
+def test_no_trial_is_outranked_within_its_own_warmup(play, warmup, state):
+    search = {"trials": 4, "space": {"alpha_warmup": warmup}, "stopping": {"warmup_steps": 1}}
+    assert play(lambda trial: -float(trial.number), at_rung=True, **search)[-1].state == state

@@ -86,3 +86,9 @@ def test_optuna_stops_proposing_what_is_stopped(state, tmp_path):
 def test_a_bad_range_is_refused_by_cause(overrides, message):
     with pytest.raises(InputError, match=message):
         space(**overrides)
+
+
+def test_the_baseline_follows_what_the_methods_sections_agree_on():
+    sections = {"dann": {"augmentation": "none", "dropout": 0.1}, "cdan": {"augmentation": "none"}}
+    params = space(("dann", "cdan"), **sections).baselines(1)[0].params
+    assert (params["augmentation"], params["dropout"]) == ("none", 0.5)

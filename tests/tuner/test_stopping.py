@@ -1,6 +1,9 @@
+import gc
 import math
+import weakref
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +14,7 @@ from shiftune.searching.trial_run import TrialRun
 from shiftune.spec import StoppingSpec, load_spec
 from shiftune.stopping import Watch, outranked
 from shiftune_models.data.store import ArrayStore
+from toys import blobs, save
 
 CHANCE, LN2 = math.log(10), math.log(2)
 CONVERGED = [1.0, 0.3, 0.05] + [0.01] * 17
@@ -23,6 +27,28 @@ def first_stop(label=CONVERGED, domain=(0.6, 0.4, 0.6) + (LN2,) * 17, classes=10
         if stop := watch.check(100 * report, curves | {"effective_classes": classes}):
             return report, stop
     return None
+
+
+def run_to_its_end(spec, folder):
+    store = ArrayStore(folder)
+    plan, _ = make_plan(load_spec({"name": "a", "train": {"steps": 300, "batch_size": 16}} | spec), store)
+    config = replace(plan.template, params=plan.space.published(spec["method"]).params)
+    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
+    run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
+    while not (update := run.advance()).last:
+        pass
+    return run, update
+
+
+@pytest.fixture
+def lopsided_run(vectors, tmp_path):
+    x, y = blobs(600, 1)
+    rows = [*np.flatnonzero(y == 0)[:190], *np.flatnonzero(y == 1)[:10]]
+    target = save(tmp_path / "lopsided.npz", (x + 3 * np.eye(3, 8)[y])[rows])
+    data = {"source": vectors["source"], "target": target}
+    space = {"batch_norm": "none", "alpha_max": 0.01}
+    spec = {"data": data, "method": "dann", "search": {"space": space}}
+    return lambda **selection: run_to_its_end(spec | {"selection": selection}, tmp_path)
 
 
 def test_losses_that_are_flat_because_they_converged_are_no_stall():
@@ -82,13 +108,25 @@ def test_halving_keeps_the_better_share():
 def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(
     space, states, images, tmp_path
 ):
-    data, store = {"source": images["source"], "target": images["target"]}, ArrayStore(tmp_path)
-    spec = {"name": "a", "data": data, "method": "dann", "search": {"space": space}}
-    plan, _ = make_plan(load_spec(spec | {"train": {"steps": 300, "batch_size": 16}}), store)
-    config = replace(plan.template, params=plan.space.published("dann").params)
-    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
-    run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
-    while not (update := run.advance()).last:
-        pass
+    data = {"source": images["source"], "target": images["target"]}
+    _, update = run_to_its_end({"data": data, "method": "dann", "search": {"space": space}}, tmp_path)
     assert (update.stop and update.stop.state) in states
     assert update.step <= 150 if update.stop else update.curves["label_loss"] < 0.1
+
+
+def test_a_loss_that_falls_steeply_from_above_chance_is_no_stall():
+    assert first_stop(label=[2.2 * CHANCE * 0.8**n for n in range(20)]) is None
+
+
+def test_a_target_that_is_known_to_be_lopsided_is_not_collapsed(lopsided_run):
+    assert lopsided_run()[1].stop.state == "collapsed"
+    assert lopsided_run(class_shares={"0": 95, "1": 5, "2": 0})[1].stop is None
+
+
+def test_an_ended_trial_is_freed_without_the_cycle_collector(lopsided_run):
+    gc.disable()
+    try:
+        run = weakref.ref(lopsided_run()[0])
+    finally:
+        gc.enable()
+    assert run() is None

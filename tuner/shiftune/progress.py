@@ -49,7 +49,8 @@ class Progress:
     @contextmanager
     def running(self, trials: int, baselines: int) -> Iterator[None]:
         self._totals = {False: trials, True: baselines}
-        self.note(f"{self._name}: {trials} trials and {baselines} baselines to run, {self._slots} at a time.")
+        counts = (f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((trials, "trial"), (baselines, "baseline")))
+        self.note(f"{self._name}: {' and '.join(counts)} to run, {self._slots} at a time.")
         if not self._console.is_terminal:
             yield
             return

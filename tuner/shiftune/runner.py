@@ -58,11 +58,12 @@ def search(
         loaded.tracking.uri or mlflow_store.default_uri(),
         loaded.tracking.experiment or loaded.name,
     )
+    hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
     identity = plan.identity() | {
+        "the content of the audit": hashes.get("audit"),
         "tracking.uri": mlflow_store.without_password(uri),
         "tracking.experiment": experiment,
     }
-    hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
 
     with ExitStack() as stack:
         stack.enter_context(folder.locked(place))

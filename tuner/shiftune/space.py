@@ -144,15 +144,20 @@ class Space:
         return [str(option) for option in values.options]
 
     def _axes_of(self, method: str, optimizer: str = "sgd") -> dict[str, Axis]:
-        # The baseline of a single method follows that method's own section too.
-        own = self.methods[0] if len(self.methods) == 1 else method
-        overrides = {**self._overrides, **self._overrides.get(own, {})}
+        overrides = {**self._overrides, **self._section_of(method)}
         axes = {}
         for name, setting in settings_for(method, self._model, optimizer, self._terms_on).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
             axes[name] = Axis(values.nearest(setting.default), values)
         return axes
+
+    def _section_of(self, method: str) -> Mapping[str, Any]:
+        """A baseline follows whatever the sections of all the searched methods agree on."""
+        if method in self.methods:
+            return self._overrides.get(method, {})
+        first, *others = map(self._section_of, self.methods)
+        return {name: given for name, given in first.items() if all(x.get(name) == given for x in others)}
 
     def _check_names(self) -> None:
         known = {method: set(settings_for(method, self._model)) for method in self.methods}

@@ -1,5 +1,6 @@
 """The search spec: its keys, their defaults, and messages for what is wrong with one."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -50,7 +51,7 @@ def _name_or_folder(name: str, info: Any) -> str:
 
 
 def _located(path: Path, info: Any) -> Path:
-    return (info.context["folder"] / path.expanduser()).resolve()
+    return (info.context["folder"] / os.path.expanduser(path)).resolve()
 
 
 def _whole_above_one(gpus: float) -> float:

@@ -27,9 +27,11 @@ class Watch:
         source_entropy: float,
         probe: Callable[[], float],
         sees_target: bool,
+        target_entropy: float = math.inf,  # of its class shares, where the user has told them
     ) -> None:
         self._rules, self._steps, self._probe, self._sees_target = rules, steps, probe, sees_target
         self._chance = source_entropy  # the label loss of always guessing the source's class shares
+        self._expected_entropy = min(source_entropy, target_entropy)
         self._history: list[Curves] = []
 
     def check(self, step: int, curves: Curves) -> Stop | None:
@@ -49,7 +51,7 @@ class Watch:
 
     def _label_stall(self) -> Stop | None:
         losses, window = self._series("label_loss"), self._rules.window
-        recent, earlier = min(losses[-window:]), min([self._chance, *losses[:-window]])
+        recent, earlier = min(losses[-window:]), min(losses[:-window], default=self._chance)
         if (
             recent <= self._rules.unfitted_loss * self._chance
             or recent < (1 - self._rules.min_gain) * earlier
@@ -75,17 +77,15 @@ class Watch:
         )
 
     def _collapse(self) -> Stop | None:
-        if not self._sees_target:
-            return None
-        if "effective_classes" not in self._history[-1]:
+        if not self._sees_target or "effective_classes" not in self._history[-1]:
             return None
         most = max(curves.get("effective_classes", 1) for curves in self._history[-self._rules.window :])
-        if math.log(most) >= self._rules.collapse_entropy * self._chance:
+        if math.log(most) >= self._rules.collapse_entropy * self._expected_entropy:
             return None
         return Stop(
             "collapsed",
-            f"Target predictions fell into about {most:.1f} classes, where the source's shares make "
-            f"{math.exp(self._chance):.1f}.",
+            f"Target predictions fell into about {most:.1f} classes, where the class shares make "
+            f"{math.exp(self._expected_entropy):.1f}.",
         )
 
     def _out_of_patience(self) -> Stop | None:
@@ -136,5 +136,5 @@ def outranked(rules: StoppingSpec, score: float, peers: Sequence[float], step: i
         return None
     return Stop(
         "outranked",
-        f"At step {step} its score, {score:.3f}, ranked {ahead + 1} of {field}; the best {kept} go on.",
+        f"At step {step} its score, {score:.3f}, ranked {ahead + 1} of {field}, outside the best {kept}.",
     )

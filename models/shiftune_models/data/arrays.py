@@ -13,6 +13,7 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 
 _CHUNK = 1024
+_EIGHT_BIT_PEAK = (64, 320)  # resizing overshoots 255
 
 
 class ArrayFile(Samples):
@@ -97,9 +98,11 @@ class ArrayFile(Samples):
             return x
         values = self._values(x)
         low, high = values.min(), values.max()
-        if low >= 0 and 2 < high <= 255:
-            return values.round().astype(np.uint8)
-        return values / np.float32(65535) if x.dtype == np.uint16 else values
+        if low >= 0 and 1 < high <= 255 and (values == values.round()).all():
+            return values.astype(np.uint8)
+        if x.dtype == np.uint16:
+            return values / np.float32(65535)
+        return values / np.float32(255) if _EIGHT_BIT_PEAK[0] < high < _EIGHT_BIT_PEAK[1] else values
 
     def _values(self, x: Array) -> Array:
         values = x.astype(np.float32)

@@ -17,6 +17,7 @@ from shiftune_models.errors import InputError
 logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 10_000
+_MOST_SCALE_RATIO = 20
 
 
 def prepare_domains(
@@ -44,7 +45,25 @@ def prepare_domains(
         return Domains(target=None, **labelled), []
     prepared = store.prepare(predicted, shape)
     ids = [predicted.ids[row] for row in prepared.order]
+    if len(shape) == 3:
+        digests = {role: part.digest for role, part in labelled.items()}
+        _compare_scales(digests | ({"target": prepared.digest} if "target" in opened else {}), store)
     return Domains(target=Unlabelled(prepared.digest), **labelled), ids
+
+
+def _compare_scales(digests: Mapping[str, str], store: ArrayStore) -> None:
+    """An array of floats does not say what its white is."""
+    peaks = {}
+    for role, digest in digests.items():
+        images = store.open(digest)[:256]
+        peaks[role] = 1.0 if images.dtype == np.uint8 else float(np.abs(images).max())
+    low, high = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
+    if peaks[high] > _MOST_SCALE_RATIO * peaks[low]:
+        logger.warning(
+            "As read, the %s's pixels reach %.3g and the %s's %.3g. If that is not the shift itself, save "
+            "both as uint8, or as floats from 0 to 1.",
+            *(high, peaks[high], low, peaks[low]),
+        )
 
 
 def _classes_of(samples: Samples, role: str) -> tuple[str, ...]:

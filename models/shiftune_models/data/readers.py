@@ -1,5 +1,6 @@
 """Choosing the reader for a path."""
 
+import os
 from pathlib import Path
 
 from shiftune_models.data.arrays import ArrayFile
@@ -11,7 +12,7 @@ from shiftune_models.files import PathLike
 
 def open_samples(place: PathLike, role: str) -> Samples:
     """`role` names the data in messages: source, target, audit."""
-    path = Path(place).expanduser()
+    path = Path(os.path.expanduser(place))
     if path.is_dir():
         return ImageFolder(path)
     if not path.exists():

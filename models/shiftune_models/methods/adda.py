@@ -35,6 +35,7 @@ class Adda(Method):
     name = "adda"
     Settings = AddaSettings
     settings: AddaSettings
+    warmups = ("source_share",)
 
     def __init__(self, network: Classifier, settings: AddaSettings) -> None:
         super().__init__(network, settings)

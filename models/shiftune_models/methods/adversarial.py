@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 from torch.nn import functional
@@ -31,6 +32,7 @@ class Adversarial(Method):
     """lambda_domain scales the gradient of both the discriminator and the features; alpha only the latter."""
 
     settings: AdversarialSettings
+    warmups: ClassVar[tuple[str, ...]] = ("alpha_warmup",)
 
     def alpha(self, progress: float) -> float:
         settings = self.settings

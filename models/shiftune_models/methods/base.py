@@ -34,6 +34,7 @@ class Method(nn.Module):
     needs_target: ClassVar[bool] = True
     needs_teachers: ClassVar[bool] = False
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
+    warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run
     recipe: ClassVar[Mapping[str, Setting]] = {}  # replaces the shared defaults and ranges
 
     def __init__(self, network: Classifier, settings: Any) -> None:

@@ -40,6 +40,7 @@ class Dsn(Adversarial):
     name = "dsn"
     Settings = DsnSettings
     settings: DsnSettings
+    warmups = ("alpha_warmup", "warmup")
 
     def __init__(self, network: Classifier, settings: DsnSettings) -> None:
         super().__init__(network, settings)

@@ -58,7 +58,7 @@ class Bench:
         )
         params = plan.space.published(plan.space.methods[0]).params
         if model.frozen:
-            params |= {"augmentation": "none", "backbone_lr_scale": 1.0}
+            params |= {"augmentation": "none", "backbone_lr_scale": 1.0, "discriminator_layer": "features"}
         return cls(replace(template, model=model, train=train), materials, scratch, params)
 
     def trainer(self, method: str, **changes: Value) -> Trainer:

@@ -12,8 +12,10 @@ from shiftune.selection.standing import best_baseline, standing
 from shiftune.space import Candidate
 from shiftune.stopping import halve
 from shiftune_models.config import MAX_SEED, Config
+from shiftune_models.methods import find_method
 
 _REASON_LENGTH = 600
+_SHARE_TO_ADAPT = 0.1
 
 
 class Observer(Protocol):
@@ -78,7 +80,7 @@ class Coordinator:
             self._outcomes[trial.number] = update.outcome
         self._observer.reported(trial, update)
         stop = update.stop
-        if not update.last:
+        if not update.last and self._has_adapted(trial):
             stop = halve(self._rules, trial, self.trials, self._plan.template.train.steps)
         if stop:
             self.end(trial, stop.state, stop.reason, stop.usable)
@@ -100,6 +102,11 @@ class Coordinator:
     def interrupt(self) -> None:
         for trial in self.trials:
             self.end(trial, "interrupted", "The search was stopped while this trial ran.")
+
+    def _has_adapted(self, trial: Trial) -> bool:
+        """Until then, its score says nothing about its settings."""
+        warmup = max((float(trial.params[name]) for name in find_method(trial.method).warmups), default=0)
+        return not warmup or trial.steps >= (warmup + _SHARE_TO_ADAPT) * self._plan.template.train.steps
 
     def _counted(self, is_baseline: bool) -> list[Trial]:
         return [

@@ -28,6 +28,7 @@ class ShiftuneTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._run = None
+        torch.cuda.empty_cache()  # or the next trial would count the cache as taken
         return True
 
     def step(self) -> dict[str, Any]:
@@ -39,6 +40,8 @@ class ShiftuneTrial(tune.Trainable):
                     config, self.config["is_baseline"], self._workload, self._open_array, device
                 )
             update = self._run.advance()
+        except torch.AcceleratorError:
+            raise  # this process can no longer use its GPU, and Tune replaces a worker that raises
         except Exception as error:  # reported, not raised, so that the worker serves the next trial
             stop = Stop("failed", f"{type(error).__name__}: {error}")
             update = Update(0, 0.0, stop=stop, last=True, traceback=traceback.format_exc())

@@ -4,7 +4,9 @@ import copy
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 
 from shiftune.searching.messages import Outcome, Update, Workload
@@ -33,6 +35,20 @@ class _Checkpoint:
     pictures: dict[str, Picture]
 
 
+def _probe(trainer: Trainer) -> float:
+    features = trainer.discriminator_inputs(_PROBE_ROWS)
+    return validators.probe_accuracy(*features) if features else 0.0
+
+
+def _target_entropy(workload: Workload) -> float:
+    """Of the class shares that the user stated, or those of the labels given for choosing."""
+    if validation := labelled_validation(workload.materials.domains):
+        labels = validation.labels[validation.validation_rows]
+        return float(validators.entropy(np.bincount(labels) / len(labels)))
+    stated = workload.survey.class_shares if workload.survey else None
+    return math.inf if stated is None else float(validators.entropy(stated))
+
+
 class TrialRun:
     def __init__(
         self,
@@ -51,7 +67,16 @@ class TrialRun:
             config, domains, open_array, workload.validator.score, workload.survey, workload.metric
         )
         entropy = float(validators.entropy(domains.labelled.class_shares))
-        self._watch = Watch(workload.stopping, config.train.steps, entropy, self._probe, sees_target)
+        # A bound method here would be a cycle, and keep ended trials in a reused worker's memory.
+        self._probe = partial(_probe, self._trainer)
+        self._watch = Watch(
+            workload.stopping,
+            config.train.steps,
+            entropy,
+            self._probe,
+            sees_target,
+            _target_entropy(workload),
+        )
         self._best: _Checkpoint | None = None
         self._rungs = 0
         self._scorings = 0
@@ -91,10 +116,6 @@ class TrialRun:
         if best is None or merit(assessment.measures, self._is_baseline) >= best:
             network = copy.deepcopy(self._trainer.network)
             self._best = _Checkpoint(step, assessment, network, self._trainer.pictures())
-
-    def _probe(self) -> float:
-        features = self._trainer.discriminator_inputs(_PROBE_ROWS)
-        return validators.probe_accuracy(*features) if features else 0.0
 
     def _unsent_outcome(self) -> Outcome | None:
         best, audit = self._best, self._workload.audit_inputs

@@ -71,7 +71,11 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> str:
         if experiment is None:
             # MLflow would put a SQLite store's artifacts in whichever folder the search was started from.
             file = sqlite_file(uri)
-            return client.create_experiment(name, (file.parent / "artifacts").as_uri() if file else None)
+            artifacts = (file.parent / "artifacts").as_uri() if file else None
+            # Without this tag, the UI opens the experiment as one of language-model traces.
+            return client.create_experiment(
+                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
+            )
     if experiment.lifecycle_stage != "active":
         raise InputError(
             f"The MLflow experiment {name!r} is deleted, and its name is still taken. Restore it with "
