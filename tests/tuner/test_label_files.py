@@ -50,3 +50,8 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, content, message):
 def test_rows_outside_the_scoring_sample_are_left_out_with_a_warning(tmp_path, caplog):
     assert read(tmp_path, "id,label\n7,3\n8,3\n", is_whole=False) == {2: 2}
     assert "'8', are left out" in caplog.text
+
+
+def test_accents_match_however_they_are_encoded(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,label\n\xe9.png,cafe\u0301\n", encoding="utf-8")
+    assert read_labels(tmp_path / "labels.csv", ["e\u0301.png"], ["tea", "caf\xe9"], True) == {0: 1}

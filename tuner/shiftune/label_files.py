@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -106,8 +107,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _plain(text: str) -> str:
-    """Without what typing or a spreadsheet changes: letter case, the kind of slash, and 3 as 3.0."""
-    text = text.strip().removeprefix("'").replace("\\", "/").casefold()
+    """Without what typing or a spreadsheet changes: case, accents' encoding, slashes, and 3 as 3.0."""
+    text = unicodedata.normalize("NFKC", text).strip().removeprefix("'").replace("\\", "/").casefold()
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", text)
 
 
