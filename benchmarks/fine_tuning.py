@@ -11,8 +11,8 @@ def main() -> None:
         "data": office(options.data, "dslr", "webcam"),
         "model": {"backbone": "resnet18.a1_in1k"},
         "method": "dann",
-        "train": {"steps": 100, "batch_size": 16},
-        "search": {"trials": 3, "baselines": 1, "baseline_seeds": 1},
+        "train": {"steps": 25, "batch_size": 16},
+        "search": {"trials": 2, "baselines": 1, "baseline_seeds": 1},
     }
     print_table([search_row(run_once(spec))])
 

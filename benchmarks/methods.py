@@ -60,6 +60,9 @@ def main() -> None:
             baseline = run(task, shared, "source_only")["baseline"]["audit_accuracy"]
             table["baseline"] |= {f"{task} pick": percent(baseline), f"{task} best": ""}
             for row in options.rows:
+                if task == "usps-mnist" and row not in METHODS:  # ablations there would not fit the time
+                    table[row] |= {f"{task} pick": "", f"{task} best": ""}
+                    continue
                 figures = run(task, shared, row)
                 table[row][f"{task} pick"] = percent(figures["pick"]["audit_accuracy"])
                 table[row][f"{task} best"] = percent(best_audit(figures))

@@ -42,7 +42,7 @@ def neighbour_agreement(probabilities: Array, neighbours: Array) -> float:
 
 def spread(probabilities: Array, source_shares: Array) -> float:
     """The entropy of the predicted classes over that of the source's. Spreading wider earns nothing."""
-    return float(min(entropy(class_shares(probabilities)) / entropy(source_shares), 1))
+    return min(float(entropy(class_shares(probabilities)) / entropy(source_shares)), 1.0)
 
 
 def share_overlap(probabilities: Array, shares: Array) -> float:

@@ -1,11 +1,13 @@
 """Ray Tune, driven by the coordinator."""
 
+import re
 import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -81,7 +83,10 @@ class _Deaths(tune.Callback):
         self._link = link
 
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        cause = " ".join(str(trial.get_pickled_error() or trial.get_error()).split())
+        # Trial.get_error reads a copy of this file that Tune has yet to make.
+        lines = Path(trial.error_file).read_text().splitlines() if trial.error_file else []
+        raised = [number for number, line in enumerate(lines) if re.match(r"[\w.]+(Error|Exception): ", line)]
+        cause = " ".join(" ".join(lines[max(raised, default=1) :]).split())  # line 0 is a heading
         self._link.coordinator.end(self._link.trials[trial.trial_id], "failed", f"Its worker died: {cause}")
 
 
