@@ -7,6 +7,7 @@ from hypothesis import settings
 import toys
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the other test process starves these trials
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch a cluster or server of the user's
     os.environ.pop(name, None)
 torch.set_num_threads(1)
