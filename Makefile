@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install install-cluster demo test test-cluster lint
 
 install: $(INSTALLED)
 
@@ -11,11 +11,19 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+install-cluster: install .tools/bin/weed
+
+.tools/bin/weed:
+	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge postgresql seaweedfs
+
 demo: install
 	$(BIN)/shiftune demo
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-cluster: install-cluster
+	$(BIN)/pytest tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 import shiftune
@@ -38,6 +39,15 @@ def office(data: Path, source: str, target: str) -> dict[str, str]:
     """By convention, the whole target is both adapted to and audited."""
     names = {"source": source, "target": target, "audit": target}
     return {role: str(data / "office31" / name / "images") for role, name in names.items()}
+
+
+def tiny_domains(folder: Path) -> dict[str, str]:
+    """Three clusters of vectors, and the same shifted: for measuring everything but learning."""
+    random, labels = np.random.default_rng(0), np.arange(300) % 3
+    for role, shift in (("source", 0), ("target", 1)):
+        x = 2.5 * np.eye(3, 8)[labels] + random.normal(shift, size=(len(labels), 8))
+        np.savez(folder / f"{role}.npz", x=x.astype(np.float32), y=labels)
+    return {role: str(folder / f"{role}.npz") for role in ("source", "target")}
 
 
 @contextmanager

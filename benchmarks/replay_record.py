@@ -21,7 +21,8 @@ from common import arguments, use_home
 from replay_tasks import Task, subset, tasks
 from shiftune.audit import Audit
 from shiftune.home import data_cache
-from shiftune.searching.cluster import Slots
+from shiftune.locking import SearchLock, study_url
+from shiftune.searching.capacity import Slots
 from shiftune.searching.coordinator import Coordinator
 from shiftune.searching.plan import Plan, make_plan
 from shiftune.searching.study import Study
@@ -30,6 +31,7 @@ from shiftune.searching.trial_run import TrialRun
 from shiftune.selection.outputs import OutputShelf
 from shiftune.spec import StoppingSpec, load_spec
 from shiftune.stopping import Watch
+from shiftune.storage import Storage
 from shiftune_models import validators
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.readers import open_samples
@@ -141,12 +143,13 @@ def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> 
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        closing(Study(Path(scratch, "study.db"), plan.space, task.seed, "random")) as study,
+        closing(
+            Study(SearchLock("replay", study_url("", f"sqlite:///{scratch}/study.db")), plan.space)
+        ) as study,
     ):
-        coordinator = Coordinator(plan, study, [], OutputShelf(Path(scratch)), Unobserved())
-        while any(coordinator.remaining()):
-            trial, config = coordinator.start_next()
-            run = RecordedRun(config, trial.is_baseline, workload, store.open, CPU)
+        coordinator = Coordinator(plan, study, [], OutputShelf(Storage(scratch)), Unobserved())
+        while trial := coordinator.start_next():
+            run = RecordedRun(plan.config(trial), trial.is_baseline, workload, store.open, CPU)
             description, arrays = run.record(coordinator, trial, audit)
             np.savez(folder / f"{trial.number}.npz", **arrays)
             trials.append(description)

@@ -17,6 +17,7 @@ from shiftune_models.files import (
     to_yaml,
     write_text,
 )
+from shiftune_models.remote import is_uri
 from shiftune_models.settings import Params
 
 CONFIG_VERSION = 1
@@ -99,7 +100,7 @@ class Config:
     params: Params = field(default_factory=dict)
     origin: Origin | None = None
 
-    def ending_at(self, step: int) -> "Config":
+    def ending_at(self, step: int | None) -> "Config":
         return replace(self, train=replace(self.train, selected_step=step))
 
     def to_dict(self) -> dict[str, Any]:
@@ -127,6 +128,7 @@ class Config:
         places: dict[str, Any] = {
             role: str(path.absolute().parent / os.path.expanduser(place))
             for role, place in config.data.places().items()
+            if not is_uri(place)
         }
         return replace(config, data=replace(config.data, **places))
 

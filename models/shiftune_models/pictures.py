@@ -1,8 +1,11 @@
 """What a method shows of itself, as arrays. The search draws them and stores them as artifacts."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from shiftune_models.data.pixels import Array
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def train(
 ) -> Predictor:
     """Train a config, or a config file, and save the model to the folder `output` if one is given.
 
-    `code` lists Python files that register methods. The folder `cache` keeps prepared data and features.
+    `code` lists files and packages that register methods. The folder `cache` keeps prepared data.
     """
     config = config if isinstance(config, Config) else Config.load(config)
     for file in code:

@@ -141,7 +141,7 @@ def test_a_failing_trial_or_a_dying_worker_does_not_end_the_search(vectors, tmp_
     best, records = toys.searched(spec | {"code": str(tmp_path / "broken.py")})
     assert [record.state for record in records] == ["failed", "failed", "failed", "complete"]
     assert records[0].reason == "ValueError: no such luck"
-    assert "worker died: The actor died" in records[1].reason
+    assert "worker died 3 times: The actor died" in records[1].reason
     assert "device-side assert" in records[2].reason
     assert best.trial.number == 3
 

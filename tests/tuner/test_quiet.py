@@ -2,11 +2,8 @@
 
 import os
 
-import pytest
-
-from shiftune import InputError, quiet
-from shiftune.searching.cluster import Slots, find_slots, local_arguments
-from shiftune.spec import ResourcesSpec
+from shiftune import quiet
+from shiftune.searching.cluster import local_arguments
 from shiftune.tracking.server import server_command
 
 
@@ -43,21 +40,3 @@ def test_the_environment_is_given_back():
     with quiet.exported({"HOME": "/elsewhere", "SHIFTUNE_TEST": "1"}):
         assert os.environ["HOME"] == "/elsewhere"
     assert dict(os.environ) == before
-
-
-@pytest.mark.parametrize(
-    ("resources", "concurrency", "nodes", "expected"),
-    [
-        ({}, None, [{"CPU": 4}], Slots(1, 0, 4)),
-        ({}, 3, [{"CPU": 4}], Slots(1, 0, 3)),
-        ({}, None, [{"CPU": 4}, {"CPU": 8, "GPU": 2}], Slots(1, 1, 2)),
-        ({"gpus_per_trial": 0.4}, None, [{"CPU": 8, "GPU": 2}], Slots(1, 0.4, 4)),
-    ],
-)
-def test_slots(resources, concurrency, nodes, expected):
-    assert find_slots(ResourcesSpec(**resources), concurrency, nodes) == expected
-
-
-def test_more_gpus_than_any_one_node_has_is_refused():
-    with pytest.raises(InputError, match="no node has more than 1 GPUs"):
-        find_slots(ResourcesSpec(gpus_per_trial=2), None, [{"CPU": 4, "GPU": 1}] * 2)

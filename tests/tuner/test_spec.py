@@ -14,7 +14,7 @@ def loaded(folder, content):
 
 
 def test_paths_start_at_the_specs_folder(tmp_path):
-    assert loaded(tmp_path, CLEAN).data.source == tmp_path / "s.npz"
+    assert loaded(tmp_path, CLEAN).data.source == str(tmp_path / "s.npz")
 
 
 @pytest.mark.parametrize(

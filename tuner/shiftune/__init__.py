@@ -8,6 +8,9 @@ from shiftune_models.lazy import lazy_attributes
 if TYPE_CHECKING:
     from shiftune.diagnosis.examination import doctor
     from shiftune.diagnosis.findings import Diagnosis
+    from shiftune.jobs.following import logs, status, stop
+    from shiftune.jobs.status import Status
+    from shiftune.jobs.submitting import submit
     from shiftune.quickstart import demo
     from shiftune.records import Best, TrialRecord
     from shiftune.reporting.page import report
@@ -29,16 +32,21 @@ __all__ = [
     "Pool",
     "Predictor",
     "ShiftuneError",
+    "Status",
     "TrialRecord",
     "Validator",
     "best",
     "demo",
     "doctor",
     "evaluate",
+    "logs",
     "pull",
     "register_validator",
     "report",
     "search",
+    "status",
+    "stop",
+    "submit",
     "suggest_labels",
     "train",
     "trials",
@@ -54,16 +62,21 @@ __getattr__ = lazy_attributes(
         "Evidence": "shiftune_models.scoring",
         "Pool": "shiftune.selection.pool",
         "Predictor": "shiftune_models",
+        "Status": "shiftune.jobs.status",
         "TrialRecord": "shiftune.records",
         "Validator": "shiftune.selection.validators",
         "best": "shiftune.results",
         "demo": "shiftune.quickstart",
         "doctor": "shiftune.diagnosis.examination",
         "evaluate": "shiftune_models",
+        "logs": "shiftune.jobs.following",
         "pull": "shiftune.results",
         "register_validator": "shiftune.selection.validators",
         "report": "shiftune.reporting.page",
         "search": "shiftune.runner",
+        "status": "shiftune.jobs.following",
+        "stop": "shiftune.jobs.following",
+        "submit": "shiftune.jobs.submitting",
         "suggest_labels": "shiftune.results",
         "train": "shiftune_models",
         "trials": "shiftune.results",

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -21,8 +20,8 @@ class Audit:
     labels: Array
 
     @classmethod
-    def prepare(cls, path: Path, plan: Plan, store: ArrayStore) -> "Audit":
-        samples = open_samples(path, "audit")
+    def prepare(cls, place: str, plan: Plan, store: ArrayStore) -> "Audit":
+        samples = open_samples(place, "audit")
         labels = match_classes(samples, plan.materials.domains.labelled.classes)
         prepared = store.prepare(samples, plan.template.model.input_shape)
         return cls(Unlabelled(prepared.digest), labels[prepared.order])

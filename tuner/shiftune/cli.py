@@ -1,7 +1,6 @@
 """The command line: a thin shell over the functions in `shiftune`, each imported when it is called."""
 
 import json
-import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import shiftune
+from shiftune.exits import as_command, explaining_interruption, note
 from shiftune.home import data_cache
 from shiftune.records import RECORD_VERSION, Best
 from shiftune_models.files import to_yaml
@@ -32,11 +32,10 @@ Trial = Annotated[int | None, Option("--trial", help="This trial, in place of th
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Model = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model folder to write.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
+Address = Annotated[
+    str | None, Option(metavar="URL", help="The Ray dashboard, such as http://127.0.0.1:8265.")
+]
 Uri = Annotated[str | None, Option("--tracking-uri", help="The MLflow store, if not the usual one.")]
-
-
-def _note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def _print_json(document: dict[str, Any]) -> None:
@@ -46,10 +45,8 @@ def _print_json(document: dict[str, Any]) -> None:
 def _run_search(run: Callable[[], Best]) -> None:
     from shiftune.display import summary
 
-    try:
+    with explaining_interruption():
         print(summary(run()))
-    except KeyboardInterrupt:
-        raise shiftune.ShiftuneError("Interrupted. Run the same command to continue the search.") from None
 
 
 @app.command()
@@ -67,7 +64,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the data, the classifier and gradient reversal before a search."""
-    diagnosis = shiftune.doctor(spec, contact_sheet=output, on_progress=_note)
+    diagnosis = shiftune.doctor(spec, contact_sheet=output, on_progress=note)
     if as_json:
         _print_json(diagnosis.to_dict())
     else:
@@ -80,6 +77,55 @@ def doctor(
 def search(spec: Spec, trials: Trials = None) -> None:
     """Run a search here. Run again, it resumes; more trials extend it."""
     _run_search(lambda: shiftune.search(spec, trials=trials))
+
+
+@app.command()
+def submit(
+    spec: Spec,
+    address: Address = None,
+    trials: Trials = None,
+    wait: Annotated[bool, Option("--wait", help="Follow the job, and exit with its status.")] = False,
+) -> None:
+    """Run a search on a Ray cluster as a job. Submitted again, it continues."""
+    with explaining_interruption("No longer following. If the job was submitted, it goes on."):
+        found = shiftune.submit(
+            spec,
+            address=address,
+            trials=trials,
+            wait=wait,
+            on_submitted=lambda status: print(status, flush=True),
+            on_line=note,
+        )
+    raise typer.Exit(found.exit_status or 0)
+
+
+@app.command()
+def status(name: Name, address: Address = None, as_json: Json = False, tracking_uri: Uri = None) -> None:
+    """Say whether a search is running, and how far it is."""
+    found = shiftune.status(name, address=address, tracking_uri=tracking_uri)
+    if as_json:
+        _print_json(found.to_dict())
+    else:
+        print(found)
+
+
+@app.command()
+def logs(
+    name: Name,
+    address: Address = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the search ends.")] = False,
+) -> None:
+    """Print a search's log."""
+    if follow:
+        shiftune.logs(name, address=address, on_line=lambda line: print(line, flush=True))
+    else:
+        print(shiftune.logs(name, address=address), end="")
+
+
+@app.command()
+def stop(name: Name, address: Address = None) -> None:
+    """Stop a search. The same spec continues it."""
+    print(shiftune.stop(name, address=address))
 
 
 @app.command()
@@ -123,12 +169,12 @@ def best(
     """Give the complete training config of the winner."""
     result = shiftune.best(name, trial=trial, labels=labels, tracking_uri=tracking_uri)
     if trial is None and not as_json:
-        _note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
+        note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
     if labels:
-        _note(f"For its model: shiftune pull {name} --trial {result.trial.number} -o model")
+        note(f"For its model: shiftune pull {name} --trial {result.trial.number} -o model")
     if output:
         result.config.save(output)
-        _note(f"Wrote the config of trial {result.trial.number} to {output}.")
+        note(f"Wrote the config of trial {result.trial.number} to {output}.")
     if as_json:
         _print_json(result.to_dict())
     elif not output:
@@ -151,7 +197,7 @@ def suggest_labels(
     if not output:
         print(label_form(ids), end="")
     if ids:
-        _note(f"Fill in the {len(ids)} labels, then run: shiftune best {name} --labels {output or 'FILE'}")
+        note(f"Fill in the {len(ids)} labels, then run: shiftune best {name} --labels {output or 'FILE'}")
 
 
 @app.command()
@@ -163,13 +209,13 @@ def report(
     tracking_uri: Uri = None,
 ) -> None:
     """Write a search's report as one self-contained HTML page."""
-    _note(f"Wrote the report to {shiftune.report(name, output, tracking_uri=tracking_uri)}.")
+    note(f"Wrote the report to {shiftune.report(name, output, tracking_uri=tracking_uri)}.")
 
 
 @app.command()
 def pull(name: Name, output: Model, trial: Trial = None, tracking_uri: Uri = None) -> None:
     """Fetch the winner's trained model."""
-    _note(f"Wrote the model to {shiftune.pull(name, output, trial=trial, tracking_uri=tracking_uri)}.")
+    note(f"Wrote the model to {shiftune.pull(name, output, trial=trial, tracking_uri=tracking_uri)}.")
 
 
 @app.command()
@@ -178,28 +224,29 @@ def train(
     output: Model,
     device: Device = None,
     code: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A Python file that registers the config's method.")
+        list[Path] | None,
+        Option(metavar="FILE", help="A Python file or package that registers the config's method."),
     ] = None,
 ) -> None:
     """Train a config for production, without Ray."""
     loaded = shiftune.Config.load(config)
     last = loaded.train.selected_step or loaded.train.steps
     if last < loaded.train.steps:
-        _note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
+        note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
 
     def show(report: Any) -> None:
         losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
-        _note(f"Step {report.step}/{last}: {', '.join(losses)}")
+        note(f"Step {report.step}/{last}: {', '.join(losses)}")
 
     cache = data_cache() if data_cache().is_dir() else None  # a search here has computed the features
     shiftune.train(loaded, output, device=device, code=code or (), cache=cache, on_report=show)
-    _note(f"Wrote the model to {output}.")
+    note(f"Wrote the model to {output}.")
 
 
 @app.command()
 def evaluate(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model folder.")],
-    data: Annotated[Path, Argument(metavar="DATA", help="Labelled data from the target domain.")],
+    data: Annotated[str, Argument(metavar="DATA", help="Labelled data from the target domain.")],
     as_json: Json = False,
     device: Device = None,
 ) -> None:
@@ -214,17 +261,6 @@ def evaluate(
         )
 
 
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _note(f"Warning: {record.getMessage()}")  # to the current stderr, which the live table replaces
-
-
 def main() -> None:
-    for package in ("shiftune", "shiftune_models"):
-        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
-        logging.getLogger(package).propagate = False
-    try:
+    with as_command():
         app(prog_name="shiftune")
-    except (shiftune.ShiftuneError, OSError) as error:
-        _note(f"Error: {error}")
-        sys.exit(2 if isinstance(error, shiftune.InputError) else 1)

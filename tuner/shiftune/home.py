@@ -8,7 +8,7 @@ from shiftune_models.errors import InputError
 
 
 def home() -> Path:
-    return Path(os.environ.get("SHIFTUNE_HOME") or ".shiftune").expanduser().resolve()
+    return Path(os.path.expanduser(os.environ.get("SHIFTUNE_HOME") or ".shiftune")).resolve()
 
 
 def data_cache() -> Path:
@@ -27,3 +27,7 @@ def check_name(name: str) -> str:
 
 def search_folder(name: str) -> Path:
     return home() / "searches" / check_name(name)
+
+
+def log_file(name: str) -> Path:
+    return search_folder(name) / "progress.log"

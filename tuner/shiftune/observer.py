@@ -39,7 +39,6 @@ class AuditingObserver:
         accuracy, confusion = None, None
         if self.audit and outcome and (predictions := outcome.audit_predictions) is not None:
             accuracy, confusion = self.audit.accuracy(predictions), self.audit.confusion(predictions)
-        record = TrialRecord.of(trial, accuracy)
-        self.recorder.end_trial(record, outcome, confusion)
+        self.recorder.end_trial(trial, outcome, accuracy, confusion)
         self.recorder.select(selection)
-        self.progress.show(record)
+        self.progress.show(TrialRecord.of(trial, accuracy))

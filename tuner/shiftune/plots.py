@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from shiftune_models.data.pixels import Array
-from shiftune_models.pictures import Grid, HeatMap, Picture
+from shiftune_models.pictures import Array, Grid, HeatMap, Picture
 
 _CAPTION_INCHES = 2.4
 _THUMBNAIL_SIDE = 96

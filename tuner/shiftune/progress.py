@@ -3,13 +3,14 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
 from shiftune.display import by_rank, trial_line, trial_table
+from shiftune.home import log_file
 from shiftune.records import TrialRecord
 
 _LEADERS, _RUNNING = 6, 12
@@ -50,7 +51,7 @@ class Progress:
     def running(self, trials: int, baselines: int) -> Iterator[None]:
         self._totals = {False: trials, True: baselines}
         counts = (f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((trials, "trial"), (baselines, "baseline")))
-        self.note(f"{self._name}: {' and '.join(counts)} to run, {self._slots} at a time.")
+        self.note(f"{self._name}: {' and '.join(counts)} to run, up to {self._slots} at a time.")
         if not self._console.is_terminal:
             yield
             return
@@ -61,11 +62,18 @@ class Progress:
 
     def show(self, record: TrialRecord) -> None:
         self._records[record.number] = record
-        if record.state != "running" and not self._console.is_terminal:
-            self.note(f"[{self._status()}] {trial_line(record, self._settings)}")
+        if record.state != "running":
+            line = f"[{self._status()}] {trial_line(record, self._settings)}"
+            self.note(line, shown=not self._console.is_terminal)
 
-    def note(self, line: str) -> None:
-        self._console.print(Text(line), soft_wrap=True)
+    def note(self, line: str, shown: bool = True) -> None:
+        if shown:
+            self._console.print(Text(line), soft_wrap=True)
+        with (
+            suppress(OSError),
+            log_file(self._name).open("a", encoding="utf-8") as log,
+        ):  # the disk may be full
+            print(line, file=log)
 
     def _status(self) -> str:
         records, total = list(self._records.values()), sum(self._totals.values())

@@ -7,6 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+TOKEN_CURE = (
+    "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN. For a cluster without one, set "
+    "RAY_AUTH_MODE=disabled."
+)
+
 _RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head may still report that statistics are off
@@ -24,7 +29,7 @@ _MLFLOW = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     # By default, each call to a server that is down takes four minutes to fail.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "12",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",  # a server may need that long to pass a model on to its store
 }
 
 
@@ -69,6 +74,12 @@ def head_environment(private_home: Path) -> dict[str, str]:
 def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Trials get the real home back, with its caches and credentials."""
     return {"HOME": str(user_home(environment))}
+
+
+def allocator(environment: Mapping[str, str]) -> dict[str, str]:
+    """Otherwise glibc gives each step's tensors back to the system, and faults them in again."""
+    names = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+    return _unless_set(dict.fromkeys(names, str(2**29)), environment)
 
 
 @contextmanager

@@ -25,6 +25,16 @@ def standing(name: str, tracking_uri: str | None = None) -> Selection:
     return StoredSearch(name, tracking_uri).selection
 
 
+def leaders(name: str, tracking_uri: str | None = None) -> list[TrialRecord]:
+    """A search's finalists, or the best so far if it has none yet."""
+    search = StoredSearch(name, tracking_uri)
+    records = {record.number: record for record in search.trials() if not record.is_baseline}
+    numbers = search.selection.finalists or [
+        number for number in records if number == search.selection.winner
+    ]
+    return [records[number] for number in numbers if number in records]
+
+
 def best(
     name: str, *, trial: int | None = None, labels: PathLike | None = None, tracking_uri: str | None = None
 ) -> Best:

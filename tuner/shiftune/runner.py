@@ -1,41 +1,62 @@
-"""`search`: wires the spec, the data, Ray, the study and the record together."""
+"""`search`: wires the spec, the data, Ray and the records together."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from shiftune import notes
 from shiftune.audit import Audit
+from shiftune.disks import is_full_disk
 from shiftune.home import data_cache, search_folder
+from shiftune.ledger import Ledger, driving, open_ledger
+from shiftune.locking import SearchLock, study_url
 from shiftune.observer import AuditingObserver
+from shiftune.patience import PATIENCE_SECONDS, patiently
 from shiftune.progress import Progress
-from shiftune.records import Best, Selection, TrialRecord
+from shiftune.records import Best, Selection
 from shiftune.reporting.page import render
-from shiftune.results import best
-from shiftune.searching import cluster, folder
+from shiftune.results import best, leaders
+from shiftune.searching import cluster
+from shiftune.searching.capacity import Slots
 from shiftune.searching.coordinator import Coordinator
 from shiftune.searching.features import with_features
 from shiftune.searching.plan import Plan, make_plan
 from shiftune.searching.reverse import reverse_accuracies
-from shiftune.searching.study import Study
 from shiftune.searching.surveying import with_survey
 from shiftune.searching.tune_loop import run_trials
 from shiftune.selection.outputs import OutputShelf
 from shiftune.selection.verdict import decide
-from shiftune.spec import load_spec
+from shiftune.signals import handling
+from shiftune.space import Candidate
+from shiftune.spec import Spec, load_spec
 from shiftune.tracking import store as mlflow_store
-from shiftune.tracking.journal import Journal
 from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
-from shiftune.tracking.sender import Sender
+from shiftune.tracking.store import TrackingError
+from shiftune.urls import first_line, is_http
 from shiftune_models.assembly import completed
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import ShiftuneError
+from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.files import PathLike, check_writable
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a search is run, as opposed to what it is."""
+
+    uri: str  # of MLflow, as this machine reaches it
+    show_progress: bool = True
+    report: bool = True
+    uploads: Mapping[str, str] = field(default_factory=dict)  # where some of the spec's inputs are here
+    patience: float = PATIENCE_SECONDS  # with MLflow, once the trials are done
+    on_checked: Callable[[], None] = lambda: None
 
 
 def search(
@@ -50,70 +71,126 @@ def search(
     `report` stores the HTML report on the search's MLflow run.
     """
     loaded = load_spec(spec, trials)
-    place, arrays = search_folder(loaded.name), ArrayStore(data_cache())
-    check_writable(place)
-    plan, target_ids = make_plan(loaded, arrays)
-    audit = Audit.prepare(loaded.data.audit, plan, arrays) if loaded.data.audit else None
-    uri, experiment = (
-        loaded.tracking.uri or mlflow_store.default_uri(),
-        loaded.tracking.experiment or loaded.name,
+    uri = loaded.tracking.uri or mlflow_store.default_uri()
+    return run(
+        loaded, Options(uri, show_progress, report, on_checked=lambda: notes.forget(loaded.name, "job"))
     )
-    hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
-    identity = plan.identity() | {
-        "the content of the audit": hashes.get("audit"),
-        "tracking.uri": mlflow_store.without_password(uri),
-        "tracking.experiment": experiment,
-    }
 
-    with ExitStack() as stack:
-        stack.enter_context(folder.locked(place))
-        search_id = folder.earlier_id(place, identity)
-        client = mlflow_store.open_client(uri)
-        stack.enter_context(cluster.connected())
-        slots = cluster.find_slots(loaded.resources, loaded.search.concurrency, cluster.live_nodes())
-        experiment_id = mlflow_store.open_experiment(client, uri, experiment)
-        search_id = search_id or folder.new_id(place, identity)
-        if loaded.tracking.uri:
-            mlflow_store.remember_uri(loaded.name, uri)
 
-        study = Study(place / "study.db", plan.space, loaded.search.seed, loaded.search.sampler)
-        stack.enter_context(closing(study))
-        journal = stack.enter_context(closing(Journal(place / "journal.db")))
-        recorder = Recorder(journal, plan.describe_data(target_ids))
-        recorder.open_search(loaded, plan.template, plan.space.describe(), hashes)
-        earlier, orphans = study.recover()
-        if plan.template.model.frozen and (weights := plan.materials.backbone_weights) and not earlier:
-            recorder.keep_backbone(arrays.open(weights).tobytes())
-        stack.enter_context(Sender(journal, client, experiment_id, search_id))
-        for orphan in orphans:
-            recorder.end_trial(TrialRecord.of(orphan, None), None)
-
-        progress = Progress(
-            loaded.name, plan.template.train.steps, slots.count, plan.space.searched(), show_progress
-        )
-        observer = AuditingObserver(recorder, progress, audit)
-        coordinator = Coordinator(plan, study, earlier, OutputShelf(place / "outputs"), observer)
-        status = "KILLED"
+def run(spec: Spec, options: Options) -> Best:
+    with _explaining_full_disk():
+        _drive(spec, options)
+    result = patiently(lambda: best(spec.name, tracking_uri=options.uri), (TrackingError,), "MLflow")
+    if options.report:
         try:
-            workload = plan.workload(audit.inputs if audit else None)
-            if plan.template.model.frozen:
-                workload = with_features(workload, plan.template, arrays, slots, progress.note)
-            workload, reverse = with_survey(workload, plan, arrays, slots), None
-            try:
-                if any(coordinator.remaining()):
-                    with progress.running(*coordinator.remaining()):
-                        run_trials(coordinator, workload, arrays, slots)
-                reverse = partial(reverse_accuracies, plan, coordinator.shelf, workload, arrays, slots)
-            finally:  # an interrupted search picks from the trials that have ended
-                pool = plan.pool(coordinator.trials, coordinator.shelf, workload.survey, reverse)
-                _record_selection(decide(pool, plan.validator), plan, coordinator, recorder, arrays)
-            status = "FINISHED" if pool.trials else "FAILED"
-        finally:
-            recorder.close_search(status)
-    result = best(loaded.name, tracking_uri=uri)
-    if report:
-        _keep_report(loaded.name, uri)
+            stored = StoredSearch(spec.name, options.uri)
+            stored.keep_report(render(stored))
+        except ShiftuneError as error:
+            logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
     return result
+
+
+@contextmanager
+def _explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_full_disk(error):
+            raise
+        raise ShiftuneError(
+            "A disk is full. Free some space, and run the same command again: the trials that have ended "
+            f"are kept. ({first_line(error)})"
+        ) from error
+
+
+def _drive(spec: Spec, options: Options) -> None:
+    """The quick checks come before the data is prepared."""
+    check_writable(search_folder(spec.name))
+    arrays, lock = ArrayStore(data_cache()), SearchLock(spec.name, study_url(spec.name, spec.study))
+    with ExitStack() as stack:
+        if is_http(options.uri):
+            mlflow_store.open_client(options.uri)
+        if cluster.address_to_join():
+            stack.enter_context(cluster.connected())
+            cluster.slots_for(spec)
+        stack.enter_context(driving(lock))
+
+        here = spec.moved(options.uploads)
+        plan, target_ids = make_plan(here, arrays)
+        plan = plan.naming({upload: place for place, upload in options.uploads.items()})
+        audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
+        leads = _leads(plan, options.uri)
+        stack.enter_context(cluster.connected())
+        slots = cluster.slots_for(spec)
+        stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
+
+        hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
+        identity = plan.identity() | {"the content of the audit": hashes.get("audit")}
+        data = plan.describe_data(target_ids)
+        ledger = stack.enter_context(open_ledger(plan, lock, options.uri, identity, data, options.patience))
+        ledger.recorder.open_search(spec, plan.template, plan.space.describe(), hashes)
+        if plan.template.model.frozen and (weights := plan.materials.backbone_weights) and not ledger.trials:
+            ledger.recorder.keep_backbone(arrays.open(weights).tobytes())
+        options.on_checked()
+
+        steps, searched = plan.template.train.steps, plan.space.searched()
+        progress = Progress(spec.name, steps, slots.count, searched, options.show_progress)
+        observer = AuditingObserver(ledger.recorder, progress, audit)
+        shelf = OutputShelf(ledger.storage)
+        coordinator = Coordinator(plan, ledger.study, ledger.trials, shelf, observer, leads)
+        try:
+            found_one = _try_and_select(coordinator, observer, ledger, arrays, slots)
+        except BaseException as error:
+            with suppress(ShiftuneError):  # what cannot be recorded now is settled when the search goes on
+                coordinator.interrupt()
+            with suppress(ShiftuneError):
+                ledger.recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            raise
+        ledger.recorder.close_search("FINISHED" if found_one else "FAILED")
+
+
+def _leads(plan: Plan, uri: str) -> list[Candidate]:
+    """The best configs of the search to start from, brought within this one's ranges."""
+    if not (other := plan.spec.search.start_from):
+        return []
+    if other == plan.spec.name:
+        raise InputError("search.start_from names this search. To continue it, leave that key out.")
+    found = [plan.space.nearest(Candidate(each.method, each.params)) for each in leaders(other, uri)]
+    if not any(found):
+        raise InputError(
+            f"search.start_from: {other} has no finished trial of {', '.join(plan.space.methods)}."
+        )
+    return [candidate for candidate in found if candidate]
+
+
+def _try_and_select(
+    coordinator: Coordinator, observer: AuditingObserver, ledger: Ledger, arrays: ArrayStore, slots: Slots
+) -> bool:
+    """Whether any trial is usable."""
+    plan, progress = coordinator.plan, observer.progress
+    workload = plan.workload(observer.audit.inputs if observer.audit else None)
+    cluster.send_by_value(workload.packages)
+    if plan.template.model.frozen:
+        workload = with_features(workload, plan.template, arrays, slots, progress.note)
+    workload = with_survey(workload, plan, arrays, slots)
+
+    def select(reverse: Any) -> bool:
+        pool = plan.pool(coordinator.trials, coordinator.shelf, workload.survey, reverse)
+        _record_selection(decide(pool, plan.validator), plan, coordinator, ledger.recorder, arrays)
+        return bool(pool.trials)
+
+    try:
+        if any(coordinator.remaining()):
+            with progress.running(*coordinator.remaining()):
+                run_trials(coordinator, workload, arrays, ledger.storage, slots)
+    except KeyboardInterrupt:
+        select(None)  # from the trials that have ended
+        raise
+    if any(coordinator.remaining()):
+        progress.note(
+            f"The time_budget is spent. Run again for the other {sum(coordinator.remaining())} runs."
+        )
+    return select(partial(reverse_accuracies, plan, coordinator.shelf, workload, arrays, slots))
 
 
 def _record_selection(
@@ -130,11 +207,3 @@ def _record_selection(
         recorder.keep_thumbnails(
             {row: images[row] for row in shelf[selection.winner].least_certain(LEAST_CERTAIN)}
         )
-
-
-def _keep_report(name: str, uri: str) -> None:
-    stored = StoredSearch(name, uri)
-    try:
-        stored.keep_report(render(stored))
-    except ShiftuneError as error:
-        logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, name)

@@ -58,12 +58,21 @@ class Space:
         """Ask `suggest` for each searched value in turn, by its key and range."""
         return self._walk(lambda key, name, values: suggest(key, values))
 
-    def keyed(self, candidate: Candidate) -> Params:
-        """The answers with which `sample` gives this candidate."""
+    def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
+        """The questions that `sample` asks, and the answers with which it gives this candidate."""
         known = candidate.params | {"method": candidate.method}
-        answers: Params = {}
-        self._walk(lambda key, name, values: answers.setdefault(key, known[name]))
+        answers: dict[str, tuple[Dimension, Value]] = {}
+        self._walk(lambda key, name, values: answers.setdefault(key, (values, known[name]))[1])
         return answers
+
+    def nearest(self, candidate: Candidate) -> Candidate | None:
+        """Brought within the values and ranges. None if its method is not searched."""
+        if candidate.method not in self.methods:
+            return None
+        optimizers = self._axes_of(candidate.method)["optimizer"].values
+        axes = self._axes[candidate.method, str(optimizers.nearest(candidate.params["optimizer"]))]
+        params = {name: x.values.nearest(candidate.params.get(name, x.default)) for name, x in axes.items()}
+        return Candidate(candidate.method, params)
 
     def baselines(self, most: int) -> list[Candidate]:
         """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""

@@ -1,6 +1,5 @@
 """The search spec: its keys, their defaults, and messages for what is wrong with one."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,53 +15,31 @@ from pydantic import (
 )
 
 from shiftune.home import check_name
+from shiftune.spec_values import (
+    Database,
+    Duration,
+    LocalPlace,
+    Network,
+    Place,
+    Reading,
+    Requirement,
+    Share,
+    listed,
+    lower,
+    names,
+)
+from shiftune.urls import without_password
 from shiftune_models.config import MAX_SEED, ModelConfig
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import PathLike, check_version, read_document
-from shiftune_models.model_folder import DESCRIPTION
 
 SPEC_VERSION = 1
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _names(value: Any) -> Any:
-    return [_lower(name) for name in _listed(value)]
-
-
-def _name_or_folder(name: str, info: Any) -> str:
-    """Only a folder that holds a model counts: one of images may well be called `digits`."""
-    folder = _located(Path(name), info)
-    if any((folder / file).is_file() for file in (DESCRIPTION, "config.json")):
-        return str(folder)
-    if name.startswith(("/", ".", "~")):
-        raise ValueError(f"there is no model in {folder}")
-    return name.strip() if "/" in name else name.strip().lower()
-
-
-def _located(path: Path, info: Any) -> Path:
-    return (info.context["folder"] / os.path.expanduser(path)).resolve()
 
 
 def _whole_above_one(gpus: float) -> float:
     if gpus > 1 and gpus != int(gpus):
         raise ValueError("must be a fraction of one GPU, or a whole number")
     return gpus
-
-
-Place = Annotated[Path, AfterValidator(_located)]
-Network = Annotated[str, BeforeValidator(_as_text), AfterValidator(_name_or_folder)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
@@ -91,14 +68,14 @@ class ModelSpec(Section):
     backbone: Network | None = None
     pretrained: bool | None = None
     frozen: bool | None = None
-    teachers: Annotated[list[Network], BeforeValidator(_listed)] = []
+    teachers: Annotated[list[Network], BeforeValidator(listed)] = []
     image_size: int | None = Field(default=None, ge=1, le=4096)
 
 
 class TrainSpec(Section):
     steps: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=2, le=65536)
-    precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(_lower)] = "fp32"
+    precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(lower)] = "fp32"
 
 
 class StoppingSpec(Section):
@@ -124,9 +101,13 @@ class SearchSpec(Section):
     trials: int = Field(default=24, ge=1)
     baselines: int = Field(default=12, ge=0)
     baseline_seeds: int = Field(default=3, ge=1, le=100)
-    sampler: Annotated[Literal["tpe", "random"], BeforeValidator(_lower)] = "tpe"
+    sampler: Annotated[Literal["tpe", "random"], BeforeValidator(lower)] = "tpe"
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     concurrency: int | None = Field(default=None, ge=1)
+    time_budget: Duration | None = None
+    start_from: Annotated[str, AfterValidator(check_name)] | None = None
+    checkpoint_every: Duration = "1m"
+    report_timeout: Duration = "1h"
     space: dict[str, Any] = {}
     stopping: StoppingSpec = StoppingSpec()
 
@@ -134,10 +115,10 @@ class SearchSpec(Section):
 class SelectionSpec(Section):
     """docs/selection.md explains each key."""
 
-    validator: Annotated[str, BeforeValidator(_lower)] = "default"
+    validator: Annotated[str, BeforeValidator(lower)] = "default"
     finalists: int = Field(default=5, ge=1)
     class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
-    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(_lower)] = "accuracy"
+    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] = "accuracy"
 
 
 class ResourcesSpec(Section):
@@ -147,6 +128,7 @@ class ResourcesSpec(Section):
 
 class TrackingSpec(Section):
     uri: str | None = None
+    cluster_uri: str | None = None
     experiment: str | None = Field(default=None, min_length=1, max_length=250)
 
 
@@ -155,17 +137,49 @@ class Spec(Section):
     name: Annotated[str, AfterValidator(check_name)]
     data: DataSpec
     model: ModelSpec = ModelSpec()
-    method: Annotated[list[str], BeforeValidator(_names), Field(min_length=1)] | None = None
-    code: Annotated[list[Place], BeforeValidator(_listed)] = []
+    method: Annotated[list[str], BeforeValidator(names), Field(min_length=1)] | None = None
+    code: Annotated[list[LocalPlace], BeforeValidator(listed)] = []
+    requirements: Annotated[list[Requirement], BeforeValidator(listed)] = []
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
     selection: SelectionSpec = SelectionSpec()
     resources: ResourcesSpec = ResourcesSpec()
+    storage: Place | None = None
+    study: Database | None = None
     tracking: TrackingSpec = TrackingSpec()
 
+    def inputs(self) -> dict[str, str]:
+        """Every file, folder and URI that the search reads, with the key that names it."""
+        data = {place: f"data.{role}" for role, place in self.data if isinstance(place, str)}
+        networks = {self.model.backbone or "": "model.backbone"}
+        networks |= dict.fromkeys(self.model.teachers, "model.teachers")
+        folders = {name: key for name, key in networks.items() if Path(name).is_absolute()}
+        return data | folders | dict.fromkeys(self.code, "code")
 
-def load_spec(spec: PathLike | Mapping[str, Any], trials: int | None = None) -> Spec:
-    """From a file, whose relative paths start at its folder, or from a mapping, whose paths start here."""
+    def moved(self, places: Mapping[str, str]) -> "Spec":
+        """With some of its inputs elsewhere."""
+
+        def move(section: Section, *keys: str) -> dict[str, Any]:
+            given = {key: getattr(section, key) for key in keys}
+            return {
+                key: [places.get(x, x) for x in value]
+                if isinstance(value, list)
+                else places.get(value, value)
+                for key, value in given.items()
+            }
+
+        data = self.data.model_copy(update=move(self.data, *DataSpec.model_fields))
+        model = self.model.model_copy(update=move(self.model, "backbone", "teachers"))
+        return self.model_copy(update={"data": data, "model": model} | move(self, "code"))
+
+
+def load_spec(
+    spec: PathLike | Mapping[str, Any], trials: int | None = None, local: set[str] | None = None
+) -> Spec:
+    """From a file, whose relative paths start at its folder, or from a mapping, whose paths start here.
+
+    Giving the set `local` reads it for a cluster: absolute paths stay as typed, and the set gets the others.
+    """
     if isinstance(spec, Mapping):
         document, folder, label = dict(spec), Path.cwd(), "The spec"
     else:
@@ -173,7 +187,7 @@ def load_spec(spec: PathLike | Mapping[str, Any], trials: int | None = None) -> 
         document, folder, label = read_document(path, "spec"), path.absolute().parent, str(path)
     check_version(document.get("version", SPEC_VERSION), SPEC_VERSION, label)
     try:
-        loaded = Spec.model_validate(document, context={"folder": folder})
+        loaded = Spec.model_validate(document, context=Reading(folder, local))
     except ValidationError as error:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -202,7 +216,8 @@ def _explain(problem: Any) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"`{key}` must hold indented `key: value` lines."
     if problem["type"] != "extra_forbidden":
-        shown = "" if isinstance(problem["input"], list | dict) else f" is {problem['input']!r:.80}"
+        typed = without_password(repr(problem["input"]))
+        shown = "" if isinstance(problem["input"], list | dict) else f" is {typed:.80}"
         return f"`{key}`{shown}: {problem['msg'].removeprefix('Value error, ')}."
     section, name = ".".join(problem["loc"][:-1]), str(problem["loc"][-1])
     if elsewhere := [known for known in spec_keys() if known.rpartition(".")[2] == name]:

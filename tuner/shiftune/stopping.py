@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from shiftune.records import State, Trial
 from shiftune.spec import StoppingSpec
+from shiftune_models.methods import find_method
 
 Curves = Mapping[str, float]
+_SHARE_TO_ADAPT = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,22 +34,22 @@ class Watch:
         self._rules, self._steps, self._probe, self._sees_target = rules, steps, probe, sees_target
         self._chance = source_entropy  # the label loss of always guessing the source's class shares
         self._expected_entropy = min(source_entropy, target_entropy)
-        self._history: list[Curves] = []
+        self.history: list[Curves] = []
 
     def check(self, step: int, curves: Curves) -> Stop | None:
-        self._history.append(curves)
+        self.history.append(curves)
         if broken := [name for name, value in curves.items() if not math.isfinite(value)]:
             return Stop("diverged", f"The {broken[0].replace('_', ' ')} was not finite by step {step}.")
         if not self._rules.enabled or not past_warmup(self._rules, step, self._steps):
             return None
-        if len(self._history) >= self._rules.window and (
+        if len(self.history) >= self._rules.window and (
             dead := self._label_stall() or self._collapse() or self._domain_stall()
         ):
             return dead
         return self._out_of_patience() if step < self._steps else None
 
     def _series(self, name: str) -> list[float]:
-        return [curves[name] for curves in self._history if name in curves]
+        return [curves[name] for curves in self.history if name in curves]
 
     def _label_stall(self) -> Stop | None:
         losses, window = self._series("label_loss"), self._rules.window
@@ -64,7 +66,7 @@ class Watch:
         )
 
     def _domain_stall(self) -> Stop | None:
-        losses, chance = self._series("domain_loss"), self._history[-1].get("domain_chance")
+        losses, chance = self._series("domain_loss"), self.history[-1].get("domain_chance")
         if not chance or len(losses) < self._rules.window or min(losses) < chance - self._rules.chance_margin:
             return None
         # At chance, either the features are aligned or the domain classifier is dead. A fresh one can tell.
@@ -77,9 +79,9 @@ class Watch:
         )
 
     def _collapse(self) -> Stop | None:
-        if not self._sees_target or "effective_classes" not in self._history[-1]:
+        if not self._sees_target or "effective_classes" not in self.history[-1]:
             return None
-        most = max(curves.get("effective_classes", 1) for curves in self._history[-self._rules.window :])
+        most = max(curves.get("effective_classes", 1) for curves in self.history[-self._rules.window :])
         if math.log(most) >= self._rules.collapse_entropy * self._expected_entropy:
             return None
         return Stop(
@@ -118,6 +120,10 @@ def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int
     """If the trial has reached a new rung, note its score there, and say whether it stops."""
     rung = rungs_reached(rules, trial.steps, steps)
     if trial.is_baseline or trial.score is None or rung <= len(trial.rung_scores):
+        return None
+    # Until it has adapted for a while, its score says nothing about its settings.
+    warmup = max((float(trial.params[name]) for name in find_method(trial.method).warmups), default=0)
+    if warmup and trial.steps < (warmup + _SHARE_TO_ADAPT) * steps:
         return None
     # Peers can still win, or lost fairly: one that died later must not outrank the living.
     peers = [

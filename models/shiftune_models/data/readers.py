@@ -8,11 +8,12 @@ from shiftune_models.data.folders import ImageFolder
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.files import PathLike
+from shiftune_models.remote import downloaded, is_uri
 
 
 def open_samples(place: PathLike, role: str) -> Samples:
     """`role` names the data in messages: source, target, audit."""
-    path = Path(os.path.expanduser(place))
+    path = downloaded(str(place), role) if is_uri(place) else Path(os.path.expanduser(place))
     if path.is_dir():
         return ImageFolder(path)
     if not path.exists():

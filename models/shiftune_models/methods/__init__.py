@@ -1,6 +1,8 @@
 """The methods, by name."""
 
+import importlib
 import runpy
+import sys
 import traceback
 from pathlib import Path
 from typing import TypeVar
@@ -36,20 +38,27 @@ def register(method: M) -> M:
     return method
 
 
-def load_methods(file: PathLike) -> None:
-    """Run a user's Python file, which registers its methods."""
-    path = Path(file)
-    if path.suffix.lower() != ".py" or not path.is_file():
-        raise InputError(f"There is no Python file at {path}. `code` lists .py files that register methods.")
+def load_methods(code: PathLike) -> None:
+    """Run a user's Python file, or import a folder as a package, so that it registers its methods."""
+    path = Path(code).resolve()
+    if not path.is_dir() and (path.suffix.lower() != ".py" or not path.is_file()):
+        raise InputError(f"There is no Python file or folder at {path}. `code` lists .py files and packages.")
     try:
-        # Not imported: classes that no module holds are sent to workers whole, so they need no copy of it.
-        runpy.run_path(str(path), run_name="shiftune_user_code")
+        if path.is_dir():
+            make_importable(str(path))
+            importlib.import_module(path.name)
+        else:
+            # Not imported: classes that no module holds are sent to workers whole, so they need no copy.
+            runpy.run_path(str(path), run_name="shiftune_user_code")
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        where = f"{path}, line {lines[-1]}" if lines else path
+        own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(path)]
+        where = f"{own[-1].filename}, line {own[-1].lineno}" if own else path
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+
+
+def make_importable(package: str) -> None:
+    if (parent := str(Path(package).parent)) not in sys.path:
+        sys.path.append(parent)
 
 
 def find_method(name: str) -> type[Method]:

@@ -1,35 +1,28 @@
-"""Reaching Ray, and finding how many trials fit on it."""
+"""Reaching Ray, and seeing what nodes it has."""
 
 import logging
 import os
+import socket
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 
 from shiftune import quiet
-from shiftune.spec import ResourcesSpec
+from shiftune.searching.capacity import Growth, Slots, find_slots
+from shiftune.spec import Spec
+from shiftune.urls import first_line
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.files import parse_yaml
 
+_CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 512 * 2**20  # data is memory-mapped from disk; only reports pass through the store
-
-
-@dataclass(frozen=True)
-class Slots:
-    cpus: float
-    gpus: float
-    count: int
-
-
-def allocator(environment: Mapping[str, str]) -> dict[str, str]:
-    """Otherwise glibc gives each step's tensors back to the system, and faults them in again."""
-    names = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
-    return {name: environment.get(name, str(2**29)) for name in names}
 
 
 def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -39,8 +32,15 @@ def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
         "object_store_memory": _OBJECT_STORE_BYTES,
         "log_to_driver": False,
         "logging_level": logging.ERROR,
-        "runtime_env": {"env_vars": quiet.worker_environment(environment) | allocator(environment)},
+        "runtime_env": {"env_vars": quiet.worker_environment(environment) | quiet.allocator(environment)},
     }
+
+
+def _start(arguments: Mapping[str, Any]) -> None:
+    try:
+        ray.init(**arguments)
+    except Exception as error:  # a start that times out raises the base class
+        raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
 
 
 @contextmanager
@@ -56,27 +56,26 @@ def local_ray(**arguments: Any) -> Iterator[None]:
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False
             )
             with quiet.exported(quiet.head_environment(Path(private_home))):
-                ray.init(**arguments)
+                _start(arguments)
             yield
         finally:
             ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = networked
 
 
+def address_to_join() -> str | None:
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address or None
+
+
 @contextmanager
 def connected() -> Iterator[None]:
     """The Ray that this process already uses, or the one at RAY_ADDRESS, or else a local one."""
-    address = os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
         yield
-    elif address and address != "local":
+    elif address := address_to_join():
         try:
-            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-        except ConnectionError as error:
-            raise ShiftuneError(
-                f"No Ray cluster answers at RAY_ADDRESS={address}. Unset it to run here."
-            ) from error
-        try:
+            _join(address)
             yield
         finally:
             ray.shutdown()
@@ -85,33 +84,48 @@ def connected() -> Iterator[None]:
             yield
 
 
+def _join(address: str) -> None:
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS={address} is not a head's HOST:PORT. Unset it, or use `shiftune submit`."
+        )
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            place = urlsplit(f"//{address}")
+            socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError as error:
+        raise ShiftuneError(
+            f"The Ray cluster at {address} refuses this machine. {quiet.TOKEN_CURE}"
+        ) from error
+    except (OSError, ValueError) as error:
+        raise ShiftuneError(
+            f"No Ray cluster answers at RAY_ADDRESS={address}. Unset it to run here."
+        ) from error
+    except RuntimeError as error:
+        raise ShiftuneError(
+            f"Cannot join the Ray cluster at {address}. {' '.join(str(error).split())}"
+        ) from error
+
+
 def live_nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def find_slots(
-    resources: ResourcesSpec, concurrency: int | None, nodes: Sequence[Mapping[str, float]]
-) -> Slots:
-    """Node by node: Ray would wait for ever for two GPUs on nodes that have one each."""
-    most_gpus, most_cpus = (max(node.get(kind, 0) for node in nodes) for kind in ("GPU", "CPU"))
-    cpus = resources.cpus_per_trial
-    gpus = min(most_gpus, 1) if resources.gpus_per_trial is None else resources.gpus_per_trial
-    for key, wanted, most in (("gpus", gpus, most_gpus), ("cpus", cpus, most_cpus)):
-        if wanted > most:
-            raise InputError(
-                f"resources.{key}_per_trial is {wanted:g}, but no node has more than {most:g} "
-                f"{key[:3].upper()}s. Lower it to {most:g}, or leave it out."
-            )
+def growth(environment: Mapping[str, str]) -> Growth:
+    """A driver on a head finds the cluster's file where `ray up` has put it."""
+    config = quiet.user_home(environment) / "ray_bootstrap_config.yaml"
+    if "RAY_CLUSTER_NAME" in environment and "KUBERNETES_SERVICE_HOST" in environment:  # set by KubeRay
+        return Growth(is_unknown=True)
+    return Growth.of(parse_yaml(config.read_bytes()) or {}) if config.is_file() else Growth()
 
-    def fitting(node: Mapping[str, float]) -> int:
-        by_cpu, available = int(node.get("CPU", 0) / cpus + 1e-9), int(node.get("GPU", 0))
-        if not gpus:
-            return by_cpu
-        # A share of a GPU cannot straddle two of them.
-        return min(by_cpu, available // int(gpus) if gpus >= 1 else available * int(1 / gpus + 1e-9))
 
-    count = sum(map(fitting, nodes))
-    if not count:
-        raise InputError(f"No node has both {cpus:g} CPUs and {gpus:g} GPUs. Lower resources.cpus_per_trial.")
-    # Asking for more configs than can run would leave TPE nothing to learn from.
-    return Slots(cpus, gpus, min(count, concurrency or count))
+def slots_for(spec: Spec) -> Slots:
+    can_add = growth(os.environ) if address_to_join() else Growth()
+    return find_slots(spec.resources, spec.search.concurrency, live_nodes(), can_add)
+
+
+def send_by_value(packages: Iterable[str]) -> None:
+    """The user's classes then reach workers that do not have the user's folders."""
+    for package in packages:
+        ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import ray
 
-from shiftune.searching.cluster import Slots
+from shiftune.searching.capacity import Slots
 from shiftune.searching.messages import Workload
 from shiftune.searching.transfer import DriverArrays
 from shiftune.searching.trial import assigned_device

@@ -1,16 +1,18 @@
 """What passes between the driver and a trial's worker."""
 
+import math
 from dataclasses import dataclass, field
 
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.validators import Validator
 from shiftune.spec import StoppingSpec
 from shiftune.stopping import Stop
+from shiftune.storage import Storage
 from shiftune_models.config import Config
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.pixels import Array
 from shiftune_models.materials import Materials
-from shiftune_models.methods import METHODS
+from shiftune_models.methods import METHODS, make_importable
 from shiftune_models.methods.base import Method
 from shiftune_models.pictures import Picture
 from shiftune_models.survey import Survey
@@ -26,11 +28,29 @@ class Workload:
     validator: Validator
     metric: str  # for the target labels given for choosing
     methods: tuple[type[Method], ...] = ()
+    checkpoint_seconds: float = math.inf
+    packages: tuple[str, ...] = ()  # the folders among the user's code
     survey: Survey | None = None
 
     def register_methods(self) -> None:
         """So that a worker knows a user's own."""
         METHODS.update({method.name: method for method in self.methods})
+        for package in self.packages:
+            make_importable(package)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    number: int
+    config: Config
+    is_baseline: bool
+    resumes: bool  # from a checkpoint: the one here, or else the one in the storage
+    checkpoint: bytes | None = None
+    storage: Storage | None = None  # if workers reach it
+
+
+def checkpoint_name(number: int) -> str:
+    return f"checkpoints/{number}.zip"
 
 
 @dataclass(frozen=True)
@@ -57,3 +77,6 @@ class Update:
     outcome: Outcome | None = None
     placement: dict[str, str] = field(default_factory=dict)
     traceback: str | None = None
+    checkpointed: bool = False
+    checkpoint: bytes | None = None  # unless the worker has stored it itself
+    trouble: str | None = None  # with the node and not the trial, so it ends the search

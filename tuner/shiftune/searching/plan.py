@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from shiftune.selection.standing import baseline_runs, by_score
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.space import Space
 from shiftune.spec import ModelSpec, Spec
+from shiftune.spec_values import seconds
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
 from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
 from shiftune_models.data.domains import Unlabelled
@@ -51,10 +53,24 @@ class Plan:
     def workload(self, audit_inputs: Unlabelled | None) -> Workload:
         methods = [find_method(name) for name in self.space.methods]
         baselines = [find_method(name) for method in methods for name in method.baselines]
-        stopping, metric = self.spec.search.stopping, self.spec.selection.metric
         return Workload(
-            self.materials, audit_inputs, stopping, self.validator, metric, (*methods, *baselines)
+            self.materials,
+            audit_inputs,
+            self.spec.search.stopping,
+            self.validator,
+            self.spec.selection.metric,
+            (*methods, *baselines),
+            seconds(self.spec.search.checkpoint_every),
+            tuple(place for place in self.spec.code if Path(place).is_dir()),
         )
+
+    def naming(self, places: Mapping[str, str]) -> "Plan":
+        """With other names for some inputs in its configs: an upload is gone when its job ends."""
+        data, model = self.template.data, self.template.model
+        paths: dict[str, Any] = {role: places.get(place, place) for role, place in data.places().items()}
+        backbone, *teachers = (places.get(name, name) for name in (model.backbone, *model.teachers))
+        model = replace(model, backbone=backbone, teachers=tuple(teachers))
+        return replace(self, template=replace(self.template, data=replace(data, **paths), model=model))
 
     def pool(
         self, trials: Sequence[Trial], shelf: OutputShelf, survey: Survey | None, reverse: Reverse | None
@@ -79,7 +95,7 @@ class Plan:
         """What has to stay the same for trials to be compared, and so for a search to be continued."""
         data, model, train = self.template.data, self.template.model, self.template.train
         return {
-            "model.backbone": model.backbone,
+            "model.backbone": Path(model.backbone).name,  # a folder may move: its content counts below
             "model.pretrained": model.pretrained,
             "model.frozen": model.frozen,
             "the input shape": list(model.input_shape),
@@ -94,8 +110,6 @@ class Plan:
             "selection.validator": self.spec.selection.validator,
             "selection.metric": self.spec.selection.metric,
             "selection.class_shares": self.spec.selection.class_shares,
-            "method": list(self.space.methods),
-            **{f"search.space.{name}": values for name, values in self.space.describe().items()},
         }
 
 
@@ -125,9 +139,16 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     return plan, target_ids
 
 
+def check_settings(spec: Spec) -> None:
+    """What can be checked without the data."""
+    methods = _methods(spec, [role for role in ROLES if getattr(spec.data, role)])
+    find_validator(spec.selection.validator)
+    Space(methods, ModelConfig("digits", (1, 28, 28)), spec.search.space)  # its recipe allows the most
+
+
 def _methods(spec: Spec, roles: Sequence[str]) -> Sequence[str]:
-    for file in spec.code:
-        load_methods(file)
+    for place in sorted(spec.code, key=lambda place: not Path(place).is_dir()):  # files may import packages
+        load_methods(place)
     methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
     adapting = [name for name in methods if find_method(name).needs_source]
     if adapting and len(adapting) < len(methods):
@@ -164,14 +185,11 @@ def _model(given: ModelSpec, shapes: Sequence[Shape], is_student: bool) -> Model
     is_image = len(shapes[0]) == 3
     name = given.backbone or (_DEFAULT_STUDENT if is_student and is_image else default_backbone(shapes))
     teachers = tuple(given.teachers)
-    if name in BACKBONES or is_student:
-        if given.pretrained or given.frozen:
-            why = (
-                "A student starts from random weights" if is_student else f"{name} has no pretrained weights"
-            )
-            raise InputError(f"{why}. Leave out model.pretrained and model.frozen, or use another backbone.")
-        if name in BACKBONES:
-            return ModelConfig(name, input_shape(name, shapes, given.image_size), teachers=teachers)
+    if is_student and (given.pretrained or given.frozen):
+        raise InputError("A student starts from random weights. Leave out model.pretrained and model.frozen.")
+    if name in BACKBONES:
+        shape = input_shape(name, shapes, given.image_size)
+        return ModelConfig(name, shape, bool(given.pretrained), bool(given.frozen), teachers)
     side = given.image_size or describe_backbone(name)["image_size"]
     pretrained = not is_student and given.pretrained is not False
     frozen = pretrained and not given.backbone if given.frozen is None else given.frozen

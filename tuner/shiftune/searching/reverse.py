@@ -8,7 +8,7 @@ import ray
 import torch
 
 from shiftune.records import Trial
-from shiftune.searching.cluster import Slots
+from shiftune.searching.capacity import Slots
 from shiftune.searching.messages import Workload
 from shiftune.searching.plan import Plan
 from shiftune.searching.transfer import DriverArrays

@@ -1,114 +1,107 @@
-"""The Optuna study: the record of a search, and the source of its next config."""
+"""The Optuna study: the record that a search resumes from. Each change to it is safe to repeat."""
 
-import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any, TypeVar
 
-import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.distributions import BaseDistribution, check_distribution_compatibility
+from optuna.exceptions import StorageInternalError
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
+from shiftune.locking import CONNECTION, SearchLock, unusable_database
+from shiftune.patience import PATIENCE_SECONDS, patiently
 from shiftune.records import Trial
-from shiftune.space import Candidate, Dimension, Space
-from shiftune_models.settings import Choice, Value
+from shiftune.searching.sampler import ending, frozen
+from shiftune.space import Space
 
-_RANDOM_TRIALS = 8  # before TPE has enough to model
+T = TypeVar("T")
+_FAILURES = (SQLAlchemyError, StorageInternalError)
 
 
 class Study:
-    def __init__(self, path: Path, space: Space, seed: int, sampler: str = "tpe") -> None:
+    """The trials are in the study NAME, and the baselines in NAME/baselines."""
+
+    def __init__(self, lock: SearchLock, space: Space) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed, self._is_random = space, seed, sampler == "random"
-        self._storage = optuna.storages.RDBStorage(
-            f"sqlite:///{path.as_posix().replace('%', '%25').replace('?', '%3F')}"
-        )
-        # Baselines stand apart, so that the sampler does not model them.
-        self._searched, self._baselines = (
-            optuna.create_study(
-                study_name=name, storage=self._storage, direction="maximize", load_if_exists=True
-            )
-            for name in ("trials", "baselines")
-        )
-        self._open: dict[int, optuna.Trial] = {}
+        self._lock, self._space = lock, space
+        self._is_remote = lock.url.get_backend_name() != "sqlite"
+        self._known: dict[str, BaseDistribution] = {}
+        self._attempt(self._open)
 
-    def recover(self) -> tuple[list[Trial], list[Trial]]:
-        """Every earlier trial in order, and those that a dead driver left running, now interrupted."""
-        trials, orphans = [], []
-        for study in (self._searched, self._baselines):
-            for stored in study.get_trials(deepcopy=False):
-                trial = Trial(**stored.user_attrs["trial"]) if "trial" in stored.user_attrs else None
-                if trial and trial.state == "running":
-                    trial.state, trial.reason = "interrupted", "The search was killed while this trial ran."
-                    orphans.append(trial)
-                if not stored.state.is_finished():
-                    if trial:
-                        self._storage.set_trial_user_attr(stored._trial_id, "trial", asdict(trial))
-                    state, value = _ending(trial) if trial else (TrialState.FAIL, None)
-                    self._storage.set_trial_state_values(
-                        stored._trial_id, state, None if value is None else [value]
-                    )
-                trials += [trial] if trial else []
-        return sorted(trials, key=lambda trial: trial.number), orphans
+    def manifest(self) -> dict[str, Any] | None:
+        return self._attempt(lambda: self._storage.get_study_user_attrs(self._ids[False]).get("shiftune"))
 
-    def ask(
-        self,
-        number: int,
-        given: Candidate | None,
-        is_baseline: bool = False,
-        retry_of: int | None = None,
-        seed: int | None = None,
-    ) -> Trial:
-        """Start a trial: of the given candidate, or else of the sampler's choice."""
-        if is_baseline:
-            assert given is not None
-            asked, candidate = self._baselines.ask(), given
-        else:
-            if given is not None:
-                self._searched.enqueue_trial(self._space.keyed(given))
-            self._searched.sampler = self._sampler(number)
-            asked = self._searched.ask()
-            candidate = self._space.sample(lambda key, values: _suggest(asked, key, values))
-        seed = self._seed if seed is None else seed
-        trial = Trial(number, is_baseline, candidate.method, candidate.params, retry_of, seed)
-        asked.set_user_attr("trial", asdict(trial))
-        self._open[number] = asked
-        return trial
+    def set_manifest(self, manifest: dict[str, Any]) -> None:
+        self._attempt(lambda: self._storage.set_study_user_attr(self._ids[False], "shiftune", manifest))
 
-    def tell(self, trial: Trial) -> None:
-        asked = self._open.pop(trial.number)
-        asked.set_user_attr("trial", asdict(trial))
-        if trial.state == "outranked" and trial.score is not None:
-            asked.report(trial.score, trial.steps)
-        state, value = _ending(trial)
-        asked.study.tell(asked, value, state=state)
+    def trials(self) -> list[Trial]:
+        """In order. Those that a dead driver left are still running."""
+        rows = self._attempt(lambda: [*self._rows(False), *self._rows(True)])
+        self._known = {key: values for row in rows for key, values in row.distributions.items()}
+        found = {row.user_attrs["trial"]["number"]: Trial(**row.user_attrs["trial"]) for row in rows}
+        for row in rows:
+            if row.state == TrialState.RUNNING:
+                found[row.user_attrs["trial"]["number"]].state = "running"
+        return [found[number] for number in sorted(found)]
+
+    def start(self, trial: Trial) -> None:
+        row = frozen(trial, self._space)
+        keys = {key: self._stored_key(key, values) for key, values in row.distributions.items()}
+        row.params = {keys[key]: value for key, value in row.params.items()}
+        row.distributions = {keys[key]: values for key, values in row.distributions.items()}
+        row.user_attrs = {"trial": asdict(trial)}
+        study = self._ids[trial.is_baseline]
+        self._attempt(lambda: self._running(trial) or self._storage.create_new_trial(study, row))
+
+    def end(self, trial: Trial) -> None:
+        state, value, steps = ending(trial)
+
+        def finish() -> None:
+            for row in self._running(trial):
+                self._storage.set_trial_user_attr(row, "trial", asdict(trial))
+                for step, score in steps.items():
+                    self._storage.set_trial_intermediate_value(row, step, score)
+                self._storage.set_trial_state_values(row, state, None if value is None else [value])
+
+        self._attempt(finish)
 
     def close(self) -> None:
         self._storage.engine.dispose()
 
-    def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
-        # Seeded for each trial: one seed for the search would repeat its first draws at each resume.
-        seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
-        if self._is_random:
-            return optuna.samplers.RandomSampler(seed)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            return optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True
+    def _open(self) -> None:
+        engine = {"pool_pre_ping": True, "connect_args": CONNECTION} if self._is_remote else {}
+        self._storage = optuna.storages.RDBStorage(self._lock.url.render_as_string(False), engine)
+        names = {False: self._lock.name, True: f"{self._lock.name}/baselines"}
+        for name in names.values():
+            optuna.create_study(
+                study_name=name, storage=self._storage, direction="maximize", load_if_exists=True
             )
+        self._ids = {kind: self._storage.get_study_id_from_name(name) for kind, name in names.items()}
 
+    def _rows(self, is_baseline: bool, states: tuple[TrialState, ...] | None = None) -> list[FrozenTrial]:
+        rows = self._storage.get_all_trials(self._ids[is_baseline], deepcopy=False, states=states)
+        return [row for row in rows if "trial" in row.user_attrs]
 
-def _ending(trial: Trial) -> tuple[TrialState, float | None]:
-    """TPE ignores FAIL. It ranks PRUNED below every finished trial, and lowest if no score was reported."""
-    if trial.usable:
-        return TrialState.COMPLETE, trial.score
-    return TrialState.FAIL if trial.state in ("failed", "interrupted") else TrialState.PRUNED, None
+    def _running(self, trial: Trial) -> list[int]:
+        rows = self._rows(trial.is_baseline, (TrialState.RUNNING,))
+        return [row._trial_id for row in rows if row.user_attrs["trial"]["number"] == trial.number]
 
+    def _stored_key(self, key: str, values: BaseDistribution) -> str:
+        """Optuna lets no name change its choices or its scale, so such a change gets a prime."""
+        with suppress(ValueError):
+            check_distribution_compatibility(self._known.setdefault(key, values), values)
+            return key
+        return self._stored_key(f"{key}'", values)
 
-def _suggest(asked: optuna.Trial, key: str, values: Dimension) -> Value:
-    if isinstance(values, Choice):
-        choice = asked.suggest_categorical(key, values.options)
-        assert choice is not None
-        return choice
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return asked.suggest_int(key, values.low, values.high, log=values.log)
-    return asked.suggest_float(key, values.low, values.high, log=values.log)
+    def _attempt(self, action: Callable[[], T]) -> T:
+        def locked() -> T:
+            self._lock.confirm()
+            return action()
+
+        try:
+            return patiently(locked, _FAILURES, "the study's database", PATIENCE_SECONDS * self._is_remote)
+        except _FAILURES as error:
+            raise unusable_database(self._lock.url, error) from error

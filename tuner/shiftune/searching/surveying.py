@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shiftune.searching.cluster import Slots
+from shiftune.searching.capacity import Slots
 from shiftune.searching.features import features_of
 from shiftune.searching.messages import Workload
 from shiftune.searching.plan import Plan

@@ -1,18 +1,26 @@
-"""A trial as Ray Tune sees it. The worker is reused, and keeps its imports and its mapped data."""
+"""A worker as Ray Tune sees it. It is reused, and keeps its imports and its mapped data."""
 
 import functools
+import logging
+import math
+import socket
+import time
 import traceback
+from dataclasses import replace
 from typing import Any
 
 import ray
 import torch
 from ray import tune
 
-from shiftune.searching.messages import Update, Workload
+from shiftune.disks import is_full_disk
+from shiftune.searching.messages import Assignment, Update, Workload, checkpoint_name
 from shiftune.searching.transfer import DriverArrays
 from shiftune.searching.trial_run import TrialRun
 from shiftune.stopping import Stop
-from shiftune_models.config import Config
+from shiftune_models.errors import ShiftuneError
+
+logger = logging.getLogger(__name__)
 
 
 def assigned_device() -> torch.device:
@@ -23,33 +31,75 @@ def assigned_device() -> torch.device:
 class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
-        self._run: TrialRun | None = None
+        self.reset_config(config)
         workload.register_methods()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._run = None
+        self._assignment: Assignment | None = None
+        self._run: TrialRun | None = None
+        self._saved = math.inf
         torch.cuda.empty_cache()  # or the next trial would count the cache as taken
         return True
 
+    def assign(self, assignment: Assignment | None) -> None:
+        self._assignment, self._saved = assignment, time.monotonic()
+
     def step(self) -> dict[str, Any]:
-        device = assigned_device()
+        if (assignment := self._assignment) is None:
+            return {"update": None}
+        placement = {}
         try:
             if self._run is None:
-                config = Config.from_dict(self.config["config"])
-                self._run = TrialRun(
-                    config, self.config["is_baseline"], self._workload, self._open_array, device
-                )
+                placement = _placement()
+                self._run = self._start(assignment)
+                placement |= {"resumed_from_step": str(step)} if (step := self._run.steps_done) else {}
             update = self._run.advance()
-        except torch.AcceleratorError:
-            raise  # this process can no longer use its GPU, and Tune replaces a worker that raises
+            if not update.last and time.monotonic() - self._saved >= self._workload.checkpoint_seconds:
+                self._save(assignment, self._run.checkpoint(), update)
+        except (torch.AcceleratorError, ray.exceptions.RayError):
+            raise  # the process or its connection is spoilt, and the trial goes on with another worker
         except Exception as error:  # reported, not raised, so that the worker serves the next trial
-            stop = Stop("failed", f"{type(error).__name__}: {error}")
-            update = Update(0, 0.0, stop=stop, last=True, traceback=traceback.format_exc())
-        if self.iteration == 0:
-            gpus = ",".join(map(str, ray.get_gpu_ids()))
-            update.placement = {
-                "device": device.type,
-                "gpu_ids": gpus,
-                "node": ray.get_runtime_context().get_node_id(),
-            }
+            update = _failure(error)
+        update.placement = placement
         return {"update": update}
+
+    def _start(self, assignment: Assignment) -> TrialRun:
+        run = TrialRun(
+            assignment.config, assignment.is_baseline, self._workload, self._open_array, assigned_device()
+        )
+        checkpoint = assignment.checkpoint
+        if assignment.resumes and assignment.storage:
+            try:
+                checkpoint = assignment.storage.read(checkpoint_name(assignment.number))
+            except ShiftuneError as error:
+                logger.warning("The trial starts again: %s", error)
+        if checkpoint:
+            run.restore(checkpoint)
+        return run
+
+    def _save(self, assignment: Assignment, checkpoint: bytes, update: Update) -> None:
+        update.checkpointed, update.checkpoint = True, checkpoint
+        if assignment.storage:
+            try:
+                replace(assignment.storage, patience=0).write(checkpoint_name(assignment.number), checkpoint)
+                update.checkpoint = None
+            except ShiftuneError as error:
+                logger.warning("The checkpoint goes through the driver: %s", error)
+        self._saved = time.monotonic()
+
+
+def _placement() -> dict[str, str]:
+    return {
+        "device": assigned_device().type,
+        "gpu_ids": ",".join(map(str, ray.get_gpu_ids())),
+        "node": ray.get_runtime_context().get_node_id(),
+    }
+
+
+def _failure(error: Exception) -> Update:
+    if is_full_disk(error):  # every other trial on this node would fail too
+        return Update(0, 0.0, trouble=f"On the node {socket.gethostname()}: {error}")
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in reason:
+        reason = f"It ran out of memory. {reason}"
+    return Update(0, 0.0, stop=Stop("failed", reason), last=True, traceback=traceback.format_exc())

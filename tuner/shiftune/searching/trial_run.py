@@ -1,6 +1,7 @@
 """One trial, a report at a time: train, score, keep the best checkpoint, and watch for a reason to stop."""
 
 import copy
+import json
 import math
 import time
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from shiftune.searching.messages import Outcome, Update, Workload
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.standing import merit
 from shiftune.stopping import Watch, rungs_reached
+from shiftune.storage import pack, unpack
 from shiftune_models import validators
 from shiftune_models.config import Config
 from shiftune_models.data.domains import OpenArray
@@ -33,6 +35,7 @@ class _Checkpoint:
     assessment: Assessment
     network: Classifier
     pictures: dict[str, Picture]
+    trainer: bytes  # from which the rest can be made again
 
 
 def _probe(trainer: Trainer) -> float:
@@ -84,6 +87,31 @@ class TrialRun:
         self._most_scorings = REPORTS if labelled_validation(domains) else _SCORINGS
         self._sent_step = 0
 
+    @property
+    def steps_done(self) -> int:
+        return self._trainer.steps_done
+
+    def checkpoint(self) -> bytes:
+        """Everything that another worker needs to go on from here. It lasts only as long as the driver."""
+        state = {
+            "seconds": time.monotonic() - self._started,
+            "history": self._watch.history,
+            "counts": [self._rungs, self._scorings],
+        }
+        best = {"best": self._best.trainer} if self._best else {}
+        return pack({"state": json.dumps(state).encode(), "latest": self._trainer.checkpoint()} | best)
+
+    def restore(self, checkpoint: bytes) -> None:
+        parts = unpack(checkpoint)
+        if "best" in parts:
+            self._trainer.restore(parts["best"])
+            with using_threads(self._config.train.threads):
+                self._assess(self.steps_done)
+        self._trainer.restore(parts["latest"])
+        state = json.loads(parts["state"])
+        self._started, self._watch.history = time.monotonic() - state["seconds"], state["history"]
+        self._rungs, self._scorings = state["counts"]
+
     def advance(self) -> Update:
         steps = self._config.train.steps
         with using_threads(self._config.train.threads):
@@ -115,7 +143,9 @@ class TrialRun:
         best = merit(self._best.assessment.measures, self._is_baseline) if self._best else None
         if best is None or merit(assessment.measures, self._is_baseline) >= best:
             network = copy.deepcopy(self._trainer.network)
-            self._best = _Checkpoint(step, assessment, network, self._trainer.pictures())
+            self._best = _Checkpoint(
+                step, assessment, network, self._trainer.pictures(), self._trainer.checkpoint()
+            )
 
     def _unsent_outcome(self) -> Outcome | None:
         best, audit = self._best, self._workload.audit_inputs

@@ -2,13 +2,16 @@
 
 import io
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shiftune_models.files import check_version, staged
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.files import check_version
+
+if TYPE_CHECKING:
+    from shiftune.storage import Storage
 
 OUTPUTS_VERSION = 1
 
@@ -47,14 +50,15 @@ class TrialOutputs:
 
 
 class OutputShelf:
-    """By trial number, in the search's folder: choosing a winner does not wait for MLflow."""
+    """By trial number, in the search's storage: choosing a winner does not wait for MLflow."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, storage: "Storage") -> None:
+        self._storage = storage
 
     def __setitem__(self, number: int, outputs: TrialOutputs) -> None:
-        with staged(self._folder / f"{number}.npz") as scratch:
-            scratch.write_bytes(outputs.to_bytes())
+        self._storage.write(f"outputs/{number}.npz", outputs.to_bytes())
 
     def __getitem__(self, number: int) -> TrialOutputs:
-        return TrialOutputs.from_bytes((self._folder / f"{number}.npz").read_bytes())
+        if (content := self._storage.read(f"outputs/{number}.npz")) is None:
+            raise ShiftuneError(f"The outputs of trial {number} are gone from {self._storage.root}.")
+        return TrialOutputs.from_bytes(content)

@@ -1,27 +1,17 @@
-"""Writes that MLflow has yet to receive, on disk, so that neither an outage nor a crash loses one."""
+"""Writes that MLflow has yet to receive, in the storage, so that neither an outage nor a crash loses one."""
 
 import json
-import sqlite3
 import threading
 import time
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from typing import Any
 
+from shiftune.storage import Storage, pack, unpack
 from shiftune_models.files import check_version
 
 JOURNAL_VERSION = 1
 PARENT_RUN = -1
-_PART_BYTES = 2**28  # SQLite holds no value above a gigabyte
-
-_SCHEMA = """
-PRAGMA auto_vacuum = FULL;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS writes (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER, body TEXT);
-CREATE TABLE IF NOT EXISTS files (write INTEGER, name TEXT, content BLOB);  -- in parts, in order
-CREATE TABLE IF NOT EXISTS audits (run INTEGER PRIMARY KEY, accuracy REAL);
-CREATE TABLE IF NOT EXISTS runs (run INTEGER PRIMARY KEY, run_id TEXT);
-"""
+_WRITES = ".writes.json"  # beside the artifacts in an entry
 
 
 @dataclass(frozen=True)
@@ -39,64 +29,88 @@ class Write:
     milliseconds: int = field(default_factory=lambda: int(time.time() * 1000))
 
 
-class Journal:
-    def __init__(self, path: Path) -> None:
-        self._lock = threading.Lock()
-        self._database = sqlite3.connect(path, check_same_thread=False)
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        check_version(version or JOURNAL_VERSION, JOURNAL_VERSION, f"The journal {path}")
-        self._database.executescript(f"{_SCHEMA} PRAGMA user_version = {JOURNAL_VERSION};")
+@dataclass(frozen=True)
+class Batch:
+    """A run's waiting writes, oldest first, and the latest content of each of their files."""
 
-    def add(self, write: Write, files: dict[str, bytes] | None = None) -> None:
-        with self._lock, self._database as database:
-            added = database.execute(
-                "INSERT INTO writes (run, body) VALUES (?, ?)", (write.run, json.dumps(asdict(write)))
-            )
-            parts = (
-                (added.lastrowid, name, memoryview(content)[start : start + _PART_BYTES])
-                for name, content in (files or {}).items()
-                for start in range(0, len(content) or 1, _PART_BYTES)
-            )
-            database.executemany("INSERT INTO files VALUES (?, ?, ?)", parts)
+    run: int
+    entries: list[int]
+    writes: list[Write]
+    files: dict[str, bytes]
+
+
+class Journal:
+    """An entry is the file journal/NUMBER.RUN.KIND.zip. A trial has ended once ended/RUN.json exists."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._lock, self._count = storage, threading.Lock(), 0
+        self._entries: dict[int, dict[int, Write | str]] = {}  # by run and number: a write, or its file
+        for name in storage.names("journal"):
+            number, run, kind, _ = name.removeprefix("journal/").split(".")
+            self._count = int(number)
+            if kind == "end" and self.ending(int(run)) is None:
+                storage.delete(name)  # its driver died between the two files
+            else:
+                self._entries.setdefault(int(run), {})[int(number)] = name
+
+    def note(self, write: Write) -> None:
+        """For frequent writes. It is held in memory, and stored with the run's next entry."""
+        with self._lock:
+            self._count += 1
+            self._entries.setdefault(write.run, {})[self._count] = write
+
+    def add(
+        self, write: Write, files: dict[str, bytes] | None = None, ending: dict[str, Any] | None = None
+    ) -> None:
+        """With an `ending`, this is the one moment at which a trial ends, for MLflow and for the study."""
+        with self._lock:
+            self._count += 1
+            number, waiting = self._count, self._entries.get(write.run, {})
+            noted = {key: held for key, held in waiting.items() if isinstance(held, Write)}
+        name = f"journal/{number:012d}.{write.run}.{'write' if ending is None else 'end'}.zip"
+        writes = _json(writes=[asdict(each) for each in (*noted.values(), write)])
+        self._storage.write(name, pack((files or {}) | {_WRITES: writes}))
+        if ending is not None:
+            self._storage.write(f"ended/{write.run}.json", _json(**ending))
+        with self._lock:
+            rest = {key: held for key, held in self._entries.get(write.run, {}).items() if key not in noted}
+            self._entries[write.run] = rest | {number: name}
+
+    def ending(self, run: int) -> dict[str, Any] | None:
+        content = self._storage.read(f"ended/{run}.json")
+        return _read_json(content) if content else None
 
     def waiting_runs(self) -> list[int]:
         with self._lock:
-            return [run for (run,) in self._database.execute("SELECT DISTINCT run FROM writes ORDER BY run")]
+            return sorted(self._entries)
 
-    def waiting(self, run: int) -> tuple[dict[int, Write], dict[str, bytes]]:
-        """A run's writes by id, oldest first, and the latest content of each of their files."""
+    def waiting(self, run: int) -> Batch:
         with self._lock:
-            rows = self._database.execute("SELECT id, body FROM writes WHERE run = ? ORDER BY id", (run,))
-            writes = {number: Write(**json.loads(body)) for number, body in rows}
-            parts: dict[tuple[int, str], list[bytes]] = {}
-            query = "SELECT id, name, content FROM files JOIN writes ON id = write WHERE run = ?"
-            for number, name, part in self._database.execute(f"{query} ORDER BY files.rowid", (run,)):
-                parts.setdefault((number, name), []).append(part)
-        return writes, {name: b"".join(content) for (_, name), content in parts.items()}
+            entries = dict(self._entries.get(run, {}))
+        batch = Batch(run, list(entries), [], {})
+        for held in entries.values():
+            if isinstance(held, Write):
+                batch.writes.append(held)
+            elif content := self._storage.read(held):
+                batch.files.update(unpack(content))
+                batch.writes.extend(Write(**each) for each in _read_json(batch.files.pop(_WRITES))["writes"])
+        return batch
 
-    def sent(self, ids: list[int]) -> None:
-        with self._lock, self._database as database:
-            database.executemany("DELETE FROM files WHERE write = ?", [(number,) for number in ids])
-            database.executemany("DELETE FROM writes WHERE id = ?", [(number,) for number in ids])
+    def sent(self, batch: Batch) -> None:
+        for number in batch.entries:  # oldest first: an older write must never be sent again alone
+            if isinstance(held := self._entries.get(batch.run, {}).get(number), str):
+                self._storage.delete(held)
+            with self._lock:
+                self._entries.get(batch.run, {}).pop(number, None)
+                if not self._entries.get(batch.run):
+                    self._entries.pop(batch.run, None)
 
-    def run_id(self, run: int) -> str | None:
-        with self._lock:
-            row = self._database.execute("SELECT run_id FROM runs WHERE run = ?", (run,)).fetchone()
-        return row and row[0]
 
-    def set_run_id(self, run: int, run_id: str) -> None:
-        with self._lock, self._database as database:
-            database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?)", (run, run_id))
+def _json(**document: Any) -> bytes:
+    return json.dumps({"version": JOURNAL_VERSION, **document}).encode()
 
-    def audit_accuracy(self, run: int) -> float | None:
-        """Kept here for the parent run's summary, since the study may not hold it."""
-        with self._lock:
-            row = self._database.execute("SELECT accuracy FROM audits WHERE run = ?", (run,)).fetchone()
-        return row and row[0]
 
-    def set_audit_accuracy(self, run: int, accuracy: float | None) -> None:
-        with self._lock, self._database as database:
-            database.execute("INSERT OR REPLACE INTO audits VALUES (?, ?)", (run, accuracy))
-
-    def close(self) -> None:
-        self._database.close()
+def _read_json(content: bytes) -> dict[str, Any]:
+    document = json.loads(content)
+    check_version(document["version"], JOURNAL_VERSION, "The search's journal")
+    return document

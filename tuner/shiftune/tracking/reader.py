@@ -14,15 +14,17 @@ from shiftune.home import check_name
 from shiftune.records import SearchData, Selection, TrialRecord
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.tracking import layout
+from shiftune.tracking.leftovers import send_leftovers
 from shiftune.tracking.store import (
+    TrackingError,
     explaining_failure,
     open_client,
     sqlite_file,
     uri_of_search,
-    without_password,
 )
+from shiftune.urls import without_password
 from shiftune_models.config import Config
-from shiftune_models.errors import InputError, ShiftuneError, unknown_name
+from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import check_version, parse_yaml
 from shiftune_models.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
 
@@ -41,6 +43,7 @@ class StoredSearch:
                 "SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
             )
         self._client = open_client(self._uri)
+        send_leftovers(name)
         with explaining_failure(self._uri):
             self._parent = self._find_parent()
         tags = self._parent.data.tags
@@ -102,7 +105,7 @@ class StoredSearch:
                 why = f"({error})"
                 if trial and trial.state != "complete":
                     why = f"It is {trial.state}. {trial.reason or ''}"
-                raise ShiftuneError(f"{owner} has no {artifact} in MLflow. {why}") from error
+                raise TrackingError(f"{owner} has no {artifact} in MLflow. {why}") from error
 
     def _find_parent(self) -> Run:
         experiments = [found.experiment_id for found in _pages(self._client.search_experiments)]

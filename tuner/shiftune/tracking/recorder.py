@@ -5,7 +5,7 @@ import json
 import math
 import platform
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,7 @@ from shiftune.searching.messages import Outcome, Update
 from shiftune.spec import Spec
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.tracking.store import without_password
+from shiftune.urls import without_password
 from shiftune_models.config import Config
 from shiftune_models.data.pixels import Array
 from shiftune_models.files import to_yaml
@@ -34,20 +34,20 @@ class Recorder:
     def open_search(
         self, spec: Spec, template: Config, space: dict[str, str], hashes: dict[str, str]
     ) -> None:
-        document = spec.model_dump(mode="json", exclude_none=True)
-        if spec.tracking.uri:
-            document["tracking"]["uri"] = without_password(spec.tracking.uri)
+        document = without_password(to_yaml(spec.model_dump(mode="json", exclude_none=True)))
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
         # Tags, not params: those cannot change when a search is continued.
         tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
         files = {
-            "spec.yaml": to_yaml(document).encode(),
+            "spec.yaml": document.encode(),
             layout.DATA: _json(hashes=hashes, **asdict(self._data)),
             "versions.json": _json(packages=versions),
         }
-        params = _shared_params(template) | {f"space.{name}": values for name, values in space.items()}
+        tags |= {f"space.{name}": values for name, values in space.items()}
+        params = _shared_params(template)
+        tags["backbone"] = params.pop("backbone")  # its folder may move
         self._journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
 
     def keep_backbone(self, weights: bytes) -> None:
@@ -62,16 +62,25 @@ class Recorder:
         self._journal.add(write, {layout.CONFIG: to_yaml(config.to_dict()).encode()})
 
     def report(self, record: TrialRecord, update: Update) -> None:
-        if update.curves:
-            self._histories.setdefault(record.number, []).append({"step": update.step, **update.curves})
-        write = Write(
-            record.number, tags=_tags(record) | update.placement, metrics=update.curves, step=update.step
-        )
-        self._journal.add(write, {"error.txt": update.traceback.encode()} if update.traceback else None)
+        history = self._histories.setdefault(record.number, [])
+        # A trial that goes on from a checkpoint repeats the steps since then.
+        curves = update.curves if not history or update.step > history[-1]["step"] else {}
+        if curves:
+            history.append({"step": update.step, **curves})
+        write = Write(record.number, tags=_tags(record) | update.placement, metrics=curves, step=update.step)
+        if update.traceback:
+            self._journal.add(write, {"error.txt": update.traceback.encode()})
+        else:
+            self._journal.note(write)
 
     def end_trial(
-        self, record: TrialRecord, outcome: Outcome | None, confusion: list[list[int]] | None = None
+        self,
+        trial: Trial,
+        outcome: Outcome | None = None,
+        audit_accuracy: float | None = None,
+        confusion: list[list[int]] | None = None,
     ) -> None:
+        record = TrialRecord.of(trial, audit_accuracy)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
         metrics = _present(
             best_score=record.score, audit_accuracy=record.audit_accuracy, seconds=record.seconds
@@ -98,16 +107,25 @@ class Recorder:
             plot=history,
             status=_STATUS.get(record.state, "KILLED"),
         )
-        self._journal.set_audit_accuracy(record.number, record.audit_accuracy)
-        self._journal.add(write, files)
+        self._journal.add(write, files, {"trial": asdict(trial), "audit_accuracy": audit_accuracy})
+
+    def settle(self, orphan: Trial) -> Trial:
+        """A trial that a dead driver left running: as it ended, if the journal has that."""
+        if ending := self._journal.ending(orphan.number):
+            return Trial(**ending["trial"])
+        interrupted = replace(
+            orphan, state="interrupted", reason="The search was killed while this trial ran."
+        )
+        self.end_trial(interrupted)
+        return interrupted
 
     def select(self, selection: Selection) -> None:
         tags = {name: str(value) for name, value in asdict(selection).items() if value is not None}
-        self._journal.add(Write(PARENT_RUN, tags=tags | {layout.SELECTION: json.dumps(asdict(selection))}))
+        self._journal.note(Write(PARENT_RUN, tags=tags | {layout.SELECTION: json.dumps(asdict(selection))}))
 
     def summarise(self, role: str, trial: Trial, config: Config) -> None:
         """Show the winner, or the baseline, on the parent run."""
-        audited = self._journal.audit_accuracy(trial.number)
+        audited = (self._journal.ending(trial.number) or {}).get("audit_accuracy")
         metrics = _present(**{f"{role}_score": trial.score, f"{role}_audit_accuracy": audited})
         files = {f"{role}.yaml": to_yaml(config.to_dict()).encode()}
         self._journal.add(Write(PARENT_RUN, metrics=metrics), files)
@@ -118,7 +136,8 @@ class Recorder:
         self._journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
 
     def close_search(self, status: str) -> None:
-        self._journal.add(Write(PARENT_RUN, status=status))
+        self._journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full
+        self._journal.add(Write(PARENT_RUN))
 
     def _predictions(self, probabilities: Array) -> bytes:
         ids, classes = self._data.target_ids, self._data.classes

@@ -3,91 +3,102 @@
 import logging
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from shiftune.patience import patiently
 from shiftune.plots import loss_plot
 from shiftune.tracking import layout
-from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.tracking.store import without_password
-from shiftune_models.errors import ShiftuneError
+from shiftune.tracking.journal import PARENT_RUN, Batch, Journal
+from shiftune.tracking.store import TrackingError
+from shiftune.urls import first_line
 
 logger = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 3
+_PARTING_SECONDS = 30  # for an interrupted search to send what it has
 
 
 class Sender:
-    """While it is open, a thread sends what the journal holds. Closing sends the rest."""
-
     def __init__(self, journal: Journal, client: MlflowClient, experiment_id: str, search_id: str) -> None:
-        self._journal, self._client, self._experiment_id, self._search_id = (
-            journal,
-            client,
-            experiment_id,
-            search_id,
-        )
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_sending, name="shiftune-mlflow", daemon=True)
+        self._journal, self._client = journal, client
+        self._experiment_id, self._search_id = experiment_id, search_id
+        self._run_ids: dict[int, str] = {}
 
-    def __enter__(self) -> "Sender":
-        self._thread.start()
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._closing.set()
-        self._thread.join()
-        if (problem := self._try_sending()) and kind is None:
-            raise ShiftuneError(
-                f"MLflow has not received all of this search ({problem}). Nothing is lost: run the same "
+    @contextmanager
+    def sending(self, patience: float) -> Iterator[None]:
+        """Meanwhile, a thread sends what the journal holds. At the end, MLflow is waited for."""
+        closing = threading.Event()
+        thread = threading.Thread(target=self._keep_sending, args=[closing], name="mlflow", daemon=True)
+        thread.start()
+        try:
+            yield
+        except BaseException:
+            closing.set()
+            thread.join(_PARTING_SECONDS)
+            raise
+        closing.set()
+        thread.join()
+        try:
+            patiently(self.send, (TrackingError,), "MLflow", patience)
+        except TrackingError as error:
+            raise TrackingError(
+                f"MLflow has not received all of this search ({error}). Nothing is lost: run the same "
                 "command again when it is back."
-            )
+            ) from error
 
-    def _keep_sending(self) -> None:
-        earlier = None
-        while not self._closing.wait(_INTERVAL_SECONDS):
-            problem = self._try_sending()
-            if problem and not earlier:
-                logger.warning(
-                    "MLflow is not taking writes, so they wait on disk while the search goes on: %s", problem
-                )
-            earlier = problem
-
-    def _try_sending(self) -> str | None:
-        """What went wrong, if anything did."""
+    def send(self) -> None:
         try:
             # The parent goes last, so that it never names a winner whose run is not there yet.
             parent = self._journal.waiting(PARENT_RUN)
-            for run in self._journal.waiting_runs():
+            runs = self._journal.waiting_runs()
+            if runs:
+                self._run_id(parent)
+            for run in runs:
                 if run != PARENT_RUN:
-                    self._send(run, *self._journal.waiting(run))
-            if parent[0]:
-                self._send(PARENT_RUN, *parent)
+                    self._send(self._journal.waiting(run))
+            self._send(parent)
         except Exception as error:  # each kind of store raises its own
-            return without_password(f"{type(error).__name__}: {error}".splitlines()[0])[:300]
-        return None
+            raise TrackingError(first_line(error)) from error
 
-    def _send(self, run: int, writes: dict[int, Write], files: dict[str, bytes]) -> None:
-        run_id = self._run_id(run)
-        try:
-            self._apply(run_id, list(writes.values()), files)
-        except MlflowException:
-            if self._client.get_run(run_id).info.lifecycle_stage == "active":
-                raise  # otherwise the user deleted the run, and wants no more of it
-        self._journal.sent(list(writes))
+    def _keep_sending(self, closing: threading.Event) -> None:
+        failing = False
+        while not closing.wait(_INTERVAL_SECONDS):
+            try:
+                self.send()
+                failing = False
+            except TrackingError as error:
+                if not failing:
+                    logger.warning("MLflow is not taking writes, so they wait while trials go on: %s", error)
+                failing = True
+        with suppress(TrackingError):
+            self.send()
 
-    def _apply(self, run_id: str, writes: list[Write], files: dict[str, bytes]) -> None:
+    def _send(self, batch: Batch) -> None:
+        if batch.writes:
+            run_id = self._run_id(batch)
+            try:
+                self._apply(run_id, batch)
+            except MlflowException:
+                if self._client.get_run(run_id).info.lifecycle_stage == "active":
+                    raise  # otherwise the user deleted the run, and wants no more of it
+        self._journal.sent(batch)
+
+    def _apply(self, run_id: str, batch: Batch) -> None:
+        writes = batch.writes
         tags = {name: value for write in writes for name, value in write.tags.items()}
         params = {name: value for write in writes for name, value in write.params.items()}
         history = next((write.plot for write in reversed(writes) if write.plot), None)
         plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
         # Artifacts first: a run that reads as ended has them.
-        if files or plots:
+        if files := batch.files | plots:
             with tempfile.TemporaryDirectory() as scratch:
-                for name, content in (files | plots).items():
+                for name, content in files.items():
                     Path(scratch, name).parent.mkdir(exist_ok=True)
                     Path(scratch, name).write_bytes(content)
                 self._client.log_artifacts(run_id, scratch)
@@ -106,25 +117,34 @@ class Sender:
         if last and last.status == "RUNNING":
             self._client.update_run(run_id, status=last.status)
         elif last:
+            self._remove_twins(batch.run)
             self._client.set_terminated(run_id, last.status, last.milliseconds)
 
-    def _run_id(self, run: int) -> str:
-        if known := self._journal.run_id(run):
-            return known
-        key = self._search_id if run == PARENT_RUN else f"{self._search_id}/{run}"
-        # An earlier attempt may have created the run and then lost the answer.
-        found = self._client.search_runs(
-            [self._experiment_id], f"tags.`{layout.KEY}` = '{key}'", ViewType.ALL, 1
-        )
-        if found:
-            run_id = found[0].info.run_id
-        else:
-            first = next(iter(self._journal.waiting(run)[0].values()))
-            tags = first.tags | {layout.KEY: key, layout.VERSION: str(layout.LAYOUT_VERSION)}
-            if run != PARENT_RUN:
-                tags[layout.PARENT] = self._run_id(PARENT_RUN)
-            run_id = self._client.create_run(
-                self._experiment_id, first.milliseconds, tags, first.name
-            ).info.run_id
-        self._journal.set_run_id(run, run_id)
-        return run_id
+    def _key(self, run: int) -> str:
+        return self._search_id if run == PARENT_RUN else f"{self._search_id}/{run}"
+
+    def _existing(self, run: int) -> list[Run]:
+        condition = f"tags.`{layout.KEY}` = '{self._key(run)}'"
+        return self._client.search_runs([self._experiment_id], condition, ViewType.ALL)
+
+    def _run_id(self, batch: Batch) -> str:
+        if batch.run not in self._run_ids:
+            # An earlier attempt, or an earlier driver, may have created the run.
+            if found := self._existing(batch.run):
+                run = max(found, key=lambda run: len(run.data.params))
+            else:
+                first = batch.writes[0]
+                tags = first.tags | {layout.KEY: self._key(batch.run)}
+                tags[layout.VERSION] = str(layout.LAYOUT_VERSION)
+                if batch.run != PARENT_RUN:
+                    tags[layout.PARENT] = self._run_ids[PARENT_RUN]
+                run = self._client.create_run(self._experiment_id, first.milliseconds, tags, first.name)
+            self._run_ids[batch.run] = run.info.run_id
+        return self._run_ids[batch.run]
+
+    def _remove_twins(self, run: int) -> None:
+        """A request to create a run can time out, be repeated, and still be served."""
+        for twin in self._existing(run):
+            if twin.info.run_id != self._run_ids[run] and twin.info.lifecycle_stage == "active":
+                self._client.set_terminated(twin.info.run_id, "KILLED")
+                self._client.delete_run(twin.info.run_id)

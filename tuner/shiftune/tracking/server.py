@@ -4,10 +4,11 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 
 from shiftune.home import home
-from shiftune.tracking.store import default_uri, sqlite_file, without_password
+from shiftune.signals import handling
+from shiftune.tracking.store import default_uri, sqlite_file
+from shiftune.urls import is_http, without_password
 from shiftune_models.errors import InputError, ShiftuneError
 
 _HOST = "127.0.0.1"
@@ -29,7 +30,7 @@ def server_command(uri: str, port: int) -> list[str]:
 def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
     """Serve the UI to this machine only, until interrupted."""
     uri = tracking_uri or default_uri()
-    if uri.startswith(("http://", "https://")):
+    if is_http(uri):
         raise InputError(
             f"Your searches go to the MLflow server at {without_password(uri)}. Open that address."
         )
@@ -42,14 +43,12 @@ def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
     print(f"Starting the MLflow UI at http://{_HOST}:{port} (Ctrl-C stops it)", flush=True)
-    main_thread = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if main_thread else None
-    with subprocess.Popen(server_command(uri, port), stdout=sys.__stderr__) as server:
+    with (
+        handling(signal.default_int_handler, signal.SIGTERM),
+        subprocess.Popen(server_command(uri, port), stdout=sys.__stderr__) as server,
+    ):
         try:
             if server.wait():
                 raise ShiftuneError(f"The MLflow server ended with status {server.returncode}.")
         except KeyboardInterrupt:
             server.terminate()
-        finally:
-            if before is not None:
-                signal.signal(signal.SIGTERM, before)

@@ -1,21 +1,32 @@
 """Finding and opening the MLflow store."""
 
+import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
+import requests
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from shiftune.home import home, search_folder
+from shiftune import notes
+from shiftune.home import home
+from shiftune.quiet import exported
+from shiftune.urls import first_line, is_http, without_password
 from shiftune_models.errors import InputError, ShiftuneError
 
+logger = logging.getLogger(__name__)
+
 _SQLITE = "sqlite:///"
-_REMEMBERED = "tracking_uri"
+_QUICKLY = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+
+
+class TrackingError(ShiftuneError):
+    """MLflow did not do what it was asked. It may later."""
 
 
 def local_uri() -> str:
@@ -30,55 +41,72 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if uri.startswith(_SQLITE) else None
 
 
-def without_password(uri: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", uri)
-
-
-def remember_uri(name: str, uri: str) -> None:
-    """So that `trials NAME` finds a search whose spec named the store."""
-    path = search_folder(name) / _REMEMBERED
-    path.touch(mode=0o600)
-    path.write_text(uri, encoding="utf-8")
-
-
 def uri_of_search(name: str) -> str:
-    path = search_folder(name) / _REMEMBERED
-    return path.read_text(encoding="utf-8") if path.exists() else default_uri()
+    return notes.recall(name, "tracking").get("uri") or default_uri()
 
 
 @contextmanager
 def explaining_failure(uri: str) -> Iterator[None]:
     try:
         yield
-    except (MlflowException, SQLAlchemyError) as error:
-        cause = without_password(str(error).splitlines()[0])[:300]
-        raise ShiftuneError(
-            f"Cannot use MLflow at {without_password(uri)}. Check that it is up, and the address. ({cause})"
+    except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
+        cure = "Check that it is up, and the address."
+        if "Invalid Host header" in str(error):
+            cure = f"Add {urlsplit(without_password(uri)).netloc} to the server's --allowed-hosts."
+        elif isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+            cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+        raise TrackingError(
+            f"Cannot use MLflow at {without_password(uri)}. {cure} ({first_line(error)})"
         ) from error
 
 
 def open_client(uri: str) -> MlflowClient:
+    """A server is asked a real question: its /health answers even when its API refuses."""
     if "://" not in uri and not uri.startswith("databricks"):
         raise InputError(f"{uri!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH.")
     with explaining_failure(uri):
-        return MlflowClient(uri)
+        client = MlflowClient(uri)
+        if is_http(uri):
+            with exported(_QUICKLY):
+                client.search_experiments(max_results=1)
+    return client
 
 
-def open_experiment(client: MlflowClient, uri: str, name: str) -> str:
-    """The experiment's id. As a real API call, this also shows that the store answers."""
+def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | None:
     with explaining_failure(uri):
         experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            # MLflow would put a SQLite store's artifacts in whichever folder the search was started from.
-            file = sqlite_file(uri)
-            artifacts = (file.parent / "artifacts").as_uri() if file else None
-            # Without this tag, the UI opens the experiment as one of language-model traces.
-            return client.create_experiment(
-                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
-            )
-    if experiment.lifecycle_stage != "active":
+    if experiment and experiment.lifecycle_stage != "active":
         raise InputError(
             f"The MLflow experiment {name!r} is deleted, and its name is still taken. Restore it with "
             "`mlflow experiments restore`, or set another as tracking.experiment."
         )
-    return experiment.experiment_id
+    return experiment
+
+
+def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
+    experiment = find_experiment(client, uri, name)
+    if experiment is None:
+        # MLflow would put a SQLite store's artifacts in whichever folder the search was started from.
+        file = sqlite_file(uri)
+        artifacts = (file.parent / "artifacts").as_uri() if file else None
+        # Without this tag, the UI opens the experiment as one of language-model traces.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        with explaining_failure(uri):
+            experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
+    if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
+        logger.warning(
+            "MLflow keeps the artifacts of %s in %s on the driver's own disk, where other machines cannot "
+            "pull them. Start the server with --artifacts-destination, and use a new experiment.",
+            name,
+            experiment.artifact_location,
+        )
+    return experiment
+
+
+def experiment_identity(experiment: Experiment | None) -> str | None:
+    """The same through any tunnel, and different in any other store."""
+    return f"{experiment.experiment_id}/{experiment.creation_time}" if experiment else None
+
+
+def experiment_link(uri: str, experiment: Experiment) -> str:
+    return f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"

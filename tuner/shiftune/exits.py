@@ -1,0 +1,41 @@
+"""How a command ends: warnings and errors on standard error, and the exit status."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shiftune_models.errors import InputError, ShiftuneError
+
+WARNING, ERROR = "Warning: ", "Error: "
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(WARNING + record.getMessage())  # to the current stderr, which the live table replaces
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    for package in ("shiftune", "shiftune_models"):
+        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+        logging.getLogger(package).propagate = False
+    try:
+        yield
+    except (ShiftuneError, OSError) as error:
+        note(f"{ERROR}{error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def explaining_interruption(
+    message: str = "Interrupted. Run the same command to continue the search.",
+) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise ShiftuneError(message) from None

@@ -1,0 +1,1 @@
+"""Searches as Ray jobs: submitting, following and stopping them."""

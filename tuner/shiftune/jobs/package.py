@@ -1,0 +1,104 @@
+"""What a job takes to the cluster: shiftune, the spec, the user's code and any data named by a relative path.
+
+It is zipped here, since Ray's own packing drops whatever a .gitignore names.
+"""
+
+import json
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping, Set
+from importlib import metadata
+from pathlib import Path
+
+import shiftune
+import shiftune_models
+from shiftune.spec import Spec
+from shiftune_models.errors import InputError
+
+JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
+CHECKED = "The spec, the data and the cluster are in order."
+MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
+_SKIPPED = {"__pycache__", ".git", ".venv"}
+# These travel in the package, since Ray keeps a job's variables in its record and its logs.
+_CREDENTIALS = (
+    "MLFLOW_TRACKING_USERNAME",
+    "MLFLOW_TRACKING_PASSWORD",
+    "MLFLOW_TRACKING_TOKEN",
+    "MLFLOW_TRACKING_AUTH",
+    "MLFLOW_TRACKING_AWS_SIGV4",
+    "MLFLOW_TRACKING_INSECURE_TLS",
+    "DATABRICKS_HOST",
+    "DATABRICKS_TOKEN",
+    "PGPASSWORD",
+)
+
+
+def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
+    """Where in the package each of this machine's inputs goes."""
+    uploads: dict[str, str] = {}
+    for place, key in spec.inputs().items():
+        path = Path(place)
+        if place not in local and not (key == "code" and path.exists()):
+            continue
+        if not path.exists():
+            raise InputError(
+                f"{key}: {place} does not exist. A relative path is uploaded from this machine; for one on "
+                "the cluster, give its absolute path."
+            )
+        # Every node imports from the top of the package.
+        uploads[place] = (
+            path.name if key == "code" and path.is_dir() else f"uploads/{len(uploads)}/{path.name}"
+        )
+    names = [*uploads.values(), "shiftune", "shiftune_models", "uploads"]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"code: the package name {twice[0]} is taken. Rename that folder.")
+    return uploads
+
+
+def write_package(
+    path: Path, spec: Spec, uploads: Mapping[str, str], uri: str | None, environment: Mapping[str, str]
+) -> None:
+    job = {
+        "spec": spec.model_dump(mode="json", exclude_unset=True),
+        "uploads": uploads,
+        "uri": uri,
+        "python": list(sys.version_info[:2]),
+        "credentials": {name: environment[name] for name in _CREDENTIALS if name in environment},
+    }
+    own = {
+        str(Path(str(package.__file__)).parent): package.__name__ for package in (shiftune, shiftune_models)
+    }
+    installed, keys = metadata.distribution("shiftune"), spec.inputs()
+    with zipfile.ZipFile(
+        path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        archive.writestr(JOB_FILE, json.dumps(job))
+        archive.write(Path(shiftune.__file__).with_name("job_start.py"), BOOTSTRAP)
+        archive.writestr(
+            f"shiftune-{installed.version}.dist-info/METADATA", installed.read_text("METADATA") or ""
+        )
+        for place, name in (own | dict(uploads)).items():
+            for file in _files(Path(place)):
+                inside = Path(name, file.relative_to(place)).as_posix()
+                with file.open("rb") as source, archive.open(inside, "w") as target:
+                    while part := source.read(2**20):  # in parts, to refuse a huge file quickly
+                        target.write(part)
+                        _check_size(path, keys.get(place, name))
+    _check_size(path, "the last file")
+
+
+def _files(place: Path) -> Iterator[Path]:
+    if place.is_file():
+        yield place
+    for folder, folders, names in os.walk(place, followlinks=True):
+        folders[:] = sorted(set(folders) - _SKIPPED)
+        yield from (Path(folder, name) for name in sorted(names))
+
+
+def _check_size(package: Path, key: str) -> None:
+    if package.stat().st_size > MOST_BYTES:
+        raise InputError(
+            f"With {key}, the upload passes 100 MiB zipped, which is all that Ray takes. Copy the data to "
+            "the cluster's head and give its absolute path there, or give a URI such as s3://bucket/folder."
+        )

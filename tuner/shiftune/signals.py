@@ -1,0 +1,44 @@
+"""Ending a search in good order on Ctrl-C and SIGTERM."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_GRACE_SECONDS = 15
+
+
+@contextmanager
+def catching_signals() -> Iterator[threading.Event]:
+    """The first signal sets the event. A second one raises KeyboardInterrupt, and so does a long wait:
+    a signal to the whole process group ends Ray too, and Tune would wait for it for ever.
+    """
+    asked = threading.Event()
+    impatience = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGINT))
+    impatience.daemon = True
+
+    def ask_to_stop(number: int, frame: Any) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+        impatience.start()
+
+    with handling(ask_to_stop, signal.SIGINT, signal.SIGTERM):
+        try:
+            yield asked
+        finally:
+            impatience.cancel()
+
+
+@contextmanager
+def handling(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
+    """Only the main thread can handle signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
