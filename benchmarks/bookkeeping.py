@@ -1,4 +1,4 @@
-"""What has to hold of a finished search's records, whatever befell it. Read without shiftune's own readers."""
+"""What has to hold of a finished search's records, whatever befell it, read without shiftune's readers."""
 
 import json
 from collections import Counter
@@ -9,7 +9,8 @@ import psycopg
 from mlflow import MlflowClient
 
 _ROWS = """
-SELECT state::text, value_json FROM trials JOIN studies USING (study_id) JOIN trial_user_attributes USING (trial_id)
+SELECT state::text, value_json FROM trials JOIN studies USING (study_id)
+JOIN trial_user_attributes USING (trial_id)
 WHERE study_name IN (%s, %s)
 """
 
@@ -17,6 +18,8 @@ WHERE study_name IN (%s, %s)
 def study_rows(url: str, name: str) -> list[dict[str, Any]]:
     """Each trial as Optuna's tables hold it, with Optuna's own state as `optuna`."""
     with closing(psycopg.connect(url)) as connection:
+        if connection.execute("SELECT to_regclass('trial_user_attributes')").fetchone() == (None,):
+            return []  # no search has used this database yet
         rows = connection.execute(_ROWS, (name, f"{name}/baselines")).fetchall()
     return sorted((json.loads(trial) | {"optuna": state} for state, trial in rows), key=lambda t: t["number"])
 
@@ -47,6 +50,13 @@ def problems(name: str, trials: int, study: str, uri: str, ended_before: list[di
         "a model is missing": all(client.list_artifacts(run_id, "model") for _, run_id in finished),
     }
     return [problem for problem, holds in checks.items() if not holds]
+
+
+def placements(name: str, uri: str, tag: str) -> list[str]:
+    """Of each trial that has this tag."""
+    client = MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    return [run.data.tags[tag] for run in runs if tag in run.data.tags]
 
 
 def _has_whole_curve(client: MlflowClient, record: dict[str, Any], run_id: str) -> bool:

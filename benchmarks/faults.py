@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import random
-import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -16,30 +15,25 @@ from typing import Any
 import psutil
 
 import shiftune
-from bookkeeping import problems, study_rows
+from bookkeeping import placements, problems, study_rows
 from common import RUNS, print_table, tiny_domains, use_home
 from nodes import TOKEN, Nodes
-from servers import S3, Mlflow, Postgres, Server, wait_for
+from servers import Server, wait_for
 from shiftune.jobs.package import BOOTSTRAP
+from stores import Stores, open_folder
 
 FAULTS = ("driver", "worker", "node", "mlflow", "database")
 TRIALS, RUNS_IN_ALL = 6, 8  # with the baseline, on two seeds
 _WORKER = "ShiftuneTrial"
+_COUNTS = ("interrupted", "lost their worker", "resumed from a checkpoint")
 
 
 class Stage:
     def __init__(self, stack: ExitStack) -> None:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults")))
-        folder.chmod(0o755)
-        self.database = stack.enter_context(Postgres(folder / "studies"))
-        self.study, s3 = self.database.create("studies"), stack.enter_context(S3(folder / "s3"))
-        stores = {
-            "MLFLOW_BACKEND_STORE_URI": stack.enter_context(Postgres(folder / "runs")).create("mlflow"),
-            "MLFLOW_ARTIFACTS_DESTINATION": "s3://bucket/mlflow",
-        }
-        self.mlflow = stack.enter_context(Mlflow(folder / "mlflow", stores | s3.environment))
+        stores = Stores(stack)
+        self.database, self.study, self.mlflow = stores.database, stores.study, stores.mlflow
         os.environ["RAY_AUTH_TOKEN"] = TOKEN
-        self.nodes = stack.enter_context(Nodes(folder, s3.environment))
+        self.nodes = stack.enter_context(Nodes(open_folder(stack), stores.s3.environment))
         for _ in range(2):
             self.nodes.add_worker()
         use_home(self.nodes.laptop)
@@ -84,7 +78,8 @@ class Stage:
             "fault": fault,
             "trials started": len(rows),
             "interrupted": sum(row["state"] == "interrupted" for row in study_rows(self.study, name)),
-            "noticed": "Warning" in log or fault == "driver",
+            "lost their worker": log.count("died. The trial goes on"),
+            "resumed from a checkpoint": len(placements(name, self.mlflow.uri, "resumed_from_step")),
             "problems": found,
         }
 
@@ -94,7 +89,7 @@ class Stage:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         elif fault == "worker":
-            chance.choice(wait_for(lambda: self.nodes.processes(_WORKER))).kill()
+            chance.choice(wait_for(lambda: self.nodes.processes(f"{_WORKER}.train"))).kill()
         elif fault == "node":
             self.nodes.kill_worker(chance.choice(self.nodes.workers))
             self.nodes.add_worker()
@@ -126,7 +121,7 @@ def main() -> None:
                 "Killed": fault,
                 "Searches": len(own),
                 "With whole records": sum(not each["problems"] for each in own),
-                "Interrupted trials": sum(each["interrupted"] for each in own),
+                **{f"Trials {key}": sum(each[key] for each in own) for key in _COUNTS},
             }
             for fault in FAULTS
             if (own := [each for each in found if each["fault"] == fault])

@@ -26,7 +26,8 @@ class Nodes:
     shiftune's source.
     """
 
-    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, environment: Mapping[str, str], head_cpus: int = 0) -> None:
+        self._head_cpus, self.folder = head_cpus, folder
         self.home, self.laptop, self._ended = folder / "disk", folder / "laptop", threading.Event()
         (self.home / "tmp").mkdir(parents=True)
         self.laptop.mkdir(exist_ok=True)
@@ -47,7 +48,12 @@ class Nodes:
         self._namespaces: set[Path] = set()
 
     def __enter__(self) -> "Nodes":
-        head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": True, "dashboard_port": free_port()}
+        head = {
+            "num_cpus": self._head_cpus,
+            "num_gpus": 0,
+            "include_dashboard": True,
+            "dashboard_port": free_port(),
+        }
         self._cluster = self._start(lambda: Cluster(True, head_node_args=head, shutdown_at_exit=False), [])
         self.address = f"http://127.0.0.1:{head['dashboard_port']}"
         self.gcs_address = self._cluster.address
@@ -63,9 +69,9 @@ class Nodes:
                 process.kill()
 
     def add_worker(self, cpus: int = 1, gpus: int = 1) -> None:
-        self.workers.append(
-            self._start(lambda: self._cluster.add_node(num_cpus=cpus, num_gpus=gpus), [self.home])
-        )
+        # Each node unpacks a job's package for itself, and deletes whatever it finds there.
+        disks = [self.home, Path(self._cluster.head_node.get_runtime_env_dir_path())]
+        self.workers.append(self._start(lambda: self._cluster.add_node(num_cpus=cpus, num_gpus=gpus), disks))
 
     def kill_worker(self, node: Any) -> None:
         """As a pre-emption does: with everything on it, and without a word."""

@@ -157,6 +157,7 @@ class S3(Server):
         command = [
             *("weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", f"-s3.port={port}"),
             *("-master.volumeSizeLimitMB=256", "-volume.max=40", "-master.telemetry=false"),
+            "-s3.port.iceberg=0",
             *(f"{name}={free_port()}" for name in (*ports, "-s3.port.grpc")),
         ]
         super().__init__(folder, command, self._write, env=os.environ | self.environment | {"PATH": PATH})

@@ -140,6 +140,7 @@ def searched(spec):
 
 BROKEN_METHODS = """
 import os
+import time
 
 import torch
 
@@ -166,4 +167,18 @@ class Poisons(Method):
     def losses(self, batch, outputs, progress):
         torch.optim.SGD = None  # as after a device-side assert, nothing more trains in this process
         raise torch.AcceleratorError("device-side assert")
+
+@register
+class Hoards(Method):
+    name = "hoards"
+
+    def losses(self, batch, outputs, progress):
+        torch.empty(2**60, dtype=torch.uint8)
+
+@register
+class Hangs(Method):
+    name = "hangs"
+
+    def losses(self, batch, outputs, progress):
+        time.sleep(1000)
 """

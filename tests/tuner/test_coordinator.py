@@ -1,40 +1,24 @@
-from contextlib import closing
 from dataclasses import replace
 
 import optuna
 import pytest
 
 import toys
-from shiftune.searching.coordinator import Coordinator
+from driving import driver
 from shiftune.searching.messages import Update
-from shiftune.searching.plan import make_plan
-from shiftune.searching.study import Study
-from shiftune.selection.outputs import OutputShelf
-from shiftune.spec import load_spec
+from shiftune.space import Candidate
 from shiftune.stopping import Stop
-from shiftune_models.data.store import ArrayStore
 
 STALL = Stop("stalled", "Flat.")
-
-
-class Silent:
-    def started(self, *event):
-        pass
-
-    reported = ended = started
 
 
 @pytest.fixture
 def play(vectors, tmp_path):
     """Runs a coordinator on a real study. `ending` gives a trial's score, or its stop."""
 
-    def run(ending, at_rung=False, **search):
-        spec = load_spec(toys.spec_for(vectors, search={"baselines": 0} | search))
-        plan, _ = make_plan(spec, ArrayStore(tmp_path / "store"))
-        with closing(Study(tmp_path / "study.db", plan.space, 0, spec.search.sampler)) as study:
-            coordinator = Coordinator(plan, study, study.recover()[0], OutputShelf(tmp_path), Silent())
-            while any(coordinator.remaining()):
-                trial, _ = coordinator.start_next()
+    def run(ending, at_rung=False, leads=(), **search):
+        with driver(toys.spec_for(vectors, search={"baselines": 0} | search), tmp_path, leads) as coordinator:
+            while trial := coordinator.start_next():
                 update, found = Update(40, 1.0, last=True), ending(trial)
                 if isinstance(found, Stop):
                     update.stop = found
@@ -69,7 +53,7 @@ def test_a_retry_stays_within_the_range_and_the_trial_count(play):
     assert play(lambda trial: STALL, trials=2, space=space)[1].params["alpha_max"] == 0.5
 
 
-@pytest.mark.parametrize("state", ["diverged", "collapsed"])
+@pytest.mark.parametrize("state", ["diverged", "collapsed", "failed"])
 def test_the_sampler_stops_proposing_what_dies(play, state, tmp_path):
     space = {"lr": {"low": 0.001, "high": 1, "log": True}}
     trials = play(
@@ -78,7 +62,7 @@ def test_the_sampler_stops_proposing_what_dies(play, state, tmp_path):
     assert (
         sum(trial.state == state for trial in trials[20:]) < 10
     )  # random search would lose two thirds of these 20
-    stored = optuna.load_study(study_name="trials", storage=f"sqlite:///{tmp_path}/study.db").trials
+    stored = optuna.load_study(study_name="toy", storage=f"sqlite:///{tmp_path}/study.db").trials
     assert [found.state.name == "PRUNED" for found in stored] == [trial.state == state for trial in trials]
 
 
@@ -92,3 +76,40 @@ def test_the_best_baseline_runs_again_on_further_seeds(play):
 def test_no_trial_is_outranked_within_its_own_warmup(play, warmup, state):
     search = {"trials": 4, "space": {"alpha_warmup": warmup}, "stopping": {"warmup_steps": 1}}
     assert play(lambda trial: -float(trial.number), at_rung=True, **search)[-1].state == state
+
+
+def test_the_scores_at_each_rung_outlive_the_driver(play):
+    search = {"space": {"alpha_warmup": 0}, "stopping": {"warmup_steps": 1}}
+    play(lambda trial: 1.0, at_rung=True, trials=3, **search)
+    assert play(lambda trial: 0.0, at_rung=True, trials=4, **search)[-1].state == "outranked"
+
+
+def test_a_continued_search_does_not_repeat_its_draws(play):
+    for count in range(1, 6):
+        trials = play(lambda trial: 1.0, trials=count, sampler="random")
+    assert len({trial.params["lr"] for trial in trials}) == 5
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [{"lr": {"low": 0.2, "high": 0.3}}, {"lr": 0.25, "alpha_schedule": {"choices": ["constant", "linear"]}}],
+)
+def test_a_changed_range_extends_a_search_and_keeps_its_trials(play, changed):
+    before = play(lambda trial: trial.params["lr"], trials=10)
+    after = play(lambda trial: trial.params["lr"], trials=21, space=changed)
+    assert after[:10] == before
+    assert all(0.2 <= trial.params["lr"] <= 0.3 for trial in after[10:])
+
+
+def test_the_configs_to_start_from_come_first(play):
+    (own,) = play(lambda trial: 1.0, trials=1)
+    lead = Candidate("dann", own.params | {"lr": 0.0123})
+    assert play(lambda trial: 1.0, trials=2, leads=[lead])[1].params == lead.params
+
+
+def test_interrupted_trials_do_not_count_and_ending_twice_changes_nothing(vectors, tmp_path, play):
+    with driver(toys.spec_for(vectors, search={"baselines": 0}), tmp_path) as coordinator:
+        trial = coordinator.start_next()
+        coordinator.interrupt()
+        coordinator.end(trial, "complete", None)
+    assert [each.state for each in play(lambda trial: 1.0)] == ["interrupted", "complete", "complete"]

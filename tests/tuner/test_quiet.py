@@ -1,8 +1,10 @@
 """What shiftune builds for Ray and MLflow. Nothing here starts either."""
 
 import os
+from pathlib import Path
 
 from shiftune import quiet
+from shiftune.jobs.submitting import runtime_environment
 from shiftune.searching.cluster import local_arguments
 from shiftune.tracking.server import server_command
 
@@ -40,3 +42,11 @@ def test_the_environment_is_given_back():
     with quiet.exported({"HOME": "/elsewhere", "SHIFTUNE_TEST": "1"}):
         assert os.environ["HOME"] == "/elsewhere"
     assert dict(os.environ) == before
+
+
+def test_a_job_is_silent_and_its_record_holds_nothing_of_this_environment(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hush")
+    built = runtime_environment(Path("job.zip"), ["einops"])
+    assert built["env_vars"]["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    assert built["pip"] == ["einops"]
+    assert "hush" not in str(built)

@@ -3,6 +3,7 @@ import pytest
 from shiftune import InputError
 from shiftune.searching.plan import make_plan
 from shiftune.spec import load_spec
+from shiftune.spec_values import seconds
 from shiftune_models.data.store import ArrayStore
 
 CLEAN = "name: a\ndata:\n  source: s.npz\n  target: t.npz\nmethod: dann\nsearch:\n  space:\n    lr: 0.001\n"
@@ -45,6 +46,10 @@ def test_a_spec_as_people_save_it_reads_as_a_clean_one(typed, tmp_path):
         (CLEAN.replace("name: a\n", ""), "`name` is missing"),
         (CLEAN.replace("  ", "\t"), "not readable YAML"),
         (CLEAN.replace("s.npz", "é.npz").encode("latin-1"), "not UTF-8"),
+        (CLEAN + "  time_budget: 90\n", "with its unit"),
+        (CLEAN + "study: mysql://ada:hush@db/studies\n", "mysql://db/studies.: must be postgresql"),
+        (CLEAN + "storage: s3://key:hush@bucket\n", "holds a password"),
+        (CLEAN + "resources: {gpus_per_trial: 1.5}\n", "a fraction of one GPU"),
         ("", "is not a spec"),
         pytest.param(CLEAN + "#" * 1_000_000, "the limit", id="large"),
     ],
@@ -52,6 +57,11 @@ def test_a_spec_as_people_save_it_reads_as_a_clean_one(typed, tmp_path):
 def test_a_bad_spec_is_refused_by_cause(content, message, tmp_path):
     with pytest.raises(InputError, match=message):
         loaded(tmp_path, content)
+
+
+@pytest.mark.parametrize("typed", ["90m", "1h30m", "1.5 Hours", "1 h 30 min", "5400s"])
+def test_a_duration_reads_as_people_type_it(typed, tmp_path):
+    assert seconds(loaded(tmp_path, f"{CLEAN}  time_budget: {typed}\n").search.time_budget) == 5400
 
 
 def planned(data, folder, **spec):

@@ -1,30 +1,64 @@
-from contextlib import closing
+import json
 
 import pytest
 
-from shiftune import ShiftuneError
+import shiftune
+import toys
+from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.storage import Storage
+from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.sender import Sender
 from shiftune.tracking.store import open_client
 
 
-def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(tmp_path):
-    client, blocked = open_client(f"sqlite:///{tmp_path}/mlflow.db"), tmp_path / "artifacts"
+@pytest.fixture
+def client(tmp_path):
+    return open_client(f"sqlite:///{tmp_path}/mlflow.db")
+
+
+def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_RUN_ID", "0" * 32)  # as inside `mlflow run`
+    storage, blocked = Storage(str(tmp_path / "storage")), tmp_path / "artifacts"
     blocked.write_text("a file, where the artifacts' folder should be")
-    experiment = client.create_experiment("toy", artifact_location=blocked.as_uri())
-    with closing(Journal(tmp_path / "journal.db")) as journal:
-        journal.add(Write(PARENT_RUN, "toy", status="FINISHED"))
-        journal.add(
-            Write(0, "first", metrics={"loss": 0.5}, step=3, status="FINISHED"), {"note.txt": b"kept"}
-        )
-        with pytest.raises(ShiftuneError, match="Nothing is lost"), Sender(journal, client, experiment, "id"):
-            pass
+    experiment, journal = client.create_experiment("toy", blocked.as_uri()), Journal(storage)
+    journal.add(Write(PARENT_RUN, "toy", status="FINISHED"))
+    journal.add(Write(0, "first", metrics={"loss": 0.5}, step=3, status="FINISHED"), {"note.txt": b"kept"})
+    sending = Sender(journal, client, experiment, "id").sending(patience=0)
+    with pytest.raises(shiftune.ShiftuneError, match="Nothing is lost"), sending:
+        pass
     blocked.unlink()
-    with closing(Journal(tmp_path / "journal.db")) as journal:
-        with Sender(journal, client, experiment, "id"):
-            pass
-        assert journal.waiting_runs() == []
-        run_id = journal.run_id(0)
+    Sender(Journal(storage), client, experiment, "id").send()
+    assert Journal(storage).waiting_runs() == []
+    runs = {run.info.run_name: run for run in client.search_runs([experiment])}
     assert [run.info.status for run in client.search_runs([experiment])] == ["FINISHED"] * 2
+    assert runs["first"].data.tags[layout.PARENT] == runs["toy"].info.run_id
+    run_id = runs["first"].info.run_id
     assert [(point.step, point.value) for point in client.get_metric_history(run_id, "loss")] == [(3, 0.5)]
     assert (blocked / run_id / "artifacts" / "note.txt").read_bytes() == b"kept"
+
+
+def test_an_end_that_was_only_half_written_is_dropped(tmp_path):
+    storage = Storage(str(tmp_path))
+    for run in (0, 1):
+        Journal(storage).add(Write(run, status="FINISHED"), ending={"trial": run})
+    storage.delete("ended/1.json")
+    (tmp_path / "journal" / "000000000003.2.write.zip.unfinished").write_bytes(b"PK")
+    journal = Journal(storage)
+    assert (journal.waiting_runs(), journal.ending(0)["trial"], journal.ending(1)) == ([0], 0, None)
+
+
+def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors):
+    experiment, count = client.create_experiment("toy", (tmp_path / "artifacts").as_uri()), 1005
+    selection = json.dumps(vars(Selection(winner=0)))
+    tags = {layout.SEARCH: "toy", layout.VERSION: "1", layout.SELECTION: selection}
+    parent, config = client.create_run(experiment, 0, tags).info.run_id, toys.config_for("dann", vectors)
+    for number in range(count):  # MLflow lists the newest first, so the winner is on the second page
+        record = TrialRecord.of(Trial(number, False, "dann", {}, state="complete"), None)
+        tags = {layout.PARENT: parent, layout.RECORD: json.dumps(record.to_dict())}
+        run = client.create_run(experiment, number + 1, tags)
+        if number == 0:
+            client.log_dict(run.info.run_id, config.to_dict(), layout.CONFIG)
+    found = shiftune.trials("toy", tracking_uri=client.tracking_uri)
+    assert [record.number for record in found] == list(range(count))
+    assert shiftune.best("toy", tracking_uri=client.tracking_uri).trial == found[0]

@@ -39,7 +39,7 @@ class Jobs:
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
         if not is_http(self.address):
             raise InputError(f"{address} is not a Ray dashboard's address, such as http://127.0.0.1:8265.")
-        logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         # Ray lets these variables override the address that it is given.
         with self._explaining(), exported(dict.fromkeys(ADDRESS_VARIABLES, "")):
             self._client = _TimedClient(self.address)

@@ -19,6 +19,7 @@ from shiftune_models.errors import InputError
 JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
 CHECKED = "The spec, the data and the cluster are in order."
 MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
+PYTHON = sys.version_info[:2]
 _SKIPPED = {"__pycache__", ".git", ".venv"}
 # These travel in the package, since Ray keeps a job's variables in its record and its logs.
 _CREDENTIALS = (
@@ -63,7 +64,7 @@ def write_package(
         "spec": spec.model_dump(mode="json", exclude_unset=True),
         "uploads": uploads,
         "uri": uri,
-        "python": list(sys.version_info[:2]),
+        "python": PYTHON,
         "credentials": {name: environment[name] for name in _CREDENTIALS if name in environment},
     }
     own = {

@@ -1,5 +1,6 @@
 """Ray Tune, driven by the dispatcher. Each of Tune's trials is a request for one worker."""
 
+import logging
 import re
 import sys
 import tempfile
@@ -166,6 +167,18 @@ def _cause(trial: TuneTrial) -> str:
     return " ".join(" ".join(lines[max(raised, default=1) :]).split())  # line 0 is a heading
 
 
+@contextmanager
+def _silencing_tune() -> Iterator[None]:
+    """Tune calls each worker that dies a failed trial."""
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def run_trials(
     coordinator: Coordinator, workload: Workload, store: ArrayStore, storage: Storage, slots: Slots
 ) -> None:
@@ -176,6 +189,7 @@ def run_trials(
         tempfile.TemporaryDirectory(prefix="shiftune-", ignore_cleanup_errors=True) as scratch,
         exported(_TUNE_ENVIRONMENT),
         redirect_stdout(sys.stderr),
+        _silencing_tune(),
         catching_signals() as stop,
     ):
         link = _Link(coordinator, storage, slots, stop)

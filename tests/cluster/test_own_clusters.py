@@ -1,0 +1,125 @@
+"""Each of these starts a cluster of its own, and takes it down."""
+
+import json
+import os
+import zipfile
+from contextlib import ExitStack
+
+import pytest
+import requests
+import yaml
+
+import shiftune
+import toys
+from bookkeeping import placements, problems, study_rows
+from nodes import TOKEN, Nodes
+from servers import wait_for
+from stores import open_folder
+
+OWN_METHOD = """
+from shiftune_models import register
+from shiftune_models.methods.dann import Dann
+
+@register
+class Own(Dann):
+    name = "own"
+
+    def losses(self, batch, outputs, progress):
+        from weights import WEIGHT
+
+        return {name: WEIGHT * loss for name, loss in super().losses(batch, outputs, progress).items()}
+"""
+
+
+@pytest.fixture
+def folder():
+    with ExitStack() as stack:
+        yield open_folder(stack)
+
+
+def output(*arguments, **options):
+    done = toys.shiftune(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_submitted_search_outlives_its_cluster(stores, folder, spec_on, tmp_path):
+    with Nodes(folder, stores.s3.environment) as nodes:
+        nodes.add_worker()
+        nodes.add_worker()
+        spec = spec_on(nodes.laptop, steps=400, trials=6)
+        kept, spec["data"] = (
+            spec["data"],
+            {"source": "source.npz", "target": "target.npz", "audit": "target.npz"},
+        )
+        (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec))
+        said = output("submit", "spec.yaml", "--address", nodes.address, "--wait", cwd=nodes.laptop)
+        assert f"{stores.mlflow.uri}/#/experiments/" in said
+        assert json.loads(output("status", spec["name"], "--json"))["state"] == "succeeded"
+        assert "Winner:" in output("logs", spec["name"])
+        assert set(placements(spec["name"], stores.mlflow.uri, "node")) == {n.node_id for n in nodes.workers}
+    assert problems(spec["name"], 6, stores.study, stores.mlflow.uri, []) == []
+
+    (empty := tmp_path / "empty").mkdir()
+    environment = os.environ | {
+        "SHIFTUNE_HOME": str(empty / "home"),
+        "MLFLOW_TRACKING_URI": stores.mlflow.uri,
+    }
+    there = {"cwd": empty, "env": environment}
+    best = json.loads(output("best", spec["name"], "--json", "-o", "best.yaml", **there))
+    output("pull", spec["name"], "-o", "pulled", **there)
+    output("train", "best.yaml", "-o", "trained", **there)
+    for model in ("pulled", "trained"):
+        assert shiftune.evaluate(empty / model, kept["target"]).accuracy == best["trial"]["audit_accuracy"]
+
+
+def test_workers_are_demanded_before_they_exist_and_share_a_gpu(stores, folder, spec_on):
+    with Nodes(folder, stores.s3.environment) as nodes:
+        worker = {"resources": {"CPU": 2, "GPU": 1}, "max_workers": 2}
+        (nodes.home / "ray_bootstrap_config.yaml").write_text(
+            json.dumps({"available_node_types": {"a": worker}})
+        )
+        spec = spec_on(nodes.home, steps=400, trials=8) | {"resources": {"gpus_per_trial": 0.5}}
+        shiftune.submit(spec, address=nodes.address)
+
+        def demand():
+            address, headers = (
+                f"{nodes.address}/api/v0/placement_groups",
+                {"Authorization": f"Bearer {TOKEN}"},
+            )
+            groups = requests.get(address, {"detail": 1}, headers=headers, timeout=30).json()["data"][
+                "result"
+            ]
+            return [
+                each["bundles"][0]["unit_resources"]
+                for each in groups["result"]
+                if each["state"] == "PENDING"
+            ]
+
+        wait_for(lambda: len(demand()) >= 4)
+        assert (demand(), study_rows(stores.study, spec["name"])) == ([{"CPU": 1, "GPU": 0.5}] * 4, [])
+        nodes.add_worker(cpus=2)
+        running = set()
+
+        def has_ended():
+            running.add(sum(row["optuna"] == "RUNNING" for row in study_rows(stores.study, spec["name"])))
+            return "Winner:" in shiftune.logs(spec["name"])
+
+        wait_for(has_ended)
+    assert (max(running), set(placements(spec["name"], stores.mlflow.uri, "gpu_ids"))) == (2, {"0"})
+    assert problems(spec["name"], 8, stores.study, stores.mlflow.uri, []) == []
+
+
+def test_requirements_are_installed_for_the_job(stores, folder, spec_on):
+    with zipfile.ZipFile(folder / "weights-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("weights.py", "WEIGHT = 0.5")
+        wheel.writestr("weights-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: weights\nVersion: 1\n")
+        wheel.writestr("weights-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("weights-1.dist-info/RECORD", "")
+    with Nodes(folder, stores.s3.environment, head_cpus=1) as nodes:
+        (nodes.laptop / "own.py").write_text(OWN_METHOD)
+        (nodes.laptop / "requirements.txt").write_text(f"--no-index\n--find-links {folder}\nweights\n")
+        spec = spec_on(nodes.home, trials=1) | {"method": "own", "code": "own.py"}
+        (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec | {"requirements": "requirements.txt"}))
+        assert shiftune.submit(nodes.laptop / "spec.yaml", address=nodes.address, wait=True).exit_status == 0
+    assert problems(spec["name"], 1, stores.study, stores.mlflow.uri, []) == []

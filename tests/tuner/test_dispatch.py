@@ -1,0 +1,105 @@
+import time
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+import toys
+from driving import driver
+from shiftune import ShiftuneError
+from shiftune.searching.capacity import Slots
+from shiftune.searching.dispatch import Dispatcher
+from shiftune.searching.messages import Update
+from shiftune.searching.surveying import with_survey
+from shiftune.searching.trial_run import TrialRun
+from shiftune.storage import Storage
+from shiftune_models.data.store import ArrayStore
+
+DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
+
+
+@pytest.fixture
+def dispatching(vectors, tmp_path):
+    """Gives a dispatcher for a cluster of three slots, and its trials."""
+
+    def start(**search):
+        spec = toys.spec_for(vectors, search={"baselines": 0, "trials": 5} | search)
+        coordinator = stack.enter_context(driver(spec, tmp_path))
+        return Dispatcher(coordinator, Storage(str(tmp_path)), lambda: 3), coordinator.trials
+
+    with ExitStack() as stack:
+        yield start
+
+
+def test_workers_are_asked_for_up_to_the_slots_and_configs_only_once_they_run(dispatching):
+    dispatcher, trials = dispatching()
+    assert (dispatcher.wanted_workers(), trials) == (3, [])
+    for worker in "abc":
+        dispatcher.assign(worker)
+        dispatcher.report(worker, DONE)
+    assert dispatcher.wanted_workers() == 2
+
+
+def test_a_trial_whose_worker_died_is_first_in_line_with_its_checkpoint(dispatching, tmp_path):
+    dispatcher, trials = dispatching()
+    first = dispatcher.assign("a")
+    dispatcher.report("a", Update(2, 1.0, checkpointed=True, checkpoint=b"at step 2"))
+    dispatcher.died("a", "Pre-empted.", had_started=True)
+    again = dispatcher.assign("b")
+    assert (again.config, again.checkpoint, len(trials)) == (first.config, b"at step 2", 1)
+    assert not dispatcher.report("a", DONE)  # a late word from the dead
+    dispatcher.report("b", DONE)
+    assert (trials[0].state, list((tmp_path / "checkpoints").iterdir())) == ("complete", [])
+
+
+@pytest.mark.parametrize(("steps", "state"), [((2, 2, 2), "failed"), ((2, 4, 6, 8, 10), "running")])
+def test_only_a_trial_that_gets_no_further_is_given_up(dispatching, steps, state):
+    dispatcher, trials = dispatching()
+    for step in steps:
+        dispatcher.assign("a")
+        dispatcher.report("a", Update(step, 1.0))
+        dispatcher.died("a", "Pre-empted.", had_started=True)
+    assert [trial.state for trial in trials] == [state]
+
+
+def test_workers_that_never_start_end_the_search_with_their_cause(dispatching):
+    dispatcher, _ = dispatching()
+    with pytest.raises(ShiftuneError, match="No module named torch"):
+        for worker in range(20):
+            dispatcher.died(str(worker), "No module named torch", had_started=False)
+
+
+def test_time_that_the_driver_was_away_is_not_held_against_a_worker(dispatching):
+    dispatcher, trials = dispatching(report_timeout="0.01s")
+    dispatcher.assign("a")
+    time.sleep(0.02)
+    assert dispatcher.end_hung(waited=60) == []
+    assert dispatcher.end_hung(waited=-60) == ["a"]
+    assert "timed out" in trials[0].reason
+
+
+def test_past_the_time_budget_running_trials_finish_and_none_starts(dispatching):
+    dispatcher, trials = dispatching(time_budget="0.01s")
+    dispatcher.assign("a")
+    time.sleep(0.02)
+    assert (dispatcher.assign("b"), dispatcher.work) == (None, 1)
+    dispatcher.report("a", DONE)
+    assert (dispatcher.work, [trial.state for trial in trials]) == (0, ["complete"])
+
+
+@pytest.mark.parametrize("reports", [1, 9, 19])
+def test_a_trial_goes_on_from_a_checkpoint_to_the_very_same_end(vectors, tmp_path, reports):
+    store, spec = ArrayStore(tmp_path / "store"), toys.spec_for(vectors)
+    with driver(spec, tmp_path) as coordinator:
+        plan = coordinator.plan
+        config = plan.config(coordinator.start_next())
+    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
+    whole, resumed = (TrialRun(config, False, workload, store.open, torch.device("cpu")) for _ in range(2))
+    sent = [whole.advance() for _ in range(reports)]
+    resumed.restore(whole.checkpoint())
+    ours, theirs = ([run.advance() for _ in range(20 - reports)] for run in (whole, resumed))
+    assert [(each.curves, each.selected) for each in ours] == [
+        (each.curves, each.selected) for each in theirs
+    ]
+    weights = [[each.outcome.weights for each in sent + rest if each.outcome][-1] for rest in (ours, theirs)]
+    assert weights[0] == weights[1]
