@@ -6,6 +6,10 @@
 #     (see file_mounts), and MLFLOW_ARTIFACTS_DESTINATION to s3://BUCKET/mlflow;
 #   - in each spec, `study: postgresql://USER@HOST/ANOTHER_DATABASE` and `storage: s3://BUCKET/searches`.
 #
+# Set ImageId below to your region's Ubuntu 24.04 with NVIDIA's driver. The head's role cannot look it up:
+#   aws ssm get-parameter --region us-east-1 --query Parameter.Value --name \
+#     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+#
 # Only SSH is open. From the checkout:
 #   ray up cluster.yaml
 #   ray attach cluster.yaml -p 8265 -p 5000     # tunnels to Ray's dashboard and to MLflow
@@ -29,7 +33,7 @@ available_node_types:
     resources: {CPU: 0} # so that no trial runs here
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image YOUR_AMI
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
@@ -43,6 +47,7 @@ available_node_types:
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
       # Ray gives only the head a role that reaches S3. Without one here, checkpoints go through the head.
+      # To pass a role on, the head's own needs iam:PassRole.
       # IamInstanceProfile: {Name: ray-autoscaler-v1}
 
 # shiftune is on no package index, so it is installed from this checkout.

@@ -78,6 +78,21 @@ def test_two_drivers_cannot_run_one_search(spec, tmp_path, study):
         assert shiftune.status(spec["name"]).state == "idle"
 
 
+def test_a_driver_takes_its_lock_again_when_the_database_restarts(spec, stores, tmp_path):
+    spec["search"]["trials"] = 100
+    with searching(spec, tmp_path) as search:
+        for worker in search.children(recursive=True):  # so that no trial's end takes the lock again
+            with suppress(psutil.Error):
+                if "ShiftuneTrial" in " ".join(worker.cmdline()):
+                    worker.suspend()
+        stores.database.kill()
+        stores.database.start()
+        assert wait_for(lambda: shiftune.status(spec["name"]).state == "running", 30)
+        for process in [*search.children(recursive=True), search]:
+            with suppress(psutil.Error):
+                process.kill()
+
+
 def test_an_mlflow_outage_stalls_nothing(spec, stores, tmp_path):
     with searching(spec, tmp_path) as search:
         stores.mlflow.send(signal.SIGSTOP)  # worse than down: requests hang

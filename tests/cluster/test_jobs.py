@@ -67,15 +67,16 @@ def test_a_lost_node_costs_no_trial(stores, nodes, spec_on, storage):
 
 
 @contextmanager
-def guarded(uri, token):
-    """MLflow behind a proxy that wants a token."""
+def guarded(uri, token, host=None):
+    """MLflow behind a proxy that may want a token, and may go by another name."""
 
     class Guard(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, content = 401, b"Who are you?"
-            if self.headers.get("Authorization") == f"Bearer {token}":
-                answer = requests.request(self.command, uri + self.path, data=body, headers=self.headers)
+            if not token or self.headers.get("Authorization") == f"Bearer {token}":
+                headers = dict(self.headers) | ({"Host": host} if host else {})
+                answer = requests.request(self.command, uri + self.path, data=body, headers=headers)
                 status, content = answer.status_code, answer.content
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
@@ -126,6 +127,7 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
         ({"resources": {"gpus_per_trial": 2}}, "^On the cluster: .* no node has more than 1 GPUs"),
         ({"data": {"source": "/absent", "target": "/absent"}}, "/absent does not exist on the head"),
         ({"study": "postgresql://ada@127.0.0.1:PORT/studies"}, "Cannot use the study's database"),
+        ({"tracking": {"uri": "sqlite:///mlflow.db"}}, "would go with the job"),
         ({"storage": "/proc/searches"}, "Cannot use the storage"),
     ],
 )
@@ -135,6 +137,13 @@ def test_a_job_that_cannot_run_says_why_before_any_trial(stores, nodes, spec_on,
     with pytest.raises(shiftune.ShiftuneError, match=message):
         shiftune.submit(spec, address=nodes.address)
     assert study_rows(stores.study, spec["name"]) == []
+
+
+def test_a_host_that_mlflow_does_not_allow_is_named(stores):
+    with guarded(stores.mlflow.uri, None, host="mlflow.example:5000") as uri, pytest.raises(
+        shiftune.ShiftuneError, match=r"Add 127.0.0.1:\d+ to the server's --allowed-hosts"
+    ):
+        shiftune.trials("any", tracking_uri=uri)
 
 
 def test_a_wrong_address_is_named(stores, nodes, spec_on):

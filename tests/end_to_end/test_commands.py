@@ -165,6 +165,7 @@ def test_a_search_listens_on_loopback_only_and_resumes_after_ctrl_c(vectors, tmp
         search.send_signal(signal.SIGINT)
         assert "Run the same command" in search.stderr.read()
     assert search.returncode == 1
+    assert json.loads(output("best", "toy", "--json"))["evidence"]
     output("search", spec)
     records = json.loads(output("trials", "toy", "--json"))["trials"]
     assert Counter(record["state"] for record in records) - Counter(interrupted=1) == Counter(complete=3)

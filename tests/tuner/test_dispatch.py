@@ -22,10 +22,10 @@ DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
 def dispatching(vectors, tmp_path):
     """Gives a dispatcher for a cluster of three slots, and its trials."""
 
-    def start(**search):
+    def start(storage=str(tmp_path), **search):
         spec = toys.spec_for(vectors, search={"baselines": 0, "trials": 5} | search)
         coordinator = stack.enter_context(driver(spec, tmp_path))
-        return Dispatcher(coordinator, Storage(str(tmp_path)), lambda: 3), coordinator.trials
+        return Dispatcher(coordinator, Storage(storage), lambda: 3), coordinator.trials
 
     with ExitStack() as stack:
         yield start
@@ -50,6 +50,23 @@ def test_a_trial_whose_worker_died_is_first_in_line_with_its_checkpoint(dispatch
     assert not dispatcher.report("a", DONE)  # a late word from the dead
     dispatcher.report("b", DONE)
     assert (trials[0].state, list((tmp_path / "checkpoints").iterdir())) == ("complete", [])
+
+
+def test_a_checkpoint_that_came_through_the_driver_goes_back_that_way(dispatching):
+    dispatcher, _ = dispatching(storage="memory://relayed")
+    dispatcher.assign("a")
+    update = Update(2, 1.0, checkpointed=True, checkpoint=b"at step 2")
+    dispatcher.report("a", update)
+    assert update.checkpoint is None  # or Tune would hold it until the search ends
+    dispatcher.died("a", "Pre-empted.", had_started=True)
+    assert dispatcher.assign("b").checkpoint == b"at step 2"
+
+
+def test_a_trial_that_never_reached_its_worker_goes_to_the_next(dispatching):
+    dispatcher, _ = dispatching()
+    first = dispatcher.assign("a")
+    assert not dispatcher.report("a", None)
+    assert dispatcher.assign("b") == first
 
 
 @pytest.mark.parametrize(("steps", "state"), [((2, 2, 2), "failed"), ((2, 4, 6, 8, 10), "running")])

@@ -10,6 +10,7 @@ from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.sender import Sender
 from shiftune.tracking.store import open_client
+from shiftune.urls import without_password
 
 
 @pytest.fixture
@@ -46,6 +47,38 @@ def test_an_end_that_was_only_half_written_is_dropped(tmp_path):
     (tmp_path / "journal" / "000000000003.2.write.zip.unfinished").write_bytes(b"PK")
     journal = Journal(storage)
     assert (journal.waiting_runs(), journal.ending(0)["trial"], journal.ending(1)) == ([0], 0, None)
+
+
+def test_an_end_that_failed_gives_way_to_the_next(tmp_path):
+    journal = Journal(storage := Storage(str(tmp_path)))
+    (tmp_path / "ended").write_text("a file, where the folder should be")
+    with pytest.raises(shiftune.ShiftuneError):
+        journal.add(Write(0, status="FINISHED"), ending={"trial": "complete"})
+    (tmp_path / "ended").unlink()
+    journal.add(Write(0, status="KILLED"), ending={"trial": "interrupted"})
+    (tmp_path / "journal" / ".DS_Store").touch()
+    assert [write.status for write in Journal(storage).waiting(0).writes] == ["KILLED"]
+
+
+def test_a_run_that_mlflow_refuses_holds_up_no_other(client, tmp_path):
+    experiment = client.create_experiment("toy", (tmp_path / "artifacts").as_uri())
+    journal = Journal(Storage(str(tmp_path / "storage")))
+    journal.add(Write(PARENT_RUN, "toy"))
+    journal.add(Write(0, "refused", params={"no@name": "1"}, status="FINISHED"))
+    journal.add(Write(1, "taken", metrics={"acc@1": 0.5}, status="FINISHED"))
+    with pytest.raises(shiftune.ShiftuneError, match="no@name"):
+        Sender(journal, client, experiment, "id").send()
+    (taken,) = client.search_runs([experiment], "attributes.status = 'FINISHED'")
+    assert (taken.data.metrics, journal.waiting_runs()) == ({"acc_1": 0.5}, [PARENT_RUN, 0])
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["ada:hush@db/x", "ada:ab/hush@db/x", "ada:12/hush@db/x", "ada:my hush@db/x", "db/x?sslpassword=hush"],
+)
+def test_a_password_is_cut_out_however_it_is_typed(address):
+    assert without_password(f"postgresql://{address}").split("?")[0] == "postgresql://db/x"
+    assert "hush" not in without_password(f"Cannot reach postgresql://{address} now")
 
 
 def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors):

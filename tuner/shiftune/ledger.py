@@ -10,7 +10,7 @@ import psutil
 
 from shiftune import notes
 from shiftune.home import home
-from shiftune.locking import SearchLock
+from shiftune.locking import Busy, SearchLock
 from shiftune.records import SearchData, Trial
 from shiftune.searching.manifest import check_unchanged, new_manifest
 from shiftune.searching.plan import Plan
@@ -94,9 +94,14 @@ def open_ledger(
         try:
             with Sender(journal, client, experiment.experiment_id, manifest["id"]).sending(patience):
                 yield Ledger(study, storage, recorder, trials)
+        except Busy:
+            raise  # the checkpoints are another driver's now
+        except BaseException:
+            _delete_checkpoints(storage)
+            raise
+        else:
+            _delete_checkpoints(storage)
         finally:
-            with suppress(ShiftuneError):
-                _delete_checkpoints(replace(storage, patience=0))
             if not journal.waiting_runs():
                 notes.forget(spec.name, "unsent")
 
@@ -112,5 +117,6 @@ def _check_storage(storage: Storage, name: str, is_new: bool) -> None:
 
 
 def _delete_checkpoints(storage: Storage) -> None:
-    for name in storage.names("checkpoints"):
-        storage.delete(name)
+    with suppress(ShiftuneError):
+        for name in (impatient := replace(storage, patience=0)).names("checkpoints"):
+            impatient.delete(name)

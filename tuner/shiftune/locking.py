@@ -17,6 +17,7 @@ from shiftune_models.errors import InputError, ShiftuneError
 CONNECTION = {"connect_timeout": 10, "tcp_user_timeout": 20_000}  # for PostgreSQL
 # The server notices within half a minute that a holder's whole machine is gone.
 _KEEPALIVE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+_RETAKE_SECONDS = 30  # so long may our own broken connection still hold the lock
 _PAUSE_SECONDS = 0.2
 
 
@@ -47,12 +48,8 @@ class SearchLock:
     @contextmanager
     def held(self, wait: float = 2) -> Iterator[None]:
         """It waits a moment, since `status` takes the lock to see whether it is free."""
-        deadline = time.monotonic() + wait
         try:
-            while not self._take():
-                if time.monotonic() >= deadline:
-                    raise Busy(self.name)
-                time.sleep(_PAUSE_SECONDS)
+            self._take_within(wait)
         except SQLAlchemyError as error:
             raise unusable_database(self.url, error) from error
         try:
@@ -74,8 +71,14 @@ class SearchLock:
                 self._connection.exec_driver_sql("SELECT 1")
                 return
             self._release()
-        if not self._take():
-            raise Busy(self.name)
+        self._take_within(_RETAKE_SECONDS)
+
+    def _take_within(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._take():
+            if time.monotonic() >= deadline:
+                raise Busy(self.name)
+            time.sleep(_PAUSE_SECONDS)
 
     def _take(self) -> bool:
         if self._file:

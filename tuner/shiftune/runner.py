@@ -13,7 +13,7 @@ from shiftune.audit import Audit
 from shiftune.disks import is_full_disk
 from shiftune.home import data_cache, search_folder
 from shiftune.ledger import Ledger, driving, open_ledger
-from shiftune.locking import SearchLock, study_url
+from shiftune.locking import Busy, SearchLock, study_url
 from shiftune.observer import AuditingObserver
 from shiftune.patience import PATIENCE_SECONDS, patiently
 from shiftune.progress import Progress
@@ -131,6 +131,8 @@ def _drive(spec: Spec, options: Options) -> None:
         ledger.recorder.open_search(spec, plan.template, plan.space.describe(), hashes)
         if plan.template.model.frozen and (weights := plan.materials.backbone_weights) and not ledger.trials:
             ledger.recorder.keep_backbone(arrays.open(weights).tobytes())
+        if lack := slots.lack(cluster.live_nodes()):
+            logger.warning("%s", lack)
         options.on_checked()
 
         steps, searched = plan.template.train.steps, plan.space.searched()
@@ -140,6 +142,8 @@ def _drive(spec: Spec, options: Options) -> None:
         coordinator = Coordinator(plan, ledger.study, ledger.trials, shelf, observer, leads)
         try:
             found_one = _try_and_select(coordinator, observer, ledger, arrays, slots)
+        except Busy:
+            raise  # another driver has taken over, and the records are its own
         except BaseException as error:
             with suppress(ShiftuneError):  # what cannot be recorded now is settled when the search goes on
                 coordinator.interrupt()
@@ -184,6 +188,8 @@ def _try_and_select(
             with progress.running(*coordinator.remaining()):
                 run_trials(coordinator, workload, arrays, ledger.storage, slots)
     except KeyboardInterrupt:
+        with suppress(ShiftuneError):
+            coordinator.interrupt()
         select(None)  # from the trials that have ended
         raise
     if any(coordinator.remaining()):

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -74,7 +73,7 @@ def _path(place: str, info: Any) -> str:
 def _path_or_uri(place: str, info: Any) -> str:
     if not is_uri(place):
         return _path(place, info)
-    if urlsplit(place).password:
+    if re.match(r"[^/]*//[^/]*:.*@", place):
         raise ValueError("holds a password, which the search's record would keep. Use the environment")
     return place
 

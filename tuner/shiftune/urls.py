@@ -4,7 +4,8 @@ import re
 
 
 def without_password(text: str) -> str:
-    return re.sub(r"(?<=[?&]password=)[^&\s]*", "", re.sub(r"(?<=://)[^/\s]*@", "", text))
+    """A password may be typed with slashes and spaces in it, so too much goes rather than too little."""
+    return re.sub(r"(?<=password=)[^&\s]*", "", re.sub(r"(?<=://)([^/\s:]*:.*|[^/\s]*)@", "", text))
 
 
 def is_http(uri: str) -> bool:

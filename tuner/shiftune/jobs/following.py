@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 STOP_SECONDS = 90  # for a driver to record its trials as interrupted
 _POLL_SECONDS = 1
+_LOG_BYTES_A_SECOND = 100_000  # Ray sends the whole log each time
 
 
 def status(name: str, *, address: str | None = None, tracking_uri: str | None = None) -> Status:
@@ -117,7 +118,7 @@ def follow(search: Job | _Driver) -> Iterator[tuple[list[str], Status]]:
         if found.has_ended:
             return
         seen = len(lines)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(max(_POLL_SECONDS, len(text) / _LOG_BYTES_A_SECOND))
 
 
 def _find(name: str, address: str | None) -> Job | _Driver:

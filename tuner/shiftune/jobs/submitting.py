@@ -43,6 +43,11 @@ def submit(
     loaded = load_spec(spec, trials, local)
     if loaded.storage in local:
         raise InputError("`storage` has to outlive the job. Give an absolute path on the head, or a URI.")
+    uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if (cluster_uri := loaded.tracking.cluster_uri or uri) and mlflow_store.is_relative_file(cluster_uri):
+        raise InputError(
+            f"The MLflow store {cluster_uri} would go with the job. Name a server as tracking.uri."
+        )
     uploads, requirements = package.uploads_of(loaded, local), _requirements(loaded)
     if not (address := address or address_from_environment()):
         raise InputError("Give the cluster's --address, such as http://127.0.0.1:8265 through a tunnel.")
@@ -53,11 +58,10 @@ def submit(
             f"The search {loaded.name} is running as the job {earlier.submission_id}. Wait for it, or run: "
             f"shiftune stop {loaded.name} --address {jobs.address}"
         )
-    uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
     client = mlflow_store.open_client(uri) if uri and is_http(uri) else None
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "job.zip")
-        package.write_package(archive, loaded, uploads, loaded.tracking.cluster_uri or uri, os.environ)
+        package.write_package(archive, loaded, uploads, cluster_uri, os.environ)
         if not loaded.code:  # that may need what only the cluster has
             from shiftune.searching.plan import check_settings
 
@@ -66,7 +70,7 @@ def submit(
         if client and uri:
             experiment = mlflow_store.open_experiment(client, uri, loaded.tracking.experiment or loaded.name)
             link = mlflow_store.experiment_link(uri, experiment)
-        elif not uri or mlflow_store.sqlite_file(uri):
+        elif not mlflow_store.is_server(cluster_uri or ""):
             logger.warning(
                 "No MLflow server is named, so results stay on the head. Set tracking.uri for one."
             )

@@ -48,6 +48,15 @@ class Slots:
         # A share of a GPU cannot straddle two of them.
         return min(by_cpu, gpus // int(self.gpus) if self.gpus >= 1 else gpus * int(1 / self.gpus + 1e-9))
 
+    def lack(self, nodes: Sequence[Node]) -> str | None:
+        """What to tell the user, if none of these nodes can run a trial."""
+        if any(map(self.on, nodes)):
+            return None
+        return (
+            f"No node that is up has the {self.cpus:g} CPUs and {self.gpus:g} GPUs of a trial, so the search "
+            "waits for one. If none comes within minutes, `ray status` on the head says why."
+        )
+
     def wanted(self, nodes: Sequence[Node]) -> int:
         """How many workers to ask for. Those that do not fit yet are the autoscaler's demand."""
         live, possible, workers = sum(map(self.on, nodes)), 0, self.growth.most_workers

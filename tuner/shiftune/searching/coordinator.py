@@ -82,8 +82,23 @@ class Coordinator:
         return trial.state == "running"
 
     def end(self, trial: Trial, state: State, reason: str | None, usable: bool = False) -> None:
-        if trial.state != "running":
-            return
+        if trial.state == "running":
+            self.check_lock()
+            self._announce_end(trial, state, reason, usable)
+            self._study.end(trial)
+
+    def interrupt(self) -> None:
+        """The journal comes first. If the study's database is away, a later driver fills it in from that."""
+        running = [trial for trial in self.trials if trial.state == "running"]
+        for trial in running:
+            self._announce_end(trial, "interrupted", "The search was stopped while this trial ran.", False)
+        for trial in running:
+            self._study.end(trial, patience=0)
+
+    def check_lock(self) -> None:
+        self._study.check_lock()
+
+    def _announce_end(self, trial: Trial, state: State, reason: str | None, usable: bool) -> None:
         # The trial itself changes only once the journal has its end, which a full disk can refuse.
         ended = replace(trial, state=state, reason=reason and reason[:_REASON_LENGTH], usable=usable)
         outcome = self._outcomes.pop(trial.number, None)
@@ -92,8 +107,3 @@ class Coordinator:
         self._observer.ended(ended, outcome, standing([ended if t is trial else t for t in self.trials]))
         vars(trial).update(vars(ended))
         self._sampler.tell(trial)
-        self._study.end(trial)
-
-    def interrupt(self) -> None:
-        for trial in self.trials:
-            self.end(trial, "interrupted", "The search was stopped while this trial ran.")

@@ -39,6 +39,7 @@ class Dispatcher:
         self._furthest: Counter[int] = Counter()
         self._deaths: Counter[int] = Counter()
         self._checkpointed: set[int] = set()
+        self._relayed: set[int] = set()  # whose worker could not reach the storage, and the next may not
         self._false_starts = 0
         self._count_startable()
 
@@ -61,14 +62,16 @@ class Dispatcher:
         self._shifts[worker] = _Shift(trial)
         config = self._coordinator.plan.config(trial).ending_at(None)
         resumes = trial.number in self._checkpointed
-        if self._storage.is_shared:
-            return Assignment(trial.number, config, trial.is_baseline, resumes, storage=self._storage)
-        checkpoint = self._storage.read(checkpoint_name(trial.number)) if resumes else None
-        return Assignment(trial.number, config, trial.is_baseline, resumes, checkpoint)
+        relayed = self._storage.read(checkpoint_name(trial.number)) if trial.number in self._relayed else None
+        shared = self._storage if self._storage.is_shared else None
+        return Assignment(trial.number, config, trial.is_baseline, resumes, relayed, shared)
 
     def report(self, worker: str, update: Update | None) -> bool:
         """Whether the worker goes on with its trial."""
-        if update is None or (shift := self._shifts.get(worker)) is None:
+        if (shift := self._shifts.get(worker)) is None:
+            return False
+        if update is None:
+            self.died(worker, "It never got its trial.", had_started=True)
             return False
         if update.trouble:
             raise ShiftuneError(update.trouble)
@@ -78,8 +81,10 @@ class Dispatcher:
         goes_on = self._coordinator.report(trial, update)
         if goes_on and update.checkpoint:
             self._storage.write(checkpoint_name(trial.number), update.checkpoint)
+            self._relayed.add(trial.number)
         if update.checkpointed:
             self._checkpointed.add(trial.number)
+        update.outcome = update.checkpoint = None  # Tune keeps every worker's last report for good
         if not goes_on:
             self._release(worker)
         shift.heard = time.monotonic()

@@ -56,7 +56,7 @@ class Study:
         study = self._ids[trial.is_baseline]
         self._attempt(lambda: self._running(trial) or self._storage.create_new_trial(study, row))
 
-    def end(self, trial: Trial) -> None:
+    def end(self, trial: Trial, patience: float = PATIENCE_SECONDS) -> None:
         state, value, steps = ending(trial)
 
         def finish() -> None:
@@ -66,7 +66,12 @@ class Study:
                     self._storage.set_trial_intermediate_value(row, step, score)
                 self._storage.set_trial_state_values(row, state, None if value is None else [value])
 
-        self._attempt(finish)
+        self._attempt(finish, patience)
+
+    def check_lock(self) -> None:
+        """Raises Busy if another driver has taken over. A database that is away is not waited for."""
+        with suppress(SQLAlchemyError):
+            self._lock.confirm()
 
     def close(self) -> None:
         self._storage.engine.dispose()
@@ -96,12 +101,12 @@ class Study:
             return key
         return self._stored_key(f"{key}'", values)
 
-    def _attempt(self, action: Callable[[], T]) -> T:
+    def _attempt(self, action: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
         def locked() -> T:
             self._lock.confirm()
             return action()
 
         try:
-            return patiently(locked, _FAILURES, "the study's database", PATIENCE_SECONDS * self._is_remote)
+            return patiently(locked, _FAILURES, "the study's database", patience * self._is_remote)
         except _FAILURES as error:
             raise unusable_database(self._lock.url, error) from error

@@ -68,7 +68,7 @@ class ShiftuneTrial(tune.Trainable):
             assignment.config, assignment.is_baseline, self._workload, self._open_array, assigned_device()
         )
         checkpoint = assignment.checkpoint
-        if assignment.resumes and assignment.storage:
+        if assignment.resumes and assignment.storage and not checkpoint:
             try:
                 checkpoint = assignment.storage.read(checkpoint_name(assignment.number))
             except ShiftuneError as error:

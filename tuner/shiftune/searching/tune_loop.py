@@ -29,6 +29,8 @@ from shiftune.signals import catching_signals
 from shiftune.storage import Storage
 from shiftune_models.data.store import ArrayStore
 
+logger = logging.getLogger(__name__)
+
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow is the record
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and the study is what a search resumes from
@@ -40,7 +42,7 @@ _TUNE_ENVIRONMENT = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune would restart such a trial by itself
 }
-_NODES_SECONDS = 3  # between two looks at the cluster
+_LOOK_SECONDS = 3
 _SLOW_STEP_SECONDS = 1
 
 
@@ -48,8 +50,9 @@ class _Link:
     """The driver's live state. Tune pickles its searcher and scheduler, and those copies are never used."""
 
     def __init__(self, coordinator: Coordinator, storage: Storage, slots: Slots, stop: threading.Event):
-        self._slots, self._capacity, self._looked = slots, 0, -float("inf")
-        self.dispatcher, self.stop = Dispatcher(coordinator, storage, self._count_slots), stop
+        self._slots, self._capacity, self._looked = slots, slots.count, -float("inf")
+        self._coordinator, self._had_room = coordinator, False
+        self.dispatcher, self.stop = Dispatcher(coordinator, storage, lambda: self._capacity), stop
         self.requests: dict[str, TuneTrial | None] = {}  # that have not ended, oldest first
         self.started: set[str] = set()
         self.error: Exception | None = None
@@ -70,10 +73,15 @@ class _Link:
         self.requests.pop(trial.trial_id, None)
         self.started.discard(trial.trial_id)
 
-    def _count_slots(self) -> int:
-        if time.monotonic() - self._looked > _NODES_SECONDS:
-            self._capacity, self._looked = self._slots.wanted(live_nodes()), time.monotonic()
-        return self._capacity
+    def look_around(self) -> None:
+        """Every few seconds: at the cluster's nodes, and whether the search is still ours."""
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        self._coordinator.check_lock()
+        nodes = live_nodes()
+        if (lack := self._slots.lack(nodes)) and self._had_room:
+            logger.warning("%s", lack)
+        self._capacity, self._had_room, self._looked = self._slots.wanted(nodes), not lack, time.monotonic()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -112,9 +120,8 @@ class _Scheduler(FIFOScheduler):
         return next((trial for trial in waiting if trial.status == TuneTrial.PENDING), None)
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        update = result.pop("update")  # Tune keeps every trial's last result
         with self._link.guarded():
-            if not self._link.error and self._link.dispatcher.report(trial.trial_id, update):
+            if not self._link.error and self._link.dispatcher.report(trial.trial_id, result["update"]):
                 return self.CONTINUE
         self._link.forget(trial)
         return self.STOP
@@ -143,6 +150,7 @@ class _Workers(tune.Callback):
         with self._link.guarded():
             for worker in self._link.dispatcher.end_hung(took if took > _SLOW_STEP_SECONDS else 0):
                 ray.kill(_actor(self._link.requests[worker]))
+            self._link.look_around()
 
 
 class _WhenOver(tune.Stopper):
@@ -170,13 +178,13 @@ def _cause(trial: TuneTrial) -> str:
 @contextmanager
 def _silencing_tune() -> Iterator[None]:
     """Tune calls each worker that dies a failed trial."""
-    logger = logging.getLogger("ray.tune")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    tunes = logging.getLogger("ray.tune")
+    level = tunes.level
+    tunes.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        tunes.setLevel(level)
 
 
 def run_trials(

@@ -1,6 +1,7 @@
 """Writes that MLflow has yet to receive, in the storage, so that neither an outage nor a crash loses one."""
 
 import json
+import re
 import threading
 import time
 from dataclasses import asdict, dataclass, field
@@ -46,10 +47,12 @@ class Journal:
         self._storage, self._lock, self._count = storage, threading.Lock(), 0
         self._entries: dict[int, dict[int, Write | str]] = {}  # by run and number: a write, or its file
         for name in storage.names("journal"):
-            number, run, kind, _ = name.removeprefix("journal/").split(".")
+            if not (entry := re.fullmatch(r"journal/(\d+)\.(-?\d+)\.(write|end)\.zip", name)):
+                continue  # such as .DS_Store
+            number, run, kind = entry.groups()
             self._count = int(number)
-            if kind == "end" and self.ending(int(run)) is None:
-                storage.delete(name)  # its driver died between the two files
+            if kind == "end" and (self.ending(int(run)) or {}).get("entry") != name:
+                storage.delete(name)  # its driver failed between the two files
             else:
                 self._entries.setdefault(int(run), {})[int(number)] = name
 
@@ -71,7 +74,7 @@ class Journal:
         writes = _json(writes=[asdict(each) for each in (*noted.values(), write)])
         self._storage.write(name, pack((files or {}) | {_WRITES: writes}))
         if ending is not None:
-            self._storage.write(f"ended/{write.run}.json", _json(**ending))
+            self._storage.write(f"ended/{write.run}.json", _json(entry=name, **ending))
         with self._lock:
             rest = {key: held for key, held in self._entries.get(write.run, {}).items() if key not in noted}
             self._entries[write.run] = rest | {number: name}

@@ -22,7 +22,7 @@ from shiftune.tracking.store import (
     sqlite_file,
     uri_of_search,
 )
-from shiftune.urls import without_password
+from shiftune.urls import first_line, without_password
 from shiftune_models.config import Config
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import check_version, parse_yaml
@@ -102,7 +102,7 @@ class StoredSearch:
                 return Path(self._client.download_artifacts(run_id, artifact, scratch)).read_bytes()
             except Exception as error:  # each kind of artifact store raises its own
                 owner = f"Trial {trial.number} of {self.name}" if trial else f"The search {self.name}"
-                why = f"({error})"
+                why = f"({first_line(error)})"
                 if trial and trial.state != "complete":
                     why = f"It is {trial.state}. {trial.reason or ''}"
                 raise TrackingError(f"{owner} has no {artifact} in MLflow. {why}") from error

@@ -34,7 +34,7 @@ class Recorder:
     def open_search(
         self, spec: Spec, template: Config, space: dict[str, str], hashes: dict[str, str]
     ) -> None:
-        document = without_password(to_yaml(spec.model_dump(mode="json", exclude_none=True)))
+        document = to_yaml(_without_passwords(spec.model_dump(mode="json", exclude_none=True)))
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
         # Tags, not params: those cannot change when a search is continued.
         tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
@@ -146,6 +146,14 @@ class Recorder:
             for row in sorted(range(len(ids)), key=lambda row: id_order(ids[row]))
         ]
         return to_csv(["id", "label", "confidence"], rows).encode()
+
+
+def _without_passwords(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_passwords(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_passwords, value))
+    return without_password(value) if isinstance(value, str) else value
 
 
 def _run_name(record: TrialRecord) -> str:

@@ -1,12 +1,14 @@
 """Sending the journal to MLflow, in batches, off the scheduling loop."""
 
 import logging
+import re
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import requests
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
@@ -22,6 +24,13 @@ logger = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 3
 _PARTING_SECONDS = 30  # for an interrupted search to send what it has
+_REFUSED = (400, 413)
+
+
+def _http_status(error: MlflowException | requests.HTTPError) -> int | None:
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code()
+    return None if error.response is None else error.response.status_code
 
 
 class Sender:
@@ -59,12 +68,23 @@ class Sender:
             runs = self._journal.waiting_runs()
             if runs:
                 self._run_id(parent)
-            for run in runs:
-                if run != PARENT_RUN:
-                    self._send(self._journal.waiting(run))
+            self._send_trials([run for run in runs if run != PARENT_RUN])
             self._send(parent)
         except Exception as error:  # each kind of store raises its own
             raise TrackingError(first_line(error)) from error
+
+    def _send_trials(self, runs: list[int]) -> None:
+        """What a server refuses, such as a model past its size limit, waits without holding up the rest."""
+        refusal = None
+        for run in runs:
+            try:
+                self._send(self._journal.waiting(run))
+            except (MlflowException, requests.HTTPError) as error:
+                if _http_status(error) not in _REFUSED:
+                    raise
+                refusal = error
+        if refusal:
+            raise refusal
 
     def _keep_sending(self, closing: threading.Event) -> None:
         failing = False
@@ -105,7 +125,7 @@ class Sender:
         self._client.log_batch(
             run_id,
             metrics=[
-                Metric(name, value, w.milliseconds, w.step)
+                Metric(re.sub(r"[^\w .-]", "_", name), value, w.milliseconds, w.step)
                 for w in writes
                 for name, value in w.metrics.items()
             ],

@@ -37,6 +37,15 @@ def default_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or local_uri()
 
 
+def is_server(uri: str) -> bool:
+    """As opposed to a database, which has no place of its own for artifacts."""
+    return is_http(uri) or uri.startswith("databricks")
+
+
+def is_relative_file(uri: str) -> bool:
+    return uri.startswith(_SQLITE) and not Path(uri.removeprefix(_SQLITE)).is_absolute()
+
+
 def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if uri.startswith(_SQLITE) else None
 
@@ -62,8 +71,9 @@ def explaining_failure(uri: str) -> Iterator[None]:
 
 def open_client(uri: str) -> MlflowClient:
     """A server is asked a real question: its /health answers even when its API refuses."""
-    if "://" not in uri and not uri.startswith("databricks"):
-        raise InputError(f"{uri!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH.")
+    if "://" not in uri and not is_server(uri):
+        shown = uri.rpartition("@")[2]
+        raise InputError(f"{shown!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH.")
     with explaining_failure(uri):
         client = MlflowClient(uri)
         if is_http(uri):
@@ -86,9 +96,9 @@ def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | N
 def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
     experiment = find_experiment(client, uri, name)
     if experiment is None:
-        # MLflow would put a SQLite store's artifacts in whichever folder the search was started from.
-        file = sqlite_file(uri)
-        artifacts = (file.parent / "artifacts").as_uri() if file else None
+        # MLflow would put a database's artifacts in whichever folder the search was started from.
+        folder = file.parent if (file := sqlite_file(uri)) else home()
+        artifacts = None if is_server(uri) else (folder / "artifacts").as_uri()
         # Without this tag, the UI opens the experiment as one of language-model traces.
         tags = {"mlflow.experimentKind": "custom_model_development"}
         with explaining_failure(uri):
