@@ -18,7 +18,7 @@ from shiftune.home import data_cache
 from shiftune.records import Trial
 from shiftune.searching.reverse import reverse_accuracy
 from shiftune.selection.labelling import disputed_rows, pick_again
-from shiftune.selection.validators import VALIDATORS, Validator
+from shiftune.selection.validators import VALIDATORS, Default, Validator
 from shiftune.selection.verdict import decide
 from shiftune.spec import StoppingSpec
 from shiftune_models.data.store import ArrayStore
@@ -36,14 +36,14 @@ def kept(path: Path, compute: Callable[[], Any]) -> Any:
 
 def judge_default(search: Recording) -> Figures:
     """Accuracies in points."""
-    scores = search.scores(Validator())
+    scores = search.scores(Default())
     trials, stopped = search.play(scores), search.play(scores, StoppingSpec())
-    stated = search.play(search.scores(Validator(), search.survey_with_shares))
-    selection = decide(search.pool(trials), Validator())
+    stated = search.play(search.scores(Default(), search.survey_with_shares))
+    selection = decide(search.pool(trials), Default())
     predictions = search.predictions(trials, selection)
 
     def points(played: list[Trial]) -> float:
-        return 100 * search.accuracy(played[decide(search.pool(played), Validator()).winner])
+        return 100 * search.accuracy(played[decide(search.pool(played), Default()).winner])
 
     def with_labels(rows: Sequence[int]) -> float:
         labels = {row: search.target_labels[row] for row in rows}
@@ -91,7 +91,7 @@ def judge_others(search: Recording, data: Path, home: Path, store: ArrayStore) -
         pool = search.pool(search.play(scores), lambda finalists: list(map(reverse, finalists)))
         return 100 * search.accuracy(validator.rank(pool)[0])
 
-    return {name: points(kind()) for name, kind in VALIDATORS.items() if kind is not Validator}
+    return {name: points(kind()) for name, kind in VALIDATORS.items() if kind is not Default}
 
 
 def loss_row(name: str, found: list[Figures]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from shiftune.selection.pool import Pool, Reverse
 from shiftune.selection.standing import baseline_runs, by_score, merit
 from shiftune.selection.validators import Validator
 from shiftune.spec import SelectionSpec, StoppingSpec
-from shiftune.stopping import Watch, halve
+from shiftune.stopping import Watch, halve, with_rungs
 from shiftune_models import validators
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.nets.classifier import Inference
@@ -85,6 +85,7 @@ class Recording:
     def play(self, scores: Scores, rules: StoppingSpec = NO_STOPPING) -> list[Trial]:
         """One trial at a time, in the recorded order. A stall gets no retry."""
         trials: list[Trial] = []
+        rules = with_rungs(rules, self.task.on_photos)
         for run in self._runs:
             trials.append(
                 Trial(
@@ -117,9 +118,15 @@ class Recording:
                 return
         trial.state, trial.usable = "complete", True
 
+    def baseline_runs(self, trials: list[Trial]) -> list[Trial]:
+        """Further seeds were recorded only for the baseline that won without stopping."""
+        return [*baseline_runs(trials)[:1], *(run for run in trials if run.seed != trials[0].seed)]
+
     def pool(self, trials: list[Trial], reverse: Reverse | None = None) -> Pool:
         finalists = SelectionSpec().finalists
-        return Pool(by_score(trials), baseline_runs(trials), self.outputs, finalists, self.survey, 0, reverse)
+        return Pool(
+            by_score(trials), self.baseline_runs(trials), self.outputs, finalists, self.survey, 0, reverse
+        )
 
     def predictions(self, trials: list[Trial], selection: Selection) -> dict[int, np.ndarray]:
         return {number: self.outputs(trials[number]).predictions for number in selection.contenders}

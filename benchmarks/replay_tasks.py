@@ -22,7 +22,8 @@ DIGIT_PAIRS = {
     "design": [("usps", "mnist"), ("mnist", "mnist_m")],
     "held_out": [("mnist", "usps"), ("usps", "mnist_m")],
 }
-DIGIT_TRAINING = {"steps": 1000, "batch_size": 32}  # a quarter of the default, to fit 2 cores
+# To fit 2 cores, these draw a quarter and a third of the default number of samples.
+DIGIT_TRAINING, PHOTO_TRAINING = {"steps": 1000, "batch_size": 32}, {"steps": 200}
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Task:
             "name": self.name,
             "data": {"source": source, "target": target, "audit": target},
             "model": {"backbone": PHOTO_MODELS[self.part], "frozen": True},
+            "train": PHOTO_TRAINING,
         }
 
 
@@ -70,6 +72,7 @@ LAYERS = {
     "method": "dann",
     "search": {
         "trials": 12,
+        "baselines": 2,
         "space": {
             "discriminator_layer": {"choices": ["conv2", "features"]},
             "input_norm": "per_image",

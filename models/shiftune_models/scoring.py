@@ -15,6 +15,7 @@ from shiftune_models.survey import Survey
 
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
 _SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
+_FROZEN_SHARE = 0.125  # a step on stored features is mostly overhead, which scoring does not pay
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def labelled_validation(domains: Domains) -> Labelled | None:
 
 def sample_size(config: Config) -> int:
     """As many target rows as keep scoring under a tenth of a trial."""
-    affordable = int(_SAMPLE_SHARE * config.train.steps * config.train.batch_size)
+    share = _FROZEN_SHARE if config.model.frozen else _SAMPLE_SHARE
+    affordable = int(share * config.train.steps * config.train.batch_size)
     return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
 
 

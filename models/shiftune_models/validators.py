@@ -40,6 +40,15 @@ def neighbour_agreement(probabilities: Array, neighbours: Array) -> float:
     return float((observed - chance) / (1 - chance)) if chance < 1 else 0.0
 
 
+def consensus(predictions: Array, neighbours: Array) -> Array:
+    """How often each model, one a row, sides with the vote of all. Half of a sample's votes are its own,
+    and half its neighbours'.
+    """
+    votes = np.zeros((predictions.shape[1], predictions.max() + 1))
+    np.add.at(votes, (np.arange(len(votes)), predictions), 1)
+    return (predictions == (votes + votes[neighbours].mean(axis=1)).argmax(axis=1)).mean(axis=1)
+
+
 def spread(probabilities: Array, source_shares: Array) -> float:
     """The entropy of the predicted classes over that of the source's. Spreading wider earns nothing."""
     return min(float(entropy(class_shares(probabilities)) / entropy(source_shares)), 1.0)

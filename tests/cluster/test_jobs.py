@@ -140,8 +140,9 @@ def test_a_job_that_cannot_run_says_why_before_any_trial(stores, nodes, spec_on,
 
 
 def test_a_host_that_mlflow_does_not_allow_is_named(stores):
-    with guarded(stores.mlflow.uri, None, host="mlflow.example:5000") as uri, pytest.raises(
-        shiftune.ShiftuneError, match=r"Add 127.0.0.1:\d+ to the server's --allowed-hosts"
+    with (
+        guarded(stores.mlflow.uri, None, host="mlflow.example:5000") as uri,
+        pytest.raises(shiftune.ShiftuneError, match=r"Add 127.0.0.1:\d+ to the server's --allowed-hosts"),
     ):
         shiftune.trials("any", tracking_uri=uri)
 

@@ -110,6 +110,7 @@ def test_workers_are_demanded_before_they_exist_and_share_a_gpu(stores, folder, 
     assert problems(spec["name"], 8, stores.study, stores.mlflow.uri, []) == []
 
 
+@pytest.mark.timeout(1200)  # Ray copies the whole venv first
 def test_requirements_are_installed_for_the_job(stores, folder, spec_on):
     with zipfile.ZipFile(folder / "weights-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("weights.py", "WEIGHT = 0.5")

@@ -71,3 +71,14 @@ def test_spread_and_overlap_compare_the_predicted_shares():
     assert validators.spread(predicted, np.full(3, 1 / 3)) == pytest.approx(entropy([3, 1]) / np.log(3))
     assert validators.spread(predicted, np.array([0.98, 0.01, 0.01])) == 1
     assert validators.share_overlap(predicted, np.array([0.5, 0.25, 0.25])) == 0.75
+
+
+def test_consensus_is_agreement_with_a_vote_counted_by_hand():
+    random = np.random.default_rng(0)
+    predictions, neighbours = random.integers(4, size=(5, 40)), random.integers(40, size=(40, 3))
+
+    def votes(row, label):
+        return 3 * (predictions[:, row] == label).sum() + (predictions[:, neighbours[row]] == label).sum()
+
+    winners = [max(range(4), key=lambda label: votes(row, label)) for row in range(40)]
+    assert validators.consensus(predictions, neighbours) == pytest.approx((predictions == winners).mean(1))

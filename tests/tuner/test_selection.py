@@ -77,6 +77,14 @@ def test_every_validator_is_finite_on_a_collapsed_and_saturated_model(name):
     assert np.isfinite(score(0 * TRUTH, confidence=1, validator=name))
 
 
+def test_a_leader_that_renames_a_cluster_loses_to_the_finalists_vote():
+    pool = pool_of([np.choose(TRUTH, [1, 0, 2]), wrong_on(60, 1), wrong_on(30, 2), wrong_on(90, 3)], [])
+    pool.trials[0].measures["score"] += 0.1
+    assert [run.number for run in find_validator("default").rank(pool)] == [2, 1, 3, 0]
+    pool.trials[0].measures["score"] += 0.5  # no vote overturns a wide lead
+    assert find_validator("default").rank(pool)[0].number == 0
+
+
 def test_ensv_and_reverse_validation_reorder_the_trials():
     pool = pool_of([wrong_on(200, 1), wrong_on(10, 2), wrong_on(100, 3)], [])
     assert [run.number for run in find_validator("ensv").rank(pool)] == [1, 2, 0]

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from shiftune.records import Trial
 from shiftune.searching.cluster import Slots
 from shiftune.searching.plan import make_plan
 from shiftune.searching.surveying import with_survey
 from shiftune.searching.trial_run import TrialRun
 from shiftune.spec import StoppingSpec, load_spec
-from shiftune.stopping import Watch, outranked
+from shiftune.stopping import Watch, halve, with_rungs
 from shiftune_models.data.store import ArrayStore
 from toys import blobs, save
 
@@ -89,11 +90,33 @@ def test_users_set_the_rules():
     assert "domain_patience" in first_stop(domain_patience=4)[1].reason
 
 
+def raced(*entrants):
+    """Why each stops at the first rung. An entrant is its score, and any other fields of its trial."""
+    trials, rules = [], StoppingSpec(keep=0.5, min_peers=3, rungs=[0.4])
+    for number, (score, fields) in enumerate(entrants):
+        measures = {"score": score, "source_accuracy": 1 - score / 10, "source_log_loss": 0}
+        trials.append(replace(Trial(number, False, "source_only", {}, steps=40, measures=measures), **fields))
+        stop = halve(rules, trials[-1], trials, 100)
+        yield stop and stop.reason
+
+
 def test_halving_keeps_the_better_share():
-    rules = StoppingSpec(keep=0.5, min_peers=3)
-    assert outranked(rules, 0, [1, 2], 100) is None
-    assert outranked(rules, 2.5, [1, 2, 3], 100) is None
-    assert "ranked 3 of 4" in outranked(rules, 1.5, [1, 2, 3], 100).reason
+    assert list(raced((3, {}), (2, {}), (1, {}), (2.5, {}))) == [None] * 4
+    assert "ranked 3 of 4" in list(raced((3, {}), (2, {}), (1, {}), (1.5, {})))[-1]
+
+
+def test_baselines_race_each_other_on_the_source_and_their_further_seeds_finish():
+    baseline = {"is_baseline": True}
+    *_, best_on_target, further_seed, trial = raced(
+        *((score, baseline) for score in (1, 2, 3, 4)), (5, baseline | {"seed": 1}), (0, {})
+    )
+    assert "its source accuracy, 0.600, ranked 4 of 4" in best_on_target
+    assert (further_seed, trial) == (None, None)
+
+
+def test_only_a_frozen_backbone_gets_an_early_rung_unless_the_user_names_them():
+    assert [with_rungs(StoppingSpec(), is_frozen).rungs[0] for is_frozen in (True, False)] == [0.2, 0.4]
+    assert with_rungs(StoppingSpec(rungs=[]), True).rungs == []
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ class Trial:
     seconds: float = 0.0
     selected_step: int | None = None
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
-    rung_scores: list[float] = field(default_factory=list)
+    rung_merits: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
 
     @property
     def score(self) -> float | None:

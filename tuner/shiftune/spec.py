@@ -92,8 +92,8 @@ class StoppingSpec(Section):
     collapse_entropy: Share = 0.4
     label_patience: int | None = Field(default=None, ge=1)
     domain_patience: int | None = Field(default=None, ge=1)
-    rungs: list[Annotated[float, Field(gt=0, lt=1)]] = [0.4, 0.6]
-    keep: float = Field(default=0.2, gt=0, le=1)
+    rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # by the backbone
+    keep: float = Field(default=0.25, gt=0, le=1)
     min_peers: int = Field(default=3, ge=1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shiftune.records import State, Trial
+from shiftune.selection.standing import merit
 from shiftune.spec import StoppingSpec
 from shiftune_models.methods import find_method
 
@@ -110,16 +111,23 @@ def past_warmup(rules: StoppingSpec, step: int, steps: int) -> bool:
     return step >= max(rules.warmup * steps, rules.warmup_steps)
 
 
+def with_rungs(rules: StoppingSpec, is_frozen: bool) -> StoppingSpec:
+    """A head on frozen features shows early what it will become. A whole network adapts late."""
+    if rules.rungs is not None:
+        return rules
+    return rules.model_copy(update={"rungs": [0.2, 0.4, 0.6] if is_frozen else [0.4, 0.6]})
+
+
 def rungs_reached(rules: StoppingSpec, step: int, steps: int) -> int:
     if not rules.enabled or not past_warmup(rules, step, steps):
         return 0
-    return sum(step >= round(rung * steps) for rung in rules.rungs)
+    return sum(step >= round(rung * steps) for rung in rules.rungs or ())
 
 
 def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int) -> Stop | None:
-    """If the trial has reached a new rung, note its score there, and say whether it stops."""
+    """If the trial has reached a new rung, note its merit there, and say whether it stops."""
     rung = rungs_reached(rules, trial.steps, steps)
-    if trial.is_baseline or trial.score is None or rung <= len(trial.rung_scores):
+    if trial.score is None or rung <= len(trial.rung_merits):
         return None
     # Until it has adapted for a while, its score says nothing about its settings.
     warmup = max((float(trial.params[name]) for name in find_method(trial.method).warmups), default=0)
@@ -127,20 +135,22 @@ def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int
         return None
     # Peers can still win, or lost fairly: one that died later must not outrank the living.
     peers = [
-        peer.rung_scores[rung - 1]
+        peer.rung_merits[rung - 1]
         for peer in trials
-        if len(peer.rung_scores) >= rung and (peer.usable or peer.state in ("running", "outranked"))
+        if _league(peer) == _league(trial)
+        and len(peer.rung_merits) >= rung
+        and (peer.usable or peer.state in ("running", "outranked"))
     ]
-    trial.rung_scores += [trial.score] * (rung - len(trial.rung_scores))
-    return outranked(rules, trial.score, peers, trial.steps)
-
-
-def outranked(rules: StoppingSpec, score: float, peers: Sequence[float], step: int) -> Stop | None:
-    """Successive halving, against the scores that earlier trials had at the same rung."""
-    ahead, field = sum(peer > score for peer in peers), len(peers) + 1
+    own = list(merit(trial.measures, trial.is_baseline))
+    trial.rung_merits += [own] * (rung - len(trial.rung_merits))
+    ahead, field = sum(peer > own for peer in peers), len(peers) + 1
     if len(peers) < rules.min_peers or ahead < (kept := math.ceil(rules.keep * field)):
         return None
-    return Stop(
-        "outranked",
-        f"At step {step} its score, {score:.3f}, ranked {ahead + 1} of {field}, outside the best {kept}.",
-    )
+    name = "source accuracy" if trial.is_baseline and "validation_accuracy" not in trial.measures else "score"
+    place = f"ranked {ahead + 1} of {field}, outside the best {kept}"
+    return Stop("outranked", f"At step {trial.steps} its {name}, {own[0]:.3f}, {place}.")
+
+
+def _league(trial: Trial) -> tuple[str, int] | None:
+    """Baselines race their own kind, so the best one's further seeds race nobody."""
+    return (trial.method, trial.seed) if trial.is_baseline else None

@@ -74,7 +74,7 @@ class Coordinator:
         self._observer.reported(trial, update)
         stop = update.stop
         if not update.last:
-            stop = halve(self.plan.spec.search.stopping, trial, self.trials, self.plan.template.train.steps)
+            stop = halve(self.plan.stopping, trial, self.trials, self.plan.template.train.steps)
         if stop:
             self.end(trial, stop.state, stop.reason, stop.usable)
         elif update.last:

@@ -14,8 +14,9 @@ from shiftune.selection.pool import Pool, Reverse
 from shiftune.selection.standing import baseline_runs, by_score
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.space import Space
-from shiftune.spec import ModelSpec, Spec
+from shiftune.spec import ModelSpec, Spec, StoppingSpec
 from shiftune.spec_values import seconds
+from shiftune.stopping import with_rungs
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
 from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
 from shiftune_models.data.domains import Unlabelled
@@ -45,6 +46,10 @@ class Plan:
     validator: Validator
     class_shares: Array | None  # the target's, if the spec states them
 
+    @property
+    def stopping(self) -> StoppingSpec:
+        return with_rungs(self.spec.search.stopping, self.template.model.frozen)
+
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
         origin = Origin(self.spec.name, trial.number)
@@ -56,7 +61,7 @@ class Plan:
         return Workload(
             self.materials,
             audit_inputs,
-            self.spec.search.stopping,
+            self.stopping,
             self.validator,
             self.spec.selection.metric,
             (*methods, *baselines),
@@ -106,7 +111,7 @@ class Plan:
             "train.batch_size": train.batch_size,
             "train.precision": train.precision,
             "search.seed": train.seed,
-            "search.stopping.rungs": self.spec.search.stopping.rungs,
+            "search.stopping.rungs": self.stopping.rungs,
             "selection.validator": self.spec.selection.validator,
             "selection.metric": self.spec.selection.metric,
             "selection.class_shares": self.spec.selection.class_shares,

@@ -117,7 +117,7 @@ class TrialRun:
         with using_threads(self._config.train.threads):
             report = next(self._reports)
             curves, scorings = dict(report.curves), self._most_scorings * report.step // steps
-            rungs = 0 if self._is_baseline else rungs_reached(self._workload.stopping, report.step, steps)
+            rungs = rungs_reached(self._workload.stopping, report.step, steps)
             if report.finite and (scorings > self._scorings or rungs > self._rungs):
                 curves |= self._assess(report.step)
             stop = self._watch.check(report.step, curves)

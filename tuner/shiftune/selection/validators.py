@@ -3,19 +3,21 @@
 import math
 from typing import ClassVar, TypeVar
 
+import numpy as np
+
 from shiftune.records import Trial
 from shiftune.selection.pool import Pool, ordered
 from shiftune_models import validators as measures
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.scoring import Evidence
 
-_SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT = 0.5, 0.2, 0.5
+_SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _CONSENSUS_WEIGHT = 0.5, 0.2, 0.5, 0.5
 
 
 class Validator:
-    """The default rule. Subclass it to replace either half: docs/selection.md has an example."""
+    """The default score, and trials in its order. Replace either half: docs/selection.md has an example."""
 
-    name: ClassVar[str] = "default"
+    name: ClassVar[str] = ""
 
     def score(self, evidence: Evidence) -> float:
         """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
@@ -31,6 +33,19 @@ class Validator:
     def rank(self, pool: Pool) -> list[Trial]:
         """The finished trials, the winner first."""
         return pool.trials
+
+
+class Default(Validator):
+    """A trial can please the neighbours by renaming a cluster. The other finalists seldom rename the same."""
+
+    name = "default"
+
+    def rank(self, pool: Pool) -> list[Trial]:
+        assert pool.survey is not None
+        predictions = np.stack([pool.outputs(trial).predictions for trial in pool.finalists])
+        scores = np.array([trial.measures["score"] for trial in pool.finalists])
+        merits = scores + _CONSENSUS_WEIGHT * measures.consensus(predictions, pool.survey.neighbours)
+        return ordered(pool.finalists, merits.tolist()) + pool.trials[len(merits) :]
 
 
 class SourceAccuracy(Validator):
@@ -116,7 +131,7 @@ class Reverse(Validator):
 
 _BUILT_IN: dict[str, type[Validator]] = {
     kind.name: kind
-    for kind in (Validator, SourceAccuracy, Entropy, InfoMax, Bnm, Ami, VMeasure, Snd, Dev, EnsV, Reverse)
+    for kind in (Default, SourceAccuracy, Entropy, InfoMax, Bnm, Ami, VMeasure, Snd, Dev, EnsV, Reverse)
 }
 VALIDATORS = dict(_BUILT_IN)
 
