@@ -13,7 +13,7 @@ _GRACE_SECONDS = 15
 @contextmanager
 def catching_signals() -> Iterator[threading.Event]:
     """The first signal sets the event. A second one raises KeyboardInterrupt, and so does a long wait:
-    a signal to the whole process group ends Ray too, and Tune would wait for it for ever.
+    a service manager's signal ends Ray too, and Tune would wait for it for ever.
     """
     asked = threading.Event()
     impatience = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGINT))

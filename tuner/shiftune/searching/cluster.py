@@ -16,6 +16,7 @@ from ray._private import ray_constants
 
 from shiftune import quiet
 from shiftune.searching.capacity import Growth, Slots, find_slots
+from shiftune.searching.process_group import own_process_group
 from shiftune.spec import Spec
 from shiftune.urls import first_line
 from shiftune_models.errors import InputError, ShiftuneError
@@ -49,7 +50,11 @@ def local_ray(**arguments: Any) -> Iterator[None]:
     environment = quiet.ray_environment(os.environ)
     arguments = local_arguments(os.environ) | arguments
     networked = ray_constants.ENABLE_RAY_CLUSTER
-    with tempfile.TemporaryDirectory(prefix="shiftune-") as private_home, quiet.exported(environment):
+    with (
+        tempfile.TemporaryDirectory(prefix="shiftune-") as private_home,
+        quiet.exported(environment),
+        own_process_group(),
+    ):
         try:
             # Ray read this variable when it was imported.
             ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
