@@ -1,10 +1,9 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
 
 from shiftune import InputError
-from shiftune.searching.study import Study
+from shiftune.records import Trial
+from shiftune.searching.sampler import Sampler
 from shiftune.space import Space
 from shiftune_models.assembly import settings_for
 from shiftune_models.config import ModelConfig
@@ -16,18 +15,18 @@ def space(methods=("dann",), **overrides):
     return Space(methods, DIGITS, overrides)
 
 
-def searched(folder, within, count, judge, sampler="tpe"):
+def searched(within, count, judge, kind="tpe"):
     """`judge` gives a trial's score, or the state in which it dies."""
-    trials = []
-    with closing(Study(folder / "study.db", within, 0, sampler)) as study:
-        for number in range(count):
-            trial = study.ask(number, None)
-            result = judge(trial)
-            trial.usable = not isinstance(result, str)
-            trial.state = "complete" if trial.usable else result
-            trial.measures = {"score": result if trial.usable else 0.1}
-            study.tell(trial)
-            trials.append(trial)
+    trials, sampler = [], Sampler(within, 0, kind, [])
+    for number in range(count):
+        asked = sampler.ask(number, None)
+        trial = Trial(number=number, is_baseline=False, method=asked.method, params=asked.params, seed=0)
+        result = judge(trial)
+        trial.usable = not isinstance(result, str)
+        trial.state = "complete" if trial.usable else result
+        trial.measures = {"score": result if trial.usable else 0.1}
+        sampler.tell(trial)
+        trials.append(trial)
     return trials
 
 
@@ -39,9 +38,9 @@ def test_the_first_trial_is_the_papers_within_the_specs_ranges():
     assert narrowed == paper | {"alpha_max": 0.1, "alpha_schedule": "linear"}
 
 
-def test_a_list_of_methods_is_one_conditional_space(tmp_path):
+def test_a_list_of_methods_is_one_conditional_space():
     within = space(("dann", "dsn", "mcc"), lr=0.02, dsn={"lambda_difference": 0.05})
-    trials = searched(tmp_path, within, 24, lambda trial: 1.0)
+    trials = searched(within, 24, lambda trial: 1.0)
     assert {trial.method for trial in trials} == {"dann", "dsn", "mcc"}
     for trial in trials:
         assert trial.params.keys() == settings_for(trial.method, DIGITS).keys()
@@ -58,13 +57,10 @@ def test_baselines_have_every_choice_of_normalisation_and_three_learning_rates()
     assert (len(within.baselines(5)), within.baselines(0)) == (5, [])
 
 
-@pytest.mark.parametrize("state", ["stalled", "diverged", "collapsed", "outranked"])
-def test_optuna_stops_proposing_what_is_stopped(state, tmp_path):
+@pytest.mark.parametrize("state", ["stalled", "diverged", "collapsed", "outranked", "failed"])
+def test_optuna_stops_proposing_what_is_stopped(state):
     def stopped_share(sampler):
-        (tmp_path / sampler).mkdir()
-        trials = searched(
-            tmp_path / sampler, space(), 50, lambda t: state if t.params["alpha_max"] > 0.3 else 1.0, sampler
-        )
+        trials = searched(space(), 50, lambda t: state if t.params["alpha_max"] > 0.3 else 1.0, sampler)
         return np.mean([not trial.usable for trial in trials[20:]])
 
     assert stopped_share("tpe") < 0.6 * stopped_share("random")  # half of the range is stopped
