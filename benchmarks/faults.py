@@ -17,14 +17,13 @@ import psutil
 import shiftune
 from bookkeeping import placements, problems, study_rows
 from common import RUNS, print_table, tiny_domains, use_home
-from nodes import TOKEN, Nodes
+from nodes import IDLE_WORKER, TOKEN, TRAINING_WORKER, Nodes
 from servers import Server, wait_for
 from shiftune.jobs.package import BOOTSTRAP
 from stores import Stores, open_folder
 
 FAULTS = ("driver", "worker", "node", "mlflow", "database")
 TRIALS, RUNS_IN_ALL = 6, 8  # with the baseline, on two seeds
-_WORKER = "ShiftuneTrial"
 _COUNTS = ("interrupted", "lost their worker", "resumed from a checkpoint")
 
 
@@ -69,7 +68,8 @@ class Stage:
         found = problems(name, TRIALS, self.study, self.mlflow.uri, ended)
         found += ["the job failed"] * (shiftune.status(name).state != "succeeded")
         try:
-            wait_for(lambda: not self.nodes.processes(_WORKER) + self.nodes.processes(BOOTSTRAP), 20)
+            titles = (IDLE_WORKER, TRAINING_WORKER, BOOTSTRAP)
+            wait_for(lambda: not any(map(self.nodes.processes, titles)), 20)
         except TimeoutError:
             found.append("a process was left")
         if found:
@@ -89,7 +89,7 @@ class Stage:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         elif fault == "worker":
-            chance.choice(wait_for(lambda: self.nodes.processes(f"{_WORKER}.train"))).kill()
+            chance.choice(wait_for(lambda: self.nodes.processes(TRAINING_WORKER))).kill()
         elif fault == "node":
             self.nodes.kill_worker(chance.choice(self.nodes.workers))
             self.nodes.add_worker()

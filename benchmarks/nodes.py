@@ -17,6 +17,7 @@ from ray.cluster_utils import Cluster
 from servers import PATH, REPOSITORY, free_port
 from shiftune import quiet
 
+IDLE_WORKER, TRAINING_WORKER = "ray::ShiftuneTrial", "ray::ResourceTrainable.train"  # process titles
 _NEW_MOUNTS = 0x20000  # CLONE_NEWNS
 TOKEN = secrets.token_hex(32)  # Ray reads its token once a process
 

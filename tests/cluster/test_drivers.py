@@ -13,6 +13,7 @@ import yaml
 import shiftune
 import toys
 from bookkeeping import problems, study_rows
+from nodes import IDLE_WORKER, TRAINING_WORKER
 from servers import wait_for
 
 
@@ -83,7 +84,7 @@ def test_a_driver_takes_its_lock_again_when_the_database_restarts(spec, stores, 
     with searching(spec, tmp_path) as search:
         for worker in search.children(recursive=True):  # so that no trial's end takes the lock again
             with suppress(psutil.Error):
-                if "ShiftuneTrial" in " ".join(worker.cmdline()):
+                if " ".join(worker.cmdline()).startswith((IDLE_WORKER, TRAINING_WORKER)):
                     worker.suspend()
         stores.database.kill()
         stores.database.start()
