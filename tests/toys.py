@@ -182,3 +182,20 @@ class Hangs(Method):
     def losses(self, batch, outputs, progress):
         time.sleep(1000)
 """
+
+
+def own_method(weight_from):
+    """The source of a user's method, which imports another module only once it trains."""
+    return f"""
+from shiftune_models import register
+from shiftune_models.methods.dann import Dann
+
+@register
+class Own(Dann):
+    name = "own"
+
+    def losses(self, batch, outputs, progress):
+        from {weight_from} import WEIGHT
+
+        return {{name: WEIGHT * loss for name, loss in super().losses(batch, outputs, progress).items()}}
+"""

@@ -18,20 +18,6 @@ from bookkeeping import placements, problems, study_rows
 from servers import free_port, wait_for
 from shiftune.jobs.client import Jobs
 
-OWN_PACKAGE = """
-from shiftune_models import register
-from shiftune_models.methods.dann import Dann
-
-@register
-class Own(Dann):
-    name = "own"
-
-    def losses(self, batch, outputs, progress):
-        from lab.weights import WEIGHT
-
-        return {name: WEIGHT * loss for name, loss in super().losses(batch, outputs, progress).items()}
-"""
-
 
 def ended(stores, name):
     return [row for row in study_rows(stores.study, name) if row["optuna"] != "RUNNING"]
@@ -100,7 +86,7 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
         stores.s3.client.upload_file(path, "bucket", f"data/{role}.npz")
         spec["data"][role] = f"s3://bucket/data/{role}.npz"
     (nodes.laptop / "lab").mkdir()
-    (nodes.laptop / "lab/__init__.py").write_text(OWN_PACKAGE)
+    (nodes.laptop / "lab/__init__.py").write_text(toys.own_method(weight_from="lab.weights"))
     (nodes.laptop / "lab/weights.py").write_text("WEIGHT = 0.5")
     with guarded(stores.mlflow.uri, secret) as uri:
         spec |= {"method": "own", "code": "lab", "storage": "s3://bucket/searches", "tracking": {"uri": uri}}

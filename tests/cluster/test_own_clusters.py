@@ -16,20 +16,6 @@ from nodes import TOKEN, Nodes
 from servers import wait_for
 from stores import open_folder
 
-OWN_METHOD = """
-from shiftune_models import register
-from shiftune_models.methods.dann import Dann
-
-@register
-class Own(Dann):
-    name = "own"
-
-    def losses(self, batch, outputs, progress):
-        from weights import WEIGHT
-
-        return {name: WEIGHT * loss for name, loss in super().losses(batch, outputs, progress).items()}
-"""
-
 
 @pytest.fixture
 def folder():
@@ -118,7 +104,7 @@ def test_requirements_are_installed_for_the_job(stores, folder, spec_on):
         wheel.writestr("weights-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("weights-1.dist-info/RECORD", "")
     with Nodes(folder, stores.s3.environment, head_cpus=1) as nodes:
-        (nodes.laptop / "own.py").write_text(OWN_METHOD)
+        (nodes.laptop / "own.py").write_text(toys.own_method(weight_from="weights"))
         (nodes.laptop / "requirements.txt").write_text(f"--no-index\n--find-links {folder}\nweights\n")
         spec = spec_on(nodes.home, trials=1) | {"method": "own", "code": "own.py"}
         (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec | {"requirements": "requirements.txt"}))
