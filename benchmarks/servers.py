@@ -47,7 +47,7 @@ class Server:
         self, folder: Path, command: Sequence[Any], answers: Callable[[], Any], **options: Any
     ) -> None:
         self.folder, self._command, self._answers, self._options = folder, command, answers, options
-        self._session = 0
+        self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         with (self.folder / "output.log").open("ab") as log:
@@ -59,7 +59,6 @@ class Server:
                 start_new_session=True,
                 **self._options,
             )
-        self._session = self._process.pid
 
         def is_up() -> bool:
             with suppress(*_STARTING):
@@ -72,10 +71,13 @@ class Server:
         wait_for(is_up)
 
     def processes(self) -> list[psutil.Process]:
-        found = set()
+        if self._process is None:
+            return []
+        # Its first process is reaped only in `kill`, so until then no stranger can be given this id.
+        found, session = set(), self._process.pid
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if os.getsid(process.pid) == self._session and process.status() != psutil.STATUS_ZOMBIE:
+                if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
                     found |= {process, *process.children(recursive=True)}
         return list(found)
 
@@ -86,8 +88,10 @@ class Server:
         return processes
 
     def kill(self) -> None:
-        psutil.wait_procs(self.send(signal.SIGKILL), timeout=10)
-        self._process.wait()
+        if self._process is not None:
+            psutil.wait_procs(self.send(signal.SIGKILL), timeout=10)
+            self._process.wait()
+            self._process = None
 
     def __enter__(self) -> Any:
         try:
