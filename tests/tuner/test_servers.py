@@ -1,6 +1,7 @@
 """The servers of the cluster tests and benchmarks end their own processes, and no others."""
 
 import pytest
+
 from servers import Server
 
 
