@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import toys
 
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the other test process starves these trials
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch a cluster or server of the user's
     os.environ.pop(name, None)
@@ -29,6 +29,18 @@ def images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def vectors(tmp_path_factory):
     return toys.write_domains(tmp_path_factory.mktemp("vectors"), toys.blobs, count=600)
+
+
+@pytest.fixture(scope="session")
+def tables(tmp_path_factory):
+    return toys.write_tables(tmp_path_factory.mktemp("tables"))
+
+
+@pytest.fixture(scope="session")
+def table_model(tables):
+    from shiftune_models import train
+
+    return train(toys.config_for("dann", tables, steps=60), device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
 from PIL import Image
 
 from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
-from shiftune_models.data.readers import open_samples
+from shiftune_models.data.readers import open_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.materials import prepare_materials
 from shiftune_models.methods import find_method
@@ -53,6 +54,24 @@ def save_folders(root, x, y, names=CLASSES):
     return str(root)
 
 
+def readings(count, seed, shifted=False, share=0.5):
+    """A table in which `share` of the rows are `=bad`, and the rest `-1`. It has gaps and a category."""
+    random = np.random.default_rng(seed)
+    is_bad = np.arange(count) < round(share * count)
+    values = 3 * is_bad[:, None] + random.normal(size=(count, 3)) + (0.7 if shifted else 0)
+    frame = pd.DataFrame(values.round(3) * [1, 1000, 1], columns=["heat", "Speed rpm", "load"]).round(3)
+    frame.loc[random.random(count) < 0.05, "load"] = np.nan
+    frame["line"] = random.choice(["North", "south", "猫"], count)
+    frame["label"] = np.where(is_bad, "=bad", "-1")
+    return frame.sample(frac=1, random_state=seed, ignore_index=True)
+
+
+def write_tables(folder, count=300, share=0.5):
+    for seed, name in enumerate(("source", "target", "test")):
+        readings(count, seed, seed > 0, share).to_csv(folder / f"{name}.csv", index=False)
+    return {name: str(folder / f"{name}.csv") for name in ("source", "target", "test")}
+
+
 def write_domains(folder, make, count=240):
     return {
         "source": save(folder / "source.npz", *make(count, 0)),
@@ -83,7 +102,7 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
     found = find_method(method)
     places = {"source": data["source"], "target": data["target"]}
     places = places if found.needs_source else {"target_train": data["target"]}
-    shape = open_samples(data["source"], "source").natural_shape()
+    shape = open_domains(DataConfig(data["source"], **extra_data or {}))["source"].natural_shape()
     taught = tuple(teachers) if found.needs_teachers else ()
     return Config(
         method,
@@ -96,8 +115,7 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
 
 def trainer_for(config, folder, device="cpu"):
     store = ArrayStore(Path(folder) / "store")
-    opened = {role: open_samples(place, role) for role, place in config.data.places().items()}
-    materials, model, _ = prepare_materials(opened, config.data, config.model, store)
+    materials, model, _ = prepare_materials(open_domains(config.data), config.data, config.model, store)
     return Trainer(replace(config, model=model), materials, store.open, torch.device(device))
 
 
@@ -137,6 +155,27 @@ def searched(spec):
 
     return search(spec, show_progress=False, report=False), trials(spec["name"])
 
+
+OWN_NETWORK = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(1, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.ReLU())
+        self.second = nn.Sequential(nn.Conv2d(4, 8, 3, 2, 1), nn.ReLU())
+        self.dense = nn.Linear(128, width)
+
+    def forward(self, images):
+        maps = self.second(self.first(images))
+        return self.dense(maps.view(maps.size(0), -1))
+
+def build(width=16):
+    return Net(width)
+
+def for_vectors():
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU())
+"""
 
 BROKEN_METHODS = """
 import os

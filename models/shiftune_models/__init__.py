@@ -10,10 +10,13 @@ from shiftune_models.settings import Choice, Range, setting
 
 if TYPE_CHECKING:
     from shiftune_models.evaluation import Evaluation, evaluate
+    from shiftune_models.exporting import export
+    from shiftune_models.losses import domain_loss
     from shiftune_models.methods import register
     from shiftune_models.methods.adversarial import Adversarial, AdversarialSettings
     from shiftune_models.methods.base import Method
     from shiftune_models.nets.reversal import GradientReversal, reverse_gradient
+    from shiftune_models.prediction_files import predict
     from shiftune_models.predictor import Predictor
     from shiftune_models.production import train
 
@@ -30,8 +33,11 @@ __all__ = [
     "Range",
     "ShiftuneError",
     "alpha_at",
+    "domain_loss",
     "evaluate",
+    "export",
     "lr_at",
+    "predict",
     "register",
     "reverse_gradient",
     "setting",
@@ -48,7 +54,10 @@ __getattr__ = lazy_attributes(
         "Evaluation": "shiftune_models.evaluation",
         "GradientReversal": "shiftune_models.nets.reversal",
         "Predictor": "shiftune_models.predictor",
+        "domain_loss": "shiftune_models.losses",
         "evaluate": "shiftune_models.evaluation",
+        "export": "shiftune_models.exporting",
+        "predict": "shiftune_models.prediction_files",
         "reverse_gradient": "shiftune_models.nets.reversal",
         "train": "shiftune_models.production",
     },

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from types import UnionType
@@ -24,24 +24,73 @@ CONFIG_VERSION = 1
 PRECISIONS = ("fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
 MAX_SEED = 2**32 - 1
+FACTORY_NAME = r"\w[\w.]*:\w+"
+
+Places = str | tuple[str, ...]
+
+
+def each_place(places: PathLike | Sequence[str]) -> list[str]:
+    return [os.fspath(places)] if isinstance(places, str | os.PathLike) else list(places)
+
+
+def map_places(change: Callable[[str], str], places: str | Sequence[str]) -> Places:
+    return change(places) if isinstance(places, str) else tuple(map(change, places))
+
+
+def top_module(factory: str) -> str:
+    """The file or package that a factory's name starts with."""
+    return factory.partition(":")[0].partition(".")[0]
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    source: str | None = None
-    target: str | None = None
-    target_train: str | None = None
-    target_validation: str | None = None
+    source: Places | None = None
+    target: Places | None = None
+    target_train: Places | None = None
+    target_validation: Places | None = None
     validation_fraction: float = 0.1
+    label_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    ignore_columns: tuple[str, ...] = ()
+    category_columns: tuple[str, ...] = ()
+    decimal: str = "."
+    skip_corrupt: bool = False
     hashes: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
             raise InputError("data.validation_fraction must be above 0 and at most 0.5.")
+        if self.decimal not in (".", ","):
+            raise InputError('data.decimal must be "." or ",".')
 
-    def places(self) -> dict[str, str]:
+    def places(self) -> dict[str, Places]:
         """The paths that are given, by role."""
         return {role: place for role in ROLES if (place := getattr(self, role))}
+
+    def moved(self, change: Callable[[str], str]) -> "DataConfig":
+        places: dict[str, Any] = {role: map_places(change, own) for role, own in self.places().items()}
+        return replace(self, **places)
+
+    def unread_columns(self) -> list[str]:
+        """Those that are kept from the network, besides the label."""
+        return [*filter(None, (self.id_column, self.group_column, self.time_column)), *self.ignore_columns]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input of a model that reads tables: a scaled number, or else a flag for each category."""
+
+    name: str
+    median: float = 0.0
+    deviation: float = 1.0
+    marks_gaps: bool = False  # with a flag of their own
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_gaps if self.categories is None else len(self.categories)
 
 
 @dataclass(frozen=True)
@@ -53,6 +102,13 @@ class ModelConfig:
     teachers: tuple[str, ...] = ()
     # How to rebuild a library's backbone, so that opening a stored model needs no hub. Empty for built-ins.
     architecture: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None  # the file that a factory's network starts from
+    columns: tuple[Column, ...] = ()
+
+    @property
+    def factory(self) -> str | None:
+        """The user's function that builds the backbone, as module:function."""
+        return str(self.architecture.get("name")) if self.architecture.get("library") == "factory" else None
 
     def __post_init__(self) -> None:
         if len(self.input_shape) not in (1, 3) or not all(type(n) is int and n > 0 for n in self.input_shape):
@@ -103,6 +159,12 @@ class Config:
     def ending_at(self, step: int | None) -> "Config":
         return replace(self, train=replace(self.train, selected_step=step))
 
+    def stretched(self, steps: int) -> "Config":
+        """With longer or shorter schedules, and ending at the same share of them."""
+        selected = self.train.selected_step
+        ending = selected and max(round(selected * steps / self.train.steps), 1)
+        return replace(self, train=replace(self.train, steps=steps, selected_step=ending))
+
     def to_dict(self) -> dict[str, Any]:
         return {"version": CONFIG_VERSION, **json.loads(json.dumps(asdict(self)))}
 
@@ -125,12 +187,12 @@ class Config:
             config = cls.from_dict(document["config"] if "verdict" in document else document)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        places: dict[str, Any] = {
-            role: str(path.absolute().parent / os.path.expanduser(place))
-            for role, place in config.data.places().items()
-            if not is_uri(place)
-        }
-        return replace(config, data=replace(config.data, **places))
+
+        def locate(place: str) -> str:
+            return place if is_uri(place) else str(path.absolute().parent / os.path.expanduser(place))
+
+        model = replace(config.model, weights=config.model.weights and locate(config.model.weights))
+        return replace(config, data=config.data.moved(locate), model=model)
 
     def save(self, path: PathLike) -> None:
         """Write JSON if the name ends in .json, and YAML otherwise."""
@@ -146,13 +208,17 @@ class Config:
 def _build(kind: Any, value: Any, where: str) -> Any:
     """`value` as the annotated type `kind`. Production machines need not have pydantic."""
     if isinstance(kind, UnionType):
-        return None if value is None else _build(get_args(kind)[0], value, where)
+        first, *others = get_args(kind)
+        listing = next((other for other in others if get_origin(other) is tuple), first)
+        return None if value is None else _build(listing if type(value) is list else first, value, where)
     plain = get_origin(kind) or kind
     accepted = {float: (int, float), tuple: (list, tuple)}.get(
         plain, (dict,) if is_dataclass(kind) else (plain,)
     )
     if type(value) not in accepted:
         raise InputError(f"{where} must be of type {accepted[0].__name__}, not {type(value).__name__}.")
+    if plain is tuple:
+        return tuple(_build(get_args(kind)[0], entry, f"Each of {where}") for entry in value)
     if not is_dataclass(kind):
         return plain(value)
     known = {item.name: item for item in fields(kind)}

@@ -14,6 +14,11 @@ class InputError(ShiftuneError):
     """Bad input. The message names the cause and the cure; the command line exits with status 2."""
 
 
+def first_words(error: BaseException) -> str:
+    """Of a library's error, to quote within one of ours."""
+    return " ".join(str(error).split())[:240] or type(error).__name__
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a misspelt key, method or option, naming the nearest known one."""
     names = sorted(known)

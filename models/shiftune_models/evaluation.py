@@ -1,6 +1,6 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from shiftune_models.data.labels import match_classes
 from shiftune_models.data.pixels import Array
 from shiftune_models.data.readers import open_samples
 from shiftune_models.files import PathLike
-from shiftune_models.predictor import Predictor
+from shiftune_models.predictor import Predictor, as_place, as_predictor
 from shiftune_models.runtime import using_threads
 
 EVALUATION_VERSION = 1
@@ -31,9 +31,21 @@ def grade(predictions: Array, labels: Array) -> Evaluation:
     return Evaluation(float(right.mean()), float(np.mean(recalls)), len(labels))
 
 
-def evaluate(model: Predictor | PathLike, data: PathLike, *, device: str | None = None) -> Evaluation:
+def evaluate(
+    model: Predictor | PathLike,
+    data: Any,
+    *,
+    device: str | None = None,
+    allow_factory: str | None = None,
+    skip_corrupt: bool = False,
+) -> Evaluation:
     """Accuracy of a model, or a model folder, on labelled data from the target domain."""
-    predictor = model if isinstance(model, Predictor) else Predictor.load(model, device)
-    labels = match_classes(open_samples(data, "evaluation"), predictor.classes)
-    with using_threads(predictor.config.train.threads):  # as in the trial, so that its figure repeats exactly
-        return grade(predictor.probabilities(data).argmax(axis=1), labels)
+    predictor = as_predictor(model, device, allow_factory)
+    config = predictor.config
+    with as_place(data, "evaluation") as place, using_threads(config.train.threads):  # as in the trial
+        reading = replace(config.data, skip_corrupt=skip_corrupt)
+        samples = open_samples(place, "evaluation", reading, config.model.columns)
+        labels = match_classes(samples, predictor.classes)
+        return grade(
+            np.concatenate([found.argmax(axis=1) for _, found in predictor.classify(samples)]), labels
+        )

@@ -15,12 +15,38 @@ from shiftune_models.errors import InputError
 
 PathLike = str | os.PathLike[str]
 MAX_DOCUMENT_BYTES = 1_000_000
+MAX_DEPTH, _MOST_VALUES = 32, 500_000
 
 # YAML 1.1 reads 1e-3 as text, but that is how people type a learning rate.
 _EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._depth, self._extents = 0, dict[int, tuple[int, int]]()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Aliases count as what they stand for, since a few lines of them can stand for billions."""
+        too_deep = yaml.YAMLError(f"it is nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise too_deep
+        is_alias, node = self.check_event(yaml.AliasEvent), super().compose_node(parent, index)
+        self._depth -= 1
+        assert node is not None
+        if not is_alias:
+            children = [] if isinstance(node, yaml.ScalarNode) else node.value
+            flat = [x for pair in children for x in pair] if isinstance(node, yaml.MappingNode) else children
+            depths, sizes = zip((0, 1), *(self._extents[id(child)] for child in flat), strict=True)
+            self._extents[id(node)] = 1 + max(depths), sum(sizes)
+        depth, size = self._extents.get(id(node), (MAX_DEPTH + 1, 0))  # an alias within its own anchor
+        if depth > MAX_DEPTH:
+            raise too_deep
+        if size > _MOST_VALUES:
+            raise yaml.YAMLError(f"its aliases make over {_MOST_VALUES:,} values, the limit. Use fewer.")
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         if len(set(keys)) < len(keys):

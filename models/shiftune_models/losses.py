@@ -11,6 +11,12 @@ DSN_VARIANCES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 5, 10, 15, 20, 25, 30, 35
 _BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)
 
 
+def domain_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
+    """DANN's loss for a training loop of your own: binary cross-entropy, with the target as 1."""
+    domains = torch.cat([torch.zeros_like(source_logits), torch.ones_like(target_logits)])
+    return functional.binary_cross_entropy_with_logits(torch.cat([source_logits, target_logits]), domains)
+
+
 def certainty_weights(logits: Tensor) -> Tensor:
     """1 + exp(-H(p)) for each row, scaled to a mean of 1. They carry no gradient."""
     logs = logits.detach().log_softmax(1)

@@ -12,13 +12,14 @@ import safetensors.torch
 from shiftune_models.assembly import build_network
 from shiftune_models.config import Config, DataConfig, ModelConfig
 from shiftune_models.data.domains import Domains, OpenArray
-from shiftune_models.data.pixels import Array, Shape
+from shiftune_models.data.pixels import Array
 from shiftune_models.data.preparation import prepare_domains
 from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.model_folder import BACKBONE, DESCRIPTION, WEIGHTS, read_description
 from shiftune_models.nets.catalogue import BACKBONES
+from shiftune_models.nets.factory import admit
 from shiftune_models.nets.fetching import describe_backbone, fetch_backbone
 from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.nets.teacher import Teacher
@@ -60,6 +61,8 @@ def prepare_materials(
 ) -> tuple[Materials, ModelConfig, list[str]]:
     """The materials, the model with its architecture filled in, and the ids of the target's rows."""
     weights = None
+    if (labelled := opened.get("source") or opened["target_train"]).columns:
+        model = replace(model, columns=labelled.columns, input_shape=labelled.natural_shape())
     if model.backbone in BACKBONES:
         if model.pretrained or model.frozen:
             raise InputError(
@@ -69,7 +72,7 @@ def prepare_materials(
     else:
         model, content = fetch_backbone(model)
         weights = _put(store, content) if model.pretrained or model.frozen else None
-    teachers = tuple(_store_teacher(name, model.input_shape, store) for name in model.teachers)
+    teachers = tuple(_store_teacher(name, model, store) for name in model.teachers)
     domains, target_ids = prepare_domains(opened, data, model.input_shape, store)
     return Materials(domains, weights, teachers), model, target_ids
 
@@ -78,19 +81,22 @@ def _put(store: ArrayStore, content: bytes) -> str:
     return store.put(np.frombuffer(content, np.uint8))
 
 
-def _store_teacher(name: str, student_shape: Shape, store: ArrayStore) -> StoredTeacher:
+def _store_teacher(name: str, student: ModelConfig, store: ArrayStore) -> StoredTeacher:
     folder = Path(name)
     if (folder / DESCRIPTION).is_file():
         config, classes = read_description(folder)
         if len(config.model.input_shape) != 3:
             raise InputError(f"The teacher {name} reads vectors, so it has no spatial feature maps to teach.")
+        admit(config.model, student.factory)
         weights = _put(store, (folder / (BACKBONE if config.model.frozen else WEIGHTS)).read_bytes())
         trained = None if config.model.frozen else (config, len(classes))
         return StoredTeacher(folder.name, config.model, weights, trained)
     if name in BACKBONES:
         raise InputError(f"The teacher {name} has no pretrained weights. Train a model, and name its folder.")
     # Small images are enlarged, so that the teacher's stages keep some size, but not to its full cost.
-    side = min(max(2 * student_shape[-1], _SMALLEST_TEACHER_IMAGE), describe_backbone(name)["image_size"])
+    side = min(
+        max(2 * student.input_shape[-1], _SMALLEST_TEACHER_IMAGE), describe_backbone(name)["image_size"]
+    )
     model, content = fetch_backbone(ModelConfig(name, (3, side, side), pretrained=True, frozen=True))
     return StoredTeacher(folder.name, model, _put(store, content))
 

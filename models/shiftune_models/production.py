@@ -1,22 +1,28 @@
 """Training a config outside any search."""
 
 import logging
+import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from shiftune_models.assembly import check_needs, completed
-from shiftune_models.config import Config
-from shiftune_models.data.readers import open_samples
+from shiftune_models.config import Config, map_places
+from shiftune_models.data.memory import kept_places
+from shiftune_models.data.readers import open_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.files import PathLike
 from shiftune_models.materials import Materials, encode_here, prepare_materials
-from shiftune_models.methods import find_method, load_methods
+from shiftune_models.methods import find_method, load_code
 from shiftune_models.model_folder import check_model_output
+from shiftune_models.nets.factory import admit
 from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.predictor import Predictor
+from shiftune_models.remote import is_uri
+from shiftune_models.resuming import Checkpoint
 from shiftune_models.runtime import choose_device, using_threads
 from shiftune_models.training import Report, Trainer
 
@@ -27,53 +33,84 @@ def train(
     config: Config | PathLike,
     output: PathLike | None = None,
     *,
+    steps: int | None = None,
+    source: Any = None,
+    target: Any = None,
+    target_train: Any = None,
     device: str | None = None,
     code: Sequence[PathLike] = (),
+    allow_factory: str | None = None,
     cache: PathLike | None = None,
     on_report: Callable[[Report], None] | None = None,
 ) -> Predictor:
     """Train a config, or a config file, and save the model to the folder `output` if one is given.
 
-    `code` lists files and packages that register methods. The folder `cache` keeps prepared data.
+    `steps` stretches the schedules. `source`, `target` and `target_train` replace the config's data. With an
+    `output`, the same call resumes after an interruption. `code` lists files and packages that register
+    methods or hold the factory. The folder `cache` keeps prepared data.
     """
     config = config if isinstance(config, Config) else Config.load(config)
-    for file in code:
-        load_methods(file)
-    check_needs(config.method, list(config.data.places()), config.model.teachers)
+    config = config if steps is None else config.stretched(steps)
+    load_code(code, config.model.factory)
+    admit(config.model, allow_factory)
     chosen, encoder = choose_device(device), None
     if output is not None:
         check_model_output(Path(output))
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
+        given = {"source": source, "target": target, "target_train": target_train}
+        config = _on_other_data(config, given, store.folder / "inputs")
+        check_needs(config.method, list(config.data.places()), config.model.teachers)
         config, materials = _prepare(config, store)
         if config.model.frozen and materials.backbone_weights:
             encoder = Encoder(config.model, store.open(materials.backbone_weights).tobytes()).to(chosen)
             materials = encode_here(materials, encoder, store)
         trainer = Trainer(config, materials, store.open, chosen)
-        for report in trainer.run():
-            if not report.finite:
-                raise ShiftuneError(
-                    f"Training diverged by step {report.step}. Lower lr or alpha_max in the config."
-                )
-            if on_report:
-                on_report(report)
+        checkpoint = None if output is None else Checkpoint(Path(output), trainer)
+        _run(trainer, checkpoint, on_report or (lambda report: None))
     predictor = Predictor(config, materials.domains.labelled.classes, trainer.network.eval(), encoder)
-    if output is not None:
+    if output is not None and checkpoint:
         predictor.save(output)
+        checkpoint.discard()
     return predictor
+
+
+def _run(trainer: Trainer, checkpoint: Checkpoint | None, on_report: Callable[[Report], None]) -> None:
+    if checkpoint:
+        checkpoint.restore()
+    for report in trainer.run():
+        if checkpoint:
+            (checkpoint.save if report.finite else checkpoint.discard)()
+        if not report.finite:
+            raise ShiftuneError(
+                f"Training diverged by step {report.step}. Lower lr or alpha_max in the config."
+            )
+        on_report(report)
+
+
+def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Config:
+    def locate(place: str) -> str:
+        return place if is_uri(place) else str(Path(os.path.expanduser(place)).absolute())
+
+    places: dict[str, Any] = {
+        role: map_places(locate, kept_places(data, role, folder))
+        for role, data in given.items()
+        if data is not None
+    }
+    hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
+    return replace(config, data=replace(config.data, **places, hashes=hashes))
 
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, Materials]:
     method = find_method(config.method)
-    trained_on = ["source", "target_train", *["target"] * method.needs_target]
-    opened = {
-        role: open_samples(place, role) for role, place in config.data.places().items() if role in trained_on
-    }
+    target = config.data.target if method.needs_target else None
+    opened = open_domains(replace(config.data, target=target, target_validation=None), config.model.columns)
     model = config.model if method.needs_teachers else replace(config.model, teachers=())
     materials, model, _ = prepare_materials(opened, config.data, model, store)
     hashes = {role: found for role, found in materials.hashes().items() if role != "target" or role in opened}
+    is_rescaled = model.columns != config.model.columns  # by a new source, which changes every table's hash
     for role, found in hashes.items():
-        if config.data.hashes.get(role, found) != found:
+        if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
             logger.warning(
                 "The %s has changed since the search, so this model will differ from the trial's.", role
             )

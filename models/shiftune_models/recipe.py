@@ -22,4 +22,5 @@ class Recipe:
     dropout: float = setting(0.5, Range(0, 0.95))
     input_norm: str = setting("fixed", INPUT_NORMS, search=INPUT_NORMS)
     batch_norm: str = setting("per_domain", BATCH_NORMS, search=BATCH_NORMS)
+    sampling: str = setting("natural", Choice(("natural", "balanced")))
     augmentation: str = setting("affine", Choice(("none", "affine", "flip_crop")))

@@ -33,6 +33,10 @@ def open_uri(uri: str) -> tuple[Any, str]:
         raise InputError(f"Cannot open {uri}: {error}") from error
 
 
+def download_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shiftune"
+
+
 def downloaded(uri: str, role: str) -> Path:
     """The local copy of a file or folder. It is fetched again when a name, size or date has changed."""
     system, path = open_uri(uri)
@@ -50,7 +54,7 @@ def downloaded(uri: str, role: str) -> Path:
     files = sorted((file for file in listed if file.is_file), key=lambda file: file.path)
     # Without a date, nothing shows that a copy is current.
     state = _hash([(file.path, file.size, file.mtime_ns or uuid.uuid4()) for file in files])
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shiftune" / _hash(uri)
+    cache = download_folder() / _hash(uri)
     copy = cache / state / (Path(path).name or "data")
     if not copy.exists():
         with staged(cache) as scratch:  # in place of any earlier copy

@@ -8,8 +8,9 @@ import numpy as np
 
 from shiftune_models import validators
 from shiftune_models.config import Config
-from shiftune_models.data.domains import Domains, Labelled, OpenArray
+from shiftune_models.data.domains import Domains, Labelled, OpenArray, is_imbalanced
 from shiftune_models.data.pixels import Array
+from shiftune_models.data.splits import evenly_by_class
 from shiftune_models.nets.classifier import Classifier, Inference
 from shiftune_models.survey import Survey
 
@@ -29,7 +30,13 @@ class Evidence:
 
     @property
     def source_accuracy(self) -> float:
-        return float((self.source.probabilities.argmax(axis=1) == self.source_labels).mean())
+        """Balanced, where the source's classes are far from it."""
+        right = self.source.probabilities.argmax(axis=1) == self.source_labels
+        return _mean(right, self.source_labels, is_imbalanced(self.survey.source_shares))
+
+
+def _mean(values: Array, labels: Array, by_class: bool) -> float:
+    return float(np.average(values, weights=1 / np.bincount(labels)[labels] if by_class else None))
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,15 @@ class Scorer:
         metric: str = "accuracy",
     ) -> None:
         def held_out(part: Labelled, most: int) -> tuple[Array, Array]:
-            rows = part.validation_rows[:most]
+            rows = part.validation_rows
+            if part is domains.source and self._by_class:
+                rows = rows[evenly_by_class(part.labels[rows])]
+            rows = rows[:most]
             return open_array(part.digest)[rows], part.labels[rows]
 
         assert domains.target is not None
         self._validator, self._survey, self._metric = validator, survey, metric
+        self._by_class = is_imbalanced(domains.labelled.class_shares)
         size = sample_size(config)  # rows are in hash order, so the first ones are a fixed random sample
         self._target = open_array(domains.target.digest)[:size]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
@@ -83,10 +94,10 @@ class Scorer:
             return Assessment({}, target, None)
         for name, (_, labels) in self._labelled.items():
             predictions = found[name].probabilities.argmax(axis=1)
-            measures[f"{name}_accuracy"] = float((predictions == labels).mean())
-            measures[f"{name}_log_loss"] = float(
-                validators.log_losses(found[name].probabilities, labels).mean()
-            )
+            by_class = name == "source" and self._by_class
+            losses = validators.log_losses(found[name].probabilities, labels)
+            measures[f"{name}_accuracy"] = _mean(predictions == labels, labels, by_class)
+            measures[f"{name}_log_loss"] = _mean(losses, labels, by_class)
             if name == "validation":
                 measures["validation_balanced_accuracy"] = validators.balanced_accuracy(predictions, labels)
         shares = validators.class_shares(target.probabilities)

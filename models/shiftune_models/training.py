@@ -63,7 +63,8 @@ class Trainer:
             samples, seed = open_array(part.digest), (config.train.seed, number)
             size = int(min(config.train.batch_size, most))
             if isinstance(part, Labelled):
-                return BatchStream(samples, part.training_rows, size, seed, device, part.labels)
+                balanced = self.recipe.sampling == "balanced"
+                return BatchStream(samples, part.training_rows, size, seed, device, part.labels, balanced)
             return BatchStream(samples, np.arange(len(samples)), size, seed, device)
 
         self._labelled = stream(domains.labelled, 0)
@@ -73,8 +74,9 @@ class Trainer:
 
     def _set_input_norm(self, labelled: Labelled, open_array: OpenArray) -> None:
         model, norm = self.config.model, self.network.input_norm
-        if isinstance(norm, FixedNorm) and model.pretrained and not model.frozen:
-            norm.fix(model.architecture["mean"], model.architecture["std"])
+        is_stated = model.pretrained or (model.factory and "mean" in model.architecture)
+        if isinstance(norm, FixedNorm) and is_stated and not model.frozen:
+            norm.fix_as(model.architecture)
         elif isinstance(norm, FixedNorm):
             norm.measure(open_array(labelled.digest), labelled.training_rows)
 

@@ -7,7 +7,7 @@ import pytest
 
 from shiftune_models import Config, InputError, Predictor, ShiftuneError, evaluate, train
 from shiftune_models.evaluation import grade
-from toys import config_for, same_weights, save, shapes
+from toys import config_for, readings, same_weights, save, shapes
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "config.json"])
@@ -82,3 +82,40 @@ def test_predictions_come_in_input_order(teacher, tmp_path):
 def test_balanced_accuracy_is_the_mean_recall():
     result = grade(np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 1, 1]))
     assert (result.accuracy, result.balanced_accuracy, result.samples) == (0.8, 0.75, 5)
+
+
+def test_a_model_of_a_later_format_is_refused(teacher, tmp_path):
+    file = shutil.copytree(teacher, tmp_path / "model") / "model.json"
+    file.write_text(json.dumps({"version": 2, "unheard_of": True}))
+    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+        Predictor.load(file.parent)
+
+
+def test_more_steps_stretch_the_schedules(images):
+    config, short, long = config_for("dann", images, alpha_schedule="linear").ending_at(10), [], []
+    train(config, on_report=short.append)
+    train(config, steps=200, on_report=long.append)
+    assert [report.step for report in long] == [10 * report.step for report in short]
+    assert [x.curves["alpha"] for x in long] == pytest.approx([(x.step - 1) / 200 for x in long])
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path):
+    def interrupt(report):
+        if report.step == 12:
+            raise KeyboardInterrupt
+
+    config, later = config_for("dann", images), []
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "model", device="cpu", on_report=interrupt)
+    resumed = train(config, tmp_path / "model", device="cpu", on_report=later.append)
+    assert later[0].step == 13
+    assert same_weights(resumed.network, train(config, device="cpu").network)
+    assert [entry.name for entry in tmp_path.iterdir()] == ["model"]
+
+
+def test_more_data_may_bring_new_categories(tables, table_model, tmp_path, caplog):
+    readings(100, 9).assign(line="west").to_csv(tmp_path / "more.csv", index=False)
+    model = train(table_model.config, source=[tables["source"], tmp_path / "more.csv"], device="cpu")
+    assert model.config.model.input_shape[0] == table_model.config.model.input_shape[0] + 1
+    assert evaluate(model, tables["test"]).accuracy > 0.9
+    assert not caplog.records

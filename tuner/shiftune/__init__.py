@@ -8,18 +8,21 @@ from shiftune_models.lazy import lazy_attributes
 if TYPE_CHECKING:
     from shiftune.diagnosis.examination import doctor
     from shiftune.diagnosis.findings import Diagnosis
+    from shiftune.drafting.draft import init
     from shiftune.jobs.following import logs, status, stop
     from shiftune.jobs.status import Status
     from shiftune.jobs.submitting import submit
+    from shiftune.promoting import Promotion, promote
     from shiftune.quickstart import demo
     from shiftune.records import Best, TrialRecord
     from shiftune.reporting.page import report
     from shiftune.results import best, pull, suggest_labels, trials
+    from shiftune.retraining import train
     from shiftune.runner import search
     from shiftune.selection.pool import Pool
     from shiftune.selection.validators import Validator, register_validator
     from shiftune.tracking.server import ui
-    from shiftune_models import Evaluation, Predictor, evaluate, train
+    from shiftune_models import Evaluation, Predictor, evaluate, export, predict
     from shiftune_models.scoring import Evidence
 
 __all__ = [
@@ -31,6 +34,7 @@ __all__ = [
     "InputError",
     "Pool",
     "Predictor",
+    "Promotion",
     "ShiftuneError",
     "Status",
     "TrialRecord",
@@ -39,7 +43,11 @@ __all__ = [
     "demo",
     "doctor",
     "evaluate",
+    "export",
+    "init",
     "logs",
+    "predict",
+    "promote",
     "pull",
     "register_validator",
     "report",
@@ -62,6 +70,7 @@ __getattr__ = lazy_attributes(
         "Evidence": "shiftune_models.scoring",
         "Pool": "shiftune.selection.pool",
         "Predictor": "shiftune_models",
+        "Promotion": "shiftune.promoting",
         "Status": "shiftune.jobs.status",
         "TrialRecord": "shiftune.records",
         "Validator": "shiftune.selection.validators",
@@ -69,7 +78,11 @@ __getattr__ = lazy_attributes(
         "demo": "shiftune.quickstart",
         "doctor": "shiftune.diagnosis.examination",
         "evaluate": "shiftune_models",
+        "export": "shiftune_models",
+        "init": "shiftune.drafting.draft",
         "logs": "shiftune.jobs.following",
+        "predict": "shiftune_models",
+        "promote": "shiftune.promoting",
         "pull": "shiftune.results",
         "register_validator": "shiftune.selection.validators",
         "report": "shiftune.reporting.page",
@@ -78,7 +91,7 @@ __getattr__ = lazy_attributes(
         "stop": "shiftune.jobs.following",
         "submit": "shiftune.jobs.submitting",
         "suggest_labels": "shiftune.results",
-        "train": "shiftune_models",
+        "train": "shiftune.retraining",
         "trials": "shiftune.results",
         "ui": "shiftune.tracking.server",
     },

@@ -1,6 +1,7 @@
 """Audit labels. They stay in the driver, and only the record of a search ever reads them."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,8 @@ class Audit:
     labels: Array
 
     @classmethod
-    def prepare(cls, place: str, plan: Plan, store: ArrayStore) -> "Audit":
-        samples = open_samples(place, "audit")
+    def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
+        samples = open_samples(place, "audit", plan.template.data, plan.template.model.columns)
         labels = match_classes(samples, plan.materials.domains.labelled.classes)
         prepared = store.prepare(samples, plan.template.model.input_shape)
         return cls(Unlabelled(prepared.digest), labels[prepared.order])

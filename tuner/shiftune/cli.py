@@ -1,17 +1,17 @@
 """The command line: a thin shell over the functions in `shiftune`, each imported when it is called."""
 
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import shiftune
+from shiftune import cli_production
+from shiftune.cli_options import Address, Json, Name, SkipCorrupt, Spec, Trial, Trials, Uri, print_json
 from shiftune.exits import as_command, explaining_interruption, note
-from shiftune.home import data_cache
 from shiftune.records import RECORD_VERSION, Best
 from shiftune_models.files import to_yaml
 
@@ -22,24 +22,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Name = Annotated[str, Argument(metavar="NAME", help="The search's name.")]
-Spec = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
-Trials = Annotated[
-    int | None, Option("--trials", help="How many trials in all, in place of the spec's number.")
-]
-Trial = Annotated[int | None, Option("--trial", help="This trial, in place of the winner.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Model = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model folder to write.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
-Address = Annotated[
-    str | None, Option(metavar="URL", help="The Ray dashboard, such as http://127.0.0.1:8265.")
-]
-Uri = Annotated[str | None, Option("--tracking-uri", help="The MLflow store, if not the usual one.")]
-
-
-def _print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
 
 
 def _run_search(run: Callable[[], Best]) -> None:
@@ -56,6 +38,43 @@ def demo(trials: Trials = None) -> None:
 
 
 @app.command()
+def init(
+    source: Annotated[str, Argument(metavar="SOURCE", help="The labelled data.")],
+    target: Annotated[str | None, Argument(metavar="TARGET", help="The data that you care about.")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the spec here.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The search's name.")] = None,
+    label_column: Annotated[str | None, Option(help="A table's column of classes.")] = None,
+    teacher: Annotated[
+        str | None, Option(metavar="NAME", help="For L2T-ww. Then give only the labelled target.")
+    ] = None,
+    factory: Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="Your own network.")] = None,
+    trials: Trials = None,
+    steps: Annotated[int | None, Option(help="Steps a trial.")] = None,
+    skip_corrupt: SkipCorrupt = False,
+) -> None:
+    """Look at the data, and print a commented spec that runs as it is."""
+    text = shiftune.init(
+        source,
+        target,
+        teacher=teacher,
+        name=name,
+        label_column=label_column,
+        factory=factory,
+        trials=trials,
+        steps=steps,
+        skip_corrupt=skip_corrupt,
+        output=output,
+        on_finding=note if output or not sys.stdout.isatty() else lambda finding: None,  # it opens the spec
+    )
+    if output:
+        note(f"Wrote {output}. Next: shiftune search {output}")
+    else:
+        print(text, end="")
+
+
+@app.command()
 def doctor(
     spec: Spec,
     output: Annotated[
@@ -66,7 +85,7 @@ def doctor(
     """Check the data, the classifier and gradient reversal before a search."""
     diagnosis = shiftune.doctor(spec, contact_sheet=output, on_progress=note)
     if as_json:
-        _print_json(diagnosis.to_dict())
+        print_json(diagnosis.to_dict())
     else:
         print(diagnosis)
     if diagnosis.faults:
@@ -104,7 +123,7 @@ def status(name: Name, address: Address = None, as_json: Json = False, tracking_
     """Say whether a search is running, and how far it is."""
     found = shiftune.status(name, address=address, tracking_uri=tracking_uri)
     if as_json:
-        _print_json(found.to_dict())
+        print_json(found.to_dict())
     else:
         print(found)
 
@@ -133,7 +152,7 @@ def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
     """Show a search's leaderboard."""
     records = shiftune.trials(name, tracking_uri=tracking_uri)
     if as_json:
-        _print_json({"version": RECORD_VERSION, "trials": [record.to_dict() for record in records]})
+        print_json({"version": RECORD_VERSION, "trials": [record.to_dict() for record in records]})
         return
     from rich.console import Console
 
@@ -176,7 +195,7 @@ def best(
         result.config.save(output)
         note(f"Wrote the config of trial {result.trial.number} to {output}.")
     if as_json:
-        _print_json(result.to_dict())
+        print_json(result.to_dict())
     elif not output:
         print(to_yaml(result.config.to_dict()), end="")
 
@@ -212,53 +231,7 @@ def report(
     note(f"Wrote the report to {shiftune.report(name, output, tracking_uri=tracking_uri)}.")
 
 
-@app.command()
-def pull(name: Name, output: Model, trial: Trial = None, tracking_uri: Uri = None) -> None:
-    """Fetch the winner's trained model."""
-    note(f"Wrote the model to {shiftune.pull(name, output, trial=trial, tracking_uri=tracking_uri)}.")
-
-
-@app.command()
-def train(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="A file from `shiftune best`.")],
-    output: Model,
-    device: Device = None,
-    code: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE", help="A Python file or package that registers the config's method."),
-    ] = None,
-) -> None:
-    """Train a config for production, without Ray."""
-    loaded = shiftune.Config.load(config)
-    last = loaded.train.selected_step or loaded.train.steps
-    if last < loaded.train.steps:
-        note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
-
-    def show(report: Any) -> None:
-        losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
-        note(f"Step {report.step}/{last}: {', '.join(losses)}")
-
-    cache = data_cache() if data_cache().is_dir() else None  # a search here has computed the features
-    shiftune.train(loaded, output, device=device, code=code or (), cache=cache, on_report=show)
-    note(f"Wrote the model to {output}.")
-
-
-@app.command()
-def evaluate(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model folder.")],
-    data: Annotated[str, Argument(metavar="DATA", help="Labelled data from the target domain.")],
-    as_json: Json = False,
-    device: Device = None,
-) -> None:
-    """Measure a model's accuracy on labelled data."""
-    result = shiftune.evaluate(model, data, device=device)
-    if as_json:
-        _print_json(result.to_dict())
-    else:
-        print(
-            f"Accuracy {result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}, "
-            f"on {result.samples} samples."
-        )
+app.add_typer(cli_production.app)
 
 
 def main() -> None:

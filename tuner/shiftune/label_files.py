@@ -9,17 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.spreadsheets import defused, write_rows
 
 logger = logging.getLogger(__name__)
 
 MAX_LABEL_BYTES = 50_000_000
 _SEPARATORS = ",;\t|"
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. A plain number is safe."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
 
 
 def id_order(name: str) -> tuple[int, str]:
@@ -29,7 +24,7 @@ def id_order(name: str) -> tuple[int, str]:
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in rows)])
+    write_rows(text, [header, *rows])
     return text.getvalue().encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
@@ -117,7 +112,7 @@ def _spellings(names: Sequence[str]) -> dict[str, int | None]:
     found: dict[str, int | None] = {}
     for index, name in enumerate(names):
         found[_plain(name)] = None if _plain(name) in found else index
-    return found | {form(name): index for form in (as_text, str) for index, name in enumerate(names)}
+    return found | {form(name): index for form in (defused, str) for index, name in enumerate(names)}
 
 
 def _find(text: str, spellings: dict[str, int | None]) -> int | None:

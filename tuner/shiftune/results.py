@@ -110,9 +110,7 @@ def _choose(search: StoredSearch, records: list[TrialRecord], number: int | None
         raise ShiftuneError(
             f"The winner's run, trial {wanted}, was deleted from MLflow. Restore it, or use --trial."
         )
-    raise InputError(
-        f"The search {search.name} has no trial {number}. `shiftune trials {search.name}` lists them."
-    )
+    raise search.no_trial(number)
 
 
 def _why_no_winner(name: str, records: list[TrialRecord]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,14 +10,18 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationError,
     model_validator,
 )
 
 from shiftune.home import check_name
 from shiftune.spec_values import (
+    Data,
     Database,
     Duration,
+    Factory,
+    LabelColumn,
     LocalPlace,
     Network,
     Place,
@@ -29,11 +33,12 @@ from shiftune.spec_values import (
     names,
 )
 from shiftune.urls import without_password
-from shiftune_models.config import MAX_SEED, ModelConfig
+from shiftune_models.config import MAX_SEED, ROLES, DataConfig, ModelConfig, each_place, top_module
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import PathLike, check_version, read_document
 
 SPEC_VERSION = 1
+_INPUTS = (*ROLES, "audit")
 
 
 def _whole_above_one(gpus: float) -> float:
@@ -56,12 +61,27 @@ class Section(BaseModel):
 
 
 class DataSpec(Section):
-    source: Place | None = None
-    target: Place | None = None
-    target_train: Place | None = None
-    target_validation: Place | None = None
-    audit: Place | None = None
+    source: Data | None = None
+    target: Data | None = None
+    target_train: Data | None = None
+    target_validation: Data | None = None
+    audit: Data | None = None
     validation_fraction: float = Field(default=0.1, gt=0, le=0.5)
+    label_column: LabelColumn | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    ignore_columns: Annotated[list[str], BeforeValidator(listed)] = []
+    category_columns: Annotated[list[str], BeforeValidator(listed)] = []
+    decimal: Literal[".", ","] = "."
+    skip_corrupt: bool = False
+
+    def to_config(self) -> DataConfig:
+        """Without the audit."""
+        given: dict[str, Any] = {
+            key: tuple(x) if isinstance(x, list) else x for key, x in self if key != "audit"
+        }
+        return DataConfig(**given)
 
 
 class ModelSpec(Section):
@@ -70,6 +90,25 @@ class ModelSpec(Section):
     frozen: bool | None = None
     teachers: Annotated[list[Network], BeforeValidator(listed)] = []
     image_size: int | None = Field(default=None, ge=1, le=4096)
+    factory: Factory | None = None
+    args: dict[str, JsonValue] = {}
+    weights: LocalPlace | None = None
+    mean: Annotated[list[float], BeforeValidator(listed)] = []
+    std: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(listed)] = []
+
+    @model_validator(mode="after")
+    def _check_factory(self) -> Self:
+        if self.factory and self.backbone:
+            raise ValueError("give either `backbone` or `factory`")
+        if not self.factory and (
+            own := [key for key in ("args", "weights", "mean", "std") if getattr(self, key)]
+        ):
+            raise ValueError(f"`{own[0]}` is for a network of your own. Name its function as `factory`")
+        if self.weights and self.pretrained is False:
+            raise ValueError("`pretrained: false` asks for a random start. Leave out that or `weights`")
+        if len(self.mean) != len(self.std):
+            raise ValueError("`mean` and `std` need one value each for every channel")
+        return self
 
 
 class TrainSpec(Section):
@@ -118,7 +157,7 @@ class SelectionSpec(Section):
     validator: Annotated[str, BeforeValidator(lower)] = "default"
     finalists: int = Field(default=5, ge=1)
     class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
-    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] = "accuracy"
+    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] | None = None
 
 
 class ResourcesSpec(Section):
@@ -150,7 +189,8 @@ class Spec(Section):
 
     def inputs(self) -> dict[str, str]:
         """Every file, folder and URI that the search reads, with the key that names it."""
-        data = {place: f"data.{role}" for role, place in self.data if isinstance(place, str)}
+        data = {x: f"data.{role}" for role in _INPUTS for x in each_place(getattr(self.data, role) or [])}
+        data |= {self.model.weights: "model.weights"} if self.model.weights else {}
         networks = {self.model.backbone or "": "model.backbone"}
         networks |= dict.fromkeys(self.model.teachers, "model.teachers")
         folders = {name: key for name, key in networks.items() if Path(name).is_absolute()}
@@ -168,8 +208,8 @@ class Spec(Section):
                 for key, value in given.items()
             }
 
-        data = self.data.model_copy(update=move(self.data, *DataSpec.model_fields))
-        model = self.model.model_copy(update=move(self.model, "backbone", "teachers"))
+        data = self.data.model_copy(update=move(self.data, *_INPUTS))
+        model = self.model.model_copy(update=move(self.model, "backbone", "teachers", "weights"))
         return self.model_copy(update={"data": data, "model": model} | move(self, "code"))
 
 
@@ -186,8 +226,9 @@ def load_spec(
         path = Path(spec)
         document, folder, label = read_document(path, "spec"), path.absolute().parent, str(path)
     check_version(document.get("version", SPEC_VERSION), SPEC_VERSION, label)
+    reading = Reading(folder, local, from_file=not isinstance(spec, Mapping))
     try:
-        loaded = Spec.model_validate(document, context=Reading(folder, local))
+        loaded = _with_factory_code(Spec.model_validate(document, context=reading), reading)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -197,6 +238,16 @@ def load_spec(
     if trials < 1:
         raise InputError(f"The number of trials must be 1 or more, not {trials}.")
     return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
+
+
+def _with_factory_code(spec: Spec, reading: Reading) -> Spec:
+    """A factory's file or package beside the spec need not be listed in `code`."""
+    module = top_module(spec.model.factory or "")
+    if module and not any(Path(place).name in (module, f"{module}.py") for place in spec.code):
+        for name in (f"{module}.py", module):
+            if (reading.folder / name).exists():
+                return spec.model_copy(update={"code": [*spec.code, reading.locate(name)]})
+    return spec
 
 
 def spec_keys(section: type[Section] = Spec, prefix: str = "") -> list[str]:

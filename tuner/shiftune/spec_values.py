@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from shiftune.home import home
+from shiftune_models.config import FACTORY_NAME
 from shiftune_models.model_folder import DESCRIPTION
 from shiftune_models.remote import is_uri
 
@@ -21,6 +23,7 @@ class Reading:
 
     folder: Path
     local: set[str] | None = None
+    from_file: bool = True
 
     def locate(self, place: str) -> str:
         if self.local is not None and Path(place).is_absolute():
@@ -96,9 +99,46 @@ def _database(url: str) -> str:
     return url
 
 
+def _each_place(given: Any, info: Any) -> str | list[str]:
+    """Data in memory is saved, so that the search can go on and its config can name it."""
+    if isinstance(given, str) and not given:
+        raise ValueError("is empty")
+    if isinstance(given, str | os.PathLike):
+        return _path_or_uri(os.fspath(given), info)
+    if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):
+        if not given:
+            raise ValueError("is an empty list")
+        return [_path_or_uri(os.fspath(place), info) for place in given]
+    if isinstance(given, int | float):  # a folder called 2024
+        return _path(str(given), info)
+    if info.context.from_file:
+        raise ValueError("must be a path, or a list of paths. Put quotes around one that looks like a date")
+    from shiftune_models.data.memory import save_data
+
+    saved = str(save_data(given, info.field_name, home() / "inputs"))
+    if info.context.local is not None:
+        info.context.local.add(saved)
+    return saved
+
+
+def _one_column(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        raise ValueError("must be one column: shiftune does not take multiple labels a sample")
+    return given
+
+
+def _factory(name: str) -> str:
+    if not re.fullmatch(FACTORY_NAME, name):
+        raise ValueError("must name a module and a function in it, such as my_net:build")
+    return name
+
+
 _Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 LocalPlace = Annotated[_Text, AfterValidator(_path)]
 Place = Annotated[_Text, AfterValidator(_path_or_uri)]
+Data = Annotated[str | list[str], BeforeValidator(_each_place)]
+LabelColumn = Annotated[str, BeforeValidator(_one_column)]
+Factory = Annotated[str, AfterValidator(_factory)]
 Network = Annotated[_Text, AfterValidator(_name_or_folder)]
 Requirement = Annotated[_Text, AfterValidator(_requirement)]
 Duration = Annotated[str, BeforeValidator(lower), AfterValidator(_duration)]

@@ -11,6 +11,7 @@ from shiftune_models.methods import find_method
 
 Curves = Mapping[str, float]
 _SHARE_TO_ADAPT = 0.1
+_LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Watch:
 
     def _collapse(self) -> Stop | None:
         if not self._sees_target or "effective_classes" not in self.history[-1]:
+            return None
+        if self._expected_entropy < _LEAST_TO_COLLAPSE:
             return None
         most = max(curves.get("effective_classes", 1) for curves in self.history[-self._rules.window :])
         if math.log(most) >= self._rules.collapse_entropy * self._expected_entropy:

@@ -1,24 +1,33 @@
-"""NumPy archives: `x`, and `y` where there are labels."""
+"""NumPy arrays: `x`, and `y` where there are labels."""
 
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from shiftune_models.data.pixels import Array, Shape, fit
 from shiftune_models.data.samples import Samples
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, first_words
 
+MAX_ARCHIVED_BYTES = 16 * 10**9
 _CHUNK = 1024
 _EIGHT_BIT_PEAK = (64, 320)  # resizing overshoots 255
 
 
-class ArrayFile(Samples):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+def open_arrays(path: Path) -> "Arrays":
+    """An .npz, a lone .npy of samples, or a folder with x.npy and y.npy."""
+    if path.is_dir():
+        return Arrays(path, {file.stem: file for file in path.glob("[xy].npy")})
+    return Arrays(path, {"x": path} if path.suffix.lower() == ".npy" else None)
+
+
+class Arrays(Samples):
+    def __init__(self, path: Path, held: Mapping[str, Array | Path] | None) -> None:
+        """Without `held`, `path` is an archive."""
+        self.path, self._held = path, held
         stored = self._load("x", "the samples")
         if stored.dtype.kind not in "buif" or stored.ndim not in (2, 3, 4) or stored.size == 0:
             raise InputError(
@@ -33,7 +42,8 @@ class ArrayFile(Samples):
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(f"{self._x.dtype}{self._x.shape}".encode())
-        digest.update(np.ascontiguousarray(self._x).data)
+        for start in range(0, len(self._x), _CHUNK):
+            digest.update(self._x[start : start + _CHUNK].tobytes())
         return digest.hexdigest()
 
     def chunks(self, shape: Shape) -> Iterator[Array]:
@@ -71,16 +81,33 @@ class ArrayFile(Samples):
 
     def _load(self, key: str, meaning: str) -> Array:
         try:
-            with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                for name in (key, key.upper()):
-                    if name in archive:
-                        return np.asarray(archive[name])
-                held = ", ".join(archive.files) or "nothing"
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            if self._held is None:
+                return self._unpack(key, meaning)
+            if isinstance(found := self._held.get(key), Path):
+                return np.asarray(np.lib.format.open_memmap(found, mode="r"))
+        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
-                f"Cannot read `{key}` in {self.path}: {error}. Save plain arrays of numbers or text with "
-                "numpy.savez(path, x=..., y=...)."
+                f"Cannot read `{key}` in {self.path}: {first_words(error)}. Save plain arrays of numbers or "
+                "text with numpy.savez(path, x=..., y=...)."
             ) from None
+        if found is None:
+            raise InputError(
+                f"{self.path} has no labels. Give a folder with x.npy and y.npy, an .npz with `x` and `y`, "
+                "or in Python a pair (x, y)."
+            )
+        return found
+
+    def _unpack(self, key: str, meaning: str) -> Array:
+        with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+            if any(member.file_size > MAX_ARCHIVED_BYTES for member in archive.zip.infolist()):  # type: ignore[union-attr]
+                raise InputError(
+                    f"{self.path} unpacks to over {MAX_ARCHIVED_BYTES // 10**9} GB, the limit for an .npz. "
+                    "Give a folder with x.npy and y.npy, or a list of smaller files."
+                )
+            for name in (key, key.upper()):
+                if name in archive:
+                    return np.asarray(archive[name])
+            held = ", ".join(archive.files) or "nothing"
         raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")
 
     def _channels_first(self, x: Array) -> Array:

@@ -51,12 +51,18 @@ class BatchStream:
         seed: tuple[int, ...],
         device: torch.device,
         labels: Array | None = None,
+        balanced: bool = False,
     ) -> None:
+        """A `balanced` pass draws equally many rows of each class."""
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
         self._samples = torch.tensor(samples, device=device) if _fits(samples, device) else samples
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
-        self._rows, self._batch_size, self._seed, self._device = rows, batch_size, seed, device
+        self._batch_size, self._seed, self._device = batch_size, seed, device
+        self._strata = [rows]
+        if balanced and labels is not None:
+            self._strata = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+        self._stratum_size = -(-len(rows) // len(self._strata))
         self._block: tuple[int, Tensor] | None = None
 
     def inputs(self, step: int) -> Tensor:
@@ -76,13 +82,15 @@ class BatchStream:
         return self._block[1][offset]
 
     def _draw_block(self, number: int) -> Tensor:
-        length, count = _BLOCK_STEPS * self._batch_size, len(self._rows)
+        length, count = _BLOCK_STEPS * self._batch_size, self._stratum_size * len(self._strata)
         first, skipped = divmod(number * length, count)
         passes = range(first, first + (skipped + length - 1) // count + 1)
-        shuffled = np.concatenate(
-            [np.random.default_rng((*self._seed, n)).permutation(self._rows) for n in passes]
-        )
+        shuffled = np.concatenate([self._pass(np.random.default_rng((*self._seed, n))) for n in passes])
         return torch.from_numpy(shuffled[skipped : skipped + length]).view(_BLOCK_STEPS, -1).to(self._home)
+
+    def _pass(self, random: np.random.Generator) -> Array:
+        drawn = [np.resize(random.permutation(rows), self._stratum_size) for rows in self._strata]
+        return drawn[0] if len(drawn) == 1 else random.permutation(np.concatenate(drawn))
 
 
 def _fits(samples: Array, device: torch.device) -> bool:

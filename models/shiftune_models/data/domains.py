@@ -10,6 +10,12 @@ import numpy as np
 from shiftune_models.data.pixels import Array
 
 OpenArray = Callable[[str], Array]
+_IMBALANCE = 5  # the commonest class over the rarest
+
+
+def is_imbalanced(shares: Array) -> bool:
+    """So much that plain accuracy would reward ignoring the rare classes."""
+    return bool(shares.max() >= _IMBALANCE * shares.min())
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Labelled:
         return np.bincount(labels, minlength=len(self.classes)) / len(labels)
 
     def content_hash(self) -> str:
-        return hashlib.sha256(f"{self.digest}{self.classes}".encode() + self.labels.tobytes()).hexdigest()
+        rows = self.labels.tobytes() + self.held_out.tobytes()
+        return hashlib.sha256(f"{self.digest}{self.classes}".encode() + rows).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,27 @@
-"""Folders of images."""
+"""Image files, and folders of them."""
 
 import hashlib
 import logging
 import os
 import unicodedata
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from shiftune_models.data.pixels import Array, Shape, decode, fit, image_shape
+from shiftune_models.data.pixels import Array, CorruptImage, Shape, decode, fit, image_shape
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg"),
+    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
+_OTHER_IMAGE_SUFFIXES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".heic", ".heif", ".nef")
+_SPLITS = {"train", "val", "valid", "validation", "test"}
 _CHUNK = 64
 
 
@@ -23,7 +29,7 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _find_images(root: Path) -> Iterator[Path]:
+def _find_files(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
         # A link back up the tree would be walked for ever.
@@ -32,39 +38,64 @@ def _find_images(root: Path) -> Iterator[Path]:
             for name in subfolders
             if not _is_clutter(name) and not here.resolve().is_relative_to((here / name).resolve())
         ]
-        yield from (
-            here / name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and not _is_clutter(name)
-        )
+        yield from (here / name for name in names if not _is_clutter(name))
 
 
-class ImageFolder(Samples):
-    """Every image under a folder, sorted by path. As labelled data, each top-level folder is a class."""
+def _is_whole(file: Path) -> bool:
+    try:
+        decode(file)
+    except CorruptImage as error:
+        logger.warning("Skipped %s: %s.", file, error.cause)
+        return False
+    return True
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.ids = sorted(file.relative_to(path).as_posix() for file in _find_images(path))
-        if not self.ids:
+
+class ImageFiles(Samples):
+    def _keep(self, path: Path, files: list[Path], skip_corrupt: bool) -> list[int]:
+        """Returns the numbers of the files that are kept."""
+        kept = [number for number, file in enumerate(files) if not skip_corrupt or _is_whole(file)]
+        if not kept:
             raise InputError(f"There are no images in {path}. Looked for {', '.join(IMAGE_SUFFIXES)} files.")
+        self.path, self._files = path, [files[number] for number in kept]
+        return kept
+
+    @cached_property
+    def _typical_shape(self) -> Shape:
+        shapes = np.array([image_shape(file) for file in self._files])
+        return (int(shapes[:, 0].max()), int(np.median(shapes[:, 1])), int(np.median(shapes[:, 2])))
 
     def natural_shape(self) -> Shape:
-        shapes = np.array([image_shape(self.path / name) for name in self.ids])
-        return (int(shapes[:, 0].max()), int(np.median(shapes[:, 1])), int(np.median(shapes[:, 2])))
+        return self._typical_shape
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for name in self.ids:
+        for file in self._files:
             try:
-                digest.update(hashlib.sha256((self.path / name).read_bytes()).digest())
+                with file.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
             except OSError as error:
-                raise InputError(
-                    f"Cannot read {self.path / name}: {error.strerror}. Replace or remove it."
-                ) from None
+                raise CorruptImage(file, error) from None
         return digest.hexdigest()
 
     def chunks(self, shape: Shape) -> Iterator[Array]:
-        for start in range(0, len(self.ids), _CHUNK):
-            names = self.ids[start : start + _CHUNK]
-            yield np.concatenate([fit(decode(self.path / name)[None], shape) for name in names])
+        for start in range(0, len(self._files), _CHUNK):
+            files = self._files[start : start + _CHUNK]
+            yield np.concatenate([fit(decode(file)[None], shape) for file in files])
+
+
+class ImageFolder(ImageFiles):
+    """Every image under a folder, sorted by path, or just one image. Each top-level folder is a class."""
+
+    def __init__(self, path: Path, skip_corrupt: bool = False) -> None:
+        root, files = (path, _find_files(path)) if path.is_dir() else (path.parent, [path])
+        everything = sorted(file.relative_to(root).as_posix() for file in files)
+        if others := [name for name in everything if name.lower().endswith(_OTHER_IMAGE_SUFFIXES)]:
+            logger.warning(
+                "%d images in %s, such as %s, are left out. Convert them to JPEG or PNG.",
+                *(len(others), path, others[0]),
+            )
+        names = [name for name in everything if name.lower().endswith(IMAGE_SUFFIXES)]
+        self.ids = [names[n] for n in self._keep(path, [root / name for name in names], skip_corrupt)]
 
     def labels(self) -> list[str]:
         loose = [name for name in self.ids if "/" not in name]
@@ -74,6 +105,11 @@ class ImageFolder(Samples):
                 "no class folder. Put each image in a folder named after its class."
             )
         folders = [name.split("/")[0] for name in self.ids]
+        if {"train"} <= set(map(str.lower, folders)) <= _SPLITS:
+            raise InputError(
+                f"{self.path} holds the parts of a data set ({', '.join(sorted(set(folders)))}), not "
+                "classes. Give the folder within it that holds the class folders."
+            )
         everything = {
             entry.name for entry in self.path.iterdir() if entry.is_dir() and not _is_clutter(entry.name)
         }

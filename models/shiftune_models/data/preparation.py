@@ -10,7 +10,7 @@ from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.labels import listed, match_classes, sort_classes
 from shiftune_models.data.pixels import Shape
 from shiftune_models.data.samples import Samples
-from shiftune_models.data.splits import validation_mask
+from shiftune_models.data.splits import grouped_mask, validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 
@@ -25,7 +25,7 @@ def prepare_domains(
 ) -> tuple[Domains, list[str]]:
     """The domains, and the ids of the target's rows. Ids can hold class names: keep them from training."""
     leading = "source" if "source" in opened else "target_train"
-    classes = _classes_of(opened[leading], leading)
+    classes = classes_of(opened[leading], leading)
     splits = leading == "source" or not data.target_validation
     labelled = {
         role: _prepare_labelled(
@@ -34,7 +34,7 @@ def prepare_domains(
             classes,
             shape,
             store,
-            data.validation_fraction if splits and role == leading else 0,
+            data if splits and role == leading else None,
         )
         for role, samples in opened.items()
         if role != "target"
@@ -66,36 +66,55 @@ def _compare_scales(digests: Mapping[str, str], store: ArrayStore) -> None:
         )
 
 
-def _classes_of(samples: Samples, role: str) -> tuple[str, ...]:
+def classes_of(samples: Samples, role: str) -> tuple[str, ...]:
     classes = sort_classes(set(samples.labels()))
     if len(classes) < 2:
         raise InputError(
             f"The {role} {samples.path} has one class, {classes[0]!r}, and a classifier needs two or more. "
-            "Give the folder that holds the class folders, or an .npz whose `y` has several values."
+            "Give the folder that holds the class folders, or labels with several values."
         )
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"{samples.path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+        raise InputError(
+            f"{samples.path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some."
+        )
     return classes
 
 
 def _prepare_labelled(
-    samples: Samples, role: str, classes: Sequence[str], shape: Shape, store: ArrayStore, fraction: float
+    samples: Samples,
+    role: str,
+    classes: Sequence[str],
+    shape: Shape,
+    store: ArrayStore,
+    split: DataConfig | None,
 ) -> Labelled:
     labels = match_classes(samples, classes, allow_unknown=role == "target_validation")
+    groups, times = (samples.groups(), samples.times()) if split else (None, None)
+    if split and ((split.group_column and groups is None) or (split.time_column and times is None)):
+        raise InputError(
+            f"{samples.path} has no columns for data.group_column or data.time_column. Give a table or a "
+            "manifest, or leave those keys out."
+        )
     prepared = store.prepare(samples, shape)
-    labels = labels[prepared.order]
     # Identical samples with different labels would otherwise keep their input order.
-    labels = labels[np.lexsort((labels, prepared.groups))]
-    if not fraction:
+    order = prepared.order[np.lexsort((labels[prepared.order], prepared.groups))]
+    if split is None:
         held_out = np.full(len(labels), role == "target_validation")
+    elif groups is None and times is None:
+        held_out = validation_mask(labels[order], prepared.groups, split.validation_fraction)
+    else:
+        held_out = grouped_mask(labels, groups, times, split.validation_fraction)[order]
+    labels = labels[order]
+    if split is None:
         return Labelled(prepared.digest, labels, held_out, tuple(classes))
-    held_out = validation_mask(labels, prepared.groups, fraction)
     if held_out.all() or not held_out.any():
         raise InputError(
-            f"The {role} {samples.path} is too small to hold out validation samples. Give two or more "
-            "different samples a class."
+            f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
+            "more different samples, and as many groups or times if it has those."
         )
     if lacking := sorted(set(range(len(classes))) - set(labels[held_out])):
         shown = listed([classes[label] for label in lacking])
-        logger.warning("These %s classes have one sample, so they are not validated: %s.", role, shown)
+        logger.warning(
+            "These %s classes have no sample to hold out, so they are not validated: %s.", role, shown
+        )
     return Labelled(prepared.digest, labels, held_out, tuple(classes))

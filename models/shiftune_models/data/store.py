@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.data.pixels import Array, Shape
-from shiftune_models.data.samples import Samples, describe_shape
-from shiftune_models.errors import InputError
+from shiftune_models.data.samples import Samples
 from shiftune_models.files import staged
 
 STORE_VERSION = 1
-_COPY_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -61,28 +59,23 @@ class ArrayStore:
         return prepared
 
     def _decode(self, samples: Samples, shape: Shape) -> Prepared:
-        natural = samples.natural_shape()
-        if describe_shape(natural) != describe_shape(shape):
-            raise InputError(
-                f"{samples.path} holds {describe_shape(natural)}, but the model reads "
-                f"{describe_shape(shape)}. Give the same kind of data everywhere."
-            )
+        samples.check_fits(shape)
         self.folder.mkdir(parents=True, exist_ok=True)
         hashes: list[bytes] = []
         with tempfile.TemporaryFile(dir=self.folder) as spool:
             for chunk in samples.chunks(shape):
                 hashes += [hashlib.sha256(row.tobytes()).digest() for row in chunk]
                 spool.write(chunk.tobytes())
-            spool.flush()
-            unsorted = np.memmap(spool, dtype=chunk.dtype, mode="r", shape=(len(hashes), *shape))
             # Input order can give labels away: class folders are read one after another.
             order = np.array(sorted(range(len(hashes)), key=hashes.__getitem__))
             hashes.sort()
             digest = hashlib.sha256(f"{chunk.dtype}{shape}".encode() + b"".join(hashes)).hexdigest()
+            header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (len(order), *shape)}
+            size = chunk[0].nbytes
+            spool.flush()
             with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
-                np.lib.format.write_array_header_1_0(
-                    stream, np.lib.format.header_data_from_array_1_0(unsorted)
-                )
-                for start in range(0, len(order), _COPY_ROWS):
-                    stream.write(unsorted[order[start : start + _COPY_ROWS]].tobytes())
+                np.lib.format.write_array_header_1_0(stream, header)
+                for row in order.tolist():  # read, not mapped, so that memory stays flat
+                    spool.raw.seek(row * size)
+                    stream.write(spool.raw.read(size))
         return Prepared(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])

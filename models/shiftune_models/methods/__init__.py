@@ -4,9 +4,11 @@ import importlib
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from shiftune_models.config import top_module
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.files import PathLike
 from shiftune_models.methods.adda import Adda
@@ -36,6 +38,19 @@ def register(method: M) -> M:
         raise InputError(f"Give {method.__name__} a `name` of its own, in lower case, such as my_method.")
     METHODS[name] = method
     return method
+
+
+def load_code(places: Sequence[PathLike], factory: str | None = None) -> None:
+    """Packages come first, since files may import them. A factory's file is left for `admit` to import."""
+    for place in sorted(places, key=lambda place: not Path(place).is_dir()):
+        if holds_factory(place, factory) and Path(place).is_file():
+            make_importable(str(Path(place).resolve()))
+        else:
+            load_methods(place)
+
+
+def holds_factory(place: PathLike, factory: str | None) -> bool:
+    return Path(place).name.removesuffix(".py") == top_module(factory or "")
 
 
 def load_methods(code: PathLike) -> None:

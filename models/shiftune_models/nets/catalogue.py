@@ -62,8 +62,13 @@ def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
         return BACKBONES[model.backbone]
     if model.frozen:
         return Backbone(small.bottleneck, 600, batch_size=32, recipe=_FOR_FROZEN)
+    build, side = partial(FineTuned, model, weights), model.input_shape[-1]
     recipe = _FOR_FINE_TUNING if model.pretrained else _FOR_PHOTOS
-    return Backbone(partial(FineTuned, model, weights), 2000, 32, (model.input_shape[-1],), recipe=recipe)
+    if len(model.input_shape) == 1:
+        return Backbone(build, 1000, recipe=recipe | _FOR_VECTORS)
+    if model.factory and side <= _LARGEST_GLYPH:  # a mirrored glyph may be another one
+        recipe = recipe | _with(augmentation={"default": "affine"})
+    return Backbone(build, 2000, 32, (side,), recipe=recipe)
 
 
 def default_backbone(shapes: Sequence[Shape]) -> str:

@@ -1,7 +1,7 @@
 """Normalisation of inputs, and batch norm that knows about domains."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,6 +30,11 @@ class FixedNorm(nn.Module):
     def fix(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
         self.mean.copy_(torch.tensor(mean).view_as(self.mean))
         self.deviation.copy_(torch.tensor(deviation).view_as(self.mean))
+
+    def fix_as(self, architecture: Mapping[str, Any]) -> None:
+        """As trained weights expect. A user's network that states nothing gets its inputs unchanged."""
+        if "mean" in architecture:
+            self.fix(architecture["mean"], architecture["std"])
 
     def measure(self, samples: Array, rows: Array) -> None:
         # NumPy's sums, unlike torch's, do not depend on the number of threads.
@@ -77,6 +82,9 @@ class DomainBatchNorm(ByDomain):
             self.register_buffer(f"{domain}_variance", torch.ones(channels))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not self.source_rows:  # also what lets an export leave the batch size free
+            statistics = self.target_mean, self.target_variance
+            return functional.batch_norm(inputs, *statistics, self.weight, self.bias, self.training)
         source, target = self.split(inputs)
         parts = (
             (source, self.source_mean, self.source_variance),
@@ -97,7 +105,7 @@ class _SecondStatistics(ByDomain):
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, norm: nn.BatchNorm2d) -> None:
+    def __init__(self, norm: nn.BatchNorm1d | nn.BatchNorm2d) -> None:
         super().__init__()
         self.norm = norm
         for name in ("running_mean", "running_var"):
@@ -105,6 +113,8 @@ class _SecondStatistics(ByDomain):
 
     def forward(self, inputs: Tensor) -> Tensor:
         statistics = [{}, {"running_mean": self.running_mean, "running_var": self.running_var}]
+        if not self.source_rows:
+            return functional_call(self.norm, statistics[1], inputs)
         parts = zip(self.split(inputs), statistics, strict=True)
         return torch.cat([functional_call(self.norm, own, rows) for rows, own in parts if len(rows)])
 
@@ -117,7 +127,11 @@ class _HeldStatistics(nn.Sequential):
 def adapt_batch_norms(network: nn.Module, kind: str) -> None:
     """A library's batch norms cannot be taken out, so there `none` holds their statistics still."""
     for path, module in list(network.named_modules()):
-        if isinstance(module, nn.BatchNorm2d) and kind != "joint":
+        if (
+            isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
+            and module.track_running_stats
+            and kind != "joint"
+        ):
             adapted = _SecondStatistics(module) if kind == "per_domain" else _HeldStatistics(module).eval()
             network.set_submodule(path, adapted)
 

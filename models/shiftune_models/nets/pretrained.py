@@ -14,6 +14,7 @@ from shiftune_models.data.batches import to_float
 from shiftune_models.data.pixels import Array, Shape
 from shiftune_models.errors import unknown_name
 from shiftune_models.nets.backbone import Layers
+from shiftune_models.nets.factory import OwnNetwork
 from shiftune_models.nets.libraries import LIBRARIES
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.small import FEATURE_WIDTH, dense
@@ -29,9 +30,12 @@ class Body(nn.Module):
 
     def __init__(self, model: ModelConfig, weights: bytes | None, batch_norm: str = "joint") -> None:
         super().__init__()
-        if (library := model.architecture.get("library")) not in LIBRARIES:
+        if model.factory:
+            self.network: nn.Module = OwnNetwork(model.architecture)
+        elif (library := model.architecture.get("library")) in LIBRARIES:
+            self.network = LIBRARIES[library].build(model.architecture, model.input_shape[-1], None)
+        else:
             raise unknown_name("model.architecture.library", library, LIBRARIES)
-        self.network = LIBRARIES[library].build(model.architecture, model.input_shape[-1], None)
         if weights is not None:
             self.network.load_state_dict(safetensors.torch.load(weights))
         adapt_batch_norms(self.network, batch_norm)
@@ -95,13 +99,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.model, self.weights = model, weights
         self.input_norm = FixedNorm(model.input_shape)
-        self.input_norm.fix(model.architecture["mean"], model.architecture["std"])
+        self.input_norm.fix_as(model.architecture)
         with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
             self.body = Body(model, weights)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Layers:
-        return self.body(self.input_norm(images).contiguous(memory_format=torch.channels_last))
+        images = self.input_norm(images)
+        return self.body(images.contiguous(memory_format=torch.channels_last) if images.ndim == 4 else images)
 
     @torch.no_grad()
     def encode(self, samples: Array) -> Array:

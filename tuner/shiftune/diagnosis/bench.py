@@ -9,9 +9,9 @@ import numpy as np
 from shiftune.searching.plan import Plan
 from shiftune_models.assembly import settings_for
 from shiftune_models.config import Config
-from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled, is_imbalanced
 from shiftune_models.data.pixels import Array
-from shiftune_models.data.splits import validation_mask
+from shiftune_models.data.splits import evenly_by_class, validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.materials import Materials, encode_here
 from shiftune_models.nets.pretrained import Encoder
@@ -36,8 +36,9 @@ class Bench:
         template, domains = plan.template, plan.materials.domains
         model = replace(template.model, frozen=template.model.frozen or template.model.pretrained)
         rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(domains.labelled.classes))
-        labels = domains.labelled.labels[:rows]
-        samples = prepared.open(domains.labelled.digest)[:rows]
+        labels, is_skewed = domains.labelled.labels, is_imbalanced(domains.labelled.class_shares)
+        taken = np.sort(evenly_by_class(labels)[:rows]) if is_skewed else slice(rows)
+        labels, samples = labels[taken], prepared.open(domains.labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
         held_out = validation_mask(labels, groups, _HELD_OUT)
         parts: dict[str, Any] = {
@@ -57,6 +58,8 @@ class Bench:
             batch_size=min(template.train.batch_size, _BATCH_SIZE),
         )
         params = plan.space.published(plan.space.methods[0]).params
+        if is_skewed:
+            params |= {"sampling": "balanced"}
         if model.frozen:
             params |= {"augmentation": "none", "backbone_lr_scale": 1.0, "discriminator_layer": "features"}
         return cls(replace(template, model=model, train=train), materials, scratch, params)

@@ -9,6 +9,7 @@ import numpy as np
 
 from shiftune.diagnosis import checks, sweep
 from shiftune.diagnosis.bench import Bench
+from shiftune.diagnosis.columns import check_columns
 from shiftune.diagnosis.findings import Diagnosis
 from shiftune.home import data_cache, home
 from shiftune.plots import draw
@@ -50,6 +51,8 @@ def doctor(
         bench = Bench.of(plan, store, ArrayStore(Path(folder)))
         alone = bench.trainer("source_only" if domains.source else "scratch")
         found = [checks.check_classifier(bench, alone)]
+        if columns := plan.template.model.columns:
+            found += check_columns(columns, domains, store.open)
         if not domains.source or not domains.target:
             return Diagnosis(found, counts, str(sheet))
         if overlap := checks.check_overlap(store.open(labelled.digest), store.open(domains.target.digest)):

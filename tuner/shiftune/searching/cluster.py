@@ -133,4 +133,4 @@ def slots_for(spec: Spec) -> Slots:
 def send_by_value(packages: Iterable[str]) -> None:
     """The user's classes then reach workers that do not have the user's folders."""
     for package in packages:
-        ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name])
+        ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name.removesuffix(".py")])

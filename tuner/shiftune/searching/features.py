@@ -23,14 +23,17 @@ _MOST_BATCHES = 256  # a task; its answer passes through Ray's object store
 
 
 @ray.remote
-def _encode(config: Config, weights: str, arrays: DriverArrays, digest: str, rows: slice) -> Array:
+def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: slice) -> Array:
+    workload.register_code()
+    weights = workload.materials.backbone_weights
+    assert weights is not None
     encoder = Encoder(config.model, arrays.open(weights).tobytes()).to(assigned_device())
     with using_threads(config.train.threads):
         return encoder.encode(arrays.open(digest)[rows])
 
 
 def features_of(
-    digest: str, count: int, template: Config, weights: str, store: ArrayStore, slots: Slots
+    digest: str, count: int, template: Config, workload: Workload, store: ArrayStore, slots: Slots
 ) -> Array:
     """Of an array's first `count` images."""
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
@@ -38,7 +41,7 @@ def features_of(
     count = min(count, len(store.open(digest)))
     step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
     rows = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    parts = [task.remote(template, weights, arrays, digest, part) for part in rows]
+    parts = [task.remote(template, workload, arrays, digest, part) for part in rows]
     try:
         return np.concatenate([ray.get(parts.pop(0)).copy() for _ in rows])
     except ray.exceptions.RayError as error:
@@ -55,8 +58,8 @@ def with_features(
 
     def encode(digest: str) -> Array:
         count = len(store.open(digest))
-        note(f"Computing the features of {count:,} images with {template.model.backbone}, once.")
-        return features_of(digest, count, template, weights, store, slots)
+        note(f"Computing the features of {count:,} samples with {template.model.backbone}, once.")
+        return features_of(digest, count, template, workload, store, slots)
 
     cache = FeatureCache(template.model, weights, store)
     return replace(

@@ -1,7 +1,9 @@
 """What passes between the driver and a trial's worker."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.validators import Validator
@@ -14,6 +16,7 @@ from shiftune_models.data.pixels import Array
 from shiftune_models.materials import Materials
 from shiftune_models.methods import METHODS, make_importable
 from shiftune_models.methods.base import Method
+from shiftune_models.nets.factory import FACTORIES
 from shiftune_models.pictures import Picture
 from shiftune_models.survey import Survey
 
@@ -29,11 +32,13 @@ class Workload:
     metric: str  # for the target labels given for choosing
     methods: tuple[type[Method], ...] = ()
     checkpoint_seconds: float = math.inf
-    packages: tuple[str, ...] = ()  # the folders among the user's code
+    packages: tuple[str, ...] = ()  # the folders among the user's code, and a factory's file
+    factories: dict[str, Callable[..., Any]] = field(default_factory=dict)
     survey: Survey | None = None
 
-    def register_methods(self) -> None:
-        """So that a worker knows a user's own."""
+    def register_code(self) -> None:
+        """So that a worker knows a user's own methods and networks."""
+        FACTORIES.update(self.factories)
         METHODS.update({method.name: method for method in self.methods})
         for package in self.packages:
             make_importable(package)

@@ -18,16 +18,18 @@ from shiftune.spec import ModelSpec, Spec, StoppingSpec
 from shiftune.spec_values import seconds
 from shiftune.stopping import with_rungs
 from shiftune_models.assembly import build_method, build_network, check_needs, completed
-from shiftune_models.config import ROLES, Config, DataConfig, ModelConfig, Origin, TrainConfig
-from shiftune_models.data.domains import Unlabelled
+from shiftune_models.config import ROLES, Config, ModelConfig, Origin, TrainConfig
+from shiftune_models.data.domains import Unlabelled, is_imbalanced
 from shiftune_models.data.labels import class_finder, listed
 from shiftune_models.data.pixels import Array, Shape
-from shiftune_models.data.readers import open_samples
+from shiftune_models.data.readers import open_domains
+from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.materials import Materials, prepare_materials
-from shiftune_models.methods import find_method, load_methods
+from shiftune_models.methods import find_method, holds_factory, load_code
 from shiftune_models.nets.catalogue import BACKBONES, default_backbone, find_backbone, input_shape
+from shiftune_models.nets.factory import FACTORIES, admit
 from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.runtime import RandomStream, choose_device
 from shiftune_models.scoring import MOST_ROWS, labelled_validation, sample_size
@@ -35,6 +37,7 @@ from shiftune_models.survey import Survey
 
 DEFAULT_METHODS = ("dann", "cdan", "mcc")
 _DEFAULT_STUDENT = "vgg9"
+_LARGEST_OWN_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Plan:
     def stopping(self) -> StoppingSpec:
         return with_rungs(self.spec.search.stopping, self.template.model.frozen)
 
+    @property
+    def metric(self) -> str:
+        is_skewed = is_imbalanced(self.materials.domains.labelled.class_shares)
+        return self.spec.selection.metric or ("balanced_accuracy" if is_skewed else "accuracy")
+
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
         origin = Origin(self.spec.name, trial.number)
@@ -58,24 +66,28 @@ class Plan:
     def workload(self, audit_inputs: Unlabelled | None) -> Workload:
         methods = [find_method(name) for name in self.space.methods]
         baselines = [find_method(name) for method in methods for name in method.baselines]
+        models = [self.template.model, *(teacher.model for teacher in self.materials.teachers)]
+        factories = {model.factory: FACTORIES[model.factory] for model in models if model.factory}
         return Workload(
             self.materials,
             audit_inputs,
             self.stopping,
             self.validator,
-            self.spec.selection.metric,
+            self.metric,
             (*methods, *baselines),
             seconds(self.spec.search.checkpoint_every),
-            tuple(place for place in self.spec.code if Path(place).is_dir()),
+            tuple(x for x in self.spec.code if Path(x).is_dir() or holds_factory(x, models[0].factory)),
+            factories,
         )
 
     def naming(self, places: Mapping[str, str]) -> "Plan":
         """With other names for some inputs in its configs: an upload is gone when its job ends."""
         data, model = self.template.data, self.template.model
-        paths: dict[str, Any] = {role: places.get(place, place) for role, place in data.places().items()}
+        data = data.moved(lambda place: places.get(place, place))
         backbone, *teachers = (places.get(name, name) for name in (model.backbone, *model.teachers))
         model = replace(model, backbone=backbone, teachers=tuple(teachers))
-        return replace(self, template=replace(self.template, data=replace(data, **paths), model=model))
+        model = replace(model, weights=model.weights and places.get(model.weights, model.weights))
+        return replace(self, template=replace(self.template, data=data, model=model))
 
     def pool(
         self, trials: Sequence[Trial], shelf: OutputShelf, survey: Survey | None, reverse: Reverse | None
@@ -93,7 +105,7 @@ class Plan:
 
     def describe_data(self, target_ids: Sequence[str]) -> SearchData:
         labelled, scored = self.materials.domains.labelled, list(target_ids[: sample_size(self.template)])
-        shares, metric = labelled.class_shares.tolist(), self.spec.selection.metric
+        shares, metric = labelled.class_shares.tolist(), self.metric
         return SearchData(list(labelled.classes), shares, scored, len(target_ids), metric)
 
     def identity(self) -> dict[str, Any]:
@@ -103,30 +115,37 @@ class Plan:
             "model.backbone": Path(model.backbone).name,  # a folder may move: its content counts below
             "model.pretrained": model.pretrained,
             "model.frozen": model.frozen,
+            **{
+                f"model.{key}": model.architecture.get(key)
+                for key in ("args", "mean", "std")
+                if model.factory
+            },
+            "the columns": [column.name for column in model.columns],
+            "data.validation_fraction": data.validation_fraction,
+            "data.group_column": data.group_column,
+            "data.time_column": data.time_column,
             "the input shape": list(model.input_shape),
             "the list of inputs": list(data.hashes),
             **{f"the content of the {role}": found for role, found in data.hashes.items()},
-            "data.validation_fraction": data.validation_fraction,
             "train.steps": train.steps,
             "train.batch_size": train.batch_size,
             "train.precision": train.precision,
             "search.seed": train.seed,
             "search.stopping.rungs": self.stopping.rungs,
             "selection.validator": self.spec.selection.validator,
-            "selection.metric": self.spec.selection.metric,
+            "selection.metric": self.metric,
             "selection.class_shares": self.spec.selection.class_shares,
         }
 
 
 def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     """The plan, and the ids of the target's rows. Those can hold class names, so the plan leaves them out."""
-    places = {role: str(place) for role in ROLES if (place := getattr(spec.data, role))}
-    methods = _methods(spec, list(places))
+    data = spec.data.to_config()
+    methods = _methods(spec, list(data.places()))
     validator = find_validator(spec.selection.validator)
-    opened = {role: open_samples(place, role) for role, place in places.items()}
-    shapes = [samples.natural_shape() for samples in opened.values()]
-    model = _model(spec.model, shapes, is_student="source" not in places)
-    data = DataConfig(**places, validation_fraction=spec.data.validation_fraction, hashes={})
+    opened = open_domains(data)
+    model = model_for(spec.model, opened)
+    admit(model, spec.model.factory)
     materials, model, target_ids = prepare_materials(opened, data, model, store)
     backbone = find_backbone(model)
     train = TrainConfig(
@@ -137,7 +156,9 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
         threads=max(int(spec.resources.cpus_per_trial), 1),
     )
     template = Config(methods[0], replace(data, hashes=materials.hashes()), model, train)
-    space = Space(methods, model, spec.search.space, terms_on=not spec.method)
+    is_skewed = is_imbalanced(materials.domains.labelled.class_shares)
+    both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if is_skewed else {}
+    space = Space(methods, model, both_ways | spec.search.space, terms_on=not spec.method)
     shares = _stated_shares(spec.selection.class_shares, materials.domains.labelled.classes)
     plan = Plan(spec, space, template, materials, validator, shares)
     _try_building(plan, store)
@@ -152,8 +173,7 @@ def check_settings(spec: Spec) -> None:
 
 
 def _methods(spec: Spec, roles: Sequence[str]) -> Sequence[str]:
-    for place in sorted(spec.code, key=lambda place: not Path(place).is_dir()):  # files may import packages
-        load_methods(place)
+    load_code(spec.code, spec.model.factory)
     methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
     adapting = [name for name in methods if find_method(name).needs_source]
     if adapting and len(adapting) < len(methods):
@@ -186,12 +206,17 @@ def _stated_shares(stated: Mapping[str, float] | None, classes: Sequence[str]) -
     return shares / shares.sum()
 
 
-def _model(given: ModelSpec, shapes: Sequence[Shape], is_student: bool) -> ModelConfig:
+def model_for(given: ModelSpec, opened: Mapping[str, Samples]) -> ModelConfig:
+    shapes, is_student = [samples.natural_shape() for samples in opened.values()], "source" not in opened
     is_image = len(shapes[0]) == 3
     name = given.backbone or (_DEFAULT_STUDENT if is_student and is_image else default_backbone(shapes))
     teachers = tuple(given.teachers)
-    if is_student and (given.pretrained or given.frozen):
-        raise InputError("A student starts from random weights. Leave out model.pretrained and model.frozen.")
+    if is_student and (given.pretrained or given.frozen or given.weights):
+        raise InputError(
+            "A student starts from random weights. Leave out model.pretrained, frozen and weights."
+        )
+    if given.factory:
+        return _own_model(given, given.factory, shapes)
     if name in BACKBONES:
         shape = input_shape(name, shapes, given.image_size)
         return ModelConfig(name, shape, bool(given.pretrained), bool(given.frozen), teachers)
@@ -199,6 +224,20 @@ def _model(given: ModelSpec, shapes: Sequence[Shape], is_student: bool) -> Model
     pretrained = not is_student and given.pretrained is not False
     frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
     return ModelConfig(name, (3, side, side) if is_image else shapes[0], pretrained, frozen, teachers)
+
+
+def _own_model(given: ModelSpec, factory: str, shapes: Sequence[Shape]) -> ModelConfig:
+    shape = shapes[0]
+    if len(shape) == 3:
+        side = given.image_size or min(max(shape[1:]), _LARGEST_OWN_SIDE)
+        shape = (len(given.mean) or max(own[0] for own in shapes if len(own) == 3), side, side)
+    if given.mean and (len(given.mean) != shape[0] or (len(shape) == 3 and shape[0] not in (1, 3))):
+        wanted = "1 value for grey images, or 3 for colour" if len(shape) == 3 else f"{shape[0]} values"
+        raise InputError(f"model.mean and model.std have {len(given.mean)} values each. Give {wanted}.")
+    architecture: dict[str, Any] = {"library": "factory", "name": factory, "args": given.args}
+    architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
+    pretrained, teachers = bool(given.weights or given.pretrained), tuple(given.teachers)
+    return ModelConfig(factory, shape, pretrained, bool(given.frozen), teachers, architecture, given.weights)
 
 
 def _try_building(plan: Plan, store: ArrayStore) -> None:

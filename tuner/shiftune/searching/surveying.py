@@ -26,7 +26,7 @@ def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots)
 
     def first(digest: str, count: int) -> Array:
         if weights and model.pretrained and not model.frozen:
-            return features_of(digest, count, plan.template, weights, store, slots)
+            return features_of(digest, count, plan.template, workload, store, slots)
         return store.open(digest)[:count]
 
     source, target = (

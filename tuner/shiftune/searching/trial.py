@@ -32,7 +32,7 @@ class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
         self.reset_config(config)
-        workload.register_methods()
+        workload.register_code()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._assignment: Assignment | None = None

@@ -75,10 +75,12 @@ class TrialRun:
         self._watch = Watch(
             workload.stopping,
             config.train.steps,
-            entropy,
+            math.log(len(domains.labelled.classes))
+            if self._trainer.recipe.sampling == "balanced"
+            else entropy,
             self._probe,
             sees_target,
-            _target_entropy(workload),
+            min(entropy, _target_entropy(workload)),
         )
         self._best: _Checkpoint | None = None
         self._rungs = 0

@@ -7,6 +7,7 @@ import numpy as np
 from shiftune.records import Selection, Trial, Verdict
 from shiftune.selection.pool import Pool
 from shiftune.selection.validators import Validator
+from shiftune_models.data.domains import is_imbalanced
 from shiftune_models.survey import Survey
 from shiftune_models.validators import neighbour_agreement
 
@@ -56,7 +57,10 @@ def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, s
     )
     changed = pool.outputs(pick).predictions != pool.outputs(pool.baselines[0]).predictions
     gain, name = ours - float(np.mean(theirs)), f"Trial {pick.number}"
-    if changed.mean() < _FEWEST_CHANGED:
+    # Where one class dominates, a few changed predictions can be all of another.
+    shares = survey.source_shares
+    room = 1 - float(np.square(shares).sum()) if is_imbalanced(shares) else 1.0
+    if changed.mean() < _FEWEST_CHANGED * room:
         return "no_gain", f"{name} changes only {changed.mean():.1%} of the baseline's target predictions."
     facts = (
         f"{name} gives look-alike target samples the same class with an agreement of {ours:.2f}, against "
@@ -67,7 +71,7 @@ def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, s
     if survey.domain_auc <= _SHIFTED_AUC:
         return "unsure", f"{facts}, but the domains look alike (AUC {survey.domain_auc:.2f})."
     # Chance comes from the seed, and from which samples were scored.
-    margin = max(_CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed))
+    margin = max(_CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed) / room)
     if gain <= margin or ours <= max(theirs):
         return "unsure", f"{facts}, which is too close to tell."
     lost = pool.baselines[0].measures["source_accuracy"] - pick.measures["source_accuracy"]

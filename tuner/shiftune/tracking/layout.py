@@ -11,6 +11,9 @@ SELECTION = "shiftune.selection"
 # Tags of a trial's run.
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
+# Tags of a production training's run.
+TRIAL_RUN = "shiftune.trial_run_id"
+NOTE = "mlflow.note.content"
 
 # Artifacts of the parent run.
 DATA = "data.json"
@@ -20,6 +23,7 @@ LEAST_CERTAIN = 12  # of the winner's target samples have one
 # Artifacts of a trial's run.
 CONFIG = "config.yaml"
 MODEL = "model"
+PROMOTED = "promoted"
 PREDICTIONS = "target_predictions.csv"
 OUTPUTS = "outputs.npz"
 CURVES = "curves.json"

@@ -36,23 +36,23 @@ class StoredSearch:
 
     def __init__(self, name: str, uri: str | None = None) -> None:
         self.name = check_name(name)
-        self._uri = uri or uri_of_search(name)
-        if (file := sqlite_file(self._uri)) and not file.is_file():  # opening it would create it
+        self.uri = uri or uri_of_search(name)
+        if (file := sqlite_file(self.uri)) and not file.is_file():  # opening it would create it
             raise InputError(
                 f"There is no search {name!r}: {file} does not exist. Run this where the search ran, or set "
                 "SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
             )
-        self._client = open_client(self._uri)
+        self.client = open_client(self.uri)
         send_leftovers(name)
-        with explaining_failure(self._uri):
+        with explaining_failure(self.uri):
             self._parent = self._find_parent()
-        tags = self._parent.data.tags
+        tags, self.experiment_id = self._parent.data.tags, self._parent.info.experiment_id
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {name}")
         self.selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
 
     def trials(self) -> list[TrialRecord]:
         info = self._parent.info
-        with explaining_failure(self._uri):
+        with explaining_failure(self.uri):
             runs = self._runs([info.experiment_id], f"tags.`{layout.PARENT}` = '{info.run_id}'")
             records = [
                 _from_json(
@@ -62,6 +62,17 @@ class StoredSearch:
                 if layout.RECORD in run.data.tags
             ]
         return sorted(records, key=lambda record: record.number)
+
+    def run_of(self, number: int) -> str:
+        for record in self.trials():
+            if record.number == number and record.run_id:
+                return record.run_id
+        raise self.no_trial(number)
+
+    def no_trial(self, number: int) -> InputError:
+        return InputError(
+            f"The search {self.name} has no trial {number}. `shiftune trials {self.name}` lists them."
+        )
 
     def data(self) -> SearchData:
         return _from_json(SearchData, json.loads(self._read(layout.DATA)))
@@ -85,21 +96,21 @@ class StoredSearch:
 
     def thumbnails(self) -> dict[int, bytes]:
         """PNGs by row of the scoring sample. Only a search on images that has ended has any."""
-        with explaining_failure(self._uri):
-            present = [artifact.path for artifact in self._client.list_artifacts(self._parent.info.run_id)]
+        with explaining_failure(self.uri):
+            present = [artifact.path for artifact in self.client.list_artifacts(self._parent.info.run_id)]
         stored = json.loads(self._read(layout.THUMBNAILS))["pictures"] if layout.THUMBNAILS in present else {}
         return {int(row): base64.b64decode(picture) for row, picture in stored.items()}
 
     def keep_report(self, page: str) -> None:
-        with explaining_failure(self._uri):
-            self._client.log_text(self._parent.info.run_id, page, layout.REPORT)
+        with explaining_failure(self.uri):
+            self.client.log_text(self._parent.info.run_id, page, layout.REPORT)
 
     def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
         """Of a trial's run, or else of the parent."""
         run_id = (trial and trial.run_id) or self._parent.info.run_id
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                return Path(self._client.download_artifacts(run_id, artifact, scratch)).read_bytes()
+                return Path(self.client.download_artifacts(run_id, artifact, scratch)).read_bytes()
             except Exception as error:  # each kind of artifact store raises its own
                 owner = f"Trial {trial.number} of {self.name}" if trial else f"The search {self.name}"
                 why = f"({first_line(error)})"
@@ -108,17 +119,17 @@ class StoredSearch:
                 raise TrackingError(f"{owner} has no {artifact} in MLflow. {why}") from error
 
     def _find_parent(self) -> Run:
-        experiments = [found.experiment_id for found in _pages(self._client.search_experiments)]
+        experiments = [found.experiment_id for found in _pages(self.client.search_experiments)]
         for run in self._runs(experiments, f"tags.`{layout.SEARCH}` = '{self.name}'"):
             return run
         known = {
             run.data.tags[layout.SEARCH] for run in self._runs(experiments, f"tags.`{layout.SEARCH}` != ''")
         }
-        raise unknown_name(f"search in {without_password(self._uri)}:", self.name, known)
+        raise unknown_name(f"search in {without_password(self.uri)}:", self.name, known)
 
     def _runs(self, experiments: list[str], condition: str) -> Iterator[Run]:
         """Newest first."""
-        return _pages(self._client.search_runs, experiment_ids=experiments, filter_string=condition)
+        return _pages(self.client.search_runs, experiment_ids=experiments, filter_string=condition)
 
 
 def _pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:

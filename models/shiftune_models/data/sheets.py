@@ -1,0 +1,179 @@
+"""Files of rows and named columns: CSV, TSV, Excel and Parquet. Cells stay as they were typed."""
+
+import csv
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from shiftune_models.data.labels import listed
+from shiftune_models.errors import InputError, first_words
+
+TEXT_SUFFIXES = (".csv", ".tsv")
+SHEET_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".parquet", ".pq")
+MAX_COLUMNS = 4000
+_PAGE_ROWS = 20_000
+_LONGEST_HEADER, _SNIFFED = 1_000_000, 2000
+_SEPARATORS = "\t;,|"  # a comma within a name is likelier than a semicolon
+_TITLE_CURE = "The first row must name the columns: remove any title above it."
+
+
+def plain(name: str) -> str:
+    """Letter case, spacing and the encoding of accents tell no two columns or categories apart."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
+def _typed(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():  # a gap turns a column of whole numbers into floats
+        return str(int(cell))
+    return str(cell).strip()
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """A missing cell is empty."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.fillna("").str.strip()
+    return cells.astype(object).map(_typed).where(cells.notna(), "").astype("string")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    cells: pd.DataFrame  # indexed by the row numbers that messages give
+    start: int = 0  # how many rows of data come before these
+
+    def find(self, name: str | None) -> str | None:
+        """The column's name as this file spells it."""
+        if name is None or name in self.cells:
+            return name
+        return next((own for own in self.cells if plain(own) == plain(name)), None)
+
+    def column(self, name: str, cure: str = "Add it, or correct its name.") -> pd.Series:
+        if (own := self.find(name)) is None:
+            raise InputError(
+                f"{self.path} has no column {name!r}. {cure} Its columns are {listed(list(self.cells))}. "
+                + _TITLE_CURE
+            )
+        return self.cells[own]
+
+    def refuse(self, cells: pd.Series, wrong: Any, problem: str) -> None:
+        """If any of a column's cells is `wrong`, name the first."""
+        if wrong.any():
+            first = as_text(cells[wrong].head(1))
+            shown = f"{first.iloc[0]!r:.80}" if first.iloc[0] else "an empty cell"
+            raise InputError(f"{self.path}, row {first.index[0]}, column {cells.name!r}: {shown} {problem}")
+
+
+def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
+    """Of a table that knows its own header. Rows count from 1."""
+    names = [str(name).strip() for name in frame.columns]
+    _check_names(path, names)
+    rows = range(start + 1, start + 1 + len(frame))
+    return Sheet(path, frame.set_axis(names, axis=1).set_axis(rows), start)
+
+
+def read_pages(path: Path) -> Iterator[Sheet]:
+    """A file's rows, some thousands at a time."""
+    is_parquet, count = path.suffix.lower() in (".parquet", ".pq"), 0
+    try:
+        for page in _parquet_pages(path) if is_parquet else _under_header(path):
+            count += len(page.cells)
+            if len(page.cells):
+                yield page
+    except InputError:
+        raise
+    except pd.errors.EmptyDataError:
+        pass
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except pd.errors.ParserError as error:
+        raise InputError(
+            f"Cannot read {path}: {first_words(error).rpartition('C error: ')[2]}. {_TITLE_CURE} Put quotes "
+            "around a cell that holds the separator."
+        ) from None
+    except Exception as error:  # each format's library raises its own
+        raise InputError(f"Cannot read {path}: {first_words(error)}. Save it again, or as CSV.") from error
+    if not count:
+        raise InputError(f"{path} has no rows. Give a header, and a row for each sample.")
+
+
+def read_sheet(path: Path) -> Sheet:
+    return Sheet(path, pd.concat([page.cells for page in read_pages(path)]))
+
+
+def _parquet_pages(path: Path) -> Iterator[Sheet]:
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(path) as file:
+        start = 0
+        for batch in file.iter_batches(_PAGE_ROWS):
+            frame = batch.to_pandas()
+            yield frame_sheet(frame.reset_index() if any(frame.index.names) else frame, path, start)
+            start += len(frame)
+
+
+def _grids(path: Path) -> Iterator[pd.DataFrame]:
+    """Every cell, the header's too, indexed by the row that a spreadsheet shows."""
+    verbatim: dict[str, Any] = {"header": None, "keep_default_na": False}
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        grid = pd.read_excel(path, dtype=object, **verbatim)
+        yield grid.set_axis(grid.index + 1)
+        return
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        lines = enumerate(iter(lambda: stream.readline(_LONGEST_HEADER), ""))
+        skipped, header = next(((n, line) for n, line in lines if line.strip()), (0, ""))
+        separator = _separator(header)
+        if header.count(separator) >= MAX_COLUMNS:  # before the parser gives each of them a buffer
+            raise _too_wide(path)
+        stream.seek(0)
+        options = {"skip_blank_lines": False, "skipinitialspace": True} | verbatim
+        for _ in range(skipped):
+            stream.readline()
+        for grid in pd.read_csv(stream, sep=separator, dtype="string", chunksize=_PAGE_ROWS, **options):
+            yield grid.set_axis(grid.index + skipped + 1)
+
+
+def _separator(header: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff(header[:_SNIFFED], _SEPARATORS).delimiter
+    except csv.Error:  # one column
+        return ","
+
+
+def _under_header(path: Path) -> Iterator[Sheet]:
+    header, start = None, 0
+    for grid in _grids(path):
+        cells = grid.apply(as_text)
+        cells = cells[(cells != "").any(axis=1)]
+        if cells.empty:
+            continue
+        if header is None:
+            header = cells.iloc[0]
+            _check_names(path, [name for name in header if name])
+        cells = cells[(cells != header).any(axis=1)]  # joined files repeat it
+        unnamed = [n for n in header.index[header == ""] if (cells[n] != "").any()]
+        if unnamed and unnamed != [0]:  # pandas and R save their row numbers in a nameless first column
+            raise InputError(
+                f"{path}, row {header.name}: column {unnamed[-1] + 1} has no name. {_TITLE_CURE}"
+            )
+        named = header[header != ""]
+        yield Sheet(path, cells[named.index].set_axis(list(named), axis=1), start)
+        start += len(cells)
+
+
+def _too_wide(path: Path) -> InputError:
+    return InputError(f"{path} has over {MAX_COLUMNS:,} columns, the limit. Delete some, or save an .npz.")
+
+
+def _check_names(path: Path, names: list[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise _too_wide(path)
+    spellings = pd.Index([plain(name) for name in names])
+    if spellings.has_duplicates:
+        twice = names[spellings.duplicated().argmax()]
+        raise InputError(f"{path} has two columns named {twice!r}. Rename one. {_TITLE_CURE}")

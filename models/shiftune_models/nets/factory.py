@@ -1,0 +1,105 @@
+"""A user's own network, built by a function that a config names. None runs unless the user allowed it."""
+
+import importlib
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shiftune_models.config import FACTORY_NAME, ModelConfig
+from shiftune_models.errors import InputError, first_words
+
+logger = logging.getLogger(__name__)
+
+ALLOWANCE = "SHIFTUNE_ALLOW_FACTORY"
+FACTORIES: dict[str, Callable[..., nn.Module]] = {}  # those that are allowed, and imported
+
+
+def admit(model: ModelConfig, allowed: str | None) -> None:
+    """Import the model's factory, if it has one. `allowed` or the environment has to name it."""
+    if (name := model.factory) is None:
+        return
+    if not re.fullmatch(FACTORY_NAME, name):
+        raise InputError(f"The factory {name!r} is not a name like my_module:my_function. Correct it.")
+    if name != allowed and name not in map(str.strip, os.environ.get(ALLOWANCE, "").split(",")):
+        raise InputError(
+            f"This network is built by the Python function {name}. If you trust it, allow it with "
+            f"--allow-factory {name} (allow_factory in Python), or with {ALLOWANCE}={name}."
+        )
+    module, _, function = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        importlib.invalidate_caches()
+        FACTORIES[name] = getattr(importlib.import_module(module), function)
+    except Exception as error:  # the user's own code
+        raise InputError(
+            f"Cannot import the factory {name} ({type(error).__name__}: {first_words(error)}). Its module "
+            "has to be in the current folder, installed, or on PYTHONPATH."
+        ) from error
+
+
+class OwnNetwork(nn.Module):
+    """Kept in torch's usual memory layout, which `view` in a user's forward pass relies on."""
+
+    def __init__(self, architecture: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.own = FACTORIES[architecture["name"]](**architecture["args"])
+        if not isinstance(self.own, nn.Module):
+            raise TypeError(f"it returns a {type(self.own).__name__}, not a torch.nn.Module")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(lambda x: fn(x).clone(memory_format=torch.contiguous_format), recurse)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.own(inputs.clone(memory_format=torch.contiguous_format))
+        if not isinstance(features, Tensor):
+            raise TypeError(f"its output is a {type(features).__name__}, not one tensor of features")
+        return features.mean((2, 3)) if features.ndim == 4 else features.flatten(1)
+
+    def start_from(self, file: str) -> None:
+        """The file may hold more, such as a classifier's head, but nothing may be missing."""
+        state = _read_weights(Path(file))
+        try:
+            missing, unused = self.own.load_state_dict(state, strict=False)
+        except RuntimeError as error:
+            raise InputError(
+                f"{file} does not fit the network: {first_words(error)} Check model.args."
+            ) from None
+        if missing:
+            raise InputError(
+                f"{file} lacks {len(missing)} of the network's tensors, such as {missing[0]!r}, and holds "
+                f"{min(unused or state, default='nothing')!r}. Save the state_dict of the factory's network."
+            )
+        if unused:
+            logger.warning("The network has no use for %s in %s.", _some(unused), file)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _read_weights(file: Path) -> dict[str, Tensor]:
+    if not file.is_file():
+        raise InputError(f"There are no weights at {file}. Correct model.weights.")
+    try:
+        if file.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(file)
+        state = torch.load(file, "cpu", weights_only=True)
+        state = next(
+            (state[key] for key in ("state_dict", "model_state_dict", "model") if key in state), state
+        )
+        nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")  # from DataParallel
+        return state
+    except Exception as error:  # of a pickle, a zip or a header
+        raise InputError(
+            f"Cannot read {file} as plain weights. Save them with torch.save(network.state_dict(), FILE), or "
+            "as .safetensors."
+        ) from error

@@ -1,0 +1,130 @@
+import bz2
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from shiftune_models import InputError
+from shiftune_models.config import DataConfig
+from shiftune_models.data.readers import open_samples
+from toys import CLASSES, save_folders, shapes
+
+ORANGE, BLUE = (250, 120, 10), (10, 40, 240)
+
+
+def pixels(samples, shape=(3, 8, 8)):
+    return dict(zip(samples.ids, np.concatenate(list(samples.chunks(shape))), strict=True))
+
+
+@pytest.fixture
+def oddities(tmp_path):
+    """A folder, and the colours that the top and the bottom of each image should have."""
+    orange, palette, turned = Image.new("RGB", (40, 24), ORANGE), Image.new("P", (9, 9), 1), Image.Exif()
+    palette.putpalette([0, 0, 0, *BLUE])
+    sideways = Image.new("RGB", (32, 16), BLUE)
+    sideways.paste(ORANGE, (0, 0, 16, 16))
+    turned[0x0112] = 6  # the stored left is the top
+    files = {
+        "a/plain.png": (orange, {}, ORANGE),
+        "a/nested/deeper/UPPER.JPG": (orange.resize((300, 90)), {}, ORANGE),
+        "a/grey.Png": (Image.new("L", (5, 5), 77), {}, (77,) * 3),
+        "a/palette.gif": (palette, {}, BLUE),
+        "größe/猫 1.png": (Image.new("RGBA", (8, 8), (*BLUE, 255)), {}, BLUE),
+        "größe/clear.png": (Image.new("RGBA", (8, 8), (*BLUE, 0)), {}, (255,) * 3),
+        "größe/cmyk.jpeg": (orange.convert("CMYK"), {}, ORANGE),
+        "größe/deep.tiff": (Image.fromarray(np.full((8, 8), 200 * 257, np.uint16)), {}, (200,) * 3),
+        "größe/deep.png": (Image.fromarray(np.full((8, 8), 50 * 257, np.uint16)), {}, (50,) * 3),
+        "größe/turned.jpg": (sideways, {"exif": turned, "subsampling": 0}, ORANGE, BLUE),
+    }
+    for name, (image, options, *_) in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(tmp_path / name, **options)
+    for stray in (".DS_Store", "a/Thumbs.db", "a/._plain.png", "notes.txt"):
+        (tmp_path / stray).write_bytes(b"\0\1")
+    return tmp_path, {name: (colours[0], colours[-1]) for name, (_, _, *colours) in files.items()}
+
+
+def test_every_oddity_loads_with_the_right_pixels(oddities):
+    folder, expected = oddities
+    samples = open_samples(folder, "source")
+    assert samples.ids == sorted(expected)
+    assert samples.labels() == [name.split("/")[0] for name in samples.ids]
+    for name, image in pixels(samples).items():
+        assert np.abs(image[:, [0, -1], 4].T - np.array(expected[name])).max() <= 4, name
+
+
+def test_a_corrupt_image_is_named_and_skipped_only_on_request(oddities, caplog):
+    folder, expected = oddities
+    (folder / "a/cut.jpg").write_bytes((folder / "a/nested/deeper/UPPER.JPG").read_bytes()[:700])
+    with pytest.raises(InputError, match=r"cut\.jpg.*skip_corrupt"):
+        pixels(open_samples(folder, "source"))
+    assert list(pixels(open_samples(folder, "source", DataConfig(skip_corrupt=True)))) == sorted(expected)
+    assert "cut.jpg" in caplog.text
+
+
+def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "huge.png")
+    content = bytearray((tmp_path / "huge.png").read_bytes())
+    content[16:24] = struct.pack(">II", 13_000, 13_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "huge.png").write_bytes(content)
+    with pytest.raises(InputError, match=r"huge\.png has over 160,000,000 pixels"):
+        pixels(open_samples(tmp_path, "target", DataConfig(skip_corrupt=True)))
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("list.txt", "", "{} {}\n"),
+        ("list.txt", "\ufeff# photos\r\n", "{}\t{}\r\n\r\n"),
+        ("manifest.csv", "path,label\n", "{},{}\n"),
+        ("manifest.CSV", "\ufeff\r\n Species ; File \r\n", "{1};{0}\r\n;\r\n"),
+    ],
+)
+def test_lists_and_manifests_give_what_the_folder_gives(name, header, row, tmp_path):
+    folder = open_samples(save_folders(tmp_path / "my photos", *shapes(9, 0)), "source")
+    rows = [row.format(f"my photos/{file}", file.split("/")[0]) for file in folder.ids]
+    (tmp_path / name).write_text(header + "".join(rows), newline="")
+    listed = open_samples(tmp_path / name, "source")
+    assert (listed.labels(), listed.fingerprint()) == (folder.labels(), folder.fingerprint())
+
+
+def test_a_target_list_may_lack_any_of_its_labels(tmp_path):
+    files = open_samples(save_folders(tmp_path, *shapes(3, 0)), "source").ids
+    (tmp_path / "list.txt").write_text(f"{files[0]} 1\n{files[1]}\n{files[2]}\n")
+    samples = open_samples(tmp_path / "list.txt", "target")
+    assert list(pixels(samples)) == files
+    with pytest.raises(InputError, match=r"list\.txt, row 2.*no label"):
+        samples.labels()
+
+
+def test_a_manifest_names_the_row_of_a_missing_file(tmp_path):
+    (tmp_path / "m.csv").write_text("path,label\n\ngone.jpg,a\n")
+    with pytest.raises(InputError, match=r"m\.csv, row 3, column 'path': 'gone\.jpg' is not a file"):
+        open_samples(tmp_path / "m.csv", "source")
+
+
+def test_several_sources_are_one_domain(tmp_path):
+    x, y = shapes(6, 0)
+    np.savez(tmp_path / "more.npz", x=x[3:] / 255.5, y=np.array(CLASSES))
+    joined = open_samples(
+        [save_folders(tmp_path / "first", x[:3], y[:3]), str(tmp_path / "more.npz")], "source"
+    )
+    assert joined.labels() == [*CLASSES, *CLASSES]
+    assert np.allclose(np.stack(list(pixels(joined, (1, 16, 16)).values()))[:, 0], x / 255, atol=0.01)
+
+
+def test_a_public_data_set_loads_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "shiftune/torchvision").mkdir(parents=True)
+    rows = [
+        f"{label} " + " ".join(f"{n}:{value}" for n in range(1, 257)) for label, value in ((1, -1), (8, 1))
+    ]
+    (tmp_path / "shiftune/torchvision/usps.t.bz2").write_bytes(bz2.compress("\n".join(rows).encode()))
+    samples = open_samples("torchvision://USPS/test", "source")
+    assert samples.labels() == ["0", "7"]
+    assert [image.mean() for image in pixels(samples).values()] == [0, 255]
+    with pytest.raises(InputError, match="torchvision://mnist"):
+        open_samples("mnist", "source")

@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from shiftune_models import InputError, Predictor, evaluate, train
+from shiftune_models.config import DataConfig
+from shiftune_models.data.batches import BatchStream
+from shiftune_models.data.preparation import prepare_domains
+from shiftune_models.data.readers import open_domains
+from shiftune_models.data.splits import evenly_by_class, grouped_mask
+from shiftune_models.data.store import ArrayStore
+from toys import blobs, config_for, readings, same_weights, shapes
+
+
+def read(path, **keys):
+    samples = open_domains(DataConfig(str(path), **keys))["source"]
+    return np.concatenate(list(samples.chunks(samples.natural_shape()))).tolist(), samples.labels()
+
+
+def written(folder, text):
+    (folder / "t.csv").write_text(text)
+    return folder / "t.csv"
+
+
+def untidy(frame, path):
+    text = frame.rename(columns=lambda name: f" {name.upper()} ").to_csv(sep=";", index=False)
+    path.write_text("\n" + text.replace("\n", "\n\n;;;;\n"), "utf-8-sig", newline="\r\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.tsv", lambda frame, path: frame.to_csv(path, sep="\t", index=False)),
+        ("t.csv", lambda frame, path: frame.to_csv(path, na_rep="N/A")),
+        ("t.csv", lambda frame, path: frame.iloc[:, ::-1].to_csv(path, sep="|", index=False)),
+        ("t.csv", lambda frame, path: frame.to_csv(path, quoting=1, index=False)),
+        ("T.CSV", untidy),
+        ("t.parquet", lambda frame, path: frame.astype({"line": "category"}).to_parquet(path)),
+        ("t.xlsx", lambda frame, path: frame.to_excel(path, index=False, startrow=2)),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(name, write, tmp_path):
+    frame = readings(40, 0).replace("=bad", "007")
+    frame.to_csv(tmp_path / "clean.csv", index=False)
+    write(frame, tmp_path / name)
+    assert read(tmp_path / name) == read(tmp_path / "clean.csv")
+    assert read(tmp_path / name)[1] == frame["label"].tolist()
+
+
+def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
+    text = "Size, cm;kind;label\n1,5;Oak;NA\n;oak ;1.0\n5,5;fir;1\n"
+    values, labels = read(written(tmp_path, text), decimal=",")
+    assert values == [[0, 1, -1, 0], [0, 1, 0, 1], [1, 0, 1, 0]]
+    assert labels == ["NA", "1.0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Plant 4 export\na,label\n1,x\n", "title"),
+        ("Plant 4 export,\na,label\n1,x\n", "title"),
+        ("a,label\n1,x\n2,y\n3o,x\n", r"row 4, column 'a': '3o' is not a finite number"),
+        ("a;label\n1,5;x\n2,5;y\n", "data.decimal"),
+        ("a,label\n1,x\n2,\n", "row 3, column 'label'"),
+        ("a,A,label\n1,1,x\n", "two columns named"),
+        ("a,b\n1,x\n", "data.label_column"),
+        ("a,label\n", "no rows"),
+        ("", "no rows"),
+        ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
+        ("a,label\n" + "".join(f"{n},{n / 7}\n" for n in range(40)), "continuous labels"),
+        ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "row 4.*multiple labels"),
+        ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "data.id_column"),
+        ("c," * 5000 + "label\n", "4,000 columns"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_bad_table_is_refused_with_its_cause(text, message, tmp_path):
+    with pytest.raises(InputError, match=rf"(?s)t\.csv.*{message}"):
+        read(written(tmp_path, text))
+
+
+def test_labels_left_in_the_target_change_nothing(tables, table_model, tmp_path):
+    target = pd.read_csv(tables["target"], dtype=str).sort_values("label")
+    target.assign(label=["", "nonsense"] * 150).to_csv(tmp_path / "t.csv", index=False)
+    other = train(config_for("dann", tables | {"target": str(tmp_path / "t.csv")}, steps=60), device="cpu")
+    assert same_weights(other.network, table_model.network)
+
+
+def test_a_stored_model_matches_columns_by_name(tables, table_model, tmp_path):
+    table_model.save(tmp_path / "model")
+    model, frame = Predictor.load(tmp_path / "model"), readings(300, 2, True)
+    shuffled = frame.iloc[:, ::-1].rename(columns=str.upper).assign(extra="x")
+    assert np.array_equal(model.probabilities(shuffled), table_model.probabilities(tables["test"]))
+    assert evaluate(model, frame).accuracy == (model.predict(frame)["label"] == frame["label"]).mean() > 0.9
+    with pytest.raises(InputError, match="input data has no column 'heat'"):
+        model.predict(frame.drop(columns="heat"))
+
+
+def test_columns_that_are_kept_out_reach_no_input(tmp_path):
+    frame = readings(40, 0)
+    frame.to_csv(tmp_path / "clean.csv", index=False)
+    frame.assign(key=range(40), leak=frame["label"]).to_csv(tmp_path / "t.csv", index=False)
+    assert read(tmp_path / "t.csv", id_column="KEY", ignore_columns=("leak",)) == read(tmp_path / "clean.csv")
+    with pytest.raises(InputError, match="no column 'laek'"):
+        read(tmp_path / "t.csv", ignore_columns=("laek",))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"])
+def test_the_latest_rows_are_held_out(spelling, tmp_path):
+    days = np.random.default_rng(0).permutation(50)
+    times = (pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime(spelling)
+    pd.DataFrame({"day": days, "when": times, "label": days % 2}).to_csv(tmp_path / "t.csv", index=False)
+    data, store = DataConfig(str(tmp_path / "t.csv"), time_column="when"), ArrayStore(tmp_path)
+    source = prepare_domains(open_domains(data), data, (1,), store)[0].source
+    assert source.held_out[store.open(source.digest)[:, 0].argsort()].tolist() == [False] * 45 + [True] * 5
+
+
+def test_a_group_stays_on_one_side_of_the_split():
+    groups, labels = np.arange(300) // 10, np.arange(300) // 100
+    held_out = grouped_mask(labels, list(map(str, groups)), None, 0.1)
+    assert not set(groups[held_out]) & set(groups[~held_out])
+    assert set(labels[held_out]) == set(labels[~held_out]) == {0, 1, 2}
+
+
+def test_balanced_sampling_draws_each_class_equally_and_every_row_in_time():
+    labels, rows = (np.arange(510) < 10).astype(int), np.arange(510)
+    stream = BatchStream(rows[:, None], rows, 51, (0,), torch.device("cpu"), labels, balanced=True)
+    assert torch.cat([stream.labels(step) for step in range(300)]).float().mean() == 0.5
+    assert len(torch.cat([stream.rows_at(step) for step in range(300)]).unique()) == 510
+
+
+def test_rows_can_be_taken_a_class_at_a_time():
+    assert evenly_by_class(np.array([1, 1, 1, 0, 2, 0])).tolist() == [3, 0, 4, 5, 1, 2]
+
+
+@pytest.mark.parametrize("make", [blobs, shapes])
+def test_arrays_datasets_and_npy_files_train_the_same_model(make, images, vectors, tmp_path):
+    data = images if make is shapes else vectors
+    config, (x, y) = config_for("dann", data, steps=3), np.load(data["source"]).values()
+    np.save(tmp_path / "target.npy", np.load(data["target"])["x"])
+    expected = train(config, device="cpu").network
+    for source in ((x, y), torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))):
+        found = train(config, source=source, target=tmp_path / "target.npy", device="cpu")
+        assert same_weights(found.network, expected)

@@ -1,0 +1,1 @@
+"""`init`: a first spec, from a look at the data."""

@@ -1,0 +1,182 @@
+"""Writing the spec."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shiftune.drafting.columns import guess_keys
+from shiftune.searching.plan import check_settings, model_for
+from shiftune.spec import load_spec
+from shiftune_models.config import DataConfig, ModelConfig
+from shiftune_models.data.domains import is_imbalanced
+from shiftune_models.data.labels import listed
+from shiftune_models.data.preparation import classes_of
+from shiftune_models.data.readers import open_domains, read_place
+from shiftune_models.data.samples import Samples
+from shiftune_models.data.sheets import Sheet
+from shiftune_models.errors import InputError
+from shiftune_models.files import PathLike, check_output_file, parse_yaml, write_text
+from shiftune_models.nets.catalogue import find_backbone
+from shiftune_models.nets.fetching import describe_backbone
+from shiftune_models.remote import is_uri
+
+Keys = dict[str, tuple[Any, str]]  # each with its value and a comment
+_ENOUGH_TO_FINE_TUNE, _EPOCHS, _MOST_STRETCH = 2000, 2, 5
+
+
+def init(
+    source: PathLike,
+    target: PathLike | None = None,
+    *,
+    teacher: str | None = None,
+    name: str | None = None,
+    label_column: str | None = None,
+    factory: str | None = None,
+    trials: int | None = None,
+    steps: int | None = None,
+    skip_corrupt: bool = False,
+    output: PathLike | None = None,
+    on_finding: Callable[[str], None] = lambda finding: None,
+) -> str:
+    """A commented spec for this data. With a `teacher`, the one input is the labelled target.
+
+    Its paths are absolute, or relative to `output` where it is written to that new file.
+    """
+    if (target is None) == (teacher is None):
+        raise InputError("Give a SOURCE and a TARGET, or else --teacher NAME and one labelled TARGET.")
+    if output is not None:
+        check_output_file(Path(output), "spec.yaml")
+        if Path(output).exists():
+            raise InputError(f"{output} exists, and may hold your edits. Name a new file.")
+    given = {"target_train": source} if target is None else {"source": source, "target": target}
+    places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
+    data = _reading(places, label_column, skip_corrupt)
+    reading: dict[str, Any] = {key: value for key, (value, _) in data.items()}
+    opened = open_domains(DataConfig(**places, **reading))
+    findings = [_describe(role, samples, next(iter(opened.values()))) for role, samples in opened.items()]
+    name = name or _name(places)
+    stated = {"teachers": [teacher]} if teacher else {"factory": factory}
+    spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
+    check_settings(spec)
+    model = model_for(spec.model, opened)
+    if model.pretrained:
+        model = replace(model, architecture=describe_backbone(model.backbone))
+    count, gpus = len(next(iter(opened.values())).ids), torch.cuda.device_count()
+    if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE:
+        model = replace(model, frozen=False)
+    findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs.")
+    for finding in findings:
+        on_finding(finding)
+
+    def locate(place: str) -> str:
+        if is_uri(place):
+            return place
+        path = Path(os.path.expanduser(place)).absolute()
+        return os.path.relpath(path, Path(output).resolve().parent) if output else str(path)
+
+    comments = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
+    teachers = [locate(own) if Path(own).is_absolute() else own for own in model.teachers]
+    sections = {
+        "": {"version": (1, ""), "name": (name, "")},
+        "data": {role: (locate(place), comments[role]) for role, place in places.items()} | data,
+        "model": _network(model) | ({"teachers": (teachers, "")} if teachers else {}),
+        **_budget(model, count, gpus, trials, steps),
+    }
+    if spec.code:
+        sections[""]["code"] = [locate(place) for place in spec.code], "holds the factory"
+    text = _render(findings, sections)
+    if output is not None:
+        write_text(Path(output), text)
+    return text
+
+
+def _reading(places: Mapping[str, str], label_column: str | None, skip_corrupt: bool) -> Keys:
+    keys: Keys = {"skip_corrupt": (True, "")} if skip_corrupt else {}
+    reading = DataConfig(label_column=label_column, skip_corrupt=skip_corrupt)
+    labelled, *others = (read_place(place, role, reading) for role, place in places.items())
+    if isinstance(labelled, Sheet):
+        return guess_keys(labelled, next((x for x in others if isinstance(x, Sheet)), None), label_column)
+    return keys | ({"label_column": (label_column, "")} if label_column else {})
+
+
+def _describe(role: str, samples: Samples, labelled: Samples) -> str:
+    shape, count = samples.natural_shape(), len(samples.ids)
+    samples.check_fits(labelled.natural_shape())
+    if samples.columns:
+        numbers = sum(column.categories is None for column in samples.columns)
+        kind = f"rows, with {numbers} columns of numbers and {len(samples.columns) - numbers} of categories"
+    elif len(shape) == 1:
+        kind = f"vectors of {shape[0]:,} values"
+    else:
+        kind = f"{'colour' if shape[0] == 3 else 'grey'} images, typically {shape[2]} x {shape[1]}"
+    found = f"The {role} has {count:,} {kind}."
+    if samples is not labelled:
+        return found
+    classes, sizes = classes_of(samples, role), np.array([*Counter(samples.labels()).values()])
+    found += (
+        f" Its {len(classes)} classes ({listed(classes, 5)}) have {sizes.min():,} to {sizes.max():,} each."
+    )
+    return found + " That is imbalanced, so balanced sampling is searched too." * is_imbalanced(sizes)
+
+
+def _name(places: Mapping[str, str]) -> str:
+    paths = [Path(os.path.normpath(place)) for place in places.values()]
+    alike = len(paths) > 1 and paths[0].stem == paths[1].stem  # such as amazon/images and webcam/images
+    stems = [path.parent.name if alike else path.stem for path in paths]
+    return "-to-".join(re.sub(r"\W+", "-", stem).strip("-")[:30] or "data" for stem in stems)
+
+
+def _network(model: ModelConfig) -> Keys:
+    if model.factory:
+        size: Keys = {"image_size": (model.input_shape[-1], "")} if len(model.input_shape) == 3 else {}
+        return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
+    if not model.pretrained:
+        return {"backbone": (model.backbone, "built in, and trained from a random start")}
+    return {
+        "backbone": (model.backbone, "pretrained, and downloaded once"),
+        "frozen": (model.frozen, "true trains a head on stored features; false fine-tunes, and wants a GPU"),
+    }
+
+
+def _budget(
+    model: ModelConfig, count: int, gpus: int, trials: int | None, steps: int | None
+) -> dict[str, Keys]:
+    backbone = find_backbone(model)
+    is_cheap = model.frozen or len(model.input_shape) == 1
+    trials = trials or (40 if gpus else 24 if is_cheap or (os.cpu_count() or 1) >= 8 else 12)
+    most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
+    steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
+    return {
+        "train": {"steps": (steps, f"of {backbone.batch_size} samples from each domain")},
+        "search": {
+            "trials": (trials, "raise it and search again to go on"),
+            "baselines": (min(max(trials // 2, 1), 12), "settings tried without adapting, to compare with"),
+        },
+    }
+
+
+def _render(findings: list[str], sections: Mapping[str, Keys]) -> str:
+    lines = [f"# {finding}" for finding in findings]
+    for section, keys in sections.items():
+        lines += [f"{section}:"] if section else []
+        for key, (value, comment) in keys.items():
+            line = f"{'  ' * bool(section)}{key}: {_scalar(value)}"
+            lines.append(f"{line:<40}  # {comment}" if comment else line)
+    return "\n".join(lines) + "\n"
+
+
+def _scalar(value: Any) -> str:
+    """JSON is YAML. Quotes are left off where they change nothing."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/.][\w/.-]*(:\w+)?", value)
+    if is_plain and parse_yaml(f"x: {value}".encode())["x"] == value:
+        return str(value)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)

@@ -1,0 +1,66 @@
+"""The MLflow run of a production training, beside the search that its config came from."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from mlflow.entities import Metric, Param
+
+from shiftune.tracking import layout
+from shiftune.tracking.reader import StoredSearch
+from shiftune.urls import first_line
+from shiftune_models.config import Config
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.files import to_yaml
+
+logger = logging.getLogger(__name__)
+
+
+class TrainingRun:
+    """Training does not depend on it: the first failure is a warning, and ends the logging."""
+
+    def __init__(self, config: Config, tracking_uri: str | None) -> None:
+        self._config, self._uri, self._id, self._is_on = config, tracking_uri, "", True
+
+    def report(self, step: int, curves: Mapping[str, float]) -> None:
+        metrics = [Metric(name, value, int(time.time() * 1000), step) for name, value in curves.items()]
+        self._write(lambda: self._client.log_batch(self._id, metrics))
+
+    def finish(self, config: Config, model: Path | None) -> None:
+        self._write(lambda: self._client.log_text(self._id, to_yaml(config.to_dict()), layout.CONFIG))
+        if model:
+            self._write(lambda: self._client.log_artifacts(self._id, str(model), layout.MODEL))
+        self.end("FINISHED")
+
+    def end(self, status: str) -> None:
+        if self._id:
+            self._write(lambda: self._client.set_terminated(self._id, status))
+
+    def _write(self, write: Callable[[], object]) -> None:
+        try:
+            if self._is_on and not self._id:
+                self._open()
+            if self._is_on:
+                write()
+        except Exception as error:  # each kind of artifact store raises its own
+            self._is_on = False
+            cause = error if isinstance(error, ShiftuneError) else first_line(error)
+            logger.warning("Training goes on without logging to MLflow. %s", cause)
+
+    def _open(self) -> None:
+        config, origin = self._config, self._config.origin
+        assert origin is not None
+        search = StoredSearch(origin.search, self._uri)
+        trial, experiment = search.run_of(origin.trial), search.experiment_id
+        tags = {
+            layout.VERSION: str(layout.LAYOUT_VERSION),
+            layout.TRIAL_RUN: trial,
+            layout.NOTE: f"Trained from [trial {origin.trial}](#/experiments/{experiment}/runs/{trial}).",
+        }
+        self._client = search.client
+        self._id = self._client.create_run(
+            experiment, tags=tags, run_name=f"train-{origin.trial}"
+        ).info.run_id
+        params = {"method": config.method, "steps": config.train.steps, **config.params}
+        self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in params.items()])
