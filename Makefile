@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install install-cluster demo test test-cluster lint
+.PHONY: install install-cluster demo test test-examples test-cluster lint
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-examples: install
+	$(BIN)/pytest tests/examples
 
 test-cluster: install-cluster
 	$(BIN)/pytest tests/cluster

@@ -88,6 +88,11 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
     (nodes.laptop / "lab").mkdir()
     (nodes.laptop / "lab/__init__.py").write_text(toys.own_method(weight_from="lab.weights"))
     (nodes.laptop / "lab/weights.py").write_text("WEIGHT = 0.5")
+    (nodes.laptop / "own_net.py").write_text(toys.OWN_NETWORK)
+    spec["model"] = {
+        "factory": "own_net:for_vectors",
+        "pretrained": True,
+    }  # so that features are computed too
     with guarded(stores.mlflow.uri, secret) as uri:
         spec |= {"method": "own", "code": "lab", "storage": "s3://bucket/searches", "tracking": {"uri": uri}}
         (path := nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec))

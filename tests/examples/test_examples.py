@@ -1,0 +1,106 @@
+"""Each example's script as it is written, and then its model in ONNX Runtime, the registry and a server."""
+
+import base64
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import requests
+from PIL import Image
+
+import shiftune
+from servers import PATH, REPOSITORY, Server, free_port
+from shiftune.tracking.store import local_uri, open_client
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    def run(name):
+        monkeypatch.chdir(shutil.copytree(REPOSITORY / "examples", tmp_path / "examples") / name)
+        environment = os.environ | {"PATH": PATH}
+        done = subprocess.run("./run.sh", env=environment, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout, pd.read_csv("predictions.csv")
+
+    return run
+
+
+def registered_labels(uri, given, monkeypatch):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", local_uri())
+    return mlflow.pyfunc.load_model(uri).predict(given)["label"].tolist()
+
+
+def served_labels(uri, folder, **request):
+    """From a folder that holds none of the user's code."""
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        uri,
+        "-p",
+        port,
+        "--env-manager",
+        "local",
+    ]
+    environment = os.environ | {"PATH": PATH, "MLFLOW_TRACKING_URI": local_uri()}
+    with Server(folder, command, lambda: requests.get(f"{address}/ping").raise_for_status(), env=environment):
+        answer = requests.post(f"{address}/invocations", **request)
+    assert answer.ok, answer.text
+    return [row["label"] for row in answer.json()["predictions"]]
+
+
+def test_photos(example, monkeypatch):
+    _, predicted = example("photos")
+    files, labels = [f"new_camera/{name}" for name in predicted["id"]], predicted["label"].tolist()
+    assert (files, set(labels)) == (sorted(files), {"bolt", "plate", "washer"})
+    session, pictures = onnxruntime.InferenceSession("model.onnx"), [Image.open(file) for file in files]
+    size = session.get_inputs()[0].shape[2:]
+    batch = np.float32([picture.resize(size, Image.BILINEAR) for picture in pictures]) / 255
+    assert session.run(["label"], {"images": batch.transpose(0, 3, 1, 2)})[0].tolist() == labels
+    first, second = (shiftune.promote("parts", alias="live", registered_name="eye") for _ in range(2))
+    assert (first.version, second.version, second.uri) == (1, 2, "models:/eye@live")
+    assert registered_labels(second.uri, pictures, monkeypatch) == labels
+
+
+def test_table(example, tmp_path, monkeypatch):
+    _, predicted = example("table")
+    table, labels = pd.read_csv("new_plant.csv"), predicted["label"].tolist()
+    assert predicted["id"].tolist() == table["pump_id"].tolist()
+    # At 50 to 1, always saying "sound" would score 0.5.
+    assert shiftune.evaluate("model", "new_plant_answers.csv").balanced_accuracy > 0.8
+    assert "collapsed" not in {record.state for record in shiftune.trials("pumps")}
+
+    client, winner = open_client(local_uri()), shiftune.best("pumps").trial.run_id
+    experiment = client.get_run(winner).info.experiment_id
+    (run,) = client.search_runs([experiment], f"tags.`shiftune.trial_run_id` = '{winner}'")
+    assert (run.info.status, run.data.params["steps"]) == ("FINISHED", "300")
+    assert client.get_metric_history(run.info.run_id, "label_loss")
+
+    uri, body = "models:/pumps@champion", f'{{"dataframe_split": {table.to_json(orient="split")}}}'
+    assert registered_labels(uri, table, monkeypatch) == labels
+    assert served_labels(uri, tmp_path, data=body, headers={"Content-Type": "application/json"}) == labels
+
+
+def test_own_network(example, tmp_path, monkeypatch):
+    printed, predicted = example("own_network")
+    assert "to a label loss of" in printed
+    with pytest.raises(shiftune.InputError, match="--allow-factory my_net:build"):
+        shiftune.promote("own", alias="live")
+    monkeypatch.syspath_prepend(tmp_path / "examples/own_network")
+    uri = shiftune.promote("own", alias="live", allow_factory="my_net:build").uri
+    folder = tmp_path / "examples/own_network/new_camera"
+    images = [base64.b64encode((folder / name).read_bytes()).decode() for name in predicted["id"]]
+    assert served_labels(uri, tmp_path, json={"inputs": images}) == predicted["label"].tolist()
