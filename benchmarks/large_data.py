@@ -1,4 +1,4 @@
-"""Time and memory to prepare and predict at ten times the data, and how quickly input past a limit is refused."""
+"""Time and memory at ten times the data, and how quickly input past a limit is refused."""
 
 import argparse
 import multiprocessing

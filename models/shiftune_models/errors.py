@@ -1,6 +1,8 @@
 """The errors that users are meant to read."""
 
 import difflib
+import functools
+import logging
 from collections.abc import Iterable
 
 _MOST_LISTED = 60
@@ -12,6 +14,12 @@ class ShiftuneError(Exception):
 
 class InputError(ShiftuneError):
     """Bad input. The message names the cause and the cure; the command line exits with status 2."""
+
+
+@functools.lru_cache
+def warn_once(message: str) -> None:
+    """For what each page or file of one input would repeat."""
+    logging.getLogger(__name__).warning("%s", message)
 
 
 def first_words(error: BaseException) -> str:

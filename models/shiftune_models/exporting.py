@@ -94,7 +94,7 @@ def _describe(predictor: Predictor) -> dict[str, Any]:
     if len(model.input_shape) == 1:
         return {"kind": "vectors", "shape": model.input_shape}
     colour = "RGB" if model.input_shape[0] == 3 else "grey"
-    steps = f"Turn upright, convert to {colour}, resize bilinearly with antialiasing, and divide by 255."
+    steps = ["turn upright", "lay on white", f"convert to {colour}", "resize bilinearly", "divide by 255"]
     return {"kind": "images", "shape": model.input_shape, "steps": steps}
 
 

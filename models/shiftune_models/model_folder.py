@@ -20,7 +20,7 @@ def model_files(config: Config, classes: Sequence[str], weights: bytes) -> dict[
 
 def read_description(folder: Path) -> tuple[Config, tuple[str, ...]]:
     """A stored model's config and class names."""
-    if not all((folder / name).is_file() for name in (DESCRIPTION, WEIGHTS)):
+    if not (folder / DESCRIPTION).is_file():
         raise InputError(
             f"{folder} is not a model: that is a folder with {DESCRIPTION} and {WEIGHTS}, "
             "as `shiftune pull` and `shiftune train` write."
@@ -28,13 +28,14 @@ def read_description(folder: Path) -> tuple[Config, tuple[str, ...]]:
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         check_version(description["version"], MODEL_VERSION, f"The model {folder}")
-        config, classes = Config.from_dict(description["config"]), tuple(description["classes"])
-    except (ValueError, KeyError, TypeError) as error:
+        config, classes = Config.from_dict(description["config"]), tuple(map(str, description["classes"]))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
         ) from None
-    if config.model.frozen and not (folder / BACKBONE).is_file():
-        raise InputError(f"{folder} lacks its {BACKBONE}. Get the whole model with `shiftune pull`.")
+    for name in (WEIGHTS, *[BACKBONE] * config.model.frozen):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} lacks its {name}. Get the whole model with `shiftune pull`.")
     return config, classes
 
 

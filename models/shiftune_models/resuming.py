@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -16,10 +17,11 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """Beside the model folder, and named by the config, which holds the data's hashes."""
+    """Beside the model folder, and named by the config, with the data's hashes in place of its paths."""
 
     def __init__(self, output: Path, trainer: Trainer) -> None:
-        described = json.dumps(trainer.config.to_dict(), sort_keys=True)
+        config = replace(trainer.config, data=trainer.config.data.moved(lambda place: ""))
+        described = json.dumps(config.to_dict(), sort_keys=True)
         self._folder, self._trainer = Path(f"{output.resolve()}.checkpoint"), trainer
         self._file = self._folder / f"{hashlib.sha256(described.encode()).hexdigest()[:16]}.safetensors"
 

@@ -93,6 +93,8 @@ def test_lists_and_manifests_give_what_the_folder_gives(name, header, row, tmp_p
 
 def test_a_target_list_may_lack_any_of_its_labels(tmp_path):
     files = open_samples(save_folders(tmp_path, *shapes(3, 0)), "source").ids
+    (tmp_path / "half.csv").write_text(f"path,label\n{files[0]},1\n{files[1]},\n{files[2]}\n")
+    assert open_samples(tmp_path / "half.csv", "target").ids == files
     (tmp_path / "list.txt").write_text(f"{files[0]} 1\n{files[1]}\n{files[2]}\n")
     samples = open_samples(tmp_path / "list.txt", "target")
     assert list(pixels(samples)) == files

@@ -106,7 +106,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path):
 
     config, later = config_for("dann", images), []
     with pytest.raises(KeyboardInterrupt):
-        train(config, tmp_path / "model", device="cpu", on_report=interrupt)
+        train(config, tmp_path / "model", source=shapes(240, 0), device="cpu", on_report=interrupt)
     resumed = train(config, tmp_path / "model", device="cpu", on_report=later.append)
     assert later[0].step == 13
     assert same_weights(resumed.network, train(config, device="cpu").network)

@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from shiftune_models import InputError, Predictor, evaluate, train
-from shiftune_models.config import DataConfig
+from shiftune_models.config import Column, DataConfig
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.preparation import prepare_domains
+from shiftune_models.data.columns import encode
+from shiftune_models.data.preparation import classes_of, prepare_domains
 from shiftune_models.data.readers import open_domains
+from shiftune_models.data.sheets import frame_sheet, read_sheet
 from shiftune_models.data.splits import evenly_by_class, grouped_mask
 from shiftune_models.data.store import ArrayStore
 from toys import blobs, config_for, readings, same_weights, shapes
@@ -65,6 +69,8 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
         ("a,label\n1,x\n2,\n", "row 3, column 'label'"),
         ("a,A,label\n1,1,x\n", "two columns named"),
         ("a,b\n1,x\n", "data.label_column"),
+        ("label,a,b\nx,1,2\ny,3\n", "line 3: it has 2 cells"),
+        ('a,label\n1,"x\n2,y\n', "unexpected end"),
         ("a,label\n", "no rows"),
         ("", "no rows"),
         ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
@@ -78,6 +84,43 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
 def test_a_bad_table_is_refused_with_its_cause(text, message, tmp_path):
     with pytest.raises(InputError, match=rf"(?s)t\.csv.*{message}"):
         read(written(tmp_path, text))
+
+
+def test_labels_that_differ_only_in_case_stay_apart_with_a_warning(tmp_path, caplog):
+    samples = open_domains(DataConfig(str(written(tmp_path, "a,label\n1,Good\n2,good\n3,bad\n"))))["source"]
+    assert classes_of(samples, "source") == ("Good", "bad", "good")
+    assert "different classes: 'Good', 'good'" in caplog.text
+
+
+def test_whole_numbers_that_measure_something_are_no_classes(tmp_path):
+    np.savez(tmp_path / "prices.npz", x=np.eye(300), y=np.arange(300) * 7)
+    with pytest.raises(InputError, match="continuous labels"):
+        classes_of(open_domains(DataConfig(str(tmp_path / "prices.npz")))["source"], "source")
+
+
+def test_categories_match_by_value_and_a_column_of_strangers_is_a_warning(caplog):
+    def flags(cells):
+        sheet = frame_sheet(pd.DataFrame({"code": cells}), Path("t.csv"))
+        return encode(sheet, [Column("code", categories=("01", "02", "NA"))], ".").tolist()
+
+    assert flags([1.0, 2.0, np.nan]) == flags(["True", "2", ""]) == np.eye(3).tolist()
+    assert not caplog.records
+    assert flags(["other"] * 20) == [[0, 0, 0]] * 20
+    assert "column 'code': most values" in caplog.text
+
+
+def test_a_named_index_is_a_column_on_every_page(tmp_path):
+    pd.DataFrame({"a": 0.0}, pd.RangeIndex(5000, 30_000, name="key")).to_parquet(tmp_path / "t.parquet")
+    assert read_sheet(tmp_path / "t.parquet").column("key").tolist() == list(range(5000, 30_000))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [((np.eye(3), pd.Series(["a", None, "b"])), "Sample 1 has no label"), (np.ones((9, 9, 3)), "one image")],
+)
+def test_bad_data_in_memory_is_refused(data, message, teacher):
+    with pytest.raises(InputError, match=message):
+        evaluate(teacher, data)
 
 
 def test_labels_left_in_the_target_change_nothing(tables, table_model, tmp_path):

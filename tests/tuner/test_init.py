@@ -43,6 +43,22 @@ def test_a_label_column_that_cannot_be_told_is_asked_for(tmp_path):
     assert "label_column: outcome" in init(table, table, label_column="Outcome")
 
 
+def test_init_guesses_only_what_is_plain(tmp_path):
+    def spec(source, target):
+        source.to_csv(tmp_path / "old.csv", index=False)
+        target.to_csv(tmp_path / "new.csv", index=False)
+        return init(tmp_path / "old.csv", tmp_path / "new.csv")
+
+    frame = readings(40, 0).rename(columns={"heat": "heat_index"}).assign(day="2024-03-01", PartID=range(40))
+    data = plan_of(spec(frame, frame), tmp_path).template.data
+    assert (data.id_column, data.time_column, data.ignore_columns) == ("PartID", None, ("day",))
+    with pytest.raises(InputError, match="'1,191' is not a finite number"):
+        spec(frame.assign(rpm=["987", "1,191"] * 20), frame.assign(rpm=1))
+    frame = frame.rename(columns={"label": "target"})
+    with pytest.raises(InputError, match="--label-column"):
+        spec(frame, frame.drop(columns="line"))
+
+
 def test_a_written_spec_has_relative_paths_and_replaces_nothing(images, teacher, tmp_path):
     init(images["target"], teacher=teacher, output=tmp_path / "spec.yaml")
     spec = load_spec(tmp_path / "spec.yaml")

@@ -111,6 +111,10 @@ class Arrays(Samples):
         raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")
 
     def _channels_first(self, x: Array) -> Array:
+        if x.ndim == 3 and x.shape[2] <= 4 < x.shape[1]:
+            raise InputError(
+                f"`x` in {self.path} has shape {x.shape}, like one image. Give a batch: x[None]."
+            )
         if x.ndim == 3:
             return x[:, None]
         if x.shape[3] in (1, 3):
@@ -124,15 +128,15 @@ class Arrays(Samples):
         if x.dtype == np.uint8:
             return x
         values = self._values(x)
+        if x.dtype == np.uint16:
+            return values / np.float32(65535)
         low, high = values.min(), values.max()
         if low >= 0 and 1 < high <= 255 and (values == values.round()).all():
             return values.astype(np.uint8)
-        if x.dtype == np.uint16:
-            return values / np.float32(65535)
         return values / np.float32(255) if _EIGHT_BIT_PEAK[0] < high < _EIGHT_BIT_PEAK[1] else values
 
     def _values(self, x: Array) -> Array:
-        values = x.astype(np.float32)
+        values = x.astype(np.float32, copy=False)
         finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
         if not finite.all():
             raise InputError(

@@ -1,5 +1,6 @@
 """From a table's columns to the values that a network reads."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from shiftune_models.config import Column, DataConfig
 from shiftune_models.data.pixels import Array
 from shiftune_models.data.sheets import Sheet, as_text, plain
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, warn_once
 
 MOST_CATEGORIES, MAX_WIDTH = 100, 10_000
 _GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--")
@@ -32,7 +33,8 @@ def parse_numbers(cells: pd.Series, decimal: str) -> tuple[Array, Array]:
 
 def numbers(sheet: Sheet, name: str, decimal: str) -> Array:
     cells = sheet.column(name)
-    values, is_other = parse_numbers(cells, decimal)
+    is_excel = sheet.path.suffix.lower().startswith(".xls")  # whose numeric cells always read with a point
+    values, is_other = parse_numbers(cells.str.replace(".", decimal) if is_excel else cells, decimal)
     sheet.refuse(
         cells,
         is_other | np.isinf(values),
@@ -118,8 +120,24 @@ def encode(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
             sheet.refuse(cells, np.abs(scaled) > _FARTHEST, far)
             parts += [np.nan_to_num(scaled), *[np.isnan(values)] * column.marks_gaps]
         else:
-            codes, found = as_text(sheet.column(column.name)).factorize()
-            known = {plain(name): number for number, name in enumerate(column.categories)}
-            indices = np.array([known.get(plain(name), -1) for name in found])[codes]
-            parts.append(indices[:, None] == np.arange(len(known)))
+            parts.append(_flags(sheet, column.name, column.categories))
     return np.column_stack(parts).astype(np.float32)
+
+
+def _flags(sheet: Sheet, name: str, categories: Sequence[str]) -> Array:
+    codes, found = as_text(sheet.column(name)).factorize()
+    exact = {plain(own): number for number, own in enumerate(categories)}
+    loose = {_by_value(own): number for own, number in exact.items()}
+    indices = np.array([exact.get(x, loose.get(_by_value(x), -1)) for x in map(plain, found)])[codes]
+    if len(indices) >= _FEWEST_TO_JUDGE and len(categories) < MOST_CATEGORIES and (indices < 0).mean() > 0.5:
+        warn_once(
+            f"{sheet.path}, column {name!r}: most values are none of the categories that the model knows, "
+            f"such as {categories[-1]!r}, so they count as unknown."
+        )
+    return indices[:, None] == np.arange(len(categories))
+
+
+def _by_value(text: str) -> str | float:
+    """What survives a pass through pandas or a spreadsheet: 01 and 1.0 are 1, as True is, and NA is a gap."""
+    text = {"true": "1", "false": "0"}.get(text, text)
+    return "" if text in _GAPS else float(text) if re.fullmatch(_NUMBER, text) else text

@@ -29,8 +29,12 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def _refuse(error: OSError) -> None:
+    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it out.")
+
+
 def _find_files(root: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         here = Path(folder)
         # A link back up the tree would be walked for ever.
         subfolders[:] = [

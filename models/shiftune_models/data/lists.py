@@ -24,7 +24,10 @@ def read_list(path: Path) -> Sheet:
     for number, line in enumerate(map(str.strip, lines), 1):
         if found := _LINE.fullmatch(line):
             label = found[2] or ""
-            rows[number] = found[1], label.replace(" ", ";") if re.fullmatch("[0-9 ]+", label) else label
+            rows[number] = (
+                found[1],
+                re.sub(r"[\s,]+", ";", label) if re.fullmatch(r"\d[\d\s,]*\d", label) else label,
+            )
         elif line and not line.startswith("#"):
             raise InputError(
                 f"{path}, row {number}: {line!r:.80} is not the path of an image and its label. Remove any "

@@ -64,9 +64,11 @@ def _write(data: Any, folder: Path, with_labels: bool) -> str:
         cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
         return "table.parquet"
     if not isinstance(x, np.ndarray | torch.Tensor):
-        x, paired = _items(x, folder)
+        x, paired = _items(x, folder, with_labels)
         y = paired if y is None else y
     labels = _array(y) if with_labels and y is not None else None
+    if labels is not None and (gaps := pd.isna(labels)).any():
+        raise InputError(f"Sample {np.argwhere(gaps)[0, 0]} has no label. Label or remove it.")
     if isinstance(x, list) and isinstance(x[0], str):
         with (folder / MANIFEST).open("w", encoding="utf-8", newline="") as stream:
             names = [""] * len(x) if labels is None else labels.tolist()
@@ -79,7 +81,7 @@ def _write(data: Any, folder: Path, with_labels: bool) -> str:
     return ""
 
 
-def _items(dataset: Any, folder: Path) -> tuple[list[Any], list[Any] | None]:
+def _items(dataset: Any, folder: Path, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
     """Pictures may differ in size, so each becomes a file, and its name takes its place."""
     streams = isinstance(dataset, torch.utils.data.IterableDataset)
     classes, samples, labels = getattr(dataset, "classes", None), list[Any](), list[Any]()
@@ -87,7 +89,8 @@ def _items(dataset: Any, folder: Path) -> tuple[list[Any], list[Any] | None]:
         sample, *rest = item if isinstance(item, tuple) else (item,)
         if isinstance(sample, Image.Image):
             content = io.BytesIO()
-            ImageOps.exif_transpose(sample).save(content, "TIFF")
+            upright = ImageOps.exif_transpose(sample)
+            (upright.convert("RGBA") if upright.has_transparency_data else upright).save(content, "TIFF")
             sample = content.getvalue()
         if isinstance(sample, bytes):
             (folder / f"{len(samples)}.tif").write_bytes(sample)  # the content decides how it is decoded
@@ -95,7 +98,8 @@ def _items(dataset: Any, folder: Path) -> tuple[list[Any], list[Any] | None]:
         elif isinstance(sample, str | os.PathLike):
             raise TypeError("paths go in a list file")
         samples.append(sample if isinstance(sample, str) else _array(sample))
-        labels += [classes[label] if classes else _array(label) for label in rest[:1]]
+        for label in rest[:with_labels]:
+            labels.append((classes[label] if label >= 0 else None) if classes else _array(label))
     return samples, labels or None
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch.nn import functional
 
-from shiftune_models.errors import InputError, first_words
+from shiftune_models.errors import InputError, first_words, warn_once
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 _LUMA = torch.tensor([0.299, 0.587, 0.114]).view(1, 3, 1, 1)
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+_TWELVE_BITS = 4096
 MAX_PIXELS = 160_000_000  # a little under the most that Pillow opens
 
 
@@ -58,7 +59,12 @@ def decode(path: Path) -> Array:
         if image.mode == "F":
             raise InputError(f"The pixels of {path} are floating point. Put such images in an .npz.")
         if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values at 255
-            return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)[None]
+            values = np.asarray(image).clip(0, 65535)
+            if 0 < values.max() < _TWELVE_BITS:
+                warn_once(
+                    f"Images in {path.parent} are nearly black as 16-bit. Scale them to 65,535 or 8 bits."
+                )
+            return (values >> 8).astype(np.uint8)[None]
         mode = "L" if image.mode in _GREY_MODES else "RGB"
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -1,6 +1,8 @@
 """From opened samples to the domains that training sees."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +12,7 @@ from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.labels import listed, match_classes, sort_classes
 from shiftune_models.data.pixels import Shape
 from shiftune_models.data.samples import Samples
+from shiftune_models.data.sheets import plain
 from shiftune_models.data.splits import grouped_mask, validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
@@ -17,6 +20,7 @@ from shiftune_models.errors import InputError
 logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 10_000
+_MANY_CLASSES, _FEW_SAMPLES = 100, 10
 _MOST_SCALE_RATIO = 20
 
 
@@ -73,10 +77,21 @@ def classes_of(samples: Samples, role: str) -> tuple[str, ...]:
             f"The {role} {samples.path} has one class, {classes[0]!r}, and a classifier needs two or more. "
             "Give the folder that holds the class folders, or labels with several values."
         )
+    is_sparse = len(classes) > _MANY_CLASSES and len(samples.ids) < _FEW_SAMPLES * len(classes)
+    if is_sparse and all(re.fullmatch("-?[0-9]+", name) for name in classes):
+        numbers = list(map(int, classes))
+        if max(numbers) - min(numbers) >= len(numbers):  # classes are numbered without gaps
+            raise InputError(
+                f"{samples.path} seems to hold continuous labels: {len(classes):,} different numbers, with "
+                "few samples each. shiftune classifies: bin them, or name the classes with text."
+            )
     if len(classes) > MAX_CLASSES:
         raise InputError(
             f"{samples.path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some."
         )
+    spellings = Counter(map(plain, classes))
+    if alike := [name for name in classes if spellings[plain(name)] > 1]:
+        logger.warning("In %s, these count as different classes: %s.", samples.path, listed(alike))
     return classes
 
 

@@ -4,11 +4,13 @@ import csv
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from shiftune_models.data.folders import IMAGE_SUFFIXES
 from shiftune_models.data.labels import listed
 from shiftune_models.errors import InputError, first_words
 
@@ -23,7 +25,7 @@ _TITLE_CURE = "The first row must name the columns: remove any title above it."
 
 def plain(name: str) -> str:
     """Letter case, spacing and the encoding of accents tell no two columns or categories apart."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def _typed(cell: Any) -> str:
@@ -59,6 +61,11 @@ class Sheet:
             )
         return self.cells[own]
 
+    def filled(self, name: str, problem: str) -> pd.Series:
+        text = as_text(self.column(name))
+        self.refuse(text, text == "", problem)
+        return text
+
     def refuse(self, cells: pd.Series, wrong: Any, problem: str) -> None:
         """If any of a column's cells is `wrong`, name the first."""
         if wrong.any():
@@ -69,6 +76,8 @@ class Sheet:
 
 def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
     """Of a table that knows its own header. Rows count from 1."""
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
     names = [str(name).strip() for name in frame.columns]
     _check_names(path, names)
     rows = range(start + 1, start + 1 + len(frame))
@@ -85,15 +94,8 @@ def read_pages(path: Path) -> Iterator[Sheet]:
                 yield page
     except InputError:
         raise
-    except pd.errors.EmptyDataError:
-        pass
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except pd.errors.ParserError as error:
-        raise InputError(
-            f"Cannot read {path}: {first_words(error).rpartition('C error: ')[2]}. {_TITLE_CURE} Put quotes "
-            "around a cell that holds the separator."
-        ) from None
     except Exception as error:  # each format's library raises its own
         raise InputError(f"Cannot read {path}: {first_words(error)}. Save it again, or as CSV.") from error
     if not count:
@@ -108,32 +110,52 @@ def _parquet_pages(path: Path) -> Iterator[Sheet]:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path) as file:
-        start = 0
+        start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         for batch in file.iter_batches(_PAGE_ROWS):
             frame = batch.to_pandas()
-            yield frame_sheet(frame.reset_index() if any(frame.index.names) else frame, path, start)
+            for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
+                numbers = range(kept["start"], kept["stop"], kept["step"])[start : start + len(frame)]
+                frame.index = pd.Index(numbers, name=kept["name"])
+            yield frame_sheet(frame, path, start)
             start += len(frame)
 
 
 def _grids(path: Path) -> Iterator[pd.DataFrame]:
     """Every cell, the header's too, indexed by the row that a spreadsheet shows."""
-    verbatim: dict[str, Any] = {"header": None, "keep_default_na": False}
     if path.suffix.lower() not in TEXT_SUFFIXES:
-        grid = pd.read_excel(path, dtype=object, **verbatim)
+        grid = pd.read_excel(path, dtype=object, header=None, keep_default_na=False)
         yield grid.set_axis(grid.index + 1)
         return
+    rows = _text_rows(path)
+    while page := dict(islice(rows, _PAGE_ROWS)):
+        yield pd.DataFrame(list(page.values()), list(page), dtype="string")
+
+
+def _text_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Not pandas' reader, which pads a short row as though its last cells were empty."""
     with path.open(encoding="utf-8-sig", newline="") as stream:
-        lines = enumerate(iter(lambda: stream.readline(_LONGEST_HEADER), ""))
-        skipped, header = next(((n, line) for n, line in lines if line.strip()), (0, ""))
-        separator = _separator(header)
-        if header.count(separator) >= MAX_COLUMNS:  # before the parser gives each of them a buffer
+        header = next(filter(str.strip, iter(lambda: stream.readline(_LONGEST_HEADER), "")), "")
+        separator, width = _separator(header), 0
+        if header.count(separator) >= MAX_COLUMNS:
             raise _too_wide(path)
         stream.seek(0)
-        options = {"skip_blank_lines": False, "skipinitialspace": True} | verbatim
-        for _ in range(skipped):
-            stream.readline()
-        for grid in pd.read_csv(stream, sep=separator, dtype="string", chunksize=_PAGE_ROWS, **options):
-            yield grid.set_axis(grid.index + skipped + 1)
+        table = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for number, cells in enumerate(table, 1):
+                if not any(map(str.strip, cells)):
+                    continue
+                width = width or len(cells)
+                if len(cells) != width:
+                    is_unlabelled_image = len(cells) == 1 and cells[0].lower().endswith(IMAGE_SUFFIXES)
+                    if any(cells[width:]) or (len(cells) < width and not is_unlabelled_image):
+                        raise csv.Error(f"it has {len(cells)} cells, and the first row {width}")
+                    cells = (cells + [""] * width)[:width]
+                yield number, cells
+        except csv.Error as error:
+            raise InputError(
+                f"{path}, line {table.line_num}: {error}. {_TITLE_CURE} Give each row a cell for every "
+                "column, with quotes around one that holds the separator."
+            ) from None
 
 
 def _separator(header: str) -> str:

@@ -1,8 +1,8 @@
 """Samples that are the rows of a sheet: measurements, or the paths of images."""
 
 import hashlib
+import logging
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,10 +12,14 @@ import pandas as pd
 from shiftune_models.config import Column, DataConfig
 from shiftune_models.data.columns import encode, parse_numbers
 from shiftune_models.data.folders import IMAGE_SUFFIXES, ImageFiles
+from shiftune_models.data.labels import listed
 from shiftune_models.data.pixels import Array, Shape
 from shiftune_models.data.samples import Samples
 from shiftune_models.data.sheets import Sheet, as_text, plain
+from shiftune_models.data.times import read_times
 from shiftune_models.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 ROW_COLUMN = "shiftune_row"  # the ids of images that were given in memory
 _CHUNK_VALUES, _FEW_CLASSES, _GLANCE = 2_000_000, 20, 100
@@ -48,13 +52,8 @@ class _Rows(Samples):
         name = self.sheet.find(self.data.id_column)
         return as_text(self.sheet.cells[name]).tolist() if name else None
 
-    def _filled(self, name: str, cure: str) -> pd.Series:
-        text = as_text(self.sheet.column(name))
-        self.sheet.refuse(text, text == "", cure)
-        return text
-
     def labels(self) -> list[str]:
-        text = self._filled(label_name(self.sheet, self.data), "is no label. Label or remove that row.")
+        text = self.sheet.filled(label_name(self.sheet, self.data), "is no label. Label or remove that row.")
         names = pd.Series(text.unique(), dtype="string")
         values, _ = parse_numbers(names.str.replace(",", "."), ".")
         if np.isfinite(values).mean() > 0.9:
@@ -73,27 +72,11 @@ class _Rows(Samples):
 
     def groups(self) -> list[str] | None:
         name = self.data.group_column
-        return self._filled(name, "names no group. Fill it in.").tolist() if name else None
+        return self.sheet.filled(name, "names no group. Fill it in.").tolist() if name else None
 
     def times(self) -> Array | None:
-        if not self.data.time_column:
-            return None
-        text = self._filled(self.data.time_column, "is no time. Fill it in.")
-        values, _ = parse_numbers(text, self.data.decimal)
-        if np.isfinite(values).all():
-            return values
-        readings = [pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")]
-        if readings[0].isna().any():
-            with warnings.catch_warnings(action="ignore"):
-                readings += [
-                    pd.to_datetime(text, dayfirst=x, utc=True, errors="coerce") for x in (True, False)
-                ]
-        first, *others = sorted(readings, key=lambda times: times.isna().sum())
-        cure = "Write times as 2024-01-31 or 2024-01-31 14:30."
-        self.sheet.refuse(text, first.isna(), f"is not a time like the others. {cure}")
-        for other in (times for times in others if times.notna().all()):
-            self.sheet.refuse(text, first != other, f"may have the day or the month first. {cure}")
-        return (first - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+        name = self.data.time_column
+        return read_times(self.sheet, name, self.data.decimal) if name else None
 
 
 class Table(_Rows):
@@ -136,7 +119,13 @@ class Manifest(_Rows, ImageFiles):
         kept = self._keep(sheet.path, files, data.skip_corrupt)
         others = [other for other in sheet.cells if other != name and other not in data.unread_columns()]
         self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
-        self.data = replace(data, label_column=others[0]) if len(others) == 1 else data
+        self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
+        if sum(parse_numbers(sheet.cells[x].head(_GLANCE), data.decimal)[1].sum() == 0 for x in others) > 1:
+            logger.warning(
+                "%s is read as a list of images, so the network sees none of %s. If those are the data, name "
+                "%r as data.id_column.",
+                *(sheet.path, listed(others), name),
+            )
         self._paths = paths.iloc[kept]
         self.ids = self._own_ids() or self._paths.tolist()
 

@@ -51,9 +51,16 @@ class OwnNetwork(nn.Module):
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
-        self.own = FACTORIES[architecture["name"]](**architecture["args"])
+        name = architecture["name"]
+        try:
+            self.own = FACTORIES[name](**architecture["args"])
+        except Exception as error:  # the user's own code
+            raise InputError(
+                f"The factory {name} failed ({type(error).__name__}: {first_words(error)}). Check it, and "
+                "model.args."
+            ) from error
         if not isinstance(self.own, nn.Module):
-            raise TypeError(f"it returns a {type(self.own).__name__}, not a torch.nn.Module")
+            raise InputError(f"The factory {name} has to return a torch.nn.Module.")
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return super()._apply(lambda x: fn(x).clone(memory_format=torch.contiguous_format), recurse)
@@ -62,7 +69,7 @@ class OwnNetwork(nn.Module):
         features = self.own(inputs.clone(memory_format=torch.contiguous_format))
         if not isinstance(features, Tensor):
             raise TypeError(f"its output is a {type(features).__name__}, not one tensor of features")
-        return features.mean((2, 3)) if features.ndim == 4 else features.flatten(1)
+        return features.mean((2, 3)) if features.ndim == 4 else features.reshape(inputs.shape[0], -1)
 
     def start_from(self, file: str) -> None:
         """The file may hold more, such as a classifier's head, but nothing may be missing."""

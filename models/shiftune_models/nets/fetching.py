@@ -69,13 +69,7 @@ def fetch_backbone(model: ModelConfig) -> tuple[ModelConfig, bytes]:
 def _build_own(model: ModelConfig) -> tuple[ModelConfig, bytes]:
     shape = model.input_shape
     with RandomStream(0, torch.device("cpu")).active(), torch.no_grad():
-        try:
-            network = OwnNetwork(model.architecture)
-        except Exception as error:  # the user's own code
-            raise InputError(
-                f"The factory {model.factory} failed ({type(error).__name__}: {first_words(error)}). "
-                "Check it, and model.args."
-            ) from error
+        network = OwnNetwork(model.architecture)
         if model.weights:
             network.start_from(model.weights)
         try:

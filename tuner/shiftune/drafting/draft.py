@@ -25,6 +25,7 @@ from shiftune_models.data.sheets import Sheet
 from shiftune_models.errors import InputError
 from shiftune_models.files import PathLike, check_output_file, parse_yaml, write_text
 from shiftune_models.nets.catalogue import find_backbone
+from shiftune_models.nets.factory import admit
 from shiftune_models.nets.fetching import describe_backbone
 from shiftune_models.remote import is_uri
 
@@ -67,6 +68,7 @@ def init(
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
     model = model_for(spec.model, opened)
+    admit(model, factory)
     if model.pretrained:
         model = replace(model, architecture=describe_backbone(model.backbone))
     count, gpus = len(next(iter(opened.values())).ids), torch.cuda.device_count()
@@ -111,6 +113,7 @@ def _describe(role: str, samples: Samples, labelled: Samples) -> str:
     shape, count = samples.natural_shape(), len(samples.ids)
     samples.check_fits(labelled.natural_shape())
     if samples.columns:
+        samples.fingerprint()  # reads every cell, so that a bad one is refused now
         numbers = sum(column.categories is None for column in samples.columns)
         kind = f"rows, with {numbers} columns of numbers and {len(samples.columns) - numbers} of categories"
     elif len(shape) == 1:
