@@ -3,6 +3,7 @@
 from statistics import mean
 
 from common import arguments, best_audit, office, percent, print_table, run_once, use_home
+from replay_tasks import PHOTO_TRAINING
 from shiftune.searching.cluster import connected
 
 PAIRS = (("amazon", "webcam"), ("dslr", "amazon"), ("amazon", "dslr"), ("webcam", "amazon"))
@@ -22,6 +23,7 @@ def main() -> None:
                         "name": f"sampler.{source}-{target}.{sampler}",
                         "data": office(options.data, source, target),
                         "model": {"backbone": "resnet50.a1_in1k", "frozen": True},
+                        "train": PHOTO_TRAINING,
                         "search": {"sampler": sampler, "trials": 30, "baselines": 0},
                     }
                 )
