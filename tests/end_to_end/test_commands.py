@@ -83,6 +83,7 @@ def test_mlflow_holds_a_parent_and_every_trial_with_its_curves_and_artifacts(fol
     records = json.loads(output("trials", "toy", "--json"))["trials"]
     client = MlflowClient(f"sqlite:///{folder}/home/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("toy").experiment_id])
+    runs = [run for run in runs if "shiftune.trial_run_id" not in run.data.tags]  # of `train`
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
     assert len(runs) - 1 == len(records) == 9
     assert all(run.info.status != "RUNNING" for run in runs)
