@@ -27,7 +27,7 @@ def main() -> None:
             "data": tiny_domains(Path(folder)),
             "method": "dann",
             "train": {"steps": 20, "batch_size": 16},  # the fewest that still give 20 reports
-            "search": {"trials": count, "baselines": 0, "stopping": {"enabled": False}},
+            "search": {"trials": count, "sampler": "tpe", "baselines": 0, "stopping": {"enabled": False}},
         }
         Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec))
         command = [sys.executable, "-m", "shiftune", "search", "spec.yaml"]

@@ -7,6 +7,8 @@ from replay_tasks import PHOTO_TRAINING
 from shiftune.searching.cluster import connected
 
 PAIRS = (("amazon", "webcam"), ("dslr", "amazon"), ("amazon", "dslr"), ("webcam", "amazon"))
+# On one seed, random search draws the same configs for every task, and one lucky draw decides them all.
+SEARCHES = [*((0, pair) for pair in PAIRS), *enumerate(PAIRS, 1)]
 SAMPLERS = ("tpe", "random")
 
 
@@ -15,16 +17,16 @@ def main() -> None:
     use_home(options.home)
     found = {}
     with connected():
-        for source, target in PAIRS:
-            row = found[f"{source} to {target}"] = {}
+        for seed, (source, target) in SEARCHES:
+            row = found[f"{source} to {target}, seed {seed}"] = {}
             for sampler in SAMPLERS:
                 figures = run_once(
                     {
-                        "name": f"sampler.{source}-{target}.{sampler}",
+                        "name": f"sampler.{source}-{target}.{sampler}.{seed}",
                         "data": office(options.data, source, target),
                         "model": {"backbone": "resnet50.a1_in1k", "frozen": True},
                         "train": PHOTO_TRAINING,
-                        "search": {"sampler": sampler, "trials": 30, "baselines": 0},
+                        "search": {"sampler": sampler, "seed": seed, "trials": 30, "baselines": 0},
                     }
                 )
                 row[f"{sampler} pick"] = figures["pick"]["audit_accuracy"]
