@@ -98,5 +98,5 @@ def summary(result: Best) -> str:
         f"Winner:   {line(result.trial)}\n"
         f"Baseline: {line(result.baseline)}\n"
         f"Verdict:  {result.verdict}. {result.evidence}\n{doubt}"
-        f"Next:     shiftune best {name} -o best.yaml && shiftune train best.yaml -o model"
+        f"Next:     shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml"
     )
