@@ -57,11 +57,13 @@ def test_a_retry_stays_within_the_range_and_the_trial_count(play):
 def test_the_sampler_stops_proposing_what_dies(play, state, tmp_path):
     space = {"lr": {"low": 0.001, "high": 1, "log": True}}
     trials = play(
-        lambda trial: Stop(state, "Dead.") if trial.params["lr"] > 0.01 else 1.0, trials=40, space=space
+        lambda trial: Stop(state, "Dead.") if trial.params["lr"] > 0.01 else 1.0,
+        trials=40,
+        space=space,
+        sampler="tpe",
     )
-    assert (
-        sum(trial.state == state for trial in trials[20:]) < 10
-    )  # random search would lose two thirds of these 20
+    # Random search would lose two thirds of these 20.
+    assert sum(trial.state == state for trial in trials[20:]) < 10
     stored = optuna.load_study(study_name="toy", storage=f"sqlite:///{tmp_path}/study.db").trials
     assert [found.state.name == "PRUNED" for found in stored] == [trial.state == state for trial in trials]
 

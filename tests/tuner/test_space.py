@@ -5,6 +5,7 @@ from shiftune import InputError
 from shiftune.records import Trial
 from shiftune.searching.sampler import Sampler
 from shiftune.space import Space
+from shiftune.spec import SearchSpec
 from shiftune_models.assembly import settings_for
 from shiftune_models.config import ModelConfig
 
@@ -64,6 +65,16 @@ def test_optuna_stops_proposing_what_is_stopped(state):
         return np.mean([not trial.usable for trial in trials[20:]])
 
     assert stopped_share("tpe") < 0.6 * stopped_share("random")  # half of the range is stopped
+
+
+def test_the_default_sampler_is_random_for_30_trials_and_then_learns():
+    auto, random = (
+        [trial.params for trial in searched(space(["dann", "mcc"]), 50, lambda t: -t.params["lr"], kind)]
+        for kind in (SearchSpec().sampler, "random")
+    )
+    assert auto[:30] == random[:30]
+    later, later_random = (np.median([p["lr"] for p in found[30:]]) for found in (auto, random))
+    assert later < later_random / 2
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ class SearchSpec(Section):
     trials: int = Field(default=24, ge=1)
     baselines: int = Field(default=12, ge=0)
     baseline_seeds: int = Field(default=3, ge=1, le=100)
-    sampler: Annotated[Literal["tpe", "random"], BeforeValidator(lower)] = "tpe"
+    sampler: Annotated[Literal["auto", "tpe", "random"], BeforeValidator(lower)] = "auto"
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     concurrency: int | None = Field(default=None, ge=1)
     time_budget: Duration | None = None

@@ -12,7 +12,8 @@ from shiftune.records import Trial
 from shiftune.space import Candidate, Dimension, Space
 from shiftune_models.settings import Choice, Value
 
-_RANDOM_TRIALS = 8  # before TPE has enough to model
+# Before TPE starts. It needs 8 to model, but within 30 it found nothing better than random draws.
+_RANDOM_TRIALS = {"tpe": 8, "auto": 30}
 
 
 class Sampler:
@@ -20,7 +21,7 @@ class Sampler:
 
     def __init__(self, space: Space, seed: int, kind: str, earlier: Iterable[Trial]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed, self._is_random = space, seed, kind == "random"
+        self._space, self._seed, self._kind = space, seed, kind
         self._memory = optuna.create_study(direction="maximize")
         self._open: dict[int, optuna.Trial] = {}
         for trial in earlier:
@@ -45,12 +46,12 @@ class Sampler:
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
         # Seeded for each trial: one seed for the search would repeat its first draws at each resume.
         seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
-        if self._is_random:
+        if self._kind == "random":
             return optuna.samplers.RandomSampler(seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             return optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True
+                seed=seed, n_startup_trials=_RANDOM_TRIALS[self._kind], multivariate=True, group=True
             )
 
 
