@@ -2,11 +2,13 @@
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ from shiftune_models.data.preparation import prepare_domains
 from shiftune_models.data.readers import open_domains
 from shiftune_models.data.store import ArrayStore
 
-PREPARED_SHAPE, MEMORY_CAP = (3, 96, 96), 2 * 10**9
+PREPARED_SHAPE, MEMORY_CAP, REPEATS = (3, 96, 96), 2 * 10**9, 3
 RANDOM = np.random.default_rng(0)
 
 
@@ -87,8 +89,20 @@ def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
 
 def measured(work: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
     """Seconds, without the imports, and peak GB, in a process of its own."""
+    os.sync()  # or the last step's writes are timed with this one
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_timed, work, *arguments).result()
+
+
+def compare(work: Callable[[Path], Any], places: list[Path]) -> dict[str, str]:
+    runs = np.array([[measured(work, place) for place in places] for _ in range(REPEATS)])
+    seconds, peaks = runs[..., 0], runs[..., 1]
+    ratios = seconds[:, 1] / seconds[:, 0]
+    return {
+        "Seconds": "{:.1f} and {:.1f}".format(*np.median(seconds, axis=0)),
+        "Ratio": f"{np.median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f})",
+        "Peak GB": "{:.2f} and {:.2f}".format(*peaks.max(axis=0)),
+    }
 
 
 def main() -> None:
@@ -102,19 +116,11 @@ def main() -> None:
         ):
             places, model = [write(folder, count), write(folder, 10 * count)], folder / kind
             train(Config("source_only", DataConfig(str(places[0])), network, TrainConfig(5)), model)
-            for name, runs in (
-                ("Prepare", [measured(prepare, place) for place in places]),
-                ("Predict", [measured(predict, model, place, folder / "p.csv") for place in places]),
+            for name, work in (
+                ("Prepare", prepare),
+                ("Predict", partial(predict, model, output=folder / "predictions.csv")),
             ):
-                (few, low), (many, high) = runs
-                rows.append(
-                    {
-                        "Work": f"{name} {count:,} and {10 * count:,} {kind}",
-                        "Seconds": f"{few:.1f} and {many:.1f}",
-                        "Ratio": f"{many / few:.1f}",
-                        "Peak GB": f"{low:.2f} and {high:.2f}",
-                    }
-                )
+                rows.append({"Work": f"{name} {count:,} and {10 * count:,} {kind}"} | compare(work, places))
         print_table(rows)
         refusals = {name: measured(refuse, place)[0] for name, place in past_the_limits(folder).items()}
         print_table([{"Refused": name, "Seconds": f"{seconds:.2f}"} for name, seconds in refusals.items()])
