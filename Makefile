@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install install-cluster demo test test-examples test-cluster lint
+.PHONY: install install-cluster install-peers demo test test-examples test-cluster lint
 
 install: $(INSTALLED)
 
@@ -15,6 +15,13 @@ install-cluster: install .tools/bin/weed
 
 .tools/bin/weed:
 	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge postgresql seaweedfs
+
+install-peers: install .peers/.installed
+
+.peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --constraint constraints.txt --requirement $<
+	touch $@
 
 demo: install
 	$(BIN)/shiftune demo

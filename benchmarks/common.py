@@ -16,6 +16,7 @@ import psutil
 import shiftune
 
 RUNS = Path(__file__).resolve().parent / "runs"
+PEERS_PYTHON = str(RUNS.parents[1] / ".peers" / "bin" / "python")
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -23,6 +24,10 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, help="the folder of data sets that docs/benchmarks.md describes")
     parser.add_argument("--home", type=Path, default=RUNS, help="where searches are kept; delete it to rerun")
     return parser
+
+
+def processor() -> str:
+    return Path("/proc/cpuinfo").read_text().partition("model name\t: ")[2].partition("\n")[0]
 
 
 def use_home(home: Path) -> None:

@@ -108,7 +108,7 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
         method,
         DataConfig(**places, **extra_data or {}),
         model or ModelConfig("digits" if len(shape) == 3 else "mlp", shape, teachers=taught),
-        TrainConfig(**{"steps": steps, "batch_size": 8} | (train or {})),
+        TrainConfig(**{"steps": steps, "batch_size": 8, "precision": "fp32"} | (train or {})),
         params,
     )
 
@@ -142,7 +142,7 @@ def spec_for(data, name="toy", method="dann", steps=40, data_keys=None, search=N
         "data": {"source": data["source"], "target": data["target"], "audit": data["test"]}
         | (data_keys or {}),
         "method": method,
-        "train": {"steps": steps, "batch_size": 16},
+        "train": {"steps": steps, "batch_size": 16, "precision": "fp32"},  # the same on every processor
         "search": {"trials": 2, "baselines": 1, "baseline_seeds": 1, "concurrency": 1} | (search or {}),
         "resources": {"gpus_per_trial": 0},
         **sections,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
+
 from shiftune_models.config import Config, ModelConfig
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import find_method
@@ -12,6 +14,7 @@ from shiftune_models.nets.catalogue import find_backbone
 from shiftune_models.nets.classifier import Classifier
 from shiftune_models.nets.teacher import Teacher
 from shiftune_models.recipe import Recipe
+from shiftune_models.runtime import has_bf16
 from shiftune_models.settings import Range, Setting, declared, take
 
 # AdamW normalises its steps, and wants about a tenth of SGD's learning rate.
@@ -49,6 +52,17 @@ def completed(config: Config) -> Config:
     if params["batch_norm"] == "per_domain" and not find_method(config.method).needs_target:
         params["batch_norm"] = "joint"  # there is only one domain
     return replace(config, params=params)
+
+
+def with_precision(config: Config, device: torch.device) -> Config:
+    """`auto` is bf16 for a network that reads images, where the device has it.
+
+    Vectors stay in float32: their networks are too small to gain, and a table's values would lose digits.
+    """
+    if config.train.precision != "auto":
+        return config
+    precision = "bf16" if len(config.model.trained_shape) == 3 and has_bf16(device) else "fp32"
+    return replace(config, train=replace(config.train, precision=precision))
 
 
 def check_needs(method: str, roles: Sequence[str], teachers: Sequence[str]) -> None:

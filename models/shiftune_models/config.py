@@ -21,7 +21,7 @@ from shiftune_models.remote import is_uri
 from shiftune_models.settings import Params
 
 CONFIG_VERSION = 1
-PRECISIONS = ("fp32", "bf16")
+PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
@@ -126,7 +126,7 @@ class TrainConfig:
     selected_step: int | None = None  # where training ends on them; None is `steps`
     batch_size: int = 64  # from each domain
     seed: int = 0
-    precision: str = "fp32"
+    precision: str = "auto"  # the trainer settles `auto` by its device
     threads: int = 1
 
     def __post_init__(self) -> None:

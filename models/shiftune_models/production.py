@@ -68,7 +68,7 @@ def train(
         trainer = Trainer(config, materials, store.open, chosen)
         checkpoint = None if output is None else Checkpoint(Path(output), trainer)
         _run(trainer, checkpoint, on_report or (lambda report: None))
-    predictor = Predictor(config, materials.domains.labelled.classes, trainer.network.eval(), encoder)
+    predictor = Predictor(trainer.config, materials.domains.labelled.classes, trainer.network.eval(), encoder)
     if output is not None and checkpoint:
         predictor.save(output)
         checkpoint.discard()

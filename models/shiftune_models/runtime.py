@@ -21,6 +21,23 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def tuning_convolutions() -> Iterator[None]:
+    """cuDNN then times its algorithms, once a process for each shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
     """The thread count changes the order of sums, and so the last digits of every result."""

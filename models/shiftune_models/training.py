@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from shiftune_models import checkpoints
-from shiftune_models.assembly import build_method, build_network, completed
+from shiftune_models import checkpoints, cuda_graphs
+from shiftune_models.assembly import build_method, build_network, completed, with_precision
 from shiftune_models.config import Config
 from shiftune_models.data.augment import AUGMENTATIONS
 from shiftune_models.data.batches import Batch, BatchStream
@@ -21,9 +20,10 @@ from shiftune_models.data.pixels import Array
 from shiftune_models.materials import Materials
 from shiftune_models.methods import find_method
 from shiftune_models.nets.normalisation import FixedNorm
+from shiftune_models.optimizers import build_optimizer, make_capturable, set_lr
 from shiftune_models.pictures import Picture
 from shiftune_models.recipe import Recipe
-from shiftune_models.runtime import RandomStream, using_threads
+from shiftune_models.runtime import RandomStream, tuning_convolutions, using_threads
 from shiftune_models.schedules import lr_at
 from shiftune_models.settings import take
 
@@ -44,7 +44,7 @@ class Trainer:
     def __init__(
         self, config: Config, materials: Materials, open_array: OpenArray, device: torch.device
     ) -> None:
-        self.config = config = completed(config)
+        self.config = config = with_precision(completed(config), device)
         self.recipe, self.device, self.steps_done = take(Recipe, config.params), device, 0
         domains, needs = materials.domains, find_method(config.method)
         weights = None if config.model.frozen else materials.backbone_weights
@@ -58,6 +58,8 @@ class Trainer:
             self.method = build_method(config, self.network, teachers).to(device)
         self._own_optimizers = self.method.own_optimizers()
         self.optimizer = self._build_optimizer()
+        self._graph: cuda_graphs.GraphedStep | None = None
+        self._replays_from = self._steady_from()
 
         def stream(part: Labelled | Unlabelled, number: int, most: float = math.inf) -> BatchStream:
             samples, seed = open_array(part.digest), (config.train.seed, number)
@@ -81,50 +83,69 @@ class Trainer:
             norm.measure(open_array(labelled.digest), labelled.training_rows)
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
+        body = self.network.body_parameters()
         taken = {p for own in self._own_optimizers for group in own.param_groups for p in group["params"]}
-        body, recipe = self.network.body_parameters(), self.recipe
         taken.update(body)
         rest = [p for p in self.method.parameters() if p.requires_grad and p not in taken]
-        groups = [{"params": rest, "scale": 1.0}, {"params": body, "scale": recipe.backbone_lr_scale}]
-        shared: dict[str, Any] = {"weight_decay": recipe.weight_decay, "fused": self.device.type != "meta"}
-        if recipe.optimizer == "adamw":
-            return torch.optim.AdamW(groups, recipe.lr, betas=(recipe.momentum, 0.999), **shared)
-        return torch.optim.SGD(groups, recipe.lr, momentum=recipe.momentum, **shared)
+        return build_optimizer(self.recipe, body, rest, self.device)
 
     def batch(self, step: int) -> Batch:
-        augment, few = AUGMENTATIONS[self.recipe.augmentation], self._labelled_target
-        labelled, target = self._labelled.inputs(step), self._target.inputs(step) if self._target else None
+        return self._augmented(**self._draw(step))
+
+    def _draw(self, step: int) -> dict[str, Tensor]:
+        drawn = {"labelled": self._labelled.inputs(step), "labels": self._labelled.labels(step)}
+        if self._target:
+            drawn["target"] = self._target.inputs(step)
+        if few := self._labelled_target:
+            drawn |= {"few": few.inputs(step), "few_labels": few.labels(step)}
+        return drawn
+
+    def _augmented(self, labelled: Tensor, labels: Tensor, **others: Tensor) -> Batch:
+        augment, target = AUGMENTATIONS[self.recipe.augmentation], others.get("target")
         return Batch(
             augment(labelled if target is None else torch.cat([labelled, target])),
-            self._labelled.labels(step),
+            labels,
             target,
-            (augment(few.inputs(step)), few.labels(step)) if few else None,
+            (augment(others["few"]), others["few_labels"]) if "few" in others else None,
         )
 
     def step(self) -> dict[str, Tensor]:
         """One update. Its losses and measures stay on the device, so the host never waits for it."""
         progress = self.steps_done / self.config.train.steps
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr_at(progress, self.recipe.lr * group["scale"], self.recipe.lr_schedule)
-        batch = self.batch(self.steps_done)
+        if self._graph is None and progress >= self._replays_from and cuda_graphs.are_on(self.device):
+            self._graph = cuda_graphs.GraphedStep(self.device)
+            make_capturable(self.optimizer, self.device)
+        set_lr(self.optimizer, self._lr(progress))
+        if self._graph:
+            self.method.hold(progress, self.device)
+            values = self._graph(
+                lambda drawn: self._update(self._augmented(**drawn), progress), self._draw(self.steps_done)
+            )
+        else:
+            values = self._update(self.batch(self.steps_done), progress)
+        self.steps_done += 1
+        return values
+
+    def _lr(self, progress: float) -> float:
+        return lr_at(progress, self.recipe.lr, self.recipe.lr_schedule)
+
+    def _update(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         kind = "cuda" if self.device.type == "cuda" else "cpu"
         with torch.autocast(kind, torch.bfloat16, enabled=self.config.train.precision == "bf16"):
             total, losses = self.method(batch, progress)
         self.optimizer.zero_grad()
         total.backward()
-        self._start_momentum()
         self.optimizer.step()
         self.method.after_step(batch, self.optimizer, self.steps_done)
-        self.steps_done += 1
         values = {f"{name}_loss": loss for name, loss in losses.items()} | self.method.measures
         return {name: value.detach() for name, value in values.items()}
 
-    def _start_momentum(self) -> None:
-        """Fused SGD fails when some parameters get their first gradient late, as after a warm-up."""
-        if self.recipe.optimizer == "sgd" and not self.optimizer.state:
-            for group in self.optimizer.param_groups:
-                for parameter in group["params"]:
-                    self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    def _steady_from(self) -> float:
+        """The progress from which every step is the same program. A library's network may never be one."""
+        method, model = self.method, self.config.model
+        if not vars(type(method)).get("replayable") or (model.architecture and not model.frozen):
+            return math.inf
+        return max((getattr(method.settings, name) for name in method.warmups), default=0)
 
     def run(self) -> Iterator[Report]:
         """Train to the config's selected step, reporting at each twentieth of its schedule."""
@@ -137,14 +158,14 @@ class Trainer:
     def _train_until(self, end: int) -> Report:
         sums: dict[str, Tensor] = {}
         counts: Counter[str] = Counter()  # a loss may start within a report
-        with using_threads(self.config.train.threads), self._random.active():
+        with using_threads(self.config.train.threads), tuning_convolutions(), self._random.active():
             while self.steps_done < end:
                 for name, value in self.step().items():
                     sums[name] = sums.get(name, 0) + value
                     counts[name] += 1
-        logged = self.method.logged((end - 1) / self.config.train.steps)
+        progress = (end - 1) / self.config.train.steps
         averages = {name: total.item() / counts[name] for name, total in sums.items()}
-        return Report(end, averages | logged | {"lr": self.optimizer.param_groups[0]["lr"]})
+        return Report(end, averages | self.method.logged(progress) | {"lr": self._lr(progress)})
 
     @contextmanager
     def _looking(self) -> Iterator[None]:
@@ -181,3 +202,4 @@ class Trainer:
     def restore(self, checkpoint: bytes) -> None:
         optimizers = [self.optimizer, *self._own_optimizers]
         self.steps_done = checkpoints.load(checkpoint, self.method, optimizers, self._random)
+        self._graph = None  # it would go on with the optimiser's old tensors

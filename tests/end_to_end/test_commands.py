@@ -44,7 +44,7 @@ def finished(tmp_path_factory):
         x, y = toys.shapes(240, seed, shifted=seed > 0)
         data[role] = toys.save(folder / f"{role}.npz", x, CLASSES[y])
     search = {"trials": 6, "baselines": 2, "baseline_seeds": 2, "concurrency": 2}
-    spec = write_spec(folder, toys.spec_for(data, steps=60, search=search))
+    spec = write_spec(folder, toys.spec_for(data, search=search, train={"steps": 60, "batch_size": 16}))
     done = toys.shiftune("search", spec, env=os.environ | {"SHIFTUNE_HOME": str(folder / "home")})
     assert done.returncode == 0, done.stderr
     return folder, done
@@ -72,6 +72,7 @@ def test_best_train_and_evaluate_repeat_the_accuracy_without_ray(folder, tmp_pat
     (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     best = json.loads(output("best", "toy", "--json", "-o", tmp_path / "best.yaml"))
+    assert best["config"]["train"]["precision"] in ("fp32", "bf16")  # the spec's `auto` is settled
     output("train", tmp_path / "best.yaml", "-o", tmp_path / "model", "--device", "cpu")
     result = json.loads(
         output("evaluate", tmp_path / "model", folder / "test.npz", "--json", "--device", "cpu")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from shiftune_models import InputError
 from shiftune_models.config import DataConfig
-from shiftune_models.data.augment import AUGMENTATIONS
+from shiftune_models.data.augment import AUGMENTATIONS, _warp
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.data.labels import match_classes
 from shiftune_models.data.preparation import prepare_domains
@@ -152,6 +152,15 @@ def test_augmentation_moves_each_image_its_own_way_and_keeps_the_background(name
     first, second = AUGMENTATIONS[name](images)
     assert not torch.allclose(first, second)
     assert first.min() < 0.1
+
+
+def test_a_warp_samples_where_torchs_own_grid_does():
+    random = torch.Generator().manual_seed(0)
+    images, matrices = torch.rand(4, 3, 10, 14, generator=random), torch.randn(4, 2, 3, generator=random)
+    images[:, :, ::9, ::13] = 0  # the background
+    grid = torch.nn.functional.affine_grid(matrices, images.shape, align_corners=False)
+    expected = torch.nn.functional.grid_sample(images, grid, align_corners=False)
+    torch.testing.assert_close(_warp(images, *matrices.flatten(1).T), expected)
 
 
 @pytest.mark.parametrize(("peak", "read_as"), [(1, 1), (2.4, 2.4), (254.5, 254.5 / 255), (262, 262 / 255)])

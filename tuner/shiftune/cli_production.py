@@ -10,6 +10,7 @@ import shiftune
 from shiftune.cli_options import Device, Json, Model, Name, SkipCorrupt, Trial, Uri, print_json
 from shiftune.exits import explaining_interruption, note
 from shiftune.home import data_cache
+from shiftune_models.allocator import keep_freed_memory
 
 app = typer.Typer()
 
@@ -45,6 +46,7 @@ def train(
     tracking_uri: Uri = None,
 ) -> None:
     """Train a config for production, without Ray. Run again, it resumes."""
+    keep_freed_memory()
     loaded = shiftune.Config.load(config)
     loaded = loaded if steps is None else loaded.stretched(steps)
     last = loaded.train.selected_step or loaded.train.steps
@@ -83,6 +85,7 @@ def evaluate(
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
     """Measure a model's accuracy on labelled data."""
+    keep_freed_memory()
     result = shiftune.evaluate(
         model, data, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
     )
@@ -105,6 +108,7 @@ def predict(
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
     """Write a CSV with each sample's id, label and confidence."""
+    keep_freed_memory()
     shiftune.predict(
         model, data, output, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
     )

@@ -76,12 +76,6 @@ def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {"HOME": str(user_home(environment))}
 
 
-def allocator(environment: Mapping[str, str]) -> dict[str, str]:
-    """Otherwise glibc gives each step's tensors back to the system, and faults them in again."""
-    names = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
-    return _unless_set(dict.fromkeys(names, str(2**29)), environment)
-
-
 @contextmanager
 def exported(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}

@@ -30,6 +30,7 @@ class Trial:
     steps: int = 0
     seconds: float = 0.0
     selected_step: int | None = None
+    precision: str | None = None  # as its worker settled it
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
     rung_merits: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
 

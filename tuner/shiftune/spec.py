@@ -114,7 +114,7 @@ class ModelSpec(Section):
 class TrainSpec(Section):
     steps: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=2, le=65536)
-    precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(lower)] = "fp32"
+    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(lower)] = "auto"
 
 
 class StoppingSpec(Section):

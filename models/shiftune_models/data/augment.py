@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,14 +14,22 @@ def _uniform(images: Tensor, count: int) -> Tensor:
     return torch.rand(count, len(images), device=images.device) * 2 - 1
 
 
+@cache
+def _places(height: int, width: int, device: torch.device) -> Tensor:
+    """Three rows: the x and the y of each pixel's centre, between -1 and 1, and 1."""
+    down, across = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in (height, width))
+    y, x = torch.meshgrid(down, across, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+
+
 def _warp(images: Tensor, *matrix: Tensor) -> Tensor:
     """Resample through one 2 x 3 matrix an image, given entry by entry. Corners give the background."""
     height, width = images.shape[2:]
     corners = images[:, :, :: max(height - 1, 1), :: max(width - 1, 1)]
     background = corners.flatten(2).sort(2).values[:, :, 1:3].mean(2)[:, :, None, None]
-    grid = functional.affine_grid(
-        torch.stack(matrix, 1).view(-1, 2, 3), list(images.shape), align_corners=False
-    )
+    # One plain product, where `affine_grid` takes ten times as long over a thin one for each image.
+    rows = torch.stack(matrix, 1).view(-1, 3)
+    grid = (rows @ _places(height, width, rows.device)).view(-1, 2, height, width).permute(0, 2, 3, 1)
     return functional.grid_sample(images - background, grid, align_corners=False) + background
 
 

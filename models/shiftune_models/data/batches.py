@@ -1,5 +1,6 @@
 """Endless shuffled batches, drawn on the training device."""
 
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from shiftune_models.data.pixels import Array
 
 _BLOCK_STEPS = 256
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
+_resident: dict[tuple[int, torch.device], Tensor] = {}  # by the id of the array that it copies
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class BatchStream:
     ) -> None:
         """A `balanced` pass draws equally many rows of each class."""
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
-        self._samples = torch.tensor(samples, device=device) if _fits(samples, device) else samples
+        self._samples = _kept_on(device, samples)
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
         self._batch_size, self._seed, self._device = batch_size, seed, device
@@ -69,11 +71,11 @@ class BatchStream:
         rows = self.rows_at(step)
         if isinstance(self._samples, Tensor):
             return to_float(self._samples.index_select(0, rows))
-        return to_float(torch.from_numpy(self._samples[rows.numpy()]).to(self._device))
+        return to_float(_send(torch.from_numpy(self._samples[rows.numpy()]), self._device))
 
     def labels(self, step: int) -> Tensor:
         assert self._labels is not None
-        return self._labels[self.rows_at(step)].to(self._device)
+        return _send(self._labels[self.rows_at(step)], self._device)
 
     def rows_at(self, step: int) -> Tensor:
         number, offset = divmod(step, _BLOCK_STEPS)
@@ -86,11 +88,29 @@ class BatchStream:
         first, skipped = divmod(number * length, count)
         passes = range(first, first + (skipped + length - 1) // count + 1)
         shuffled = np.concatenate([self._pass(np.random.default_rng((*self._seed, n))) for n in passes])
-        return torch.from_numpy(shuffled[skipped : skipped + length]).view(_BLOCK_STEPS, -1).to(self._home)
+        return _send(
+            torch.from_numpy(shuffled[skipped : skipped + length]).view(_BLOCK_STEPS, -1), self._home
+        )
 
     def _pass(self, random: np.random.Generator) -> Array:
         drawn = [np.resize(random.permutation(rows), self._stratum_size) for rows in self._strata]
         return drawn[0] if len(drawn) == 1 else random.permutation(np.concatenate(drawn))
+
+
+def _send(values: Tensor, device: torch.device) -> Tensor:
+    """A copy from pinned memory does not wait for the GPU, so the host reads batches ahead of it."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def _kept_on(device: torch.device, samples: Array) -> Tensor | Array:
+    """The copy lasts as long as the array, so a worker's trials share it."""
+    key = id(samples), device
+    if key not in _resident and _fits(samples, device):
+        _resident[key] = torch.tensor(samples, device=device)
+        weakref.finalize(samples, _resident.pop, key)
+    return _resident.get(key, samples)
 
 
 def _fits(samples: Array, device: torch.device) -> bool:

@@ -33,6 +33,7 @@ class Adda(Method):
     """
 
     name = "adda"
+    replayable = True
     Settings = AddaSettings
     settings: AddaSettings
     warmups = ("source_share",)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -33,12 +34,18 @@ class Adversarial(Method):
 
     settings: AdversarialSettings
     warmups: ClassVar[tuple[str, ...]] = ("alpha_warmup",)
+    _held_alpha: Tensor | None = None
 
     def alpha(self, progress: float) -> float:
         settings = self.settings
         return alpha_at(progress, settings.alpha_max, settings.alpha_schedule, settings.alpha_warmup)
 
-    def reverse(self, features: Tensor, alpha: float) -> Tensor:
+    def hold(self, progress: float, device: torch.device) -> None:
+        if self._held_alpha is None:
+            self._held_alpha = torch.zeros((), device=device)
+        self._held_alpha.fill_(self.alpha(progress))
+
+    def reverse(self, features: Tensor, alpha: float | Tensor) -> Tensor:
         """The reversal layer. `shiftune doctor` tests it, also where a subclass brings its own."""
         return reverse_gradient(features, alpha)
 
@@ -46,7 +53,8 @@ class Adversarial(Method):
         return outputs.layers[self.settings.discriminator_layer]
 
     def reversed_features(self, outputs: Outputs, progress: float) -> Tensor:
-        return self.reverse(self.discriminator_input(outputs), self.alpha(progress))
+        alpha = self.alpha(progress) if self._held_alpha is None else self._held_alpha
+        return self.reverse(self.discriminator_input(outputs), alpha)
 
     def logged(self, progress: float) -> dict[str, float]:
         return {"alpha": self.alpha(progress), "domain_chance": math.log(2)}

@@ -35,6 +35,8 @@ class Method(nn.Module):
     needs_teachers: ClassVar[bool] = False
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
     warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run
+    # Past its warm-ups, every step runs the same operations, so a CUDA graph may replay it. Not inherited.
+    replayable: ClassVar[bool] = False
     recipe: ClassVar[Mapping[str, Setting]] = {}  # replaces the shared defaults and ranges
 
     def __init__(self, network: Classifier, settings: Any) -> None:
@@ -50,6 +52,9 @@ class Method(nn.Module):
 
     def label_weight(self, progress: float) -> float:
         return 1.0
+
+    def hold(self, progress: float, device: torch.device) -> None:
+        """Before each replayed step: write whatever follows `progress` into the tensors that it reads."""
 
     def logged(self, progress: float) -> dict[str, float]:
         """Values to log at each report."""

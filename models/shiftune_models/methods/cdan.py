@@ -28,6 +28,7 @@ class Cdan(Adversarial):
     """
 
     name = "cdan"
+    replayable = True
     Settings = CdanSettings
     settings: CdanSettings
     feature_projection: Tensor

@@ -11,6 +11,7 @@ class Dann(Adversarial):
     """L = CE(G_y(f), y) + lambda_domain * BCE(G_d(R(f)), d), where R reverses the gradient."""
 
     name = "dann"
+    replayable = True
     Settings = AdversarialSettings
 
     def __init__(self, network: Classifier, settings: AdversarialSettings) -> None:

@@ -27,6 +27,7 @@ class Dan(Method):
     """Deep Adaptation Networks (Long et al., ICML 2015): MMD^2 under a sum of Gaussian kernels."""
 
     name = "dan"
+    replayable = True
     Settings = MmdSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
@@ -37,6 +38,7 @@ class Jan(Method):
     """Joint Adaptation Networks (Long et al., ICML 2017): DAN's kernel times one on the predictions."""
 
     name = "jan"
+    replayable = True
     Settings = MmdSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
@@ -53,6 +55,7 @@ class Coral(Method):
     """Deep CORAL (Sun and Saenko, 2016): the distance between the domains' covariances."""
 
     name = "coral"
+    replayable = True
     Settings = CoralSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:

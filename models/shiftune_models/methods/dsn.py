@@ -38,6 +38,7 @@ class Dsn(Adversarial):
     """
 
     name = "dsn"
+    replayable = True
     Settings = DsnSettings
     settings: DsnSettings
     warmups = ("alpha_warmup", "warmup")

@@ -31,6 +31,7 @@ class Mada(MultiAdversarial):
     """L = CE + lambda_domain * mean_x sum_k BCE(G_d^k(R(p_k f)), d), with no gradient into p."""
 
     name = "mada"
+    replayable = True
     Settings = MadaSettings
 
     def __init__(self, network: Classifier, settings: MadaSettings) -> None:

@@ -18,6 +18,7 @@ class Mcc(Method):
     """The label loss and the MCC term. Any method can add that term, so these settings only turn it on."""
 
     name = "mcc"
+    replayable = True
     Settings = MccSettings
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:

@@ -7,6 +7,7 @@ from shiftune_models.nets.classifier import Outputs
 
 class SourceOnly(Method):
     name = "source_only"
+    replayable = True
     needs_target = False
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:

@@ -1,8 +1,10 @@
 """Small networks that train from scratch."""
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from shiftune_models.data.pixels import Shape
+from shiftune_models.nets import winograd
 from shiftune_models.nets.backbone import Stages
 from shiftune_models.nets.normalisation import batch_norm
 from shiftune_models.recipe import Recipe
@@ -22,6 +24,20 @@ def _convolution(
     )
 
 
+class _PooledConvolution(nn.Conv2d):
+    """A 5 x 5 convolution and 2 x 2 pooling. The bias is added last, to a quarter of the values."""
+
+    bias: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 5)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        convolve = winograd.convolve if self.training and winograd.gains(inputs) else functional.conv2d
+        pooled = functional.max_pool2d(convolve(inputs, self.weight), 2)
+        return pooled + self.bias.to(pooled.dtype)[:, None, None]
+
+
 def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
@@ -33,9 +49,11 @@ def _two_convolutions(
 ) -> tuple[dict[str, nn.Module], int]:
     """The stages, and how many values they give."""
     channels, height, width = shape
-    stages = {
-        "conv1": _convolution(channels, first, recipe, nn.MaxPool2d(2), 5, 0),
-        "conv2": _convolution(first, second, recipe, nn.MaxPool2d(2), 5, 0),
+    stages: dict[str, nn.Module] = {
+        name: nn.Sequential(
+            _PooledConvolution(inputs, outputs), batch_norm(recipe.batch_norm, outputs, True), nn.ReLU()
+        )
+        for name, inputs, outputs in (("conv1", channels, first), ("conv2", first, second))
     }
     return stages, second * (((height - 4) // 2 - 4) // 2) * (((width - 4) // 2 - 4) // 2)
 

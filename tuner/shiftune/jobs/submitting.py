@@ -86,7 +86,7 @@ def submit(
 
 def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any]:
     """Ray keeps this in the job's record, so nothing in it comes from this machine's environment."""
-    variables = quiet.mlflow_environment({}) | quiet.allocator({})
+    variables = quiet.mlflow_environment({})
     variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3
     return {"working_dir": str(archive), "env_vars": variables} | (
         {"pip": requirements} if requirements else {}

@@ -33,7 +33,7 @@ def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
         "object_store_memory": _OBJECT_STORE_BYTES,
         "log_to_driver": False,
         "logging_level": logging.ERROR,
-        "runtime_env": {"env_vars": quiet.worker_environment(environment) | quiet.allocator(environment)},
+        "runtime_env": {"env_vars": quiet.worker_environment(environment)},
     }
 
 

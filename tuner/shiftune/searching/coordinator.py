@@ -67,6 +67,7 @@ class Coordinator:
     def report(self, trial: Trial, update: Update) -> bool:
         """Take in a worker's report, and say whether its trial goes on."""
         trial.steps, trial.seconds = update.step or trial.steps, update.seconds or trial.seconds
+        trial.precision = update.placement.get("precision", trial.precision)
         if update.selected:
             trial.measures, trial.selected_step = update.selected, update.selected_step
         if update.outcome:

@@ -24,7 +24,7 @@ _MOST_BATCHES = 256  # a task; its answer passes through Ray's object store
 
 @ray.remote
 def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: slice) -> Array:
-    workload.register_code()
+    workload.prepare_worker()
     weights = workload.materials.backbone_weights
     assert weights is not None
     encoder = Encoder(config.model, arrays.open(weights).tobytes()).to(assigned_device())

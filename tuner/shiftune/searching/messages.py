@@ -10,6 +10,7 @@ from shiftune.selection.validators import Validator
 from shiftune.spec import StoppingSpec
 from shiftune.stopping import Stop
 from shiftune.storage import Storage
+from shiftune_models.allocator import keep_freed_memory
 from shiftune_models.config import Config
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.pixels import Array
@@ -36,8 +37,9 @@ class Workload:
     factories: dict[str, Callable[..., Any]] = field(default_factory=dict)
     survey: Survey | None = None
 
-    def register_code(self) -> None:
-        """So that a worker knows a user's own methods and networks."""
+    def prepare_worker(self) -> None:
+        """Above all, so that it knows a user's own methods and networks."""
+        keep_freed_memory()
         FACTORIES.update(self.factories)
         METHODS.update({method.name: method for method in self.methods})
         for package in self.packages:

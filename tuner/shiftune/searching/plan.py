@@ -60,6 +60,7 @@ class Plan:
 
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
+        train = replace(train, precision=trial.precision or train.precision)
         origin = Origin(self.spec.name, trial.number)
         return replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
 

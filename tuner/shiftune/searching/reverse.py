@@ -45,7 +45,7 @@ def reverse_accuracy(
 
 @ray.remote
 def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverArrays) -> float:
-    workload.register_code()
+    workload.prepare_worker()
     return reverse_accuracy(config, predictions, workload.materials, arrays.open, assigned_device())
 
 

@@ -32,7 +32,7 @@ class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
         self.reset_config(config)
-        workload.register_code()
+        workload.prepare_worker()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._assignment: Assignment | None = None
@@ -52,6 +52,7 @@ class ShiftuneTrial(tune.Trainable):
             if self._run is None:
                 placement = _placement()
                 self._run = self._start(assignment)
+                placement["precision"] = self._run.precision
                 placement |= {"resumed_from_step": str(step)} if (step := self._run.steps_done) else {}
             update = self._run.advance()
             if not update.last and time.monotonic() - self._saved >= self._workload.checkpoint_seconds:

@@ -93,6 +93,10 @@ class TrialRun:
     def steps_done(self) -> int:
         return self._trainer.steps_done
 
+    @property
+    def precision(self) -> str:
+        return self._config.train.precision
+
     def checkpoint(self) -> bytes:
         """Everything that another worker needs to go on from here. It lasts only as long as the driver."""
         state = {

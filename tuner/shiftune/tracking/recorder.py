@@ -47,6 +47,7 @@ class Recorder:
         }
         tags |= {f"space.{name}": values for name, values in space.items()}
         params = _shared_params(template)
+        tags["precision"] = template.train.precision  # a trial's tag says what `auto` came to
         tags["backbone"] = params.pop("backbone")  # its folder may move
         self._journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
 
@@ -172,7 +173,7 @@ def _tags(record: TrialRecord) -> dict[str, str]:
 
 
 def _shared_params(config: Config) -> dict[str, str]:
-    train = {name: str(getattr(config.train, name)) for name in ("steps", "batch_size", "seed", "precision")}
+    train = {name: str(getattr(config.train, name)) for name in ("steps", "batch_size", "seed")}
     return {"backbone": config.model.backbone, **train}
 
 

@@ -1,0 +1,1 @@
+"""What shiftune is timed against, written as each tool's docs show. Nothing here imports shiftune."""

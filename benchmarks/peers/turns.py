@@ -1,0 +1,63 @@
+"""Contenders take turns, each in a process of its own, so that a busy minute falls on all alike."""
+
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+STEPS = 20  # a turn
+_WARM_UP_TURNS = 2
+
+
+class Turns:
+    """A contender's side. After each turn it says how long that took, and waits for the next."""
+
+    def __init__(self):
+        self._steps, self._started = 0, time.perf_counter()
+        self._end_turn()
+
+    def step_done(self):
+        self._steps += 1
+        if self._steps % STEPS == 0:
+            self._end_turn()
+
+    def _end_turn(self):
+        print(time.perf_counter() - self._started, flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+        self._started = time.perf_counter()
+
+
+def take_turns(commands, rounds):
+    """Each command's seconds in every round, and in its first turn, which holds any compiling."""
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        running, seconds = {}, {name: [] for name in commands}
+        for name, command in commands.items():
+            process = subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes)
+            running[name] = stack.enter_context(process)
+            _answer(name, process)
+        for _ in range(_WARM_UP_TURNS + rounds):
+            for name, process in running.items():
+                process.stdin.write("\n")
+                seconds[name].append(_answer(name, process))
+    first = {name: each[0] for name, each in seconds.items()}
+    return {name: each[_WARM_UP_TURNS:] for name, each in seconds.items()}, first
+
+
+def _answer(name, process):
+    if not (line := process.stdout.readline()):
+        raise SystemExit(f"{name} failed.")
+    return float(line)
+
+
+def spread(values, digits=2):
+    """The median, with the least and the most."""
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def ratios(numerators, denominators):
+    """Round by round."""
+    return [above / below for above, below in zip(numerators, denominators, strict=True)]

@@ -1,0 +1,168 @@
+"""What a GPU needs of a step. Without one, a recording of its operations stands in for a CUDA graph."""
+
+import contextlib
+import gc
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from shiftune_models import assembly, cuda_graphs
+from shiftune_models.data.batches import BatchStream
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.dann import Dann
+from toys import config_for, same_weights, trained, trainer_for
+
+TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
+VARIANTS = [
+    *((name, {}) for name, method in METHODS.items() if vars(method).get("replayable")),
+    ("dann", TERMS),
+    ("dann", {"optimizer": "adamw", "lr": 0.001, "batch_norm": "joint", "alpha_warmup": 0.2}),
+    ("dsn", {"similarity": "mmd"}),
+]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Recording(TorchDispatchMode):
+    """Like a CUDA graph, it repeats operations on the same memory, with the same Python numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.replays = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        assert operation is not torch.ops.aten._local_scalar_dense.default, "it waits for the device"
+        result = operation(*args, **kwargs or {})
+        if operation.namespace == "aten" and not operation.is_view:
+            self.operations.append((operation, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        if self.replays == 1:  # recording has done this step
+            return
+        for operation, args, kwargs, result in self.operations:
+            for held, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
+                if isinstance(held, torch.Tensor) and held is not new:
+                    held.copy_(new)
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    made = []
+
+    def capture(work, device):
+        with Recording() as recording:
+            made.append(recording)
+            return work(), recording.replay
+
+    monkeypatch.setattr(cuda_graphs, "capture", capture)
+    monkeypatch.setattr(cuda_graphs, "aside", lambda device: contextlib.nullcontext())
+    return made
+
+
+@pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join([variant[0], *list(variant[1])[:1]]))
+def config(request, images):
+    method, params = request.param
+    return config_for(method, images, steps=12, **params)
+
+
+def assert_same_run(found, expected, tolerance=1e-3):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.curves == pytest.approx(theirs.curves, rel=tolerance, abs=tolerance)
+
+
+def test_replayed_steps_are_the_eager_ones(config, recordings, monkeypatch, tmp_path):
+    eager, uncaptured, replayed = (trainer_for(config, tmp_path) for _ in range(3))
+    expected = list(eager.run())
+    monkeypatch.setattr(cuda_graphs, "are_on", lambda device: True)
+    found = list(replayed.run())
+    assert_same_run(found, expected)  # a learning rate in a tensor is rounded to float32
+    monkeypatch.setattr(cuda_graphs, "_REHEARSALS", config.train.steps)
+    assert list(uncaptured.run()) == found
+    assert same_weights(replayed.method, uncaptured.method)
+    assert [recording.replays >= 6 for recording in recordings] == [True]
+
+
+def test_a_checkpoint_is_restored_into_a_new_graph(images, recordings, monkeypatch, tmp_path):
+    monkeypatch.setattr(cuda_graphs, "are_on", lambda device: True)
+    config = config_for("dann", images, steps=12)
+    trainer = trainer_for(config, tmp_path)
+    expected = list(trainer.run())
+    trainer.restore(trained(config.ending_at(5), tmp_path).checkpoint())
+    assert_same_run(list(trainer.run()), expected[5:])
+
+
+def test_a_subclass_is_not_replayed_unless_it_says_so(images, recordings, monkeypatch, tmp_path):
+    monkeypatch.setattr(cuda_graphs, "are_on", lambda device: True)
+    monkeypatch.setitem(METHODS, "dann", type("Own", (Dann,), {}))
+    assert trained(config_for("dann", images, steps=6), tmp_path).steps_done == 6
+    assert not recordings
+
+
+def test_training_goes_on_if_the_capture_fails(images, recordings, monkeypatch, tmp_path, caplog):
+    def refuse(work, device):
+        raise RuntimeError("not permitted")
+
+    config = config_for("dann", images, steps=8)
+    expected = list(trainer_for(config, tmp_path).run())
+    monkeypatch.setattr(cuda_graphs, "are_on", lambda device: True)
+    monkeypatch.setattr(cuda_graphs, "capture", refuse)
+    assert_same_run(list(trainer_for(config, tmp_path).run()), expected)
+    assert caplog.text.count("without a CUDA graph: not permitted") == 1
+
+
+@needs_gpu
+def test_a_cuda_graph_trains_as_eager_steps_do(config, monkeypatch, tmp_path, caplog):
+    config = replace(config, params=config.params | {"dropout": 0, "augmentation": "none"})
+    graphed = list(trainer_for(config, tmp_path, "cuda").run())
+    monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "0")
+    assert_same_run(graphed, list(trainer_for(config, tmp_path, "cuda").run()), tolerance=0.02)
+    assert "without a CUDA graph" not in caplog.text
+
+
+@needs_gpu
+@pytest.mark.parametrize("resident_share", [0, 0.25])
+def test_a_step_never_waits_for_the_gpu(images, resident_share, monkeypatch, tmp_path):
+    monkeypatch.setattr("shiftune_models.data.batches._RESIDENT_SHARE", resident_share)
+    trainer = trainer_for(config_for("dann", images, steps=400), tmp_path, "cuda")
+    next(trainer.run())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = [trainer.step() for _ in range(300)][-1]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert values["label_loss"].isfinite()
+
+
+def test_trials_share_the_copy_of_their_data_on_the_device():
+    samples = np.zeros((4, 3), np.float32)
+    streams = [BatchStream(samples, np.arange(4), 2, (seed,), torch.device("meta")) for seed in range(2)]
+    assert streams[0]._samples is streams[1]._samples
+    copy = weakref.ref(streams[0]._samples)
+    del samples, streams
+    gc.collect()
+    assert copy() is None
+
+
+@pytest.mark.parametrize(
+    ("data", "has_bf16", "asked", "settled"),
+    [
+        ("images", True, "auto", "bf16"),
+        ("images", False, "auto", "fp32"),
+        ("vectors", True, "auto", "fp32"),
+        ("images", True, "fp32", "fp32"),
+        ("vectors", False, "bf16", "bf16"),
+    ],
+)
+def test_auto_is_bf16_for_images_on_hardware_that_has_it(
+    data, has_bf16, asked, settled, request, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(assembly, "has_bf16", lambda device: has_bf16)
+    config = config_for("dann", request.getfixturevalue(data), train={"precision": asked})
+    assert trainer_for(config, tmp_path).config.train.precision == settled
