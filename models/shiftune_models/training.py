@@ -80,7 +80,7 @@ class Trainer:
         if isinstance(norm, FixedNorm) and is_stated and not model.frozen:
             norm.fix_as(model.architecture)
         elif isinstance(norm, FixedNorm):
-            norm.measure(open_array(labelled.digest), labelled.training_rows)
+            norm.measure(open_array(labelled.digest), labelled.training_rows, labelled.digest)
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         body = self.network.body_parameters()

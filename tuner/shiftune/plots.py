@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,34 +11,6 @@ from shiftune_models.pictures import Array, Grid, HeatMap, Picture
 
 _CAPTION_INCHES = 2.4
 _THUMBNAIL_SIDE = 96
-
-
-def loss_plot(history: Sequence[Mapping[str, float]], state: str) -> bytes:
-    """A PNG of each loss against the step, with alpha on a second axis."""
-    figure = Figure(figsize=(7, 4))  # not pyplot, whose global state is not safe in a thread
-    figure.subplots_adjust(left=0.09, right=0.89, bottom=0.12, top=0.92)
-    axes = figure.add_subplot(xlabel="step", ylabel="loss", title=state)
-    steps = [point["step"] for point in history]
-    names = dict.fromkeys(name for point in history for name in point)
-
-    def values(name: str) -> list[float]:
-        return [point.get(name, math.nan) for point in history]
-
-    lines = [
-        axes.plot(steps, values(name), marker=".", label=name.replace("_", " "))[0]
-        for name in names
-        if name.endswith("_loss") and not name.endswith("_log_loss")
-    ]
-    if chance := history[-1].get("domain_chance"):
-        lines.append(axes.axhline(chance, color="grey", linestyle=":", label="domain loss at chance"))
-    if "alpha" in names:
-        right = axes.twinx()
-        lines += right.plot(steps, values("alpha"), color="black", linestyle="--", linewidth=1, label="alpha")
-        right.set(ylabel="alpha", ylim=(0, None))
-    axes.set(xlim=(0, None), ylim=(0, None))
-    if lines:
-        axes.legend(handles=lines, loc="center right", fontsize="small")
-    return to_png(figure)
 
 
 def draw(picture: Picture) -> bytes:

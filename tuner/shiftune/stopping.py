@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shiftune.records import State, Trial
 from shiftune.selection.standing import merit
 from shiftune.spec import StoppingSpec
+from shiftune_models.config import Config
 from shiftune_models.methods import find_method
 
 Curves = Mapping[str, float]
@@ -121,20 +122,20 @@ def with_rungs(rules: StoppingSpec, is_frozen: bool) -> StoppingSpec:
     return rules.model_copy(update={"rungs": [0.2, 0.4, 0.6] if is_frozen else [0.4, 0.6]})
 
 
-def rungs_reached(rules: StoppingSpec, step: int, steps: int) -> int:
+def rungs_reached(rules: StoppingSpec, run: Trial | Config, step: int, steps: int) -> int:
     if not rules.enabled or not past_warmup(rules, step, steps):
+        return 0
+    # Until it has adapted for a while, its score says nothing about its settings.
+    warmup = max((float(run.params[name]) for name in find_method(run.method).warmups), default=0)
+    if warmup and step < (warmup + _SHARE_TO_ADAPT) * steps:
         return 0
     return sum(step >= round(rung * steps) for rung in rules.rungs or ())
 
 
 def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int) -> Stop | None:
     """If the trial has reached a new rung, note its merit there, and say whether it stops."""
-    rung = rungs_reached(rules, trial.steps, steps)
+    rung = rungs_reached(rules, trial, trial.steps, steps)
     if trial.score is None or rung <= len(trial.rung_merits):
-        return None
-    # Until it has adapted for a while, its score says nothing about its settings.
-    warmup = max((float(trial.params[name]) for name in find_method(trial.method).warmups), default=0)
-    if warmup and trial.steps < (warmup + _SHARE_TO_ADAPT) * steps:
         return None
     # Peers can still win, or lost fairly: one that died later must not outrank the living.
     peers = [

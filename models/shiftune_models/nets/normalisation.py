@@ -1,5 +1,6 @@
 """Normalisation of inputs, and batch norm that knows about domains."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from shiftune_models.data.batches import to_float
 from shiftune_models.data.pixels import Array, Shape
 
 _MEASURED_VALUES = 20_000_000
+_measured: dict[tuple[str, bytes], tuple[list[float], list[float]]] = {}
 
 
 class FixedNorm(nn.Module):
@@ -36,14 +38,17 @@ class FixedNorm(nn.Module):
         if "mean" in architecture:
             self.fix(architecture["mean"], architecture["std"])
 
-    def measure(self, samples: Array, rows: Array) -> None:
-        # NumPy's sums, unlike torch's, do not depend on the number of threads.
-        values = to_float(
-            torch.from_numpy(samples[rows[: max(_MEASURED_VALUES // samples[0].size, 2)]])
-        ).numpy()
-        axes = (0, *range(2, values.ndim))
-        mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
-        self.fix(mean.tolist(), np.where(deviation > 1e-8, deviation, 1).tolist())
+    def measure(self, samples: Array, rows: Array, digest: str) -> None:
+        """A worker's trials share the answer, by the samples' `digest`."""
+        rows = rows[: max(_MEASURED_VALUES // samples[0].size, 2)]
+        key = digest, hashlib.sha256(rows.tobytes()).digest()
+        if key not in _measured:
+            # NumPy's sums, unlike torch's, do not depend on the number of threads.
+            values = to_float(torch.from_numpy(samples[rows])).numpy()
+            axes = (0, *range(2, values.ndim))
+            mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
+            _measured[key] = mean.tolist(), np.where(deviation > 1e-8, deviation, 1).tolist()
+        self.fix(*_measured[key])
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) / self.deviation

@@ -80,6 +80,7 @@ class Update:
     selected_step: int | None = None
     stop: Stop | None = None
     last: bool = False
+    at_rung: bool = False  # the driver may stop it here
     # Sent wherever the trial may end, since a stopped worker is not asked again.
     outcome: Outcome | None = None
     placement: dict[str, str] = field(default_factory=dict)

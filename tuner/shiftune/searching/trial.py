@@ -22,6 +22,8 @@ from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
 
+_SENDING_SECONDS = 2
+
 
 def assigned_device() -> torch.device:
     """A worker that was given no GPU can still see every GPU, so Ray's assignment decides."""
@@ -45,8 +47,17 @@ class ShiftuneTrial(tune.Trainable):
         self._assignment, self._saved = assignment, time.monotonic()
 
     def step(self) -> dict[str, Any]:
+        """Quick reports travel together, since the worker idles while the driver answers."""
         if (assignment := self._assignment) is None:
-            return {"update": None}
+            return {"updates": [None]}
+        due, updates = time.monotonic() + _SENDING_SECONDS, []
+        while True:
+            updates.append(update := self._advance(assignment))
+            is_urgent = update.last or update.at_rung or update.checkpointed or update.trouble
+            if is_urgent or time.monotonic() >= due:
+                return {"updates": updates}
+
+    def _advance(self, assignment: Assignment) -> Update:
         placement = {}
         try:
             if self._run is None:
@@ -62,7 +73,7 @@ class ShiftuneTrial(tune.Trainable):
         except Exception as error:  # reported, not raised, so that the worker serves the next trial
             update = _failure(error)
         update.placement = placement
-        return {"update": update}
+        return update
 
     def _start(self, assignment: Assignment) -> TrialRun:
         run = TrialRun(

@@ -123,19 +123,20 @@ class TrialRun:
         with using_threads(self._config.train.threads):
             report = next(self._reports)
             curves, scorings = dict(report.curves), self._most_scorings * report.step // steps
-            rungs = rungs_reached(self._workload.stopping, report.step, steps)
+            rungs = rungs_reached(self._workload.stopping, self._config, report.step, steps)
             if report.finite and (scorings > self._scorings or rungs > self._rungs):
                 curves |= self._assess(report.step)
             stop = self._watch.check(report.step, curves)
             if stop and report.finite and "score" not in curves:
                 curves |= self._assess(report.step)
             last = stop is not None or report.step == steps
-            outcome = self._unsent_outcome() if last or rungs > self._rungs else None
+            at_rung = rungs > self._rungs
+            outcome = self._unsent_outcome() if last or at_rung else None
             self._rungs, self._scorings = rungs, scorings
         update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
         if self._best:
             update.selected, update.selected_step = self._best.assessment.measures, self._best.step
-        update.outcome = outcome
+        update.outcome, update.at_rung = outcome, at_rung
         return update
 
     def _assess(self, step: int) -> dict[str, float]:

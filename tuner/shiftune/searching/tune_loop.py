@@ -121,7 +121,8 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         with self._link.guarded():
-            if not self._link.error and self._link.dispatcher.report(trial.trial_id, result["update"]):
+            rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
+            if not self._link.error and all(rulings):
                 return self.CONTINUE
         self._link.forget(trial)
         return self.STOP

@@ -13,8 +13,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from shiftune.loss_plot import loss_plot
 from shiftune.patience import patiently
-from shiftune.plots import loss_plot
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Batch, Journal
 from shiftune.tracking.store import TrackingError
@@ -22,7 +22,7 @@ from shiftune.urls import first_line
 
 logger = logging.getLogger(__name__)
 
-_INTERVAL_SECONDS = 3
+_INTERVAL_SECONDS = 5
 _PARTING_SECONDS = 30  # for an interrupted search to send what it has
 _REFUSED = (400, 413)
 
