@@ -23,7 +23,8 @@ from shiftune_models.training import Trainer
 
 # Trials so short that the noise in their training does not hide the rest. They still report 20 times.
 SHORT, LONGER = {"steps": 20, "batch_size": 4}, {"steps": 200}
-_SETTLING = 4  # trials, by when every worker is up
+_SHORT_TRIALS, _LONGER_TRIALS = 30, 5  # a slot
+_SETTLING = 2  # trials, by when every worker is up
 
 
 def spec_for(data: Path, name: str, train: dict[str, int], trials: int, slots: int) -> dict:
@@ -46,18 +47,18 @@ def spec_for(data: Path, name: str, train: dict[str, int], trials: int, slots: i
     }
 
 
-def seconds_a_trial(spec: dict) -> float:
-    """From the end of the settling trials until MLflow has everything and Ray is shut down."""
+def timed(spec: dict) -> tuple[float, float]:
+    """Seconds from the end of the settling trials to that of the last, and from there to the search's."""
     shiftune.search(spec, show_progress=False, report=False)
     done, client = time.time(), MlflowClient(local_uri())
     records = shiftune.trials(spec["name"])
     assert all(record.state == "complete" for record in records)
     assert all(client.list_artifacts(record.run_id, "model") for record in records)
     ends = sorted(client.get_run(record.run_id).info.end_time / 1000 for record in records)
-    return (done - ends[_SETTLING - 1]) / (len(ends) - _SETTLING)
+    return ends[-1] - ends[_SETTLING - 1], done - ends[-1]
 
 
-def training_and_scoring(spec: dict, store: ArrayStore, repeats: int = 20) -> float:
+def training_and_scoring(spec: dict, store: ArrayStore, repeats: int = 15) -> float:
     """Of one such trial, here, with nothing around it."""
     plan = make_plan(load_spec(spec), store)[0]
     config, domains = shiftune.best(spec["name"]).config.ending_at(None), plan.materials.domains
@@ -85,16 +86,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         use_home(Path(folder))
         for number in range(options.rounds):
-            short = {}
             for slots in (1, 2):
-                spec = spec_for(options.data, f"short-{slots}-{number}", SHORT, 40 * slots, slots)
-                short[slots] = slots * seconds_a_trial(spec)
-            bare.append(training_and_scoring(spec, ArrayStore(Path(folder, "bare"))))
-            for slots in (1, 2):
-                extra[slots].append(short[slots] - bare[-1])
-                spec = spec_for(options.data, f"longer-{slots}-{number}", LONGER, 8 * slots, slots)
-                longer[slots].append(seconds_a_trial(spec))
-    print(f"{options.rounds} rounds on {processor()}. A short trial trains and scores for {spread(bare)} s.\n")
+                count = _LONGER_TRIALS * slots
+                span, closing = timed(spec_for(options.data, f"long-{slots}-{number}", LONGER, count, slots))
+                longer[slots].append(span / count)
+                count = _SHORT_TRIALS * slots
+                spec = spec_for(options.data, f"short-{slots}-{number}", SHORT, count, slots)
+                # Any search has to close. What short trials leave for MLflow beyond that is their cost.
+                span, late = timed(spec)
+                bare.append(training_and_scoring(spec, ArrayStore(Path(folder, "bare"))))
+                extra[slots].append(slots * (span + max(late - closing, 0)) / count - bare[-1])
+    print(
+        f"{options.rounds} rounds on {processor()}. A short trial trains and scores for {spread(bare)} s.\n"
+    )
     print_table(
         [
             {

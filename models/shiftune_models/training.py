@@ -194,6 +194,23 @@ class Trainer:
                 target.append(batch.target(seen).flatten(1).cpu())
         return torch.cat(source).numpy(), torch.cat(target).numpy()
 
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the network's and the method's, in the host's memory."""
+        return {
+            name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in self.method.state_dict().items()
+        }
+
+    @contextmanager
+    def with_weights(self, weights: dict[str, Tensor]) -> Iterator[None]:
+        """For a look at an earlier step."""
+        current = self.weights()
+        self.method.load_state_dict(weights)
+        try:
+            yield
+        finally:
+            self.method.load_state_dict(current)
+
     def checkpoint(self) -> bytes:
         """Everything needed to go on exactly from here."""
         optimizers = [self.optimizer, *self._own_optimizers]

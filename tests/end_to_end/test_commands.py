@@ -80,6 +80,15 @@ def test_best_train_and_evaluate_repeat_the_accuracy_without_ray(folder, tmp_pat
     assert (result["accuracy"], result["samples"]) == (best["trial"]["audit_accuracy"], 240)
 
 
+@pytest.mark.parametrize("command", ["--help", "trials toy", "best toy", "best toy --json"])
+def test_reading_results_imports_neither_torch_nor_ray(folder, command):
+    done = toys.shiftune(*command.split(), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "shiftune.cli" in imported
+    assert not imported & {"torch", "ray", *["mlflow", "numpy"] * (command == "--help")}
+
+
 def test_mlflow_holds_a_parent_and_every_trial_with_its_curves_and_artifacts(folder):
     records = json.loads(output("trials", "toy", "--json"))["trials"]
     client = MlflowClient(f"sqlite:///{folder}/home/mlflow.db")

@@ -2,8 +2,12 @@
 
 import contextlib
 import gc
+import os
+import subprocess
+import sys
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,6 +142,20 @@ def test_a_step_never_waits_for_the_gpu(images, resident_share, monkeypatch, tmp
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values["label_loss"].isfinite()
+
+
+def test_the_gpu_benchmark_runs_on_the_models_package_alone(tmp_path):
+    for package in ("shiftune", "ray", "optuna", "mlflow", "pydantic"):
+        (tmp_path / f"{package}.py").write_text("raise ModuleNotFoundError")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    script = Path(__file__).parents[2] / "benchmarks" / "gpu_step.py"
+    printed = subprocess.check_output(
+        [sys.executable, script, "--check", "--device", device],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        text=True,
+    )
+    assert "digits, shiftune: " in printed
+    assert "resnet50, shiftune: " in printed
 
 
 def test_trials_share_the_copy_of_their_data_on_the_device():

@@ -29,6 +29,7 @@ class Study:
         self._lock, self._space = lock, space
         self._is_remote = lock.url.get_backend_name() != "sqlite"
         self._known: dict[str, BaseDistribution] = {}
+        self._started: dict[int, list[int]] = {}  # the rows of running trials
         self._attempt(self._open)
 
     def manifest(self) -> dict[str, Any] | None:
@@ -54,13 +55,18 @@ class Study:
         row.distributions = {keys[key]: values for key, values in row.distributions.items()}
         row.user_attrs = {"trial": asdict(trial)}
         study = self._ids[trial.is_baseline]
-        self._attempt(lambda: self._running(trial) or self._storage.create_new_trial(study, row))
+
+        def create() -> list[int]:
+            return self._running(trial) or [self._storage.create_new_trial(study, row)]
+
+        self._started[trial.number] = self._attempt(create)
 
     def end(self, trial: Trial, patience: float = PATIENCE_SECONDS) -> None:
         state, value, steps = ending(trial)
 
         def finish() -> None:
-            for row in self._running(trial):
+            # An attempt that failed may have got through, so the next one asks the database.
+            for row in self._started.pop(trial.number, None) or self._running(trial):
                 self._storage.set_trial_user_attr(row, "trial", asdict(trial))
                 for step, score in steps.items():
                     self._storage.set_trial_intermediate_value(row, step, score)

@@ -1,6 +1,5 @@
 """One trial, a report at a time: train, score, keep the best checkpoint, and watch for a reason to stop."""
 
-import copy
 import json
 import math
 import time
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from shiftune.searching.messages import Outcome, Update, Workload
@@ -18,9 +18,7 @@ from shiftune.storage import pack, unpack
 from shiftune_models import validators
 from shiftune_models.config import Config
 from shiftune_models.data.domains import OpenArray
-from shiftune_models.nets.classifier import Classifier
 from shiftune_models.nets.fetching import dump_weights
-from shiftune_models.pictures import Picture
 from shiftune_models.runtime import using_threads
 from shiftune_models.scoring import Assessment, Scorer, labelled_validation
 from shiftune_models.training import REPORTS, Trainer
@@ -33,9 +31,7 @@ _SCORINGS = 5  # more would cost over a tenth of a trial
 class _Checkpoint:
     step: int
     assessment: Assessment
-    network: Classifier
-    pictures: dict[str, Picture]
-    trainer: bytes  # from which the rest can be made again
+    weights: dict[str, torch.Tensor]
 
 
 def _probe(trainer: Trainer) -> float:
@@ -103,18 +99,19 @@ class TrialRun:
             "seconds": time.monotonic() - self._started,
             "history": self._watch.history,
             "counts": [self._rungs, self._scorings],
+            "best_step": self._best and self._best.step,
         }
-        best = {"best": self._best.trainer} if self._best else {}
+        best = {"best": safetensors.torch.save(self._best.weights)} if self._best else {}
         return pack({"state": json.dumps(state).encode(), "latest": self._trainer.checkpoint()} | best)
 
     def restore(self, checkpoint: bytes) -> None:
         parts = unpack(checkpoint)
-        if "best" in parts:
-            self._trainer.restore(parts["best"])
-            with using_threads(self._config.train.threads):
-                self._assess(self.steps_done)
-        self._trainer.restore(parts["latest"])
         state = json.loads(parts["state"])
+        self._trainer.restore(parts["latest"])
+        if "best" in parts:
+            best = safetensors.torch.load(parts["best"])
+            with self._trainer.with_weights(best), using_threads(self._config.train.threads):
+                self._assess(state["best_step"])
         self._started, self._watch.history = time.monotonic() - state["seconds"], state["history"]
         self._rungs, self._scorings = state["counts"]
 
@@ -149,22 +146,20 @@ class TrialRun:
     def _keep(self, step: int, assessment: Assessment) -> None:
         best = merit(self._best.assessment.measures, self._is_baseline) if self._best else None
         if best is None or merit(assessment.measures, self._is_baseline) >= best:
-            network = copy.deepcopy(self._trainer.network)
-            self._best = _Checkpoint(
-                step, assessment, network, self._trainer.pictures(), self._trainer.checkpoint()
-            )
+            self._best = _Checkpoint(step, assessment, self._trainer.weights())
 
     def _unsent_outcome(self) -> Outcome | None:
         best, audit = self._best, self._workload.audit_inputs
         if best is None or best.step == self._sent_step:
             return None
         self._sent_step = best.step
-        audited = (
-            best.network.infer(self._open_array(audit.digest)).probabilities.argmax(1) if audit else None
-        )
+        with self._trainer.with_weights(best.weights):
+            network, pictures = self._trainer.network, self._trainer.pictures()
+            audited = network.infer(self._open_array(audit.digest)).probabilities.argmax(1) if audit else None
+            weights = dump_weights(network)
         target, source = best.assessment.target, best.assessment.source
         outputs = TrialOutputs(
             target.probabilities, target.features, source.features if source else target.features[:0]
         )
         config = self._config.ending_at(best.step)
-        return Outcome(config, dump_weights(best.network), outputs, audited, best.pictures)
+        return Outcome(config, weights, outputs, audited, pictures)

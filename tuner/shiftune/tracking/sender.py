@@ -38,6 +38,7 @@ class Sender:
         self._journal, self._client = journal, client
         self._experiment_id, self._search_id = experiment_id, search_id
         self._run_ids: dict[int, str] = {}
+        self._may_exist = {PARENT_RUN, *journal.waiting_runs()}
 
     @contextmanager
     def sending(self, patience: float) -> Iterator[None]:
@@ -150,7 +151,9 @@ class Sender:
     def _run_id(self, batch: Batch) -> str:
         if batch.run not in self._run_ids:
             # An earlier attempt, or an earlier driver, may have created the run.
-            if found := self._existing(batch.run):
+            is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)
+            self._may_exist.add(batch.run)
+            if found := [] if is_new else self._existing(batch.run):
                 run = max(found, key=lambda run: len(run.data.params))
             else:
                 first = batch.writes[0]

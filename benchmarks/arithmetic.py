@@ -1,0 +1,64 @@
+"""Audit accuracy with and without what speeds up a step: DANN as published, on USPS to MNIST."""
+
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from multiprocessing import get_context
+from statistics import mean
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from common import arguments, digits, percent, print_table
+from shiftune_models import evaluate, train
+from shiftune_models.allocator import keep_freed_memory
+from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.nets import winograd
+from shiftune_models.nets.catalogue import BACKBONES
+from shiftune_models.runtime import has_bf16
+
+KINDS = {"direct": "float32, torch's convolution", "winograd": "float32, Winograd", "bf16": "bf16"}
+SEEDS = (0, 1, 2)
+_PRODUCTS = ("convolution", "convolution_backward", "mm", "addmm")
+
+
+class Bf16Products(TorchDispatchMode):
+    """What bf16 hardware does, for a processor without it: sums in float32, and one rounding at the end."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.overloadpacket.__name__ not in _PRODUCTS or args[0].dtype != torch.bfloat16:
+            return operation(*args, **kwargs or {})
+        exact = operation(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs or {})
+        return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, exact)
+
+
+def accuracy(data: dict[str, str], kind: str, seed: int) -> float:
+    keep_freed_memory()
+    if kind == "direct":
+        winograd.gains = lambda inputs: False
+    run = TrainConfig(BACKBONES["digits"].steps, seed=seed, precision="bf16" if kind == "bf16" else "fp32")
+    config = Config(
+        "dann", DataConfig(data["source"], data["target"]), ModelConfig("digits", (1, 28, 28)), run
+    )
+    with Bf16Products() if kind == "bf16" and not has_bf16(torch.device("cpu")) else nullcontext():
+        model = train(config, device="cpu")
+    return evaluate(model, data["audit"]).accuracy
+
+
+def main() -> None:
+    data = digits(arguments(__doc__).parse_args().data, "usps", "mnist")
+    with ProcessPoolExecutor(2, get_context("spawn"), max_tasks_per_child=1) as pool:
+        runs = {kind: [pool.submit(accuracy, data, kind, seed) for seed in SEEDS] for kind in KINDS}
+    print_table(
+        [
+            {"Arithmetic": KINDS[kind]}
+            | {f"Seed {seed}": percent(run.result()) for seed, run in zip(SEEDS, each, strict=True)}
+            | {"Mean": percent(mean(run.result() for run in each))}
+            for kind, each in runs.items()
+        ]
+    )
+    print("bf16 ran in hardware." if has_bf16(torch.device("cpu")) else "bf16 was emulated.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""A DANN search on USPS to MNIST, against the stock stack. Run `make install-peers` first."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+import shiftune
+from common import PEERS_PYTHON, arguments, digits, percent, print_table, processor, use_home
+from peers.stock_search import BATCH, CHOICES, RANGES
+from shiftune import quiet
+from shiftune.space import Space
+from shiftune_models.config import ModelConfig
+from shiftune_models.nets.catalogue import BACKBONES
+from shiftune_models.settings import Choice, Range
+
+CONTENDERS = {"shiftune": "shiftune", "stock": "The stock stack", "asha": "… with ASHA and `reuse_actors`"}
+
+
+def check_same_search() -> None:
+    space = Space(["dann"], ModelConfig("digits", (1, 28, 28)), {})
+    ours = {
+        key.rpartition(".")[2]: values for key, (values, _) in space.keyed(space.published("dann")).items()
+    }
+    theirs = {name: Range(*ends, log=True) for name, ends in RANGES.items()}
+    assert ours == theirs | {name: Choice(tuple(values)) for name, values in CHOICES.items()}, ours
+    assert BACKBONES["digits"].batch_size == BATCH
+
+
+def run_ours(data: dict[str, str], trials: int, steps: int, output: Path) -> None:
+    """From an empty home, with everything that a user gets: baselines, an audit of each trial, the report."""
+    spec = {"name": "speed", "data": data, "method": "dann", "train": {"steps": steps}}
+    with tempfile.TemporaryDirectory() as folder:
+        use_home(Path(folder, "home"))
+        Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec | {"search": {"trials": trials}}))
+        started = time.time()
+        command = [sys.executable, "-m", "shiftune", "search", "spec.yaml"]
+        subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+        seconds, records = time.time() - started, shiftune.trials("speed")
+        figures = {
+            "seconds": seconds,
+            "pick": shiftune.best("speed").trial.audit_accuracy,
+            "steps": sum(record.steps for record in records if not record.is_baseline),
+            "trials": [record.to_dict() for record in records],
+        }
+    output.write_text(json.dumps(figures))
+
+
+def run_stock(data: dict[str, str], trials: int, steps: int, output: Path, asha: bool) -> None:
+    command = [PEERS_PYTHON, "-m", "peers.stock_search", *data.values(), str(output), *["--asha"] * asha]
+    with tempfile.TemporaryDirectory() as folder:
+        # Only what keeps Ray and MLflow on this machine.
+        environment = os.environ | quiet.ray_environment({}) | quiet.head_environment(Path(folder))
+        environment |= {
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "PYTHONPATH": str(Path(__file__).resolve().parent),
+        }
+        command += [f"--trials={trials}", f"--steps={steps}", f"--started={time.time()}"]
+        subprocess.run(command, cwd=folder, env=environment, stdout=sys.stderr, check=True)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=BACKBONES["digits"].steps)
+    options = parser.parse_args()
+    check_same_search()
+    data, figures = digits(options.data.resolve(), "usps", "mnist"), {}
+    for name in CONTENDERS:
+        kept = options.home.resolve() / "figures" / f"speed-{name}-{options.trials}-{options.steps}.json"
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        if not kept.exists() and name == "shiftune":
+            run_ours(data, options.trials, options.steps, kept)
+        elif not kept.exists():
+            run_stock(data, options.trials, options.steps, kept, name == "asha")
+        figures[name] = json.loads(kept.read_text())
+    ours = figures["shiftune"]
+    baselines = [trial["seconds"] for trial in ours["trials"] if trial["is_baseline"]]
+    print(f"{options.trials} trials of {options.steps} steps on {processor()}\n")
+    print_table(
+        [
+            {
+                "Search": CONTENDERS[name],
+                "Minutes": f"{each['seconds'] / 60:.1f}",
+                "Times shiftune's": f"{each['seconds'] / ours['seconds']:.2f}",
+                "Share of the steps run": f"{each['steps'] / options.trials / options.steps:.0%}",
+                "Pick": percent(each["pick"]),
+            }
+            for name, each in figures.items()
+        ]
+    )
+    share = sum(baselines) / sum(trial["seconds"] for trial in ours["trials"])
+    print(f"\nshiftune also ran {len(baselines)} baselines, which took {share:.0%} of its trials' time.")
+
+
+if __name__ == "__main__":
+    main()
