@@ -1,7 +1,8 @@
-"""Audit accuracy with and without what speeds up a step: DANN as published, on USPS to MNIST."""
+"""Audit accuracy with and without what speeds up a step, on USPS to MNIST."""
 
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from itertools import product
 from multiprocessing import get_context
 from statistics import mean
 
@@ -18,6 +19,7 @@ from shiftune_models.nets.catalogue import BACKBONES
 from shiftune_models.runtime import has_bf16
 
 KINDS = {"direct": "float32, torch's convolution", "winograd": "float32, Winograd", "bf16": "bf16"}
+METHODS = {"dann": {}, "cdan": {"lambda_mcc": 1.0, "lambda_self_training": 0.3}}
 SEEDS = (0, 1, 2)
 _PRODUCTS = ("convolution", "convolution_backward", "mm", "addmm")
 
@@ -32,14 +34,13 @@ class Bf16Products(TorchDispatchMode):
         return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, exact)
 
 
-def accuracy(data: dict[str, str], kind: str, seed: int) -> float:
+def accuracy(data: dict[str, str], method: str, kind: str, seed: int) -> float:
     keep_freed_memory()
     if kind == "direct":
         winograd.gains = lambda inputs: False
     run = TrainConfig(BACKBONES["digits"].steps, seed=seed, precision="bf16" if kind == "bf16" else "fp32")
-    config = Config(
-        "dann", DataConfig(data["source"], data["target"]), ModelConfig("digits", (1, 28, 28)), run
-    )
+    places = DataConfig(data["source"], data["target"])
+    config = Config(method, places, ModelConfig("digits", (1, 28, 28)), run, METHODS[method])
     with Bf16Products() if kind == "bf16" and not has_bf16(torch.device("cpu")) else nullcontext():
         model = train(config, device="cpu")
     return evaluate(model, data["audit"]).accuracy
@@ -48,13 +49,16 @@ def accuracy(data: dict[str, str], kind: str, seed: int) -> float:
 def main() -> None:
     data = digits(arguments(__doc__).parse_args().data, "usps", "mnist")
     with ProcessPoolExecutor(2, get_context("spawn"), max_tasks_per_child=1) as pool:
-        runs = {kind: [pool.submit(accuracy, data, kind, seed) for seed in SEEDS] for kind in KINDS}
+        runs = {
+            (method, kind): [pool.submit(accuracy, data, method, kind, seed) for seed in SEEDS]
+            for method, kind in product(METHODS, KINDS)
+        }
     print_table(
         [
-            {"Arithmetic": KINDS[kind]}
+            {"Method": f"`{method}`", "Arithmetic": KINDS[kind]}
             | {f"Seed {seed}": percent(run.result()) for seed, run in zip(SEEDS, each, strict=True)}
             | {"Mean": percent(mean(run.result() for run in each))}
-            for kind, each in runs.items()
+            for (method, kind), each in runs.items()
         ]
     )
     print("bf16 ran in hardware." if has_bf16(torch.device("cpu")) else "bf16 was emulated.")

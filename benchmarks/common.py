@@ -46,9 +46,9 @@ def office(data: Path, source: str, target: str) -> dict[str, str]:
     return {role: str(data / "office31" / name / "images") for role, name in names.items()}
 
 
-def tiny_domains(folder: Path) -> dict[str, str]:
+def tiny_domains(folder: Path, rows: int = 300) -> dict[str, str]:
     """Three clusters of vectors, and the same shifted: for measuring everything but learning."""
-    random, labels = np.random.default_rng(0), np.arange(300) % 3
+    random, labels = np.random.default_rng(0), np.arange(rows) % 3
     for role, shift in (("source", 0), ("target", 1)):
         x = 2.5 * np.eye(3, 8)[labels] + random.normal(shift, size=(len(labels), 8))
         np.savez(folder / f"{role}.npz", x=x.astype(np.float32), y=labels)

@@ -44,7 +44,7 @@ class Stage:
             "name": name,
             "data": self.data,
             "method": "dann",
-            "train": {"steps": 200, "batch_size": 16},
+            "train": {"steps": 600, "batch_size": 16},
             "search": {"trials": TRIALS, "baselines": 1, "baseline_seeds": 2, "checkpoint_every": "0.5s"},
             "storage": "s3://bucket/searches" if number % 2 else None,
             "study": self.study,

@@ -6,6 +6,7 @@ import time
 
 import timm
 import torch
+from torch import nn
 
 from peers import plain
 from peers.turns import ratios, spread
@@ -24,7 +25,8 @@ def plain_turns(name, shape, batch, steps, device):
     if name == "digits":
         network = plain.small_network(name, batch_norm=True)
     else:
-        network = plain.Network(timm.create_model(name, num_classes=0), 2048)
+        bottleneck = nn.Linear(2048, 256), nn.BatchNorm1d(256), nn.ReLU()
+        network = plain.Network(nn.Sequential(timm.create_model(name, num_classes=0), *bottleneck), 256)
     network, critic = network.to(device), plain.discriminator(network.width).to(device)
     optimizer, (source, target) = plain.sgd(network, critic), torch.rand(2, batch, *shape, device=device)
     labels = torch.arange(batch, device=device) % plain.CLASSES
@@ -47,7 +49,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also time our step under torch.compile")
     parser.add_argument("--check", action="store_true", help="three tiny turns, to see that it runs")
     options = parser.parse_args()
-    device = choose_device(options.device)
+    device, torch.backends.cudnn.benchmark = choose_device(options.device), True  # for both
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "torch", torch.__version__)
     for name, (shape, batch, steps) in CASES.items():
         case = (name, shape, 2, 1, device) if options.check else (name, shape, batch, steps, device)

@@ -3,13 +3,15 @@
 import logging
 import tempfile
 import time
+import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import torch
 from mlflow import MlflowClient
 
 import shiftune
-from common import arguments, digits, print_table, processor, use_home
+from common import arguments, digits, print_table, processor, tiny_domains, use_home
 from peers.turns import ratios, spread
 from shiftune.searching.plan import make_plan
 from shiftune.spec import load_spec
@@ -17,34 +19,37 @@ from shiftune.tracking.store import local_uri
 from shiftune_models.allocator import keep_freed_memory
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.runtime import using_threads
-from shiftune_models.scoring import Scorer
+from shiftune_models.scoring import Scorer, sample_size
 from shiftune_models.survey import Survey, descriptors
 from shiftune_models.training import Trainer
 
-# Trials so short that the noise in their training does not hide the rest. They still report 20 times.
-SHORT, LONGER = {"steps": 20, "batch_size": 4}, {"steps": 200}
-_SHORT_TRIALS, _LONGER_TRIALS = 30, 5  # a slot
+_SHORT_TRIALS, _LONGER_TRIALS, _LONGER_STEPS = 25, 5, 200  # the trials are for each slot
 _SETTLING = 2  # trials, by when every worker is up
 
 
-def spec_for(data: Path, name: str, train: dict[str, int], trials: int, slots: int) -> dict:
-    inputs = digits(data, "usps", "mnist")
+def workloads(data: Path, folder: Path) -> dict[str, dict]:
+    """Short trials, so that the noise in their training does not hide the rest. They still report 20 times.
+
+    Those on vectors draw enough rows to store as many predictions and features as any trial does.
+    """
+    images = {role: place for role, place in digits(data, "usps", "mnist").items() if role != "audit"}
     return {
-        "name": name,
-        "data": {role: inputs[role] for role in ("source", "target")},
-        "method": "dann",
-        "train": train,
-        "search": {
-            "trials": _SETTLING + trials,
-            "concurrency": slots,
-            "sampler": "tpe",
-            "baselines": 0,
-            "stopping": {"enabled": False},
-            # So that all trials cost the same, and none diverges.
-            "space": {"batch_norm": "per_domain", "input_norm": "fixed", "lr": 0.003},
+        "longer": {"data": images, "method": "dann", "train": {"steps": _LONGER_STEPS}},
+        "digits": {"data": images, "method": "dann", "train": {"steps": 20, "batch_size": 4}},
+        "vectors": {
+            "data": tiny_domains(folder, 10_000),
+            "method": "source_only",
+            "train": {"steps": 20, "batch_size": 1900},
         },
-        "resources": {"gpus_per_trial": 0},
     }
+
+
+def spec_for(workload: dict, trials: int, slots: int) -> dict:
+    # So that all trials cost the same, and none diverges.
+    space = {"batch_norm": "joint", "input_norm": "fixed", "lr": {"low": 0.001, "high": 0.003}}
+    search = {"sampler": "tpe", "baselines": 0, "stopping": {"enabled": False}, "space": space}
+    search |= {"trials": _SETTLING + trials * slots, "concurrency": slots}
+    return workload | {"name": uuid.uuid4().hex, "search": search, "resources": {"gpus_per_trial": 0}}
 
 
 def timed(spec: dict) -> tuple[float, float]:
@@ -62,7 +67,7 @@ def training_and_scoring(spec: dict, store: ArrayStore, repeats: int = 15) -> fl
     """Of one such trial, here, with nothing around it."""
     plan = make_plan(load_spec(spec), store)[0]
     config, domains = shiftune.best(spec["name"]).config.ending_at(None), plan.materials.domains
-    samples = [store.open(part.digest)[:128] for part in (domains.source, domains.target)]
+    samples = [store.open(part.digest)[: sample_size(config)] for part in (domains.source, domains.target)]
     survey = Survey.of(*descriptors(*samples, are_features=False), domains.source.class_shares, None)
     scorer, seconds = Scorer(config, domains, store.open, plan.validator.score, survey), []
     for _ in range(repeats):
@@ -82,33 +87,30 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     keep_freed_memory()
-    extra, longer, bare = {1: [], 2: []}, {1: [], 2: []}, []
+    extra, bare, longer, closing = defaultdict(list), defaultdict(list), defaultdict(list), 0.0
     with tempfile.TemporaryDirectory() as folder:
         use_home(Path(folder))
-        for number in range(options.rounds):
+        kinds = workloads(options.data, Path(folder))
+        for _ in range(options.rounds):
             for slots in (1, 2):
-                count = _LONGER_TRIALS * slots
-                span, closing = timed(spec_for(options.data, f"long-{slots}-{number}", LONGER, count, slots))
-                longer[slots].append(span / count)
-                count = _SHORT_TRIALS * slots
-                spec = spec_for(options.data, f"short-{slots}-{number}", SHORT, count, slots)
+                span, closing = timed(spec_for(kinds["longer"], _LONGER_TRIALS, slots))
+                longer[slots].append(60 * _LONGER_TRIALS * slots / span)
+            # With two slots on two cores, the driver's work is at the trials' expense too.
+            for kind in ("digits", "vectors"):
+                span, late = timed(spec := spec_for(kinds[kind], _SHORT_TRIALS, 2))
+                bare[kind].append(training_and_scoring(spec, ArrayStore(Path(folder, "bare"))))
                 # Any search has to close. What short trials leave for MLflow beyond that is their cost.
-                span, late = timed(spec)
-                bare.append(training_and_scoring(spec, ArrayStore(Path(folder, "bare"))))
-                extra[slots].append(slots * (span + max(late - closing, 0)) / count - bare[-1])
-    print(
-        f"{options.rounds} rounds on {processor()}. A short trial trains and scores for {spread(bare)} s.\n"
-    )
+                extra[kind].append((span + max(late - closing, 0)) / _SHORT_TRIALS - bare[kind][-1])
+    print(f"{options.rounds} rounds on {processor()}\n")
     print_table(
         [
-            {
-                "Slots": slots,
-                "Further seconds of a slot, for a short trial": spread(extra[slots]),
-                f"Trials of {LONGER['steps']} steps a minute": spread([60 / x for x in longer[slots]], 1),
-                "Times one slot's": spread(ratios(longer[1], longer[slots])),
-            }
-            for slots in (1, 2)
+            {"Trial": kind, "Training and scoring": spread(bare[kind]), "The rest": spread(extra[kind])}
+            for kind in extra
         ]
+    )
+    print(
+        f"\nTrials of {_LONGER_STEPS} steps a minute: {spread(longer[1], 1)} on one slot, and "
+        f"{spread(longer[2], 1)} on two. That is {spread(ratios(longer[2], longer[1]))} times as many."
     )
 
 

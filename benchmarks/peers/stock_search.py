@@ -1,7 +1,8 @@
 """A DANN search on the stock stack: Tune, OptunaSearch, MLflowLoggerCallback and a DataLoader loop.
 
 It has shiftune's network, augmentation, ranges, steps and 20 reports. It picks by source accuracy plus
-InfoMax, which needs no target labels. Only the pick is audited, after the clock has stopped.
+InfoMax at the last step, which needs no target labels.
+Only the pick is audited, after the clock has stopped.
 """
 
 import argparse

@@ -1,10 +1,10 @@
 """Replaying a training step as one CUDA graph. A small network's step is otherwise mostly kernel launches."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -20,25 +20,10 @@ def are_on(device: torch.device) -> bool:
     return device.type == "cuda" and os.environ.get("SHIFTUNE_CUDA_GRAPHS") != "0"
 
 
-@cache  # cuBLAS keeps a workspace for every stream that it has seen
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
-
-
-@contextmanager
-def aside(device: torch.device) -> Iterator[None]:
-    """The default stream cannot be captured, and rehearsals have to use the one that will be."""
-    usual, side = torch.cuda.current_stream(device), _side_stream(device)
-    side.wait_stream(usual)
-    with torch.cuda.device(device), torch.cuda.stream(side):
-        yield
-    usual.wait_stream(side)
-
-
-def capture(work: Callable[[], Values], device: torch.device) -> tuple[Values, Callable[[], None]]:
+def capture(work: Callable[[], Values]) -> tuple[Values, Callable[[], None]]:
     """Without doing the work: where it leaves its results, and the function that does it."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=_side_stream(device), capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
         values = work()
     return values, graph.replay
 
@@ -55,13 +40,13 @@ class GraphedStep:
         """The next call overwrites the values that this one returns."""
         self._steps += 1
         if self._steps <= _REHEARSALS:
-            with aside(self._device):
+            with self._aside():
                 return step(inputs)
         if self._steps == _REHEARSALS + 1:
             self._inputs = {name: given.clone() for name, given in inputs.items()}
             try:
-                with aside(self._device):
-                    self._captured = capture(lambda: step(self._inputs), self._device)
+                with self._aside():
+                    self._captured = capture(lambda: step(self._inputs))
             except RuntimeError as error:
                 logger.warning("Training goes on without a CUDA graph: %s", error)
         if self._captured is None:
@@ -71,3 +56,17 @@ class GraphedStep:
         values, replay = self._captured
         replay()
         return values
+
+    @functools.cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Its own: the end of a graph frees the cuBLAS workspace of its stream."""
+        return torch.cuda.Stream(self._device)
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        """The default stream cannot be captured, and rehearsals have to use the one that will be."""
+        usual = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(usual)
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            yield
+        usual.wait_stream(self._stream)

@@ -42,9 +42,14 @@ def self_training(logits: Tensor, guide: Tensor, threshold: float) -> Tensor:
     return (functional.cross_entropy(logits, labels, reduction="none") * (confidence >= threshold)).mean()
 
 
+def _exact_product(left: Tensor, right: Tensor) -> Tensor:
+    """Never in bf16: for results that are subtracted from one another, or summed to a small loss."""
+    with torch.autocast("cuda" if left.is_cuda else "cpu", enabled=False):
+        return left @ right
+
+
 def squared_distances(rows: Tensor) -> Tensor:
-    with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):  # a difference of large numbers
-        products = rows @ rows.T
+    products = _exact_product(rows, rows.T)
     norms = products.diagonal()
     return (norms[:, None] + norms[None] - 2 * products).clamp(min=0)
 
@@ -77,7 +82,7 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
 
     def covariance(rows: Tensor) -> Tensor:
         centred = rows - rows.mean(0)
-        return centred.T @ centred / (len(rows) - 1)
+        return _exact_product(centred.T, centred) / (len(rows) - 1)
 
     return (covariance(source) - covariance(target)).square().mean() / 4
 
@@ -90,14 +95,14 @@ def scale_invariant_mse(output: Tensor, wanted: Tensor) -> Tensor:
 def difference(shared: Tensor, private: Tensor) -> Tensor:
     """The mean squared entry of Q^T C, after centring the columns and scaling the rows to unit length."""
     shared, private = (functional.normalize(code - code.mean(0), eps=1e-6) for code in (shared, private))
-    return (private.T @ shared).square().mean()
+    return _exact_product(private.T, shared).square().mean()
 
 
 def separation(centres: Tensor, known: Tensor, pairs: str) -> Tensor:
     """(1 + cos) / 2 between known class centres: of each and its nearest, of the closest two, or of all."""
     unit = functional.normalize(centres, eps=1e-6)
     counted = known[:, None] & known[None] & ~torch.eye(len(known), dtype=torch.bool, device=known.device)
-    similarity = (1 + unit @ unit.T) / 2 * counted
+    similarity = (1 + _exact_product(unit, unit.T)) / 2 * counted
     if pairs == "closest":
         return similarity.max()
     if pairs == "all":

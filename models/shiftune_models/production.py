@@ -23,7 +23,7 @@ from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.predictor import Predictor
 from shiftune_models.remote import is_uri
 from shiftune_models.resuming import Checkpoint
-from shiftune_models.runtime import choose_device, using_threads
+from shiftune_models.runtime import choose_device, has_bf16, using_threads
 from shiftune_models.training import Report, Trainer
 
 logger = logging.getLogger(__name__)
@@ -66,6 +66,10 @@ def train(
             encoder = Encoder(config.model, store.open(materials.backbone_weights).tobytes()).to(chosen)
             materials = encode_here(materials, encoder, store)
         trainer = Trainer(config, materials, store.open, chosen)
+        if config.train.precision == "bf16" and not has_bf16(chosen):
+            logger.warning(
+                "This device lacks bf16, so training is slow. `train.precision: auto` avoids that."
+            )
         checkpoint = None if output is None else Checkpoint(Path(output), trainer)
         _run(trainer, checkpoint, on_report or (lambda report: None))
     predictor = Predictor(trainer.config, materials.domains.labelled.classes, trainer.network.eval(), encoder)

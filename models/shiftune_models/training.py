@@ -23,7 +23,7 @@ from shiftune_models.nets.normalisation import FixedNorm
 from shiftune_models.optimizers import build_optimizer, make_capturable, set_lr
 from shiftune_models.pictures import Picture
 from shiftune_models.recipe import Recipe
-from shiftune_models.runtime import RandomStream, tuning_convolutions, using_threads
+from shiftune_models.runtime import RandomStream, tuning_convolutions, using_threads, widened
 from shiftune_models.schedules import lr_at
 from shiftune_models.settings import take
 
@@ -161,7 +161,7 @@ class Trainer:
         with using_threads(self.config.train.threads), tuning_convolutions(), self._random.active():
             while self.steps_done < end:
                 for name, value in self.step().items():
-                    sums[name] = sums.get(name, 0) + value
+                    sums[name] = sums.get(name, 0) + widened(value)
                     counts[name] += 1
         progress = (end - 1) / self.config.train.steps
         averages = {name: total.item() / counts[name] for name, total in sums.items()}

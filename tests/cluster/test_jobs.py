@@ -41,7 +41,7 @@ def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on):
 
 @pytest.mark.parametrize("storage", [None, "s3://bucket/searches"])
 def test_a_lost_node_costs_no_trial(stores, nodes, spec_on, storage):
-    spec = spec_on(nodes.home, steps=2000, trials=2, baselines=0, checkpoint_every="0s")
+    spec = spec_on(nodes.home, steps=4000, trials=2, baselines=0, checkpoint_every="0s")
     name, spec["search"]["stopping"] = spec["name"], {"enabled": False}
     shiftune.submit(spec | {"storage": storage}, address=nodes.address)
     wait_for(lambda: len(set(placements(name, stores.mlflow.uri, "node"))) == 2)

@@ -93,7 +93,10 @@ def test_its_step_runs_on_the_meta_device(config, tmp_path):
 
 
 def test_its_step_runs_in_bf16(config, tmp_path):
-    assert_finite_step(trainer_for(replace(config, train=replace(config.train, precision="bf16")), tmp_path))
+    trainer = trainer_for(replace(config, train=replace(config.train, precision="bf16")), tmp_path)
+    assert_finite_step(trainer)
+    losses = {name: value.dtype for name, value in late_step(trainer).items() if name.endswith("_loss")}
+    assert losses == dict.fromkeys(losses, torch.float32)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -60,13 +60,13 @@ class Recording(TorchDispatchMode):
 def recordings(monkeypatch):
     made = []
 
-    def capture(work, device):
+    def capture(work):
         with Recording() as recording:
             made.append(recording)
             return work(), recording.replay
 
     monkeypatch.setattr(cuda_graphs, "capture", capture)
-    monkeypatch.setattr(cuda_graphs, "aside", lambda device: contextlib.nullcontext())
+    monkeypatch.setattr(cuda_graphs.GraphedStep, "_aside", lambda self: contextlib.nullcontext())
     return made
 
 
@@ -110,7 +110,7 @@ def test_a_subclass_is_not_replayed_unless_it_says_so(images, recordings, monkey
 
 
 def test_training_goes_on_if_the_capture_fails(images, recordings, monkeypatch, tmp_path, caplog):
-    def refuse(work, device):
+    def refuse(work):
         raise RuntimeError("not permitted")
 
     config = config_for("dann", images, steps=8)

@@ -23,7 +23,7 @@ class WrongSign(Dann):
 def examine(data, **changes):
     places = {role: changes.pop(role, data[role]) for role in ("source", "target")}
     spec = {"name": "a", "data": places, "method": "dann", "model": {"image_size": 16}}
-    return shiftune.doctor(spec | {"train": {"steps": 150, "batch_size": 16}} | changes)
+    return shiftune.doctor(spec | {"train": {"steps": 150, "batch_size": 16, "precision": "fp32"}} | changes)
 
 
 def test_healthy_data_passes_and_gets_a_range_of_alpha(images):

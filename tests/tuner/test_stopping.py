@@ -32,7 +32,8 @@ def first_stop(label=CONVERGED, domain=(0.6, 0.4, 0.6) + (LN2,) * 17, classes=10
 
 def run_to_its_end(spec, folder):
     store = ArrayStore(folder)
-    plan, _ = make_plan(load_spec({"name": "a", "train": {"steps": 300, "batch_size": 16}} | spec), store)
+    train = {"steps": 300, "batch_size": 16, "precision": "fp32"}
+    plan, _ = make_plan(load_spec({"name": "a", "train": train} | spec), store)
     config = replace(plan.template, params=plan.space.published(spec["method"]).params)
     workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
     run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
@@ -122,7 +123,7 @@ def test_only_a_frozen_backbone_gets_an_early_rung_unless_the_user_names_them():
 @pytest.mark.parametrize(
     ("space", "states"),
     [
-        ({}, {None}),
+        ({"alpha_max": 0.1, "batch_norm": "joint"}, {None}),  # the domain loss has room to leave chance
         ({"lr": 1e-9}, {"stalled"}),
         ({"lr": 1e6, "batch_norm": "none"}, {"diverged"}),
         ({"lr": 0.1, "alpha_max": 30, "batch_norm": "none"}, {"stalled", "collapsed", "diverged"}),

@@ -60,7 +60,8 @@ class Dsn(Adversarial):
         wanted, private = self._encode(batch)
         rebuilt = self.decoder(outputs.features + private).to(wanted.dtype)
         error = functional.mse_loss if self.settings.reconstruction == "mse" else losses.scale_invariant_mse
-        source, target, shared = batch.source, batch.target, outputs.features
+        source, target = batch.source, batch.target
+        shared, private = widened(outputs.features), widened(private)
         return {
             "domain": self._similarity(batch, outputs, progress),
             "reconstruction": error(source(rebuilt), source(wanted)) + error(target(rebuilt), target(wanted)),

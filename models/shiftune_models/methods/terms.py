@@ -31,8 +31,10 @@ class Terms:
             found["mcc"] = losses.class_confusion(logits, self.mcc_temperature)
         if self.lambda_self_training:
             # Labels come from the plain sample without dropout, and teach the augmented one.
-            with torch.no_grad():
-                guide = network.eval()(batch.plain_target).logits
-            network.train()
+            try:
+                with torch.no_grad():
+                    guide = network.eval()(batch.plain_target).logits
+            finally:
+                network.train()
             found["self_training"] = losses.self_training(logits, guide, self.self_training_threshold)
         return found

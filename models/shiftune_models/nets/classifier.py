@@ -37,6 +37,13 @@ class Inference:
     features: Array
 
 
+class _Dropout(nn.Dropout):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.training and self.p and inputs.is_cpu:  # there, `bernoulli` takes four times as long
+            return inputs * (torch.rand(inputs.shape) >= self.p) / (1 - self.p)
+        return super().forward(inputs)
+
+
 class Classifier(nn.Module):
     def __init__(
         self, model: ModelConfig, recipe: Recipe, class_count: int, backbone_weights: bytes | None = None
@@ -51,7 +58,7 @@ class Classifier(nn.Module):
             layers = self.backbone.eval()(torch.zeros(1, *self.input_shape))
         self.backbone.train()
         self.layer_shapes: dict[str, Shape] = {name: tuple(layer.shape[1:]) for name, layer in layers.items()}
-        self.head = nn.Sequential(nn.Dropout(recipe.dropout), nn.Linear(self.width("features"), class_count))
+        self.head = nn.Sequential(_Dropout(recipe.dropout), nn.Linear(self.width("features"), class_count))
         self.to(memory_format=torch.channels_last)
 
     def width(self, layer: str) -> int:

@@ -38,9 +38,16 @@ class _PooledConvolution(nn.Conv2d):
         return pooled + self.bias.to(pooled.dtype)[:, None, None]
 
 
+class _Flatten(nn.Module):
+    """In the order of channels-last memory, which needs no copy either way."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
+
+
 def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
     return nn.Sequential(
-        nn.Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
+        _Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
     )
 
 

@@ -59,13 +59,14 @@ class Study:
         def create() -> list[int]:
             return self._running(trial) or [self._storage.create_new_trial(study, row)]
 
-        self._started[trial.number] = self._attempt(create)
+        rows = self._attempt(create)
+        if not self._is_remote:  # a server may commit an attempt that timed out, and so hold a twin
+            self._started[trial.number] = rows
 
     def end(self, trial: Trial, patience: float = PATIENCE_SECONDS) -> None:
         state, value, steps = ending(trial)
 
         def finish() -> None:
-            # An attempt that failed may have got through, so the next one asks the database.
             for row in self._started.pop(trial.number, None) or self._running(trial):
                 self._storage.set_trial_user_attr(row, "trial", asdict(trial))
                 for step, score in steps.items():
