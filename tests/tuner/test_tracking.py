@@ -1,4 +1,7 @@
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -16,6 +19,14 @@ from shiftune.urls import without_password
 @pytest.fixture
 def client(tmp_path):
     return open_client(f"sqlite:///{tmp_path}/mlflow.db")
+
+
+def test_a_database_of_an_older_mlflow_gets_its_cure(client, tmp_path):
+    older = shutil.copy(tmp_path / "mlflow.db", tmp_path / "older.db")
+    with closing(sqlite3.connect(older)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    with pytest.raises(shiftune.ShiftuneError, match="Back it up, and run `mlflow db upgrade`"):
+        shiftune.trials("toy", tracking_uri=f"sqlite:///{older}")
 
 
 def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_path, monkeypatch):

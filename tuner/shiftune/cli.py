@@ -157,9 +157,9 @@ def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
     from rich.console import Console
 
     from shiftune.display import by_rank, trial_table, varied_settings
-    from shiftune.results import standing
+    from shiftune.results import selection_of
 
-    selection = standing(name, tracking_uri)
+    selection = selection_of(name, tracking_uri)
     console = Console(width=None if sys.stdout.isatty() else 180)
     console.print(trial_table(by_rank(records, selection.finalists), varied_settings(records), reasons=True))
     if selection.winner is not None:

@@ -21,7 +21,7 @@ def trials(name: str, *, tracking_uri: str | None = None) -> list[TrialRecord]:
     return StoredSearch(name, tracking_uri).trials()
 
 
-def standing(name: str, tracking_uri: str | None = None) -> Selection:
+def selection_of(name: str, tracking_uri: str | None = None) -> Selection:
     return StoredSearch(name, tracking_uri).selection
 
 

@@ -29,6 +29,7 @@ from shiftune.searching.reverse import reverse_accuracies
 from shiftune.searching.surveying import with_survey
 from shiftune.searching.tune_loop import run_trials
 from shiftune.selection.outputs import OutputShelf
+from shiftune.selection.pool import Reverse
 from shiftune.selection.verdict import decide
 from shiftune.signals import handling
 from shiftune.space import Candidate
@@ -178,7 +179,7 @@ def _try_and_select(
         workload = with_features(workload, plan.template, arrays, slots, progress.note)
     workload = with_survey(workload, plan, arrays, slots)
 
-    def select(reverse: Any) -> bool:
+    def select(reverse: Reverse | None) -> bool:
         pool = plan.pool(coordinator.trials, coordinator.shelf, workload.survey, reverse)
         _record_selection(decide(pool, plan.validator), plan, coordinator, ledger.recorder, arrays)
         return bool(pool.trials)

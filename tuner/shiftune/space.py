@@ -56,13 +56,33 @@ class Space:
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value in turn, by its key and range."""
-        return self._walk(lambda key, name, values: suggest(key, values))
+
+        def choose(key: str, values: Dimension) -> Value:
+            if isinstance(values, Choice) and len(values.options) == 1:
+                return values.options[0]
+            return suggest(key, values)
+
+        method = str(choose("method", Choice(self.methods)))
+        optimizers = Choice(tuple(self._optimizers(method)))
+        optimizer = str(choose(self._key(method, "any", "optimizer"), optimizers))
+        params = {
+            name: optimizer
+            if name == "optimizer"
+            else choose(self._key(method, optimizer, name), axis.values)
+            for name, axis in self._axes[method, optimizer].items()
+        }
+        return Candidate(method, params)
 
     def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
         """The questions that `sample` asks, and the answers with which it gives this candidate."""
         known = candidate.params | {"method": candidate.method}
         answers: dict[str, tuple[Dimension, Value]] = {}
-        self._walk(lambda key, name, values: answers.setdefault(key, (values, known[name]))[1])
+
+        def answer(key: str, values: Dimension) -> Value:
+            answers[key] = values, known[key.rpartition(".")[2]]
+            return answers[key][1]
+
+        self.sample(answer)
         return answers
 
     def nearest(self, candidate: Candidate) -> Candidate | None:
@@ -124,23 +144,6 @@ class Space:
             for method in self.methods
             for name, axis in self._axes_of(method).items()
         }
-
-    def _walk(self, ask: Callable[[str, str, Dimension], Value]) -> Candidate:
-        def choose(key: str, name: str, values: Dimension) -> Value:
-            if isinstance(values, Choice) and len(values.options) == 1:
-                return values.options[0]
-            return ask(key, name, values)
-
-        method = str(choose("method", "method", Choice(self.methods)))
-        optimizers = Choice(tuple(self._optimizers(method)))
-        optimizer = str(choose(self._key(method, "any", "optimizer"), "optimizer", optimizers))
-        params = {
-            name: optimizer
-            if name == "optimizer"
-            else choose(self._key(method, optimizer, name), name, axis.values)
-            for name, axis in self._axes[method, optimizer].items()
-        }
-        return Candidate(method, params)
 
     def _key(self, method: str, optimizer: str, name: str) -> str:
         """Methods that agree on a range share one Optuna parameter, and so learn from each other's trials."""

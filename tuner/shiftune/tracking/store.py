@@ -62,6 +62,8 @@ def explaining_failure(uri: str) -> Iterator[None]:
         cure = "Check that it is up, and the address."
         if "Invalid Host header" in str(error):
             cure = f"Add {urlsplit(without_password(uri)).netloc} to the server's --allowed-hosts."
+        elif "out-of-date database schema" in str(error):
+            cure = "Another release of MLflow wrote it. Back it up, and run `mlflow db upgrade` on that URI."
         elif isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
             cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
         raise TrackingError(
