@@ -1,0 +1,74 @@
+"""Makes an archive of today's stored formats: `PYTHONPATH=tests python tests/stored/make.py ARCHIVE`."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import yaml
+
+import shiftune
+import toys
+from shiftune_models.config import ModelConfig
+
+NAME, FACTORY = "stored", "stored_net:for_vectors"
+SAMPLES = {"images": "images/test.npz", "table": "table/test.csv", "frozen": "frozen/test.npz"}
+
+
+def make_search() -> None:
+    data = toys.write_domains(Path("images"), toys.shapes, count=90)
+    spec = toys.spec_for(data, NAME, ["dann", "mcc"], steps=60, model={"image_size": 16})
+    spec["search"]["stopping"] = {"enabled": False}
+    Path("spec.yaml").write_text(yaml.safe_dump(spec))
+    shiftune.search("spec.yaml", show_progress=False, report=False)
+    shiftune.best(NAME, trial=0).config.save("best.yaml")
+    shiftune.pull(NAME, "images/model", trial=0)
+    shutil.rmtree("home/data")  # a cache
+    Path("home/searches", NAME, "driver.json").unlink()  # names this machine
+
+
+def make_models() -> None:
+    table = toys.config_for("dann", toys.write_tables(Path("table"), count=60))
+    shiftune.train(table, "table/model", device="cpu")
+    Path("stored_net.py").write_text(toys.OWN_NETWORK)
+    sys.path.append(str(Path.cwd()))
+    architecture = {"library": "factory", "name": FACTORY, "args": {}}
+    model = ModelConfig(FACTORY, (8,), frozen=True, architecture=architecture)
+    frozen = toys.config_for("dann", toys.write_domains(Path("frozen"), toys.blobs, count=60), model=model)
+    shiftune.train(frozen, "frozen/model", device="cpu", allow_factory=FACTORY)
+
+
+def answers() -> dict:
+    """What a later release has to find in these files."""
+    models = {kind: shiftune.Predictor.load(f"{kind}/model", allow_factory=FACTORY) for kind in SAMPLES}
+    return {
+        "folder": str(Path.cwd()),
+        "best": shiftune.best(NAME).to_dict(),
+        "trials": [record.to_dict() for record in shiftune.trials(NAME)],
+        "classes": {kind: model.classes for kind, model in models.items()},
+        "probabilities": {
+            kind: model.probabilities(SAMPLES[kind]).tolist() for kind, model in models.items()
+        },
+    }
+
+
+def main() -> None:
+    output = Path(sys.argv[1]).absolute()
+    with zipfile.ZipFile(output, "x", zipfile.ZIP_LZMA) as archive, tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["SHIFTUNE_HOME"] = "home"
+        for kind in SAMPLES:
+            Path(kind).mkdir()
+        make_search()
+        make_models()
+        Path("answers.json").write_text(json.dumps(answers()))
+        for file in sorted(Path().rglob("*")):
+            if file.is_file() and file.suffix not in (".pyc", ".lock", ".log"):
+                archive.write(file)
+
+
+if __name__ == "__main__":
+    main()
