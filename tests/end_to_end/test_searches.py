@@ -39,7 +39,9 @@ def test_target_labels_steer_nothing(tmp_path, images):
         },
     }
     source = {"source": toys.save_folders(tmp_path / "source", *toys.shapes(240, 0))}
-    search = {"trials": 11, "baselines": 2, "baseline_seeds": 2, "stopping": {"warmup_steps": 8}}
+    # Runs this short look dead, and must live to be ranked.
+    stopping = {"warmup_steps": 8, "probe_accuracy": 1, "collapse_entropy": 0, "unfitted_loss": 10}
+    search = {"trials": 11, "baselines": 2, "baseline_seeds": 2, "stopping": stopping}
     search["sampler"] = "tpe"  # which, unlike random draws, follows the scores
     (first, ours), (second, theirs) = (
         toys.searched(toys.spec_for(images, name, data_keys=source | data, search=search))

@@ -27,13 +27,14 @@ def examine(data, **changes):
 
 
 def test_healthy_data_passes_and_gets_a_range_of_alpha(images):
-    diagnosis = examine(images)
+    # Batch norm for each domain would remove this shift by itself, and leave α nothing to do.
+    diagnosis = examine(images, search={"space": {"batch_norm": "joint"}})
     assert {check.name: check.result for check in diagnosis.checks} == dict.fromkeys(
         ("classifier", "shift", "reversal"), "ok"
     )
     assert diagnosis.class_counts == {"0": 80, "1": 80, "2": 80}
     assert [run.alpha_max for run in diagnosis.sweep] == [0.001, 0.01, 0.1, 1, 10]
-    assert diagnosis.sweep[0].last_domain_loss < diagnosis.sweep[3].last_domain_loss
+    assert diagnosis.sweep[0].last_domain_loss + 0.2 < diagnosis.sweep[3].last_domain_loss
     low, high = diagnosis.alpha_range
     assert 1e-5 <= low < high <= 10
     assert f"alpha_max: {{low: {low:g}, high: {high:g}, log: true}}" in str(diagnosis)
