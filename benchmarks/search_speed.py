@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import yaml
 
@@ -19,7 +20,9 @@ from shiftune_models.config import ModelConfig
 from shiftune_models.nets.catalogue import BACKBONES
 from shiftune_models.settings import Choice, Range
 
-CONTENDERS = {"shiftune": "shiftune", "stock": "The stock stack", "asha": "… with ASHA and `reuse_actors`"}
+STOCK = {"stock": "The stock stack", "asha": "… with ASHA and `reuse_actors`"}
+SEEDS = {"shiftune": 0, "shiftune1": 1, "shiftune2": 2}
+ORDER = ("shiftune", *STOCK, "shiftune1", "shiftune2")  # ours on both sides, in case the machine drifts
 
 
 def check_same_search() -> None:
@@ -32,13 +35,14 @@ def check_same_search() -> None:
     assert BACKBONES["digits"].batch_size == BATCH
 
 
-def run_ours(data: dict[str, str], trials: int, steps: int, output: Path) -> None:
+def run_ours(data: dict[str, str], trials: int, steps: int, output: Path, seed: int) -> None:
     """From an empty home, with the baselines and the report. The pick is audited after the clock stops."""
     spec = {"name": "speed", "data": {role: data[role] for role in ("source", "target")}, "method": "dann"}
     spec |= {"train": {"steps": steps}, "resources": {"gpus_per_trial": 0}}
+    spec |= {"search": {"trials": trials, "seed": seed}}
     with tempfile.TemporaryDirectory() as folder:
         use_home(Path(folder, "home"))
-        Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec | {"search": {"trials": trials}}))
+        Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec))
         started = time.time()
         command = [sys.executable, "-m", "shiftune", "search", "spec.yaml"]
         subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
@@ -72,31 +76,32 @@ def main() -> None:
     options = parser.parse_args()
     check_same_search()
     data, figures = digits(options.data.resolve(), "usps", "mnist"), {}
-    for name in CONTENDERS:
+    for name in ORDER:
         kept = options.home.resolve() / "figures" / f"speed-{name}-{options.trials}-{options.steps}.json"
         kept.parent.mkdir(parents=True, exist_ok=True)
-        if not kept.exists() and name == "shiftune":
-            run_ours(data, options.trials, options.steps, kept)
+        if not kept.exists() and name in SEEDS:
+            run_ours(data, options.trials, options.steps, kept, SEEDS[name])
         elif not kept.exists():
             run_stock(data, options.trials, options.steps, kept, name == "asha")
         figures[name] = json.loads(kept.read_text())
-    ours = figures["shiftune"]
-    baselines = [trial["seconds"] for trial in ours["trials"] if trial["is_baseline"]]
+    ours = median(figures[name]["seconds"] for name in SEEDS)
+    titles = {name: f"shiftune, seed {seed}" for name, seed in SEEDS.items()} | STOCK
     print(f"{options.trials} trials of {options.steps} steps on {processor()}\n")
     print_table(
         [
             {
-                "Search": CONTENDERS[name],
+                "Search": titles[name],
                 "Minutes": f"{each['seconds'] / 60:.1f}",
-                "Times shiftune's": f"{each['seconds'] / ours['seconds']:.2f}",
+                "Times shiftune's median": f"{each['seconds'] / ours:.2f}",
                 "Share of the steps run": f"{each['steps'] / options.trials / options.steps:.0%}",
                 "Pick": percent(each["pick"]),
             }
             for name, each in figures.items()
         ]
     )
-    share = sum(baselines) / sum(trial["seconds"] for trial in ours["trials"])
-    print(f"\nshiftune also ran {len(baselines)} baselines, which took {share:.0%} of its trials' time.")
+    trials = [trial for name in SEEDS for trial in figures[name]["trials"]]
+    share = sum(x["seconds"] for x in trials if x["is_baseline"]) / sum(x["seconds"] for x in trials)
+    print(f"\nshiftune also ran baselines, which took {share:.0%} of its trials' time.")
 
 
 if __name__ == "__main__":
