@@ -23,4 +23,4 @@ class Recipe:
     input_norm: str = setting("fixed", INPUT_NORMS, search=INPUT_NORMS)
     batch_norm: str = setting("per_domain", BATCH_NORMS, search=BATCH_NORMS)
     sampling: str = setting("natural", Choice(("natural", "balanced")))
-    augmentation: str = setting("affine", Choice(("none", "affine", "flip_crop")))
+    augmentation: str = setting("affine", Choice(("none", "affine", "affine_colour", "flip_crop")))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from shiftune_models import InputError
 from shiftune_models.config import DataConfig
-from shiftune_models.data.augment import AUGMENTATIONS, _warp
+from shiftune_models.data.augment import AUGMENTATIONS, _warp, recolour
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.data.labels import match_classes
 from shiftune_models.data.preparation import prepare_domains
@@ -152,6 +152,18 @@ def test_augmentation_moves_each_image_its_own_way_and_keeps_the_background(name
     first, second = AUGMENTATIONS[name](images)
     assert not torch.allclose(first, second)
     assert first.min() < 0.1
+
+
+def test_recolouring_keeps_each_channels_pattern_and_range_and_inverts_half():
+    torch.manual_seed(0)
+    images = torch.tensor([[0.0, 0.25, 1.0]]).expand(500, 3, 1, 3)
+    dark, between, light = recolour(images).flatten(2).unbind(2)
+    torch.testing.assert_close(between, 0.75 * dark + 0.25 * light)
+    assert min(dark.min(), light.min()) >= 0 and max(dark.max(), light.max()) <= 1
+    assert (light - dark).abs().min() >= 0.2 - 1e-6
+    inverted = (light < dark).float()
+    assert inverted.mean().item() == pytest.approx(1 / 2, abs=0.05)
+    assert inverted.prod(1).mean().item() == pytest.approx(1 / 8, abs=0.05)
 
 
 def test_a_warp_samples_where_torchs_own_grid_does():

@@ -43,6 +43,14 @@ def affine(images: Tensor) -> Tensor:
     )
 
 
+def recolour(images: Tensor) -> Tensor:
+    """Give each channel a contrast and a brightness of its own, and invert it half of the time."""
+    count, channels = images.shape[:2]
+    sign, contrast, brightness = torch.rand(3, count, channels, 1, 1, device=images.device) * 2 - 1
+    gain = 0.6 + 0.4 * contrast
+    return (images - 0.5) * gain.copysign(sign) + 0.5 + brightness * (1 - gain) / 2
+
+
 def flip_crop(images: Tensor) -> Tensor:
     """Mirror half of the images, and crop to between 70% and 100% of each side. It suits photos."""
     mirror, size, right, down = _uniform(images, 4)
@@ -53,5 +61,6 @@ def flip_crop(images: Tensor) -> Tensor:
 AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda samples: samples,
     "affine": affine,
+    "affine_colour": lambda images: recolour(affine(images)),
     "flip_crop": flip_crop,
 }
