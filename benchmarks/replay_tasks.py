@@ -104,7 +104,8 @@ def subset(data: Path, home: Path, part: str, domain: str, kind: str) -> Path:
 def _link_subset(folder: Path, data: Path, part: str, domain: str, kind: str) -> Path:
     whole = data / "caltech10" if domain == "caltech" else data / "office31" / domain / "images"
     classes = sorted(path.name for path in (data / "caltech10" if part == "held_out" else whole).iterdir())
-    random = np.random.default_rng(list(f"{part}{domain}{kind.endswith('half') or kind}".encode()))
+    is_split = kind.startswith(("first", "second"))  # its two sides share one order
+    random = np.random.default_rng(list(f"{part}{domain}{is_split or kind}".encode()))
     unfinished = folder.with_name(f"{folder.name}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     files = {name: random.permutation(sorted((whole / name).iterdir())) for name in classes}
@@ -116,6 +117,8 @@ def _link_subset(folder: Path, data: Path, part: str, domain: str, kind: str) ->
             "missing": slice(0 if rank < round(len(classes) / 3) else None),
             "first_half": slice(0, None, 2),
             "second_half": slice(1, None, 2),
+            "first_fifth": slice(len(files[name]) // 5),
+            "second_to_fifth": slice(len(files[name]) // 5, None),
         }[kind]
         for file in files[name][kept]:
             (unfinished / name).mkdir(parents=True, exist_ok=True)

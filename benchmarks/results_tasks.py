@@ -1,0 +1,79 @@
+"""The rows of the results: one spec for each kind of data, and what has been published for each task."""
+
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from common import digits
+from replay_tasks import OFFICE, subset
+
+RESNET, DINO = "resnet50.a1_in1k", "facebook/dinov2-small"
+DEVELOPED_ON = {("amazon", "webcam"), ("dslr", "amazon"), ("usps", "mnist"), ("mnist", "mnist_m")}
+SEEN_BY_PROTOTYPES = {("mnist", "usps"), ("amazon", "dslr"), ("webcam", "amazon")}
+
+# CDAN on a fine-tuned ResNet-50, as TLlib ran it: the best epoch, by target labels.
+_CDAN_ON_OFFICE = {"a-w": 93.8, "d-w": 98.5, "w-d": 100, "a-d": 89.9, "d-a": 73.4, "w-a": 70.4}
+
+
+@dataclass(frozen=True)
+class Row:
+    table: str
+    source: str
+    target: str
+    published: str = ""
+    backbone: str | None = None  # a frozen one, for photos
+    variant: str = ""
+    changes: dict[str, Any] = field(default_factory=dict)  # what the variant adds to the spec
+
+    @property
+    def name(self) -> str:
+        return ".".join(filter(None, (self.table, f"{self.source}-{self.target}", self.variant)))
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return (0, 1, 2) if self.backbone else (0,)
+
+    @property
+    def use(self) -> str:
+        pair = self.source, self.target
+        return "developed on" if pair in DEVELOPED_ON else "seen" if pair in SEEN_BY_PROTOTYPES else "new"
+
+    def spec(self, data: Path, home: Path, seed: int) -> dict[str, Any]:
+        spec = {"name": f"{self.name}.{seed}"} | self.changes
+        spec["search"] = spec.get("search", {}) | {"seed": seed}
+        if not self.backbone:
+            return spec | {"data": digits(data, self.source, self.target)}
+        source, target = (self._photos(data, home, name, "balanced") for name in (self.source, self.target))
+        places = {"source": source, "target": target, "audit": target}
+        return spec | {"data": places, "model": {"backbone": self.backbone, "frozen": True}}
+
+    def labelled_target(self, data: Path, home: Path) -> tuple[str, str]:
+        """What the ceiling trains on, and what it is tested on."""
+        if not self.backbone:
+            places = digits(data, self.source, self.target)
+            return places["target"], places["audit"]
+        most, rest = (self._photos(data, home, self.target, x) for x in ("second_to_fifth", "first_fifth"))
+        return most, rest
+
+    def _photos(self, data: Path, home: Path, domain: str, kind: str) -> str:
+        return str(subset(data, home, "held_out" if self.table == "caltech" else "design", domain, kind))
+
+
+def rows() -> list[Row]:
+    """Those that the defaults were developed on come first."""
+    coloured = "digits", "mnist", "mnist_m"
+    found = [
+        Row("digits", "usps", "mnist", "DANN 95.2; SHOT 98.4"),
+        Row("digits", "mnist", "usps", "DANN 91.7; SHOT 98.0"),
+        Row(*coloured, "DANN 76.7; DSN 83.2"),
+        Row(*coloured, "76.7", variant="dann", changes={"method": "dann"}),
+        Row(*coloured, "83.2", variant="dsn", changes={"method": "dsn"}),
+    ]
+    for source, target in itertools.permutations(OFFICE, 2):
+        published = f"CDAN {_CDAN_ON_OFFICE[f'{source[0]}-{target[0]}']}"
+        found += [Row("office-resnet", source, target, published, RESNET)]
+        found += [Row("office-dino", source, target, backbone=DINO)]
+    pairs = itertools.permutations((*OFFICE, "caltech"), 2)
+    found += [Row("caltech", source, target, backbone=RESNET) for source, target in pairs]
+    return sorted(found, key=lambda row: row.use != "developed on")
