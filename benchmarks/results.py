@@ -57,13 +57,13 @@ def over_seeds(values: list[float]) -> str:
 
 def table_of(shown: list[Row], searches: Searches) -> list[dict[str, str]]:
     """Its finished rows, and their mean once a table of photos is whole."""
-    runs = {row.name: [searches.get(f"{row.name}.{seed}") for seed in row.seeds] for row in shown}
+    runs = {row: [searches.get(row.search_name(seed)) for seed in row.seeds] for row in shown}
     lines = []
     for row in shown:
-        if all(each := runs[row.name]):
+        if all(each := runs[row]):
             minutes = [run["minutes"] for run in each if run["minutes"] is not None]
             lines.append(
-                {"Task": f"{row.source} to {row.target} {row.variant}".strip(), "Use": row.use}
+                {"Task": f"{row.source} to {row.target} {row.method}".strip(), "Use": row.use}
                 | {title: over_seeds([run[key] for run in each]) for title, key in _ACCURACIES.items()}
                 | {"Ceiling": percent(each[0]["ceiling"]), "Published": row.published}
                 | {"Trials": str(each[0]["trials"]), "Minutes": f"{mean(minutes):.1f}" if minutes else ""}
@@ -87,7 +87,7 @@ def main() -> None:
     use_home(options.home)
     data, home, kept = options.data.resolve(), options.home.resolve(), options.figures
     searches: Searches = json.loads(kept.read_text())["searches"] if kept.exists() else {}
-    wanted = {f"{row.name}.{seed}": (row, seed) for row in rows() for seed in row.seeds}
+    wanted = {row.search_name(seed): (row, seed) for row in rows() for seed in row.seeds}
     if waiting := [name for name in wanted if fnmatch(name, options.only) and name not in searches]:
         with connected():
             for name in waiting:

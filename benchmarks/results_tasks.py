@@ -1,7 +1,7 @@
 """The rows of the results: one spec for each kind of data, and what has been published for each task."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,10 @@ class Row:
     target: str
     published: str = ""
     backbone: str | None = None  # a frozen one, for photos
-    variant: str = ""
-    changes: dict[str, Any] = field(default_factory=dict)  # what the variant adds to the spec
+    method: str = ""  # none, for the default search
 
-    @property
-    def name(self) -> str:
-        return ".".join(filter(None, (self.table, f"{self.source}-{self.target}", self.variant)))
+    def search_name(self, seed: int) -> str:
+        return ".".join(filter(None, (self.table, f"{self.source}-{self.target}", self.method, str(seed))))
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -40,8 +38,9 @@ class Row:
         return "developed on" if pair in DEVELOPED_ON else "seen" if pair in SEEN_BY_PROTOTYPES else "new"
 
     def spec(self, data: Path, home: Path, seed: int) -> dict[str, Any]:
-        spec = {"name": f"{self.name}.{seed}"} | self.changes
-        spec["search"] = spec.get("search", {}) | {"seed": seed}
+        spec: dict[str, Any] = {"name": self.search_name(seed), "search": {"seed": seed}}
+        if self.method:
+            spec["method"] = self.method
         if not self.backbone:
             return spec | {"data": digits(data, self.source, self.target)}
         source, target = (self._photos(data, home, name, "balanced") for name in (self.source, self.target))
@@ -67,8 +66,8 @@ def rows() -> list[Row]:
         Row("digits", "usps", "mnist", "DANN 95.2; SHOT 98.4"),
         Row("digits", "mnist", "usps", "DANN 91.7; SHOT 98.0"),
         Row(*coloured, "DANN 76.7; DSN 83.2"),
-        Row(*coloured, "76.7", variant="dann", changes={"method": "dann"}),
-        Row(*coloured, "83.2", variant="dsn", changes={"method": "dsn"}),
+        Row(*coloured, "76.7", method="dann"),
+        Row(*coloured, "83.2", method="dsn"),
     ]
     for source, target in itertools.permutations(OFFICE, 2):
         published = f"CDAN {_CDAN_ON_OFFICE[f'{source[0]}-{target[0]}']}"
