@@ -117,8 +117,6 @@ def _link_subset(folder: Path, data: Path, part: str, domain: str, kind: str) ->
             "missing": slice(0 if rank < round(len(classes) / 3) else None),
             "first_half": slice(0, None, 2),
             "second_half": slice(1, None, 2),
-            "first_fifth": slice(len(files[name]) // 5),
-            "second_to_fifth": slice(len(files[name]) // 5, None),
         }[kind]
         for file in files[name][kept]:
             (unfinished / name).mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import mean
@@ -13,6 +14,15 @@ from common import arguments, best_audit, percent, print_table, processor, run_o
 from results_tasks import Row, rows
 from shiftune.home import data_cache
 from shiftune.searching.cluster import connected
+from shiftune_models.config import DataConfig
+from shiftune_models.data.readers import open_domains
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.materials import encode_here, prepare_materials
+from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.recipe import Recipe
+from shiftune_models.runtime import choose_device
+from shiftune_models.settings import declared
+from shiftune_models.training import Trainer
 
 FIGURES, VERSION = Path(__file__).resolve().with_name("results.json"), 1
 _ACCURACIES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
@@ -20,12 +30,31 @@ _ACCURACIES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
 Searches = dict[str, dict[str, Any]]
 
 
-def ceiling(row: Row, name: str, baseline: int, data: Path, home: Path) -> float:
-    """The baseline's config, trained on the target's labels."""
-    labelled, held_out = row.labelled_target(data, home)
+def ceiling(name: str, baseline: int, places: dict[str, str]) -> float:
+    """The baseline's config, trained on the target's labels. With no test set, a fifth is held out."""
     config = shiftune.best(name, trial=baseline).config.ending_at(None)
-    model = shiftune_models.train(config, source=labelled, cache=data_cache())
-    return shiftune.evaluate(model, held_out).accuracy
+    if places["audit"] != places["target"]:
+        model = shiftune_models.train(config, source=places["target"], cache=data_cache())
+        return shiftune.evaluate(model, places["audit"]).accuracy
+    # Through the trainer, since folders for the two parts would have their features computed again.
+    data, store = DataConfig(places["target"], validation_fraction=0.2), ArrayStore(data_cache())
+    materials, _, _ = prepare_materials(open_domains(data), data, config.model, store)
+    encoder = Encoder(config.model, store.open(materials.backbone_weights).tobytes())
+    materials = encode_here(materials, encoder, store)
+    trainer = Trainer(replace(config, data=data), materials, store.open, choose_device("cpu"))
+    list(trainer.run())
+    labelled = materials.domains.labelled
+    held_out = labelled.validation_rows
+    found = trainer.network.infer(store.open(labelled.digest)[held_out]).probabilities.argmax(axis=1)
+    return float((found == labelled.labels[held_out]).mean())
+
+
+def unadapted(name: str, pick: int, audit: str) -> float:
+    """The pick's optimiser, normalisation and augmentation, on the source alone."""
+    config = shiftune.best(name, trial=pick).config.ending_at(None)
+    recipe = {key: config.params[key] for key in declared(Recipe)}
+    model = shiftune_models.train(replace(config, method="source_only", params=recipe), cache=data_cache())
+    return shiftune.evaluate(model, audit).accuracy
 
 
 def measure(row: Row, seed: int, data: Path, home: Path) -> dict[str, Any]:
@@ -45,8 +74,11 @@ def measure(row: Row, seed: int, data: Path, home: Path) -> dict[str, Any]:
             ["git", "describe", "--always"], cwd=FIGURES.parent, text=True
         ).strip(),
     }
+    if not row.backbone:  # frozen features have no augmentation
+        figures["unadapted"] = unadapted(spec["name"], found["pick"]["number"], spec["data"]["audit"])
+        figures["augmentation"] = found["pick"]["params"]["augmentation"]
     if seed == row.seeds[0]:
-        figures["ceiling"] = ceiling(row, spec["name"], found["baseline"]["number"], data, home)
+        figures["ceiling"] = ceiling(spec["name"], found["baseline"]["number"], spec["data"])
     return figures
 
 
@@ -65,6 +97,7 @@ def table_of(shown: list[Row], searches: Searches) -> list[dict[str, str]]:
             lines.append(
                 {"Task": f"{row.source} to {row.target} {row.method}".strip(), "Use": row.use}
                 | {title: over_seeds([run[key] for run in each]) for title, key in _ACCURACIES.items()}
+                | ({} if row.backbone else {"Unadapted": percent(each[0]["unadapted"])})
                 | {"Ceiling": percent(each[0]["ceiling"]), "Published": row.published}
                 | {"Trials": str(each[0]["trials"]), "Minutes": f"{mean(minutes):.1f}" if minutes else ""}
             )

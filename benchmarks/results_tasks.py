@@ -43,20 +43,10 @@ class Row:
             spec["method"] = self.method
         if not self.backbone:
             return spec | {"data": digits(data, self.source, self.target)}
-        source, target = (self._photos(data, home, name, "balanced") for name in (self.source, self.target))
+        part = "held_out" if self.table == "caltech" else "design"
+        source, target = (str(subset(data, home, part, x, "balanced")) for x in (self.source, self.target))
         places = {"source": source, "target": target, "audit": target}
         return spec | {"data": places, "model": {"backbone": self.backbone, "frozen": True}}
-
-    def labelled_target(self, data: Path, home: Path) -> tuple[str, str]:
-        """What the ceiling trains on, and what it is tested on."""
-        if not self.backbone:
-            places = digits(data, self.source, self.target)
-            return places["target"], places["audit"]
-        most, rest = (self._photos(data, home, self.target, x) for x in ("second_to_fifth", "first_fifth"))
-        return most, rest
-
-    def _photos(self, data: Path, home: Path, domain: str, kind: str) -> str:
-        return str(subset(data, home, "held_out" if self.table == "caltech" else "design", domain, kind))
 
 
 def rows() -> list[Row]:

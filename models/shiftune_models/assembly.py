@@ -22,17 +22,22 @@ _ADAMW_LR_SCALE = 0.1
 
 
 def settings_for(
-    method: str, model: ModelConfig, optimizer: str = "sgd", terms_on: bool = False
+    method: str, model: ModelConfig, optimizer: str | None = None, tuned: bool = False
 ) -> dict[str, Setting]:
-    """Every setting of a run, with the defaults and ranges that suit its method, backbone and optimiser."""
-    found = find_method(method)
-    terms = declared(Terms) | (TERMS_ON if terms_on else {})
+    """Every setting of a run, with the defaults and ranges that suit its method, backbone and optimiser.
+
+    A search that names no method is `tuned`: it takes what works best, in place of what was published.
+    """
+    found, backbone = find_method(method), find_backbone(model)
+    terms = declared(Terms) | (TERMS_ON if tuned else {})
     if not found.needs_target:
         terms = {"lambda_target_label": terms["lambda_target_label"]} if found.needs_source else {}
     own = declared(found.Settings)
-    settings = own | declared(Recipe) | dict(find_backbone(model).recipe) | dict(found.recipe)
+    recipe = {**declared(Recipe), **backbone.recipe, **(backbone.tuned if tuned else {}), **found.recipe}
+    settings = own | recipe
     settings |= {name: term for name, term in terms.items() if name not in own}
-    if optimizer == "adamw" and isinstance(search := settings["lr"].search, Range):
+    is_adamw = (optimizer or recipe["optimizer"].default) == "adamw"
+    if is_adamw and isinstance(search := settings["lr"].search, Range):
         default, low, high = (
             round(float(x) * _ADAMW_LR_SCALE, 12) for x in (settings["lr"].default, search.low, search.high)
         )
@@ -42,7 +47,8 @@ def settings_for(
 
 def completed(config: Config) -> Config:
     """With its params checked, and defaults for any that it leaves out."""
-    settings = settings_for(config.method, config.model, take(Recipe, config.params).optimizer)
+    optimizer = take(Recipe, config.params).optimizer if "optimizer" in config.params else None
+    settings = settings_for(config.method, config.model, optimizer)
     for name in config.params:
         if name not in settings:
             raise unknown_name(f"setting of {config.method}:", name, settings)

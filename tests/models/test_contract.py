@@ -110,7 +110,7 @@ def test_it_trains_and_resumes_on_a_gpu(config, tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_path):
     config = config_for(method, images, [teacher], steps=8)
-    settings = settings_for(method, config.model, terms_on=True)
+    settings = settings_for(method, config.model, tuned=True)
     params = {name: setting.default for name, setting in settings.items()}
     if "self_training_threshold" in params:
         params["self_training_threshold"] = 0  # eight steps make no prediction confident

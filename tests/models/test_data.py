@@ -10,7 +10,7 @@ from PIL import Image
 
 from shiftune_models import InputError
 from shiftune_models.config import DataConfig
-from shiftune_models.data.augment import AUGMENTATIONS, _warp, recolour
+from shiftune_models.data.augment import AUGMENTATIONS, _warp, mottle, recolour
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.data.labels import match_classes
 from shiftune_models.data.preparation import prepare_domains
@@ -164,6 +164,20 @@ def test_recolouring_keeps_each_channels_pattern_and_range_and_inverts_half():
     inverted = (light < dark).float()
     assert inverted.mean().item() == pytest.approx(1 / 2, abs=0.05)
     assert inverted.prod(1).mean().item() == pytest.approx(1 / 8, abs=0.05)
+
+
+def test_mottling_follows_each_images_contrast_and_is_alike_in_its_channels():
+    images = torch.rand(400, 1, 24, 24, generator=torch.Generator().manual_seed(0)).expand(-1, 3, -1, -1)
+
+    def noise(contrast):
+        torch.manual_seed(0)
+        return mottle(contrast * images) - contrast * images
+
+    torch.testing.assert_close(noise(0.5), noise(1) / 2)
+    torch.testing.assert_close(noise(1)[:, 0], noise(1)[:, 2])
+    assert not noise(0).any()
+    relative = noise(1).std((1, 2, 3)) / images.std()
+    assert relative.min() < 0.2 and relative.max() > 1
 
 
 def test_a_warp_samples_where_torchs_own_grid_does():

@@ -4,7 +4,7 @@ import pytest
 from shiftune import InputError
 from shiftune.records import Trial
 from shiftune.searching.sampler import Sampler
-from shiftune.space import Space
+from shiftune.space import Candidate, Space
 from shiftune.spec import SearchSpec
 from shiftune_models.assembly import settings_for
 from shiftune_models.config import ModelConfig
@@ -37,6 +37,37 @@ def test_the_first_trial_is_the_papers_within_the_specs_ranges():
     assert paper["lambda_mcc"] == paper["lambda_self_training"] == 0
     narrowed = space(alpha_max={"low": 1e-5, "high": 0.1}, alpha_schedule="Linear").published("dann").params
     assert narrowed == paper | {"alpha_max": 0.1, "alpha_schedule": "linear"}
+
+
+@pytest.mark.parametrize(
+    "model", [DIGITS, ModelConfig("resnet18", (3, 64, 64), True, True, (), {"library": "timm", "width": 8})]
+)
+def test_a_search_that_names_no_method_gives_trials_and_baselines_adamw_and_its_rates(model):
+    within = Space(("dann", "mcc"), model, {}, tuned=True)
+    drawn = [trial.params for trial in searched(within, 12, lambda trial: 1.0, "random")]
+    for params in drawn + [each.params for each in within.openers() + within.baselines(12)]:
+        assert (params["optimizer"], params["lr_schedule"]) == ("adamw", "cosine")
+        assert 0.001 <= params["lr"] <= 0.01
+    assert within.describe()["dann.lr"] == "0.001 to 0.01 (log)"
+    assert Space(("dann",), model, {"optimizer": "sgd"}, tuned=True).published("dann").params["lr"] == 0.03
+    assert Space(("dann",), model, {}).published("dann").params["optimizer"] == "sgd"
+
+
+def test_on_colour_digits_each_methods_defaults_and_the_baselines_try_both_augmentations():
+    colour = ModelConfig("digits", (3, 32, 32))
+    within = Space(("dann", "dsn"), colour, {})
+    plain = [within.published("dann"), within.published("dsn")]
+    assert {each.params["augmentation"] for each in plain} == {"affine"}
+    recoloured = [Candidate(each.method, each.params | {"augmentation": "affine_colour"}) for each in plain]
+    assert within.openers() == plain + recoloured
+    assert {each.params["augmentation"] for each in within.baselines(12)} == {"affine", "affine_colour"}
+    assert Space(("dann", "dsn"), colour, {"augmentation": "affine"}).openers() == plain
+    assert space().openers() == [space().published("dann")]
+
+
+def test_a_student_and_its_baselines_share_an_optimiser():
+    within = Space(("l2t_ww",), ModelConfig("digits", (3, 32, 32)), {}, tuned=True)
+    assert {each.params["optimizer"] for each in within.openers() + within.baselines(12)} == {"sgd"}
 
 
 def test_a_list_of_methods_is_one_conditional_space():

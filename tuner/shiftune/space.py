@@ -37,10 +37,10 @@ class Axis:
 
 class Space:
     def __init__(
-        self, methods: Sequence[str], model: ModelConfig, overrides: Mapping[str, Any], terms_on: bool = False
+        self, methods: Sequence[str], model: ModelConfig, overrides: Mapping[str, Any], tuned: bool = False
     ) -> None:
         self.methods = tuple(dict.fromkeys(methods))
-        self._model, self._overrides, self._terms_on = model, overrides, terms_on
+        self._model, self._overrides, self._tuned = model, overrides, tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         self._axes = {
@@ -51,8 +51,19 @@ class Space:
 
     def published(self, method: str) -> Candidate:
         """The paper's setting, brought within the spec's values and ranges."""
-        axes = self._axes[method, str(self._axes_of(method)["optimizer"].default)]
-        return Candidate(method, {name: axis.default for name, axis in axes.items()})
+        return Candidate(method, {name: axis.default for name, axis in self._first_axes(method).items()})
+
+    def openers(self) -> list[Candidate]:
+        """Each method's published setting, and then those with each other augmentation that is searched.
+
+        An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
+        """
+        published = [self.published(method) for method in self.methods]
+        return published + [
+            Candidate(first.method, first.params | {"augmentation": other})
+            for first in published
+            for other in _grid("augmentation", self._first_axes(first.method)["augmentation"])[1:]
+        ]
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value in turn, by its key and range."""
@@ -142,8 +153,12 @@ class Space:
         return {
             f"{method}.{name}": describe(axis.values)
             for method in self.methods
-            for name, axis in self._axes_of(method).items()
+            for name, axis in self._first_axes(method).items()
         }
+
+    def _first_axes(self, method: str) -> dict[str, Axis]:
+        """With the optimiser that the method's first trial uses."""
+        return self._axes[method, str(self._axes_of(method)["optimizer"].default)]
 
     def _key(self, method: str, optimizer: str, name: str) -> str:
         """Methods that agree on a range share one Optuna parameter, and so learn from each other's trials."""
@@ -155,10 +170,10 @@ class Space:
         assert isinstance(values, Choice)
         return [str(option) for option in values.options]
 
-    def _axes_of(self, method: str, optimizer: str = "sgd") -> dict[str, Axis]:
+    def _axes_of(self, method: str, optimizer: str | None = None) -> dict[str, Axis]:
         overrides = {**self._overrides, **self._section_of(method)}
         axes = {}
-        for name, setting in settings_for(method, self._model, optimizer, self._terms_on).items():
+        for name, setting in settings_for(method, self._model, optimizer, self._tuned).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
             axes[name] = Axis(values.nearest(setting.default), values)

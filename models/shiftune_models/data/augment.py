@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_GRAINS = (4, 10, 24)  # blots of noise along an image's side
+
 
 def _uniform(images: Tensor, count: int) -> Tensor:
     """`count` draws from [-1, 1] for each image."""
@@ -51,6 +53,19 @@ def recolour(images: Tensor) -> Tensor:
     return (images - 0.5) * gain.copysign(sign) + 0.5 + brightness * (1 - gain) / 2
 
 
+def mottle(images: Tensor) -> Tensor:
+    """Add coarse, medium and fine noise. Each is mostly faint, and at times above the image's contrast."""
+    count, size = len(images), images.shape[2:]
+    strengths = 1.5 * torch.rand(len(_GRAINS), count, 1, 1, 1, device=images.device).square()
+    noises = (
+        functional.interpolate(
+            strength * torch.randn(count, 1, side, side, device=images.device), size, mode="bilinear"
+        )
+        for side, strength in zip(_GRAINS, strengths, strict=True)
+    )
+    return images + sum(noises) * images.std((2, 3), correction=0, keepdim=True)
+
+
 def flip_crop(images: Tensor) -> Tensor:
     """Mirror half of the images, and crop to between 70% and 100% of each side. It suits photos."""
     mirror, size, right, down = _uniform(images, 4)
@@ -61,6 +76,6 @@ def flip_crop(images: Tensor) -> Tensor:
 AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda samples: samples,
     "affine": affine,
-    "affine_colour": lambda images: recolour(affine(images)),
+    "affine_colour": lambda images: mottle(recolour(affine(images))),
     "flip_crop": flip_crop,
 }

@@ -29,6 +29,7 @@ class Scratch(Method):
     needs_source = needs_target = False
     baselines: ClassVar[tuple[str, ...]] = ("scratch",)
     recipe: ClassVar[Mapping[str, Setting]] = {
+        "optimizer": Setting("sgd", Choice(("sgd", "adamw"))),
         "lr": Setting(0.03, NON_NEGATIVE, Range(0.01, 0.1, log=True)),
         "lr_schedule": Setting("cosine", Choice(("cosine", "inverse", "constant"))),
         "weight_decay": Setting(1e-4, NON_NEGATIVE),

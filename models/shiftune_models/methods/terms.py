@@ -13,7 +13,7 @@ from shiftune_models.settings import FRACTION, NON_NEGATIVE, Range, Setting, set
 # The defaults and ranges of a search that names no method.
 TERMS_ON = {
     "lambda_mcc": Setting(1.0, NON_NEGATIVE, Range(0.1, 5, log=True)),
-    "lambda_self_training": Setting(0.3, NON_NEGATIVE, Range(0.03, 2, log=True)),
+    "lambda_self_training": Setting(1.0, NON_NEGATIVE, Range(0.1, 3, log=True)),
 }
 
 

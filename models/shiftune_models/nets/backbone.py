@@ -31,3 +31,4 @@ class Backbone:
     image_sizes: tuple[int, ...] = ()  # the sides it prefers, ascending; none if it reads vectors
     smallest_image: int = 1
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges
+    tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those, where no method is named

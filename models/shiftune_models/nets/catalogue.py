@@ -41,9 +41,17 @@ _FOR_VGG = _FOR_PHOTOS | _with(dropout={"default": 0.0})
 _FOR_FINE_TUNING = _FOR_PHOTOS | _with(
     backbone_lr_scale={"default": 0.1}, lr={"search": Range(0.001, 0.03, log=True)}
 )
+_ADAMW = _with(
+    optimizer={"default": "adamw"},
+    lr={"default": 0.03, "search": Range(0.01, 0.1, log=True)},  # in SGD's terms, like every range here
+    lr_schedule={"default": "cosine"},
+)
+_TUNED_DIGITS = _ADAMW | _with(batch_norm=_NORMED)
+# Colour may be what tells the classes apart, so changing it is searched, and is no default.
+_FOR_COLOUR_DIGITS = _TUNED_DIGITS | _with(augmentation={"search": Choice(("affine", "affine_colour"))})
 
 BACKBONES = {
-    "digits": Backbone(small.digits, 2000, image_sizes=(28, 32), smallest_image=16),
+    "digits": Backbone(small.digits, 2000, image_sizes=(28, 32), smallest_image=16, tuned=_TUNED_DIGITS),
     "dann_mnist": Backbone(small.dann_mnist, 4000, image_sizes=(28, 32), smallest_image=16),
     "dann_svhn": Backbone(small.dann_svhn, 4000, image_sizes=(32,), smallest_image=8),
     "vgg9": Backbone(small.vgg9, 4000, image_sizes=(32, 64), smallest_image=32, recipe=_FOR_VGG),
@@ -59,9 +67,11 @@ def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
     if not model.architecture:
         if model.backbone not in BACKBONES:
             raise unknown_name("built-in backbone", model.backbone, BACKBONES)
+        if model.backbone == "digits" and model.input_shape[0] == 3:
+            return replace(BACKBONES["digits"], recipe=_FOR_COLOUR_DIGITS)
         return BACKBONES[model.backbone]
     if model.frozen:
-        return Backbone(small.bottleneck, 600, batch_size=32, recipe=_FOR_FROZEN)
+        return Backbone(small.bottleneck, 600, batch_size=32, recipe=_FOR_FROZEN, tuned=_ADAMW)
     build, side = partial(FineTuned, model, weights), model.input_shape[-1]
     recipe = _FOR_FINE_TUNING if model.pretrained else _FOR_PHOTOS
     if len(model.input_shape) == 1:

@@ -28,7 +28,7 @@ class Agenda:
 
     def __init__(self, spec: SearchSpec, space: Space, leads: Sequence[Candidate] = ()) -> None:
         self._spec, self._space = spec, space
-        self._given = [*leads, *map(space.published, space.methods)]
+        self._given = [*leads, *space.openers()]
         self._grid = space.baselines(spec.baselines)
         self._deadline = math.inf
 

@@ -159,7 +159,7 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     template = Config(methods[0], replace(data, hashes=materials.hashes()), model, train)
     is_skewed = is_imbalanced(materials.domains.labelled.class_shares)
     both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if is_skewed else {}
-    space = Space(methods, model, both_ways | spec.search.space, terms_on=not spec.method)
+    space = Space(methods, model, both_ways | spec.search.space, tuned=not spec.method)
     shares = _stated_shares(spec.selection.class_shares, materials.domains.labelled.classes)
     plan = Plan(spec, space, template, materials, validator, shares)
     _try_building(plan, store)
