@@ -14,10 +14,12 @@ from common import arguments, best_audit, percent, print_table, processor, run_o
 from results_tasks import Row, rows
 from shiftune.home import data_cache
 from shiftune.searching.cluster import connected
-from shiftune_models.config import DataConfig
+from shiftune.searching.plan import make_plan
+from shiftune.spec import load_spec
+from shiftune_models.config import DataConfig, ModelConfig
 from shiftune_models.data.readers import open_domains
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.materials import encode_here, prepare_materials
+from shiftune_models.materials import Materials, encode_here, prepare_materials
 from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.recipe import Recipe
 from shiftune_models.runtime import choose_device
@@ -30,6 +32,17 @@ _ACCURACIES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
 Searches = dict[str, dict[str, Any]]
 
 
+def encoded(materials: Materials, model: ModelConfig, store: ArrayStore) -> Materials:
+    return encode_here(materials, Encoder(model, store.open(materials.backbone_weights).tobytes()), store)
+
+
+def cache_features(spec: dict[str, Any]) -> None:
+    """Before the clock starts, so that a search's minutes do not depend on which ran before it."""
+    store = ArrayStore(data_cache())
+    plan, _ = make_plan(load_spec(spec), store)
+    encoded(plan.materials, plan.template.model, store)
+
+
 def ceiling(name: str, baseline: int, places: dict[str, str]) -> float:
     """The baseline's config, trained on the target's labels. With no test set, a fifth is held out."""
     config = shiftune.best(name, trial=baseline).config.ending_at(None)
@@ -39,8 +52,7 @@ def ceiling(name: str, baseline: int, places: dict[str, str]) -> float:
     # Through the trainer, since folders for the two parts would have their features computed again.
     data, store = DataConfig(places["target"], validation_fraction=0.2), ArrayStore(data_cache())
     materials, _, _ = prepare_materials(open_domains(data), data, config.model, store)
-    encoder = Encoder(config.model, store.open(materials.backbone_weights).tobytes())
-    materials = encode_here(materials, encoder, store)
+    materials = encoded(materials, config.model, store)
     trainer = Trainer(replace(config, data=data), materials, store.open, choose_device("cpu"))
     list(trainer.run())
     labelled = materials.domains.labelled
@@ -59,6 +71,8 @@ def unadapted(name: str, pick: int, audit: str) -> float:
 
 def measure(row: Row, seed: int, data: Path, home: Path) -> dict[str, Any]:
     spec = row.spec(data, home, seed)
+    if row.backbone:
+        cache_features(spec)
     found = run_once(spec)
     figures = {
         "baseline": found["baseline"]["audit_accuracy"],
