@@ -34,10 +34,10 @@ def kept(path: Path, compute: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def judge_default(search: Recording) -> Figures:
+def judge_default(search: Recording, stopping: StoppingSpec) -> Figures:
     """Accuracies in points."""
     scores = search.scores(Default())
-    trials, stopped = search.play(scores), search.play(scores, StoppingSpec())
+    trials, stopped = search.play(scores), search.play(scores, stopping)
     stated = search.play(search.scores(Default(), search.survey_with_shares))
     selection = decide(search.pool(trials), Default())
     predictions = search.predictions(trials, selection)
@@ -127,6 +127,8 @@ def print_summary(found: list[Figures]) -> None:
         print(f"`helped` {title}: {verdicts.count('helped')} of {len(verdicts)}")
     saved, overall = (mean(figures[key] for figures in found) for key in ("saved", "saved with baselines"))
     print(f"Stopping saves {saved:.1%} of the trials' steps, and {overall:.1%} counting the baselines'.")
+    lost = [figures["pick"] - figures["stopping"] for figures in found]
+    print(f"It loses a mean of {mean(lost):.1f} points, and at worst {max(lost):.1f}.")
 
 
 def main() -> None:
@@ -134,6 +136,7 @@ def main() -> None:
     parser.add_argument("part", choices=("design", "held_out"))
     parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
     parser.add_argument("--default-only", action="store_true", help="skip the other validators")
+    parser.add_argument("--keep", type=float, default=StoppingSpec().keep, help="stopping's `keep`")
     options = parser.parse_args()
     use_home(options.home)
     store, found = ArrayStore(data_cache()), {}
@@ -143,7 +146,7 @@ def main() -> None:
             print(f"Not recorded: {task.name}")
             continue
         search = Recording(task, folder, store)
-        found[task.name] = judge_default(search)
+        found[task.name] = judge_default(search, StoppingSpec(keep=options.keep))
         if task.kind == "balanced" and not options.default_only:
             found[task.name] |= judge_others(search, options.data, options.home, store)
     shown = ("baseline", "pick", "best", "stopping", "suggested labels")
