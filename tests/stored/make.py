@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -55,19 +56,25 @@ def answers() -> dict:
     }
 
 
-def main() -> None:
-    output = Path(sys.argv[1]).absolute()
+@contextmanager
+def archiving(output: Path):
+    """The block runs in an empty folder, and what it leaves there is archived."""
     with zipfile.ZipFile(output, "x", zipfile.ZIP_LZMA) as archive, tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["SHIFTUNE_HOME"] = "home"
+        yield
+        for file in sorted(Path().rglob("*")):
+            if file.is_file() and file.suffix not in (".pyc", ".lock", ".log"):
+                archive.write(file)
+
+
+def main() -> None:
+    with archiving(Path(sys.argv[1])):
         for kind in SAMPLES:
             Path(kind).mkdir()
         make_search()
         make_models()
         Path("answers.json").write_text(json.dumps(answers()))
-        for file in sorted(Path().rglob("*")):
-            if file.is_file() and file.suffix not in (".pyc", ".lock", ".log"):
-                archive.write(file)
 
 
 if __name__ == "__main__":
