@@ -1,4 +1,4 @@
-"""Audit accuracy with and without what speeds up a step, on USPS to MNIST."""
+"""Audit accuracy in float32 and in bf16, on USPS to MNIST."""
 
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
@@ -11,14 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from common import arguments, digits, percent, print_table
+from shiftune.system.allocator import keep_freed_memory
 from shiftune_models import evaluate, train
-from shiftune_models.allocator import keep_freed_memory
-from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
-from shiftune_models.nets import winograd
-from shiftune_models.nets.catalogue import BACKBONES
-from shiftune_models.runtime import has_bf16
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.inputs.images.backbones import BACKBONES
+from shiftune_models.nets.runtime import has_bf16
 
-KINDS = {"direct": "float32, torch's convolution", "winograd": "float32, Winograd", "bf16": "bf16"}
+KINDS = {"fp32": "float32", "bf16": "bf16"}
 METHODS = {"dann": {}, "cdan": {"lambda_mcc": 1.0, "lambda_self_training": 0.3}}
 SEEDS = (0, 1, 2)
 _PRODUCTS = ("convolution", "convolution_backward", "mm", "addmm")
@@ -36,9 +35,7 @@ class Bf16Products(TorchDispatchMode):
 
 def accuracy(data: dict[str, str], method: str, kind: str, seed: int) -> float:
     keep_freed_memory()
-    if kind == "direct":
-        winograd.gains = lambda inputs: False
-    run = TrainConfig(BACKBONES["digits"].steps, seed=seed, precision="bf16" if kind == "bf16" else "fp32")
+    run = TrainConfig(BACKBONES["digits"].steps, seed=seed, precision=kind)
     places = DataConfig(data["source"], data["target"])
     config = Config(method, places, ModelConfig("digits", (1, 28, 28)), run, METHODS[method])
     with Bf16Products() if kind == "bf16" and not has_bf16(torch.device("cpu")) else nullcontext():

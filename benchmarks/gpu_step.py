@@ -10,9 +10,9 @@ from torch import nn
 
 from peers import plain
 from peers.turns import ratios, spread
-from shiftune_models.config import ModelConfig, TrainConfig
-from shiftune_models.runtime import choose_device
-from shiftune_models.training import REPORTS
+from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.nets.runtime import choose_device
+from shiftune_models.training.learner import REPORTS
 from synthetic import synthetic_trainer
 
 # The input's shape, the batch from each domain, and the steps of a turn.

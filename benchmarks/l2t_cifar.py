@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Any
 
 from common import arguments, percent, print_table, run_once, use_home
-from shiftune.searching.cluster import connected
+from shiftune.ray_backend.cluster import connected
 
 LABELS_A_CLASS = 100  # a fifth of them validates
 METHODS = ("scratch", "feature_matching", "l2t_ww")

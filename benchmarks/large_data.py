@@ -18,14 +18,16 @@ import torch
 from PIL import Image
 
 from common import print_table
-from shiftune.spec import load_spec
+from shiftune.specs.spec import load_spec
 from shiftune_models import Config, InputError, predict, train
-from shiftune_models.config import DataConfig, ModelConfig, TrainConfig
-from shiftune_models.data.preparation import prepare_domains
-from shiftune_models.data.readers import open_domains
+from shiftune_models.configuration.config import DataConfig, ModelConfig, TrainConfig
+from shiftune_models.data.domain_building import prepare_domains
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.training.resolution import choose_model
 
-PREPARED_SHAPE, MEMORY_CAP, REPEATS = (3, 96, 96), 2 * 10**9, 3
+PREPARED_SIDE, MEMORY_CAP, REPEATS = 96, 2 * 10**9, 3
 RANDOM = np.random.default_rng(0)
 
 
@@ -48,9 +50,11 @@ def write_table(folder: Path, count: int) -> Path:
 
 def prepare(place: Path) -> None:
     opened = open_domains(data := DataConfig(str(place)))
-    shape = opened["source"].natural_shape()
+    model = choose_model(
+        ModelChoices("digits", image_size=PREPARED_SIDE) if place.is_dir() else ModelChoices(), opened, data
+    )
     with tempfile.TemporaryDirectory() as store:
-        prepare_domains(opened, data, shape if len(shape) == 1 else PREPARED_SHAPE, ArrayStore(Path(store)))
+        prepare_domains(opened, data, model, ArrayStore(Path(store)))
 
 
 def refuse(place: Path) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from common import arguments, best_audit, digits, office, percent, print_table, run_once, use_home
-from shiftune.searching.cluster import connected
+from shiftune.ray_backend.cluster import connected
 
 METHODS = (
     "source_only",

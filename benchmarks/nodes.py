@@ -15,7 +15,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 from servers import PATH, REPOSITORY, free_port
-from shiftune import quiet
+from shiftune.system.environment import exported, head_environment, ray_environment
 
 IDLE_WORKER, TRAINING_WORKER = "ray::ShiftuneTrial", "ray::ResourceTrainable.train"  # process titles
 _NEW_MOUNTS = 0x20000  # CLONE_NEWNS
@@ -34,8 +34,8 @@ class Nodes:
         self.laptop.mkdir(exist_ok=True)
         self._environment = {
             **environment,
-            **quiet.ray_environment({"RAY_AUTH_TOKEN": TOKEN}),
-            **quiet.head_environment(self.home),
+            **ray_environment({"RAY_AUTH_TOKEN": TOKEN}),
+            **head_environment(self.home),
             "RAY_AUTH_TOKEN": TOKEN,
             "RAY_TMPDIR": str(folder),
             "RAY_worker_niceness": "0",
@@ -106,7 +106,7 @@ class Nodes:
                 for folder in (self.laptop, REPOSITORY / "models", REPOSITORY / "tuner", *own_disks):
                     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", folder], check=True)
                 (self.home / "tmp").mkdir(exist_ok=True)
-                with quiet.exported(self._environment):
+                with exported(self._environment):
                     node = start()
                 started.set_result(node)
             except Exception as error:

@@ -14,16 +14,18 @@ from common import arguments, print_table, use_home
 from replay_record import CPU, prepare
 from replay_search import Recording
 from replay_tasks import tasks
-from shiftune.home import data_cache
+from shiftune.ray_backend.reverse_validation import reverse_accuracy
 from shiftune.records import Trial
-from shiftune.searching.reverse import reverse_accuracy
 from shiftune.selection.labelling import disputed_rows, pick_again
-from shiftune.selection.validators import VALIDATORS, Default, Validator
-from shiftune.selection.verdict import decide
-from shiftune.spec import StoppingSpec
+from shiftune.selection.validators import VALIDATORS, Default, Validator, find_validator
+from shiftune.selection.verdict import give_verdict
+from shiftune.specs.spec import StoppingSpec
+from shiftune.system.home import data_cache
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.tasks.classification.scores import SCORES
 
 LABELS, DRAWS = 30, 50
+OTHERS = [name for name in (*VALIDATORS, *SCORES) if name != Default.name]
 Figures = dict[str, Any]
 
 
@@ -39,16 +41,19 @@ def judge_default(search: Recording, stopping: StoppingSpec) -> Figures:
     scores = search.scores(Default())
     trials, stopped = search.play(scores), search.play(scores, stopping)
     stated = search.play(search.scores(Default(), search.survey_with_shares))
-    selection = decide(search.pool(trials), Default())
+    selection = give_verdict(search.pool(trials), Default())
     predictions = search.predictions(trials, selection)
 
     def points(played: list[Trial]) -> float:
-        return 100 * search.accuracy(played[decide(search.pool(played), Default()).winner])
+        return 100 * search.accuracy(played[give_verdict(search.pool(played), Default()).winner])
 
     def with_labels(rows: Sequence[int]) -> float:
         labels = {row: search.target_labels[row] for row in rows}
         return (
-            100 * search.accuracy(trials[pick_again(selection, predictions, labels).winner])
+            100
+            * search.accuracy(
+                trials[pick_again(selection, predictions, labels, search.classification).winner]
+            )
             if labels
             else points(trials)
         )
@@ -80,18 +85,19 @@ def judge_others(search: Recording, data: Path, home: Path, store: ArrayStore) -
         config, guesses = plan().config(trial), search.outputs(trial).predictions
         return kept(
             search.folder / f"reverse.{trial.number}.{trial.selected_step}.json",
-            lambda: reverse_accuracy(config, guesses, plan().materials, store.open, CPU),
+            lambda: reverse_accuracy(config, guesses, plan().prepared, store.open, CPU),
         )
 
-    def points(validator: Validator) -> float:
+    def points(name: str) -> float:
+        validator = find_validator(name)
         if type(validator).score is Validator.score:
             scores = search.scores(validator)
         else:
-            scores = kept(search.folder / f"scores.{validator.name}.json", lambda: search.scores(validator))
+            scores = kept(search.folder / f"scores.{name}.json", lambda: search.scores(validator))
         pool = search.pool(search.play(scores), lambda finalists: list(map(reverse, finalists)))
         return 100 * search.accuracy(validator.rank(pool)[0])
 
-    return {name: points(kind()) for name, kind in VALIDATORS.items() if kind is not Default}
+    return {name: points(name) for name in OTHERS}
 
 
 def loss_row(name: str, found: list[Figures]) -> dict[str, str]:
@@ -107,7 +113,7 @@ def loss_row(name: str, found: list[Figures]) -> dict[str, str]:
 
 def print_summary(found: list[Figures]) -> None:
     for title, kinds, names in (
-        ("Balanced", ("balanced",), ("pick", *VALIDATORS, "random")),
+        ("Balanced", ("balanced",), ("pick", *OTHERS, "random")),
         ("Skewed, or with classes missing", ("skewed", "missing"), ("pick", "stated shares", "random")),
         ("All tasks", None, ("pick", "suggested labels", "random labels", "stopping")),
     ):

@@ -19,25 +19,26 @@ from filelock import FileLock, Timeout
 
 from common import arguments, use_home
 from replay_tasks import Task, subset, tasks
-from shiftune.audit import Audit
-from shiftune.home import data_cache
-from shiftune.locking import SearchLock, study_url
-from shiftune.searching.capacity import Slots
-from shiftune.searching.coordinator import Coordinator
-from shiftune.searching.plan import Plan, make_plan
-from shiftune.searching.study import Study
-from shiftune.searching.surveying import with_survey
-from shiftune.searching.trial_run import TrialRun
-from shiftune.selection.outputs import OutputShelf
-from shiftune.spec import StoppingSpec, load_spec
-from shiftune.stopping import Watch
-from shiftune.storage import Storage
-from shiftune_models import validators
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.stopping import EarlyStopper
+from shiftune.engine.trial_run import TrialRun
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.features import with_survey
+from shiftune.selection.outputs import OutputStore
+from shiftune.specs.spec import StoppingSpec, load_spec
+from shiftune.state.locking import SearchLock, study_url
+from shiftune.state.storage import Storage
+from shiftune.state.study import Study
+from shiftune.system.home import data_cache
+from shiftune.tracking.audit import Audit
 from shiftune_models.data.domains import Unlabelled
-from shiftune_models.data.readers import open_samples
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.materials import FeatureCache
-from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.opening import open_samples
+from shiftune_models.tasks.strata import entropy
+from shiftune_models.training.preparation import FeatureCache
 
 TRIALS = 30
 CPU = torch.device("cpu")
@@ -55,19 +56,21 @@ class RecordedRun(TrialRun):
 
     def record(self, coordinator: Coordinator, trial: Any, audit: Audit) -> tuple[dict, dict]:
         self.audit, self.arrays, self.accuracies, probes, history = audit, {}, {}, {}, {}
-        entropy = float(validators.entropy(self._workload.materials.domains.labelled.class_shares))
+        chance = float(entropy(self._workload.prepared.domains.labelled.shares))
 
         def probe() -> float:
-            return probes.setdefault(self._trainer.steps_done, self._probe())
+            return probes.setdefault(self._learner.steps_done, self._probe())
 
-        watch, stop = (
-            Watch(StoppingSpec(), self._config.train.steps, entropy, probe, not trial.is_baseline),
+        stopper, stop = (
+            EarlyStopper(
+                StoppingSpec(), self._config.train.steps, chance, probe, not trial.is_baseline, chance
+            ),
             None,
         )
         while trial.state == "running":
             update = self.advance()
             history[update.step] = update.curves
-            stop = stop or watch.check(update.step, update.curves)
+            stop = stop or stopper.check(update.step, update.curves)
             coordinator.report(trial, update)
         return {
             "trial": asdict(trial),
@@ -83,20 +86,20 @@ class RecordedRun(TrialRun):
                 self.arrays[f"{step}.{domain}.{name}"] = values.clip(-6e4, 6e4).astype(np.float16)
         samples = self._open_array(self.audit.inputs.digest)
         self.accuracies[step] = self.audit.accuracy(
-            self._trainer.network.infer(samples).probabilities.argmax(1)
+            self._learner.network.infer(samples).probabilities.argmax(1)
         )
 
 
 def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArrayStore) -> Plan:
     """Each domain is encoded once, and its subsets take their rows from that."""
-    model, weights = plan.template.model, plan.materials.backbone_weights
+    model, weights = plan.template.model, plan.prepared.backbone_weights
     cache, known = FeatureCache(model, weights, store), {}
     for domain in (task.source, task.target):
         whole = open_samples(subset(data, home, task.part, domain, "balanced"), "source")
-        pixels = store.prepare(whole, model.input_shape).digest
+        pixels = store.prepare(whole, model).digest
         with FileLock(store.path(pixels).with_suffix(".lock")):
             digest = cache.features(
-                pixels, lambda x: Encoder(model, store.open(weights).tobytes()).encode(store.open(x))
+                pixels, lambda x: build_encoder(model, store.open(weights).tobytes()).encode(store.open(x))
             )
         known |= {hash(a.tobytes()): b for a, b in zip(store.open(pixels), store.open(digest), strict=True)}
 
@@ -105,7 +108,7 @@ def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArraySt
             digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)])
         )
 
-    return replace(plan, materials=replace(plan.materials, domains=plan.materials.domains.converted(look_up)))
+    return replace(plan, prepared=replace(plan.prepared, domains=plan.prepared.domains.converted(look_up)))
 
 
 def prepare(
@@ -126,15 +129,15 @@ def prepare(
     )
     if task.on_photos:
         plan = with_features(task, data, home, plan, store)
-        audit = replace(audit, inputs=Unlabelled(plan.materials.domains.target.digest))
+        audit = replace(audit, inputs=Unlabelled(plan.prepared.domains.target.digest))
     return plan, audit, target
 
 
 def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> None:
     store = ArrayStore(data_cache())
     plan, audit, target = prepare(task, data, home, store, precision)
-    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
-    domains, trials = plan.materials.domains, []
+    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
+    domains, trials = plan.prepared.domains, []
     np.savez(
         folder / "labels.npz",
         target=target.labels,
@@ -147,7 +150,7 @@ def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> 
             Study(SearchLock("replay", study_url("", f"sqlite:///{scratch}/study.db")), plan.space)
         ) as study,
     ):
-        coordinator = Coordinator(plan, study, [], OutputShelf(Storage(scratch)), Unobserved())
+        coordinator = Coordinator(plan, study, [], OutputStore(Storage(scratch), audit.task), Unobserved())
         while trial := coordinator.start_next():
             run = RecordedRun(plan.config(trial), trial.is_baseline, workload, store.open, CPU)
             description, arrays = run.record(coordinator, trial, audit)

@@ -9,18 +9,22 @@ from pathlib import Path
 import numpy as np
 
 from replay_tasks import Task
+from shiftune.engine.stopping import EarlyStopper, halve, with_rungs
 from shiftune.records import Selection, Trial
 from shiftune.selection.outputs import TrialOutputs
-from shiftune.selection.pool import Pool, Reverse
-from shiftune.selection.standing import baseline_runs, by_score, merit
+from shiftune.selection.pool import Pool, ReverseAccuracies
+from shiftune.selection.ranking import baseline_runs, by_score, sort_key
 from shiftune.selection.validators import Validator
-from shiftune.spec import SelectionSpec, StoppingSpec
-from shiftune.stopping import Watch, halve, with_rungs
-from shiftune_models import validators
+from shiftune.specs.spec import SelectionSpec, StoppingSpec
+from shiftune_models.configuration.config import Config
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.nets.classifier import Inference
-from shiftune_models.scoring import Evidence
-from shiftune_models.survey import Survey, descriptors
+from shiftune_models.inputs import find_descriptors
+from shiftune_models.tasks.base import Inference
+from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.tasks.strata import entropy
+from shiftune_models.validation.measures import PROBE_ROWS
+from shiftune_models.validation.scoring import Evidence
+from shiftune_models.validation.survey import Survey
 
 NO_STOPPING = StoppingSpec(enabled=False)
 Scores = dict[str, dict[str, float]]  # by trial, then by step
@@ -36,6 +40,7 @@ class Recording:
             self.target_labels, source, held_out = labels["target"], labels["source"], labels["held_out"]
         self._source_labels = source[held_out]
         self._source_shares = np.bincount(source[~held_out]) / (~held_out).sum()
+        self.classification = Classification(tuple(map(str, range(len(self._source_shares)))))
         self._array = cache(self._read)
 
     def _read(self, number: int, name: str) -> np.ndarray:
@@ -50,13 +55,14 @@ class Recording:
     def survey(self) -> Survey:
         source, target = (self._store.open(self._search["digests"][role]) for role in ("source", "target"))
         scored = len(self._inference(0, next(iter(self._runs[0]["audit"])), "target").features)
-        described = descriptors(source[: validators.PROBE_ROWS], target[:scored], self.task.on_photos)
+        model = Config.from_dict(self._search["config"]).model
+        described = find_descriptors(model, source[:PROBE_ROWS], target[:scored])
         return Survey.of(*described, self._source_shares, None)
 
     @property
     def survey_with_shares(self) -> Survey:
         counts = np.bincount(self.target_labels, minlength=len(self._source_shares))
-        return replace(self.survey, class_shares=counts / counts.sum())
+        return replace(self.survey, stated_shares=counts / counts.sum())
 
     @property
     def best_accuracy(self) -> float:
@@ -69,7 +75,7 @@ class Recording:
 
     def outputs(self, trial: Trial) -> TrialOutputs:
         target, source = (self._inference(trial.number, trial.selected_step, d) for d in ("target", "source"))
-        return TrialOutputs(target.probabilities, target.features, source.features)
+        return TrialOutputs(self.classification, target.probabilities, target.features, source.features)
 
     def scores(self, validator: Validator, survey: Survey | None = None) -> Scores:
         found: Scores = defaultdict(dict)
@@ -78,7 +84,7 @@ class Recording:
                 target, source = (self._inference(number, step, domain) for domain in ("target", "source"))
                 labels = self._source_labels[: len(source.features)]
                 found[str(number)][step] = validator.score(
-                    Evidence(target, source, labels, survey or self.survey)
+                    Evidence(target, source, labels, survey or self.survey, self.classification)
                 )
         return found
 
@@ -101,19 +107,24 @@ class Recording:
     def _play_last(
         self, trials: list[Trial], run: dict, scores: dict[str, float], rules: StoppingSpec
     ) -> None:
-        trial, entropy = trials[-1], float(validators.entropy(self._source_shares))
-        watch = Watch(
-            rules, self.steps, entropy, lambda: run["probes"].get(str(trial.steps), 0), not trial.is_baseline
+        trial, chance = trials[-1], float(entropy(self._source_shares))
+        stopper = EarlyStopper(
+            rules,
+            self.steps,
+            chance,
+            lambda: run["probes"].get(str(trial.steps), 0),
+            not trial.is_baseline,
+            chance,
         )
         for step, curves in run["curves"].items():
             trial.steps = int(step)
             if step in scores:
                 measures = curves | {"score": scores[step]}
-                if not trial.measures or merit(measures, trial.is_baseline) >= merit(
+                if not trial.measures or sort_key(measures, trial.is_baseline) >= sort_key(
                     trial.measures, trial.is_baseline
                 ):
                     trial.measures, trial.selected_step = measures, trial.steps
-            if stop := watch.check(trial.steps, curves) or halve(rules, trial, trials, self.steps):
+            if stop := stopper.check(trial.steps, curves) or halve(rules, trial, trials, self.steps):
                 trial.state, trial.usable = stop.state, stop.usable
                 return
         trial.state, trial.usable = "complete", True
@@ -122,7 +133,7 @@ class Recording:
         """Further seeds were recorded only for the baseline that won without stopping."""
         return [*baseline_runs(trials)[:1], *(run for run in trials if run.seed != trials[0].seed)]
 
-    def pool(self, trials: list[Trial], reverse: Reverse | None = None) -> Pool:
+    def pool(self, trials: list[Trial], reverse: ReverseAccuracies | None = None) -> Pool:
         finalists = SelectionSpec().finalists
         return Pool(
             by_score(trials), self.baseline_runs(trials), self.outputs, finalists, self.survey, 0, reverse

@@ -12,19 +12,19 @@ import shiftune
 import shiftune_models
 from common import arguments, best_audit, percent, print_table, processor, run_once, use_home
 from results_tasks import Row, rows
-from shiftune.home import data_cache
-from shiftune.searching.cluster import connected
-from shiftune.searching.plan import make_plan
-from shiftune.spec import load_spec
-from shiftune_models.config import DataConfig, ModelConfig
-from shiftune_models.data.readers import open_domains
+from shiftune.engine.plan import make_plan
+from shiftune.ray_backend.cluster import connected
+from shiftune.specs.spec import load_spec
+from shiftune.system.home import data_cache
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.configuration.settings import declared
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.materials import Materials, encode_here, prepare_materials
-from shiftune_models.nets.pretrained import Encoder
-from shiftune_models.recipe import Recipe
-from shiftune_models.runtime import choose_device
-from shiftune_models.settings import declared
-from shiftune_models.training import Trainer
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.nets.runtime import choose_device
+from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
+from shiftune_models.training.resolution import start_learner
 
 FIGURES, VERSION = Path(__file__).resolve().with_name("results.json"), 1
 _ACCURACIES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
@@ -32,15 +32,15 @@ _ACCURACIES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
 Searches = dict[str, dict[str, Any]]
 
 
-def encoded(materials: Materials, model: ModelConfig, store: ArrayStore) -> Materials:
-    return encode_here(materials, Encoder(model, store.open(materials.backbone_weights).tobytes()), store)
+def encoded(prepared: PreparedData, model: ModelConfig, store: ArrayStore) -> PreparedData:
+    return encode_here(prepared, build_encoder(model, store.open(prepared.backbone_weights).tobytes()), store)
 
 
 def cache_features(spec: dict[str, Any]) -> None:
     """Before the clock starts, so that a search's minutes do not depend on which ran before it."""
     store = ArrayStore(data_cache())
     plan, _ = make_plan(load_spec(spec), store)
-    encoded(plan.materials, plan.template.model, store)
+    encoded(plan.prepared, plan.template.model, store)
 
 
 def ceiling(name: str, baseline: int, places: dict[str, str]) -> float:
@@ -51,11 +51,11 @@ def ceiling(name: str, baseline: int, places: dict[str, str]) -> float:
         return shiftune.evaluate(model, places["audit"]).accuracy
     # Through the trainer, since folders for the two parts would have their features computed again.
     data, store = DataConfig(places["target"], validation_fraction=0.2), ArrayStore(data_cache())
-    materials, _, _ = prepare_materials(open_domains(data), data, config.model, store)
-    materials = encoded(materials, config.model, store)
-    trainer = Trainer(replace(config, data=data), materials, store.open, choose_device("cpu"))
+    prepared, _, _ = prepare_data(open_domains(data), data, config.model, store)
+    prepared = encoded(prepared, config.model, store)
+    trainer = start_learner(replace(config, data=data), prepared, store.open, choose_device("cpu"))
     list(trainer.run())
-    labelled = materials.domains.labelled
+    labelled = prepared.domains.labelled
     held_out = labelled.validation_rows
     found = trainer.network.infer(store.open(labelled.digest)[held_out]).probabilities.argmax(axis=1)
     return float((found == labelled.labels[held_out]).mean())

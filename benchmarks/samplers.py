@@ -4,7 +4,7 @@ from statistics import mean
 
 from common import arguments, best_audit, office, percent, print_table, run_once, use_home
 from replay_tasks import PHOTO_TRAINING
-from shiftune.searching.cluster import connected
+from shiftune.ray_backend.cluster import connected
 
 PAIRS = (("amazon", "webcam"), ("dslr", "amazon"), ("amazon", "dslr"), ("webcam", "amazon"))
 # On one seed, random search draws the same configs for every task, and one lucky draw decides them all.

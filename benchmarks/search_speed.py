@@ -14,11 +14,11 @@ import yaml
 import shiftune
 from common import PEERS_PYTHON, arguments, digits, percent, print_table, processor, use_home
 from peers.stock_search import BATCH, CHOICES, RANGES
-from shiftune import quiet
-from shiftune.space import Space
-from shiftune_models.config import ModelConfig
-from shiftune_models.nets.catalogue import BACKBONES
-from shiftune_models.settings import Choice, Range
+from shiftune.specs.space import Space
+from shiftune.system.environment import head_environment, ray_environment
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.settings import Choice, Range
+from shiftune_models.inputs.images.backbones import BACKBONES
 
 STOCK = {"stock": "The stock stack", "asha": "… with ASHA and `reuse_actors`"}
 SEEDS = {"shiftune": 0, "shiftune1": 1, "shiftune2": 2}
@@ -60,7 +60,7 @@ def run_stock(data: dict[str, str], trials: int, steps: int, output: Path, asha:
     command = [PEERS_PYTHON, "-m", "peers.stock_search", *data.values(), str(output), *["--asha"] * asha]
     with tempfile.TemporaryDirectory() as folder:
         # Only what keeps Ray and MLflow on this machine.
-        environment = os.environ | quiet.ray_environment({}) | quiet.head_environment(Path(folder))
+        environment = os.environ | ray_environment({}) | head_environment(Path(folder))
         environment |= {
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "PYTHONPATH": str(Path(__file__).resolve().parent),

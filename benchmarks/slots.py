@@ -13,15 +13,16 @@ from mlflow import MlflowClient
 import shiftune
 from common import arguments, digits, print_table, processor, tiny_domains, use_home
 from peers.turns import ratios, spread
-from shiftune.searching.plan import make_plan
-from shiftune.spec import load_spec
-from shiftune.tracking.store import local_uri
-from shiftune_models.allocator import keep_freed_memory
+from shiftune.engine.plan import make_plan
+from shiftune.specs.spec import load_spec
+from shiftune.system.allocator import keep_freed_memory
+from shiftune.tracking.mlflow_store import local_uri
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.runtime import using_threads
-from shiftune_models.scoring import Scorer, sample_size
-from shiftune_models.survey import Survey, descriptors
-from shiftune_models.training import Trainer
+from shiftune_models.inputs import find_descriptors
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.training.resolution import start_learner
+from shiftune_models.validation.scoring import Scorer, sample_size
+from shiftune_models.validation.survey import Survey
 
 _SHORT_TRIALS, _LONGER_TRIALS, _LONGER_STEPS = 25, 5, 200  # the trials are for each slot
 _SETTLING = 2  # trials, by when every worker is up
@@ -66,17 +67,17 @@ def timed(spec: dict) -> tuple[float, float]:
 def training_and_scoring(spec: dict, store: ArrayStore, repeats: int = 15) -> float:
     """Of one such trial, here, with nothing around it."""
     plan = make_plan(load_spec(spec), store)[0]
-    config, domains = shiftune.best(spec["name"]).config.ending_at(None), plan.materials.domains
+    config, domains = shiftune.best(spec["name"]).config.ending_at(None), plan.prepared.domains
     samples = [store.open(part.digest)[: sample_size(config)] for part in (domains.source, domains.target)]
-    survey = Survey.of(*descriptors(*samples, are_features=False), domains.source.class_shares, None)
+    survey = Survey.of(*find_descriptors(config.model, *samples), domains.source.shares, None)
     scorer, seconds = Scorer(config, domains, store.open, plan.validator.score, survey), []
     for _ in range(repeats):
-        trainer = Trainer(config, plan.materials, store.open, torch.device("cpu"))
+        trainer = start_learner(config, plan.prepared, store.open, torch.device("cpu"))
         started = time.perf_counter()
         with using_threads(1):
             for report in trainer.run():
                 if report.step % (config.train.steps // 5) == 0:
-                    scorer.assess(trainer.network)
+                    scorer.assess(trainer.model.infer)
         seconds.append(time.perf_counter() - started)
     return sorted(seconds)[repeats // 2]
 

@@ -12,9 +12,9 @@ from common import PEERS_PYTHON, print_table, processor
 from peers import plain
 from peers.libraries import BATCH
 from peers.turns import STEPS, Turns, ratios, spread, take_turns
-from shiftune_models.allocator import keep_freed_memory
-from shiftune_models.config import ModelConfig, TrainConfig
-from shiftune_models.runtime import has_bf16
+from shiftune.system.allocator import keep_freed_memory
+from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.nets.runtime import has_bf16
 from synthetic import synthetic_trainer
 
 CASES = {"dann_mnist": "none", "digits": "per_domain"}  # Ganin et al.'s network, and our default
@@ -45,19 +45,18 @@ def _trainer(folder: str, name: str, precision: str):
     return synthetic_trainer(folder, model, train, "cpu", batch_norm=CASES[name])
 
 
-def operations(name: str, precision: str) -> tuple[int, int]:
-    """In a step's products and convolutions: as we do them, and as they are defined."""
+def operations(name: str, precision: str) -> int:
+    """In a step's products and convolutions."""
     network = plain.small_network(name, CASES[name] != "none")
     critic, images = plain.discriminator(network.width), torch.rand(BATCH, plain.NETWORKS[name][0][0], 28, 28)
     with FlopCounterMode(display=False) as defined:
         plain.dann_step(network, critic, plain.sgd(network), images, torch.zeros(BATCH).long(), images)
     with tempfile.TemporaryDirectory() as folder:
         trainer = _trainer(folder, name, precision)
-        with FlopCounterMode(display=False) as done:
-            trainer.step()
+
     size = sum(parameter.numel() for module in (network, critic) for parameter in module.parameters())
     assert size == sum(parameter.numel() for parameter in trainer.method.parameters()), "not the same network"
-    return done.get_total_flops(), defined.get_total_flops()
+    return defined.get_total_flops()
 
 
 def compare(name: str, rounds: int, compiled: bool) -> None:
@@ -88,9 +87,9 @@ def compare(name: str, rounds: int, compiled: bool) -> None:
     )
     product = 2 * _MATRIX_SIDE**3
     print(f"\nThe {default} matrix rate is {product * STEPS / median(matrix) / 1e9:.0f} GFLOP/s.")
-    for count, how in zip(operations(name, default), ("as done", "as defined"), strict=True):
-        shares = [100 * count / product * ratio for ratio in ratios(matrix, own)]
-        print(f"A step is {count / 1e9:.2f} GFLOP {how}: {spread(shares, 0)} percent of that rate.")
+    count = operations(name, default)
+    shares = [100 * count / product * ratio for ratio in ratios(matrix, own)]
+    print(f"A step is {count / 1e9:.2f} GFLOP: {spread(shares, 0)} percent of that rate.")
 
 
 def main() -> None:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from peers.plain import CLASSES
-from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
-from shiftune_models.data.readers import open_domains
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.materials import prepare_materials
-from shiftune_models.training import Trainer
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.training.preparation import prepare_data
+from shiftune_models.training.resolution import start_learner
 
 
 def synthetic_trainer(folder, model: ModelConfig, train: TrainConfig, device: str, rows=2000, **params):
@@ -20,6 +20,6 @@ def synthetic_trainer(folder, model: ModelConfig, train: TrainConfig, device: st
         images = random.integers(256, size=(rows, *sides, channels), dtype=np.uint8)
         np.savez(place, x=images, y=np.arange(rows) % CLASSES)
     data, store = DataConfig(*places), ArrayStore(Path(folder, "store"))
-    materials, model, _ = prepare_materials(open_domains(data), data, model, store)
+    prepared, model, _ = prepare_data(open_domains(data), data, model, store)
     config = Config("dann", data, model, train, {"augmentation": "none"} | params)
-    return Trainer(config, materials, store.open, torch.device(device))
+    return start_learner(config, prepared, store.open, torch.device(device))

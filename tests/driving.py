@@ -2,13 +2,13 @@
 
 from contextlib import closing, contextmanager
 
-from shiftune.locking import SearchLock, study_url
-from shiftune.searching.coordinator import Coordinator
-from shiftune.searching.plan import make_plan
-from shiftune.searching.study import Study
-from shiftune.selection.outputs import OutputShelf
-from shiftune.spec import load_spec
-from shiftune.storage import Storage
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.plan import make_plan
+from shiftune.selection.outputs import OutputStore
+from shiftune.specs.spec import load_spec
+from shiftune.state.locking import SearchLock, study_url
+from shiftune.state.storage import Storage
+from shiftune.state.study import Study
 from shiftune_models.data.store import ArrayStore
 
 
@@ -20,8 +20,15 @@ class Silent:
 
 
 @contextmanager
-def driver(spec, folder, leads=()):
+def driver(spec, folder, warm_starts=()):
     plan, _ = make_plan(load_spec(spec), ArrayStore(folder / "store"))
     lock = SearchLock(spec["name"], study_url(spec["name"], f"sqlite:///{folder}/study.db"))
     with closing(Study(lock, plan.space)) as study:
-        yield Coordinator(plan, study, study.trials(), OutputShelf(Storage(str(folder))), Silent(), leads)
+        yield Coordinator(
+            plan,
+            study,
+            study.trials(),
+            OutputStore(Storage(str(folder)), plan.prepared.domains.labelled.task),
+            Silent(),
+            warm_starts,
+        )

@@ -12,12 +12,16 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from shiftune_models.config import Config, DataConfig, ModelConfig, TrainConfig
-from shiftune_models.data.readers import open_domains
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.materials import prepare_materials
-from shiftune_models.methods import find_method
-from shiftune_models.training import Trainer
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.methods import METHODS
+from shiftune_models.training.preparation import prepare_data
+from shiftune_models.training.resolution import choose_model, start_learner
 
 CLASSES = ("across", "down", "square")
 
@@ -99,7 +103,7 @@ def write_timm_model(folder, seed=0):
 
 
 def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None, train=None, **params):
-    found = find_method(method)
+    found = METHODS.find(method)
     places = {"source": data["source"], "target": data["target"]}
     places = places if found.needs_source else {"target_train": data["target"]}
     shape = open_domains(DataConfig(data["source"], **extra_data or {}))["source"].natural_shape()
@@ -113,10 +117,19 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
     )
 
 
+def opened_for(data, model=None):
+    """The samples by role, and a model whose encoding is fitted to them."""
+    opened = open_domains(data)
+    kind = KINDS[opened[leading_role(opened)].kind]
+    return opened, kind.fit_encoding(model, opened, data) if model else choose_model(
+        ModelChoices(), opened, data
+    )
+
+
 def trainer_for(config, folder, device="cpu"):
-    store = ArrayStore(Path(folder) / "store")
-    materials, model, _ = prepare_materials(open_domains(config.data), config.data, config.model, store)
-    return Trainer(replace(config, model=model), materials, store.open, torch.device(device))
+    store, (opened, model) = ArrayStore(Path(folder) / "store"), opened_for(config.data, config.model)
+    prepared, model, _ = prepare_data(opened, config.data, model, store)
+    return start_learner(replace(config, model=model), prepared, store.open, torch.device(device))
 
 
 def trained(config, folder):
@@ -126,7 +139,10 @@ def trained(config, folder):
 
 
 def same_weights(first, second):
-    ours, theirs = first.state_dict(), second.state_dict()
+    """Of two modules, or of two predictors' networks."""
+    ours, theirs = (
+        (x.model.network if isinstance(x, Predictor) else x).state_dict() for x in (first, second)
+    )
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MOST_LISTED = 60
 
@@ -34,3 +34,9 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f" Known: {', '.join(names) or 'none'}." if len(names) <= _MOST_LISTED else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(map(repr, names[:most])) + (
+        f" and {len(names) - most} more" if len(names) > most else ""
+    )

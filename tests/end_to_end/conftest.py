@@ -1,6 +1,6 @@
 import pytest
 
-from shiftune.searching.cluster import local_ray
+from shiftune.ray_backend.cluster import local_ray
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from PIL import Image
 
 import shiftune
 from servers import PATH, REPOSITORY, Server, free_port
-from shiftune.tracking.store import local_uri, open_client
+from shiftune.tracking.mlflow_store import local_uri, open_client
 
 
 @pytest.fixture

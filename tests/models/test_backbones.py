@@ -7,12 +7,16 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from torch.nn import functional
 
 from shiftune_models import InputError, Predictor, train
-from shiftune_models.config import ModelConfig
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data import batches
-from shiftune_models.nets.catalogue import BACKBONES
-from shiftune_models.nets.fetching import fetch_backbone
+from shiftune_models.inputs.images.backbones import BACKBONES
+from shiftune_models.inputs.images.convolutional import digits
+from shiftune_models.inputs.images.fetching import fetch_backbone
+from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.pretrained import Encoder
 from toys import config_for, same_weights, trained, trainer_for, write_timm_model
 
@@ -31,9 +35,7 @@ def tiny_vit(tmp_path_factory):
     return str(folder)
 
 
-@pytest.mark.parametrize(
-    "name", [*sorted(set(BACKBONES) - {"mlp"}), "test_resnet", "test_vit", "torchvision/squeezenet1_1"]
-)
+@pytest.mark.parametrize("name", [*BACKBONES, "test_resnet", "test_vit", "torchvision/squeezenet1_1"])
 def test_each_kind_of_backbone_trains_and_reopens(name, images, tmp_path):
     config = config_for("dann", images, steps=2, model=ModelConfig(name, RGB), train={"batch_size": 2})
     expected = train(config, tmp_path / "model", device="cpu").probabilities(images["few"])
@@ -42,7 +44,7 @@ def test_each_kind_of_backbone_trains_and_reopens(name, images, tmp_path):
 
 def test_frozen_features_are_timms_own(tiny_resnet):
     pixels = np.random.default_rng(0).integers(0, 256, (3, *RGB), dtype=np.uint8)
-    encoder = Encoder(*fetch_backbone(ModelConfig(tiny_resnet, RGB, pretrained=True, frozen=True)))
+    encoder = build_encoder(*fetch_backbone(ModelConfig(tiny_resnet, RGB, pretrained=True, frozen=True)))
     theirs = timm.create_model("test_resnet").eval()
     theirs.load_state_dict(safetensors.torch.load_file(f"{tiny_resnet}/model.safetensors"))
     maps = theirs.forward_features((torch.tensor(pixels) / 255 - 0.4) / 0.3)
@@ -53,7 +55,7 @@ def test_frozen_features_are_transformers_own(tiny_vit):
     import transformers
 
     pixels = np.random.default_rng(0).integers(0, 256, (3, *RGB), dtype=np.uint8)
-    encoder = Encoder(*fetch_backbone(ModelConfig(tiny_vit, RGB, pretrained=True, frozen=True)))
+    encoder = build_encoder(*fetch_backbone(ModelConfig(tiny_vit, RGB, pretrained=True, frozen=True)))
     theirs = transformers.ViTForImageClassification.from_pretrained(tiny_vit).vit
     hidden = theirs((torch.tensor(pixels) / 255 - 0.5) / 0.25).last_hidden_state
     assert encoder.encode(pixels) == pytest.approx(hidden[:, 0].detach().numpy(), abs=1e-4)
@@ -122,3 +124,13 @@ def test_an_unknown_backbone_or_layer_is_refused_by_name(images, tmp_path):
         fetch_backbone(ModelConfig("resnet5O", RGB))
     with pytest.raises(InputError, match=r"Unknown layer 'conv9'.*conv1, conv2, features"):
         trainer_for(config_for("dann", images, discriminator_layer="conv9"), tmp_path)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("size", [(28, 28), (32, 32), (28, 20), (48, 48)])
+def test_the_digit_network_is_convolution_pooling_and_relu(size, training):
+    network = digits((1, *size), Recipe(batch_norm="none")).double().train(training)
+    expected = images = torch.randn(2, 1, *size, dtype=torch.float64)
+    for layer in (network["conv1"][0], network["conv2"][0]):
+        expected = functional.max_pool2d(functional.conv2d(expected, layer.weight, layer.bias).relu(), 2)
+    torch.testing.assert_close(network(images)["conv2"], expected)

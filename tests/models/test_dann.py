@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from shiftune_models import GradientReversal, alpha_at, lr_at, reverse_gradient
-from shiftune_models.schedules import ALPHA_SCHEDULES
+from shiftune_models.configuration.schedules import ALPHA_SCHEDULES
 from toys import config_for, same_weights, trained, trainer_for
 
 

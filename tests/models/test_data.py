@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shiftune_models import InputError
-from shiftune_models.config import DataConfig
-from shiftune_models.data.augment import AUGMENTATIONS, _warp, mottle, recolour
+from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.labels import match_classes
-from shiftune_models.data.preparation import prepare_domains
-from shiftune_models.data.readers import open_samples
 from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.images.augmentation import AUGMENTATIONS, _warp, mottle, recolour
+from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.training.preparation import prepare_data
 from toys import CLASSES, save, save_folders, shapes
 
 SHAPE = (1, 16, 16)
@@ -28,8 +28,8 @@ def store(tmp_path):
 
 
 def prepare(store, shape=SHAPE, **places):
-    opened = {role: open_samples(place, role) for role, place in places.items()}
-    return prepare_domains(opened, DataConfig(**places), shape, store)[0]
+    model, data = ModelConfig("digits" if len(shape) == 3 else "mlp", shape), DataConfig(**places)
+    return prepare_data(open_domains(data), data, model, store)[0].domains
 
 
 def test_folders_and_arrays_of_the_same_images_give_the_same_data(store, tmp_path):
@@ -87,7 +87,12 @@ def test_labels_map_by_name_and_a_missing_class_is_a_warning(tmp_path, caplog):
     folder = save_folders(tmp_path / "audit", *shapes(6, 0), names=("across", "DOWN", "square"))
     shutil.rmtree(tmp_path / "audit" / "across")
     with caplog.at_level(logging.WARNING):
-        assert match_classes(open_samples(folder, "audit"), CLASSES).tolist() == [1, 1, 2, 2]
+        assert Classification(CLASSES).encode(open_samples(folder, "audit").labels(), folder).tolist() == [
+            1,
+            1,
+            2,
+            2,
+        ]
     assert "missing these classes of the source: 'across'" in caplog.text
 
 

@@ -15,10 +15,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from shiftune_models import assembly, cuda_graphs
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.dann import Dann
+from shiftune_models.training import resolution
+from shiftune_models.training.gradient import cuda_graphs
 from toys import config_for, same_weights, trained, trainer_for
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
@@ -181,6 +182,6 @@ def test_trials_share_the_copy_of_their_data_on_the_device():
 def test_auto_is_bf16_for_images_on_hardware_that_has_it(
     data, has_bf16, asked, settled, request, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(assembly, "has_bf16", lambda device: has_bf16)
+    monkeypatch.setattr(resolution, "has_bf16", lambda device: has_bf16)
     config = config_for("dann", request.getfixturevalue(data), train={"precision": asked})
     assert trainer_for(config, tmp_path).config.train.precision == settled

@@ -7,15 +7,17 @@ import pytest
 from PIL import Image
 
 from shiftune_models import InputError
-from shiftune_models.config import DataConfig
-from shiftune_models.data.readers import open_samples
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.inputs.opening import open_samples
 from toys import CLASSES, save_folders, shapes
 
 ORANGE, BLUE = (250, 120, 10), (10, 40, 240)
 
 
 def pixels(samples, shape=(3, 8, 8)):
-    return dict(zip(samples.ids, np.concatenate(list(samples.chunks(shape))), strict=True))
+    return dict(
+        zip(samples.ids, np.concatenate(list(samples.chunks(ModelConfig("digits", shape)))), strict=True)
+    )
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_lists_and_manifests_give_what_the_folder_gives(name, header, row, tmp_p
     rows = [row.format(f"my photos/{file}", file.split("/")[0]) for file in folder.ids]
     (tmp_path / name).write_text(header + "".join(rows), newline="")
     listed = open_samples(tmp_path / name, "source")
-    assert (listed.labels(), listed.fingerprint()) == (folder.labels(), folder.fingerprint())
+    assert (listed.labels(), listed.fingerprint(None)) == (folder.labels(), folder.fingerprint(None))
 
 
 def test_a_target_list_may_lack_any_of_its_labels(tmp_path):

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from shiftune_models import InputError
-from shiftune_models.config import ModelConfig
+from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.matching import pair_layers
 from toys import config_for, same_weights, trained, trainer_for
@@ -18,25 +18,27 @@ def in_float64(images, teacher, tmp_path):
     config = config_for("l2t_ww", images, [teacher], steps=100, dropout=0, lr=0.05, meta_lr=0.02)
     trainer = trained(config.ending_at(3), tmp_path)
     batch = trainer.batch(3)
-    lessons = [type(x)(*(v.double() for v in vars(x).values())) for x in trainer.method.lessons(batch.inputs)]
+    teacher_maps = [
+        type(x)(*(v.double() for v in vars(x).values())) for x in trainer.method.teacher_maps(batch.inputs)
+    ]
     trainer.method.double()
     for state in trainer.optimizer.state.values():
         state["momentum_buffer"] = state["momentum_buffer"].double()
-    return trainer.method, Batch(batch.inputs.double(), batch.labels), lessons, trainer.optimizer
+    return trainer.method, Batch(batch.inputs.double(), batch.labels), teacher_maps, trainer.optimizer
 
 
-def matching_by_hand(method, layers, lessons, weighted=True):
+def matching_by_hand(method, layers, teacher_maps, weighted=True):
     total = 0
-    for number, (pair, lesson) in enumerate(zip(method.pairs, lessons, strict=True)):
+    for number, (pair, taught) in enumerate(zip(method.pairs, teacher_maps, strict=True)):
         regressor = method.regressors[number]
         mapped = functional.conv2d(
             layers[pair.student_layer], regressor.weight[:, :, None, None], regressor.bias
         )
-        errors = ((mapped.flatten(2) - lesson.maps) ** 2).mean(2)
+        errors = ((mapped.flatten(2) - taught.maps) ** 2).mean(2)
         if weighted:
             meta = method.meta[number]
-            what = (lesson.pooled @ meta.what.weight.T + meta.what.bias).softmax(1)
-            where = (lesson.pooled @ meta.where.weight[0] + meta.where.bias).clamp(0, 6)
+            what = (taught.pooled @ meta.what.weight.T + meta.what.bias).softmax(1)
+            where = (taught.pooled @ meta.where.weight[0] + meta.where.bias).clamp(0, 6)
             total = total + (where * (what * errors).sum(1)).mean()
         else:
             total = total + errors.mean()
@@ -49,37 +51,39 @@ def test_the_transfer_loss(name, images, teacher, tmp_path):
     batch, method = trainer.batch(0), trainer.method.double()
     inputs = batch.inputs.double()
     outputs = method.network(inputs)
-    expected = matching_by_hand(method, outputs.layers, method.lessons(inputs), name == "l2t_ww")
+    expected = matching_by_hand(method, outputs.layers, method.teacher_maps(inputs), name == "l2t_ww")
     found = method.losses(Batch(inputs, batch.labels), outputs, 0.5)["transfer"]
     assert found.item() == pytest.approx(expected.item(), rel=1e-10)
 
 
 def test_the_look_ahead_equals_real_sgd_steps_on_a_copy(in_float64):
-    method, batch, lessons, optimizer = in_float64
-    method.measures, method._lessons = {}, []
+    method, batch, teacher_maps, optimizer = in_float64
+    method.measures, method._teacher_maps = {}, []
     twin, twin_optimizer = copy.deepcopy((method, optimizer))
     for step in range(3):
         outputs = twin.network(batch.inputs)
         label = functional.cross_entropy(outputs.logits, batch.labels)
         for parameter in twin.parameters():
             parameter.grad = torch.zeros_like(parameter)  # momentum moves even those that a loss leaves out
-        matching = method.settings.lambda_transfer * matching_by_hand(twin, outputs.layers, lessons)
+        matching = method.settings.lambda_transfer * matching_by_hand(twin, outputs.layers, teacher_maps)
         (matching if step < 2 else label).backward()
         twin_optimizer.step()
     expected = functional.cross_entropy(twin.network(batch.inputs).logits, batch.labels)
-    assert method.look_ahead(batch, lessons, optimizer).item() == pytest.approx(expected.item(), rel=1e-5)
+    assert method.look_ahead(batch, teacher_maps, optimizer).item() == pytest.approx(
+        expected.item(), rel=1e-5
+    )
 
 
 def test_the_hypergradient_agrees_with_finite_differences(in_float64):
-    method, batch, lessons, optimizer = in_float64
+    method, batch, teacher_maps, optimizer = in_float64
     parameters, torch_random = list(method.meta.parameters()), torch.Generator().manual_seed(0)
-    gradients = torch.autograd.grad(method.look_ahead(batch, lessons, optimizer), parameters)
+    gradients = torch.autograd.grad(method.look_ahead(batch, teacher_maps, optimizer), parameters)
     for parameter, gradient in zip(parameters, gradients, strict=True):
         direction = torch.randn(parameter.shape, dtype=torch.float64, generator=torch_random)
         start, ends = parameter.data.clone(), []
         for sign in (1, -1):
             parameter.data = start + sign * 1e-6 * direction
-            ends.append(method.look_ahead(batch, lessons, optimizer).item())
+            ends.append(method.look_ahead(batch, teacher_maps, optimizer).item())
         parameter.data = start
         assert (gradient * direction).sum().item() == pytest.approx(
             (ends[0] - ends[1]) / 2e-6, rel=1e-4, abs=1e-9

@@ -7,8 +7,8 @@ import pytest
 import torch
 from scipy.special import log_softmax, softmax
 
-from shiftune_models import losses
 from shiftune_models.data.batches import Batch
+from shiftune_models.methods import losses
 from toys import config_for, trainer_for
 
 ROWS, CLASSES = 8, 3

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shiftune_models import Config, InputError, Predictor, ShiftuneError, evaluate, train
-from shiftune_models.evaluation import grade
+from shiftune_models.tasks.classification.task import Classification
 from toys import config_for, readings, same_weights, save, shapes
 
 
@@ -44,7 +44,7 @@ def test_a_bad_config_is_refused_before_anything_is_written(change, message, ima
 
 def test_a_model_replaces_only_a_model(images, teacher, tmp_path):
     config, folder = config_for("source_only", images, steps=2), shutil.copytree(teacher, tmp_path / "model")
-    assert same_weights(train(config, folder, device="cpu").network, Predictor.load(folder, "cpu").network)
+    assert same_weights(train(config, folder, device="cpu"), Predictor.load(folder, "cpu"))
     (folder / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="something other than a model"):
         train(config, folder)
@@ -55,7 +55,7 @@ def test_a_run_that_diverges_keeps_the_earlier_model(images, teacher, tmp_path):
     folder = shutil.copytree(teacher, tmp_path / "model")
     with pytest.raises(ShiftuneError, match="diverged"):
         train(config_for("dann", images, lr=1e9, batch_norm="none"), folder, device="cpu")
-    assert same_weights(Predictor.load(folder).network, Predictor.load(teacher).network)
+    assert same_weights(Predictor.load(folder), Predictor.load(teacher))
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors"])
@@ -80,8 +80,8 @@ def test_predictions_come_in_input_order(teacher, tmp_path):
 
 
 def test_balanced_accuracy_is_the_mean_recall():
-    result = grade(np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 1, 1]))
-    assert (result.accuracy, result.balanced_accuracy, result.samples) == (0.8, 0.75, 5)
+    given, task = (np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 1, 1])), Classification(("a", "b"))
+    assert (task.accuracy(*given), task.accuracy(*given, balanced=True)) == (0.8, 0.75)
 
 
 def test_a_model_of_a_later_format_is_refused(teacher, tmp_path):
@@ -109,7 +109,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(images, tmp_path):
         train(config, tmp_path / "model", source=shapes(240, 0), device="cpu", on_report=interrupt)
     resumed = train(config, tmp_path / "model", device="cpu", on_report=later.append)
     assert later[0].step == 13
-    assert same_weights(resumed.network, train(config, device="cpu").network)
+    assert same_weights(resumed, train(config, device="cpu"))
     assert [entry.name for entry in tmp_path.iterdir()] == ["model"]
 
 

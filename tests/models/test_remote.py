@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 import toys
-from shiftune_models.data.readers import open_samples
+from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.opening import open_samples
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +18,7 @@ def test_a_uri_gives_what_the_path_gives_and_follows_changes(tmp_path):
     store, folder = ArrayStore(tmp_path / "store"), tmp_path / "photos"
 
     def digest(place):
-        return store.prepare(open_samples(str(place), "source"), (1, 16, 16)).digest
+        return store.prepare(open_samples(str(place), "source"), ModelConfig("digits", (1, 16, 16))).digest
 
     for count in (6, 9):
         toys.save_folders(folder, *toys.shapes(count, 0))

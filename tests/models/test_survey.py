@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shiftune_models.survey import Survey, descriptors, edges
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.inputs import find_descriptors
+from shiftune_models.inputs.images.edges import edges
+from shiftune_models.validation.survey import Survey
 from toys import blobs, shapes
 
 SHARES = np.full(3, 1 / 3)
 
 
 def survey_of(source, target, are_features=False):
-    return Survey.of(*descriptors(source, target, are_features), SHARES, None)
+    model = ModelConfig("mlp", source.shape[1:], pretrained=are_features)
+    return Survey.of(*find_descriptors(model, source, target), SHARES, None)
 
 
 def test_the_neighbours_of_features_are_the_nearest_by_centred_cosine():

@@ -6,20 +6,26 @@ import pytest
 import torch
 
 from shiftune_models import InputError, Predictor, evaluate, train
-from shiftune_models.config import Column, DataConfig
+from shiftune_models.configuration.config import Column, DataConfig
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.columns import encode
-from shiftune_models.data.preparation import classes_of, prepare_domains
-from shiftune_models.data.readers import open_domains
-from shiftune_models.data.sheets import frame_sheet, read_sheet
-from shiftune_models.data.splits import evenly_by_class, grouped_mask
+from shiftune_models.data.domain_building import prepare_domains
+from shiftune_models.data.splits import grouped_mask
 from shiftune_models.data.store import ArrayStore
-from toys import blobs, config_for, readings, same_weights, shapes
+from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.inputs.tables.encoding import encode_rows
+from shiftune_models.io.sheets import frame_sheet, read_sheet
+from shiftune_models.tasks import fit_task
+from shiftune_models.tasks.strata import round_robin
+from toys import blobs, config_for, opened_for, readings, same_weights, shapes
 
 
 def read(path, **keys):
-    samples = open_domains(DataConfig(str(path), **keys))["source"]
-    return np.concatenate(list(samples.chunks(samples.natural_shape()))).tolist(), samples.labels()
+    opened, model = opened_for(DataConfig(str(path), **keys))
+    return np.concatenate(list(opened["source"].chunks(model))).tolist(), opened["source"].labels()
+
+
+def classes_of(samples):
+    return fit_task(samples.labels(), samples.path, "source").classes
 
 
 def written(folder, text):
@@ -74,7 +80,6 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
         ("a,label\n", "no rows"),
         ("", "no rows"),
         ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
-        ("a,label\n" + "".join(f"{n},{n / 7}\n" for n in range(40)), "continuous labels"),
         ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "row 4.*multiple labels"),
         ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "data.id_column"),
         ("c," * 5000 + "label\n", "4,000 columns"),
@@ -88,20 +93,23 @@ def test_a_bad_table_is_refused_with_its_cause(text, message, tmp_path):
 
 def test_labels_that_differ_only_in_case_stay_apart_with_a_warning(tmp_path, caplog):
     samples = open_domains(DataConfig(str(written(tmp_path, "a,label\n1,Good\n2,good\n3,bad\n"))))["source"]
-    assert classes_of(samples, "source") == ("Good", "bad", "good")
+    assert classes_of(samples) == ("Good", "bad", "good")
     assert "different classes: 'Good', 'good'" in caplog.text
 
 
-def test_whole_numbers_that_measure_something_are_no_classes(tmp_path):
-    np.savez(tmp_path / "prices.npz", x=np.eye(300), y=np.arange(300) * 7)
-    with pytest.raises(InputError, match="continuous labels"):
-        classes_of(open_domains(DataConfig(str(tmp_path / "prices.npz")))["source"], "source")
+@pytest.mark.parametrize("labels", [np.arange(300) * 7, np.arange(40) / 7])
+def test_numbers_that_measure_something_are_no_classes(labels, tmp_path):
+    np.savez(tmp_path / "prices.npz", x=labels[:, None], y=labels)
+    pd.DataFrame({"a": labels, "label": labels}).to_csv(tmp_path / "prices.csv", index=False)
+    for file in tmp_path.glob("prices.*"):
+        with pytest.raises(InputError, match="continuous labels"):
+            classes_of(open_samples(file, "source"))
 
 
 def test_categories_match_by_value_and_a_column_of_strangers_is_a_warning(caplog):
     def flags(cells):
         sheet = frame_sheet(pd.DataFrame({"code": cells}), Path("t.csv"))
-        return encode(sheet, [Column("code", categories=("01", "02", "NA"))], ".").tolist()
+        return encode_rows(sheet, [Column("code", categories=("01", "02", "NA"))], ".").tolist()
 
     assert flags([1.0, 2.0, np.nan]) == flags(["True", "2", ""]) == np.eye(3).tolist()
     assert not caplog.records
@@ -127,7 +135,7 @@ def test_labels_left_in_the_target_change_nothing(tables, table_model, tmp_path)
     target = pd.read_csv(tables["target"], dtype=str).sort_values("label")
     target.assign(label=["", "nonsense"] * 150).to_csv(tmp_path / "t.csv", index=False)
     other = train(config_for("dann", tables | {"target": str(tmp_path / "t.csv")}, steps=60), device="cpu")
-    assert same_weights(other.network, table_model.network)
+    assert same_weights(other, table_model)
 
 
 def test_a_stored_model_matches_columns_by_name(tables, table_model, tmp_path):
@@ -155,7 +163,8 @@ def test_the_latest_rows_are_held_out(spelling, tmp_path):
     times = (pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime(spelling)
     pd.DataFrame({"day": days, "when": times, "label": days % 2}).to_csv(tmp_path / "t.csv", index=False)
     data, store = DataConfig(str(tmp_path / "t.csv"), time_column="when"), ArrayStore(tmp_path)
-    source = prepare_domains(open_domains(data), data, (1,), store)[0].source
+    opened, model = opened_for(data)
+    source = prepare_domains(opened, data, model, store)[0].source
     assert source.held_out[store.open(source.digest)[:, 0].argsort()].tolist() == [False] * 45 + [True] * 5
 
 
@@ -168,13 +177,13 @@ def test_a_group_stays_on_one_side_of_the_split():
 
 def test_balanced_sampling_draws_each_class_equally_and_every_row_in_time():
     labels, rows = (np.arange(510) < 10).astype(int), np.arange(510)
-    stream = BatchStream(rows[:, None], rows, 51, (0,), torch.device("cpu"), labels, balanced=True)
+    stream = BatchStream(rows[:, None], rows, 51, (0,), torch.device("cpu"), labels, strata=labels)
     assert torch.cat([stream.labels(step) for step in range(300)]).float().mean() == 0.5
     assert len(torch.cat([stream.rows_at(step) for step in range(300)]).unique()) == 510
 
 
 def test_rows_can_be_taken_a_class_at_a_time():
-    assert evenly_by_class(np.array([1, 1, 1, 0, 2, 0])).tolist() == [3, 0, 4, 5, 1, 2]
+    assert round_robin(np.array([1, 1, 1, 0, 2, 0])).tolist() == [3, 0, 4, 5, 1, 2]
 
 
 @pytest.mark.parametrize("make", [blobs, shapes])
@@ -182,7 +191,7 @@ def test_arrays_datasets_and_npy_files_train_the_same_model(make, images, vector
     data = images if make is shapes else vectors
     config, (x, y) = config_for("dann", data, steps=3), np.load(data["source"]).values()
     np.save(tmp_path / "target.npy", np.load(data["target"])["x"])
-    expected = train(config, device="cpu").network
+    expected = train(config, device="cpu")
     for source in ((x, y), torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))):
         found = train(config, source=source, target=tmp_path / "target.npy", device="cpu")
-        assert same_weights(found.network, expected)
+        assert same_weights(found, expected)

@@ -13,7 +13,7 @@ import yaml
 
 import shiftune
 import toys
-from shiftune_models.config import ModelConfig
+from shiftune_models.configuration.config import ModelConfig
 
 NAME, FACTORY = "stored", "stored_net:for_vectors"
 SAMPLES = {"images": "images/test.npz", "table": "table/test.csv", "frozen": "frozen/test.npz"}

@@ -1,9 +1,9 @@
 import pytest
 
 from shiftune import InputError
-from shiftune.searching.capacity import Growth, find_slots
-from shiftune.searching.cluster import growth
-from shiftune.spec import ResourcesSpec
+from shiftune.ray_backend.capacity import Growth, find_slots
+from shiftune.ray_backend.cluster import growth
+from shiftune.specs.spec import ResourcesSpec
 
 HEAD, ONE_GPU, TWO_GPUS = {}, {"CPU": 4, "GPU": 1}, {"CPU": 8, "GPU": 2}
 SPOT = Growth([(ONE_GPU, 5), (TWO_GPUS, 1)], most_workers=3)

@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 import yaml
 
-from shiftune.searching.capacity import Growth, find_slots
-from shiftune.spec import ResourcesSpec, load_spec
+from shiftune.ray_backend.capacity import Growth, find_slots
+from shiftune.specs.spec import ResourcesSpec, load_spec
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,9 +5,9 @@ import pytest
 
 import toys
 from driving import driver
-from shiftune.searching.messages import Update
-from shiftune.space import Candidate
-from shiftune.stopping import Stop
+from shiftune.engine.messages import Update
+from shiftune.engine.stopping import Stop
+from shiftune.specs.space import Candidate
 
 STALL = Stop("stalled", "Flat.")
 
@@ -16,8 +16,10 @@ STALL = Stop("stalled", "Flat.")
 def play(vectors, tmp_path):
     """Runs a coordinator on a real study. `ending` gives a trial's score, or its stop."""
 
-    def run(ending, at_rung=False, leads=(), **search):
-        with driver(toys.spec_for(vectors, search={"baselines": 0} | search), tmp_path, leads) as coordinator:
+    def run(ending, at_rung=False, warm_starts=(), **search):
+        with driver(
+            toys.spec_for(vectors, search={"baselines": 0} | search), tmp_path, warm_starts
+        ) as coordinator:
             while trial := coordinator.start_next():
                 update, found = Update(40, 1.0, last=True), ending(trial)
                 if isinstance(found, Stop):
@@ -106,7 +108,7 @@ def test_a_changed_range_extends_a_search_and_keeps_its_trials(play, changed):
 def test_the_configs_to_start_from_come_first(play):
     (own,) = play(lambda trial: 1.0, trials=1)
     lead = Candidate("dann", own.params | {"lr": 0.0123})
-    assert play(lambda trial: 1.0, trials=2, leads=[lead])[1].params == lead.params
+    assert play(lambda trial: 1.0, trials=2, warm_starts=[lead])[1].params == lead.params
 
 
 def test_interrupted_trials_do_not_count_and_ending_twice_changes_nothing(vectors, tmp_path, play):

@@ -7,12 +7,12 @@ import torch
 import toys
 from driving import driver
 from shiftune import ShiftuneError
-from shiftune.searching.capacity import Slots
-from shiftune.searching.dispatch import Dispatcher
-from shiftune.searching.messages import Update
-from shiftune.searching.surveying import with_survey
-from shiftune.searching.trial_run import TrialRun
-from shiftune.storage import Storage
+from shiftune.engine.dispatch import Dispatcher
+from shiftune.engine.messages import Update, Workload
+from shiftune.engine.trial_run import TrialRun
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.features import with_survey
+from shiftune.state.storage import Storage
 from shiftune_models.data.store import ArrayStore
 
 DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
@@ -110,7 +110,7 @@ def test_a_trial_goes_on_from_a_checkpoint_to_the_very_same_end(vectors, tmp_pat
     with driver(spec, tmp_path) as coordinator:
         plan = coordinator.plan
         config = plan.config(coordinator.start_next())
-    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
+    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
     whole, resumed = (TrialRun(config, False, workload, store.open, torch.device("cpu")) for _ in range(2))
     sent = [whole.advance() for _ in range(reports)]
     resumed.restore(whole.checkpoint())

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 
 from shiftune import InputError, doctor, init
-from shiftune.searching.plan import make_plan
-from shiftune.spec import load_spec
+from shiftune.engine.identity import identity_of
+from shiftune.engine.plan import make_plan
+from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
 from toys import readings, save_folders, shapes, spec_for
 
@@ -71,7 +72,7 @@ def test_a_written_spec_has_relative_paths_and_replaces_nothing(images, teacher,
 def test_a_spec_in_python_takes_data_in_memory(tables, tmp_path):
     frames = {"source": readings(300, 0), "target": readings(300, 1, True)}
     found, expected = (
-        make_plan(load_spec({"name": "n", "data": data}), ArrayStore(tmp_path))[0].identity()
+        identity_of(make_plan(load_spec({"name": "n", "data": data}), ArrayStore(tmp_path))[0])
         for data in (frames, {role: tables[role] for role in frames})
     )
     assert found == expected

@@ -1,14 +1,15 @@
 import pytest
 
 from shiftune import InputError
-from shiftune.label_files import label_form, read_labels
+from shiftune.selection.label_files import label_form, read_labels
+from shiftune_models.tasks.classification.task import Classification
 
 IDS, CLASSES = ["a/1.png", "=2+2.png", "7", "b, c.png"], ["Cat", "猫", "3"]
 
 
 def read(tmp_path, content, is_whole=True):
     (tmp_path / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_labels(tmp_path / "labels.csv", IDS, CLASSES, is_whole)
+    return read_labels(tmp_path / "labels.csv", IDS, Classification(tuple(CLASSES)), is_whole)
 
 
 @pytest.mark.parametrize(
@@ -35,10 +36,10 @@ def test_the_form_holds_no_formula_and_reads_back(tmp_path):
     [
         ("a/1.png,Cat\n", "no header"),
         ("id,label\n7,\n", "labels none"),
-        ("id,label\n7,Cta\n", "line 2: Unknown class 'Cta'"),
+        ("id,label\n7,Cta\n", "row 2: Unknown class 'Cta'"),
         ("id,label\n8,Cat\n", "no sample '8'"),
         ("id,label\n7,Cat\n7,3\n", "two different labels"),
-        ("id,label\nb, c.png,Cat\n", "put quotes around"),
+        ("id,label\nb, c.png,Cat\n", "with quotes around"),
         ("id,label\n7,é\n".encode("cp1252"), "not UTF-8"),
     ],
 )
@@ -54,4 +55,6 @@ def test_rows_outside_the_scoring_sample_are_left_out_with_a_warning(tmp_path, c
 
 def test_accents_match_however_they_are_encoded(tmp_path):
     (tmp_path / "labels.csv").write_text("id,label\n\xe9.png,cafe\u0301\n", encoding="utf-8")
-    assert read_labels(tmp_path / "labels.csv", ["e\u0301.png"], ["tea", "caf\xe9"], True) == {0: 1}
+    assert read_labels(
+        tmp_path / "labels.csv", ["e\u0301.png"], Classification(("tea", "caf\xe9")), True
+    ) == {0: 1}

@@ -11,11 +11,11 @@ import yaml
 
 import shiftune
 import shiftune_models
-from shiftune.spec import load_spec, spec_keys
-from shiftune_models.assembly import settings_for
-from shiftune_models.config import ModelConfig
+from shiftune.specs.spec import load_spec, spec_keys
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.inputs import KINDS
 from shiftune_models.methods import METHODS
-from shiftune_models.nets.catalogue import BACKBONES
+from shiftune_models.training.resolution import settings_for
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,7 +65,8 @@ def test_every_method_setting_and_backbone_is_named():
     assert settings | set(METHODS) <= set(re.findall(r"\w+", (ROOT / "docs/methods.md").read_text()))
     table = rows((ROOT / "docs/backbones.md").read_text())
     assert {row[0].strip("`"): (int(row[3].replace(",", "")), int(row[4])) for row in table} == {
-        name: (backbone.steps, backbone.batch_size) for name, backbone in BACKBONES.items()
+        name: (backbone.steps, backbone.batch_size)
+        for name, backbone in (pair for kind in KINDS.values() for pair in kind.backbones.items())
     }
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import shiftune
-from shiftune.job_start import problem
+from shiftune.cli.job_start import problem
 from shiftune.jobs import package
-from shiftune.spec import load_spec
+from shiftune.specs.spec import load_spec
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def test_what_the_spec_names_is_shipped_and_nothing_else(tmp_path):
     for name, content in {".gitignore": "*", ".env": "KEY=hush", "photos/.gitignore": "*.png"}.items():
         (tmp_path / name).write_text(content)
     names, job = packed({"MLFLOW_TRACKING_TOKEN": "hush", "AWS_SECRET_ACCESS_KEY": "mine"})
-    assert {"uploads/0/photos/cat/猫.png", "shiftune/cli.py", "shiftune_models/training.py"} <= names
+    assert {"uploads/0/photos/cat/猫.png", "shiftune/__init__.pyi", "shiftune_models/serving.py"} <= names
     assert not any(name.endswith((".env", ".pyc")) for name in names)
     assert job["credentials"] == {"MLFLOW_TRACKING_TOKEN": "hush"}
     assert job["spec"]["data"]["target"] == "/head/new"

@@ -2,25 +2,28 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy
 
 from shiftune import Validator, register_validator
+from shiftune.engine.plan import make_plan
 from shiftune.records import Selection, Trial
-from shiftune.searching.plan import make_plan
 from shiftune.selection.labelling import disputed_rows, pick_again
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
-from shiftune.selection.standing import baseline_runs, by_score
+from shiftune.selection.ranking import baseline_runs, by_score
 from shiftune.selection.validators import VALIDATORS, find_validator
-from shiftune.selection.verdict import decide
-from shiftune.spec import load_spec
+from shiftune.selection.verdict import give_verdict
+from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
-from shiftune_models.nets.classifier import Inference
-from shiftune_models.scoring import Evidence
-from shiftune_models.survey import Survey
+from shiftune_models.tasks.base import Inference
+from shiftune_models.tasks.classification.scores import SCORES
+from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.validation.scoring import Evidence
+from shiftune_models.validation.survey import Survey
 from toys import spec_for
 
-TRUTH = np.arange(600) % 3
+TRUTH, TASK = np.arange(600) % 3, Classification(("a", "b", "c"))
 SURVEY = Survey((np.arange(600)[:, None] + [3, 6, 9]) % 600, 0.95, np.full(3, 1 / 3))
 
 
@@ -36,7 +39,7 @@ def trial(number, is_baseline=False, seed=0, params=None, **measures):
 
 def pool_of(trials, baselines, survey=SURVEY, **measures):
     """From each one's predictions. The trials come first, in the order of their scores."""
-    outputs = [TrialOutputs(np.eye(3)[found], None, None) for found in (*trials, *baselines)]
+    outputs = [TrialOutputs(TASK, np.eye(3)[found], None, None) for found in (*trials, *baselines)]
     return Pool(
         [trial(number, **measures) for number in range(len(trials))],
         [trial(len(trials) + seed, True, seed) for seed in range(len(baselines))],
@@ -50,7 +53,9 @@ def score(predictions, confidence=0.9, survey=SURVEY, validator="default"):
     def inference(found):
         return Inference(np.eye(3)[found] * confidence + (1 - confidence) / 3, np.eye(3)[TRUTH] + 0.1)
 
-    return find_validator(validator).score(Evidence(inference(predictions), inference(TRUTH), TRUTH, survey))
+    return find_validator(validator).score(
+        Evidence(inference(predictions), inference(TRUTH), TRUTH, survey, TASK)
+    )
 
 
 def test_the_default_score_is_not_moved_by_confidence():
@@ -61,8 +66,16 @@ def test_the_default_score_is_not_moved_by_confidence():
 def test_the_default_score_punishes_merged_classes_unless_the_stated_shares_allow_them():
     merged = TRUTH.clip(max=1)
     assert score(0 * TRUTH) < score(merged) < score(TRUTH)
-    stated = replace(SURVEY, class_shares=np.array([1, 2, 0]) / 3)
+    stated = replace(SURVEY, stated_shares=np.array([1, 2, 0]) / 3)
     assert score(merged, survey=stated) > score(TRUTH, survey=stated)
+
+
+def test_the_default_score_counts_the_spread_or_else_the_overlap_with_stated_shares():
+    predictions = np.arange(600) % 3 // 2  # neighbours agree, and the shares are 2/3, 1/3 and 0
+    spread = scipy.stats.entropy([2, 1]) / np.log(3)
+    assert score(predictions) == pytest.approx(1.5 + 0.2 * spread)
+    stated = replace(SURVEY, stated_shares=np.array([0.5, 0.25, 0.25]))
+    assert score(predictions, survey=stated) == pytest.approx(1.5 + 0.5 * 0.75)
 
 
 def test_the_default_score_does_not_reward_filling_a_class_that_the_target_lacks():
@@ -72,7 +85,7 @@ def test_the_default_score_does_not_reward_filling_a_class_that_the_target_lacks
     assert score(two_classes, validator="infomax") < score(filled, validator="infomax")
 
 
-@pytest.mark.parametrize("name", VALIDATORS)
+@pytest.mark.parametrize("name", [*VALIDATORS, *SCORES])
 def test_every_validator_is_finite_on_a_collapsed_and_saturated_model(name):
     assert np.isfinite(score(0 * TRUTH, confidence=1, validator=name))
 
@@ -107,7 +120,7 @@ def test_ensv_and_reverse_validation_reorder_the_trials():
     ],
 )
 def test_the_verdict_without_labels(pool, verdict, winner, words):
-    selection = decide(pool, Validator())
+    selection = give_verdict(pool, Validator())
     assert (selection.verdict, selection.winner) == (verdict, winner)
     assert words in selection.evidence
 
@@ -117,7 +130,7 @@ def test_the_verdict_without_labels(pool, verdict, winner, words):
 )
 def test_the_verdict_from_validation_labels_allows_for_their_number(ours, count, verdict):
     pool = Pool([trial(0, score=ours)], [trial(1, True, score=0.8)], None, 5, None, count)
-    assert decide(pool, Validator()).verdict == verdict
+    assert give_verdict(pool, Validator()).verdict == verdict
 
 
 def test_the_baseline_is_chosen_on_the_source_and_its_further_seeds_only_compare():
@@ -149,7 +162,9 @@ def test_suggestions_are_disputed_rows_and_cover_every_pair():
 def test_suggested_labels_settle_the_pick(errors, verdict, winner):
     predictions = {number: wrong_on(count, number) for number, count in enumerate(errors)}
     rows = disputed_rows(np.stack(list(predictions.values())), 30)
-    settled = pick_again(Selection(0, 2, finalists=[0, 1]), predictions, {row: TRUTH[row] for row in rows})
+    settled = pick_again(
+        Selection(0, 2, finalists=[0, 1]), predictions, {row: TRUTH[row] for row in rows}, TASK
+    )
     assert (settled.verdict, settled.winner) == (verdict, winner)
 
 
@@ -157,20 +172,22 @@ def test_one_label_overturns_the_pick_only_if_it_is_the_whole_disagreement():
     for errors, winner in ((1, 1), (50, 0)):
         predictions = {0: wrong_on(errors), 1: TRUTH}
         row = int((predictions[0] != TRUTH).argmax())
-        assert pick_again(Selection(0, finalists=[0, 1]), predictions, {row: TRUTH[row]}).winner == winner
+        assert (
+            pick_again(Selection(0, finalists=[0, 1]), predictions, {row: TRUTH[row]}, TASK).winner == winner
+        )
 
 
 def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
     truth = np.array([0] * 18 + [1] * 2)
     predictions = {0: 0 * truth, 1: np.array([0] * 15 + [1] * 5)}
-    arguments = Selection(0, finalists=[0, 1]), predictions, dict(enumerate(truth))
+    arguments = Selection(0, finalists=[0, 1]), predictions, dict(enumerate(truth)), TASK
     assert pick_again(*arguments).winner == 0
     assert pick_again(*arguments, "balanced_accuracy").winner == 1
 
 
 def planned_shares(vectors, folder, shares):
     spec = load_spec(spec_for(vectors, selection={"class_shares": shares}))
-    return make_plan(spec, ArrayStore(folder))[0].class_shares
+    return make_plan(spec, ArrayStore(folder))[0].stated_shares
 
 
 def test_stated_shares_may_be_in_any_unit_and_order(vectors, tmp_path):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from shiftune import InputError
+from shiftune.engine.sampler import Sampler
 from shiftune.records import Trial
-from shiftune.searching.sampler import Sampler
-from shiftune.space import Candidate, Space
-from shiftune.spec import SearchSpec
-from shiftune_models.assembly import settings_for
-from shiftune_models.config import ModelConfig
+from shiftune.specs.space import Candidate, Space
+from shiftune.specs.spec import SearchSpec
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.training.resolution import settings_for
 
 DIGITS = ModelConfig("digits", (1, 28, 28))
 
@@ -45,7 +45,7 @@ def test_the_first_trial_is_the_papers_within_the_specs_ranges():
 def test_a_search_that_names_no_method_gives_trials_and_baselines_adamw_and_its_rates(model):
     within = Space(("dann", "mcc"), model, {}, tuned=True)
     drawn = [trial.params for trial in searched(within, 12, lambda trial: 1.0, "random")]
-    for params in drawn + [each.params for each in within.openers() + within.baselines(12)]:
+    for params in drawn + [each.params for each in within.first_candidates() + within.baselines(12)]:
         assert (params["optimizer"], params["lr_schedule"]) == ("adamw", "cosine")
         assert 0.001 <= params["lr"] <= 0.01
     assert within.describe()["dann.lr"] == "0.001 to 0.01 (log)"
@@ -59,15 +59,15 @@ def test_on_colour_digits_each_methods_defaults_and_the_baselines_try_both_augme
     plain = [within.published("dann"), within.published("dsn")]
     assert {each.params["augmentation"] for each in plain} == {"affine"}
     recoloured = [Candidate(each.method, each.params | {"augmentation": "affine_colour"}) for each in plain]
-    assert within.openers() == plain + recoloured
+    assert within.first_candidates() == plain + recoloured
     assert {each.params["augmentation"] for each in within.baselines(12)} == {"affine", "affine_colour"}
-    assert Space(("dann", "dsn"), colour, {"augmentation": "affine"}).openers() == plain
-    assert space().openers() == [space().published("dann")]
+    assert Space(("dann", "dsn"), colour, {"augmentation": "affine"}).first_candidates() == plain
+    assert space().first_candidates() == [space().published("dann")]
 
 
 def test_a_student_and_its_baselines_share_an_optimiser():
     within = Space(("l2t_ww",), ModelConfig("digits", (3, 32, 32)), {}, tuned=True)
-    assert {each.params["optimizer"] for each in within.openers() + within.baselines(12)} == {"sgd"}
+    assert {each.params["optimizer"] for each in within.first_candidates() + within.baselines(12)} == {"sgd"}
 
 
 def test_a_list_of_methods_is_one_conditional_space():

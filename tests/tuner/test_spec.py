@@ -1,9 +1,9 @@
 import pytest
 
 from shiftune import InputError
-from shiftune.searching.plan import make_plan
-from shiftune.spec import load_spec
-from shiftune.spec_values import seconds
+from shiftune.engine.plan import make_plan
+from shiftune.specs.spec import load_spec
+from shiftune.specs.values import seconds
 from shiftune_models.data.store import ArrayStore
 
 CLEAN = "name: a\ndata:\n  source: s.npz\n  target: t.npz\nmethod: dann\nsearch:\n  space:\n    lr: 0.001\n"

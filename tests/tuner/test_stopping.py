@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import make_plan
+from shiftune.engine.stopping import EarlyStopper, halve, with_rungs
+from shiftune.engine.trial_run import TrialRun
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.features import with_survey
 from shiftune.records import Trial
-from shiftune.searching.cluster import Slots
-from shiftune.searching.plan import make_plan
-from shiftune.searching.surveying import with_survey
-from shiftune.searching.trial_run import TrialRun
-from shiftune.spec import StoppingSpec, load_spec
-from shiftune.stopping import Watch, halve, with_rungs
+from shiftune.specs.spec import StoppingSpec, load_spec
 from shiftune_models.data.store import ArrayStore
 from toys import blobs, save
 
@@ -22,10 +23,12 @@ CONVERGED = [1.0, 0.3, 0.05] + [0.01] * 17
 
 
 def first_stop(label=CONVERGED, domain=(0.6, 0.4, 0.6) + (LN2,) * 17, classes=10, probe=0.99, **rules):
-    watch = Watch(StoppingSpec(**rules), 2000, CHANCE, lambda: probe, sees_target=True)
+    stopper = EarlyStopper(
+        StoppingSpec(**rules), 2000, CHANCE, lambda: probe, sees_target=True, expected_entropy=CHANCE
+    )
     for report, (ours, theirs) in enumerate(zip(label, domain, strict=True), 1):
         curves = {"label_loss": ours, "domain_loss": theirs, "domain_chance": LN2}
-        if stop := watch.check(100 * report, curves | {"effective_classes": classes}):
+        if stop := stopper.check(100 * report, curves | {"effective_classes": classes}):
             return report, stop
     return None
 
@@ -35,7 +38,7 @@ def run_to_its_end(spec, folder):
     train = {"steps": 300, "batch_size": 16, "precision": "fp32"}
     plan, _ = make_plan(load_spec({"name": "a", "train": train} | spec), store)
     config = replace(plan.template, params=plan.space.published(spec["method"]).params)
-    workload = with_survey(plan.workload(None), plan, store, Slots(1, 0, 1))
+    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
     run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
     while not (update := run.advance()).last:
         pass

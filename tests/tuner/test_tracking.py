@@ -8,12 +8,12 @@ import pytest
 import shiftune
 import toys
 from shiftune.records import Selection, Trial, TrialRecord
-from shiftune.storage import Storage
+from shiftune.state.storage import Storage
+from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
+from shiftune.tracking.mlflow_store import open_client
 from shiftune.tracking.sender import Sender
-from shiftune.tracking.store import open_client
-from shiftune.urls import without_password
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_pat
     experiment, journal = client.create_experiment("toy", blocked.as_uri()), Journal(storage)
     journal.add(Write(PARENT_RUN, "toy", status="FINISHED"))
     journal.add(Write(0, "first", metrics={"loss": 0.5}, step=3, status="FINISHED"), {"note.txt": b"kept"})
-    sending = Sender(journal, client, experiment, "id").sending(patience=0)
+    sending = Sender(journal, client, experiment, "id").sending(retry_seconds=0)
     with pytest.raises(shiftune.ShiftuneError, match="Nothing is lost"), sending:
         pass
     blocked.unlink()

@@ -3,10 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from shiftune_models.config import Config
-from shiftune_models.settings import Params
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.settings import Params
 
 RECORD_VERSION = 1
+_STORED_AS = {"rung_scores": "rung_merits"}
 
 State = Literal[
     "running", "complete", "stalled", "diverged", "collapsed", "outranked", "failed", "interrupted"
@@ -32,11 +33,19 @@ class Trial:
     selected_step: int | None = None
     precision: str | None = None  # as its worker settled it
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
-    rung_merits: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
+    rung_scores: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
 
     @property
     def score(self) -> float | None:
         return self.measures.get("score")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {_STORED_AS.get(name, name): value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Trial":
+        names = {key: name for name, key in _STORED_AS.items()}
+        return cls(**{names.get(key, key): value for key, value in stored.items()})
 
 
 @dataclass(frozen=True)
@@ -77,17 +86,6 @@ class Selection:
     @property
     def contenders(self) -> list[int]:
         return self.finalists + ([] if self.baseline is None else [self.baseline])
-
-
-@dataclass(frozen=True)
-class SearchData:
-    """What a reader of results needs to know of the data."""
-
-    classes: list[str]
-    source_shares: list[float]
-    target_ids: list[str]  # of the scoring sample
-    target_count: int
-    metric: str = "accuracy"  # for labels that are given to choose with
 
 
 @dataclass(frozen=True)

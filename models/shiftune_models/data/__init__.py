@@ -1,1 +1,1 @@
-"""From users' files to batches: readers, prepared arrays, splits and augmentation."""
+"""What every kind of input shares: samples, domains, splits, the store of arrays, and batches."""

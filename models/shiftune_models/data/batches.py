@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shiftune_models.data.pixels import Array
+from shiftune_models.arrays import Array
 
 _BLOCK_STEPS = 256
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
@@ -53,17 +53,17 @@ class BatchStream:
         seed: tuple[int, ...],
         device: torch.device,
         labels: Array | None = None,
-        balanced: bool = False,
+        strata: Array | None = None,
     ) -> None:
-        """A `balanced` pass draws equally many rows of each class."""
+        """With `strata`, a pass draws equally many rows of each."""
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
         self._samples = _kept_on(device, samples)
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
         self._batch_size, self._seed, self._device = batch_size, seed, device
-        self._strata = [rows]
-        if balanced and labels is not None:
-            self._strata = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+        self._strata = (
+            [rows] if strata is None else [rows[strata[rows] == x] for x in np.unique(strata[rows])]
+        )
         self._stratum_size = -(-len(rows) // len(self._strata))
         self._block: tuple[int, Tensor] | None = None
 

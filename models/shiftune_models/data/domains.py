@@ -7,15 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shiftune_models.data.pixels import Array
-
-OpenArray = Callable[[str], Array]
-_IMBALANCE = 5  # the commonest class over the rarest
-
-
-def is_imbalanced(shares: Array) -> bool:
-    """So much that plain accuracy would reward ignoring the rare classes."""
-    return bool(shares.max() >= _IMBALANCE * shares.min())
+from shiftune_models.arrays import Array
+from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.strata import is_imbalanced
 
 
 @dataclass(frozen=True)
@@ -26,9 +20,9 @@ class Unlabelled:
 @dataclass(frozen=True)
 class Labelled:
     digest: str
-    labels: Array  # indices into `classes`
+    labels: Array  # as the task encodes them
     held_out: Array  # true for validation rows
-    classes: tuple[str, ...]
+    task: Task
 
     @property
     def training_rows(self) -> Array:
@@ -39,13 +33,20 @@ class Labelled:
         return np.flatnonzero(self.held_out)
 
     @property
-    def class_shares(self) -> Array:
-        labels = self.labels[self.training_rows]
-        return np.bincount(labels, minlength=len(self.classes)) / len(labels)
+    def strata(self) -> Array:
+        return self.task.stratify(self.labels)
+
+    @property
+    def shares(self) -> Array:
+        return self.task.shares(self.labels[self.training_rows])
+
+    @property
+    def is_skewed(self) -> bool:
+        return is_imbalanced(self.shares)
 
     def content_hash(self) -> str:
         rows = self.labels.tobytes() + self.held_out.tobytes()
-        return hashlib.sha256(f"{self.digest}{self.classes}".encode() + rows).hexdigest()
+        return hashlib.sha256(f"{self.digest}{self.task.strata}".encode() + rows).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,15 @@ class Domains:
 
     @property
     def labelled(self) -> Labelled:
-        """The data that defines the classes."""
+        """The data that the task is fitted to."""
         labelled = self.source or self.target_train
         assert labelled is not None
         return labelled
+
+    @property
+    def validation(self) -> Labelled | None:
+        """The target labels that the user gave to choose with."""
+        return self.target_validation or (None if self.source else self.target_train)
 
     def parts(self) -> dict[str, Labelled | Unlabelled]:
         return {role: part for role, part in vars(self).items() if part}

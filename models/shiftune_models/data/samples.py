@@ -1,36 +1,35 @@
 """What every reader gives: samples in input order. Labels are read only when asked for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from shiftune_models.config import Column
-from shiftune_models.data.pixels import Array, Shape
-from shiftune_models.errors import InputError
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import ModelConfig
 
 
 class Samples(ABC):
+    kind: str  # the name of its kind of input
     path: Path
     ids: list[str]
-    columns: tuple[Column, ...] = ()  # how a table's rows become vectors
 
     @abstractmethod
     def natural_shape(self) -> Shape:
-        """(channels, height, width) of a typical image, or (features,)."""
+        """Of a typical sample, as it is stored."""
 
     @abstractmethod
-    def fingerprint(self) -> str:
+    def fingerprint(self, model: ModelConfig) -> str:
         """A hash of the stored content that is cheaper than decoding it."""
 
     @abstractmethod
-    def chunks(self, shape: Shape) -> Iterator[Array]:
-        """The samples fitted to `shape`, a few at a time: uint8 pixels, or float32 values."""
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        """The samples as the model reads them, a few at a time: float32, or uint8 on a scale of 255."""
 
     @abstractmethod
     def labels(self) -> list[str]:
-        """Each sample's class name."""
+        """As the user typed them."""
 
     def groups(self) -> list[str] | None:
         """Samples of one group stay on one side of the validation split."""
@@ -40,34 +39,31 @@ class Samples(ABC):
         """The latest samples are the ones held out."""
         return None
 
-    def check_fits(self, shape: Shape) -> None:
-        if (own := describe_shape(self.natural_shape())) != describe_shape(shape):
-            raise InputError(
-                f"{self.path} holds {own}, but the model reads {describe_shape(shape)}. Give the same kind "
-                "of data everywhere."
-            )
+    def parts(self) -> "Sequence[Samples]":
+        return [self]
 
 
 class Joined(Samples):
     """Several inputs as one domain. An id starts with the number of its input."""
 
     def __init__(self, parts: Sequence[Samples]) -> None:
-        self._parts, self.columns = parts, parts[0].columns
+        self._parts, self.kind = parts, parts[0].kind
         self.path = Path(" and ".join(str(part.path) for part in parts))
         self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
-        for part in parts[1:]:
-            part.check_fits(parts[0].natural_shape())
+
+    def parts(self) -> Sequence[Samples]:
+        return self._parts
 
     def natural_shape(self) -> Shape:
         return tuple(map(max, zip(*(part.natural_shape() for part in self._parts), strict=True)))
 
-    def fingerprint(self) -> str:
-        return "".join(part.fingerprint() for part in self._parts)
+    def fingerprint(self, model: ModelConfig) -> str:
+        return "".join(part.fingerprint(model) for part in self._parts)
 
-    def chunks(self, shape: Shape) -> Iterator[Array]:
-        has_floats = any(next(part.chunks(shape)).dtype != np.uint8 for part in self._parts)
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        has_floats = any(next(part.chunks(model)).dtype != np.uint8 for part in self._parts)
         for part in self._parts:
-            for chunk in part.chunks(shape):
+            for chunk in part.chunks(model):
                 yield chunk / np.float32(255) if has_floats and chunk.dtype == np.uint8 else chunk
 
     def labels(self) -> list[str]:
@@ -82,5 +78,9 @@ class Joined(Samples):
         return np.concatenate(found) if len(found) == len(self._parts) else None
 
 
-def describe_shape(shape: Shape) -> str:
-    return f"vectors of {shape[0]} values" if len(shape) == 1 else "images"
+Opened = Mapping[str, Samples]  # by role
+
+
+def leading_role(opened: Opened) -> str:
+    """Whose labels the task is fitted to, and whose samples the encoding."""
+    return "source" if "source" in opened else "target_train"

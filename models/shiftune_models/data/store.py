@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from shiftune_models.data.pixels import Array, Shape
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.samples import Samples
-from shiftune_models.files import staged
+from shiftune_models.io.files import staged
 
 STORE_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Prepared:
+class StoredSamples:
     digest: str  # of the array's content, whatever the files were called
     order: Array  # row i of the array is sample order[i] of the input
     groups: Array  # identical samples share a number
@@ -45,25 +46,27 @@ class ArrayStore:
                 np.save(scratch, array)
         return digest
 
-    def prepare(self, samples: Samples, shape: Shape) -> Prepared:
-        key = hashlib.sha256(f"{STORE_VERSION}{shape}{samples.fingerprint()}".encode()).hexdigest()
+    def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:
+        key = hashlib.sha256(
+            f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}".encode()
+        ).hexdigest()
         index = self.folder / f"{key}.index.npz"
         if index.exists():
             with np.load(index) as known:
-                prepared = Prepared(str(known["digest"]), known["order"], known["groups"])
-            if self.path(prepared.digest).exists():
-                return prepared
-        prepared = self._decode(samples, shape)
+                stored = StoredSamples(str(known["digest"]), known["order"], known["groups"])
+            if self.path(stored.digest).exists():
+                return stored
+        stored = self._decode(samples, model)
         with staged(index) as scratch:
-            np.savez(scratch, digest=prepared.digest, order=prepared.order, groups=prepared.groups)
-        return prepared
+            np.savez(scratch, digest=stored.digest, order=stored.order, groups=stored.groups)
+        return stored
 
-    def _decode(self, samples: Samples, shape: Shape) -> Prepared:
-        samples.check_fits(shape)
+    def _decode(self, samples: Samples, model: ModelConfig) -> StoredSamples:
+        shape = model.input_shape
         self.folder.mkdir(parents=True, exist_ok=True)
         hashes: list[bytes] = []
         with tempfile.TemporaryFile(dir=self.folder) as spool:
-            for chunk in samples.chunks(shape):
+            for chunk in samples.chunks(model):
                 hashes += [hashlib.sha256(row.tobytes()).digest() for row in chunk]
                 spool.write(chunk.tobytes())
             # Input order can give labels away: class folders are read one after another.
@@ -78,4 +81,4 @@ class ArrayStore:
                 for row in order.tolist():  # read, not mapped, so that memory stays flat
                     spool.raw.seek(row * size)
                     stream.write(spool.raw.read(size))
-        return Prepared(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])
+        return StoredSamples(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])

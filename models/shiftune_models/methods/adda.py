@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
+from shiftune_models.configuration.settings import NON_NEGATIVE, Range, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.adversarial import WIDTHS
 from shiftune_models.methods.base import Losses, Method
-from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import Discriminator
-from shiftune_models.settings import NON_NEGATIVE, Range, setting
+from shiftune_models.nets.network import Network, Outputs
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Adda(Method):
     settings: AddaSettings
     warmups = ("source_share",)
 
-    def __init__(self, network: Classifier, settings: AddaSettings) -> None:
+    def __init__(self, network: Network, settings: AddaSettings) -> None:
         super().__init__(network, settings)
         self.source_encoder = copy.deepcopy(network).requires_grad_(False)
         self.discriminator = Discriminator(network.width("features"), settings.discriminator_width)

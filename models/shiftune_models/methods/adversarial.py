@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shiftune_models.configuration.schedules import ALPHA_SCHEDULES, alpha_at
+from shiftune_models.configuration.settings import FRACTION, NON_NEGATIVE, Choice, Range, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.base import Method
-from shiftune_models.nets.classifier import Outputs
+from shiftune_models.nets.network import Outputs
 from shiftune_models.nets.reversal import reverse_gradient
-from shiftune_models.schedules import ALPHA_SCHEDULES, alpha_at
-from shiftune_models.settings import FRACTION, NON_NEGATIVE, Choice, Range, setting
 
 SCHEDULES = Choice(tuple(ALPHA_SCHEDULES))
 WIDTHS = Range(1, 8192)

@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from shiftune_models.configuration.settings import Setting
 from shiftune_models.data.batches import Batch
+from shiftune_models.data.pictures import Picture
 from shiftune_models.methods.terms import Terms
-from shiftune_models.nets.classifier import Classifier, Outputs
-from shiftune_models.pictures import Picture
-from shiftune_models.settings import Setting
+from shiftune_models.nets.network import Network, Outputs
 
 Losses = dict[str, Tensor]
 
@@ -22,11 +21,8 @@ class NoSettings:
     pass
 
 
-class Method(nn.Module):
-    """A loss named `x` is weighted by the setting `lambda_x`, and the label loss by 1.
-
-    Modules that a method adds to itself are trained with the network and left out of the saved model.
-    """
+class Algorithm:
+    """What a search has to know of a method, whichever learner runs it."""
 
     name: ClassVar[str]
     Settings: ClassVar[type[Any]] = NoSettings
@@ -35,11 +31,22 @@ class Method(nn.Module):
     needs_teachers: ClassVar[bool] = False
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
     warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run
+    learner: ClassVar[str]
+    tasks: ClassVar[tuple[str, ...]] = ()  # those that its mathematics allows, if not all
+
+
+class Method(nn.Module, Algorithm):
+    """A loss named `x` is weighted by the setting `lambda_x`, and the label loss by 1.
+
+    Modules that a method adds to itself are trained with the network and left out of the saved model.
+    """
+
+    learner = "gradient"
     # Past its warm-ups, every step runs the same operations, so a CUDA graph may replay it. Not inherited.
     replayable: ClassVar[bool] = False
     recipe: ClassVar[Mapping[str, Setting]] = {}  # replaces the shared defaults and ranges
 
-    def __init__(self, network: Classifier, settings: Any) -> None:
+    def __init__(self, network: Network, settings: Any) -> None:
         super().__init__()
         self.network = network
         self.settings = settings
@@ -78,7 +85,7 @@ class Method(nn.Module):
     def forward(self, batch: Batch, progress: float) -> tuple[Tensor, Losses]:
         """The objective, and the losses that it sums."""
         outputs, given = self._forward_all(batch)
-        label = functional.cross_entropy(batch.source(outputs.logits), batch.labels)
+        label = self.network.task.loss(batch.source(outputs.logits), batch.labels)
         own = self.losses(batch, outputs, progress)
         added = self.terms.losses(self.network, batch, outputs) | given
         parts = [weight * label] if (weight := self.label_weight(progress)) else []
@@ -92,5 +99,5 @@ class Method(nn.Module):
             return self.network(batch.inputs, len(batch.labels)), {}
         inputs, labels = batch.labelled_target
         outputs = self.network(torch.cat([batch.inputs, inputs]), len(batch.labels))
-        loss = functional.cross_entropy(outputs.logits[len(batch.inputs) :], labels)
+        loss = self.network.task.loss(outputs.logits[len(batch.inputs) :], labels)
         return outputs.first(len(batch.inputs)), {"target_label": loss}

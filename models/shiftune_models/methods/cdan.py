@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from shiftune_models.configuration.settings import setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.losses import certainty_weights
 from shiftune_models.methods.adversarial import Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
-from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.methods.losses import certainty_weights
 from shiftune_models.nets.heads import Discriminator
-from shiftune_models.settings import setting
+from shiftune_models.nets.network import Network, Outputs
 
 _LARGEST_PRODUCT, _PROJECTED = 4096, 1024
 
@@ -28,13 +28,14 @@ class Cdan(Adversarial):
     """
 
     name = "cdan"
+    tasks = ("classification",)
     replayable = True
     Settings = CdanSettings
     settings: CdanSettings
     feature_projection: Tensor
     class_projection: Tensor
 
-    def __init__(self, network: Classifier, settings: CdanSettings) -> None:
+    def __init__(self, network: Network, settings: CdanSettings) -> None:
         super().__init__(network, settings)
         width, classes = network.width(settings.discriminator_layer), network.class_count
         self.projects = width * classes > _LARGEST_PRODUCT

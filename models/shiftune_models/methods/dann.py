@@ -3,8 +3,8 @@
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.adversarial import Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
-from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import Discriminator
+from shiftune_models.nets.network import Network, Outputs
 
 
 class Dann(Adversarial):
@@ -14,7 +14,7 @@ class Dann(Adversarial):
     replayable = True
     Settings = AdversarialSettings
 
-    def __init__(self, network: Classifier, settings: AdversarialSettings) -> None:
+    def __init__(self, network: Network, settings: AdversarialSettings) -> None:
         super().__init__(network, settings)
         inputs = network.width(settings.discriminator_layer)
         self.discriminator = Discriminator(inputs, settings.discriminator_width)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from shiftune_models import losses
+from shiftune_models.configuration.settings import NON_NEGATIVE, Range, setting
 from shiftune_models.data.batches import Batch
+from shiftune_models.methods import losses
 from shiftune_models.methods.base import Losses, Method
-from shiftune_models.nets.classifier import Outputs
-from shiftune_models.runtime import widened
-from shiftune_models.settings import NON_NEGATIVE, Range, setting
+from shiftune_models.nets.network import Outputs
+from shiftune_models.nets.runtime import widened
 
 _PREDICTION_DEVIATION = 0.92
 
@@ -38,6 +38,7 @@ class Jan(Method):
     """Joint Adaptation Networks (Long et al., ICML 2017): DAN's kernel times one on the predictions."""
 
     name = "jan"
+    tasks = ("classification",)
     replayable = True
     Settings = MmdSettings
 

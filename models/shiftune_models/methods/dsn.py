@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shiftune_models import losses
+from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, setting
 from shiftune_models.data.batches import Batch
+from shiftune_models.data.pictures import Grid, Picture
+from shiftune_models.inputs import trained_kind
+from shiftune_models.methods import losses
 from shiftune_models.methods.adversarial import SCHEDULES, Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
-from shiftune_models.nets.autoencoder import decoder, private_encoder
-from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import Discriminator
-from shiftune_models.pictures import Grid, Picture
-from shiftune_models.runtime import widened
-from shiftune_models.settings import NON_NEGATIVE, Choice, Range, setting
+from shiftune_models.nets.network import Network, Outputs
+from shiftune_models.nets.runtime import widened
 
 _LARGEST_SIDE, _SHOWN = 64, 8
 
@@ -43,13 +44,13 @@ class Dsn(Adversarial):
     settings: DsnSettings
     warmups = ("alpha_warmup", "warmup")
 
-    def __init__(self, network: Classifier, settings: DsnSettings) -> None:
+    def __init__(self, network: Network, settings: DsnSettings) -> None:
         super().__init__(network, settings)
         channels, *size = network.input_shape
         self.shape = (channels, *(min(side, _LARGEST_SIDE) for side in size))
         width, inputs = network.width("features"), network.width(settings.discriminator_layer)
-        self.source_encoder, self.target_encoder = (private_encoder(self.shape, width) for _ in range(2))
-        self.decoder = decoder(self.shape, width)
+        self._kind = trained_kind(network.model)
+        self.source_encoder, self.target_encoder, self.decoder = self._kind.autoencoder(self.shape, width)
         if settings.similarity == "dann":
             self.discriminator = Discriminator(inputs, settings.discriminator_width)
         self.to(memory_format=torch.channels_last)
@@ -78,7 +79,7 @@ class Dsn(Adversarial):
         codes = {"rebuilt": shared + private, "shared only": shared, "private only": private}
         views = {"input": wanted} | {name: self.decoder(code) for name, code in codes.items()}
         rows = {
-            f"{domain}: {name}": rows_of(view)[:_SHOWN].cpu().numpy()
+            f"{domain}: {name}": np.stack([*map(self._kind.as_image, rows_of(view)[:_SHOWN].cpu().numpy())])
             for domain, rows_of in (("source", batch.source), ("target", batch.target))
             for name, view in views.items()
         }

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from shiftune_models.checkpoints import under
+from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 from shiftune_models.data.batches import Batch
+from shiftune_models.data.pictures import HeatMap, Picture
 from shiftune_models.methods.base import Losses
-from shiftune_models.methods.matching import PAIRINGS, FeatureMatching, Lesson, MatchingSettings, Scratch
-from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.methods.matching import PAIRINGS, FeatureMatching, MatchingSettings, Scratch, TeacherMaps
+from shiftune_models.nets.network import Network, Outputs
+from shiftune_models.nets.runtime import under
 from shiftune_models.nets.teacher import Teacher
-from shiftune_models.pictures import HeatMap, Picture
-from shiftune_models.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 
 Weights = dict[str, Tensor]
 
@@ -63,10 +63,10 @@ class L2tWw(FeatureMatching):
         "optimizer": Setting("sgd", Choice(("sgd",))),
     }
 
-    def __init__(self, network: Classifier, settings: L2tSettings, teachers: Sequence[Teacher]) -> None:
+    def __init__(self, network: Network, settings: L2tSettings, teachers: Sequence[Teacher]) -> None:
         super().__init__(network, settings, teachers)
         self.meta = nn.ModuleList(MetaNetwork(pair.channels) for pair in self.pairs)
-        self._lessons: list[Lesson] = []
+        self._teacher_maps: list[TeacherMaps] = []
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         settings, fused = self.settings, not next(self.meta.parameters()).is_meta
@@ -76,42 +76,44 @@ class L2tWw(FeatureMatching):
         return [self._meta_optimizer]
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
-        self._lessons = self.lessons(batch.inputs)
+        self._teacher_maps = self.teacher_maps(batch.inputs)
         with torch.no_grad():
-            weights = self._weigh(self._lessons)
+            weights = self._weigh(self._teacher_maps)
         for pair, weight in zip(self.pairs, weights, strict=True):
             name = f"pair_weight/teacher{pair.teacher + 1}.{pair.teacher_layer}-{pair.student_layer}"
             self.measures[name] = weight.sum(1).mean()
-        errors = self.errors(outputs.layers, self._lessons, dict(self.regressors.named_parameters()))
+        errors = self.errors(outputs.layers, self._teacher_maps, dict(self.regressors.named_parameters()))
         return {"transfer": _weighted_sum(weights, errors)}
 
     def after_step(self, batch: Batch, optimizer: torch.optim.Optimizer, step: int) -> None:
         if step % self.settings.meta_interval:
             return
         parameters = list(self.meta.parameters())
-        gradients = torch.autograd.grad(self.look_ahead(batch, self._lessons, optimizer), parameters)
+        gradients = torch.autograd.grad(self.look_ahead(batch, self._teacher_maps, optimizer), parameters)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient.contiguous()
         self._meta_optimizer.step()
 
-    def look_ahead(self, batch: Batch, lessons: list[Lesson], optimizer: torch.optim.Optimizer) -> Tensor:
+    def look_ahead(
+        self, batch: Batch, teacher_maps: list[TeacherMaps], optimizer: torch.optim.Optimizer
+    ) -> Tensor:
         """The CE after the trial steps, as a function of the meta-networks. It changes nothing."""
         groups = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
         real = {name: parameter for name, parameter in self.named_parameters() if parameter in groups}
         theta = {name: parameter.detach().requires_grad_() for name, parameter in real.items()}
         velocity = {name: optimizer.state.get(p, {}).get("momentum_buffer", 0.0) for name, p in real.items()}
-        weights = self._weigh(lessons)
+        weights = self._weigh(teacher_maps)
 
         def run(theta: Weights) -> Outputs:
             statistics = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
             return functional_call(self.network, under("network.", theta) | statistics, batch.inputs)
 
         def matching(theta: Weights) -> Tensor:
-            errors = self.errors(run(theta).layers, lessons, under("regressors.", theta))
+            errors = self.errors(run(theta).layers, teacher_maps, under("regressors.", theta))
             return self.settings.lambda_transfer * _weighted_sum(weights, errors)
 
         def label(theta: Weights) -> Tensor:
-            return functional.cross_entropy(run(theta).logits, batch.labels)
+            return self.network.task.loss(run(theta).logits, batch.labels)
 
         steps: list[Callable[[Weights], Tensor]] = [*[matching] * self.settings.inner_steps, label]
         for loss in steps:
@@ -127,16 +129,16 @@ class L2tWw(FeatureMatching):
 
     def pictures(self, batch: Batch) -> dict[str, Picture]:
         rows = list(dict.fromkeys((pair.teacher, pair.teacher_layer) for pair in self.pairs))
-        columns = [name for name, shape in self.network.layer_shapes.items() if len(shape) == 3]
+        columns = list(self.network.feature_maps())
         values = np.full((len(rows), len(columns)), np.nan)
-        for pair, weight in zip(self.pairs, self._weigh(self.lessons(batch.inputs)), strict=True):
+        for pair, weight in zip(self.pairs, self._weigh(self.teacher_maps(batch.inputs)), strict=True):
             place = rows.index((pair.teacher, pair.teacher_layer)), columns.index(pair.student_layer)
             values[place] = weight.sum(1).mean().item()
         names = [f"{self.teacher_names[teacher]} {layer}" for teacher, layer in rows]
         return {"pair_weights": HeatMap(values, names, columns, "Weights from teacher to student layers")}
 
-    def _weigh(self, lessons: list[Lesson]) -> list[Tensor]:
-        return [meta(lesson.pooled) for meta, lesson in zip(self.meta, lessons, strict=True)]
+    def _weigh(self, teacher_maps: list[TeacherMaps]) -> list[Tensor]:
+        return [meta(taught.pooled) for meta, taught in zip(self.meta, teacher_maps, strict=True)]
 
 
 def _weighted_sum(weights: list[Tensor], errors: list[Tensor]) -> Tensor:

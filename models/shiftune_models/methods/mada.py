@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
+from shiftune_models.configuration.settings import setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.adversarial import WIDTHS, Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
-from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import ClassDiscriminators
-from shiftune_models.settings import setting
+from shiftune_models.nets.network import Network, Outputs
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,11 @@ class Mada(MultiAdversarial):
     """L = CE + lambda_domain * mean_x sum_k BCE(G_d^k(R(p_k f)), d), with no gradient into p."""
 
     name = "mada"
+    tasks = ("classification",)
     replayable = True
     Settings = MadaSettings
 
-    def __init__(self, network: Classifier, settings: MadaSettings) -> None:
+    def __init__(self, network: Network, settings: MadaSettings) -> None:
         super().__init__(network, settings)
         inputs = network.width(settings.discriminator_layer)
         self.discriminators = ClassDiscriminators(network.class_count, inputs, settings.discriminator_width)

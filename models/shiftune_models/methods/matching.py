@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from shiftune_models.arrays import Shape
+from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.data.pixels import Shape
 from shiftune_models.errors import InputError
-from shiftune_models.losses import channel_errors
 from shiftune_models.methods.base import Losses, Method
+from shiftune_models.methods.losses import channel_errors
 from shiftune_models.nets.backbone import Layers
-from shiftune_models.nets.classifier import Classifier, Outputs
+from shiftune_models.nets.network import Network, Outputs
 from shiftune_models.nets.teacher import Teacher
-from shiftune_models.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 
 PAIRINGS = Choice(("all_to_all", "one_to_one", "single"))
 
@@ -56,7 +56,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherMaps:
     """A teacher's layer on one batch, at the size of the student's."""
 
     maps: Tensor  # (samples, channels, positions)
@@ -83,9 +83,9 @@ class FeatureMatching(Scratch):
     Settings = MatchingSettings
     needs_teachers = True
 
-    def __init__(self, network: Classifier, settings: MatchingSettings, teachers: Sequence[Teacher]) -> None:
+    def __init__(self, network: Network, settings: MatchingSettings, teachers: Sequence[Teacher]) -> None:
         super().__init__(network, settings)
-        student = {name: shape for name, shape in network.layer_shapes.items() if len(shape) == 3}
+        student = network.feature_maps()
         if not student:
             raise InputError(
                 f"{self.name} matches spatial feature maps, and this backbone has none. Use images and a "
@@ -108,30 +108,32 @@ class FeatureMatching(Scratch):
             nn.Linear(student[pair.student_layer][0], pair.channels) for pair in self.pairs
         )
 
-    def lessons(self, inputs: Tensor) -> list[Lesson]:
-        taught, lessons = [teacher(inputs) for teacher in self.teachers], []
+    def teacher_maps(self, inputs: Tensor) -> list[TeacherMaps]:
+        layers, found = [teacher(inputs) for teacher in self.teachers], []
         for pair in self.pairs:
-            maps = taught[pair.teacher][pair.teacher_layer].to(inputs.dtype)
+            maps = layers[pair.teacher][pair.teacher_layer].to(inputs.dtype)
             size = self.network.layer_shapes[pair.student_layer][1:]
             resized = functional.interpolate(maps, size, mode="bilinear").flatten(2)
-            lessons.append(Lesson(resized, resized.square().mean(2), maps.mean((2, 3))))
-        return lessons
+            found.append(TeacherMaps(resized, resized.square().mean(2), maps.mean((2, 3))))
+        return found
 
-    def errors(self, layers: Layers, lessons: list[Lesson], regressors: Mapping[str, Tensor]) -> list[Tensor]:
+    def errors(
+        self, layers: Layers, teacher_maps: list[TeacherMaps], regressors: Mapping[str, Tensor]
+    ) -> list[Tensor]:
         """For each pair, one error a sample and channel. `regressors` holds that module's parameters."""
-        with torch.autocast("cuda" if lessons[0].maps.is_cuda else "cpu", enabled=False):
+        with torch.autocast("cuda" if teacher_maps[0].maps.is_cuda else "cpu", enabled=False):
             return [
                 channel_errors(
-                    layers[pair.student_layer].flatten(2).to(lesson.maps.dtype),
-                    lesson.maps,
-                    lesson.power,
+                    layers[pair.student_layer].flatten(2).to(taught.maps.dtype),
+                    taught.maps,
+                    taught.power,
                     regressors[f"{number}.weight"],
                     regressors[f"{number}.bias"],
                 )
-                for number, (pair, lesson) in enumerate(zip(self.pairs, lessons, strict=True))
+                for number, (pair, taught) in enumerate(zip(self.pairs, teacher_maps, strict=True))
             ]
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         regressors = dict(self.regressors.named_parameters())
-        errors = self.errors(outputs.layers, self.lessons(batch.inputs), regressors)
+        errors = self.errors(outputs.layers, self.teacher_maps(batch.inputs), regressors)
         return {"transfer": torch.stack([error.mean() for error in errors]).sum()}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from shiftune_models.configuration.settings import NON_NEGATIVE, Range, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.base import Losses, Method
-from shiftune_models.nets.classifier import Outputs
-from shiftune_models.settings import NON_NEGATIVE, Range, setting
+from shiftune_models.nets.network import Outputs
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Mcc(Method):
     """The label loss and the MCC term. Any method can add that term, so these settings only turn it on."""
 
     name = "mcc"
+    tasks = ("classification",)
     replayable = True
     Settings = MccSettings
 

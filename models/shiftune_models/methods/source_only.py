@@ -2,7 +2,7 @@
 
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.base import Losses, Method
-from shiftune_models.nets.classifier import Outputs
+from shiftune_models.nets.network import Outputs
 
 
 class SourceOnly(Method):

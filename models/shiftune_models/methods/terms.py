@@ -1,14 +1,15 @@
 """Losses on the target that any method can add. A weight of 0 turns one off."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from shiftune_models import losses
+from shiftune_models.configuration.settings import FRACTION, NON_NEGATIVE, Range, Setting, setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.nets.classifier import Classifier, Outputs
-from shiftune_models.settings import FRACTION, NON_NEGATIVE, Range, Setting, setting
+from shiftune_models.methods import losses
+from shiftune_models.nets.network import Network, Outputs
 
 # The defaults and ranges of a search that names no method.
 TERMS_ON = {
@@ -19,13 +20,15 @@ TERMS_ON = {
 
 @dataclass(frozen=True)
 class Terms:
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)  # of MCC and self-training
+
     lambda_mcc: float = setting(0.0, NON_NEGATIVE)
     mcc_temperature: float = setting(2.5, Range(0.01, 100))
     lambda_self_training: float = setting(0.0, NON_NEGATIVE)
     self_training_threshold: float = setting(0.95, FRACTION)
     lambda_target_label: float = setting(1.0, NON_NEGATIVE)  # of target_train, where that is given
 
-    def losses(self, network: Classifier, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+    def losses(self, network: Network, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
         logits, found = batch.target(outputs.logits), {}
         if self.lambda_mcc:
             found["mcc"] = losses.class_confusion(logits, self.mcc_temperature)

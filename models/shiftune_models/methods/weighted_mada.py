@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.losses import separation
 from shiftune_models.methods.base import Losses
+from shiftune_models.methods.losses import separation
 from shiftune_models.methods.mada import MadaSettings, MultiAdversarial
-from shiftune_models.nets.classifier import Classifier, Outputs
 from shiftune_models.nets.heads import ClassDiscriminators
-from shiftune_models.settings import NON_NEGATIVE, Choice, Range, setting
+from shiftune_models.nets.network import Network, Outputs
 
 _SMALLEST_DISTANCES = 5
 
@@ -61,10 +61,11 @@ class WeightedMada(MultiAdversarial):
     """
 
     name = "weighted_mada"
+    tasks = ("classification",)
     Settings = WeightedMadaSettings
     settings: WeightedMadaSettings
 
-    def __init__(self, network: Classifier, settings: WeightedMadaSettings) -> None:
+    def __init__(self, network: Network, settings: WeightedMadaSettings) -> None:
         super().__init__(network, settings)
         count = network.class_count if settings.discriminators == "per_class" else 1
         inputs = network.width(settings.discriminator_layer)

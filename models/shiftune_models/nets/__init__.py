@@ -1,1 +1,1 @@
-"""Networks: backbones, normalisation, heads and gradient reversal."""
+"""What networks share: the network itself, normalisation, heads and gradient reversal."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
-from shiftune_models.data.pixels import Shape
-from shiftune_models.recipe import Recipe
-from shiftune_models.settings import Setting
+from shiftune_models.arrays import Shape
+from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.settings import Choice, Range, Setting
+from shiftune_models.nets.normalisation import batch_norm
 
 Layers = dict[str, Tensor]
 
@@ -28,7 +29,45 @@ class Backbone:
     build: Callable[[Shape, Recipe], nn.Module]
     steps: int
     batch_size: int = 64
-    image_sizes: tuple[int, ...] = ()  # the sides it prefers, ascending; none if it reads vectors
-    smallest_image: int = 1
+    sizes: tuple[int, ...] = ()  # the sides of a sample that it prefers, ascending
+    smallest: int = 1
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges
     tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those, where no method is named
+
+
+FEATURE_WIDTH = 256
+
+
+class _Flatten(nn.Module):
+    """In the order of channels-last memory, which needs no copy either way."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
+
+
+def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
+    return nn.Sequential(
+        _Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
+    )
+
+
+NOT_SEARCHED = {"search": None}
+NO_AUGMENTATION = {"default": "none", "allowed": Choice(("none",))}
+ADAMW = recipe_with(
+    optimizer={"default": "adamw"},
+    lr={"default": 0.03, "search": Range(0.01, 0.1, log=True)},  # in SGD's terms, like every range
+    lr_schedule={"default": "cosine"},
+)
+NORMED = recipe_with(batch_norm={"search": Choice(("per_domain", "joint"))})
+FINE_TUNING = recipe_with(backbone_lr_scale={"default": 0.1}, lr={"search": Range(0.001, 0.03, log=True)})
+FROZEN_HEAD = Backbone(
+    lambda shape, recipe: Stages({"features": dense(shape[0], FEATURE_WIDTH, recipe)}),
+    steps=600,
+    batch_size=32,
+    recipe=recipe_with(
+        augmentation=NO_AUGMENTATION,
+        input_norm={"default": "per_image", **NOT_SEARCHED},  # scaling each feature would blow up rare ones
+        lr={"search": Range(0.001, 0.1, log=True)},
+    ),
+    tuned=ADAMW,
+)

@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +14,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.config import FACTORY_NAME, ModelConfig
-from shiftune_models.errors import InputError, first_words
+from shiftune_models.configuration.config import FACTORY_NAME, ModelConfig
+from shiftune_models.errors import InputError, first_words, listed
+from shiftune_models.nets.runtime import RandomStream, dump_weights
 
 logger = logging.getLogger(__name__)
 
@@ -86,11 +88,7 @@ class OwnNetwork(nn.Module):
                 f"{min(unused or state, default='nothing')!r}. Save the state_dict of the factory's network."
             )
         if unused:
-            logger.warning("The network has no use for %s in %s.", _some(unused), file)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+            logger.warning("The network has no use for %s in %s.", listed(unused, 4), file)
 
 
 def _read_weights(file: Path) -> dict[str, Tensor]:
@@ -110,3 +108,19 @@ def _read_weights(file: Path) -> dict[str, Tensor]:
             f"Cannot read {file} as plain weights. Save them with torch.save(network.state_dict(), FILE), or "
             "as .safetensors."
         ) from error
+
+
+def build_own(model: ModelConfig, cure: str) -> tuple[ModelConfig, bytes]:
+    """The model with the width of its features, and its starting weights."""
+    with RandomStream(0, torch.device("cpu")).active(), torch.no_grad():
+        network, shape = OwnNetwork(model.architecture), (2, *model.input_shape)
+        if model.weights:
+            network.start_from(model.weights)
+        try:
+            (width,) = network.eval()(torch.zeros(shape)).shape[1:]
+        except Exception as error:
+            raise InputError(
+                f"The network of {model.factory} fails on a batch of shape {shape} "
+                f"({first_words(error)}). {cure}"
+            ) from error
+    return replace(model, architecture=model.architecture | {"width": width}), dump_weights(network)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.runtime import widened
+from shiftune_models.nets.runtime import widened
 
 
 class Discriminator(nn.Sequential):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
+from shiftune_models.arrays import Array, Shape
 from shiftune_models.data.batches import to_float
-from shiftune_models.data.pixels import Array, Shape
 
 _MEASURED_VALUES = 20_000_000
 _measured: dict[tuple[str, bytes], tuple[list[float], list[float]]] = {}

@@ -1,5 +1,6 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -9,17 +10,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.config import ModelConfig
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
-from shiftune_models.data.pixels import Array, Shape
-from shiftune_models.errors import unknown_name
-from shiftune_models.nets.backbone import Layers
-from shiftune_models.nets.factory import OwnNetwork
-from shiftune_models.nets.libraries import LIBRARIES
+from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
-from shiftune_models.nets.small import FEATURE_WIDTH, dense
-from shiftune_models.recipe import Recipe
-from shiftune_models.runtime import RandomStream
+from shiftune_models.nets.runtime import RandomStream, channels_last
 
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
 _STAGES = 4
@@ -28,24 +25,21 @@ _STAGES = 4
 class Body(nn.Module):
     """Returns `pooled`, and where the network has spatial maps, its last four sizes as `stage1` onward."""
 
-    def __init__(self, model: ModelConfig, weights: bytes | None, batch_norm: str = "joint") -> None:
+    def __init__(
+        self, network: nn.Module, shape: Shape, weights: bytes | None, batch_norm: str = "joint"
+    ) -> None:
         super().__init__()
-        if model.factory:
-            self.network: nn.Module = OwnNetwork(model.architecture)
-        elif (library := model.architecture.get("library")) in LIBRARIES:
-            self.network = LIBRARIES[library].build(model.architecture, model.input_shape[-1], None)
-        else:
-            raise unknown_name("model.architecture.library", library, LIBRARIES)
+        self.network = network
         if weights is not None:
             self.network.load_state_dict(safetensors.torch.load(weights))
         adapt_batch_norms(self.network, batch_norm)
-        self._stages = self._find_stages(model.input_shape)
+        self._stages = self._find_stages(shape)
 
-    def forward(self, images: Tensor) -> Layers:
-        pooled, seen = self._run(images, list(self._stages.values()))
+    def forward(self, inputs: Tensor) -> Layers:
+        pooled, seen = self._run(inputs, list(self._stages.values()))
         return {name: seen[path] for name, path in self._stages.items() if path in seen} | {"pooled": pooled}
 
-    def _run(self, images: Tensor, paths: list[str]) -> tuple[Tensor, dict[str, Any]]:
+    def _run(self, inputs: Tensor, paths: list[str]) -> tuple[Tensor, dict[str, Any]]:
         """The network's output, and those of the modules at `paths` in the order that they ended."""
         seen: dict[str, Any] = {}
 
@@ -58,7 +52,7 @@ class Body(nn.Module):
                 hooks.enter_context(
                     self.network.get_submodule(path).register_forward_hook(partial(keep, path))
                 )
-            return self.network(images), seen
+            return self.network(inputs), seen
 
     @torch.no_grad()
     def _find_stages(self, shape: Shape) -> dict[str, str]:
@@ -82,36 +76,34 @@ class Body(nn.Module):
 class FineTuned(nn.Module):
     """The body, and a new bottleneck on it."""
 
-    def __init__(self, model: ModelConfig, weights: bytes | None, shape: Shape, recipe: Recipe) -> None:
+    def __init__(self, body: Body, width: int, recipe: Recipe) -> None:
         super().__init__()
-        self.body = Body(model, weights, recipe.batch_norm)
-        self.bottleneck = dense(model.architecture["width"], FEATURE_WIDTH, recipe)
+        self.body, self.bottleneck = body, dense(width, FEATURE_WIDTH, recipe)
 
-    def forward(self, images: Tensor) -> Layers:
-        layers = self.body(images)
+    def forward(self, inputs: Tensor) -> Layers:
+        layers = self.body(inputs)
         return layers | {"features": self.bottleneck(layers["pooled"])}
 
 
 class Encoder(nn.Module):
     """A frozen body with its input normalisation."""
 
-    def __init__(self, model: ModelConfig, weights: bytes) -> None:
+    def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
         super().__init__()
         self.model, self.weights = model, weights
         self.input_norm = FixedNorm(model.input_shape)
         self.input_norm.fix_as(model.architecture)
         with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
-            self.body = Body(model, weights)
+            self.body = Body(build(model), model.input_shape, weights)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor) -> Layers:
-        images = self.input_norm(images)
-        return self.body(images.contiguous(memory_format=torch.channels_last) if images.ndim == 4 else images)
+    def forward(self, inputs: Tensor) -> Layers:
+        return self.body(channels_last(self.input_norm(inputs)))
 
     @torch.no_grad()
     def encode(self, samples: Array) -> Array:
         device, features = self.input_norm.mean.device, []
         for start in range(0, len(samples), ENCODER_ROWS):
-            images = to_float(torch.tensor(samples[start : start + ENCODER_ROWS], device=device))
-            features.append(self(images)["pooled"].cpu().numpy().copy())
+            inputs = to_float(torch.tensor(samples[start : start + ENCODER_ROWS], device=device))
+            features.append(self(inputs)["pooled"].cpu().numpy().copy())
         return np.concatenate(features)

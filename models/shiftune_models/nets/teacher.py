@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shiftune_models.data.pixels import Shape
+from shiftune_models.arrays import Shape
 from shiftune_models.nets.backbone import Layers
-from shiftune_models.nets.classifier import Classifier
+from shiftune_models.nets.network import Network
 from shiftune_models.nets.pretrained import Encoder
-from shiftune_models.runtime import widened
+from shiftune_models.nets.runtime import widened
 
 
 class Teacher(nn.Module):
-    def __init__(self, name: str, network: Classifier | Encoder, input_shape: Shape) -> None:
+    def __init__(self, name: str, network: Network | Encoder, input_shape: Shape) -> None:
         super().__init__()
         self.name, self.input_shape = name, input_shape
         self.network = network.requires_grad_(False).eval()

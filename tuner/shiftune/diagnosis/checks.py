@@ -2,14 +2,13 @@
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from shiftune.diagnosis.bench import Bench
 from shiftune.diagnosis.findings import Check
-from shiftune_models.data.pixels import Array
+from shiftune.diagnosis.short_runs import ShortRuns
+from shiftune_models.arrays import Array
 from shiftune_models.methods.adversarial import Adversarial
-from shiftune_models.training import Trainer
-from shiftune_models.validators import probe_accuracy
+from shiftune_models.training.gradient.trainer import Trainer
+from shiftune_models.validation.measures import probe_accuracy
 
 _SHUFFLES, _SIGNIFICANT = 2000, 0.005
 _FEWEST_HELD_OUT = 12
@@ -17,15 +16,15 @@ _COMPARED_ROWS, _NO_SHIFT = 2000, 0.58
 _REVERSED_STEPS, _REVERSED_LR = 10, 0.003
 
 
-def check_classifier(bench: Bench, trainer: Trainer) -> Check:
+def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
     """Trains it. It has learnt if shuffling the held-out labels almost never does as well."""
     if not all(report.finite for report in trainer.run()):
         return Check("classifier", "fault", "Without any adaptation, its loss is not finite. Lower lr.")
-    predictions, labels = bench.validate(trainer)
-    weights = 1 / np.bincount(labels)[labels] / len(np.unique(labels))  # so that rare classes count
-    random = np.random.default_rng(0)
-    accuracy = float(weights @ (predictions == labels))
-    by_chance = np.array([weights @ (random.permutation(predictions) == labels) for _ in range(_SHUFFLES)])
+    predictions, labels = short_runs.validate(trainer)
+    task, random = trainer.network.task, np.random.default_rng(0)
+    shuffled = [random.permutation(predictions) for _ in range(_SHUFFLES)]
+    accuracy = task.accuracy(predictions, labels, balanced=True)
+    by_chance = np.array([task.accuracy(each, labels, balanced=True) for each in shuffled])
     figures = (
         f"{accuracy:.0%} balanced accuracy on {len(labels)} held-out samples after {trainer.steps_done} "
         f"steps; chance is {by_chance.mean():.0%}"
@@ -57,11 +56,11 @@ def check_overlap(source: Array, target: Array) -> Check | None:
     )
 
 
-def check_shift(bench: Bench, classifier: Trainer) -> Check:
-    domains = bench.materials.domains
+def check_shift(short_runs: ShortRuns, classifier: Trainer) -> Check:
+    domains = short_runs.prepared.domains
     assert domains.target is not None
     source, target = (
-        classifier.network.infer(bench.store.open(part.digest), keep_features=True).features
+        classifier.network.infer(short_runs.store.open(part.digest), keep_features=True).features
         for part in (domains.labelled, domains.target)
     )
     if min(len(source), len(target)) < _FEWEST_HELD_OUT:
@@ -82,7 +81,7 @@ def check_reversal(trainer: Trainer) -> Check:
     optimizer = torch.optim.SGD(network.parameters(), _REVERSED_LR)
     for _ in range(_REVERSED_STEPS):
         logits = network(batch.source(batch.inputs), len(batch.labels)).logits
-        loss = functional.cross_entropy(trainer.method.reverse(logits, 1.0), batch.labels)
+        loss = network.task.loss(trainer.method.reverse(logits, 1.0), batch.labels)
         losses.append(loss.item())
         optimizer.zero_grad()
         if loss.requires_grad:

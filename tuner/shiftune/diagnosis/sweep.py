@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shiftune.diagnosis.bench import Bench
 from shiftune.diagnosis.findings import Course, SweepRun
+from shiftune.diagnosis.short_runs import ShortRuns
 
 DECADES = (0.001, 0.01, 0.1, 1.0, 10.0)
 _LOWEST_ALPHA = 1e-5
@@ -11,15 +11,15 @@ _MOVED = 0.02  # of the domain loss
 _KEPT_ACCURACY = 0.75  # of the classifier's own
 
 
-def try_alpha(bench: Bench, method: str, alpha: float, accuracy_alone: float) -> SweepRun:
-    trainer = bench.trainer(method, alpha_max=alpha, alpha_schedule="sigmoid")
+def try_alpha(short_runs: ShortRuns, method: str, alpha: float, accuracy_alone: float) -> SweepRun:
+    trainer = short_runs.trainer(method, alpha_max=alpha, alpha_schedule="sigmoid")
     losses = []
     for report in trainer.run():
         if not report.finite:
             return SweepRun(alpha, "breaks the classifier", None, None, None)
         losses += [report.curves["domain_loss"]] if "domain_loss" in report.curves else []
-    predictions, labels = bench.validate(trainer)
-    accuracy, ending = float((predictions == labels).mean()), losses[-3:]
+    predictions, labels = short_runs.validate(trainer)
+    accuracy, ending = trainer.network.task.accuracy(predictions, labels), losses[-3:]
     lowest, last = min(losses), sum(ending) / len(ending)
     course: Course = "falls, then rises" if last > lowest + _MOVED else "falls"
     if lowest > report.curves["domain_chance"] - _MOVED:

@@ -11,8 +11,8 @@ import ray
 import requests
 from ray.job_submission import JobDetails, JobSubmissionClient
 
-from shiftune.quiet import TOKEN_CURE, exported
-from shiftune.urls import first_line, is_http
+from shiftune.system.environment import TOKEN_CURE, exported
+from shiftune.system.urls import first_line, is_http
 from shiftune_models.errors import InputError, ShiftuneError
 
 ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import shiftune
 import shiftune_models
-from shiftune.spec import Spec
+from shiftune.specs.spec import Spec
 from shiftune_models.errors import InputError
 
 JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
@@ -75,7 +75,7 @@ def write_package(
         path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
         archive.writestr(JOB_FILE, json.dumps(job))
-        archive.write(Path(shiftune.__file__).with_name("job_start.py"), BOOTSTRAP)
+        archive.write(Path(shiftune.__file__).parent / "cli" / "job_start.py", BOOTSTRAP)
         archive.writestr(
             f"shiftune-{installed.version}.dist-info/METADATA", installed.read_text("METADATA") or ""
         )

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from shiftune.records import RECORD_VERSION
 
-State = Literal["pending", "running", "succeeded", "failed", "stopped", "idle"]
+JobState = Literal["pending", "running", "succeeded", "failed", "stopped", "idle"]
 
 
 @dataclass(frozen=True)
 class Status:
     search: str
-    state: State  # a search on this machine is running or idle
+    state: JobState  # a search on this machine is running or idle
     address: str | None = None
     job_id: str | None = None
     exit_status: int | None = None  # of a job that has ended

@@ -1,1 +1,1 @@
-"""A search as one HTML page, built from MLflow alone."""
+"""Results for people: text, progress, plots and the HTML page."""

@@ -9,12 +9,13 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.manifold import TSNE
 
-from shiftune.display import varied_settings
 from shiftune.records import TrialRecord
-from shiftune.selection.outputs import Array, TrialOutputs
-from shiftune_models import validators
+from shiftune.reporting.text import varied_settings
+from shiftune.selection.outputs import TrialOutputs
+from shiftune_models.arrays import Array
+from shiftune_models.validation.measures import probe_accuracy
 
-MOST_CLASSES = 40  # in a table
+MOST_STRATA = 40  # in a table
 _EMBEDDED_ROWS = 300
 _FEWEST_TRIALS, _FEWEST_ROWS = 5, 8
 
@@ -31,8 +32,8 @@ class View:
 
 @dataclass(frozen=True)
 class Confusion:
-    classes: list[str]
-    counts: list[list[int]]  # a row for each true class
+    strata: list[str]
+    counts: list[list[int]]  # a row for each true stratum
     totals: list[int]
 
 
@@ -58,7 +59,7 @@ def importances(records: Sequence[TrialRecord]) -> dict[str, float]:
 
 def proxy_a_distance(source: Array, target: Array) -> float:
     """2 (1 - 2 error) of a fresh domain classifier: 0 for domains that are alike, and 2 for ones apart."""
-    return max(2 * (2 * validators.probe_accuracy(source, target) - 1), 0.0)
+    return max(2 * (2 * probe_accuracy(source, target) - 1), 0.0)
 
 
 def view(title: str, outputs: TrialOutputs) -> View | None:
@@ -72,26 +73,24 @@ def view(title: str, outputs: TrialOutputs) -> View | None:
     return View(title, points[: len(source)], points[len(source) :], distance)
 
 
-def class_shares(
-    classes: Sequence[str], source_shares: Sequence[float], outputs: TrialOutputs
-) -> list[tuple[str, float, float]]:
-    """Each class's name, source share and predicted share. Of many classes, those that differ most."""
-    predicted = validators.class_shares(outputs.probabilities)
-    shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_CLASSES])
-    return [(classes[index], source_shares[index], float(predicted[index])) for index in shown]
+def compare_shares(source_shares: Sequence[float], outputs: TrialOutputs) -> list[tuple[str, float, float]]:
+    """Each stratum's name, source share and predicted share. Of many, those that differ most."""
+    strata, predicted = outputs.task.strata, outputs.task.shares(outputs.predictions)
+    shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_STRATA])
+    return [(strata[index], source_shares[index], float(predicted[index])) for index in shown]
 
 
-def confusion(classes: Sequence[str], cells: Sequence[Sequence[int]]) -> Confusion:
-    """From (true, predicted, count) cells. Of many classes, those in the most errors."""
+def confusion(strata: Sequence[str], cells: Sequence[Sequence[int]]) -> Confusion:
+    """From (true, predicted, count) cells. Of many strata, those in the most errors."""
     counts: Counter[tuple[int, int]] = Counter()
     totals: Counter[int] = Counter()
-    errors = Counter(dict.fromkeys(range(len(classes)), 0))
+    errors = Counter(dict.fromkeys(range(len(strata)), 0))
     for true, predicted, count in cells:
-        true = min(true, len(classes))  # classes that the source lacks share one row
+        true = min(true, len(strata))  # strata that the source lacks share one row
         counts[true, predicted] += count
         totals[true] += count
         errors.update({true: count, predicted: count} if true != predicted else {})
-    shown = sorted(index for index, _ in errors.most_common(MOST_CLASSES))
-    names = [*classes, "(not in the source)"]
+    shown = sorted(index for index, _ in errors.most_common(MOST_STRATA))
+    names = [*strata, "(not in the source)"]
     rows = [[counts[true, predicted] for predicted in shown] for true in shown]
     return Confusion([names[index] for index in shown], rows, [totals[index] for index in shown])

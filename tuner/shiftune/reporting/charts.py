@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from shiftune.plots import to_png
 from shiftune.records import TrialRecord
 from shiftune.reporting.analysis import View
+from shiftune.reporting.loss_plot import loss_names
+from shiftune.reporting.png import to_png
 
 History = Sequence[Mapping[str, float]]
 
@@ -73,9 +74,8 @@ class Charts:
 
     def curves(self, histories: Mapping[int, History]) -> str | None:
         """A panel for each loss, alpha and the score. A numbered cross marks where a trial was stopped."""
-        logged = dict.fromkeys(name for history in histories.values() for point in history for name in point)
-        names = [name for name in logged if name.endswith("_loss") and not name.endswith("_log_loss")]
-        names += [name for name in ("alpha", "score") if name in logged]
+        logged = [point for history in histories.values() for point in history]
+        names = loss_names(logged) + [name for name in ("alpha", "score") if any(name in x for x in logged)]
         if not names:
             return None
         figure, panels = _panels(len(names))

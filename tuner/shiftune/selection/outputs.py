@@ -2,34 +2,50 @@
 
 import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from shiftune.state.storage import Storage
+from shiftune_models.arrays import Array
 from shiftune_models.errors import ShiftuneError
-from shiftune_models.files import check_version
-
-if TYPE_CHECKING:
-    from shiftune.storage import Storage
+from shiftune_models.io.documents import check_version
+from shiftune_models.tasks.base import Task
 
 OUTPUTS_VERSION = 1
 
-Array = NDArray[Any]
+
+@dataclass(frozen=True)
+class SearchData:
+    """What a reader of results needs to know of the data."""
+
+    task: Task
+    source_shares: list[float]
+    target_ids: list[str]  # of the scoring sample
+    target_count: int
+    metric: str = "accuracy"  # for labels that are given to choose with
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | self.task.to_dict()
 
 
 @dataclass(frozen=True)
 class TrialOutputs:
+    task: Task
     probabilities: Array  # of the target's scoring sample
     target_features: Array
     source_features: Array  # of held-out samples; no rows if there is no source
 
     @property
     def predictions(self) -> Array:
-        return self.probabilities.argmax(axis=1)
+        return self.task.predict(self.probabilities)
+
+    @property
+    def strata(self) -> Array:
+        return self.task.stratify(self.predictions)
 
     def least_certain(self, count: int) -> list[int]:
-        return np.argsort(self.probabilities.max(axis=1), kind="stable")[:count].tolist()
+        return np.argsort(self.task.certainty(self.probabilities), kind="stable")[:count].tolist()
 
     def to_bytes(self) -> bytes:
         stream, largest = io.BytesIO(), np.finfo(np.float16).max
@@ -43,17 +59,17 @@ class TrialOutputs:
         return stream.getvalue()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "TrialOutputs":
+    def from_bytes(cls, content: bytes, task: Task) -> "TrialOutputs":
         with np.load(io.BytesIO(content)) as stored:
             check_version(int(stored["version"]), OUTPUTS_VERSION, "A trial's outputs")
-            return cls(*(stored[name].astype(np.float32) for name in cls.__annotations__))
+            return cls(task, *(stored[name].astype(np.float32) for name in list(cls.__annotations__)[1:]))
 
 
-class OutputShelf:
+class OutputStore:
     """By trial number, in the search's storage: choosing a winner does not wait for MLflow."""
 
-    def __init__(self, storage: "Storage") -> None:
-        self._storage = storage
+    def __init__(self, storage: Storage, task: Task) -> None:
+        self._storage, self._task = storage, task
 
     def __setitem__(self, number: int, outputs: TrialOutputs) -> None:
         self._storage.write(f"outputs/{number}.npz", outputs.to_bytes())
@@ -61,4 +77,4 @@ class OutputShelf:
     def __getitem__(self, number: int) -> TrialOutputs:
         if (content := self._storage.read(f"outputs/{number}.npz")) is None:
             raise ShiftuneError(f"The outputs of trial {number} are gone from {self._storage.root}.")
-        return TrialOutputs.from_bytes(content)
+        return TrialOutputs.from_bytes(content, self._task)

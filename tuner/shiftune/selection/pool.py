@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shiftune.records import Trial
-from shiftune.selection.outputs import Array, TrialOutputs
-from shiftune_models.survey import Survey
+from shiftune.selection.outputs import TrialOutputs
+from shiftune_models.arrays import Array
+from shiftune_models.validation.survey import Survey
 
-Reverse = Callable[[Sequence[Trial]], list[float]]
+ReverseAccuracies = Callable[[Sequence[Trial]], list[float]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Pool:
     survey: Survey | None  # None if labels were given to choose with
     validation_count: int = 0  # of the target labels that the user gave to choose with
     # Trains each trial again, from its own target labels back to the source. None after an interruption.
-    reverse_accuracies: Reverse | None = None
+    reverse_accuracies: ReverseAccuracies | None = None
 
     @property
     def finalists(self) -> list[Trial]:
@@ -33,6 +34,6 @@ class Pool:
         return sum((self.outputs(trial).probabilities for trial in trials), np.zeros(1)) / len(trials)
 
 
-def ordered(trials: Sequence[Trial], merits: Sequence[float]) -> list[Trial]:
+def ordered(trials: Sequence[Trial], scores: Sequence[float]) -> list[Trial]:
     """The highest first. Ties keep their order."""
-    return [trials[index] for index in np.argsort(np.negative(merits), kind="stable")]
+    return [trials[index] for index in np.argsort(np.negative(scores), kind="stable")]

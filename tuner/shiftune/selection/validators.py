@@ -1,15 +1,19 @@
 """The validators, by name: each scores a checkpoint, and may rank the finished trials."""
 
-import math
+from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from shiftune.records import Trial
 from shiftune.selection.pool import Pool, ordered
-from shiftune_models import validators as measures
 from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.scoring import Evidence
+from shiftune_models.registry import Registry
+from shiftune_models.tasks import TASKS
+from shiftune_models.tasks.base import Inference, Task
+from shiftune_models.tasks.strata import entropy
+from shiftune_models.validation.measures import consensus, dev
+from shiftune_models.validation.scoring import Evidence
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _CONSENSUS_WEIGHT = 0.5, 0.2, 0.5, 0.5
 
@@ -21,13 +25,14 @@ class Validator:
 
     def score(self, evidence: Evidence) -> float:
         """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
-        probabilities, survey = evidence.target.probabilities, evidence.survey
-        # Merging two classes would please the neighbours, so the shares have to push back.
-        if survey.class_shares is None:
-            shares = _SPREAD_WEIGHT * measures.spread(probabilities, survey.source_shares)
-        else:
-            shares = _STATED_WEIGHT * measures.share_overlap(probabilities, survey.class_shares)
-        agreement = measures.neighbour_agreement(probabilities, survey.neighbours)
+        task, survey = evidence.task, evidence.survey
+        predictions = task.predict(evidence.target.probabilities)
+        agreement, found = task.agreement(predictions, survey.neighbours), task.shares(predictions)
+        # Merging two strata would please the neighbours, so the shares have to push back.
+        if survey.stated_shares is None:  # spreading wider than the source earns nothing
+            shares = _SPREAD_WEIGHT * min(float(entropy(found) / entropy(survey.source_shares)), 1.0)
+        else:  # 1 minus the total variation distance
+            shares = _STATED_WEIGHT * float(np.minimum(found, survey.stated_shares).sum())
         return agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
 
     def rank(self, pool: Pool) -> list[Trial]:
@@ -42,10 +47,10 @@ class Default(Validator):
 
     def rank(self, pool: Pool) -> list[Trial]:
         assert pool.survey is not None
-        predictions = np.stack([pool.outputs(trial).predictions for trial in pool.finalists])
+        strata = np.stack([pool.outputs(trial).strata for trial in pool.finalists])
         scores = np.array([trial.measures["score"] for trial in pool.finalists])
-        merits = scores + _CONSENSUS_WEIGHT * measures.consensus(predictions, pool.survey.neighbours)
-        return ordered(pool.finalists, merits.tolist()) + pool.trials[len(merits) :]
+        scores += _CONSENSUS_WEIGHT * consensus(strata, pool.survey.neighbours)
+        return ordered(pool.finalists, scores.tolist()) + pool.trials[len(scores) :]
 
 
 class SourceAccuracy(Validator):
@@ -55,55 +60,22 @@ class SourceAccuracy(Validator):
         return evidence.source_accuracy
 
 
-class Entropy(Validator):
-    name = "entropy"
+class TaskScore(Validator):
+    """One of the published scores that a task has."""
+
+    def __init__(self, measure: Callable[[Inference], float]) -> None:
+        self._measure = measure
 
     def score(self, evidence: Evidence) -> float:
-        probabilities = evidence.target.probabilities
-        return -float(measures.entropy(probabilities).mean()) / math.log(probabilities.shape[1])
-
-
-class InfoMax(Validator):
-    name = "infomax"
-
-    def score(self, evidence: Evidence) -> float:
-        return measures.infomax(evidence.target.probabilities)
-
-
-class Bnm(Validator):
-    name = "bnm"
-
-    def score(self, evidence: Evidence) -> float:
-        return measures.bnm(evidence.target.probabilities)
-
-
-class Ami(Validator):
-    name = "ami"
-
-    def score(self, evidence: Evidence) -> float:
-        return measures.ami(evidence.target.probabilities, evidence.target.features)
-
-
-class VMeasure(Validator):
-    name = "v_measure"
-
-    def score(self, evidence: Evidence) -> float:
-        return measures.v_measure(evidence.target.probabilities, evidence.target.features)
-
-
-class Snd(Validator):
-    name = "snd"
-
-    def score(self, evidence: Evidence) -> float:
-        return measures.snd(evidence.target.probabilities)
+        return self._measure(evidence.target)
 
 
 class Dev(Validator):
     name = "dev"
 
     def score(self, evidence: Evidence) -> float:
-        losses = measures.log_losses(evidence.source.probabilities, evidence.source_labels)
-        return measures.dev(losses, evidence.source.features, evidence.target.features)
+        losses = evidence.task.log_losses(evidence.source.probabilities, evidence.source_labels)
+        return dev(losses, evidence.source.features, evidence.target.features)
 
 
 class EnsV(Validator):
@@ -112,13 +84,12 @@ class EnsV(Validator):
     name = "ensv"
 
     def rank(self, pool: Pool) -> list[Trial]:
-        votes = pool.mean_probabilities(pool.trials).argmax(axis=1)
-        return ordered(
-            pool.trials, [(pool.outputs(trial).predictions == votes).mean() for trial in pool.trials]
-        )
+        task = pool.outputs(pool.trials[0]).task
+        votes = task.predict(pool.mean_probabilities(pool.trials))
+        return ordered(pool.trials, [task.accuracy(pool.outputs(x).predictions, votes) for x in pool.trials])
 
 
-class Reverse(Validator):
+class ReverseValidation(Validator):
     """The finalists, by the source accuracy of a model that learns from their target labels."""
 
     name = "reverse"
@@ -129,25 +100,23 @@ class Reverse(Validator):
         return ordered(pool.finalists, pool.reverse_accuracies(pool.finalists))
 
 
-_BUILT_IN: dict[str, type[Validator]] = {
-    kind.name: kind
-    for kind in (Default, SourceAccuracy, Entropy, InfoMax, Bnm, Ami, VMeasure, Snd, Dev, EnsV, Reverse)
-}
-VALIDATORS = dict(_BUILT_IN)
+VALIDATORS = Registry[type[Validator]]("validator", Default, SourceAccuracy, Dev, EnsV, ReverseValidation)
 
 V = TypeVar("V", bound=type[Validator])
 
 
 def register_validator(kind: V) -> V:
     """A class decorator that makes a validator known by its `name`."""
-    if not (kind.name.isidentifier() and kind.name.islower()) or kind.name in _BUILT_IN:
-        raise InputError(f"Give {kind.__name__} a `name` of its own, in lower case, such as my_validator.")
-    VALIDATORS[kind.name] = kind
-    return kind
+    if any(kind.name in task.label_free_scores for task in TASKS.values()):
+        raise InputError(f"Give {kind.__name__} a `name` of its own, such as my_validator.")
+    return VALIDATORS.add(kind)
 
 
-def find_validator(name: str) -> Validator:
-    if name not in VALIDATORS:
-        error = unknown_name("validator", name, VALIDATORS)
+def find_validator(name: str, task: Task | None = None) -> Validator:
+    """Without a task, any task's scores will do."""
+    tasks = [type(task)] if task else TASKS.values()
+    scores = {key: score for each in tasks for key, score in each.label_free_scores.items()}
+    if name not in {*VALIDATORS, *scores}:
+        error = unknown_name("validator", name, [*VALIDATORS, *scores])
         raise InputError(f"{error} For your own, name its file in the spec's `code`.")
-    return VALIDATORS[name]()
+    return TaskScore(scores[name]) if name in scores else VALIDATORS[name]()

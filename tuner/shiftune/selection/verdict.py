@@ -7,9 +7,8 @@ import numpy as np
 from shiftune.records import Selection, Trial, Verdict
 from shiftune.selection.pool import Pool
 from shiftune.selection.validators import Validator
-from shiftune_models.data.domains import is_imbalanced
-from shiftune_models.survey import Survey
-from shiftune_models.validators import neighbour_agreement
+from shiftune_models.tasks.strata import is_imbalanced
+from shiftune_models.validation.survey import Survey
 
 _SHIFTED_AUC = 0.75
 _CLEAR_GAIN = 0.03  # in neighbour agreement
@@ -17,7 +16,7 @@ _FEWEST_CHANGED = 0.01  # of the predictions; the gain cannot be more than that
 _MOST_SOURCE_LOST = 0.1
 
 
-def decide(pool: Pool, validator: Validator) -> Selection:
+def give_verdict(pool: Pool, validator: Validator) -> Selection:
     baseline = pool.baselines[0].number if pool.baselines else None
     if not pool.trials:
         return Selection(None, baseline, "unsure", "No trial gave a usable model.")
@@ -51,13 +50,11 @@ def _from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
 
 
 def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, str]:
-    ours, *theirs = (
-        neighbour_agreement(pool.outputs(run).probabilities, survey.neighbours)
-        for run in (pick, *pool.baselines)
-    )
-    changed = pool.outputs(pick).predictions != pool.outputs(pool.baselines[0]).predictions
+    outputs = [pool.outputs(run) for run in (pick, *pool.baselines)]
+    ours, *theirs = (each.task.agreement(each.predictions, survey.neighbours) for each in outputs)
+    changed = outputs[0].strata != outputs[1].strata
     gain, name = ours - float(np.mean(theirs)), f"Trial {pick.number}"
-    # Where one class dominates, a few changed predictions can be all of another.
+    # Where one stratum dominates, a few changed predictions can be all of another.
     shares = survey.source_shares
     room = 1 - float(np.square(shares).sum()) if is_imbalanced(shares) else 1.0
     if changed.mean() < _FEWEST_CHANGED * room:

@@ -2,7 +2,7 @@
 
 import os
 
-from shiftune.quiet import mlflow_environment
+from shiftune.system.environment import mlflow_environment
 
 # Before any module here imports MLflow, which builds its telemetry client on import.
 os.environ.update(mlflow_environment(os.environ))

@@ -7,8 +7,8 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from shiftune.storage import Storage, pack, unpack
-from shiftune_models.files import check_version
+from shiftune.state.storage import Storage, pack, unpack
+from shiftune_models.io.documents import check_version
 
 JOURNAL_VERSION = 1
 PARENT_RUN = -1
@@ -31,7 +31,7 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PendingWrites:
     """A run's waiting writes, oldest first, and the latest content of each of their files."""
 
     run: int
@@ -87,10 +87,10 @@ class Journal:
         with self._lock:
             return sorted(self._entries)
 
-    def waiting(self, run: int) -> Batch:
+    def waiting(self, run: int) -> PendingWrites:
         with self._lock:
             entries = dict(self._entries.get(run, {}))
-        batch = Batch(run, list(entries), [], {})
+        batch = PendingWrites(run, list(entries), [], {})
         for held in entries.values():
             if isinstance(held, Write):
                 batch.writes.append(held)
@@ -99,7 +99,7 @@ class Journal:
                 batch.writes.extend(Write(**each) for each in _read_json(batch.files.pop(_WRITES))["writes"])
         return batch
 
-    def sent(self, batch: Batch) -> None:
+    def sent(self, batch: PendingWrites) -> None:
         for number in batch.entries:  # oldest first: an older write must never be sent again alone
             if isinstance(held := self._entries.get(batch.run, {}).get(number), str):
                 self._storage.delete(held)

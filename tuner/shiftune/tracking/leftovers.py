@@ -2,26 +2,26 @@
 
 import logging
 
-from shiftune import notes
-from shiftune.tracking.store import open_client
+from shiftune.state import locations
+from shiftune.tracking.mlflow_store import open_client
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
 
 
 def send_leftovers(name: str) -> None:
-    if not (unsent := notes.recall(name, "unsent")):
+    if not (unsent := locations.recall(name, "unsent")):
         return
-    from shiftune.locking import Busy, SearchLock, study_url
-    from shiftune.storage import Storage
+    from shiftune.state.locking import Busy, SearchLock, study_url
+    from shiftune.state.storage import Storage
     from shiftune.tracking.journal import Journal
     from shiftune.tracking.sender import Sender
 
     try:
         with SearchLock(name, study_url(name, unsent["study"])).held(wait=0):
-            journal = Journal(Storage(unsent["storage"], unsent["folder"], patience=0))
+            journal = Journal(Storage(unsent["storage"], unsent["folder"], retry_seconds=0))
             Sender(journal, open_client(unsent["uri"]), unsent["experiment_id"], unsent["search_id"]).send()
-            notes.forget(name, "unsent")
+            locations.forget(name, "unsent")
     except Busy:
         return  # its driver is alive, and sends them itself
     except ShiftuneError as error:

@@ -5,28 +5,30 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mlflow.entities import Run
 
-from shiftune.home import check_name
-from shiftune.records import SearchData, Selection, TrialRecord
-from shiftune.selection.outputs import TrialOutputs
+from shiftune.records import Selection, TrialRecord
+from shiftune.selection.outputs import SearchData, TrialOutputs
+from shiftune.system.home import check_name
+from shiftune.system.urls import first_line, without_password
 from shiftune.tracking import layout
 from shiftune.tracking.leftovers import send_leftovers
-from shiftune.tracking.store import (
+from shiftune.tracking.mlflow_store import (
     TrackingError,
     explaining_failure,
     open_client,
     sqlite_file,
     uri_of_search,
 )
-from shiftune.urls import first_line, without_password
-from shiftune_models.config import Config
+from shiftune_models.configuration.config import Config
 from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.files import check_version, parse_yaml
-from shiftune_models.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
+from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
+from shiftune_models.io.documents import check_version, parse_yaml
+from shiftune_models.tasks import stored_task
 
 T = TypeVar("T", SearchData, Selection, TrialRecord)
 
@@ -74,8 +76,10 @@ class StoredSearch:
             f"The search {self.name} has no trial {number}. `shiftune trials {self.name}` lists them."
         )
 
+    @cached_property
     def data(self) -> SearchData:
-        return _from_json(SearchData, json.loads(self._read(layout.DATA)))
+        stored = json.loads(self._read(layout.DATA))
+        return _from_json(SearchData, stored | {"task": stored_task(stored)})
 
     def config(self, trial: TrialRecord) -> Config:
         return Config.from_dict(parse_yaml(self._read(layout.CONFIG, trial)))
@@ -85,7 +89,7 @@ class StoredSearch:
         return files | ({BACKBONE: self._read(BACKBONE)} if self.config(trial).model.frozen else {})
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
-        return TrialOutputs.from_bytes(self._read(layout.OUTPUTS, trial))
+        return TrialOutputs.from_bytes(self._read(layout.OUTPUTS, trial), self.data.task)
 
     def curves(self, trial: TrialRecord) -> list[dict[str, float]]:
         return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
@@ -95,7 +99,7 @@ class StoredSearch:
         return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
 
     def thumbnails(self) -> dict[int, bytes]:
-        """PNGs by row of the scoring sample. Only a search on images that has ended has any."""
+        """PNGs by row of the scoring sample. A search has none until it ends, if its kind of input has any."""
         with explaining_failure(self.uri):
             present = [artifact.path for artifact in self.client.list_artifacts(self._parent.info.run_id)]
         stored = json.loads(self._read(layout.THUMBNAILS))["pictures"] if layout.THUMBNAILS in present else {}

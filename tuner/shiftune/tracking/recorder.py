@@ -9,18 +9,20 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
-from shiftune.label_files import id_order, to_csv
-from shiftune.plots import draw, thumbnail
-from shiftune.records import SearchData, Selection, Trial, TrialRecord
-from shiftune.searching.messages import Outcome, Update
-from shiftune.spec import Spec
+from shiftune.engine.messages import Outcome, Update
+from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.reporting.png import draw, thumbnail
+from shiftune.selection.label_files import id_order, to_csv
+from shiftune.selection.outputs import SearchData
+from shiftune.specs.spec import Spec
+from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.urls import without_password
-from shiftune_models.config import Config
-from shiftune_models.data.pixels import Array
-from shiftune_models.files import to_yaml
-from shiftune_models.model_folder import BACKBONE, model_files
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.inference.model_folder import BACKBONE, Description, model_files
+from shiftune_models.io.csv_output import prediction_rows
+from shiftune_models.io.documents import to_yaml
 
 _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # a stopped trial is KILLED
@@ -42,7 +44,7 @@ class Recorder:
         tags |= {f"version.{name}": found for name, found in versions.items()}
         files = {
             "spec.yaml": document.encode(),
-            layout.DATA: _json(hashes=hashes, **asdict(self._data)),
+            layout.DATA: _json(hashes=hashes, **self._data.to_dict()),
             "versions.json": _json(packages=versions),
         }
         tags |= {f"space.{name}": values for name, values in space.items()}
@@ -93,7 +95,7 @@ class Recorder:
             files[layout.CONFUSION] = _json(cells=confusion)
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
-            model = model_files(outcome.config, self._data.classes, outcome.weights)
+            model = model_files(Description(outcome.config, self._data.task, outcome.model), outcome.weights)
             files |= {f"{layout.MODEL}/{name}": content for name, content in model.items()}
             files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
             files[layout.CONFIG] = to_yaml(outcome.config.to_dict()).encode()
@@ -108,12 +110,12 @@ class Recorder:
             plot=history,
             status=_STATUS.get(record.state, "KILLED"),
         )
-        self._journal.add(write, files, {"trial": asdict(trial), "audit_accuracy": audit_accuracy})
+        self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audit_accuracy})
 
     def settle(self, orphan: Trial) -> Trial:
         """A trial that a dead driver left running: as it ended, if the journal has that."""
         if ending := self._journal.ending(orphan.number):
-            return Trial(**ending["trial"])
+            return Trial.from_dict(ending["trial"])
         interrupted = replace(
             orphan, state="interrupted", reason="The search was killed while this trial ran."
         )
@@ -141,12 +143,8 @@ class Recorder:
         self._journal.add(Write(PARENT_RUN))
 
     def _predictions(self, probabilities: Array) -> bytes:
-        ids, classes = self._data.target_ids, self._data.classes
-        rows = [
-            [ids[row], classes[probabilities[row].argmax()], f"{probabilities[row].max():.4f}"]
-            for row in sorted(range(len(ids)), key=lambda row: id_order(ids[row]))
-        ]
-        return to_csv(["id", "label", "confidence"], rows).encode()
+        header, *rows = prediction_rows(self._data.target_ids, self._data.task.columns(probabilities))
+        return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
 
 
 def _without_passwords(value: Any) -> Any:

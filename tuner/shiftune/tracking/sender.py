@@ -13,12 +13,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from shiftune.loss_plot import loss_plot
-from shiftune.patience import patiently
+from shiftune.reporting.loss_plot import loss_plot
+from shiftune.system.retrying import with_retries
+from shiftune.system.urls import first_line
 from shiftune.tracking import layout
-from shiftune.tracking.journal import PARENT_RUN, Batch, Journal
-from shiftune.tracking.store import TrackingError
-from shiftune.urls import first_line
+from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites
+from shiftune.tracking.mlflow_store import TrackingError
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Sender:
         self._may_exist = {PARENT_RUN, *journal.waiting_runs()}
 
     @contextmanager
-    def sending(self, patience: float) -> Iterator[None]:
+    def sending(self, retry_seconds: float) -> Iterator[None]:
         """Meanwhile, a thread sends what the journal holds. At the end, MLflow is waited for."""
         closing = threading.Event()
         thread = threading.Thread(target=self._keep_sending, args=[closing], name="mlflow", daemon=True)
@@ -55,7 +55,7 @@ class Sender:
         closing.set()
         thread.join()
         try:
-            patiently(self.send, (TrackingError,), "MLflow", patience)
+            with_retries(self.send, (TrackingError,), "MLflow", retry_seconds)
         except TrackingError as error:
             raise TrackingError(
                 f"MLflow has not received all of this search ({error}). Nothing is lost: run the same "
@@ -100,7 +100,7 @@ class Sender:
         with suppress(TrackingError):
             self.send()
 
-    def _send(self, batch: Batch) -> None:
+    def _send(self, batch: PendingWrites) -> None:
         if batch.writes:
             run_id = self._run_id(batch)
             try:
@@ -110,7 +110,7 @@ class Sender:
                     raise  # otherwise the user deleted the run, and wants no more of it
         self._journal.sent(batch)
 
-    def _apply(self, run_id: str, batch: Batch) -> None:
+    def _apply(self, run_id: str, batch: PendingWrites) -> None:
         writes = batch.writes
         tags = {name: value for write in writes for name, value in write.tags.items()}
         params = {name: value for write in writes for name, value in write.params.items()}
@@ -148,7 +148,7 @@ class Sender:
         condition = f"tags.`{layout.KEY}` = '{self._key(run)}'"
         return self._client.search_runs([self._experiment_id], condition, ViewType.ALL)
 
-    def _run_id(self, batch: Batch) -> str:
+    def _run_id(self, batch: PendingWrites) -> str:
         if batch.run not in self._run_ids:
             # An earlier attempt, or an earlier driver, may have created the run.
             is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)

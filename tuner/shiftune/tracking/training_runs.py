@@ -7,12 +7,12 @@ from pathlib import Path
 
 from mlflow.entities import Metric, Param
 
+from shiftune.system.urls import first_line
 from shiftune.tracking import layout
 from shiftune.tracking.reader import StoredSearch
-from shiftune.urls import first_line
-from shiftune_models.config import Config
+from shiftune_models.configuration.config import Config
 from shiftune_models.errors import ShiftuneError
-from shiftune_models.files import to_yaml
+from shiftune_models.io.documents import to_yaml
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The config of one run, and its settings with their ranges and schedules."""

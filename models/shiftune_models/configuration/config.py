@@ -1,0 +1,235 @@
+"""The complete description of one training run. A trial and `shiftune train` use the same one."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from shiftune_models.configuration.settings import Params
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.io.documents import check_version, read_document, to_yaml
+from shiftune_models.io.files import PathLike, check_output_file, write_text
+from shiftune_models.io.remote import is_uri
+
+CONFIG_VERSION = 1
+PRECISIONS = ("auto", "fp32", "bf16")
+ROLES = ("source", "target", "target_train", "target_validation")
+MAX_SEED = 2**32 - 1
+FACTORY_NAME = r"\w[\w.]*:\w+"
+
+Places = str | tuple[str, ...]
+
+
+def each_place(places: PathLike | Sequence[str]) -> list[str]:
+    return [os.fspath(places)] if isinstance(places, str | os.PathLike) else list(places)
+
+
+def map_places(change: Callable[[str], str], places: str | Sequence[str]) -> Places:
+    return change(places) if isinstance(places, str) else tuple(map(change, places))
+
+
+def top_module(factory: str) -> str:
+    """The file or package that a factory's name starts with."""
+    return factory.partition(":")[0].partition(".")[0]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    source: Places | None = None
+    target: Places | None = None
+    target_train: Places | None = None
+    target_validation: Places | None = None
+    validation_fraction: float = 0.1
+    label_column: str | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    ignore_columns: tuple[str, ...] = ()
+    category_columns: tuple[str, ...] = ()
+    decimal: str = "."
+    skip_corrupt: bool = False
+    hashes: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.validation_fraction <= 0.5:
+            raise InputError("data.validation_fraction must be above 0 and at most 0.5.")
+        if self.decimal not in (".", ","):
+            raise InputError('data.decimal must be "." or ",".')
+
+    def places(self) -> dict[str, Places]:
+        """The paths that are given, by role."""
+        return {role: place for role in ROLES if (place := getattr(self, role))}
+
+    def moved(self, change: Callable[[str], str]) -> "DataConfig":
+        places: dict[str, Any] = {role: map_places(change, own) for role, own in self.places().items()}
+        return replace(self, **places)
+
+    def unread_columns(self) -> list[str]:
+        """Those that are kept from the network, besides the label."""
+        return [*filter(None, (self.id_column, self.group_column, self.time_column)), *self.ignore_columns]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input of a model that reads tables: a scaled number, or else a flag for each category."""
+
+    name: str
+    median: float = 0.0
+    deviation: float = 1.0
+    marks_gaps: bool = False  # with a flag of their own
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_gaps if self.categories is None else len(self.categories)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    backbone: str
+    input_shape: tuple[int, ...]  # of one sample, as its kind of input encodes it
+    pretrained: bool = False
+    frozen: bool = False
+    teachers: tuple[str, ...] = ()
+    # How to rebuild a library's backbone, so that opening a stored model needs no hub. Empty for built-ins.
+    architecture: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None  # the file that a factory's network starts from
+    columns: tuple[Column, ...] = ()
+
+    @property
+    def factory(self) -> str | None:
+        """The user's function that builds the backbone, as module:function."""
+        return str(self.architecture.get("name")) if self.architecture.get("library") == "factory" else None
+
+    def __post_init__(self) -> None:
+        if not self.input_shape or not all(type(n) is int and n > 0 for n in self.input_shape):
+            raise InputError("model.input_shape must list whole numbers above 0, such as [3, 224, 224].")
+
+    @property
+    def trained_shape(self) -> tuple[int, ...]:
+        """What the trained network reads: the inputs, or a frozen backbone's features."""
+        return (self.architecture["width"],) if self.frozen else self.input_shape
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: int  # the length of the schedules
+    selected_step: int | None = None  # where training ends on them; None is `steps`
+    batch_size: int = 64  # from each domain
+    seed: int = 0
+    precision: str = "auto"  # `auto` is resolved by the device
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 1), ("batch_size", 2), ("threads", 1)):
+            if getattr(self, name) < least:
+                raise InputError(f"train.{name} must be at least {least}.")
+        if not 0 <= self.seed <= MAX_SEED:
+            raise InputError(f"train.seed must be between 0 and {MAX_SEED}.")
+        if self.selected_step is not None and not 1 <= self.selected_step <= self.steps:
+            raise InputError("train.selected_step must be between 1 and train.steps, or null for the last.")
+        if self.precision not in PRECISIONS:
+            raise unknown_name("train.precision", self.precision, PRECISIONS)
+
+
+@dataclass(frozen=True)
+class Origin:
+    search: str
+    trial: int
+
+
+@dataclass(frozen=True)
+class Config:
+    method: str
+    data: DataConfig
+    model: ModelConfig
+    train: TrainConfig
+    params: Params = field(default_factory=dict)
+    origin: Origin | None = None
+
+    def ending_at(self, step: int | None) -> "Config":
+        return replace(self, train=replace(self.train, selected_step=step))
+
+    def moved(self, places: Mapping[str, str]) -> "Config":
+        """With other names for some of its inputs."""
+        model = self.model
+        backbone, *teachers = (places.get(name, name) for name in (model.backbone, *model.teachers))
+        weights = model.weights and places.get(model.weights, model.weights)
+        model = replace(model, backbone=backbone, teachers=tuple(teachers), weights=weights)
+        return replace(self, data=self.data.moved(lambda place: places.get(place, place)), model=model)
+
+    def stretched(self, steps: int) -> "Config":
+        """With longer or shorter schedules, and ending at the same share of them."""
+        selected = self.train.selected_step
+        ending = selected and max(round(selected * steps / self.train.steps), 1)
+        return replace(self, train=replace(self.train, steps=steps, selected_step=ending))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": CONFIG_VERSION, **json.loads(json.dumps(asdict(self)))}
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> "Config":
+        if "name" in document and "model" not in document:
+            raise InputError(
+                "This is a search spec. Get a training config with `shiftune best NAME -o FILE`."
+            )
+        check_version(document.get("version"), CONFIG_VERSION, "The config")
+        return _build(cls, {key: value for key, value in document.items() if key != "version"}, "config")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Config":
+        """Read YAML or JSON. Relative data paths start at the file's folder."""
+        path = Path(path)
+        document = read_document(path, "config")
+        try:
+            # The output of `best --json` holds the config under one key.
+            config = cls.from_dict(document["config"] if "verdict" in document else document)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+        def locate(place: str) -> str:
+            return place if is_uri(place) else str(path.absolute().parent / os.path.expanduser(place))
+
+        model = replace(config.model, weights=config.model.weights and locate(config.model.weights))
+        return replace(config, data=config.data.moved(locate), model=model)
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON if the name ends in .json, and YAML otherwise."""
+        path = Path(path)
+        check_output_file(path, "best.yaml")
+        document = self.to_dict()
+        as_json = path.suffix.lower() == ".json"
+        write_text(
+            path, json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
+        )
+
+
+def _build(kind: Any, value: Any, where: str) -> Any:
+    """`value` as the annotated type `kind`. Production machines need not have pydantic."""
+    if isinstance(kind, UnionType):
+        first, *others = get_args(kind)
+        listing = next((other for other in others if get_origin(other) is tuple), first)
+        return None if value is None else _build(listing if type(value) is list else first, value, where)
+    plain = get_origin(kind) or kind
+    accepted = {float: (int, float), tuple: (list, tuple)}.get(
+        plain, (dict,) if is_dataclass(kind) else (plain,)
+    )
+    if type(value) not in accepted:
+        raise InputError(f"{where} must be of type {accepted[0].__name__}, not {type(value).__name__}.")
+    if plain is tuple:
+        return tuple(_build(get_args(kind)[0], entry, f"Each of {where}") for entry in value)
+    if not is_dataclass(kind):
+        return plain(value)
+    known = {item.name: item for item in fields(kind)}
+    for key in value:
+        if key not in known:
+            raise unknown_name(f"key in {where}:", key, known)
+    for key, item in known.items():
+        if key not in value and item.default is MISSING and item.default_factory is MISSING:
+            raise InputError(
+                f"{where}.{key} is missing. `shiftune best NAME -o FILE` writes a complete config."
+            )
+    return plain(**{key: _build(known[key].type, entry, f"{where}.{key}") for key, entry in value.items()})

@@ -1,0 +1,46 @@
+"""Samples that are the rows of a sheet."""
+
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.data.samples import Samples
+from shiftune_models.io.cells import read_times
+from shiftune_models.io.sheets import Sheet, as_text
+
+ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
+
+_LIST_OF_LABELS = r"\['.*' *,? *'.*'\]|\[[0-9]+(?:[, ]+[0-9]+)+\]|[0-9]+(?:[;|] ?[0-9]+)+"
+
+
+def label_name(sheet: Sheet, data: DataConfig) -> str:
+    name = data.label_column or sheet.find("label") or sheet.find("class") or "label"
+    return str(sheet.column(name, "Name the column of classes as data.label_column.").name)
+
+
+class Rows(Samples):
+    """What the columns that are not inputs say of each sample."""
+
+    sheet: Sheet
+    data: DataConfig
+
+    def _own_ids(self) -> list[str] | None:
+        name = self.sheet.find(self.data.id_column)
+        return as_text(self.sheet.cells[name]).tolist() if name else None
+
+    def labels(self) -> list[str]:
+        text = self.sheet.filled(label_name(self.sheet, self.data), "is no label. Label or remove that row.")
+        names = pd.Series(text.unique(), dtype="string")
+        known, parts = set(names), names.str.split(r"\s*[,;|]\s*", regex=True)
+        joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not each[0].isdecimal())
+        several = names[joined.to_numpy(bool) | names.str.fullmatch(_LIST_OF_LABELS).to_numpy(bool)]
+        self.sheet.refuse(text, text.isin(several), "holds multiple labels, and shiftune takes one a sample.")
+        return text.str.normalize("NFC").tolist()
+
+    def groups(self) -> list[str] | None:
+        name = self.data.group_column
+        return self.sheet.filled(name, "names no group. Fill it in.").tolist() if name else None
+
+    def times(self) -> Array | None:
+        name = self.data.time_column
+        return read_times(self.sheet, name, self.data.decimal) if name else None

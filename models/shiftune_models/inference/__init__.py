@@ -1,0 +1,1 @@
+"""A trained model: its folder, its predictions, its evaluation and its ONNX."""

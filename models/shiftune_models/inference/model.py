@@ -1,0 +1,69 @@
+"""What a model is: it predicts, saves, loads and exports. A `Predictor` adds the reading of users' data."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import safetensors.torch
+import torch
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.inputs.networks import build_network
+from shiftune_models.nets.network import Network
+from shiftune_models.nets.runtime import RandomStream, dump_weights
+from shiftune_models.nets.tracing import trace
+from shiftune_models.registry import Registry
+from shiftune_models.tasks.base import Inference, Task
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Model(ABC):
+    """It reads encoded samples, or a frozen backbone's features of them."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self: ...
+
+    @abstractmethod
+    def weights(self) -> bytes:
+        """As safetensors: never a pickle."""
+
+    @abstractmethod
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference: ...
+
+    @abstractmethod
+    def to_onnx(self, input_name: str) -> "ModelProto":
+        """With a free batch size, and the one output `probabilities`."""
+
+
+class NetworkModel(Model):
+    name = "network"
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @classmethod
+    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+        with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
+            network = build_network(config, task)
+        network.load_state_dict(safetensors.torch.load(weights))
+        return cls(network.to(device).eval())
+
+    def weights(self) -> bytes:
+        return dump_weights(self.network)
+
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        return self.network.infer(samples, from_source, keep_features)
+
+    def to_onnx(self, input_name: str) -> "ModelProto":
+        network, names = self.network, (input_name, "probabilities")
+        return trace(
+            network, lambda outputs: network.task.activate(outputs.logits), network.input_shape, *names
+        )
+
+
+MODELS = Registry[type[Model]]("model", NetworkModel, cure="Upgrade shiftune.")

@@ -1,0 +1,67 @@
+"""The files of a stored model."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftune_models.configuration.config import Config
+from shiftune_models.errors import InputError
+from shiftune_models.io.documents import check_version
+from shiftune_models.io.files import check_writable, staged
+from shiftune_models.tasks import stored_task
+from shiftune_models.tasks.base import Task
+
+MODEL_VERSION = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+BACKBONE = "backbone.safetensors"  # only where the backbone is frozen
+
+
+@dataclass(frozen=True)
+class Description:
+    config: Config
+    task: Task
+    model: str  # its name among the models
+
+
+def model_files(described: Description, weights: bytes) -> dict[str, bytes]:
+    document = {"version": MODEL_VERSION, "model": described.model, **described.task.to_dict()}
+    document["config"] = described.config.to_dict()
+    return {DESCRIPTION: json.dumps(document, indent=2).encode(), WEIGHTS: weights}
+
+
+def read_description(folder: Path) -> Description:
+    if not (folder / DESCRIPTION).is_file():
+        raise InputError(
+            f"{folder} is not a model: that is a folder with {DESCRIPTION} and {WEIGHTS}, "
+            "as `shiftune pull` and `shiftune train` write."
+        )
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        check_version(description["version"], MODEL_VERSION, f"The model {folder}")
+        config, task = Config.from_dict(description["config"]), stored_task(description)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
+        ) from None
+    for name in (WEIGHTS, *[BACKBONE] * config.model.frozen):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} lacks its {name}. Get the whole model with `shiftune pull`.")
+    return Description(config, task, description.get("model", "network"))  # version 1 had only networks
+
+
+def check_model_output(folder: Path) -> None:
+    """A model may replace an earlier model, and nothing else."""
+    check_writable(folder)
+    if folder.is_file() or (
+        folder.is_dir() and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE}
+    ):
+        raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
+
+
+def write_model(folder: Path, files: Mapping[str, bytes]) -> None:
+    check_model_output(folder)
+    with staged(folder) as scratch:
+        scratch.mkdir()
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)

@@ -1,0 +1,158 @@
+"""What a kind of input owns: reading, encoding, networks, augmentation, neighbours, ONNX and display."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import normalize
+from torch import Tensor, nn
+
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.errors import InputError
+from shiftune_models.io.array_files import ArrayFile
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.nets.backbone import FINE_TUNING, NORMED, Backbone
+from shiftune_models.nets.factory import OwnNetwork, build_own
+
+if TYPE_CHECKING:  # a served model does without
+    from onnx import ModelProto
+
+Container = Path | Sheet | ArrayFile  # what a place holds, before a kind claims it
+SpecKeys = dict[str, tuple[Any, str]]  # for `init` to write, each with its value and a comment
+
+
+@dataclass(frozen=True)
+class ModelChoices:
+    """The `model` section of a spec."""
+
+    backbone: str | None = None
+    pretrained: bool | None = None
+    frozen: bool | None = None
+    teachers: Sequence[str] = ()
+    image_size: int | None = None
+    factory: str | None = None
+    args: Mapping[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+
+
+class InputKind(ABC):
+    name: ClassVar[str]
+    formats: ClassVar[str]  # what to give, for messages
+    backbones: ClassVar[Mapping[str, Backbone]]  # those that are built in, the default first
+    augmentations: ClassVar[Mapping[str, Callable[[Tensor], Tensor]]] = {}
+    is_heavy: ClassVar[bool] = False  # its networks are large enough to gain from bf16, and to want a GPU
+    has_feature_maps: ClassVar[bool] = False  # for a teacher to teach
+    has_thumbnails: ClassVar[bool] = False  # `as_image` shows a person what the sample is
+    reads_pages: ClassVar[bool] = False  # `predict` may take its sheets a page at a time
+
+    @abstractmethod
+    def owns(self, model: ModelConfig) -> bool: ...
+
+    @abstractmethod
+    def read(self, found: Container, data: DataConfig) -> Samples | None:
+        """None if it is another kind's."""
+
+    @abstractmethod
+    def contents(self, shape: Shape) -> str:
+        """In words. Data suits a model if the words for both are the same."""
+
+    def describe(self, samples: Samples, model: ModelConfig) -> str:
+        return self.contents(samples.natural_shape())
+
+    def guess_keys(self, labelled: Samples, target: Samples | None, data: DataConfig) -> SpecKeys:
+        """Those of a spec's `data` that this data needs."""
+        return {key: (value, "") for key in ("skip_corrupt", "label_column") if (value := getattr(data, key))}
+
+    def size_keys(self, model: ModelConfig) -> SpecKeys:
+        """Those of a spec's `model` that give a factory's network this shape."""
+        return {}
+
+    def save_sample(self, sample: Any, stem: Path) -> str | None:
+        """The name of its file, if it is of this kind and no array can hold it."""
+        return None
+
+    def from_request(self, given: Any) -> Any:
+        """Data in memory, from whichever form JSON, CSV or Python gave a served model."""
+        return pd.DataFrame(given).to_numpy() if isinstance(given, dict | pd.DataFrame) else given
+
+    def default_backbone(self, opened: Opened) -> str:
+        return next(iter(self.backbones))
+
+    def architecture(self, name: str) -> dict[str, Any]:
+        """Of a backbone that a library has."""
+        raise InputError(f"The backbone {name} cannot read {self.name}. Use {', '.join(self.backbones)}.")
+
+    def input_shape(self, model: ModelConfig, given: ModelChoices, opened: Opened) -> Shape:
+        return opened[leading_role(opened)].natural_shape()
+
+    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        """With whatever `Samples.chunks` needs to know of the training data."""
+        return model
+
+    def check_encoded(self, arrays: Mapping[str, Array]) -> None:
+        """A chance to warn of domains that do not go together."""
+        return
+
+    def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
+        """For a backbone that is not built in: its whole architecture, and its starting weights."""
+        if not model.factory:
+            self.architecture(model.backbone)
+        return build_own(model, "Give it that shape.")
+
+    def body(self, model: ModelConfig) -> nn.Module:
+        """That backbone, from its stored architecture."""
+        return OwnNetwork(model.architecture)
+
+    def fine_tuning(self, model: ModelConfig, build: Callable[[Shape, Recipe], nn.Module]) -> Backbone:
+        """How to train that backbone."""
+        usual = next(iter(self.backbones.values()))
+        slower = FINE_TUNING if model.pretrained else {}
+        return replace(usual, build=build, recipe={**usual.recipe, **NORMED, **slower})
+
+    def built_in(self, model: ModelConfig) -> Backbone:
+        return self.backbones[model.backbone]
+
+    def teacher(self, name: str, student: ModelConfig) -> ModelConfig:
+        """A library's network, to teach this student."""
+        raise InputError(f"A teacher teaches spatial feature maps, and {self.name} have none.")
+
+    @abstractmethod
+    def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+        """DSN's two private encoders, and its decoder."""
+
+    @abstractmethod
+    def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
+        """A vector for each encoded sample, in which near means alike."""
+
+    @abstractmethod
+    def as_image(self, sample: Array) -> Array:
+        """As (channels, height, width), on any scale."""
+
+    def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
+        """The parts of an encoded sample that the user could leave out."""
+        return {}
+
+    def onnx_inputs(
+        self, exported: "ModelProto", model: ModelConfig, rows: int
+    ) -> tuple[dict[str, Array], Array]:
+        """Put the encoding before the graph's input. Gives made-up samples, both raw and encoded."""
+        made_up = np.random.default_rng(0).random((rows, *model.input_shape), dtype=np.float32)
+        return {self.name: made_up}, made_up
+
+    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
+        """What is left for the caller to do."""
+        return {"kind": self.name, "shape": model.input_shape}
+
+
+def centred_directions(source: Array, target: Array) -> tuple[Array, Array]:
+    centre = target.mean(axis=0)
+    return normalize(source - centre), normalize(target - centre)

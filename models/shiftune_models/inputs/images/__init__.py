@@ -1,0 +1,1 @@
+"""Images: folders, manifests and arrays of them."""

@@ -1,0 +1,98 @@
+"""Lists of images: a sheet with a column of paths, or a text file with a path and a label on each line."""
+
+import logging
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.data.rows import ROW_COLUMN, Rows
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
+from shiftune_models.io.cells import parse_numbers
+from shiftune_models.io.names import plain
+from shiftune_models.io.sheets import Sheet, as_text
+
+logger = logging.getLogger(__name__)
+
+_GLANCE = 100
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_LINE = re.compile(
+    rf'"?(.*?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:[\s,;|]+(.*))?', re.IGNORECASE
+)
+
+
+def read_list(path: Path) -> Sheet:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (UnicodeDecodeError, OSError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 text ({error}). Save it as UTF-8.") from None
+    rows = {}
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if found := _LINE.fullmatch(line):
+            label = found[2] or ""
+            rows[number] = (
+                found[1],
+                re.sub(r"[\s,]+", ";", label) if re.fullmatch(r"\d[\d\s,]*\d", label) else label,
+            )
+        elif line and not line.startswith("#"):
+            raise InputError(
+                f"{path}, row {number}: {line!r:.80} is not the path of an image and its label. Remove any "
+                "title. If this is a table, name the file .csv."
+            )
+    if not rows:
+        raise InputError(f"{path} lists no images. Give one path a line.")
+    return Sheet(path, pd.DataFrame.from_dict(rows, "index", "string", ["path", "label"]))
+
+
+def image_column(sheet: Sheet, data: DataConfig) -> str | None:
+    """A sheet that has one is a manifest."""
+    if any(name.lower().endswith(IMAGE_SUFFIXES) for name in sheet.cells):
+        raise InputError(f"{sheet.path} has no header. Add a first row such as `path,label`.")
+    apart = {plain(name) for name in data.unread_columns()}
+    for name, cells in sheet.cells.head(_GLANCE).items():
+        if plain(name) not in apart and as_text(cells).str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5:
+            return name
+    return None
+
+
+class ImageManifest(Rows, ImageFiles):
+    """Relative paths start at its folder."""
+
+    def __init__(self, sheet: Sheet, data: DataConfig, name: str) -> None:
+        if ROW_COLUMN in sheet.cells:
+            data = replace(data, id_column=ROW_COLUMN)
+        paths = as_text(sheet.cells[name])
+        files = [sheet.path.parent / path.replace("\\", "/") for path in paths]
+        sheet.refuse(
+            paths,
+            np.array([not os.path.isfile(file) for file in files]),  # noqa: PTH113  # no error for a long name
+            f"is not a file in {sheet.path.parent}. Correct the path. If the other columns are the data, "
+            "name this one as data.id_column.",
+        )
+        kept = self._keep(sheet.path, files, data.skip_corrupt)
+        others = [other for other in sheet.cells if other != name and other not in data.unread_columns()]
+        self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
+        self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
+        if sum(parse_numbers(sheet.cells[x].head(_GLANCE), data.decimal)[1].sum() == 0 for x in others) > 1:
+            logger.warning(
+                "%s is read as a list of images, so the network sees none of %s. If those are the data, name "
+                "%r as data.id_column.",
+                *(sheet.path, listed(others), name),
+            )
+        self._paths = paths.iloc[kept]
+        self.ids = self._own_ids() or self._paths.tolist()
+
+    def labels(self) -> list[str]:
+        labels = super().labels()
+        pairs = pd.DataFrame({"path": self._paths, "label": labels})
+        self.sheet.refuse(
+            self._paths,
+            pairs["path"].duplicated() & ~pairs.duplicated(),
+            "is listed with multiple labels, and shiftune takes one a sample.",
+        )
+        return labels

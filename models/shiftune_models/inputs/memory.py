@@ -1,0 +1,99 @@
+"""Data that a Python program holds. It is saved, so that a config can name it and a search can go on."""
+
+import csv
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Places
+from shiftune_models.data.rows import ROW_COLUMN
+from shiftune_models.errors import InputError, first_words
+from shiftune_models.inputs import KINDS
+from shiftune_models.io.sheets import as_text, frame_sheet
+
+MANIFEST = "images.csv"
+
+
+def kept_places(data: Any, role: str, folder: Path) -> Places:
+    """A path, or a list of paths, stays as it is. Other data is saved in `folder`."""
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(x, str | os.PathLike) for x in data):
+        return tuple(map(os.fspath, data))
+    return str(save_data(data, role, folder))
+
+
+def save_data(data: Any, role: str, folder: Path) -> Path:
+    """A data frame, an array, a pair (x, y), or a Dataset or list of samples or pairs. Named by content."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        scratch = Path(temporary, role)
+        scratch.mkdir()
+        try:
+            name = _write(data, scratch, with_labels=role not in ("target", "input"))
+        except (TypeError, ValueError, IndexError, KeyError) as error:
+            raise InputError(
+                f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
+                "a data frame, an array, a pair (x, y), or a Dataset of samples or of (sample, label) pairs."
+            ) from error
+        digest = hashlib.sha256()
+        for file in sorted(scratch.iterdir()):
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        kept = folder / f"{role}-{digest.hexdigest()[:16]}"
+        if not kept.exists():
+            scratch.rename(kept)
+    return kept / name
+
+
+def _write(data: Any, folder: Path, with_labels: bool) -> str:
+    """Returns the name to open within the folder."""
+    x, y = data if isinstance(data, tuple) else (data, None)
+    if isinstance(x, pd.DataFrame):
+        frame = x.assign(label=_array(y)) if with_labels and y is not None else x
+        cells = frame_sheet(frame, Path("The data frame")).cells
+        mixed = {name: as_text(cells[name]) for name in cells if cells[name].dtype == object}
+        cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
+        return "table.parquet"
+    if not isinstance(x, np.ndarray | torch.Tensor):
+        x, paired = _items(x, folder, with_labels)
+        y = paired if y is None else y
+    labels = _array(y) if with_labels and y is not None else None
+    if labels is not None and (gaps := pd.isna(labels)).any():
+        raise InputError(f"Sample {np.argwhere(gaps)[0, 0]} has no label. Label or remove it.")
+    if isinstance(x, list) and isinstance(x[0], str):
+        with (folder / MANIFEST).open("w", encoding="utf-8", newline="") as stream:
+            names = [""] * len(x) if labels is None else labels.tolist()
+            rows = zip(x, range(len(x)), names, strict=True)
+            csv.writer(stream).writerows([("path", ROW_COLUMN, "label"), *rows])
+        return MANIFEST
+    np.save(folder / "x.npy", _array(x), allow_pickle=False)
+    if labels is not None:
+        np.save(folder / "y.npy", labels.astype(str) if labels.dtype == object else labels)
+    return ""
+
+
+def _items(dataset: Any, folder: Path, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
+    """A sample that no array can hold becomes a file, and its name takes its place."""
+    streams = isinstance(dataset, torch.utils.data.IterableDataset)
+    classes, samples, labels = getattr(dataset, "classes", None), list[Any](), list[Any]()
+    for item in dataset if streams else (dataset[index] for index in range(len(dataset))):
+        sample, *rest = item if isinstance(item, tuple) else (item,)
+        if isinstance(sample, str | os.PathLike):
+            raise TypeError("paths go in a list file")
+        files = (kind.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())
+        samples.append(next(filter(None, files), None) or _array(sample))
+        for label in rest[:with_labels]:
+            labels.append((classes[label] if label >= 0 else None) if classes else _array(label))
+    return samples, labels or None
+
+
+def _array(values: Any) -> Array:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)

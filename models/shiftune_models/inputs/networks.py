@@ -1,0 +1,38 @@
+"""The network that a config describes. It needs no method, so a model opens without its method's code."""
+
+from torch import nn
+
+from shiftune_models.arrays import Shape
+from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.configuration.settings import take
+from shiftune_models.errors import unknown_name
+from shiftune_models.inputs import kind_of
+from shiftune_models.nets.backbone import FROZEN_HEAD, Backbone
+from shiftune_models.nets.network import Network
+from shiftune_models.nets.pretrained import Body, Encoder, FineTuned
+from shiftune_models.tasks.base import Task
+
+
+def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
+    """The part of the model that trains. `weights` start a network that is fine-tuned."""
+    kind = kind_of(model)
+
+    def fine_tuned(shape: Shape, recipe: Recipe) -> nn.Module:
+        body = Body(kind.body(model), shape, weights, recipe.batch_norm)
+        return FineTuned(body, model.architecture["width"], recipe)
+
+    if model.architecture:
+        return FROZEN_HEAD if model.frozen else kind.fine_tuning(model, fine_tuned)
+    if model.backbone not in kind.backbones:
+        raise unknown_name(f"built-in backbone for {kind.name}:", model.backbone, kind.backbones)
+    return kind.built_in(model)
+
+
+def build_network(config: Config, task: Task, backbone_weights: bytes | None = None) -> Network:
+    backbone = find_backbone(config.model, backbone_weights)
+    return Network(config.model, backbone, take(Recipe, config.params), task)
+
+
+def build_encoder(model: ModelConfig, weights: bytes) -> Encoder:
+    return Encoder(model, weights, kind_of(model).body)

@@ -1,0 +1,108 @@
+"""How tables are read and encoded. Once encoded, they are vectors."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.data.rows import Rows, label_name
+from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.inputs.base import Container, SpecKeys
+from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
+from shiftune_models.inputs.tables.guessing import guess_roles
+from shiftune_models.inputs.vectors.kind import Vectors
+from shiftune_models.io.sheets import Sheet
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_CHUNK_VALUES = 2_000_000
+
+
+class TableRows(Rows):
+    kind = "tables"
+
+    def __init__(self, sheet: Sheet, data: DataConfig) -> None:
+        self.path, self.sheet, self.data = sheet.path, sheet, data
+        self.ids = self._own_ids() or list(map(str, range(sheet.start, sheet.start + len(sheet.cells))))
+
+    def natural_shape(self) -> Shape:
+        return self.sheet.cells.shape[1:]
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks(model):
+            digest.update(chunk.tobytes())
+        return digest.hexdigest()
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        for column in model.columns:
+            self.sheet.column(
+                column.name, "The model reads it. Add it, or train with it in data.ignore_columns."
+            )
+        rows = _CHUNK_VALUES // model.input_shape[0]
+        for start in range(0, len(self.ids), rows):
+            page = replace(self.sheet, cells=self.sheet.cells.iloc[start : start + rows])
+            yield encode_rows(page, model.columns, self.data.decimal)
+
+
+def _sheets(*every: Samples) -> list[Sheet]:
+    return [part.sheet for samples in every for part in samples.parts() if isinstance(part, TableRows)]
+
+
+class Tables(Vectors):
+    name = "tables"
+    formats = "a .csv, .tsv, .xlsx or .parquet table"
+    reads_pages = True
+
+    def owns(self, model: ModelConfig) -> bool:
+        return bool(model.columns)
+
+    def read(self, found: Container, data: DataConfig) -> Samples | None:
+        return TableRows(found, data) if isinstance(found, Sheet) else None
+
+    def contents(self, shape: Shape) -> str:
+        return "a table of measurements"
+
+    def describe(self, samples: Samples, model: ModelConfig) -> str:
+        samples.fingerprint(model)  # reads every cell, so that a bad one is refused now
+        numbers = sum(column.categories is None for column in model.columns)
+        return f"rows, with {numbers} columns of numbers and {len(model.columns) - numbers} of categories"
+
+    def guess_keys(self, labelled: Samples, target: Samples | None, data: DataConfig) -> SpecKeys:
+        source, *others = _sheets(labelled, *filter(None, [target]))
+        return guess_roles(source, next(iter(others), None), data.label_column)
+
+    def from_request(self, given: Any) -> Any:
+        return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
+
+    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        """A model that has columns keeps them, and they are measured again."""
+        sheets, every = _sheets(opened[leading_role(opened)]), _sheets(*opened.values())
+        label = label_name(sheets[0], data)
+        for name in () if model.columns else (*data.unread_columns(), *data.category_columns):
+            next((sheet for sheet in every if sheet.find(name)), sheets[0]).column(name, "The spec names it.")
+        columns = fit_columns(sheets, data, label, model.columns)
+        return replace(model, columns=columns, input_shape=(sum(column.width for column in columns),))
+
+    def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
+        ends = accumulate(column.width for column in model.columns)
+        return {x.name: slice(end - x.width, end) for x, end in zip(model.columns, ends, strict=True)}
+
+    def onnx_inputs(
+        self, exported: "ModelProto", model: ModelConfig, rows: int
+    ) -> tuple[dict[str, Array], Array]:
+        from shiftune_models.inputs.tables.onnx_columns import read_columns, sample_columns
+
+        read_columns(exported.graph, model.columns)
+        exported.opset_import.add(domain="ai.onnx.ml", version=3)
+        return sample_columns(exported.graph, model.columns, rows, np.random.default_rng(0))
+
+    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
+        return {"kind": "table", "columns": [column.name for column in model.columns]}

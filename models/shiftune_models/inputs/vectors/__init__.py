@@ -1,0 +1,1 @@
+"""Vectors: an array with a row of numbers for each sample."""

@@ -1,0 +1,48 @@
+"""Loading a user's files and packages, which register methods and validators or hold a factory."""
+
+import importlib
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from shiftune_models.configuration.config import top_module
+from shiftune_models.errors import InputError
+from shiftune_models.io.files import PathLike
+
+
+def load_code(places: Sequence[PathLike], factory: str | None = None) -> None:
+    """Packages come first, since files may import them. A factory's file is left for `admit` to import."""
+    for place in sorted(places, key=lambda place: not Path(place).is_dir()):
+        if holds_factory(place, factory) and Path(place).is_file():
+            make_importable(str(Path(place).resolve()))
+        else:
+            load_methods(place)
+
+
+def holds_factory(place: PathLike, factory: str | None) -> bool:
+    return Path(place).name.removesuffix(".py") == top_module(factory or "")
+
+
+def load_methods(code: PathLike) -> None:
+    """Run a user's Python file, or import a folder as a package, so that it registers its methods."""
+    path = Path(code).resolve()
+    if not path.is_dir() and (path.suffix.lower() != ".py" or not path.is_file()):
+        raise InputError(f"There is no Python file or folder at {path}. `code` lists .py files and packages.")
+    try:
+        if path.is_dir():
+            make_importable(str(path))
+            importlib.import_module(path.name)
+        else:
+            # Not imported: classes that no module holds are sent to workers whole, so they need no copy.
+            runpy.run_path(str(path), run_name="shiftune_user_code")
+    except Exception as error:
+        own = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(path)]
+        where = f"{own[-1].filename}, line {own[-1].lineno}" if own else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+
+
+def make_importable(package: str) -> None:
+    if (parent := str(Path(package).parent)) not in sys.path:
+        sys.path.append(parent)

@@ -1,0 +1,98 @@
+"""Devices, precision and memory layout, and borrowing torch's process-wide state."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from shiftune_models.errors import InputError
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
+    return device
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def tuning_convolutions() -> Iterator[None]:
+    """cuDNN then times its algorithms, once a process for each shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """The thread count changes the order of sums, and so the last digits of every result."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """At least float32: losses are not computed in a bf16 run's precision."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class RandomStream:
+    """A run's own position in torch's global generators, which dropout offers no way to replace."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._generators = [torch.default_generator]
+        if device.type == "cuda":
+            torch.cuda.init()
+            index = torch.cuda.current_device() if device.index is None else device.index
+            self._generators.append(torch.cuda.default_generators[index])
+        self.states = [
+            torch.Generator(each.device).manual_seed(seed).get_state() for each in self._generators
+        ]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outside = self._swap(self.states)
+        try:
+            yield
+        finally:
+            self.states = self._swap(outside)
+
+    def _swap(self, states: list[torch.Tensor]) -> list[torch.Tensor]:
+        current = [generator.get_state() for generator in self._generators]
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state)
+        return current
+
+
+def channels_last(values: torch.Tensor) -> torch.Tensor:
+    """The layout in which 2-D convolutions are fastest."""
+    return values.to(memory_format=torch.channels_last) if values.ndim == 4 else values
+
+
+def dump_weights(network: nn.Module) -> bytes:
+    state = network.state_dict()
+    return safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()})
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}

@@ -1,0 +1,24 @@
+"""The tasks, by name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from shiftune_models.registry import Registry
+from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.classification.task import Classification
+
+TASKS = Registry[type[Task]]("task", Classification)
+
+
+def fit_task(typed: Sequence[str], path: Path, role: str) -> Task:
+    """Later tasks are asked first. The first of all takes any labels, or says why not."""
+    return next(task for each in reversed(TASKS.values()) if (task := each.fit(typed, path, role)))
+
+
+def stored_task(document: Mapping[str, Any]) -> Task:
+    """From a document that holds its `to_dict`. Version 1 named no task."""
+    found: Any = TASKS.find(document.get("task", Classification.name))
+    values = {item.name: document[item.name] for item in fields(found)}
+    return found(**{key: tuple(x) if isinstance(x, list) else x for key, x in values.items()})

@@ -1,0 +1,111 @@
+"""What a task owns: labels, the head and its loss, metrics, agreement and a prediction's columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.tasks.strata import balanced_mean, neighbour_agreement
+
+if TYPE_CHECKING:  # reading a search's results must not load these
+    from onnx import GraphProto
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Inference:
+    probabilities: Array  # a row a sample: the head's outputs, which only the task can read
+    features: Array
+
+
+class Task(ABC):
+    """Each is a frozen dataclass that is fitted to the labelled data. Its fields are stored with a model."""
+
+    name: ClassVar[str]
+    label_free_scores: ClassVar[Mapping[str, Callable[[Inference], float]]] = {}  # each is a validator
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, typed: Sequence[str], path: Path, role: str) -> Self | None:
+        """To labels as the user typed them. None if they are another task's."""
+
+    @abstractmethod
+    def encode(self, typed: Sequence[str], path: Path, for_training: bool = False) -> Array:
+        """Labels in the form that `loss` and `credit` take."""
+
+    @property
+    @abstractmethod
+    def strata(self) -> tuple[str, ...]:
+        """Their names."""
+
+    @abstractmethod
+    def stratify(self, labels: Array) -> Array:
+        """The stratum of each label, or of each prediction."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """Of the head."""
+
+    @abstractmethod
+    def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor": ...
+
+    @abstractmethod
+    def activate(self, logits: "Tensor") -> "Tensor":
+        """The `probabilities`."""
+
+    @abstractmethod
+    def chance_loss(self, labels: Array, balanced: bool) -> float:
+        """Of a guess that ignores the input, on natural or `balanced` batches. A dead run stays there."""
+
+    @abstractmethod
+    def predict(self, probabilities: Array) -> Array: ...
+
+    @abstractmethod
+    def credit(self, predictions: Array, labels: Array) -> Array:
+        """For each sample: 1 if it is right, and less if not. Accuracy is the mean of this."""
+
+    @abstractmethod
+    def log_losses(self, probabilities: Array, labels: Array) -> Array:
+        """One a sample."""
+
+    @abstractmethod
+    def certainty(self, probabilities: Array) -> Array: ...
+
+    @abstractmethod
+    def columns(self, probabilities: Array) -> dict[str, Array]:
+        """Of a table of predictions, after `id`."""
+
+    def read_label(self, typed: str, where: str) -> Any:
+        """One label that the model has to know, encoded."""
+        return self.encode([typed], Path(where), for_training=True)[0]
+
+    def describe(self, labels: Array) -> str:
+        return ""
+
+    def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
+        """One sample's likeliest answers, for the report."""
+        return []
+
+    def add_onnx_outputs(self, graph: "GraphProto") -> None:
+        """Beside `probabilities`."""
+        return
+
+    def accuracy(self, predictions: Array, labels: Array, balanced: bool = False) -> float:
+        credit = self.credit(predictions, labels)
+        return balanced_mean(credit, self.stratify(labels)) if balanced else float(credit.mean())
+
+    def shares(self, labels: Array) -> Array:
+        """Of each stratum, among labels or predictions."""
+        return np.bincount(self.stratify(labels), minlength=len(self.strata)) / len(labels)
+
+    def agreement(self, predictions: Array, neighbours: Array) -> float:
+        """Of each prediction with its neighbours': 1 at most, and 0 by chance."""
+        return neighbour_agreement(self.stratify(predictions), neighbours)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"task": self.name, **vars(self)}

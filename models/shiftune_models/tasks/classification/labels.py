@@ -1,0 +1,80 @@
+"""Class names: their order, and matching them between labelled inputs."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.errors import InputError, listed
+from shiftune_models.io.cells import parse_numbers
+from shiftune_models.io.names import name_finder, plain
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES, _FEW_CLASSES, _MANY_CLASSES, _FEW_SAMPLES = 10_000, 20, 100, 10
+
+
+def sort_classes(names: set[str]) -> tuple[str, ...]:
+    """Numbers by value and before other names, so that class 10 follows class 9."""
+    return tuple(sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name)))
+
+
+def match_classes(names: Sequence[str], path: Path, classes: Sequence[str], allow_unknown: bool) -> Array:
+    """Each sample's index in `classes`, by name. Other names get indices past the end."""
+    find = name_finder(tuple(classes))
+    found = {name: find(name) for name in sort_classes(set(names))}
+    unknown = [name for name, number in found.items() if number is None]
+    if len(unknown) == len(found):
+        raise InputError(
+            f"None of the classes in {path} ({listed(unknown)}) is one of the source's "
+            f"({listed(classes)}). Classes match by name: use the same names in both."
+        )
+    if unknown and not allow_unknown:
+        raise InputError(
+            f"{path} has classes that the source lacks, so they cannot be trained on: "
+            f"{listed(unknown)}. Remove them, or name them as the source does."
+        )
+    if unknown:
+        logger.warning(
+            "%s has classes that the source lacks, which count as errors: %s.", path, listed(unknown)
+        )
+    present = set(found.values())
+    if absent := [name for number, name in enumerate(classes) if number not in present]:
+        logger.warning("%s is missing these classes of the source: %s.", path, listed(absent))
+    found |= {name: len(classes) + number for number, name in enumerate(unknown)}
+    return np.array([found[name] for name in names], dtype=np.int64)
+
+
+def find_classes(names: Sequence[str], path: Path, role: str) -> tuple[str, ...]:
+    classes = sort_classes(set(names))
+    if len(classes) < 2:
+        raise InputError(
+            f"The {role} {path} has one class, {classes[0]!r}, and a classifier needs two or more. "
+            "Give the folder that holds the class folders, or labels with several values."
+        )
+    if _are_continuous(classes, len(names)):
+        raise InputError(
+            f"{path} seems to hold continuous labels: {len(classes):,} different numbers. shiftune "
+            "classifies: bin them, or name the classes with text."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some.")
+    spellings = Counter(map(plain, classes))
+    if alike := [name for name in classes if spellings[plain(name)] > 1]:
+        logger.warning("In %s, these count as different classes: %s.", path, listed(alike))
+    return classes
+
+
+def _are_continuous(classes: Sequence[str], count: int) -> bool:
+    values, _ = parse_numbers(pd.Series(classes, dtype="string").str.replace(",", "."), ".")
+    if len(values := values[np.isfinite(values)]) <= 0.9 * len(classes):
+        return False
+    is_many, is_sparse = len(classes) > _FEW_CLASSES, 2 * len(classes) > count
+    if (values % 1).any():
+        return is_many or is_sparse
+    is_sparse |= len(classes) > _MANY_CLASSES and count < _FEW_SAMPLES * len(classes)
+    return is_many and is_sparse and np.ptp(values) >= len(values)  # classes are numbered without gaps

@@ -1,0 +1,64 @@
+"""Published scores of a classifier that need no labels. Higher is better."""
+
+import warnings
+from typing import Any
+
+import lazy_loader
+import numpy as np
+import scipy
+
+from shiftune_models.tasks.base import Inference
+from shiftune_models.tasks.strata import entropy
+
+sklearn = lazy_loader.load("sklearn")  # reading results should not wait for it
+
+_SND_TEMPERATURE = 0.05
+
+
+def negative_entropy(found: Inference) -> float:
+    """-mean H(p) / ln K."""
+    return -float(entropy(found.probabilities).mean() / np.log(found.probabilities.shape[1]))
+
+
+def infomax(found: Inference) -> float:
+    """(H(mean p) - mean H(p)) / ln K: 1 for confident predictions spread evenly over the classes."""
+    marginal = found.probabilities.mean(axis=0, dtype=np.float64)
+    return float(entropy(marginal) / np.log(len(marginal))) + negative_entropy(found)
+
+
+def bnm(found: Inference) -> float:
+    """The nuclear norm over sqrt(N K): 1 for confident predictions spread evenly over the classes."""
+    probabilities = found.probabilities.astype(np.float64)
+    return float(np.linalg.norm(probabilities, "nuc") / np.sqrt(probabilities.size))
+
+
+def snd(found: Inference) -> float:
+    """Soft neighbourhood density: the mean entropy of each prediction's similarity to the others."""
+    unit = sklearn.preprocessing.normalize(found.probabilities.astype(np.float32))
+    similarity = unit @ unit.T / _SND_TEMPERATURE
+    np.fill_diagonal(similarity, -1e4)
+    return float(entropy(scipy.special.softmax(similarity, axis=1)).mean())
+
+
+def ami(found: Inference) -> float:
+    """Adjusted mutual information between the predictions and k-means clusters of unit-length features."""
+    return _against_clusters(sklearn.metrics.adjusted_mutual_info_score, found)
+
+
+def v_measure(found: Inference) -> float:
+    """2 MI / (H(predictions) + H(clusters)), on the same clusters."""
+    return _against_clusters(sklearn.metrics.v_measure_score, found)
+
+
+def _against_clusters(measure: Any, found: Inference) -> float:
+    predictions = found.probabilities.argmax(axis=1)
+    if len(np.unique(predictions)) == 1:  # scikit-learn calls one class against one cluster a perfect match
+        return 0.0
+    kmeans = sklearn.cluster.KMeans(min(found.probabilities.shape), n_init=1, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # dead features have fewer points than clusters
+        return float(
+            measure(predictions, kmeans.fit_predict(sklearn.preprocessing.normalize(found.features)))
+        )
+
+
+SCORES = {"entropy": negative_entropy} | {x.__name__: x for x in (infomax, bnm, ami, v_measure, snd)}

@@ -1,0 +1,97 @@
+"""The task itself. A label is an index into `classes`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.io.names import name_finder
+from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.classification.labels import find_classes, match_classes
+from shiftune_models.tasks.classification.scores import SCORES
+from shiftune_models.tasks.strata import entropy
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    name = "classification"
+    label_free_scores = SCORES
+
+    classes: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, typed: Sequence[str], path: Path, role: str) -> Self:
+        return cls(find_classes(typed, path, role))
+
+    def encode(self, typed: Sequence[str], path: Path, for_training: bool = False) -> Array:
+        return match_classes(typed, path, self.classes, allow_unknown=not for_training)
+
+    def read_label(self, typed: str, where: str) -> int:
+        if (index := name_finder(self.classes)(typed)) is None:
+            raise InputError(f"{where}: {unknown_name('class', typed, self.classes)}")
+        return index
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        return self.classes
+
+    def stratify(self, labels: Array) -> Array:
+        return labels
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
+
+    def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(logits, labels)
+
+    def activate(self, logits: "Tensor") -> "Tensor":
+        return logits.softmax(1)
+
+    def chance_loss(self, labels: Array, balanced: bool) -> float:
+        return math.log(self.width) if balanced else float(entropy(self.shares(labels)))
+
+    def predict(self, probabilities: Array) -> Array:
+        return probabilities.argmax(axis=1)
+
+    def credit(self, predictions: Array, labels: Array) -> Array:
+        return (predictions == labels).astype(np.float64)
+
+    def log_losses(self, probabilities: Array, labels: Array) -> Array:
+        """A class that the model lacks has probability 0."""
+        truth = (probabilities * (labels[:, None] == np.arange(self.width))).sum(1, dtype=np.float64)
+        return -np.log(truth.clip(min=1e-12))
+
+    def certainty(self, probabilities: Array) -> Array:
+        return probabilities.max(axis=1)
+
+    def columns(self, probabilities: Array) -> dict[str, Array]:
+        labels = np.array(self.classes, object)[self.predict(probabilities)]
+        return {"label": labels, "confidence": self.certainty(probabilities)}
+
+    def describe(self, labels: Array) -> str:
+        sizes, names = np.bincount(labels), listed(self.classes, 5)
+        return f"Its {self.width} classes ({names}) have {sizes.min():,} to {sizes.max():,} each."
+
+    def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
+        return [(self.classes[index], probabilities[index]) for index in (-probabilities).argsort()[:2]]
+
+    def add_onnx_outputs(self, graph: "GraphProto") -> None:
+        from shiftune_models.io.onnx_nodes import Nodes, batched
+
+        nodes = Nodes("label")
+        best = nodes.add("ArgMax", "probabilities", axis=1, keepdims=0)
+        nodes.add("Gather", nodes.constant(self.classes, object), best, output="label")
+        graph.node.extend(nodes)
+        graph.output.append(batched("label", is_text=True))

@@ -1,0 +1,38 @@
+"""Strata are the groups of labels that splits, batches and balanced means treat alike, such as classes."""
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+
+_IMBALANCE = 5  # the commonest over the rarest
+
+
+def is_imbalanced(shares: Array) -> bool:
+    """So much that plain accuracy would reward ignoring the rare ones."""
+    return bool(shares.max() >= _IMBALANCE * shares.min())
+
+
+def entropy(probabilities: Array) -> Array:
+    """In nats, along the last axis."""
+    p = probabilities.astype(np.float64)
+    return -(p * np.log(np.where(p > 0, p, 1))).sum(axis=-1)
+
+
+def balanced_mean(values: Array, strata: Array) -> float:
+    """Each stratum that is present counts the same."""
+    counts = np.bincount(strata)
+    return float(np.mean(np.bincount(strata, values)[counts > 0] / counts[counts > 0]))
+
+
+def round_robin(strata: Array) -> Array:
+    """An order of the rows that takes one of each stratum in turn, so that any start of it has rare ones."""
+    grouped = np.argsort(strata, kind="stable")
+    turns = np.arange(len(strata)) - np.searchsorted(strata[grouped], strata[grouped])
+    return grouped[np.argsort(turns, kind="stable")]
+
+
+def neighbour_agreement(strata: Array, neighbours: Array) -> float:
+    """Cohen's kappa between each sample's stratum and its neighbours'. One stratum for all gives 0."""
+    chance = np.square(np.bincount(strata) / len(strata)).sum()
+    observed = (strata[neighbours] == strata[:, None]).mean()
+    return float((observed - chance) / (1 - chance)) if chance < 1 else 0.0

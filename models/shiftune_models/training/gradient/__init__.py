@@ -1,0 +1,1 @@
+"""The learner that trains a network by gradient descent."""

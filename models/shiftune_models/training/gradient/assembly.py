@@ -1,0 +1,59 @@
+"""A method's settings under this learner, and the method that they build."""
+
+from dataclasses import replace
+from typing import Any
+
+from shiftune_models.arrays import OpenArray
+from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.settings import Choice, Range, Setting, declared, take
+from shiftune_models.errors import InputError
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.networks import find_backbone
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.base import Method
+from shiftune_models.methods.terms import TERMS_ON, Terms
+from shiftune_models.nets.network import Network
+from shiftune_models.training.preparation import PreparedData
+
+# AdamW normalises its steps, and wants about a tenth of SGD's learning rate.
+_ADAMW_LR_SCALE = 0.1
+
+
+def gradient_settings(
+    method: type[Method], model: ModelConfig | None, optimizer: str | None, tuned: bool
+) -> dict[str, Setting]:
+    """With the defaults and ranges that suit the method, its backbone and its optimiser."""
+    terms = declared(Terms) | (TERMS_ON if tuned else {})
+    if not method.needs_target:
+        terms = {"lambda_target_label": terms["lambda_target_label"]} if method.needs_source else {}
+    own, recipe = declared(method.Settings), declared(Recipe)
+    if model:
+        backbone = find_backbone(model)
+        recipe |= {**backbone.recipe, **(backbone.tuned if tuned else {})}
+    else:
+        names = [name for kind in KINDS.values() for name in kind.augmentations]
+        recipe |= recipe_with(augmentation={"allowed": Choice(("none", *names))})
+    settings = (
+        own | recipe | dict(method.recipe) | {name: term for name, term in terms.items() if name not in own}
+    )
+    is_adamw = (optimizer or settings["optimizer"].default) == "adamw"
+    if is_adamw and isinstance(search := settings["lr"].search, Range):
+        default, low, high = (
+            round(float(x) * _ADAMW_LR_SCALE, 12) for x in (settings["lr"].default, search.low, search.high)
+        )
+        settings["lr"] = replace(settings["lr"], default=default, search=Range(low, high, log=True))
+    return settings
+
+
+def build_method(config: Config, network: Network, prepared: PreparedData, open_array: OpenArray) -> Method:
+    found: Any = METHODS.find(config.method)
+    terms, task = take(Terms, config.params), network.task.name
+    if found.tasks and task not in found.tasks:
+        raise InputError(f"The method {found.name} cannot do {task}. Choose another.")
+    if (terms.lambda_mcc or terms.lambda_self_training) and task not in Terms.tasks:
+        raise InputError(f"MCC and self-training cannot do {task}. Set their weights to 0.")
+    teachers = [[teacher.build(open_array) for teacher in prepared.teachers]] if found.needs_teachers else []
+    method = found(network, take(found.Settings, config.params), *teachers)
+    method.terms = terms
+    return method

@@ -1,0 +1,131 @@
+"""What a run reads besides its config: data, pretrained weights and teachers, each an array in a store."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.data.domain_building import prepare_domains
+from shiftune_models.data.domains import Domains
+from shiftune_models.data.samples import Opened, leading_role
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
+from shiftune_models.inference.model_folder import (
+    BACKBONE,
+    DESCRIPTION,
+    WEIGHTS,
+    Description,
+    read_description,
+)
+from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.networks import build_encoder, build_network
+from shiftune_models.inputs.opening import check_contents
+from shiftune_models.nets.factory import admit
+from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.nets.teacher import Teacher
+
+FEATURES_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredTeacher:
+    name: str
+    model: ModelConfig
+    weights: str  # a digest
+    trained: Description | None = None  # of a network that shiftune trained
+
+    def build(self, open_array: OpenArray) -> Teacher:
+        weights = open_array(self.weights).tobytes()
+        if self.trained is None:
+            return Teacher(self.name, build_encoder(self.model, weights), self.model.input_shape)
+        network = build_network(self.trained.config, self.trained.task)
+        network.load_state_dict(safetensors.torch.load(weights))
+        return Teacher(self.name, network, self.model.input_shape)
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    domains: Domains
+    backbone_weights: str | None = None  # a digest
+    teachers: tuple[StoredTeacher, ...] = ()
+
+    def hashes(self) -> dict[str, str]:
+        weights = {"backbone": self.backbone_weights} if self.backbone_weights else {}
+        teachers = {f"teacher{n}": teacher.weights for n, teacher in enumerate(self.teachers, 1)}
+        return self.domains.hashes() | weights | teachers
+
+
+def prepare_data(
+    opened: Opened, data: DataConfig, model: ModelConfig, store: ArrayStore
+) -> tuple[PreparedData, ModelConfig, list[str]]:
+    """The arrays, the model with its whole architecture, and the ids of the target's rows."""
+    kind, weights = kind_of(model), None
+    check_contents(opened[leading_role(opened)], model)
+    if model.backbone in kind.backbones:
+        if model.pretrained or model.frozen:
+            raise InputError(
+                f"{model.backbone} has no pretrained weights. Set pretrained and frozen to false."
+            )
+        model = replace(model, architecture={})
+    else:
+        model, content = kind.fetch(model)
+        weights = _put(store, content) if model.pretrained or model.frozen else None
+    teachers = tuple(_store_teacher(name, model, store) for name in model.teachers)
+    domains, target_ids = prepare_domains(opened, data, model, store)
+    kind.check_encoded(
+        {role: store.open(part.digest) for role, part in domains.parts().items() if role in opened}
+    )
+    return PreparedData(domains, weights, teachers), model, target_ids
+
+
+def _put(store: ArrayStore, content: bytes) -> str:
+    return store.put(np.frombuffer(content, np.uint8))
+
+
+def _store_teacher(name: str, student: ModelConfig, store: ArrayStore) -> StoredTeacher:
+    folder, kind = Path(name), kind_of(student)
+    if (folder / DESCRIPTION).is_file():
+        model = (described := read_description(folder)).config.model
+        if not (own := kind_of(model)).has_feature_maps:
+            raise InputError(
+                f"The teacher {name} reads {own.name}, so it has no spatial feature maps to teach."
+            )
+        admit(model, student.factory)
+        weights = _put(store, (folder / (BACKBONE if model.frozen else WEIGHTS)).read_bytes())
+        return StoredTeacher(folder.name, model, weights, None if model.frozen else described)
+    if name in kind.backbones:
+        raise InputError(f"The teacher {name} has no pretrained weights. Train a model, and name its folder.")
+    model, content = kind.fetch(kind.teacher(name, student))
+    return StoredTeacher(folder.name, model, _put(store, content))
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """A frozen backbone's features, named by the pixels, weights and preprocessing that give them."""
+
+    model: ModelConfig
+    weights: str
+    store: ArrayStore
+
+    def features(self, digest: str, encode: Callable[[str], Array]) -> str:
+        """The digest of the features of the samples at `digest`. `encode` runs only if they are not kept."""
+        recipe = json.dumps([FEATURES_VERSION, digest, self.weights, self.model.architecture], sort_keys=True)
+        key = hashlib.sha256(recipe.encode()).hexdigest()
+        return key if self.store.path(key).exists() else self.store.put(encode(digest), key)
+
+
+def encode_here(prepared: PreparedData, encoder: Encoder, store: ArrayStore) -> PreparedData:
+    """With a frozen backbone's features in place of the pixels, computed in this process."""
+    assert prepared.backbone_weights is not None
+    cache = FeatureCache(encoder.model, prepared.backbone_weights, store)
+
+    def features(digest: str) -> str:
+        return cache.features(digest, lambda pixels: encoder.encode(store.open(pixels)))
+
+    return replace(prepared, domains=prepared.domains.converted(features))

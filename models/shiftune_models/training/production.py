@@ -1,0 +1,125 @@
+"""Training a config outside any search."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shiftune_models.configuration.config import Config, map_places
+from shiftune_models.data.samples import leading_role
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.inference.model_folder import check_model_output
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.memory import kept_places
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.io.files import PathLike
+from shiftune_models.io.remote import is_uri
+from shiftune_models.methods import METHODS, check_needs
+from shiftune_models.methods.user_code import load_code
+from shiftune_models.nets.factory import admit
+from shiftune_models.nets.runtime import choose_device, has_bf16, using_threads
+from shiftune_models.training.learner import Learner, Report
+from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
+from shiftune_models.training.resolution import start_learner
+from shiftune_models.training.resuming import CheckpointFile
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: Config | PathLike,
+    output: PathLike | None = None,
+    *,
+    steps: int | None = None,
+    source: Any = None,
+    target: Any = None,
+    target_train: Any = None,
+    device: str | None = None,
+    code: Sequence[PathLike] = (),
+    allow_factory: str | None = None,
+    cache: PathLike | None = None,
+    on_report: Callable[[Report], None] | None = None,
+) -> Predictor:
+    """Train a config, or a config file, and save the model to the folder `output` if one is given.
+
+    `steps` stretches the schedules. `source`, `target` and `target_train` replace the config's data. With an
+    `output`, the same call resumes after an interruption. `code` lists files and packages that register
+    methods or hold the factory. The folder `cache` keeps prepared data.
+    """
+    config = config if isinstance(config, Config) else Config.load(config)
+    config = config if steps is None else config.stretched(steps)
+    load_code(code, config.model.factory)
+    admit(config.model, allow_factory)
+    chosen, encoder = choose_device(device), None
+    if output is not None:
+        check_model_output(Path(output))
+    with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
+        store = ArrayStore(Path(cache or scratch))
+        given = {"source": source, "target": target, "target_train": target_train}
+        config = _on_other_data(config, given, store.folder / "inputs")
+        check_needs(config.method, list(config.data.places()), config.model.teachers)
+        config, prepared = _prepare(config, store)
+        if config.model.frozen and prepared.backbone_weights:
+            encoder = build_encoder(config.model, store.open(prepared.backbone_weights).tobytes()).to(chosen)
+            prepared = encode_here(prepared, encoder, store)
+        learner = start_learner(config, prepared, store.open, chosen)
+        if config.train.precision == "bf16" and not has_bf16(chosen):
+            logger.warning(
+                "This device lacks bf16, so training is slow. `train.precision: auto` avoids that."
+            )
+        checkpoint = None if output is None else CheckpointFile(Path(output), learner)
+        _run(learner, checkpoint, on_report or (lambda report: None))
+    predictor = Predictor(learner.config, prepared.domains.labelled.task, learner.model, encoder)
+    if output is not None and checkpoint:
+        predictor.save(output)
+        checkpoint.discard()
+    return predictor
+
+
+def _run(learner: Learner, checkpoint: CheckpointFile | None, on_report: Callable[[Report], None]) -> None:
+    if checkpoint:
+        checkpoint.restore()
+    for report in learner.run():
+        if checkpoint:
+            (checkpoint.save if report.finite else checkpoint.discard)()
+        if not report.finite:
+            raise ShiftuneError(
+                f"Training diverged by step {report.step}. Lower lr or alpha_max in the config."
+            )
+        on_report(report)
+
+
+def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Config:
+    def locate(place: str) -> str:
+        return place if is_uri(place) else str(Path(os.path.expanduser(place)).absolute())
+
+    places: dict[str, Any] = {
+        role: map_places(locate, kept_places(data, role, folder))
+        for role, data in given.items()
+        if data is not None
+    }
+    hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
+    return replace(config, data=replace(config.data, **places, hashes=hashes))
+
+
+def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
+    method = METHODS.find(config.method)
+    target = config.data.target if method.needs_target else None
+    opened = open_domains(replace(config.data, target=target, target_validation=None))
+    encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
+    model = encoded if method.needs_teachers else replace(encoded, teachers=())
+    prepared, model, _ = prepare_data(opened, config.data, model, store)
+    hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
+    is_rescaled = encoded != config.model  # by a new source, which may change every input's encoding
+    for role, found in hashes.items():
+        if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
+            logger.warning(
+                "The %s has changed since the search, so this model will differ from the trial's.", role
+            )
+    return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared

@@ -1,0 +1,101 @@
+"""The one place where a config is completed: its model from the data, and then its params and precision."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from shiftune_models.arrays import OpenArray
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.configuration.settings import Params, Setting, take
+from shiftune_models.data.samples import Opened, leading_role
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.inputs import KINDS, trained_kind
+from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.methods import METHODS
+from shiftune_models.nets.runtime import has_bf16
+from shiftune_models.registry import Registry
+from shiftune_models.training.gradient.trainer import Trainer
+from shiftune_models.training.learner import Learner
+from shiftune_models.training.preparation import PreparedData
+
+LEARNERS = Registry[type[Learner]]("learner", Trainer)
+
+
+def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> ModelConfig:
+    """What the data decides, where the spec is silent."""
+    leading, is_student = opened[leading_role(opened)], "source" not in opened
+    if is_student and (given.pretrained or given.frozen or given.weights):
+        raise InputError(
+            "A student starts from random weights. Leave out model.pretrained, frozen and weights."
+        )
+    kind = KINDS[leading.kind]
+    name = given.factory or given.backbone or kind.default_backbone(opened)
+    pretrained, frozen, architecture = (
+        bool(given.weights or given.pretrained),
+        bool(given.frozen),
+        dict[str, Any](),
+    )
+    if given.factory:
+        architecture = {"library": "factory", "name": name, "args": given.args}
+        architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
+    elif name not in kind.backbones:
+        architecture, pretrained = kind.architecture(name), not is_student and given.pretrained is not False
+        frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
+    teachers = tuple(given.teachers)
+    model = ModelConfig(
+        name, leading.natural_shape(), pretrained, frozen, teachers, architecture, given.weights
+    )
+    model = kind.fit_encoding(
+        replace(model, input_shape=kind.input_shape(model, given, opened)), opened, data
+    )
+    if given.mean and len(given.mean) != (wanted := model.input_shape[0]):
+        raise InputError(
+            f"model.mean and model.std have {len(given.mean)} values each. Give {wanted} values."
+        )
+    return model
+
+
+def learner_of(method: str) -> type[Learner]:
+    return LEARNERS.find(METHODS.find(method).learner)
+
+
+def settings_for(
+    method: str, model: ModelConfig | None, optimizer: str | None = None, tuned: bool = False
+) -> dict[str, Setting]:
+    """Every setting of a run. Without a `model`, they allow what any model's do.
+
+    A search that names no method is `tuned`: it takes what works best, in place of what was published.
+    """
+    return learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
+
+
+def with_defaults(method: str, model: ModelConfig, params: Params) -> Params:
+    """A stored config or trial lacks the settings that were added since."""
+    optimizer = take(Recipe, params).optimizer if "optimizer" in params else None
+    return {name: item.default for name, item in settings_for(method, model, optimizer).items()} | params
+
+
+def resolve(config: Config, device: torch.device | None = None) -> Config:
+    """With every param given and checked. On a `device`, `auto` precision is settled too."""
+    settings = settings_for(config.method, config.model)
+    for name in config.params:
+        if name not in settings:
+            raise unknown_name(f"setting of {config.method}:", name, settings)
+    given = with_defaults(config.method, config.model, config.params)
+    params, train = {name: settings[name].check(name, value) for name, value in given.items()}, config.train
+    if params.get("batch_norm") == "per_domain" and not METHODS.find(config.method).needs_target:
+        params["batch_norm"] = "joint"  # there is only one domain
+    if device and train.precision == "auto":
+        # A small network gains nothing, and a table's values would lose digits.
+        train = replace(
+            train, precision="bf16" if trained_kind(config.model).is_heavy and has_bf16(device) else "fp32"
+        )
+    return replace(config, params=params, train=train)
+
+
+def start_learner(
+    config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
+) -> Learner:
+    return learner_of(config.method)(resolve(config, device), prepared, open_array, device)

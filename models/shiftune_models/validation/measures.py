@@ -1,0 +1,73 @@
+"""Measures that suit any task: of the shift between two domains, and of models that vote."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from shiftune_models.arrays import Array
+
+PROBE_ROWS, _FOLDS = 500, 3
+# Separable features have no best classifier.
+_UNCONVERGED = partial(warnings.catch_warnings, action="ignore", category=ConvergenceWarning)
+
+
+def consensus(strata: Array, neighbours: Array) -> Array:
+    """How often each model, one a row, sides with the vote of all. Half of a sample's votes are its own,
+    and half its neighbours'.
+    """
+    votes = np.zeros((strata.shape[1], strata.max() + 1))
+    np.add.at(votes, (np.arange(len(votes)), strata), 1)
+    return (strata == (votes + votes[neighbours].mean(axis=1)).argmax(axis=1)).mean(axis=1)
+
+
+def dev(losses: Array, source: Array, target: Array) -> float:
+    """Minus the deep embedded validation risk, from the source's validation losses and both features."""
+    odds = np.exp(_target_log_odds(source, target)[0].clip(-30, 30))
+    return -controlled_risk(losses, odds)
+
+
+def controlled_risk(losses: Array, weights: Array) -> float:
+    """mean(w l) + eta (mean(w) - 1), with eta = -Cov(w l, w) / Var(w)."""
+    weighted = weights * losses
+    covariance = np.mean((weighted - weighted.mean()) * (weights - weights.mean()))
+    return float(weighted.mean() - covariance / (weights.var() + 1e-12) * (weights.mean() - 1))
+
+
+def domain_auc(source: Array, target: Array) -> float:
+    """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
+    ours, theirs = _target_log_odds(source[:PROBE_ROWS], target)
+    return float(roc_auc_score(np.repeat([0, 1], [len(ours), len(theirs)]), np.concatenate([ours, theirs])))
+
+
+def _target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
+    """Each from a classifier that has not seen the row, with the two domains weighted alike."""
+    target = target[:PROBE_ROWS]
+    if min(len(source), len(target)) < _FOLDS:
+        return np.zeros(len(source)), np.zeros(len(target))
+    features = np.concatenate([source, target]).astype(np.float64)
+    domains = np.repeat([0, 1], [len(source), len(target)])
+    with _UNCONVERGED():
+        odds = cross_val_predict(_probe(), features, domains, cv=_FOLDS, method="decision_function")
+    return odds[: len(source)], odds[len(source) :]
+
+
+def probe_accuracy(source: Array, target: Array) -> float:
+    """How well a fresh linear classifier tells two sets of features apart, on rows that it has not seen."""
+    count = min(len(source), len(target))
+    features = np.concatenate([source[:count], target[:count]]).astype(np.float64)
+    domains = np.repeat([0, 1], count)
+    fitted = np.tile(np.arange(count) < count // 2, 2)
+    with _UNCONVERGED():
+        probe = _probe().fit(features[fitted], domains[fitted])
+    return float(probe.score(features[~fitted], domains[~fitted]))
+
+
+def _probe() -> Pipeline:
+    return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=200, class_weight="balanced"))

@@ -1,0 +1,102 @@
+"""Scoring a model during training. Target labels count only where the user gave them for that."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Domains, Labelled
+from shiftune_models.tasks.base import Inference, Task
+from shiftune_models.tasks.strata import balanced_mean, entropy, is_imbalanced, round_robin
+from shiftune_models.validation.survey import Survey
+
+MOST_ROWS, _FEWEST_ROWS = 3000, 128
+_SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
+_FROZEN_SHARE = 0.125  # a step on stored features is mostly overhead, which scoring does not pay
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a validator sees of one checkpoint. It holds no target label."""
+
+    target: Inference  # on a fixed sample
+    source: Inference  # on held-out samples
+    source_labels: Array
+    survey: Survey
+    task: Task
+
+    @property
+    def source_accuracy(self) -> float:
+        """Balanced, where the source is far from it."""
+        predictions = self.task.predict(self.source.probabilities)
+        return self.task.accuracy(predictions, self.source_labels, is_imbalanced(self.survey.source_shares))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    measures: dict[str, float]  # empty if the model's outputs are not finite
+    target: Inference
+    source: Inference | None
+
+
+def sample_size(config: Config) -> int:
+    """As many target rows as keep scoring under a tenth of a trial."""
+    share = _FROZEN_SHARE if config.model.frozen else _SAMPLE_SHARE
+    affordable = int(share * config.train.steps * config.train.batch_size)
+    return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
+
+
+class Scorer:
+    def __init__(
+        self,
+        config: Config,
+        domains: Domains,
+        open_array: OpenArray,
+        validator: Callable[[Evidence], float],
+        survey: Survey | None,  # None if labels were given to choose with
+        metric: str = "accuracy",
+    ) -> None:
+        def held_out(part: Labelled, most: int) -> tuple[Array, Array]:
+            rows = part.validation_rows
+            if part is domains.source and self._is_skewed:
+                rows = rows[round_robin(part.strata[rows])]
+            rows = rows[:most]
+            return open_array(part.digest)[rows], part.labels[rows]
+
+        assert domains.target is not None
+        self._validator, self._survey, self._metric = validator, survey, metric
+        self._task, self._is_skewed = domains.labelled.task, domains.labelled.is_skewed
+        size = sample_size(config)  # rows are in hash order, so the first ones are a fixed random sample
+        self._target = open_array(domains.target.digest)[:size]
+        self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
+        if validation := domains.validation:
+            self._labelled["validation"] = held_out(validation, MOST_ROWS)
+
+    def assess(self, infer: Callable[..., Inference]) -> Assessment:
+        task, target, measures = self._task, infer(self._target, keep_features=True), {}
+        found = {
+            name: infer(samples, from_source=name == "source", keep_features=True)
+            for name, (samples, _) in self._labelled.items()
+        }
+        if not all(np.isfinite(x).all() for part in (target, *found.values()) for x in vars(part).values()):
+            return Assessment({}, target, None)
+        for name, (_, labels) in self._labelled.items():
+            predictions, balanced = (
+                task.predict(found[name].probabilities),
+                name == "source" and self._is_skewed,
+            )
+            losses = task.log_losses(found[name].probabilities, labels)
+            measures[f"{name}_accuracy"] = task.accuracy(predictions, labels, balanced)
+            measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced)
+            if name == "validation":
+                measures["validation_balanced_accuracy"] = task.accuracy(predictions, labels, balanced=True)
+        measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
+        if self._survey is None:
+            score = measures[f"validation_{self._metric}"]
+        else:
+            evidence = Evidence(target, found["source"], self._labelled["source"][1], self._survey, task)
+            score = float(self._validator(evidence))
+        return Assessment({"score": score, **measures}, target, found.get("source"))

@@ -1,0 +1,52 @@
+"""What shiftune builds for Ray and MLflow. Nothing here starts either."""
+
+import os
+from pathlib import Path
+
+from shiftune.commands.submit import runtime_environment
+from shiftune.commands.ui import server_command
+from shiftune.ray_backend.cluster import local_arguments
+from shiftune.system.environment import exported, head_environment, mlflow_environment, ray_environment
+
+
+def test_from_an_empty_environment_ray_is_private_and_silent(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    built, arguments = ray_environment({}), local_arguments({})
+    assert built["RAY_USAGE_STATS_ENABLED"] == built["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert len(built["RAY_AUTH_TOKEN"]) == 64
+    assert (arguments["address"], arguments["include_dashboard"]) == ("local", False)
+
+
+def test_the_head_gets_the_file_that_prevents_metadata_requests_and_workers_the_real_home(tmp_path):
+    assert head_environment(tmp_path / "head") == {"HOME": str(tmp_path / "head")}
+    assert (tmp_path / "head" / "ray_bootstrap_config.yaml").is_file()
+    assert local_arguments({"HOME": "/home/ada"})["runtime_env"]["env_vars"]["HOME"] == "/home/ada"
+
+
+def test_from_an_empty_environment_mlflow_is_private_and_silent():
+    assert mlflow_environment({})["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    command = server_command("sqlite:///a.db", 5000)
+    assert command[command.index("--host") + 1] == "127.0.0.1"
+
+
+def test_what_the_user_has_set_wins(tmp_path):
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray" / "auth_token").write_text("theirs")
+    built = ray_environment({"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "1"})
+    assert built["RAY_USAGE_STATS_ENABLED"] == "1"
+    assert built["RAY_AUTH_TOKEN_PATH"] == str(tmp_path / ".ray" / "auth_token")
+
+
+def test_the_environment_is_given_back():
+    before = dict(os.environ)
+    with exported({"HOME": "/elsewhere", "SHIFTUNE_TEST": "1"}):
+        assert os.environ["HOME"] == "/elsewhere"
+    assert dict(os.environ) == before
+
+
+def test_a_job_is_silent_and_its_record_holds_nothing_of_this_environment(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hush")
+    built = runtime_environment(Path("job.zip"), ["einops"])
+    assert built["env_vars"]["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    assert built["pip"] == ["einops"]
+    assert "hush" not in str(built)

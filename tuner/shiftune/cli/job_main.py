@@ -1,0 +1,52 @@
+"""A submitted search, on the cluster's head."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+from shiftune.jobs.package import CHECKED, JOB_FILE
+from shiftune.reporting.text import summary
+from shiftune.specs.spec import load_spec
+from shiftune.system.console import as_command, explaining_interruption, note
+from shiftune_models.errors import InputError
+from shiftune_models.io.remote import is_uri
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 12 * 3600  # with MLflow at the end: nobody is there to submit again
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with as_command(), explaining_interruption("Stopped. Submit the same spec to continue the search."):
+        job = json.loads(Path(JOB_FILE).read_bytes())
+        os.environ.update(job["credentials"])
+        # Not in the uploaded folder, which goes with the job.
+        os.environ["SHIFTUNE_HOME"] = str(Path.home() / (os.environ.get("SHIFTUNE_HOME") or ".shiftune"))
+        if tuple(job["python"]) != sys.version_info[:2]:
+            logger.warning(
+                "The cluster runs Python %d.%d, not the submitter's %d.%d. Your code has to suit both.",
+                *sys.version_info[:2],
+                *job["python"],
+            )
+        spec = load_spec(job["spec"], local=set())
+        uploads = {place: str(Path(name).resolve()) for place, name in job["uploads"].items()}
+        for place, key in spec.inputs().items():
+            if place not in uploads and not is_uri(place) and not Path(place).exists():
+                raise InputError(
+                    f"{key}: {place} does not exist on the head. Copy it there, or give a relative path, "
+                    "which is uploaded."
+                )
+        from shiftune.commands.search import Options, run
+        from shiftune.tracking.mlflow_store import default_uri
+
+        options = Options(
+            job["uri"] or default_uri(),
+            uploads=uploads,
+            retry_seconds=_RETRY_SECONDS,
+            on_checked=lambda: note(CHECKED),
+        )
+        print(summary(run(spec, options)))

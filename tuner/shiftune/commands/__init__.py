@@ -1,0 +1,1 @@
+"""The public functions. Each wires together the layers below."""

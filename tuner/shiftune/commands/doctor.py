@@ -1,0 +1,98 @@
+"""`doctor`: runs the checks in order."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shiftune.diagnosis import checks, sweep
+from shiftune.diagnosis.findings import Diagnosis
+from shiftune.diagnosis.leaks import check_columns
+from shiftune.diagnosis.short_runs import ShortRuns
+from shiftune.engine.plan import Plan, make_plan
+from shiftune.reporting.png import draw
+from shiftune.specs.spec import load_spec
+from shiftune.system.home import data_cache, home
+from shiftune_models.data.domains import Domains
+from shiftune_models.data.pictures import Grid
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
+from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.base import InputKind
+from shiftune_models.io.files import PathLike, check_writable, staged
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.adversarial import Adversarial
+
+_COLUMNS, _CLASS_ROWS, _TARGET_ROWS = 12, 40, 4
+
+
+def doctor(
+    spec: PathLike | Mapping[str, Any],
+    *,
+    contact_sheet: PathLike | None = None,
+    on_progress: Callable[[str], None] = lambda message: None,
+) -> Diagnosis:
+    """Check a spec on a small sample of its data, without Ray. It never reads audit labels."""
+    loaded, store = load_spec(spec), ArrayStore(data_cache())
+    sheet = Path(contact_sheet or home() / "doctor" / f"{loaded.name}.png")
+    if sheet.suffix.lower() != ".png" or sheet.is_dir():
+        raise InputError(
+            f"The contact sheet is a PNG file. Name one, such as sheet.png, in place of {sheet}."
+        )
+    check_writable(sheet)
+    plan, _ = make_plan(loaded, store)
+    domains, kind = plan.prepared.domains, kind_of(plan.template.model)
+    with staged(sheet) as scratch:
+        scratch.write_bytes(draw(_contact_sheet(domains, kind, store)))
+    labelled = domains.labelled
+    counts = dict(zip(labelled.task.strata, np.bincount(labelled.strata).tolist(), strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        on_progress("Training the classifier alone.")
+        short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
+        alone = short_runs.trainer("source_only" if domains.source else "scratch")
+        found = [checks.check_classifier(short_runs, alone)]
+        if columns := kind.named_inputs(plan.template.model):
+            found += check_columns(columns, domains, store.open)
+        if not domains.source or not domains.target:
+            return Diagnosis(found, counts, str(sheet))
+        if overlap := checks.check_overlap(store.open(labelled.digest), store.open(domains.target.digest)):
+            found.append(overlap)
+        elif found[0].result != "fault":
+            found.append(checks.check_shift(short_runs, alone))
+        method = _reversing_method(plan, short_runs)
+        found.append(checks.check_reversal(short_runs.trainer(method)))
+        if any(check.result == "fault" for check in found):  # a sweep would only mislead
+            return Diagnosis(found, counts, str(sheet))
+        accuracy, runs = labelled.task.accuracy(*short_runs.validate(alone)), []
+        for alpha in sweep.DECADES:
+            on_progress(f"Trying {method} with alpha_max {alpha:g}.")
+            runs.append(sweep.try_alpha(short_runs, method, alpha, accuracy))
+    return Diagnosis(found, counts, str(sheet), runs, sweep.suggest_range(runs))
+
+
+def _reversing_method(plan: Plan, short_runs: ShortRuns) -> str:
+    """The spec's first method that reverses gradients, or else DANN."""
+    for name in plan.space.methods:
+        if issubclass(METHODS.find(name), Adversarial) and "domain_chance" in short_runs.trainer(
+            name
+        ).method.logged(1):
+            return name
+    return "dann"
+
+
+def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid:
+    """A row for each stratum, so that wrong labels show, and then the target."""
+    labelled, role = domains.labelled, "source" if domains.source else "target_train"
+    samples = store.open(labelled.digest)
+    rows = {
+        f"{role}: {name}": samples[np.flatnonzero(labelled.strata == label)[:_COLUMNS]]
+        for label, name in enumerate(labelled.task.strata[:_CLASS_ROWS])
+    }
+    if domains.source and domains.target:
+        target = store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS]
+        rows |= {
+            f"target {n // _COLUMNS + 1}": target[n : n + _COLUMNS] for n in range(0, len(target), _COLUMNS)
+        }
+    return Grid({caption: np.stack([*map(kind.as_image, row)]) for caption, row in rows.items()})

@@ -1,0 +1,167 @@
+"""Writing the spec."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from shiftune.engine.spec_checks import check_settings
+from shiftune.specs.spec import load_spec
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError
+from shiftune_models.inputs import KINDS, kind_of, trained_kind
+from shiftune_models.inputs.base import ModelChoices, SpecKeys
+from shiftune_models.inputs.networks import find_backbone
+from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.io.documents import parse_yaml
+from shiftune_models.io.files import PathLike, check_output_file, write_text
+from shiftune_models.io.remote import is_uri
+from shiftune_models.nets.factory import admit
+from shiftune_models.tasks import fit_task
+from shiftune_models.tasks.strata import is_imbalanced
+from shiftune_models.training.resolution import choose_model
+
+_ENOUGH_TO_FINE_TUNE, _EPOCHS, _MOST_STRETCH = 2000, 2, 5
+
+
+def init(
+    source: PathLike,
+    target: PathLike | None = None,
+    *,
+    teacher: str | None = None,
+    name: str | None = None,
+    label_column: str | None = None,
+    factory: str | None = None,
+    trials: int | None = None,
+    steps: int | None = None,
+    skip_corrupt: bool = False,
+    output: PathLike | None = None,
+    on_finding: Callable[[str], None] = lambda finding: None,
+) -> str:
+    """A commented spec for this data. With a `teacher`, the one input is the labelled target.
+
+    Its paths are absolute, or relative to `output` where it is written to that new file.
+    """
+    if (target is None) == (teacher is None):
+        raise InputError("Give a SOURCE and a TARGET, or else --teacher NAME and one labelled TARGET.")
+    if output is not None:
+        check_output_file(Path(output), "spec.yaml")
+        if Path(output).exists():
+            raise InputError(f"{output} exists, and may hold your edits. Name a new file.")
+    given = {"target_train": source} if target is None else {"source": source, "target": target}
+    places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
+    data = _reading(places, label_column, skip_corrupt)
+    reading: dict[str, Any] = {key: value for key, (value, _) in data.items()}
+    config = DataConfig(**places, **reading)
+    opened = open_domains(config)
+    name = name or _name(places)
+    stated = {"teachers": [teacher]} if teacher else {"factory": factory}
+    spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
+    check_settings(spec)
+    model = choose_model(ModelChoices(**dict(spec.model)), opened, config)
+    findings = [_describe(role, samples, model) for role, samples in opened.items()]
+    admit(model, factory)
+    count, gpus = len(next(iter(opened.values())).ids), torch.cuda.device_count()
+    if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE:
+        model = replace(model, frozen=False)
+    findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs.")
+    for finding in findings:
+        on_finding(finding)
+
+    def locate(place: str) -> str:
+        if is_uri(place):
+            return place
+        path = Path(os.path.expanduser(place)).absolute()
+        return os.path.relpath(path, Path(output).resolve().parent) if output else str(path)
+
+    comments = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
+    teachers = [locate(own) if Path(own).is_absolute() else own for own in model.teachers]
+    sections = {
+        "": {"version": (1, ""), "name": (name, "")},
+        "data": {role: (locate(place), comments[role]) for role, place in places.items()} | data,
+        "model": _network(model) | ({"teachers": (teachers, "")} if teachers else {}),
+        **_budget(model, count, gpus, trials, steps),
+    }
+    if spec.code:
+        sections[""]["code"] = [locate(place) for place in spec.code], "holds the factory"
+    text = _render(findings, sections)
+    if output is not None:
+        write_text(Path(output), text)
+    return text
+
+
+def _reading(places: Mapping[str, str], label_column: str | None, skip_corrupt: bool) -> SpecKeys:
+    data = DataConfig(label_column=label_column, skip_corrupt=skip_corrupt)
+    labelled, *others = (open_samples(place, role, data) for role, place in places.items())
+    return KINDS[labelled.kind].guess_keys(labelled, next(iter(others), None), data)
+
+
+def _describe(role: str, samples: Samples, model: ModelConfig) -> str:
+    found = f"The {role} has {len(samples.ids):,} {kind_of(model).describe(samples, model)}."
+    if role == "target":
+        return found
+    task = fit_task(typed := samples.labels(), samples.path, role)
+    labels = task.encode(typed, samples.path)
+    skewed = " That is imbalanced, so balanced sampling is searched too." * is_imbalanced(task.shares(labels))
+    return f"{found} {task.describe(labels)}{skewed}"
+
+
+def _name(places: Mapping[str, str]) -> str:
+    paths = [Path(os.path.normpath(place)) for place in places.values()]
+    alike = len(paths) > 1 and paths[0].stem == paths[1].stem  # such as amazon/images and webcam/images
+    stems = [path.parent.name if alike else path.stem for path in paths]
+    return "-to-".join(re.sub(r"\W+", "-", stem).strip("-")[:30] or "data" for stem in stems)
+
+
+def _network(model: ModelConfig) -> SpecKeys:
+    if model.factory:
+        size = kind_of(model).size_keys(model)
+        return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
+    if not model.pretrained:
+        return {"backbone": (model.backbone, "built in, and trained from a random start")}
+    return {
+        "backbone": (model.backbone, "pretrained, and downloaded once"),
+        "frozen": (model.frozen, "true trains a head on stored features; false fine-tunes, and wants a GPU"),
+    }
+
+
+def _budget(
+    model: ModelConfig, count: int, gpus: int, trials: int | None, steps: int | None
+) -> dict[str, SpecKeys]:
+    backbone = find_backbone(model)
+    is_cheap = not trained_kind(model).is_heavy
+    trials = trials or (40 if gpus else 24 if is_cheap or (os.cpu_count() or 1) >= 8 else 12)
+    most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
+    steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
+    return {
+        "train": {"steps": (steps, f"of {backbone.batch_size} samples from each domain")},
+        "search": {
+            "trials": (trials, "raise it and search again to go on"),
+            "baselines": (min(max(trials // 2, 1), 12), "settings tried without adapting, to compare with"),
+        },
+    }
+
+
+def _render(findings: list[str], sections: Mapping[str, SpecKeys]) -> str:
+    lines = [f"# {finding}" for finding in findings]
+    for section, keys in sections.items():
+        lines += [f"{section}:"] if section else []
+        for key, (value, comment) in keys.items():
+            line = f"{'  ' * bool(section)}{key}: {_scalar(value)}"
+            lines.append(f"{line:<40}  # {comment}" if comment else line)
+    return "\n".join(lines) + "\n"
+
+
+def _scalar(value: Any) -> str:
+    """JSON is YAML. Quotes are left off where they change nothing."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/.][\w/.-]*(:\w+)?", value)
+    if is_plain and parse_yaml(f"x: {value}".encode())["x"] == value:
+        return str(value)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)

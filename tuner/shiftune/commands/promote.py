@@ -1,0 +1,81 @@
+"""`promote`: a search's model in MLflow's registry, with the code that reads raw inputs."""
+
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import shiftune_models
+from shiftune.commands.results import pull
+from shiftune.tracking import model_registry
+from shiftune.tracking.reader import StoredSearch
+from shiftune_models.configuration.config import ModelConfig, top_module
+from shiftune_models.errors import InputError
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.io.files import PathLike
+
+_REQUIRED = (
+    *("lazy-loader", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pyyaml"),
+    *("safetensors", "scikit-learn", "scipy", "timm", "torch", "torchvision"),
+)
+
+
+@dataclass(frozen=True)
+class Promotion:
+    name: str
+    version: int
+    alias: str
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}@{self.alias}"
+
+
+def promote(
+    name: str,
+    *,
+    alias: str,
+    model: PathLike | None = None,
+    registered_name: str | None = None,
+    allow_factory: str | None = None,
+    tracking_uri: str | None = None,
+) -> Promotion:
+    """Register the winner, or a `model` folder that came from this search, and move the alias to it."""
+    registered_name = name if registered_name is None else registered_name
+    model_registry.check_names(registered_name, alias)
+    search = StoredSearch(name, tracking_uri)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        # Loaded first, so that an alias never moves to a model that does not open.
+        given = pull(name, folder, tracking_uri=tracking_uri) if model is None else model
+        predictor = Predictor.load(given, "cpu", allow_factory=allow_factory)
+        origin = predictor.config.origin
+        if origin is None or origin.search != name:
+            raise InputError(
+                f"{model} did not come from the search {name}. Train it from `shiftune best {name}`"
+                + (f", or name the search {origin.search}." if origin else ".")
+            )
+        if model is not None:
+            predictor.save(folder)
+        code, requirements = _needs(predictor.config.model)
+        version = model_registry.register(
+            search, origin.trial, folder, code, requirements, registered_name, alias
+        )
+    return Promotion(registered_name, version, alias)
+
+
+def _needs(model: ModelConfig) -> tuple[list[Path], list[str]]:
+    """The code to store with a model, since shiftune is on no index, and the packages to install."""
+    code, packages = [Path(shiftune_models.__file__).parent], list(_REQUIRED)
+    if model.architecture.get("library") == "transformers":
+        packages.append("transformers")
+    if model.factory:
+        module = sys.modules[top_module(model.factory)]
+        place = Path(next(iter(getattr(module, "__path__", ())), str(module.__file__)))
+        owners = metadata.packages_distributions().get(module.__name__)
+        if owners and "site-packages" in place.parts:
+            packages += owners
+        else:
+            code.append(place)
+    return code, [f"{name}=={metadata.version(name).partition('+')[0]}" for name in dict.fromkeys(packages)]

@@ -1,0 +1,80 @@
+"""`report`: gathers a stored search, and fills the page."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from shiftune.records import TrialRecord
+from shiftune.reporting import analysis, charts
+from shiftune.reporting.text import by_rank, describe_settings, varied_settings
+from shiftune.tracking.layout import LEAST_CERTAIN
+from shiftune.tracking.reader import StoredSearch
+from shiftune_models.io.files import PathLike, check_output_file, write_text
+
+
+def report(name: str, output: PathLike, *, tracking_uri: str | None = None) -> Path:
+    """Write a search's report: one HTML file that requests nothing."""
+    path = Path(output)
+    check_output_file(path, "report.html")
+    write_text(path, render(StoredSearch(name, tracking_uri)))
+    return path
+
+
+def render(search: StoredSearch) -> str:
+    records, selection = search.trials(), search.selection
+    by_number = {record.number: record for record in records}
+    winner, baseline = (by_number.get(-1 if n is None else n) for n in (selection.winner, selection.baseline))
+    adapted = next((by_number[n] for n in selection.finalists if n in by_number), None)
+    plots, varied = charts.Charts(records, selection.winner), varied_settings(records)
+    searched = varied_settings([r for r in records if r.score is not None and not r.is_baseline])
+    titled = {"Before: the baseline": baseline, "After: the first finalist": adapted}
+    views = [
+        view
+        for title, record in titled.items()
+        if record and (view := analysis.view(f"{title}, trial {record.number}", search.outputs(record)))
+    ]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
+    environment.filters["score"] = lambda score: "" if score is None else f"{score:.3f}"
+    environment.filters["settings"] = lambda record: describe_settings(record, varied)
+    template = environment.from_string(
+        files("shiftune.reporting").joinpath("page.html").read_text(encoding="utf-8")
+    )
+    page = template.render(
+        name=search.name,
+        selection=selection,
+        winner=winner,
+        baseline=baseline,
+        records=by_rank(records, selection.finalists),
+        stops=[record for record in records if record.reason],
+        progress=plots.progress(),
+        settings=plots.score_against([n for n in searched if n in ("alpha_max", "lr") or n[:7] == "lambda_"]),
+        importances=analysis.importances(records),
+        curves=plots.curves({record.number: search.curves(record) for record in records}),
+        views=views,
+        embeddings=charts.embeddings(views),
+        audit=plots.score_against_audit(),
+        predictions=winner and _predictions(search, winner),
+        most_classes=analysis.MOST_STRATA,
+    )
+    return page.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+
+
+def _predictions(search: StoredSearch, winner: TrialRecord) -> dict[str, Any]:
+    data, outputs, pictures = search.data, search.outputs(winner), search.thumbnails()
+    cells = search.audit_confusion(winner)
+    return {
+        "class_count": len(data.task.strata),
+        "shares": analysis.compare_shares(data.source_shares, outputs),
+        "confusion": cells and analysis.confusion(data.task.strata, cells),
+        "uncertain": [
+            {
+                "id": data.target_ids[row],
+                "picture": row in pictures and charts.data_uri(pictures[row]),
+                "guesses": data.task.guesses(outputs.probabilities[row]),
+            }
+            for row in outputs.least_certain(LEAST_CERTAIN)
+        ],
+    }

@@ -1,0 +1,225 @@
+"""`search`: wires the spec, the data, Ray and the records together."""
+
+import logging
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from shiftune.commands.report import render
+from shiftune.commands.results import best, leaders
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.identity import identity_of
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import Plan, make_plan
+from shiftune.ray_backend import cluster
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.features import with_features, with_survey
+from shiftune.ray_backend.reverse_validation import reverse_accuracies
+from shiftune.ray_backend.tune_loop import run_trials
+from shiftune.records import Best, Selection
+from shiftune.reporting.progress import Progress
+from shiftune.selection.outputs import OutputStore, SearchData
+from shiftune.selection.pool import ReverseAccuracies
+from shiftune.selection.verdict import give_verdict
+from shiftune.specs.space import Candidate
+from shiftune.specs.spec import Spec, load_spec
+from shiftune.state import locations
+from shiftune.state.locking import Busy, SearchLock, study_url
+from shiftune.system.disks import is_full_disk
+from shiftune.system.home import data_cache, search_folder
+from shiftune.system.retrying import RETRY_SECONDS, with_retries
+from shiftune.system.signals import handling
+from shiftune.system.urls import first_line, is_http
+from shiftune.tracking import mlflow_store
+from shiftune.tracking.audit import Audit
+from shiftune.tracking.layout import LEAST_CERTAIN
+from shiftune.tracking.mlflow_store import TrackingError
+from shiftune.tracking.observer import AuditingObserver
+from shiftune.tracking.reader import StoredSearch
+from shiftune.tracking.recorder import Recorder
+from shiftune.tracking.search_records import SearchRecords, driving, open_records
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.inputs import kind_of
+from shiftune_models.io.files import PathLike, check_writable
+from shiftune_models.training.resolution import resolve
+from shiftune_models.validation.scoring import sample_size
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a search is run, as opposed to what it is."""
+
+    uri: str  # of MLflow, as this machine reaches it
+    show_progress: bool = True
+    report: bool = True
+    uploads: Mapping[str, str] = field(default_factory=dict)  # where some of the spec's inputs are here
+    retry_seconds: float = RETRY_SECONDS  # with MLflow, once the trials are done
+    on_checked: Callable[[], None] = lambda: None
+
+
+def search(
+    spec: PathLike | Mapping[str, Any],
+    *,
+    trials: int | None = None,
+    show_progress: bool = True,
+    report: bool = True,
+) -> Best:
+    """Run a search from a spec file or mapping, and return its winner. Run again, it continues.
+
+    `report` stores the HTML report on the search's MLflow run.
+    """
+    loaded = load_spec(spec, trials)
+    uri = loaded.tracking.uri or mlflow_store.default_uri()
+    return run(
+        loaded, Options(uri, show_progress, report, on_checked=lambda: locations.forget(loaded.name, "job"))
+    )
+
+
+def run(spec: Spec, options: Options) -> Best:
+    with _explaining_full_disk():
+        _drive(spec, options)
+    result = with_retries(lambda: best(spec.name, tracking_uri=options.uri), (TrackingError,), "MLflow")
+    if options.report:
+        try:
+            stored = StoredSearch(spec.name, options.uri)
+            stored.keep_report(render(stored))
+        except ShiftuneError as error:
+            logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
+    return result
+
+
+@contextmanager
+def _explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_full_disk(error):
+            raise
+        raise ShiftuneError(
+            "A disk is full. Free some space, and run the same command again: the trials that have ended "
+            f"are kept. ({first_line(error)})"
+        ) from error
+
+
+def _drive(spec: Spec, options: Options) -> None:
+    """The quick checks come before the data is prepared."""
+    check_writable(search_folder(spec.name))
+    arrays, lock = ArrayStore(data_cache()), SearchLock(spec.name, study_url(spec.name, spec.study))
+    with ExitStack() as stack:
+        if is_http(options.uri):
+            mlflow_store.open_client(options.uri)
+        if cluster.address_to_join():
+            stack.enter_context(cluster.connected())
+            cluster.slots_for(spec)
+        stack.enter_context(driving(lock))
+
+        here = spec.moved(options.uploads)
+        plan, target_ids = make_plan(here, arrays)
+        # An upload is gone when its job ends, so configs name what it was a copy of.
+        plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
+        audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
+        warm_starts = _warm_starts(plan, options.uri)
+        stack.enter_context(cluster.connected())
+        slots = cluster.slots_for(spec)
+        stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
+
+        hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
+        identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
+        labelled, scored = plan.prepared.domains.labelled, target_ids[: sample_size(plan.template)]
+        data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
+        records = stack.enter_context(
+            open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
+        )
+        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes)
+        if plan.template.model.frozen and (weights := plan.prepared.backbone_weights) and not records.trials:
+            records.recorder.keep_backbone(arrays.open(weights).tobytes())
+        if lack := slots.lack(cluster.live_nodes()):
+            logger.warning("%s", lack)
+        options.on_checked()
+
+        steps, searched = plan.template.train.steps, plan.space.searched()
+        progress = Progress(spec.name, steps, slots.count, searched, options.show_progress)
+        observer = AuditingObserver(records.recorder, progress, audit)
+        outputs = OutputStore(records.storage, data.task)
+        coordinator = Coordinator(plan, records.study, records.trials, outputs, observer, warm_starts)
+        try:
+            found_one = _try_and_select(coordinator, observer, records, arrays, slots)
+        except Busy:
+            raise  # another driver has taken over, and the records are its own
+        except BaseException as error:
+            with suppress(ShiftuneError):  # what cannot be recorded now is settled when the search goes on
+                coordinator.interrupt()
+            with suppress(ShiftuneError):
+                records.recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            raise
+        records.recorder.close_search("FINISHED" if found_one else "FAILED")
+
+
+def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
+    """The best configs of the search to start from, brought within this one's ranges."""
+    if not (other := plan.spec.search.start_from):
+        return []
+    if other == plan.spec.name:
+        raise InputError("search.start_from names this search. To continue it, leave that key out.")
+    found = [plan.space.nearest(Candidate(each.method, each.params)) for each in leaders(other, uri)]
+    if not any(found):
+        raise InputError(
+            f"search.start_from: {other} has no finished trial of {', '.join(plan.space.methods)}."
+        )
+    return [candidate for candidate in found if candidate]
+
+
+def _try_and_select(
+    coordinator: Coordinator,
+    observer: AuditingObserver,
+    records: SearchRecords,
+    arrays: ArrayStore,
+    slots: Slots,
+) -> bool:
+    """Whether any trial is usable."""
+    plan, progress = coordinator.plan, observer.progress
+    workload = Workload.of(plan, observer.audit.inputs if observer.audit else None)
+    cluster.send_by_value(workload.packages)
+    if plan.template.model.frozen:
+        workload = with_features(workload, plan.template, arrays, slots, progress.note)
+    workload = with_survey(workload, plan, arrays, slots)
+
+    def select(reverse: ReverseAccuracies | None) -> bool:
+        pool = coordinator.pool(workload.survey, reverse)
+        _record_selection(give_verdict(pool, plan.validator), plan, coordinator, records.recorder, arrays)
+        return bool(pool.trials)
+
+    try:
+        if any(coordinator.remaining()):
+            with progress.running(*coordinator.remaining()):
+                run_trials(coordinator, workload, arrays, records.storage, slots)
+    except KeyboardInterrupt:
+        with suppress(ShiftuneError):
+            coordinator.interrupt()
+        select(None)  # from the trials that have ended
+        raise
+    if any(coordinator.remaining()):
+        progress.note(
+            f"The time_budget is spent. Run again for the other {sum(coordinator.remaining())} runs."
+        )
+    return select(partial(reverse_accuracies, plan, coordinator.outputs, workload, arrays, slots))
+
+
+def _record_selection(
+    selection: Selection, plan: Plan, coordinator: Coordinator, recorder: Recorder, arrays: ArrayStore
+) -> None:
+    trials, outputs = {trial.number: trial for trial in coordinator.trials}, coordinator.outputs
+    recorder.select(selection)
+    for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
+        if number is not None:
+            recorder.summarise(role, trials[number], resolve(plan.config(trials[number])))
+    target, kind = plan.prepared.domains.target, kind_of(plan.template.model)
+    if selection.winner is not None and target and kind.has_thumbnails:
+        samples, rows = arrays.open(target.digest), outputs[selection.winner].least_certain(LEAST_CERTAIN)
+        recorder.keep_thumbnails({row: kind.as_image(samples[row]) for row in rows})

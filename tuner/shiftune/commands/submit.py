@@ -1,0 +1,127 @@
+"""`submit`: check a spec, ship it to a cluster, and see that it starts there."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftune.jobs import package
+from shiftune.jobs.client import Jobs, address_from_environment
+from shiftune.jobs.following import STOP_SECONDS, Job, follow
+from shiftune.jobs.status import Status
+from shiftune.specs.spec import Spec, load_spec
+from shiftune.state import locations
+from shiftune.system.console import WARNING
+from shiftune.system.environment import mlflow_environment
+from shiftune.system.urls import is_http
+from shiftune.tracking import mlflow_store
+from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.io.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 90  # beyond this, the job is installing packages or preparing much data
+
+
+def submit(
+    spec: PathLike | Mapping[str, Any],
+    *,
+    address: str | None = None,
+    trials: int | None = None,
+    wait: bool = False,
+    on_submitted: Callable[[Status], None] = lambda status: None,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> Status:
+    """Run a search on a Ray cluster as a job. Submitted again, it continues.
+
+    This returns once the job has checked the spec against the cluster, and raises what that check finds.
+    With `wait`, it gives each line of the job's log to `on_line`, and returns when the job has ended.
+    """
+    local: set[str] = set()
+    loaded = load_spec(spec, trials, local)
+    if loaded.storage in local:
+        raise InputError("`storage` has to outlive the job. Give an absolute path on the head, or a URI.")
+    uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if (cluster_uri := loaded.tracking.cluster_uri or uri) and mlflow_store.is_relative_file(cluster_uri):
+        raise InputError(
+            f"The MLflow store {cluster_uri} would go with the job. Name a server as tracking.uri."
+        )
+    uploads, requirements = package.uploads_of(loaded, local), _requirements(loaded)
+    if not (address := address or address_from_environment()):
+        raise InputError("Give the cluster's --address, such as http://127.0.0.1:8265 through a tunnel.")
+    jobs = Jobs(address)
+    jobs.check_version()
+    if (earlier := jobs.latest(loaded.name)) and not earlier.status.is_terminal():
+        raise ShiftuneError(
+            f"The search {loaded.name} is running as the job {earlier.submission_id}. Wait for it, or run: "
+            f"shiftune stop {loaded.name} --address {jobs.address}"
+        )
+    client = mlflow_store.open_client(uri) if uri and is_http(uri) else None
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "job.zip")
+        package.write_package(archive, loaded, uploads, cluster_uri, os.environ)
+        if not loaded.code:  # that may need what only the cluster has
+            from shiftune.engine.spec_checks import check_settings
+
+            check_settings(loaded)
+        link = None
+        if client and uri:
+            experiment = mlflow_store.open_experiment(client, uri, loaded.tracking.experiment or loaded.name)
+            link = mlflow_store.experiment_link(uri, experiment)
+        elif not mlflow_store.is_server(cluster_uri or ""):
+            logger.warning(
+                "No MLflow server is named, so results stay on the head. Set tracking.uri for one."
+            )
+        environment = runtime_environment(archive, requirements)
+        job = Job(
+            loaded.name, jobs, jobs.submit(loaded.name, f"exec python {package.BOOTSTRAP}", environment)
+        )
+    locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link)
+    locations.remember(loaded.name, "tracking", uri=loaded.tracking.uri)
+    on_submitted(job.status())
+    return _follow(job, wait, on_line)
+
+
+def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any]:
+    """Ray keeps this in the job's record, so nothing in it comes from this machine's environment."""
+    variables = mlflow_environment({})
+    variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3
+    return {"working_dir": str(archive), "env_vars": variables} | (
+        {"pip": requirements} if requirements else {}
+    )
+
+
+def _requirements(spec: Spec) -> list[str]:
+    lines = []
+    for given in spec.requirements:
+        if not (Path(given).is_absolute() and given.lower().endswith(".txt")):
+            lines.append(given)
+            continue
+        try:
+            lines += Path(given).read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"requirements: cannot read {given} as UTF-8 text ({error}).") from None
+    return [line.strip() for line in lines if line.strip() and not line.strip().startswith("#")]
+
+
+def _follow(job: Job, wait: bool, on_line: Callable[[str], None]) -> Status:
+    deadline, is_checked = time.monotonic() + _CHECK_SECONDS, False
+    for lines, found in follow(job):
+        is_checked = is_checked or package.CHECKED in lines
+        if found.state == "failed" and not is_checked:
+            raise (InputError if found.exit_status == 2 else ShiftuneError)(
+                f"On the cluster: {found.message}"
+            )
+        for line in lines:
+            if wait:
+                on_line(line)
+            elif line.startswith(WARNING):
+                logger.warning("%s", line.removeprefix(WARNING))
+        if not wait and (is_checked or time.monotonic() > deadline):
+            if not is_checked:
+                logger.warning("The job is still getting ready. `shiftune status` will say if a check fails.")
+            break
+    return found

@@ -1,0 +1,44 @@
+"""`train`: production training, with its run in MLflow."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import shiftune_models
+from shiftune_models.configuration.config import Config
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.io.files import PathLike
+from shiftune_models.training.learner import Report
+
+
+def train(
+    config: Config | PathLike,
+    output: PathLike | None = None,
+    *,
+    steps: int | None = None,
+    track: bool = True,
+    tracking_uri: str | None = None,
+    on_report: Callable[[Report], None] | None = None,
+    **options: Any,
+) -> Predictor:
+    """`shiftune_models.train`, whose other options it takes. A config from a search is logged beside it."""
+    config = config if isinstance(config, Config) else Config.load(config)
+    config = config if steps is None else config.stretched(steps)
+    if not track or config.origin is None:
+        return shiftune_models.train(config, output, on_report=on_report, **options)
+    from shiftune.tracking.training_runs import TrainingRun
+
+    run = TrainingRun(config, tracking_uri)
+
+    def log(report: Report) -> None:
+        run.report(report.step, report.curves)
+        if on_report:
+            on_report(report)
+
+    try:
+        predictor = shiftune_models.train(config, output, on_report=log, **options)
+    except BaseException as error:
+        run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    run.finish(predictor.config, None if output is None else Path(output))
+    return predictor

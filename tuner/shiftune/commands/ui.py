@@ -1,0 +1,54 @@
+"""Serving the MLflow UI on the local store."""
+
+import signal
+import socket
+import subprocess
+import sys
+
+from shiftune.system.home import home
+from shiftune.system.signals import handling
+from shiftune.system.urls import is_http, without_password
+from shiftune.tracking.mlflow_store import default_uri, sqlite_file
+from shiftune_models.errors import InputError, ShiftuneError
+
+_HOST = "127.0.0.1"
+
+
+def server_command(uri: str, port: int) -> list[str]:
+    options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
+    return [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        *options,
+        "--artifacts-destination",
+        str(home() / "artifacts"),
+    ]
+
+
+def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
+    """Serve the UI to this machine only, until interrupted."""
+    uri = tracking_uri or default_uri()
+    if is_http(uri):
+        raise InputError(
+            f"Your searches go to the MLflow server at {without_password(uri)}. Open that address."
+        )
+    if (file := sqlite_file(uri)) and not file.is_file():
+        raise InputError(
+            f"There are no searches in {file.parent}. Run this where one ran, or set SHIFTUNE_HOME."
+        )
+    try:
+        socket.create_server((_HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
+    print(f"Starting the MLflow UI at http://{_HOST}:{port} (Ctrl-C stops it)", flush=True)
+    with (
+        handling(signal.default_int_handler, signal.SIGTERM),
+        subprocess.Popen(server_command(uri, port), stdout=sys.__stderr__) as server,
+    ):
+        try:
+            if server.wait():
+                raise ShiftuneError(f"The MLflow server ended with status {server.returncode}.")
+        except KeyboardInterrupt:
+            server.terminate()

@@ -1,0 +1,80 @@
+"""Short runs on a small sample of a spec's data."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shiftune.engine.plan import Plan
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.settings import Params, Value
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.splits import validation_mask
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.nets.runtime import choose_device
+from shiftune_models.tasks.strata import round_robin
+from shiftune_models.training.gradient.trainer import Trainer
+from shiftune_models.training.preparation import PreparedData, encode_here
+from shiftune_models.training.resolution import resolve, settings_for
+
+_STEPS, _BATCH_SIZE, _HELD_OUT = 400, 32, 0.25
+_ROWS, _ROWS_TO_ENCODE = 2000, 400
+
+
+@dataclass(frozen=True)
+class ShortRuns:
+    config: Config
+    prepared: PreparedData
+    store: ArrayStore
+    params: Params  # the spec's first trial
+
+    @classmethod
+    def of(cls, plan: Plan, stored: ArrayStore, scratch: ArrayStore) -> "ShortRuns":
+        """A pretrained backbone is always frozen here: fine-tuning it six times would be no cheap check."""
+        template, domains, labelled = plan.template, plan.prepared.domains, plan.prepared.domains.labelled
+        model = replace(template.model, frozen=template.model.frozen or template.model.pretrained)
+        rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(labelled.task.strata))
+        taken = np.sort(round_robin(labelled.strata)[:rows]) if labelled.is_skewed else slice(rows)
+        samples = stored.open(labelled.digest)[taken]
+        groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
+        held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
+        parts: dict[str, Any] = {
+            "source" if domains.source else "target_train": Labelled(
+                scratch.put(samples), labelled.labels[taken], held_out, labelled.task
+            )
+        }
+        if domains.source and domains.target:
+            parts["target"] = Unlabelled(scratch.put(stored.open(domains.target.digest)[:rows]))
+        prepared = PreparedData(Domains(**parts))
+        if model.frozen and (weights := plan.prepared.backbone_weights):
+            encoder = build_encoder(model, stored.open(weights).tobytes()).to(choose_device(None))
+            prepared = encode_here(replace(prepared, backbone_weights=weights), encoder, scratch)
+        train = replace(
+            template.train,
+            steps=min(template.train.steps, _STEPS),
+            batch_size=min(template.train.batch_size, _BATCH_SIZE),
+        )
+        params = plan.space.published(plan.space.methods[0]).params
+        if labelled.is_skewed:
+            params |= {"sampling": "balanced"}
+        if model.frozen:
+            params |= {"augmentation": "none", "backbone_lr_scale": 1.0, "discriminator_layer": "features"}
+        return cls(replace(template, model=model, train=train), prepared, scratch, params)
+
+    def trainer(self, method: str, **changes: Value) -> Trainer:
+        known = settings_for(method, self.config.model)
+        terms_off = {"lambda_mcc": 0.0, "lambda_self_training": 0.0}
+        params = {name: value for name, value in (self.params | terms_off | changes).items() if name in known}
+        config = replace(self.config, method=method, params=params)
+        device = choose_device(None)
+        return Trainer(resolve(config, device), self.prepared, self.store.open, device)
+
+    def validate(self, trainer: Trainer) -> tuple[Array, Array]:
+        """The predictions for the held-out samples, and their labels."""
+        labelled = self.prepared.domains.labelled
+        samples = self.store.open(labelled.digest)[labelled.validation_rows]
+        predictions = labelled.task.predict(trainer.network.infer(samples, from_source=True).probabilities)
+        return predictions, labelled.labels[labelled.validation_rows]

@@ -1,1 +1,0 @@
-"""`init`: a first spec, from a look at the data."""

@@ -1,0 +1,1 @@
+"""What to try next and when to stop. It needs no Ray, and cannot import audit labels."""

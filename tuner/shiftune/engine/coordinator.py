@@ -1,0 +1,127 @@
+"""Starting trials, and what each report means. Ray Tune only carries these decisions out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from shiftune.engine.messages import Outcome, Update
+from shiftune.engine.plan import Plan
+from shiftune.engine.sampler import Sampler
+from shiftune.engine.stopping import halve
+from shiftune.engine.trial_queue import TrialQueue
+from shiftune.records import Selection, State, Trial
+from shiftune.selection.outputs import OutputStore
+from shiftune.selection.pool import Pool, ReverseAccuracies
+from shiftune.selection.ranking import baseline_runs, by_score, provisional_selection
+from shiftune.specs.space import Candidate
+from shiftune.state.study import Study
+from shiftune_models.configuration.config import Config
+from shiftune_models.validation.scoring import MOST_ROWS
+from shiftune_models.validation.survey import Survey
+
+_REASON_LENGTH = 600
+
+
+class Observer(Protocol):
+    """Is told everything, and answers nothing: so what it knows, such as audit labels, cannot steer."""
+
+    def started(self, trial: Trial, config: Config) -> None: ...
+
+    def reported(self, trial: Trial, update: Update) -> None: ...
+
+    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None: ...
+
+
+class Coordinator:
+    def __init__(
+        self,
+        plan: Plan,
+        study: Study,
+        trials: Sequence[Trial],
+        outputs: OutputStore,
+        observer: Observer,
+        warm_starts: Sequence[Candidate] = (),
+    ) -> None:
+        """`trials` are the earlier ones, and `warm_starts` the configs to try first."""
+        self.plan, self.trials, self.outputs = plan, list(trials), outputs
+        self._study, self._observer, search = study, observer, plan.spec.search
+        self.queue = TrialQueue(search, plan.space, warm_starts)
+        self._sampler = Sampler(plan.space, search.seed, search.sampler, trials)
+        self._outcomes: dict[int, Outcome] = {}
+
+    def remaining(self) -> tuple[int, int]:
+        return self.queue.remaining(self.trials)
+
+    def start_next(self) -> Trial | None:
+        if (order := self.queue.next(self.trials)) is None:
+            return None
+        self.queue.start_clock()
+        number = len(self.trials)
+        candidate = order.candidate if order.is_baseline else self._sampler.ask(number, order.candidate)
+        assert candidate is not None
+        trial = Trial(
+            number, order.is_baseline, candidate.method, candidate.params, order.retry_of, order.seed
+        )
+        self._study.start(trial)
+        self.trials.append(trial)
+        self._observer.started(trial, self.plan.config(trial))
+        return trial
+
+    def report(self, trial: Trial, update: Update) -> bool:
+        """Take in a worker's report, and say whether its trial goes on."""
+        trial.steps, trial.seconds = update.step or trial.steps, update.seconds or trial.seconds
+        trial.precision = update.placement.get("precision", trial.precision)
+        if update.selected:
+            trial.measures, trial.selected_step = update.selected, update.selected_step
+        if update.outcome:
+            self._outcomes[trial.number] = update.outcome
+        self._observer.reported(trial, update)
+        stop = update.stop
+        if not update.last:
+            stop = halve(self.plan.stopping, trial, self.trials, self.plan.template.train.steps)
+        if stop:
+            self.end(trial, stop.state, stop.reason, stop.usable)
+        elif update.last:
+            self.end(trial, "complete", None, usable=True)
+        return trial.state == "running"
+
+    def end(self, trial: Trial, state: State, reason: str | None, usable: bool = False) -> None:
+        if trial.state == "running":
+            self.check_lock()
+            self._announce_end(trial, state, reason, usable)
+            self._study.end(trial)
+
+    def interrupt(self) -> None:
+        """The journal comes first. If the study's database is away, a later driver fills it in from that."""
+        running = [trial for trial in self.trials if trial.state == "running"]
+        for trial in running:
+            self._announce_end(trial, "interrupted", "The search was stopped while this trial ran.", False)
+        for trial in running:
+            self._study.end(trial, retry_seconds=0)
+
+    def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
+        validation, trials = self.plan.prepared.domains.validation, self.trials
+        return Pool(
+            by_score(trials),
+            baseline_runs(trials),
+            lambda trial: self.outputs[trial.number],
+            self.plan.spec.selection.finalists,
+            survey,
+            min(len(validation.validation_rows), MOST_ROWS) if validation else 0,
+            reverse,
+        )
+
+    def check_lock(self) -> None:
+        self._study.check_lock()
+
+    def _announce_end(self, trial: Trial, state: State, reason: str | None, usable: bool) -> None:
+        # The trial itself changes only once the journal has its end, which a full disk can refuse.
+        ended = replace(trial, state=state, reason=reason and reason[:_REASON_LENGTH], usable=usable)
+        outcome = self._outcomes.pop(trial.number, None)
+        if outcome and usable:
+            self.outputs[trial.number] = outcome.outputs
+        self._observer.ended(
+            ended, outcome, provisional_selection([ended if t is trial else t for t in self.trials])
+        )
+        vars(trial).update(vars(ended))
+        self._sampler.tell(trial)

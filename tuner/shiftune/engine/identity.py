@@ -1,0 +1,54 @@
+"""What a search has to match to be continued. Its study keeps this."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftune.engine.plan import Plan
+from shiftune_models.errors import InputError
+from shiftune_models.inputs import kind_of
+from shiftune_models.io.documents import check_version
+
+SEARCH_VERSION = 1
+
+
+def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": SEARCH_VERSION, "id": uuid.uuid4().hex, "identity": dict(identity)}
+
+
+def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    check_version(manifest["version"], SEARCH_VERSION, f"The search {name}")
+    for key, before in manifest["identity"].items():
+        if (now := identity.get(key)) != before:
+            change = "" if key.startswith(("the content", "the MLflow")) else f" from {before} to {now}"
+            raise InputError(
+                f"The search {name} exists, and {key} has changed{change}, so its trials would not "
+                "compare. Change it back to continue, or give the spec a new name."
+            )
+
+
+def identity_of(plan: Plan) -> dict[str, Any]:
+    """What has to stay the same for trials to be compared, and so for a search to be continued."""
+    data, model, train = plan.template.data, plan.template.model, plan.template.train
+    return {
+        "model.backbone": Path(model.backbone).name,  # a folder may move: its content counts below
+        "model.pretrained": model.pretrained,
+        "model.frozen": model.frozen,
+        **{f"model.{key}": model.architecture.get(key) for key in ("args", "mean", "std") if model.factory},
+        "the columns": list(kind_of(model).named_inputs(model)),
+        "data.validation_fraction": data.validation_fraction,
+        "data.group_column": data.group_column,
+        "data.time_column": data.time_column,
+        "the input shape": list(model.input_shape),
+        "the list of inputs": list(data.hashes),
+        **{f"the content of the {role}": found for role, found in data.hashes.items()},
+        "train.steps": train.steps,
+        "train.batch_size": train.batch_size,
+        "train.precision": train.precision,
+        "search.seed": train.seed,
+        "search.stopping.rungs": plan.stopping.rungs,
+        "selection.validator": plan.spec.selection.validator,
+        "selection.metric": plan.metric,
+        "selection.class_shares": plan.spec.selection.class_shares,
+    }

@@ -1,0 +1,98 @@
+"""From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shiftune.engine.spec_checks import methods_of
+from shiftune.engine.stopping import with_rungs
+from shiftune.records import Trial
+from shiftune.selection.validators import Validator, find_validator
+from shiftune.specs.space import Space
+from shiftune.specs.spec import Spec, StoppingSpec
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config, Origin, TrainConfig
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.inputs.networks import find_backbone
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.io.names import name_finder
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.terms import Terms
+from shiftune_models.nets.factory import admit
+from shiftune_models.tasks import TASKS
+from shiftune_models.training.preparation import PreparedData, prepare_data
+from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    space: Space
+    template: Config  # what every trial's config shares
+    prepared: PreparedData
+    validator: Validator
+    stated_shares: Array | None  # the target's, if the spec states them
+
+    @property
+    def stopping(self) -> StoppingSpec:
+        return with_rungs(self.spec.search.stopping, self.template.model.frozen)
+
+    @property
+    def metric(self) -> str:
+        is_skewed = self.prepared.domains.labelled.is_skewed
+        return self.spec.selection.metric or ("balanced_accuracy" if is_skewed else "accuracy")
+
+    def config(self, trial: Trial) -> Config:
+        train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
+        train = replace(train, precision=trial.precision or train.precision)
+        origin = Origin(self.spec.name, trial.number)
+        return replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
+
+
+def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
+    """The plan, and the ids of the target's rows. Those can give labels away, so the plan leaves them out."""
+    data, methods = spec.data.to_config(), methods_of(spec)
+    find_validator(spec.selection.validator)  # before the slow part
+    opened = open_domains(data)
+    model = choose_model(ModelChoices(**dict(spec.model)), opened, data)
+    admit(model, spec.model.factory)
+    prepared, model, target_ids = prepare_data(opened, data, model, store)
+    backbone, labelled = find_backbone(model), prepared.domains.labelled
+    train = TrainConfig(
+        steps=spec.train.steps or backbone.steps,
+        batch_size=spec.train.batch_size or backbone.batch_size,
+        seed=spec.search.seed,
+        precision=spec.train.precision,
+        threads=max(int(spec.resources.cpus_per_trial), 1),
+    )
+    task = labelled.task
+    methods = spec.method or [name for name in methods if task.name in (METHODS[name].tasks or TASKS)]
+    template = Config(methods[0], replace(data, hashes=prepared.hashes()), model, train)
+    both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
+    both_ways = both_ways if any("sampling" in settings_for(name, model) for name in methods) else {}
+    space = Space(methods, model, both_ways | spec.search.space, not spec.method and task.name in Terms.tasks)
+    for candidate in space.variants():
+        config = resolve(replace(template, method=candidate.method, params=candidate.params))
+        learner_of(config.method).check(config, prepared, store.open)
+    validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
+    return Plan(spec, space, template, prepared, validator, _stated_shares(shares, task.strata)), target_ids
+
+
+def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -> Array | None:
+    if stated is None:
+        return None
+    find, shares = name_finder(names), np.full(len(names), np.nan)
+    for name, share in stated.items():
+        if (index := find(name)) is None:
+            raise unknown_name("class in selection.class_shares:", name, names)
+        if not np.isnan(shares[index]):
+            raise InputError(f"selection.class_shares gives {names[index]!r} twice. Keep one.")
+        shares[index] = share
+    if absent := [name for name, share in zip(names, shares, strict=True) if np.isnan(share)]:
+        raise InputError(f"selection.class_shares lacks {listed(absent)}. Give 0 for a class that is absent.")
+    if np.count_nonzero(shares) < 2:
+        raise InputError("selection.class_shares must give at least two classes a share above 0.")
+    return shares / shares.sum()

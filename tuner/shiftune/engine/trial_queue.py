@@ -1,0 +1,107 @@
+"""Which trial comes next, and how many are left."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shiftune.records import Trial
+from shiftune.selection.ranking import best_baseline
+from shiftune.specs.space import Candidate, Space
+from shiftune.specs.spec import SearchSpec
+from shiftune.specs.values import seconds
+from shiftune_models.configuration.config import MAX_SEED
+
+
+@dataclass(frozen=True)
+class NextTrial:
+    candidate: Candidate | None  # None leaves it to the sampler
+    seed: int
+    is_baseline: bool = False
+    retry_of: int | None = None
+
+
+class TrialQueue:
+    """The given configs come first, with the baselines after the first of them; then the retries and the
+    sampler's choices; and last, the best baseline on further seeds. Interrupted trials do not count.
+    """
+
+    def __init__(self, spec: SearchSpec, space: Space, warm_starts: Sequence[Candidate] = ()) -> None:
+        self._spec, self._space = spec, space
+        self._given = [*warm_starts, *space.first_candidates()]
+        self._grid = space.baselines(spec.baselines)
+        self._deadline = math.inf
+
+    def start_clock(self) -> None:
+        if self._spec.time_budget and self._deadline == math.inf:
+            self._deadline = time.monotonic() + seconds(self._spec.time_budget)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def remaining(self, trials: Sequence[Trial]) -> tuple[int, int]:
+        """How many trials, and how many baselines, have yet to start."""
+        searched, baselines = _counted(trials)
+        left = len(_untried(self._grid, baselines)) + len(self._seeds(baselines))
+        return max(self._spec.trials - len(searched), 0), left
+
+    def startable(self, trials: Sequence[Trial]) -> int:
+        """How many could start now."""
+        baselines = _counted(trials)[1]
+        waiting = 0 if self._grid_is_done(baselines) else len(self._seeds(baselines))
+        return 0 if self.out_of_time else sum(self.remaining(trials)) - waiting
+
+    def next(self, trials: Sequence[Trial]) -> NextTrial | None:
+        if not self.startable(trials):
+            return None
+        searched, baselines = _counted(trials)
+        is_full, seed = len(searched) >= self._spec.trials, self._spec.seed
+        if (grid := _untried(self._grid, baselines)) and (searched or is_full):
+            return NextTrial(grid[0], seed, is_baseline=True)
+        # Where time may run out, the verdict's seeds do not wait for the end.
+        if (is_full or self._spec.time_budget) and self._grid_is_done(baselines):
+            for other in self._seeds(baselines):
+                return NextTrial(self._best_of_grid(baselines), other, is_baseline=True)
+        if given := _untried(self._given, searched):
+            return NextTrial(given[0], seed)
+        return self._retry(searched) or NextTrial(None, seed)
+
+    def _grid_is_done(self, baselines: list[Trial]) -> bool:
+        running = any(run.state == "running" and run.seed == self._spec.seed for run in baselines)
+        return not running and not _untried(self._grid, baselines)
+
+    def _best_of_grid(self, baselines: list[Trial]) -> Candidate | None:
+        grid = [run for run in baselines if run.seed == self._spec.seed]
+        return _candidate(best_baseline(grid) or grid[0]) if grid else None
+
+    def _seeds(self, baselines: list[Trial]) -> list[int]:
+        best = self._best_of_grid(baselines)
+        tried = {run.seed for run in baselines if _candidate(run) == best}
+        offsets = range(1, self._spec.baseline_seeds if self._grid else 1)
+        return [seed for n in offsets if (seed := (self._spec.seed + n) % (MAX_SEED + 1)) not in tried]
+
+    def _retry(self, searched: list[Trial]) -> NextTrial | None:
+        retried = {trial.retry_of for trial in searched}
+        for trial in searched:
+            if trial.state == "stalled" and trial.retry_of is None and trial.number not in retried:
+                stalled = _candidate(trial)
+                if self._space.nearest(stalled) == stalled and (
+                    lower := self._space.with_lower_alpha(stalled)
+                ):
+                    return NextTrial(lower, self._spec.seed, retry_of=trial.number)
+        return None
+
+
+def _candidate(trial: Trial) -> Candidate:
+    return Candidate(trial.method, trial.params)
+
+
+def _counted(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
+    """The searched trials, and the baselines."""
+    counted = [trial for trial in trials if trial.state != "interrupted"]
+    return [t for t in counted if not t.is_baseline], [t for t in counted if t.is_baseline]
+
+
+def _untried(candidates: list[Candidate], trials: list[Trial]) -> list[Candidate]:
+    return [each for each in candidates if not any(each == _candidate(trial) for trial in trials)]

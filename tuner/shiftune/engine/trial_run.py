@@ -1,0 +1,166 @@
+"""One trial, a report at a time: train, score, keep the best checkpoint, and watch for a reason to stop."""
+
+import json
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from shiftune.engine.messages import Outcome, Update, Workload
+from shiftune.engine.stopping import EarlyStopper, rungs_reached
+from shiftune.selection.outputs import TrialOutputs
+from shiftune.selection.ranking import sort_key
+from shiftune.state.storage import pack, unpack
+from shiftune_models.arrays import OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.methods import METHODS
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.tasks.strata import entropy
+from shiftune_models.training.learner import REPORTS, Learner
+from shiftune_models.training.resolution import start_learner
+from shiftune_models.validation.measures import probe_accuracy
+from shiftune_models.validation.scoring import Assessment, Scorer
+
+_PROBE_ROWS = 512
+_SCORINGS = 5  # more would cost over a tenth of a trial
+
+
+@dataclass(frozen=True)
+class _Best:
+    step: int
+    assessment: Assessment
+    snapshot: bytes
+
+
+def _probe(learner: Learner) -> float:
+    features = learner.discriminator_inputs(_PROBE_ROWS)
+    return probe_accuracy(*features) if features else 0.0
+
+
+def _expected_entropy(workload: Workload) -> float:
+    """The source's, unless the labels given for choosing, or the shares that the user stated, have less."""
+    domains, told = workload.prepared.domains, workload.survey.stated_shares if workload.survey else None
+    if validation := domains.validation:
+        told = validation.task.shares(validation.labels[validation.validation_rows])
+    return min(float(entropy(shares)) for shares in (domains.labelled.shares, told) if shares is not None)
+
+
+class TrialRun:
+    def __init__(
+        self,
+        config: Config,
+        is_baseline: bool,
+        workload: Workload,
+        open_array: OpenArray,
+        device: torch.device,
+    ) -> None:
+        self._started = time.monotonic()
+        self._is_baseline, self._workload, self._open_array = is_baseline, workload, open_array
+        self._learner = start_learner(config, workload.prepared, open_array, device)
+        self._config, self._reports = self._learner.config, self._learner.run()
+        domains, sees_target = workload.prepared.domains, METHODS.find(config.method).needs_target
+        self._scorer = Scorer(
+            config, domains, open_array, workload.validator.score, workload.survey, workload.metric
+        )
+        labelled, balanced = domains.labelled, self._config.params.get("sampling") == "balanced"
+        self._task = labelled.task
+        chance = self._task.chance_loss(labelled.labels[labelled.training_rows], balanced)
+        # A bound method here would be a cycle, and keep ended trials in a reused worker's memory.
+        self._probe = partial(_probe, self._learner)
+        self._stopper = EarlyStopper(
+            workload.stopping,
+            config.train.steps,
+            chance,
+            self._probe,
+            sees_target,
+            _expected_entropy(workload),
+        )
+        self._best: _Best | None = None
+        self._rungs = 0
+        self._scorings = 0
+        # The labels given for choosing are few, and the best step is worth finding.
+        self._most_scorings = REPORTS if domains.validation else _SCORINGS
+        self._sent_step = 0
+
+    @property
+    def steps_done(self) -> int:
+        return self._learner.steps_done
+
+    @property
+    def precision(self) -> str:
+        return self._config.train.precision
+
+    def checkpoint(self) -> bytes:
+        """Everything that another worker needs to go on from here. It lasts only as long as the driver."""
+        state = {
+            "seconds": time.monotonic() - self._started,
+            "history": self._stopper.history,
+            "counts": [self._rungs, self._scorings],
+            "best_step": self._best and self._best.step,
+        }
+        best = {"best": self._best.snapshot} if self._best else {}
+        return pack({"state": json.dumps(state).encode(), "latest": self._learner.checkpoint()} | best)
+
+    def restore(self, checkpoint: bytes) -> None:
+        parts = unpack(checkpoint)
+        state = json.loads(parts["state"])
+        self._learner.restore(parts["latest"])
+        if "best" in parts:
+            with self._learner.rewound(parts["best"]), using_threads(self._config.train.threads):
+                self._assess(state["best_step"])
+        self._started, self._stopper.history = time.monotonic() - state["seconds"], state["history"]
+        self._rungs, self._scorings = state["counts"]
+
+    def advance(self) -> Update:
+        steps = self._config.train.steps
+        with using_threads(self._config.train.threads):
+            report = next(self._reports)
+            curves, scorings = dict(report.curves), self._most_scorings * report.step // steps
+            rungs = rungs_reached(self._workload.stopping, self._config, report.step, steps)
+            if report.finite and (scorings > self._scorings or rungs > self._rungs):
+                curves |= self._assess(report.step)
+            stop = self._stopper.check(report.step, curves)
+            if stop and report.finite and "score" not in curves:
+                curves |= self._assess(report.step)
+            last = stop is not None or report.step == steps
+            at_rung = rungs > self._rungs
+            outcome = self._unsent_outcome() if last or at_rung else None
+            self._rungs, self._scorings = rungs, scorings
+        update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
+        if self._best:
+            update.selected, update.selected_step = self._best.assessment.measures, self._best.step
+        update.outcome, update.at_rung = outcome, at_rung
+        return update
+
+    def _assess(self, step: int) -> dict[str, float]:
+        assessment = self._scorer.assess(self._learner.model.infer)
+        if not assessment.measures:
+            return {"network_output": math.nan}
+        self._keep(step, assessment)
+        return assessment.measures
+
+    def _keep(self, step: int, assessment: Assessment) -> None:
+        best = sort_key(self._best.assessment.measures, self._is_baseline) if self._best else None
+        if best is None or sort_key(assessment.measures, self._is_baseline) >= best:
+            self._best = _Best(step, assessment, self._learner.snapshot())
+
+    def _unsent_outcome(self) -> Outcome | None:
+        best, audit = self._best, self._workload.audit_inputs
+        if best is None or best.step == self._sent_step:
+            return None
+        self._sent_step = best.step
+        with self._learner.rewound(best.snapshot):
+            model, pictures = self._learner.model, self._learner.pictures()
+            found = model.infer(self._open_array(audit.digest)) if audit else None
+            audited = self._task.predict(found.probabilities) if found else None
+            weights = model.weights()
+        target, source = best.assessment.target, best.assessment.source
+        outputs = TrialOutputs(
+            self._task,
+            target.probabilities,
+            target.features,
+            source.features if source else target.features[:0],
+        )
+        return Outcome(self._config.ending_at(best.step), model.name, weights, outputs, audited, pictures)

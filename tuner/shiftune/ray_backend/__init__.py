@@ -1,0 +1,1 @@
+"""The only user of Ray Tune: workers, capacity, and moving data."""

@@ -1,0 +1,95 @@
+"""How many trials a cluster can run at once: on the nodes it has, and on those its autoscaler can add."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shiftune.specs.spec import ResourcesSpec
+from shiftune_models.errors import InputError
+
+Node = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What an autoscaler can add."""
+
+    types: Sequence[tuple[Node, int]] = ()  # each kind of worker, and the most of it
+    most_workers: float = math.inf
+    is_unknown: bool = False  # there is an autoscaler, and its node types cannot be seen from here
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Growth":
+        """From a cluster.yaml."""
+        most = config.get("max_workers", 2)  # Ray's default
+        types = [
+            (kind.get("resources") or {}, kind.get("max_workers", most))
+            for name, kind in config.get("available_node_types", {}).items()
+            if name != config.get("head_node_type")
+        ]
+        # Ray finds out the resources that are not written only when it asks the cloud.
+        known = [(node, count) for node, count in types if count and "CPU" in node]
+        return cls(known, most, any(count and "CPU" not in node for node, count in types))
+
+
+@dataclass(frozen=True)
+class Slots:
+    cpus: float  # that a trial gets
+    gpus: float
+    count: int  # the most that may run at once, as far as is known at the start
+    growth: Growth = Growth()
+    limit: int | None = None
+
+    def on(self, node: Node) -> int:
+        by_cpu, gpus = int(node.get("CPU", 0) / self.cpus + 1e-9), int(node.get("GPU", 0))
+        if not self.gpus:
+            return by_cpu
+        # A share of a GPU cannot straddle two of them.
+        return min(by_cpu, gpus // int(self.gpus) if self.gpus >= 1 else gpus * int(1 / self.gpus + 1e-9))
+
+    def lack(self, nodes: Sequence[Node]) -> str | None:
+        """What to tell the user, if none of these nodes can run a trial."""
+        if any(map(self.on, nodes)):
+            return None
+        return (
+            f"No node that is up has the {self.cpus:g} CPUs and {self.gpus:g} GPUs of a trial, so the search "
+            "waits for one. If none comes within minutes, `ray status` on the head says why."
+        )
+
+    def wanted(self, nodes: Sequence[Node]) -> int:
+        """How many workers to ask for. Those that do not fit yet are the autoscaler's demand."""
+        live, possible, workers = sum(map(self.on, nodes)), 0, self.growth.most_workers
+        for node, most in sorted(self.growth.types, key=lambda kind: -self.on(kind[0])):
+            possible += self.on(node) * int(min(most, workers))
+            workers -= min(most, workers)
+        if self.growth.is_unknown:
+            possible = self.limit or 2 * live + 1
+        return min(max(live, possible), self.limit or max(live, possible))
+
+
+def find_slots(
+    resources: ResourcesSpec, concurrency: int | None, nodes: Sequence[Node], growth: Growth
+) -> Slots:
+    """Node by node: Ray would wait for ever for two GPUs on nodes that have one each."""
+    kinds = [*nodes, *(node for node, _ in growth.types)]
+    most_gpus, most_cpus = (max(node.get(kind, 0) for node in kinds) for kind in ("GPU", "CPU"))
+    cpus, gpus = resources.cpus_per_trial, resources.gpus_per_trial
+    if gpus is None and growth.is_unknown and not most_gpus and not most_cpus:
+        raise InputError(
+            "The cluster has no workers yet, and its node types cannot be seen. Set resources.gpus_per_trial."
+        )
+    gpus = min(most_gpus, 1) if gpus is None else gpus
+    count = Slots(cpus, gpus, 0, growth, concurrency).wanted(nodes)
+    if count:
+        return Slots(cpus, gpus, count, growth, concurrency)
+    others = ", or can be added with more" if growth.types else ""
+    if not most_cpus:
+        raise InputError("The cluster has no node that runs trials, and cannot add one. Start a worker.")
+    for key, wanted, most in (("gpus", gpus, most_gpus), ("cpus", cpus, most_cpus)):
+        if wanted > most:
+            raise InputError(
+                f"resources.{key}_per_trial is {wanted:g}, but no node has more than {most:g} "
+                f"{key[:3].upper()}s{others}. Lower it to {most:g}, or leave it out."
+            )
+    raise InputError(f"No node has both {cpus:g} CPUs and {gpus:g} GPUs. Lower resources.cpus_per_trial.")

@@ -1,0 +1,94 @@
+"""What is computed once for all trials: a pretrained backbone's features, on Ray, and the survey."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import ray
+
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import Plan
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.transfer import DriverArrays
+from shiftune.ray_backend.worker import assigned_device
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Unlabelled
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.inputs import find_descriptors
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.nets.pretrained import ENCODER_ROWS
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.training.preparation import FeatureCache
+from shiftune_models.validation.measures import PROBE_ROWS
+from shiftune_models.validation.scoring import sample_size
+from shiftune_models.validation.survey import Survey
+
+_MOST_BATCHES = 256  # a task; its answer passes through Ray's object store
+
+
+@ray.remote
+def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: slice) -> Array:
+    workload.prepare_worker()
+    weights = workload.prepared.backbone_weights
+    assert weights is not None
+    encoder = build_encoder(config.model, arrays.open(weights).tobytes()).to(assigned_device())
+    with using_threads(config.train.threads):
+        return encoder.encode(arrays.open(digest)[rows])
+
+
+def features_of(
+    digest: str, count: int, template: Config, workload: Workload, store: ArrayStore, slots: Slots
+) -> Array:
+    """Of an array's first `count` samples."""
+    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
+    task = _encode.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+    count = min(count, len(store.open(digest)))
+    step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
+    rows = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    parts = [task.remote(template, workload, arrays, digest, part) for part in rows]
+    try:
+        return np.concatenate([ray.get(parts.pop(0)).copy() for _ in rows])
+    except ray.exceptions.RayError as error:
+        raise ShiftuneError(f"Computing features failed: {getattr(error, 'cause', None) or error}") from error
+
+
+def with_features(
+    workload: Workload, template: Config, store: ArrayStore, slots: Slots, note: Callable[[str], None]
+) -> Workload:
+    """The same workload, on features in place of samples."""
+    prepared, audit = workload.prepared, workload.audit_inputs
+    weights = prepared.backbone_weights
+    assert weights is not None
+
+    def encode(digest: str) -> Array:
+        count = len(store.open(digest))
+        note(f"Computing the features of {count:,} samples with {template.model.backbone}, once.")
+        return features_of(digest, count, template, workload, store, slots)
+
+    cache = FeatureCache(template.model, weights, store)
+    return replace(
+        workload,
+        prepared=replace(prepared, domains=prepared.domains.converted(lambda x: cache.features(x, encode))),
+        audit_inputs=audit and Unlabelled(cache.features(audit.digest, encode)),
+    )
+
+
+def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots) -> Workload:
+    """A frozen backbone's workload holds its features already."""
+    domains, weights = workload.prepared.domains, workload.prepared.backbone_weights
+    model = plan.template.model
+    if domains.validation:
+        return workload
+    assert domains.source is not None and domains.target is not None
+
+    def first(digest: str, count: int) -> Array:
+        if weights and model.pretrained and not model.frozen:
+            return features_of(digest, count, plan.template, workload, store, slots)
+        return store.open(digest)[:count]
+
+    source = first(domains.source.digest, PROBE_ROWS)
+    target = first(domains.target.digest, sample_size(plan.template))
+    described = find_descriptors(model, source, target)
+    return replace(workload, survey=Survey.of(*described, domains.source.shares, plan.stated_shares))

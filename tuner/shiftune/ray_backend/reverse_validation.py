@@ -1,0 +1,66 @@
+"""Reverse validation (Ganin et al.): learn from a trial's own target labels, and adapt back to the source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import ray
+import torch
+
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import Plan
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.transfer import DriverArrays
+from shiftune.ray_backend.worker import assigned_device
+from shiftune.records import Trial
+from shiftune.selection.outputs import OutputStore
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.resolution import start_learner
+
+
+def reverse_accuracy(
+    config: Config, predictions: Array, prepared: PreparedData, open_array: OpenArray, device: torch.device
+) -> float:
+    """On the source's held-out samples. `predictions` label the target's first rows, its scoring sample."""
+    source, target = prepared.domains.source, prepared.domains.target
+    assert source is not None and target is not None
+    unscored = len(open_array(target.digest)) - len(predictions)
+    unused = np.repeat([False, True], [len(predictions), unscored])
+    guessed = Labelled(target.digest, np.pad(predictions, (0, unscored)), unused, source.task)
+    swapped = replace(prepared, domains=Domains(guessed, Unlabelled(source.digest)))
+    learner = start_learner(config, swapped, open_array, device)
+    if not all(report.finite for report in learner.run()):
+        return 0.0
+    rows = source.validation_rows
+    with using_threads(config.train.threads):
+        found = learner.model.infer(open_array(source.digest)[rows]).probabilities
+    return source.task.accuracy(source.task.predict(found), source.labels[rows])
+
+
+@ray.remote
+def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverArrays) -> float:
+    workload.prepare_worker()
+    return reverse_accuracy(config, predictions, workload.prepared, arrays.open, assigned_device())
+
+
+def reverse_accuracies(
+    plan: Plan,
+    outputs: OutputStore,
+    workload: Workload,
+    store: ArrayStore,
+    slots: Slots,
+    trials: Sequence[Trial],
+) -> list[float]:
+    runs = [(plan.config(trial), outputs[trial.number].predictions) for trial in trials]
+    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
+    task = _run.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+    try:
+        return ray.get([task.remote(*run, workload, arrays) for run in runs])
+    except ray.exceptions.RayError as error:
+        raise ShiftuneError(f"Reverse validation failed: {getattr(error, 'cause', None) or error}") from error

@@ -1,0 +1,225 @@
+"""Ray Tune, driven by the dispatcher. Each of Tune's trials is a request for one worker."""
+
+import logging
+import re
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.dispatch import Dispatcher
+from shiftune.engine.messages import Workload
+from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.cluster import live_nodes
+from shiftune.ray_backend.transfer import DriverArrays
+from shiftune.ray_backend.worker import ShiftuneTrial
+from shiftune.state.storage import Storage
+from shiftune.system.environment import exported
+from shiftune.system.signals import catching_signals
+from shiftune_models.data.store import ArrayStore
+
+logger = logging.getLogger(__name__)
+
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow is the record
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and the study is what a search resumes from
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",  # a stopped worker has nothing to save
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the dispatcher sets the limit
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints its banners even at verbose=0
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune would restart such a trial by itself
+}
+_LOOK_SECONDS = 3
+_SLOW_STEP_SECONDS = 1
+
+
+class _Link:
+    """The driver's live state. Tune pickles its searcher and scheduler, and those copies are never used."""
+
+    def __init__(self, coordinator: Coordinator, storage: Storage, slots: Slots, stop: threading.Event):
+        self._slots, self._capacity, self._looked = slots, slots.count, -float("inf")
+        self._coordinator, self._had_room = coordinator, False
+        self.dispatcher, self.stop = Dispatcher(coordinator, storage, lambda: self._capacity), stop
+        self.requests: dict[str, TuneTrial | None] = {}  # that have not ended, oldest first
+        self.started: set[str] = set()
+        self.error: Exception | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.stop.is_set() or self.error is not None or not self.dispatcher.work
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would turn an error into text, and leave its workers running."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+    def forget(self, trial: TuneTrial) -> None:
+        self.requests.pop(trial.trial_id, None)
+        self.started.discard(trial.trial_id)
+
+    def look_around(self) -> None:
+        """Every few seconds: at the cluster's nodes, and whether the search is still ours."""
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        self._coordinator.check_lock()
+        nodes = live_nodes()
+        if (lack := self._slots.lack(nodes)) and self._had_room:
+            logger.warning("%s", lack)
+        self._capacity, self._had_room, self._looked = self._slots.wanted(nodes), not lack, time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Searcher(Searcher):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._link.is_over:
+            return self.FINISHED
+        if len(self._link.requests) >= self._link.dispatcher.wanted_workers():
+            return None  # Tune asks again later
+        self._link.requests[trial_id] = None
+        return {"request": trial_id}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        """The scheduler has told the dispatcher already."""
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        self._link.requests[trial.trial_id] = trial
+
+    def choose_trial_to_run(self, tune_controller: Any) -> TuneTrial | None:
+        """A freed worker goes to the newest request. An older one would give up its own, half started."""
+        waiting = (trial for trial in reversed(self._link.requests.values()) if trial)
+        return next((trial for trial in waiting if trial.status == TuneTrial.PENDING), None)
+
+    def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
+        with self._link.guarded():
+            rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
+            if not self._link.error and all(rulings):
+                return self.CONTINUE
+        self._link.forget(trial)
+        return self.STOP
+
+
+class _Workers(tune.Callback):
+    def __init__(self, link: _Link) -> None:
+        self._link, self._stepped = link, time.monotonic()
+
+    def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._link.started.add(trial.trial_id)
+        with self._link.guarded():
+            if not self._link.is_over:  # the worker gets this before its first step
+                _actor(trial).assign.remote(self._link.dispatcher.assign(trial.trial_id))
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        with self._link.guarded():
+            if not self._link.is_over:
+                self._link.dispatcher.died(
+                    trial.trial_id, _cause(trial), trial.trial_id in self._link.started
+                )
+        self._link.forget(trial)
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        took, self._stepped = time.monotonic() - self._stepped, time.monotonic()
+        with self._link.guarded():
+            for worker in self._link.dispatcher.end_hung(took if took > _SLOW_STEP_SECONDS else 0):
+                ray.kill(_actor(self._link.requests[worker]))
+            self._link.look_around()
+
+
+class _WhenOver(tune.Stopper):
+    def __init__(self, link: _Link) -> None:
+        self._link = link
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._link.is_over
+
+
+def _actor(trial: Any) -> Any:
+    return trial.temporary_state.ray_actor
+
+
+def _cause(trial: TuneTrial) -> str:
+    # Trial.get_error reads a copy of this file that Tune has yet to make.
+    lines = Path(trial.error_file).read_text().splitlines() if trial.error_file else []
+    raised = [number for number, line in enumerate(lines) if re.match(r"[\w.]+(Error|Exception): ", line)]
+    return " ".join(" ".join(lines[max(raised, default=1) :]).split())  # line 0 is a heading
+
+
+@contextmanager
+def _silencing_tune() -> Iterator[None]:
+    """Tune calls each worker that dies a failed trial."""
+    tunes = logging.getLogger("ray.tune")
+    level = tunes.level
+    tunes.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        tunes.setLevel(level)
+
+
+def run_trials(
+    coordinator: Coordinator, workload: Workload, store: ArrayStore, storage: Storage, slots: Slots
+) -> None:
+    """Run what the coordinator has left. Raises KeyboardInterrupt if a signal stopped that."""
+    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
+    trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, arrays=arrays)
+    with (
+        tempfile.TemporaryDirectory(prefix="shiftune-", ignore_cleanup_errors=True) as scratch,
+        exported(_TUNE_ENVIRONMENT),
+        redirect_stdout(sys.stderr),
+        _silencing_tune(),
+        catching_signals() as stop,
+    ):
+        link = _Link(coordinator, storage, slots, stop)
+        tune.Tuner(
+            tune.with_resources(trainable, {"cpu": slots.cpus, "gpu": slots.gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(link),
+                scheduler=_Scheduler(link),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                stop=_WhenOver(link),
+                callbacks=[_Workers(link)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    if link.error:
+        raise link.error
+    if stop.is_set():
+        raise KeyboardInterrupt

@@ -1,0 +1,78 @@
+"""Pictures, as PNG. No user's text is read as mathematics."""
+
+import io
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from shiftune_models.arrays import Array
+from shiftune_models.data.pictures import Grid, HeatMap, Picture
+
+_CAPTION_INCHES = 2.4
+_THUMBNAIL_SIDE = 96
+
+
+def draw(picture: Picture) -> bytes:
+    return to_png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
+
+
+def _grid(grid: Grid) -> Figure:
+    columns = max(map(len, grid.rows.values()))
+    figure = Figure(figsize=(_CAPTION_INCHES + 0.7 * columns, 0.75 * len(grid.rows)))
+    margin = _CAPTION_INCHES / figure.get_figwidth()
+    for number, (caption, samples) in enumerate(reversed(grid.rows.items())):
+        bottom, height = number / len(grid.rows), 1 / len(grid.rows)
+        axes = figure.add_axes((margin, bottom + 0.04 * height, 1 - margin, 0.92 * height), anchor="W")
+        strip = np.concatenate([_visible(sample) for sample in samples], axis=1)
+        axes.imshow(strip, cmap="gray", vmin=0, vmax=1)
+        axes.set_axis_off()
+        figure.text(
+            0.97 * margin, bottom + height / 2, caption[:28], ha="right", va="center", parse_math=False
+        )
+    return figure
+
+
+def _visible(sample: Array) -> Array:
+    """Stretched from black to white, with a white edge."""
+    sample = _stretched(sample)
+    edged = np.pad(sample, ((0, 0), (0, 0), (0, max(sample.shape[2] // 16, 1))), constant_values=1)
+    return _for_display(edged)
+
+
+def _stretched(sample: Array) -> Array:
+    sample = np.nan_to_num(sample.astype(np.float64))
+    return (sample - sample.min()) / max(np.ptp(sample), 1e-12)
+
+
+def _for_display(image: Array) -> Array:
+    return image.transpose(1, 2, 0) if len(image) == 3 else image[0]
+
+
+def _heat_map(heat: HeatMap) -> Figure:
+    figure = Figure(figsize=(4 + 0.8 * len(heat.columns), 1.2 + 0.5 * len(heat.rows)), layout="constrained")
+    axes = figure.add_subplot(title=heat.title)
+    axes.imshow(heat.values, cmap="Blues", vmin=0, aspect="auto")
+    axes.set_xticks(range(len(heat.columns)), heat.columns, parse_math=False)
+    axes.set_yticks(range(len(heat.rows)), heat.rows, parse_math=False)
+    for (row, column), value in np.ndenumerate(heat.values):
+        if math.isfinite(value):
+            colour = "white" if value > 0.6 * np.nanmax(heat.values) else "black"
+            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour)
+    return figure
+
+
+def thumbnail(sample: Array) -> bytes:
+    """A PNG of a prepared image."""
+    pixels = sample if sample.dtype == np.uint8 else (255 * _stretched(sample)).astype(np.uint8)
+    image, picture = Image.fromarray(_for_display(pixels)), io.BytesIO()
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(picture, "png")
+    return picture.getvalue()
+
+
+def to_png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()

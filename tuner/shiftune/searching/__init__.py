@@ -1,1 +1,0 @@
-"""Running a search: the only users of Ray and Optuna. Nothing here can import audit labels."""

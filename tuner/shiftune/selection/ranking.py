@@ -1,0 +1,45 @@
+"""The order of checkpoints and of trials by their own measures, and the baseline to beat."""
+
+from collections.abc import Mapping, Sequence
+
+from shiftune.records import Selection, Trial
+
+
+def sort_key(measures: Mapping[str, float], is_baseline: bool) -> tuple[float, ...]:
+    """Higher is better. A baseline is judged on the source alone, as by someone who had no target data."""
+    if "validation_accuracy" in measures:  # a few labels tie often
+        return measures["score"], -measures["validation_log_loss"]
+    if is_baseline:
+        return measures["source_accuracy"], -measures["source_log_loss"]
+    return (measures["score"],)
+
+
+def best_baseline(trials: Sequence[Trial]) -> Trial | None:
+    """The first kind of baseline that ran is the one to beat. Further kinds and seeds only compare."""
+    baselines = [trial for trial in trials if trial.is_baseline]
+    rivals = [
+        trial
+        for trial in baselines
+        if trial.usable and (trial.method, trial.seed) == (baselines[0].method, baselines[0].seed)
+    ]
+    return max(rivals, key=lambda trial: sort_key(trial.measures, True), default=None)
+
+
+def baseline_runs(trials: Sequence[Trial]) -> list[Trial]:
+    """The baseline, and then the same setting on further seeds."""
+    if (best := best_baseline(trials)) is None:
+        return []
+    seeds = [run for run in trials if run.is_baseline and run.usable and run.seed != best.seed]
+    return [best, *(run for run in seeds if (run.method, run.params) == (best.method, best.params))]
+
+
+def by_score(trials: Sequence[Trial]) -> list[Trial]:
+    """Those that may win, the best first."""
+    usable = [trial for trial in trials if trial.usable and not trial.is_baseline]
+    return sorted(usable, key=lambda trial: sort_key(trial.measures, False), reverse=True)
+
+
+def provisional_selection(trials: Sequence[Trial]) -> Selection:
+    """While the search runs."""
+    leaders, baseline = by_score(trials), best_baseline(trials)
+    return Selection(leaders[0].number if leaders else None, baseline.number if baseline else None)

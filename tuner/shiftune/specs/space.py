@@ -1,0 +1,260 @@
+"""The search space: the methods' own ranges, under the spec's overrides."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Value
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.methods import METHODS
+from shiftune_models.training.resolution import settings_for
+
+_BASELINE_LEARNING_RATES = 3
+
+Dimension = Range | Choice
+Suggest = Callable[[str, Dimension], Value]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    method: str
+    params: Params
+
+
+@dataclass(frozen=True)
+class Axis:
+    default: Value  # the published value, or the nearest that the spec allows
+    values: Dimension
+
+    @property
+    def fixed(self) -> bool:
+        return self.values == Choice((self.default,))
+
+
+_NO_AXIS = Axis("", Choice(("",)))  # for a setting that a method's learner lacks
+
+
+class Space:
+    def __init__(
+        self,
+        methods: Sequence[str],
+        model: ModelConfig | None,
+        overrides: Mapping[str, Any],
+        tuned: bool = False,
+    ) -> None:
+        self.methods = tuple(dict.fromkeys(methods))
+        self._model, self._overrides, self._tuned = model, overrides, tuned
+        self._check_names()
+        # The range of the learning rate depends on the optimiser.
+        self._axes = {
+            (method, optimizer): self._axes_of(method, optimizer)
+            for method in self.methods
+            for optimizer in self._optimizers(method)
+        }
+
+    def published(self, method: str) -> Candidate:
+        """The paper's setting, brought within the spec's values and ranges."""
+        return Candidate(method, {name: axis.default for name, axis in self._first_axes(method).items()})
+
+    def first_candidates(self) -> list[Candidate]:
+        """Each method's published setting, and then those with each other augmentation that is searched.
+
+        An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
+        """
+        published = [self.published(method) for method in self.methods]
+        return published + [
+            Candidate(first.method, first.params | {"augmentation": other})
+            for first in published
+            for other in _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))[
+                1:
+            ]
+        ]
+
+    def sample(self, suggest: Suggest) -> Candidate:
+        """Ask `suggest` for each searched value in turn, by its key and range."""
+
+        def choose(key: str, values: Dimension) -> Value:
+            if isinstance(values, Choice) and len(values.options) == 1:
+                return values.options[0]
+            return suggest(key, values)
+
+        method = str(choose("method", Choice(self.methods)))
+        optimizers = Choice(tuple(self._optimizers(method)))
+        optimizer = str(choose(self._key(method, "any", "optimizer"), optimizers))
+        params = {
+            name: optimizer
+            if name == "optimizer"
+            else choose(self._key(method, optimizer, name), axis.values)
+            for name, axis in self._axes[method, optimizer].items()
+        }
+        return Candidate(method, params)
+
+    def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
+        """The questions that `sample` asks, and the answers with which it gives this candidate."""
+        known = candidate.params | {"method": candidate.method}
+        answers: dict[str, tuple[Dimension, Value]] = {}
+
+        def answer(key: str, values: Dimension) -> Value:
+            answers[key] = values, known[key.rpartition(".")[2]]
+            return answers[key][1]
+
+        self.sample(answer)
+        return answers
+
+    def nearest(self, candidate: Candidate) -> Candidate | None:
+        """Brought within the values and ranges. None if its method is not searched."""
+        if candidate.method not in self.methods:
+            return None
+        optimizers = self._axes_of(candidate.method).get("optimizer", _NO_AXIS).values
+        axes = self._axes[candidate.method, str(optimizers.nearest(candidate.params.get("optimizer", "")))]
+        params = {name: x.values.nearest(candidate.params.get(name, x.default)) for name, x in axes.items()}
+        return Candidate(candidate.method, params)
+
+    def baselines(self, most: int) -> list[Candidate]:
+        """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""
+        names = dict.fromkeys(name for method in self.methods for name in METHODS.find(method).baselines)
+        return [candidate for name in names for candidate in self._grid_of(name, most)]
+
+    def _grid_of(self, baseline: str, most: int) -> list[Candidate]:
+        found: list[Params] = []
+        for optimizer in self._optimizers(baseline):
+            grids = {name: _grid(name, axis) for name, axis in self._axes_of(baseline, optimizer).items()}
+            grids |= {"optimizer": [optimizer]} if optimizer else {}
+            if norms := grids.get("batch_norm"):  # with one domain, batch norm for each is plain batch norm
+                grids["batch_norm"] = list(dict.fromkeys("joint" if x == "per_domain" else x for x in norms))
+            found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
+        others = random.Random(0).sample(range(1, len(found)), max(min(most, len(found)) - 1, 0))
+        return [Candidate(baseline, found[index]) for index in [0, *sorted(others)][:most]]
+
+    def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
+        """The same config with alpha_max ten times lower, or as near to that as the space goes."""
+        axis = self._axes[stalled.method, str(stalled.params.get("optimizer", ""))].get("alpha_max")
+        if axis is None:
+            return None
+        alpha = float(stalled.params["alpha_max"])
+        lower = axis.values.nearest(alpha / 10)
+        return (
+            Candidate(stalled.method, stalled.params | {"alpha_max": lower}) if float(lower) < alpha else None
+        )
+
+    def variants(self) -> Iterator[Candidate]:
+        """Each method's published config, and that config with each other text that the spec offers it."""
+        for method in self.methods:
+            published = self.published(method)
+            yield published
+            for name, setting in settings_for(method, self._model).items():
+                values = self._axes_of(method)[name].values
+                if setting.allowed is None and isinstance(values, Choice):
+                    others = [option for option in values.options if option != published.params[name]]
+                    yield from (Candidate(method, published.params | {name: other}) for other in others)
+
+    def searched(self) -> list[str]:
+        names = (name for axes in self._axes.values() for name, axis in axes.items() if not axis.fixed)
+        return list(dict.fromkeys(names))
+
+    def describe(self) -> dict[str, str]:
+        return {
+            f"{method}.{name}": describe_values(axis.values)
+            for method in self.methods
+            for name, axis in self._first_axes(method).items()
+        }
+
+    def _first_axes(self, method: str) -> dict[str, Axis]:
+        """With the optimiser that the method's first trial uses."""
+        return self._axes[method, str(self._axes_of(method).get("optimizer", _NO_AXIS).default)]
+
+    def _key(self, method: str, optimizer: str, name: str) -> str:
+        """Methods that agree on a range share one Optuna parameter, and so learn from each other's trials."""
+        ranges = {axes[name].values for axes in self._axes.values() if name in axes}
+        return name if len(ranges) == 1 else f"{method}.{optimizer}.{name}"
+
+    def _optimizers(self, method: str) -> list[str]:
+        values = self._axes_of(method).get("optimizer", _NO_AXIS).values
+        assert isinstance(values, Choice)
+        return [str(option) for option in values.options]
+
+    def _axes_of(self, method: str, optimizer: str | None = None) -> dict[str, Axis]:
+        overrides = {**self._overrides, **self._section_of(method)}
+        axes = {}
+        for name, setting in settings_for(method, self._model, optimizer, self._tuned).items():
+            values = _parse(name, overrides[name], setting) if name in overrides else setting.search
+            values = values or Choice((setting.default,))
+            axes[name] = Axis(values.nearest(setting.default), values)
+        return axes
+
+    def _section_of(self, method: str) -> Mapping[str, Any]:
+        """A baseline follows whatever the sections of all the searched methods agree on."""
+        if method in self.methods:
+            return self._overrides.get(method, {})
+        first, *others = map(self._section_of, self.methods)
+        return {name: given for name, given in first.items() if all(x.get(name) == given for x in others)}
+
+    def _check_names(self) -> None:
+        known = {method: set(settings_for(method, self._model)) for method in self.methods}
+        everything = set(known).union(*known.values())
+        for name, given in self._overrides.items():
+            if name not in everything:
+                raise unknown_name(
+                    f"setting for {', '.join(self.methods)} in search.space:", name, everything
+                )
+            if name not in known:
+                continue
+            if not isinstance(given, Mapping):
+                raise InputError(
+                    f"search.space.{name} must hold that method's settings, as `key: value` lines."
+                )
+            for inner in given:
+                if inner not in known[name]:
+                    raise unknown_name(f"setting in search.space.{name}:", inner, known[name])
+
+
+def describe_values(values: Dimension) -> str:
+    if isinstance(values, Range):
+        return f"{values.low} to {values.high}" + (" (log)" if values.log else "")
+    return ", ".join(map(str, values.options))
+
+
+def _grid(name: str, axis: Axis) -> list[Value]:
+    values = axis.values
+    if isinstance(values, Choice):
+        return sorted(values.options, key=lambda option: option != axis.default)
+    if name != "lr":
+        return [axis.default]
+    forward, back = (math.log, math.exp) if values.log else (float, float)
+    low, high = forward(values.low), forward(values.high)
+    middles = [(part + 0.5) / _BASELINE_LEARNING_RATES for part in range(_BASELINE_LEARNING_RATES)]
+    middles.sort(key=lambda middle: abs(middle - 0.5))
+    return [values.nearest(float(f"{back(low + middle * (high - low)):.3g}")) for middle in middles]
+
+
+def _parse(name: str, given: Any, setting: Setting) -> Dimension:
+    where = f"search.space.{name}"
+    if isinstance(given, list | tuple):
+        raise InputError(f"{where} is a bare list. Write {{choices: [a, b]}} or {{low: a, high: b}}.")
+    if not isinstance(given, Mapping):
+        return Choice((setting.check(where, given),))
+    for key in given:
+        if key not in ("low", "high", "log", "choices"):
+            raise unknown_name(f"key in {where}:", key, ("low", "high", "log", "choices"))
+    if "choices" in given:
+        if len(given) > 1 or not isinstance(given["choices"], list | tuple) or not given["choices"]:
+            raise InputError(
+                f"{where}.choices must be a list of one or more values, without low, high or log."
+            )
+        return Choice(tuple(dict.fromkeys(setting.check(where, option) for option in given["choices"])))
+    if isinstance(setting.default, str | bool):
+        raise InputError(f"{where} is not a number, so it has no range. Write {{choices: [a, b]}}.")
+    if "low" not in given or "high" not in given:
+        raise InputError(f"{where} needs both low and high, or else choices.")
+    low, high = (setting.check(f"{where}.{end}", given[end]) for end in ("low", "high"))
+    assert isinstance(low, int | float) and isinstance(high, int | float)
+    log = Setting(False).check(f"{where}.log", given.get("log", False))
+    if low > high:
+        raise InputError(f"{where} has low ({low:g}) above high ({high:g}). Swap them.")
+    if log and low <= 0:
+        raise InputError(f"{where} has log: true, so its low must be above 0.")
+    return Range(low, high, bool(log)) if low < high else Choice((low,))

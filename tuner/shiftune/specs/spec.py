@@ -1,0 +1,287 @@
+"""The search spec: its keys, their defaults, and messages for what is wrong with one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from shiftune.specs.values import (
+    Database,
+    DataPlaces,
+    Duration,
+    Factory,
+    LabelColumn,
+    LocalPlace,
+    NetworkName,
+    Place,
+    Reading,
+    RequirementLine,
+    Share,
+    as_list,
+    lower,
+    lower_names,
+)
+from shiftune.system.home import check_name
+from shiftune.system.urls import without_password
+from shiftune_models.configuration.config import MAX_SEED, ROLES, DataConfig, each_place, top_module
+from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.io.documents import check_version, read_document
+from shiftune_models.io.files import PathLike
+
+SPEC_VERSION = 1
+_INPUTS = (*ROLES, "audit")
+
+
+def _whole_above_one(gpus: float) -> float:
+    if gpus > 1 and gpus != int(gpus):
+        raise ValueError("must be a fraction of one GPU, or a whole number")
+    return gpus
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {
+            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class DataSpec(Section):
+    source: DataPlaces | None = None
+    target: DataPlaces | None = None
+    target_train: DataPlaces | None = None
+    target_validation: DataPlaces | None = None
+    audit: DataPlaces | None = None
+    validation_fraction: float = Field(default=0.1, gt=0, le=0.5)
+    label_column: LabelColumn | None = None
+    id_column: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    ignore_columns: Annotated[list[str], BeforeValidator(as_list)] = []
+    category_columns: Annotated[list[str], BeforeValidator(as_list)] = []
+    decimal: Literal[".", ","] = "."
+    skip_corrupt: bool = False
+
+    def to_config(self) -> DataConfig:
+        """Without the audit."""
+        given: dict[str, Any] = {
+            key: tuple(x) if isinstance(x, list) else x for key, x in self if key != "audit"
+        }
+        return DataConfig(**given)
+
+
+class ModelSpec(Section):
+    backbone: NetworkName | None = None
+    pretrained: bool | None = None
+    frozen: bool | None = None
+    teachers: Annotated[list[NetworkName], BeforeValidator(as_list)] = []
+    image_size: int | None = Field(default=None, ge=1, le=4096)
+    factory: Factory | None = None
+    args: dict[str, JsonValue] = {}
+    weights: LocalPlace | None = None
+    mean: Annotated[list[float], BeforeValidator(as_list)] = []
+    std: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(as_list)] = []
+
+    @model_validator(mode="after")
+    def _check_factory(self) -> Self:
+        if self.factory and self.backbone:
+            raise ValueError("give either `backbone` or `factory`")
+        if not self.factory and (
+            own := [key for key in ("args", "weights", "mean", "std") if getattr(self, key)]
+        ):
+            raise ValueError(f"`{own[0]}` is for a network of your own. Name its function as `factory`")
+        if self.weights and self.pretrained is False:
+            raise ValueError("`pretrained: false` asks for a random start. Leave out that or `weights`")
+        if len(self.mean) != len(self.std):
+            raise ValueError("`mean` and `std` need one value each for every channel")
+        return self
+
+
+class TrainSpec(Section):
+    steps: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=2, le=65536)
+    precision: Annotated[Literal["auto", "fp32", "bf16"], BeforeValidator(lower)] = "auto"
+
+
+class StoppingSpec(Section):
+    """docs/stopping.md explains each threshold."""
+
+    enabled: bool = True
+    warmup: Share = 0.2
+    warmup_steps: int = Field(default=40, ge=0)
+    window: int = Field(default=3, ge=1)
+    min_gain: Share = 0.01
+    unfitted_loss: float = Field(default=0.8, gt=0)
+    chance_margin: float = Field(default=0.005, ge=0)
+    probe_accuracy: Share = 0.9
+    collapse_entropy: Share = 0.4
+    label_patience: int | None = Field(default=None, ge=1)
+    domain_patience: int | None = Field(default=None, ge=1)
+    rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # by the backbone
+    keep: float = Field(default=0.25, gt=0, le=1)
+    min_peers: int = Field(default=3, ge=1)
+
+
+class SearchSpec(Section):
+    trials: int = Field(default=24, ge=1)
+    baselines: int = Field(default=12, ge=0)
+    baseline_seeds: int = Field(default=3, ge=1, le=100)
+    sampler: Annotated[Literal["auto", "tpe", "random"], BeforeValidator(lower)] = "auto"
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    concurrency: int | None = Field(default=None, ge=1)
+    time_budget: Duration | None = None
+    start_from: Annotated[str, AfterValidator(check_name)] | None = None
+    checkpoint_every: Duration = "1m"
+    report_timeout: Duration = "1h"
+    space: dict[str, Any] = {}
+    stopping: StoppingSpec = StoppingSpec()
+
+
+class SelectionSpec(Section):
+    """docs/selection.md explains each key."""
+
+    validator: Annotated[str, BeforeValidator(lower)] = "default"
+    finalists: int = Field(default=5, ge=1)
+    class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
+    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] | None = None
+
+
+class ResourcesSpec(Section):
+    gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_whole_above_one)] | None = None
+    cpus_per_trial: float = Field(default=1, ge=0.01)
+
+
+class TrackingSpec(Section):
+    uri: str | None = None
+    cluster_uri: str | None = None
+    experiment: str | None = Field(default=None, min_length=1, max_length=250)
+
+
+class Spec(Section):
+    version: int = SPEC_VERSION
+    name: Annotated[str, AfterValidator(check_name)]
+    data: DataSpec
+    model: ModelSpec = ModelSpec()
+    method: Annotated[list[str], BeforeValidator(lower_names), Field(min_length=1)] | None = None
+    code: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []
+    requirements: Annotated[list[RequirementLine], BeforeValidator(as_list)] = []
+    train: TrainSpec = TrainSpec()
+    search: SearchSpec = SearchSpec()
+    selection: SelectionSpec = SelectionSpec()
+    resources: ResourcesSpec = ResourcesSpec()
+    storage: Place | None = None
+    study: Database | None = None
+    tracking: TrackingSpec = TrackingSpec()
+
+    def inputs(self) -> dict[str, str]:
+        """Every file, folder and URI that the search reads, with the key that names it."""
+        data = {x: f"data.{role}" for role in _INPUTS for x in each_place(getattr(self.data, role) or [])}
+        data |= {self.model.weights: "model.weights"} if self.model.weights else {}
+        networks = {self.model.backbone or "": "model.backbone"}
+        networks |= dict.fromkeys(self.model.teachers, "model.teachers")
+        folders = {name: key for name, key in networks.items() if Path(name).is_absolute()}
+        return data | folders | dict.fromkeys(self.code, "code")
+
+    def moved(self, places: Mapping[str, str]) -> "Spec":
+        """With some of its inputs elsewhere."""
+
+        def move(section: Section, *keys: str) -> dict[str, Any]:
+            given = {key: getattr(section, key) for key in keys}
+            return {
+                key: [places.get(x, x) for x in value]
+                if isinstance(value, list)
+                else places.get(value, value)
+                for key, value in given.items()
+            }
+
+        data = self.data.model_copy(update=move(self.data, *_INPUTS))
+        model = self.model.model_copy(update=move(self.model, "backbone", "teachers", "weights"))
+        return self.model_copy(update={"data": data, "model": model} | move(self, "code"))
+
+
+def load_spec(
+    spec: PathLike | Mapping[str, Any], trials: int | None = None, local: set[str] | None = None
+) -> Spec:
+    """From a file, whose relative paths start at its folder, or from a mapping, whose paths start here.
+
+    Giving the set `local` reads it for a cluster: absolute paths stay as typed, and the set gets the others.
+    """
+    if isinstance(spec, Mapping):
+        document, folder, label = dict(spec), Path.cwd(), "The spec"
+    else:
+        path = Path(spec)
+        document, folder, label = read_document(path, "spec"), path.absolute().parent, str(path)
+    check_version(document.get("version", SPEC_VERSION), SPEC_VERSION, label)
+    reading = Reading(folder, local, from_file=not isinstance(spec, Mapping))
+    try:
+        loaded = _with_factory_code(Spec.model_validate(document, context=reading), reading)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one; the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{label}: {_explain(first)}") from None
+    if trials is None:
+        return loaded
+    if trials < 1:
+        raise InputError(f"The number of trials must be 1 or more, not {trials}.")
+    return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
+
+
+def _with_factory_code(spec: Spec, reading: Reading) -> Spec:
+    """A factory's file or package beside the spec need not be listed in `code`."""
+    module = top_module(spec.model.factory or "")
+    if module and not any(Path(place).name in (module, f"{module}.py") for place in spec.code):
+        for name in (f"{module}.py", module):
+            if (reading.folder / name).exists():
+                return spec.model_copy(update={"code": [*spec.code, reading.locate(name)]})
+    return spec
+
+
+def spec_keys(section: type[Section] = Spec, prefix: str = "") -> list[str]:
+    """Every key, as a dotted path."""
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(prefix + name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys += spec_keys(field.annotation, f"{prefix}{name}.")
+    return keys
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{key}` is missing. A spec needs `name`, and `data` with `source` and `target`."
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"`{key}` must hold indented `key: value` lines."
+    if problem["type"] != "extra_forbidden":
+        typed = without_password(repr(problem["input"]))
+        shown = "" if isinstance(problem["input"], list | dict) else f" is {typed:.80}"
+        return f"`{key}`{shown}: {problem['msg'].removeprefix('Value error, ')}."
+    section, name = ".".join(problem["loc"][:-1]), str(problem["loc"][-1])
+    if elsewhere := [known for known in spec_keys() if known.rpartition(".")[2] == name]:
+        return f"Unknown key `{key}`. Did you mean `{elsewhere[0]}`? Check the indentation."
+    if _is_setting(name):
+        return f"Unknown key `{key}`. Fix or search this setting as `search.space.{name}`."
+    siblings = [known.rpartition(".")[2] for known in spec_keys() if known.rpartition(".")[0] == section]
+    return str(unknown_name(f"key in `{section}`:" if section else "key", name, siblings))
+
+
+def _is_setting(name: str) -> bool:
+    from shiftune_models.methods import METHODS
+    from shiftune_models.training.resolution import settings_for
+
+    return any(name in settings_for(method, None) for method in METHODS)

@@ -1,0 +1,1 @@
+"""What a search resumes from: its study, its lock and its storage."""

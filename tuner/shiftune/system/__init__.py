@@ -1,0 +1,1 @@
+"""The machine: folders, the environment, signals, and servers that are away."""

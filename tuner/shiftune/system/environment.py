@@ -1,0 +1,90 @@
+"""The environment that keeps Ray and MLflow on this machine. What the user has set wins."""
+
+import functools
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+TOKEN_CURE = (
+    "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN. For a cluster without one, set "
+    "RAY_AUTH_MODE=disabled."
+)
+
+_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head may still report that statistics are off
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds Ray to loopback on Linux
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a new environment for workers
+}
+
+_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    # By default, each call to a server that is down takes four minutes to fail.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",  # a server may need that long to pass a model on to its store
+}
+
+
+def _unless_set(defaults: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment.get(name, value) for name, value in defaults.items()}
+
+
+def mlflow_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    return _unless_set(_MLFLOW, environment)
+
+
+@functools.cache  # Ray reads its token once a process
+def _own_token() -> str:
+    return secrets.token_hex(32)
+
+
+def user_home(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("HOME") or Path.home())
+
+
+def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """For the driver of a local Ray, and for every process that it starts."""
+    variables = _unless_set(_RAY, environment)
+    if "RAY_AUTH_TOKEN" in environment or "RAY_AUTH_TOKEN_PATH" in environment:
+        return variables
+    token = user_home(environment) / ".ray" / "auth_token"
+    return variables | (
+        {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {"RAY_AUTH_TOKEN": _own_token()}
+    )
+
+
+def head_environment(private_home: Path) -> dict[str, str]:
+    """For the moment in which the head starts.
+
+    A head asks the cloud metadata addresses where it runs, unless its home holds this file.
+    """
+    private_home.mkdir(parents=True, exist_ok=True)
+    (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(private_home)}
+
+
+def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Trials get the real home back, with its caches and credentials."""
+    return {"HOME": str(user_home(environment))}
+
+
+@contextmanager
+def exported(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,28 @@
+"""Waiting for a server that is away."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from shiftune.system.urls import first_line
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+RETRY_SECONDS = 120.0
+
+
+def with_retries(
+    action: Callable[[], T], passing: tuple[type[Exception], ...], server: str, seconds: float = RETRY_SECONDS
+) -> T:
+    """Repeat `action` while it raises one of the `passing` errors, for `seconds` after it first does."""
+    try:
+        return action()
+    except passing as error:
+        if not seconds:
+            raise
+        logger.warning("Waiting up to %.0f minutes for %s: %s", seconds / 60, server, first_line(error))
+    retry, stop = tenacity.retry_if_exception_type(passing), tenacity.stop_after_delay(seconds)
+    return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(action)

@@ -1,0 +1,124 @@
+"""Finding and opening the MLflow store."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import requests
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
+from shiftune.state import locations
+from shiftune.system.environment import exported
+from shiftune.system.home import home
+from shiftune.system.urls import first_line, is_http, without_password
+from shiftune_models.errors import InputError, ShiftuneError
+
+logger = logging.getLogger(__name__)
+
+_SQLITE = "sqlite:///"
+_QUICKLY = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+
+
+class TrackingError(ShiftuneError):
+    """MLflow did not do what it was asked. It may later."""
+
+
+def local_uri() -> str:
+    return _SQLITE + (home() / "mlflow.db").as_posix().replace("%", quote("%")).replace("?", quote("?"))
+
+
+def default_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or local_uri()
+
+
+def is_server(uri: str) -> bool:
+    """As opposed to a database, which has no place of its own for artifacts."""
+    return is_http(uri) or uri.startswith("databricks")
+
+
+def is_relative_file(uri: str) -> bool:
+    return uri.startswith(_SQLITE) and not Path(uri.removeprefix(_SQLITE)).is_absolute()
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if uri.startswith(_SQLITE) else None
+
+
+def uri_of_search(name: str) -> str:
+    return locations.recall(name, "tracking").get("uri") or default_uri()
+
+
+@contextmanager
+def explaining_failure(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
+        cure = "Check that it is up, and the address."
+        if "Invalid Host header" in str(error):
+            cure = f"Add {urlsplit(without_password(uri)).netloc} to the server's --allowed-hosts."
+        elif "out-of-date database schema" in str(error):
+            cure = "Another release of MLflow wrote it. Back it up, and run `mlflow db upgrade` on that URI."
+        elif isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+            cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+        raise TrackingError(
+            f"Cannot use MLflow at {without_password(uri)}. {cure} ({first_line(error)})"
+        ) from error
+
+
+def open_client(uri: str) -> MlflowClient:
+    """A server is asked a real question: its /health answers even when its API refuses."""
+    if "://" not in uri and not is_server(uri):
+        shown = uri.rpartition("@")[2]
+        raise InputError(f"{shown!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH.")
+    with explaining_failure(uri):
+        client = MlflowClient(uri)
+        if is_http(uri):
+            with exported(_QUICKLY):
+                client.search_experiments(max_results=1)
+    return client
+
+
+def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | None:
+    with explaining_failure(uri):
+        experiment = client.get_experiment_by_name(name)
+    if experiment and experiment.lifecycle_stage != "active":
+        raise InputError(
+            f"The MLflow experiment {name!r} is deleted, and its name is still taken. Restore it with "
+            "`mlflow experiments restore`, or set another as tracking.experiment."
+        )
+    return experiment
+
+
+def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
+    experiment = find_experiment(client, uri, name)
+    if experiment is None:
+        # MLflow would put a database's artifacts in whichever folder the search was started from.
+        folder = file.parent if (file := sqlite_file(uri)) else home()
+        artifacts = None if is_server(uri) else (folder / "artifacts").as_uri()
+        # Without this tag, the UI opens the experiment as one of language-model traces.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        with explaining_failure(uri):
+            experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
+    if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
+        logger.warning(
+            "MLflow keeps the artifacts of %s in %s on the driver's own disk, where other machines cannot "
+            "pull them. Start the server with --artifacts-destination, and use a new experiment.",
+            name,
+            experiment.artifact_location,
+        )
+    return experiment
+
+
+def experiment_identity(experiment: Experiment | None) -> str | None:
+    """The same through any tunnel, and different in any other store."""
+    return f"{experiment.experiment_id}/{experiment.creation_time}" if experiment else None
+
+
+def experiment_link(uri: str, experiment: Experiment) -> str:
+    return f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"

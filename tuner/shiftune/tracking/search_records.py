@@ -1,0 +1,130 @@
+"""Opening a search's records, new or continued: its study, its storage and its place in MLflow."""
+
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from shiftune.engine.identity import check_unchanged, new_manifest
+from shiftune.engine.plan import Plan
+from shiftune.records import Trial
+from shiftune.selection.outputs import SearchData
+from shiftune.state import locations
+from shiftune.state.locking import Busy, SearchLock
+from shiftune.state.storage import Storage
+from shiftune.state.study import Study
+from shiftune.system.home import home
+from shiftune.tracking import mlflow_store
+from shiftune.tracking.journal import Journal
+from shiftune.tracking.recorder import Recorder
+from shiftune.tracking.sender import Sender
+from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.methods import METHODS
+from shiftune_models.training.resolution import with_defaults
+
+_EXPERIMENT = "the MLflow store or experiment"
+_MARKER = "search.txt"
+
+
+@dataclass(frozen=True)
+class SearchRecords:
+    study: Study
+    storage: Storage
+    recorder: Recorder
+    trials: list[Trial]  # the earlier ones, all ended
+
+
+@contextmanager
+def driving(lock: SearchLock) -> Iterator[None]:
+    with lock.held():
+        url, process = lock.url.render_as_string(hide_password=False), psutil.Process()
+        locations.remember(
+            lock.name,
+            "driver",
+            study=url,
+            host=socket.gethostname(),
+            pid=process.pid,
+            started=process.create_time(),
+        )
+        yield
+
+
+@contextmanager
+def open_records(
+    plan: Plan,
+    lock: SearchLock,
+    uri: str,
+    identity: Mapping[str, Any],
+    data: SearchData,
+    retry_seconds: float,
+) -> Iterator[SearchRecords]:
+    """While it is open, what the recorder is told goes to MLflow. At the end, that is waited for."""
+    spec, client = plan.spec, mlflow_store.open_client(uri)
+    experiment_name = spec.tracking.experiment or spec.name
+    with closing(Study(lock, plan.space)) as study:
+        manifest, trials = study.manifest(), study.trials()
+        if manifest:
+            found = mlflow_store.find_experiment(client, uri, experiment_name)
+            check_unchanged(
+                spec.name, manifest, {**identity, _EXPERIMENT: mlflow_store.experiment_identity(found)}
+            )
+        for trial in trials:
+            METHODS.find(trial.method)  # any of them may win
+        experiment = mlflow_store.open_experiment(client, uri, experiment_name)
+        manifest = manifest or new_manifest(
+            {**identity, _EXPERIMENT: mlflow_store.experiment_identity(experiment)}
+        )
+        storage = Storage(spec.storage or str(home() / "searches"), f"{spec.name}/{manifest['id']}")
+        _check_storage(replace(storage, retry_seconds=0), spec.name, is_new=not trials)
+        study.set_manifest(manifest)
+
+        journal = Journal(storage)
+        recorder = Recorder(journal, data)
+        locations.remember(spec.name, "tracking", uri=uri if spec.tracking.uri else None)
+        locations.remember(
+            spec.name,
+            "unsent",
+            study=spec.study,
+            storage=storage.root,
+            folder=storage.folder,
+            uri=uri,
+            experiment_id=experiment.experiment_id,
+            search_id=manifest["id"],
+        )
+        for number, trial in enumerate(trials):
+            if trial.state == "running":
+                trials[number] = trial = recorder.settle(trial)
+                study.end(trial)
+            trial.params = with_defaults(trial.method, plan.template.model, trial.params)
+        try:
+            with Sender(journal, client, experiment.experiment_id, manifest["id"]).sending(retry_seconds):
+                yield SearchRecords(study, storage, recorder, trials)
+        except Busy:
+            raise  # the checkpoints are another driver's now
+        except BaseException:
+            _delete_checkpoints(storage)
+            raise
+        else:
+            _delete_checkpoints(storage)
+        finally:
+            if not journal.waiting_runs():
+                locations.forget(spec.name, "unsent")
+
+
+def _check_storage(storage: Storage, name: str, is_new: bool) -> None:
+    if is_new:
+        storage.write(_MARKER, f"The files of the shiftune search {name}. It needs them to go on.\n".encode())
+    elif storage.read(_MARKER) is None:
+        raise InputError(
+            f"The study has trials of {name}, but {storage.root} lacks their files. Set `storage` to where "
+            "they are, or give the spec a new name."
+        )
+
+
+def _delete_checkpoints(storage: Storage) -> None:
+    with suppress(ShiftuneError):
+        for name in (at_once := replace(storage, retry_seconds=0)).names("checkpoints"):
+            at_once.delete(name)
