@@ -21,7 +21,7 @@ from common import print_table
 from shiftune.specs.spec import load_spec
 from shiftune_models import Config, InputError, predict, train
 from shiftune_models.configuration.config import DataConfig, ModelConfig, TrainConfig
-from shiftune_models.data.domain_building import prepare_domains
+from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.opening import open_domains

@@ -67,3 +67,18 @@ def own_methods():
     yield
     for name in set(METHODS) - before:
         del METHODS[name]
+
+
+@pytest.fixture
+def toy_seams(monkeypatch):
+    import seams
+
+    for registry, entry in seams.ENTRIES:
+        monkeypatch.setitem(registry, entry.name, entry)
+
+
+@pytest.fixture(scope="session")
+def series(tmp_path_factory):
+    import seams
+
+    return toys.write_domains(tmp_path_factory.mktemp("series"), seams.waves)

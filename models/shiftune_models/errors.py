@@ -37,6 +37,4 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(map(repr, names[:most])) + (
-        f" and {len(names) - most} more" if len(names) > most else ""
-    )
+    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)

@@ -15,7 +15,7 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data import batches
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.convolutional import digits
-from shiftune_models.inputs.images.fetching import fetch_backbone
+from shiftune_models.inputs.images.libraries import fetch_backbone
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.pretrained import Encoder
 from toys import config_for, same_weights, trained, trainer_for, write_timm_model

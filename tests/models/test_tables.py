@@ -8,8 +8,7 @@ import torch
 from shiftune_models import InputError, Predictor, evaluate, train
 from shiftune_models.configuration.config import Column, DataConfig
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.domain_building import prepare_domains
-from shiftune_models.data.splits import grouped_mask
+from shiftune_models.data.splits import grouped_mask, prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.inputs.tables.encoding import encode_rows

@@ -79,7 +79,8 @@ def written(function):
 def has(kind, attribute):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     is_set = re.search(rf"self\.{attribute}\b[^=\n]* = ", inspect.getsource(kind))
-    return hasattr(kind, attribute) or attribute in [*fields, *kind.__annotations__] or is_set
+    declared = [name for base in kind.__mro__ for name in getattr(base, "__annotations__", ())]
+    return hasattr(kind, attribute) or attribute in [*fields, *declared] or is_set
 
 
 @pytest.mark.parametrize("package", [shiftune, shiftune_models], ids=lambda package: package.__name__)

@@ -21,9 +21,9 @@ from .commands.use_model import evaluate as evaluate
 from .commands.use_model import export as export
 from .commands.use_model import predict as predict
 from .diagnosis.findings import Diagnosis as Diagnosis
-from .jobs.status import Status as Status
 from .records import Best as Best
 from .records import Config as Config
+from .records import Status as Status
 from .records import TrialRecord as TrialRecord
 from .selection.pool import Pool as Pool
 from .selection.validators import Evidence as Evidence

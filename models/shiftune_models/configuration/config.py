@@ -202,9 +202,8 @@ class Config:
         check_output_file(path, "best.yaml")
         document = self.to_dict()
         as_json = path.suffix.lower() == ".json"
-        write_text(
-            path, json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
-        )
+        text = json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
+        write_text(path, text)
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:
@@ -214,9 +213,8 @@ def _build(kind: Any, value: Any, where: str) -> Any:
         listing = next((other for other in others if get_origin(other) is tuple), first)
         return None if value is None else _build(listing if type(value) is list else first, value, where)
     plain = get_origin(kind) or kind
-    accepted = {float: (int, float), tuple: (list, tuple)}.get(
-        plain, (dict,) if is_dataclass(kind) else (plain,)
-    )
+    exact = dict if is_dataclass(kind) else plain
+    accepted = {float: (int, float), tuple: (list, tuple)}.get(plain, (exact,))
     if type(value) not in accepted:
         raise InputError(f"{where} must be of type {accepted[0].__name__}, not {type(value).__name__}.")
     if plain is tuple:

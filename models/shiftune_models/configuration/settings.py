@@ -82,10 +82,7 @@ def setting(default: T, allowed: Range | Choice | None = None, search: Range | C
 def declared(settings_class: Any) -> dict[str, Setting]:
     """The settings of a dataclass, by name."""
     defaults = vars(settings_class())
-    return {
-        item.name: item.metadata.get("setting") or Setting(defaults[item.name])
-        for item in fields(settings_class)
-    }
+    return {x.name: x.metadata.get("setting") or Setting(defaults[x.name]) for x in fields(settings_class)}
 
 
 def take(settings_class: type[T], params: Mapping[str, object]) -> T:

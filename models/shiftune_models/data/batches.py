@@ -61,9 +61,8 @@ class BatchStream:
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
         self._batch_size, self._seed, self._device = batch_size, seed, device
-        self._strata = (
-            [rows] if strata is None else [rows[strata[rows] == x] for x in np.unique(strata[rows])]
-        )
+        self._strata = [rows] if strata is None else [rows[strata[rows] == x] for x in np.unique(strata)]
+        self._strata = [own for own in self._strata if len(own)]
         self._stratum_size = -(-len(rows) // len(self._strata))
         self._block: tuple[int, Tensor] | None = None
 
@@ -88,9 +87,8 @@ class BatchStream:
         first, skipped = divmod(number * length, count)
         passes = range(first, first + (skipped + length - 1) // count + 1)
         shuffled = np.concatenate([self._pass(np.random.default_rng((*self._seed, n))) for n in passes])
-        return _send(
-            torch.from_numpy(shuffled[skipped : skipped + length]).view(_BLOCK_STEPS, -1), self._home
-        )
+        block = torch.from_numpy(shuffled[skipped : skipped + length])
+        return _send(block.view(_BLOCK_STEPS, -1), self._home)
 
     def _pass(self, random: np.random.Generator) -> Array:
         drawn = [np.resize(random.permutation(rows), self._stratum_size) for rows in self._strata]

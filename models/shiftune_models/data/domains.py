@@ -74,14 +74,12 @@ class Domains:
         return {role: part for role, part in vars(self).items() if part}
 
     def hashes(self) -> dict[str, str]:
-        return {
-            role: part.content_hash() if isinstance(part, Labelled) else part.digest
-            for role, part in self.parts().items()
-        }
+        parts = self.parts().items()
+        return {role: x.content_hash() if isinstance(x, Labelled) else x.digest for role, x in parts}
 
     def converted(self, convert: Callable[[str], str]) -> "Domains":
         """The same rows in other arrays, such as a frozen backbone's features. `convert` maps digests."""
         parts: dict[str, Any] = {
-            role: replace(part, digest=convert(part.digest)) for role, part in self.parts().items()
+            role: replace(x, digest=convert(x.digest)) for role, x in self.parts().items()
         }
         return Domains(**parts)

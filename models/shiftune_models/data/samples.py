@@ -1,5 +1,6 @@
 """What every reader gives: samples in input order. Labels are read only when asked for."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,9 @@ import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.io.array_files import ArrayFile
+
+_CHUNK = 1024
 
 
 class Samples(ABC):
@@ -84,3 +88,24 @@ Opened = Mapping[str, Samples]  # by role
 def leading_role(opened: Opened) -> str:
     """Whose labels the task is fitted to, and whose samples the encoding."""
     return "source" if "source" in opened else "target_train"
+
+
+class ArraySamples(Samples):
+    def __init__(self, file: ArrayFile, x: Array) -> None:
+        self.path, self._file, self._x = file.path, file, x
+        self.ids = [str(row) for row in range(len(x))]
+
+    def natural_shape(self) -> Shape:
+        return self._x.shape[1:]
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        digest = hashlib.sha256(f"{self._x.dtype}{self._x.shape}".encode())
+        for chunk in ArraySamples.chunks(self, model):
+            digest.update(chunk.tobytes())
+        return digest.hexdigest()
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        return (self._x[start : start + _CHUNK] for start in range(0, len(self._x), _CHUNK))
+
+    def labels(self) -> list[str]:
+        return self._file.labels()

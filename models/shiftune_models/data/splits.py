@@ -1,12 +1,22 @@
-"""The source's validation split."""
+"""From opened samples to the domains that training sees, with their validation split."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, listed
+from shiftune_models.tasks import fit_task
+from shiftune_models.tasks.base import Task
+
+logger = logging.getLogger(__name__)
 
 
 def validation_mask(strata: Array, groups: Array, fraction: float) -> Array:
@@ -48,3 +58,56 @@ def grouped_mask(strata: Array, groups: Sequence[str] | None, times: Array | Non
             held[present] += rows
             taken.append(unit)
     return np.isin(units, taken)
+
+
+def prepare_domains(
+    opened: Opened, data: DataConfig, model: ModelConfig, store: ArrayStore
+) -> tuple[Domains, list[str]]:
+    """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
+    leading = leading_role(opened)
+    task = fit_task(opened[leading].labels(), opened[leading].path, leading)
+    split_role = leading if leading == "source" or not data.target_validation else None
+    labelled = {
+        role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
+        for role, samples in opened.items()
+        if role != "target"
+    }
+    # Transfer between networks needs no unlabelled data, and then predicts the labelled target's samples.
+    predicted = opened.get("target") or opened.get("target_validation") or opened.get("target_train")
+    if predicted is None:
+        return Domains(target=None, **labelled), []
+    stored = store.prepare(predicted, model)
+    return Domains(target=Unlabelled(stored.digest), **labelled), [predicted.ids[row] for row in stored.order]
+
+
+def _prepare_labelled(
+    samples: Samples, role: str, task: Task, model: ModelConfig, store: ArrayStore, split: DataConfig | None
+) -> Labelled:
+    labels = task.encode(samples.labels(), samples.path, for_training=role != "target_validation")
+    groups, times = (samples.groups(), samples.times()) if split else (None, None)
+    if split and ((split.group_column and groups is None) or (split.time_column and times is None)):
+        raise InputError(
+            f"{samples.path} has no columns for data.group_column or data.time_column. Give a table or a "
+            "manifest, or leave those keys out."
+        )
+    stored = store.prepare(samples, model)
+    # Identical samples with different labels would otherwise keep their input order.
+    order = stored.order[np.lexsort((labels[stored.order], stored.groups))]
+    if split is None:
+        held_out = np.full(len(labels), role == "target_validation")
+    elif groups is None and times is None:
+        held_out = validation_mask(task.stratify(labels[order]), stored.groups, split.validation_fraction)
+    else:
+        held_out = grouped_mask(task.stratify(labels), groups, times, split.validation_fraction)[order]
+    labels = labels[order]
+    if split is None:
+        return Labelled(stored.digest, labels, held_out, task)
+    if held_out.all() or not held_out.any():
+        raise InputError(
+            f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
+            "more different samples, and as many groups or times if it has those."
+        )
+    if lacking := [task.strata[n] for n in np.flatnonzero(task.shares(labels[held_out]) == 0)]:
+        shown = listed(lacking)
+        logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
+    return Labelled(stored.digest, labels, held_out, task)

@@ -47,9 +47,8 @@ class ArrayStore:
         return digest
 
     def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:
-        key = hashlib.sha256(
-            f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}".encode()
-        ).hexdigest()
+        described = f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}"
+        key = hashlib.sha256(described.encode()).hexdigest()
         index = self.folder / f"{key}.index.npz"
         if index.exists():
             with np.load(index) as known:

@@ -39,6 +39,5 @@ def evaluate(
         samples = open_samples(place, "evaluation", reading, config.model)
         labels = task.encode(samples.labels(), samples.path)
         predictions = np.concatenate([task.predict(found) for _, found in predictor.run(samples)])
-    return Evaluation(
-        task.accuracy(predictions, labels), task.accuracy(predictions, labels, True), len(labels)
-    )
+    balanced = task.accuracy(predictions, labels, balanced=True)
+    return Evaluation(task.accuracy(predictions, labels), balanced, len(labels))

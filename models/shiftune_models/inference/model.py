@@ -61,9 +61,7 @@ class NetworkModel(Model):
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         network, names = self.network, (input_name, "probabilities")
-        return trace(
-            network, lambda outputs: network.task.activate(outputs.logits), network.input_shape, *names
-        )
+        return trace(network, lambda found: network.task.activate(found.logits), network.input_shape, *names)
 
 
 MODELS = Registry[type[Model]]("model", NetworkModel, cure="Upgrade shiftune.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor, as_predictor
-from shiftune_models.io.csv_output import prediction_rows, write_rows
 from shiftune_models.io.files import PathLike, check_output_file, staged
+from shiftune_models.io.text import prediction_rows, write_rows
 
 
 def predict(

@@ -53,21 +53,20 @@ class Predictor:
         cls, folder: PathLike, device: str | None = None, *, allow_factory: str | None = None
     ) -> "Predictor":
         """No code runs, except a factory that `allow_factory` names."""
-        folder, chosen = Path(folder), choose_device(device)
+        folder, chosen, encoder = Path(folder), choose_device(device), None
         described = read_description(folder)
         config, task, found = described.config, described.task, MODELS.find(described.model)
         admit(config.model, allow_factory)
         try:
             model = found.load(config, task, (folder / WEIGHTS).read_bytes(), chosen)
-            encoder = (
-                build_encoder(config.model, (folder / BACKBONE).read_bytes()) if config.model.frozen else None
-            )
+            if config.model.frozen:
+                encoder = build_encoder(config.model, (folder / BACKBONE).read_bytes()).to(chosen)
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "
                 "or train the model again."
             ) from None
-        return cls(config, task, model, encoder and encoder.to(chosen))
+        return cls(config, task, model, encoder)
 
     def save(self, folder: PathLike) -> None:
         files = model_files(Description(self.config, self.task, self.model.name), self.model.weights())
@@ -100,10 +99,9 @@ class Predictor:
         return self.model.infer(self.encoder.encode(encoded) if self.encoder else encoded).probabilities
 
 
-def as_predictor(model: Predictor | PathLike, device: str | None, allow_factory: str | None) -> Predictor:
-    return (
-        model if isinstance(model, Predictor) else Predictor.load(model, device, allow_factory=allow_factory)
-    )
+def as_predictor(model: Predictor | PathLike, device: str | None, allowed: str | None) -> Predictor:
+
+    return model if isinstance(model, Predictor) else Predictor.load(model, device, allow_factory=allowed)
 
 
 @contextmanager

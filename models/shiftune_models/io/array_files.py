@@ -51,9 +51,7 @@ class ArrayFile:
                     f"`y` in {self.path} has no label in row {row}. Label or remove that sample."
                 )
             y = y.astype(np.int64) if (y == y.round()).all() else y
-        return [
-            label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in y.tolist()
-        ]
+        return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
 
     def _load(self, key: str, meaning: str) -> Array:
         try:
@@ -90,8 +88,6 @@ class ArrayFile:
         values = x.astype(np.float32, copy=False)
         finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
         if not finite.all():
-            raise InputError(
-                f"`x` in {self.path} has NaN or infinity in row {np.flatnonzero(~finite)[0]}. "
-                "Fill in or remove such values."
-            )
+            row = np.flatnonzero(~finite)[0]
+            raise InputError(f"`x` in {self.path} has NaN or infinity in row {row}. Fill in or remove it.")
         return values

@@ -25,6 +25,5 @@ class Nodes(list[onnx.NodeProto]):
 
 def batched(name: str, is_text: bool) -> onnx.ValueInfoProto:
     """An input or output with one text or number a sample."""
-    return helper.make_tensor_value_info(
-        name, TensorProto.STRING if is_text else TensorProto.DOUBLE, ["batch"]
-    )
+    kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+    return helper.make_tensor_value_info(name, kind, ["batch"])

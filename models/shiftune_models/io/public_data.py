@@ -25,10 +25,8 @@ def open_public(place: str) -> ArrayFile:
     try:
         found = getattr(datasets, PUBLIC[name])(folder, download=True, **part)
     except Exception as error:  # of the network, of an archive or of a checksum
-        raise InputError(
-            f"Cannot get {place} ({first_words(error)}). Check the network, or put torchvision's files in "
-            f"{folder}."
-        ) from error
+        cure = f"Check the network, or put torchvision's files in {folder}."
+        raise InputError(f"Cannot get {place} ({first_words(error)}). {cure}") from error
     labels = np.asarray(found.labels if name == "svhn" else found.targets)
     # Digits are named by value, so that the three sets of them match.
     names = np.array(found.classes)[labels] if name.startswith("cifar") else labels

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from shiftune_models.errors import InputError, first_words, listed
-from shiftune_models.io.names import plain
+from shiftune_models.io.text import plain
 
 _EXCEL, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 SHEET_SUFFIXES = (".csv", ".tsv", *_EXCEL, *_PARQUET)
@@ -49,10 +49,8 @@ class Sheet:
 
     def column(self, name: str, cure: str = "Add it, or correct its name.") -> pd.Series:
         if (own := self.find(name)) is None:
-            raise InputError(
-                f"{self.path} has no column {name!r}. {cure} Its columns are {listed(list(self.cells))}. "
-                + _TITLE_CURE
-            )
+            known = f"Its columns are {listed(list(self.cells))}."
+            raise InputError(f"{self.path} has no column {name!r}. {cure} {known} {_TITLE_CURE}")
         return self.cells[own]
 
     def filled(self, name: str, problem: str) -> pd.Series:

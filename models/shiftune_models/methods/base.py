@@ -55,7 +55,7 @@ class Method(nn.Module, Algorithm):
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         """The method's own losses, unweighted. `progress` runs from 0 to 1."""
-        raise NotImplementedError
+        return {}
 
     def label_weight(self, progress: float) -> float:
         return 1.0

@@ -45,11 +45,8 @@ class Jan(Method):
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         distances = losses.squared_distances(outputs.logits.softmax(1))
         kernel = losses.gaussian_kernel(distances, [_PREDICTION_DEVIATION**2])
-        return {
-            "domain": losses.mmd(
-                kernel * losses.adaptive_kernel(widened(outputs.features)), len(batch.labels)
-            )
-        }
+        joint = kernel * losses.adaptive_kernel(widened(outputs.features))
+        return {"domain": losses.mmd(joint, len(batch.labels))}
 
 
 class Coral(Method):

@@ -1,6 +1,6 @@
 """Learning what and where to transfer (Jang et al., ICML 2019)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -58,10 +58,7 @@ class L2tWw(FeatureMatching):
     settings: L2tSettings
     baselines = ("scratch", "feature_matching")
     # The look-ahead differentiates through momentum SGD.
-    recipe: ClassVar[Mapping[str, Setting]] = {
-        **Scratch.recipe,
-        "optimizer": Setting("sgd", Choice(("sgd",))),
-    }
+    recipe: ClassVar = {**Scratch.recipe, "optimizer": Setting("sgd", Choice(("sgd",)))}
 
     def __init__(self, network: Network, settings: L2tSettings, teachers: Sequence[Teacher]) -> None:
         super().__init__(network, settings, teachers)
@@ -117,9 +114,7 @@ class L2tWw(FeatureMatching):
 
         steps: list[Callable[[Weights], Tensor]] = [*[matching] * self.settings.inner_steps, label]
         for loss in steps:
-            found = torch.autograd.grad(
-                loss(theta), list(theta.values()), create_graph=True, allow_unused=True
-            )
+            found = torch.autograd.grad(loss(theta), [*theta.values()], create_graph=True, allow_unused=True)
             for name, gradient in zip(real, found, strict=True):
                 group = groups[real[name]]
                 pull = group["momentum"] * velocity[name] + group["weight_decay"] * theta[name]

@@ -37,9 +37,6 @@ class Scratch(Method):
         "batch_norm": Setting("joint", Choice(("joint", "none"))),
     }
 
-    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
-        return {}
-
 
 @dataclass(frozen=True)
 class MatchingSettings:
@@ -105,7 +102,7 @@ class FeatureMatching(Scratch):
             matched = pair_layers(shapes, student, settings.pairs)
             self.pairs += [Pair(number, theirs, ours, shapes[theirs][0]) for theirs, ours in matched]
         self.regressors = nn.ModuleList(
-            nn.Linear(student[pair.student_layer][0], pair.channels) for pair in self.pairs
+            nn.Linear(student[x.student_layer][0], x.channels) for x in self.pairs
         )
 
     def teacher_maps(self, inputs: Tensor) -> list[TeacherMaps]:
@@ -122,16 +119,12 @@ class FeatureMatching(Scratch):
     ) -> list[Tensor]:
         """For each pair, one error a sample and channel. `regressors` holds that module's parameters."""
         with torch.autocast("cuda" if teacher_maps[0].maps.is_cuda else "cpu", enabled=False):
-            return [
-                channel_errors(
-                    layers[pair.student_layer].flatten(2).to(taught.maps.dtype),
-                    taught.maps,
-                    taught.power,
-                    regressors[f"{number}.weight"],
-                    regressors[f"{number}.bias"],
-                )
-                for number, (pair, taught) in enumerate(zip(self.pairs, teacher_maps, strict=True))
-            ]
+            found = []
+            for number, (pair, taught) in enumerate(zip(self.pairs, teacher_maps, strict=True)):
+                student = layers[pair.student_layer].flatten(2).to(taught.maps.dtype)
+                weight, bias = regressors[f"{number}.weight"], regressors[f"{number}.bias"]
+                found.append(channel_errors(student, taught.maps, taught.power, weight, bias))
+            return found
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
         regressors = dict(self.regressors.named_parameters())

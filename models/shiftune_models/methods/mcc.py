@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from shiftune_models.configuration.settings import NON_NEGATIVE, Range, setting
-from shiftune_models.data.batches import Batch
-from shiftune_models.methods.base import Losses, Method
-from shiftune_models.nets.network import Outputs
+from shiftune_models.methods.base import Method
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,3 @@ class Mcc(Method):
     tasks = ("classification",)
     replayable = True
     Settings = MccSettings
-
-    def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
-        return {}

@@ -46,9 +46,8 @@ class _Flatten(nn.Module):
 
 
 def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
-    return nn.Sequential(
-        _Flatten(), nn.Linear(inputs, outputs), batch_norm(recipe.batch_norm, outputs, False), nn.ReLU()
-    )
+    norm = batch_norm(recipe.batch_norm, outputs, False)
+    return nn.Sequential(_Flatten(), nn.Linear(inputs, outputs), norm, nn.ReLU())
 
 
 NOT_SEARCHED = {"search": None}

@@ -57,10 +57,8 @@ class OwnNetwork(nn.Module):
         try:
             self.own = FACTORIES[name](**architecture["args"])
         except Exception as error:  # the user's own code
-            raise InputError(
-                f"The factory {name} failed ({type(error).__name__}: {first_words(error)}). Check it, and "
-                "model.args."
-            ) from error
+            cause = f"{type(error).__name__}: {first_words(error)}"
+            raise InputError(f"The factory {name} failed ({cause}). Check it, and model.args.") from error
         if not isinstance(self.own, nn.Module):
             raise InputError(f"The factory {name} has to return a torch.nn.Module.")
 
@@ -98,9 +96,7 @@ def _read_weights(file: Path) -> dict[str, Tensor]:
         if file.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(file)
         state = torch.load(file, "cpu", weights_only=True)
-        state = next(
-            (state[key] for key in ("state_dict", "model_state_dict", "model") if key in state), state
-        )
+        state = next((state[x] for x in ("state_dict", "model_state_dict", "model") if x in state), state)
         nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")  # from DataParallel
         return state
     except Exception as error:  # of a pickle, a zip or a header
@@ -119,8 +115,6 @@ def build_own(model: ModelConfig, cure: str) -> tuple[ModelConfig, bytes]:
         try:
             (width,) = network.eval()(torch.zeros(shape)).shape[1:]
         except Exception as error:
-            raise InputError(
-                f"The network of {model.factory} fails on a batch of shape {shape} "
-                f"({first_words(error)}). {cure}"
-            ) from error
+            problem = f"fails on a batch of shape {shape} ({first_words(error)})"
+            raise InputError(f"The network of {model.factory} {problem}. {cure}") from error
     return replace(model, architecture=model.architecture | {"width": width}), dump_weights(network)

@@ -10,14 +10,8 @@ class Discriminator(nn.Sequential):
     """One logit a sample: positive for the target."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        super().__init__(
-            nn.Flatten(),
-            nn.Linear(inputs, width),
-            nn.ReLU(),
-            nn.Linear(width, width),
-            nn.ReLU(),
-            nn.Linear(width, 1),
-        )
+        hidden = nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+        super().__init__(nn.Flatten(), *hidden, nn.Linear(width, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         return widened(super().forward(features).squeeze(1))

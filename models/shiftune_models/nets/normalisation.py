@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -87,21 +88,13 @@ class DomainBatchNorm(ByDomain):
             self.register_buffer(f"{domain}_variance", torch.ones(channels))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        normalise = partial(functional.batch_norm, weight=self.weight, bias=self.bias, training=self.training)
+        statistics = self.target_mean, self.target_variance
         if not self.source_rows:  # also what lets an export leave the batch size free
-            statistics = self.target_mean, self.target_variance
-            return functional.batch_norm(inputs, *statistics, self.weight, self.bias, self.training)
+            return normalise(inputs, *statistics)
         source, target = self.split(inputs)
-        parts = (
-            (source, self.source_mean, self.source_variance),
-            (target, self.target_mean, self.target_variance),
-        )
-        return torch.cat(
-            [
-                functional.batch_norm(rows, mean, variance, self.weight, self.bias, self.training)
-                for rows, mean, variance in parts
-                if len(rows)
-            ]
-        )
+        parts = (source, self.source_mean, self.source_variance), (target, *statistics)
+        return torch.cat([normalise(*part) for part in parts if len(part[0])])
 
 
 class _SecondStatistics(ByDomain):

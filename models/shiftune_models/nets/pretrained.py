@@ -49,18 +49,15 @@ class Body(nn.Module):
 
         with ExitStack() as hooks:
             for path in paths:
-                hooks.enter_context(
-                    self.network.get_submodule(path).register_forward_hook(partial(keep, path))
-                )
+                module = self.network.get_submodule(path)
+                hooks.enter_context(module.register_forward_hook(partial(keep, path)))
             return self.network(inputs), seen
 
     @torch.no_grad()
     def _find_stages(self, shape: Shape) -> dict[str, str]:
         """At each size, the outermost module that gives it, and of those the last."""
         self.eval()
-        _, seen = self._run(
-            torch.zeros(1, *shape), [path for path, _ in self.network.named_modules() if path]
-        )
+        _, seen = self._run(torch.zeros(1, *shape), [x for x, _ in self.network.named_modules() if x])
         self.train()
         by_size: dict[int, str] = {}
         for path in sorted(seen, key=lambda path: -path.count(".")):

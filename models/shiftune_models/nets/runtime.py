@@ -65,9 +65,7 @@ class RandomStream:
             torch.cuda.init()
             index = torch.cuda.current_device() if device.index is None else device.index
             self._generators.append(torch.cuda.default_generators[index])
-        self.states = [
-            torch.Generator(each.device).manual_seed(seed).get_state() for each in self._generators
-        ]
+        self.states = [torch.Generator(x.device).manual_seed(seed).get_state() for x in self._generators]
 
     @contextmanager
     def active(self) -> Iterator[None]:

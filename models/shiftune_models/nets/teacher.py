@@ -30,8 +30,5 @@ class Teacher(nn.Module):
             images = images.mean(1, keepdim=True).expand(-1, channels, -1, -1)
         outputs = self.network(functional.interpolate(images, size, mode="bilinear"))
         layers = outputs if isinstance(outputs, dict) else outputs.layers
-        return {
-            name: widened(maps) * (widened(maps).square().mean() + 1e-12).rsqrt()
-            for name, maps in layers.items()
-            if maps.ndim == 4
-        }
+        spatial = {name: widened(maps) for name, maps in layers.items() if maps.ndim == 4}
+        return {name: maps * (maps.square().mean() + 1e-12).rsqrt() for name, maps in spatial.items()}

@@ -11,9 +11,9 @@ import safetensors.torch
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import DataConfig, ModelConfig
-from shiftune_models.data.domain_building import prepare_domains
 from shiftune_models.data.domains import Domains
 from shiftune_models.data.samples import Opened, leading_role
+from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import (
@@ -78,9 +78,7 @@ def prepare_data(
         weights = _put(store, content) if model.pretrained or model.frozen else None
     teachers = tuple(_store_teacher(name, model, store) for name in model.teachers)
     domains, target_ids = prepare_domains(opened, data, model, store)
-    kind.check_encoded(
-        {role: store.open(part.digest) for role, part in domains.parts().items() if role in opened}
-    )
+    kind.check_encoded({role: store.open(x.digest) for role, x in domains.parts().items() if role in opened})
     return PreparedData(domains, weights, teachers), model, target_ids
 
 

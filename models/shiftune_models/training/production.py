@@ -70,9 +70,7 @@ def train(
             prepared = encode_here(prepared, encoder, store)
         learner = start_learner(config, prepared, store.open, chosen)
         if config.train.precision == "bf16" and not has_bf16(chosen):
-            logger.warning(
-                "This device lacks bf16, so training is slow. `train.precision: auto` avoids that."
-            )
+            logger.warning("This device lacks bf16, so training is slow. Use `train.precision: auto`.")
         checkpoint = None if output is None else CheckpointFile(Path(output), learner)
         _run(learner, checkpoint, on_report or (lambda report: None))
     predictor = Predictor(learner.config, prepared.domains.labelled.task, learner.model, encoder)
@@ -99,11 +97,8 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
     def locate(place: str) -> str:
         return place if is_uri(place) else str(Path(os.path.expanduser(place)).absolute())
 
-    places: dict[str, Any] = {
-        role: map_places(locate, kept_places(data, role, folder))
-        for role, data in given.items()
-        if data is not None
-    }
+    kept = {role: kept_places(data, role, folder) for role, data in given.items() if data is not None}
+    places: dict[str, Any] = {role: map_places(locate, own) for role, own in kept.items()}
     hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
     return replace(config, data=replace(config.data, **places, hashes=hashes))
 
@@ -119,7 +114,5 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     is_rescaled = encoded != config.model  # by a new source, which may change every input's encoding
     for role, found in hashes.items():
         if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
-            logger.warning(
-                "The %s has changed since the search, so this model will differ from the trial's.", role
-            )
+            logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
     return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared

@@ -32,24 +32,18 @@ def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> Model
         )
     kind = KINDS[leading.kind]
     name = given.factory or given.backbone or kind.default_backbone(opened)
-    pretrained, frozen, architecture = (
-        bool(given.weights or given.pretrained),
-        bool(given.frozen),
-        dict[str, Any](),
-    )
+    pretrained, frozen = bool(given.weights or given.pretrained), bool(given.frozen)
+    architecture: dict[str, Any] = {}
     if given.factory:
         architecture = {"library": "factory", "name": name, "args": given.args}
         architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
     elif name not in kind.backbones:
         architecture, pretrained = kind.architecture(name), not is_student and given.pretrained is not False
         frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
-    teachers = tuple(given.teachers)
-    model = ModelConfig(
-        name, leading.natural_shape(), pretrained, frozen, teachers, architecture, given.weights
-    )
-    model = kind.fit_encoding(
-        replace(model, input_shape=kind.input_shape(model, given, opened)), opened, data
-    )
+    shape, teachers = leading.natural_shape(), tuple(given.teachers)
+    model = ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights)
+    model = replace(model, input_shape=kind.input_shape(model, given, opened))
+    model = kind.fit_encoding(model, opened, data)
     if given.mean and len(given.mean) != (wanted := model.input_shape[0]):
         raise InputError(
             f"model.mean and model.std have {len(given.mean)} values each. Give {wanted} values."
@@ -89,9 +83,8 @@ def resolve(config: Config, device: torch.device | None = None) -> Config:
         params["batch_norm"] = "joint"  # there is only one domain
     if device and train.precision == "auto":
         # A small network gains nothing, and a table's values would lose digits.
-        train = replace(
-            train, precision="bf16" if trained_kind(config.model).is_heavy and has_bf16(device) else "fp32"
-        )
+        gains = trained_kind(config.model).is_heavy and has_bf16(device)
+        train = replace(train, precision="bf16" if gains else "fp32")
     return replace(config, params=params, train=train)
 
 

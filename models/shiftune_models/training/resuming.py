@@ -40,9 +40,7 @@ class CheckpointFile:
     def restore(self) -> None:
         if not self._file.exists():
             if any(self._folder.glob("[!.]*")):
-                logger.warning(
-                    "%s is of another config or other data, so training starts anew.", self._folder
-                )
+                logger.warning("%s is of another config or data, so training starts anew.", self._folder)
             return
         try:
             self._learner.restore(self._file.read_bytes())

@@ -77,17 +77,12 @@ class Scorer:
 
     def assess(self, infer: Callable[..., Inference]) -> Assessment:
         task, target, measures = self._task, infer(self._target, keep_features=True), {}
-        found = {
-            name: infer(samples, from_source=name == "source", keep_features=True)
-            for name, (samples, _) in self._labelled.items()
-        }
+        found = {name: infer(x, name == "source", True) for name, (x, _) in self._labelled.items()}
         if not all(np.isfinite(x).all() for part in (target, *found.values()) for x in vars(part).values()):
             return Assessment({}, target, None)
         for name, (_, labels) in self._labelled.items():
-            predictions, balanced = (
-                task.predict(found[name].probabilities),
-                name == "source" and self._is_skewed,
-            )
+            predictions = task.predict(found[name].probabilities)
+            balanced = name == "source" and self._is_skewed
             losses = task.log_losses(found[name].probabilities, labels)
             measures[f"{name}_accuracy"] = task.accuracy(predictions, labels, balanced)
             measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced)

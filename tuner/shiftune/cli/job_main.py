@@ -43,10 +43,8 @@ def main() -> None:
         from shiftune.commands.search import Options, run
         from shiftune.tracking.mlflow_store import default_uri
 
+        uri = job["uri"] or default_uri()
         options = Options(
-            job["uri"] or default_uri(),
-            uploads=uploads,
-            retry_seconds=_RETRY_SECONDS,
-            on_checked=lambda: note(CHECKED),
+            uri, uploads=uploads, retry_seconds=_RETRY_SECONDS, on_checked=lambda: note(CHECKED)
         )
         print(summary(run(spec, options)))

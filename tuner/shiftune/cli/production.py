@@ -7,7 +7,17 @@ import typer
 from typer import Argument, Option
 
 import shiftune
-from shiftune.cli.options import Device, Json, ModelOutput, Name, SkipCorrupt, TrialNumber, Uri, print_json
+from shiftune.cli.options import (
+    Device,
+    Json,
+    ModelOutput,
+    Name,
+    SkipCorrupt,
+    TrialNumber,
+    Uri,
+    file_option,
+    print_json,
+)
 from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.console import explaining_interruption, note
 from shiftune.system.home import data_cache
@@ -15,11 +25,9 @@ from shiftune.system.home import data_cache
 app = typer.Typer()
 
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
-File = Annotated[Path, Option("-o", "--output", metavar="FILE", help="The file to write.")]
+File = Annotated[Path, file_option("The file to write.")]
 Other = Annotated[list[str] | None, Option(metavar="DATA", help="In place of the config's. May be repeated.")]
-Allow = Annotated[
-    str | None, Option(metavar="MODULE:FUNCTION", help="Let this function of yours build the network.")
-]
+Allow = Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="Let this function build the network.")]
 
 
 @app.command()
@@ -92,10 +100,8 @@ def evaluate(
     if as_json:
         print_json(result.to_dict())
     else:
-        print(
-            f"Accuracy {result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}, "
-            f"on {result.samples} samples."
-        )
+        figures = f"{result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}"
+        print(f"Accuracy {figures}, on {result.samples} samples.")
 
 
 @app.command()

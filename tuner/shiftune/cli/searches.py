@@ -19,6 +19,7 @@ from shiftune.cli.options import (
     TrialCount,
     TrialNumber,
     Uri,
+    file_option,
     print_json,
 )
 from shiftune.records import RECORD_VERSION, Best
@@ -51,9 +52,7 @@ def demo(trials: TrialCount = None) -> None:
 def init(
     source: Annotated[str, Argument(metavar="SOURCE", help="The labelled data.")],
     target: Annotated[str | None, Argument(metavar="TARGET", help="The data that you care about.")] = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write the spec here.")
-    ] = None,
+    output: Annotated[Path | None, file_option("Write the spec here.")] = None,
     name: Annotated[str | None, Option(help="The search's name.")] = None,
     label_column: Annotated[str | None, Option(help="A table's column of classes.")] = None,
     teacher: Annotated[
@@ -87,9 +86,7 @@ def init(
 @app.command()
 def doctor(
     spec: SpecFile,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Where to write the contact sheet.")
-    ] = None,
+    output: Annotated[Path | None, file_option("Where to write the contact sheet.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check the data, the classifier and gradient reversal before a search."""
@@ -186,9 +183,7 @@ def ui(port: Annotated[int, Option(help="The port on 127.0.0.1.")] = 5000, track
 def best(
     name: Name,
     trial: TrialNumber = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write the config here.")
-    ] = None,
+    output: Annotated[Path | None, file_option("Write the config here.")] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Pick again with this CSV of `id` and `label`.")
     ] = None,
@@ -214,9 +209,7 @@ def best(
 def suggest_labels(
     name: Name,
     count: Annotated[int, Option(help="How many samples.")] = 30,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write the CSV here.")
-    ] = None,
+    output: Annotated[Path | None, file_option("Write the CSV here.")] = None,
     tracking_uri: Uri = None,
 ) -> None:
     """List the target samples whose labels would best settle the pick."""
@@ -232,9 +225,7 @@ def suggest_labels(
 @app.command()
 def report(
     name: Name,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The HTML file to write.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[Path, file_option("The HTML file to write.")] = Path("report.html"),
     tracking_uri: Uri = None,
 ) -> None:
     """Write a search's report as one self-contained HTML page."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from shiftune.jobs.following import POLL_SECONDS, STOP_SECONDS, find_search, follow
-from shiftune.jobs.status import Status
+from shiftune.records import Status
 from shiftune_models.errors import InputError, ShiftuneError
 
 logger = logging.getLogger(__name__)

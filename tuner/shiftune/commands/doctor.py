@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftune.diagnosis import checks, sweep
+from shiftune.diagnosis import checks
 from shiftune.diagnosis.findings import Diagnosis
 from shiftune.diagnosis.leaks import check_columns
 from shiftune.diagnosis.short_runs import ShortRuns
@@ -66,10 +66,10 @@ def doctor(
         if any(check.result == "fault" for check in found):  # a sweep would only mislead
             return Diagnosis(found, counts, str(sheet))
         accuracy, runs = labelled.task.accuracy(*short_runs.validate(alone)), []
-        for alpha in sweep.DECADES:
+        for alpha in checks.DECADES:
             on_progress(f"Trying {method} with alpha_max {alpha:g}.")
-            runs.append(sweep.try_alpha(short_runs, method, alpha, accuracy))
-    return Diagnosis(found, counts, str(sheet), runs, sweep.suggest_range(runs))
+            runs.append(checks.try_alpha(short_runs, method, alpha, accuracy))
+    return Diagnosis(found, counts, str(sheet), runs, checks.suggest_range(runs))
 
 
 def _reversing_method(plan: Plan, short_runs: ShortRuns) -> str:
@@ -92,7 +92,6 @@ def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid
     }
     if domains.source and domains.target:
         target = store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS]
-        rows |= {
-            f"target {n // _COLUMNS + 1}": target[n : n + _COLUMNS] for n in range(0, len(target), _COLUMNS)
-        }
+        starts = range(0, len(target), _COLUMNS)
+        rows |= {f"target {n}": target[start : start + _COLUMNS] for n, start in enumerate(starts, 1)}
     return Grid({caption: np.stack([*map(kind.as_image, row)]) for caption, row in rows.items()})

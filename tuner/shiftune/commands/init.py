@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from shiftune.engine.spec_checks import check_settings
+from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
 from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.data.samples import Samples

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import shiftune_models
 from shiftune.commands.results import pull
-from shiftune.tracking import model_registry
+from shiftune.tracking.model_registry import check_names, register_model
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import ModelConfig, top_module
 from shiftune_models.errors import InputError
@@ -43,7 +43,7 @@ def promote(
 ) -> Promotion:
     """Register the winner, or a `model` folder that came from this search, and move the alias to it."""
     registered_name = name if registered_name is None else registered_name
-    model_registry.check_names(registered_name, alias)
+    check_names(registered_name, alias)
     search = StoredSearch(name, tracking_uri)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
@@ -58,10 +58,8 @@ def promote(
             )
         if model is not None:
             predictor.save(folder)
-        code, requirements = _needs(predictor.config.model)
-        version = model_registry.register(
-            search, origin.trial, folder, code, requirements, registered_name, alias
-        )
+        needs = _needs(predictor.config.model)
+        version = register_model(search, origin.trial, folder, *needs, registered_name, alias)
     return Promotion(registered_name, version, alias)
 
 

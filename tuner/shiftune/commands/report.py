@@ -30,18 +30,13 @@ def render(search: StoredSearch) -> str:
     plots, varied = charts.Charts(records, selection.winner), varied_settings(records)
     searched = varied_settings([r for r in records if r.score is not None and not r.is_baseline])
     titled = {"Before: the baseline": baseline, "After: the first finalist": adapted}
-    views = [
-        view
-        for title, record in titled.items()
-        if record and (view := analysis.view(f"{title}, trial {record.number}", search.outputs(record)))
-    ]
+    drawn = (analysis.view(f"{x}, trial {r.number}", search.outputs(r)) for x, r in titled.items() if r)
+    views = [view for view in drawn if view]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
     environment.filters["score"] = lambda score: "" if score is None else f"{score:.3f}"
     environment.filters["settings"] = lambda record: describe_settings(record, varied)
-    template = environment.from_string(
-        files("shiftune.reporting").joinpath("page.html").read_text(encoding="utf-8")
-    )
+    template = environment.from_string((files("shiftune.reporting") / "page.html").read_text("utf-8"))
     page = template.render(
         name=search.name,
         selection=selection,

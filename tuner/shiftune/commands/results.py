@@ -29,9 +29,7 @@ def leaders(name: str, tracking_uri: str | None = None) -> list[TrialRecord]:
     """A search's finalists, or the best so far if it has none yet."""
     search = StoredSearch(name, tracking_uri)
     records = {record.number: record for record in search.trials() if not record.is_baseline}
-    numbers = search.selection.finalists or [
-        number for number in records if number == search.selection.winner
-    ]
+    numbers = search.selection.finalists or [n for n in records if n == search.selection.winner]
     return [records[number] for number in numbers if number in records]
 
 
@@ -50,9 +48,8 @@ def best(
         from shiftune.selection.labelling import pick_again
 
         data = search.data
-        known = read_labels(
-            Path(labels), data.target_ids, data.task, len(data.target_ids) == data.target_count
-        )
+        is_whole = len(data.target_ids) == data.target_count
+        known = read_labels(Path(labels), data.target_ids, data.task, is_whole)
         selection = pick_again(selection, _predictions(search, records), known, data.task, data.metric)
         trial = selection.winner
     chosen = _choose(search, records, trial)

@@ -28,16 +28,14 @@ from shiftune.specs.space import Candidate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock, study_url
-from shiftune.system.disks import is_full_disk
+from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
-from shiftune.system.retrying import RETRY_SECONDS, with_retries
 from shiftune.system.signals import handling
 from shiftune.system.urls import first_line, is_http
 from shiftune.tracking import mlflow_store
-from shiftune.tracking.audit import Audit
+from shiftune.tracking.audit import Audit, AuditingObserver
 from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.mlflow_store import TrackingError
-from shiftune.tracking.observer import AuditingObserver
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import SearchRecords, driving, open_records
@@ -76,9 +74,8 @@ def search(
     """
     loaded = load_spec(spec, trials)
     uri = loaded.tracking.uri or mlflow_store.default_uri()
-    return run(
-        loaded, Options(uri, show_progress, report, on_checked=lambda: locations.forget(loaded.name, "job"))
-    )
+    options = Options(uri, show_progress, report, on_checked=lambda: locations.forget(loaded.name, "job"))
+    return run(loaded, options)
 
 
 def run(spec: Spec, options: Options) -> Best:
@@ -133,9 +130,8 @@ def _drive(spec: Spec, options: Options) -> None:
         identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
         labelled, scored = plan.prepared.domains.labelled, target_ids[: sample_size(plan.template)]
         data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
-        records = stack.enter_context(
-            open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
-        )
+        opening = open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
+        records = stack.enter_context(opening)
         records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes)
         if plan.template.model.frozen and (weights := plan.prepared.backbone_weights) and not records.trials:
             records.recorder.keep_backbone(arrays.open(weights).tobytes())
@@ -205,9 +201,8 @@ def _try_and_select(
         select(None)  # from the trials that have ended
         raise
     if any(coordinator.remaining()):
-        progress.note(
-            f"The time_budget is spent. Run again for the other {sum(coordinator.remaining())} runs."
-        )
+        left = sum(coordinator.remaining())
+        progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
     return select(partial(reverse_accuracies, plan, coordinator.outputs, workload, arrays, slots))
 
 

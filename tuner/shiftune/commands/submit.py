@@ -11,7 +11,7 @@ from typing import Any
 from shiftune.jobs import package
 from shiftune.jobs.client import Jobs, address_from_environment
 from shiftune.jobs.following import STOP_SECONDS, Job, follow
-from shiftune.jobs.status import Status
+from shiftune.records import Status
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.system.console import WARNING
@@ -64,7 +64,7 @@ def submit(
         archive = Path(scratch, "job.zip")
         package.write_package(archive, loaded, uploads, cluster_uri, os.environ)
         if not loaded.code:  # that may need what only the cluster has
-            from shiftune.engine.spec_checks import check_settings
+            from shiftune.engine.plan import check_settings
 
             check_settings(loaded)
         link = None
@@ -72,13 +72,10 @@ def submit(
             experiment = mlflow_store.open_experiment(client, uri, loaded.tracking.experiment or loaded.name)
             link = mlflow_store.experiment_link(uri, experiment)
         elif not mlflow_store.is_server(cluster_uri or ""):
-            logger.warning(
-                "No MLflow server is named, so results stay on the head. Set tracking.uri for one."
-            )
+            logger.warning("No MLflow server is named, so results stay on the head. Set tracking.uri.")
         environment = runtime_environment(archive, requirements)
-        job = Job(
-            loaded.name, jobs, jobs.submit(loaded.name, f"exec python {package.BOOTSTRAP}", environment)
-        )
+        job_id = jobs.submit(loaded.name, f"exec python {package.BOOTSTRAP}", environment)
+        job = Job(loaded.name, jobs, job_id)
     locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link)
     locations.remember(loaded.name, "tracking", uri=loaded.tracking.uri)
     on_submitted(job.status())
@@ -89,9 +86,8 @@ def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any
     """Ray keeps this in the job's record, so nothing in it comes from this machine's environment."""
     variables = mlflow_environment({})
     variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3
-    return {"working_dir": str(archive), "env_vars": variables} | (
-        {"pip": requirements} if requirements else {}
-    )
+    packages = {"pip": requirements} if requirements else {}
+    return {"working_dir": str(archive), "env_vars": variables, **packages}
 
 
 def _requirements(spec: Spec) -> list[str]:

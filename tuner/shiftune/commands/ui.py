@@ -16,15 +16,8 @@ _HOST = "127.0.0.1"
 
 def server_command(uri: str, port: int) -> list[str]:
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
-    return [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        *options,
-        "--artifacts-destination",
-        str(home() / "artifacts"),
-    ]
+    options += ["--artifacts-destination", str(home() / "artifacts")]
+    return [sys.executable, "-m", "mlflow", "server", *options]
 
 
 def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:

@@ -1,9 +1,11 @@
-"""The checks that come before the sweep."""
+"""The checks that train: of the classifier, the shift and the reversal, and a sweep of alpha by decades."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from shiftune.diagnosis.findings import Check
+from shiftune.diagnosis.findings import Check, Course, SweepRun
 from shiftune.diagnosis.short_runs import ShortRuns
 from shiftune_models.arrays import Array
 from shiftune_models.methods.adversarial import Adversarial
@@ -14,6 +16,10 @@ _SHUFFLES, _SIGNIFICANT = 2000, 0.005
 _FEWEST_HELD_OUT = 12
 _COMPARED_ROWS, _NO_SHIFT = 2000, 0.58
 _REVERSED_STEPS, _REVERSED_LR = 10, 0.003
+DECADES = (0.001, 0.01, 0.1, 1.0, 10.0)
+_LOWEST_ALPHA = 1e-5
+_MOVED = 0.02  # of the domain loss
+_KEPT_ACCURACY = 0.75  # of the classifier's own
 
 
 def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
@@ -32,9 +38,7 @@ def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
     if (by_chance >= accuracy - 1e-9).mean() < _SIGNIFICANT:
         return Check("classifier", "ok", f"It learns alone: {figures}.")
     if len(labels) < _FEWEST_HELD_OUT:
-        return Check(
-            "classifier", "warning", f"There are too few samples to tell whether it learns: {figures}."
-        )
+        return Check("classifier", "warning", f"Too few samples to tell whether it learns: {figures}.")
     return Check(
         "classifier",
         "fault",
@@ -69,9 +73,7 @@ def check_shift(short_runs: ShortRuns, classifier: Trainer) -> Check:
     figure = f"a fresh probe tells the domains apart {accuracy:.0%} of the time"
     if accuracy > _NO_SHIFT:
         return Check("shift", "ok", f"The domains differ: {figure}.")
-    return Check(
-        "shift", "warning", f"The target looks like the source: {figure}. Adapting may gain nothing."
-    )
+    return Check("shift", "warning", f"The target looks like the source: {figure}. Adapting may not gain.")
 
 
 def check_reversal(trainer: Trainer) -> Check:
@@ -97,3 +99,34 @@ def check_reversal(trainer: Trainer) -> Check:
         f"The reversal layer of {trainer.method.name} {cause}: after the last layer it should make the loss "
         f"rise, and that went {change}. It must multiply the gradient by -alpha.",
     )
+
+
+def try_alpha(short_runs: ShortRuns, method: str, alpha: float, accuracy_alone: float) -> SweepRun:
+    trainer = short_runs.trainer(method, alpha_max=alpha, alpha_schedule="sigmoid")
+    losses = []
+    for report in trainer.run():
+        if not report.finite:
+            return SweepRun(alpha, "breaks the classifier", None, None, None)
+        losses += [report.curves["domain_loss"]] if "domain_loss" in report.curves else []
+    predictions, labels = short_runs.validate(trainer)
+    accuracy, ending = trainer.network.task.accuracy(predictions, labels), losses[-3:]
+    lowest, last = min(losses), sum(ending) / len(ending)
+    course: Course = "falls, then rises" if last > lowest + _MOVED else "falls"
+    if lowest > report.curves["domain_chance"] - _MOVED:
+        course = "stays at chance"
+    if accuracy < _KEPT_ACCURACY * accuracy_alone:
+        course = "breaks the classifier"
+    return SweepRun(alpha, course, lowest, last, accuracy)
+
+
+def suggest_range(runs: Sequence[SweepRun]) -> tuple[float, float]:
+    """From the last alpha that the discriminator outruns, to the decade past the last that it can follow."""
+    broken = min((run.alpha_max for run in runs if run.course == "breaks the classifier"), default=None)
+    sound = [run for run in runs if broken is None or run.alpha_max < broken]
+    if not sound:
+        return _LOWEST_ALPHA, runs[0].alpha_max
+    followed = [run.alpha_max for run in sound if run.course != "stays at chance"]
+    outrun = [run.alpha_max for run in sound if run.course == "falls"]
+    high = min(10 * max(followed, default=sound[0].alpha_max), sound[-1].alpha_max)
+    low = min(max(outrun, default=sound[0].alpha_max / 10), high / 10)
+    return float(f"{low:g}"), float(f"{high:g}")

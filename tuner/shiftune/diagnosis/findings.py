@@ -48,18 +48,12 @@ class Diagnosis:
             *(f"{check.result:<8} {check.name:<11} {check.message}" for check in self.checks),
         ]
         if self.sweep:
-            lines += [
-                "",
-                "alpha_max  lowest    last  source accuracy  the domain loss",
-                *map(_row, self.sweep),
-            ]
+            lines += ["", "alpha_max  lowest    last  source accuracy  the domain loss"]
+            lines += map(_row, self.sweep)
         if self.alpha_range:
             low, high = self.alpha_range
-            lines += [
-                "",
-                "Suggested, under search.space:",
-                f"  alpha_max: {{low: {low:g}, high: {high:g}, log: true}}",
-            ]
+            lines += ["", "Suggested, under search.space:"]
+            lines += [f"  alpha_max: {{low: {low:g}, high: {high:g}, log: true}}"]
         return "\n".join(lines)
 
 

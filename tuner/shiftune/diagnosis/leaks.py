@@ -23,12 +23,11 @@ def check_columns(columns: Mapping[str, slice], domains: Domains, open_array: Op
     ]
     if domains.source and domains.target:
         both = source[:_ROWS], open_array(domains.target.digest)[:_ROWS]
+        sides = np.repeat([0, 1], [*map(len, both)])
         found += [
             f"{name!r} alone tells the domains apart, {accuracy:.0%} of the time. If it is a site, a date or "
             "a counter, list it in data.ignore_columns. If it is a measurement, check its unit."
-            for name, accuracy in _telling(
-                columns, np.concatenate(both), np.repeat([0, 1], [*map(len, both)])
-            )
+            for name, accuracy in _telling(columns, np.concatenate(both), sides)
         ]
     clean = Check("columns", "ok", "No column alone gives the label away, or tells the domains apart.")
     return [Check("columns", "warning", message) for message in found] or [clean]

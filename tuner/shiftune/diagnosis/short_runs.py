@@ -41,22 +41,16 @@ class ShortRuns:
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
         held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
-        parts: dict[str, Any] = {
-            "source" if domains.source else "target_train": Labelled(
-                scratch.put(samples), labelled.labels[taken], held_out, labelled.task
-            )
-        }
+        few = Labelled(scratch.put(samples), labelled.labels[taken], held_out, labelled.task)
+        parts: dict[str, Any] = {"source" if domains.source else "target_train": few}
         if domains.source and domains.target:
             parts["target"] = Unlabelled(scratch.put(stored.open(domains.target.digest)[:rows]))
         prepared = PreparedData(Domains(**parts))
         if model.frozen and (weights := plan.prepared.backbone_weights):
             encoder = build_encoder(model, stored.open(weights).tobytes()).to(choose_device(None))
             prepared = encode_here(replace(prepared, backbone_weights=weights), encoder, scratch)
-        train = replace(
-            template.train,
-            steps=min(template.train.steps, _STEPS),
-            batch_size=min(template.train.batch_size, _BATCH_SIZE),
-        )
+        steps, batch_size = min(template.train.steps, _STEPS), min(template.train.batch_size, _BATCH_SIZE)
+        train = replace(template.train, steps=steps, batch_size=batch_size)
         params = plan.space.published(plan.space.methods[0]).params
         if labelled.is_skewed:
             params |= {"sampling": "balanced"}

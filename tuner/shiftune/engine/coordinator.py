@@ -59,9 +59,8 @@ class Coordinator:
         number = len(self.trials)
         candidate = order.candidate if order.is_baseline else self._sampler.ask(number, order.candidate)
         assert candidate is not None
-        trial = Trial(
-            number, order.is_baseline, candidate.method, candidate.params, order.retry_of, order.seed
-        )
+        method, params = candidate.method, candidate.params
+        trial = Trial(number, order.is_baseline, method, params, order.retry_of, order.seed)
         self._study.start(trial)
         self.trials.append(trial)
         self._observer.started(trial, self.plan.config(trial))
@@ -101,15 +100,9 @@ class Coordinator:
 
     def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
         validation, trials = self.plan.prepared.domains.validation, self.trials
-        return Pool(
-            by_score(trials),
-            baseline_runs(trials),
-            lambda trial: self.outputs[trial.number],
-            self.plan.spec.selection.finalists,
-            survey,
-            min(len(validation.validation_rows), MOST_ROWS) if validation else 0,
-            reverse,
-        )
+        count = min(len(validation.validation_rows), MOST_ROWS) if validation else 0
+        ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
+        return Pool(*ranked, lambda trial: self.outputs[trial.number], finalists, survey, count, reverse)
 
     def check_lock(self) -> None:
         self._study.check_lock()
@@ -120,8 +113,7 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
-        self._observer.ended(
-            ended, outcome, provisional_selection([ended if t is trial else t for t in self.trials])
-        )
+        so_far = provisional_selection([ended if each is trial else each for each in self.trials])
+        self._observer.ended(ended, outcome, so_far)
         vars(trial).update(vars(ended))
         self._sampler.tell(trial)

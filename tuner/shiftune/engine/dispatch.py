@@ -110,9 +110,7 @@ class Dispatcher:
         limit = self._coordinator.plan.spec.search.report_timeout
         for running in self._running.values():
             running.heard += waited
-        hung = [
-            key for key, running in self._running.items() if time.monotonic() - running.heard > seconds(limit)
-        ]
+        hung = [key for key, x in self._running.items() if time.monotonic() - x.heard > seconds(limit)]
         for worker in hung:
             reason = f"It timed out: no report came for {limit} (search.report_timeout)."
             self._coordinator.end(self._running[worker].trial, "failed", reason)

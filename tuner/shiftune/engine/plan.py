@@ -1,11 +1,10 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shiftune.engine.spec_checks import methods_of
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Trial
 from shiftune.selection.validators import Validator, find_validator
@@ -18,13 +17,16 @@ from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.io.names import name_finder
-from shiftune_models.methods import METHODS
+from shiftune_models.io.text import name_finder
+from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.terms import Terms
+from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS
 from shiftune_models.training.preparation import PreparedData, prepare_data
 from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
+
+DEFAULT_METHODS = ("dann", "cdan", "mcc")
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,27 @@ def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -
     if np.count_nonzero(shares) < 2:
         raise InputError("selection.class_shares must give at least two classes a share above 0.")
     return shares / shares.sum()
+
+
+def check_settings(spec: Spec) -> None:
+    methods = methods_of(spec)
+    find_validator(spec.selection.validator)
+    Space(methods, None, spec.search.space)
+
+
+def methods_of(spec: Spec) -> Sequence[str]:
+    roles = list(spec.data.to_config().places())
+    load_code(spec.code, spec.model.factory)
+    methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
+    adapting = [name for name in methods if METHODS.find(name).needs_source]
+    if adapting and len(adapting) < len(methods):
+        other = next(name for name in methods if name not in adapting)
+        raise InputError(
+            f"{adapting[0]} adapts from a source, and {other} learns from target labels, so their trials do "
+            "not compare. Give each a search of its own."
+        )
+    for name in methods:
+        check_needs(name, roles, spec.model.teachers)
+    if adapting and not {"target", "target_validation", "target_train"} & set(roles):
+        raise InputError("A search scores its trials on the target. Give data.target.")
+    return methods

@@ -61,11 +61,8 @@ class EarlyStopper:
             or recent < (1 - self._rules.min_gain) * earlier
         ):
             return None
-        return Stop(
-            "stalled",
-            f"The label loss stopped improving at {recent:.3g}, far from fitted: guessing gives "
-            f"{self._chance:.3g}.",
-        )
+        reason = f"The label loss stopped improving at {recent:.3g}, far from fitted"
+        return Stop("stalled", f"{reason}: guessing gives {self._chance:.3g}.")
 
     def _domain_stall(self) -> Stop | None:
         losses, chance = self._series("domain_loss"), self.history[-1].get("domain_chance")
@@ -88,11 +85,8 @@ class EarlyStopper:
         most = max(curves.get("effective_classes", 1) for curves in self.history[-self._rules.window :])
         if math.log(most) >= self._rules.collapse_entropy * self._expected_entropy:
             return None
-        return Stop(
-            "collapsed",
-            f"Target predictions fell into about {most:.1f} classes, where the class shares make "
-            f"{math.exp(self._expected_entropy):.1f}.",
-        )
+        reason = f"Target predictions fell into about {most:.1f} classes, where the class shares make"
+        return Stop("collapsed", f"{reason} {math.exp(self._expected_entropy):.1f}.")
 
     def _out_of_patience(self) -> Stop | None:
         for name, patience in (

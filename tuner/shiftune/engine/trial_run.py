@@ -61,22 +61,15 @@ class TrialRun:
         self._learner = start_learner(config, workload.prepared, open_array, device)
         self._config, self._reports = self._learner.config, self._learner.run()
         domains, sees_target = workload.prepared.domains, METHODS.find(config.method).needs_target
-        self._scorer = Scorer(
-            config, domains, open_array, workload.validator.score, workload.survey, workload.metric
-        )
+        score, survey = workload.validator.score, workload.survey
+        self._scorer = Scorer(config, domains, open_array, score, survey, workload.metric)
         labelled, balanced = domains.labelled, self._config.params.get("sampling") == "balanced"
         self._task = labelled.task
         chance = self._task.chance_loss(labelled.labels[labelled.training_rows], balanced)
         # A bound method here would be a cycle, and keep ended trials in a reused worker's memory.
         self._probe = partial(_probe, self._learner)
-        self._stopper = EarlyStopper(
-            workload.stopping,
-            config.train.steps,
-            chance,
-            self._probe,
-            sees_target,
-            _expected_entropy(workload),
-        )
+        steps, expected = config.train.steps, _expected_entropy(workload)
+        self._stopper = EarlyStopper(workload.stopping, steps, chance, self._probe, sees_target, expected)
         self._best: _Best | None = None
         self._rungs = 0
         self._scorings = 0
@@ -157,10 +150,6 @@ class TrialRun:
             audited = self._task.predict(found.probabilities) if found else None
             weights = model.weights()
         target, source = best.assessment.target, best.assessment.source
-        outputs = TrialOutputs(
-            self._task,
-            target.probabilities,
-            target.features,
-            source.features if source else target.features[:0],
-        )
+        held_out = source.features if source else target.features[:0]
+        outputs = TrialOutputs(self._task, target.probabilities, target.features, held_out)
         return Outcome(self._config.ending_at(best.step), model.name, weights, outputs, audited, pictures)

@@ -10,12 +10,12 @@ from typing import Any
 import psutil
 
 from shiftune.jobs.client import Jobs, Unreachable, address_from_environment
-from shiftune.jobs.status import Status
+from shiftune.records import Status
 from shiftune.state import locations
 from shiftune.state.locking import SearchLock, study_url
 from shiftune.system.console import ERROR
+from shiftune.system.failures import with_retries
 from shiftune.system.home import check_name, log_file
-from shiftune.system.retrying import with_retries
 from shiftune_models.errors import InputError, ShiftuneError
 
 STOP_SECONDS = 90  # for a driver to record its trials as interrupted

@@ -22,17 +22,9 @@ MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
 PYTHON = sys.version_info[:2]
 _SKIPPED = {"__pycache__", ".git", ".venv"}
 # These travel in the package, since Ray keeps a job's variables in its record and its logs.
-_CREDENTIALS = (
-    "MLFLOW_TRACKING_USERNAME",
-    "MLFLOW_TRACKING_PASSWORD",
-    "MLFLOW_TRACKING_TOKEN",
-    "MLFLOW_TRACKING_AUTH",
-    "MLFLOW_TRACKING_AWS_SIGV4",
-    "MLFLOW_TRACKING_INSECURE_TLS",
-    "DATABRICKS_HOST",
-    "DATABRICKS_TOKEN",
-    "PGPASSWORD",
-)
+_MLFLOW_KEYS = ("USERNAME", "PASSWORD", "TOKEN", "AUTH", "AWS_SIGV4", "INSECURE_TLS")
+_CREDENTIALS = ["DATABRICKS_HOST", "DATABRICKS_TOKEN", "PGPASSWORD"]
+_CREDENTIALS += [f"MLFLOW_TRACKING_{key}" for key in _MLFLOW_KEYS]
 
 
 def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
@@ -48,9 +40,8 @@ def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
                 "the cluster, give its absolute path."
             )
         # Every node imports from the top of the package.
-        uploads[place] = (
-            path.name if key == "code" and path.is_dir() else f"uploads/{len(uploads)}/{path.name}"
-        )
+        is_package = key == "code" and path.is_dir()
+        uploads[place] = path.name if is_package else f"uploads/{len(uploads)}/{path.name}"
     names = [*uploads.values(), "shiftune", "shiftune_models", "uploads"]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"code: the package name {twice[0]} is taken. Rename that folder.")
@@ -67,18 +58,15 @@ def write_package(
         "python": PYTHON,
         "credentials": {name: environment[name] for name in _CREDENTIALS if name in environment},
     }
-    own = {
-        str(Path(str(package.__file__)).parent): package.__name__ for package in (shiftune, shiftune_models)
-    }
+    own = {str(Path(str(x.__file__)).parent): x.__name__ for x in (shiftune, shiftune_models)}
     installed, keys = metadata.distribution("shiftune"), spec.inputs()
     with zipfile.ZipFile(
         path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
         archive.writestr(JOB_FILE, json.dumps(job))
         archive.write(Path(shiftune.__file__).parent / "cli" / "job_start.py", BOOTSTRAP)
-        archive.writestr(
-            f"shiftune-{installed.version}.dist-info/METADATA", installed.read_text("METADATA") or ""
-        )
+        described = installed.read_text("METADATA") or ""
+        archive.writestr(f"shiftune-{installed.version}.dist-info/METADATA", described)
         for place, name in (own | dict(uploads)).items():
             for file in _files(Path(place)):
                 inside = Path(name, file.relative_to(place)).as_posix()

@@ -64,9 +64,8 @@ def local_ray(**arguments: Any) -> Iterator[None]:
     ):
         try:
             # Ray read this variable when it was imported.
-            ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
-                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False
-            )
+            is_asked = ray_constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False)
+            ray_constants.ENABLE_RAY_CLUSTER = is_asked
             with exported(head_environment(Path(private_home))):
                 _start(arguments)
             yield

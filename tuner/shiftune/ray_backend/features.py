@@ -68,11 +68,9 @@ def with_features(
         return features_of(digest, count, template, workload, store, slots)
 
     cache = FeatureCache(template.model, weights, store)
-    return replace(
-        workload,
-        prepared=replace(prepared, domains=prepared.domains.converted(lambda x: cache.features(x, encode))),
-        audit_inputs=audit and Unlabelled(cache.features(audit.digest, encode)),
-    )
+    prepared = replace(prepared, domains=prepared.domains.converted(lambda x: cache.features(x, encode)))
+    audit = audit and Unlabelled(cache.features(audit.digest, encode))
+    return replace(workload, prepared=prepared, audit_inputs=audit)
 
 
 def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots) -> Workload:

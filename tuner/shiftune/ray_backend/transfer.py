@@ -40,9 +40,8 @@ class DriverArrays:
         cache.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                reader = _read_part.options(
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(self.node_id, soft=False)
-                )
+                on_driver = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
+                reader = _read_part.options(scheduling_strategy=on_driver)
                 with staged(path) as scratch, scratch.open("wb") as stream:
                     while part := ray.get(reader.remote(self.store.path(digest), stream.tell())):
                         stream.write(part)

@@ -141,9 +141,8 @@ class _Workers(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         with self._link.guarded():
             if not self._link.is_over:
-                self._link.dispatcher.died(
-                    trial.trial_id, _cause(trial), trial.trial_id in self._link.started
-                )
+                had_started = trial.trial_id in self._link.started
+                self._link.dispatcher.died(trial.trial_id, _cause(trial), had_started)
         self._link.forget(trial)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:

@@ -17,7 +17,7 @@ from shiftune.engine.messages import Assignment, Update, Workload, checkpoint_na
 from shiftune.engine.stopping import Stop
 from shiftune.engine.trial_run import TrialRun
 from shiftune.ray_backend.transfer import DriverArrays
-from shiftune.system.disks import is_full_disk
+from shiftune.system.failures import is_full_disk
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
@@ -76,9 +76,8 @@ class ShiftuneTrial(tune.Trainable):
         return update
 
     def _start(self, assignment: Assignment) -> TrialRun:
-        run = TrialRun(
-            assignment.config, assignment.is_baseline, self._workload, self._open_array, assigned_device()
-        )
+        config, is_baseline = assignment.config, assignment.is_baseline
+        run = TrialRun(config, is_baseline, self._workload, self._open_array, assigned_device())
         checkpoint = assignment.checkpoint
         if assignment.resumes and assignment.storage and not checkpoint:
             try:
@@ -93,9 +92,8 @@ class ShiftuneTrial(tune.Trainable):
         update.checkpointed, update.checkpoint = True, checkpoint
         if assignment.storage:
             try:
-                replace(assignment.storage, retry_seconds=0).write(
-                    checkpoint_name(assignment.number), checkpoint
-                )
+                storage = replace(assignment.storage, retry_seconds=0)
+                storage.write(checkpoint_name(assignment.number), checkpoint)
                 update.checkpoint = None
             except ShiftuneError as error:
                 logger.warning("The checkpoint goes through the driver: %s", error)

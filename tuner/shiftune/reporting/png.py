@@ -28,9 +28,8 @@ def _grid(grid: Grid) -> Figure:
         strip = np.concatenate([_visible(sample) for sample in samples], axis=1)
         axes.imshow(strip, cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
-        figure.text(
-            0.97 * margin, bottom + height / 2, caption[:28], ha="right", va="center", parse_math=False
-        )
+        middle = bottom + height / 2
+        figure.text(0.97 * margin, middle, caption[:28], ha="right", va="center", parse_math=False)
     return figure
 
 

@@ -1,6 +1,7 @@
 """Trials as text. Everything is `Text`, so that no user's string is read as markup."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -49,24 +50,17 @@ def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     audited = any(record.audit_accuracy is not None for record in records)
     for heading in ("trial", "method", "state", "score", *["audit"] * audited, "steps"):
-        table.add_column(
-            heading, justify="left" if heading in ("method", "state") else "right", min_width=len(heading)
-        )
+        side: Any = "left" if heading in ("method", "state") else "right"
+        table.add_column(heading, justify=side, min_width=len(heading))
     table.add_column("settings", overflow="fold" if reasons else "ellipsis", ratio=1)
     for record in records:
         audit = "" if record.audit_accuracy is None else f"{record.audit_accuracy:.1%}"
         details = Text(describe_settings(record, settings), no_wrap=not reasons)
         if reasons and record.reason:
             details.append(f"\n{record.reason}", style="dim")
-        table.add_row(
-            str(record.number),
-            Text(_kind(record)),
-            Text(record.state, style=_COLOURS.get(record.state, "yellow")),
-            "" if record.score is None else f"{record.score:.3f}",
-            *[audit] * audited,
-            str(record.steps),
-            details,
-        )
+        state = Text(record.state, style=_COLOURS.get(record.state, "yellow"))
+        figures = ["" if record.score is None else f"{record.score:.3f}", *[audit] * audited]
+        table.add_row(str(record.number), Text(_kind(record)), state, *figures, str(record.steps), details)
     for column in table.columns[:-1]:
         column.no_wrap = True
     table.expand = True
@@ -74,11 +68,8 @@ def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons
 
 
 def trial_line(record: TrialRecord, settings: Sequence[str]) -> str:
-    parts = [
-        f"Trial {record.number} {_kind(record)} {record.state}",
-        *_figures(record),
-        describe_settings(record, settings),
-    ]
+    title = f"Trial {record.number} {_kind(record)} {record.state}"
+    parts = [title, *_figures(record), describe_settings(record, settings)]
     return ", ".join(filter(None, parts)) + (f". {record.reason}" if record.reason else "")
 
 

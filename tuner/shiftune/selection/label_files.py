@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from shiftune_models.errors import InputError
-from shiftune_models.io.csv_output import write_rows
-from shiftune_models.io.names import name_finder
 from shiftune_models.io.sheets import as_text, read_sheet
+from shiftune_models.io.text import name_finder, write_rows
 from shiftune_models.tasks.base import Task
 
 logger = logging.getLogger(__name__)

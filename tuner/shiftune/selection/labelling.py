@@ -66,7 +66,6 @@ def pick_again(
         return replace(chosen, winner=baseline, verdict="no_gain", evidence=f"{facts}.")
     chance = binomtest(wins, wins + losses, alternative="greater").pvalue if wins else 1.0
     if chance <= _LEVEL:
-        return replace(
-            chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {chance:.2g})."
-        )
+        evidence = f"{facts}: too far apart for chance (p = {chance:.2g})."
+        return replace(chosen, verdict="helped", evidence=evidence)
     return replace(chosen, evidence=f"{facts}: too close to tell. More labels would settle it.")

@@ -18,9 +18,7 @@ def best_baseline(trials: Sequence[Trial]) -> Trial | None:
     """The first kind of baseline that ran is the one to beat. Further kinds and seeds only compare."""
     baselines = [trial for trial in trials if trial.is_baseline]
     rivals = [
-        trial
-        for trial in baselines
-        if trial.usable and (trial.method, trial.seed) == (baselines[0].method, baselines[0].seed)
+        x for x in baselines if x.usable and (x.method, x.seed) == (baselines[0].method, baselines[0].seed)
     ]
     return max(rivals, key=lambda trial: sort_key(trial.measures, True), default=None)
 

@@ -29,9 +29,8 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
     else:
         verdict, evidence = _without_labels(ranked[0], pool, pool.survey)
     finalists = [trial.number for trial in ranked[: pool.finalist_count]]
-    return Selection(
-        baseline if verdict == "no_gain" else finalists[0], baseline, verdict, evidence, finalists
-    )
+    winner = baseline if verdict == "no_gain" else finalists[0]
+    return Selection(winner, baseline, verdict, evidence, finalists)
 
 
 def _from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:

@@ -50,11 +50,8 @@ class Space:
         self._model, self._overrides, self._tuned = model, overrides, tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
-        self._axes = {
-            (method, optimizer): self._axes_of(method, optimizer)
-            for method in self.methods
-            for optimizer in self._optimizers(method)
-        }
+        pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
+        self._axes = {pair: self._axes_of(*pair) for pair in pairs}
 
     def published(self, method: str) -> Candidate:
         """The paper's setting, brought within the spec's values and ranges."""
@@ -66,13 +63,10 @@ class Space:
         An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
         """
         published = [self.published(method) for method in self.methods]
-        return published + [
-            Candidate(first.method, first.params | {"augmentation": other})
-            for first in published
-            for other in _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))[
-                1:
-            ]
-        ]
+        for first in published[:]:
+            _, *others = _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))
+            published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
+        return published
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value in turn, by its key and range."""
@@ -86,10 +80,8 @@ class Space:
         optimizers = Choice(tuple(self._optimizers(method)))
         optimizer = str(choose(self._key(method, "any", "optimizer"), optimizers))
         params = {
-            name: optimizer
-            if name == "optimizer"
-            else choose(self._key(method, optimizer, name), axis.values)
-            for name, axis in self._axes[method, optimizer].items()
+            name: optimizer if name == "optimizer" else choose(self._key(method, optimizer, name), x.values)
+            for name, x in self._axes[method, optimizer].items()
         }
         return Candidate(method, params)
 
@@ -137,9 +129,8 @@ class Space:
             return None
         alpha = float(stalled.params["alpha_max"])
         lower = axis.values.nearest(alpha / 10)
-        return (
-            Candidate(stalled.method, stalled.params | {"alpha_max": lower}) if float(lower) < alpha else None
-        )
+        retry = Candidate(stalled.method, stalled.params | {"alpha_max": lower})
+        return retry if float(lower) < alpha else None
 
     def variants(self) -> Iterator[Candidate]:
         """Each method's published config, and that config with each other text that the spec offers it."""

@@ -56,9 +56,7 @@ class Section(BaseModel):
     def _blank_means_default(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        return {
-            key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-        }
+        return {key: x for key, x in given.items() if x is not None or key not in cls.model_fields}
 
 
 class DataSpec(Section):
@@ -79,9 +77,8 @@ class DataSpec(Section):
 
     def to_config(self) -> DataConfig:
         """Without the audit."""
-        given: dict[str, Any] = {
-            key: tuple(x) if isinstance(x, list) else x for key, x in self if key != "audit"
-        }
+        given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
+        del given["audit"]
         return DataConfig(**given)
 
 
@@ -203,10 +200,8 @@ class Spec(Section):
         def move(section: Section, *keys: str) -> dict[str, Any]:
             given = {key: getattr(section, key) for key in keys}
             return {
-                key: [places.get(x, x) for x in value]
-                if isinstance(value, list)
-                else places.get(value, value)
-                for key, value in given.items()
+                key: [places.get(x, x) for x in own] if isinstance(own, list) else places.get(own, own)
+                for key, own in given.items()
             }
 
         data = self.data.model_copy(update=move(self.data, *_INPUTS))

@@ -23,9 +23,8 @@ _PAUSE_SECONDS = 0.2
 
 class Busy(ShiftuneError):
     def __init__(self, name: str) -> None:
-        super().__init__(
-            f"The search {name} is running in another process. Wait for it, or run: shiftune stop {name}"
-        )
+        cure = f"Wait for it, or run: shiftune stop {name}"
+        super().__init__(f"The search {name} is running in another process. {cure}")
 
 
 def study_url(name: str, given: str | None) -> sqlalchemy.URL:

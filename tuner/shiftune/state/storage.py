@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pyarrow import fs
 
-from shiftune.system.retrying import RETRY_SECONDS, with_retries
+from shiftune.system.failures import RETRY_SECONDS, with_retries
 from shiftune.system.urls import first_line
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.io.remote import is_uri, open_uri

@@ -19,7 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Dimension, Space
 from shiftune.state.locking import CONNECTION, SearchLock, unusable_database
-from shiftune.system.retrying import RETRY_SECONDS, with_retries
+from shiftune.system.failures import RETRY_SECONDS, with_retries
 from shiftune_models.configuration.settings import Choice
 
 T = TypeVar("T")

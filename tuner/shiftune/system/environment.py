@@ -56,9 +56,8 @@ def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
     if "RAY_AUTH_TOKEN" in environment or "RAY_AUTH_TOKEN_PATH" in environment:
         return variables
     token = user_home(environment) / ".ray" / "auth_token"
-    return variables | (
-        {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {"RAY_AUTH_TOKEN": _own_token()}
-    )
+    own = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {"RAY_AUTH_TOKEN": _own_token()}
+    return variables | own
 
 
 def head_environment(private_home: Path) -> dict[str, str]:

@@ -1,17 +1,25 @@
-"""Audit labels. They stay in the driver, and only the record of a search ever reads them."""
+"""Audit labels. They stay in the driver, and join each result on its way out to MLflow and the screen."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from shiftune.engine.messages import Outcome, Update
 from shiftune.engine.plan import Plan
+from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.reporting.progress import Progress
+from shiftune.tracking.recorder import Recorder
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.tasks.base import Task
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,10 +32,8 @@ class Audit:
     def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
         samples = open_samples(place, "audit", plan.template.data, plan.template.model)
         task = plan.prepared.domains.labelled.task
-        labels, stored = (
-            task.encode(samples.labels(), samples.path),
-            store.prepare(samples, plan.template.model),
-        )
+        labels = task.encode(samples.labels(), samples.path)
+        stored = store.prepare(samples, plan.template.model)
         return cls(Unlabelled(stored.digest), labels[stored.order], task)
 
     def accuracy(self, predictions: Array) -> float:
@@ -40,3 +46,34 @@ class Audit:
 
     def content_hash(self) -> str:
         return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes()).hexdigest()
+
+
+@dataclass
+class AuditingObserver:
+    recorder: Recorder
+    progress: Progress
+    audit: Audit | None
+    warned_of_cpu: bool = False
+
+    def started(self, trial: Trial, config: Config) -> None:
+        record = TrialRecord.of(trial, None)
+        self.recorder.start_trial(record, config)
+        self.progress.show(record)
+
+    def reported(self, trial: Trial, update: Update) -> None:
+        if update.placement.get("gpu_ids") and update.placement["device"] == "cpu" and not self.warned_of_cpu:
+            logger.warning(
+                "Ray gave trial %d a GPU that torch cannot use, so it runs on the CPU.", trial.number
+            )
+            self.warned_of_cpu = True
+        record = TrialRecord.of(trial, None)
+        self.recorder.report(record, update)
+        self.progress.show(record)
+
+    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
+        accuracy, confusion = None, None
+        if self.audit and outcome and (predictions := outcome.audit_predictions) is not None:
+            accuracy, confusion = self.audit.accuracy(predictions), self.audit.confusion(predictions)
+        self.recorder.end_trial(trial, outcome, accuracy, confusion)
+        self.recorder.select(selection)
+        self.progress.show(TrialRecord.of(trial, accuracy))

@@ -30,7 +30,7 @@ def check_names(name: str, alias: str) -> None:
         )
 
 
-def register(
+def register_model(
     search: StoredSearch,
     trial: int,
     model: Path,

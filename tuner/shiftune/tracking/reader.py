@@ -56,13 +56,8 @@ class StoredSearch:
         info = self._parent.info
         with explaining_failure(self.uri):
             runs = self._runs([info.experiment_id], f"tags.`{layout.PARENT}` = '{info.run_id}'")
-            records = [
-                _from_json(
-                    TrialRecord, json.loads(run.data.tags[layout.RECORD]) | {"run_id": run.info.run_id}
-                )
-                for run in runs
-                if layout.RECORD in run.data.tags
-            ]
+            tagged = [(run.info.run_id, run.data.tags.get(layout.RECORD)) for run in runs]
+            records = [_from_json(TrialRecord, json.loads(x) | {"run_id": run}) for run, x in tagged if x]
         return sorted(records, key=lambda record: record.number)
 
     def run_of(self, number: int) -> str:
@@ -72,9 +67,8 @@ class StoredSearch:
         raise self.no_trial(number)
 
     def no_trial(self, number: int) -> InputError:
-        return InputError(
-            f"The search {self.name} has no trial {number}. `shiftune trials {self.name}` lists them."
-        )
+        cure = f"`shiftune trials {self.name}` lists them."
+        return InputError(f"The search {self.name} has no trial {number}. {cure}")
 
     @cached_property
     def data(self) -> SearchData:
@@ -99,7 +93,7 @@ class StoredSearch:
         return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
 
     def thumbnails(self) -> dict[int, bytes]:
-        """PNGs by row of the scoring sample. A search has none until it ends, if its kind of input has any."""
+        """PNGs by row of the scoring sample. There are none until a search ends, and none of vectors."""
         with explaining_failure(self.uri):
             present = [artifact.path for artifact in self.client.list_artifacts(self._parent.info.run_id)]
         stored = json.loads(self._read(layout.THUMBNAILS))["pictures"] if layout.THUMBNAILS in present else {}
@@ -126,9 +120,7 @@ class StoredSearch:
         experiments = [found.experiment_id for found in _pages(self.client.search_experiments)]
         for run in self._runs(experiments, f"tags.`{layout.SEARCH}` = '{self.name}'"):
             return run
-        known = {
-            run.data.tags[layout.SEARCH] for run in self._runs(experiments, f"tags.`{layout.SEARCH}` != ''")
-        }
+        known = {x.data.tags[layout.SEARCH] for x in self._runs(experiments, f"tags.`{layout.SEARCH}` != ''")}
         raise unknown_name(f"search in {without_password(self.uri)}:", self.name, known)
 
     def _runs(self, experiments: list[str], condition: str) -> Iterator[Run]:

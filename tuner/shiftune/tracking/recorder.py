@@ -21,8 +21,8 @@ from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.inference.model_folder import BACKBONE, Description, model_files
-from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
+from shiftune_models.io.text import prediction_rows
 
 _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # a stopped trial is KILLED
@@ -58,9 +58,8 @@ class Recorder:
         self._journal.add(Write(PARENT_RUN), {BACKBONE: weights})
 
     def start_trial(self, record: TrialRecord, config: Config) -> None:
-        params = (
-            {"method": record.method} | _shared_params(config) | {k: str(v) for k, v in record.params.items()}
-        )
+        given = {"method": record.method} | _shared_params(config) | record.params
+        params = {name: str(value) for name, value in given.items()}
         write = Write(record.number, _run_name(record), params, _tags(record))
         self._journal.add(write, {layout.CONFIG: to_yaml(config.to_dict()).encode()})
 
@@ -85,9 +84,7 @@ class Recorder:
     ) -> None:
         record = TrialRecord.of(trial, audit_accuracy)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
-        metrics = _present(
-            best_score=record.score, audit_accuracy=record.audit_accuracy, seconds=record.seconds
-        )
+        metrics = _present(best_score=record.score, audit_accuracy=audit_accuracy, seconds=record.seconds)
         history = self._histories.pop(record.number, [])
         finite = [{name: x for name, x in point.items() if math.isfinite(x)} for point in history]
         files = {layout.CURVES: _json(reports=finite)}
@@ -102,23 +99,17 @@ class Recorder:
             files[layout.PREDICTIONS] = self._predictions(outcome.outputs.probabilities)
             files[layout.OUTPUTS] = outcome.outputs.to_bytes()
         write = Write(
-            record.number,
-            _run_name(record),
-            tags=_tags(record),
-            metrics=metrics,
-            step=record.steps,
-            plot=history,
-            status=_STATUS.get(record.state, "KILLED"),
+            record.number, _run_name(record), tags=_tags(record), metrics=metrics, step=record.steps
         )
+        write = replace(write, plot=history, status=_STATUS.get(record.state, "KILLED"))
         self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audit_accuracy})
 
     def settle(self, orphan: Trial) -> Trial:
         """A trial that a dead driver left running: as it ended, if the journal has that."""
         if ending := self._journal.ending(orphan.number):
             return Trial.from_dict(ending["trial"])
-        interrupted = replace(
-            orphan, state="interrupted", reason="The search was killed while this trial ran."
-        )
+        reason = "The search was killed while this trial ran."
+        interrupted = replace(orphan, state="interrupted", reason=reason)
         self.end_trial(interrupted)
         return interrupted
 
@@ -160,14 +151,9 @@ def _run_name(record: TrialRecord) -> str:
 
 
 def _tags(record: TrialRecord) -> dict[str, str]:
-    tags = {
-        layout.RECORD: json.dumps(record.to_dict()),
-        "state": record.state,
-        "is_baseline": str(record.is_baseline),
-    }
-    return tags | {
-        name: str(value) for name in ("reason", "retry_of") if (value := getattr(record, name)) is not None
-    }
+    tags = {layout.RECORD: json.dumps(record.to_dict())}
+    shown = ("state", "is_baseline", "reason", "retry_of")
+    return tags | {name: str(value) for name in shown if (value := getattr(record, name)) is not None}
 
 
 def _shared_params(config: Config) -> dict[str, str]:

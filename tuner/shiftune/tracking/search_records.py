@@ -19,6 +19,7 @@ from shiftune.state.study import Study
 from shiftune.system.home import home
 from shiftune.tracking import mlflow_store
 from shiftune.tracking.journal import Journal
+from shiftune.tracking.mlflow_store import experiment_identity
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.sender import Sender
 from shiftune_models.errors import InputError, ShiftuneError
@@ -41,14 +42,8 @@ class SearchRecords:
 def driving(lock: SearchLock) -> Iterator[None]:
     with lock.held():
         url, process = lock.url.render_as_string(hide_password=False), psutil.Process()
-        locations.remember(
-            lock.name,
-            "driver",
-            study=url,
-            host=socket.gethostname(),
-            pid=process.pid,
-            started=process.create_time(),
-        )
+        driver = {"host": socket.gethostname(), "pid": process.pid, "started": process.create_time()}
+        locations.remember(lock.name, "driver", study=url, **driver)
         yield
 
 
@@ -68,15 +63,11 @@ def open_records(
         manifest, trials = study.manifest(), study.trials()
         if manifest:
             found = mlflow_store.find_experiment(client, uri, experiment_name)
-            check_unchanged(
-                spec.name, manifest, {**identity, _EXPERIMENT: mlflow_store.experiment_identity(found)}
-            )
+            check_unchanged(spec.name, manifest, {**identity, _EXPERIMENT: experiment_identity(found)})
         for trial in trials:
             METHODS.find(trial.method)  # any of them may win
         experiment = mlflow_store.open_experiment(client, uri, experiment_name)
-        manifest = manifest or new_manifest(
-            {**identity, _EXPERIMENT: mlflow_store.experiment_identity(experiment)}
-        )
+        manifest = manifest or new_manifest({**identity, _EXPERIMENT: experiment_identity(experiment)})
         storage = Storage(spec.storage or str(home() / "searches"), f"{spec.name}/{manifest['id']}")
         _check_storage(replace(storage, retry_seconds=0), spec.name, is_new=not trials)
         study.set_manifest(manifest)
@@ -84,16 +75,9 @@ def open_records(
         journal = Journal(storage)
         recorder = Recorder(journal, data)
         locations.remember(spec.name, "tracking", uri=uri if spec.tracking.uri else None)
-        locations.remember(
-            spec.name,
-            "unsent",
-            study=spec.study,
-            storage=storage.root,
-            folder=storage.folder,
-            uri=uri,
-            experiment_id=experiment.experiment_id,
-            search_id=manifest["id"],
-        )
+        kept = {"study": spec.study, "storage": storage.root, "folder": storage.folder}
+        sent_to = {"uri": uri, "experiment_id": experiment.experiment_id, "search_id": manifest["id"]}
+        locations.remember(spec.name, "unsent", **kept, **sent_to)
         for number, trial in enumerate(trials):
             if trial.state == "running":
                 trials[number] = trial = recorder.settle(trial)

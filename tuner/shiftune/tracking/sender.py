@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from shiftune.reporting.loss_plot import loss_plot
-from shiftune.system.retrying import with_retries
+from shiftune.system.failures import with_retries
 from shiftune.system.urls import first_line
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites

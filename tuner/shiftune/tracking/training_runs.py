@@ -59,8 +59,7 @@ class TrainingRun:
             layout.NOTE: f"Trained from [trial {origin.trial}](#/experiments/{experiment}/runs/{trial}).",
         }
         self._client = search.client
-        self._id = self._client.create_run(
-            experiment, tags=tags, run_name=f"train-{origin.trial}"
-        ).info.run_id
+        run = self._client.create_run(experiment, tags=tags, run_name=f"train-{origin.trial}")
+        self._id = run.info.run_id
         params = {"method": config.method, "steps": config.train.steps, **config.params}
         self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in params.items()])

@@ -40,9 +40,8 @@ def affine(images: Tensor) -> Tensor:
     angle, scale, aspect, shear, right, down = _uniform(images, 6)
     cos, sin = torch.cos(angle * math.radians(15)), torch.sin(angle * math.radians(15))
     width, height = torch.exp(0.25 * scale + 0.1 * aspect), torch.exp(0.25 * scale - 0.1 * aspect)
-    return _warp(
-        images, cos * width, (0.1 * shear - sin) * height, 0.2 * right, sin * width, cos * height, 0.2 * down
-    )
+    across = cos * width, (0.1 * shear - sin) * height, 0.2 * right
+    return _warp(images, *across, sin * width, cos * height, 0.2 * down)
 
 
 def recolour(images: Tensor) -> Tensor:
@@ -57,11 +56,9 @@ def mottle(images: Tensor) -> Tensor:
     """Add coarse, medium and fine noise. Each is mostly faint, and at times above the image's contrast."""
     count, size = len(images), images.shape[2:]
     strengths = 1.5 * torch.rand(len(_GRAINS), count, 1, 1, 1, device=images.device).square()
+    blots = (torch.randn(count, 1, side, side, device=images.device) for side in _GRAINS)
     noises = (
-        functional.interpolate(
-            strength * torch.randn(count, 1, side, side, device=images.device), size, mode="bilinear"
-        )
-        for side, strength in zip(_GRAINS, strengths, strict=True)
+        functional.interpolate(a * b, size, mode="bilinear") for a, b in zip(strengths, blots, strict=True)
     )
     return images + sum(noises) * images.std((2, 3), correction=0, keepdim=True)
 

@@ -1,24 +1,25 @@
-"""Small networks that train from scratch."""
+"""Small networks that train from scratch, and DSN's encoders and decoder."""
+
+import math
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.inputs.vectors.kind import dense_encoder
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Stages, dense
 from shiftune_models.nets.normalisation import batch_norm
+
+_CHANNELS = 16
 
 
 def _convolution(
     inputs: int, outputs: int, recipe: Recipe, pool: nn.Module, size: int, padding: int
 ) -> nn.Module:
     # Pooling first leaves a quarter of the values to normalise and rectify.
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, padding=padding),
-        pool,
-        batch_norm(recipe.batch_norm, outputs, True),
-        nn.ReLU(),
-    )
+    convolution = nn.Conv2d(inputs, outputs, size, padding=padding)
+    return nn.Sequential(convolution, pool, batch_norm(recipe.batch_norm, outputs, True), nn.ReLU())
 
 
 class _PooledConvolution(nn.Conv2d):
@@ -83,10 +84,36 @@ def vgg9(shape: Shape, recipe: Recipe, width: int = 64) -> Stages:
         pools = [*(nn.Identity() for _ in range(depth - 1)), nn.MaxPool2d(2)]
         inputs = [channels] + [factor * width] * (depth - 1)
         channels = factor * width
-        stages[f"stage{number}"] = nn.Sequential(
-            *(
-                _convolution(count, channels, recipe, pool, 3, 1)
-                for count, pool in zip(inputs, pools, strict=True)
-            )
-        )
+        layers = [
+            _convolution(x, channels, recipe, pool, 3, 1) for x, pool in zip(inputs, pools, strict=True)
+        ]
+        stages[f"stage{number}"] = nn.Sequential(*layers)
     return Stages(stages | {"features": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())})
+
+
+def private_encoder(shape: Shape, width: int) -> nn.Module:
+    positions = math.ceil(shape[1] / 4) * math.ceil(shape[2] / 4)
+    return nn.Sequential(
+        *_block(shape[0], _CHANNELS, stride=2),
+        *_block(_CHANNELS, _CHANNELS, stride=2),
+        nn.Flatten(),
+        dense_encoder(_CHANNELS * positions, width),
+    )
+
+
+def decoder(shape: Shape, width: int) -> nn.Module:
+    rows, columns = math.ceil(shape[1] / 4), math.ceil(shape[2] / 4)
+    return nn.Sequential(
+        nn.Linear(width, _CHANNELS * rows * columns),
+        nn.ReLU(),
+        nn.Unflatten(1, (_CHANNELS, rows, columns)),
+        *_block(_CHANNELS, _CHANNELS, stride=1),
+        nn.Upsample(scale_factor=2),
+        nn.Conv2d(_CHANNELS, 4 * shape[0], 3, padding=1),
+        nn.PixelShuffle(2),  # the last convolution then works on a quarter of the positions
+        nn.ZeroPad2d((0, shape[2] - 4 * columns, 0, shape[1] - 4 * rows)),  # negative, so it crops
+    )
+
+
+def _block(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]

@@ -13,7 +13,7 @@ import numpy as np
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.samples import Samples
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.pixels import CorruptImage, decode, image_shape, resized
 
 logger = logging.getLogger(__name__)
@@ -39,11 +39,8 @@ def _find_files(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         here = Path(folder)
         # A link back up the tree would be walked for ever.
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not _is_clutter(name) and not here.resolve().is_relative_to((here / name).resolve())
-        ]
+        above = {here.resolve(), *here.resolve().parents}
+        subfolders[:] = [x for x in subfolders if not _is_clutter(x) and (here / x).resolve() not in above]
         yield from (here / name for name in names if not _is_clutter(name))
 
 
@@ -118,12 +115,10 @@ class ImageFolder(ImageFiles):
                 f"{self.path} holds the parts of a data set ({', '.join(sorted(set(folders)))}), not "
                 "classes. Give the folder within it that holds the class folders."
             )
-        everything = {
-            entry.name for entry in self.path.iterdir() if entry.is_dir() and not _is_clutter(entry.name)
-        }
+        everything = {x.name for x in self.path.iterdir() if x.is_dir() and not _is_clutter(x.name)}
         if empty := sorted(everything - set(folders)):
             logger.warning(
-                "%s has class folders without images, which are left out: %s.", self.path, ", ".join(empty)
+                "%s has class folders without images, which are left out: %s.", self.path, listed(empty)
             )
         # macOS stores accents as separate characters.
         return [unicodedata.normalize("NFC", folder) for folder in folders]

@@ -21,12 +21,11 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inputs.base import Container, InputKind, ModelChoices, SpecKeys, centred_directions
 from shiftune_models.inputs.images.arrays import ImageArray
 from shiftune_models.inputs.images.augmentation import AUGMENTATIONS
-from shiftune_models.inputs.images.autoencoder import decoder, private_encoder
 from shiftune_models.inputs.images.backbones import BACKBONES, FOR_COLOUR_DIGITS, FOR_PHOTOS, augmented
+from shiftune_models.inputs.images.convolutional import decoder, private_encoder
 from shiftune_models.inputs.images.edges import edges
-from shiftune_models.inputs.images.fetching import describe_backbone, fetch_backbone
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
-from shiftune_models.inputs.images.libraries import LIBRARIES
+from shiftune_models.inputs.images.libraries import LIBRARIES, describe_backbone, fetch_backbone
 from shiftune_models.inputs.images.manifests import LIST_SUFFIXES, ImageManifest, image_column, read_list
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
@@ -42,9 +41,7 @@ _MOST_SCALE_RATIO = 20
 
 class Images(InputKind):
     name = "images"
-    formats = (
-        "a folder of images, a list of them, or an array of N x height x width, with or without channels"
-    )
+    formats = "a folder of images, a list of them, or an array of N x height x width (x channels)"
     backbones, augmentations = BACKBONES, AUGMENTATIONS
     is_heavy = has_feature_maps = has_thumbnails = True
 
@@ -58,9 +55,8 @@ class Images(InputKind):
             return ImageManifest(found, data, name) if (name := image_column(found, data)) else None
         if found.is_dir() or found.suffix.lower() in IMAGE_SUFFIXES:
             return ImageFolder(found, data.skip_corrupt)
-        return (
-            ImageManifest(read_list(found), data, "path") if found.suffix.lower() in LIST_SUFFIXES else None
-        )
+        is_list = found.suffix.lower() in LIST_SUFFIXES
+        return ImageManifest(read_list(found), data, "path") if is_list else None
 
     def contents(self, shape: Shape) -> str:
         return "images"
@@ -103,10 +99,7 @@ class Images(InputKind):
         if model.architecture and not model.factory:
             return (3, *[given.image_size or model.architecture["image_size"]] * 2)
         if len(given.mean) not in (0, 1, 3):
-            raise InputError(
-                f"model.mean and model.std have {len(given.mean)} values each. Give 1 value for grey images, "
-                "or 3 for colour."
-            )
+            raise InputError("model.mean and model.std need 1 value each for grey images, or 3 for colour.")
         shapes = np.array([samples.natural_shape() for samples in opened.values()])
         if model.factory:
             side = min(shapes[0, 1:].max(), _LARGEST_OWN_SIDE)
@@ -117,9 +110,7 @@ class Images(InputKind):
 
     def check_encoded(self, arrays: Mapping[str, Array]) -> None:
         """An array of floats does not say what its white is."""
-        peaks = {
-            role: 1.0 if x.dtype == np.uint8 else float(np.abs(x[:256]).max()) for role, x in arrays.items()
-        }
+        peaks = {key: 1.0 if x.dtype == np.uint8 else float(abs(x[:256]).max()) for key, x in arrays.items()}
         low, high = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
         if peaks[high] > _MOST_SCALE_RATIO * peaks[low]:
             logger.warning(

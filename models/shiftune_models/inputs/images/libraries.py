@@ -1,13 +1,18 @@
-"""Backbones from timm, torchvision and transformers, each as a module that gives one vector an image."""
+"""Backbones from timm, torchvision and transformers. Only this module reaches a model hub."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 
-from shiftune_models.errors import InputError
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.errors import InputError, first_words, unknown_name
+from shiftune_models.inputs.images.backbones import BACKBONES
+from shiftune_models.nets.runtime import RandomStream, dump_weights
 
 Architecture = Mapping[str, Any]
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "image_size": 224}
@@ -35,11 +40,8 @@ class Timm:
 
         if Path(name, "config.json").is_file():
             saved = json.loads(Path(name, "config.json").read_bytes())
-            name, arguments, found = (
-                saved["architecture"],
-                saved.get("model_args", {}),
-                saved["pretrained_cfg"],
-            )
+            name, found = saved["architecture"], saved["pretrained_cfg"]
+            arguments = saved.get("model_args", {})
         else:
             name, arguments = name.removeprefix("timm/"), {}
             found = vars(timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg())
@@ -169,3 +171,43 @@ def known_names() -> list[str]:
     import timm
 
     return [*timm.list_models(), *timm.list_pretrained(), *Torchvision.names()]
+
+
+def describe_backbone(name: str) -> dict[str, Any]:
+    try:
+        if library := library_of(name):
+            return {"library": library, **LIBRARIES[library].describe(name)}
+    except InputError:
+        raise
+    except Exception as error:  # each library, and each hub client, raises its own
+        raise InputError(
+            f"Cannot find the backbone {name} ({first_words(error)}). Check the name and the network, or "
+            "give a folder that holds the model."
+        ) from error
+    hint = unknown_name("backbone", name, [*BACKBONES, *known_names()])
+    raise InputError(
+        f"{hint} Use {', '.join(BACKBONES)}, a timm or torchvision name, or a Hugging Face OWNER/MODEL."
+    )
+
+
+def fetch_backbone(model: ModelConfig) -> tuple[ModelConfig, bytes]:
+    """The model with its architecture, and its starting weights: published, or else random but repeatable."""
+    name, architecture, side = model.backbone, describe_backbone(model.backbone), model.input_shape[-1]
+    try:
+        with RandomStream(0, torch.device("cpu")).active():
+            weights_of = name if model.pretrained else None
+            network = LIBRARIES[architecture["library"]].build(architecture, side, weights_of)
+    except Exception as error:
+        raise InputError(
+            f"Cannot get the weights of {name} ({first_words(error)}). Check the network, or give a "
+            "folder that holds them. For a backbone, `pretrained: false` asks for a random start."
+        ) from error
+    try:
+        with torch.no_grad():
+            (width,) = network.eval()(torch.zeros(1, *model.input_shape)).shape[1:]
+    except Exception as error:
+        raise InputError(
+            f"The backbone {name} cannot read images of {side} pixels ({first_words(error)}). Use an image "
+            f"model, with an image_size of {architecture['image_size']}."
+        ) from error
+    return replace(model, architecture=architecture | {"width": width}), dump_weights(network)

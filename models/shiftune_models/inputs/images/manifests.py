@@ -14,8 +14,8 @@ from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
 from shiftune_models.io.cells import parse_numbers
-from shiftune_models.io.names import plain
 from shiftune_models.io.sheets import Sheet, as_text
+from shiftune_models.io.text import plain
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +35,8 @@ def read_list(path: Path) -> Sheet:
     for number, line in enumerate(map(str.strip, lines), 1):
         if found := _LINE.fullmatch(line):
             label = found[2] or ""
-            rows[number] = (
-                found[1],
-                re.sub(r"[\s,]+", ";", label) if re.fullmatch(r"\d[\d\s,]*\d", label) else label,
-            )
+            is_several = re.fullmatch(r"\d[\d\s,]*\d", label)
+            rows[number] = found[1], re.sub(r"[\s,]+", ";", label) if is_several else label
         elif line and not line.startswith("#"):
             raise InputError(
                 f"{path}, row {number}: {line!r:.80} is not the path of an image and its label. Remove any "
@@ -90,9 +88,6 @@ class ImageManifest(Rows, ImageFiles):
     def labels(self) -> list[str]:
         labels = super().labels()
         pairs = pd.DataFrame({"path": self._paths, "label": labels})
-        self.sheet.refuse(
-            self._paths,
-            pairs["path"].duplicated() & ~pairs.duplicated(),
-            "is listed with multiple labels, and shiftune takes one a sample.",
-        )
+        is_twice = pairs["path"].duplicated() & ~pairs.duplicated()
+        self.sheet.refuse(self._paths, is_twice, "is listed with multiple labels, and shiftune takes one.")
         return labels

@@ -10,8 +10,8 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column, DataConfig
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.io.cells import GAPS, NUMBER, parse_numbers
-from shiftune_models.io.names import plain
 from shiftune_models.io.sheets import Sheet, as_text
+from shiftune_models.io.text import plain
 
 MOST_CATEGORIES, MAX_WIDTH = 100, 10_000
 _NEARLY_A_NUMBER = r"[-+−(<>]?[$€£]?\s?-?[.,]?[0-9][0-9.,'\s  ]*(?:e[-+]?[0-9]+)?\s?[$€£%)-]?"  # noqa: RUF001

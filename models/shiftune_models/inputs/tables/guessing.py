@@ -30,12 +30,8 @@ def guess_roles(source: Sheet, target: Sheet | None, label: str | None) -> dict[
     if decimal == ",":
         keys["decimal"] = decimal, "numbers are written like 1,5"
     times = [name for name, cells in others.items() if as_text(cells).str.fullmatch(_DATE).mean() > 0.9]
-    names = [
-        name for name, cells in others.items() if name not in times and _names_rows(name, cells, decimal)
-    ]
-    ids = [
-        name for name in names if name not in lacking and as_text((target or source).column(name)).is_unique
-    ]
+    names = [x for x, cells in others.items() if x not in times and _names_rows(x, cells, decimal)]
+    ids = [x for x in names if x not in lacking and as_text((target or source).column(x)).is_unique]
     ids.sort(key=lambda name: not _ID.fullmatch(name))
     if ids:
         keys["id_column"] = ids[0], "names each row in predictions"

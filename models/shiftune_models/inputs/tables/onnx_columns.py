@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,9 +12,9 @@ from onnx import GraphProto, TensorProto
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column
 from shiftune_models.inputs.tables.encoding import encode_rows
-from shiftune_models.io.names import plain
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes, batched
 from shiftune_models.io.sheets import frame_sheet
+from shiftune_models.io.text import plain
 
 
 def input_name(column: Column, graph: GraphProto) -> str:
@@ -22,9 +23,8 @@ def input_name(column: Column, graph: GraphProto) -> str:
 
 def read_columns(graph: GraphProto, columns: Sequence[Column]) -> None:
     """Replace the graph's one input by one for each column. This mirrors `encode_rows`."""
-    kept = onnx.compose.add_prefix_graph(
-        graph, OWN_PREFIX, rename_outputs=False
-    )  # a column may have any name
+    # A column may have any name.
+    kept = onnx.compose.add_prefix_graph(graph, OWN_PREFIX, rename_outputs=False)
     graph.CopyFrom(kept)
     nodes, parts = Nodes("columns"), []
     encoded, second_axis = graph.input.pop().name, nodes.constant([1], np.int64)
@@ -55,9 +55,8 @@ def _flags(nodes: Nodes, cells: str, column: Column) -> list[str]:
         for spelling in (name, name.lower(), name.upper(), name.title(), name.capitalize())
         if plain(spelling) == plain(name)
     }
-    indices = nodes.add(
-        "LabelEncoder", cells, domain="ai.onnx.ml", keys_strings=list(known), values_int64s=[*known.values()]
-    )
+    table: dict[str, Any] = {"keys_strings": list(known), "values_int64s": list(known.values())}
+    indices = nodes.add("LabelEncoder", cells, domain="ai.onnx.ml", **table)
     return [nodes.add("Equal", indices, nodes.constant(range(len(categories)), np.int64))]
 
 

@@ -11,8 +11,7 @@ from torch import nn
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
-from shiftune_models.data.arrays import ArraySamples
-from shiftune_models.data.samples import Samples
+from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.inputs.base import Container, InputKind
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (

@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
 from shiftune_models.io.cells import parse_numbers
-from shiftune_models.io.names import name_finder, plain
+from shiftune_models.io.text import name_finder, plain
 
 logger = logging.getLogger(__name__)
 

@@ -56,9 +56,8 @@ def _against_clusters(measure: Any, found: Inference) -> float:
         return 0.0
     kmeans = sklearn.cluster.KMeans(min(found.probabilities.shape), n_init=1, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # dead features have fewer points than clusters
-        return float(
-            measure(predictions, kmeans.fit_predict(sklearn.preprocessing.normalize(found.features)))
-        )
+        clusters = kmeans.fit_predict(sklearn.preprocessing.normalize(found.features))
+        return float(measure(predictions, clusters))
 
 
 SCORES = {"entropy": negative_entropy} | {x.__name__: x for x in (infomax, bnm, ami, v_measure, snd)}

@@ -1,7 +1,10 @@
-"""A method's settings under this learner, and the method that they build."""
+"""What a config builds under this learner: its settings, its method and its optimiser."""
 
 from dataclasses import replace
 from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 from shiftune_models.arrays import OpenArray
 from shiftune_models.configuration.config import Config, ModelConfig
@@ -34,14 +37,11 @@ def gradient_settings(
     else:
         names = [name for kind in KINDS.values() for name in kind.augmentations]
         recipe |= recipe_with(augmentation={"allowed": Choice(("none", *names))})
-    settings = (
-        own | recipe | dict(method.recipe) | {name: term for name, term in terms.items() if name not in own}
-    )
+    settings = own | recipe | dict(method.recipe) | {x: term for x, term in terms.items() if x not in own}
     is_adamw = (optimizer or settings["optimizer"].default) == "adamw"
     if is_adamw and isinstance(search := settings["lr"].search, Range):
-        default, low, high = (
-            round(float(x) * _ADAMW_LR_SCALE, 12) for x in (settings["lr"].default, search.low, search.high)
-        )
+        for_sgd = float(settings["lr"].default), search.low, search.high
+        default, low, high = (round(x * _ADAMW_LR_SCALE, 12) for x in for_sgd)
         settings["lr"] = replace(settings["lr"], default=default, search=Range(low, high, log=True))
     return settings
 
@@ -57,3 +57,33 @@ def build_method(config: Config, network: Network, prepared: PreparedData, open_
     method = found(network, take(found.Settings, config.params), *teachers)
     method.terms = terms
     return method
+
+
+def build_optimizer(
+    recipe: Recipe, body: list[nn.Parameter], rest: list[nn.Parameter], device: torch.device
+) -> torch.optim.Optimizer:
+    """`body` learns `backbone_lr_scale` times as fast as `rest`."""
+    groups = [{"params": rest, "scale": 1.0}, {"params": body, "scale": recipe.backbone_lr_scale}]
+    shared: dict[str, Any] = {"weight_decay": recipe.weight_decay, "fused": device.type != "meta"}
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, recipe.lr, betas=(recipe.momentum, 0.999), **shared)
+    optimizer = torch.optim.SGD(groups, recipe.lr, momentum=recipe.momentum, **shared)
+    # Fused SGD fails when some parameters get their first gradient late, as after a warm-up.
+    for parameter in (*rest, *body):
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def set_lr(optimizer: torch.optim.Optimizer, lr: float) -> None:
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(lr * group["scale"])
+        else:
+            group["lr"] = lr * group["scale"]
+
+
+def make_capturable(optimizer: torch.optim.Optimizer, device: torch.device) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = torch.zeros((), device=device)
+        group["capturable"] = device.type == "cuda"
+    optimizer._warned_capturable_if_run_uncaptured = True  # the first steps are, on purpose

@@ -31,8 +31,13 @@ from shiftune_models.nets.runtime import (
     widened,
 )
 from shiftune_models.training.gradient import checkpoints, cuda_graphs
-from shiftune_models.training.gradient.assembly import build_method, gradient_settings
-from shiftune_models.training.gradient.optimizers import build_optimizer, make_capturable, set_lr
+from shiftune_models.training.gradient.assembly import (
+    build_method,
+    build_optimizer,
+    gradient_settings,
+    make_capturable,
+    set_lr,
+)
 from shiftune_models.training.learner import REPORTS, Learner, Report
 from shiftune_models.training.preparation import PreparedData
 
@@ -51,9 +56,8 @@ class Trainer(Learner):
         weights = None if config.model.frozen else prepared.backbone_weights
         self._random = RandomStream(config.train.seed, device)
         with self._random.active():
-            self.network = build_network(
-                config, domains.labelled.task, open_array(weights).tobytes() if weights else None
-            )
+            start = open_array(weights).tobytes() if weights else None
+            self.network = build_network(config, domains.labelled.task, start)
             self._set_input_norm(domains.labelled, open_array)
             self.method = build_method(config, self.network, prepared, open_array).to(device)
         self._own_optimizers = self.method.own_optimizers()
@@ -112,12 +116,9 @@ class Trainer(Learner):
 
     def _augmented(self, labelled: Tensor, labels: Tensor, **others: Tensor) -> Batch:
         augment, target = self._augment, others.get("target")
-        return Batch(
-            augment(labelled if target is None else torch.cat([labelled, target])),
-            labels,
-            target,
-            (augment(others["few"]), others["few_labels"]) if "few" in others else None,
-        )
+        inputs = augment(labelled if target is None else torch.cat([labelled, target]))
+        few = (augment(others["few"]), others["few_labels"]) if "few" in others else None
+        return Batch(inputs, labels, target, few)
 
     def step(self) -> dict[str, Tensor]:
         """One update. Its losses and measures stay on the device, so the host never waits for it."""
@@ -128,9 +129,8 @@ class Trainer(Learner):
         set_lr(self.optimizer, self._lr(progress))
         if self._graph:
             self.method.hold(progress, self.device)
-            values = self._graph(
-                lambda drawn: self._update(self._augmented(**drawn), progress), self._draw(self.steps_done)
-            )
+            drawn = self._draw(self.steps_done)
+            values = self._graph(lambda held: self._update(self._augmented(**held), progress), drawn)
         else:
             values = self._update(self.batch(self.steps_done), progress)
         self.steps_done += 1

@@ -1,4 +1,4 @@
-"""Waiting for a server that is away."""
+"""Failures that pass, or that the user can mend: a server that is away, and a full disk."""
 
 import logging
 from collections.abc import Callable
@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RETRY_SECONDS = 120.0
+_SIGNS = ("No space left on device", "disk is full", "quota exceeded")
 
 
 def with_retries(
@@ -26,3 +27,11 @@ def with_retries(
         logger.warning("Waiting up to %.0f minutes for %s: %s", seconds / 60, server, first_line(error))
     retry, stop = tenacity.retry_if_exception_type(passing), tenacity.stop_after_delay(seconds)
     return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(action)
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    while error is not None:
+        if any(sign in str(error) for sign in _SIGNS):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

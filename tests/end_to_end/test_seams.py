@@ -1,0 +1,33 @@
+"""A kind, a task and a learner that the product lacks go through every command."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shiftune
+import toys
+
+
+def test_they_are_drafted_checked_searched_reported_and_shipped(series, toy_seams, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHIFTUNE_TOY_SEAMS", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(toys.__file__).parent), prepend=os.pathsep)
+    assert "series of 6 steps" in shiftune.init(series["source"], series["target"])
+    spec = toys.spec_for(series, method=["dann", "ridge"], steps=100, search={"trials": 3})
+    assert shiftune.doctor(spec).checks[0].result == "ok"
+    best = shiftune.search(spec, show_progress=False)
+    records = shiftune.trials("toy")
+    assert {x.method for x in records if x.state == "complete"} == {"dann", "ridge", "source_only"}
+    ridge = next(x for x in records if x.method == "ridge" and not x.is_baseline)
+    for record in (best.trial, ridge):
+        model = shiftune.pull("toy", tmp_path / str(record.number), trial=record.number)
+        assert shiftune.evaluate(model, series["test"]).accuracy == pytest.approx(
+            record.audit_accuracy, abs=1e-5
+        )
+    assert ridge.audit_accuracy > 0.8
+    truth = np.load(series["target"])["y"]
+    asked = shiftune.suggest_labels("toy", count=3) or ["0"]
+    (tmp_path / "labels.csv").write_text("id,label\n" + "".join(f"{x},{truth[int(x)]}\n" for x in asked))
+    assert f"your {len(asked)} labels" in shiftune.best("toy", labels=tmp_path / "labels.csv").evidence
+    assert "Verdict" in shiftune.report("toy", tmp_path / "report.html").read_text()
