@@ -93,12 +93,12 @@ class Regression(Task):
     variance: float
 
     @classmethod
-    def fit(cls, typed, path, role):
-        values = pd.to_numeric(pd.Series(typed), errors="coerce")
+    def fit(cls, typed, role):
+        values = pd.to_numeric(pd.Series(typed.texts), errors="coerce")
         return cls(values.median(), values.var()) if values.notna().all() and (values % 1).any() else None
 
-    def encode(self, typed, path, for_training=False):
-        return np.array(typed, np.float32)
+    def encode(self, typed, for_training=False):
+        return np.array(typed.texts, np.float32)
 
     strata, width = ("low", "high"), 1
 

@@ -109,7 +109,7 @@ def train(config, source, held_out, target, steps):
         losses.clear()
         with tempfile.TemporaryDirectory() as folder:
             torch.save(network.state_dict(), Path(folder, "weights.pt"))
-            checkpoint = tune.CheckpointFile.from_directory(folder) if step == steps else None
+            checkpoint = tune.Checkpoint.from_directory(folder) if step == steps else None
             tune.report({"step": step, "score": 0.0, **latest, **means}, checkpoint=checkpoint)
 
 

@@ -1,7 +1,5 @@
 """What every kind of input has to do. A new one needs a fixture of its name, with a source and a target."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,8 +70,8 @@ def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(cas
 def test_neighbours_share_their_label_more_often_than_by_chance(case):
     _, _, opened, model = case
     source, target = (encoded(samples, model) for samples in opened.values())
-    task = fit_task(opened["source"].labels(), Path(), "source")
-    labels = task.encode(opened["target"].labels(), Path())
+    task = fit_task(opened["source"].typed_labels(), "source")
+    labels = task.encode(opened["target"].typed_labels())
     survey = Survey.of(*find_descriptors(model, source, target), task.shares(labels), None)
     assert task.agreement(labels, survey.neighbours) > 0.2
 

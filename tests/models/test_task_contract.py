@@ -11,6 +11,7 @@ from shiftune_models import train
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.errors import InputError
 from shiftune_models.tasks import TASKS, fit_task, stored_task
+from shiftune_models.tasks.base import TypedLabels
 from toys import config_for
 
 TYPED = {
@@ -21,9 +22,9 @@ TYPED = {
 
 @pytest.fixture(params=[*TASKS, "regression"])
 def case(request, toy_seams):
-    task = fit_task(TYPED[request.param], Path(), "source")
+    task = fit_task(TypedLabels(TYPED[request.param], Path()), "source")
     assert task.name == request.param
-    return task, task.encode(TYPED[request.param], Path())
+    return task, task.encode(TypedLabels(TYPED[request.param], Path()))
 
 
 def fitted(task, labels, rows):

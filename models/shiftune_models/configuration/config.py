@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -14,13 +14,18 @@ from shiftune_models.io.documents import check_version, read_document, to_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
 
 Places = str | tuple[str, ...]
+
+
+def since_version_2(default: Any) -> Any:
+    """A field that is written only where it is used. A config that uses none is still of version 1."""
+    return field(default=default, metadata={"version": 2})
 
 
 def each_place(places: PathLike | Sequence[str]) -> list[str]:
@@ -168,7 +173,15 @@ class Config:
         return replace(self, train=replace(self.train, steps=steps, selected_step=ending))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": CONFIG_VERSION, **json.loads(json.dumps(asdict(self)))}
+        versions = [1]
+
+        def written(part: Any) -> dict[str, Any]:
+            kept = [x for x in fields(part) if not x.metadata or getattr(part, x.name) != x.default]
+            versions.extend(x.metadata["version"] for x in kept if x.metadata)
+            return {x.name: getattr(part, x.name) for x in kept}
+
+        document = json.loads(json.dumps(self, default=written))
+        return {"version": max(versions), **document}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Config":

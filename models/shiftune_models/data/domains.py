@@ -70,16 +70,16 @@ class Domains:
         """The target labels that the user gave to choose with."""
         return self.target_validation or (None if self.source else self.target_train)
 
-    def parts(self) -> dict[str, Labelled | Unlabelled]:
+    def by_role(self) -> dict[str, Labelled | Unlabelled]:
         return {role: part for role, part in vars(self).items() if part}
 
     def hashes(self) -> dict[str, str]:
-        parts = self.parts().items()
+        parts = self.by_role().items()
         return {role: x.content_hash() if isinstance(x, Labelled) else x.digest for role, x in parts}
 
     def converted(self, convert: Callable[[str], str]) -> "Domains":
         """The same rows in other arrays, such as a frozen backbone's features. `convert` maps digests."""
         parts: dict[str, Any] = {
-            role: replace(x, digest=convert(x.digest)) for role, x in self.parts().items()
+            role: replace(x, digest=convert(x.digest)) for role, x in self.by_role().items()
         }
         return Domains(**parts)

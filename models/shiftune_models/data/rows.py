@@ -23,6 +23,7 @@ class Rows(Samples):
 
     sheet: Sheet
     data: DataConfig
+    label_form = "cells"
 
     def _own_ids(self) -> list[str] | None:
         name = self.sheet.find(self.data.id_column)

@@ -10,6 +10,7 @@ import numpy as np
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.io.array_files import ArrayFile
+from shiftune_models.tasks.base import TypedLabels
 
 _CHUNK = 1024
 
@@ -18,6 +19,7 @@ class Samples(ABC):
     kind: str  # the name of its kind of input
     path: Path
     ids: list[str]
+    label_form = "names"
 
     @abstractmethod
     def natural_shape(self) -> Shape:
@@ -35,6 +37,9 @@ class Samples(ABC):
     def labels(self) -> list[str]:
         """As the user typed them."""
 
+    def typed_labels(self) -> TypedLabels:
+        return TypedLabels(self.labels(), self.path, self.label_form)
+
     def groups(self) -> list[str] | None:
         """Samples of one group stay on one side of the validation split."""
         return None
@@ -51,7 +56,7 @@ class Joined(Samples):
     """Several inputs as one domain. An id starts with the number of its input."""
 
     def __init__(self, parts: Sequence[Samples]) -> None:
-        self._parts, self.kind = parts, parts[0].kind
+        self._parts, self.kind, self.label_form = parts, parts[0].kind, parts[0].label_form
         self.path = Path(" and ".join(str(part.path) for part in parts))
         self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
 
@@ -108,4 +113,5 @@ class ArraySamples(Samples):
         return (self._x[start : start + _CHUNK] for start in range(0, len(self._x), _CHUNK))
 
     def labels(self) -> list[str]:
-        return self._file.labels()
+        labels, self.label_form = self._file.labels()
+        return labels

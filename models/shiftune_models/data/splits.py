@@ -65,7 +65,7 @@ def prepare_domains(
 ) -> tuple[Domains, list[str]]:
     """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
     leading = leading_role(opened)
-    task = fit_task(opened[leading].labels(), opened[leading].path, leading)
+    task = fit_task(opened[leading].typed_labels(), leading)
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
         role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
@@ -83,7 +83,7 @@ def prepare_domains(
 def _prepare_labelled(
     samples: Samples, role: str, task: Task, model: ModelConfig, store: ArrayStore, split: DataConfig | None
 ) -> Labelled:
-    labels = task.encode(samples.labels(), samples.path, for_training=role != "target_validation")
+    labels = task.encode(samples.typed_labels(), for_training=role != "target_validation")
     groups, times = (samples.groups(), samples.times()) if split else (None, None)
     if split and ((split.group_column and groups is None) or (split.time_column and times is None)):
         raise InputError(

@@ -37,7 +37,7 @@ def evaluate(
     with as_place(data, "evaluation") as place, using_threads(config.train.threads):  # as in the trial
         reading = replace(config.data, skip_corrupt=skip_corrupt)
         samples = open_samples(place, "evaluation", reading, config.model)
-        labels = task.encode(samples.labels(), samples.path)
+        labels = task.encode(samples.typed_labels())
         predictions = np.concatenate([task.predict(found) for _, found in predictor.run(samples)])
     balanced = task.accuracy(predictions, labels, balanced=True)
     return Evaluation(task.accuracy(predictions, labels), balanced, len(labels))

@@ -21,11 +21,11 @@ BACKBONE = "backbone.safetensors"  # only where the backbone is frozen
 class Description:
     config: Config
     task: Task
-    model: str  # its name among the models
+    model_name: str  # in MODELS
 
 
 def model_files(described: Description, weights: bytes) -> dict[str, bytes]:
-    document = {"version": MODEL_VERSION, "model": described.model, **described.task.to_dict()}
+    document = {"version": MODEL_VERSION, "model": described.model_name, **described.task.to_dict()}
     document["config"] = described.config.to_dict()
     return {DESCRIPTION: json.dumps(document, indent=2).encode(), WEIGHTS: weights}
 

@@ -55,7 +55,7 @@ class Predictor:
         """No code runs, except a factory that `allow_factory` names."""
         folder, chosen, encoder = Path(folder), choose_device(device), None
         described = read_description(folder)
-        config, task, found = described.config, described.task, MODELS.find(described.model)
+        config, task, found = described.config, described.task, MODELS.find(described.model_name)
         admit(config.model, allow_factory)
         try:
             model = found.load(config, task, (folder / WEIGHTS).read_bytes(), chosen)

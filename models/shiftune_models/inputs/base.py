@@ -15,7 +15,7 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.samples import Opened, Samples, leading_role
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import FINE_TUNING, NORMED, Backbone
@@ -89,7 +89,7 @@ class InputKind(ABC):
 
     def architecture(self, name: str) -> dict[str, Any]:
         """Of a backbone that a library has."""
-        raise InputError(f"The backbone {name} cannot read {self.name}. Use {', '.join(self.backbones)}.")
+        raise unknown_name(f"backbone for {self.name}:", name, self.backbones)
 
     def input_shape(self, model: ModelConfig, given: ModelChoices, opened: Opened) -> Shape:
         return opened[leading_role(opened)].natural_shape()
@@ -105,7 +105,7 @@ class InputKind(ABC):
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
         """For a backbone that is not built in: its whole architecture, and its starting weights."""
         if not model.factory:
-            self.architecture(model.backbone)
+            raise unknown_name(f"backbone for {self.name}:", model.backbone, self.backbones)
         return build_own(model, "Give it that shape.")
 
     def body(self, model: ModelConfig) -> nn.Module:

@@ -69,7 +69,7 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
         if contents(part) != contents(like):
             raise InputError(
                 f"{part.path} holds {contents(part)}, but the model reads {contents(like)}. Give the same "
-                "kind of data everywhere, with no title above a header."
+                "kind of data everywhere."
             )
 
 

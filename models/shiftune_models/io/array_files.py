@@ -31,7 +31,8 @@ class ArrayFile:
                 "sample, such as N x features."
             )
 
-    def labels(self) -> list[str]:
+    def labels(self) -> tuple[list[str], str]:
+        """And their form."""
         y = self._load("y", "the labels")
         count = len(self.x)
         if y.ndim == 2 and y.shape[1] > 1:
@@ -51,7 +52,8 @@ class ArrayFile:
                     f"`y` in {self.path} has no label in row {row}. Label or remove that sample."
                 )
             y = y.astype(np.int64) if (y == y.round()).all() else y
-        return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
+        return texts, "floats" if y.dtype.kind == "f" else "names"
 
     def _load(self, key: str, meaning: str) -> Array:
         try:

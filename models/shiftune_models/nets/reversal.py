@@ -1,4 +1,4 @@
-"""The gradient reversal layer of Ganin et al."""
+"""The gradient reversal layer of Ganin et al. Its alpha follows `alpha_at`, in configuration/schedules.py."""
 
 from typing import Any
 

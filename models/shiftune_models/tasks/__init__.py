@@ -1,20 +1,19 @@
 """The tasks, by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from shiftune_models.registry import Registry
-from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.classification.task import Classification
 
 TASKS = Registry[type[Task]]("task", Classification)
 
 
-def fit_task(typed: Sequence[str], path: Path, role: str) -> Task:
+def fit_task(typed: TypedLabels, role: str) -> Task:
     """Later tasks are asked first. The first of all takes any labels, or says why not."""
-    return next(task for each in reversed(TASKS.values()) if (task := each.fit(typed, path, role)))
+    return next(task for each in reversed(TASKS.values()) if (task := each.fit(typed, role)))
 
 
 def stored_task(document: Mapping[str, Any]) -> Task:

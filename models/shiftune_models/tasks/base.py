@@ -22,19 +22,30 @@ class Inference:
     features: Array
 
 
+@dataclass(frozen=True)
+class TypedLabels:
+    """As the user gave them."""
+
+    texts: Sequence[str]
+    path: Path
+    form: str = "names"  # or `floats`, or `cells`, where a sheet does not say which they are
+
+
 class Task(ABC):
-    """Each is a frozen dataclass that is fitted to the labelled data. Its fields are stored with a model."""
+    """Each is a frozen dataclass that is fitted to the labelled data. Its fields are stored with a model,
+    beside the keys `version`, `model`, `config` and those of `SearchData`, so they need other names.
+    """
 
     name: ClassVar[str]
     label_free_scores: ClassVar[Mapping[str, Callable[[Inference], float]]] = {}  # each is a validator
 
     @classmethod
     @abstractmethod
-    def fit(cls, typed: Sequence[str], path: Path, role: str) -> Self | None:
-        """To labels as the user typed them. None if they are another task's."""
+    def fit(cls, typed: TypedLabels, role: str) -> Self | None:
+        """None if the labels are another task's."""
 
     @abstractmethod
-    def encode(self, typed: Sequence[str], path: Path, for_training: bool = False) -> Array:
+    def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
         """Labels in the form that `loss` and `credit` take."""
 
     @property
@@ -82,7 +93,7 @@ class Task(ABC):
 
     def read_label(self, typed: str, where: str) -> Any:
         """One label that the model has to know, encoded."""
-        return self.encode([typed], Path(where), for_training=True)[0]
+        return self.encode(TypedLabels([typed], Path(where)), for_training=True)[0]
 
     def describe(self, labels: Array) -> str:
         return ""

@@ -37,6 +37,7 @@ class Learner(ABC):
     def __init__(
         self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
     ) -> None:
+        """A subclass takes the data that it needs."""
         self.config, self.device, self.steps_done = config, device, 0
 
     @classmethod

@@ -78,7 +78,9 @@ def prepare_data(
         weights = _put(store, content) if model.pretrained or model.frozen else None
     teachers = tuple(_store_teacher(name, model, store) for name in model.teachers)
     domains, target_ids = prepare_domains(opened, data, model, store)
-    kind.check_encoded({role: store.open(x.digest) for role, x in domains.parts().items() if role in opened})
+    kind.check_encoded(
+        {role: store.open(x.digest) for role, x in domains.by_role().items() if role in opened}
+    )
     return PreparedData(domains, weights, teachers), model, target_ids
 
 

@@ -106,8 +106,8 @@ def _describe(role: str, samples: Samples, model: ModelConfig) -> str:
     found = f"The {role} has {len(samples.ids):,} {kind_of(model).describe(samples, model)}."
     if role == "target":
         return found
-    task = fit_task(typed := samples.labels(), samples.path, role)
-    labels = task.encode(typed, samples.path)
+    task = fit_task(typed := samples.typed_labels(), role)
+    labels = task.encode(typed)
     skewed = " That is imbalanced, so balanced sampling is searched too." * is_imbalanced(task.shares(labels))
     return f"{found} {task.describe(labels)}{skewed}"
 

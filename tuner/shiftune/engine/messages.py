@@ -81,7 +81,7 @@ class Outcome:
     """A trial's model at its selected step."""
 
     config: Config
-    model: str  # its name among the models
+    model_name: str  # in MODELS
     weights: bytes
     outputs: TrialOutputs
     audit_predictions: Array | None

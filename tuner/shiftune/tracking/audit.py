@@ -32,7 +32,7 @@ class Audit:
     def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
         samples = open_samples(place, "audit", plan.template.data, plan.template.model)
         task = plan.prepared.domains.labelled.task
-        labels = task.encode(samples.labels(), samples.path)
+        labels = task.encode(samples.typed_labels())
         stored = store.prepare(samples, plan.template.model)
         return cls(Unlabelled(stored.digest), labels[stored.order], task)
 

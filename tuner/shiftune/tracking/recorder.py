@@ -92,7 +92,9 @@ class Recorder:
             files[layout.CONFUSION] = _json(cells=confusion)
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
-            model = model_files(Description(outcome.config, self._data.task, outcome.model), outcome.weights)
+            model = model_files(
+                Description(outcome.config, self._data.task, outcome.model_name), outcome.weights
+            )
             files |= {f"{layout.MODEL}/{name}": content for name, content in model.items()}
             files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
             files[layout.CONFIG] = to_yaml(outcome.config.to_dict()).encode()

@@ -186,7 +186,7 @@ def describe_backbone(name: str) -> dict[str, Any]:
         ) from error
     hint = unknown_name("backbone", name, [*BACKBONES, *known_names()])
     raise InputError(
-        f"{hint} Use {', '.join(BACKBONES)}, a timm or torchvision name, or a Hugging Face OWNER/MODEL."
+        f"{hint} For images, use {', '.join(BACKBONES)}, a timm or torchvision name, or OWNER/MODEL."
     )
 
 

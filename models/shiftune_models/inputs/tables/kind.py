@@ -43,7 +43,9 @@ class TableRows(Rows):
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         for column in model.columns:
-            self.sheet.column(column.name, "The model reads it. Add it, or train with it in ignore_columns.")
+            self.sheet.column(
+                column.name, "The model reads it. Add it, or train with it in data.ignore_columns."
+            )
         rows = _CHUNK_VALUES // model.input_shape[0]
         for start in range(0, len(self.ids), rows):
             page = replace(self.sheet, cells=self.sheet.cells.iloc[start : start + rows])

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
 from shiftune_models.io.cells import parse_numbers
 from shiftune_models.io.text import name_finder, plain
+from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +23,9 @@ def sort_classes(names: set[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name)))
 
 
-def match_classes(names: Sequence[str], path: Path, classes: Sequence[str], allow_unknown: bool) -> Array:
+def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: bool) -> Array:
     """Each sample's index in `classes`, by name. Other names get indices past the end."""
-    find = name_finder(tuple(classes))
+    names, path, find = typed.texts, typed.path, name_finder(tuple(classes))
     found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
     if len(unknown) == len(found):
@@ -49,14 +49,14 @@ def match_classes(names: Sequence[str], path: Path, classes: Sequence[str], allo
     return np.array([found[name] for name in names], dtype=np.int64)
 
 
-def find_classes(names: Sequence[str], path: Path, role: str) -> tuple[str, ...]:
-    classes = sort_classes(set(names))
+def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
+    classes, path = sort_classes(set(typed.texts)), typed.path
     if len(classes) < 2:
         raise InputError(
             f"The {role} {path} has one class, {classes[0]!r}, and a classifier needs two or more. "
             "Give the folder that holds the class folders, or labels with several values."
         )
-    if _are_continuous(classes, len(names)):
+    if _are_continuous(classes, len(typed.texts), typed.form):
         raise InputError(
             f"{path} seems to hold continuous labels: {len(classes):,} different numbers. shiftune "
             "classifies: bin them, or name the classes with text."
@@ -69,12 +69,14 @@ def find_classes(names: Sequence[str], path: Path, role: str) -> tuple[str, ...]
     return classes
 
 
-def _are_continuous(classes: Sequence[str], count: int) -> bool:
+def _are_continuous(classes: Sequence[str], count: int, form: str) -> bool:
     values, _ = parse_numbers(pd.Series(classes, dtype="string").str.replace(",", "."), ".")
     if len(values := values[np.isfinite(values)]) <= 0.9 * len(classes):
         return False
-    is_many, is_sparse = len(classes) > _FEW_CLASSES, 2 * len(classes) > count
-    if (values % 1).any():
-        return is_many or is_sparse
-    is_sparse |= len(classes) > _MANY_CLASSES and count < _FEW_SAMPLES * len(classes)
-    return is_many and is_sparse and np.ptp(values) >= len(values)  # classes are numbered without gaps
+    has_fractions = bool((values % 1).any())
+    if form == "cells" and has_fractions + (len(classes) > _FEW_CLASSES) + (2 * len(classes) > count) >= 2:
+        return True
+    if has_fractions:
+        return form == "floats"
+    is_sparse = len(classes) > _MANY_CLASSES and count < _FEW_SAMPLES * len(classes)
+    return is_sparse and np.ptp(values) >= len(values)  # classes are numbered without gaps

@@ -1,9 +1,7 @@
 """The task itself. A label is an index into `classes`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.io.text import name_finder
-from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.classification.labels import find_classes, match_classes
 from shiftune_models.tasks.classification.scores import SCORES
 from shiftune_models.tasks.strata import entropy
@@ -29,11 +27,11 @@ class Classification(Task):
     classes: tuple[str, ...]
 
     @classmethod
-    def fit(cls, typed: Sequence[str], path: Path, role: str) -> Self:
-        return cls(find_classes(typed, path, role))
+    def fit(cls, typed: TypedLabels, role: str) -> Self:
+        return cls(find_classes(typed, role))
 
-    def encode(self, typed: Sequence[str], path: Path, for_training: bool = False) -> Array:
-        return match_classes(typed, path, self.classes, allow_unknown=not for_training)
+    def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
+        return match_classes(typed, self.classes, allow_unknown=not for_training)
 
     def read_label(self, typed: str, where: str) -> int:
         if (index := name_finder(self.classes)(typed)) is None:
