@@ -48,7 +48,7 @@ def judge_default(search: Recording, stopping: StoppingSpec) -> Figures:
         return 100 * search.accuracy(played[give_verdict(search.pool(played), Default()).winner])
 
     def with_labels(rows: Sequence[int]) -> float:
-        labels = {row: search.target_labels[row] for row in rows}
+        labels = {row: search.target_labels[search.scored[row]] for row in rows}
         return (
             100
             * search.accuracy(

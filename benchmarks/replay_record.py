@@ -39,6 +39,7 @@ from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.tasks.strata import entropy
 from shiftune_models.training.preparation import FeatureCache
+from shiftune_models.validation.scoring import scored_rows
 
 TRIALS = 30
 CPU = torch.device("cpu")
@@ -141,8 +142,10 @@ def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> 
     np.savez(
         folder / "labels.npz",
         target=target.labels,
+        scored=scored_rows(plan.template, domains, store.open),
         source=domains.source.labels,
         held_out=domains.source.held_out,
+        validated=domains.source.validation_rows,
     )
     with (
         tempfile.TemporaryDirectory() as scratch,

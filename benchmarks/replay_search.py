@@ -38,7 +38,8 @@ class Recording:
         self.precision = self._search["config"]["train"]["precision"]
         with np.load(folder / "labels.npz") as labels:
             self.target_labels, source, held_out = labels["target"], labels["source"], labels["held_out"]
-        self._source_labels = source[held_out]
+            self.scored, validated = labels["scored"], labels["validated"]
+        self._source_labels = source[validated]
         self._source_shares = np.bincount(source[~held_out]) / (~held_out).sum()
         self.classification = Classification(tuple(map(str, range(len(self._source_shares)))))
         self._array = cache(self._read)
@@ -54,9 +55,8 @@ class Recording:
     @cached_property
     def survey(self) -> Survey:
         source, target = (self._store.open(self._search["digests"][role]) for role in ("source", "target"))
-        scored = len(self._inference(0, next(iter(self._runs[0]["audit"])), "target").features)
         model = Config.from_dict(self._search["config"]).model
-        described = find_descriptors(model, source[:PROBE_ROWS], target[:scored])
+        described = find_descriptors(model, source[:PROBE_ROWS], target[self.scored])
         return Survey.of(*described, self._source_shares, None)
 
     @property

@@ -119,8 +119,8 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
 
 def opened_for(data, model=None):
     """The samples by role, and a model whose encoding is fitted to them."""
-    opened = open_domains(data)
-    kind = KINDS[opened[leading_role(opened)].kind]
+    opened = open_domains(data, model)
+    data, kind = opened.data, KINDS[opened[leading_role(opened)].kind]
     return opened, kind.fit_encoding(model, opened, data) if model else choose_model(
         ModelChoices(), opened, data
     )

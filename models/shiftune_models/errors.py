@@ -36,5 +36,5 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")
 
 
-def listed(names: Sequence[str], most: int = 10) -> str:
+def listed(names: Sequence[object], most: int = 10) -> str:
     return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)

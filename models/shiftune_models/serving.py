@@ -15,7 +15,12 @@ class Served:
         self.predictor = predictor
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        return self.predictor.predict(kind_of(self.predictor.config.model).from_request(model_input))
+        samples = kind_of(self.predictor.config.model).from_request(model_input)
+        found = self.predictor.predict(samples)
+        has_lost_index = isinstance(model_input, pd.DataFrame | pd.Series) and not isinstance(
+            samples, pd.DataFrame
+        )
+        return found.set_axis(model_input.index) if has_lost_index else found
 
 
 def _load_pyfunc(path: str) -> Served:

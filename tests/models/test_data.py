@@ -61,7 +61,8 @@ def test_the_targets_folders_and_order_leave_no_trace(store, images, tmp_path):
     ]
     prepared = [prepare(store, source=images["source"], target=target).target for target in targets]
     assert prepared[0] == prepared[1] == prepared[2]
-    assert list(vars(prepared[0])) == ["digest"]
+    assert list(vars(prepared[0])) == ["digest", "contents"]
+    assert prepared[0].contents.tolist() == prepared[2].contents.tolist()
 
 
 def test_domains_may_differ_in_size_channels_and_count(store, images, tmp_path):

@@ -8,6 +8,7 @@ from PIL import Image
 
 from shiftune_models import InputError
 from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.data.unlabelled import labelled_only
 from shiftune_models.inputs.opening import open_samples
 from toys import CLASSES, save_folders, shapes
 
@@ -100,8 +101,7 @@ def test_a_target_list_may_lack_any_of_its_labels(tmp_path):
     (tmp_path / "list.txt").write_text(f"{files[0]} 1\n{files[1]}\n{files[2]}\n")
     samples = open_samples(tmp_path / "list.txt", "target")
     assert list(pixels(samples)) == files
-    with pytest.raises(InputError, match=r"list\.txt, row 2.*no label"):
-        samples.labels()
+    assert labelled_only(samples).ids == files[:1]
 
 
 def test_a_manifest_names_the_row_of_a_missing_file(tmp_path):

@@ -10,7 +10,7 @@ from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.data.batches import to_float
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, find_descriptors, kind_of
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_pages, open_samples
 from shiftune_models.serving import Served
 from shiftune_models.tasks import fit_task
 from shiftune_models.validation.survey import Survey
@@ -56,7 +56,7 @@ def test_another_kinds_data_is_refused(case, request):
     kind, _, _, model = case
     for other in set(KINDS) - {kind.name}:
         with pytest.raises(InputError, match="Give the same kind of data"):
-            open_samples(request.getfixturevalue(other)["source"], "input", model=model)
+            next(open_pages(request.getfixturevalue(other)["source"], DataConfig(), model))
 
 
 def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(case):

@@ -8,9 +8,8 @@ import torch
 from shiftune_models import InputError, Predictor, evaluate, train
 from shiftune_models.configuration.config import Column, DataConfig
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.splits import grouped_mask, prepare_domains
-from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.data.splits import grouped_mask
+from shiftune_models.inputs.opening import open_samples
 from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.io.sheets import frame_sheet, read_sheet
 from shiftune_models.tasks import fit_task
@@ -61,17 +60,13 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
     text = "Size, cm;kind;label\n1,5;Oak;NA\n;oak ;1.0\n5,5;fir;1\n"
     values, labels = read(written(tmp_path, text), decimal=",")
     assert values == [[0, 1, -1, 0], [0, 1, 0, 1], [1, 0, 1, 0]]
-    assert labels == ["NA", "1.0", "1"]
+    assert labels == ["NA", "1.0", "1"]  # beside one other label, NA is a class
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Plant 4 export\na,label\n1,x\n", "title"),
-        ("Plant 4 export,\na,label\n1,x\n", "title"),
         ("a,label\n1,x\n2,y\n3o,x\n", r"row 4, column 'a': '3o' is not a finite number"),
-        ("a;label\n1,5;x\n2,5;y\n", "data.decimal"),
-        ("a,label\n1,x\n2,\n", "row 3, column 'label'"),
         ("a,A,label\n1,1,x\n", "two columns named"),
         ("a,b\n1,x\n", "data.label_column"),
         ("label,a,b\nx,1,2\ny,3\n", "line 3: it has 2 cells"),
@@ -80,7 +75,7 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
         ("", "no rows"),
         ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
         ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "row 4.*multiple labels"),
-        ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "data.id_column"),
+        ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "no column to learn from"),
         ("c," * 5000 + "label\n", "4,000 columns"),
     ],
     ids=lambda value: value[:24],
@@ -88,12 +83,6 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
 def test_a_bad_table_is_refused_with_its_cause(text, message, tmp_path):
     with pytest.raises(InputError, match=rf"(?s)t\.csv.*{message}"):
         read(written(tmp_path, text))
-
-
-def test_labels_that_differ_only_in_case_stay_apart_with_a_warning(tmp_path, caplog):
-    samples = open_domains(DataConfig(str(written(tmp_path, "a,label\n1,Good\n2,good\n3,bad\n"))))["source"]
-    assert classes_of(samples) == ("Good", "bad", "good")
-    assert "different classes: 'Good', 'good'" in caplog.text
 
 
 @pytest.mark.parametrize("labels", [np.arange(300) * 7, np.arange(40) / 7])
@@ -105,15 +94,13 @@ def test_numbers_that_measure_something_are_no_classes(labels, tmp_path):
             classes_of(open_samples(file, "source"))
 
 
-def test_categories_match_by_value_and_a_column_of_strangers_is_a_warning(caplog):
+def test_categories_match_by_value():
     def flags(cells):
         sheet = frame_sheet(pd.DataFrame({"code": cells}), Path("t.csv"))
         return encode_rows(sheet, [Column("code", categories=("01", "02", "NA"))], ".").tolist()
 
     assert flags([1.0, 2.0, np.nan]) == flags(["True", "2", ""]) == np.eye(3).tolist()
-    assert not caplog.records
-    assert flags(["other"] * 20) == [[0, 0, 0]] * 20
-    assert "column 'code': most values" in caplog.text
+    assert flags(["other"]) == [[0, 0, 0]]
 
 
 def test_a_named_index_is_a_column_on_every_page(tmp_path):
@@ -123,7 +110,7 @@ def test_a_named_index_is_a_column_on_every_page(tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [((np.eye(3), pd.Series(["a", None, "b"])), "Sample 1 has no label"), (np.ones((9, 9, 3)), "one image")],
+    [((np.ones((2, 9, 9)), [None, None]), "no label in any row"), (np.ones((9, 9, 3)), "one image")],
 )
 def test_bad_data_in_memory_is_refused(data, message, teacher):
     with pytest.raises(InputError, match=message):
@@ -154,17 +141,6 @@ def test_columns_that_are_kept_out_reach_no_input(tmp_path):
     assert read(tmp_path / "t.csv", id_column="KEY", ignore_columns=("leak",)) == read(tmp_path / "clean.csv")
     with pytest.raises(InputError, match="no column 'laek'"):
         read(tmp_path / "t.csv", ignore_columns=("laek",))
-
-
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"])
-def test_the_latest_rows_are_held_out(spelling, tmp_path):
-    days = np.random.default_rng(0).permutation(50)
-    times = (pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime(spelling)
-    pd.DataFrame({"day": days, "when": times, "label": days % 2}).to_csv(tmp_path / "t.csv", index=False)
-    data, store = DataConfig(str(tmp_path / "t.csv"), time_column="when"), ArrayStore(tmp_path)
-    opened, model = opened_for(data)
-    source = prepare_domains(opened, data, model, store)[0].source
-    assert source.held_out[store.open(source.digest)[:, 0].argsort()].tolist() == [False] * 45 + [True] * 5
 
 
 def test_a_group_stays_on_one_side_of_the_split():

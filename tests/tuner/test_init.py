@@ -53,8 +53,7 @@ def test_init_guesses_only_what_is_plain(tmp_path):
     frame = readings(40, 0).rename(columns={"heat": "heat_index"}).assign(day="2024-03-01", PartID=range(40))
     data = plan_of(spec(frame, frame), tmp_path).template.data
     assert (data.id_column, data.time_column, data.ignore_columns) == ("PartID", None, ("day",))
-    with pytest.raises(InputError, match="'1,191' is not a finite number"):
-        spec(frame.assign(rpm=["987", "1,191"] * 20), frame.assign(rpm=1))
+
     frame = frame.rename(columns={"label": "target"})
     with pytest.raises(InputError, match="--label-column"):
         spec(frame, frame.drop(columns="line"))

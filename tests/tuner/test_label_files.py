@@ -18,6 +18,7 @@ def read(tmp_path, content, is_whole=True):
         "id,label\na/1.png,Cat\n7,3\n",
         "\ufeffID;Label\r\na\\1.png;cat\r\n\r\n7;3,0\r\n",
         "My labels\n\nnote\tlabel\tid\nx\t CAT \ta/1.png\n\t3.0\t7.0\n\t\t=2+2.png\n",
+        "id,label,,note,note\na/1.png,Cat,unsure,x,y\nb\n7,3\n".encode("utf-16"),
         '"id","label"\r"a/1.png","Cat"\r"7","3"\r"7","3"',
     ],
 )
@@ -40,7 +41,7 @@ def test_the_form_holds_no_formula_and_reads_back(tmp_path):
         ("id,label\n8,Cat\n", "no sample '8'"),
         ("id,label\n7,Cat\n7,3\n", "two different labels"),
         ("id,label\nb, c.png,Cat\n", "with quotes around"),
-        ("id,label\n7,é\n".encode("cp1252"), "not UTF-8"),
+        (("id,label\n" + "7,хорошо или плохо\n" * 3).encode("cp1251"), "not UTF-8"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(tmp_path, content, message):

@@ -54,14 +54,16 @@ class DataConfig:
     time_column: str | None = None
     ignore_columns: tuple[str, ...] = ()
     category_columns: tuple[str, ...] = ()
-    decimal: str = "."
+    decimal: str = "."  # empty until the data has been looked at
     skip_corrupt: bool = False
     hashes: dict[str, str] = field(default_factory=dict)
+    number_columns: tuple[str, ...] = since_version_2(())
+    sheet: str | None = since_version_2(None)
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
             raise InputError("data.validation_fraction must be above 0 and at most 0.5.")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (".", ",", ""):
             raise InputError('data.decimal must be "." or ",".')
 
     def places(self) -> dict[str, Places]:
@@ -86,10 +88,13 @@ class Column:
     deviation: float = 1.0
     marks_gaps: bool = False  # with a flag of their own
     categories: tuple[str, ...] | None = None
+    unit: str = since_version_2("")  # typed beside its numbers
+    length: int = since_version_2(1)  # of the list of numbers in each cell
+    is_sparse: bool = since_version_2(False)  # mostly gaps, so a table may well have no value
 
     @property
     def width(self) -> int:
-        return 1 + self.marks_gaps if self.categories is None else len(self.categories)
+        return self.length + self.marks_gaps if self.categories is None else len(self.categories)
 
 
 @dataclass(frozen=True)

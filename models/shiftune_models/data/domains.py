@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.strata import is_imbalanced
 
@@ -15,6 +16,14 @@ from shiftune_models.tasks.strata import is_imbalanced
 @dataclass(frozen=True)
 class Unlabelled:
     digest: str  # names the array of samples in a store
+    contents: Array | None = field(default=None, compare=False)  # identical rows share a number
+
+
+def distinct_rows(part: "Labelled | Unlabelled", count: int, open_array: OpenArray) -> Array:
+    """The first `count`, without repeats. Rows are in hash order, so these are a fixed random sample."""
+    if part.contents is None:
+        return np.arange(min(count, len(open_array(part.digest))))
+    return np.unique(part.contents, return_index=True)[1][:count]
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,7 @@ class Labelled:
     labels: Array  # as the task encodes them
     held_out: Array  # true for validation rows
     task: Task
+    contents: Array | None = None  # identical rows share a number
 
     @property
     def training_rows(self) -> Array:
@@ -30,7 +40,13 @@ class Labelled:
 
     @property
     def validation_rows(self) -> Array:
-        return np.flatnonzero(self.held_out)
+        """A repeated row counts once, and not at all if it is trained on, unless that leaves none."""
+        rows = np.flatnonzero(self.held_out)
+        if self.contents is None:
+            return rows
+        rows = rows[~pd.DataFrame({"content": self.contents[rows], "label": self.labels[rows]}).duplicated()]
+        unseen = rows[~np.isin(self.contents[rows], self.contents[~self.held_out])]
+        return unseen if len(unseen) else rows
 
     @property
     def strata(self) -> Array:
@@ -76,6 +92,11 @@ class Domains:
     def hashes(self) -> dict[str, str]:
         parts = self.by_role().items()
         return {role: x.content_hash() if isinstance(x, Labelled) else x.digest for role, x in parts}
+
+    def counting_repeats(self) -> "Domains":
+        """As searches of version 1 scored their trials."""
+        parts: dict[str, Any] = {role: replace(x, contents=None) for role, x in self.by_role().items()}
+        return Domains(**parts)
 
     def converted(self, convert: Callable[[str], str]) -> "Domains":
         """The same rows in other arrays, such as a frozen backbone's features. `convert` maps digests."""

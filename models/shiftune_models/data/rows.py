@@ -5,8 +5,9 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.samples import Samples
-from shiftune_models.io.cells import read_times
-from shiftune_models.io.sheets import Sheet, as_text
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.times import read_times
 
 ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
 
@@ -29,8 +30,12 @@ class Rows(Samples):
         name = self.sheet.find(self.data.id_column)
         return as_text(self.sheet.cells[name]).tolist() if name else None
 
+    def check_ids(self) -> None:
+        if self.data.id_column:
+            self.sheet.column(self.data.id_column, "It is data.id_column, and names each prediction. Add it.")
+
     def labels(self) -> list[str]:
-        text = self.sheet.filled(label_name(self.sheet, self.data), "is no label. Label or remove that row.")
+        text = as_text(self.sheet.column(label_name(self.sheet, self.data)))
         names = pd.Series(text.unique(), dtype="string")
         known, parts = set(names), names.str.split(r"\s*[,;|]\s*", regex=True)
         joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not each[0].isdecimal())

@@ -3,7 +3,9 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +39,18 @@ class Samples(ABC):
     def labels(self) -> list[str]:
         """As the user typed them."""
 
+    def positions(self) -> Sequence[int]:
+        """Of each among the user's rows, some of which may be no samples."""
+        return range(len(self.ids))
+
+    def check_ids(self) -> None:
+        """Before they name predictions."""
+        return
+
+    def only(self, kept: Array) -> "Samples":
+        """Those where `kept` is true."""
+        return _Some(self, kept)
+
     def typed_labels(self) -> TypedLabels:
         return TypedLabels(self.labels(), self.path, self.label_form)
 
@@ -63,6 +77,10 @@ class Joined(Samples):
     def parts(self) -> Sequence[Samples]:
         return self._parts
 
+    def only(self, kept: Array) -> Samples:
+        each = np.split(kept, np.cumsum([len(part.ids) for part in self._parts])[:-1])
+        return Joined([part.only(own) for part, own in zip(self._parts, each, strict=True) if own.any()])
+
     def natural_shape(self) -> Shape:
         return tuple(map(max, zip(*(part.natural_shape() for part in self._parts), strict=True)))
 
@@ -85,6 +103,38 @@ class Joined(Samples):
     def times(self) -> Array | None:
         found = [times for part in self._parts if (times := part.times()) is not None]
         return np.concatenate(found) if len(found) == len(self._parts) else None
+
+
+class _Some(Samples):
+    def __init__(self, whole: Samples, kept: Array) -> None:
+        self._whole, self._kept = whole, kept
+        self.kind, self.path, self.label_form = whole.kind, whole.path, whole.label_form
+        self.ids = list(compress(whole.ids, kept))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)  # whatever else its kind asks of it
+
+    def natural_shape(self) -> Shape:
+        return self._whole.natural_shape()
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        return self._whole.fingerprint(model) + hashlib.sha256(self._kept.tobytes()).hexdigest()
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        start = 0
+        for chunk in self._whole.chunks(model):
+            kept, start = self._kept[start : start + len(chunk)], start + len(chunk)
+            if kept.any():
+                yield chunk[kept]
+
+    def labels(self) -> list[str]:
+        return list(compress(self._whole.labels(), self._kept))
+
+    def groups(self) -> list[str] | None:
+        return (groups := self._whole.groups()) and list(compress(groups, self._kept))
+
+    def times(self) -> Array | None:
+        return None if (times := self._whole.times()) is None else times[self._kept]
 
 
 Opened = Mapping[str, Samples]  # by role

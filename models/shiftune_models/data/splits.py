@@ -77,7 +77,9 @@ def prepare_domains(
     if predicted is None:
         return Domains(target=None, **labelled), []
     stored = store.prepare(predicted, model)
-    return Domains(target=Unlabelled(stored.digest), **labelled), [predicted.ids[row] for row in stored.order]
+    return Domains(target=Unlabelled(stored.digest, stored.groups), **labelled), [
+        predicted.ids[row] for row in stored.order
+    ]
 
 
 def _prepare_labelled(
@@ -101,7 +103,7 @@ def _prepare_labelled(
         held_out = grouped_mask(task.stratify(labels), groups, times, split.validation_fraction)[order]
     labels = labels[order]
     if split is None:
-        return Labelled(stored.digest, labels, held_out, task)
+        return Labelled(stored.digest, labels, held_out, task, stored.groups)
     if held_out.all() or not held_out.any():
         raise InputError(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
@@ -110,4 +112,4 @@ def _prepare_labelled(
     if lacking := [task.strata[n] for n in np.flatnonzero(task.shares(labels[held_out]) == 0)]:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
-    return Labelled(stored.digest, labels, held_out, task)
+    return Labelled(stored.digest, labels, held_out, task, stored.groups)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_labelled
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.runtime import using_threads
 
@@ -36,8 +36,7 @@ def evaluate(
     config, task = predictor.config, predictor.task
     with as_place(data, "evaluation") as place, using_threads(config.train.threads):  # as in the trial
         reading = replace(config.data, skip_corrupt=skip_corrupt)
-        samples = open_samples(place, "evaluation", reading, config.model)
-        labels = task.encode(samples.typed_labels())
+        samples, labels = open_labelled(place, "evaluation", reading, config.model, task)
         predictions = np.concatenate([task.predict(found) for _, found in predictor.run(samples)])
     balanced = task.accuracy(predictions, labels, balanced=True)
     return Evaluation(task.accuracy(predictions, labels), balanced, len(labels))

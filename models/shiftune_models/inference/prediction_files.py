@@ -1,13 +1,16 @@
-"""`predict`: a CSV of labels, written as the data is read."""
+"""`predict`: a file of labels, written as the data is read."""
 
 import os
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor, as_predictor
+from shiftune_models.io.csv_output import prediction_rows, write_rows
 from shiftune_models.io.files import PathLike, check_output_file, staged
-from shiftune_models.io.text import prediction_rows, write_rows
 
 
 def predict(
@@ -19,17 +22,40 @@ def predict(
     allow_factory: str | None = None,
     skip_corrupt: bool = False,
 ) -> Path:
-    """Write the `id`, `label` and `confidence` of each sample, in input order, to the CSV file `output`."""
+    """Write the `id`, `label` and `confidence` of each sample, in input order, to a CSV or Parquet file."""
     path = Path(output)
     check_output_file(path, "predictions.csv")
-    if path.suffix.lower() not in (".csv", ".txt", ""):
-        raise InputError(f"Predictions are CSV. Name a file such as {path.with_suffix('.csv')}.")
+    if path.suffix.lower() not in (".csv", ".txt", "", ".parquet"):
+        raise InputError(f"Predictions are CSV or Parquet. Name a file such as {path.with_suffix('.csv')}.")
     if isinstance(data, str | os.PathLike) and Path(os.path.expanduser(data)).resolve() == path.resolve():
         raise InputError(f"{path} is the input, which the predictions would replace. Name another file.")
     predictor = as_predictor(model, device, allow_factory)
-    # A file's name need not be UTF-8.
-    with staged(path) as scratch, scratch.open("w", -1, "utf-8", "backslashreplace", "") as stream:
-        for number, (ids, found) in enumerate(predictor.stream(data, skip_corrupt=skip_corrupt)):
-            header, *rows = prediction_rows(ids, predictor.task.columns(found))
-            write_rows(stream, rows if number else [header, *rows])
+    found = predictor.stream(data, skip_corrupt=skip_corrupt)
+    with staged(path) as scratch:
+        write = _write_parquet if path.suffix.lower() == ".parquet" else _write_csv
+        write(scratch, ((ids, predictor.task.columns(each)) for ids, each in found))
     return path
+
+
+Answers = Iterator[tuple[list[str], dict[str, Array]]]
+
+
+def _write_csv(path: Path, answers: Answers) -> None:
+    with path.open("w", -1, "utf-8", "backslashreplace", "") as stream:  # a file's name need not be UTF-8
+        for number, (ids, columns) in enumerate(answers):
+            header, *rows = prediction_rows(ids, columns)
+            write_rows(stream, rows if number else [header, *rows])
+
+
+def _write_parquet(path: Path, answers: Answers) -> None:
+    """No spreadsheet opens it, so ids and labels stay exactly as they are."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    tables = (
+        pa.table({"id": [x.encode(errors="backslashreplace").decode() for x in ids], **columns})
+        for ids, columns in answers
+    )
+    with parquet.ParquetWriter(path, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)

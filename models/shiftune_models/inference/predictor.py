@@ -77,17 +77,26 @@ class Predictor:
         return np.concatenate([found for _, found in self.stream(data, skip_corrupt=skip_corrupt)])
 
     def predict(self, data: Any, *, skip_corrupt: bool = False) -> pd.DataFrame:
-        """The columns are `id`, `label` and `confidence`."""
-        ids, parts = zip(*self.stream(data, skip_corrupt=skip_corrupt), strict=True)
-        names = [name for part in ids for name in part]
-        return pd.DataFrame({"id": names, **self.task.columns(np.concatenate(parts))})
+        """The columns are `id`, `label` and `confidence`. A data frame's rows keep their index."""
+        ids, positions, parts = list[str](), list[int](), list[Array]()
+        with self._pages(data, skip_corrupt) as pages:
+            for page in pages:
+                ids += page.ids
+                positions += page.positions()
+                parts += [found for _, found in self.run(page)]
+        index = data.index[positions] if isinstance(data, pd.DataFrame | pd.Series) else None
+        return pd.DataFrame({"id": ids, **self.task.columns(np.concatenate(parts))}, index)
 
     def stream(self, data: Any, *, skip_corrupt: bool = False) -> Iterator[tuple[list[str], Array]]:
         """The ids and the probabilities of a few samples at a time."""
-        reading = replace(self.config.data, skip_corrupt=skip_corrupt)
-        with as_place(data, "input") as place:
-            for page in open_pages(place, reading, self.config.model):
+        with self._pages(data, skip_corrupt) as pages:
+            for page in pages:
                 yield from self.run(page)
+
+    @contextmanager
+    def _pages(self, data: Any, skip_corrupt: bool) -> Iterator[Iterator[Samples]]:
+        with as_place(data, "input") as place:
+            yield open_pages(place, replace(self.config.data, skip_corrupt=skip_corrupt), self.config.model)
 
     def run(self, samples: Samples) -> Iterator[tuple[list[str], Array]]:
         start = 0

@@ -1,7 +1,7 @@
 """What a kind of input owns: reading, encoding, networks, augmentation, neighbours, ONNX and display."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -68,9 +68,13 @@ class InputKind(ABC):
     def describe(self, samples: Samples, model: ModelConfig) -> str:
         return self.contents(samples.natural_shape())
 
-    def guess_keys(self, labelled: Samples, target: Samples | None, data: DataConfig) -> SpecKeys:
-        """Those of a spec's `data` that this data needs."""
-        return {key: (value, "") for key in ("skip_corrupt", "label_column") if (value := getattr(data, key))}
+    def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
+        """Those of a spec's `data` that this data needs. A draft is read first, so it may guess more."""
+        return {}
+
+    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
+        """Passes one input's pages on, and names whatever in them is unlike the training data."""
+        return iter(pages)
 
     def size_keys(self, model: ModelConfig) -> SpecKeys:
         """Those of a spec's `model` that give a factory's network this shape."""

@@ -16,7 +16,8 @@ from shiftune_models.configuration.config import Places
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs import KINDS
-from shiftune_models.io.sheets import as_text, frame_sheet
+from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.io.sheets import frame_sheet
 
 MANIFEST = "images.csv"
 
@@ -58,16 +59,16 @@ def _write(data: Any, folder: Path, with_labels: bool) -> str:
     x, y = data if isinstance(data, tuple) else (data, None)
     if isinstance(x, pd.DataFrame):
         frame = x.assign(label=_array(y)) if with_labels and y is not None else x
-        cells = frame_sheet(frame, Path("The data frame")).cells
-        mixed = {name: as_text(cells[name]) for name in cells if cells[name].dtype == object}
+        cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()
+        mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
         cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
         return "table.parquet"
     if not isinstance(x, np.ndarray | torch.Tensor):
         x, paired = _items(x, folder, with_labels)
         y = paired if y is None else y
     labels = _array(y) if with_labels and y is not None else None
-    if labels is not None and (gaps := pd.isna(labels)).any():
-        raise InputError(f"Sample {np.argwhere(gaps)[0, 0]} has no label. Label or remove it.")
+    if labels is not None and labels.dtype == object:
+        labels = np.where(pd.isna(labels), "", labels)
     if isinstance(x, list) and isinstance(x[0], str):
         with (folder / MANIFEST).open("w", encoding="utf-8", newline="") as stream:
             names = [""] * len(x) if labels is None else labels.tolist()

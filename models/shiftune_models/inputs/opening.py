@@ -2,19 +2,24 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, ModelConfig, each_place
-from shiftune_models.data.samples import Joined, Opened, Samples, leading_role
+from shiftune_models.data.samples import Joined, Samples, leading_role
+from shiftune_models.data.unlabelled import labelled_only
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, kind_of
-from shiftune_models.inputs.base import Container
+from shiftune_models.inputs.base import Container, SpecKeys
 from shiftune_models.io.array_files import open_arrays
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
 from shiftune_models.io.sheets import is_sheet, read_pages, read_sheet
+from shiftune_models.tasks.base import Task
 
 _PLAIN = DataConfig()
 
@@ -32,31 +37,50 @@ def _locate(place: PathLike, role: str) -> Path:
     return path
 
 
-def _container(place: PathLike, role: str) -> Container:
+def _container(place: PathLike, role: str, data: DataConfig) -> Container:
     if str(place).lower().startswith(SCHEME):
         return open_public(str(place))
     path = _locate(place, role)
     if (path / "x.npy").is_file() or (path.is_file() and path.suffix.lower() in (".npz", ".npy")):
         return open_arrays(path)
-    return read_sheet(path) if is_sheet(path) else path
+    return read_sheet(path, data.sheet) if is_sheet(path) else path
 
 
-def _read(place: PathLike, role: str, data: DataConfig) -> Samples:
-    found = _container(place, role)
+def _claim(found: Container, role: str, data: DataConfig) -> Samples:
     for kind in reversed(KINDS.values()):
         if samples := kind.read(found, data):
             return samples
-    raise InputError(f"Cannot read the {role} data {place}. {_formats()}")
+    raise InputError(f"Cannot read the {role} data {getattr(found, 'path', found)}. {_formats()}")
 
 
-def open_samples(
-    places: PathLike | Sequence[str], role: str, data: DataConfig = _PLAIN, model: ModelConfig | None = None
-) -> Samples:
-    """`role` names the data in messages: source, target, audit. With a `model`, they have to suit that."""
-    parts = [_read(place, role, data) for place in each_place(places)]
+def _joined(containers: Sequence[Container], role: str, data: DataConfig) -> Samples:
+    parts = [_claim(found, role, data) for found in containers]
     samples = parts[0] if len(parts) == 1 else Joined(parts)
-    check_contents(samples, model or parts[0])
+    check_contents(samples, parts[0])
     return samples
+
+
+def open_samples(places: PathLike | Sequence[str], role: str, data: DataConfig = _PLAIN) -> Samples:
+    """`role` names the data in messages: source, target, audit."""
+    return _joined([_container(place, role, data) for place in each_place(places)], role, data)
+
+
+def open_labelled(
+    places: PathLike | Sequence[str], role: str, data: DataConfig, model: ModelConfig, task: Task
+) -> tuple[Samples, Array]:
+    """Data to measure a model on, and its encoded labels."""
+    samples = open_samples(places, role, data)
+    check_fit([samples], model)
+    samples = labelled_only(samples, task.strata)
+    return samples, task.encode(samples.typed_labels())
+
+
+def check_fit(every: Iterable[Samples], model: ModelConfig) -> None:
+    """Refuse data that the model cannot read, and name whatever in it is unlike the training data."""
+    for samples in every:
+        check_contents(samples, model)
+        for part in samples.parts():
+            list(kind_of(model).review([part], model))
 
 
 def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
@@ -74,22 +98,53 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
 
 
 def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
-    """For one pass. A long sheet is not held whole."""
+    """To predict, in one pass. A long sheet is not held whole."""
     if (kind := kind_of(model)).reads_pages and is_sheet(path := _locate(place, "input")):
-        yield from filter(None, (kind.read(page, data) for page in read_pages(path)))
+        pages: Iterable[Samples] = filter(None, (kind.read(x, data) for x in read_pages(path, data.sheet)))
     else:
-        yield open_samples(place, "input", data, model)
+        pages = [samples := open_samples(place, "input", data)]
+        check_contents(samples, model)
+    for page in kind.review(pages, model):
+        page.check_ids()
+        yield page
 
 
-def open_domains(data: DataConfig) -> Opened:
-    opened = {role: open_samples(places, role, data) for role, places in data.places().items()}
+class OpenedDomains(dict[str, Samples]):
+    """By role."""
+
+    data: DataConfig  # with what was guessed
+    guessed: SpecKeys
+
+
+def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: bool = False) -> OpenedDomains:
+    """What `data` leaves open is decided from all domains together, unless a `model` shows that it was."""
+    found = {
+        role: [_container(x, role, data) for x in each_place(own)] for role, own in data.places().items()
+    }
+    opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
+    leading = leading_role(opened)
     for samples in opened.values():
-        check_contents(samples, opened[leading_role(opened)])
+        check_contents(samples, opened[leading])
+    kind = KINDS[opened[leading].kind]
+    opened.guessed = {} if model and kind.owns(model) else kind.guess_keys(opened, data, drafting)
+    keys: dict[str, Any] = {key: value for key, (value, _) in opened.guessed.items()}
+    opened.data = data = replace(data, **{"decimal": data.decimal or ".", **keys})
+    if keys:
+        opened.update({role: _joined(own, role, data) for role, own in found.items()})
+    opened[leading] = labelled_only(opened[leading])
+    for role in sorted(opened.keys() - {leading, "target"}):
+        opened[role] = labelled_only(opened[role], set(opened[leading].labels()))
     if data.id_column and "target" in opened:
-        ((name, count),) = Counter(opened["target"].ids).most_common(1)
-        if count > 1:
-            raise InputError(
-                f"{opened['target'].path}, column {data.id_column!r}: {count} rows have the id {name!r}. For "
-                "a column that rows share, use data.group_column."
-            )
+        _check_ids(opened["target"], data.id_column)
     return opened
+
+
+def _check_ids(target: Samples, column: str) -> None:
+    for part in target.parts():
+        part.check_ids()
+    ((name, count),) = Counter(target.ids).most_common(1)
+    if count > 1:
+        raise InputError(
+            f"{target.path}, column {column!r}: {count} rows have the id {name!r}. For a column that rows "
+            "share, use data.group_column."
+        )

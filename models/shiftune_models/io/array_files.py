@@ -1,5 +1,6 @@
 """NumPy arrays: `x`, and `y` where there are labels."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -46,14 +47,11 @@ class ArrayFile:
             )
         y = y.reshape(-1)
         if y.dtype.kind == "f":
-            if not np.isfinite(y).all():
-                row = np.flatnonzero(~np.isfinite(y))[0]
-                raise InputError(
-                    f"`y` in {self.path} has no label in row {row}. Label or remove that sample."
-                )
-            y = y.astype(np.int64) if (y == y.round()).all() else y
+            is_whole = (y == y.round())[np.isfinite(y)].all()
+            texts = ["" if not math.isfinite(x) else str(int(x) if is_whole else x) for x in y.tolist()]
+            return texts, "names" if is_whole else "floats"
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
-        return texts, "floats" if y.dtype.kind == "f" else "names"
+        return texts, "names"
 
     def _load(self, key: str, meaning: str) -> Array:
         try:

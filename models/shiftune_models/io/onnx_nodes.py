@@ -23,7 +23,7 @@ class Nodes(list[onnx.NodeProto]):
         return self.add("Constant", value=numpy_helper.from_array(np.array(values, kind)))
 
 
-def batched(name: str, is_text: bool) -> onnx.ValueInfoProto:
-    """An input or output with one text or number a sample."""
+def batched(name: str, is_text: bool, length: int = 1) -> onnx.ValueInfoProto:
+    """An input or output with one text, or `length` numbers, a sample."""
     kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
-    return helper.make_tensor_value_info(name, kind, ["batch"])
+    return helper.make_tensor_value_info(name, kind, ["batch", length] if length > 1 else ["batch"])

@@ -1,56 +1,52 @@
-"""Files of rows and named columns: CSV, TSV, Excel and Parquet. Cells stay as they were typed."""
+"""The one reader of tables: CSV, Excel and Parquet. Cells stay as they were typed."""
 
-import csv
+import difflib
+import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from shiftune_models.errors import InputError, first_words, listed
-from shiftune_models.io.text import plain
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, text_grids, too_wide, workbook_grid
+from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, total_rows
+from shiftune_models.io.numbers import decimal_mark
+from shiftune_models.io.spellings import bare, plain
 
-_EXCEL, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
-SHEET_SUFFIXES = (".csv", ".tsv", *_EXCEL, *_PARQUET)
-MAX_COLUMNS = 4000
-_PAGE_ROWS = 20_000
-_LONGEST_HEADER, _SNIFFED = 1_000_000, 2000
-_SEPARATORS = "\t;,|"  # a comma within a name is likelier than a semicolon
-_TITLE_CURE = "The first row must name the columns: remove any title above it."
+logger = logging.getLogger(__name__)
 
-
-def _typed(cell: Any) -> str:
-    if isinstance(cell, float) and cell.is_integer():  # a gap turns a column of whole numbers into floats
-        return str(int(cell))
-    return str(cell).strip()
-
-
-def as_text(cells: pd.Series) -> pd.Series:
-    """A missing cell is empty."""
-    if isinstance(cells.dtype, pd.StringDtype):
-        return cells.fillna("").str.strip()
-    return cells.astype(object).map(_typed).where(cells.notna(), "").astype("string")
+_EXCEL, _PARQUET, _PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".bz2", ".zst")
+_SUFFIXES = (*_EXCEL, *_PARQUET, *(text + packed for text in (".csv", ".tsv") for packed in ("", *_PACKED)))
 
 
 @dataclass(frozen=True)
 class Sheet:
     path: Path
     cells: pd.DataFrame  # indexed by the row numbers that messages give
-    start: int = 0  # how many rows of data come before these
+    positions: pd.Series | None = None  # by those: each one's place among the user's rows, from 0
+    decimal: str | None = None  # the mark that its numbers show
 
     def find(self, name: str | None) -> str | None:
         """The column's name as this file spells it."""
         if name is None or name in self.cells:
             return name
-        return next((own for own in self.cells if plain(own) == plain(name)), None)
+        for key in (plain, bare):
+            if len(found := [own for own in self.cells if key(own) == key(name)]) == 1:
+                return found[0]
+        return None
 
     def column(self, name: str, cure: str = "Add it, or correct its name.") -> pd.Series:
         if (own := self.find(name)) is None:
-            known = f"Its columns are {listed(list(self.cells))}."
-            raise InputError(f"{self.path} has no column {name!r}. {cure} {known} {_TITLE_CURE}")
+            known = difflib.get_close_matches(name, list(self.cells), 10, 0)
+            more = f" and {rest} more" if (rest := self.cells.shape[1] - len(known)) else ""
+            raise InputError(
+                f"{self.path} has no column {name!r}. {cure} Its header has {listed(known)}{more}."
+            )
         return self.cells[own]
 
     def filled(self, name: str, problem: str) -> pd.Series:
@@ -66,135 +62,157 @@ class Sheet:
             raise InputError(f"{self.path}, row {first.index[0]}, column {cells.name!r}: {shown} {problem}")
 
 
-def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
-    """Of a table that knows its own header. Rows count from 1."""
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
-    names = [str(name).strip() for name in frame.columns]
-    _check_names(path, names)
-    rows = range(start + 1, start + 1 + len(frame))
-    return Sheet(path, frame.set_axis(names, axis=1).set_axis(rows), start)
-
-
 def is_sheet(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in SHEET_SUFFIXES
+    return bool(_parquet_parts(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
 
 
-def read_pages(path: Path, names: Sequence[str] = ()) -> Iterator[Sheet]:
-    """A file's rows, some thousands at a time. Given `names`, the header is the line that has them."""
-    is_parquet, count = path.suffix.lower() in _PARQUET, 0
+def read_pages(path: Path, sheet: str | None = None, names: Sequence[str] = ()) -> Iterator[Sheet]:
+    """A file's rows, some thousands at a time. Given `names`, only those columns are read."""
+    suffix, count = path.suffix.lower(), 0
     try:
-        for page in _parquet_pages(path) if is_parquet else _under_header(path, names):
-            count += len(page.cells)
-            if len(page.cells):
-                yield page
+        if path.is_dir() or suffix in _PARQUET:
+            pages = _parquet_pages(path)
+        else:
+            grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
+            pages = _under_header(path, grids, names)
+        for page in pages:
+            cells = _without(path, page.cells, [] if names else total_rows(page.cells), "totals")
+            count += len(cells)
+            if len(cells):
+                yield replace(page, cells=cells)
     except InputError:
         raise
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except Exception as error:  # each format's library raises its own
         raise InputError(f"Cannot read {path}: {first_words(error)}. Save it again, or as CSV.") from error
     if not count:
         raise InputError(f"{path} has no rows. Give a header, and a row for each sample.")
 
 
-def read_sheet(path: Path, names: Sequence[str] = ()) -> Sheet:
-    return Sheet(path, pd.concat([page.cells for page in read_pages(path, names)]))
+def read_sheet(path: Path, sheet: str | None = None, names: Sequence[str] = ()) -> Sheet:
+    pages = list(read_pages(path, sheet, names))
+    cells, positions = (pd.concat([getattr(page, x) for page in pages]) for x in ("cells", "positions"))
+    return Sheet(path, cells, positions, pages[0].decimal)
 
 
-def _parquet_pages(path: Path) -> Iterator[Sheet]:
-    from pyarrow import parquet
+def _without(path: Path, cells: pd.DataFrame, rows: Sequence[int], what: str) -> pd.DataFrame:
+    if rows:
+        logger.warning("%s, row %s: passed over as %s.", path, listed(sorted(rows)), what)
+    return cells.drop(rows) if rows else cells
 
+
+def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
+    """Of a table that knows its own header. Rows count from 1."""
+    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    names = [str(name).strip() for name in frame.columns]
+    _check_names(path, names)
+    rows = pd.RangeIndex(start + 1, start + 1 + len(frame))
+    return Sheet(path, frame.set_axis(names, axis=1).set_axis(rows), pd.Series(rows - 1, rows))
+
+
+def _parquet_parts(folder: Path) -> list[str]:
+    """In order, if it holds nothing else."""
+    parts = []
+    for file in folder.rglob("[!._]*"):
+        if file.is_file() and file.suffix.lower() not in _PARQUET:
+            return []
+        parts += [str(file)] * file.is_file()
+    return sorted(parts, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
+    from pyarrow import dataset, parquet
+
+    if path.is_dir():  # its folders' names may be columns, as in site=north
+        parts = dataset.dataset(_parquet_parts(path), partitioning="hive", partition_base_dir=str(path))
+        yield from (batch.to_pandas() for batch in parts.to_batches(batch_size=PAGE_ROWS, use_threads=False))
+        return
     with parquet.ParquetFile(path) as file:
         start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        for batch in file.iter_batches(_PAGE_ROWS):
+        for batch in file.iter_batches(PAGE_ROWS):
             frame = batch.to_pandas()
             for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
                 numbers = range(kept["start"], kept["stop"], kept["step"])[start : start + len(frame)]
                 frame.index = pd.Index(numbers, name=kept["name"])
-            yield frame_sheet(frame, path, start)
+            yield frame
             start += len(frame)
 
 
-def _grids(path: Path, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-    """Every cell, the header's too, indexed by the row that a spreadsheet shows."""
-    if path.suffix.lower() in _EXCEL:
-        grid = pd.read_excel(path, dtype=object, header=None, keep_default_na=False)
-        yield grid.set_axis(grid.index + 1)
-        return
-    rows = _text_rows(path, names)
-    while page := dict(islice(rows, _PAGE_ROWS)):
-        yield pd.DataFrame(list(page.values()), list(page), dtype="string")
+def _parquet_pages(path: Path) -> Iterator[Sheet]:
+    start = 0
+    for frame in _parquet_frames(path):
+        page = frame_sheet(frame, path, start)
+        units = [1] if not start and has_units_row(page.cells) else []
+        shown = _decimal_of(page.cells.select_dtypes("string"))
+        yield replace(page, cells=_without(path, page.cells, units, "units"), decimal=shown)
+        start += len(frame)
 
 
-def _text_rows(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Not pandas' reader, which pads a short row as though its last cells were empty."""
-    with path.open(encoding="utf-8-sig", newline="") as stream:
-        lines = filter(str.strip, iter(lambda: stream.readline(_LONGEST_HEADER), ""))
-        header = next((x for x in lines if {*names} <= {*map(plain, re.split(f'["{_SEPARATORS}]', x))}), "")
-        if names and not header:
+def _decimal_of(text: pd.DataFrame, separator: str = "") -> str | None:
+    cells = pd.Series(
+        [x for x in text.head(200).to_numpy(object).ravel()[:5000] if isinstance(x, str)], dtype="string"
+    )
+    shown = decimal_mark(cells)
+    return shown or ("." if separator == "," and not cells.str.contains(r"\d,\d").any() else None)
+
+
+def _under_header(path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str]) -> Iterator[Sheet]:
+    first = next(grids)
+    if (top := find_header(_text_of(first.head(200)).fillna(""), names)) is None:
+        if names:
             raise InputError(f"{path} has no header. Add the line `{','.join(names)}`.")
-        separator, width = _separator(header), 0
-        if header.count(separator) >= MAX_COLUMNS:
-            raise _too_wide(path)
-        stream.seek(0)
-        table = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            for number, cells in enumerate(table, 1):
-                if not any(map(str.strip, cells)) or not (width or {*names} <= {*map(plain, cells)}):
-                    continue
-                width = width or len(cells)
-                if len(cells) != width:
-                    is_unlabelled = names or (len(cells) == 1 and re.search(r"\.[A-Za-z]\w+$", cells[0]))
-                    if any(cells[width:]) or (len(cells) < width and not is_unlabelled):
-                        raise csv.Error(f"it has {len(cells)} cells, and the first row {width}")
-                    cells = (cells + [""] * width)[:width]
-                yield number, cells
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {table.line_num}: {error}. {_TITLE_CURE} Give each row a cell for every "
-                "column, with quotes around one that holds the separator."
-            ) from None
-
-
-def _separator(header: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    try:
-        return sniffer.sniff(header[:_SNIFFED], _SEPARATORS).delimiter
-    except csv.Error:  # one column
-        return ","
-
-
-def _under_header(path: Path, names: Sequence[str]) -> Iterator[Sheet]:
-    header, start = None, 0
-    for grid in _grids(path, names):
-        cells = grid.apply(as_text)
-        cells = cells[(cells != "").any(axis=1)]
-        if cells.empty:
-            continue
-        if header is None:
-            header = cells.iloc[0]
-            _check_names(path, [name for name in header if name])
-        cells = cells[(cells != header).any(axis=1)]  # joined files repeat it
-        unnamed = [n for n in header.index[header == ""] if (cells[n] != "").any()]
-        if unnamed and unnamed != [0]:  # pandas and R save their row numbers in a nameless first column
-            raise InputError(
-                f"{path}, row {header.name}: column {unnamed[-1] + 1} has no name. {_TITLE_CURE}"
+        return
+    header, start, decimal = _text_of(first.loc[[top]]).iloc[0].dropna(), 0, None
+    named = header[header.map(plain).isin(names) if names else header != ""]
+    _check_names(path, list(named))
+    for grid in chain([first.loc[top + 1 :]], grids):
+        text = _text_of(grid).reindex(columns=grid.columns.union(header.index))
+        filled = (text.fillna("") != "").to_numpy(bool)
+        repeats = text.index[(text[named.index[0]] == named.iloc[0]).fillna(False)]  # joined files have them
+        repeats = [row for row in repeats if text.loc[row, named.index].fillna("").tolist() == list(named)]
+        text = text[filled.any(axis=1)].drop(repeats)
+        text = _without(path, text, [] if names else footnote_rows(text), "footnotes")
+        _check_cells(path, text, header, bool(names))
+        cells = (grid if "separator" not in grid.attrs else text).loc[text.index, named.index]
+        cells = cells.fillna("").set_axis(list(named), axis=1)
+        counted = grid.index
+        if not start and not names and has_units_row(cells):  # they belong to the header
+            counted, cells = (
+                counted.drop(cells.index[0]),
+                _without(path, cells, [int(cells.index[0])], "units"),
             )
-        named = header[header != ""]
-        yield Sheet(path, cells[named.index].set_axis(list(named), axis=1), start)
-        start += len(cells)
+        decimal = decimal or _decimal_of(cells, grid.attrs.get("separator", ""))
+        yield Sheet(path, cells, pd.Series(range(start, start + len(counted)), counted), decimal)
+        start += len(counted)
 
 
-def _too_wide(path: Path) -> InputError:
-    return InputError(f"{path} has over {MAX_COLUMNS:,} columns, the limit. Delete some, or save an .npz.")
+def _text_of(grid: pd.DataFrame) -> pd.DataFrame:
+    return grid if "separator" in grid.attrs else grid.apply(as_text)
+
+
+def _check_cells(path: Path, text: pd.DataFrame, header: pd.Series, may_differ: bool) -> None:
+    beyond = (text.iloc[:, len(header) :].fillna("") != "").any(axis=1)
+    short = text.iloc[:, header.index[header != ""][-1]].isna() & (not may_differ)
+    if short.any():  # a list of files may leave out a label
+        short &= ~(text.iloc[:, 1].isna() & text.iloc[:, 0].str.fullmatch(FILE_NAME))
+    if (wrong := beyond | short).any():
+        row = wrong.idxmax()
+        raise InputError(
+            f"{path}, line {row}: it has {text.loc[row].count()} cells, and the header {len(header)}. "
+            "Give each row a cell for every column, with quotes around one that holds the separator."
+        )
+    unnamed = [n for n in header.index[header == ""] if n and (text[n].fillna("") != "").any()]
+    if unnamed and not may_differ:  # pandas and R save their row numbers in a nameless first column
+        raise InputError(
+            f"{path}, row {header.name}: column {unnamed[-1] + 1} has no name. Name or delete it."
+        )
 
 
 def _check_names(path: Path, names: list[str]) -> None:
     if len(names) > MAX_COLUMNS:
-        raise _too_wide(path)
+        raise too_wide(path)
     spellings = pd.Index([plain(name) for name in names])
     if spellings.has_duplicates:
-        twice = names[spellings.duplicated().argmax()]
-        raise InputError(f"{path} has two columns named {twice!r}. Rename one. {_TITLE_CURE}")
+        raise InputError(
+            f"{path} has two columns named {names[spellings.duplicated().argmax()]!r}. Rename one."
+        )

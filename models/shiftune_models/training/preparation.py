@@ -25,7 +25,7 @@ from shiftune_models.inference.model_folder import (
 )
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.networks import build_encoder, build_network
-from shiftune_models.inputs.opening import check_contents
+from shiftune_models.inputs.opening import check_contents, check_fit
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.nets.teacher import Teacher
@@ -67,6 +67,7 @@ def prepare_data(
     """The arrays, the model with its whole architecture, and the ids of the target's rows."""
     kind, weights = kind_of(model), None
     check_contents(opened[leading_role(opened)], model)
+    check_fit((samples for role, samples in opened.items() if role != leading_role(opened)), model)
     if model.backbone in kind.backbones:
         if model.pretrained or model.frozen:
             raise InputError(

@@ -106,7 +106,9 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
     target = config.data.target if method.needs_target else None
-    opened = open_domains(replace(config.data, target=target, target_validation=None))
+    opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
+    kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}
+    config = replace(config, data=replace(opened.data, **kept))
     encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
     prepared, model, _ = prepare_data(opened, config.data, model, store)

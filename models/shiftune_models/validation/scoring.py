@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.domains import Domains, Labelled
+from shiftune_models.data.domains import Domains, Labelled, distinct_rows
 from shiftune_models.tasks.base import Inference, Task
 from shiftune_models.tasks.strata import balanced_mean, entropy, is_imbalanced, round_robin
 from shiftune_models.validation.survey import Survey
@@ -49,6 +49,12 @@ def sample_size(config: Config) -> int:
     return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
 
 
+def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Array:
+    """Of the target. Repeats would be each other's neighbours, on which any model agrees with itself."""
+    assert domains.target is not None
+    return distinct_rows(domains.target, sample_size(config), open_array)
+
+
 class Scorer:
     def __init__(
         self,
@@ -69,8 +75,8 @@ class Scorer:
         assert domains.target is not None
         self._validator, self._survey, self._metric = validator, survey, metric
         self._task, self._is_skewed = domains.labelled.task, domains.labelled.is_skewed
-        size = sample_size(config)  # rows are in hash order, so the first ones are a fixed random sample
-        self._target = open_array(domains.target.digest)[:size]
+        size = sample_size(config)
+        self._target = open_array(domains.target.digest)[scored_rows(config, domains, open_array)]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
         if validation := domains.validation:
             self._labelled["validation"] = held_out(validation, MOST_ROWS)

@@ -113,7 +113,7 @@ def predict(
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
-    """Write a CSV with each sample's id, label and confidence."""
+    """Write each sample's id, label and confidence, as CSV or Parquet."""
     keep_freed_memory()
     shiftune.predict(
         model, data, output, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt

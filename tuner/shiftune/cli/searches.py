@@ -55,6 +55,7 @@ def init(
     output: Annotated[Path | None, file_option("Write the spec here.")] = None,
     name: Annotated[str | None, Option(help="The search's name.")] = None,
     label_column: Annotated[str | None, Option(help="A table's column of classes.")] = None,
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, if not the first.")] = None,
     teacher: Annotated[
         str | None, Option(metavar="NAME", help="For L2T-ww. Then give only the labelled target.")
     ] = None,
@@ -70,6 +71,7 @@ def init(
         teacher=teacher,
         name=name,
         label_column=label_column,
+        sheet=sheet,
         factory=factory,
         trials=trials,
         steps=steps,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shiftune.diagnosis import checks
+from shiftune.diagnosis.checks import warnings_as_checks
 from shiftune.diagnosis.findings import Diagnosis
 from shiftune.diagnosis.leaks import check_columns
 from shiftune.diagnosis.short_runs import ShortRuns
@@ -42,7 +43,8 @@ def doctor(
             f"The contact sheet is a PNG file. Name one, such as sheet.png, in place of {sheet}."
         )
     check_writable(sheet)
-    plan, _ = make_plan(loaded, store)
+    with warnings_as_checks() as warned:
+        plan, _ = make_plan(loaded, store)
     domains, kind = plan.prepared.domains, kind_of(plan.template.model)
     with staged(sheet) as scratch:
         scratch.write_bytes(draw(_contact_sheet(domains, kind, store)))
@@ -52,7 +54,7 @@ def doctor(
         on_progress("Training the classifier alone.")
         short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
         alone = short_runs.trainer("source_only" if domains.source else "scratch")
-        found = [checks.check_classifier(short_runs, alone)]
+        found = [checks.check_classifier(short_runs, alone), *warned]
         if columns := kind.named_inputs(plan.template.model):
             found += check_columns(columns, domains, store.open)
         if not domains.source or not domains.target:

@@ -15,10 +15,10 @@ from shiftune.specs.spec import load_spec
 from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import KINDS, kind_of, trained_kind
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import find_backbone
-from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.inputs.opening import check_fit, open_domains
 from shiftune_models.io.documents import parse_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
@@ -37,6 +37,7 @@ def init(
     teacher: str | None = None,
     name: str | None = None,
     label_column: str | None = None,
+    sheet: str | None = None,
     factory: str | None = None,
     trials: int | None = None,
     steps: int | None = None,
@@ -56,15 +57,15 @@ def init(
             raise InputError(f"{output} exists, and may hold your edits. Name a new file.")
     given = {"target_train": source} if target is None else {"source": source, "target": target}
     places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
-    data = _reading(places, label_column, skip_corrupt)
-    reading: dict[str, Any] = {key: value for key, (value, _) in data.items()}
-    config = DataConfig(**places, **reading)
-    opened = open_domains(config)
+    reading: dict[str, Any] = {"label_column": label_column, "skip_corrupt": skip_corrupt, "sheet": sheet}
+    opened = open_domains(DataConfig(**places, **reading, decimal=""), drafting=True)
+    data = {key: (value, "") for key, value in reading.items() if value} | opened.guessed
     name = name or _name(places)
     stated = {"teachers": [teacher]} if teacher else {"factory": factory}
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
-    model = choose_model(ModelChoices(**dict(spec.model)), opened, config)
+    model = choose_model(ModelChoices(**dict(spec.model)), opened, opened.data)
+    check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model) for role, samples in opened.items()]
     admit(model, factory)
     count, gpus = len(next(iter(opened.values())).ids), torch.cuda.device_count()
@@ -94,12 +95,6 @@ def init(
     if output is not None:
         write_text(Path(output), text)
     return text
-
-
-def _reading(places: Mapping[str, str], label_column: str | None, skip_corrupt: bool) -> SpecKeys:
-    data = DataConfig(label_column=label_column, skip_corrupt=skip_corrupt)
-    labelled, *others = (open_samples(place, role, data) for role, place in places.items())
-    return KINDS[labelled.kind].guess_keys(labelled, next(iter(others), None), data)
 
 
 def _describe(role: str, samples: Samples, model: ModelConfig) -> str:

@@ -16,7 +16,17 @@ from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike
 
 _REQUIRED = (
-    *("lazy-loader", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pyyaml"),
+    *(
+        "charset-normalizer",
+        "clevercsv",
+        "lazy-loader",
+        "mlflow",
+        "numpy",
+        "pandas",
+        "pillow",
+        "pyarrow",
+        "pyyaml",
+    ),
     *("safetensors", "scikit-learn", "scipy", "timm", "torch", "torchvision"),
 )
 

@@ -38,13 +38,13 @@ from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.mlflow_store import TrackingError
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
-from shiftune.tracking.search_records import SearchRecords, driving, open_records
+from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_writable
 from shiftune_models.training.resolution import resolve
-from shiftune_models.validation.scoring import sample_size
+from shiftune_models.validation.scoring import scored_rows
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +128,9 @@ def _drive(spec: Spec, options: Options) -> None:
 
         hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
         identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
-        labelled, scored = plan.prepared.domains.labelled, target_ids[: sample_size(plan.template)]
+        plan = scored_as_before(plan, lock)
+        labelled = plan.prepared.domains.labelled
+        scored = [target_ids[row] for row in scored_rows(plan.template, plan.prepared.domains, arrays.open)]
         data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
         opening = open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
         records = stack.enter_context(opening)
@@ -217,4 +219,5 @@ def _record_selection(
     target, kind = plan.prepared.domains.target, kind_of(plan.template.model)
     if selection.winner is not None and target and kind.has_thumbnails:
         samples, rows = arrays.open(target.digest), outputs[selection.winner].least_certain(LEAST_CERTAIN)
-        recorder.keep_thumbnails({row: kind.as_image(samples[row]) for row in rows})
+        scored = scored_rows(plan.template, plan.prepared.domains, arrays.open)
+        recorder.keep_thumbnails({row: kind.as_image(samples[scored[row]]) for row in rows})

@@ -1,6 +1,8 @@
 """The checks that train: of the classifier, the shift and the reversal, and a sweep of alpha by decades."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -130,3 +132,16 @@ def suggest_range(runs: Sequence[SweepRun]) -> tuple[float, float]:
     high = min(10 * max(followed, default=sound[0].alpha_max), sound[-1].alpha_max)
     low = min(max(outrun, default=sound[0].alpha_max / 10), high / 10)
     return float(f"{low:g}"), float(f"{high:g}")
+
+
+@contextmanager
+def warnings_as_checks() -> Iterator[list[Check]]:
+    """Whatever reading the data has to say belongs in the diagnosis."""
+    found: list[Check] = []
+    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("shiftune_models")
+    handler.emit = lambda record: found.append(Check("data", "warning", record.getMessage()))  # type: ignore[method-assign]
+    logger.addHandler(handler)
+    try:
+        yield found
+    finally:
+        logger.removeHandler(handler)

@@ -10,7 +10,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.documents import check_version
 
-SEARCH_VERSION = 1
+SEARCH_VERSION = 2  # version 1 counted repeated rows in its scores
 
 
 def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.io.text import name_finder
+from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.terms import Terms
 from shiftune_models.methods.user_code import load_code
@@ -59,6 +59,7 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     data, methods = spec.data.to_config(), methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
     opened = open_domains(data)
+    data = opened.data
     model = choose_model(ModelChoices(**dict(spec.model)), opened, data)
     admit(model, spec.model.factory)
     prepared, model, target_ids = prepare_data(opened, data, model, store)

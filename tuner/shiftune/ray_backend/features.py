@@ -13,7 +13,7 @@ from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.ray_backend.worker import assigned_device
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.domains import Unlabelled
+from shiftune_models.data.domains import Unlabelled, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.inputs import find_descriptors
@@ -22,14 +22,14 @@ from shiftune_models.nets.pretrained import ENCODER_ROWS
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.preparation import FeatureCache
 from shiftune_models.validation.measures import PROBE_ROWS
-from shiftune_models.validation.scoring import sample_size
+from shiftune_models.validation.scoring import scored_rows
 from shiftune_models.validation.survey import Survey
 
 _MOST_BATCHES = 256  # a task; its answer passes through Ray's object store
 
 
 @ray.remote
-def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: slice) -> Array:
+def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: Array) -> Array:
     workload.prepare_worker()
     weights = workload.prepared.backbone_weights
     assert weights is not None
@@ -39,17 +39,17 @@ def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: st
 
 
 def features_of(
-    digest: str, count: int, template: Config, workload: Workload, store: ArrayStore, slots: Slots
+    digest: str, rows: Array, template: Config, workload: Workload, store: ArrayStore, slots: Slots
 ) -> Array:
-    """Of an array's first `count` samples."""
+
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
     task = _encode.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
-    count = min(count, len(store.open(digest)))
+    count = len(rows)
     step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
-    rows = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-    parts = [task.remote(template, workload, arrays, digest, part) for part in rows]
+    starts = range(0, count, step)
+    parts = [task.remote(template, workload, arrays, digest, rows[start : start + step]) for start in starts]
     try:
-        return np.concatenate([ray.get(parts.pop(0)).copy() for _ in rows])
+        return np.concatenate([ray.get(parts.pop(0)).copy() for _ in starts])
     except ray.exceptions.RayError as error:
         raise ShiftuneError(f"Computing features failed: {getattr(error, 'cause', None) or error}") from error
 
@@ -65,7 +65,7 @@ def with_features(
     def encode(digest: str) -> Array:
         count = len(store.open(digest))
         note(f"Computing the features of {count:,} samples with {template.model.backbone}, once.")
-        return features_of(digest, count, template, workload, store, slots)
+        return features_of(digest, np.arange(count), template, workload, store, slots)
 
     cache = FeatureCache(template.model, weights, store)
     prepared = replace(prepared, domains=prepared.domains.converted(lambda x: cache.features(x, encode)))
@@ -81,12 +81,12 @@ def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots)
         return workload
     assert domains.source is not None and domains.target is not None
 
-    def first(digest: str, count: int) -> Array:
+    def described(digest: str, rows: Array) -> Array:
         if weights and model.pretrained and not model.frozen:
-            return features_of(digest, count, plan.template, workload, store, slots)
-        return store.open(digest)[:count]
+            return features_of(digest, rows, plan.template, workload, store, slots)
+        return store.open(digest)[rows]
 
-    source = first(domains.source.digest, PROBE_ROWS)
-    target = first(domains.target.digest, sample_size(plan.template))
-    described = find_descriptors(model, source, target)
-    return replace(workload, survey=Survey.of(*described, domains.source.shares, plan.stated_shares))
+    source = described(domains.source.digest, distinct_rows(domains.source, PROBE_ROWS, store.open))
+    target = described(domains.target.digest, scored_rows(plan.template, domains, store.open))
+    descriptors = find_descriptors(model, source, target)
+    return replace(workload, survey=Survey.of(*descriptors, domains.source.shares, plan.stated_shares))

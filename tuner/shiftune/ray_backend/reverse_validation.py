@@ -22,17 +22,19 @@ from shiftune_models.errors import ShiftuneError
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import start_learner
+from shiftune_models.validation.scoring import scored_rows
 
 
 def reverse_accuracy(
     config: Config, predictions: Array, prepared: PreparedData, open_array: OpenArray, device: torch.device
 ) -> float:
-    """On the source's held-out samples. `predictions` label the target's first rows, its scoring sample."""
+    """On the source's held-out samples. `predictions` label the target's scoring sample."""
     source, target = prepared.domains.source, prepared.domains.target
     assert source is not None and target is not None
-    unscored = len(open_array(target.digest)) - len(predictions)
-    unused = np.repeat([False, True], [len(predictions), unscored])
-    guessed = Labelled(target.digest, np.pad(predictions, (0, unscored)), unused, source.task)
+    scored, count = scored_rows(config, prepared.domains, open_array), len(open_array(target.digest))
+    labels = np.zeros(count, predictions.dtype)
+    labels[scored] = predictions
+    guessed = Labelled(target.digest, labels, ~np.isin(np.arange(count), scored), source.task)
     swapped = replace(prepared, domains=Domains(guessed, Unlabelled(source.digest)))
     learner = start_learner(config, swapped, open_array, device)
     if not all(report.finite for report in learner.run()):

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from shiftune_models.errors import InputError
-from shiftune_models.io.sheets import as_text, read_sheet
-from shiftune_models.io.text import name_finder, write_rows
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.csv_output import write_rows
+from shiftune_models.io.sheets import read_sheet
+from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.base import Task
 
 logger = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> d
         raise InputError(f"There is no label file at {path}. Check the path.")
     if path.stat().st_size > MAX_LABEL_BYTES:
         raise InputError(f"{path} is larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file.")
-    sheet, find = read_sheet(path, ("id", "label")), name_finder(tuple(ids))
+    sheet, find = read_sheet(path, names=("id", "label")), name_finder(tuple(ids))
     names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
     labels, outside = dict[int, Any](), []
     for number, text in typed[typed != ""].items():

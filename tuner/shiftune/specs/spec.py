@@ -72,14 +72,16 @@ class DataSpec(Section):
     time_column: str | None = None
     ignore_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     category_columns: Annotated[list[str], BeforeValidator(as_list)] = []
-    decimal: Literal[".", ","] = "."
+    number_columns: Annotated[list[str], BeforeValidator(as_list)] = []
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
     skip_corrupt: bool = False
 
     def to_config(self) -> DataConfig:
         """Without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
-        del given["audit"]
-        return DataConfig(**given)
+        del given["audit"], given["decimal"]
+        return DataConfig(**given, decimal=self.decimal or "")
 
 
 class ModelSpec(Section):

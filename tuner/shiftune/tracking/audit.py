@@ -16,7 +16,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_labelled
 from shiftune_models.tasks.base import Task
 
 logger = logging.getLogger(__name__)
@@ -30,9 +30,8 @@ class Audit:
 
     @classmethod
     def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
-        samples = open_samples(place, "audit", plan.template.data, plan.template.model)
         task = plan.prepared.domains.labelled.task
-        labels = task.encode(samples.typed_labels())
+        samples, labels = open_labelled(place, "audit", plan.template.data, plan.template.model, task)
         stored = store.prepare(samples, plan.template.model)
         return cls(Unlabelled(stored.digest), labels[stored.order], task)
 

@@ -21,8 +21,8 @@ from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.inference.model_folder import BACKBONE, Description, model_files
+from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
-from shiftune_models.io.text import prediction_rows
 
 _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # a stopped trial is KILLED

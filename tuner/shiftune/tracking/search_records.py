@@ -47,6 +47,14 @@ def driving(lock: SearchLock) -> Iterator[None]:
         yield
 
 
+def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
+    """A search goes on by the rules that it began with, so that its trials compare."""
+    with closing(Study(lock, plan.space)) as study:
+        if (study.manifest() or {}).get("version") != 1:
+            return plan
+    return replace(plan, prepared=replace(plan.prepared, domains=plan.prepared.domains.counting_repeats()))
+
+
 @contextmanager
 def open_records(
     plan: Plan,

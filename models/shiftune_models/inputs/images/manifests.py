@@ -13,9 +13,10 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
-from shiftune_models.io.cells import parse_numbers
-from shiftune_models.io.sheets import Sheet, as_text
-from shiftune_models.io.text import plain
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.spellings import plain
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,10 @@ class ImageManifest(Rows, ImageFiles):
         others = [other for other in sheet.cells if other != name and other not in data.unread_columns()]
         self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
         self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
-        if sum(parse_numbers(sheet.cells[x].head(_GLANCE), data.decimal)[1].sum() == 0 for x in others) > 1:
+        if (
+            sum(parse_numbers(sheet.cells[x].head(_GLANCE), data.decimal).is_other.sum() == 0 for x in others)
+            > 1
+        ):
             logger.warning(
                 "%s is read as a list of images, so the network sees none of %s. If those are the data, name "
                 "%r as data.id_column.",

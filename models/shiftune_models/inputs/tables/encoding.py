@@ -1,48 +1,100 @@
 """From a table's columns to the values that a network reads: scaled numbers, filled gaps, and flags."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column, DataConfig
-from shiftune_models.errors import InputError, warn_once
-from shiftune_models.io.cells import GAPS, NUMBER, parse_numbers
-from shiftune_models.io.sheets import Sheet, as_text
-from shiftune_models.io.text import plain
+from shiftune_models.errors import InputError
+from shiftune_models.io.cells import as_text, holds_lists, is_empty, is_gap
+from shiftune_models.io.numbers import is_known_unit, parse_numbers
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.spellings import NUMBER, TRUTHS, name_finder, plain, usual_spellings
 
 MOST_CATEGORIES, MAX_WIDTH = 100, 10_000
-_NEARLY_A_NUMBER = r"[-+−(<>]?[$€£]?\s?-?[.,]?[0-9][0-9.,'\s  ]*(?:e[-+]?[0-9]+)?\s?[$€£%)-]?"  # noqa: RUF001
-_FEWEST_TO_JUDGE, _FARTHEST = 20, 1e6
+_NEARLY_A_NUMBER = r"[-+(<>≤≥=~ $€£]*[.,]?[0-9][0-9.,' ]*[ $€£%)-]*"
+FEWEST_TO_JUDGE, _FARTHEST, _LONGEST_CATEGORY, _GLANCE = 20, 1e6, 500, 20_000
 
 
-def numbers(sheet: Sheet, name: str, decimal: str) -> Array:
-    cells = sheet.column(name)
-    is_excel = sheet.path.suffix.lower().startswith(".xls")  # whose numeric cells always read with a point
-    values, is_other = parse_numbers(cells.str.replace(".", decimal) if is_excel else cells, decimal)
+def read_numbers(sheet: Sheet, column: Column, decimal: str) -> tuple[Array, str]:
+    """A row of values for each cell, and the unit that is typed beside them."""
+    cells = sheet.column(column.name)
+    if column.length > 1:
+        return _read_lists(sheet, cells, column.length), ""
+    found = parse_numbers(cells, sheet.decimal or decimal)
+    cure = "Correct or empty it. For a column of names or codes, list it in data.category_columns."
+    unit = column.unit or found.unit
+    is_slip = not column.unit and not is_known_unit(unit) and 2 * (found.units == unit).sum() < len(cells)
+    sheet.refuse(cells, found.is_other | np.isinf(found.values), f"is not a finite number. {cure}")
+    if unit:
+        is_odd = (found.units != "") & ((found.units != unit) | is_slip)
+        sheet.refuse(
+            cells, is_odd, f"is not {'a number' if is_slip else f'in {unit}, like the others'}. {cure}"
+        )
+    if unit == "%" and not column.unit and abs(column.median) + column.deviation < 1.5:  # it learnt fractions
+        return np.where(found.units == unit, found.values / 100, found.values)[:, None], unit
+    return found.values[:, None], unit
+
+
+def _lists(cells: pd.Series) -> pd.Series | None:
+    """A CSV holds them as text, such as [0.1, 0.2]."""
+    if holds_lists(cells):
+        return cells
+    text = as_text(cells.dropna().head(FEWEST_TO_JUDGE))
+    if (
+        not text[text != ""]
+        .str.fullmatch(rf"\[ *{NUMBER}(?:[\s,]+{NUMBER})+\s*\]")
+        .pipe(lambda x: len(x) and x.all())
+    ):
+        return None
+    return as_text(cells).map(lambda cell: np.array(re.findall(rf"{NUMBER}|nan", cell), float), "ignore")
+
+
+def _length(cells: pd.Series) -> int:
+    lists = _lists(cells.head(_GLANCE))
+    return 1 if lists is None else int(lists.dropna().map(np.size).replace(0, np.nan).mode()[0])
+
+
+def _read_lists(sheet: Sheet, cells: pd.Series, length: int) -> Array:
+    lists, values = _lists(cells), np.full((len(cells), length), np.nan)
+    sizes = (~is_gap(cells) if lists is None else lists.map(np.size, "ignore").fillna(0)).to_numpy(int)
     sheet.refuse(
-        cells,
-        is_other | np.isinf(values),
-        f"is not a finite number like 1234{decimal}5. Correct or empty it. For decimal commas, set "
-        'data.decimal: ",". For a column of names or codes, list it in data.category_columns.',
+        cells, (sizes != length) & (sizes > 0), f"is not a list of {length} numbers, like the others."
     )
+    if lists is not None and sizes.any():
+        values[sizes > 0] = [np.ravel(np.stack(x) if np.ndim(x[0]) else x) for x in lists[sizes > 0]]
+    sheet.refuse(cells, np.isinf(values).any(axis=1), "holds a number that is not finite. Correct it.")
     return values
 
 
 def holds_numbers(cells: pd.Series, decimal: str) -> bool:
-    """Also with typos or thousands separators: those must be refused, and not taken for categories."""
-    values, is_other = parse_numbers(cells, decimal)
-    nearly = as_text(cells[is_other]).str.lower().str.fullmatch(_NEARLY_A_NUMBER)
-    dates = as_text(cells[is_other]).str.fullmatch(r"[0-9]+\.[0-9]{1,2}\.[0-9]+")
-    count = np.count_nonzero(~np.isnan(values)) + (nearly & ~dates).sum()
-    return bool(count >= (~nearly | dates).sum())
+    """Also with typos or mixed units: those must be refused, and not taken for categories."""
+    if _lists(cells) is not None:
+        return True
+    found = parse_numbers(cells, decimal)
+    if not (
+        found.is_other.any() or found.unit or np.isin(found.values[~np.isnan(found.values)], (0, 1)).any()
+    ):
+        return True
+    text = as_text(cells).str.lower()
+    is_truth = text.isin(TRUTHS).to_numpy(bool)
+    units = [x for x in set(found.units) if not x or is_known_unit(x) or len({*found.units} - {""}) == 1]
+    is_number = ~np.isnan(found.values) & np.isin(found.units, units) & ~is_truth
+    if is_number.any() and np.isin(found.values[is_number], (0, 1)).all():  # TRUE beside 1
+        is_number |= is_truth
+    is_nearly = text.str.fullmatch(_NEARLY_A_NUMBER) & ~text.str.fullmatch(r"[0-9]+\.[0-9]{1,2}\.[0-9]+")
+    is_number |= found.is_other & is_nearly.to_numpy(bool)
+    return bool(is_number.sum() >= (~is_number & ~is_gap(cells).to_numpy(bool)).sum())
 
 
 def is_mostly_distinct(cells: pd.Series) -> bool:
-    filled = (text := as_text(cells))[text != ""]
-    return len(filled) >= _FEWEST_TO_JUDGE and filled.nunique() > 0.9 * len(filled)
+    filled = cells[~is_empty(cells)]
+    return len(filled) >= FEWEST_TO_JUDGE and filled.nunique() > 0.9 * len(filled)
 
 
 def fit_columns(
@@ -52,17 +104,20 @@ def fit_columns(
     if like:
         kinds = {column.name: column.categories is None for column in like}
     else:
-        apart = {plain(name) for name in (label, *data.unread_columns())}
-        stated = set(map(plain, data.category_columns))
+        first = sheets[0]
+        apart, stated = (
+            {label, *map(first.find, data.unread_columns())},
+            set(map(first.find, data.category_columns)),
+        )
+        numbers = set(map(first.find, data.number_columns))
         kinds = {
-            name: plain(name) not in stated and holds_numbers(cells, data.decimal)
-            for name, cells in sheets[0].cells.items()
-            if plain(name) not in apart
+            name: name in numbers
+            or (name not in stated and holds_numbers(cells, first.decimal or data.decimal))
+            for name, cells in first.cells.items()
+            if name not in apart
         }
     columns = tuple(
-        _fit_number(name, np.concatenate([numbers(sheet, name, data.decimal) for sheet in sheets]))
-        if is_number
-        else _fit_categories(name, sheets)
+        _fit_number(name, sheets, data.decimal) if is_number else _fit_categories(name, sheets)
         for name, is_number in sorted(kinds.items(), key=lambda kind: plain(kind[0]))
     )
     if not columns:
@@ -75,12 +130,21 @@ def fit_columns(
     return columns
 
 
-def _fit_number(name: str, values: Array) -> Column:
+def _fit_number(name: str, sheets: Sequence[Sheet], decimal: str) -> Column:
+    column, parts = Column(name, deviation=math.inf, length=_length(sheets[0].column(name))), []
+    for sheet in sheets:
+        values, unit = read_numbers(sheet, column, decimal)
+        column = replace(column, unit=unit)
+        parts.append(values)
+    values = np.concatenate(parts)
     known = np.sort(values[~np.isnan(values)])  # so that the order of rows cannot change a sum
+    column = replace(
+        column, deviation=1.0, marks_gaps=len(known) < values.size, is_sparse=2 * len(known) < values.size
+    )
     if not len(known):
-        return Column(name, marks_gaps=True)
+        return column
     spread = float(known.std()) if known[0] < known[-1] else max(abs(float(known[0])), 1.0)
-    return Column(name, float(np.median(known)), spread, len(known) < len(values))
+    return replace(column, median=float(np.median(known)), deviation=spread)
 
 
 def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:
@@ -90,10 +154,9 @@ def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:
             f"{sheets[0].path}, column {name!r}: nearly every row has its own text, such as "
             f"{text.max()!r:.60}. Name it as data.id_column or data.time_column, or in data.ignore_columns."
         )
-    spellings: dict[str, str] = {}
-    for typed, _ in sorted(text.value_counts().items(), key=lambda pair: (-pair[1], pair[0])):
-        spellings.setdefault(plain(typed), typed)
-    return Column(name, categories=tuple(spellings[key] for key in sorted(list(spellings)[:MOST_CATEGORIES])))
+    names = [x for x in usual_spellings(text.value_counts().to_dict()) if len(x) <= _LONGEST_CATEGORY]
+    categories = tuple(sorted(names[:MOST_CATEGORIES], key=lambda name: (plain(name), name)))
+    return Column(name, categories=categories or ("",), is_sparse=bool((text == "").mean() > 0.5))
 
 
 def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
@@ -101,36 +164,23 @@ def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
     parts = []
     for column in columns:
         if column.categories is None:
-            values = numbers(sheet, column.name, decimal)
+            values, _ = read_numbers(sheet, column, decimal)
             scaled, cells = (values - column.median) / column.deviation, sheet.column(column.name)
             far = f"is far off the scale of the training data, whose median is {column.median:g}. Correct it."
-            sheet.refuse(cells, np.abs(scaled) > _FARTHEST, far)
+            sheet.refuse(cells, (np.abs(scaled) > _FARTHEST).any(axis=1), far)
             parts += fill_gaps(scaled, column)
         else:
-            parts.append(_flags(sheet, column.name, column.categories))
+            parts.append(category_indices(sheet, column)[:, None] == np.arange(column.width))
     return np.column_stack(parts).astype(np.float32)
 
 
 def fill_gaps(scaled: Array, column: Column) -> list[Array]:
     """A gap takes the median, which scales to 0. Where the training data had gaps, a flag marks each."""
-    return [np.nan_to_num(scaled), *[np.isnan(scaled)] * column.marks_gaps]
+    return [np.nan_to_num(scaled), *[np.isnan(scaled).max(axis=1)] * column.marks_gaps]
 
 
-def _flags(sheet: Sheet, name: str, categories: Sequence[str]) -> Array:
-    """A category that was rare or unseen sets none."""
-    codes, found = as_text(sheet.column(name)).factorize()
-    exact = {plain(own): number for number, own in enumerate(categories)}
-    loose = {_by_value(own): number for own, number in exact.items()}
-    indices = np.array([exact.get(x, loose.get(_by_value(x), -1)) for x in map(plain, found)])[codes]
-    if len(indices) >= _FEWEST_TO_JUDGE and len(categories) < MOST_CATEGORIES and (indices < 0).mean() > 0.5:
-        warn_once(
-            f"{sheet.path}, column {name!r}: most values are none of the categories that the model knows, "
-            f"such as {categories[-1]!r}, so they count as unknown."
-        )
-    return indices[:, None] == np.arange(len(categories))
-
-
-def _by_value(text: str) -> str | float:
-    """What survives a pass through pandas or a spreadsheet: 01 and 1.0 are 1, as True is, and NA is a gap."""
-    text = {"true": "1", "false": "0"}.get(text, text)
-    return "" if text in GAPS else float(text) if re.fullmatch(NUMBER, text) else text
+def category_indices(sheet: Sheet, column: Column) -> Array:
+    """-1 for a category that was rare or unseen, which then sets no flag."""
+    codes, found = as_text(sheet.column(column.name)).factorize()
+    indices = map(name_finder(column.categories or ()), found)
+    return np.array([-1 if index is None else index for index in indices])[codes]

@@ -1,7 +1,7 @@
 """How tables are read and encoded. Once encoded, they are vectors."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.inputs.base import Container, SpecKeys
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
-from shiftune_models.inputs.tables.guessing import guess_roles
+from shiftune_models.inputs.tables.review import Review
+from shiftune_models.inputs.tables.roles import guess_roles
 from shiftune_models.inputs.vectors.kind import Vectors
 from shiftune_models.io.sheets import Sheet
 
@@ -30,7 +31,14 @@ class TableRows(Rows):
 
     def __init__(self, sheet: Sheet, data: DataConfig) -> None:
         self.path, self.sheet, self.data = sheet.path, sheet, data
-        self.ids = self._own_ids() or list(map(str, range(sheet.start, sheet.start + len(sheet.cells))))
+        self.ids = self._own_ids() or list(map(str, self.positions()))
+
+    def positions(self) -> Sequence[int]:
+        assert self.sheet.positions is not None
+        return self.sheet.positions[self.sheet.cells.index].tolist()
+
+    def only(self, kept: Array) -> Samples:
+        return TableRows(replace(self.sheet, cells=self.sheet.cells[kept]), self.data)
 
     def natural_shape(self) -> Shape:
         return self.sheet.cells.shape[1:]
@@ -42,10 +50,6 @@ class TableRows(Rows):
         return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        for column in model.columns:
-            self.sheet.column(
-                column.name, "The model reads it. Add it, or train with it in data.ignore_columns."
-            )
         rows = _CHUNK_VALUES // model.input_shape[0]
         for start in range(0, len(self.ids), rows):
             page = replace(self.sheet, cells=self.sheet.cells.iloc[start : start + rows])
@@ -75,20 +79,29 @@ class Tables(Vectors):
         numbers = sum(column.categories is None for column in model.columns)
         return f"rows, with {numbers} columns of numbers and {len(model.columns) - numbers} of categories"
 
-    def guess_keys(self, labelled: Samples, target: Samples | None, data: DataConfig) -> SpecKeys:
-        source, *others = _sheets(labelled, *filter(None, [target]))
-        return guess_roles(source, next(iter(others), None), data.label_column)
+    def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
+        source, every = _sheets(opened[leading_role(opened)])[0], _sheets(*opened.values())
+        for name in (*data.unread_columns(), *data.category_columns, *data.number_columns):
+            next((sheet for sheet in every if sheet.find(name)), source).column(name, "The spec names it.")
+        return guess_roles(source, _sheets(opened["target"]) if "target" in opened else [], data, drafting)
+
+    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
+        review = None
+        for page in pages:
+            assert isinstance(page, TableRows)
+            review = review or Review(model.columns, page.data.decimal)
+            review.look_at(page.sheet)
+            yield page
+        if review:
+            review.finish()
 
     def from_request(self, given: Any) -> Any:
         return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
 
     def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         """A model that has columns keeps them, and they are measured again."""
-        sheets, every = _sheets(opened[leading_role(opened)]), _sheets(*opened.values())
-        label = label_name(sheets[0], data)
-        for name in () if model.columns else (*data.unread_columns(), *data.category_columns):
-            next((sheet for sheet in every if sheet.find(name)), sheets[0]).column(name, "The spec names it.")
-        columns = fit_columns(sheets, data, label, model.columns)
+        sheets = _sheets(opened[leading_role(opened)])
+        columns = fit_columns(sheets, data, label_name(sheets[0], data), model.columns)
         return replace(model, columns=columns, input_shape=(sum(column.width for column in columns),))
 
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
@@ -105,4 +118,5 @@ class Tables(Vectors):
         return sample_columns(exported.graph, model.columns, rows, np.random.default_rng(0))
 
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
-        return {"kind": "table", "columns": [column.name for column in model.columns]}
+        units = {column.name: column.unit for column in model.columns if column.unit}
+        return {"kind": "table", "columns": [column.name for column in model.columns], "units": units}

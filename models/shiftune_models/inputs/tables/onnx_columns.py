@@ -1,5 +1,6 @@
 """A table's encoding as ONNX, so that an exported model takes raw columns."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from onnx import GraphProto, TensorProto
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column
 from shiftune_models.inputs.tables.encoding import encode_rows
+from shiftune_models.io.csv_output import defused
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes, batched
 from shiftune_models.io.sheets import frame_sheet
-from shiftune_models.io.text import plain
+from shiftune_models.io.spellings import GAPS, TRUTHS, name_finder
 
 
 def input_name(column: Column, graph: GraphProto) -> str:
@@ -27,10 +29,11 @@ def read_columns(graph: GraphProto, columns: Sequence[Column]) -> None:
     kept = onnx.compose.add_prefix_graph(graph, OWN_PREFIX, rename_outputs=False)
     graph.CopyFrom(kept)
     nodes, parts = Nodes("columns"), []
-    encoded, second_axis = graph.input.pop().name, nodes.constant([1], np.int64)
+    encoded = graph.input.pop().name
     for column in columns:
-        graph.input.append(batched(input_name(column, graph), is_text=column.categories is not None))
-        cells = nodes.add("Unsqueeze", input_name(column, graph), second_axis)
+        graph.input.append(batched(input_name(column, graph), column.categories is not None, column.length))
+        shape = nodes.constant([-1, column.length], np.int64)
+        cells = nodes.add("Reshape", input_name(column, graph), shape)
         own = _number(nodes, cells, column) if column.categories is None else _flags(nodes, cells, column)
         parts += [nodes.add("Cast", part, to=TensorProto.FLOAT) for part in own]
     nodes.add("Concat", *parts, axis=1, output=encoded)
@@ -43,18 +46,26 @@ def _number(nodes: Nodes, cells: str, column: Column) -> list[str]:
     scaled = nodes.add("Div", centred, nodes.constant(column.deviation, np.float64))
     scaled = nodes.add("Cast", scaled, to=TensorProto.FLOAT)
     gaps = nodes.add("IsNaN", scaled)
-    return [nodes.add("Where", gaps, nodes.constant(0, np.float32), scaled), *[gaps] * column.marks_gaps]
+    filled = nodes.add("Where", gaps, nodes.constant(0, np.float32), scaled)
+    if not column.marks_gaps:
+        return [filled]
+    return [
+        filled,
+        nodes.add("ReduceMax", nodes.add("Cast", gaps, to=TensorProto.FLOAT), nodes.constant([1], np.int64)),
+    ]
 
 
 def _flags(nodes: Nodes, cells: str, column: Column) -> list[str]:
     """ONNX cannot fold letter case without a locale, so the usual spellings are listed."""
     categories = column.categories or ()
-    known = {
-        spelling: index
-        for index, name in enumerate(categories)
-        for spelling in (name, name.lower(), name.upper(), name.title(), name.capitalize())
-        if plain(spelling) == plain(name)
+    typed = {*categories, *GAPS, *TRUTHS, *TRUTHS.values(), "1.0", "0.0"}
+    typed |= {
+        form for x in categories for form in (f"{x}.0", x.removesuffix(".0"), x.lstrip("0"), defused(x))
     }
+    typed |= {form for x in typed for form in (x.lower(), x.upper(), x.title(), x.capitalize())}
+    typed |= {form for x in typed for form in (f" {x}", f"{x} ", f" {x} ", unicodedata.normalize("NFD", x))}
+    find = name_finder(categories)
+    known = {text: index for text in sorted(typed) if (index := find(text.strip())) is not None}
     table: dict[str, Any] = {"keys_strings": list(known), "values_int64s": list(known.values())}
     indices = nodes.add("LabelEncoder", cells, domain="ai.onnx.ml", **table)
     return [nodes.add("Equal", indices, nodes.constant(range(len(categories)), np.int64))]
@@ -64,11 +75,12 @@ def sample_columns(
     graph: GraphProto, columns: Sequence[Column], rows: int, random: np.random.Generator
 ) -> tuple[dict[str, Array], Array]:
     """Made-up rows with a gap in each number: as the graph's inputs, and as the network's."""
-    cells = {
-        column: np.append(np.nan, random.normal(column.median, column.deviation, rows - 1))
-        if column.categories is None
-        else random.choice(np.array(column.categories, object), rows)
-        for column in columns
-    }
-    sheet = frame_sheet(pd.DataFrame({column.name: own for column, own in cells.items()}), Path())
-    return {input_name(column, graph): own for column, own in cells.items()}, encode_rows(sheet, columns, ".")
+    feed, cells = {}, {}
+    for column in columns:
+        if column.categories is None:
+            values = random.normal(column.median, column.deviation, (rows, column.length))
+            values[0], values = np.nan, values if column.length > 1 else values[:, 0]
+        else:
+            values = random.choice(np.array(column.categories, object), rows)
+        feed[input_name(column, graph)], cells[column.name] = values, list(values)
+    return feed, encode_rows(frame_sheet(pd.DataFrame(cells), Path()), columns, ".")

@@ -9,8 +9,7 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
-from shiftune_models.io.cells import parse_numbers
-from shiftune_models.io.text import name_finder, plain
+from shiftune_models.io.spellings import name_finder, usual_spellings
 from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ def sort_classes(names: set[str]) -> tuple[str, ...]:
 
 def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: bool) -> Array:
     """Each sample's index in `classes`, by name. Other names get indices past the end."""
-    names, path, find = typed.texts, typed.path, name_finder(tuple(classes))
+    names, path, find = typed.texts, typed.path, name_finder(tuple(classes), by_value=False)
     found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
     if len(unknown) == len(found):
@@ -50,7 +49,7 @@ def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: boo
 
 
 def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
-    classes, path = sort_classes(set(typed.texts)), typed.path
+    classes, path = sort_classes(set(usual_spellings(Counter(typed.texts)))), typed.path
     if len(classes) < 2:
         raise InputError(
             f"The {role} {path} has one class, {classes[0]!r}, and a classifier needs two or more. "
@@ -63,14 +62,11 @@ def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some.")
-    spellings = Counter(map(plain, classes))
-    if alike := [name for name in classes if spellings[plain(name)] > 1]:
-        logger.warning("In %s, these count as different classes: %s.", path, listed(alike))
     return classes
 
 
 def _are_continuous(classes: Sequence[str], count: int, form: str) -> bool:
-    values, _ = parse_numbers(pd.Series(classes, dtype="string").str.replace(",", "."), ".")
+    values = pd.to_numeric(pd.Series(classes).str.replace(",", "."), errors="coerce").to_numpy(float)
     if len(values := values[np.isfinite(values)]) <= 0.9 * len(classes):
         return False
     has_fractions = bool((values % 1).any())

@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed, unknown_name
-from shiftune_models.io.text import name_finder
+from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.classification.labels import find_classes, match_classes
 from shiftune_models.tasks.classification.scores import SCORES

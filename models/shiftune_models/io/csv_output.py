@@ -1,0 +1,25 @@
+"""Writing CSV that a spreadsheet opens as it was meant."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
+
+from shiftune_models.arrays import Array
+
+FORMULA = r"'*[-=+@\t\r]"  # our readers take one apostrophe off again
+
+
+def defused(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. A plain number is safe."""
+    return f"'{cell}" if re.match(FORMULA, cell) and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
+
+
+def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
+    csv.writer(stream, lineterminator="\n").writerows(map(defused, row) for row in rows)
+
+
+def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
+    """The header first."""
+    cells = [[f"{x:.4f}" if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
+    return [("id", *columns), *zip(ids, *cells, strict=True)]

@@ -1,0 +1,120 @@
+"""Which of a table's rows is its header, and which are no samples: units, totals and footnotes."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.io.cells import as_text, holds_lists, is_gap
+from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.io.spellings import NUMBER, plain
+
+_HEAD, _FEWEST_ROWS = 60, 4
+_HEADER_WORDS = ("label", "class", "id", "path", "file", "filename")
+_TOTAL = r"(?:.* )?(?:sub-? ?)?totals?:?|totals? .*|(?:sum|summe|gesamt\w*|average|avg|mean):?"
+FILE_NAME = r".*\.[A-Za-z]\w{1,4}"
+
+
+def _is_number(cells: pd.Series) -> Array:
+    return ~np.isnan(parse_numbers(cells).values)
+
+
+def _is_measured(cells: pd.Series) -> bool:
+    cells = cells.head(_HEAD)
+    return holds_lists(cells) or bool(2 * _is_number(cells).sum() > (~is_gap(cells)).sum())
+
+
+def find_header(text: pd.DataFrame, names: Sequence[str]) -> int | None:
+    """Its row. A title fills fewer cells. Given `names`, it is the first row that has them."""
+    rows = {
+        number: [plain(x) for x in row]
+        for number, row in zip(text.index, text.head(_HEAD).to_numpy(object).tolist(), strict=False)
+    }
+    rows = {number: row for number, row in rows.items() if any(row)}
+    if names or not rows:
+        return next((number for number, row in rows.items() if {*names} <= {*row}), None)
+    # pandas and R leave the first column without a name.
+    widths = {number: 1 + sum(map(bool, row[1:])) for number, row in rows.items()}
+    usual = np.quantile(list(widths.values()), 0.75, method="higher")
+    wide = [n for n, row in rows.items() if widths[n] >= usual and 2 * len({*row}) > widths[n]] or list(rows)
+    words = Counter(cell for row in rows.values() for cell in row if cell in _HEADER_WORDS)
+    for number in (n for n in rows if n <= wide[0] or n in wide[:10]):
+        is_named = any(words[cell] == 1 or (words[cell] and number == wide[0]) for cell in rows[number])
+        if is_named and widths[number] >= max(usual - 1, min(usual, 3)):
+            return int(number)
+    above = max((number for number in rows if number < wide[0]), default=None)
+    is_data = any(re.fullmatch(NUMBER, cell) for cell in rows[wide[0]])
+    return int(above if above and is_data and widths[above] >= max(usual - 2, 2) else wide[0])
+
+
+def has_units_row(cells: pd.DataFrame) -> bool:
+    """Whether the first row has words where the others have numbers, and nothing that they have."""
+    first, rest = as_text(cells.iloc[0]) if len(cells) else None, cells.iloc[1:_HEAD]
+    if first is None or len(rest) < 2 or first.str.fullmatch(NUMBER).any():
+        return False
+    measured = [name for name in cells if _is_measured(rest[name])]
+    marks = first[measured]
+    if marks.empty or _is_number(marks).any() or any(map(holds_lists, (rest[name] for name in measured))):
+        return False
+    others = first.drop(measured)
+    others = others[~others.isin(("", "-"))]
+    is_sample = any((as_text(cells[name].iloc[1:]) == cell).any() for name, cell in others.items())
+    return not is_sample and bool(not is_gap(marks).all() or (others.empty and (marks == "-").any()))
+
+
+def footnote_rows(text: pd.DataFrame) -> list[int]:
+    """Lines of prose at the end, in the first column alone."""
+    found: list[int] = []
+    first = text.iloc[:, 0]
+    for number in text.index[:0:-1]:
+        cell, rest = first[number], text.loc[number].iloc[1:]
+        is_alone = len(rest) and (rest.isna().all() or (len(rest) > 1 and (rest.fillna("") == "").all()))
+        is_prose = re.search(r"^[#`*]|\D\s", cell) and (first == cell).sum() == 1
+        if not (is_alone and is_prose) or first.head(_HEAD).str.fullmatch(FILE_NAME).mean() > 0.5:
+            break
+        found.append(number)
+    return found
+
+
+def total_rows(cells: pd.DataFrame) -> list[int]:
+    """The word alone is not enough, since `total` may be a category."""
+    if len(cells) < _FEWEST_ROWS:
+        return []
+    found = {int(cells.index[-1])} if _sums(cells, cells.index[-1]) > 1 else set()
+    for name in cells:
+        if cells[name].dtype.kind not in "O" or holds_lists(cells[name]):
+            continue
+        text = as_text(cells[name])
+        if not (rows := text.index[text.str.fullmatch(_TOTAL, case=False)]).size or 2 * len(rows) > len(text):
+            continue
+        rest = cells.drop(rows).head(10 * _HEAD)
+        is_foreign = _is_measured(rest[name]) or text.drop(rows).is_unique
+        filled = [x for x in rest if x != name and not _is_measured(rest[x]) and is_gap(rest[x]).mean() < 0.1]
+        blanks = cells.loc[rows, filled].apply(is_gap).sum(axis=1).reindex(rows, fill_value=0)
+        for row in rows:
+            is_last = row in cells.index[-3:]
+            is_blank = filled and blanks[row] == len(filled) and (is_last or (blanks == len(filled)).all())
+            is_apart = is_foreign and (
+                blanks[row] or (is_last and " " not in text[row].lower().removeprefix("grand "))
+            )
+            if is_blank or is_apart or (is_last and _sums(cells.drop(rows.drop(row)), row)):
+                found.add(int(row))
+    return sorted(found)
+
+
+def _sums(cells: pd.DataFrame, row: int) -> int:
+    """How many of the row's numbers there are, if each is the sum of its column's others."""
+    count = 0
+    for name in cells:
+        if holds_lists(cells[name]) or not np.nan_to_num(
+            own := parse_numbers(cells[name].loc[[row]]).values[0]
+        ):
+            continue
+        if not math.isclose(2 * own, np.nansum(parse_numbers(cells[name]).values), rel_tol=1e-4):
+            return 0
+        count += 1
+    return count

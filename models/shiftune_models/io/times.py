@@ -1,0 +1,64 @@
+"""Cells as dates and times."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.io.cells import as_text, is_gap
+from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.io.sheets import Sheet
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY_AND_MONTH = r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(?:\d{4}|\d\d)\b"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+_DATE = (
+    rf"(?:[a-z]{{3,9}},? )?(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|(?:19|20)\d\d-(?:0\d|1[0-2])|{_DAY_AND_MONTH}"
+    rf"|(?:{_DAY}[-/ ]?)?{_MONTH}[-/ ]?(?:{_DAY},? )?(?:\d{{4}}|\d\d))(?:,?[ t]\d\d?:\d\d.*)?"
+)
+_NAMED_SO = re.compile(r"(?i:date|datum|fecha|time|stamp|when|(?:^|[ _])day$|[ _](?:at|on)$)")
+_SERIALS, _RECENT_SERIALS, _DECADE = (25_569, 55_000), (40_179, 49_310), 3660  # 1970 to 2050, 2010 to 2035
+_UNIX_SECONDS = (9e8, 2.2e9)
+
+
+def holds_dates(cells: pd.Series) -> bool:
+    """Also as 20240303, or as the number that Excel or Unix keeps for one."""
+    text = as_text(cells[~is_gap(cells)])
+    if text.empty:
+        return False
+    values, is_named = parse_numbers(text.head(50)).values, bool(_NAMED_SO.search(str(cells.name)))
+    if np.isnan(values).any():
+        return bool(text.head(200).str.fullmatch(_DATE, case=False).mean() > 0.9)
+    if text.head(50).str.fullmatch(r"(?:19|20)\d{6}").all():
+        return bool(pd.to_datetime(text, format="%Y%m%d", errors="coerce").notna().mean() > 0.98)
+
+    def within(bounds: tuple[float, float], scale: float = 1) -> bool:
+        return bool(bounds[0] * scale <= values.min() and values.max() <= bounds[1] * scale)
+
+    if is_named:
+        return within(_SERIALS) or within(_UNIX_SECONDS) or within(_UNIX_SECONDS, 1000)
+    return within(_RECENT_SERIALS) and np.ptp(values) < _DECADE and not (values % 1).any()
+
+
+def read_times(sheet: Sheet, name: str, decimal: str) -> Array:
+    """As numbers that keep their order. A gap comes before all."""
+    cells = sheet.column(name)
+    if not (numbers := parse_numbers(cells, sheet.decimal or decimal)).is_other.any():
+        return np.nan_to_num(numbers.values, nan=-np.inf)
+    text = as_text(cells).mask(is_gap(cells))
+    times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    cure = "Write times as 2024-01-31 or 2024-01-31 14:30, or list the column in data.ignore_columns."
+    readings = [times]
+    if not (rest := text[times.isna()].dropna()).empty:
+        parts = rest.str.extract(_DAY_AND_MONTH).dropna()
+        day_first = (parts[0].astype(int) > 12).any() or (parts[1] == ".").any()
+        month_first = (parts[2].astype(int) > 12).any()
+        readings = [
+            times.fillna(pd.to_datetime(rest, format="mixed", dayfirst=order, utc=True, errors="coerce"))
+            for order in ([bool(day_first)] if day_first != month_first or parts.empty else [True, False])
+        ]
+    sheet.refuse(cells, readings[0].isna() & text.notna(), f"is not a time like the others. {cure}")
+    first, last = (each.rank(method="dense").fillna(0) for each in (readings[0], readings[-1]))
+    sheet.refuse(cells, first != last, f"may have the day or the month first. {cure}")
+    return (readings[0] - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(na_value=-np.inf)
