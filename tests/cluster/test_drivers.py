@@ -23,13 +23,13 @@ def spec(spec_on, tmp_path):
 
 
 @contextmanager
-def searching(spec, folder):
-    """From the end of its first trial."""
+def searching(spec, folder, after="] Trial "):
+    """From a line of its output: by default, the end of the first trial that it runs."""
     (folder / "spec.yaml").write_text(yaml.safe_dump(spec))
     command = [sys.executable, "-m", "shiftune", "search", folder / "spec.yaml"]
     with psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as search:
         try:
-            next(line for line in search.stderr if "] Trial 0" in line)
+            next(line for line in search.stderr if after in line)
             family = search.children(recursive=True)
             yield search
             search.wait(120)
@@ -45,53 +45,72 @@ def is_alive(process):
     return False
 
 
-def finish(spec, stores, folder):
-    before = [row for row in study_rows(stores.study, spec["name"]) if row["optuna"] != "RUNNING"]
+def ended(spec, stores):
+    return [row for row in study_rows(stores.study, spec["name"]) if row["optuna"] != "RUNNING"]
+
+
+def finish(spec, stores, folder, earlier=()):
+    before = [*earlier, *ended(spec, stores)]
     done = toys.shiftune("search", folder / "spec.yaml")
     assert done.returncode == 0, done.stderr
-    assert problems(spec["name"], 3, stores.study, stores.mlflow.uri, before) == []
+    assert problems(spec["name"], spec["search"]["trials"], stores.study, stores.mlflow.uri, before) == []
 
 
-@pytest.mark.parametrize("how", ["stop", "group", "kill"])
-def test_the_same_command_continues_after(spec, stores, tmp_path, how):
-    with searching(spec, tmp_path) as search:
-        assert shiftune.status(spec["name"]).state == "running"
-        if how == "stop":
-            shiftune.stop(spec["name"])
-        elif how == "group":
-            os.killpg(search.pid, signal.SIGTERM)
-        else:
-            search.kill()
-        assert ("Run the same command" in search.stderr.read()) == (how != "kill")
-    assert shiftune.status(spec["name"]).state == "idle"
-    finish(spec, stores, tmp_path)
+def test_the_same_command_continues_after_each_way_of_ending(spec, stores, tmp_path):
+    """One search, since starting a driver takes longer than all of its trials."""
+    spec["search"]["trials"], spec["train"]["steps"], rows = 100, 400, []
+    for how in ("kill", "group", "stop"):
+        with searching(spec, tmp_path) as search:
+            assert shiftune.status(spec["name"]).state == "running", how
+            if how == "stop":
+                shiftune.stop(spec["name"])
+            elif how == "group":
+                os.killpg(search.pid, signal.SIGTERM)
+            else:
+                search.kill()
+            assert ("Run the same command" in search.stderr.read()) == (how != "kill"), how
+        assert shiftune.status(spec["name"]).state == "idle", how
+        rows += ended(spec, stores)
+    counted = [row for row in ended(spec, stores) if row["state"] != "interrupted" and not row["is_baseline"]]
+    spec["search"]["trials"] = len(counted) + 1
+    (tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec))
+    finish(spec, stores, tmp_path, rows)
 
 
-@pytest.mark.parametrize("study", ["postgres", "sqlite"])
-def test_two_drivers_cannot_run_one_search(spec, tmp_path, study):
-    spec |= {"study": None} if study == "sqlite" else {}
-    spec["search"]["trials"] = 100
-    with searching(spec, tmp_path) as search:
-        with pytest.raises(shiftune.ShiftuneError, match="is running in another process"):
-            shiftune.search(spec)
+def refuse_another_driver(spec):
+    with pytest.raises(shiftune.ShiftuneError, match="is running in another process"):
+        shiftune.search(spec)
+
+
+def test_two_drivers_cannot_run_one_search_on_sqlite(spec, tmp_path):
+    spec["study"], spec["search"]["trials"] = None, 100
+    with searching(spec, tmp_path, after=" to run, up to ") as search:
+        refuse_another_driver(spec)
         search.kill()
         search.wait()
         assert shiftune.status(spec["name"]).state == "idle"
 
 
-def test_a_driver_takes_its_lock_again_when_the_database_restarts(spec, stores, tmp_path):
+def test_a_driver_holds_its_lock_and_takes_it_again_when_the_database_restarts(spec, stores, tmp_path):
     spec["search"]["trials"] = 100
     with searching(spec, tmp_path) as search:
-        for worker in search.children(recursive=True):  # so that no trial's end takes the lock again
+        refuse_another_driver(spec)
+        family = search.children(recursive=True)
+        for worker in family:  # so that no trial's end takes the lock again
             with suppress(psutil.Error):
                 if " ".join(worker.cmdline()).startswith((IDLE_WORKER, TRAINING_WORKER)):
                     worker.suspend()
-        stores.database.kill()
-        stores.database.start()
-        assert wait_for(lambda: shiftune.status(spec["name"]).state == "running", 30)
-        for process in [*search.children(recursive=True), search]:
-            with suppress(psutil.Error):
-                process.kill()
+        try:
+            stores.database.kill()
+            stores.database.start()
+            assert wait_for(lambda: shiftune.status(spec["name"]).state == "running", 30)
+        finally:
+            for process in family:
+                with suppress(psutil.Error):
+                    process.resume()
+        search.kill()
+        search.wait()
+        assert shiftune.status(spec["name"]).state == "idle"
 
 
 def test_an_mlflow_outage_stalls_nothing(spec, stores, tmp_path):
