@@ -30,10 +30,10 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-examples: install
-	$(BIN)/pytest tests/examples
+	$(BIN)/pytest --numprocesses 2 tests/examples
 
 test-cluster: install-cluster
-	$(BIN)/pytest tests/cluster
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

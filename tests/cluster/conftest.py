@@ -1,7 +1,13 @@
-"""These tests need root, and the servers that `make install-cluster` fetches."""
+"""These tests need root, `ip`, and the servers that `make install-cluster` fetches."""
 
+import ctypes
+import subprocess
+import sys
+import sysconfig
+import venv
 import zlib
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +15,19 @@ from common import tiny_domains
 from nodes import TOKEN, Nodes
 from stores import Stores, open_folder
 
+NEW_NETWORK = 0x40000000  # CLONE_NEWNET
+
 
 @pytest.fixture(scope="session")
-def stores():
+def own_network():
+    """A loopback for each test process, since the agent of every Ray head wants the same port."""
+    if ctypes.CDLL(None).unshare(NEW_NETWORK):
+        raise PermissionError("A network of its own needs root.")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+@pytest.fixture(scope="session")
+def stores(own_network):
     with ExitStack() as stack:
         yield Stores(stack)
 
@@ -21,11 +37,25 @@ def token(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
 
 
+def thin_python(folder):
+    """Of a venv that borrows this one's packages. For a job's requirements, Ray copies the whole venv."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (packages / "borrowed.pth").write_text(
+        f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    )
+    return str(folder / "bin/python")
+
+
 @pytest.fixture(scope="module")
 def nodes(stores):
     """A head, and two workers with a logical GPU each."""
     with ExitStack() as stack:
-        cluster = stack.enter_context(Nodes(open_folder(stack), stores.s3.environment))
+        folder = open_folder(stack)
+        stack.enter_context(pytest.MonkeyPatch.context()).setattr(
+            sys, "executable", thin_python(folder / "venv")
+        )
+        cluster = stack.enter_context(Nodes(folder, stores.s3.environment))
         cluster.add_worker()
         cluster.add_worker()
         yield cluster

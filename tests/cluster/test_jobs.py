@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -108,6 +109,20 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
     for content in (record, *stored, *map(Path.read_bytes, logs)):
         assert secret.encode() not in content
         assert stores.database.password.encode() not in content
+
+
+def test_requirements_are_installed_for_the_job(stores, nodes, spec_on):
+    with zipfile.ZipFile(nodes.folder / "weights-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("weights.py", "WEIGHT = 0.5")
+        wheel.writestr("weights-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: weights\nVersion: 1\n")
+        wheel.writestr("weights-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("weights-1.dist-info/RECORD", "")
+    (nodes.laptop / "own.py").write_text(toys.own_method(weight_from="weights"))
+    (nodes.laptop / "requirements.txt").write_text(f"--no-index\n--find-links {nodes.folder}\nweights\n")
+    spec = spec_on(nodes.home, trials=1, concurrency=1) | {"method": "own", "code": "own.py"}
+    (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec | {"requirements": "requirements.txt"}))
+    assert shiftune.submit(nodes.laptop / "spec.yaml", address=nodes.address, wait=True).exit_status == 0
+    assert problems(spec["name"], 1, stores.study, stores.mlflow.uri, []) == []
 
 
 @pytest.mark.parametrize(

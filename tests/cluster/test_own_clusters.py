@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from contextlib import ExitStack
 
 import pytest
@@ -94,19 +93,3 @@ def test_workers_are_demanded_before_they_exist_and_share_a_gpu(stores, folder, 
         wait_for(has_ended)
     assert (max(running), set(placements(spec["name"], stores.mlflow.uri, "gpu_ids"))) == (2, {"0"})
     assert problems(spec["name"], 8, stores.study, stores.mlflow.uri, []) == []
-
-
-@pytest.mark.timeout(1200)  # Ray copies the whole venv first
-def test_requirements_are_installed_for_the_job(stores, folder, spec_on):
-    with zipfile.ZipFile(folder / "weights-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("weights.py", "WEIGHT = 0.5")
-        wheel.writestr("weights-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: weights\nVersion: 1\n")
-        wheel.writestr("weights-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("weights-1.dist-info/RECORD", "")
-    with Nodes(folder, stores.s3.environment, head_cpus=1) as nodes:
-        (nodes.laptop / "own.py").write_text(toys.own_method(weight_from="weights"))
-        (nodes.laptop / "requirements.txt").write_text(f"--no-index\n--find-links {folder}\nweights\n")
-        spec = spec_on(nodes.home, trials=1) | {"method": "own", "code": "own.py"}
-        (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec | {"requirements": "requirements.txt"}))
-        assert shiftune.submit(nodes.laptop / "spec.yaml", address=nodes.address, wait=True).exit_status == 0
-    assert problems(spec["name"], 1, stores.study, stores.mlflow.uri, []) == []
