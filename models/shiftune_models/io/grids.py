@@ -81,7 +81,7 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
 def _grid(path: Path, rows: Mapping[int, list[str]], separator: str) -> pd.DataFrame:
     if (width := max(map(len, rows.values()), default=0)) > MAX_COLUMNS + 1:
         raise too_wide(path)
-    cells = pa.array(chain.from_iterable(zip_longest(*rows.values())), pa.large_string())
+    cells = pa.array([*chain.from_iterable(zip_longest(*rows.values()))], pa.large_string())
     cells = compute.utf8_trim_whitespace(cells)
     if compute.any(compute.starts_with(cells, "'")).as_py():
         cells = compute.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")

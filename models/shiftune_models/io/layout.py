@@ -85,19 +85,23 @@ def total_rows(cells: pd.DataFrame) -> list[int]:
     if len(cells) < _FEWEST_ROWS:
         return []
     found = {int(cells.index[-1])} if _sums(cells, cells.index[-1]) > 1 else set()
-    for name in cells:
-        if cells[name].dtype.kind not in "O" or holds_lists(cells[name]):
+    texts = {name: as_text(x) for name, x in cells.items() if x.dtype.kind == "O" and not holds_lists(x)}
+    every = pd.concat(
+        [pd.Series(dtype="string"), *texts.values()], ignore_index=True
+    )  # one search is quicker
+    has_word = every.str.fullmatch(_TOTAL, case=False).to_numpy(bool).reshape(len(texts), len(cells))
+    for (name, text), own in zip(texts.items(), has_word, strict=True):
+        if not 0 < 2 * own.sum() <= len(own):
             continue
-        text = as_text(cells[name])
-        if not (rows := text.index[text.str.fullmatch(_TOTAL, case=False)]).size or 2 * len(rows) > len(text):
-            continue
+        rows = cells.index[own]
         rest = cells.drop(rows).head(10 * _HEAD)
         is_foreign = _is_measured(rest[name]) or text.drop(rows).is_unique
         filled = [x for x in rest if x != name and not _is_measured(rest[x]) and is_gap(rest[x]).mean() < 0.1]
         blanks = cells.loc[rows, filled].apply(is_gap).sum(axis=1).reindex(rows, fill_value=0)
-        for row in rows:
+        are_blank = filled and (blanks == len(filled)).all()
+        for row in rows if is_foreign or are_blank else rows.intersection(cells.index[-3:]):
             is_last = row in cells.index[-3:]
-            is_blank = filled and blanks[row] == len(filled) and (is_last or (blanks == len(filled)).all())
+            is_blank = are_blank or (is_last and filled and blanks[row] == len(filled))
             is_apart = is_foreign and (
                 blanks[row] or (is_last and " " not in text[row].lower().removeprefix("grand "))
             )
@@ -109,10 +113,9 @@ def total_rows(cells: pd.DataFrame) -> list[int]:
 def _sums(cells: pd.DataFrame, row: int) -> int:
     """How many of the row's numbers there are, if each is the sum of its column's others."""
     count = 0
-    for name in cells:
-        if holds_lists(cells[name]) or not np.nan_to_num(
-            own := parse_numbers(cells[name].loc[[row]]).values[0]
-        ):
+    last = cells.loc[row].map(lambda cell: cell if np.ndim(cell) == 0 else None).astype(object)
+    for name, own in zip(cells, np.nan_to_num(parse_numbers(last).values), strict=True):
+        if not own:
             continue
         if not math.isclose(2 * own, np.nansum(parse_numbers(cells[name]).values), rel_tol=1e-4):
             return 0

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 
 from shiftune_models.arrays import Array
 from shiftune_models.io.cells import as_text
@@ -31,7 +32,7 @@ _DIGITS = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d{{2,3}})*[{other}' ]\d{{3}})(?:[{mark}]\d+)?")
     for mark, other in (".,", ",.")
 }
-_EITHER = r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}"  # with decimal commas, this point groups thousands
+_MANY = 500
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def _readings(text: str) -> tuple[float, float, str]:
     if truth := TRUTHS.get(text.lower()):
         return float(truth), float(truth), ""
     cell = _CELL.fullmatch(text)
+    if not cell and re.fullmatch(NUMBER, text.lower()):  # such as 5. or inf
+        return float(text), float(text), ""
     if not cell or (cell["after"] and not cell["space"] and not is_known_unit(cell["after"])):
         return math.nan, math.nan, ""
     sign = "-" * bool(cell["bracket"] or "-" in (cell["sign"], cell["late_sign"]))
@@ -72,40 +75,55 @@ def _readings(text: str) -> tuple[float, float, str]:
     return point, comma, unit if is_known_unit(unit) else unit.casefold().removesuffix("s")
 
 
-def _table(texts: Iterable[str]) -> tuple[Array, Array, Array]:
-    found = np.array([*map(_readings, texts)], object).reshape(-1, 3)
-    return found[:, 0].astype(float), found[:, 1].astype(float), found[:, 2]
+def _table(texts: pd.Index) -> tuple[Array, Array, Array]:
+    """`_readings` of each, with a short cut for what has no unit and no groups of digits."""
+    found = np.full((len(texts), 2), np.nan)
+    units, is_read = np.full(len(texts), "", object), np.zeros(len(texts), bool)
+    if len(texts) > _MANY:
+        for side, mark in enumerate(".,"):
+            is_own = texts.str.fullmatch(rf"-?[0-9]+[{mark}](?:[0-9][0-9]?|[0-9]{{4,}})")
+            found[is_own, side] = texts[is_own].str.replace(mark, ".").astype(float)
+            is_read |= is_own
+    rest = np.array([*map(_readings, texts[~is_read].tolist())], object).reshape(-1, 3)
+    found[~is_read], units[~is_read] = rest[:, :2], rest[:, 2]
+    return found[:, 0], found[:, 1], units
 
 
-def decimal_mark(texts: pd.Series) -> str | None:
+def decimal_mark(texts: Iterable[str]) -> str | None:
     """The one that most of these cells leave no doubt of."""
-    point, comma, _ = _table(texts[texts.str.contains("[.,]")].unique()[:200])
+    return _mark_of(*_table(pd.Index([x for x in texts if "." in x or "," in x][:_MANY], dtype="string"))[:2])
+
+
+def _mark_of(point: Array, comma: Array) -> str | None:
     points, commas = (np.isnan(b[~np.isnan(a)]).sum() for a, b in ((point, comma), (comma, point)))
     return None if points == commas else "." if points > commas else ","
 
 
 def parse_numbers(cells: pd.Series, decimal: str = ".") -> Numbers:
     """`decimal` decides only where the column's own cells do not."""
-    none = np.zeros(len(cells), bool)
-    found = Numbers(np.full(len(cells), np.nan), none, np.full(len(cells), "", object), none.copy())
     if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells):
-        return replace(found, values=cells.to_numpy(np.float64, na_value=np.nan))
+        return _plain_numbers(cells.to_numpy(np.float64, na_value=np.nan))
     text = as_text(cells)
     if decimal == ".":
         with suppress(pa.ArrowInvalid):  # a clean column needs no more
-            clean = pa.array(text.mask(text == "")).cast(pa.float64())
-            return replace(found, values=clean.to_numpy(zero_copy_only=False))
-    is_typed = cells.map(type).isin((int, float)).to_numpy() if cells.dtype == object else none  # by Excel
-    is_plain = (text.str.fullmatch(NUMBER, case=False) & ~text.str.fullmatch(_EITHER)).to_numpy(bool)
-    is_plain = is_plain | (is_typed & (text != "").to_numpy(bool))
-    found.values[is_plain] = text[is_plain].astype("float64")
-    codes, others = text[~is_plain].factorize()
-    point, comma, units = _table(others)
-    shown = decimal_mark(text[~is_typed])
+            clean = compute.if_else(compute.equal(clean := pa.array(text.array), ""), None, clean)
+            clean[:8].cast(pa.float64())  # on many cells, it takes long to fail
+            return _plain_numbers(clean.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    if cells.dtype == object:  # a workbook's own numbers say nothing of how its text is written
+        is_typed = (cells.map(type).isin((int, float)) & cells.notna()).to_numpy()
+        found = parse_numbers(text.mask(is_typed, ""), decimal)
+        return replace(found, values=np.where(is_typed, cells.where(is_typed).astype(float), found.values))
+    codes, texts = text.factorize()
+    point, comma, units = _table(texts)
+    shown = _mark_of(point, comma)
     first, second = (comma, point) if (shown or decimal) == "," else (point, comma)
-    found.values[~is_plain], found.units[~is_plain] = (
-        np.where(np.isnan(first), second, first)[codes],
-        units[codes],
+    values = np.where(np.isnan(first), second, first)
+    is_other = np.isnan(values) & ~texts.str.lower().isin(GAPS)
+    return Numbers(
+        values[codes], is_other[codes], units[codes], (abs(point - comma) > 0)[codes] & (not shown)
     )
-    found.is_ambiguous[~is_plain] = ((abs(point - comma) > 0) & (shown is None))[codes]
-    return replace(found, is_other=np.isnan(found.values) & ~text.str.lower().isin(GAPS).to_numpy(bool))
+
+
+def _plain_numbers(values: Array) -> Numbers:
+    none = np.zeros(len(values), bool)
+    return Numbers(values, none, np.zeros(len(values), "U1"), none)

@@ -21,6 +21,7 @@ from shiftune_models.io.spellings import bare, plain
 logger = logging.getLogger(__name__)
 
 _EXCEL, _PARQUET, _PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".bz2", ".zst")
+_GLANCED_CELLS = 3000
 _SUFFIXES = (*_EXCEL, *_PARQUET, *(text + packed for text in (".csv", ".tsv") for packed in ("", *_PACKED)))
 
 
@@ -149,11 +150,9 @@ def _parquet_pages(path: Path) -> Iterator[Sheet]:
 
 
 def _decimal_of(text: pd.DataFrame, separator: str = "") -> str | None:
-    cells = pd.Series(
-        [x for x in text.head(200).to_numpy(object).ravel()[:5000] if isinstance(x, str)], dtype="string"
-    )
-    shown = decimal_mark(cells)
-    return shown or ("." if separator == "," and not cells.str.contains(r"\d,\d").any() else None)
+    head = text.head(_GLANCED_CELLS // (text.shape[1] + 1) + 1).to_numpy(object).ravel()
+    cells = list(dict.fromkeys(cell for cell in head if isinstance(cell, str)))
+    return decimal_mark(cells) or ("." if separator == "," and not any("," in x for x in cells) else None)
 
 
 def _under_header(path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str]) -> Iterator[Sheet]:

@@ -22,12 +22,16 @@ _SERIALS, _RECENT_SERIALS, _DECADE = (25_569, 55_000), (40_179, 49_310), 3660  #
 _UNIX_SECONDS = (9e8, 2.2e9)
 
 
+def is_named_like_a_time(cells: pd.Series) -> bool:
+    return bool(_NAMED_SO.search(str(cells.name)))
+
+
 def holds_dates(cells: pd.Series) -> bool:
     """Also as 20240303, or as the number that Excel or Unix keeps for one."""
     text = as_text(cells[~is_gap(cells)])
     if text.empty:
         return False
-    values, is_named = parse_numbers(text.head(50)).values, bool(_NAMED_SO.search(str(cells.name)))
+    values = parse_numbers(text.head(50)).values
     if np.isnan(values).any():
         return bool(text.head(200).str.fullmatch(_DATE, case=False).mean() > 0.9)
     if text.head(50).str.fullmatch(r"(?:19|20)\d{6}").all():
@@ -36,7 +40,7 @@ def holds_dates(cells: pd.Series) -> bool:
     def within(bounds: tuple[float, float], scale: float = 1) -> bool:
         return bool(bounds[0] * scale <= values.min() and values.max() <= bounds[1] * scale)
 
-    if is_named:
+    if is_named_like_a_time(cells):
         return within(_SERIALS) or within(_UNIX_SECONDS) or within(_UNIX_SECONDS, 1000)
     return within(_RECENT_SERIALS) and np.ptp(values) < _DECADE and not (values % 1).any()
 

@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column, DataConfig
 from shiftune_models.errors import InputError
-from shiftune_models.io.cells import as_text, holds_lists, is_empty, is_gap
+from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import NUMBER, TRUTHS, name_finder, plain, usual_spellings
@@ -45,12 +45,12 @@ def _lists(cells: pd.Series) -> pd.Series | None:
     """A CSV holds them as text, such as [0.1, 0.2]."""
     if holds_lists(cells):
         return cells
-    text = as_text(cells.dropna().head(FEWEST_TO_JUDGE))
-    if (
-        not text[text != ""]
-        .str.fullmatch(rf"\[ *{NUMBER}(?:[\s,]+{NUMBER})+\s*\]")
-        .pipe(lambda x: len(x) and x.all())
-    ):
+    first = (
+        next((cell for cell in cells.array if isinstance(cell, str) and cell), "")
+        if cells.dtype.kind == "O"
+        else ""
+    )
+    if not re.fullmatch(rf"\[ *{NUMBER}(?:[\s,]+{NUMBER})+\s*\]", first.strip()):
         return None
     return as_text(cells).map(lambda cell: np.array(re.findall(rf"{NUMBER}|nan", cell), float), "ignore")
 
@@ -81,6 +81,8 @@ def holds_numbers(cells: pd.Series, decimal: str) -> bool:
         found.is_other.any() or found.unit or np.isin(found.values[~np.isnan(found.values)], (0, 1)).any()
     ):
         return True
+    if not has_digits(cells):
+        return False
     text = as_text(cells).str.lower()
     is_truth = text.isin(TRUTHS).to_numpy(bool)
     units = [x for x in set(found.units) if not x or is_known_unit(x) or len({*found.units} - {""}) == 1]

@@ -12,11 +12,11 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import SpecKeys
 from shiftune_models.inputs.tables.encoding import holds_numbers, is_mostly_distinct
-from shiftune_models.io.cells import as_text, holds_lists, is_empty, is_gap
+from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import bare
-from shiftune_models.io.times import holds_dates
+from shiftune_models.io.times import holds_dates, is_named_like_a_time
 
 logger = logging.getLogger(__name__)
 
@@ -95,6 +95,11 @@ def _label(source: Sheet, lacking: list[str]) -> str:
 
 def _no_input(cells: pd.Series, decimal: str) -> str | None:
     """Why it is none."""
+    numbers = parse_numbers(cells, decimal)
+    if (numbers.values % 1 > 0).any() and not numbers.is_other.any() and not is_named_like_a_time(cells):
+        return None  # the usual cases are quick to tell
+    if numbers.is_other.any() and not is_mostly_distinct(cells) and not has_digits(cells):
+        return None
     if holds_dates(cells):
         return "dates"
     if _counts_rows(cells):
