@@ -93,6 +93,19 @@ class Column:
 
 
 @dataclass(frozen=True)
+class PixelRange:
+    """The values that are black and white, in images of one type of number."""
+
+    dtype: str
+    black: float
+    white: float
+
+    def __post_init__(self) -> None:
+        if not self.black < self.white:
+            raise InputError("In model.pixel_ranges, white must be above black.")
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     backbone: str
     input_shape: tuple[int, ...]  # of one sample, as its kind of input encodes it
@@ -103,6 +116,8 @@ class ModelConfig:
     architecture: dict[str, Any] = field(default_factory=dict)
     weights: str | None = None  # the file that a factory's network starts from
     columns: tuple[Column, ...] = ()
+    pixel_ranges: tuple[PixelRange, ...] = since_version_2(())  # of images that are not 8-bit
+    harmful_augmentations: tuple[str, ...] = since_version_2(())  # to the source; used only where named
 
     @property
     def factory(self) -> str | None:

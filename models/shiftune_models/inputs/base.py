@@ -49,6 +49,7 @@ class InputKind(ABC):
     formats: ClassVar[str]  # what to give, for messages
     backbones: ClassVar[Mapping[str, Backbone]]  # those that are built in, the default first
     augmentations: ClassVar[Mapping[str, Callable[[Tensor], Tensor]]] = {}
+    milder: ClassVar[Mapping[str, str]] = {}  # what replaces a harmful augmentation, other than `none`
     is_heavy: ClassVar[bool] = False  # its networks are large enough to gain from bf16, and to want a GPU
     has_feature_maps: ClassVar[bool] = False  # for a teacher to teach
     has_thumbnails: ClassVar[bool] = False  # `as_image` shows a person what the sample is
@@ -76,6 +77,10 @@ class InputKind(ABC):
         """Those of a spec's `model` that give a factory's network this shape."""
         return {}
 
+    def linked_files(self, path: Path, data: DataConfig) -> list[Path]:
+        """The files that this one names, as it writes them. They have to travel with it."""
+        return []
+
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """The name of its file, if it is of this kind and no array can hold it."""
         return None
@@ -101,6 +106,10 @@ class InputKind(ABC):
     def check_encoded(self, arrays: Mapping[str, Array]) -> None:
         """A chance to warn of domains that do not go together."""
         return
+
+    def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
+        """Says whether an augmentation erases what tells these encoded samples' strata apart."""
+        return lambda name: False
 
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
         """For a backbone that is not built in: its whole architecture, and its starting weights."""

@@ -16,6 +16,7 @@ from shiftune_models.configuration.config import Places
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.datasets import named_labels
 from shiftune_models.io.sheets import as_text, frame_sheet
 
 MANIFEST = "images.csv"
@@ -83,16 +84,15 @@ def _write(data: Any, folder: Path, with_labels: bool) -> str:
 def _items(dataset: Any, folder: Path, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
     """A sample that no array can hold becomes a file, and its name takes its place."""
     streams = isinstance(dataset, torch.utils.data.IterableDataset)
-    classes, samples, labels = getattr(dataset, "classes", None), list[Any](), list[Any]()
+    samples, labels = list[Any](), list[Any]()
     for item in dataset if streams else (dataset[index] for index in range(len(dataset))):
         sample, *rest = item if isinstance(item, tuple) else (item,)
         if isinstance(sample, str | os.PathLike):
             raise TypeError("paths go in a list file")
         files = (kind.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())
         samples.append(next(filter(None, files), None) or _array(sample))
-        for label in rest[:with_labels]:
-            labels.append((classes[label] if label >= 0 else None) if classes else _array(label))
-    return samples, labels or None
+        labels += map(_array, rest[:with_labels])
+    return samples, named_labels(dataset, labels) if labels else None
 
 
 def _array(values: Any) -> Array:

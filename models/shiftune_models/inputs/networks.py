@@ -1,11 +1,13 @@
 """The network that a config describes. It needs no method, so a model opens without its method's code."""
 
+from dataclasses import replace
+
 from torch import nn
 
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.config import Config, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.configuration.settings import take
+from shiftune_models.configuration.settings import Choice, Value, take
 from shiftune_models.errors import unknown_name
 from shiftune_models.inputs import kind_of
 from shiftune_models.nets.backbone import FROZEN_HEAD, Backbone
@@ -16,6 +18,22 @@ from shiftune_models.tasks.base import Task
 
 def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
     """The part of the model that trains. `weights` start a network that is fine-tuned."""
+    backbone = _usual_backbone(model, weights)
+    if not model.harmful_augmentations:
+        return backbone
+
+    def harmless(name: Value) -> Value:
+        is_harmful = name in model.harmful_augmentations and name != "none"
+        return harmless(kind_of(model).milder.get(str(name), "none")) if is_harmful else name
+
+    usual = backbone.recipe["augmentation"]
+    searched = usual.search.options if isinstance(usual.search, Choice) else ()
+    search = Choice(tuple(dict.fromkeys(map(harmless, searched)))) if searched else None
+    setting = replace(usual, default=harmless(usual.default), search=search)
+    return replace(backbone, recipe={**backbone.recipe, "augmentation": setting})
+
+
+def _usual_backbone(model: ModelConfig, weights: bytes | None) -> Backbone:
     kind = kind_of(model)
 
     def fine_tuned(shape: Shape, recipe: Recipe) -> nn.Module:

@@ -24,6 +24,7 @@ from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import choose_device, has_bf16, using_threads
+from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
 from shiftune_models.training.resolution import start_learner
@@ -110,6 +111,8 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
     prepared, model, _ = prepare_data(opened, config.data, model, store)
+    if "augmentation" not in config.params:
+        model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
     is_rescaled = encoded != config.model  # by a new source, which may change every input's encoding
     for role, found in hashes.items():

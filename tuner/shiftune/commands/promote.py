@@ -16,8 +16,8 @@ from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike
 
 _REQUIRED = (
-    *("lazy-loader", "mlflow", "numpy", "pandas", "pillow", "pyarrow", "pyyaml"),
-    *("safetensors", "scikit-learn", "scipy", "timm", "torch", "torchvision"),
+    *("imagecodecs", "lazy-loader", "mlflow", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow"),
+    *("pyyaml", "safetensors", "scikit-learn", "scipy", "tifffile", "timm", "torch", "torchvision"),
 )
 
 

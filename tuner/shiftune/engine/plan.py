@@ -23,6 +23,7 @@ from shiftune_models.methods.terms import Terms
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS
+from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.preparation import PreparedData, prepare_data
 from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
 
@@ -62,6 +63,8 @@ def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
     model = choose_model(ModelChoices(**dict(spec.model)), opened, data)
     admit(model, spec.model.factory)
     prepared, model, target_ids = prepare_data(opened, data, model, store)
+    if "augmentation" not in spec.search.space:
+        model = without_harm(model, prepared.domains.labelled, store.open)
     backbone, labelled = find_backbone(model), prepared.domains.labelled
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,

@@ -5,6 +5,7 @@ It is zipped here, since Ray's own packing drops whatever a .gitignore names.
 
 import json
 import os
+import posixpath
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Set
@@ -41,11 +42,35 @@ def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
             )
         # Every node imports from the top of the package.
         is_package = key == "code" and path.is_dir()
-        uploads[place] = path.name if is_package else f"uploads/{len(uploads)}/{path.name}"
+        # Deep enough that a manifest's `../images` stays within its own upload.
+        climbs = [Path(os.path.normpath(x)).parts.count("..") for x in _linked(spec, place)]
+        inside = "/".join(Path(os.path.normpath(path)).parts[1:][-1 - max(climbs, default=0) :])
+        uploads[place] = path.name if is_package else f"uploads/{len(uploads)}/{inside}"
     names = [*uploads.values(), "shiftune", "shiftune_models", "uploads"]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"code: the package name {twice[0]} is taken. Rename that folder.")
     return uploads
+
+
+def _linked(spec: Spec, place: str) -> list[Path]:
+    """The files that a manifest names, relative to its folder. Absolute paths are the cluster's."""
+    path, key = Path(place), spec.inputs().get(place, "")
+    if not (key.startswith("data.") and path.is_file()):
+        return []
+    from shiftune_models.inputs import KINDS  # slow to import
+
+    named = dict.fromkeys(
+        x for kind in KINDS.values() for x in kind.linked_files(path, spec.data.to_config())
+    )
+    for file in named:
+        if file.is_absolute() and os.path.isfile(file):  # noqa: PTH113  # no error for a long name
+            raise InputError(
+                f"{key}: {place} names {file} by its absolute path, so that is not uploaded. Write paths that "
+                f"start at {path.parent}, or give the absolute path of {path.name} on the cluster."
+            )
+        if not file.is_absolute() and not os.path.isfile(path.parent / file):  # noqa: PTH113
+            raise InputError(f"{key}: {place} names {file}, which is not in {path.parent}. Correct the path.")
+    return [file for file in named if not file.is_absolute()]
 
 
 def write_package(
@@ -68,8 +93,10 @@ def write_package(
         described = installed.read_text("METADATA") or ""
         archive.writestr(f"shiftune-{installed.version}.dist-info/METADATA", described)
         for place, name in (own | dict(uploads)).items():
-            for file in _files(Path(place)):
-                inside = Path(name, file.relative_to(place)).as_posix()
+            files = {Path(name, file.relative_to(place)).as_posix(): file for file in _files(Path(place))}
+            for file in _linked(spec, place):
+                files[posixpath.normpath(f"{name}/../{file.as_posix()}")] = Path(place).parent / file
+            for inside, file in files.items():
                 with file.open("rb") as source, archive.open(inside, "w") as target:
                     while part := source.read(2**20):  # in parts, to refuse a huge file quickly
                         target.write(part)

@@ -22,6 +22,7 @@ from shiftune.system.environment import (
     exported,
     head_environment,
     ray_environment,
+    socket_environment,
     user_home,
     worker_environment,
 )
@@ -59,7 +60,8 @@ def local_ray(**arguments: Any) -> Iterator[None]:
     networked = ray_constants.ENABLE_RAY_CLUSTER
     with (
         tempfile.TemporaryDirectory(prefix="shiftune-") as private_home,
-        exported(environment),
+        socket_environment(os.environ) as sockets,
+        exported(environment | sockets),
         own_process_group(),
     ):
         try:

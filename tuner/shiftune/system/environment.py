@@ -3,6 +3,7 @@
 import functools
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ _RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds Ray to loopback on Linux
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a new environment for workers
 }
+
+_LONGEST_RAY_TMPDIR = 32  # a socket's path has at most 103 bytes, and Ray adds some 70
 
 _MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -68,6 +71,19 @@ def head_environment(private_home: Path) -> dict[str, str]:
     private_home.mkdir(parents=True, exist_ok=True)
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {"HOME": str(private_home)}
+
+
+@contextmanager
+def socket_environment(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Ray reaches a long temporary folder through a short link, so its files stay where the user wants them."""
+    folder = environment.get("RAY_TMPDIR") or environment.get("TMPDIR") or ""
+    if len(os.fsencode(folder)) <= _LONGEST_RAY_TMPDIR:
+        yield {}
+        return
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="shiftune-", dir="/tmp") as short:
+        (link := Path(short, "t")).symlink_to(Path(folder).absolute())
+        yield {"RAY_TMPDIR": str(link)}
 
 
 def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:

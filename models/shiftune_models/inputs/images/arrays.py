@@ -9,20 +9,31 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.samples import ArraySamples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.images.pixels import resized
+from shiftune_models.inputs.images.pixels import as_floats, resized
+from shiftune_models.inputs.images.ranges import ImageSamples, scaled
 from shiftune_models.io.array_files import ArrayFile
 
-_EIGHT_BIT_PEAK = (64, 320)  # resizing overshoots 255
 
-
-class ImageArray(ArraySamples):
-    kind = "images"
-
+class ImageArray(ArraySamples, ImageSamples):
     def __init__(self, file: ArrayFile) -> None:
-        super().__init__(file, _pixels(file, _channels_first(file.x, file.path)))
+        super().__init__(file, _channels_first(file.x, file.path))
+        if file.x.dtype.kind == "f":
+            file.floats(file.x)  # refuses NaN
+
+    def deep_images(self) -> Iterator[Array]:
+        return iter(() if self._x.dtype == np.uint8 else self._x)
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        return super().fingerprint(model) + ("" if self._x.dtype == np.uint8 else str(model.pixel_ranges))
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        return (resized(chunk, model.input_shape) for chunk in super().chunks(model))
+        has_floats = any(scaled(image, model).dtype != np.uint8 for image in self.deep_images())
+        for chunk in super().chunks(model):
+            if chunk.dtype == np.uint8:
+                yield resized(chunk, model.input_shape)
+            else:
+                images = [resized(scaled(image, model)[None], model.input_shape) for image in chunk]
+                yield np.concatenate([as_floats(image) for image in images] if has_floats else images)
 
 
 def _channels_first(x: Array, path: Path) -> Array:
@@ -35,16 +46,3 @@ def _channels_first(x: Array, path: Path) -> Array:
     if x.shape[1] in (1, 3):
         return x
     raise InputError(f"`x` in {path} has shape {x.shape}. Give images 1 or 3 channels.")
-
-
-def _pixels(file: ArrayFile, x: Array) -> Array:
-    """uint8 for 8-bit pixels; otherwise float32, on the scale where white is 1."""
-    if x.dtype == np.uint8:
-        return x
-    values = file.floats(x)
-    if x.dtype == np.uint16:
-        return values / np.float32(65535)
-    low, high = values.min(), values.max()
-    if low >= 0 and 1 < high <= 255 and (values == values.round()).all():
-        return values.astype(np.uint8)
-    return values / np.float32(255) if _EIGHT_BIT_PEAK[0] < high < _EIGHT_BIT_PEAK[1] else values

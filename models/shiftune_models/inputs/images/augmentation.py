@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -63,15 +63,18 @@ def mottle(images: Tensor) -> Tensor:
     return images + sum(noises) * images.std((2, 3), correction=0, keepdim=True)
 
 
-def flip_crop(images: Tensor) -> Tensor:
-    """Mirror half of the images, and crop to between 70% and 100% of each side. It suits photos."""
+def crop(images: Tensor, mirrors: bool = False) -> Tensor:
+    """Crop to between 70% and 100% of each side, and perhaps mirror half of the images. It suits photos."""
     mirror, size, right, down = _uniform(images, 4)
     side, zero = 0.85 + 0.15 * size, torch.zeros_like(size)
-    return _warp(images, side.copysign(mirror), zero, (1 - side) * right, zero, side, (1 - side) * down)
+    across = side.copysign(mirror) if mirrors else side
+    return _warp(images, across, zero, (1 - side) * right, zero, side, (1 - side) * down)
 
 
 AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "affine": affine,
     "affine_colour": lambda images: mottle(recolour(affine(images))),
-    "flip_crop": flip_crop,
+    "flip_crop": partial(crop, mirrors=True),
+    "crop": crop,
 }
+MILDER = {"affine_colour": "affine", "flip_crop": "crop"}

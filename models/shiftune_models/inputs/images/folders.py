@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,23 +13,27 @@ import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
-from shiftune_models.data.samples import Samples
-from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.images.pixels import CorruptImage, decode, image_shape, resized
+from shiftune_models.errors import InputError, listed, warn_once
+from shiftune_models.inputs.images.decoding import CorruptImage, Header, decode, read_header
+from shiftune_models.inputs.images.layout import class_depth
+from shiftune_models.inputs.images.pixels import as_floats, resized
+from shiftune_models.inputs.images.ranges import ImageSamples, scaled
 
 logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg"),
-    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
-_OTHER_IMAGE_SUFFIXES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".heic", ".heif", ".nef")
-_SPLITS = {"train", "val", "valid", "validation", "test"}
-_CHUNK = 64
+_CLUTTER = {  # what systems and file servers leave among a user's files
+    *("__macosx", "__pycache__", "@eadir", "@recycle", "@recently-snapshot", "#recycle", "#snapshot"),
+    *("$recycle.bin", "system volume information", "lost+found", "thumbs.db", "desktop.ini"),
+}
+_CHUNK, _TWELVE_BITS = 64, 4096
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def _refuse(error: OSError) -> None:
@@ -53,9 +58,23 @@ def _is_whole(file: Path) -> bool:
     return True
 
 
-class ImageFiles(Samples):
-    kind = "images"
+def _pixels(file: Path, model: ModelConfig) -> Array:
+    image = decode(file)
+    values = image.values
+    if not model.pixel_ranges and values.dtype.kind != "f" and values.dtype != np.uint8:
+        if not _TWELVE_BITS <= values.max() <= 65535 and values.any():
+            warn_once(
+                f"The model knows no range for the deep images in {file.parent}, and reads them as 16-bit. "
+                "Train it again with some of them as the target."
+            )
+        values = (values.astype(np.int64).clip(0, 65535) >> 8).astype(np.uint8)
+    values = scaled(values, model)
+    if image.opacity is not None:
+        values = as_floats(values) * image.opacity + (1 - image.opacity)
+    return resized(values[None], model.input_shape)
 
+
+class ImageFiles(ImageSamples):
     def _keep(self, path: Path, files: list[Path], skip_corrupt: bool) -> list[int]:
         """Returns the numbers of the files that are kept."""
         kept = [number for number, file in enumerate(files) if not skip_corrupt or _is_whole(file)]
@@ -65,12 +84,19 @@ class ImageFiles(Samples):
         return kept
 
     @cached_property
-    def _typical_shape(self) -> Shape:
-        shapes = np.array([image_shape(file) for file in self._files])
-        return (int(shapes[:, 0].max()), int(np.median(shapes[:, 1])), int(np.median(shapes[:, 2])))
+    def _headers(self) -> list[Header]:
+        return [read_header(file) for file in self._files]
+
+    @cached_property
+    def _deep_files(self) -> list[Path]:
+        return [file for file, header in zip(self._files, self._headers, strict=True) if header.is_deep]
 
     def natural_shape(self) -> Shape:
-        return self._typical_shape
+        shapes = np.array([header.shape for header in self._headers])
+        return (int(shapes[:, 0].max()), int(np.median(shapes[:, 1])), int(np.median(shapes[:, 2])))
+
+    def deep_images(self) -> Iterator[Array]:
+        return (decode(file).values for file in self._deep_files)
 
     def fingerprint(self, model: ModelConfig) -> str:
         digest = hashlib.sha256()
@@ -80,42 +106,43 @@ class ImageFiles(Samples):
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
             except OSError as error:
                 raise CorruptImage(file, error) from None
-        return digest.hexdigest()
+        return digest.hexdigest() + (str(model.pixel_ranges) if self._deep_files else "")
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         for start in range(0, len(self._files), _CHUNK):
-            files = self._files[start : start + _CHUNK]
-            yield np.concatenate([resized(decode(file)[None], model.input_shape) for file in files])
+            images = [_pixels(file, model) for file in self._files[start : start + _CHUNK]]
+            yield np.concatenate([as_floats(image) for image in images] if self._deep_files else images)
 
 
 class ImageFolder(ImageFiles):
-    """Every image under a folder, sorted by path, or just one image. Each top-level folder is a class."""
+    """Every image under a folder, sorted by path, or just one image."""
 
     def __init__(self, path: Path, skip_corrupt: bool = False) -> None:
         root, files = (path, _find_files(path)) if path.is_dir() else (path.parent, [path])
         everything = sorted(file.relative_to(root).as_posix() for file in files)
-        if others := [name for name in everything if name.lower().endswith(_OTHER_IMAGE_SUFFIXES)]:
-            logger.warning(
-                "%d images in %s, such as %s, are left out. Convert them to JPEG or PNG.",
-                *(len(others), path, others[0]),
+        if others := [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]:
+            counts = Counter(Path(name).suffix.lower() or "without a suffix" for name in others)
+            warn_once(
+                f"Files in {path} that are in no format that shiftune reads are passed over: "
+                f"{', '.join(f'{count:,} {suffix}' for suffix, count in counts.most_common())}. Convert any "
+                "that are images to PNG or TIFF."
             )
         names = [name for name in everything if name.lower().endswith(IMAGE_SUFFIXES)]
         self.ids = [names[n] for n in self._keep(path, [root / name for name in names], skip_corrupt)]
 
     def labels(self) -> list[str]:
-        loose = [name for name in self.ids if "/" not in name]
+        depth = class_depth(self.path, self.ids)
+        loose = [name for name in self.ids if name.count("/") <= depth]
         if loose:
             raise InputError(
                 f"{self.path} must be labelled, but {len(loose)} of its images, such as {loose[0]}, are in "
                 "no class folder. Put each image in a folder named after its class."
             )
-        folders = [name.split("/")[0] for name in self.ids]
-        if {"train"} <= set(map(str.lower, folders)) <= _SPLITS:
-            raise InputError(
-                f"{self.path} holds the parts of a data set ({', '.join(sorted(set(folders)))}), not "
-                "classes. Give the folder within it that holds the class folders."
-            )
-        everything = {x.name for x in self.path.iterdir() if x.is_dir() and not _is_clutter(x.name)}
+        folders = [name.split("/")[depth] for name in self.ids]
+        parents = [self.path.joinpath(*above) for above in {tuple(x.split("/")[:depth]) for x in self.ids}]
+        everything = {
+            x.name for own in parents for x in own.iterdir() if x.is_dir() and not _is_clutter(x.name)
+        }
         if empty := sorted(everything - set(folders)):
             logger.warning(
                 "%s has class folders without images, which are left out: %s.", self.path, listed(empty)

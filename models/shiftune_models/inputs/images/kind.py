@@ -20,13 +20,21 @@ from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inputs.base import Container, InputKind, ModelChoices, SpecKeys, centred_directions
 from shiftune_models.inputs.images.arrays import ImageArray
-from shiftune_models.inputs.images.augmentation import AUGMENTATIONS
+from shiftune_models.inputs.images.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.images.backbones import BACKBONES, FOR_COLOUR_DIGITS, FOR_PHOTOS, augmented
 from shiftune_models.inputs.images.convolutional import decoder, private_encoder
 from shiftune_models.inputs.images.edges import edges
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
+from shiftune_models.inputs.images.harm import Probe
 from shiftune_models.inputs.images.libraries import LIBRARIES, describe_backbone, fetch_backbone
-from shiftune_models.inputs.images.manifests import LIST_SUFFIXES, ImageManifest, image_column, read_list
+from shiftune_models.inputs.images.manifests import (
+    LIST_SUFFIXES,
+    ImageManifest,
+    image_column,
+    listed_images,
+    read_list,
+)
+from shiftune_models.inputs.images.ranges import fit_ranges, limits
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import FINE_TUNING, Backbone
@@ -42,7 +50,7 @@ _MOST_SCALE_RATIO = 20
 class Images(InputKind):
     name = "images"
     formats = "a folder of images, a list of them, or an array of N x height x width (x channels)"
-    backbones, augmentations = BACKBONES, AUGMENTATIONS
+    backbones, augmentations, milder = BACKBONES, AUGMENTATIONS, MILDER
     is_heavy = has_feature_maps = has_thumbnails = True
 
     def owns(self, model: ModelConfig) -> bool:
@@ -67,6 +75,9 @@ class Images(InputKind):
 
     def size_keys(self, model: ModelConfig) -> SpecKeys:
         return {"image_size": (model.input_shape[-1], "")}
+
+    def linked_files(self, path: Path, data: DataConfig) -> list[Path]:
+        return listed_images(path, data)
 
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """Pictures may differ in size. The content decides how a file is decoded, and not its name."""
@@ -108,8 +119,18 @@ class Images(InputKind):
             side = next((size for size in sizes if size >= shapes[:, 1:].max()), sizes[-1])
         return (len(given.mean) or int(shapes[:, 0].max()), *[given.image_size or int(side)] * 2)
 
+    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        """A run that leaves an input unopened, as a baseline does the target, keeps what was measured on it."""
+        known = model.pixel_ranges if set(data.places()) - set(opened) else ()
+        inputs = [part for samples in opened.values() for part in samples.parts()]
+        return replace(model, pixel_ranges=fit_ranges(inputs, known))
+
+    def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
+        probe = Probe(samples, strata)
+        return lambda name: probe.is_harmed_by(self.augmentations[name])
+
     def check_encoded(self, arrays: Mapping[str, Array]) -> None:
-        """An array of floats does not say what its white is."""
+        """Domains of one type share a range, even if they were saved in different units."""
         peaks = {key: 1.0 if x.dtype == np.uint8 else float(abs(x[:256]).max()) for key, x in arrays.items()}
         low, high = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
         if peaks[high] > _MOST_SCALE_RATIO * peaks[low]:
@@ -161,7 +182,14 @@ class Images(InputKind):
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         colour = "RGB" if model.input_shape[0] == 3 else "grey"
         steps = ["turn upright", "lay on white", f"convert to {colour}", "resize bilinearly", "divide by 255"]
-        return super().onnx_preprocessing(model) | {"steps": steps}
+        if not model.pixel_ranges:
+            return super().onnx_preprocessing(model) | {"steps": steps}
+        scales = [{"dtype": "uint8", "subtract": 0.0, "divide_by": 255.0, "clip": (0.0, 1.0)}] + [
+            {"dtype": x.dtype, "subtract": x.black, "divide_by": x.white - x.black, "clip": limits(x)}
+            for x in model.pixel_ranges
+        ]
+        steps = [steps[0], "subtract, divide and clip as `scales` gives for the image's type", *steps[1:-1]]
+        return super().onnx_preprocessing(model) | {"steps": steps, "scales": scales}
 
 
 def _content(sample: Any) -> Any:

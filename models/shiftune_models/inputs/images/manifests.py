@@ -1,6 +1,5 @@
 """Lists of images: a sheet with a column of paths, or a text file with a path and a label on each line."""
 
-import logging
 import os
 import re
 from dataclasses import replace
@@ -11,13 +10,10 @@ import pandas as pd
 
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.rows import ROW_COLUMN, Rows
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
-from shiftune_models.io.cells import parse_numbers
-from shiftune_models.io.sheets import Sheet, as_text
+from shiftune_models.io.sheets import Sheet, as_text, is_sheet, read_pages, read_sheet
 from shiftune_models.io.text import plain
-
-logger = logging.getLogger(__name__)
 
 _GLANCE = 100
 LIST_SUFFIXES = (".txt", ".lst", ".list")
@@ -58,6 +54,18 @@ def image_column(sheet: Sheet, data: DataConfig) -> str | None:
     return None
 
 
+def listed_images(path: Path, data: DataConfig) -> list[Path]:
+    """As a list file or a manifest writes them. They need not exist."""
+    if path.suffix.lower() in LIST_SUFFIXES:
+        return _as_paths(read_list(path).cells["path"])
+    name = image_column(next(read_pages(path)), data) if is_sheet(path) else None
+    return _as_paths(read_sheet(path).cells[name]) if name else []
+
+
+def _as_paths(cells: pd.Series) -> list[Path]:
+    return [Path(text.replace("\\", "/")) for text in as_text(cells)]
+
+
 class ImageManifest(Rows, ImageFiles):
     """Relative paths start at its folder."""
 
@@ -65,7 +73,7 @@ class ImageManifest(Rows, ImageFiles):
         if ROW_COLUMN in sheet.cells:
             data = replace(data, id_column=ROW_COLUMN)
         paths = as_text(sheet.cells[name])
-        files = [sheet.path.parent / path.replace("\\", "/") for path in paths]
+        files = [sheet.path.parent / path for path in _as_paths(paths)]
         sheet.refuse(
             paths,
             np.array([not os.path.isfile(file) for file in files]),  # noqa: PTH113  # no error for a long name
@@ -73,14 +81,15 @@ class ImageManifest(Rows, ImageFiles):
             "name this one as data.id_column.",
         )
         kept = self._keep(sheet.path, files, data.skip_corrupt)
-        others = [other for other in sheet.cells if other != name and other not in data.unread_columns()]
+        apart = {name, *map(sheet.find, data.unread_columns())}
+        others = [other for other in sheet.cells if other not in apart]
         self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
         self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
-        if sum(parse_numbers(sheet.cells[x].head(_GLANCE), data.decimal)[1].sum() == 0 for x in others) > 1:
-            logger.warning(
-                "%s is read as a list of images, so the network sees none of %s. If those are the data, name "
-                "%r as data.id_column.",
-                *(sheet.path, listed(others), name),
+        label = sheet.find(self.data.label_column) or sheet.find("label") or sheet.find("class")
+        if unused := [other for other in others if other != label]:
+            warn_once(
+                f"{sheet.path} is read as a list of images, so the network sees none of {listed(unused)}. If "
+                f"those are the data, name {name!r} as data.id_column."
             )
         self._paths = paths.iloc[kept]
         self.ids = self._own_ids() or self._paths.tolist()

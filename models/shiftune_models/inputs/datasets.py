@@ -1,0 +1,75 @@
+"""The class names of a torch data set, however it is wrapped or relabelled."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What a data set's own records say of one item."""
+
+    classes: Any = None  # names by number
+    number: Any = None  # its label before any relabelling, if that is recorded
+    folder: str | None = None  # its class, whatever the numbers say
+    may_be_relabelled: bool = False  # and `folder` still holds
+
+    def name(self, label: int) -> Any:
+        if not self.may_be_relabelled and self.number is not None and self.number != label:
+            return None
+        return self.folder or self.classes[label]
+
+    def is_changed(self, label: int) -> bool:
+        return bool(self.number != label or self.classes[label] != self.folder)
+
+
+def named_labels(dataset: Any, labels: Sequence[Any]) -> list[Any]:
+    """Names where every label's is certain, and otherwise the labels as given. A negative one is a gap."""
+    try:
+        numbers = [operator.index(label) for label in labels]
+        pairs = zip(_origins(dataset, len(labels)), numbers, strict=True)
+        known = [(origin, number, origin.name(number)) for origin, number in pairs if number >= 0]
+    except (TypeError, LookupError, ValueError):  # it has no names, or not for these labels
+        return list(labels)
+    meanings = {(number, name) for _, number, name in known}
+    is_one_to_one = len(meanings) == len(dict(meanings)) == len({name for _, name in meanings})
+    is_relabelled = any(origin.folder and origin.is_changed(number) for origin, number, _ in known)
+    if not known or any(name is None for _, name in meanings) or (is_relabelled and not is_one_to_one):
+        return list(labels)
+    names = (name for _, _, name in known)
+    return [next(names) if number >= 0 else None for number in numbers]
+
+
+def _origins(dataset: Any, count: int) -> list[_Origin]:
+    reader = getattr(type(dataset), "__getitem__", None)
+    if reader is Subset.__getitem__:
+        every = _origins(dataset.dataset, len(dataset.dataset))
+        return [every[index] for index in dataset.indices]
+    if reader is ConcatDataset.__getitem__:
+        return [origin for part in dataset.datasets for origin in _origins(part, len(part))]
+    classes = getattr(dataset, "classes", None)
+    if inner := [x for x in getattr(dataset, "__dict__", {}).values() if isinstance(x, Dataset)]:
+        return _wrapped(_origins(inner[0], len(inner[0])), classes, count)  # type: ignore[arg-type]
+    if classes is None:
+        return [_Origin()] * count
+    from torchvision.datasets import DatasetFolder  # slow to import
+
+    if isinstance(dataset, DatasetFolder):
+        folders = [Path(file).relative_to(dataset.root).parts[0] for file, _ in dataset.samples]
+        if set(folders) <= set(dataset.classes):
+            rows, is_plain = zip(dataset.samples, folders, strict=True), reader is DatasetFolder.__getitem__
+            return [_Origin(classes, number, folder, is_plain) for (_, number), folder in rows]
+    if len(numbers := getattr(dataset, "targets", ())) == count:
+        return [_Origin(classes, number) for number in numbers]
+    return [_Origin(None if getattr(dataset, "target_transform", None) else classes)] * count
+
+
+def _wrapped(inner: list[_Origin], classes: Any, count: int) -> list[_Origin]:
+    """A wrapper can do anything, so the names within it hold only if each label is as recorded there."""
+    if classes is not None and all(list(classes) != list(x.classes or ()) for x in inner[:1]):
+        return [_Origin(classes)] * count  # it names its own
+    return [_Origin() if x.number is None else replace(x, may_be_relabelled=False) for x in inner]

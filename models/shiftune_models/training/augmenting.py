@@ -1,0 +1,39 @@
+"""Keeping an augmentation that harms the source's own accuracy out of a model's defaults."""
+
+import logging
+from dataclasses import replace
+
+from shiftune_models.arrays import OpenArray
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.settings import Choice
+from shiftune_models.data.domains import Labelled
+from shiftune_models.errors import listed
+from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.networks import find_backbone
+
+logger = logging.getLogger(__name__)
+
+
+def without_harm(model: ModelConfig, labelled: Labelled, open_array: OpenArray) -> ModelConfig:
+    """Tries each augmentation that would be used unasked, and then each that takes a harmful one's place."""
+    model, tried = replace(model, harmful_augmentations=()), {"none"}
+    if tried.issuperset(_unasked(model)):
+        return model
+    harms = kind_of(model).harm_test(open_array(labelled.digest), labelled.strata)
+    while names := [name for name in _unasked(model) if name not in tried]:
+        tried.update(names)
+        model = replace(model, harmful_augmentations=(*model.harmful_augmentations, *filter(harms, names)))
+    if model.harmful_augmentations:
+        logger.warning(
+            "With the augmentation %s, the labelled data's own classes are mistaken for each other, so %s is "
+            "used instead. To overrule that, set `augmentation`.",
+            *(listed(model.harmful_augmentations), listed(_unasked(model))),
+        )
+    return model
+
+
+def _unasked(model: ModelConfig) -> list[str]:
+    if (setting := find_backbone(model).recipe.get("augmentation")) is None:
+        return []
+    searched = setting.search.options if isinstance(setting.search, Choice) else ()
+    return list(dict.fromkeys(map(str, (setting.default, *searched))))
