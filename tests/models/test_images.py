@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from shiftune_models import InputError
@@ -15,9 +16,8 @@ ORANGE, BLUE = (250, 120, 10), (10, 40, 240)
 
 
 def pixels(samples, shape=(3, 8, 8)):
-    return dict(
-        zip(samples.ids, np.concatenate(list(samples.chunks(ModelConfig("digits", shape)))), strict=True)
-    )
+    found = np.concatenate(list(samples.chunks(ModelConfig("digits", shape))))
+    return dict(zip(samples.ids, found if found.dtype == np.uint8 else 255 * found, strict=True))
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_several_sources_are_one_domain(tmp_path):
         [save_folders(tmp_path / "first", x[:3], y[:3]), str(tmp_path / "more.npz")], "source"
     )
     assert joined.labels() == [*CLASSES, *CLASSES]
-    assert np.allclose(np.stack(list(pixels(joined, (1, 16, 16)).values()))[:, 0], x / 255, atol=0.01)
+    assert np.allclose(np.stack(list(pixels(joined, (1, 16, 16)).values()))[:, 0], x, atol=2)
 
 
 def test_a_public_data_set_loads_by_name(tmp_path, monkeypatch):
@@ -132,3 +132,85 @@ def test_a_public_data_set_loads_by_name(tmp_path, monkeypatch):
     assert [image.mean() for image in pixels(samples).values()] == [0, 255]
     with pytest.raises(InputError, match="torchvision://mnist"):
         open_samples("mnist", "source")
+
+
+def folder_of(root, files):
+    for name in files.split():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4)).save(root / name, "PNG")
+    return open_samples(root, "source")
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [
+        ("dev/a test/b train/a train/b", "a b a b"),
+        ("Testing/a Training/a Training/b/deeper", "a a b"),
+        ("photos/a photos/b", "a b"),
+        ("__MACOSX/set/a set/v1/train/a set/v1/val/b", "a b"),
+        ("seg_test/seg_test/a seg_train/seg_train/b", "a b"),
+        ("extra/a test/a test/b train/a train/b", "a a b a b"),
+        ("@eaDir/x a a/@eaDir/0.png b #recycle", "a b"),
+        ("bus car train", "bus car train"),
+        ("bus/day bus/night train/day train/night", "bus bus train train"),
+        ("freight_train/a freight_train/b night_train/a", "freight_train freight_train night_train"),
+        ("test/bus test/train train/bus train/train", "bus train bus train"),
+        ("cat/indoors", "cat"),
+    ],
+)
+def test_the_classes_are_found_beneath_parts_and_wrappers(folders, labels, tmp_path):
+    assert folder_of(tmp_path, " ".join(f"{x}/0.png" for x in folders.split())).labels() == labels.split()
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("train/a/0.png train/b/0.png test/0.png", r"such as test/0\.png, are in no class folder"),
+        ("train/0.png test/0.png", "holds the parts of a data set"),
+    ],
+)
+def test_a_part_without_classes_is_refused_only_where_labels_are_needed(files, message, tmp_path):
+    samples = folder_of(tmp_path, files)
+    assert len(pixels(samples)) == len(files.split())
+    with pytest.raises(InputError, match=message):
+        samples.labels()
+
+
+def test_phone_formats_are_read_and_other_files_counted(tmp_path, caplog):
+    for name, form in {"a.HEIC": "HEIF", "b.avif": "AVIF", "c.jfif": "JPEG"}.items():
+        Image.new("RGB", (64, 64), ORANGE).save(tmp_path / name, form)
+    for name in ("1.dcm", "2.dcm", "3.psd", "Thumbs.db"):
+        (tmp_path / name).touch()
+    found = pixels(open_samples(tmp_path, "target"))
+    assert len(found) == 3 and all(np.abs(x[:, 4, 4] - np.array(ORANGE)).max() <= 4 for x in found.values())
+    assert "passed over: 2 .dcm, 1 .psd." in caplog.text
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_a_stack_of_pages_or_bands_is_named_and_a_preview_is_no_page(dtype, tmp_path):
+    tifffile.imwrite(tmp_path / "pages.tif", np.ones((5, 8, 8), dtype))
+    tifffile.imwrite(tmp_path / "bands.tif", np.ones((8, 8, 6), dtype), planarconfig="contig")
+    for side in (8, 2):
+        tifffile.imwrite(tmp_path / "preview.tif", np.ones((side, side), dtype), append=True)
+    for name, count in (("pages", 5), ("bands", 6)):
+        with pytest.raises(InputError, match=rf"{name}\.tif: it has {count} {name}"):
+            open_samples(tmp_path / f"{name}.tif", "target")
+    assert open_samples(tmp_path, "target", DataConfig(skip_corrupt=True)).ids == ["preview.tif"]
+
+
+def test_a_damaged_tiff_is_named_wherever_it_is_cut(tmp_path):
+    tifffile.imwrite(
+        file := tmp_path / "a.tif", np.arange(4096, dtype=np.uint16).reshape(64, 64), compression="zlib"
+    )
+    content = file.read_bytes()
+    for length in (0, 4, 6, 8, 20, 100, 180, 400):
+        file.write_bytes(content[:length])
+        with pytest.raises(InputError, match=r"Cannot read the image .*a\.tif"):
+            pixels(open_samples(file, "target"))
+
+
+def test_a_manifests_unused_columns_are_named(tmp_path, caplog):
+    folder_of(tmp_path, "a.png")
+    (tmp_path / "m.csv").write_text("path,Label,age,smoker,Site\na.png,x,61,yes,north\n")
+    assert open_samples(tmp_path / "m.csv", "source", DataConfig(group_column="site")).labels() == ["x"]
+    assert "sees none of 'age', 'smoker'." in caplog.text

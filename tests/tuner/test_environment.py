@@ -6,7 +6,13 @@ from pathlib import Path
 from shiftune.commands.submit import runtime_environment
 from shiftune.commands.ui import server_command
 from shiftune.ray_backend.cluster import local_arguments
-from shiftune.system.environment import exported, head_environment, mlflow_environment, ray_environment
+from shiftune.system.environment import (
+    exported,
+    head_environment,
+    mlflow_environment,
+    ray_environment,
+    socket_environment,
+)
 
 
 def test_from_an_empty_environment_ray_is_private_and_silent(tmp_path, monkeypatch):
@@ -35,6 +41,18 @@ def test_what_the_user_has_set_wins(tmp_path):
     built = ray_environment({"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "1"})
     assert built["RAY_USAGE_STATS_ENABLED"] == "1"
     assert built["RAY_AUTH_TOKEN_PATH"] == str(tmp_path / ".ray" / "auth_token")
+
+
+def test_ray_reaches_a_long_temporary_folder_by_a_short_path(tmp_path):
+    long = tmp_path / ("x" * 73)
+    for name in ("TMPDIR", "RAY_TMPDIR"):
+        with socket_environment({name: str(long)}) as built:
+            short = Path(built["RAY_TMPDIR"])
+            assert short.samefile(long)
+            assert len(f"{short}/ray/session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store") <= 103
+        assert long.is_dir() and not short.parent.exists()
+    with socket_environment({}) as built:
+        assert not built
 
 
 def test_the_environment_is_given_back():

@@ -4,11 +4,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import shiftune
 from shiftune.cli.job_start import problem
 from shiftune.jobs import package
 from shiftune.specs.spec import load_spec
+from shiftune_models.inputs.opening import open_samples
 
 
 @pytest.fixture(autouse=True)
@@ -71,3 +73,34 @@ def test_a_job_names_what_the_clusters_python_lacks():
     lacks = problem("3.12.1", ">=3.11", ["numpy<1", "absent"])
     assert "numpy<1 (it has 2." in lacks
     assert "absent (it has none)" in lacks
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("m.csv", "path,label\nphotos/cat/猫.png,a\n"), ("lists/a/m.txt", "..\\..\\photos\\cat\\猫.png a\n")],
+)
+def test_a_manifests_images_travel_with_it(name, text, tmp_path):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+    Path("photos/cat/unlisted.png").touch()
+    Image.new("L", (4, 4)).save("photos/cat/猫.png")
+    names, job = packed(data={"source": name, "target": "/head/new"})
+    assert not any("unlisted" in name for name in names)
+    with zipfile.ZipFile("job.zip") as archive:
+        archive.extractall("head", [name for name in names if name.startswith("uploads/0/")])
+    Path("photos").rename("gone")
+    (upload,) = job["uploads"].values()
+    assert open_samples(Path("head", upload), "source").labels() == ["a"]
+
+
+def test_a_manifest_whose_images_cannot_travel_is_refused_before_the_upload(tmp_path):
+    data = {"source": "m.txt", "target": "/head/new"}
+    for file, message in (
+        (tmp_path / "photos/cat/猫.png", "by its absolute path"),
+        ("gone.png", "is not in"),
+    ):
+        Path("m.txt").write_text(f"{file} a\n")
+        with pytest.raises(shiftune.InputError, match=message):
+            shiftune.submit({"name": "a", "data": data})
+    Path("m.txt").write_text("/head/photos/1.png a\n")
+    assert "uploads/0/m.txt" in packed(data=data)[0]

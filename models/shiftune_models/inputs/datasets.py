@@ -8,6 +8,8 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
+from shiftune_models.arrays import Array
+
 
 @dataclass(frozen=True)
 class _Origin:
@@ -27,21 +29,24 @@ class _Origin:
         return bool(self.number != label or self.classes[label] != self.folder)
 
 
-def named_labels(dataset: Any, labels: Sequence[Any]) -> list[Any]:
-    """Names where every label's is certain, and otherwise the labels as given. A negative one is a gap."""
+def named_labels(dataset: Any, labels: Sequence[Array]) -> list[Any]:
+    """Names where every label's is certain, and otherwise the labels as given."""
     try:
-        numbers = [operator.index(label) for label in labels]
-        pairs = zip(_origins(dataset, len(labels)), numbers, strict=True)
-        known = [(origin, number, origin.name(number)) for origin, number in pairs if number >= 0]
+        numbers = [operator.index(label.item()) for label in labels]
+        pairs = list(zip(_origins(dataset, len(labels)), numbers, strict=True))
+        # A negative number marks a gap, unless it is one folder's own, as in -1 and 1.
+        below = {(origin.folder, number) for origin, number in pairs if number < 0}
+        gaps = {number for folder, number in below if len(below) > 1 or not folder}
+        known = [(origin, number, origin.name(number)) for origin, number in pairs if number not in gaps]
+        is_relabelled = any(origin.folder and origin.is_changed(number) for origin, number, _ in known)
     except (TypeError, LookupError, ValueError):  # it has no names, or not for these labels
         return list(labels)
     meanings = {(number, name) for _, number, name in known}
     is_one_to_one = len(meanings) == len(dict(meanings)) == len({name for _, name in meanings})
-    is_relabelled = any(origin.folder and origin.is_changed(number) for origin, number, _ in known)
     if not known or any(name is None for _, name in meanings) or (is_relabelled and not is_one_to_one):
         return list(labels)
     names = (name for _, _, name in known)
-    return [next(names) if number >= 0 else None for number in numbers]
+    return [None if number in gaps else next(names) for number in numbers]
 
 
 def _origins(dataset: Any, count: int) -> list[_Origin]:
@@ -52,7 +57,8 @@ def _origins(dataset: Any, count: int) -> list[_Origin]:
     if reader is ConcatDataset.__getitem__:
         return [origin for part in dataset.datasets for origin in _origins(part, len(part))]
     classes = getattr(dataset, "classes", None)
-    if inner := [x for x in getattr(dataset, "__dict__", {}).values() if isinstance(x, Dataset)]:
+    held: Any = getattr(dataset, "__dict__", {}).values()
+    if inner := [x for x in held if isinstance(x, Dataset) or hasattr(x, "classes")]:
         return _wrapped(_origins(inner[0], len(inner[0])), classes, count)  # type: ignore[arg-type]
     if classes is None:
         return [_Origin()] * count

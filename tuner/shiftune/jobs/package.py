@@ -65,8 +65,8 @@ def _linked(spec: Spec, place: str) -> list[Path]:
     for file in named:
         if file.is_absolute() and os.path.isfile(file):  # noqa: PTH113  # no error for a long name
             raise InputError(
-                f"{key}: {place} names {file} by its absolute path, so that is not uploaded. Write paths that "
-                f"start at {path.parent}, or give the absolute path of {path.name} on the cluster."
+                f"{key}: {place} names {file} by its absolute path, so that is not uploaded. Write paths "
+                f"that start at {path.parent}, or give the absolute path of {path.name} on the cluster."
             )
         if not file.is_absolute() and not os.path.isfile(path.parent / file):  # noqa: PTH113
             raise InputError(f"{key}: {place} names {file}, which is not in {path.parent}. Correct the path.")

@@ -75,7 +75,7 @@ def head_environment(private_home: Path) -> dict[str, str]:
 
 @contextmanager
 def socket_environment(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Ray reaches a long temporary folder through a short link, so its files stay where the user wants them."""
+    """Ray reaches a long temporary folder through a short link, so its files still go there."""
     folder = environment.get("RAY_TMPDIR") or environment.get("TMPDIR") or ""
     if len(os.fsencode(folder)) <= _LONGEST_RAY_TMPDIR:
         yield {}

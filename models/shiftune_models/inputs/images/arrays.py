@@ -1,6 +1,7 @@
 """Images in an array."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,11 @@ class ImageArray(ArraySamples, ImageSamples):
         for chunk in super().chunks(model):
             if chunk.dtype == np.uint8:
                 yield resized(chunk, model.input_shape)
-            else:
-                images = [resized(scaled(image, model)[None], model.input_shape) for image in chunk]
-                yield np.concatenate([as_floats(image) for image in images] if has_floats else images)
+                continue
+            # Bytes are rounded as they are resized, whatever else is in the batch.
+            for _, run in groupby((scaled(image, model) for image in chunk), key=lambda image: image.dtype):
+                fitted = resized(np.array(list(run)), model.input_shape)
+                yield as_floats(fitted) if has_floats else fitted
 
 
 def _channels_first(x: Array, path: Path) -> Array:

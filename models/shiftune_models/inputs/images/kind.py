@@ -25,7 +25,7 @@ from shiftune_models.inputs.images.backbones import BACKBONES, FOR_COLOUR_DIGITS
 from shiftune_models.inputs.images.convolutional import decoder, private_encoder
 from shiftune_models.inputs.images.edges import edges
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
-from shiftune_models.inputs.images.harm import Probe
+from shiftune_models.inputs.images.harm import harm_test
 from shiftune_models.inputs.images.libraries import LIBRARIES, describe_backbone, fetch_backbone
 from shiftune_models.inputs.images.manifests import (
     LIST_SUFFIXES,
@@ -120,14 +120,13 @@ class Images(InputKind):
         return (len(given.mean) or int(shapes[:, 0].max()), *[given.image_size or int(side)] * 2)
 
     def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
-        """A run that leaves an input unopened, as a baseline does the target, keeps what was measured on it."""
+        """A run that leaves the target unopened, as a baseline does, keeps what was measured on it."""
         known = model.pixel_ranges if set(data.places()) - set(opened) else ()
         inputs = [part for samples in opened.values() for part in samples.parts()]
         return replace(model, pixel_ranges=fit_ranges(inputs, known))
 
     def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
-        probe = Probe(samples, strata)
-        return lambda name: probe.is_harmed_by(self.augmentations[name])
+        return harm_test(samples, strata)
 
     def check_encoded(self, arrays: Mapping[str, Array]) -> None:
         """Domains of one type share a range, even if they were saved in different units."""

@@ -67,7 +67,7 @@ def scaled(image: Array, model: ModelConfig) -> Array:
     """uint8 where it holds 8-bit pixels; otherwise float32, on the scale where white is 1."""
     if image.dtype == np.uint8:
         return image
-    values = image.astype(np.result_type(image.dtype, np.float32))
+    values = image.astype(np.float32)
     high = np.fmax.reduce(values, None)
     is_bytes = bool(values.min() >= 0 and high <= 255 and _is_whole(values))
     own = _range_for(_type_of(image), high <= (1 if is_bytes else _SCALED_PEAK[1]), model.pixel_ranges)
@@ -75,17 +75,19 @@ def scaled(image: Array, model: ModelConfig) -> Array:
         own = _usual_range(image, high, is_bytes)
     if is_bytes and own.black == 0 and (own.white == 255 or (own.white == 1 and high > 1)):
         return values.astype(np.uint8)
-    values = (np.nan_to_num(values, nan=own.black) - own.black) / (own.white - own.black)
-    if model.pixel_ranges:
-        low, high = limits(own)
-        if ((values < low) | (values > high)).mean() > 0.5:
-            warn_once(f"Some images lie far outside the model's range, {own.black:g} to {own.white:g}.")
-        values = values.clip(low, high)
-    return values.astype(np.float32)
+    values[np.isnan(values)] = own.black
+    values = (values - own.black) / (own.white - own.black)
+    clipped = values.clip(*limits(own))
+    if np.count_nonzero(clipped != values) > values.size / 2:
+        warn_once(
+            f"Some images lie far outside {own.black:g} to {own.white:g}, the range that the model reads. "
+            "Save them as its training data was, or train it again with some of them as the target."
+        )
+    return clipped if model.pixel_ranges else np.nan_to_num(values, posinf=1, neginf=0)
 
 
 def limits(own: PixelRange) -> tuple[float, float]:
-    """Scaled values are clipped to these, which leave room for a brighter image and none for a stray pixel."""
+    """Of scaled values. They leave room for a brighter image, and none for a stray pixel."""
     return (-2.0 * _SCALED_PEAK[1], 2.0 * _SCALED_PEAK[1]) if _is_unit(own) else (-1.0, 2.0)
 
 
@@ -99,7 +101,8 @@ def _range_for(dtype: str, is_scaled: bool, ranges: Sequence[PixelRange]) -> Pix
 
 def _usual_range(image: Array, high: float, is_bytes: bool) -> PixelRange:
     """For a model that has none: one of 8-bit data, or of version 1."""
-    is_eight_bit = (is_bytes and high != 1) or _EIGHT_BIT_PEAK[0] < high < _EIGHT_BIT_PEAK[1]
+    darkest = _SCALED_PEAK[1] if image.min() >= 0 else _EIGHT_BIT_PEAK[0]
+    is_eight_bit = (is_bytes and high != 1) or darkest < high < _EIGHT_BIT_PEAK[1]
     white = 65535 if image.dtype == np.uint16 else 255 if is_eight_bit else 1
     return PixelRange(_type_of(image), 0, white)
 
