@@ -59,7 +59,7 @@ def _origins(dataset: Any, count: int) -> list[_Origin]:
     classes = getattr(dataset, "classes", None)
     held: Any = getattr(dataset, "__dict__", {}).values()
     if inner := [x for x in held if isinstance(x, Dataset) or hasattr(x, "classes")]:
-        return _wrapped(_origins(inner[0], len(inner[0])), classes, count)  # type: ignore[arg-type]
+        return _wrapped(_origins(inner[0], len(inner[0])), classes, count)
     if classes is None:
         return [_Origin()] * count
     from torchvision.datasets import DatasetFolder  # slow to import
