@@ -40,6 +40,10 @@ def places(count, seed):
     return images, labels
 
 
+def shuffled(count, seed):
+    return shapes(count, seed)[0], np.random.default_rng(seed).permutation(count) % 5
+
+
 def data_of(make, folder):
     return {
         role: save(folder / f"{role}.npz", *make(120, seed)) for seed, role in enumerate(("source", "target"))
@@ -61,6 +65,7 @@ def used(make, backbone, folder, **space):
         (colours, "digits", "affine", "affine_colour"),
         (places, "digits", "none", "affine"),
         (arrows, "digits", "affine", None),
+        (shuffled, "digits", "affine", None),
         (shapes, "vgg9_small", "flip_crop", None),
     ],
 )

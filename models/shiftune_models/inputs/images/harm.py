@@ -17,8 +17,8 @@ from shiftune_models.tasks.strata import round_robin
 
 _SIDE, _CHUNK, _COPIES, _RIDGE = 32, 64, 3, 0.1
 _FEWEST, _EACH_CLASS, _MOST, _SMALLEST_CLASS = 400, 40, 1600, 6  # samples
-# Of the area under the ROC curve. Ordinary digits and photos lose up to 0.25, or 0.35 when recoloured.
-_LOST, _LOST_TO = 0.3, {"affine_colour": 0.4}
+# How much of the area under the ROC curve ordinary digits and photos may lose, luck aside.
+_LOST, _LOST_TO = 0.25, {"affine_colour": 0.33}
 
 
 def harm_test(samples: Array, strata: Array) -> Callable[[str], bool]:
@@ -46,10 +46,11 @@ class _Probe:
         """If two classes are told apart far worse once their samples are augmented."""
         with RandomStream(0, torch.device("cpu")).active():
             copies = torch.stack([self._features(AUGMENTATIONS[name](self._images)) for _ in range(_COPIES)])
-        lost, sizes = self._alone - self._separations(copies), self._labels.bincount()
+        lost = self._alone - self._separations(copies).clamp(min=0.5)  # below chance is only luck
+        sizes = self._labels.bincount()
         error = ((1 / sizes + 1 / sizes[:, None]) / 12).sqrt()  # of the area, at chance
-        by_luck = 2 + np.sqrt(np.log(len(sizes) * (len(sizes) - 1) / 2) * 0.75)  # more pairs, more luck
-        return bool(((lost > _LOST_TO.get(name, _LOST)) & (lost > by_luck * error)).any())
+        luck = error * (1 + np.log(len(sizes) * (len(sizes) - 1) / 2) / 4)  # more pairs, more luck
+        return bool((lost > _LOST_TO.get(name, _LOST) + luck).any())
 
     @torch.no_grad()
     def _features(self, images: Tensor) -> Tensor:
