@@ -73,6 +73,7 @@ SAVED = {
     "totals under a category": (CLEAN + f"{SUMS.heat},{SUMS.price},,Total,,,\n", "totals"),
     "totals as a label": (CLEAN + f"{SUMS.heat},{SUMS.price},{SUMS.share},,,,Total\n", "totals"),
     "totals without a word": (CLEAN + f"{SUMS.heat},{SUMS.price},{SUMS.share},,,,\n", "totals"),
+    "a NUL": (CLEAN.replace("good", "good\0", 1), ""),
     "a footnote": (CLEAN + "\nSource: www.example.com\n", "row 63: passed over as footnotes"),
     "a code fence": (f"```csv\n{CLEAN}```\n", "footnotes"),
     "a long text": (
@@ -135,6 +136,7 @@ def test_ids_count_a_row_of_empty_cells_as_pandas_and_excel_do(tmp_path):
         (["12 kg", "13.5kg", "7"], ".", [12, 13.5, 7]),
         (["$1,200", "-$5", "($30.50)", "$1,200,000.25"], ".", [1200, -5, -30.5, 1_200_000.25]),
         (["45%", "7.5 %"], ".", [45, 7.5]),
+        (["461.22-", "5.", "7"], ".", [-461.22, 5, 7]),
         (["1,113", "987"], ".", [1113, 987]),
         (["1,113", "2,5"], ".", [1.113, 2.5]),
         (["1.113", "987"], ",", [1113, 987]),
@@ -189,6 +191,8 @@ def test_a_workbook_is_read_as_excel_shows_it(clean, tmp_path):
         hidden = page.parent.create_sheet("Old", 0)
         hidden.append(["a", "label"]), hidden.append([1, "x"])
         hidden.sheet_state = "hidden"
+        cover = page.parent.create_sheet("Read me", 0)
+        cover.append(["Exported on"]), cover.append(["5 May"])
 
     path = workbook(tmp_path / "t.xlsx", merge_and_hide)
     assert read(path) == clean
@@ -199,7 +203,7 @@ def test_a_workbook_is_read_as_excel_shows_it(clean, tmp_path):
 def test_the_sheet_is_chosen_by_name_and_a_wrong_name_is_refused(clean, tmp_path):
     def add_cover(page):
         cover = page.parent.create_sheet("Notes", 0)
-        cover.append(["About"]), cover.append(["this file"])
+        cover.append(["About", "this file"]), cover.append(["By", "Ann"])
 
     path = workbook(tmp_path / "t.xlsx", add_cover)
     assert read(path, sheet="data") == clean

@@ -17,6 +17,13 @@ MAX_DEPTH, _MOST_VALUES = 32, 500_000
 _EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
 
 
+_PASTED = {
+    "\t": ". Indent with spaces, not tabs",
+    "\xa0": ". Replace its no-break spaces by plain ones",
+    "```": ". Remove the lines of ```",
+}
+
+
 class _Loader(yaml.SafeLoader):
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
@@ -71,7 +78,8 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.position}). Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError, RecursionError, OSError) as error:
-        raise InputError(f"{path} is not readable YAML: {' '.join(str(error).split())}") from None
+        cure = "".join(words for mark, words in _PASTED.items() if mark.encode() in path.read_bytes())
+        raise InputError(f"{path} is not readable YAML: {' '.join(str(error).split())}{cure}") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a {kind}: it should hold `key: value` lines.")
     return document

@@ -61,7 +61,7 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
     csv.field_size_limit(2**31 - 1)
     with open_text(path) as stream:
         head = list(islice(stream, _SNIFFED_LINES))
-        shown = [line.rstrip("\r\n") + "\n" for line in head if line.strip()]
+        shown = [line.rstrip("\r\n").replace("\0", "") + "\n" for line in head if line.strip()]
         count = max(_SNIFFED_CHARACTERS // max(map(len, shown), default=1), 4)
         dialect = clevercsv.Sniffer().sniff("".join(shown[:count])[: 10 * _SNIFFED_CHARACTERS], ",;\t|")
         separator = (dialect and dialect.delimiter) or ","
@@ -82,7 +82,7 @@ def _grid(path: Path, rows: Mapping[int, list[str]], separator: str) -> pd.DataF
     if (width := max(map(len, rows.values()), default=0)) > MAX_COLUMNS + 1:
         raise too_wide(path)
     cells = pa.array([*chain.from_iterable(zip_longest(*rows.values()))], pa.large_string())
-    cells = compute.utf8_trim_whitespace(cells)
+    cells = compute.utf8_trim_whitespace(compute.utf8_rtrim(cells, "\0"))
     if compute.any(compute.starts_with(cells, "'")).as_py():
         cells = compute.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")
     columns = {n: pd.arrays.ArrowStringArray(cells.slice(n * len(rows), len(rows))) for n in range(width)}
@@ -92,7 +92,7 @@ def _grid(path: Path, rows: Mapping[int, list[str]], separator: str) -> pd.DataF
 
 
 def workbook_grid(path: Path, name: str | None) -> pd.DataFrame:
-    """What Excel shows of the named sheet, or else of the first that is visible and not empty."""
+    """What Excel shows of the named sheet, or else of the first visible one that holds a table."""
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it leaves out
@@ -121,6 +121,7 @@ def _choose_sheet(path: Path, pages: Sequence[Any], name: str | None) -> Any:
     if named := [page for page in pages if name and plain(page.title) == plain(name)]:
         return named[0]
     visible = [x for x in pages if x.sheet_state == "visible" and x.max_row > 1] or pages[:1]
+    visible = [page for page in visible if page.max_column > 1] or visible  # a cover is one column of prose
     if name and len(visible) > 1:
         raise InputError(f"{path}: {unknown_name('data.sheet', name, (page.title for page in pages))}")
     if len(visible) > 1:

@@ -74,7 +74,8 @@ def footnote_rows(text: pd.DataFrame) -> list[int]:
         cell, rest = first[number], text.loc[number].iloc[1:]
         is_alone = len(rest) and (rest.isna().all() or (len(rest) > 1 and (rest.fillna("") == "").all()))
         is_prose = re.search(r"^[#`*]|\D\s", cell) and (first == cell).sum() == 1
-        if not (is_alone and is_prose) or first.head(_HEAD).str.fullmatch(FILE_NAME).mean() > 0.5:
+        is_file = re.fullmatch(FILE_NAME, cell) and first.head(_HEAD).str.fullmatch(FILE_NAME).mean() > 0.5
+        if not (is_alone and is_prose) or is_file:
             break
         found.append(number)
     return found

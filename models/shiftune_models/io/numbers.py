@@ -25,7 +25,7 @@ _UNIT = re.compile(
 )
 _CELL = re.compile(
     rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<before>{_CURRENCY}) ?(?P<late_sign>-?))?"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?P<exponent>(?:[eE][-+]?[0-9]+)?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?P<exponent>(?:[eE][-+]?[0-9]+)?)(?P<last_sign>-?)"
     r"(?:(?P<space> ?)(?P<after>(?:[^\W\d]|[%‰°$€£¥₹₩₽])[\w/$]{0,11}))?(?(bracket)\))"
 )
 _DIGITS = {
@@ -64,7 +64,7 @@ def _readings(text: str) -> tuple[float, float, str]:
         return float(text), float(text), ""
     if not cell or (cell["after"] and not cell["space"] and not is_known_unit(cell["after"])):
         return math.nan, math.nan, ""
-    sign = "-" * bool(cell["bracket"] or "-" in (cell["sign"], cell["late_sign"]))
+    sign = "-" * bool(cell["bracket"] or "-" in (cell["sign"], cell["late_sign"], cell["last_sign"]))
     point, comma = (
         float(sign + re.sub(rf"[^0-9{mark}]", "", cell["digits"]).replace(",", ".") + cell["exponent"])
         if pattern.fullmatch(cell["digits"])
