@@ -8,6 +8,7 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
+import torch
 
 from shiftune_models import Config, predict, train
 
@@ -31,6 +32,7 @@ def seconds(work, *arguments) -> float:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
+    torch.set_num_threads(1)
     print("Rows x columns: seconds to train for one step, and to predict")
     with tempfile.TemporaryDirectory() as folder:
         for rows, columns in SHAPES:

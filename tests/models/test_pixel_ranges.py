@@ -15,9 +15,11 @@ from PIL import Image, ImageOps
 from shiftune_models import Predictor, export, train
 from shiftune_models.configuration.config import DataConfig, ModelConfig, PixelRange
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.images.pixels import as_floats
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.serving import Served
+from shiftune_models.training.resolution import choose_model
 from toys import config_for, opened_for, save, shapes
 
 RAMP = np.linspace(0, 1, 1024).reshape(32, 32)
@@ -167,3 +169,10 @@ def test_predict_onnx_and_the_served_model_agree_whatever_the_batch(deployed, ro
     scale = facts.get("scales", [{"subtract": 0, "divide_by": 255, "clip": (0, 1)}])[-1]
     batch = np.float32((x[rows, None] - scale["subtract"]) / scale["divide_by"]).clip(*scale["clip"])
     assert np.allclose(session.run(["probabilities"], {"images": batch})[0], expected[rows], atol=1e-4)
+
+
+def test_the_range_is_measured_where_some_samples_have_no_label(tmp_path):
+    x, y = shapes(30, 0)
+    source = save(tmp_path / "a.npz", x.astype(np.uint16) * 16, np.where(np.arange(30) < 3, np.nan, y))
+    opened = open_domains(DataConfig(source))
+    assert [own.white for own in choose_model(ModelChoices(), opened, opened.data).pixel_ranges] == [4095]

@@ -9,6 +9,7 @@ import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import yaml
 
 import shiftune
@@ -19,8 +20,13 @@ NAME, FACTORY = "stored", "stored_net:for_vectors"
 SAMPLES = {"images": "images/test.npz", "table": "table/test.csv", "frozen": "frozen/test.npz"}
 
 
+def twelve_bit_shapes(*arguments, **options):
+    x, y = toys.shapes(*arguments, **options)
+    return x.astype("uint16") * 16, y
+
+
 def make_search() -> None:
-    data = toys.write_domains(Path("images"), toys.shapes, count=90)
+    data = toys.write_domains(Path("images"), twelve_bit_shapes, count=90)
     spec = toys.spec_for(data, NAME, ["dann", "mcc"], steps=60, model={"image_size": 16})
     spec["search"]["stopping"] = {"enabled": False}
     Path("spec.yaml").write_text(yaml.safe_dump(spec))
@@ -32,7 +38,12 @@ def make_search() -> None:
 
 
 def make_models() -> None:
-    table = toys.config_for("dann", toys.write_tables(Path("table"), count=60))
+    places = toys.write_tables(Path("table"), count=60)
+    for place in places.values():
+        frame = pd.read_csv(place)
+        pairs = frame[["heat", "Speed rpm"]].to_numpy().tolist()
+        frame.assign(heat=frame["heat"].map("{} °C".format), pair=pairs, rare=frame["heat"][:9]).to_csv(place)
+    table = toys.config_for("dann", places, extra_data={"number_columns": ("load",), "sheet": "Data"})
     shiftune.train(table, "table/model", device="cpu")
     Path("stored_net.py").write_text(toys.OWN_NETWORK)
     sys.path.append(str(Path.cwd()))

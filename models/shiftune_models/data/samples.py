@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -63,6 +62,7 @@ class Samples(ABC):
         return None
 
     def parts(self) -> "Sequence[Samples]":
+        """The inputs, as their kind read them."""
         return [self]
 
 
@@ -75,7 +75,7 @@ class Joined(Samples):
         self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
 
     def parts(self) -> Sequence[Samples]:
-        return self._parts
+        return [part for own in self._parts for part in own.parts()]
 
     def only(self, kept: Array) -> Samples:
         each = np.split(kept, np.cumsum([len(part.ids) for part in self._parts])[:-1])
@@ -111,8 +111,8 @@ class _Some(Samples):
         self.kind, self.path, self.label_form = whole.kind, whole.path, whole.label_form
         self.ids = list(compress(whole.ids, kept))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._whole, name)  # whatever else its kind asks of it
+    def parts(self) -> Sequence[Samples]:
+        return self._whole.parts()
 
     def natural_shape(self) -> Shape:
         return self._whole.natural_shape()

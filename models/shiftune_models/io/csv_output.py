@@ -12,7 +12,8 @@ FORMULA = r"'*[-=+@\t\r]"  # our readers take one apostrophe off again
 
 def defused(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. A plain number is safe."""
-    return f"'{cell}" if re.match(FORMULA, cell) and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
+    is_formula = cell[:1] in "'-=+@\t\r" and re.match(FORMULA, cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:

@@ -1,5 +1,7 @@
 """How a command ends: warnings and errors on standard error, and the exit status."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -21,6 +23,9 @@ class _Warnings(logging.Handler):
 
 @contextmanager
 def as_command() -> Iterator[None]:
+    # Imports make millions of lasting objects, and collecting among them takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for package in ("shiftune", "shiftune_models"):
         logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
         logging.getLogger(package).propagate = False

@@ -13,8 +13,8 @@ from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
 from shiftune_models.io.cells import as_text
+from shiftune_models.io.grids import open_text
 from shiftune_models.io.sheets import Sheet, is_sheet, read_pages, read_sheet
-from shiftune_models.io.spellings import plain
 
 _GLANCE = 100
 LIST_SUFFIXES = (".txt", ".lst", ".list")
@@ -25,9 +25,10 @@ _LINE = re.compile(
 
 def read_list(path: Path) -> Sheet:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        with open_text(path) as stream:
+            lines = stream.read().splitlines()
     except (UnicodeDecodeError, OSError) as error:
-        raise InputError(f"Cannot read {path} as UTF-8 text ({error}). Save it as UTF-8.") from None
+        raise InputError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from None
     rows = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if found := _LINE.fullmatch(line):
@@ -48,9 +49,10 @@ def image_column(sheet: Sheet, data: DataConfig) -> str | None:
     """A sheet that has one is a manifest."""
     if any(name.lower().endswith(IMAGE_SUFFIXES) for name in sheet.cells):
         raise InputError(f"{sheet.path} has no header. Add a first row such as `path,label`.")
-    apart = {plain(name) for name in data.unread_columns()}
-    for name, cells in sheet.cells.head(_GLANCE).items():
-        if plain(name) not in apart and as_text(cells).str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5:
+    apart = set(map(sheet.find, data.unread_columns()))
+    for name, cells in zip(sheet.cells, sheet.cells.head(_GLANCE).to_numpy(object).T, strict=True):
+        count = sum(isinstance(x, str) and x.rstrip().lower().endswith(IMAGE_SUFFIXES) for x in cells)
+        if name not in apart and 2 * count > len(cells):
             return name
     return None
 
@@ -59,8 +61,8 @@ def listed_images(path: Path, data: DataConfig) -> list[Path]:
     """As a list file or a manifest writes them. They need not exist."""
     if path.suffix.lower() in LIST_SUFFIXES:
         return _as_paths(read_list(path).cells["path"])
-    name = image_column(next(read_pages(path)), data) if is_sheet(path) else None
-    return _as_paths(read_sheet(path).cells[name]) if name else []
+    name = image_column(next(read_pages(path, data.sheet)), data) if is_sheet(path) else None
+    return _as_paths(read_sheet(path, data.sheet).cells[name]) if name else []
 
 
 def _as_paths(cells: pd.Series) -> list[Path]:

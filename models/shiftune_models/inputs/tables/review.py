@@ -72,7 +72,8 @@ class Review:
 
 def _has_no_value(cells: pd.Series, column: Column) -> bool:
     if column.categories is None:
-        return bool(is_gap(cells.head(_ROWS)).all() and is_gap(cells).all())
+        first = cells.iloc[0]  # which mostly settles it
+        return (not isinstance(first, str) or first.strip().lower() in GAPS) and bool(is_gap(cells).all())
     return bool(is_empty(cells).all() and not GAPS.intersection(map(plain, column.categories)) - {""})
 
 
