@@ -11,7 +11,7 @@ from torch import nn
 from peers import plain
 from peers.turns import ratios, spread
 from shiftune_models.configuration.config import ModelConfig, TrainConfig
-from shiftune_models.nets.runtime import choose_device
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.training.learner import REPORTS
 from synthetic import synthetic_trainer
 

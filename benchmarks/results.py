@@ -22,7 +22,7 @@ from shiftune_models.configuration.settings import declared
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.nets.runtime import choose_device
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
 from shiftune_models.training.resolution import start_learner
 

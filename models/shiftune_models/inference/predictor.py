@@ -29,9 +29,9 @@ from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.pretrained import Encoder
-from shiftune_models.nets.runtime import choose_device
 from shiftune_models.tasks.base import Task
 
 

@@ -1,4 +1,4 @@
-"""Devices, precision and memory layout, and borrowing torch's process-wide state."""
+"""Precision and memory layout, and borrowing torch's process-wide state."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -6,21 +6,6 @@ from contextlib import contextmanager
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-
-from shiftune_models.errors import InputError
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
-    return device
 
 
 def has_bf16(device: torch.device) -> bool:

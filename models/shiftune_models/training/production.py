@@ -22,8 +22,9 @@ from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.user_code import load_code
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
-from shiftune_models.nets.runtime import choose_device, has_bf16, using_threads
+from shiftune_models.nets.runtime import has_bf16, using_threads
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data

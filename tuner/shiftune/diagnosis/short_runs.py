@@ -14,7 +14,7 @@ from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
-from shiftune_models.nets.runtime import choose_device
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.tasks.strata import round_robin
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.preparation import PreparedData, encode_here
