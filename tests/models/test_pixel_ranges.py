@@ -44,7 +44,10 @@ def encoded(samples, model):
 
 
 def read(*places):
-    opened, model = opened_for(DataConfig(*places))
+    opened = {
+        role: open_samples(place, role) for role, place in zip(("source", "target"), places, strict=False)
+    }
+    model = choose_model(ModelChoices(), opened, DataConfig(*places))
     return model, *(encoded(samples, model) for samples in opened.values())
 
 

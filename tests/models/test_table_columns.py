@@ -61,6 +61,7 @@ INPUTS = set(FRAME) - {"label"}
         (["Yes", "Yes", "true", "No"], ("No", "Yes")),
         (["007", "7"], ("007", "7")),
         (["NA", "EU", "None"], ("EU", "NA", "None")),
+        (["None", "10%", "20%"], ("10%", "20%", "None")),
         (list("abcdeABCDE"), tuple("ABCDEabcde")),
     ],
 )
@@ -103,6 +104,8 @@ SPELLINGS = [
     "%B %-d, %Y",
     "%d-%b-%y",
     "%Y%m%d",
+    "%Y%m%d%H%M%S",
+    "%Y%m%dT%H%M%S",
     "%Y/%m/%d %H:%M",
 ]
 
@@ -129,7 +132,8 @@ def test_dates_whose_order_is_in_doubt_are_refused(tmp_path):
         ("No.", np.arange(1, 201)),
         ("position", DAYS),
         ("kept", np.sort(np.random.default_rng(0).choice(600, 200, replace=False))),
-        ("within file", np.arange(200) % 100),
+        ("Row", np.arange(200) % 100),
+        ("Nr", np.sort(np.random.default_rng(0).choice(9000, 200, replace=False))),
         ("ticket", np.arange(200) * 10 + 5000),
     ],
 )
@@ -142,6 +146,9 @@ def test_measurements_in_whole_numbers_stay_inputs_and_the_spec_can_insist(tmp_p
     random = np.random.default_rng(0)
     whole = {
         "hour": np.arange(200) % 24,
+        "cycle": np.arange(200) % 100,
+        "salary": random.integers(41_000, 44_000, 200),
+        "runtime_ms": random.integers(26_000, 54_000, 200),
         "age": random.integers(18, 90, 200),
         "income": random.integers(10**4, 10**5, 200),
     }
@@ -155,7 +162,7 @@ def test_a_counter_in_a_frame_is_no_input_either(tmp_path):
     assert same_weights(train(config, source=frame.reset_index()), train(config, source=frame))
 
 
-@pytest.mark.parametrize("in_target", [{}, {"outcome": ""}])
+@pytest.mark.parametrize("in_target", [{}, {"outcome": ""}, {"outcome": "?"}])
 def test_a_copy_of_the_label_is_left_out_and_named(in_target, tmp_path, caplog):
     source = FRAME.assign(outcome=FRAME["label"].map({"=bad": "scrap", "-1": "ship"}))
     assert inputs(domains(tmp_path, source, FRAME.assign(**in_target))[0]) == INPUTS
@@ -165,6 +172,52 @@ def test_a_copy_of_the_label_is_left_out_and_named(in_target, tmp_path, caplog):
 def test_codes_with_leading_zeros_are_categories(tmp_path):
     config, _ = domains(tmp_path, FRAME.assign(code=["007", "7", "010", "120"] * 50))
     assert config.model.columns[0].categories == ("007", "010", "120", "7")
+
+
+def test_codes_are_categories_in_a_file_that_has_lost_their_zeros(tmp_path):
+    config, _ = domains(tmp_path, FRAME.assign(code=[12, 13] * 100), FRAME.assign(code=["012", "013"] * 100))
+    assert config.model.columns[0].categories == ("12", "13")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["1 year", "2 years", "Month-to-month"],
+        ["512MB", "1GB", "2GB"],
+        ["0", "1", "2", "3+"],
+        ["1.2.10", "1.3.11", "2.0.12"],
+        ["Mark 10", "Mark 12", "Marlin 20"],
+    ],
+)
+def test_levels_that_look_like_numbers_or_dates_are_categories(levels, tmp_path):
+    config, _ = domains(tmp_path, FRAME.assign(code=np.resize(levels, 200)))
+    assert set(config.model.columns[0].categories) == set(levels)
+
+
+def test_a_date_without_separators_is_known_by_its_name(tmp_path):
+    config, found = domains(tmp_path, FRAME.assign(date=DATES.strftime("%d%m%Y"), heat=DAYS + 0.5))
+    heat = ArrayStore(tmp_path / "store").open(found.source.digest)[:, 0]
+    assert inputs(config) == INPUTS and found.source.held_out[heat.argsort()][180:].all()
+
+
+def test_lists_of_words_in_parquet_are_categories(tmp_path):
+    FRAME.assign(tags=[["u"], ["u", "v"]] * 100, more=[{"a": 1}] * 200).to_parquet(
+        path := tmp_path / "t.parquet"
+    )
+    model = train(Config("source_only", DataConfig(str(path)), ModelConfig("mlp", (1,)), TrainConfig(2)))
+    assert inputs(model.config) == {*INPUTS, "tags", "more"}
+
+
+def test_no_row_of_a_small_batch_is_taken_for_a_total_or_sways_another(tmp_path):
+    frame = FRAME.assign(line=np.resize(["Poor", "Average", "New York"], 200), side=["u", "v"] * 100)
+    model = train(domains(tmp_path, frame)[0])
+    batch = frame[:4].assign(line=["Poor", "New York", "Poor", "Average"], side=["u", "v", "u", ""])
+    sums = frame[:4].assign(**dict.fromkeys(frame.select_dtypes("number"), (0, 0, 1, 1)))
+    for rows in (batch, sums):
+        alone = np.concatenate([model.probabilities(rows[n : n + 1]) for n in range(4)])
+        assert np.allclose(model.probabilities(rows), alone, atol=1e-6)
+    typed = frame[:1].assign(heat="1.113", unused="1,2")
+    assert np.array_equal(model.probabilities(typed), model.probabilities(frame[:1].assign(heat=1.113)))
 
 
 @pytest.mark.parametrize("as_text", [False, True])

@@ -73,6 +73,7 @@ SAVED = {
     "totals under a category": (CLEAN + f"{SUMS.heat},{SUMS.price},,Total,,,\n", "totals"),
     "totals as a label": (CLEAN + f"{SUMS.heat},{SUMS.price},{SUMS.share},,,,Total\n", "totals"),
     "totals without a word": (CLEAN + f"{SUMS.heat},{SUMS.price},{SUMS.share},,,,\n", "totals"),
+    "sums and means": (CLEAN + f"0,{SUMS.price},24.5,south,1,true,Total\n", "totals"),
     "a NUL": (CLEAN.replace("good", "good\0", 1), ""),
     "a footnote": (CLEAN + "\nSource: www.example.com\n", "row 63: passed over as footnotes"),
     "a code fence": (f"```csv\n{CLEAN}```\n", "footnotes"),
@@ -120,6 +121,36 @@ def test_a_category_called_total_is_a_sample(tmp_path):
     frame = parts()
     frame.loc[59, "line"] = "Total"
     assert len(read(saved(tmp_path, frame.to_csv(index=False)))[0]) == 60
+
+
+def test_a_last_row_with_gaps_is_a_sample(tmp_path):
+    frame = parts().replace("south", "total knee").drop(columns="label")
+    frame.loc[59, ["line", "worn"]] = "total knee", ""
+    assert len(read_sheet(saved(tmp_path, frame.to_csv(index=False))).cells) == 60
+    assert len(read_sheet(saved(tmp_path, "c,a,b\nParis,1,2\nParis,3,4\nNew York,,\n")).cells) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "header", "count"),
+    [
+        ("a,b,state\n1,2,CA\n3,4,ID\n5,6,TX\n", ["a", "b", "state"], 3),
+        ("side,kind\nu,x\nu,file\nv,x\nu,y\n", ["side", "kind"], 4),
+        ("a,b,kind\n1,2,file\n", ["a", "b", "kind"], 1),
+        ("Report,2024\na,b\n1,2\n3,4\n", ["a", "b"], 2),
+        ("genres\nWar|Drama\nKids|Fun\nWar|Drama\n", ["genres"], 3),
+        ("t\n1,56\n2\n-3,1\n", ["t"], 3),
+    ],
+)
+def test_the_header_is_told_from_samples_and_titles(text, header, count, tmp_path):
+    cells = read_sheet(saved(tmp_path, text)).cells
+    assert (list(cells), len(cells)) == (header, count)
+
+
+@pytest.mark.parametrize("codes", [["1,2", "3,4"], ["1,2", "3,4", "A", "B", "C", "D"]])
+def test_codes_with_commas_do_not_decide_the_decimal_mark(codes, tmp_path):
+    frame = parts().assign(a=np.linspace(5.001, 5.591, 60).round(3), bays=np.resize(codes, 60))
+    path = saved(tmp_path, frame[["a", "bays", "label"]].to_csv(index=False))
+    assert opened_for(DataConfig(str(path), decimal=""))[1].columns[0].median == pytest.approx(5.296)
 
 
 def test_ids_count_a_row_of_empty_cells_as_pandas_and_excel_do(tmp_path):

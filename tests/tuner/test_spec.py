@@ -82,7 +82,7 @@ def test_two_paths_are_enough(images, vectors, tmp_path):
         ({"method": "dannn"}, "Did you mean 'dann'"),
         ({"method": "l2t_ww"}, "l2t_ww learns from target labels"),
         ({"method": ["dann", "l2t_ww"]}, "do not compare"),
-        ({"model": {"backbone": "digits"}}, "digits cannot read vectors"),
+        ({"model": {"backbone": "digits"}}, "Unknown backbone for vectors: 'digits'"),
         ({"model": {"frozen": True}}, "no pretrained weights"),
         ({"search": {"space": {"discriminator_layer": {"choices": ["features", "c"]}}}}, "Unknown layer 'c'"),
         ({"code": "absent.py"}, "no Python file"),

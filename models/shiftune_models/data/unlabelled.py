@@ -22,10 +22,7 @@ def labelled_only(samples: Samples, known: Collection[str] | None = None) -> Sam
     gaps = {name for name in names if plain(name) in GAPS}
     if known is not None:
         gaps = {name for name in gaps if name_finder(tuple(known), by_value=False)(name) is None}
-    elif (
-        len(others := {*map(spelling, names - gaps)}) < 2
-        or parse_numbers(pd.Series([*others], dtype="string")).is_other.any()
-    ):
+    elif len(others := {*map(spelling, names - gaps)}) < 2 or _are_words(others):
         gaps = {name for name in gaps if name.lower() in _NEVER_LABELS and name != "Nan"}
     if not gaps:
         return samples
@@ -39,3 +36,8 @@ def labelled_only(samples: Samples, known: Collection[str] | None = None) -> Sam
         f"{len(kept):,}",
     )
     return samples.only(kept)
+
+
+def _are_words(labels: Collection[str]) -> bool:
+    numbers = parse_numbers(pd.Series([*labels], dtype="string"))
+    return bool(numbers.is_other.any() or numbers.unit)

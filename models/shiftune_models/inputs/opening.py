@@ -18,7 +18,8 @@ from shiftune_models.io.array_files import open_arrays
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
-from shiftune_models.io.sheets import is_sheet, read_pages, read_sheet
+from shiftune_models.io.sheets import Known, is_sheet, read_pages, read_sheet
+from shiftune_models.io.spellings import bare, plain
 from shiftune_models.tasks.base import Task
 
 _PLAIN = DataConfig()
@@ -100,13 +101,19 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
 def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
     """To predict, in one pass. A long sheet is not held whole."""
     if (kind := kind_of(model)).reads_pages and is_sheet(path := _locate(place, "input")):
-        pages: Iterable[Samples] = filter(None, (kind.read(x, data) for x in read_pages(path, data.sheet)))
+        sheets = read_pages(path, data.sheet, known=_known(model))
+        pages: Iterable[Samples] = filter(None, (kind.read(x, data) for x in sheets))
     else:
         pages = [samples := open_samples(place, "input", data)]
         check_contents(samples, model)
     for page in kind.review(pages, model):
         page.check_ids()
         yield page
+
+
+def _known(model: ModelConfig) -> Known:
+    numbers = frozenset(bare(column.name) for column in model.columns if column.categories is None)
+    return Known(numbers, frozenset(plain(x) for column in model.columns for x in column.categories or ()))
 
 
 class OpenedDomains(dict[str, Samples]):

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS, PAGE_ROWS, _FEWEST_ROWS = 4000, 20_000, 100
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the likeliest first. Among more, short text is often misjudged
-_SNIFFED_LINES, _SNIFFED_CHARACTERS = 40, 4000
+_SNIFFED_LINES, _SNIFFED_CHARACTERS, _NO_SEPARATOR = 40, 4000, "\x1f"
 
 
 def too_wide(path: Path) -> InputError:
@@ -65,6 +65,8 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
         count = max(_SNIFFED_CHARACTERS // max(map(len, shown), default=1), 4)
         dialect = clevercsv.Sniffer().sniff("".join(shown[:count])[: 10 * _SNIFFED_CHARACTERS], ",;\t|")
         separator = (dialect and dialect.delimiter) or ","
+        if _is_one_column(shown, separator):
+            separator = _NO_SEPARATOR
         # Not pandas' reader, which pads a short row as though its last cells were empty.
         table = csv.reader(chain(head, stream), delimiter=separator, skipinitialspace=True, strict=True)
         rows = ((number, row) for number, row in enumerate(table, 1) if len(row) > 1 or "".join(row).strip())
@@ -76,6 +78,15 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
             yield _grid(path, page | following, separator)  # a row of totals is known by the rows above it
         except csv.Error as error:
             raise InputError(f"{path}, line {table.line_num}: {error}. Close every quote.") from None
+
+
+def _is_one_column(lines: Sequence[str], separator: str) -> bool:
+    """A lone name above values, such as 1,5 or a|b. A title would be above a header."""
+    if len(lines) < 2 or separator in lines[0] or separator not in "".join(lines):
+        return False
+    return all(re.fullmatch(r"-?\d+(,\d+)?\n", line) for line in lines[1:]) or (
+        lines[1] in lines[2:] and not re.search(r"\d", "".join(lines[1:]))
+    )
 
 
 def _grid(path: Path, rows: Mapping[int, list[str]], separator: str) -> pd.DataFrame:

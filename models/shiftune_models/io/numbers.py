@@ -89,9 +89,17 @@ def _table(texts: pd.Index) -> tuple[Array, Array, Array]:
     return found[:, 0], found[:, 1], units
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The one that most of these cells leave no doubt of."""
-    return _mark_of(*_table(pd.Index([x for x in texts if "." in x or "," in x][:_MANY], dtype="string"))[:2])
+def decimal_mark(columns: Iterable[list[str]], unusual: str | None) -> str | None:
+    """The one that most columns of numbers show. A few values, which may be codes, cannot show `unusual`."""
+    marks = Counter[str | None]()
+    for cells in columns:
+        texts = {cell for cell in cells if cell.lower() not in GAPS}
+        if any("." in text or "," in text for text in texts):
+            point, comma = np.array([_readings(text)[:2] for text in texts]).T
+            mark, is_varied = _mark_of(point, comma), len(texts) >= min(len(cells) / 2, 10)
+            is_numbers = (np.isnan(point) & np.isnan(comma)).mean() <= 0.1
+            marks[mark] += bool(is_numbers and (is_varied or mark != unusual))
+    return None if marks["."] == marks[","] else max(".,", key=marks.__getitem__)
 
 
 def _mark_of(point: Array, comma: Array) -> str | None:

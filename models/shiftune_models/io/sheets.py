@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from shiftune_models.errors import InputError, first_words, listed
-from shiftune_models.io.cells import as_text
+from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, text_grids, too_wide, workbook_grid
 from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, total_rows
 from shiftune_models.io.numbers import decimal_mark
@@ -63,21 +63,36 @@ class Sheet:
             raise InputError(f"{self.path}, row {first.index[0]}, column {cells.name!r}: {shown} {problem}")
 
 
+@dataclass(frozen=True)
+class Known:
+    """What a model knows of its tables. It settles what a few rows leave in doubt."""
+
+    numbers: frozenset[str] | None = None  # the `bare` names of its columns of numbers
+    categories: frozenset[str] = frozenset()  # `plain`
+
+
+_NOTHING = Known()
+
+
 def is_sheet(path: Path) -> bool:
     return bool(_parquet_parts(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
 
 
-def read_pages(path: Path, sheet: str | None = None, names: Sequence[str] = ()) -> Iterator[Sheet]:
+def read_pages(
+    path: Path, sheet: str | None = None, names: Sequence[str] = (), known: Known = _NOTHING
+) -> Iterator[Sheet]:
     """A file's rows, some thousands at a time. Given `names`, only those columns are read."""
     suffix, count = path.suffix.lower(), 0
     try:
         if path.is_dir() or suffix in _PARQUET:
-            pages = _parquet_pages(path)
+            pages = _parquet_pages(path, known)
         else:
             grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
-            pages = _under_header(path, grids, names)
+            pages = _under_header(path, grids, names, known)
         for page in pages:
-            cells = _without(path, page.cells, [] if names else total_rows(page.cells), "totals")
+            cells = _without(
+                path, page.cells, [] if names else total_rows(page.cells, known.categories), "totals"
+            )
             count += len(cells)
             if len(cells):
                 yield replace(page, cells=cells)
@@ -139,23 +154,38 @@ def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
             start += len(frame)
 
 
-def _parquet_pages(path: Path) -> Iterator[Sheet]:
+def _parquet_pages(path: Path, known: Known) -> Iterator[Sheet]:
     start = 0
     for frame in _parquet_frames(path):
-        page = frame_sheet(frame, path, start)
-        units = [1] if not start and has_units_row(page.cells) else []
-        shown = _decimal_of(page.cells.select_dtypes("string"))
+        nested = [name for name, cells in frame.items() if _is_nested(cells)]
+        page = frame_sheet(frame.assign(**{name: as_text(frame[name]) for name in nested}), path, start)
+        units = [1] if not start and has_units_row(page.cells, known.categories) else []
+        shown = _decimal_of(page.cells, "", known)
         yield replace(page, cells=_without(path, page.cells, units, "units"), decimal=shown)
         start += len(frame)
 
 
-def _decimal_of(text: pd.DataFrame, separator: str = "") -> str | None:
-    head = text.head(_GLANCED_CELLS // (text.shape[1] + 1) + 1).to_numpy(object).ravel()
-    cells = list(dict.fromkeys(cell for cell in head if isinstance(cell, str)))
-    return decimal_mark(cells) or ("." if separator == "," and not any("," in x for x in cells) else None)
+def _is_nested(cells: pd.Series) -> bool:
+    """Lists of words, and records."""
+    first = next(iter(cells.dropna()), None) if cells.dtype == object else None
+    return not isinstance(first, Hashable) and not holds_lists(cells)
 
 
-def _under_header(path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str]) -> Iterator[Sheet]:
+def _decimal_of(cells: pd.DataFrame, separator: str, known: Known) -> str | None:
+    head = cells.head(_GLANCED_CELLS // (cells.shape[1] + 1) + 1).to_numpy(object).T
+    columns = [
+        [cell for cell in column if isinstance(cell, str)]
+        for name, column in zip(cells, head, strict=True)
+        if known.numbers is None or bare(name) in known.numbers
+    ]
+    if separator == "," and not any("," in cell for column in columns for cell in column):
+        return "."
+    return decimal_mark(columns, {",": ",", ";": "."}.get(separator))
+
+
+def _under_header(
+    path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str], known: Known
+) -> Iterator[Sheet]:
     first = next(grids)
     if (top := find_header(_text_of(first.head(200)).fillna(""), names)) is None:
         if names:
@@ -170,17 +200,17 @@ def _under_header(path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str
         repeats = text.index[(text[named.index[0]] == named.iloc[0]).fillna(False)]  # joined files have them
         repeats = [row for row in repeats if text.loc[row, named.index].fillna("").tolist() == list(named)]
         text = text[filled.any(axis=1)].drop(repeats)
-        text = _without(path, text, [] if names else footnote_rows(text), "footnotes")
+        text = _without(path, text, [] if names else footnote_rows(text, known.categories), "footnotes")
         _check_cells(path, text, header, bool(names))
         cells = (grid if "separator" not in grid.attrs else text).loc[text.index, named.index]
         cells = cells.fillna("").set_axis(list(named), axis=1)
         counted = grid.index
-        if not start and not names and has_units_row(cells):  # they belong to the header
+        if not start and not names and has_units_row(cells, known.categories):  # they belong to the header
             counted, cells = (
                 counted.drop(cells.index[0]),
                 _without(path, cells, [int(cells.index[0])], "units"),
             )
-        decimal = decimal or _decimal_of(cells, grid.attrs.get("separator", ""))
+        decimal = decimal or _decimal_of(cells, grid.attrs.get("separator", ""), known)
         yield Sheet(path, cells, pd.Series(range(start, start + len(counted)), counted), decimal)
         start += len(counted)
 

@@ -16,7 +16,7 @@ from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import NUMBER, TRUTHS, name_finder, plain, usual_spellings
 
-MOST_CATEGORIES, MAX_WIDTH = 100, 10_000
+MOST_CATEGORIES, MAX_WIDTH, _MOST_LEVELS = 100, 10_000, 20
 _NEARLY_A_NUMBER = r"[-+(<>≤≥=~ $€£]*[.,]?[0-9][0-9.,' ]*[ $€£%)-]*"
 FEWEST_TO_JUDGE, _FARTHEST, _LONGEST_CATEGORY, _GLANCE = 20, 1e6, 500, 20_000
 
@@ -85,6 +85,9 @@ def holds_numbers(cells: pd.Series, decimal: str) -> bool:
         return False
     text = as_text(cells).str.lower()
     is_truth = text.isin(TRUTHS).to_numpy(bool)
+    odd = text[found.is_other | ((found.units != "") & (found.units != found.unit))]
+    if text.nunique() <= _MOST_LEVELS and len(odd) >= 3 * odd.nunique() > 0:
+        return False  # levels, such as 512MB and 1GB: a slip would not recur
     units = [x for x in set(found.units) if not x or is_known_unit(x) or len({*found.units} - {""}) == 1]
     is_number = ~np.isnan(found.values) & np.isin(found.units, units) & ~is_truth
     if is_number.any() and np.isin(found.values[is_number], (0, 1)).all():  # TRUE beside 1

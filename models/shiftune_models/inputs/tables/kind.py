@@ -80,10 +80,12 @@ class Tables(Vectors):
         return f"rows, with {numbers} columns of numbers and {len(model.columns) - numbers} of categories"
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        source, every = _sheets(opened[leading_role(opened)])[0], _sheets(*opened.values())
+        sources, every = _sheets(opened[leading_role(opened)]), _sheets(*opened.values())
         for name in (*data.unread_columns(), *data.category_columns, *data.number_columns):
-            next((sheet for sheet in every if sheet.find(name)), source).column(name, "The spec names it.")
-        return guess_roles(source, _sheets(opened["target"]) if "target" in opened else [], data, drafting)
+            next((sheet for sheet in every if sheet.find(name)), sources[0]).column(
+                name, "The spec names it."
+            )
+        return guess_roles(sources, _sheets(opened["target"]) if "target" in opened else [], data, drafting)
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         review = None

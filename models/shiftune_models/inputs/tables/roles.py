@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import SpecKeys
-from shiftune_models.inputs.tables.encoding import holds_numbers, is_mostly_distinct
+from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, holds_numbers, is_mostly_distinct
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
@@ -23,12 +23,15 @@ logger = logging.getLogger(__name__)
 _LABELS = ("label", "class", "target", "y")
 _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid|serial)|index|row)|.*[a-z]I[Dd]")
 _SAVED_INDEX = re.compile(r"(?i:unnamed: ?\d+(\.\d+)?|__index_level_\d__|level_0|\.\.\.1)")
-_COUNTER = re.compile(r"(?i:index|idx|row( ?(no|number))?|no|nr|s/?n|s\.? ?no|#|x)\.?")
+_COUNTER = re.compile(r"(?i:index|idx|row( ?(no|number))?|no|nr|s/?n|s\.? ?no|#)\.?")
 _MOST_GUESSED_CLASSES, _FEWEST_TIMES, _GLANCE, _LONGEST_ID = 100, 10, 5000, 80
 
 
-def guess_roles(source: Sheet, targets: Sequence[Sheet], data: DataConfig, drafting: bool) -> SpecKeys:
+def guess_roles(
+    sources: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig, drafting: bool
+) -> SpecKeys:
     """Keys of the spec's `data`, each with its reason. Of the target's labels, only their absence is seen."""
+    source, *others = *sources, *targets
     filled = {name: min((_filled(x, name) for x in targets), default=1) for name in source.cells}
     lacking = [name for name in source.cells if not filled[name]]
     stated = data.label_column and source.column(data.label_column, "It is named as the label column.").name
@@ -56,7 +59,8 @@ def guess_roles(source: Sheet, targets: Sequence[Sheet], data: DataConfig, draft
     inputs = [name for name in open_columns if name not in left_out]
     if not decimal:
         _refuse_ambiguous(source, inputs)
-    if codes := tuple(name for name in inputs if _holds_codes(glance[name])):
+    elsewhere = {x: [each.column(x).head(_GLANCE) for each in others if each.find(x)] for x in inputs}
+    if codes := tuple(name for name in inputs if _are_codes(glance[name], elsewhere[name])):
         keys["category_columns"] = (*data.category_columns, *codes), "codes with leading zeros"
     if not data.id_column and (name := _id(left_out, source, targets)):
         keys["id_column"] = name, "names each row in predictions"
@@ -77,7 +81,12 @@ def guess_roles(source: Sheet, targets: Sequence[Sheet], data: DataConfig, draft
 
 
 def _filled(sheet: Sheet, name: str) -> float:
-    return 0.0 if (own := sheet.find(name)) is None else 1 - float(is_empty(sheet.cells[own]).mean())
+    """`none` may be a category, but not the only one."""
+    if (own := sheet.find(name)) is None or (
+        is_gap(sheet.cells[own][:1]).all() and is_gap(sheet.cells[own]).all()
+    ):
+        return 0.0
+    return 1 - float(is_empty(sheet.cells[own]).mean())
 
 
 def _label(source: Sheet, lacking: list[str]) -> str:
@@ -112,6 +121,15 @@ def _holds_codes(cells: pd.Series) -> bool:
     return cells.dtype.kind == "O" and bool(as_text(cells).str.fullmatch(r"0[0-9]+").any())
 
 
+def _are_codes(cells: pd.Series, elsewhere: Sequence[pd.Series]) -> bool:
+    """A spreadsheet may have taken the zeros from one of the files."""
+    return _holds_codes(cells) or (
+        any(map(_holds_codes, elsewhere))
+        and cells.nunique() <= MOST_CATEGORIES
+        and not is_mostly_distinct(cells)
+    )
+
+
 def _counts_rows(cells: pd.Series) -> bool:
     """Also after rows were shuffled or filtered, or files joined."""
     if _SAVED_INDEX.fullmatch(str(cells.name)):
@@ -121,11 +139,13 @@ def _counts_rows(cells: pd.Series) -> bool:
     if (count := len(values)) < max(0.9 * len(cells), 3) or (values % 1).any() or numbers.unit:
         return False
     distinct, steps = len(np.unique(values)), np.abs(np.diff(values))
-    if _ID.fullmatch(str(cells.name)) and distinct > 0.9 * count:
+    is_counter = bool(_COUNTER.fullmatch(str(cells.name)))
+    if (is_counter or _ID.fullmatch(str(cells.name))) and distinct > 0.9 * count:
         return True
-    if (steps == 1).mean() > 0.9:  # an hour or a weekday starts again far more often
-        is_named = bool(_COUNTER.fullmatch(str(cells.name)))
-        return is_named or distinct == count >= _FEWEST_TIMES or distinct > max(count / 10, 60)
+    if (
+        steps == max(np.median(steps), 1)
+    ).mean() > 0.9:  # what starts again may be a day, or a machine's cycle
+        return is_counter or distinct == count >= _FEWEST_TIMES
     # Measurements in so narrow a range would repeat, as birthdays do.
     expected = count**2 / 2 / (np.ptp(values) + 1)
     return distinct > 0.9 * count and expected > 10 * max(count - distinct, 1)
