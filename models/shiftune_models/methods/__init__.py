@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from shiftune_models.errors import InputError
 from shiftune_models.methods.adda import Adda
-from shiftune_models.methods.base import Algorithm
+from shiftune_models.methods.base import Algorithm, Unused
 from shiftune_models.methods.cdan import Cdan
 from shiftune_models.methods.dann import Dann
 from shiftune_models.methods.discrepancy import Coral, Dan, Jan
@@ -15,6 +15,7 @@ from shiftune_models.methods.mada import Mada
 from shiftune_models.methods.matching import FeatureMatching, Scratch
 from shiftune_models.methods.mcc import Mcc
 from shiftune_models.methods.source_only import SourceOnly
+from shiftune_models.methods.terms import UNUSED_TERMS
 from shiftune_models.methods.weighted_mada import WeightedMada
 from shiftune_models.registry import Registry
 
@@ -28,6 +29,10 @@ M = TypeVar("M", bound=type[Algorithm])
 def register(method: M) -> M:
     """A class decorator that makes a method known by its `name`."""
     return METHODS.add(method)
+
+
+def unused_settings(method: str) -> Unused:
+    return {**UNUSED_TERMS, **vars(METHODS.find(method)).get("unused", {})}
 
 
 def check_needs(method: str, roles: Sequence[str], teachers: Sequence[str]) -> None:

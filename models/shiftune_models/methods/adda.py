@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch.nn import functional
 from shiftune_models.configuration.settings import NON_NEGATIVE, Range, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.adversarial import WIDTHS
-from shiftune_models.methods.base import Losses, Method
+from shiftune_models.methods.base import Losses, Method, Unused
 from shiftune_models.nets.heads import Discriminator
 from shiftune_models.nets.network import Network, Outputs
 
@@ -37,6 +38,7 @@ class Adda(Method):
     Settings = AddaSettings
     settings: AddaSettings
     warmups = ("source_share",)
+    unused: ClassVar[Unused] = {("lambda_confusion", 0): ("lambda_domain",)}
 
     def __init__(self, network: Network, settings: AddaSettings) -> None:
         super().__init__(network, settings)

@@ -11,12 +11,14 @@ from torch.nn import functional
 from shiftune_models.configuration.schedules import ALPHA_SCHEDULES, alpha_at
 from shiftune_models.configuration.settings import FRACTION, NON_NEGATIVE, Choice, Range, setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.methods.base import Method
+from shiftune_models.methods.base import Method, Unused
 from shiftune_models.nets.network import Outputs
 from shiftune_models.nets.reversal import reverse_gradient
 
 SCHEDULES = Choice(tuple(ALPHA_SCHEDULES))
 WIDTHS = Range(1, 8192)
+ALPHA = ("alpha_max", "alpha_schedule", "alpha_warmup")
+WITHOUT_REVERSAL: Unused = {("lambda_domain", 0): ALPHA, ("alpha_max", 0): ALPHA[1:]}
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.settings import Setting
+from shiftune_models.configuration.settings import Setting, Value
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import Picture
 from shiftune_models.methods.terms import Terms
 from shiftune_models.nets.network import Network, Outputs
 
 Losses = dict[str, Tensor]
+Unused = Mapping[tuple[str, Value], tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Algorithm:
     needs_teachers: ClassVar[bool] = False
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
     warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run
+    # The settings that do nothing while another has some value. Not inherited: a subclass may use them.
+    unused: ClassVar[Unused] = {}
     learner: ClassVar[str]
     tasks: ClassVar[tuple[str, ...]] = ()  # those that its mathematics allows, if not all
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from shiftune_models.configuration.settings import setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.methods.adversarial import Adversarial, AdversarialSettings
+from shiftune_models.methods.adversarial import WITHOUT_REVERSAL, Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
 from shiftune_models.methods.losses import certainty_weights
 from shiftune_models.nets.heads import Discriminator
@@ -30,6 +30,7 @@ class Cdan(Adversarial):
     name = "cdan"
     tasks = ("classification",)
     replayable = True
+    unused = WITHOUT_REVERSAL
     Settings = CdanSettings
     settings: CdanSettings
     feature_projection: Tensor

@@ -1,7 +1,7 @@
 """Domain-adversarial training (Ganin et al., JMLR 2016)."""
 
 from shiftune_models.data.batches import Batch
-from shiftune_models.methods.adversarial import Adversarial, AdversarialSettings
+from shiftune_models.methods.adversarial import WITHOUT_REVERSAL, Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
 from shiftune_models.nets.heads import Discriminator
 from shiftune_models.nets.network import Network, Outputs
@@ -12,6 +12,7 @@ class Dann(Adversarial):
 
     name = "dann"
     replayable = True
+    unused = WITHOUT_REVERSAL
     Settings = AdversarialSettings
 
     def __init__(self, network: Network, settings: AdversarialSettings) -> None:

@@ -1,6 +1,7 @@
 """Domain Separation Networks (Bousmalis et al., NeurIPS 2016)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,8 +13,14 @@ from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import Grid, Picture
 from shiftune_models.inputs import trained_kind
 from shiftune_models.methods import losses
-from shiftune_models.methods.adversarial import SCHEDULES, Adversarial, AdversarialSettings
-from shiftune_models.methods.base import Losses
+from shiftune_models.methods.adversarial import (
+    ALPHA,
+    SCHEDULES,
+    WITHOUT_REVERSAL,
+    Adversarial,
+    AdversarialSettings,
+)
+from shiftune_models.methods.base import Losses, Unused
 from shiftune_models.nets.heads import Discriminator
 from shiftune_models.nets.network import Network, Outputs
 from shiftune_models.nets.runtime import widened
@@ -43,6 +50,11 @@ class Dsn(Adversarial):
     Settings = DsnSettings
     settings: DsnSettings
     warmups = ("alpha_warmup", "warmup")
+    unused: ClassVar[Unused] = {
+        ("similarity", "mmd"): (*ALPHA, "discriminator_width"),
+        **WITHOUT_REVERSAL,
+        ("lambda_reconstruction", 0): ("reconstruction",),
+    }
 
     def __init__(self, network: Network, settings: DsnSettings) -> None:
         super().__init__(network, settings)
@@ -89,7 +101,7 @@ class Dsn(Adversarial):
         """What is to be rebuilt, and its private codes."""
         wanted = self.network.input_norm(batch.inputs)
         if wanted.shape[1:] != self.shape:
-            wanted = functional.interpolate(wanted, self.shape[1:], mode="area")
+            wanted = losses.shrunk(wanted, self.shape[1:])
         codes = [self.source_encoder(batch.source(wanted)), self.target_encoder(batch.target(wanted))]
         return wanted, torch.cat(codes)
 

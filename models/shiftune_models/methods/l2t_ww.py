@@ -13,13 +13,14 @@ from torch.nn import functional
 from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import HeatMap, Picture
-from shiftune_models.methods.base import Losses
+from shiftune_models.methods.base import Losses, Unused
 from shiftune_models.methods.matching import PAIRINGS, FeatureMatching, MatchingSettings, Scratch, TeacherMaps
 from shiftune_models.nets.network import Network, Outputs
 from shiftune_models.nets.runtime import under
 from shiftune_models.nets.teacher import Teacher
 
 Weights = dict[str, Tensor]
+_META = ("meta_weight_decay", "inner_steps", "meta_interval")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class L2tWw(FeatureMatching):
     Settings = L2tSettings
     settings: L2tSettings
     baselines = ("scratch", "feature_matching")
+    unused: ClassVar[Unused] = {("lambda_transfer", 0): ("meta_lr", *_META), ("meta_lr", 0): _META}
     # The look-ahead differentiates through momentum SGD.
     recipe: ClassVar = {**Scratch.recipe, "optimizer": Setting("sgd", Choice(("sgd",)))}
 

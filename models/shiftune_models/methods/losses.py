@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shiftune_models.nets.runtime import in_bf16
+
 # Bousmalis et al.'s code uses these as variances, although their paper calls them deviations.
 DSN_VARIANCES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 5, 10, 15, 20, 25, 30, 35, 100, 1e3, 1e4, 1e5, 1e6)
 _BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)
@@ -44,8 +46,20 @@ def self_training(logits: Tensor, guide: Tensor, threshold: float) -> Tensor:
 
 def _exact_product(left: Tensor, right: Tensor) -> Tensor:
     """Never in bf16: for results that are subtracted from one another, or summed to a small loss."""
-    with torch.autocast("cuda" if left.is_cuda else "cpu", enabled=False):
+    with in_bf16(left.device, False):
         return left @ right
+
+
+def shrunk(images: Tensor, size: Sequence[int]) -> Tensor:
+    """Adaptive average pooling, which MPS does only where one size divides the other."""
+
+    def means(new: int, old: int) -> Tensor:
+        parts, pixels = (torch.arange(count, device=images.device) for count in (new, old))
+        overlaps = ((pixels + 1) * new > parts[:, None] * old) & (pixels * new < (parts[:, None] + 1) * old)
+        return (overlaps / overlaps.sum(1, keepdim=True)).to(images.dtype)
+
+    down, across = map(means, size, images.shape[2:])
+    return _exact_product(_exact_product(down, images), across.T)
 
 
 def squared_distances(rows: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from shiftune_models.configuration.settings import setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.methods.adversarial import WIDTHS, Adversarial, AdversarialSettings
+from shiftune_models.methods.adversarial import WIDTHS, WITHOUT_REVERSAL, Adversarial, AdversarialSettings
 from shiftune_models.methods.base import Losses
 from shiftune_models.nets.heads import ClassDiscriminators
 from shiftune_models.nets.network import Network, Outputs
@@ -33,6 +33,7 @@ class Mada(MultiAdversarial):
     name = "mada"
     tasks = ("classification",)
     replayable = True
+    unused = WITHOUT_REVERSAL
     Settings = MadaSettings
 
     def __init__(self, network: Network, settings: MadaSettings) -> None:

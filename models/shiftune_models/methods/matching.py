@@ -17,6 +17,7 @@ from shiftune_models.methods.base import Losses, Method
 from shiftune_models.methods.losses import channel_errors
 from shiftune_models.nets.backbone import Layers
 from shiftune_models.nets.network import Network, Outputs
+from shiftune_models.nets.runtime import in_bf16
 from shiftune_models.nets.teacher import Teacher
 
 PAIRINGS = Choice(("all_to_all", "one_to_one", "single"))
@@ -118,7 +119,7 @@ class FeatureMatching(Scratch):
         self, layers: Layers, teacher_maps: list[TeacherMaps], regressors: Mapping[str, Tensor]
     ) -> list[Tensor]:
         """For each pair, one error a sample and channel. `regressors` holds that module's parameters."""
-        with torch.autocast("cuda" if teacher_maps[0].maps.is_cuda else "cpu", enabled=False):
+        with in_bf16(teacher_maps[0].maps.device, False):
             found = []
             for number, (pair, taught) in enumerate(zip(self.pairs, teacher_maps, strict=True)):
                 student = layers[pair.student_layer].flatten(2).to(taught.maps.dtype)

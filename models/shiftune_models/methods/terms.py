@@ -16,6 +16,10 @@ TERMS_ON = {
     "lambda_mcc": Setting(1.0, NON_NEGATIVE, Range(0.1, 5, log=True)),
     "lambda_self_training": Setting(1.0, NON_NEGATIVE, Range(0.1, 3, log=True)),
 }
+UNUSED_TERMS = {
+    ("lambda_mcc", 0): ("mcc_temperature",),
+    ("lambda_self_training", 0): ("self_training_threshold",),
+}
 
 
 @dataclass(frozen=True)

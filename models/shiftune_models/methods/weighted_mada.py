@@ -5,6 +5,7 @@ linear blend are our forms of what the prose describes.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +13,15 @@ from torch.nn import functional
 
 from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, setting
 from shiftune_models.data.batches import Batch
-from shiftune_models.methods.base import Losses
+from shiftune_models.methods.adversarial import WITHOUT_REVERSAL
+from shiftune_models.methods.base import Losses, Unused
 from shiftune_models.methods.losses import separation
 from shiftune_models.methods.mada import MadaSettings, MultiAdversarial
 from shiftune_models.nets.heads import ClassDiscriminators
 from shiftune_models.nets.network import Network, Outputs
 
 _SMALLEST_DISTANCES = 5
+_WEIGHTING = ("similarity_temperature", "target_weights")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,12 @@ class WeightedMada(MultiAdversarial):
     tasks = ("classification",)
     Settings = WeightedMadaSettings
     settings: WeightedMadaSettings
+    unused: ClassVar[Unused] = {
+        **{switch: (*names, *_WEIGHTING) for switch, names in WITHOUT_REVERSAL.items()},
+        ("discriminators", "single"): _WEIGHTING,
+        ("target_weights", "prediction"): ("similarity_temperature",),
+        ("lambda_separation", 0): ("separation_pairs",),
+    }
 
     def __init__(self, network: Network, settings: WeightedMadaSettings) -> None:
         super().__init__(network, settings)
@@ -100,7 +109,8 @@ class WeightedMada(MultiAdversarial):
 
     def logged(self, progress: float) -> dict[str, float]:
         """The paper's two measures. The target's centres are those of its predicted classes."""
-        between = functional.pdist(self.target.centres[self.target.known].float()).sort().values
+        centres = self.target.centres.cpu()[self.target.known.cpu()]  # MPS has no pdist
+        between = functional.pdist(centres.float()).sort().values
         gaps = (self.source.centres - self.target.centres).norm(dim=1).tolist()
         both = (self.source.known & self.target.known).tolist()
         return (

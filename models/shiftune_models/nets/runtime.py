@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+# In any other layout, MPS's batch norm has given wrong gradients, and its pooling wrong values.
+_ROW_MAJOR_DEVICES = ("mps",)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -13,6 +19,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def in_bf16(device: torch.device, enabled: bool) -> torch.autocast:
+    kind = device.type if torch.amp.is_autocast_available(device.type) else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled)
 
 
 @contextmanager
@@ -50,6 +61,8 @@ class RandomStream:
             torch.cuda.init()
             index = torch.cuda.current_device() if device.index is None else device.index
             self._generators.append(torch.cuda.default_generators[index])
+        elif device.type == "mps":
+            self._generators.append(torch.mps._get_default_mps_generator())
         self.states = [torch.Generator(x.device).manual_seed(seed).get_state() for x in self._generators]
 
     @contextmanager
@@ -67,9 +80,25 @@ class RandomStream:
         return current
 
 
-def channels_last(values: torch.Tensor) -> torch.Tensor:
-    """The layout in which 2-D convolutions are fastest."""
+def laid_out(values: torch.Tensor) -> torch.Tensor:
+    """Channels last, in which 2-D convolutions are fastest, on the devices that get it right."""
+    if values.device.type in _ROW_MAJOR_DEVICES:
+        return values.contiguous()
     return values.to(memory_format=torch.channels_last) if values.ndim == 4 else values
+
+
+def placed(module: M, device: torch.device) -> M:
+    """On the device, in a layout that suits it."""
+    if device.type in _ROW_MAJOR_DEVICES:
+        module.to(memory_format=torch.contiguous_format)
+        for layer in module.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):  # a network may permute its own maps
+                layer.register_forward_pre_hook(_contiguous)
+    return module.to(device)
+
+
+def _contiguous(module: nn.Module, inputs: Any) -> Tensor:
+    return inputs[0].contiguous()
 
 
 def dump_weights(network: nn.Module) -> bytes:

@@ -33,7 +33,8 @@ class Sampler:
             self._memory.enqueue_trial({key: value for key, (_, value) in self._space.keyed(given).items()})
         self._memory.sampler = self._sampler(number)
         asked = self._open[number] = self._memory.ask()
-        return self._space.sample(lambda key, values: _suggest(asked, key, values))
+        drawn = self._space.sample(lambda key, values: _suggest(asked, key, values))
+        return given or drawn  # they differ only in unused settings
 
     def tell(self, trial: Trial) -> None:
         if asked := self._open.pop(trial.number, None):

@@ -10,7 +10,7 @@ from typing import Any
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Value
 from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.methods import METHODS
+from shiftune_models.methods import METHODS, unused_settings
 from shiftune_models.training.resolution import settings_for
 
 _BASELINE_LEARNING_RATES = 3
@@ -69,7 +69,7 @@ class Space:
         return published
 
     def sample(self, suggest: Suggest) -> Candidate:
-        """Ask `suggest` for each searched value in turn, by its key and range."""
+        """Ask `suggest` for each searched value in turn, by its key and range. Unused ones keep their default."""
 
         def choose(key: str, values: Dimension) -> Value:
             if isinstance(values, Choice) and len(values.options) == 1:
@@ -79,11 +79,17 @@ class Space:
         method = str(choose("method", Choice(self.methods)))
         optimizers = Choice(tuple(self._optimizers(method)))
         optimizer = str(choose(self._key(method, "any", "optimizer"), optimizers))
-        params = {
-            name: optimizer if name == "optimizer" else choose(self._key(method, optimizer, name), x.values)
-            for name, x in self._axes[method, optimizer].items()
-        }
-        return Candidate(method, params)
+        axes, params = self._axes[method, optimizer], Params(optimizer=optimizer)
+
+        def settle(name: str) -> Value:
+            if name not in params:
+                axis, key = axes[name], self._key(method, optimizer, name)
+                is_off = any(settle(switch) == off for switch, off in _switches(method, axes, name))
+                is_drawn = _is_used(method, axes, name) and not is_off
+                params[name] = choose(key, axis.values) if is_drawn else axis.default
+            return params[name]
+
+        return Candidate(method, {name: settle(name) for name in axes})
 
     def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
         """The questions that `sample` asks, and the answers with which it gives this candidate."""
@@ -124,8 +130,9 @@ class Space:
 
     def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
         """The same config with alpha_max ten times lower, or as near to that as the space goes."""
-        axis = self._axes[stalled.method, str(stalled.params.get("optimizer", ""))].get("alpha_max")
-        if axis is None:
+        axes = self._axes[stalled.method, str(stalled.params.get("optimizer", ""))]
+        switches = _switches(stalled.method, axes, "alpha_max")
+        if (axis := axes.get("alpha_max")) is None or any(stalled.params[x] == off for x, off in switches):
             return None
         alpha = float(stalled.params["alpha_max"])
         lower = axis.values.nearest(alpha / 10)
@@ -144,14 +151,21 @@ class Space:
                     yield from (Candidate(method, published.params | {name: other}) for other in others)
 
     def searched(self) -> list[str]:
-        names = (name for axes in self._axes.values() for name, axis in axes.items() if not axis.fixed)
+        names = (
+            name
+            for (method, _), axes in self._axes.items()
+            for name, axis in axes.items()
+            if not axis.fixed and _is_used(method, axes, name)
+        )
         return list(dict.fromkeys(names))
 
     def describe(self) -> dict[str, str]:
         return {
-            f"{method}.{name}": describe_values(axis.values)
-            for method in self.methods
-            for name, axis in self._first_axes(method).items()
+            f"{method}.{name}": describe_values(
+                x.values if _is_used(method, axes, name) else Choice([x.default])
+            )
+            for method, axes in zip(self.methods, map(self._first_axes, self.methods), strict=True)
+            for name, x in axes.items()
         }
 
     def _first_axes(self, method: str) -> dict[str, Axis]:
@@ -201,6 +215,24 @@ class Space:
             for inner in given:
                 if inner not in known[name]:
                     raise unknown_name(f"setting in search.space.{name}:", inner, known[name])
+
+
+def _switches(method: str, axes: Mapping[str, Axis], name: str) -> list[tuple[str, Value]]:
+    """The choices with which the method has no use for `name`. A range all but never draws such a value."""
+    return [
+        (switch, off)
+        for (switch, off), names in unused_settings(method).items()
+        if name in names and isinstance(values := axes.get(switch, _NO_AXIS).values, Choice)
+        if off in values.options
+    ]
+
+
+def _is_used(method: str, axes: Mapping[str, Axis], name: str) -> bool:
+    """By any trial."""
+    values = axes[name].values
+    if name == "batch_norm" and isinstance(values, Choice) and not METHODS.find(method).needs_target:
+        return "none" in values.options  # with one domain, the other two are the same
+    return not any(axes[switch].fixed for switch, _ in _switches(method, axes, name))
 
 
 def describe_values(values: Dimension) -> str:
