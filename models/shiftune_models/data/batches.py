@@ -1,5 +1,6 @@
 """Endless shuffled batches, drawn on the training device."""
 
+import math
 import weakref
 from dataclasses import dataclass
 
@@ -10,8 +11,18 @@ from torch import Tensor
 from shiftune_models.arrays import Array
 
 _BLOCK_STEPS = 256
-_RESIDENT_SHARE = 0.25  # of a GPU's free memory
+_RESIDENT_SHARE = 0.25  # of this process's share of a GPU's free memory, for all arrays together
 _resident: dict[tuple[int, torch.device], Tensor] = {}  # by the id of the array that it copies
+_copies = weakref.WeakValueDictionary[
+    tuple[int, torch.device], Tensor
+]()  # also those that outlive their array
+_gpu_share = 1.0
+
+
+def set_gpu_share(share: float) -> None:
+    """How much of its GPU this process may count on, where trials share one."""
+    global _gpu_share
+    _gpu_share = min(share, 1.0)
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,8 @@ class BatchStream:
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
         self._samples = _kept_on(device, samples)
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
+        if labels is not None and labels.dtype == np.float64:
+            labels = labels.astype(np.float32)  # MPS has no float64
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
         self._batch_size, self._seed, self._device = batch_size, seed, device
         self._strata = [rows] if strata is None else [rows[strata[rows] == x] for x in np.unique(strata)]
@@ -106,12 +119,22 @@ def _kept_on(device: torch.device, samples: Array) -> Tensor | Array:
     """The copy lasts as long as the array, so a worker's trials share it."""
     key = id(samples), device
     if key not in _resident and _fits(samples, device):
-        _resident[key] = torch.tensor(samples, device=device)
+        copy = torch.tensor(samples, device=device)
+        _resident[key] = _copies[id(copy), device] = copy
         weakref.finalize(samples, _resident.pop, key)
     return _resident.get(key, samples)
 
 
 def _fits(samples: Array, device: torch.device) -> bool:
+    if device.type == "cpu":
+        return False
+    held = sum(copy.nbytes for (_, home), copy in _copies.items() if home == device)
+    return held + samples.nbytes < _RESIDENT_SHARE * _gpu_share * (_free_bytes(device) + held)
+
+
+def _free_bytes(device: torch.device) -> float:
     if device.type == "cuda":
-        return samples.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-    return device.type != "cpu"
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    return math.inf
