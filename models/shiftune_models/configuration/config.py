@@ -1,6 +1,7 @@
 """The complete description of one training run. A trial and `shiftune train` use the same one."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
@@ -14,6 +15,8 @@ from shiftune_models.io.documents import check_version, read_document, to_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
 
+logger = logging.getLogger(__name__)
+
 CONFIG_VERSION = 2
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
@@ -23,9 +26,9 @@ FACTORY_NAME = r"\w[\w.]*:\w+"
 Places = str | tuple[str, ...]
 
 
-def since_version_2(default: Any) -> Any:
+def since_version_2(default: Any, compare: bool = True) -> Any:
     """A field that is written only where it is used. A config that uses none is still of version 1."""
-    return field(default=default, metadata={"version": 2})
+    return field(default=default, compare=compare, metadata={"version": 2})
 
 
 def each_place(places: PathLike | Sequence[str]) -> list[str]:
@@ -147,6 +150,8 @@ class TrainConfig:
     seed: int = 0
     precision: str = "auto"  # `auto` is resolved by the device
     threads: int = 1
+    # `selected_step` and `steps` as they were written, which shows when `steps` alone has been edited.
+    selected_as: tuple[int, ...] = since_version_2((), compare=False)
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("batch_size", 2), ("threads", 1)):
@@ -154,10 +159,32 @@ class TrainConfig:
                 raise InputError(f"train.{name} must be at least {least}.")
         if not 0 <= self.seed <= MAX_SEED:
             raise InputError(f"train.seed must be between 0 and {MAX_SEED}.")
+        self._follow_steps()
         if self.selected_step is not None and not 1 <= self.selected_step <= self.steps:
             raise InputError("train.selected_step must be between 1 and train.steps, or null for the last.")
         if self.precision not in PRECISIONS:
             raise unknown_name("train.precision", self.precision, PRECISIONS)
+
+    def _follow_steps(self) -> None:
+        if not self.selected_as:
+            return
+        if len(self.selected_as) != 2 or min(self.selected_as) < 1:
+            raise InputError("train.selected_as must be a step and a number of steps. Correct or delete it.")
+        step, steps = self.selected_as
+        if step == self.selected_step and steps != self.steps:
+            object.__setattr__(self, "selected_step", _same_share(step, steps, self.steps))
+            logger.warning(
+                "train.steps was %d and is %d, so train.selected_step follows, from %d to %d. To keep it, "
+                "delete train.selected_as.",
+                *(steps, self.steps, step, self.selected_step),
+            )
+        object.__setattr__(
+            self, "selected_as", (self.selected_step, self.steps) if self.selected_step else ()
+        )
+
+
+def _same_share(step: int, steps: int, new_steps: int) -> int:
+    return max(round(step * new_steps / steps), 1)
 
 
 @dataclass(frozen=True)
@@ -176,7 +203,8 @@ class Config:
     origin: Origin | None = None
 
     def ending_at(self, step: int | None) -> "Config":
-        return replace(self, train=replace(self.train, selected_step=step))
+        written = (step, self.train.steps) if step else ()
+        return replace(self, train=replace(self.train, selected_step=step, selected_as=written))
 
     def moved(self, places: Mapping[str, str]) -> "Config":
         """With other names for some of its inputs."""
@@ -189,8 +217,10 @@ class Config:
     def stretched(self, steps: int) -> "Config":
         """With longer or shorter schedules, and ending at the same share of them."""
         selected = self.train.selected_step
-        ending = selected and max(round(selected * steps / self.train.steps), 1)
-        return replace(self, train=replace(self.train, steps=steps, selected_step=ending))
+        train = replace(self.train, steps=steps, selected_step=None)
+        return replace(self, train=train).ending_at(
+            selected and _same_share(selected, self.train.steps, steps)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         versions = [1]
@@ -233,7 +263,7 @@ class Config:
         """Write JSON if the name ends in .json, and YAML otherwise."""
         path = Path(path)
         check_output_file(path, "best.yaml")
-        document = self.to_dict()
+        document = self.ending_at(self.train.selected_step).to_dict()
         as_json = path.suffix.lower() == ".json"
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
         write_text(path, text)

@@ -59,9 +59,10 @@ class CheckpointFile:
 
 
 def _as_in_version_1(config: Config) -> Config:
-    """Without later settings that are at their default, so that adding one renames no checkpoint."""
+    """Without later keys that change nothing, so that adding one renames no checkpoint."""
     later = {name for method in METHODS.built_in for name in settings_for(method, None)}
     later -= set(_SETTINGS_OF_VERSION_1.split())
     kept = {name: value for name, value in config.params.items() if name not in later}
     usual = with_defaults(config.method, config.model, kept)
-    return replace(config, params=kept | dict(config.params.items() - usual.items()))
+    train = replace(config.train, selected_as=())
+    return replace(config, train=train, params=kept | dict(config.params.items() - usual.items()))

@@ -58,7 +58,7 @@ def train(
     loaded = shiftune.Config.load(config)
     loaded = loaded if steps is None else loaded.stretched(steps)
     last = loaded.train.selected_step or loaded.train.steps
-    if last < loaded.train.steps:
+    if last < loaded.train.steps and loaded.train.selected_as:  # without that, `train` warns
         note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
 
     def show(report: Any) -> None:
