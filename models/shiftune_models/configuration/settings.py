@@ -1,11 +1,11 @@
 """Declaring a setting: its default, the values it allows, and the range a search tries."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
-from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.errors import InputError, listed, unknown_name
 
 Value = bool | int | float | str
 Params = dict[str, Value]
@@ -24,9 +24,17 @@ class Range:
         return type(value)(min(max(float(value), self.low), self.high))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Choice:
+    """One of some `options`, as in Choice(["mean", "sum"])."""
+
     options: tuple[Value, ...]
+
+    def __init__(self, options: Iterable[Value]) -> None:
+        is_list = isinstance(options, Iterable) and not isinstance(options, str)
+        object.__setattr__(self, "options", tuple(options) if is_list else ())
+        if not self.options or not all(isinstance(option, Value) for option in self.options):
+            raise InputError(f"Choice takes a list of texts, numbers or booleans, not {options!r}.")
 
     def nearest(self, value: Value) -> Value:
         if value in self.options:
@@ -57,9 +65,10 @@ class Setting:
         kind = type(self.default)
         if isinstance(self.allowed, Choice) and kind is str:
             typed = "none" if value is None else str(value).strip().lower()
-            if typed not in self.allowed.options:
+            spelt = {str(option).lower(): option for option in self.allowed.options}
+            if typed not in spelt:
                 raise unknown_name(name, value, map(str, self.allowed.options))
-            return typed
+            return value if isinstance(value, str) and value in self.allowed.options else spelt[typed]
         if type(value) is int and kind is float:
             value = float(value)
         if type(value) is not kind or not isinstance(value, Value):
@@ -67,6 +76,8 @@ class Setting:
             raise InputError(f"{name} must be {wanted}, not {value!r}.")
         if isinstance(value, float) and not math.isfinite(value):
             raise InputError(f"{name} must be a finite number, not {value}.")
+        if isinstance(self.allowed, Choice) and value not in self.allowed.options:
+            raise InputError(f"{name} must be one of {listed(self.allowed.options)}, not {value}.")
         if isinstance(self.allowed, Range) and self.allowed.nearest(value) != value:
             top = "" if math.isinf(self.allowed.high) else f" and at most {self.allowed.high:g}"
             raise InputError(f"{name} must be at least {self.allowed.low:g}{top}, not {value}.")

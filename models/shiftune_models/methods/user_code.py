@@ -1,6 +1,7 @@
 """Loading a user's files and packages, which register methods and validators or hold a factory."""
 
 import importlib
+import logging
 import runpy
 import sys
 import traceback
@@ -8,17 +9,32 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shiftune_models.configuration.config import top_module
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, first_words
 from shiftune_models.io.files import PathLike
+
+logger = logging.getLogger(__name__)
 
 
 def load_code(places: Sequence[PathLike], factory: str | None = None) -> None:
-    """Packages come first, since files may import them. A factory's file is left for `admit` to import."""
+    """Packages come first, since files may import them. A factory's module is imported, so that it runs once."""
     for place in sorted(places, key=lambda place: not Path(place).is_dir()):
         if holds_factory(place, factory) and Path(place).is_file():
             make_importable(str(Path(place).resolve()))
         else:
             load_methods(place)
+        if factory and holds_factory(place, factory):
+            _import_early(factory.partition(":")[0])
+
+
+def _import_early(module: str) -> None:
+    """It may need what only a cluster has, so failing is left to `admit`, where the network is built."""
+    try:
+        importlib.invalidate_caches()
+        importlib.import_module(module)
+    except Exception as error:  # the user's own code
+        logger.warning(
+            "Cannot import %s here (%s), so any method in it is unknown.", module, first_words(error)
+        )
 
 
 def holds_factory(place: PathLike, factory: str | None) -> bool:

@@ -22,6 +22,7 @@ from shiftune_models.inputs.opening import check_fit, open_domains
 from shiftune_models.io.documents import parse_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
+from shiftune_models.nets.devices import find_gpu
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import fit_task
 from shiftune_models.tasks.strata import is_imbalanced
@@ -61,17 +62,17 @@ def init(
     opened = open_domains(DataConfig(**places, **reading, decimal=""), drafting=True)
     data = {key: (value, "") for key, value in reading.items() if value} | opened.guessed
     name = name or _name(places)
-    stated = {"teachers": [teacher]} if teacher else {"factory": factory}
+    stated = {"teachers": [teacher] if teacher else [], "factory": factory}
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
     model = choose_model(ModelChoices(**dict(spec.model)), opened, opened.data)
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model) for role, samples in opened.items()]
     admit(model, factory)
-    count, gpus = len(next(iter(opened.values())).ids), torch.cuda.device_count()
+    count, gpus = len(next(iter(opened.values())).ids), _usable_gpus()
     if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE:
         model = replace(model, frozen=False)
-    findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs.")
+    findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
     for finding in findings:
         on_finding(finding)
 
@@ -95,6 +96,11 @@ def init(
     if output is not None:
         write_text(Path(output), text)
     return text
+
+
+def _usable_gpus() -> int:
+    gpu = find_gpu()
+    return 0 if gpu is None else torch.cuda.device_count() if gpu.type == "cuda" else 1
 
 
 def _describe(role: str, samples: Samples, model: ModelConfig) -> str:
