@@ -10,7 +10,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.inputs.networks import build_network
 from shiftune_models.nets.network import Network
-from shiftune_models.nets.runtime import RandomStream, dump_weights
+from shiftune_models.nets.runtime import RandomStream, dump_weights, placed
 from shiftune_models.nets.tracing import trace
 from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Inference, Task
@@ -51,7 +51,7 @@ class NetworkModel(Model):
         with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
             network = build_network(config, task)
         network.load_state_dict(safetensors.torch.load(weights))
-        return cls(network.to(device).eval())
+        return cls(placed(network, device).eval())
 
     def weights(self) -> bytes:
         return dump_weights(self.network)

@@ -32,6 +32,7 @@ from shiftune_models.io.files import PathLike
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.base import Task
 
 
@@ -60,7 +61,7 @@ class Predictor:
         try:
             model = found.load(config, task, (folder / WEIGHTS).read_bytes(), chosen)
             if config.model.frozen:
-                encoder = build_encoder(config.model, (folder / BACKBONE).read_bytes()).to(chosen)
+                encoder = placed(build_encoder(config.model, (folder / BACKBONE).read_bytes()), chosen)
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "

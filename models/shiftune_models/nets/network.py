@@ -12,7 +12,7 @@ from shiftune_models.data.batches import to_float
 from shiftune_models.errors import unknown_name
 from shiftune_models.nets.backbone import Backbone, Layers
 from shiftune_models.nets.normalisation import ByDomain, FixedNorm, PerImageNorm
-from shiftune_models.nets.runtime import channels_last, widened
+from shiftune_models.nets.runtime import laid_out, widened
 from shiftune_models.tasks.base import Inference, Task
 
 _INFERENCE_ROWS, _INFERENCE_VALUES = 128, 2_500_000
@@ -70,8 +70,8 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor, source_rows: int = 0) -> Outputs:
         """The first `source_rows` rows come from the source, and the rest from the target."""
         for norm in self._domain_norms:
-            norm.source_rows = source_rows
-        layers = self.backbone(channels_last(self.input_norm(inputs)))
+            norm.source_rows, norm.rows = source_rows, len(inputs) if source_rows else 0
+        layers = self.backbone(laid_out(self.input_norm(inputs)))
         return Outputs(layers, widened(self.head(layers["features"])))
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
-from shiftune_models.nets.runtime import RandomStream, channels_last
+from shiftune_models.nets.runtime import RandomStream, laid_out
 
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
 _STAGES = 4
@@ -95,7 +95,7 @@ class Encoder(nn.Module):
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor) -> Layers:
-        return self.body(channels_last(self.input_norm(inputs)))
+        return self.body(laid_out(self.input_norm(inputs)))
 
     @torch.no_grad()
     def encode(self, samples: Array) -> Array:

@@ -24,7 +24,7 @@ from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
-from shiftune_models.nets.runtime import has_bf16, using_threads
+from shiftune_models.nets.runtime import has_bf16, placed, using_threads
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
@@ -56,6 +56,12 @@ def train(
     """
     config = config if isinstance(config, Config) else Config.load(config)
     config = config if steps is None else config.stretched(steps)
+    if not config.train.selected_as and config.train.selected_step not in (None, config.train.steps):
+        # Such a config cannot show whether its steps were edited.
+        logger.warning(
+            "Training ends at step %d of %d, the config's train.selected_step. Set that to null to run them all.",
+            *(config.train.selected_step, config.train.steps),
+        )
     load_code(code, config.model.factory)
     admit(config.model, allow_factory)
     chosen, encoder = choose_device(device), None
@@ -68,7 +74,8 @@ def train(
         check_needs(config.method, list(config.data.places()), config.model.teachers)
         config, prepared = _prepare(config, store)
         if config.model.frozen and prepared.backbone_weights:
-            encoder = build_encoder(config.model, store.open(prepared.backbone_weights).tobytes()).to(chosen)
+            weights = store.open(prepared.backbone_weights).tobytes()
+            encoder = placed(build_encoder(config.model, weights), chosen)
             prepared = encode_here(prepared, encoder, store)
         learner = start_learner(config, prepared, store.open, chosen)
         if config.train.precision == "bf16" and not has_bf16(chosen):

@@ -12,7 +12,7 @@ TrialCount = Annotated[int | None, Option("--trials", help="How many in all, in 
 TrialNumber = Annotated[int | None, Option("--trial", help="This trial, in place of the winner.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelOutput = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model folder to write.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default, a GPU if there is one.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if one works.")]
 Address = Annotated[str | None, Option(metavar="URL", help="Ray's dashboard, such as http://127.0.0.1:8265.")]
 Uri = Annotated[str | None, Option("--tracking-uri", help="The MLflow store, if not the usual one.")]
 SkipCorrupt = Annotated[bool, Option("--skip-corrupt", help="Leave out images that cannot be read.")]

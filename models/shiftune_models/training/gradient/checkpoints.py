@@ -28,7 +28,9 @@ def load(checkpoint: bytes, method: nn.Module, optimizers: Sequence[Optimizer], 
     state = safetensors.torch.load(checkpoint)
     check_version(int(state["version"]), CHECKPOINT_VERSION, "The checkpoint")
     method.load_state_dict(under("method.", state))
-    random.states = [state.get(f"random.{number}", fresh) for number, fresh in enumerate(random.states)]
+    for number, fresh in enumerate(random.states):
+        position = state.get(f"random.{number}", fresh)
+        random.states[number] = position if position.shape == fresh.shape else fresh  # another kind of GPU's
     for index, optimizer in enumerate(optimizers):
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         # Fused optimisers need each slot laid out in memory as its parameter is.

@@ -17,7 +17,8 @@ Values = dict[str, Tensor]
 
 
 def are_on(device: torch.device) -> bool:
-    return device.type == "cuda" and os.environ.get("SHIFTUNE_CUDA_GRAPHS") != "0"
+    """Only if asked for, until benchmarks/gpu_check.py has passed on a GPU."""
+    return device.type == "cuda" and os.environ.get("SHIFTUNE_CUDA_GRAPHS") == "1"
 
 
 def capture(work: Callable[[], Values]) -> tuple[Values, Callable[[], None]]:

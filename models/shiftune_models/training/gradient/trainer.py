@@ -26,6 +26,8 @@ from shiftune_models.nets.normalisation import FixedNorm
 from shiftune_models.nets.runtime import (
     RandomStream,
     dump_weights,
+    in_bf16,
+    placed,
     tuning_convolutions,
     using_threads,
     widened,
@@ -59,7 +61,7 @@ class Trainer(Learner):
             start = open_array(weights).tobytes() if weights else None
             self.network = build_network(config, domains.labelled.task, start)
             self._set_input_norm(domains.labelled, open_array)
-            self.method = build_method(config, self.network, prepared, open_array).to(device)
+            self.method = placed(build_method(config, self.network, prepared, open_array), device)
         self._own_optimizers = self.method.own_optimizers()
         self.optimizer = self._build_optimizer()
         self._graph: cuda_graphs.GraphedStep | None = None
@@ -140,8 +142,7 @@ class Trainer(Learner):
         return lr_at(progress, self.recipe.lr, self.recipe.lr_schedule)
 
     def _update(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        kind = "cuda" if self.device.type == "cuda" else "cpu"
-        with torch.autocast(kind, torch.bfloat16, enabled=self.config.train.precision == "bf16"):
+        with in_bf16(self.device, self.config.train.precision == "bf16"):
             total, losses = self.method(batch, progress)
         self.optimizer.zero_grad()
         total.backward()
