@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install install-cluster install-peers demo test test-examples test-cluster lint
+.PHONY: install install-cluster install-oldest install-peers demo test test-examples test-cluster test-oldest lint
 
 install: $(INSTALLED)
 
@@ -11,10 +11,20 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-install-cluster: install .tools/bin/weed
+install-cluster: install .tools/bin/litestream
 
-.tools/bin/weed:
-	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge postgresql seaweedfs
+.tools/bin/litestream:
+	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge litestream=0.5 postgresql seaweedfs
+
+install-oldest: install-cluster .oldest/.installed
+
+# It borrows every other package from .venv.
+.oldest/.installed: constraints-oldest.txt
+	$(PYTHON) -m venv --without-pip .oldest
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo .oldest/lib/*/site-packages)/borrowed.pth"
+	.oldest/bin/python -m pip install --quiet --constraint $< 'ray[default,tune]' optuna mlflow
+	touch $@
 
 install-peers: install .peers/.installed
 
@@ -34,6 +44,9 @@ test-examples: install
 
 test-cluster: install-cluster
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
+
+test-oldest: install-oldest
+	.oldest/bin/python -m pytest --numprocesses 2 --dist loadfile -m oldest tests/cluster tests/end_to_end
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,10 +1,8 @@
 # A Ray cluster for shiftune on AWS: a head that runs no trials, and spot GPU workers that scale from zero.
 # It passes Ray's schema. No cloud launch has been tried. docs/clusters.md has the steps.
 #
-# `ray down` DELETES THE HEAD'S DISK, and as this file stands, every search is on it. To keep them, set:
-#   - below, MLFLOW_BACKEND_STORE_URI to postgresql://USER@HOST/DATABASE, with its password in ~/.pgpass
-#     (see file_mounts), and MLFLOW_ARTIFACTS_DESTINATION to s3://BUCKET/mlflow;
-#   - in each spec, `study: postgresql://USER@HOST/ANOTHER_DATABASE` and `storage: s3://BUCKET/searches`.
+# Set YOUR_BUCKET below to an S3 bucket in this region, or the head does not start. Searches and MLflow's store
+# are kept there, so they outlive `ray down`, and the next `ray up` has them. One folder serves one cluster.
 #
 # Set ImageId below to your region's Ubuntu 24.04 with NVIDIA's driver. The head's role cannot look it up:
 #   aws ssm get-parameter --region us-east-1 --query Parameter.Value --name \
@@ -57,28 +55,44 @@ file_mounts:
   ~/checkout/pyproject.toml: ./pyproject.toml
   ~/checkout/constraints.txt: ./constraints.txt
   ~/checkout/README.md: ./README.md
-  # ~/.pgpass: ~/.pgpass
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - |
     cat > ~/shiftune.env <<'END'
-    export MLFLOW_BACKEND_STORE_URI=sqlite:///$HOME/mlflow.db
-    export MLFLOW_ARTIFACTS_DESTINATION=$HOME/mlflow-artifacts
+    export RECORDS=s3://YOUR_BUCKET/shiftune
+    export MLFLOW_BACKEND_STORE_URI=sqlite:///$HOME/mlflow.db MLFLOW_ARTIFACTS_DESTINATION=$RECORDS/mlflow
+    export SHIFTUNE_STUDY=sqlite:///$HOME/studies.db SHIFTUNE_STORAGE=$RECORDS/searches
     export MLFLOW_TRACKING_URI=http://127.0.0.1:5000
     export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
     export PATH=$HOME/venv/bin:$PATH
     END
+    cat > ~/litestream.yml <<'END'
+    dbs:
+      - {path: $HOME/mlflow.db, replica: {url: $RECORDS/mlflow.db}}
+      - {path: $HOME/studies.db, replica: {url: $RECORDS/studies.db}}
+    END
   - grep -q shiftune.env ~/.bashrc || sed -i '1i . ~/shiftune.env' ~/.bashrc
   - sudo apt-get update -q && sudo apt-get install -qy python3.12-venv
   - python3.12 -m venv ~/venv
   - ~/venv/bin/pip install --constraint ~/checkout/constraints.txt "$HOME/checkout[cluster,hf]"
-head_setup_commands: []
+head_setup_commands:
+  # Litestream copies each change of the two SQLite files to the bucket, within about a second.
+  - >-
+    curl -fsSLo /tmp/litestream.deb
+    https://github.com/benbjohnson/litestream/releases/download/v0.5.10/litestream-0.5.10-linux-x86_64.deb
+    && sudo dpkg -i /tmp/litestream.deb
 worker_setup_commands: []
 
 head_start_ray_commands:
   # Only the driver, on this node, talks to MLflow. The server passes artifacts on to their store.
+  - >-
+    . ~/shiftune.env;
+    for name in mlflow studies; do
+    litestream restore -config ~/litestream.yml -if-db-not-exists -if-replica-exists ~/$name.db || exit 1; done;
+    nohup flock -n ~/litestream.lock litestream replicate -config ~/litestream.yml >> ~/litestream.log 2>&1 &
+    sleep 1
   - >-
     . ~/shiftune.env;
     nohup mlflow server --host 127.0.0.1 --workers 1 --backend-store-uri "$MLFLOW_BACKEND_STORE_URI"

@@ -2,25 +2,25 @@
 
 import json
 from collections import Counter
-from contextlib import closing
 from typing import Any
 
-import psycopg
+import sqlalchemy
 from mlflow import MlflowClient
 
 _ROWS = """
-SELECT state::text, value_json FROM trials JOIN studies USING (study_id)
+SELECT CAST(state AS text), value_json FROM trials JOIN studies USING (study_id)
 JOIN trial_user_attributes USING (trial_id)
-WHERE study_name IN (%s, %s)
+WHERE study_name IN (:trials, :baselines)
 """
 
 
 def study_rows(url: str, name: str) -> list[dict[str, Any]]:
     """Each trial as Optuna's tables hold it, with Optuna's own state as `optuna`."""
-    with closing(psycopg.connect(url)) as connection:
-        if connection.execute("SELECT to_regclass('trial_user_attributes')").fetchone() == (None,):
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+        if not sqlalchemy.inspect(connection).has_table("trial_user_attributes"):
             return []  # no search has used this database yet
-        rows = connection.execute(_ROWS, (name, f"{name}/baselines")).fetchall()
+        names = {"trials": name, "baselines": f"{name}/baselines"}
+        rows = connection.execute(sqlalchemy.text(_ROWS), names).all()
     return sorted((json.loads(trial) | {"optuna": state} for state, trial in rows), key=lambda t: t["number"])
 
 

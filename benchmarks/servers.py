@@ -180,19 +180,28 @@ class S3(Server):
 
 
 class Mlflow(Server):
-    """Started by the commands of cluster.yaml as they are written. `settings` are its user's edits."""
+    """Started by the commands of cluster.yaml as they are written. `settings` are its user's edits.
+
+    Without a database among those, its files are copied to the bucket, and restored from there.
+    """
 
     def __init__(self, folder: Path, settings: Mapping[str, str]) -> None:
         folder.mkdir()
-        config, port = yaml.safe_load((REPOSITORY / "cluster.yaml").read_text()), free_port()
+        text = (REPOSITORY / "cluster.yaml").read_text().replace("YOUR_BUCKET", "bucket")
+        config, port = yaml.safe_load(text), free_port()
         environment = os.environ | {"HOME": str(folder), "PATH": PATH, "MLFLOW_PORT": str(port)}
         subprocess.run(["bash", "-c", config["setup_commands"][0]], env=environment, check=True)
         with (folder / "shiftune.env").open("a") as edited:
             edited.writelines(f"export {name}={value}\n" for name, value in settings.items())
+        shown = subprocess.check_output(
+            ["bash", "-c", ". ~/shiftune.env; env -0"], env=environment, text=True
+        )
+        self.variables = dict(line.split("=", 1) for line in shown.split("\0") if line)
         self.uri = f"http://127.0.0.1:{port}"
+        commands = config["head_start_ray_commands"][("MLFLOW_BACKEND_STORE_URI" in settings) : 2]
         super().__init__(
             folder,
-            ["bash", "-c", config["head_start_ray_commands"][0]],
+            ["bash", "-c", "\n".join(commands)],
             lambda: requests.get(f"{self.uri}/health", timeout=5),
             env=environment,
         )

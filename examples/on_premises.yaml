@@ -14,6 +14,7 @@ provider:
 
 auth:
   ssh_user: YOUR_USER
+  ssh_private_key: ~/.ssh/YOUR_KEY # without a passphrase. `ray up` copies it to the head, which starts the workers
 
 file_mounts:
   ~/checkout/models: ./models
@@ -44,8 +45,9 @@ head_start_ray_commands:
     --serve-artifacts --artifacts-destination "$HOME/mlflow-artifacts" >> ~/mlflow.log 2>&1 &
     sleep 1
   - . ~/shiftune.env; ray stop
+  # The newer autoscaler counts the head as one of the workers, and so would leave a machine out.
   - >-
-    . ~/shiftune.env; ulimit -n 65536;
+    . ~/shiftune.env; ulimit -n 65536; export RAY_enable_autoscaler_v2=0;
     ray start --head --port=6379 --num-cpus=0 --num-gpus=0 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
 

@@ -1,8 +1,8 @@
-# One search on Kubernetes, with KubeRay 1.5 or later. It has not been applied to a cluster.
+# One search on Kubernetes, with KubeRay 1.5.1 or later, which tokens need. It has not been applied to a cluster.
 #
 # The pods go when the job ends, so MLflow, the study and the storage are all outside them. You provide:
-#   - an image: from rayproject/ray:2.61.0-py311-gpu, with `pip install -c constraints.txt '.[cluster,hf]'`
-#   - a secret `shiftune` with PGPASSWORD, and any MLFLOW_TRACKING_* and AWS_* credentials
+#   - an image, from this repository's Dockerfile. It has CUDA 13, so the nodes need NVIDIA's driver 580 or later
+#   - a secret `shiftune` with PGPASSWORD, and any MLFLOW_TRACKING_* and AWS_* credentials. Only the head gets it
 # Delete the job and apply it again to continue the search.
 apiVersion: v1
 kind: ConfigMap
@@ -51,7 +51,7 @@ spec:
               env: &quiet
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - {name: RAY_USAGE_STATS_REPORT_URL, value: disabled}
-              envFrom: &credentials
+              envFrom:
                 - secretRef: {name: shiftune}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
@@ -72,6 +72,5 @@ spec:
               - name: worker
                 image: *image
                 env: *quiet
-                envFrom: *credentials
                 resources:
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}

@@ -9,15 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-import ray
 import requests
 import yaml
 
 import shiftune
 import toys
 from bookkeeping import placements, problems, study_rows
+from nodes import TOKEN
 from servers import free_port, wait_for
-from shiftune.jobs.client import Jobs
 
 
 def ended(stores, name):
@@ -81,6 +80,7 @@ def guarded(uri, token, host=None):
         server.shutdown()
 
 
+@pytest.mark.oldest
 def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, monkeypatch):
     spec, secret = spec_on(nodes.laptop, trials=2), os.urandom(8).hex()
     for role, path in spec["data"].items():
@@ -102,10 +102,13 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
         monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", secret)
         job = shiftune.submit(path, address=nodes.address, wait=True)
     assert problems(spec["name"], 2, stores.study, stores.mlflow.uri, []) == []
-    logs = [file for file in nodes.folder.glob("ray/session_latest/logs/**/*") if file.is_file()]
+    places = (nodes.folder / "ray", nodes.home)  # the head's logs, packages and home
+    logs = [file for place in places for file in place.rglob("*") if file.is_file()]
+
     stored = [stores.s3.read(key) for prefix in ("searches/", "mlflow/") for key in stores.s3.keys(prefix)]
     assert logs and stores.s3.keys(f"searches/{spec['name']}")
-    record = str(Jobs(nodes.address).details(job.job_id)).encode()
+    record = requests.get(f"{nodes.address}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN}"}).content
+    assert job.job_id.encode() in record
     for content in (record, *stored, *map(Path.read_bytes, logs)):
         assert secret.encode() not in content
         assert stores.database.password.encode() not in content
@@ -130,7 +133,7 @@ def test_requirements_are_installed_for_the_job(stores, nodes, spec_on):
     [
         ({"tracking": {"uri": "CLOSED"}}, "^Cannot use MLflow at"),
         ({"tracking": {"cluster_uri": "CLOSED"}}, "^On the cluster: Cannot use MLflow at"),
-        ({"resources": {"gpus_per_trial": 2}}, "^On the cluster: .* no node has more than 1 GPUs"),
+        ({"resources": {"cpus_per_trial": 2}}, "^On the cluster: .* no node has more than 1 CPUs"),
         ({"data": {"source": "/absent", "target": "/absent"}}, "/absent does not exist on the head"),
         ({"study": "postgresql://ada@127.0.0.1:PORT/studies"}, "Cannot use the study's database"),
         ({"tracking": {"uri": "sqlite:///mlflow.db"}}, "would go with the job"),
@@ -175,8 +178,8 @@ def test_a_missing_or_wrong_token_is_named(nodes, tmp_path, given):
 
 
 def test_another_ray_or_python_is_named(nodes, spec_on, monkeypatch, caplog):
-    with monkeypatch.context() as older, pytest.raises(shiftune.ShiftuneError, match=r"runs on Ray 2\.50"):
-        older.setattr(ray, "__version__", "2.50.0")
+    with monkeypatch.context() as older, pytest.raises(shiftune.ShiftuneError, match=r"needs ray>=3\."):
+        older.setattr("shiftune.jobs.client.metadata.requires", lambda name: ["ray>=3"])
         shiftune.submit(spec_on(nodes.home), address=nodes.address)
     monkeypatch.setattr("shiftune.jobs.package.PYTHON", [3, 99])
     name = shiftune.submit(spec_on(nodes.home), address=nodes.address).search

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -12,7 +13,7 @@ import shiftune
 import toys
 from bookkeeping import placements, problems, study_rows
 from nodes import TOKEN, Nodes
-from servers import wait_for
+from servers import Mlflow, wait_for
 from stores import open_folder
 
 
@@ -28,27 +29,40 @@ def output(*arguments, **options):
     return done.stdout
 
 
-def test_a_submitted_search_outlives_its_cluster(stores, folder, spec_on, tmp_path):
-    with Nodes(folder, stores.s3.environment) as nodes:
+@pytest.fixture
+def launch(stores, folder):
+    """Gives what cluster.yaml starts on a new head."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(Mlflow(folder / "head", stores.s3.environment))
+
+
+def test_a_search_outlives_the_cluster_of_cluster_yaml(stores, folder, launch, spec_on, tmp_path):
+    head = launch()
+    defaults = {name: head.variables[name] for name in ("SHIFTUNE_STUDY", "SHIFTUNE_STORAGE")}
+    with Nodes(folder, stores.s3.environment | defaults) as nodes:
         nodes.add_worker()
         nodes.add_worker()
-        spec = spec_on(nodes.laptop, steps=400, trials=6)
+        spec = spec_on(nodes.laptop, steps=400, trials=6) | {"study": None, "tracking": {"uri": head.uri}}
         kept, spec["data"] = (
             spec["data"],
             {"source": "source.npz", "target": "target.npz", "audit": "target.npz"},
         )
         (nodes.laptop / "spec.yaml").write_text(yaml.safe_dump(spec))
         said = output("submit", "spec.yaml", "--address", nodes.address, "--wait", cwd=nodes.laptop)
-        assert f"{stores.mlflow.uri}/#/experiments/" in said
+        assert f"{head.uri}/#/experiments/" in said
         assert json.loads(output("status", spec["name"], "--json"))["state"] == "succeeded"
         assert "Winner:" in output("logs", spec["name"])
-        assert set(placements(spec["name"], stores.mlflow.uri, "node")) == {n.node_id for n in nodes.workers}
-    assert problems(spec["name"], 6, stores.study, stores.mlflow.uri, []) == []
+        assert set(placements(spec["name"], head.uri, "node")) == {n.node_id for n in nodes.workers}
+    head.kill()  # as `ray down` does, with the disk
+    shutil.rmtree(head.folder)
+    head = launch()
+    assert stores.s3.keys(f"shiftune/searches/{spec['name']}")
+    assert problems(spec["name"], 6, defaults["SHIFTUNE_STUDY"], head.uri, []) == []
 
     (empty := tmp_path / "empty").mkdir()
     environment = os.environ | {
         "SHIFTUNE_HOME": str(empty / "home"),
-        "MLFLOW_TRACKING_URI": stores.mlflow.uri,
+        "MLFLOW_TRACKING_URI": head.uri,
     }
     there = {"cwd": empty, "env": environment}
     best = json.loads(output("best", spec["name"], "--json", "-o", "best.yaml", **there))

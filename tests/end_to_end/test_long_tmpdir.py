@@ -16,5 +16,5 @@ def test_a_search_on_12_bit_images_runs_with_a_long_tmpdir(images, tmp_path):
     (tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec))
     done = toys.shiftune("search", tmp_path / "spec.yaml", env=os.environ | {"TMPDIR": str(long)})
     assert done.returncode == 0, done.stderr
-    assert (long / "ray").is_dir()
+    assert not list(long.glob("shiftune-*"))
     assert shiftune.best("deep").config.model.pixel_ranges[0].white == 4095

@@ -6,6 +6,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from shiftune.ray_backend.capacity import Growth, find_slots
 from shiftune.specs.spec import ResourcesSpec, load_spec
@@ -36,3 +38,35 @@ def test_the_rayjob_holds_a_valid_spec_for_the_pinned_ray():
     spec, cluster = load_spec(yaml.safe_load(config_map["data"]["spec.yaml"])), job["spec"]["rayClusterSpec"]
     assert spec.search.concurrency == cluster["workerGroupSpecs"][0]["maxReplicas"]
     assert cluster["rayVersion"] == metadata.version("ray")
+
+
+def test_the_autoscaler_starts_every_machine_on_premises():
+    from ray.autoscaler._private.resource_demand_scheduler import _add_min_workers_nodes
+    from ray.autoscaler._private.util import prepare_config
+
+    written = yaml.safe_load((ROOT / "examples/on_premises.yaml").read_text())
+    assert written["auth"]["ssh_private_key"]
+    assert "RAY_enable_autoscaler_v2=0" in written["head_start_ray_commands"][-1]
+    config = prepare_config(written)
+    head, types = config["head_node_type"], config["available_node_types"]
+    *_, added = _add_min_workers_nodes([{}], {head: 1}, types, config["max_workers"], head, [], None)
+    assert added == {head: len(written["provider"]["worker_ips"])}
+
+
+def test_the_image_has_the_cuda_of_the_pinned_torch_and_all_that_it_installs():
+    text = (ROOT / "Dockerfile").read_text()
+    needs = " ".join(metadata.requires("torch"))
+    assert {*re.findall(r"nvidia-\w+-cu(\d+)", needs)} <= {*re.findall(r"FROM nvidia/cuda:(\d+)", text)}
+    copied = {name for line in re.findall(r"^COPY (.*) \S+$", text, re.MULTILINE) for name in line.split()}
+    assert {f"!{name}" for name in copied} <= {*(ROOT / ".dockerignore").read_text().split()}
+    assert copied == {
+        Path(x).name for x in yaml.safe_load((ROOT / "cluster.yaml").read_text())["file_mounts"]
+    }
+
+
+def test_the_oldest_releases_that_are_tested_are_the_oldest_that_are_allowed():
+    allowed = {x.name: x.specifier for x in map(Requirement, metadata.requires("shiftune"))}
+    for name, version in re.findall(
+        r"^(\w+)==(.*)$", (ROOT / "constraints-oldest.txt").read_text(), re.MULTILINE
+    ):
+        assert [Version(x.version) for x in allowed[name] if x.operator == ">="] == [Version(version)]

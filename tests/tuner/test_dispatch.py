@@ -1,5 +1,6 @@
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import toys
 from driving import driver
 from shiftune import ShiftuneError
 from shiftune.engine.dispatch import Dispatcher
+from shiftune.engine.gpus import Gpu
 from shiftune.engine.messages import Update, Workload
 from shiftune.engine.trial_run import TrialRun
 from shiftune.ray_backend.capacity import Slots
@@ -25,7 +27,7 @@ def dispatching(vectors, tmp_path):
     def start(storage=str(tmp_path), **search):
         spec = toys.spec_for(vectors, search={"baselines": 0, "trials": 5} | search)
         coordinator = stack.enter_context(driver(spec, tmp_path))
-        return Dispatcher(coordinator, Storage(storage), lambda: 3), coordinator.trials
+        return Dispatcher(coordinator, Storage(storage), lambda idle: 3), coordinator.trials
 
     with ExitStack() as stack:
         yield start
@@ -62,13 +64,6 @@ def test_a_checkpoint_that_came_through_the_driver_goes_back_that_way(dispatchin
     assert dispatcher.assign("b").checkpoint == b"at step 2"
 
 
-def test_a_trial_that_never_reached_its_worker_goes_to_the_next(dispatching):
-    dispatcher, _ = dispatching()
-    first = dispatcher.assign("a")
-    assert not dispatcher.report("a", None)
-    assert dispatcher.assign("b") == first
-
-
 @pytest.mark.parametrize(("steps", "state"), [((2, 2, 2), "failed"), ((2, 4, 6, 8, 10), "running")])
 def test_only_a_trial_that_gets_no_further_is_given_up(dispatching, steps, state):
     dispatcher, trials = dispatching()
@@ -77,6 +72,50 @@ def test_only_a_trial_that_gets_no_further_is_given_up(dispatching, steps, state
         dispatcher.report("a", Update(step, 1.0))
         dispatcher.died("a", "Pre-empted.", had_started=True)
     assert [trial.state for trial in trials] == [state]
+
+
+A, B, C = (Gpu("node", ids, "host") for ids in "012")
+
+
+def die_on(dispatcher, *gpus):
+    for gpu in gpus:
+        assert dispatcher.admits("w", gpu)
+        dispatcher.assign("w", gpu)
+        dispatcher.died("w", "CUDA error", had_started=True)
+
+
+def test_a_gpu_that_fails_its_test_gets_no_trial_and_another_worker_is_asked_for(dispatching, caplog):
+    dispatcher, trials = dispatching(trials=1)
+    assert not dispatcher.admits("a", replace(A, fault="It computes wrong numbers."))
+    assert (trials, dispatcher.wanted_workers()) == ([], 2)
+    assert "GPU 0 of host gets no more trials. It computes wrong numbers." in caplog.text
+
+
+def test_without_a_working_gpu_the_search_stops_with_the_cause(dispatching):
+    dispatcher, trials = dispatching()
+    with pytest.raises(ShiftuneError, match=r"No GPU is left that works\. GPU 2 of host: ECC"):
+        for gpu in (A, B, C):
+            dispatcher.admits(gpu.ids, replace(gpu, fault="ECC"))
+    assert trials == []
+
+
+def test_a_node_with_an_old_driver_runs_trials_only_until_a_gpu_works_elsewhere(dispatching):
+    dispatcher, _ = dispatching()
+    old = Gpu("other", "0", problem="The driver is old.")
+    assert [dispatcher.admits("w", gpu) for gpu in (old, A, old)] == [True, True, False]
+
+
+def test_deaths_on_a_bad_gpu_are_not_held_against_the_trial(dispatching):
+    dispatcher, trials = dispatching()
+    die_on(dispatcher, A, B, A, C)
+    assert (dispatcher.admits("a", A), [trial.state for trial in trials]) == (False, ["running"])
+
+
+def test_a_trial_that_dies_on_every_gpu_fails_and_retires_none(dispatching):
+    dispatcher, trials = dispatching()
+    die_on(dispatcher, A, A, B, B, C)
+    assert [trial.state for trial in trials] == ["failed"]
+    assert all(dispatcher.admits(gpu.ids, gpu) for gpu in (A, B, C))
 
 
 def test_workers_that_never_start_end_the_search_with_their_cause(dispatching):

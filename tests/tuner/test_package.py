@@ -4,11 +4,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from cryptography.fernet import InvalidToken
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from PIL import Image
 
 import shiftune
 from shiftune.cli.job_start import problem
-from shiftune.jobs import package
+from shiftune.jobs import credentials, package
 from shiftune.specs.spec import load_spec
 from shiftune_models.inputs.opening import open_samples
 
@@ -23,21 +25,40 @@ def laptop(tmp_path, monkeypatch):
 def packed(environment=None, **keys):
     local = set()
     spec = load_spec({"name": "a", "data": {"source": "photos", "target": "/head/new"}} | keys, local=local)
-    package.write_package(
-        path := Path("job.zip"), spec, package.uploads_of(spec, local), None, environment or {}
-    )
+    request = package.request_of(spec, None, environment or {})
+    package.write_package(path := Path("job.zip"), spec, package.uploads_of(spec, local), "a-1", request)
     with zipfile.ZipFile(path) as archive:
         return set(archive.namelist()), json.loads(archive.read(package.JOB_FILE))
 
 
 def test_what_the_spec_names_is_shipped_and_nothing_else(tmp_path):
-    for name, content in {".gitignore": "*", ".env": "KEY=hush", "photos/.gitignore": "*.png"}.items():
+    for name, content in {".gitignore": "*", "photos/.env": "KEY=hush", "photos/.gitignore": "*.png"}.items():
         (tmp_path / name).write_text(content)
-    names, job = packed({"MLFLOW_TRACKING_TOKEN": "hush", "AWS_SECRET_ACCESS_KEY": "mine"})
+    names, job = packed({"AWS_SECRET_ACCESS_KEY": "mine"})
     assert {"uploads/0/photos/cat/猫.png", "shiftune/__init__.pyi", "shiftune_models/serving.py"} <= names
     assert not any(name.endswith((".env", ".pyc")) for name in names)
-    assert job["credentials"] == {"MLFLOW_TRACKING_TOKEN": "hush"}
-    assert job["spec"]["data"]["target"] == "/head/new"
+    assert (job["request"]["credentials"], job["request"]["spec"]["data"]["target"]) == ({}, "/head/new")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"environment": {"MLFLOW_TRACKING_TOKEN": "hush"}},
+        {"study": "postgresql://ada:hush@db/studies"},
+        {"study": "postgresql://db/studies?password=hush"},
+        {"tracking": {"cluster_uri": 'http://ada:"hush@mlflow'}},
+    ],
+)
+def test_no_secret_lies_in_the_package(given):
+    assert "hush" not in str(packed(**given)[1])
+
+
+def test_only_the_drivers_own_key_opens_the_credentials():
+    driver, request = X25519PrivateKey.generate(), {"credentials": {"PGPASSWORD": "hush"}}
+    message = credentials.seal(request, driver.public_key().public_bytes_raw().hex())
+    assert "hush" not in str(message) and credentials.unseal(message, driver) == request
+    with pytest.raises(InvalidToken):
+        credentials.unseal(message, X25519PrivateKey.generate())
 
 
 def test_an_upload_past_the_limit_is_refused_with_what_to_do(tmp_path, monkeypatch):
@@ -59,7 +80,11 @@ def test_the_limit_is_rays():
         ({"data": {"source": "fotos"}}, "data.source: .*fotos does not exist"),
         ({"storage": "here"}, "has to outlive the job"),
         ({"requirements": "absent.txt"}, "cannot read .*absent.txt"),
-        ({}, "Give the cluster's --address"),
+        (
+            {"requirements": ["lab @ https://hush@example.org/lab.whl"]},
+            "https://example.org/lab.whl has a password",
+        ),
+        ({"requirements": ["lab @ https://${TOKEN}@example.org/lab.whl"]}, "Give the cluster's --address"),
     ],
 )
 def test_submit_checks_the_spec_before_it_looks_for_a_cluster(keys, message):

@@ -7,6 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
+from shiftune.jobs import credentials
 from shiftune.jobs.package import CHECKED, JOB_FILE
 from shiftune.reporting.text import summary
 from shiftune.specs.spec import load_spec
@@ -23,7 +24,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with as_command(), explaining_interruption("Stopped. Submit the same spec to continue the search."):
         job = json.loads(Path(JOB_FILE).read_bytes())
-        os.environ.update(job["credentials"])
+        request = job["request"] or credentials.receive(job["id"])
+        os.environ.update(request["credentials"])
         # Not in the uploaded folder, which goes with the job.
         os.environ["SHIFTUNE_HOME"] = str(Path.home() / (os.environ.get("SHIFTUNE_HOME") or ".shiftune"))
         if tuple(job["python"]) != sys.version_info[:2]:
@@ -32,7 +34,11 @@ def main() -> None:
                 *sys.version_info[:2],
                 *job["python"],
             )
-        spec = load_spec(job["spec"], local=set())
+        stores = {
+            key: os.environ.get(f"SHIFTUNE_{key.upper()}") for key in ("study", "storage")
+        }  # the cluster's
+        stores = {key: place for key, place in stores.items() if place and not request["spec"].get(key)}
+        spec = load_spec(request["spec"] | stores, local=set())
         uploads = {place: str(Path(name).resolve()) for place, name in job["uploads"].items()}
         for place, key in spec.inputs().items():
             if place not in uploads and not is_uri(place) and not Path(place).exists():
@@ -43,7 +49,7 @@ def main() -> None:
         from shiftune.commands.search import Options, run
         from shiftune.tracking.mlflow_store import default_uri
 
-        uri = job["uri"] or default_uri()
+        uri = request["uri"] or default_uri()
         options = Options(
             uri, uploads=uploads, retry_seconds=_RETRY_SECONDS, on_checked=lambda: note(CHECKED)
         )

@@ -2,21 +2,22 @@
 
 import logging
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftune.jobs import package
-from shiftune.jobs.client import Jobs, address_from_environment
+from shiftune.jobs import credentials, package
+from shiftune.jobs.client import Jobs, address_from_environment, new_job_id
 from shiftune.jobs.following import STOP_SECONDS, Job, follow
 from shiftune.records import Status
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.system.console import WARNING
 from shiftune.system.environment import mlflow_environment
-from shiftune.system.urls import is_http
+from shiftune.system.urls import is_http, without_password
 from shiftune.tracking import mlflow_store
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.io.files import PathLike
@@ -54,15 +55,16 @@ def submit(
         raise InputError("Give the cluster's --address, such as http://127.0.0.1:8265 through a tunnel.")
     jobs = Jobs(address)
     jobs.check_version()
-    if (earlier := jobs.latest(loaded.name)) and not earlier.status.is_terminal():
+    if (earlier := jobs.latest(loaded.name)) and not earlier.has_ended:
         raise ShiftuneError(
-            f"The search {loaded.name} is running as the job {earlier.submission_id}. Wait for it, or run: "
+            f"The search {loaded.name} is running as the job {earlier.id}. Wait for it, or run: "
             f"shiftune stop {loaded.name} --address {jobs.address}"
         )
     client = mlflow_store.open_client(uri) if uri and is_http(uri) else None
+    job_id, request = new_job_id(loaded.name), package.request_of(loaded, cluster_uri, os.environ)
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "job.zip")
-        package.write_package(archive, loaded, uploads, cluster_uri, os.environ)
+        package.write_package(archive, loaded, uploads, job_id, request)
         if not loaded.code:  # that may need what only the cluster has
             from shiftune.engine.plan import check_settings
 
@@ -74,11 +76,15 @@ def submit(
         elif not mlflow_store.is_server(cluster_uri or ""):
             logger.warning("No MLflow server is named, so results stay on the head. Set tracking.uri.")
         environment = runtime_environment(archive, requirements)
-        job_id = jobs.submit(loaded.name, f"exec python {package.BOOTSTRAP}", environment)
+        jobs.submit(loaded.name, job_id, f"exec python {package.BOOTSTRAP}", environment)
         job = Job(loaded.name, jobs, job_id)
     locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link)
     locations.remember(loaded.name, "tracking", uri=loaded.tracking.uri)
     on_submitted(job.status())
+    if credentials.holds_secrets(request):
+        lines = (line for new, _ in follow(job) for line in new)
+        if asking := next((line for line in lines if line.startswith(credentials.ASKING)), None):
+            credentials.send(request, asking, jobs, job_id)
     return _follow(job, wait, on_line)
 
 
@@ -100,7 +106,13 @@ def _requirements(spec: Spec) -> list[str]:
             lines += Path(given).read_text(encoding="utf-8-sig").splitlines()
         except (OSError, UnicodeError) as error:
             raise InputError(f"requirements: cannot read {given} as UTF-8 text ({error}).") from None
-    return [line.strip() for line in lines if line.strip() and not line.strip().startswith("#")]
+    lines = [line.strip() for line in lines if line.strip() and not line.strip().startswith("#")]
+    if secret := next((x for x in lines if re.search(r"https?://(?![^/\s@]*\$\{)[^/\s@]+@", x)), None):
+        raise InputError(
+            f"requirements: {without_password(secret)} has a password, which Ray would keep in the job's "
+            "record. Write ${NAME} in its place, and set that variable on the nodes."
+        )
+    return lines
 
 
 def _follow(job: Job, wait: bool, on_line: Callable[[str], None]) -> Status:

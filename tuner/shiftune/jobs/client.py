@@ -1,17 +1,22 @@
-"""Ray's Jobs API, with a time limit on each request and a message for each way it fails."""
+"""Ray's Jobs API, with a time limit on each request and a message for each way it fails.
 
+It is spoken over REST, so the cluster's Ray need not be this machine's.
+"""
+
+import json
 import logging
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
-import ray
 import requests
-from ray.job_submission import JobDetails, JobSubmissionClient
+from packaging.requirements import Requirement
 
-from shiftune.system.environment import TOKEN_CURE, exported
+from shiftune.system.environment import TOKEN_CURE, cluster_token, exported
 from shiftune.system.urls import first_line, is_http
 from shiftune_models.errors import InputError, ShiftuneError
 
@@ -24,14 +29,31 @@ class Unreachable(ShiftuneError):
     pass
 
 
-class _TimedClient(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        seconds = _FIRST_SECONDS if endpoint == "/api/version" else _LATER_SECONDS
-        return super()._do_request(method, endpoint, timeout=seconds, **options)
+@dataclass(frozen=True)
+class JobDetails:
+    id: str
+    state: Any  # a JobState
+    started: int
+    message: str
+    exit_code: int | None
+
+    @classmethod
+    def of(cls, job: dict[str, Any]) -> "JobDetails":
+        found = job.get("start_time") or 0, job.get("message") or "", job.get("driver_exit_code")
+        return cls(job["submission_id"], job["status"].lower(), *found)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("pending", "running")
 
 
 def address_from_environment() -> str | None:
     return next((value for name in ADDRESS_VARIABLES if is_http(value := os.environ.get(name, ""))), None)
+
+
+def new_job_id(name: str) -> str:
+    safe = name.encode("ascii", "replace").decode().replace("?", "_")  # an id goes into URLs
+    return f"{safe}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
 class Jobs:
@@ -39,60 +61,74 @@ class Jobs:
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
         if not is_http(self.address):
             raise InputError(f"{address} is not a Ray dashboard's address, such as http://127.0.0.1:8265.")
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
-        # Ray lets these variables override the address that it is given.
-        with self._explaining(), exported(dict.fromkeys(ADDRESS_VARIABLES, "")):
-            self._client = _TimedClient(self.address)
+        token = cluster_token(os.environ)
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers |= json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}")
+        try:
+            self._version = self._ask("GET", "version", _FIRST_SECONDS)["ray_version"]
+        except (LookupError, TypeError) as error:
+            raise Unreachable(f"The server at {self.address} is no Ray dashboard. Check the port.") from error
 
     def check_version(self) -> None:
-        theirs = str(self._client._server_ray_version)
-        if theirs.split(".")[:2] != ray.__version__.split(".")[:2]:
+        needed = next(x for x in map(Requirement, metadata.requires("shiftune") or []) if x.name == "ray")
+        if not needed.specifier.contains(self._version, prereleases=True):
             raise ShiftuneError(
-                f"The cluster runs Ray {theirs}, and this shiftune runs on Ray {ray.__version__}. Install "
-                f"ray=={ray.__version__} on the cluster."
+                f"The cluster runs Ray {self._version}, and shiftune needs ray{needed.specifier}. Install "
+                "that on the cluster."
             )
 
     def latest(self, name: str) -> JobDetails | None:
         """The search's job that has not ended, or else its last."""
-        with self._explaining():
-            own = [job for job in self._client.list_jobs() if (job.metadata or {}).get(_SEARCH) == name]
-        own = [job for job in own if job.submission_id]
-        return max(own, key=lambda job: (not job.status.is_terminal(), job.start_time or 0), default=None)
+        own = [job for job in self._ask("GET", "jobs/") if (job["metadata"] or {}).get(_SEARCH) == name]
+        found = (JobDetails.of(job) for job in own if job["submission_id"])
+        return max(found, key=lambda job: (not job.has_ended, job.started), default=None)
 
-    def submit(self, name: str, entrypoint: str, runtime_env: dict[str, Any]) -> str:
-        safe = name.encode("ascii", "replace").decode().replace("?", "_")  # an id goes into URLs
-        job_id = f"{safe}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        with self._explaining():
-            return self._client.submit_job(
+    def submit(self, name: str, job_id: str, entrypoint: str, runtime_env: dict[str, Any]) -> None:
+        """Only Ray's own client uploads."""
+        from ray.job_submission import JobSubmissionClient
+
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        # Ray lets these variables override the address that it is given.
+        with self._explaining(), exported(dict.fromkeys(ADDRESS_VARIABLES, "")):
+            JobSubmissionClient(self.address, headers=dict(self._headers)).submit_job(
                 entrypoint=entrypoint, submission_id=job_id, runtime_env=runtime_env, metadata={_SEARCH: name}
             )
 
+    def post(self, job_id: str, message: dict[str, str]) -> None:
+        """As the record of a job that does nothing, which another job can read."""
+        self._ask(
+            "POST", "jobs/", json={"entrypoint": "exit 0", "submission_id": job_id, "metadata": message}
+        )
+
     def details(self, job_id: str) -> JobDetails:
-        with self._explaining():
-            return self._client.get_job_info(job_id)
+        return JobDetails.of(self._ask("GET", f"jobs/{job_id}"))
 
     def logs(self, job_id: str) -> str:
-        with self._explaining():
-            return self._client.get_job_logs(job_id)
+        return self._ask("GET", f"jobs/{job_id}/logs")["logs"]
 
     def stop(self, job_id: str) -> None:
+        self._ask("POST", f"jobs/{job_id}/stop")
+
+    def _ask(self, method: str, path: str, seconds: float = _LATER_SECONDS, **body: Any) -> Any:
+        url = f"{self.address}/api/{path}"
         with self._explaining():
-            self._client.stop_job(job_id)
+            answer = requests.request(method, url, headers=self._headers, timeout=seconds, **body)
+            if answer.status_code in (401, 403):
+                raise ShiftuneError(f"The cluster at {self.address} wants its token. {TOKEN_CURE}")
+            if answer.status_code == 404 and path == "version":
+                return {}
+            if not answer.ok:
+                raise RuntimeError(answer.text or answer.reason)
+            return answer.json()
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except ray.exceptions.AuthenticationError as error:
-            raise ShiftuneError(f"The cluster at {self.address} wants its token. {TOKEN_CURE}") from error
-        except (ConnectionError, requests.RequestException, KeyError) as error:
+        except (ConnectionError, requests.RequestException) as error:
             raise Unreachable(
                 f"No Ray dashboard answers at {self.address}. Check the address (its port is usually 8265), "
                 "and that the tunnel is open: ray dashboard cluster.yaml"
             ) from error
         except RuntimeError as error:
-            if "Version check returned 404" in str(error):
-                raise Unreachable(
-                    f"The server at {self.address} is no Ray dashboard. Check the port."
-                ) from error
             raise ShiftuneError(f"The cluster at {self.address} refuses: {first_line(error)}") from error

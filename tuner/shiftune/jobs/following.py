@@ -29,10 +29,10 @@ class Job:
 
     def status(self) -> Status:
         details, location = self._jobs.details(self._id), locations.recall(self._name, "job")
-        state: Any = details.status.value.lower()
-        exit_status = {"succeeded": 0, "stopped": 1, "failed": 2 if details.driver_exit_code == 2 else 1}
+        state = details.state
+        exit_status = {"succeeded": 0, "stopped": 1, "failed": 2 if details.exit_code == 2 else 1}
         link = location.get("mlflow_link") if location.get("address") == self._jobs.address else None
-        message = _cause(details.message or "") if state == "failed" else None
+        message = _cause(details.message) if state == "failed" else None
         return Status(self._name, state, self._jobs.address, self._id, exit_status.get(state), message, link)
 
     def logs(self) -> str:
@@ -88,7 +88,7 @@ def find_search(name: str, address: str | None) -> Job | Driver:
     jobs = Jobs(address)
     if (job := jobs.latest(check_name(name))) is None:
         raise InputError(f"The cluster at {jobs.address} has no job of the search {name!r}.")
-    return Job(name, jobs, str(job.submission_id))
+    return Job(name, jobs, job.id)
 
 
 def _cause(message: str) -> str:

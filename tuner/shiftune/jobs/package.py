@@ -11,9 +11,11 @@ import zipfile
 from collections.abc import Iterator, Mapping, Set
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import shiftune
 import shiftune_models
+from shiftune.jobs.credentials import forwarded, holds_secrets
 from shiftune.specs.spec import Spec
 from shiftune_models.errors import InputError
 
@@ -21,11 +23,6 @@ JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
 CHECKED = "The spec, the data and the cluster are in order."
 MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
 PYTHON = sys.version_info[:2]
-_SKIPPED = {"__pycache__", ".git", ".venv"}
-# These travel in the package, since Ray keeps a job's variables in its record and its logs.
-_MLFLOW_KEYS = ("USERNAME", "PASSWORD", "TOKEN", "AUTH", "AWS_SIGV4", "INSECURE_TLS")
-_CREDENTIALS = ["DATABRICKS_HOST", "DATABRICKS_TOKEN", "PGPASSWORD"]
-_CREDENTIALS += [f"MLFLOW_TRACKING_{key}" for key in _MLFLOW_KEYS]
 
 
 def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
@@ -73,15 +70,23 @@ def _linked(spec: Spec, place: str) -> list[Path]:
     return [file for file in named if not file.is_absolute()]
 
 
-def write_package(
-    path: Path, spec: Spec, uploads: Mapping[str, str], uri: str | None, environment: Mapping[str, str]
-) -> None:
-    job = {
+def request_of(spec: Spec, uri: str | None, environment: Mapping[str, str]) -> dict[str, Any]:
+    return {
         "spec": spec.model_dump(mode="json", exclude_unset=True),
-        "uploads": uploads,
         "uri": uri,
+        "credentials": forwarded(environment),
+    }
+
+
+def write_package(
+    path: Path, spec: Spec, uploads: Mapping[str, str], job_id: str, request: Mapping[str, Any]
+) -> None:
+    """A `request` that holds secrets is left out, and the driver asks for it."""
+    job = {
+        "id": job_id,
+        "uploads": uploads,
         "python": PYTHON,
-        "credentials": {name: environment[name] for name in _CREDENTIALS if name in environment},
+        "request": None if holds_secrets(request) else request,
     }
     own = {str(Path(str(x.__file__)).parent): x.__name__ for x in (shiftune, shiftune_models)}
     installed, keys = metadata.distribution("shiftune"), spec.inputs()
@@ -105,11 +110,12 @@ def write_package(
 
 
 def _files(place: Path) -> Iterator[Path]:
+    """Without hidden ones, such as .env and .git, which is where secrets are kept."""
     if place.is_file():
         yield place
     for folder, folders, names in os.walk(place, followlinks=True):
-        folders[:] = sorted(set(folders) - _SKIPPED)
-        yield from (Path(folder, name) for name in sorted(names))
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
+        yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")
 
 
 def _check_size(package: Path, key: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shiftune.specs.spec import ResourcesSpec
@@ -40,13 +40,15 @@ class Slots:
     count: int  # the most that may run at once, as far as is known at the start
     growth: Growth = Growth()
     limit: int | None = None
+    is_stated: bool = False  # the spec asks for these GPUs
+    gpu_problem: str | None = None  # why torch can use none of them, if that is known
 
     def on(self, node: Node) -> int:
         by_cpu, gpus = int(node.get("CPU", 0) / self.cpus + 1e-9), int(node.get("GPU", 0))
         if not self.gpus:
             return by_cpu
         # A share of a GPU cannot straddle two of them.
-        return min(by_cpu, gpus // int(self.gpus) if self.gpus >= 1 else gpus * int(1 / self.gpus + 1e-9))
+        return min(by_cpu, gpus * int(1 / self.gpus + 1e-9))
 
     def lack(self, nodes: Sequence[Node]) -> str | None:
         """What to tell the user, if none of these nodes can run a trial."""
@@ -57,21 +59,30 @@ class Slots:
             "waits for one. If none comes within minutes, `ray status` on the head says why."
         )
 
-    def wanted(self, nodes: Sequence[Node]) -> int:
-        """How many workers to ask for. Those that do not fit yet are the autoscaler's demand."""
+    def wanted(self, nodes: Sequence[Node], idle: int = 0) -> int:
+        """How many workers to ask for. Those that do not fit yet are the autoscaler's demand.
+
+        `idle` ones hold a retired GPU, and do not count toward the limit.
+        """
         live, possible, workers = sum(map(self.on, nodes)), 0, self.growth.most_workers
         for node, most in sorted(self.growth.types, key=lambda kind: -self.on(kind[0])):
             possible += self.on(node) * int(min(most, workers))
             workers -= min(most, workers)
+        limit = self.limit and self.limit + idle
         if self.growth.is_unknown:
-            possible = self.limit or 2 * live + 1
-        return min(max(live, possible), self.limit or max(live, possible))
+            possible = limit or 2 * live + 1
+        return min(max(live, possible), limit or max(live, possible))
+
+    def without_gpus(self, nodes: Sequence[Node]) -> "Slots":
+        """If that runs more trials at once."""
+        count = replace(self, gpus=0).wanted(nodes)
+        return self if self.is_stated or count <= self.wanted(nodes) else replace(self, gpus=0, count=count)
 
 
 def find_slots(
     resources: ResourcesSpec, concurrency: int | None, nodes: Sequence[Node], growth: Growth
 ) -> Slots:
-    """Node by node: Ray would wait for ever for two GPUs on nodes that have one each."""
+    """Node by node: Ray would wait for ever for eight CPUs on nodes that have four each."""
     kinds = [*nodes, *(node for node, _ in growth.types)]
     most_gpus, most_cpus = (max(node.get(kind, 0) for node in kinds) for kind in ("GPU", "CPU"))
     cpus, gpus = resources.cpus_per_trial, resources.gpus_per_trial
@@ -82,7 +93,7 @@ def find_slots(
     gpus = min(most_gpus, 1) if gpus is None else gpus
     count = Slots(cpus, gpus, 0, growth, concurrency).wanted(nodes)
     if count:
-        return Slots(cpus, gpus, count, growth, concurrency)
+        return Slots(cpus, gpus, count, growth, concurrency, resources.gpus_per_trial is not None)
     others = ", or can be added with more" if growth.types else ""
     if not most_cpus:
         raise InputError("The cluster has no node that runs trials, and cannot add one. Start a worker.")

@@ -4,76 +4,52 @@ import logging
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
 
 from shiftune.ray_backend.capacity import Growth, Slots, find_slots
-from shiftune.ray_backend.process_group import own_process_group
+from shiftune.ray_backend.local_head import Head, local_head
 from shiftune.specs.spec import Spec
 from shiftune.system.environment import (
     TOKEN_CURE,
     exported,
-    head_environment,
     ray_environment,
-    socket_environment,
     user_home,
     worker_environment,
 )
 from shiftune.system.urls import first_line
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.io.documents import parse_yaml
+from shiftune_models.nets.devices import why_no_gpu
+
+logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
-_OBJECT_STORE_BYTES = 512 * 2**20  # data is memory-mapped from disk; only reports pass through the store
-
-
-def local_arguments(environment: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        "address": "local",  # without it, Ray joins whatever cluster it finds on the machine
-        "include_dashboard": False,
-        "object_store_memory": _OBJECT_STORE_BYTES,
-        "log_to_driver": False,
-        "logging_level": logging.ERROR,
-        "runtime_env": {"env_vars": worker_environment(environment)},
-    }
-
-
-def _start(arguments: Mapping[str, Any]) -> None:
-    try:
-        ray.init(**arguments)
-    except Exception as error:  # a start that times out raises the base class
-        raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
 
 
 @contextmanager
-def local_ray(**arguments: Any) -> Iterator[None]:
-    """A private Ray that listens on loopback and calls nobody."""
-    environment = ray_environment(os.environ)
-    arguments = local_arguments(os.environ) | arguments
-    networked = ray_constants.ENABLE_RAY_CLUSTER
-    with (
-        tempfile.TemporaryDirectory(prefix="shiftune-") as private_home,
-        socket_environment(os.environ) as sockets,
-        exported(environment | sockets),
-        own_process_group(),
-    ):
+def _using(head: Head) -> Iterator[None]:
+    with exported(ray_environment(os.environ)):
+        address, own = head.address(), {"env_vars": worker_environment(os.environ)}
         try:
-            # Ray read this variable when it was imported.
-            is_asked = ray_constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", False)
-            ray_constants.ENABLE_RAY_CLUSTER = is_asked
-            with exported(head_environment(Path(private_home))):
-                _start(arguments)
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env=own)
+            except Exception as error:  # a start that times out raises the base class
+                raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
             yield
         finally:
             ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = networked
+
+
+@contextmanager
+def local_ray(**resources: int) -> Iterator[None]:
+    with local_head(**resources) as head, _using(head):
+        yield
 
 
 def address_to_join() -> str | None:
@@ -107,7 +83,7 @@ def _join(address: str) -> None:
             place = urlsplit(f"//{address}")
             socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except ray.exceptions.AuthenticationError as error:
+    except getattr(ray.exceptions, "AuthenticationError", ()) as error:  # tokens came with Ray 2.52
         raise ShiftuneError(f"The Ray cluster at {address} refuses this machine. {TOKEN_CURE}") from error
     except (OSError, ValueError) as error:
         raise ShiftuneError(
@@ -131,9 +107,25 @@ def growth(environment: Mapping[str, str]) -> Growth:
     return Growth.of(parse_yaml(config.read_bytes()) or {}) if config.is_file() else Growth()
 
 
+def gpu_nodes() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")}
+
+
 def slots_for(spec: Spec) -> Slots:
     can_add = growth(os.environ) if address_to_join() else Growth()
-    return find_slots(spec.resources, spec.search.concurrency, live_nodes(), can_add)
+    slots = find_slots(spec.resources, spec.search.concurrency, live_nodes(), can_add)
+    # Other nodes' GPUs are known only once their workers speak.
+    is_own = not address_to_join() and gpu_nodes() == {ray.get_runtime_context().get_node_id()}
+    if slots.gpus and is_own and (problem := why_no_gpu()):
+        warn_of_cpu("this machine", problem)
+        return replace(slots, gpu_problem=problem).without_gpus(live_nodes())
+    return slots
+
+
+def warn_of_cpu(host: str, problem: str) -> None:
+    logger.warning(
+        "Ray counts a GPU on %s that torch cannot use, so trials run on the CPU. %s", host, problem
+    )
 
 
 def send_by_value(packages: Iterable[str]) -> None:

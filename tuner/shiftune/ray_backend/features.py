@@ -9,8 +9,8 @@ import ray
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan
 from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.devices import as_task, device_of, inspect_gpu
 from shiftune.ray_backend.transfer import DriverArrays
-from shiftune.ray_backend.worker import assigned_device
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Unlabelled, distinct_rows
@@ -28,12 +28,11 @@ from shiftune_models.validation.survey import Survey
 _MOST_BATCHES = 256  # a task; its answer passes through Ray's object store
 
 
-@ray.remote
 def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: str, rows: Array) -> Array:
     workload.prepare_worker()
     weights = workload.prepared.backbone_weights
     assert weights is not None
-    encoder = build_encoder(config.model, arrays.open(weights).tobytes()).to(assigned_device())
+    encoder = build_encoder(config.model, arrays.open(weights).tobytes()).to(device_of(inspect_gpu()))
     with using_threads(config.train.threads):
         return encoder.encode(arrays.open(digest)[rows])
 
@@ -43,7 +42,7 @@ def features_of(
 ) -> Array:
 
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
-    task = _encode.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+    task = as_task(_encode, slots)
     count = len(rows)
     step = ENCODER_ROWS * min(-(-count // (ENCODER_ROWS * slots.count)), _MOST_BATCHES)
     starts = range(0, count, step)

@@ -10,8 +10,8 @@ import torch
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan
 from shiftune.ray_backend.capacity import Slots
+from shiftune.ray_backend.devices import as_task, device_of, inspect_gpu
 from shiftune.ray_backend.transfer import DriverArrays
-from shiftune.ray_backend.worker import assigned_device
 from shiftune.records import Trial
 from shiftune.selection.outputs import OutputStore
 from shiftune_models.arrays import Array, OpenArray
@@ -45,10 +45,9 @@ def reverse_accuracy(
     return source.task.accuracy(source.task.predict(found), source.labels[rows])
 
 
-@ray.remote
 def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverArrays) -> float:
     workload.prepare_worker()
-    return reverse_accuracy(config, predictions, workload.prepared, arrays.open, assigned_device())
+    return reverse_accuracy(config, predictions, workload.prepared, arrays.open, device_of(inspect_gpu()))
 
 
 def reverse_accuracies(
@@ -61,7 +60,7 @@ def reverse_accuracies(
 ) -> list[float]:
     runs = [(plan.config(trial), outputs[trial.number].predictions) for trial in trials]
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
-    task = _run.options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+    task = as_task(_run, slots)
     try:
         return ray.get([task.remote(*run, workload, arrays) for run in runs])
     except ray.exceptions.RayError as error:

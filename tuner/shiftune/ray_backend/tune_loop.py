@@ -21,9 +21,9 @@ from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.dispatch import Dispatcher
 from shiftune.engine.messages import Workload
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.cluster import live_nodes
+from shiftune.ray_backend.cluster import gpu_nodes, live_nodes, warn_of_cpu
 from shiftune.ray_backend.transfer import DriverArrays
-from shiftune.ray_backend.worker import ShiftuneTrial
+from shiftune.ray_backend.worker import Greeting, ShiftuneTrial
 from shiftune.state.storage import Storage
 from shiftune.system.environment import exported
 from shiftune.system.signals import catching_signals
@@ -50,11 +50,13 @@ class _Link:
     """The driver's live state. Tune pickles its searcher and scheduler, and those copies are never used."""
 
     def __init__(self, coordinator: Coordinator, storage: Storage, slots: Slots, stop: threading.Event):
-        self._slots, self._capacity, self._looked = slots, slots.count, -float("inf")
+        self.slots, self._nodes, self._looked = slots, live_nodes(), -float("inf")
         self._coordinator, self._had_room = coordinator, False
-        self.dispatcher, self.stop = Dispatcher(coordinator, storage, lambda: self._capacity), stop
+        self.dispatcher = Dispatcher(coordinator, storage, lambda idle: self.slots.wanted(self._nodes, idle))
+        self.stop = stop
         self.requests: dict[str, TuneTrial | None] = {}  # that have not ended, oldest first
-        self.started: set[str] = set()
+        self.handles: dict[str, Any] = {}  # of the workers that have started
+        self._cpu_nodes: set[str] = set()  # whose GPUs torch cannot use
         self.error: Exception | None = None
 
     @property
@@ -71,7 +73,21 @@ class _Link:
 
     def forget(self, trial: TuneTrial) -> None:
         self.requests.pop(trial.trial_id, None)
-        self.started.discard(trial.trial_id)
+        self.handles.pop(trial.trial_id, None)
+
+    def answer(self, worker: str, greeting: Greeting) -> bool:
+        """Whether the worker goes on. It gets its trial before its next step."""
+        gpu, self.handles[worker], greeting.handle = greeting.gpu, greeting.handle, None  # Tune keeps results
+        if not self.dispatcher.admits(worker, gpu):
+            return True
+        if gpu and gpu.problem and not self.slots.gpu_problem and gpu.node not in self._cpu_nodes:
+            warn_of_cpu(gpu.host, gpu.problem)
+            self._cpu_nodes.add(gpu.node)
+            if self._cpu_nodes >= gpu_nodes():
+                self.slots = self.slots.without_gpus(self._nodes)
+        if assignment := None if self.is_over else self.dispatcher.assign(worker, gpu):
+            self.handles[worker].assign.remote(assignment)
+        return assignment is not None
 
     def look_around(self) -> None:
         """Every few seconds: at the cluster's nodes, and whether the search is still ours."""
@@ -79,9 +95,9 @@ class _Link:
             return
         self._coordinator.check_lock()
         nodes = live_nodes()
-        if (lack := self._slots.lack(nodes)) and self._had_room:
+        if (lack := self.slots.lack(nodes)) and self._had_room:
             logger.warning("%s", lack)
-        self._capacity, self._had_room, self._looked = self._slots.wanted(nodes), not lack, time.monotonic()
+        self._nodes, self._had_room, self._looked = nodes, not lack, time.monotonic()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -98,7 +114,10 @@ class _Searcher(Searcher):
         if len(self._link.requests) >= self._link.dispatcher.wanted_workers():
             return None  # Tune asks again later
         self._link.requests[trial_id] = None
-        return {"request": trial_id}
+        return {
+            "request": trial_id,
+            "resources": {"CPU": self._link.slots.cpus, "GPU": self._link.slots.gpus},
+        }
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -121,8 +140,12 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         with self._link.guarded():
-            rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
-            if not self._link.error and all(rulings):
+            if greeting := result.get("greeting"):
+                goes_on = not self._link.error and self._link.answer(trial.trial_id, greeting)
+            else:
+                rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
+                goes_on = not self._link.error and all(rulings)
+            if goes_on:
                 return self.CONTINUE
         self._link.forget(trial)
         return self.STOP
@@ -132,16 +155,10 @@ class _Workers(tune.Callback):
     def __init__(self, link: _Link) -> None:
         self._link, self._stepped = link, time.monotonic()
 
-    def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        self._link.started.add(trial.trial_id)
-        with self._link.guarded():
-            if not self._link.is_over:  # the worker gets this before its first step
-                _actor(trial).assign.remote(self._link.dispatcher.assign(trial.trial_id))
-
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         with self._link.guarded():
             if not self._link.is_over:
-                had_started = trial.trial_id in self._link.started
+                had_started = trial.trial_id in self._link.handles
                 self._link.dispatcher.died(trial.trial_id, _cause(trial), had_started)
         self._link.forget(trial)
 
@@ -149,7 +166,7 @@ class _Workers(tune.Callback):
         took, self._stepped = time.monotonic() - self._stepped, time.monotonic()
         with self._link.guarded():
             for worker in self._link.dispatcher.end_hung(took if took > _SLOW_STEP_SECONDS else 0):
-                ray.kill(_actor(self._link.requests[worker]))
+                ray.kill(self._link.handles[worker])
             self._link.look_around()
 
 
@@ -162,10 +179,6 @@ class _WhenOver(tune.Stopper):
 
     def stop_all(self) -> bool:
         return self._link.is_over
-
-
-def _actor(trial: Any) -> Any:
-    return trial.temporary_state.ray_actor
 
 
 def _cause(trial: TuneTrial) -> str:
@@ -202,7 +215,7 @@ def run_trials(
     ):
         link = _Link(coordinator, storage, slots, stop)
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": slots.cpus, "gpu": slots.gpus}),
+            tune.with_resources(trainable, lambda config: tune.PlacementGroupFactory([config["resources"]])),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(link),
                 scheduler=_Scheduler(link),

@@ -6,16 +6,18 @@ import math
 import socket
 import time
 import traceback
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 import torch
 from ray import tune
 
+from shiftune.engine.gpus import Gpu
 from shiftune.engine.messages import Assignment, Update, Workload, checkpoint_name
 from shiftune.engine.stopping import Stop
 from shiftune.engine.trial_run import TrialRun
+from shiftune.ray_backend.devices import device_of, inspect_gpu, may_be_the_gpus
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.system.failures import is_full_disk
 from shiftune_models.errors import ShiftuneError
@@ -25,31 +27,35 @@ logger = logging.getLogger(__name__)
 _SENDING_SECONDS = 2
 
 
-def assigned_device() -> torch.device:
-    """A worker that was given no GPU can still see every GPU, so Ray's assignment decides."""
-    return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+@dataclass
+class Greeting:
+    """A worker's first result. The driver answers by calling `assign` on its handle."""
+
+    handle: Any
+    gpu: Gpu | None
 
 
 class ShiftuneTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], workload: Workload, arrays: DriverArrays) -> None:  # type: ignore[override]
         self._workload, self._open_array = workload, functools.cache(arrays.open)
+        self._gpu: Gpu | None = None
         self.reset_config(config)
         workload.prepare_worker()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self._assignment: Assignment | None = None
         self._run: TrialRun | None = None
-        self._saved = math.inf
+        self._saved, self._has_greeted = math.inf, False
         torch.cuda.empty_cache()  # or the next trial would count the cache as taken
         return True
 
-    def assign(self, assignment: Assignment | None) -> None:
+    def assign(self, assignment: Assignment) -> None:
         self._assignment, self._saved = assignment, time.monotonic()
 
     def step(self) -> dict[str, Any]:
         """Quick reports travel together, since the worker idles while the driver answers."""
         if (assignment := self._assignment) is None:
-            return {"updates": [None]}
+            return {"greeting": self._greet()}
         due, updates = time.monotonic() + _SENDING_SECONDS, []
         while True:
             updates.append(update := self._advance(assignment))
@@ -57,27 +63,41 @@ class ShiftuneTrial(tune.Trainable):
             if is_urgent or time.monotonic() >= due:
                 return {"updates": updates}
 
+    def _greet(self) -> Greeting:
+        if self._has_greeted:
+            time.sleep(_SENDING_SECONDS)  # it idles on a retired GPU
+        elif not (self._gpu and self._gpu.fault):
+            self._gpu = inspect_gpu()
+        self._has_greeted = True
+        return Greeting(ray.get_runtime_context().current_actor, self._gpu)
+
     def _advance(self, assignment: Assignment) -> Update:
         placement = {}
         try:
             if self._run is None:
-                placement = _placement()
+                placement = {
+                    "device": device_of(self._gpu).type,
+                    "gpu_ids": self._gpu.ids if self._gpu else "",
+                    "node": ray.get_runtime_context().get_node_id(),
+                }
                 self._run = self._start(assignment)
                 placement["precision"] = self._run.precision
                 placement |= {"resumed_from_step": str(step)} if (step := self._run.steps_done) else {}
             update = self._run.advance()
             if not update.last and time.monotonic() - self._saved >= self._workload.checkpoint_seconds:
                 self._save(assignment, self._run.checkpoint(), update)
-        except (torch.AcceleratorError, ray.exceptions.RayError):
-            raise  # the process or its connection is spoilt, and the trial goes on with another worker
-        except Exception as error:  # reported, not raised, so that the worker serves the next trial
-            update = _failure(error)
+        except Exception as error:
+            if isinstance(error, ray.exceptions.RayError) or may_be_the_gpus(error):
+                raise  # the trial goes on with another worker
+            update = _failure(error)  # and this worker serves the next trial
+        if update.stop and self._gpu and (gpu := inspect_gpu()) and gpu.fault:
+            raise ShiftuneError(f"{gpu} has failed: {gpu.fault}")
         update.placement = placement
         return update
 
     def _start(self, assignment: Assignment) -> TrialRun:
         config, is_baseline = assignment.config, assignment.is_baseline
-        run = TrialRun(config, is_baseline, self._workload, self._open_array, assigned_device())
+        run = TrialRun(config, is_baseline, self._workload, self._open_array, device_of(self._gpu))
         checkpoint = assignment.checkpoint
         if assignment.resumes and assignment.storage and not checkpoint:
             try:
@@ -98,14 +118,6 @@ class ShiftuneTrial(tune.Trainable):
             except ShiftuneError as error:
                 logger.warning("The checkpoint goes through the driver: %s", error)
         self._saved = time.monotonic()
-
-
-def _placement() -> dict[str, str]:
-    return {
-        "device": assigned_device().type,
-        "gpu_ids": ",".join(map(str, ray.get_gpu_ids())),
-        "node": ray.get_runtime_context().get_node_id(),
-    }
 
 
 def _failure(error: Exception) -> Update:

@@ -42,9 +42,11 @@ SPEC_VERSION = 1
 _INPUTS = (*ROLES, "audit")
 
 
-def _whole_above_one(gpus: float) -> float:
-    if gpus > 1 and gpus != int(gpus):
-        raise ValueError("must be a fraction of one GPU, or a whole number")
+def _at_most_one(gpus: float) -> float:
+    if gpus > 1:
+        raise ValueError(
+            "a trial trains on one GPU, and the others would idle. Give 1, or a share such as 0.5"
+        )
     return gpus
 
 
@@ -161,7 +163,7 @@ class SelectionSpec(Section):
 
 
 class ResourcesSpec(Section):
-    gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_whole_above_one)] | None = None
+    gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_at_most_one)] | None = None
     cpus_per_trial: float = Field(default=1, ge=0.01)
 
 

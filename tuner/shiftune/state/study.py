@@ -104,7 +104,11 @@ class Study:
 
     def _running(self, trial: Trial) -> list[int]:
         rows = self._rows(trial.is_baseline, (TrialState.RUNNING,))
-        return [row._trial_id for row in rows if row.user_attrs["trial"]["number"] == trial.number]
+        own = (row.number for row in rows if row.user_attrs["trial"]["number"] == trial.number)
+        return [
+            self._storage.get_trial_id_from_study_id_trial_number(self._ids[trial.is_baseline], n)
+            for n in own
+        ]
 
     def _stored_key(self, key: str, values: BaseDistribution) -> str:
         """Optuna lets no name change its choices or its scale, so such a change gets a prime."""

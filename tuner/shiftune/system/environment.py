@@ -17,10 +17,12 @@ _RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head may still report that statistics are off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what binds Ray to loopback on Linux
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a new environment for workers
+    "RAY_AUTH_MODE": "token",
 }
+# Under `uv run`, Ray would build a new environment for workers.
+_RAY_IMPORT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
-_LONGEST_RAY_TMPDIR = 32  # a socket's path has at most 103 bytes, and Ray adds some 70
+_LONGEST_RAY_FOLDER = 38  # a socket's path has at most 103 bytes, and Ray adds some 65
 
 _MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -44,6 +46,11 @@ def mlflow_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return _unless_set(_MLFLOW, environment)
 
 
+def import_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """What Ray reads as it is imported."""
+    return _unless_set(_RAY_IMPORT, environment)
+
+
 @functools.cache  # Ray reads its token once a process
 def _own_token() -> str:
     return secrets.token_hex(32)
@@ -51,6 +58,12 @@ def _own_token() -> str:
 
 def user_home(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or Path.home())
+
+
+def cluster_token(environment: Mapping[str, str]) -> str | None:
+    """From where Ray's own commands take it."""
+    file = Path(environment.get("RAY_AUTH_TOKEN_PATH") or user_home(environment) / ".ray" / "auth_token")
+    return environment.get("RAY_AUTH_TOKEN") or (file.read_text().strip() if file.is_file() else None)
 
 
 def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
@@ -64,26 +77,26 @@ def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def head_environment(private_home: Path) -> dict[str, str]:
-    """For the moment in which the head starts.
-
-    A head asks the cloud metadata addresses where it runs, unless its home holds this file.
-    """
+    """A head asks the cloud metadata addresses where it runs, unless its home holds this file."""
     private_home.mkdir(parents=True, exist_ok=True)
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {"HOME": str(private_home)}
 
 
 @contextmanager
-def socket_environment(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Ray reaches a long temporary folder through a short link, so its files still go there."""
-    folder = environment.get("RAY_TMPDIR") or environment.get("TMPDIR") or ""
-    if len(os.fsencode(folder)) <= _LONGEST_RAY_TMPDIR:
-        yield {}
-        return
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="shiftune-", dir="/tmp") as short:
-        (link := Path(short, "t")).symlink_to(Path(folder).absolute())
-        yield {"RAY_TMPDIR": str(link)}
+def ray_folder(environment: Mapping[str, str]) -> Iterator[Path]:
+    """For a local Ray's files. A long temporary folder is reached through a short link."""
+    parent = Path(environment.get("RAY_TMPDIR") or environment.get("TMPDIR") or tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        prefix="shiftune-", dir=parent.absolute(), ignore_cleanup_errors=True
+    ) as folder:
+        if len(os.fsencode(folder)) <= _LONGEST_RAY_FOLDER or os.name != "posix":
+            yield Path(folder)
+            return
+        with tempfile.TemporaryDirectory(prefix="shiftune-", dir="/tmp") as short:
+            (link := Path(short, "t")).symlink_to(folder)
+            yield link
 
 
 def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,64 @@
+"""The device that Ray gave this worker, and whether it works."""
+
+import re
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+import torch
+
+from shiftune.engine.gpus import Gpu
+from shiftune.ray_backend.capacity import Slots
+from shiftune_models.data import batches
+from shiftune_models.nets import devices
+
+_TEST_SECONDS = 120
+_DEVICE_ERROR = re.compile(r"CUDA error|CUDA driver|HIP error|cuDNN error|CUBLAS_STATUS|CUSOLVER_STATUS")
+
+
+def inspect_gpu() -> Gpu | None:
+    """A worker that was given no GPU can still see every GPU, so Ray's assignment decides."""
+    if not (ids := ray.get_gpu_ids()):
+        return None
+    batches.set_gpu_share(_share())
+    found: Future[tuple[str | None, str | None]] = Future()
+    threading.Thread(target=lambda: found.set_result(_test()), daemon=True).start()
+    try:
+        problem, fault = found.result(_TEST_SECONDS)
+    except TimeoutError:
+        problem, fault = None, f"It hangs: a small test took over {_TEST_SECONDS} s."
+    node = ray.get_runtime_context().get_node_id()
+    return Gpu(node, ",".join(map(str, ids)), socket.gethostname(), problem, fault)
+
+
+def _test() -> tuple[str | None, str | None]:
+    try:
+        problem = devices.why_no_gpu()
+        return problem, None if problem else devices.device_fault(devices.choose_device(None))
+    except Exception as error:  # even asking a broken card for its name fails
+        return None, f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+def device_of(gpu: Gpu | None) -> torch.device:
+    return devices.choose_device("cpu" if gpu is None or gpu.problem or gpu.fault else None)
+
+
+def may_be_the_gpus(error: Exception) -> bool:
+    """Such an error spoils the process. Whether it was the trial's shows when another GPU runs it."""
+    if isinstance(error, torch.OutOfMemoryError) and torch.cuda.is_initialized():
+        free, total = torch.cuda.mem_get_info()
+        return free + torch.cuda.memory_reserved() < _share() * total / 2  # other programs hold the rest
+    return isinstance(error, torch.AcceleratorError) or bool(_DEVICE_ERROR.search(str(error)))
+
+
+def as_task(function: Callable[..., Any], slots: Slots) -> Any:
+    """A process keeps its GPU's memory until it ends. One on the CPU keeps its imports for the trials."""
+    calls = 1 if slots.gpus and not slots.gpu_problem else 0
+    return ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus, max_calls=calls)(function)
+
+
+def _share() -> float:
+    return ray.get_runtime_context().get_assigned_resources().get("GPU", 1)

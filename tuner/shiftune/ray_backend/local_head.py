@@ -1,0 +1,82 @@
+"""A private Ray head, as a child process. It listens on loopback and calls nobody."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftune.system.environment import head_environment, ray_environment, ray_folder
+from shiftune_models.errors import ShiftuneError
+
+# The `ray` command, as installed without gRPC: no option turns off the Ray Client server that comes with that.
+_RAY = (
+    "import sys; sys.modules['grpc'] = None;"
+    "from importlib.metadata import distribution; distribution('ray').entry_points['ray'].load()()"
+)
+_KILL_GROUP_AFTER_INPUT = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
+_OBJECT_STORE_BYTES = 512 * 2**20  # data is memory-mapped from disk; only reports pass through the store
+_ANY_PORT = ("port", "min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
+_LOG = "start.log"
+
+
+def head_command(folder: Path, resources: Mapping[str, int]) -> list[str]:
+    options = {
+        "include-dashboard": "false",
+        "object-store-memory": _OBJECT_STORE_BYTES,
+        "temp-dir": folder,  # so that no other program's `ray.init()` finds it
+        **dict.fromkeys(_ANY_PORT, 0),
+        **{name.replace("_", "-"): count for name, count in resources.items()},
+    }
+    flags = (f"--{name}={value}" for name, value in options.items())
+    return [sys.executable, "-P", "-c", _RAY, "start", "--head", "--block", *flags]
+
+
+@dataclass(frozen=True)
+class Head:
+    process: subprocess.Popen[bytes]
+    folder: Path
+
+    def address(self) -> str:
+        """Once it is up."""
+        written = self.folder / "ray_current_cluster"
+        while not (written.is_file() and (address := written.read_text())):
+            if self.process.poll() is not None:
+                *_, cause = "", *(self.folder / _LOG).read_text(errors="replace").strip().splitlines()
+                raise ShiftuneError(f"Ray did not start on this machine: {cause}")
+            time.sleep(0.02)
+        # On Linux, Ray swaps 127.0.0.1 for the LAN's address. As a destination, this one is loopback too.
+        return address.replace("127.0.0.1", "0.0.0.0") if sys.platform == "linux" else address
+
+
+@contextmanager
+def local_head(**resources: int) -> Iterator[Head]:
+    with ray_folder(os.environ) as folder, (folder / _LOG).open("wb") as log, _process_group() as group:
+        environment = os.environ | ray_environment(os.environ) | head_environment(folder / "home")
+        command = head_command(folder, resources)
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, process_group=group
+        ) as process:
+            try:
+                yield Head(process, folder)
+            finally:
+                process.kill()
+
+
+@contextmanager
+def _process_group() -> Iterator[int | None]:
+    """It ends when the driver does, even by SIGKILL, and not before.
+
+    In the driver's own group, Ctrl-C or `timeout` would end Ray before the search is recorded.
+    """
+    if os.name != "posix":
+        yield None  # on Windows, Ray's processes end with their parent
+        return
+    with subprocess.Popen(_KILL_GROUP_AFTER_INPUT, stdin=subprocess.PIPE, process_group=0) as leader:
+        try:
+            yield leader.pid
+        finally:
+            leader.communicate(b"\n")  # closing would not do: a forked child may hold the pipe open
