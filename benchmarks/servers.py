@@ -148,6 +148,7 @@ class S3(Server):
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(8),
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CA_BUNDLE": "",  # Litestream cannot take one
         }
         self.client = boto3.client(
             "s3",

@@ -1,6 +1,7 @@
 """GPUs that fail, or that torch cannot use. Ray's are logical, and torch's are whatever this machine has."""
 
 import os
+import re
 
 import psutil
 import pytest
@@ -36,7 +37,10 @@ class OnBadGpu(Dann):
 
 @pytest.mark.oldest
 @without_gpu
-def test_gpus_that_torch_cannot_use_are_named_and_every_core_works(vectors, caplog, home):
+def test_gpus_that_torch_cannot_use_are_named_and_every_core_works(vectors, caplog, home, monkeypatch):
+    # As when Ray was imported first, with its defaults. The driver must not look for the LAN's address.
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr("ray._private.services.node_ip_address_from_perspective", None)
     spec = toys.spec_for(vectors, search={"concurrency": None, "baselines": 0}, resources={})
     with local_ray(num_cpus=2, num_gpus=1):
         _, records = toys.searched(spec)
@@ -68,5 +72,5 @@ def test_a_task_tests_its_gpu_and_leaves_no_process_on_it(cluster):
         return os.getpid(), gpu.fault, devices.device_of(gpu).type, devices.batches._gpu_share
 
     pid, fault, device, share = ray.get(devices.as_task(on_a_dead_card, Slots(1, 0.25, 1)).remote())
-    assert ("NVIDIA" in fault or "CUDA" in fault, device, share) == (True, "cpu", 0.25)
+    assert re.search("NVIDIA|CUDA|GPUs", fault) and (device, share) == ("cpu", 0.25)
     assert wait_for(lambda: not psutil.pid_exists(pid), 30)

@@ -67,8 +67,8 @@ class Dispatcher:
             return True
         self._idle.add(worker)
         idle = len(self._idle)
-        is_hopeless = not self._health.any_works and len(self._health.retired) >= _MOST_BAD_GPUS
-        if not self._running and (is_hopeless or self._capacity(idle) <= idle):
+        has_tried_all = len(self._health.retired) >= _MOST_BAD_GPUS or self._capacity(idle) <= idle
+        if has_tried_all and not self._health.has_any:
             raise ShiftuneError(
                 f"No GPU is left that works. {gpu}: {self._health.retired[gpu]} Mend it and run the same "
                 "command, or set resources.gpus_per_trial: 0."

@@ -25,24 +25,24 @@ class Gpu:
 
 class GpuHealth:
     def __init__(self) -> None:
-        self._working: set[Gpu] = set()
+        self._admitted: dict[Gpu, bool] = {}  # with whether torch can use it
         # The trials that died on each since one last got further there, and how.
         self._strikes: dict[Gpu, list[tuple[int, str]]] = defaultdict(list)
         self._suspects: set[Gpu] = set()
         self.retired: dict[Gpu, str] = {}  # with the reason
 
     @property
-    def any_works(self) -> bool:
-        return bool(self._working)
+    def has_any(self) -> bool:
+        """If only on a node that is gone, which may come back."""
+        return bool(self._admitted)
 
     def admits(self, gpu: Gpu) -> bool:
         """Where torch can use no GPU at all, trials run on the CPU."""
-        self._working.discard(gpu)
-        if reason := gpu.fault or (self._working and gpu.problem):
+        if reason := gpu.fault or (any(self._admitted.values()) and gpu.problem):
             self._retire(gpu, reason)
         elif gpu not in self._suspects:
             self.retired.pop(gpu, None)
-            self._working |= set() if gpu.problem else {gpu}
+            self._admitted[gpu] = not gpu.problem
         return gpu not in self.retired
 
     def progressed(self, gpu: Gpu) -> None:
@@ -54,7 +54,6 @@ class GpuHealth:
         self._strikes[gpu].append((trial, cause))
         if has_other and len(self._strikes[gpu]) >= _MOST_STRIKES:
             self._suspects.add(gpu)
-            self._working.discard(gpu)
             self._retire(gpu, f"Workers keep dying on it: {cause}")
         return gpu in self._suspects
 
@@ -70,3 +69,4 @@ class GpuHealth:
         if gpu not in self.retired:
             logger.warning("%s gets no more trials. %s", gpu, reason)
         self.retired[gpu] = reason
+        self._admitted.pop(gpu, None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from shiftune.system.environment import head_environment, ray_environment, ray_folder
 from shiftune_models.errors import ShiftuneError
 
-# The `ray` command, as installed without gRPC: no option turns off the Ray Client server that comes with that.
+# The `ray` command, as installed without gRPC. No option turns off the Ray Client server that comes with it.
 _RAY = (
     "import sys; sys.modules['grpc'] = None;"
     "from importlib.metadata import distribution; distribution('ray').entry_points['ray'].load()()"
