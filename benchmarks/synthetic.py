@@ -1,4 +1,4 @@
-"""A DANN trainer on random images, from `shiftune_models` alone."""
+"""Trainers on made-up images. They read no file of a user's, so they need only what `bare.py` imports."""
 
 from pathlib import Path
 
@@ -7,19 +7,46 @@ import torch
 
 from peers.plain import CLASSES
 from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.opening import open_domains
-from shiftune_models.training.preparation import prepare_data
+from shiftune_models.inputs import kind_of
+from shiftune_models.methods import METHODS
+from shiftune_models.tasks import TASKS
+from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import start_learner
 
 
+def images(shape, rows, seed):
+    """Each class is a pattern of 4 x 4 blocks, under noise. Each seed adds a brightness of its own."""
+    (channels, side, _), labels = shape, np.arange(rows) % CLASSES
+    blocks = 4 * np.arange(side) // side
+    patterns = np.random.default_rng(0).integers(128, size=(CLASSES, channels, 4, 4), dtype=np.uint8)
+    noise = np.random.default_rng(seed).integers(96, size=(rows, *shape), dtype=np.uint8)
+    return patterns[:, :, blocks][..., blocks][labels] + noise + np.uint8(16 * seed), labels
+
+
+class Synthetic:
+    """A source and a target, and the model that reads them."""
+
+    def __init__(self, folder, model: ModelConfig, rows):
+        self.store, self.model, self.weights = ArrayStore(Path(folder, "store")), model, None
+        if model.backbone not in kind_of(model).backbones:
+            self.model, weights = kind_of(model).fetch(model)
+            self.weights = self.store.put(np.frombuffer(weights, np.uint8))
+        (self.source, labels), (self.target, _) = (images(model.input_shape, rows, seed) for seed in (0, 1))
+        task = TASKS["classification"](tuple(map(str, range(CLASSES))))
+        self._labelled = Labelled(self.store.put(self.source), labels, np.zeros(rows, bool), task)
+        self._unlabelled = Unlabelled(self.store.put(self.target))
+
+    def prepared(self, method="dann", teachers=()):
+        if not METHODS[method].needs_source:
+            return PreparedData(Domains(target_train=self._labelled), self.weights, teachers)
+        return PreparedData(Domains(self._labelled, self._unlabelled), self.weights)
+
+    def trainer(self, method, train: TrainConfig, device, params, prepared=None):
+        config = Config(method, DataConfig(), self.model, train, params)
+        return start_learner(config, prepared or self.prepared(method), self.store.open, torch.device(device))
+
+
 def synthetic_trainer(folder, model: ModelConfig, train: TrainConfig, device: str, rows=2000, **params):
-    random, (channels, *sides) = np.random.default_rng(0), model.input_shape
-    places = [str(Path(folder, f"{role}.npz")) for role in ("source", "target")]
-    for place in places:
-        images = random.integers(256, size=(rows, *sides, channels), dtype=np.uint8)
-        np.savez(place, x=images, y=np.arange(rows) % CLASSES)
-    data, store = DataConfig(*places), ArrayStore(Path(folder, "store"))
-    prepared, model, _ = prepare_data(open_domains(data), data, model, store)
-    config = Config("dann", data, model, train, {"augmentation": "none"} | params)
-    return start_learner(config, prepared, store.open, torch.device(device))
+    return Synthetic(folder, model, rows).trainer("dann", train, device, {"augmentation": "none"} | params)

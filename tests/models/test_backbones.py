@@ -9,6 +9,7 @@ import timm
 import torch
 from torch.nn import functional
 
+from pretend_gpu import PretendGpu, runs_on_mps
 from shiftune_models import InputError, Predictor, train
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
@@ -101,7 +102,10 @@ def test_fine_tuning_starts_from_the_weights_and_moves_them_more_slowly(images, 
 def test_a_fine_tuned_step_runs_on_the_meta_device(batch_norm, images, tiny_resnet, tmp_path):
     model = ModelConfig(tiny_resnet, RGB, pretrained=True)
     trainer = trainer_for(config_for("dsn", images, model=model, batch_norm=batch_norm), tmp_path, "meta")
-    assert trainer.step()["label_loss"].is_meta
+    trainer.steps_done = 10  # past the warm-up
+    with PretendGpu() as gpu:
+        assert trainer.step()["label_loss"].is_meta
+    assert [name for name in gpu.operators if not runs_on_mps(name)] == []
 
 
 def test_streamed_and_resident_data_train_alike(images, tmp_path, monkeypatch):

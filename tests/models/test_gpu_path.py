@@ -7,14 +7,18 @@ import subprocess
 import sys
 import weakref
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from packaging.requirements import Requirement
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.data import batches
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.dann import Dann
@@ -125,6 +129,7 @@ def test_training_goes_on_if_the_capture_fails(images, recordings, monkeypatch, 
 @needs_gpu
 def test_a_cuda_graph_trains_as_eager_steps_do(config, monkeypatch, tmp_path, caplog):
     config = replace(config, params=config.params | {"dropout": 0, "augmentation": "none"})
+    monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "1")
     graphed = list(trainer_for(config, tmp_path, "cuda").run())
     monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "0")
     assert_same_run(graphed, list(trainer_for(config, tmp_path, "cuda").run()), tolerance=0.02)
@@ -145,18 +150,67 @@ def test_a_step_never_waits_for_the_gpu(images, resident_share, monkeypatch, tmp
     assert values["label_loss"].isfinite()
 
 
-def test_the_gpu_benchmark_runs_on_the_models_package_alone(tmp_path):
-    for package in ("shiftune", "ray", "optuna", "mlflow", "pydantic"):
-        (tmp_path / f"{package}.py").write_text("raise ModuleNotFoundError")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    script = Path(__file__).parents[2] / "benchmarks" / "gpu_step.py"
-    printed = subprocess.check_output(
-        [sys.executable, script, "--check", "--device", device],
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+def link_with_requirements(name, folder):
+    """Make `folder` hold this package, and those that pip installs with it."""
+    for top in {file.parts[0] for file in metadata.files(name)} - {"..", "__pycache__"}:
+        if not (folder / top).exists():
+            (folder / top).symlink_to(metadata.distribution(name).locate_file(top))
+    for needed in map(Requirement, metadata.requires(name) or []):
+        if not needed.marker or needed.marker.evaluate({"extra": ""}):
+            link_with_requirements(needed.name, folder)
+
+
+def test_the_gpu_check_needs_only_torch_torchvision_and_safetensors(tmp_path):
+    for name in ("torch", "torchvision", "safetensors"):
+        link_with_requirements(name, tmp_path)
+    assert not {"pandas", "yaml", "timm", "scipy", "shiftune_models"} & {x.name for x in tmp_path.iterdir()}
+    script = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"
+    done = subprocess.run(
+        [sys.executable, "-S", script, "--tiny", "--device", "cpu"],  # -S hides all that is installed
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "OMP_NUM_THREADS": "1"},
         text=True,
+        capture_output=True,
     )
-    assert "digits, shiftune: " in printed
-    assert "resnet50, shiftune: " in printed
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert all(f"ok     {method}, checkpoint" in done.stdout for method in METHODS.built_in)
+    assert done.stdout.count("times as fast as plain") == 4
+
+
+def test_the_gpu_check_tells_a_sound_graph_from_a_stale_or_missing_one(recordings, monkeypatch, tmp_path):
+    import gpu_check
+
+    monkeypatch.setattr(cuda_graphs, "are_on", lambda device: os.environ.get("SHIFTUNE_CUDA_GRAPHS") == "1")
+    data = gpu_check.Synthetic(tmp_path, ModelConfig("digits", (1, 16, 16)), 40)
+    case = gpu_check.Case(data, "dann", {}, torch.device("cpu"), is_tiny=True)
+    with pytest.raises(AssertionError, match="No graph was captured"):
+        case.replays()  # in two steps
+    case.short = replace(case.short, steps=12)
+    case.replays()
+    monkeypatch.setattr(Recording, "replay", lambda self: None)
+    with pytest.raises(AssertionError, match="Not equal"):
+        case.replays()
+
+
+def test_cuda_graphs_are_off_unless_asked_for(monkeypatch):
+    monkeypatch.delenv("SHIFTUNE_CUDA_GRAPHS", raising=False)
+    assert not cuda_graphs.are_on(torch.device("cuda"))
+    monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "1")
+    assert [cuda_graphs.are_on(torch.device(x)) for x in ("cuda", "mps", "cpu")] == [True, False, False]
+
+
+@pytest.mark.parametrize(("share", "kept"), [(1, 9), (0.5, 4), (0.25, 2), (2, 9)])
+def test_resident_arrays_have_one_budget_by_the_trials_share(share, kept, monkeypatch):
+    def stream():  # its array is gone at once, as one from a store is
+        return BatchStream(np.zeros((10, 10), np.uint8), np.arange(10), 2, (0,), torch.device("meta"))
+
+    monkeypatch.setattr(batches, "_copies", weakref.WeakValueDictionary())
+    monkeypatch.setattr(batches, "_free_bytes", lambda device: 3999 - 100 * len(batches._copies))
+    monkeypatch.setattr(batches, "_gpu_share", 1.0)
+    batches.set_gpu_share(share)
+    streams = [stream() for _ in range(12)]
+    assert sum(isinstance(each._samples, torch.Tensor) for each in streams) == kept
+    streams.clear()
+    assert isinstance(stream()._samples, torch.Tensor)
 
 
 def test_trials_share_the_copy_of_their_data_on_the_device():

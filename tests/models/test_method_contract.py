@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
+from pretend_gpu import PretendGpu, runs_on_mps
 from shiftune_models.configuration.settings import Choice
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods import METHODS
@@ -88,8 +90,14 @@ def test_looking_at_it_changes_nothing(config, tmp_path):
 
 def test_its_step_runs_on_the_meta_device(config, tmp_path):
     trainer = trainer_for(config, tmp_path, "meta")
-    for values in (trainer.step(), late_step(trainer)):
-        assert {value.device.type for value in values.values()} == {"meta"}
+    with PretendGpu() as gpu:
+        for values in (trainer.step(), late_step(trainer)):
+            assert {value.device.type for value in values.values()} == {"meta"}
+    with PretendGpu(may_wait=True) as reporting:
+        trainer.method.logged(1)
+        trainer.pictures()
+        trainer.network.infer(np.zeros((2, *config.model.input_shape), np.uint8), keep_features=True)
+    assert [name for name in gpu.operators | reporting.operators if not runs_on_mps(name)] == []
 
 
 def test_its_step_runs_in_bf16(config, tmp_path):
@@ -125,6 +133,24 @@ def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_
                 assert not same_weights(changed.network, usual.network), (name, value)
 
 
+@pytest.mark.parametrize("method", [name for name in METHODS if "unused" in vars(METHODS[name])])
+def test_what_it_calls_unused_changes_nothing(method, images, teacher, tmp_path):
+    config = config_for(method, images, [teacher], steps=4)
+    steady = {"dropout": 0, "augmentation": "none"}  # a meta-update draws random numbers too
+    settings = settings_for(method, config.model)
+
+    def other(setting):
+        options = setting.allowed.options if isinstance(setting.allowed, Choice) else ()
+        return next((x for x in options if x != setting.default), None) or (setting.default * 2 or 0.5)
+
+    for (switch, off), names in vars(METHODS[method])["unused"].items():
+        changes = {name: other(settings[name]) for name in names}
+        usual, changed = (
+            trained(replace(config, params=steady | {switch: off} | x), tmp_path) for x in ({}, changes)
+        )
+        torch.testing.assert_close(usual.network.state_dict(), changed.network.state_dict(), msg=switch)
+
+
 @pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].needs_teachers])
 def test_it_trains_on_vectors(method, vectors, tmp_path):
     reports = list(trainer_for(config_for(method, vectors, steps=40, lr=0.01), tmp_path).run())
@@ -139,4 +165,6 @@ def test_target_train_changes_the_result(method, images, tmp_path):
     assert all(report.curves["target_label_loss"] > 0 for report in trainer.run())
     unweighted = trained(replace(config, params={"lambda_target_label": 0}), tmp_path)
     assert not same_weights(trainer.network, unweighted.network)
-    assert late_step(trainer_for(config, tmp_path, "meta"))["target_label_loss"].is_meta
+    on_device = trainer_for(config, tmp_path, "meta")
+    with PretendGpu():
+        assert late_step(on_device)["target_label_loss"].is_meta

@@ -119,3 +119,23 @@ def test_more_data_may_bring_new_categories(tables, table_model, tmp_path, caplo
     assert model.config.model.input_shape[0] == table_model.config.model.input_shape[0] + 1
     assert evaluate(model, tables["test"]).accuracy > 0.9
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("edits", "last"),
+    [({}, 10), ({"steps": 60}, 30), ({"steps": 4}, 2), ({"steps": 60, "selected_step": 15}, 15)],
+)
+def test_the_selected_step_follows_edited_steps(edits, last, vectors, tmp_path, caplog):
+    config, reports = config_for("dann", vectors, train={"selected_step": 10}), []
+    config.save(file := tmp_path / "config.json")
+    document = json.loads(file.read_text())
+    document["train"] |= edits
+    file.write_text(json.dumps(document))
+    train(file, on_report=reports.append)
+    assert reports[-1].step == replace(config.ending_at(10).train, **edits).selected_step == last
+    assert ("selected_step follows" in caplog.text) == (list(edits) == ["steps"])
+
+
+def test_an_earlier_config_that_ends_early_says_so(vectors, caplog):
+    train(config_for("dann", vectors, train={"selected_step": 2}))
+    assert "Training ends at step 2 of 20" in caplog.text

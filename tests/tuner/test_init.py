@@ -1,13 +1,22 @@
+import sys
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from shiftune import InputError, doctor, init
-from shiftune.engine.identity import identity_of
-from shiftune.engine.plan import make_plan
+from shiftune.engine.identity import identity_of, new_manifest
+from shiftune.engine.messages import Workload
+from shiftune.engine.plan import check_settings, make_plan
 from shiftune.specs.spec import load_spec
+from shiftune.state.earlier import predates_checks
+from shiftune.state.locking import SearchLock, study_url
+from shiftune.state.study import Study
+from shiftune.system.home import search_folder
 from shiftune_models.data.store import ArrayStore
-from toys import readings, save_folders, shapes, spec_for
+from toys import OWN_NETWORK, readings, save_folders, shapes, spec_for
 
 
 def plan_of(text, folder):
@@ -106,3 +115,61 @@ def test_doctor_names_the_columns_that_tell_too_much():
 def test_a_spec_past_a_limit_or_with_a_wrong_key_is_refused(text, message, tmp_path):
     with pytest.raises(InputError, match=message):
         plan_of(f"name: n\n{text}", tmp_path)
+
+
+@pytest.fixture
+def own_net(tmp_path, monkeypatch, own_methods):
+    """A file that holds a factory and a method."""
+    method = (
+        "from shiftune_models import Method, register\nregister(type('Own', (Method,), {'name': 'own'}))\n"
+    )
+    (tmp_path / "both.py").write_text(OWN_NETWORK + method)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    yield "both:build"
+    sys.modules.pop("both", None)
+
+
+def test_a_student_may_be_a_factorys_network(own_net, images, teacher, tmp_path):
+    model = plan_of(init(images["few"], teacher=teacher, factory=own_net), tmp_path).template.model
+    assert (model.factory, model.teachers) == (own_net, (teacher,))
+
+
+def test_one_file_may_hold_a_factory_and_a_method(own_net, images, tmp_path):
+    spec = load_spec(spec_for(images, method="own", model={"factory": own_net}))
+    workload = Workload.of(make_plan(spec, ArrayStore(tmp_path / "store"))[0], None)
+    assert workload.methods[0].name == "own"
+    assert workload.packages == (str(tmp_path / "both.py"),)
+
+
+def test_a_factory_that_needs_the_clusters_packages_can_be_submitted(own_net, images, tmp_path, caplog):
+    (tmp_path / "both.py").write_text("import only_on_the_cluster")
+    check_settings(load_spec(spec_for(images, model={"factory": own_net})))
+    assert "only_on_the_cluster" in caplog.text
+
+
+@pytest.mark.parametrize(("gpu", "count"), [(None, 0), (torch.device("cuda"), 2), (torch.device("mps"), 1)])
+def test_only_gpus_that_can_be_used_are_counted(gpu, count, images, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("shiftune.commands.init.find_gpu", lambda: gpu)
+    text = init(images["source"], images["target"])
+    assert f"and {count} GPUs" in text
+    assert ("trials: 40" in text) == bool(count)
+
+
+def test_a_search_from_before_backbones_were_checked_keeps_its_pixels(images, tiny_resnet, tmp_path):
+    spec, store = load_spec(spec_for(images, model={"backbone": tiny_resnet})), ArrayStore(tmp_path)
+    search_folder(spec.name).mkdir(parents=True)
+    lock = SearchLock(spec.name, study_url(spec.name, None))
+    assert not predates_checks(lock)
+    new, earlier = (make_plan(spec, store, is_earlier)[0] for is_earlier in (False, True))
+    assert new.template.model.framing and new.template.data.hashes != earlier.template.data.hashes
+    unframed = load_spec(spec_for(images, model={"backbone": tiny_resnet, "pretrained": False}))
+    assert (
+        earlier.template.data.hashes["source"] == make_plan(unframed, store)[0].template.data.hashes["source"]
+    )
+    stored = {key: value for key, value in identity_of(earlier).items() if key != "the backbone's check"}
+    for identity, expected in ((stored, True), (identity_of(new), False)):
+        with closing(Study(lock, new.space)) as study:
+            study.set_manifest(new_manifest(identity))
+        assert predates_checks(lock) == expected

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,9 @@ from shiftune.engine.sampler import Sampler
 from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Space
 from shiftune.specs.spec import SearchSpec
+from shiftune_models import Choice, Method, register, setting
 from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.settings import take
 from shiftune_models.training.resolution import settings_for
 
 DIGITS = ModelConfig("digits", (1, 28, 28))
@@ -130,3 +134,56 @@ def test_the_baseline_follows_what_the_methods_sections_agree_on():
     sections = {"dann": {"augmentation": "none", "dropout": 0.1}, "cdan": {"augmentation": "none"}}
     params = space(("dann", "cdan"), **sections).baselines(1)[0].params
     assert (params["augmentation"], params["dropout"]) == ("none", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("method", "overrides", "unused"),
+    [
+        ("dsn", {"similarity": "mmd"}, {"alpha_max", "alpha_schedule"}),
+        ("dann", {"alpha_max": 0}, {"alpha_schedule"}),
+        ("cdan", {"lambda_domain": 0}, {"alpha_max", "alpha_schedule"}),
+        ("mcc", {"lambda_mcc": 0}, {"mcc_temperature"}),
+        ("weighted_mada", {"target_weights": "prediction"}, {"similarity_temperature"}),
+        ("weighted_mada", {"discriminators": "single"}, {"similarity_temperature"}),
+        ("l2t_ww", {"lambda_transfer": 0}, {"meta_lr"}),
+        ("source_only", {"batch_norm": {"choices": ["joint", "per_domain"]}}, {"batch_norm"}),
+    ],
+)
+def test_an_unused_setting_is_not_searched(method, overrides, unused):
+    within = space([method], **overrides)
+    assert set(within.searched()) == set(space([method]).searched()) - unused - set(overrides)
+    trials, published = searched(within, 4, lambda trial: 1.0), within.published(method).params
+    for name in unused:
+        assert {trial.params[name] for trial in trials} == {published[name]}
+        assert within.describe()[f"{method}.{name}"] == str(published[name])
+
+
+def test_alpha_is_searched_only_in_the_trials_that_use_it():
+    within = space(["dsn"], similarity={"choices": ["dann", "mmd"]})
+    drawn = [Candidate(trial.method, trial.params) for trial in searched(within, 16, lambda trial: 1.0)]
+    assert {(x.params["similarity"], x.params["alpha_max"] == 1) for x in drawn} == {
+        ("dann", False),
+        ("mmd", True),
+    }
+    without = next(x for x in drawn if x.params["similarity"] == "mmd")
+    assert within.with_lower_alpha(without) is None
+    # An earlier search drew one all the same. Its trial still counts, and is a warm start as it is.
+    earlier = Candidate("dsn", without.params | {"alpha_max": 0.3})
+    assert within.nearest(earlier) == earlier == Sampler(within, 0, "tpe", []).ask(0, earlier)
+
+
+def test_a_users_method_declares_choices_as_lists(own_methods):
+    @dataclass(frozen=True)
+    class Settings:
+        norm: str = setting("L1", Choice(["L1", "L2"]), search=Choice(options=["L1", "L2"]))
+        depth: int = setting(1, Choice(range(1, 4)), search=Choice([1, 3]))
+
+    register(type("Own", (Method,), {"name": "own", "Settings": Settings}))
+    drawn = [take(Settings, trial.params) for trial in searched(space(["own"]), 16, lambda trial: 1.0)]
+    assert {(x.norm, x.depth) for x in drawn} == {("L1", 1), ("L1", 3), ("L2", 1), ("L2", 3)}
+    assert space(["own"], norm="l2").published("own").params["norm"] == "L2"
+    with pytest.raises(InputError, match="depth must be one of 1, 2, 3"):
+        space(["own"], depth=4)
+    for wrong in ("L1", [], [None]):
+        with pytest.raises(InputError, match="Choice takes a list"):
+            Choice(wrong)

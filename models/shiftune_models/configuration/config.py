@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 CONFIG_VERSION = 2
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
+FITS, FILTERS = ("shorter", "both", "longer"), ("bicubic", "bilinear", "nearest")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
 
@@ -114,6 +115,24 @@ class PixelRange:
 
 
 @dataclass(frozen=True)
+class Framing:
+    """How a library brings an image to a network's square: it resizes, and then keeps the centre."""
+
+    fit: str  # the side that is resized to `zoom` times the square's: shorter, longer or both
+    zoom: float
+    filter: str
+    rounds_down: bool = False  # an odd margin. Otherwise it rounds to even
+    fill: tuple[float, ...] = (0.0, 0.0, 0.0)  # the colour around an image that leaves room, from 0 to 1
+
+    def __post_init__(self) -> None:
+        for key, known in (("fit", FITS), ("filter", FILTERS)):
+            if getattr(self, key) not in known:
+                raise unknown_name(f"model.framing.{key}", getattr(self, key), known)
+        if not 0.1 <= self.zoom <= 10 or len(self.fill) != 3:
+            raise InputError("model.framing needs a zoom from 0.1 to 10, and three values of fill.")
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     backbone: str
     input_shape: tuple[int, ...]  # of one sample, as its kind of input encodes it
@@ -126,6 +145,13 @@ class ModelConfig:
     columns: tuple[Column, ...] = ()
     pixel_ranges: tuple[PixelRange, ...] = since_version_2(())  # of images that are not 8-bit
     harmful_augmentations: tuple[str, ...] = since_version_2(())  # to the source; used only where named
+    # Without one, the whole image is resized bilinearly.
+    framing: Framing | None = since_version_2(None)  # noqa: RUF009
+
+    @property
+    def predates_checks(self) -> bool:
+        """Its backbone was fetched before backbones were checked, and has to read images as it did then."""
+        return "width" in self.architecture and not self.architecture.get("checked")
 
     @property
     def factory(self) -> str | None:

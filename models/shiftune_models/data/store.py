@@ -47,7 +47,7 @@ class ArrayStore:
         return digest
 
     def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:
-        described = f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}"
+        described = f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}{model.framing or ''}"
         key = hashlib.sha256(described.encode()).hexdigest()
         index = self.folder / f"{key}.index.npz"
         if index.exists():

@@ -42,6 +42,7 @@ class ModelChoices:
     weights: str | None = None
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
+    predates_checks: bool = False  # in no spec: true for a search that began before backbones were checked
 
 
 class InputKind(ABC):
@@ -96,7 +97,7 @@ class InputKind(ABC):
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))
 
-    def architecture(self, name: str) -> dict[str, Any]:
+    def architecture(self, name: str, predates_checks: bool = False) -> dict[str, Any]:
         """Of a backbone that a library has."""
         raise unknown_name(f"backbone for {self.name}:", name, self.backbones)
 

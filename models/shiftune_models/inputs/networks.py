@@ -7,7 +7,7 @@ from torch import nn
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.config import Config, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.configuration.settings import Choice, Value, take
+from shiftune_models.configuration.settings import Choice, Setting, Value, take
 from shiftune_models.errors import unknown_name
 from shiftune_models.inputs import kind_of
 from shiftune_models.nets.backbone import FROZEN_HEAD, Backbone
@@ -40,6 +40,9 @@ def _usual_backbone(model: ModelConfig, weights: bytes | None) -> Backbone:
         body = Body(kind.body(model), shape, weights, recipe.batch_norm)
         return FineTuned(body, model.architecture["width"], recipe)
 
+    if model.architecture.get("mixes_domains") and not model.frozen:
+        usual, shared = kind.fine_tuning(model, fine_tuned), Setting("joint", Choice(("joint", "none")))
+        return replace(usual, recipe={**usual.recipe, "batch_norm": shared})
     if model.architecture:
         return FROZEN_HEAD if model.frozen else kind.fine_tuning(model, fine_tuned)
     if model.backbone not in kind.backbones:

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_code(places: Sequence[PathLike], factory: str | None = None) -> None:
-    """Packages come first, since files may import them. A factory's module is imported, so that it runs once."""
+    """Packages come first, since files may import them. A factory's module is imported, not run."""
     for place in sorted(places, key=lambda place: not Path(place).is_dir()):
         if holds_factory(place, factory) and Path(place).is_file():
             make_importable(str(Path(place).resolve()))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from shiftune_models.configuration.config import FACTORY_NAME, ModelConfig
 from shiftune_models.errors import InputError, first_words, listed
+from shiftune_models.nets.checks import checked
 from shiftune_models.nets.runtime import RandomStream, dump_weights
 
 logger = logging.getLogger(__name__)
@@ -117,4 +118,6 @@ def build_own(model: ModelConfig, cure: str) -> tuple[ModelConfig, bytes]:
         except Exception as error:
             problem = f"fails on a batch of shape {shape} ({first_words(error)})"
             raise InputError(f"The network of {model.factory} {problem}. {cure}") from error
-    return replace(model, architecture=model.architecture | {"width": width}), dump_weights(network)
+    found = {"width": width} | ({} if model.predates_checks else {"checked": True})
+    model, weights = replace(model, architecture=model.architecture | found), dump_weights(network)
+    return checked(model, network, weights, lambda: OwnNetwork(model.architecture)), weights

@@ -63,12 +63,14 @@ class PerImageNorm(nn.Module):
 
 
 class ByDomain(nn.Module):
-    """The first `source_rows` rows of a batch are the source's, and the rest the target's."""
+    """The first `source_rows` of a batch's `rows` are the source's, and the rest the target's."""
 
-    source_rows = 0
+    source_rows = rows = 0
 
     def split(self, inputs: Tensor) -> list[Tensor]:
-        return list(inputs.split([self.source_rows, len(inputs) - self.source_rows]))
+        """A network may have made several rows of each sample, one for each token or window."""
+        source = self.source_rows * len(inputs) // (self.rows or len(inputs))
+        return list(inputs.split([source, len(inputs) - source]))
 
 
 class DomainBatchNorm(ByDomain):

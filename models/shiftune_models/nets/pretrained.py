@@ -1,9 +1,6 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -17,9 +14,9 @@ from shiftune_models.data.batches import to_float
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.runtime import RandomStream, laid_out
+from shiftune_models.nets.stages import find_stages, watching
 
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
-_STAGES = 4
 
 
 class Body(nn.Module):
@@ -33,41 +30,13 @@ class Body(nn.Module):
         if weights is not None:
             self.network.load_state_dict(safetensors.torch.load(weights))
         adapt_batch_norms(self.network, batch_norm)
-        self._stages = self._find_stages(shape)
+        self._stages = find_stages(self.network, shape)
 
     def forward(self, inputs: Tensor) -> Layers:
-        pooled, seen = self._run(inputs, list(self._stages.values()))
-        return {name: seen[path] for name, path in self._stages.items() if path in seen} | {"pooled": pooled}
-
-    def _run(self, inputs: Tensor, paths: list[str]) -> tuple[Tensor, dict[str, Any]]:
-        """The network's output, and those of the modules at `paths` in the order that they ended."""
-        seen: dict[str, Any] = {}
-
-        def keep(path: str, module: nn.Module, inputs: Any, output: Any) -> None:
-            seen.pop(path, None)
-            seen[path] = output
-
-        with ExitStack() as hooks:
-            for path in paths:
-                module = self.network.get_submodule(path)
-                hooks.enter_context(module.register_forward_hook(partial(keep, path)))
-            return self.network(inputs), seen
-
-    @torch.no_grad()
-    def _find_stages(self, shape: Shape) -> dict[str, str]:
-        """At each size, the outermost module that gives it, and of those the last."""
-        self.eval()
-        _, seen = self._run(torch.zeros(1, *shape), [x for x, _ in self.network.named_modules() if x])
-        self.train()
-        by_size: dict[int, str] = {}
-        for path in sorted(seen, key=lambda path: -path.count(".")):
-            maps = seen[path]
-            if isinstance(maps, Tensor) and maps.ndim == 4 and shape[-1] > maps.shape[2] == maps.shape[3] > 1:
-                by_size[maps.shape[2]] = path
-        if len(by_size) < 2:  # a transformer's patch embedding is no stage
-            return {}
-        sizes = sorted(by_size, reverse=True)[-_STAGES:]
-        return {f"stage{number}": by_size[size] for number, size in enumerate(sizes, 1)}
+        with watching(self.network, [stage.path for stage in self._stages.values()]) as seen:
+            pooled = self.network(inputs)
+        stages = {name: x.maps(seen[x.path].output) for name, x in self._stages.items() if x.path in seen}
+        return stages | {"pooled": pooled}
 
 
 class FineTuned(nn.Module):

@@ -59,7 +59,7 @@ def train(
     if not config.train.selected_as and config.train.selected_step not in (None, config.train.steps):
         # Such a config cannot show whether its steps were edited.
         logger.warning(
-            "Training ends at step %d of %d, the config's train.selected_step. Set that to null to run them all.",
+            "Training ends at step %d of %d, the config's train.selected_step. For all, set it to null.",
             *(config.train.selected_step, config.train.steps),
         )
     load_code(code, config.model.factory)

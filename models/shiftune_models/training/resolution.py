@@ -38,8 +38,11 @@ def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> Model
         architecture = {"library": "factory", "name": name, "args": given.args}
         architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
     elif name not in kind.backbones:
-        architecture, pretrained = kind.architecture(name), not is_student and given.pretrained is not False
+        architecture = kind.architecture(name, given.predates_checks)
+        pretrained = not is_student and given.pretrained is not False
         frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
+    if architecture and given.predates_checks:
+        architecture["width"] = None  # as in a config of that time. Fetching the backbone fills it in
     shape, teachers = leading.natural_shape(), tuple(given.teachers)
     model = ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights)
     model = replace(model, input_shape=kind.input_shape(model, given, opened))

@@ -27,6 +27,7 @@ from shiftune.selection.verdict import give_verdict
 from shiftune.specs.space import Candidate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
+from shiftune.state.earlier import predates_checks
 from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
@@ -117,7 +118,7 @@ def _drive(spec: Spec, options: Options) -> None:
         stack.enter_context(driving(lock))
 
         here = spec.moved(options.uploads)
-        plan, target_ids = make_plan(here, arrays)
+        plan, target_ids = make_plan(here, arrays, predates_checks(lock))
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None

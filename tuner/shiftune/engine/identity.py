@@ -36,6 +36,7 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "model.pretrained": model.pretrained,
         "model.frozen": model.frozen,
         **{f"model.{key}": model.architecture.get(key) for key in ("args", "mean", "std") if model.factory},
+        "the backbone's check": bool(model.architecture.get("checked")),
         "the columns": list(kind_of(model).named_inputs(model)),
         "data.validation_fraction": data.validation_fraction,
         "data.group_column": data.group_column,

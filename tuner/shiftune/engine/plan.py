@@ -55,13 +55,13 @@ class Plan:
         return replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
 
 
-def make_plan(spec: Spec, store: ArrayStore) -> tuple[Plan, list[str]]:
+def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> tuple[Plan, list[str]]:
     """The plan, and the ids of the target's rows. Those can give labels away, so the plan leaves them out."""
     data, methods = spec.data.to_config(), methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
     opened = open_domains(data)
     data = opened.data
-    model = choose_model(ModelChoices(**dict(spec.model)), opened, data)
+    model = choose_model(ModelChoices(**dict(spec.model), predates_checks=predates_checks), opened, data)
     admit(model, spec.model.factory)
     prepared, model, target_ids = prepare_data(opened, data, model, store)
     if "augmentation" not in spec.search.space:

@@ -69,7 +69,7 @@ class Space:
         return published
 
     def sample(self, suggest: Suggest) -> Candidate:
-        """Ask `suggest` for each searched value in turn, by its key and range. Unused ones keep their default."""
+        """Ask `suggest` for each searched value that is used, in turn, by its key and range."""
 
         def choose(key: str, values: Dimension) -> Value:
             if isinstance(values, Choice) and len(values.options) == 1:

@@ -31,11 +31,11 @@ class ImageArray(ArraySamples, ImageSamples):
         has_floats = any(scaled(image, model).dtype != np.uint8 for image in self.deep_images())
         for chunk in super().chunks(model):
             if chunk.dtype == np.uint8:
-                yield resized(chunk, model.input_shape)
+                yield resized(chunk, model.input_shape, model.framing)
                 continue
             # Bytes are rounded as they are resized, whatever else is in the batch.
             for _, run in groupby((scaled(image, model) for image in chunk), key=lambda image: image.dtype):
-                fitted = resized(np.array(list(run)), model.input_shape)
+                fitted = resized(np.array(list(run)), model.input_shape, model.framing)
                 yield as_floats(fitted) if has_floats else fitted
 
 

@@ -71,7 +71,7 @@ def _pixels(file: Path, model: ModelConfig) -> Array:
     values = scaled(values, model)
     if image.opacity is not None:
         values = as_floats(values) * image.opacity + (1 - image.opacity)
-    return resized(values[None], model.input_shape)
+    return resized(values[None], model.input_shape, model.framing)
 
 
 class ImageFiles(ImageSamples):

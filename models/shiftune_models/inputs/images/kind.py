@@ -4,7 +4,7 @@ import base64
 import binascii
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +102,8 @@ class Images(InputKind):
             return _STUDENT
         return "digits" if max(opened["source"].natural_shape()[1:]) <= _LARGEST_GLYPH else PHOTO_BACKBONE
 
-    def architecture(self, name: str) -> dict[str, Any]:
-        return describe_backbone(name)
+    def architecture(self, name: str, predates_checks: bool = False) -> dict[str, Any]:
+        return describe_backbone(name, predates_checks)
 
     def input_shape(self, model: ModelConfig, given: ModelChoices, opened: Opened) -> Shape:
         """One shape for all domains. It is in colour if any domain is."""
@@ -180,15 +180,19 @@ class Images(InputKind):
 
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         colour = "RGB" if model.input_shape[0] == 3 else "grey"
-        steps = ["turn upright", "lay on white", f"convert to {colour}", "resize bilinearly", "divide by 255"]
+        resize = "resize and keep the centre as `framing` gives" if model.framing else "resize bilinearly"
+        steps = ["turn upright", "lay on white", f"convert to {colour}", resize, "divide by 255"]
+        facts = super().onnx_preprocessing(model) | (
+            {"framing": asdict(model.framing)} if model.framing else {}
+        )
         if not model.pixel_ranges:
-            return super().onnx_preprocessing(model) | {"steps": steps}
+            return facts | {"steps": steps}
         scales = [{"dtype": "uint8", "subtract": 0.0, "divide_by": 255.0, "clip": (0.0, 1.0)}] + [
             {"dtype": x.dtype, "subtract": x.black, "divide_by": x.white - x.black, "clip": limits(x)}
             for x in model.pixel_ranges
         ]
         steps = [steps[0], "subtract, divide and clip as `scales` gives for the image's type", *steps[1:-1]]
-        return super().onnx_preprocessing(model) | {"steps": steps, "scales": scales}
+        return facts | {"steps": steps, "scales": scales}
 
 
 def _content(sample: Any) -> Any:

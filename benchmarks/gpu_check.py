@@ -1,0 +1,210 @@
+"""Checks and times every method on a GPU. It needs only torch, torchvision and safetensors."""
+
+# ruff: noqa: E402
+
+import argparse
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import bare
+
+bare.import_training()
+
+from gpu_step import CASES, TINY_CASES, graphs, time_steps
+from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.data import batches
+from shiftune_models.errors import InputError
+from shiftune_models.inference.model import NetworkModel
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.methods import METHODS
+from shiftune_models.nets.devices import choose_device, device_fault
+from shiftune_models.nets.runtime import placed
+from shiftune_models.training.gradient import cuda_graphs
+from shiftune_models.training.preparation import StoredTeacher, encode_here
+from synthetic import Synthetic
+
+CPU = torch.device("cpu")
+TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0.0}
+STEADY = {"dropout": 0.0, "augmentation": "none"}  # devices draw other random numbers
+_TOLERANCE = 0.03  # a GPU sums in another order at each run, and training makes that grow
+_LAST_START, _TIMING_SECONDS = 420, 45  # which leave the whole within ten minutes
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=False)
+
+
+def assert_same_losses(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        for name in (name for name in theirs.curves if name.endswith("_loss")):
+            assert_close(ours.curves[name], theirs.curves[name])
+
+
+class Case:
+    """One method on one network. Each of its checks raises where it fails."""
+
+    def __init__(self, data, method, params, device, is_tiny, prepared=None):
+        self.data, self.method, self.params, self.device = data, method, params, device
+        self.prepared, self.is_tiny = prepared, is_tiny
+        self.short = TrainConfig(2 if is_tiny else 12, batch_size=4 if is_tiny else 32, precision="fp32")
+
+    def trainer(self, params=STEADY, device=None, **train):
+        slow = {"lr": 1e-4 if "optimizer" in self.params else 1e-3}  # so that rounding stays small
+        params = self.params | (slow if train.get("precision") != "auto" else {}) | params
+        train = replace(self.short, **train)
+        return self.data.trainer(self.method, train, device or self.device, params, self.prepared)
+
+    def checks(self):
+        found = {"as on the CPU": self.agrees, "checkpoint": self.resumes, "learns": self.learns}
+        is_captured = vars(METHODS[self.method]).get("replayable") and (
+            self.data.model.frozen or not self.data.model.architecture
+        )
+        if self.device.type == "cuda" and is_captured:
+            found |= {"CUDA graph": self.replays, "never waits": self.never_waits}
+        return found
+
+    def agrees(self):
+        """In its losses, in how far its weights move, and in what its stored model predicts."""
+        ours, theirs = self.trainer(), self.trainer(device=CPU)
+        start = _weights(theirs)
+        assert_same_losses(list(ours.run()), list(theirs.run()))
+        assert (_weights(ours) - _weights(theirs)).norm() <= 0.25 * (_weights(theirs) - start).norm()
+        samples = self.data.store.open((self.prepared or self.data.prepared()).domains.labelled.digest)[:8]
+        expected = ours.model.infer(samples).probabilities
+        for device in {CPU, self.device}:
+            stored = NetworkModel.load(ours.config, ours.network.task, ours.model.weights(), device)
+            assert_close(stored.infer(samples).probabilities, expected)
+        ours.pictures()
+
+    def resumes(self):
+        """With dropout and augmentation, so that the device's random stream has to be restored too."""
+        whole, resumed = self.trainer({}), self.trainer({})
+        reports = whole.run()
+        for _ in range(self.short.steps // 2):
+            next(reports)
+        resumed.restore(whole.checkpoint())
+        assert_same_losses(list(resumed.run()), list(reports))
+
+    def learns(self):
+        """As a search runs it: in the device's own precision, with dropout and augmentation."""
+        reports = list(self.trainer({}, steps=1 if self.is_tiny else 100, precision="auto").run())
+        losses = [report.curves["label_loss"] for report in reports]
+        assert all(report.finite for report in reports), losses
+        assert self.is_tiny or min(losses) < 0.9 * losses[0], losses
+
+    def replays(self):
+        expected, captured, capture = list(self.trainer().run()), [], cuda_graphs.capture
+
+        def counted(work):
+            captured.append(capture(work))
+            return captured[-1]
+
+        with graphs(True), patch.object(cuda_graphs, "capture", counted):
+            assert_same_losses(list(self.trainer().run()), expected)
+            assert captured, "No graph was captured."
+            self.resumes()
+            self.learns()
+
+    def never_waits(self):
+        trainer = self.trainer({}, steps=100)
+        list(zip(range(10), trainer.run(), strict=False))  # past the warm-ups
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(5):
+                trainer.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    def streams(self):
+        """Data that has no room on the device."""
+        expected = list(self.trainer().run())
+        with patch.object(batches, "_gpu_share", 0):
+            assert_same_losses(list(self.trainer().run()), expected)
+
+
+def _weights(trainer):
+    return torch.cat([weight.detach().cpu().flatten() for weight in trainer.network.parameters()])
+
+
+def checks(folder, device, is_tiny):
+    """Each check's name and function."""
+    rows, library = (20, "torchvision/shufflenet_v2_x0_5") if is_tiny else (640, "torchvision/resnet18")
+    digits = Synthetic(folder, ModelConfig("digits", (3, 16, 16) if is_tiny else (3, 32, 32)), rows)
+    tuned = Synthetic(folder, ModelConfig(library, (3, 72, 72)), rows)
+    frozen = Synthetic(folder, replace(tuned.model, frozen=True), rows)
+    encoder = partial(build_encoder, frozen.model, frozen.store.open(frozen.weights).tobytes())
+    teachers = (StoredTeacher("teacher", frozen.model, frozen.weights),)
+
+    def case(data, method, params, prepared=None):
+        return Case(data, method, params, device, is_tiny, prepared)
+
+    def encodes():
+        found, expected = (placed(encoder(), x).encode(frozen.source[:8]) for x in (device, CPU))
+        assert_close(found / abs(expected).max(), expected / abs(expected).max())
+
+    yield "frozen features, as on the CPU", encodes
+    yield "dann, streamed", case(digits, "dann", {}).streams
+    for name in KINDS["images"].augmentations:
+        yield f"dann, with {name}", case(digits, "dann", {"augmentation": name}).resumes
+    cases = {name: case(digits, name, {}, digits.prepared(name, teachers)) for name in METHODS}
+    cases["dann with AdamW and added terms"] = case(digits, "dann", TERMS | {"optimizer": "adamw"})
+    cases["dsn with mmd"] = case(digits, "dsn", {"similarity": "mmd", "batch_norm": "joint"})
+    cases[f"dsn on {library}"] = case(tuned, "dsn", {"backbone_lr_scale": 0.1})
+    features = encode_here(frozen.prepared(), encoder(), frozen.store)
+    cases["cdan on frozen features"] = case(frozen, "cdan", {}, features)
+    for name, each in cases.items():
+        yield from ((f"{name}, {what}", check) for what, check in each.checks().items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, mps or cpu")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile, which takes longer")
+    parser.add_argument("--tiny", action="store_true", help="a few steps of each, to see that it runs")
+    options, started, failed = parser.parse_args(), time.monotonic(), []
+    try:
+        device = choose_device(options.device)
+    except InputError as error:
+        sys.exit(str(error))
+    if fault := device_fault(device):
+        sys.exit(f"The device {device} fails its first test. {fault}")
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    print(torch.cuda.get_device_name() if device.type == "cuda" else device, "torch", torch.__version__)
+
+    def attempt(name, check):
+        begun, lines = time.monotonic(), []
+        try:
+            if begun - started > _LAST_START:
+                raise TimeoutError("There was no time left to start it.")
+            lines = check() or []
+        except Exception:
+            failed.append(name)
+            lines = [traceback.format_exc()]
+        verdict = "FAILED" if name in failed else "ok"
+        print(f"{verdict:6} {name} ({time.monotonic() - begun:.1f} s)", *lines, sep="\n", flush=True)
+
+    with tempfile.TemporaryDirectory() as folder, graphs(False):
+        torch.backends.cudnn.allow_tf32 = False  # to compare with the CPU
+        for name, check in checks(folder, device, options.tiny):
+            attempt(name, check)
+        torch.backends.cudnn.allow_tf32 = True
+        torch.backends.cudnn.benchmark = True  # for the plain loop too
+        for name, case in (TINY_CASES if options.tiny else CASES).items():
+            seconds = 0 if options.tiny else _TIMING_SECONDS
+            attempt(f"timing {name}", partial(time_steps, name, *case, device, seconds, options.compile))
+    print(f"{len(failed)} failed, in {time.monotonic() - started:.0f} s.", *failed, sep="\n")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()
