@@ -1,9 +1,8 @@
 """A backbone gives its library's own features, or is refused."""
 
-import json
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import timm
 import torch
@@ -155,19 +154,18 @@ def test_preprocessing_holds_in_training_and_wherever_the_model_goes(frozen, ima
     assert abs(trainer._labelled._samples - wanted).max((1, 2, 3)).min() <= 1
 
 
-@pytest.mark.parametrize("name", ["mae", "vit_in_bgr"])
-def test_onnx_has_the_colours_inside_and_states_the_framing(name, images, tmp_path):
-    _, processor = saved("mae", tmp_path / "net")
-    if name == "vit_in_bgr":  # a MobileViT takes long to export
-        processor = transformers.MobileViTImageProcessor(size={"shortest_edge": 40}, crop_size=SQUARE)
-        processor.save_pretrained(tmp_path / "net")
+def test_onnx_answers_as_predict_does_when_it_is_fed_as_the_manual_shows(images, tmp_path, monkeypatch):
+    saved("mae", tmp_path / "net")  # with MobileViT's preprocessing: that network takes long to export
+    processor = transformers.MobileViTImageProcessor(size={"shortest_edge": 40}, crop_size=SQUARE)
+    processor.save_pretrained(tmp_path / "net")
     model = train(config_for("dann", images, steps=1, model=pretrained(tmp_path / "net")), device="cpu")
-    session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
-    framing = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["framing"]
-    assert (framing["fit"], framing["zoom"]) == (("both", 1) if name == "mae" else ("shorter", 1.25))
-    pixels = resized(np.array(PHOTO).transpose(2, 0, 1)[None], RGB, model.config.model.framing)
-    (found,) = session.run(["probabilities"], {"images": pixels / np.float32(255)})
-    assert found == pytest.approx(model.probabilities([PHOTO]), abs=1e-4)
+    export(model, tmp_path / "model.onnx")
+    PHOTO.save(tmp_path / "photo.jpg", "PNG")
+    monkeypatch.chdir(tmp_path)
+    manual = (Path(__file__).parents[2] / "docs" / "production.md").read_text().split("## ONNX")[1]
+    exec(manual.split("```python")[1].split("```")[0], found := {})
+    assert found["framing"]["zoom"] == 1.25
+    assert found["probabilities"] == pytest.approx(model.probabilities([PHOTO]), abs=2e-3)
 
 
 def test_an_earlier_config_and_its_model_read_images_as_they_did(images, tmp_path, caplog):

@@ -31,7 +31,10 @@ def test_onnx_gives_the_labels_of_predict_for_images(kind, images, tiny_resnet, 
     session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
     facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     channels, *size = facts["preprocessing"]["shape"]
-    resized = [Image.open(photos / row["id"]).resize(size, Image.BILINEAR) for row in expected]
+    framing = facts["preprocessing"].get("framing", {"zoom": 1, "filter": "bilinear"})
+    side, filter = round(framing["zoom"] * size[0]), Image.Resampling[framing["filter"].upper()]
+    centre = [(side - size[0]) // 2] * 2 + [(side + size[0]) // 2] * 2
+    resized = [Image.open(photos / row["id"]).resize((side, side), filter).crop(centre) for row in expected]
     batch = np.repeat(np.float32(resized)[:, None] / 255, channels, axis=1)
     assert facts["classes"] == ["0", "1", "2"]
     for count in (1, 30):
