@@ -15,6 +15,7 @@ from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.devices import choose_device
+from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.strata import round_robin
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.preparation import PreparedData, encode_here
@@ -47,7 +48,7 @@ class ShortRuns:
             parts["target"] = Unlabelled(scratch.put(stored.open(domains.target.digest)[:rows]))
         prepared = PreparedData(Domains(**parts))
         if model.frozen and (weights := plan.prepared.backbone_weights):
-            encoder = build_encoder(model, stored.open(weights).tobytes()).to(choose_device(None))
+            encoder = placed(build_encoder(model, stored.open(weights).tobytes()), choose_device(None))
             prepared = encode_here(replace(prepared, backbone_weights=weights), encoder, scratch)
         steps, batch_size = min(template.train.steps, _STEPS), min(template.train.batch_size, _BATCH_SIZE)
         train = replace(template.train, steps=steps, batch_size=batch_size)

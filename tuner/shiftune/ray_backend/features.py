@@ -19,7 +19,7 @@ from shiftune_models.errors import ShiftuneError
 from shiftune_models.inputs import find_descriptors
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.pretrained import ENCODER_ROWS
-from shiftune_models.nets.runtime import using_threads
+from shiftune_models.nets.runtime import placed, using_threads
 from shiftune_models.training.preparation import FeatureCache
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.scoring import scored_rows
@@ -32,7 +32,7 @@ def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: st
     workload.prepare_worker()
     weights = workload.prepared.backbone_weights
     assert weights is not None
-    encoder = build_encoder(config.model, arrays.open(weights).tobytes()).to(device_of(inspect_gpu()))
+    encoder = placed(build_encoder(config.model, arrays.open(weights).tobytes()), device_of(inspect_gpu()))
     with using_threads(config.train.threads):
         return encoder.encode(arrays.open(digest)[rows])
 
