@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -143,7 +144,8 @@ def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_p
     assert set(CLASSES) <= set(texts)
 
 
-def test_the_ui_serves_the_store_on_loopback(folder):
+def test_the_ui_serves_a_copied_store_on_loopback(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHIFTUNE_HOME", str(copy := shutil.copytree(folder / "home", tmp_path / "copy")))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -154,7 +156,8 @@ def test_the_ui_serves_the_store_on_loopback(folder):
             while server.poll() is None and not listening(server):
                 time.sleep(0.3)
             assert listening(server) == {"127.0.0.1"}
-            assert json.load(opener.open(address, timeout=120))["experiment"]["name"] == "toy"
+            experiment = json.load(opener.open(address, timeout=120))["experiment"]
+            assert experiment["artifact_location"] == (copy / "artifacts").as_uri()
         finally:
             server.terminate()
 
@@ -205,3 +208,27 @@ def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path, 
     done = toys.shiftune("search", write_spec(tmp_path, toys.spec_for(vectors) | change))
     assert done.returncode == 2
     assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
+
+
+PLUG_IN = """
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+def store(store_uri, artifact_uri):
+    folder = store_uri.removeprefix("arn:")
+    return SqlAlchemyStore(f"sqlite:///{folder}/mlflow.db", f"{folder}/its_own")
+"""
+
+
+def test_a_search_is_tracked_by_a_plug_in_which_gets_no_sample(folder, images, tmp_path, monkeypatch):
+    (described := tmp_path / "plug_in-1.dist-info").mkdir()
+    (described / "METADATA").write_text("Metadata-Version: 2.1\nName: plug-in\nVersion: 1\n")
+    (described / "entry_points.txt").write_text("[mlflow.tracking_store]\narn = plug_in:store\n")
+    (tmp_path / "plug_in.py").write_text(PLUG_IN)
+    shutil.copy(folder / "home/mlflow.db", tmp_path)  # quicker than a new one, and it has a search `toy`
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")]))
+    monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "home"))
+    tracking = {"uri": f"arn:{tmp_path}", "experiment": "new"}
+    spec = toys.spec_for(images, steps=10, search={"trials": 1, "baselines": 0}, tracking=tracking)
+    assert "Baseline: none" in output("search", write_spec(tmp_path, spec))
+    stored = {file.name for file in (tmp_path / "its_own").rglob("*")}
+    assert {"weights.safetensors", "report.html"} <= stored and "thumbnails.json" not in stored

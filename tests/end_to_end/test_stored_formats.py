@@ -3,11 +3,10 @@
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,9 @@ import pytest
 import yaml
 
 import shiftune
+import toys
 from driving import Silent
+from homes import search_here
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import make_plan
@@ -25,43 +26,34 @@ from shiftune.state.locking import SearchLock, study_url
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking.audit import Audit
 from shiftune.tracking.mlflow_store import local_uri
-from shiftune.tracking.search_records import open_records
+from shiftune.tracking.search_records import open_records, scored_as_before
+from shiftune_models.configuration.config import Origin
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Setting, declared
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.training.resolution import settings_for
+from shiftune_models.validation.scoring import scored_rows
 from stored.make import FACTORY, NAME, SAMPLES
-from stored.make_unfinished import INTERRUPTED_STEP, KILLED, KILLED_TRIALS
+from stored.make_unfinished import INTERRUPTED_STEP, KILLED, KILLED_TRIALS, PROMOTED
 
-PATH_COLUMNS = [
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-]
 STORED = Path(__file__).parents[1] / "stored"
 ARCHIVES = sorted(STORED.glob("version_*[0-9].zip"))
 
 
 @pytest.fixture
 def unpack(tmp_path, monkeypatch):
-    """Unpacks an archive into the current folder, and gives what its release found there."""
+    """Unpacks an archive far from where it was made, and gives what its release found there."""
+    stored = {}
 
     def into_place(archive):
         shutil.unpack_archive(archive, tmp_path)
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(tmp_path)
-        stored = json.loads(Path("answers.json").read_text())
-        # Paths are stored whole, and a user's folder would not have moved.
-        with closing(sqlite3.connect("home/mlflow.db")) as database, database:
-            for table, column in PATH_COLUMNS:
-                change = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                database.execute(change, (stored["folder"], str(tmp_path)))
-        for file in Path("home/searches").glob("*/unsent.json"):
-            file.write_text(file.read_text().replace(stored["folder"], str(tmp_path)))
+        stored.update(json.loads(Path("answers.json").read_text()))
         return stored
 
-    return into_place
+    yield into_place
+    assert not Path(stored["folder"]).exists()
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.stem)
@@ -112,8 +104,7 @@ def test_a_model_predicts_as_it_did(kind, answers):
 def test_a_config_keeps_its_values_and_trains(answers):
     config = shiftune.Config.load("best.yaml")
     assert holds(config.to_dict(), yaml.safe_load(Path("best.yaml").read_text()))
-    data = {"source": "images/source.npz", "target": "images/target.npz"}
-    model = shiftune.train(config, track=False, device="cpu", **data)
+    model = shiftune.train(config, track=False, device="cpu")  # its data has moved with the home
     # Another processor rounds otherwise, and training magnifies that.
     stored = np.argmax(answers["probabilities"]["images"], axis=1)
     assert (model.probabilities(SAMPLES["images"]).argmax(axis=1) == stored).mean() > 0.8
@@ -121,7 +112,8 @@ def test_a_config_keeps_its_values_and_trains(answers):
 
 def test_a_search_is_read_whole(answers):
     assert holds([record.to_dict() for record in shiftune.trials(NAME)], answers["trials"])
-    assert holds(shiftune.best(NAME).to_dict(), answers["best"])
+    moved = json.dumps(answers["best"]).replace(answers["folder"], str(Path.cwd()))
+    assert holds(shiftune.best(NAME).to_dict(), json.loads(moved))
     assert_answers_as_it_did(shiftune.pull(NAME, "pulled", trial=0), "images", answers)
     assert answers["best"]["trial"]["method"] in shiftune.report(NAME, "report.html").read_text()
 
@@ -131,6 +123,22 @@ def test_a_search_goes_on(answers, cluster):
     *earlier, added = (record.to_dict() for record in shiftune.trials(NAME))
     assert holds(earlier, answers["trials"])
     assert added["state"] == "complete" and not added["is_baseline"]
+    assert shiftune.Predictor.load(shiftune.pull(NAME, "pulled", trial=added["number"])).classes
+
+
+def test_version_1_goes_on_counting_repeated_rows_and_a_new_search_does_not(unpack):
+    unpack(STORED / "version_1.zip")
+    x, y = toys.shapes(30, 0)
+    data = dict.fromkeys(("source", "test"), toys.save("once.npz", x, y))
+    data["target"] = toys.save("twice.npz", np.concatenate([x, x]))
+    arrays, counts = ArrayStore(Path("cache")), {}
+    search_here(toys.spec_for(data, "new", steps=2, search={"trials": 1, "baselines": 0}))
+    plan, _ = make_plan(load_spec(toys.spec_for(data)), arrays)
+    for name in (NAME, "new", "not_begun"):
+        with (lock := SearchLock(name, study_url(name, None))).held():
+            going_on = scored_as_before(plan, lock)
+        counts[name] = len(scored_rows(plan.template, going_on.prepared.domains, arrays.open))
+    assert counts == {NAME: 60, "new": 30, "not_begun": 30}
 
 
 def test_a_search_is_planned_on_once_methods_share_a_new_setting(answers, with_a_new_shared_setting):
@@ -152,6 +160,7 @@ def test_a_registered_model_serves_with_its_own_code_and_with_todays(unfinished)
         "print(model.predict(numpy.load('images/test.npz')['x']).to_json(orient='columns'))"
     )
     stored = unfinished["promoted"]
+    shiftune.trials(PROMOTED)  # any command tells MLflow where the home is now
     environment = mlflow_environment({}) | dict(os.environ) | {"MLFLOW_TRACKING_URI": local_uri()}
     for first in ("", "import shiftune_models.serving;"):
         command = [sys.executable, "-c", first + script, stored["uri"]]
@@ -169,6 +178,18 @@ def test_a_killed_search_sends_what_it_had_not_and_goes_on(unfinished, cluster):
     states = [record.state for record in shiftune.trials(KILLED) if not record.is_baseline]
     assert Counter(states) == {"complete": KILLED_TRIALS, "interrupted": 1}
     assert shiftune.Predictor.load(shiftune.pull(KILLED, "pulled")).config == best.config
+
+
+def test_a_training_resumes_although_its_config_has_gained_the_searchs_id(vectors, tmp_path):
+    def interrupt(report):
+        raise KeyboardInterrupt
+
+    config, reports = replace(toys.config_for("dann", vectors), origin=Origin("toy", 0)), []
+    with pytest.raises(KeyboardInterrupt):
+        shiftune.train(config, tmp_path / "model", track=False, on_report=interrupt)
+    config = replace(config, origin=Origin("toy", 0, "abcd"))
+    shiftune.train(config, tmp_path / "model", track=False, on_report=reports.append)
+    assert reports[0].step == 2
 
 
 def test_an_interrupted_training_resumes_even_with_a_new_setting(unfinished, with_a_new_shared_setting):

@@ -29,6 +29,7 @@ def make_search() -> None:
     data = toys.write_domains(Path("images"), twelve_bit_shapes, count=90)
     spec = toys.spec_for(data, NAME, ["dann", "mcc"], steps=60, model={"image_size": 16})
     spec["search"]["stopping"] = {"enabled": False}
+    spec["tracking"] = {"send_samples": True}
     Path("spec.yaml").write_text(yaml.safe_dump(spec))
     shiftune.search("spec.yaml", show_progress=False, report=False)
     shiftune.best(NAME, trial=0).config.save("best.yaml")

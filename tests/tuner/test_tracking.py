@@ -106,3 +106,10 @@ def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors):
     found = shiftune.trials("toy", tracking_uri=client.tracking_uri)
     assert [record.number for record in found] == list(range(count))
     assert shiftune.best("toy", tracking_uri=client.tracking_uri).trial == found[0]
+
+
+@pytest.mark.parametrize("uri", ["unserved:a:b", "unserved://a", "localhost:5000", "ada:hush@host", "mlruns"])
+def test_a_uri_that_nothing_serves_is_bad_input(uri):
+    with pytest.raises(shiftune.InputError, match="install the MLflow plug-in") as raised:
+        open_client(uri)
+    assert "hush" not in str(raised.value)

@@ -164,6 +164,11 @@ class TrainConfig:
 class Origin:
     search: str
     trial: int
+    search_id: str | None = since_version_2(None)  # others may have used its name
+
+    @property
+    def reference(self) -> str:
+        return f"{self.search}@{self.search_id}" if self.search_id else self.search
 
 
 @dataclass(frozen=True)
@@ -177,6 +182,11 @@ class Config:
 
     def ending_at(self, step: int | None) -> "Config":
         return replace(self, train=replace(self.train, selected_step=step))
+
+    def inputs(self) -> list[str]:
+        """All that `moved` can rename: paths, URIs and networks' names."""
+        data = [place for own in self.data.places().values() for place in each_place(own)]
+        return [*data, self.model.backbone, *self.model.teachers, *filter(None, [self.model.weights])]
 
     def moved(self, places: Mapping[str, str]) -> "Config":
         """With other names for some of its inputs."""

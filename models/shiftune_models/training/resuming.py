@@ -64,4 +64,5 @@ def _as_in_version_1(config: Config) -> Config:
     later -= set(_SETTINGS_OF_VERSION_1.split())
     kept = {name: value for name, value in config.params.items() if name not in later}
     usual = with_defaults(config.method, config.model, kept)
-    return replace(config, params=kept | dict(config.params.items() - usual.items()))
+    origin = config.origin and replace(config.origin, search_id=None)
+    return replace(config, params=kept | dict(config.params.items() - usual.items()), origin=origin)

@@ -45,6 +45,6 @@ def main() -> None:
 
         uri = job["uri"] or default_uri()
         options = Options(
-            uri, uploads=uploads, retry_seconds=_RETRY_SECONDS, on_checked=lambda: note(CHECKED)
+            uri, uploads=uploads, retry_seconds=_RETRY_SECONDS, on_checked=lambda _: note(CHECKED)
         )
         print(summary(run(spec, options)))

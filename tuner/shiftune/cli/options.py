@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Name = Annotated[str, Argument(metavar="NAME", help="The search's name.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The search's name, or NAME@ID.")]
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
 TrialCount = Annotated[int | None, Option("--trials", help="How many in all, in place of the spec's.")]
 TrialNumber = Annotated[int | None, Option("--trial", help="This trial, in place of the winner.")]

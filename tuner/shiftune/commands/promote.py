@@ -8,12 +8,14 @@ from pathlib import Path
 
 import shiftune_models
 from shiftune.commands.results import pull
-from shiftune.tracking.model_registry import check_names, register_model
+from shiftune.system.home import split_reference
+from shiftune.tracking.model_registry import Package, check_names, register_model
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import ModelConfig, top_module
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike
+from shiftune_models.serving import Served, example_request
 
 _REQUIRED = (
     *("charset-normalizer", "clevercsv", "imagecodecs", "lazy-loader", "mlflow", "numpy", "pandas", "pillow"),
@@ -43,8 +45,8 @@ def promote(
     tracking_uri: str | None = None,
 ) -> Promotion:
     """Register the winner, or a `model` folder that came from this search, and move the alias to it."""
-    registered_name = name if registered_name is None else registered_name
-    check_names(registered_name, alias)
+    registered = split_reference(name)[0] if registered_name is None else registered_name
+    check_names(registered, alias)
     search = StoredSearch(name, tracking_uri)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
@@ -52,16 +54,17 @@ def promote(
         given = pull(name, folder, tracking_uri=tracking_uri) if model is None else model
         predictor = Predictor.load(given, "cpu", allow_factory=allow_factory)
         origin = predictor.config.origin
-        if origin is None or origin.search != name:
-            raise InputError(
-                f"{model} did not come from the search {name}. Train it from `shiftune best {name}`"
-                + (f", or name the search {origin.search}." if origin else ".")
-            )
+        if origin is None or not search.is_origin_of(predictor.config):
+            other = f", or name the search {origin.reference}" if origin and origin.reference != name else ""
+            cure = f"Train it from `shiftune best {name}`{other}."
+            raise InputError(f"{model} did not come from the search {search.full_name}. {cure}")
         if model is not None:
             predictor.save(folder)
-        needs = _needs(predictor.config.model)
-        version = register_model(search, origin.trial, folder, *needs, registered_name, alias)
-    return Promotion(registered_name, version, alias)
+        example = example_request(predictor.config.model)
+        answer = Served(predictor).predict(example)
+        package = Package(folder, *_needs(predictor.config.model), example, answer)
+        version = register_model(search, origin.trial, package, registered_name, alias)
+    return Promotion(registered, version, alias)
 
 
 def _needs(model: ModelConfig) -> tuple[list[Path], list[str]]:

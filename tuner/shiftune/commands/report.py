@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from shiftune.commands.pictures import thumbnails_from_data
 from shiftune.records import TrialRecord
 from shiftune.reporting import analysis, charts
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
@@ -22,7 +23,7 @@ def report(name: str, output: PathLike, *, tracking_uri: str | None = None) -> P
     return path
 
 
-def render(search: StoredSearch) -> str:
+def render(search: StoredSearch, with_samples: bool = True) -> str:
     records, selection = search.trials(), search.selection
     by_number = {record.number: record for record in records}
     winner, baseline = (by_number.get(-1 if n is None else n) for n in (selection.winner, selection.baseline))
@@ -39,6 +40,7 @@ def render(search: StoredSearch) -> str:
     template = environment.from_string((files("shiftune.reporting") / "page.html").read_text("utf-8"))
     page = template.render(
         name=search.name,
+        full_name=search.full_name,
         selection=selection,
         winner=winner,
         baseline=baseline,
@@ -51,25 +53,28 @@ def render(search: StoredSearch) -> str:
         views=views,
         embeddings=charts.embeddings(views),
         audit=plots.score_against_audit(),
-        predictions=winner and _predictions(search, winner),
+        predictions=winner and _predictions(search, winner, with_samples),
         most_classes=analysis.MOST_STRATA,
     )
     return page.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
-def _predictions(search: StoredSearch, winner: TrialRecord) -> dict[str, Any]:
-    data, outputs, pictures = search.data, search.outputs(winner), search.thumbnails()
-    cells = search.audit_confusion(winner)
+def _predictions(search: StoredSearch, winner: TrialRecord, with_samples: bool) -> dict[str, Any]:
+    data, outputs, cells = search.data, search.outputs(winner), search.audit_confusion(winner)
+    ids = {row: data.target_ids[row] for row in outputs.least_certain(LEAST_CERTAIN)}
+    pictures = search.thumbnails() if with_samples else {}
+    if with_samples and not search.is_local and not ids.keys() <= pictures.keys():
+        pictures |= thumbnails_from_data(search.config(winner), ids)
     return {
         "class_count": len(data.task.strata),
         "shares": analysis.compare_shares(data.source_shares, outputs),
         "confusion": cells and analysis.confusion(data.task.strata, cells),
         "uncertain": [
             {
-                "id": data.target_ids[row],
+                "id": sample,
                 "picture": row in pictures and charts.data_uri(pictures[row]),
                 "guesses": data.task.guesses(outputs.probabilities[row]),
             }
-            for row in outputs.least_certain(LEAST_CERTAIN)
+            for row, sample in ids.items()
         ],
     }

@@ -92,14 +92,14 @@ def _predictions(search: StoredSearch, records: list[TrialRecord]) -> dict[int, 
     """Of the finalists and the baseline, on the scoring sample."""
     if not search.selection.finalists:
         _choose(search, records, None)
-        raise ShiftuneError(f"The search {search.name} has no finalists until it ends. Let it finish.")
+        raise ShiftuneError(f"The search {search.reference} has no finalists until it ends. Let it finish.")
     return {n: search.outputs(_choose(search, records, n)).predictions for n in search.selection.contenders}
 
 
 def _choose(search: StoredSearch, records: list[TrialRecord], number: int | None) -> TrialRecord:
     wanted = search.selection.winner if number is None else number
     if wanted is None:
-        raise ShiftuneError(_why_no_winner(search.name, records))
+        raise ShiftuneError(_why_no_winner(search.reference, records))
     for record in records:
         if record.number == wanted:
             return record

@@ -31,7 +31,7 @@ from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
 from shiftune.system.signals import handling
-from shiftune.system.urls import first_line, is_http
+from shiftune.system.urls import first_line
 from shiftune.tracking import mlflow_store
 from shiftune.tracking.audit import Audit, AuditingObserver
 from shiftune.tracking.layout import LEAST_CERTAIN
@@ -58,7 +58,7 @@ class Options:
     report: bool = True
     uploads: Mapping[str, str] = field(default_factory=dict)  # where some of the spec's inputs are here
     retry_seconds: float = RETRY_SECONDS  # with MLflow, once the trials are done
-    on_checked: Callable[[], None] = lambda: None
+    on_checked: Callable[[str], None] = lambda search_id: None
 
 
 def search(
@@ -74,7 +74,7 @@ def search(
     """
     loaded = load_spec(spec, trials)
     uri = loaded.tracking.uri or mlflow_store.default_uri()
-    options = Options(uri, show_progress, report, on_checked=lambda: locations.forget(loaded.name, "job"))
+    options = Options(uri, show_progress, report, on_checked=lambda _: locations.forget(loaded.name, "job"))
     return run(loaded, options)
 
 
@@ -85,7 +85,7 @@ def run(spec: Spec, options: Options) -> Best:
     if options.report:
         try:
             stored = StoredSearch(spec.name, options.uri)
-            stored.keep_report(render(stored))
+            stored.keep_report(render(stored, with_samples=stored.is_local or spec.tracking.send_samples))
         except ShiftuneError as error:
             logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
     return result
@@ -109,7 +109,7 @@ def _drive(spec: Spec, options: Options) -> None:
     check_writable(search_folder(spec.name))
     arrays, lock = ArrayStore(data_cache()), SearchLock(spec.name, study_url(spec.name, spec.study))
     with ExitStack() as stack:
-        if is_http(options.uri):
+        if mlflow_store.is_server(options.uri):
             mlflow_store.open_client(options.uri)
         if cluster.address_to_join():
             stack.enter_context(cluster.connected())
@@ -139,7 +139,7 @@ def _drive(spec: Spec, options: Options) -> None:
             records.recorder.keep_backbone(arrays.open(weights).tobytes())
         if lack := slots.lack(cluster.live_nodes()):
             logger.warning("%s", lack)
-        options.on_checked()
+        options.on_checked(records.id)
 
         steps, searched = plan.template.train.steps, plan.space.searched()
         progress = Progress(spec.name, steps, slots.count, searched, options.show_progress)

@@ -1,10 +1,13 @@
 """`train`: production training, with its run in MLflow."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import shiftune_models
+from shiftune.system.home import home
+from shiftune.system.moves import relocated
 from shiftune_models.configuration.config import Config
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike
@@ -23,7 +26,7 @@ def train(
 ) -> Predictor:
     """`shiftune_models.train`, whose other options it takes. A config from a search is logged beside it."""
     config = config if isinstance(config, Config) else Config.load(config)
-    config = config if steps is None else config.stretched(steps)
+    config = _with_moved_inputs(config if steps is None else config.stretched(steps))
     if not track or config.origin is None:
         return shiftune_models.train(config, output, on_report=on_report, **options)
     from shiftune.tracking.training_runs import TrainingRun
@@ -42,3 +45,13 @@ def train(
         raise
     run.finish(predictor.config, None if output is None else Path(output))
     return predictor
+
+
+def _with_moved_inputs(config: Config) -> Config:
+    """A config that `best` wrote before the project moved names the old folder."""
+    gone = [place for place in config.inputs() if Path(place).is_absolute() and not os.path.exists(place)]  # noqa: PTH110
+    if gone and config.origin and home().is_dir():
+        from shiftune.tracking.mlflow_store import notice_move
+
+        notice_move(config.origin.search)
+    return config.moved({place: relocated(place) for place in gone})

@@ -7,8 +7,8 @@ import sys
 
 from shiftune.system.home import home
 from shiftune.system.signals import handling
-from shiftune.system.urls import is_http, without_password
-from shiftune.tracking.mlflow_store import default_uri, sqlite_file
+from shiftune.system.urls import is_http, sqlite_file, without_password
+from shiftune.tracking.mlflow_store import default_uri, open_client
 from shiftune_models.errors import InputError, ShiftuneError
 
 _HOST = "127.0.0.1"
@@ -35,6 +35,8 @@ def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
         socket.create_server((_HOST, port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
+    if file:
+        open_client(uri)  # so that it follows artifacts that have moved
     print(f"Starting the MLflow UI at http://{_HOST}:{port} (Ctrl-C stops it)", flush=True)
     with (
         handling(signal.default_int_handler, signal.SIGTERM),

@@ -31,7 +31,7 @@ from shiftune.specs.values import (
     lower,
     lower_names,
 )
-from shiftune.system.home import check_name
+from shiftune.system.home import check_name, check_reference
 from shiftune.system.urls import without_password
 from shiftune_models.configuration.config import MAX_SEED, ROLES, DataConfig, each_place, top_module
 from shiftune_models.errors import InputError, unknown_name
@@ -144,7 +144,7 @@ class SearchSpec(Section):
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     concurrency: int | None = Field(default=None, ge=1)
     time_budget: Duration | None = None
-    start_from: Annotated[str, AfterValidator(check_name)] | None = None
+    start_from: Annotated[str, AfterValidator(check_reference)] | None = None
     checkpoint_every: Duration = "1m"
     report_timeout: Duration = "1h"
     space: dict[str, Any] = {}
@@ -169,6 +169,7 @@ class TrackingSpec(Section):
     uri: str | None = None
     cluster_uri: str | None = None
     experiment: str | None = Field(default=None, min_length=1, max_length=250)
+    send_samples: bool = False
 
 
 class Spec(Section):

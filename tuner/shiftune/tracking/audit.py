@@ -1,7 +1,6 @@
 """Audit labels. They stay in the driver, and join each result on its way out to MLflow and the screen."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,8 +17,6 @@ from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.opening import open_labelled
 from shiftune_models.tasks.base import Task
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,6 @@ class AuditingObserver:
     recorder: Recorder
     progress: Progress
     audit: Audit | None
-    warned_of_cpu: bool = False
 
     def started(self, trial: Trial, config: Config) -> None:
         record = TrialRecord.of(trial, None)
@@ -60,11 +56,6 @@ class AuditingObserver:
         self.progress.show(record)
 
     def reported(self, trial: Trial, update: Update) -> None:
-        if update.placement.get("gpu_ids") and update.placement["device"] == "cpu" and not self.warned_of_cpu:
-            logger.warning(
-                "Ray gave trial %d a GPU that torch cannot use, so it runs on the CPU.", trial.number
-            )
-            self.warned_of_cpu = True
         record = TrialRecord.of(trial, None)
         self.recorder.report(record, update)
         self.progress.show(record)

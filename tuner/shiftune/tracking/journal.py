@@ -10,7 +10,7 @@ from typing import Any
 from shiftune.state.storage import Storage, pack, unpack
 from shiftune_models.io.documents import check_version
 
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2  # version 1 did not say which pictures show no sample
 PARENT_RUN = -1
 _WRITES = ".writes.json"  # beside the artifacts in an entry
 
@@ -27,6 +27,7 @@ class Write:
     step: int = 0
     plot: list[dict[str, float]] | None = None  # curves, drawn when they are sent
     status: str | None = None
+    without_samples: list[str] = field(default_factory=list)  # those of its pictures that show none
     milliseconds: int = field(default_factory=lambda: int(time.time() * 1000))
 
 

@@ -8,13 +8,18 @@ KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creat
 # Tags of the parent run.
 SEARCH = "shiftune.search"
 SELECTION = "shiftune.selection"
+WRITER = "shiftune.writer"  # a token of the driver that last opened the search
+USER = "shiftune.user"  # to tell namesakes apart
 # Tags of a trial's run.
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
+HOME = "shiftune.home"  # where that lay when the trial's config was written
+COPIED_FROM = "shiftune.copied_from"  # the ids of the searches that it was part of before
 # Tags of a production training's run.
 TRIAL_RUN = "shiftune.trial_run_id"
 NOTE = "mlflow.note.content"
 
+ARTIFACTS = "artifacts"  # the folder that holds those of a database
 # Artifacts of the parent run.
 DATA = "data.json"
 REPORT = "report.html"

@@ -2,26 +2,29 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import urlsplit
 
 import requests
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.state import locations
 from shiftune.system.environment import exported
 from shiftune.system.home import home
-from shiftune.system.urls import first_line, is_http, without_password
+from shiftune.system.urls import SQLITE, first_line, is_http, local_path, sqlite_uri, without_password
+from shiftune.tracking.relocation import artifact_folder, follow_artifacts
 from shiftune_models.errors import InputError, ShiftuneError
 
 logger = logging.getLogger(__name__)
 
-_SQLITE = "sqlite:///"
+_DATABASE = r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:"
+_HALF_TYPED = rf"(https?:|file:|{_DATABASE})(?!//)"
 _QUICKLY = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
 
 
@@ -30,7 +33,7 @@ class TrackingError(ShiftuneError):
 
 
 def local_uri() -> str:
-    return _SQLITE + (home() / "mlflow.db").as_posix().replace("%", quote("%")).replace("?", quote("?"))
+    return sqlite_uri(home() / "mlflow.db")
 
 
 def default_uri() -> str:
@@ -38,16 +41,17 @@ def default_uri() -> str:
 
 
 def is_server(uri: str) -> bool:
-    """As opposed to a database, which has no place of its own for artifacts."""
-    return is_http(uri) or uri.startswith("databricks")
+    """MLflow's own, or a plug-in's. A database has no place of its own for artifacts."""
+    return bool(uri) and not re.match(_DATABASE, uri) and not local_path(uri)
+
+
+def is_local(uri: str, run: Run) -> bool:
+    """Whether its artifacts stay on this machine. A server on loopback may be the end of a tunnel."""
+    return not is_server(uri) and local_path(run.info.artifact_uri) is not None
 
 
 def is_relative_file(uri: str) -> bool:
-    return uri.startswith(_SQLITE) and not Path(uri.removeprefix(_SQLITE)).is_absolute()
-
-
-def sqlite_file(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(_SQLITE))).absolute() if uri.startswith(_SQLITE) else None
+    return uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).is_absolute()
 
 
 def uri_of_search(name: str) -> str:
@@ -73,15 +77,37 @@ def explaining_failure(uri: str) -> Iterator[None]:
 
 def open_client(uri: str) -> MlflowClient:
     """A server is asked a real question: its /health answers even when its API refuses."""
-    if "://" not in uri and not is_server(uri):
-        shown = uri.rpartition("@")[2]
-        raise InputError(f"{shown!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH.")
-    with explaining_failure(uri):
-        client = MlflowClient(uri)
-        if is_http(uri):
-            with exported(_QUICKLY):
-                client.search_experiments(max_results=1)
+    shown = without_password(uri).rpartition("@")[2]
+    unknown = InputError(
+        f"{shown!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH, or install the "
+        "MLflow plug-in that serves it."
+    )
+    if not re.match(r"[A-Za-z][\w+.-]+:|databricks$", uri) or re.match(_HALF_TYPED, uri):
+        raise unknown
+    try:
+        with explaining_failure(uri):
+            client = MlflowClient(uri)
+            if is_server(uri):
+                with exported(_QUICKLY):
+                    client.search_experiments(max_results=1)
+    except Exception as error:  # a plug-in raises its own
+        if hasattr(error.__cause__, "supported_uri_schemes"):
+            raise unknown from None
+        if isinstance(error, TrackingError) or not is_server(uri):
+            raise
+        raise TrackingError(f"Cannot use MLflow at {without_password(uri)} ({first_line(error)}).") from error
+    if re.match(_DATABASE, uri):
+        with explaining_failure(uri):
+            follow_artifacts(client)
     return client
+
+
+def notice_move(name: str) -> None:
+    """Where a home of version 1 lay is learnt from its records."""
+    with suppress(ShiftuneError):
+        locations.recall(name, "driver")
+        if (home() / "mlflow.db").is_file():
+            open_client(local_uri())
 
 
 def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | None:
@@ -99,8 +125,7 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
     experiment = find_experiment(client, uri, name)
     if experiment is None:
         # MLflow would put a database's artifacts in whichever folder the search was started from.
-        folder = file.parent if (file := sqlite_file(uri)) else home()
-        artifacts = None if is_server(uri) else (folder / "artifacts").as_uri()
+        artifacts = None if is_server(uri) else artifact_folder(uri).as_uri()
         # Without this tag, the UI opens the experiment as one of language-model traces.
         tags = {"mlflow.experimentKind": "custom_model_development"}
         with explaining_failure(uri):

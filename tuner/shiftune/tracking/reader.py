@@ -1,31 +1,34 @@
-"""Reading a search back from MLflow alone."""
+"""Reading a search back from MLflow."""
 
 import base64
 import json
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import fields
+import posixpath
+from contextlib import suppress
+from dataclasses import fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 from mlflow.entities import Run
 
 from shiftune.records import Selection, TrialRecord
 from shiftune.selection.outputs import SearchData, TrialOutputs
-from shiftune.system.home import check_name
-from shiftune.system.urls import first_line, without_password
+from shiftune.state import locations
+from shiftune.system.home import SHOWN_ID, home, pictures_folder, split_reference
+from shiftune.system.moves import relocated
+from shiftune.system.urls import first_line, sqlite_file, without_password
 from shiftune.tracking import layout
+from shiftune.tracking.artifacts import Artifacts
+from shiftune.tracking.finding import find_parent, trial_runs
 from shiftune.tracking.leftovers import send_leftovers
 from shiftune.tracking.mlflow_store import (
     TrackingError,
     explaining_failure,
+    is_local,
     open_client,
-    sqlite_file,
     uri_of_search,
 )
-from shiftune_models.configuration.config import Config
-from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.configuration.config import Config, Origin
+from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
 from shiftune_models.io.documents import check_version, parse_yaml
 from shiftune_models.tasks import stored_task
@@ -34,41 +37,68 @@ T = TypeVar("T", SearchData, Selection, TrialRecord)
 
 
 class StoredSearch:
-    """The latest search of this name."""
+    """NAME@ID, or by NAME alone this home's search, or else the only one of that name."""
 
-    def __init__(self, name: str, uri: str | None = None) -> None:
-        self.name = check_name(name)
-        self.uri = uri or uri_of_search(name)
+    def __init__(self, reference: str, uri: str | None = None) -> None:
+        self.reference, self.name = reference, split_reference(reference)[0]
+        self.uri = uri or uri_of_search(self.name)
         if (file := sqlite_file(self.uri)) and not file.is_file():  # opening it would create it
             raise InputError(
-                f"There is no search {name!r}: {file} does not exist. Run this where the search ran, or set "
-                "SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
+                f"There is no search {reference!r}: {file} does not exist. Run this where the search ran, or "
+                "set SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
             )
+        locations.recall(self.name, "driver")  # in version 1, it says where the home lay
         self.client = open_client(self.uri)
-        send_leftovers(name)
+        send_leftovers(self.name)
         with explaining_failure(self.uri):
-            self._parent = self._find_parent()
+            self._parent, self._namesakes = find_parent(self.client, reference)
         tags, self.experiment_id = self._parent.data.tags, self._parent.info.experiment_id
-        check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {name}")
+        check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {reference}")
+        self.id = tags.get(layout.KEY, self._parent.info.run_id)
+        self.is_local = is_local(self.uri, self._parent)
         self.selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
+        self._runs: dict[int, Run] = {}
+
+    @property
+    def full_name(self) -> str:
+        """It means this search on any machine."""
+        return f"{self.name}@{self.id[:SHOWN_ID]}"
 
     def trials(self) -> list[TrialRecord]:
-        info = self._parent.info
         with explaining_failure(self.uri):
-            runs = self._runs([info.experiment_id], f"tags.`{layout.PARENT}` = '{info.run_id}'")
-            tagged = [(run.info.run_id, run.data.tags.get(layout.RECORD)) for run in runs]
-            records = [_from_json(TrialRecord, json.loads(x) | {"run_id": run}) for run, x in tagged if x]
+            found = trial_runs(self.client, self._parent)
+        self._runs = {record["number"]: run for run, record in found}
+        records = (_from_json(TrialRecord, record | {"run_id": run.info.run_id}) for run, record in found)
         return sorted(records, key=lambda record: record.number)
 
-    def run_of(self, number: int) -> str:
+    def trial(self, number: int) -> TrialRecord:
         for record in self.trials():
-            if record.number == number and record.run_id:
-                return record.run_id
+            if record.number == number:
+                return record
         raise self.no_trial(number)
 
+    def run_of(self, number: int) -> Run:
+        if number not in self._runs:
+            self.trial(number)
+        return self._runs[number]
+
     def no_trial(self, number: int) -> InputError:
-        cure = f"`shiftune trials {self.name}` lists them."
-        return InputError(f"The search {self.name} has no trial {number}. {cure}")
+        cure = f"`shiftune trials {self.reference}` lists them."
+        return InputError(f"The search {self.reference} has no trial {number}. {cure}")
+
+    def is_origin_of(self, config: Config) -> bool:
+        if (origin := config.origin) is None or origin.search != self.name:
+            return False
+        if origin.search_id == self.id or (origin.search_id is None and self._namesakes == 1):
+            return True
+        if origin.trial not in {record.number for record in self.trials()}:
+            return False
+        if origin.search_id:
+            return origin.search_id in self.run_of(origin.trial).data.tags.get(layout.COPIED_FROM, "").split()
+        # Version 1 gave only the name, so among namesakes it has to have the trial's settings and data.
+        own = self.config(self.trial(origin.trial))
+        is_alike = config.method == own.method and own.params.items() <= config.params.items()
+        return is_alike and config.data.hashes.items() <= own.data.hashes.items()
 
     @cached_property
     def data(self) -> SearchData:
@@ -76,11 +106,14 @@ class StoredSearch:
         return _from_json(SearchData, stored | {"task": stored_task(stored)})
 
     def config(self, trial: TrialRecord) -> Config:
-        return Config.from_dict(parse_yaml(self._read(layout.CONFIG, trial)))
+        return self._as_of_now(parse_yaml(self._read(layout.CONFIG, trial)), trial)
 
     def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
         files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
-        return files | ({BACKBONE: self._read(BACKBONE)} if self.config(trial).model.frozen else {})
+        described = json.loads(files[DESCRIPTION])
+        config = self._as_of_now(described["config"], trial)
+        files[DESCRIPTION] = json.dumps(described | {"config": config.to_dict()}, indent=2).encode()
+        return files | ({BACKBONE: self._read(BACKBONE)} if config.model.frozen else {})
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
         return TrialOutputs.from_bytes(self._read(layout.OUTPUTS, trial), self.data.task)
@@ -93,47 +126,57 @@ class StoredSearch:
         return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
 
     def thumbnails(self) -> dict[int, bytes]:
-        """PNGs by row of the scoring sample. There are none until a search ends, and none of vectors."""
+        """PNGs by row of the scoring sample: those that MLflow has, and those that stayed in this home."""
         with explaining_failure(self.uri):
-            present = [artifact.path for artifact in self.client.list_artifacts(self._parent.info.run_id)]
-        stored = json.loads(self._read(layout.THUMBNAILS))["pictures"] if layout.THUMBNAILS in present else {}
-        return {int(row): base64.b64decode(picture) for row, picture in stored.items()}
+            is_sent = layout.THUMBNAILS in Artifacts(self.client, self._parent).names()
+        files = [self._read(layout.THUMBNAILS)] if is_sent else []
+        files += [file.read_bytes() for file in pictures_folder(self.name, self.id).glob(layout.THUMBNAILS)]
+        stored = (pair for content in files for pair in json.loads(content)["pictures"].items())
+        return {int(row): base64.b64decode(picture) for row, picture in stored}
 
     def keep_report(self, page: str) -> None:
-        with explaining_failure(self.uri):
-            self.client.log_text(self._parent.info.run_id, page, layout.REPORT)
+        try:
+            Artifacts(self.client, self._parent).write({layout.REPORT: page.encode()})
+        except Exception as error:  # each kind of artifact store raises its own
+            raise TrackingError(first_line(error)) from error
+
+    def _as_of_now(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
+        """With this search's id, which version 1 left out, and with inputs that have moved with the home."""
+        config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
+        if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
+            return config
+        return config.moved({place: relocated(place) for place in config.inputs()})
 
     def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
         """Of a trial's run, or else of the parent."""
-        run_id = (trial and trial.run_id) or self._parent.info.run_id
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                return Path(self.client.download_artifacts(run_id, artifact, scratch)).read_bytes()
-            except Exception as error:  # each kind of artifact store raises its own
-                owner = f"Trial {trial.number} of {self.name}" if trial else f"The search {self.name}"
-                why = f"({first_line(error)})"
-                if trial and trial.state != "complete":
-                    why = f"It is {trial.state}. {trial.reason or ''}"
-                raise TrackingError(f"{owner} has no {artifact} in MLflow. {why}") from error
+        files = Artifacts(self.client, self.run_of(trial.number) if trial else self._parent)
+        try:
+            return files.read(artifact)
+        except Exception as error:  # each kind of artifact store raises its own
+            owner = f"Trial {trial.number} of {self.reference}" if trial else f"The search {self.reference}"
+            is_missing = isinstance(error, FileNotFoundError)
+            with suppress(Exception):  # a store that cannot list its files may well have this one
+                is_missing |= not files.folder and artifact not in files.names(posixpath.dirname(artifact))
+            if not is_missing:
+                place = files.folder or without_password(self.uri)
+                message = f"{owner}: cannot read its {artifact} from {place} ({first_line(error)})."
+            else:
+                message = f"{owner} has no {artifact} in MLflow. {self._why_missing(files, trial)}"
+            raise TrackingError(message) from error
 
-    def _find_parent(self) -> Run:
-        experiments = [found.experiment_id for found in _pages(self.client.search_experiments)]
-        for run in self._runs(experiments, f"tags.`{layout.SEARCH}` = '{self.name}'"):
-            return run
-        known = {x.data.tags[layout.SEARCH] for x in self._runs(experiments, f"tags.`{layout.SEARCH}` != ''")}
-        raise unknown_name(f"search in {without_password(self.uri)}:", self.name, known)
-
-    def _runs(self, experiments: list[str], condition: str) -> Iterator[Run]:
-        """Newest first."""
-        return _pages(self.client.search_runs, experiment_ids=experiments, filter_string=condition)
-
-
-def _pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
-    page = request(**arguments)
-    yield from page
-    while page.token:
-        page = request(**arguments, page_token=page.token)
-        yield from page
+    def _why_missing(self, files: Artifacts, trial: TrialRecord | None) -> str:
+        if files.folder and not files.folder.is_dir():
+            return (
+                f"Its files were written to {files.folder}, which is not on this machine. Restore that "
+                "folder, or run this where it is."
+            )
+        if trial and (trial.state == "running" or trial.score is None):
+            return f"It is {trial.state}. {trial.reason or ''}"
+        if locations.recall(self.name, "unsent").get("search_id") == self.id:
+            return "Part of the search has yet to be sent."
+        if trial and trial.state != "complete":
+            return f"It is {trial.state}. {trial.reason or ''}"
+        return f"The file is gone from {files.folder or 'the artifact store'}. Restore it from a backup."
 
 
 def _from_json(kind: type[T], stored: dict[str, Any]) -> T:

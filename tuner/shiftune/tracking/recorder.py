@@ -1,10 +1,12 @@
 """What a search writes to MLflow: one parent run, and one child run a trial."""
 
 import base64
+import getpass
 import json
 import math
 import platform
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
@@ -15,11 +17,13 @@ from shiftune.reporting.png import draw, thumbnail
 from shiftune.selection.label_files import id_order, to_csv
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import Spec
+from shiftune.system.home import home
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
+from shiftune_models.data.pictures import HeatMap
 from shiftune_models.inference.model_folder import BACKBONE, Description, model_files
 from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
@@ -29,8 +33,8 @@ _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # 
 
 
 class Recorder:
-    def __init__(self, journal: Journal, data: SearchData) -> None:
-        self._journal, self._data = journal, data
+    def __init__(self, journal: Journal, data: SearchData, search_id: str) -> None:
+        self._journal, self._data, self._search_id = journal, data, search_id
         self._histories: dict[int, list[dict[str, float]]] = {}
 
     def open_search(
@@ -40,6 +44,8 @@ class Recorder:
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
         # Tags, not params: those cannot change when a search is continued.
         tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            tags[layout.USER] = getpass.getuser()
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
         files = {
@@ -60,8 +66,8 @@ class Recorder:
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         given = {"method": record.method} | _shared_params(config) | record.params
         params = {name: str(value) for name, value in given.items()}
-        write = Write(record.number, _run_name(record), params, _tags(record))
-        self._journal.add(write, {layout.CONFIG: to_yaml(config.to_dict()).encode()})
+        write = Write(record.number, _run_name(record), params, _tags(record) | {layout.HOME: str(home())})
+        self._journal.add(write, {layout.CONFIG: self._yaml(config)})
 
     def report(self, record: TrialRecord, update: Update) -> None:
         history = self._histories.setdefault(record.number, [])
@@ -93,17 +99,22 @@ class Recorder:
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
             model = model_files(
-                Description(outcome.config, self._data.task, outcome.model_name), outcome.weights
+                Description(self._identified(outcome.config), self._data.task, outcome.model_name),
+                outcome.weights,
             )
             files |= {f"{layout.MODEL}/{name}": content for name, content in model.items()}
             files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
-            files[layout.CONFIG] = to_yaml(outcome.config.to_dict()).encode()
+            files[layout.CONFIG] = self._yaml(outcome.config)
             files[layout.PREDICTIONS] = self._predictions(outcome.outputs.probabilities)
             files[layout.OUTPUTS] = outcome.outputs.to_bytes()
         write = Write(
             record.number, _run_name(record), tags=_tags(record), metrics=metrics, step=record.steps
         )
-        write = replace(write, plot=history, status=_STATUS.get(record.state, "KILLED"))
+        pictures = outcome.pictures if outcome else {}
+        plain = [f"{name}.png" for name, picture in pictures.items() if isinstance(picture, HeatMap)]
+        write = replace(
+            write, plot=history, status=_STATUS.get(record.state, "KILLED"), without_samples=plain
+        )
         self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audit_accuracy})
 
     def settle(self, orphan: Trial) -> Trial:
@@ -123,7 +134,7 @@ class Recorder:
         """Show the winner, or the baseline, on the parent run."""
         audited = (self._journal.ending(trial.number) or {}).get("audit_accuracy")
         metrics = _present(**{f"{role}_score": trial.score, f"{role}_audit_accuracy": audited})
-        files = {f"{role}.yaml": to_yaml(config.to_dict()).encode()}
+        files = {f"{role}.yaml": self._yaml(config)}
         self._journal.add(Write(PARENT_RUN, metrics=metrics), files)
 
     def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
@@ -134,6 +145,12 @@ class Recorder:
     def close_search(self, status: str) -> None:
         self._journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full
         self._journal.add(Write(PARENT_RUN))
+
+    def _identified(self, config: Config) -> Config:
+        return replace(config, origin=config.origin and replace(config.origin, search_id=self._search_id))
+
+    def _yaml(self, config: Config) -> bytes:
+        return to_yaml(self._identified(config).to_dict()).encode()
 
     def _predictions(self, probabilities: Array) -> bytes:
         header, *rows = prediction_rows(self._data.target_ids, self._data.task.columns(probabilities))

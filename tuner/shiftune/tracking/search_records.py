@@ -1,30 +1,39 @@
 """Opening a search's records, new or continued: its study, its storage and its place in MLflow."""
 
+import logging
 import socket
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
+from mlflow import MlflowClient
+from mlflow.entities import Run
 
 from shiftune.engine.identity import check_unchanged, new_manifest
 from shiftune.engine.plan import Plan
 from shiftune.records import Trial
 from shiftune.selection.outputs import SearchData
+from shiftune.specs.spec import Spec
 from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock
 from shiftune.state.storage import Storage
 from shiftune.state.study import Study
-from shiftune.system.home import home
-from shiftune.tracking import mlflow_store
+from shiftune.system.home import SHOWN_ID, home, pictures_folder
+from shiftune.tracking import layout, mlflow_store
+from shiftune.tracking.copies import copy_search, has_gone_on, original_remains
+from shiftune.tracking.finding import fullest, runs_with_key
 from shiftune.tracking.journal import Journal
-from shiftune.tracking.mlflow_store import experiment_identity
+from shiftune.tracking.mlflow_store import experiment_identity, explaining_failure
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.sender import Sender
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import with_defaults
+
+logger = logging.getLogger(__name__)
 
 _EXPERIMENT = "the MLflow store or experiment"
 _MARKER = "search.txt"
@@ -32,6 +41,7 @@ _MARKER = "search.txt"
 
 @dataclass(frozen=True)
 class SearchRecords:
+    id: str
     study: Study
     storage: Storage
     recorder: Recorder
@@ -78,22 +88,44 @@ def open_records(
         manifest = manifest or new_manifest({**identity, _EXPERIMENT: experiment_identity(experiment)})
         storage = Storage(spec.storage or str(home() / "searches"), f"{spec.name}/{manifest['id']}")
         _check_storage(replace(storage, retry_seconds=0), spec.name, is_new=not trials)
-        study.set_manifest(manifest)
+        search_id = manifest["id"]
+        if spec.study and trials and not locations.recall(spec.name, "tracking"):
+            logger.warning(
+                "This goes on with the %d trials of %s@%s, which another home began in the same study and "
+                "storage. If they are not yours, stop, and give the spec a new name.",
+                *(len(trials), spec.name, search_id[:SHOWN_ID]),
+            )
+        with explaining_failure(uri):
+            parent = fullest(runs_with_key(client, experiment.experiment_id, search_id))
+            if parent and _is_anothers(client, parent, spec, manifest, storage):
+                search_id = copy_search(client, parent, spec.name, trials, storage)
+                storage = replace(storage, folder=f"{spec.name}/{search_id}")
+                _check_storage(storage, spec.name, is_new=True)
+                parent = fullest(runs_with_key(client, experiment.experiment_id, search_id))
+        # The last writer stays among them, since this driver may die before MLflow hears of it.
+        writers = [parent.data.tags.get(layout.WRITER) if parent else None, uuid.uuid4().hex]
+        study.set_manifest({**manifest, "id": search_id, "writers": writers, "home": str(home())})
 
         journal = Journal(storage)
-        recorder = Recorder(journal, data)
-        locations.remember(spec.name, "tracking", uri=uri if spec.tracking.uri else None)
+        recorder = Recorder(journal, data, search_id)
+        locations.remember_search(spec.name, uri if spec.tracking.uri else None, search_id)
         kept = {"study": spec.study, "storage": storage.root, "folder": storage.folder}
-        sent_to = {"uri": uri, "experiment_id": experiment.experiment_id, "search_id": manifest["id"]}
-        locations.remember(spec.name, "unsent", **kept, **sent_to)
+        sent_to = {"uri": uri, "experiment_id": experiment.experiment_id, "search_id": search_id}
+        how = {"writers": writers, "send_samples": spec.tracking.send_samples}
+        locations.remember(spec.name, "unsent", **kept, **sent_to, **how)
+        if parent and parent.info.lifecycle_stage == "active":
+            with explaining_failure(uri):
+                client.set_tag(parent.info.run_id, layout.WRITER, writers[-1], synchronous=True)
         for number, trial in enumerate(trials):
             if trial.state == "running":
                 trials[number] = trial = recorder.settle(trial)
                 study.end(trial)
             trial.params = with_defaults(trial.method, plan.template.model, trial.params)
         try:
-            with Sender(journal, client, experiment.experiment_id, manifest["id"]).sending(retry_seconds):
-                yield SearchRecords(study, storage, recorder, trials)
+            pictures = None if spec.tracking.send_samples else pictures_folder(spec.name, search_id)
+            sender = Sender(journal, client, experiment.experiment_id, search_id, writers, pictures)
+            with sender.sending(retry_seconds):
+                yield SearchRecords(search_id, study, storage, recorder, trials)
         except Busy:
             raise  # the checkpoints are another driver's now
         except BaseException:
@@ -104,6 +136,16 @@ def open_records(
         finally:
             if not journal.waiting_runs():
                 locations.forget(spec.name, "unsent")
+
+
+def _is_anothers(
+    client: MlflowClient, parent: Run, spec: Spec, manifest: Mapping[str, Any], storage: Storage
+) -> bool:
+    # A store in the home was copied with it. A study outside it is shared on purpose, and has the lock.
+    may_be_copy = client.tracking_uri != mlflow_store.local_uri() and not spec.study
+    if may_be_copy and original_remains(spec.name, manifest):
+        return True
+    return has_gone_on(client, parent, storage, manifest.get("writers", [None]))
 
 
 def _check_storage(storage: Storage, name: str, is_new: bool) -> None:

@@ -9,6 +9,7 @@ from mlflow.entities import Metric, Param
 
 from shiftune.system.urls import first_line
 from shiftune.tracking import layout
+from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import Config
 from shiftune_models.errors import ShiftuneError
@@ -28,9 +29,9 @@ class TrainingRun:
         self._write(lambda: self._client.log_batch(self._id, metrics))
 
     def finish(self, config: Config, model: Path | None) -> None:
-        self._write(lambda: self._client.log_text(self._id, to_yaml(config.to_dict()), layout.CONFIG))
+        self._write(lambda: self._files.write({layout.CONFIG: to_yaml(config.to_dict()).encode()}))
         if model:
-            self._write(lambda: self._client.log_artifacts(self._id, str(model), layout.MODEL))
+            self._write(lambda: self._files.write_folder(model, layout.MODEL))
         self.end("FINISHED")
 
     def end(self, status: str) -> None:
@@ -51,8 +52,10 @@ class TrainingRun:
     def _open(self) -> None:
         config, origin = self._config, self._config.origin
         assert origin is not None
-        search = StoredSearch(origin.search, self._uri)
-        trial, experiment = search.run_of(origin.trial), search.experiment_id
+        search = StoredSearch(origin.reference, self._uri)
+        if not search.is_origin_of(config):
+            raise ShiftuneError(f"The config is not known to be from {search.full_name}.")
+        trial, experiment = search.run_of(origin.trial).info.run_id, search.experiment_id
         tags = {
             layout.VERSION: str(layout.LAYOUT_VERSION),
             layout.TRIAL_RUN: trial,
@@ -60,6 +63,6 @@ class TrainingRun:
         }
         self._client = search.client
         run = self._client.create_run(experiment, tags=tags, run_name=f"train-{origin.trial}")
-        self._id = run.info.run_id
+        self._id, self._files = run.info.run_id, Artifacts(self._client, run)
         params = {"method": config.method, "steps": config.train.steps, **config.params}
         self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in params.items()])

@@ -1,0 +1,55 @@
+"""A run's files.
+
+Those on this machine are not left to MLflow: it remembers each run's folder for as long as the process lives,
+and so would go on using a home's old place.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+
+from shiftune.system.urls import local_path, sqlite_file
+from shiftune.tracking import layout
+
+
+class Artifacts:
+    def __init__(self, client: MlflowClient, run: Run) -> None:
+        self._client, self._id = client, run.info.run_id
+        self.folder = local_path(run.info.artifact_uri)
+        # A database that is read-only still names the folder that it was moved from.
+        if self.folder and (database := sqlite_file(client.tracking_uri)):
+            beside = database.parent / layout.ARTIFACTS / self._id / "artifacts"
+            self.folder = beside if beside.is_dir() else self.folder
+
+    def names(self, folder: str = "") -> list[str]:
+        if self.folder is None:
+            return [found.path for found in self._client.list_artifacts(self._id, folder or None)]
+        return [found.relative_to(self.folder).as_posix() for found in (self.folder / folder).glob("*")]
+
+    def read(self, name: str) -> bytes:
+        if self.folder:
+            return (self.folder / name).read_bytes()
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self._client.download_artifacts(self._id, name, scratch)).read_bytes()
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_files(self.folder or Path(scratch), files)
+            if self.folder is None and files:
+                self._client.log_artifacts(self._id, scratch)
+
+    def write_folder(self, source: Path, name: str) -> None:
+        if self.folder:
+            shutil.copytree(source, self.folder / name, dirs_exist_ok=True)
+        else:
+            self._client.log_artifacts(self._id, str(source), name)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
