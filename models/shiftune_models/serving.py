@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from shiftune_models.configuration.config import Column, ModelConfig
+from shiftune_models.configuration.config import Column, Config
 from shiftune_models.inference.model_folder import read_description
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import kind_of
@@ -28,10 +28,11 @@ class Served:
         return found.set_axis(model_input.index) if has_lost_index else found
 
 
-def example_request(model: ModelConfig) -> Any:
+def example_request(config: Config) -> Any:
     """One made-up sample, from nothing but what the model itself holds."""
-    if model.columns:
-        return pd.DataFrame({column.name: [_example_cell(column)] for column in model.columns})
+    if (model := config.model).columns:
+        named = {config.data.id_column: ["example"]} if config.data.id_column else {}
+        return pd.DataFrame(named | {column.name: [_example_cell(column)] for column in model.columns})
     if not kind_of(model).has_thumbnails:
         return np.zeros((1, *model.input_shape), np.float32)
     picture = io.BytesIO()

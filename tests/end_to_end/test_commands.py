@@ -211,9 +211,9 @@ def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path, 
 
 
 PLUG_IN = """
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
 def store(store_uri, artifact_uri):
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
     folder = store_uri.removeprefix("arn:")
     return SqlAlchemyStore(f"sqlite:///{folder}/mlflow.db", f"{folder}/its_own")
 """

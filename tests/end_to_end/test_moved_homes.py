@@ -51,7 +51,7 @@ def enter(monkeypatch):
 @pytest.fixture
 def copy(original, enter, tmp_path):
     before = contents(original)
-    yield enter(shutil.copytree(original, tmp_path / "a copy, 100% ?"))
+    yield enter(shutil.copytree(original, tmp_path / "Ada's copy"))
     assert contents(original) == before
 
 

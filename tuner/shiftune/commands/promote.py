@@ -60,7 +60,7 @@ def promote(
             raise InputError(f"{model} did not come from the search {search.full_name}. {cure}")
         if model is not None:
             predictor.save(folder)
-        example = example_request(predictor.config.model)
+        example = example_request(predictor.config)
         answer = Served(predictor).predict(example)
         package = Package(folder, *_needs(predictor.config.model), example, answer)
         version = register_model(search, origin.trial, package, registered_name, alias)
