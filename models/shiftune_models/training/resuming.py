@@ -64,5 +64,6 @@ def _as_in_version_1(config: Config) -> Config:
     later -= set(_SETTINGS_OF_VERSION_1.split())
     kept = {name: value for name, value in config.params.items() if name not in later}
     usual = with_defaults(config.method, config.model, kept)
-    train = replace(config.train, selected_as=())
-    return replace(config, train=train, params=kept | dict(config.params.items() - usual.items()))
+    params = kept | dict(config.params.items() - usual.items())
+    origin = config.origin and replace(config.origin, search_id=None)
+    return replace(config, train=replace(config.train, selected_as=()), params=params, origin=origin)
