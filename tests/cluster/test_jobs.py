@@ -17,6 +17,8 @@ import toys
 from bookkeeping import placements, problems, study_rows
 from nodes import TOKEN
 from servers import free_port, wait_for
+from shiftune.state import locations
+from shiftune.state.own_search import own_id
 
 
 def ended(stores, name):
@@ -32,6 +34,9 @@ def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on):
     wait_for(lambda: ended(stores, name))
     assert shiftune.stop(name).state == "stopped"
     before = shiftune.trials(name)
+    assert own_id(name) == shiftune.best(name).config.origin.search_id
+    locations.remember_search(name, stores.mlflow.uri, None)  # as if `submit` had returned before the checks
+    assert shiftune.trials(name) == before
     assert {record.state for record in before} == {"complete", "interrupted"}
     rows, spec["search"]["trials"] = ended(stores, name), 6
     assert shiftune.submit(spec, address=nodes.address, wait=True).exit_status == 0

@@ -201,7 +201,7 @@ def test_a_search_whose_trials_all_fail_shows_the_first_error_and_exits_1(vector
         ({"method": "dan n"}, "Did you mean 'dann'"),
         ({"selection": {"validator": "infomx"}}, "Did you mean 'infomax'"),
         ({"search": {"space": {"lr": {"low": 1, "high": 0.1}}}}, "Swap them"),
-        ({"resources": {"gpus_per_trial": 64}}, "no node has more than"),
+        ({"resources": {"cpus_per_trial": 4096}}, "no node has more than"),
     ],
 )
 def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path, change, message):

@@ -20,6 +20,7 @@ import shiftune
 import toys
 from homes import contents, search_here, search_with
 from shiftune.commands.results import leaders
+from shiftune.jobs.client import new_job_id
 from shiftune.state import locations
 from shiftune.state.own_search import identified, own_id
 from shiftune.state.storage import Storage
@@ -128,6 +129,16 @@ def test_a_submitter_finds_its_search_by_the_id_or_in_version_1_by_the_experimen
     link = f"{server.uri}/#/experiments/{parent_of(server, users.cy.best).info.experiment_id}"
     locations.remember("toy", "job", address="http://127.0.0.1:1", mlflow_link=link)
     assert shiftune.best("toy").trial == users.cy.best.trial
+
+
+def test_a_submitter_that_never_heard_the_id_finds_the_search_of_its_job_and_no_other(server, users):
+    job_id = new_job_id("toy")
+    locations.remember_search("toy", server.uri, None)
+    locations.remember("toy", "job", address="http://127.0.0.1:1", job_id=job_id)
+    with pytest.raises(shiftune.InputError, match="This home's search toy is not in"):
+        shiftune.best("toy")
+    server.client.set_tag(parent_of(server, users.bob.best).info.run_id, layout.job_tag(job_id), job_id)
+    assert shiftune.best("toy").trial == users.bob.best.trial
 
 
 def test_a_namesake_never_stands_in_for_a_search_that_the_store_lacks(server, users):

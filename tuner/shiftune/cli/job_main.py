@@ -11,6 +11,7 @@ from shiftune.jobs import credentials
 from shiftune.jobs.package import CHECKED, JOB_FILE
 from shiftune.reporting.text import summary
 from shiftune.specs.spec import load_spec
+from shiftune.state import locations
 from shiftune.system.console import as_command, explaining_interruption, note
 from shiftune_models.errors import InputError
 from shiftune_models.io.remote import is_uri
@@ -26,6 +27,7 @@ def main() -> None:
         job = json.loads(Path(JOB_FILE).read_bytes())
         request = job["request"] or credentials.receive(job["id"])
         os.environ.update(request["credentials"])
+        locations.store_no_passwords()
         # Not in the uploaded folder, which goes with the job.
         os.environ["SHIFTUNE_HOME"] = str(Path.home() / (os.environ.get("SHIFTUNE_HOME") or ".shiftune"))
         if tuple(job["python"]) != sys.version_info[:2]:
@@ -51,6 +53,10 @@ def main() -> None:
 
         uri = request["uri"] or default_uri()
         options = Options(
-            uri, uploads=uploads, retry_seconds=_RETRY_SECONDS, on_checked=lambda _: note(CHECKED)
+            uri,
+            uploads=uploads,
+            retry_seconds=_RETRY_SECONDS,
+            job_id=job["id"],
+            on_checked=lambda search_id: note(f"{CHECKED}{spec.name}@{search_id}"),
         )
         print(summary(run(spec, options)))

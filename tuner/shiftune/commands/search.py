@@ -59,6 +59,7 @@ class Options:
     report: bool = True
     uploads: Mapping[str, str] = field(default_factory=dict)  # where some of the spec's inputs are here
     retry_seconds: float = RETRY_SECONDS  # with MLflow, once the trials are done
+    job_id: str | None = None  # if it was submitted
     on_checked: Callable[[str], None] = lambda search_id: None
 
 
@@ -135,7 +136,7 @@ def _drive(spec: Spec, options: Options) -> None:
         data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
         opening = open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
         records = stack.enter_context(opening)
-        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes)
+        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes, options.job_id)
         if plan.template.model.frozen and (weights := plan.prepared.backbone_weights) and not records.trials:
             records.recorder.keep_backbone(arrays.open(weights).tobytes())
         if lack := slots.lack(cluster.live_nodes()):

@@ -15,6 +15,7 @@ from shiftune.jobs.following import STOP_SECONDS, Job, follow
 from shiftune.records import Status
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
+from shiftune.state.own_search import identified, own_id
 from shiftune.system.console import WARNING
 from shiftune.system.environment import mlflow_environment
 from shiftune.system.urls import is_http, without_password
@@ -43,6 +44,9 @@ def submit(
     """
     local: set[str] = set()
     loaded = load_spec(spec, trials, local)
+    if (other := loaded.search.start_from) and other != loaded.name:  # the head has its own names
+        search = loaded.search.model_copy(update={"start_from": identified(other)})
+        loaded = loaded.model_copy(update={"search": search})
     if loaded.storage in local:
         raise InputError("`storage` has to outlive the job. Give an absolute path on the head, or a URI.")
     uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
@@ -78,14 +82,14 @@ def submit(
         environment = runtime_environment(archive, requirements)
         jobs.submit(loaded.name, job_id, f"exec python {package.BOOTSTRAP}", environment)
         job = Job(loaded.name, jobs, job_id)
-    locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link)
-    locations.remember(loaded.name, "tracking", uri=loaded.tracking.uri)
+    locations.remember_search(loaded.name, loaded.tracking.uri, own_id(loaded.name))
+    locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link, job_id=job_id)
     on_submitted(job.status())
     if credentials.holds_secrets(request):
         lines = (line for new, _ in follow(job) for line in new)
         if asking := next((line for line in lines if line.startswith(credentials.ASKING)), None):
             credentials.send(request, asking, jobs, job_id)
-    return _follow(job, wait, on_line)
+    return _follow(job, loaded, wait, on_line)
 
 
 def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any]:
@@ -115,10 +119,12 @@ def _requirements(spec: Spec) -> list[str]:
     return lines
 
 
-def _follow(job: Job, wait: bool, on_line: Callable[[str], None]) -> Status:
+def _follow(job: Job, spec: Spec, wait: bool, on_line: Callable[[str], None]) -> Status:
     deadline, is_checked = time.monotonic() + _CHECK_SECONDS, False
     for lines, found in follow(job):
-        is_checked = is_checked or package.CHECKED in lines
+        if checked := next((line for line in lines if line.startswith(package.CHECKED)), None):
+            is_checked = True
+            locations.remember_search(spec.name, spec.tracking.uri, checked.rpartition("@")[2].strip())
         if found.state == "failed" and not is_checked:
             raise (InputError if found.exit_status == 2 else ShiftuneError)(
                 f"On the cluster: {found.message}"

@@ -20,7 +20,7 @@ from shiftune.specs.spec import Spec
 from shiftune_models.errors import InputError
 
 JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
-CHECKED = "The spec, the data and the cluster are in order."
+CHECKED = "The spec, the data and the cluster are in order. The search is "
 MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
 PYTHON = sys.version_info[:2]
 

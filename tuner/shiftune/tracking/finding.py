@@ -61,11 +61,7 @@ def find_parent(client: MlflowClient, reference: str) -> tuple[Run, int]:
         raise unknown_name(
             f"search in {store}:", name, {x.data.tags[layout.SEARCH] for x in parents("!= ''")}
         )
-    wanted = given or own_id(name)
-    found = {key: run for key, run in named.items() if key.startswith(wanted or "")}
-    if not wanted and (link := locations.recall(name, "job").get("mlflow_link")):
-        # Of a job whose id has not come back, the experiment is known.
-        found = {key: run for key, run in found.items() if link.endswith(f"/{run.info.experiment_id}")}
+    found = {key: run for key, run in named.items() if key.startswith(given)} if given else _own(name, named)
     if len(found) == 1:
         return next(iter(found.values())), len(named)
     listing = "".join(_line(name, key, run, experiments) for key, run in (found or named).items())
@@ -77,6 +73,19 @@ def find_parent(client: MlflowClient, reference: str) -> tuple[Run, int]:
     if not given:
         lacking = f"This home's search {name} is not in {store}: it is in another store, unsent, or deleted."
     raise InputError(f"{lacking} For another of that name, give one of these:{listing}")
+
+
+def _own(name: str, named: dict[str, Run]) -> dict[str, Run]:
+    """Those that this home may mean."""
+    job, own = locations.recall(name, "job"), own_id(name)
+    # `submit` may have returned before the job told its search's id.
+    tag = layout.job_tag(job["job_id"]) if "job_id" in job else None
+    if driven := {key: run for key, run in named.items() if tag in run.data.tags}:
+        return driven
+    if own or tag:
+        return {key: run for key, run in named.items() if key == own}
+    link = job.get("mlflow_link")  # all that version 1 knew of a job's search
+    return {key: x for key, x in named.items() if not link or link.endswith(f"/{x.info.experiment_id}")}
 
 
 def _line(name: str, search_id: str, parent: Run, experiments: dict[str, str]) -> str:

@@ -34,3 +34,8 @@ OUTPUTS = "outputs.npz"
 CURVES = "curves.json"
 CONFUSION = "audit_confusion.json"
 LOSS_PLOT = "losses.png"
+
+
+def job_tag(job_id: str) -> str:
+    """Of the parent run, one for each job that drove it. An id ends with its time and a random part."""
+    return f"shiftune.job.{job_id[-20:]}"

@@ -38,7 +38,12 @@ class Recorder:
         self._histories: dict[int, list[dict[str, float]]] = {}
 
     def open_search(
-        self, spec: Spec, template: Config, space: dict[str, str], hashes: dict[str, str]
+        self,
+        spec: Spec,
+        template: Config,
+        space: dict[str, str],
+        hashes: dict[str, str],
+        job_id: str | None = None,
     ) -> None:
         document = to_yaml(_without_passwords(spec.model_dump(mode="json", exclude_none=True)))
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
@@ -46,6 +51,8 @@ class Recorder:
         tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
         with suppress(KeyError, OSError):  # a container's user may have no name
             tags[layout.USER] = getpass.getuser()
+        if job_id:
+            tags[layout.job_tag(job_id)] = job_id
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
         files = {
