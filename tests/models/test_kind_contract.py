@@ -89,7 +89,8 @@ def test_dsn_trains_on_it_and_shows_what_it_rebuilds(case, tmp_path):
 
 
 def test_a_served_model_takes_its_samples_in_memory(case):
-    _, places, _, model = case
+    kind, places, _, model = case
     predictor = train(config_for("source_only", places, steps=2, model=model), device="cpu")
     given = pd.read_csv(places["test"]) if places["test"].endswith(".csv") else np.load(places["test"])["x"]
     pd.testing.assert_frame_equal(Served(predictor).predict(given), predictor.predict(places["test"]))
+    assert len(Served(predictor).predict(kind.example_request(predictor.config))) == 1

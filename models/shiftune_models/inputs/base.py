@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, unknown_name
@@ -93,6 +93,10 @@ class InputKind(ABC):
     def from_request(self, given: Any) -> Any:
         """Data in memory, from whichever form JSON, CSV or Python gave a served model."""
         return pd.DataFrame(given).to_numpy() if isinstance(given, dict | pd.DataFrame) else given
+
+    def example_request(self, config: Config) -> Any:
+        """One made-up sample, from nothing but what the model itself holds."""
+        return np.zeros((1, *config.model.input_shape), np.float32)
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))

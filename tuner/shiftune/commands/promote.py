@@ -14,8 +14,9 @@ from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import ModelConfig, top_module
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor
+from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike
-from shiftune_models.serving import Served, example_request
+from shiftune_models.serving import Served
 
 _REQUIRED = (
     *("charset-normalizer", "clevercsv", "imagecodecs", "lazy-loader", "mlflow", "numpy", "pandas", "pillow"),
@@ -60,7 +61,7 @@ def promote(
             raise InputError(f"{model} did not come from the search {search.full_name}. {cure}")
         if model is not None:
             predictor.save(folder)
-        example = example_request(predictor.config)
+        example = kind_of(predictor.config.model).example_request(predictor.config)
         answer = Served(predictor).predict(example)
         package = Package(folder, *_needs(predictor.config.model), example, answer)
         version = register_model(search, origin.trial, package, registered_name, alias)

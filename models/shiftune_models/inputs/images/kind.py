@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import io
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -14,7 +15,7 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError, unknown_name
@@ -96,6 +97,11 @@ class Images(InputKind):
         if isinstance(given, np.ndarray) and given.dtype.kind in "buif":
             return given
         return [_content(sample) for sample in ([given] if isinstance(given, str | bytes | Path) else given)]
+
+    def example_request(self, config: Config) -> Any:
+        picture, (_, height, width) = io.BytesIO(), config.model.input_shape
+        Image.linear_gradient("L").resize((width, height)).save(picture, "png")
+        return [base64.b64encode(picture.getvalue()).decode()]
 
     def default_backbone(self, opened: Opened) -> str:
         if "source" not in opened:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.inputs.base import Container, SpecKeys
@@ -99,6 +99,13 @@ class Tables(Vectors):
 
     def from_request(self, given: Any) -> Any:
         return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
+
+    def example_request(self, config: Config) -> Any:
+        row: dict[str, Any] = {config.data.id_column: "example"} if config.data.id_column else {}
+        for column in config.model.columns:
+            numbers = column.median if column.length == 1 else [column.median] * column.length
+            row[column.name] = numbers if column.categories is None else column.categories[0]
+        return pd.DataFrame([row])
 
     def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         """A model that has columns keeps them, and they are measured again."""
