@@ -25,7 +25,7 @@ def ended(stores, name):
     return [row for row in study_rows(stores.study, name) if row["optuna"] != "RUNNING"]
 
 
-def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on):
+def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on, monkeypatch, tmp_path):
     spec = spec_on(nodes.home, steps=1000, trials=5, stopping={"enabled": False})
     name = spec["name"]
     shiftune.submit(spec, address=nodes.address)
@@ -39,7 +39,13 @@ def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on):
     assert shiftune.trials(name) == before
     assert {record.state for record in before} == {"complete", "interrupted"}
     rows, spec["search"]["trials"] = ended(stores, name), 6
-    assert shiftune.submit(spec, address=nodes.address, wait=True).exit_status == 0
+    search_id = shiftune.best(name).config.origin.search_id
+    monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "another user"))
+    with pytest.raises(shiftune.InputError, match=f"from another folder.* --join {search_id[:8]}"):
+        shiftune.submit(spec, address=nodes.address)
+    with pytest.raises(shiftune.InputError, match=r"This home's search .* is not in"):
+        shiftune.best(name)
+    assert shiftune.submit(spec, address=nodes.address, wait=True, join=search_id[:8]).exit_status == 0
     assert shiftune.trials(name)[: len(before)] == before
     assert problems(name, 6, stores.study, stores.mlflow.uri, rows) == []
 

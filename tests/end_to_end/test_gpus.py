@@ -63,6 +63,17 @@ def test_with_one_of_two_gpus_failing_a_search_ends_with_all_its_trials(
     assert "gets no more trials. Workers keep dying on it" in caplog.text
 
 
+def test_a_task_whose_gpu_fails_under_load_is_done_on_the_cpu(monkeypatch):
+    def work(device):
+        if device.type == "cuda":
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        return device.type
+
+    monkeypatch.setattr(devices, "inspect_gpu", lambda: None)
+    monkeypatch.setattr(devices, "device_of", lambda gpu: torch.device("cuda"))
+    assert devices.on_own_device(work) == "cpu"
+
+
 @without_gpu
 def test_a_task_tests_its_gpu_and_leaves_no_process_on_it(cluster):
     def on_a_dead_card():

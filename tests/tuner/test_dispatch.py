@@ -24,10 +24,10 @@ DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
 def dispatching(vectors, tmp_path):
     """Gives a dispatcher for a cluster of three slots, and its trials."""
 
-    def start(storage=str(tmp_path), **search):
+    def start(storage=str(tmp_path), slots=3, **search):
         spec = toys.spec_for(vectors, search={"baselines": 0, "trials": 5} | search)
         coordinator = stack.enter_context(driver(spec, tmp_path))
-        return Dispatcher(coordinator, Storage(storage), lambda idle: 3), coordinator.trials
+        return Dispatcher(coordinator, Storage(storage), lambda idle: slots), coordinator.trials
 
     with ExitStack() as stack:
         yield start
@@ -112,10 +112,55 @@ def test_deaths_on_a_bad_gpu_are_not_held_against_the_trial(dispatching):
 
 
 def test_a_trial_that_dies_on_every_gpu_fails_and_retires_none(dispatching):
-    dispatcher, trials = dispatching()
+    dispatcher, trials = dispatching(trials=1)
     die_on(dispatcher, A, A, B, B, C)
     assert [trial.state for trial in trials] == ["failed"]
     assert all(dispatcher.admits(gpu.ids, gpu) for gpu in (A, B, C))
+
+
+def test_the_only_gpu_failing_under_load_stops_the_search_and_fails_no_trial(dispatching):
+    dispatcher, trials = dispatching(slots=1)
+    with pytest.raises(ShiftuneError, match=r"No GPU is left .* Every trial dies on it: CUDA error"):
+        die_on(dispatcher, *[A] * 9)
+    assert [trial.state for trial in trials] == ["running"] * 3  # so the driver interrupts them
+
+
+def test_a_trial_that_dies_on_the_only_gpu_fails_once_another_ends_there_or_none_is_left(dispatching):
+    dispatcher, trials = dispatching(slots=1, trials=3)
+    die_on(dispatcher, A, A, A)
+    dispatcher.assign("w", A)
+    dispatcher.report("w", DONE)
+    die_on(dispatcher, A, A, A)
+    assert ([trial.state for trial in trials], dispatcher.work) == (["failed", "complete", "failed"], 0)
+
+
+def test_a_gpu_that_hangs_is_retired_and_its_trial_goes_on(dispatching):
+    dispatcher, trials = dispatching()
+    for _ in range(2):
+        dispatcher.assign("a", A)
+        assert dispatcher.end_hung(waited=-7200) == ["a"]
+    assert not dispatcher.admits("a", A)
+    dispatcher.assign("b", B)
+    dispatcher.report("b", DONE)
+    assert [trial.state for trial in trials] == ["complete"]
+
+
+def test_a_search_does_not_wait_for_ever_on_bad_gpus_alone(dispatching, monkeypatch):
+    dispatcher, _ = dispatching()
+    assert dispatcher.admits("lost with its node", B)
+    assert not dispatcher.admits("a", replace(A, fault="ECC"))
+    monkeypatch.setattr("shiftune.engine.dispatch._MOST_IDLE_SECONDS", 0)
+    with pytest.raises(ShiftuneError, match="No GPU is left"):
+        dispatcher.admits("a", replace(A, fault="ECC"))
+
+
+def test_a_gpu_that_kills_each_new_worker_does_not_end_the_trials_of_others(dispatching):
+    dispatcher, trials = dispatching()
+    dispatcher.assign("good", B)
+    for worker in range(20):
+        dispatcher.died(str(worker), "Segmentation fault", had_started=False)
+    dispatcher.report("good", DONE)
+    assert trials[0].state == "complete"
 
 
 def test_workers_that_never_start_end_the_search_with_their_cause(dispatching):

@@ -31,7 +31,10 @@ def choose_device(name: str | None) -> torch.device:
 def find_gpu() -> torch.device | None:
     if torch.backends.mps.is_available():
         return None if device_fault(torch.device("mps")) else torch.device("mps")
-    return None if why_no_gpu() else torch.device("cuda")
+    if why_no_gpu():
+        return None
+    first = _card_problems().index(None)
+    return torch.device("cuda", first) if first else torch.device("cuda")
 
 
 def why_no_gpu() -> str | None:
@@ -49,9 +52,16 @@ def why_no_gpu() -> str | None:
                 f"torch {torch.__version__} finds no driver for CUDA {torch.version.cuda}. Update NVIDIA's "
                 f"driver, and start a container with `--gpus all`. Or keep the driver: {_OTHER_BUILD}"
             )
+    problems = _card_problems()
+    return problems[0] if all(problems) else None
+
+
+def _card_problems() -> list[str | None]:
+    with warnings.catch_warnings(action="ignore"):
+        cards, built_for = range(torch.cuda.device_count()), torch.cuda.get_arch_list()
         if torch.version.hip:
-            return None
-        return why_unsupported(torch.cuda.get_device_capability(), torch.cuda.get_arch_list())
+            return [None]
+        return [why_unsupported(torch.cuda.get_device_capability(card), built_for) for card in cards]
 
 
 def why_unsupported(capability: tuple[int, int], built_for: Sequence[str]) -> str | None:

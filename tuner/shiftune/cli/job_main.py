@@ -49,6 +49,7 @@ def main() -> None:
                     "which is uploaded."
                 )
         from shiftune.commands.search import Options, run
+        from shiftune.engine.identity import Submission
         from shiftune.tracking.mlflow_store import default_uri
 
         uri = request["uri"] or default_uri()
@@ -56,7 +57,7 @@ def main() -> None:
             uri,
             uploads=uploads,
             retry_seconds=_RETRY_SECONDS,
-            job_id=job["id"],
+            submission=Submission(job["id"], **request["submitter"]),
             on_checked=lambda search_id: note(f"{CHECKED}{spec.name}@{search_id}"),
         )
         print(summary(run(spec, options)))

@@ -113,6 +113,9 @@ def submit(
     address: Address = None,
     trials: TrialCount = None,
     wait: Annotated[bool, Option("--wait", help="Follow the job, and exit with its status.")] = False,
+    join: Annotated[
+        str | None, Option("--join", metavar="ID", help="Continue a search that another folder submitted.")
+    ] = None,
 ) -> None:
     """Run a search on a Ray cluster as a job. Submitted again, it continues."""
     with explaining_interruption("No longer following. If the job was submitted, it goes on."):
@@ -121,6 +124,7 @@ def submit(
             address=address,
             trials=trials,
             wait=wait,
+            join=join,
             on_submitted=lambda status: print(status, flush=True),
             on_line=note,
         )

@@ -11,7 +11,7 @@ from typing import Any
 from shiftune.commands.report import render
 from shiftune.commands.results import best, leaders
 from shiftune.engine.coordinator import Coordinator
-from shiftune.engine.identity import identity_of
+from shiftune.engine.identity import Submission, identity_of
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan, make_plan
 from shiftune.ray_backend import cluster
@@ -59,7 +59,7 @@ class Options:
     report: bool = True
     uploads: Mapping[str, str] = field(default_factory=dict)  # where some of the spec's inputs are here
     retry_seconds: float = RETRY_SECONDS  # with MLflow, once the trials are done
-    job_id: str | None = None  # if it was submitted
+    submission: Submission | None = None
     on_checked: Callable[[str], None] = lambda search_id: None
 
 
@@ -134,9 +134,12 @@ def _drive(spec: Spec, options: Options) -> None:
         labelled = plan.prepared.domains.labelled
         scored = [target_ids[row] for row in scored_rows(plan.template, plan.prepared.domains, arrays.open)]
         data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
-        opening = open_records(plan, lock, options.uri, identity, data, options.retry_seconds)
+        opening = open_records(
+            plan, lock, options.uri, identity, data, options.retry_seconds, options.submission
+        )
         records = stack.enter_context(opening)
-        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes, options.job_id)
+        job_id = options.submission.job_id if options.submission else None
+        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes, job_id)
         if plan.template.model.frozen and (weights := plan.prepared.backbone_weights) and not records.trials:
             records.recorder.keep_backbone(arrays.open(weights).tobytes())
         if lack := slots.lack(cluster.live_nodes()):

@@ -15,7 +15,7 @@ from shiftune.jobs.following import STOP_SECONDS, Job, follow
 from shiftune.records import Status
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
-from shiftune.state.own_search import identified, own_id
+from shiftune.state.own_search import identified, own_id, submitter_token
 from shiftune.system.console import WARNING
 from shiftune.system.environment import mlflow_environment
 from shiftune.system.urls import is_http, without_password
@@ -34,6 +34,7 @@ def submit(
     address: str | None = None,
     trials: int | None = None,
     wait: bool = False,
+    join: str | None = None,
     on_submitted: Callable[[Status], None] = lambda status: None,
     on_line: Callable[[str], None] = lambda line: None,
 ) -> Status:
@@ -41,6 +42,7 @@ def submit(
 
     This returns once the job has checked the spec against the cluster, and raises what that check finds.
     With `wait`, it gives each line of the job's log to `on_line`, and returns when the job has ended.
+    `join` is the id of a search of this name that was submitted from another home, to continue it.
     """
     local: set[str] = set()
     loaded = load_spec(spec, trials, local)
@@ -66,6 +68,7 @@ def submit(
         )
     client = mlflow_store.open_client(uri) if uri and is_http(uri) else None
     job_id, request = new_job_id(loaded.name), package.request_of(loaded, cluster_uri, os.environ)
+    request["submitter"] = {"token": submitter_token(loaded.name), "joins": join}
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "job.zip")
         package.write_package(archive, loaded, uploads, job_id, request)

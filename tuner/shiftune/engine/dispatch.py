@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 
 _MOST_BAD_GPUS = 8  # with none that works, where an autoscaler would add more for ever
 _MOST_DEATHS = 3  # in a row, without getting any further
+_HANG_DEATHS = 2  # that a hang on a GPU counts as: each costs a whole report_timeout
+_MOST_DOUBTED = 3  # trials that die for good, with none ending otherwise between them
+_MOST_IDLE_SECONDS = 20 * 60  # on bad GPUs alone, for a node with a good one to come
 _MOST_FALSE_STARTS = 5  # beyond one for each worker, which a lost node may take with it
 
 
@@ -48,6 +51,9 @@ class Dispatcher:
         self._health = GpuHealth()
         self._idle: set[str] = set()  # they hold a retired GPU, or Ray would give it to the next worker
         self._excused: set[int] = set()  # trials whose deaths have been put down to a GPU
+        # Those that died for good on a GPU, and why. They fail once another trial shows that GPUs work.
+        self._doubted: list[tuple[Trial, str]] = []
+        self._last_busy = time.monotonic()
         self._count_startable()
 
     @property
@@ -68,11 +74,9 @@ class Dispatcher:
         self._idle.add(worker)
         idle = len(self._idle)
         has_tried_all = len(self._health.retired) >= _MOST_BAD_GPUS or self._capacity(idle) <= idle
-        if has_tried_all and not self._health.has_any:
-            raise ShiftuneError(
-                f"No GPU is left that works. {gpu}: {self._health.retired[gpu]} Mend it and run the same "
-                "command, or set resources.gpus_per_trial: 0."
-            )
+        has_waited = not self._running and time.monotonic() - self._last_busy > _MOST_IDLE_SECONDS
+        if has_waited or (has_tried_all and not self._health.has_any):
+            raise _no_gpu(gpu, self._health.retired[gpu])
         return False
 
     def assign(self, worker: str, gpu: Gpu | None = None) -> Assignment | None:
@@ -108,29 +112,45 @@ class Dispatcher:
             self._checkpointed.add(trial.number)
         update.outcome = update.checkpoint = None  # Tune keeps every worker's last report for good
         if not goes_on:
+            self._fail_doubted()
             self._release(worker)
-        running.heard = time.monotonic()
+        running.heard = self._last_busy = time.monotonic()
         return goes_on
 
     def died(self, worker: str, cause: str, had_started: bool) -> None:
         self._idle.discard(worker)
-        if not had_started:
+        if worker in self._running:
+            self._lose(worker, cause, f"Its worker died {_MOST_DEATHS} times: {cause}", 1)
+        elif not had_started and not self._running:  # otherwise it is one bad device among good ones
             self._false_starts += 1
             if self._false_starts > _MOST_FALSE_STARTS + self.wanted_workers():
                 raise ShiftuneError(f"Workers die before they start a trial: {cause}")
-        elif running := self._running.get(worker):
-            trial = running.trial
-            self._deaths[trial.number] += 1
-            if running.gpu and self._blames(running.gpu, trial, cause) and trial.number not in self._excused:
-                self._excused.add(trial.number)
-                self._deaths[trial.number] = 0
-            if self._deaths[trial.number] < _MOST_DEATHS:
-                logger.warning("The worker of trial %d died. The trial goes on with another.", trial.number)
-                self._orphans.append(self._running.pop(worker).trial)
-            else:
-                self._health.acquit(trial.number)
-                self._coordinator.end(trial, "failed", f"Its worker died {_MOST_DEATHS} times: {cause}")
-                self._release(worker)
+
+    def _lose(self, worker: str, cause: str, reason: str, deaths: int) -> None:
+        """`reason` is the trial's, if it is given up."""
+        trial, gpu = self._running[worker].trial, self._running[worker].gpu
+        self._deaths[trial.number] += deaths
+        self._last_busy = time.monotonic()
+        if gpu and self._blames(gpu, trial, cause) and trial.number not in self._excused:
+            self._excused.add(trial.number)
+            self._deaths[trial.number] = 0
+        if self._deaths[trial.number] < _MOST_DEATHS:
+            logger.warning("The worker of trial %d died. The trial goes on with another.", trial.number)
+            self._orphans.append(self._running.pop(worker).trial)
+            return
+        self._health.acquit(trial.number)
+        if gpu:
+            self._doubted.append((trial, reason))
+            if len(self._doubted) >= _MOST_DOUBTED:
+                raise _no_gpu(gpu, f"Every trial dies on it: {cause}")
+        else:
+            self._coordinator.end(trial, "failed", reason)
+        self._release(worker)
+
+    def _fail_doubted(self) -> None:
+        while self._doubted:
+            trial, reason = self._doubted.pop(0)
+            self._coordinator.end(trial, "failed", reason)
 
     def _blames(self, gpu: Gpu, trial: Trial, cause: str) -> bool:
         share = self._coordinator.plan.spec.resources.gpus_per_trial or 1
@@ -145,8 +165,7 @@ class Dispatcher:
         hung = [key for key, x in self._running.items() if time.monotonic() - x.heard > seconds(limit)]
         for worker in hung:
             reason = f"It timed out: no report came for {limit} (search.report_timeout)."
-            self._coordinator.end(self._running[worker].trial, "failed", reason)
-            self._release(worker)
+            self._lose(worker, reason, reason, _HANG_DEATHS if self._running[worker].gpu else _MOST_DEATHS)
         return hung
 
     def _release(self, worker: str) -> None:
@@ -154,6 +173,16 @@ class Dispatcher:
         if number in self._checkpointed:
             self._storage.delete(checkpoint_name(number))
         self._count_startable()
+        if self._doubted and not self.work:
+            self._fail_doubted()
+            self._count_startable()
 
     def _count_startable(self) -> None:
         self._startable = self._coordinator.queue.startable(self._coordinator.trials)
+
+
+def _no_gpu(gpu: Gpu, reason: str) -> ShiftuneError:
+    return ShiftuneError(
+        f"No GPU is left that works. {gpu}: {reason} Mend it and run the same command, or set "
+        "resources.gpus_per_trial: 0."
+    )

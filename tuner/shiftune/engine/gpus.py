@@ -16,7 +16,7 @@ class Gpu:
     node: str
     ids: str
     host: str = field(default="", compare=False)
-    problem: str | None = field(default=None, compare=False)  # why torch can use no GPU on that node
+    problem: str | None = field(default=None, compare=False)  # why torch cannot use it
     fault: str | None = field(default=None, compare=False)  # how this one fails its test
 
     def __str__(self) -> str:

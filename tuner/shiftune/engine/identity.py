@@ -2,10 +2,12 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shiftune.engine.plan import Plan
+from shiftune.system.home import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.documents import check_version
@@ -15,6 +17,24 @@ SEARCH_VERSION = 2  # version 1 counted repeated rows in its scores
 
 def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:
     return {"version": SEARCH_VERSION, "id": uuid.uuid4().hex, "identity": dict(identity)}
+
+
+@dataclass(frozen=True)
+class Submission:
+    job_id: str
+    token: str  # of the home that it came from
+    joins: str | None = None  # the id of a search that another home submitted
+
+
+def with_submitter(name: str, manifest: Mapping[str, Any], submission: Submission) -> dict[str, Any]:
+    """A cluster's head has one home for all its users, so a name alone does not make a search theirs."""
+    known, own = manifest.get("submitters", []), manifest["id"]
+    if known and submission.token not in known and not own.startswith((submission.joins or "?").lower()):
+        raise InputError(
+            f"This cluster has a search {name} that was submitted from another folder. Give your spec a "
+            f"name of its own, or to continue that search, add --join {own[:SHOWN_ID]}."
+        )
+    return {**manifest, "submitters": [*dict.fromkeys([*known, submission.token])]}
 
 
 def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[str, Any]) -> None:

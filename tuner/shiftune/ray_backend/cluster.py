@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -116,9 +116,10 @@ def slots_for(spec: Spec) -> Slots:
     slots = find_slots(spec.resources, spec.search.concurrency, live_nodes(), can_add)
     # Other nodes' GPUs are known only once their workers speak.
     is_own = not address_to_join() and gpu_nodes() == {ray.get_runtime_context().get_node_id()}
-    if slots.gpus and is_own and (problem := why_no_gpu()):
-        warn_of_cpu("this machine", problem)
-        return replace(slots, gpu_problem=problem).without_gpus(live_nodes())
+    with suppress(RuntimeError):  # from a broken card, which its worker will name
+        if slots.gpus and is_own and (problem := why_no_gpu()):
+            warn_of_cpu("this machine", problem)
+            return replace(slots, gpu_problem=problem).without_gpus(live_nodes())
     return slots
 
 

@@ -1,11 +1,12 @@
 """The device that Ray gave this worker, and whether it works."""
 
+import logging
 import re
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 import torch
@@ -15,6 +16,9 @@ from shiftune.ray_backend.capacity import Slots
 from shiftune_models.data import batches
 from shiftune_models.nets import devices
 
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 _TEST_SECONDS = 120
 _DEVICE_ERROR = re.compile(r"CUDA error|CUDA driver|HIP error|cuDNN error|CUBLAS_STATUS|CUSOLVER_STATUS")
 
@@ -52,6 +56,18 @@ def may_be_the_gpus(error: Exception) -> bool:
         free, total = torch.cuda.mem_get_info()
         return free + torch.cuda.memory_reserved() < _share() * total / 2  # other programs hold the rest
     return isinstance(error, torch.AcceleratorError) or bool(_DEVICE_ERROR.search(str(error)))
+
+
+def on_own_device(work: Callable[[torch.device], T]) -> T:
+    """For a task. Where its GPU fails, the CPU does the work."""
+    device = device_of(inspect_gpu())
+    try:
+        return work(device)
+    except Exception as error:
+        if device.type == "cpu" or not may_be_the_gpus(error):
+            raise
+        logger.warning("A GPU of %s failed, so its work moves to the CPU: %s", socket.gethostname(), error)
+    return work(torch.device("cpu"))
 
 
 def as_task(function: Callable[..., Any], slots: Slots) -> Any:

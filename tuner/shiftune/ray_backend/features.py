@@ -9,7 +9,7 @@ import ray
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.devices import as_task, device_of, inspect_gpu
+from shiftune.ray_backend.devices import as_task, on_own_device
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
@@ -32,9 +32,9 @@ def _encode(config: Config, workload: Workload, arrays: DriverArrays, digest: st
     workload.prepare_worker()
     weights = workload.prepared.backbone_weights
     assert weights is not None
-    encoder = placed(build_encoder(config.model, arrays.open(weights).tobytes()), device_of(inspect_gpu()))
+    content, samples = arrays.open(weights).tobytes(), arrays.open(digest)[rows]
     with using_threads(config.train.threads):
-        return encoder.encode(arrays.open(digest)[rows])
+        return on_own_device(lambda x: placed(build_encoder(config.model, content), x).encode(samples))
 
 
 def features_of(

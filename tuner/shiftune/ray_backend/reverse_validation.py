@@ -10,7 +10,7 @@ import torch
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.devices import as_task, device_of, inspect_gpu
+from shiftune.ray_backend.devices import as_task, on_own_device
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.records import Trial
 from shiftune.selection.outputs import OutputStore
@@ -47,7 +47,7 @@ def reverse_accuracy(
 
 def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverArrays) -> float:
     workload.prepare_worker()
-    return reverse_accuracy(config, predictions, workload.prepared, arrays.open, device_of(inspect_gpu()))
+    return on_own_device(lambda x: reverse_accuracy(config, predictions, workload.prepared, arrays.open, x))
 
 
 def reverse_accuracies(

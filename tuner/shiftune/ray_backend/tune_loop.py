@@ -19,9 +19,10 @@ from ray.tune.search import Searcher
 
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.dispatch import Dispatcher
+from shiftune.engine.gpus import Gpu
 from shiftune.engine.messages import Workload
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.cluster import gpu_nodes, live_nodes, warn_of_cpu
+from shiftune.ray_backend.cluster import live_nodes, warn_of_cpu
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.ray_backend.worker import Greeting, ShiftuneTrial
 from shiftune.state.storage import Storage
@@ -56,7 +57,7 @@ class _Link:
         self.stop = stop
         self.requests: dict[str, TuneTrial | None] = {}  # that have not ended, oldest first
         self.handles: dict[str, Any] = {}  # of the workers that have started
-        self._cpu_nodes: set[str] = set()  # whose GPUs torch cannot use
+        self._unusable: set[Gpu] = set()  # by torch
         self.error: Exception | None = None
 
     @property
@@ -80,10 +81,12 @@ class _Link:
         gpu, self.handles[worker], greeting.handle = greeting.gpu, greeting.handle, None  # Tune keeps results
         if not self.dispatcher.admits(worker, gpu):
             return True
-        if gpu and gpu.problem and not self.slots.gpu_problem and gpu.node not in self._cpu_nodes:
-            warn_of_cpu(gpu.host, gpu.problem)
-            self._cpu_nodes.add(gpu.node)
-            if self._cpu_nodes >= gpu_nodes():
+        if gpu and gpu.problem and not self.slots.gpu_problem and gpu not in self._unusable:
+            if all(other.node != gpu.node for other in self._unusable):
+                warn_of_cpu(gpu.host, gpu.problem)
+            self._unusable.add(gpu)
+            # A node may hold an old card beside good ones.
+            if len(self._unusable) >= sum(node.get("GPU", 0) for node in live_nodes()):
                 self.slots = self.slots.without_gpus(self._nodes)
         if assignment := None if self.is_over else self.dispatcher.assign(worker, gpu):
             self.handles[worker].assign.remote(assignment)

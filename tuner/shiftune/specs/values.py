@@ -67,6 +67,9 @@ def _name_or_folder(name: str, info: Any) -> str:
     return name.strip() if "/" in name else name.strip().lower()
 
 
+_SECRET_IN_QUERY = r"(?i)[?&][\w-]*(sig|signature|token|key|secret|password)="
+
+
 def _path(place: str, info: Any) -> str:
     if is_uri(place):
         raise ValueError("must be a path, not a URI")
@@ -76,8 +79,8 @@ def _path(place: str, info: Any) -> str:
 def _path_or_uri(place: str, info: Any) -> str:
     if not is_uri(place):
         return _path(place, info)
-    if re.match(r"[^/]*//[^/]*:.*@", place):
-        raise ValueError("holds a password, which the search's record would keep. Use the environment")
+    if re.match(r"[^/]*//[^/]*:.*@", place) or re.search(_SECRET_IN_QUERY, place):
+        raise ValueError("holds a password or a signature, which the records would keep. Use the environment")
     return place
 
 

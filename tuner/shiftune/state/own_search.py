@@ -1,6 +1,7 @@
 """Which search this home means by a name."""
 
 import json
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def own_id(name: str) -> str | None:
             return found
     folders = [marker.parent.name for marker in search_folder(name).glob("*/search.txt")]
     return folders[0] if len(folders) == 1 else None
+
+
+def submitter_token(name: str) -> str:
+    """It tells this home from others that submit the same name. It is no secret."""
+    if not (token := locations.recall(name, "submitter").get("token")):
+        locations.remember(name, "submitter", token=(token := uuid.uuid4().hex))
+    return token
 
 
 def identified(reference: str) -> str:

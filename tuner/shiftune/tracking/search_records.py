@@ -12,7 +12,7 @@ import psutil
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from shiftune.engine.identity import check_unchanged, new_manifest
+from shiftune.engine.identity import Submission, check_unchanged, new_manifest, with_submitter
 from shiftune.engine.plan import Plan
 from shiftune.records import Trial
 from shiftune.selection.outputs import SearchData
@@ -73,12 +73,15 @@ def open_records(
     identity: Mapping[str, Any],
     data: SearchData,
     retry_seconds: float,
+    submission: Submission | None = None,
 ) -> Iterator[SearchRecords]:
     """While it is open, what the recorder is told goes to MLflow. At the end, that is waited for."""
     spec, client = plan.spec, mlflow_store.open_client(uri)
     experiment_name = spec.tracking.experiment or spec.name
     with closing(Study(lock, plan.space)) as study:
         manifest, trials = study.manifest(), study.trials()
+        if manifest and submission:
+            manifest = with_submitter(spec.name, manifest, submission)
         if manifest:
             found = mlflow_store.find_experiment(client, uri, experiment_name)
             check_unchanged(spec.name, manifest, {**identity, _EXPERIMENT: experiment_identity(found)})
@@ -86,10 +89,12 @@ def open_records(
             METHODS.find(trial.method)  # any of them may win
         experiment = mlflow_store.open_experiment(client, uri, experiment_name)
         manifest = manifest or new_manifest({**identity, _EXPERIMENT: experiment_identity(experiment)})
+        if submission:
+            manifest = with_submitter(spec.name, manifest, submission)
         storage = Storage(spec.storage or str(home() / "searches"), f"{spec.name}/{manifest['id']}")
         _check_storage(replace(storage, retry_seconds=0), spec.name, is_new=not trials)
         search_id = manifest["id"]
-        if spec.study and trials and not locations.recall(spec.name, "tracking"):
+        if spec.study and trials and not submission and not locations.recall(spec.name, "tracking"):
             logger.warning(
                 "This goes on with the %d trials of %s@%s, which another home began in the same study and "
                 "storage. If they are not yours, stop, and give the spec a new name.",
