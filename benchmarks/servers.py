@@ -148,7 +148,6 @@ class S3(Server):
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(8),
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CA_BUNDLE": "",  # Litestream cannot take one
         }
         self.client = boto3.client(
             "s3",
@@ -191,6 +190,7 @@ class Mlflow(Server):
         text = (REPOSITORY / "cluster.yaml").read_text().replace("YOUR_BUCKET", "bucket")
         config, port = yaml.safe_load(text), free_port()
         environment = os.environ | {"HOME": str(folder), "PATH": PATH, "MLFLOW_PORT": str(port)}
+        environment.pop("AWS_CA_BUNDLE", None)  # Litestream cannot take one
         subprocess.run(["bash", "-c", config["setup_commands"][0]], env=environment, check=True)
         with (folder / "shiftune.env").open("a") as edited:
             edited.writelines(f"export {name}={value}\n" for name, value in settings.items())
