@@ -19,6 +19,7 @@ from nodes import TOKEN
 from servers import free_port, wait_for
 from shiftune.state import locations
 from shiftune.state.own_search import own_id
+from shiftune.tracking.reader import StoredSearch
 
 
 def ended(stores, name):
@@ -34,12 +35,11 @@ def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on, monkeypat
     wait_for(lambda: ended(stores, name))
     assert shiftune.stop(name).state == "stopped"
     before = shiftune.trials(name)
-    assert own_id(name) == shiftune.best(name).config.origin.search_id
+    assert (search_id := own_id(name)) == StoredSearch(name).id
     locations.remember_search(name, stores.mlflow.uri, None)  # as if `submit` had returned before the checks
     assert shiftune.trials(name) == before
     assert {record.state for record in before} == {"complete", "interrupted"}
     rows, spec["search"]["trials"] = ended(stores, name), 6
-    search_id = shiftune.best(name).config.origin.search_id
     monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "another user"))
     with pytest.raises(shiftune.InputError, match=f"from another folder.* --join {search_id[:8]}"):
         shiftune.submit(spec, address=nodes.address)
