@@ -1,4 +1,4 @@
-"""Submit searches to a real cluster, break two to four things in each, and check the records.
+"""Submit searches to a real cluster, break four to seven things in each, and check the records.
 
 It needs root, and the servers that `make install-cluster` fetches.
 """
@@ -28,7 +28,7 @@ from shiftune.jobs.package import BOOTSTRAP
 from stores import Stores, open_folder
 
 FAULTS = ("driver", "worker", "node", "mlflow", "database", "device", "disk")
-TRIALS = 10
+TRIALS = 14
 _COUNTS = ("interrupted", "lost their worker", "resumed from a checkpoint")
 # The GPUs are logical, so a failing one is DANN raising CUDA's error on the node that a file names.
 _METHOD = """
@@ -71,7 +71,7 @@ class Stage:
     def try_search(self, number: int) -> dict[str, Any]:
         chance, name = random.Random(number), f"faults-{number}"
         first = FAULTS[number % len(FAULTS)]
-        faults = [first, *chance.sample([x for x in FAULTS if x != first], 1 + number % 3)]
+        faults = [first, *chance.sample([x for x in FAULTS if x != first], 3 + number % 4)]
         storage = str(self.disk) if "disk" in faults else "s3://bucket/searches" if number % 2 else None
         spec = {
             "name": name,
