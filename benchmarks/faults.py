@@ -1,4 +1,4 @@
-"""Submit searches to a real cluster, break four to seven things in each, and check the records.
+"""Submit searches to a real cluster, break ten things in each, and check the records.
 
 It needs root, and the servers that `make install-cluster` fetches.
 """
@@ -28,7 +28,8 @@ from shiftune.jobs.package import BOOTSTRAP
 from stores import Stores, open_folder
 
 FAULTS = ("driver", "worker", "node", "mlflow", "database", "device", "disk")
-TRIALS = 14
+TWICE = ("worker", "mlflow", "database")
+TRIALS = 30
 _COUNTS = ("interrupted", "lost their worker", "resumed from a checkpoint")
 # The GPUs are logical, so a failing one is DANN raising CUDA's error on the node that a file names.
 _METHOD = """
@@ -70,22 +71,23 @@ class Stage:
 
     def try_search(self, number: int) -> dict[str, Any]:
         chance, name = random.Random(number), f"faults-{number}"
-        first = FAULTS[number % len(FAULTS)]
-        faults = [first, *chance.sample([x for x in FAULTS if x != first], 3 + number % 4)]
-        storage = str(self.disk) if "disk" in faults else "s3://bucket/searches" if number % 2 else None
+        # Only storage that is a folder can fill up. Where it is S3, the driver dies twice.
+        storage, own = ("s3://bucket/searches", "driver") if number % 3 == 2 else (str(self.disk), "disk")
+        faults = [*(fault for fault in FAULTS if fault != "disk"), *TWICE, own]
+        chance.shuffle(faults)
         spec = {
             "name": name,
             "data": self.data,
             "method": "on_any_gpu",
             "code": str(self.code),
-            "train": {"steps": 600, "batch_size": 16},
-            "search": {"trials": TRIALS, "baselines": 1, "baseline_seeds": 2, "checkpoint_every": "0.5s"},
+            "train": {"steps": 300, "batch_size": 16},
+            "search": {"trials": TRIALS, "baselines": 1, "baseline_seeds": 2, "checkpoint_every": "0.2s"},
             "storage": storage,
             "study": self.study,
             "tracking": {"uri": self.mlflow.uri},
         }
         self.broken.mkdir()
-        log, injected, ended, outages = "", [], [], list[Future[None]]()
+        log, injected, ended, outages = "", [], [], dict[str, Future[None]]()
         shiftune.submit(spec, address=self.nodes.address)
         for fault in faults:
             if not self._wait_for_moment(name, fault, chance):
@@ -93,17 +95,19 @@ class Stage:
             with suppress(OperationalError):
                 ended += [row for row in study_rows(self.study, name) if row["optuna"] != "RUNNING"]
             if fault in ("mlflow", "database"):  # the next fault may come while the server is away
-                outages.append(self._outages.submit(self._restart, fault, chance.uniform(1, 8)))
+                if fault in outages:
+                    outages[fault].result()
+                outages[fault] = self._outages.submit(self._restart, fault, chance.uniform(1, 8))
             elif not self._inject(fault, chance):
                 break
             injected.append(fault)
             if fault in ("driver", "disk") and not self.nodes.processes(BOOTSTRAP):
                 log += shiftune.logs(name, on_line=lambda line: None)
-                for outage in outages:
+                for outage in outages.values():
                     outage.result()
                 shiftune.submit(spec, address=self.nodes.address)
         log += shiftune.logs(name, on_line=lambda line: None)
-        for outage in outages:
+        for outage in outages.values():
             outage.result()
         found = problems(name, TRIALS, self.study, self.mlflow.uri, ended)
         found += ["the job failed"] * (shiftune.status(name).state != "succeeded")
@@ -126,7 +130,7 @@ class Stage:
 
     def _wait_for_moment(self, name: str, fault: str, chance: random.Random) -> bool:
         """Workers and what they write can break only while trials run. The rest, also as a search starts."""
-        due = shiftune.logs(name).count("] Trial ") + chance.randint(fault in ("worker", "node", "disk"), 2)
+        due = shiftune.logs(name).count("] Trial ") + chance.randint(fault in ("worker", "node", "disk"), 1)
         wait_for(lambda: shiftune.logs(name).count("] Trial ") >= due or not self.nodes.processes(BOOTSTRAP))
         time.sleep(chance.uniform(0, 1))
         return bool(self.nodes.processes(BOOTSTRAP)) and "Winner:" not in shiftune.logs(name)
@@ -144,10 +148,13 @@ class Stage:
                     process.kill()
             wait_for(lambda: not self.nodes.processes(BOOTSTRAP))
         elif fault == "worker":
-            wait_for(lambda: self.nodes.processes(TRAINING_WORKER) or not self.nodes.processes(BOOTSTRAP))
-            if not (workers := self.nodes.processes(TRAINING_WORKER)):
+            found = wait_for(
+                lambda: self.nodes.processes(TRAINING_WORKER) or not self.nodes.processes(BOOTSTRAP)
+            )
+            if found is True:
                 return False
-            chance.choice(workers).kill()
+            with suppress(psutil.NoSuchProcess):
+                chance.choice(found).kill()
         elif fault == "node":
             self.nodes.kill_worker(chance.choice(self.nodes.workers))
             self.nodes.add_worker()
@@ -188,6 +195,7 @@ def main() -> None:
         [
             {
                 "Broken": fault,
+                "Times": sum(fault in (x, "all") for each in own for x in each["faults"]),
                 "Searches": len(own),
                 "With whole records": sum(not each["problems"] for each in own),
                 **{f"Trials {key}": sum(each[key] for each in own) for key in _COUNTS},
