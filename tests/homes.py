@@ -14,7 +14,7 @@ from shiftune.engine.trial_run import TrialRun
 def _run_trials(coordinator, workload, arrays, *unused):
     while trial := coordinator.start_next():
         config = coordinator.plan.config(trial)
-        run = TrialRun(config, trial.is_baseline, workload, arrays.open, torch.device("cpu"))
+        run = TrialRun(config, workload, arrays.open, torch.device("cpu"))
         while coordinator.report(trial, run.advance()):
             pass
 

@@ -18,7 +18,8 @@ from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Range, setting
 from shiftune_models.data.batches import to_float
 from shiftune_models.data.samples import ArraySamples
-from shiftune_models.inference.model import MODELS, Model
+from shiftune_models.inference.model import Model
+from shiftune_models.inference.models import MODELS
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.base import InputKind
 from shiftune_models.io.array_files import ArrayFile

@@ -8,7 +8,7 @@ from shiftune_models import train
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.inference.evaluation import evaluate
 from shiftune_models.inference.exporting import export
-from shiftune_models.inference.model import MODELS
+from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.training.resolution import LEARNERS

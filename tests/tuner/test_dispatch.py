@@ -195,7 +195,7 @@ def test_a_trial_goes_on_from_a_checkpoint_to_the_very_same_end(vectors, tmp_pat
         plan = coordinator.plan
         config = plan.config(coordinator.start_next())
     workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
-    whole, resumed = (TrialRun(config, False, workload, store.open, torch.device("cpu")) for _ in range(2))
+    whole, resumed = (TrialRun(config, workload, store.open, torch.device("cpu")) for _ in range(2))
     sent = [whole.advance() for _ in range(reports)]
     resumed.restore(whole.checkpoint())
     ours, theirs = ([run.advance() for _ in range(20 - reports)] for run in (whole, resumed))

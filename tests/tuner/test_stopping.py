@@ -39,7 +39,7 @@ def run_to_its_end(spec, folder):
     plan, _ = make_plan(load_spec({"name": "a", "train": train} | spec), store)
     config = replace(plan.template, params=plan.space.published(spec["method"]).params)
     workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
-    run = TrialRun(config, False, workload, store.open, torch.device("cpu"))
+    run = TrialRun(config, workload, store.open, torch.device("cpu"))
     while not (update := run.advance()).last:
         pass
     return run, update

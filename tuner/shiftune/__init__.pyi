@@ -23,6 +23,7 @@ from .commands.use_model import predict as predict
 from .diagnosis.findings import Diagnosis as Diagnosis
 from .records import Best as Best
 from .records import Config as Config
+from .records import Estimate as Estimate
 from .records import Status as Status
 from .records import TrialRecord as TrialRecord
 from .selection.pool import Pool as Pool

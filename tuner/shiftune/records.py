@@ -7,6 +7,7 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params
 
 RECORD_VERSION = 1
+ENSEMBLE = "ensemble"  # the method of a trial that mixes others
 _STORED_AS = {"rung_scores": "rung_merits"}
 
 State = Literal[
@@ -35,6 +36,7 @@ class Trial:
     precision: str | None = None  # as its worker settled it
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
     rung_scores: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
+    members: list[list[float]] = field(default_factory=list)  # of an ensemble: trials, and their weights
 
     @property
     def score(self) -> float | None:
@@ -75,6 +77,25 @@ class TrialRecord:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """Of a model on the target, with a 90% interval."""
+
+    metric: str
+    value: float
+    low: float
+    high: float
+    labels: int  # of the target, that it rests on
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        basis = f"from {self.labels:,} labels" if self.labels else "a rough guess, made with no target label"
+        interval = f"90% interval {self.low:.0%} to {self.high:.0%}"
+        return f"{self.metric.replace('_', ' ')} {self.value:.0%} on the target ({interval}; {basis})"
+
+
+@dataclass(frozen=True)
 class Selection:
     """Trials by number. On `no_gain` the winner is the baseline."""
 
@@ -83,6 +104,9 @@ class Selection:
     verdict: Verdict = "unsure"
     evidence: str = "The search has not finished, so this is only the best score so far."
     finalists: list[int] = field(default_factory=list)  # the best first
+    domain_auc: float | None = None  # 0.5 with no shift
+    validation_count: int = 0  # of the labels that trials were scored on
+    warming: float = 1.0  # multiplies the winner's temperature, once labels have calibrated it
 
     @property
     def contenders(self) -> list[int]:
@@ -97,10 +121,16 @@ class Best:
     verdict: Verdict
     evidence: str
     config: Config
+    estimate: Estimate | None = None
+
+    @property
+    def members(self) -> list[int]:
+        """The trials that it is made of: one, unless it is an ensemble."""
+        return [member.trial for member in self.config.members] or [self.trial.number]
 
     def to_dict(self) -> dict[str, Any]:
         parts = {key: x.to_dict() if hasattr(x, "to_dict") else x for key, x in vars(self).items()}
-        return {"version": RECORD_VERSION, **parts}
+        return {"version": RECORD_VERSION, **parts, "members": self.members}
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class DataConfig:
     hashes: dict[str, str] = field(default_factory=dict)
     number_columns: tuple[str, ...] = since_version_2(())
     sheet: str | None = since_version_2(None)
+    target_labels: str | None = since_version_2(None)  # a table of some of the target's ids and labels
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
@@ -76,7 +77,7 @@ class DataConfig:
 
     def moved(self, change: Callable[[str], str]) -> "DataConfig":
         places: dict[str, Any] = {role: map_places(change, own) for role, own in self.places().items()}
-        return replace(self, **places)
+        return replace(self, **places, target_labels=self.target_labels and change(self.target_labels))
 
     def unread_columns(self) -> list[str]:
         """Those that are kept from the network, besides the label."""
@@ -225,6 +226,25 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Member:
+    """One of an ensemble's trials. It shares the rest of the ensemble's config."""
+
+    trial: int
+    weight: float
+    method: str
+    params: Params
+    seed: int = 0
+    ends_at: float = 1.0  # a share of train.steps
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (self.weight > 0 and self.temperature > 0 and 0 < self.ends_at <= 1):
+            raise InputError(
+                "A member's weight, temperature and ends_at must be above 0, the last at most 1."
+            )
+
+
+@dataclass(frozen=True)
 class Config:
     method: str
     data: DataConfig
@@ -232,6 +252,17 @@ class Config:
     train: TrainConfig
     params: Params = field(default_factory=dict)
     origin: Origin | None = None
+    temperature: float = since_version_2(1.0)  # calibrates the probabilities
+    members: tuple[Member, ...] = since_version_2(())  # of an ensemble
+
+    def __post_init__(self) -> None:
+        if not self.temperature > 0:
+            raise InputError("The temperature must be above 0.")
+
+    def of(self, member: Member) -> "Config":
+        train = replace(self.train, seed=member.seed, selected_as=())
+        own = Config(member.method, self.data, self.model, train, member.params, None, member.temperature)
+        return own.ending_at(max(round(member.ends_at * train.steps), 1))
 
     def ending_at(self, step: int | None) -> "Config":
         written = (step, self.train.steps) if step else ()

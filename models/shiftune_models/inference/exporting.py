@@ -13,6 +13,7 @@ from shiftune_models.errors import InputError, ShiftuneError, first_words
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_output_file, staged
+from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
 from shiftune_models.nets.tracing import trace
 
 EXPORT_VERSION = 1
@@ -30,6 +31,7 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
     described, task = predictor.config.model, predictor.task
     kind = kind_of(described)
     exported = _graph(predictor, kind.name)
+    _calibrate(exported.graph, predictor)
     task.add_onnx_outputs(exported.graph)
     feed, encoded = kind.onnx_inputs(exported, described, _CHECKED_ROWS)
     facts = {"version": EXPORT_VERSION, **task.to_dict(), "preprocessing": kind.onnx_preprocessing(described)}
@@ -47,6 +49,15 @@ def _graph(predictor: Predictor, input_name: str) -> onnx.ModelProto:
     head = predictor.model.to_onnx("features")
     head.ir_version = body.ir_version
     return onnx.compose.merge_models(body, head, [("backbone/features", "features")])
+
+
+def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
+    nodes, raw = Nodes("temperature"), f"{OWN_PREFIX}uncalibrated"
+    if (tempered := predictor.task.tempered_onnx(nodes, raw, predictor.config.temperature)) != raw:
+        last = next(node for node in graph.node if "probabilities" in node.output)
+        last.output[0] = raw
+        nodes.add("Identity", tempered, output="probabilities")
+        graph.node.extend(nodes)
 
 
 def _save_checked(exported: onnx.ModelProto, path: Path, feed: dict[str, Array], expected: Array) -> None:

@@ -12,7 +12,6 @@ from shiftune_models.inputs.networks import build_network
 from shiftune_models.nets.network import Network
 from shiftune_models.nets.runtime import RandomStream, dump_weights, placed
 from shiftune_models.nets.tracing import trace
-from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:
@@ -62,6 +61,3 @@ class NetworkModel(Model):
     def to_onnx(self, input_name: str) -> "ModelProto":
         network, names = self.network, (input_name, "probabilities")
         return trace(network, lambda found: network.task.activate(found.logits), network.input_shape, *names)
-
-
-MODELS = Registry[type[Model]]("model", NetworkModel, cure="Upgrade shiftune.")

@@ -16,7 +16,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, first_words
-from shiftune_models.inference.model import MODELS, Model
+from shiftune_models.inference.model import Model
 from shiftune_models.inference.model_folder import (
     BACKBONE,
     WEIGHTS,
@@ -25,6 +25,7 @@ from shiftune_models.inference.model_folder import (
     read_description,
     write_model,
 )
+from shiftune_models.inference.models import MODELS
 from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
@@ -106,7 +107,8 @@ class Predictor:
             start += len(chunk)
 
     def infer(self, encoded: Array) -> Array:
-        return self.model.infer(self.encoder.encode(encoded) if self.encoder else encoded).probabilities
+        found = self.model.infer(self.encoder.encode(encoded) if self.encoder else encoded)
+        return self.task.tempered(found.probabilities, self.config.temperature)
 
 
 def as_predictor(model: Predictor | PathLike, device: str | None, allowed: str | None) -> Predictor:

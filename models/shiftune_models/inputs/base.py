@@ -52,6 +52,7 @@ class InputKind(ABC):
     augmentations: ClassVar[Mapping[str, Callable[[Tensor], Tensor]]] = {}
     milder: ClassVar[Mapping[str, str]] = {}  # what replaces a harmful augmentation, other than `none`
     is_heavy: ClassVar[bool] = False  # its networks are large enough to gain from bf16, and to want a GPU
+    is_flat: ClassVar[bool] = False  # simple learners read it, and its models are small enough to mix
     has_feature_maps: ClassVar[bool] = False  # for a teacher to teach
     has_thumbnails: ClassVar[bool] = False  # `as_image` shows a person what the sample is
     reads_pages: ClassVar[bool] = False  # `predict` may take its sheets a page at a time

@@ -22,5 +22,5 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
 
 def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
     """The header first."""
-    cells = [[f"{x:.4f}" if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
+    cells = [[f"{x:.7f}" if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
     return [("id", *columns), *zip(ids, *cells, strict=True)]

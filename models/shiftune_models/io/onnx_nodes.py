@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 OWN_PREFIX = "shiftune/"
+OPSET, ML_OPSET, _IR_VERSION = 18, 3, 10
 
 
 class Nodes(list[onnx.NodeProto]):
@@ -21,6 +22,24 @@ class Nodes(list[onnx.NodeProto]):
 
     def constant(self, values: Any, kind: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.array(values, kind)))
+
+    def cast(self, values: str, kind: Any) -> str:
+        return self.add("Cast", values, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
+
+    def include(self, model: onnx.ModelProto, prefix: str) -> str:
+        """A model's nodes, which read its input by the same name. Gives its one output."""
+        graph = onnx.compose.add_prefix_graph(model.graph, prefix, rename_inputs=False)
+        self.extend(helper.make_node("Constant", [], [x.name], value=x) for x in graph.initializer)
+        self.extend(graph.node)
+        return str(graph.output[0].name)
+
+    def as_model(self, input_name: str, *shape: int) -> onnx.ModelProto:
+        """These nodes have to end in `probabilities`."""
+        given = helper.make_tensor_value_info(input_name, TensorProto.FLOAT, ["batch", *shape])
+        found = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", None])
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        graph = helper.make_graph(self, self._scope, [given], [found])
+        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
 
 def batched(name: str, is_text: bool, length: int = 1) -> onnx.ValueInfoProto:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.settings import Setting, Value
+from shiftune_models.configuration.settings import Params, Setting, Value
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import Picture
 from shiftune_models.methods.terms import Terms
@@ -31,6 +31,7 @@ class Algorithm:
     needs_target: ClassVar[bool] = True
     needs_teachers: ClassVar[bool] = False
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
+    unadapted: ClassVar[Params] = {}  # the settings with which it is a baseline
     warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run
     # The settings that do nothing while another has some value. Not inherited: a subclass may use them.
     unused: ClassVar[Unused] = {}

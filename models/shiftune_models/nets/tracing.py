@@ -15,13 +15,13 @@ from shiftune_models.errors import ShiftuneError, first_words
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-OPSET = 18
-
 
 def trace(
     network: nn.Module, pick: Callable[[Any], Tensor], shape: Shape, input_name: str, output_name: str
 ) -> "ModelProto":
     """`pick` makes the graph's one output from the network's."""
+    from shiftune_models.io.onnx_nodes import OPSET
+
     copied = copy.deepcopy(network).cpu()
     copied.register_forward_hook(lambda module, inputs, outputs: pick(outputs))
     silenced = logging.root.manager.disable

@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # reading a search's results must not load these
     from onnx import GraphProto
     from torch import Tensor
 
+    from shiftune_models.io.onnx_nodes import Nodes
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -101,6 +103,24 @@ class Task(ABC):
     def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
         """One sample's likeliest answers, for the report."""
         return []
+
+    def fit_temperature(self, probabilities: Array, labels: Array, weights: Array) -> float:
+        """The number that calibrates a model, where the task has one."""
+        return 1.0
+
+    def temperature_for(self, probabilities: Array, accuracy: float) -> float:
+        """The one at which these outputs expect that accuracy."""
+        return 1.0
+
+    def tempered(self, probabilities: Array, temperature: float) -> Array:
+        return probabilities
+
+    def tempered_onnx(self, nodes: "Nodes", probabilities: str, temperature: float) -> str:
+        return probabilities
+
+    def expected_credit(self, predictions: Array, probabilities: Array) -> Array | None:
+        """Of each prediction, if these outputs were the truth's. None where the task cannot say."""
+        return None
 
     def add_onnx_outputs(self, graph: "GraphProto") -> None:
         """Beside `probabilities`."""

@@ -8,10 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftune_models.configuration.config import Config, map_places
+from shiftune_models.data.domains import Labelled
+from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import ShiftuneError
+from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.model_folder import check_model_output
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import KINDS
@@ -42,6 +46,7 @@ def train(
     source: Any = None,
     target: Any = None,
     target_train: Any = None,
+    labels: PathLike | None = None,
     device: str | None = None,
     code: Sequence[PathLike] = (),
     allow_factory: str | None = None,
@@ -52,7 +57,8 @@ def train(
 
     `steps` stretches the schedules. `source`, `target` and `target_train` replace the config's data. With an
     `output`, the same call resumes after an interruption. `code` lists files and packages that register
-    methods or hold the factory. The folder `cache` keeps prepared data.
+    methods or hold the factory. The folder `cache` keeps prepared data. `labels` is a table of `id`
+    and `label` for some of the target's samples, which are then trained on too.
     """
     config = config if isinstance(config, Config) else Config.load(config)
     config = config if steps is None else config.stretched(steps)
@@ -71,6 +77,8 @@ def train(
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
         config = _on_other_data(config, given, store.folder / "inputs")
+        if labels is not None:
+            config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
         config, prepared = _prepare(config, store)
         if config.model.frozen and prepared.backbone_weights:
@@ -114,13 +122,15 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
-    target = config.data.target if method.needs_target else None
+    target = config.data.target if method.needs_target or config.data.target_labels else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
     kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}
     config = replace(config, data=replace(opened.data, **kept))
     encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
-    prepared, model, _ = prepare_data(opened, config.data, model, store)
+    prepared, model, target_ids = prepare_data(opened, config.data, model, store)
+    if config.data.target_labels:
+        prepared = _with_target_labels(prepared, Path(config.data.target_labels), target_ids)
     if "augmentation" not in config.params:
         model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
@@ -129,3 +139,14 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
         if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
             logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
     return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared
+
+
+def _with_target_labels(prepared: PreparedData, path: Path, ids: Sequence[str]) -> PreparedData:
+    domains = prepared.domains
+    if domains.source is None or domains.target is None or domains.target_train:
+        raise InputError("Labels by id need a source and a target, and no target_train. Add them to that.")
+    given = read_labels(path, ids, domains.source.task, is_whole=True)
+    labels, unlabelled = np.full(len(ids), next(iter(given.values()))), np.ones(len(ids), bool)
+    labels[list(given)], unlabelled[list(given)] = list(given.values()), False
+    few = Labelled(domains.target.digest, labels, unlabelled, domains.source.task)
+    return replace(prepared, domains=replace(domains, target_train=few))

@@ -16,11 +16,13 @@ from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
+from shiftune_models.training.ensemble import EnsembleLearner
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.simple.learner import SimpleLearner
 
-LEARNERS = Registry[type[Learner]]("learner", Trainer)
+LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, EnsembleLearner)
 
 
 def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> ModelConfig:

@@ -75,7 +75,7 @@ class Scorer:
         assert domains.target is not None
         self._validator, self._survey, self._metric = validator, survey, metric
         self._task, self._is_skewed = domains.labelled.task, domains.labelled.is_skewed
-        size = sample_size(config)
+        size, self._shares = sample_size(config), domains.labelled.shares
         self._target = open_array(domains.target.digest)[scored_rows(config, domains, open_array)]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
         if validation := domains.validation:
@@ -94,6 +94,15 @@ class Scorer:
             measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced)
             if name == "validation":
                 measures["validation_balanced_accuracy"] = task.accuracy(predictions, labels, balanced=True)
+        name = "validation" if "validation" in found else "source"
+        labels = self._labelled[name][1]
+        # Rare strata were drawn first, and a temperature has to suit their true shares.
+        weights = (
+            (self._shares / task.shares(labels).clip(1e-12))[task.stratify(labels)]
+            if name == "source"
+            else np.ones(len(labels))
+        )
+        measures["temperature"] = task.fit_temperature(found[name].probabilities, labels, weights)
         measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
         if self._survey is None:
             score = measures[f"validation_{self._metric}"]

@@ -44,6 +44,9 @@ def train(
     source: Other = None,
     target: Other = None,
     target_train: Other = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Train on this table of the target's `id` and `label` too.")
+    ] = None,
     device: Device = None,
     code: Annotated[
         list[Path] | None,
@@ -63,7 +66,7 @@ def train(
 
     def show(report: Any) -> None:
         losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
-        note(f"Step {report.step}/{last}: {', '.join(losses)}")
+        note(f"Step {report.step}/{last}: {', '.join(losses)}".removesuffix(": "))
 
     with explaining_interruption("Interrupted. Run the same command to resume."):
         shiftune.train(
@@ -72,6 +75,7 @@ def train(
             source=source or None,
             target=target or None,
             target_train=target_train or None,
+            labels=labels,
             device=device,
             code=code or (),
             allow_factory=allow_factory,
@@ -134,6 +138,7 @@ def promote(
     model: Annotated[
         Path | None, Option("--model", metavar="MODEL", help="A model trained from this search.")
     ] = None,
+    trial: TrialNumber = None,
     registered_name: Annotated[
         str | None, Option("--as", metavar="NAME", help="Its name in the registry. By default, the search's.")
     ] = None,
@@ -145,6 +150,7 @@ def promote(
         name,
         alias=alias,
         model=model,
+        trial=trial,
         registered_name=registered_name,
         allow_factory=allow_factory,
         tracking_uri=tracking_uri,

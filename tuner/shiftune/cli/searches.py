@@ -191,17 +191,25 @@ def best(
     trial: TrialNumber = None,
     output: Annotated[Path | None, file_option("Write the config here.")] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Pick again with this CSV of `id` and `label`.")
+        Path | None, Option(metavar="FILE", help="Choose by this table of `id` and `label`, from now on.")
     ] = None,
+    forget_labels: Annotated[bool, Option("--forget-labels", help="Drop those given earlier.")] = False,
     as_json: Json = False,
     tracking_uri: Uri = None,
 ) -> None:
     """Give the complete training config of the winner."""
-    result = shiftune.best(name, trial=trial, labels=labels, tracking_uri=tracking_uri)
+    result = shiftune.best(
+        name, trial=trial, labels=labels, forget_labels=forget_labels, tracking_uri=tracking_uri
+    )
     if trial is None and not as_json:
         note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
+    if result.estimate and not as_json:
+        note(f"Expect {result.estimate}.")
     if labels:
-        note(f"For its model: shiftune pull {name} --trial {result.trial.number} -o model")
+        note(
+            f"`pull` and `promote` now ship it. To train it on the labels too: shiftune best {name} -o "
+            f"best.yaml, then shiftune train best.yaml --labels {labels} -o model"
+        )
     if output:
         result.config.save(output)
         note(f"Wrote the config of trial {result.trial.number} to {output}.")

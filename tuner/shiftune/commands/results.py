@@ -1,14 +1,14 @@
 """A search's results. These read MLflow alone, and import neither torch nor Ray."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from shiftune.records import Best, Selection, TrialRecord
-from shiftune.selection.label_files import label_form, read_labels
+from shiftune.reporting.text import by_rank
+from shiftune.selection.label_files import label_form
 from shiftune.tracking.reader import StoredSearch
-from shiftune_models.arrays import Array
+from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.model_folder import check_model_output, write_model
 from shiftune_models.io.files import PathLike, check_output_file, write_text
@@ -25,44 +25,56 @@ def selection_of(name: str, tracking_uri: str | None = None) -> Selection:
     return StoredSearch(name, tracking_uri).selection
 
 
-def leaders(name: str, tracking_uri: str | None = None) -> list[TrialRecord]:
-    """A search's finalists, or the best so far if it has none yet."""
+def leaders(name: str, tracking_uri: str | None = None, methods: Sequence[str] = ()) -> list[TrialRecord]:
+    """A search's finalists, or the best so far if it has none yet. With `methods`, its best of those."""
     search = StoredSearch(name, tracking_uri)
-    records = {record.number: record for record in search.trials() if not record.is_baseline}
-    numbers = search.selection.finalists or [n for n in records if n == search.selection.winner]
-    return [records[number] for number in numbers if number in records]
+    finalists = search.selection.finalists
+    ranked = (
+        x for x in by_rank(search.trials(), finalists) if x.number in finalists or x.state == "complete"
+    )
+    own = [x for x in ranked if not x.is_baseline and (x.method in methods or not methods)]
+    return own[: len(finalists) or 1]
 
 
 def best(
-    name: str, *, trial: int | None = None, labels: PathLike | None = None, tracking_uri: str | None = None
+    name: str,
+    *,
+    trial: int | None = None,
+    labels: PathLike | None = None,
+    forget_labels: bool = False,
+    tracking_uri: str | None = None,
 ) -> Best:
-    """The winner, or the given trial, with its complete training config.
+    """The winner, or the given trial, with its complete training config and its estimated accuracy.
 
-    `labels` is a CSV of `id` and `label` for some target samples. The pick is then made again with them.
+    `labels` is a table of `id` and `label` for some target samples. They join any earlier ones, unless those
+    are forgotten, and choose among all trials. From then on, every command means that winner.
     """
-    if trial is not None and labels is not None:
+    if trial is not None and (labels is not None or forget_labels):
         raise InputError("Labels choose the trial, so give either a trial or labels.")
     search = StoredSearch(name, tracking_uri)
-    records, selection = search.trials(), search.selection
-    if labels is not None:
-        from shiftune.selection.labelling import pick_again
-
-        data = search.data
+    records = search.trials()
+    if labels is not None or forget_labels:
+        _check_finished(search, records)
+        data, before = search.data, search.selection
         is_whole = len(data.target_ids) == data.target_count
-        known = read_labels(Path(labels), data.target_ids, data.task, is_whole)
-        selection = pick_again(selection, _predictions(search, records), known, data.task, data.metric)
-        trial = selection.winner
-    chosen = _choose(search, records, trial)
+        given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
+        search.decide(given, forget_labels)
+        if search.selection != before and search.has_report:
+            from shiftune.commands.report import render  # slow to import
+
+            search.keep_report(render(search, with_samples=search.is_local))
+    selection, chosen = search.selection, _choose(search, records, trial)
     baseline = next((record for record in records if record.number == selection.baseline), None)
-    return Best(name, chosen, baseline, selection.verdict, selection.evidence, search.config(chosen))
+    config = search.config(chosen)
+    return Best(
+        name, chosen, baseline, selection.verdict, selection.evidence, config, search.estimate(chosen)
+    )
 
 
 def suggest_labels(
     name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
 ) -> list[str]:
-    """The ids of the target samples on which the finalists and the baseline disagree most."""
-    from shiftune.selection.labelling import disputed_rows
-
+    """The ids of the target samples on which the trials disagree, without those that have labels."""
     if count < 1:
         raise InputError(f"The number of samples must be 1 or more, not {count}.")
     if output is not None:
@@ -70,10 +82,12 @@ def suggest_labels(
         if Path(output).exists():
             raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
     search = StoredSearch(name, tracking_uri)
-    strata = np.stack([*map(search.data.task.stratify, _predictions(search, search.trials()).values())])
-    chosen = [search.data.target_ids[row] for row in disputed_rows(strata, count)]
+    _check_finished(search, search.trials())
+    chosen = [
+        search.data.target_ids[row] for row in search.candidates().to_label(search.decisions.labels, count)
+    ]
     if len(chosen) < count:
-        logger.warning("The finalists and the baseline disagree on only %d samples.", len(chosen))
+        logger.warning("The trials disagree on only %d samples that have no label.", len(chosen))
     if output is not None:
         write_text(Path(output), label_form(chosen))
     return chosen
@@ -88,12 +102,10 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
     return folder
 
 
-def _predictions(search: StoredSearch, records: list[TrialRecord]) -> dict[int, Array]:
-    """Of the finalists and the baseline, on the scoring sample."""
+def _check_finished(search: StoredSearch, records: list[TrialRecord]) -> None:
     if not search.selection.finalists:
         _choose(search, records, None)
         raise ShiftuneError(f"The search {search.reference} has no finalists until it ends. Let it finish.")
-    return {n: search.outputs(_choose(search, records, n)).predictions for n in search.selection.contenders}
 
 
 def _choose(search: StoredSearch, records: list[TrialRecord], number: int | None) -> TrialRecord:

@@ -11,6 +11,7 @@ from typing import Any
 from shiftune.commands.report import render
 from shiftune.commands.results import best, leaders
 from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.ensembling import add_ensemble
 from shiftune.engine.identity import Submission, identity_of
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan, make_plan
@@ -170,7 +171,10 @@ def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
         return []
     if other == plan.spec.name:
         raise InputError("search.start_from names this search. To continue it, leave that key out.")
-    found = [plan.space.nearest(Candidate(each.method, each.params)) for each in leaders(other, uri)]
+    found = [
+        plan.space.nearest(Candidate(each.method, each.params))
+        for each in leaders(other, uri, plan.space.methods)
+    ]
     if not any(found):
         raise InputError(
             f"search.start_from: {other} has no finished trial of {', '.join(plan.space.methods)}."
@@ -196,7 +200,7 @@ def _try_and_select(
     def select(reverse: ReverseAccuracies | None) -> bool:
         pool = coordinator.pool(workload.survey, reverse)
         _record_selection(give_verdict(pool, plan.validator), plan, coordinator, records.recorder, arrays)
-        return bool(pool.trials)
+        return bool(pool.trials or pool.baselines)
 
     try:
         if any(coordinator.remaining()):
@@ -207,6 +211,8 @@ def _try_and_select(
             coordinator.interrupt()
         select(None)  # from the trials that have ended
         raise
+    if plan.mixes:
+        add_ensemble(coordinator, workload, arrays.open)
     if any(coordinator.remaining()):
         left = sum(coordinator.remaining())
         progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
@@ -220,7 +226,7 @@ def _record_selection(
     recorder.select(selection)
     for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
         if number is not None:
-            recorder.summarise(role, trials[number], resolve(plan.config(trials[number])))
+            recorder.summarise(role, trials[number], resolve(coordinator.config(trials[number])))
     target, kind = plan.prepared.domains.target, kind_of(plan.template.model)
     if selection.winner is not None and target and kind.has_thumbnails:
         samples, rows = arrays.open(target.digest), outputs[selection.winner].least_certain(LEAST_CERTAIN)

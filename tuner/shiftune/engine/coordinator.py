@@ -15,8 +15,7 @@ from shiftune.selection.pool import Pool, ReverseAccuracies
 from shiftune.selection.ranking import baseline_runs, by_score, provisional_selection
 from shiftune.specs.space import Candidate
 from shiftune.state.study import Study
-from shiftune_models.configuration.config import Config
-from shiftune_models.validation.scoring import MOST_ROWS
+from shiftune_models.configuration.config import Config, Member
 from shiftune_models.validation.survey import Survey
 
 _REASON_LENGTH = 600
@@ -45,7 +44,7 @@ class Coordinator:
         """`trials` are the earlier ones, and `warm_starts` the configs to try first."""
         self.plan, self.trials, self.outputs = plan, list(trials), outputs
         self._study, self._observer, search = study, observer, plan.spec.search
-        self.queue = TrialQueue(search, plan.space, warm_starts)
+        self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes)
         self._sampler = Sampler(plan.space, search.seed, search.sampler, trials)
         self._outcomes: dict[int, Outcome] = {}
 
@@ -57,14 +56,28 @@ class Coordinator:
             return None
         self.queue.start_clock()
         number = len(self.trials)
-        candidate = order.candidate if order.is_baseline else self._sampler.ask(number, order.candidate)
-        assert candidate is not None
+        candidate = order.candidate
+        if candidate is None or not (order.is_baseline or candidate in self.plan.space.simple):
+            candidate = self._sampler.ask(number, candidate)
         method, params = candidate.method, candidate.params
         trial = Trial(number, order.is_baseline, method, params, order.retry_of, order.seed)
+        self.start(trial)
+        return trial
+
+    def start(self, trial: Trial) -> None:
         self._study.start(trial)
         self.trials.append(trial)
-        self._observer.started(trial, self.plan.config(trial))
-        return trial
+        self._observer.started(trial, self.config(trial))
+
+    def config(self, trial: Trial) -> Config:
+        def member(number: float, weight: float) -> Member:
+            own = self.plan.config(self.trials[int(number)])
+            ends_at = (own.train.selected_step or own.train.steps) / own.train.steps
+            return Member(
+                int(number), weight, own.method, own.params, own.train.seed, ends_at, own.temperature
+            )
+
+        return replace(self.plan.config(trial), members=tuple(member(*each) for each in trial.members))
 
     def report(self, trial: Trial, update: Update) -> bool:
         """Take in a worker's report, and say whether its trial goes on."""
@@ -99,8 +112,7 @@ class Coordinator:
             self._study.end(trial, retry_seconds=0)
 
     def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
-        validation, trials = self.plan.prepared.domains.validation, self.trials
-        count = min(len(validation.validation_rows), MOST_ROWS) if validation else 0
+        count, trials = self.plan.validation_count, self.trials
         ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
         return Pool(*ranked, lambda trial: self.outputs[trial.number], finalists, survey, count, reverse)
 
@@ -113,6 +125,8 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
+            if self.plan.mixes and not trial.members:
+                self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])
         self._observer.ended(ended, outcome, so_far)
         vars(trial).update(vars(ended))

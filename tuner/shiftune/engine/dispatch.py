@@ -86,11 +86,11 @@ class Dispatcher:
         if trial is None:
             return None
         self._running[worker] = _Running(trial, gpu)
-        config = self._coordinator.plan.config(trial).ending_at(None)
+        config = self._coordinator.config(trial).ending_at(None)
         resumes = trial.number in self._checkpointed
         relayed = self._storage.read(checkpoint_name(trial.number)) if trial.number in self._relayed else None
         shared = self._storage if self._storage.is_shared else None
-        return Assignment(trial.number, config, trial.is_baseline, resumes, relayed, shared)
+        return Assignment(trial.number, config, resumes, relayed, shared)
 
     def report(self, worker: str, update: Update) -> bool:
         """Whether the worker goes on with its trial."""

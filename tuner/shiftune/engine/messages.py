@@ -66,7 +66,6 @@ class Workload:
 class Assignment:
     number: int
     config: Config
-    is_baseline: bool
     resumes: bool  # from a checkpoint: the one here, or else the one in the storage
     checkpoint: bytes | None = None
     storage: Storage | None = None  # if workers reach it

@@ -14,11 +14,13 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.inputs import trained_kind
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
+from shiftune_models.methods.simple import ON_COLUMNS, ON_FEATURES, Ensemble
 from shiftune_models.methods.terms import Terms
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
@@ -26,8 +28,10 @@ from shiftune_models.tasks import TASKS
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.preparation import PreparedData, prepare_data
 from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
+from shiftune_models.validation.scoring import MOST_ROWS
 
 DEFAULT_METHODS = ("dann", "cdan", "mcc")
+_FEWEST_TO_MIX = 4  # trials, with the ensemble
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,13 @@ class Plan:
     prepared: PreparedData
     validator: Validator
     stated_shares: Array | None  # the target's, if the spec states them
+    mixes: bool = False  # its last trial is an ensemble
+    checks_neighbours: bool = True  # on the source, before the score trusts them
+
+    @property
+    def validation_count(self) -> int:
+        validation = self.prepared.domains.validation
+        return min(len(validation.validation_rows), MOST_ROWS) if validation else 0
 
     @property
     def stopping(self) -> StoppingSpec:
@@ -52,7 +63,8 @@ class Plan:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
         train = replace(train, precision=trial.precision or train.precision)
         origin = Origin(self.spec.name, trial.number)
-        return replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
+        config = replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
+        return replace(config, temperature=trial.measures.get("temperature", 1.0))
 
 
 def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> tuple[Plan, list[str]]:
@@ -79,12 +91,24 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
     template = Config(methods[0], replace(data, hashes=prepared.hashes()), model, train)
     both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
     both_ways = both_ways if any("sampling" in settings_for(name, model) for name in methods) else {}
-    space = Space(methods, model, both_ways | spec.search.space, not spec.method and task.name in Terms.tasks)
+    is_open = not spec.method and task.name in Terms.tasks
+    # A user who names a network to train wants that network.
+    is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
+    is_simple = is_open and is_flat and (model.frozen or not (spec.model.backbone or model.factory))
+    simple = (ON_FEATURES if model.frozen else ON_COLUMNS) if is_simple else ()
+    space = Space(methods, model, both_ways | spec.search.space, is_open, simple)
     for candidate in space.variants():
         config = resolve(replace(template, method=candidate.method, params=candidate.params))
         learner_of(config.method).check(config, prepared, store.open)
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
-    return Plan(spec, space, template, prepared, validator, _stated_shares(shares, task.strata)), target_ids
+    if spec.selection.ensemble and not is_flat:
+        raise InputError("selection.ensemble needs a source of tables, vectors or frozen features.")
+    mixes = spec.selection.ensemble
+    mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
+    mixes = mixes and spec.search.trials >= _FEWEST_TO_MIX
+    return Plan(
+        spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes
+    ), target_ids
 
 
 def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -> Array | None:

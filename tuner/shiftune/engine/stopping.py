@@ -12,6 +12,8 @@ from shiftune_models.methods import METHODS
 
 Curves = Mapping[str, float]
 _SHARE_TO_ADAPT = 0.1
+_FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
+_WARMUPS_TO_DISCRIMINATE = 3  # a domain classifier learns later than the label head
 _LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
 
 
@@ -45,7 +47,7 @@ class EarlyStopper:
         if not self._rules.enabled or not past_warmup(self._rules, step, self._steps):
             return None
         if len(self.history) >= self._rules.window and (
-            dead := self._label_stall() or self._collapse() or self._domain_stall()
+            dead := self._label_stall() or self._collapse() or self._domain_stall(step)
         ):
             return dead
         return self._out_of_patience() if step < self._steps else None
@@ -59,12 +61,15 @@ class EarlyStopper:
         if (
             recent <= self._rules.unfitted_loss * self._chance
             or recent < (1 - self._rules.min_gain) * earlier
+            or max(self._series("source_accuracy")[-1:], default=0) >= _FITTED_ACCURACY
         ):
             return None
         reason = f"The label loss stopped improving at {recent:.3g}, far from fitted"
         return Stop("stalled", f"{reason}: guessing gives {self._chance:.3g}.")
 
-    def _domain_stall(self) -> Stop | None:
+    def _domain_stall(self, step: int) -> Stop | None:
+        if step < _WARMUPS_TO_DISCRIMINATE * self._rules.warmup_steps:
+            return None
         losses, chance = self._series("domain_loss"), self.history[-1].get("domain_chance")
         if not chance or len(losses) < self._rules.window or min(losses) < chance - self._rules.chance_margin:
             return None
@@ -138,14 +143,13 @@ def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int
         and len(peer.rung_scores) >= rung
         and (peer.usable or peer.state in ("running", "outranked"))
     ]
-    own = list(sort_key(trial.measures, trial.is_baseline))
+    own = list(sort_key(trial.measures))
     trial.rung_scores += [own] * (rung - len(trial.rung_scores))
     ahead, field = sum(peer > own for peer in peers), len(peers) + 1
     if len(peers) < rules.min_peers or ahead < (kept := math.ceil(rules.keep * field)):
         return None
-    name = "source accuracy" if trial.is_baseline and "validation_accuracy" not in trial.measures else "score"
     place = f"ranked {ahead + 1} of {field}, outside the best {kept}"
-    return Stop("outranked", f"At step {trial.steps} its {name}, {own[0]:.3f}, {place}.")
+    return Stop("outranked", f"At step {trial.steps} its score, {own[0]:.3f}, {place}.")
 
 
 def _league(trial: Trial) -> tuple[str, int] | None:

@@ -26,8 +26,11 @@ class TrialQueue:
     sampler's choices; and last, the best baseline on further seeds. Interrupted trials do not count.
     """
 
-    def __init__(self, spec: SearchSpec, space: Space, warm_starts: Sequence[Candidate] = ()) -> None:
-        self._spec, self._space = spec, space
+    def __init__(
+        self, spec: SearchSpec, space: Space, warm_starts: Sequence[Candidate] = (), mixes: bool = False
+    ) -> None:
+        """If it `mixes`, the last of the spec's trials is left for the ensemble."""
+        self._spec, self._space, self._trials = spec, space, spec.trials - mixes
         self._given = [*warm_starts, *space.first_candidates()]
         self._grid = space.baselines(spec.baselines)
         self._deadline = math.inf
@@ -44,7 +47,7 @@ class TrialQueue:
         """How many trials, and how many baselines, have yet to start."""
         searched, baselines = _counted(trials)
         left = len(_untried(self._grid, baselines)) + len(self._seeds(baselines))
-        return max(self._spec.trials - len(searched), 0), left
+        return max(self._trials - len(searched), 0), left
 
     def startable(self, trials: Sequence[Trial]) -> int:
         """How many could start now."""
@@ -56,7 +59,7 @@ class TrialQueue:
         if not self.startable(trials):
             return None
         searched, baselines = _counted(trials)
-        is_full, seed = len(searched) >= self._spec.trials, self._spec.seed
+        is_full, seed = len(searched) >= self._trials, self._spec.seed
         if (grid := _untried(self._grid, baselines)) and (searched or is_full):
             return NextTrial(grid[0], seed, is_baseline=True)
         # Where time may run out, the verdict's seeds do not wait for the end.

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -24,6 +24,7 @@ from shiftune_models.validation.measures import probe_accuracy
 from shiftune_models.validation.scoring import Assessment, Scorer
 
 _PROBE_ROWS = 512
+_MOSTLY_ONE = 2 / 3
 _SCORINGS = 5  # more would cost over a tenth of a trial
 
 
@@ -40,10 +41,13 @@ def _probe(learner: Learner) -> float:
 
 
 def _expected_entropy(workload: Workload) -> float:
-    """The source's, unless the labels given for choosing, or the shares that the user stated, have less."""
-    domains, told = workload.prepared.domains, workload.survey.stated_shares if workload.survey else None
+    """The source's, unless given labels, stated shares or the target's look-alikes in the source have less."""
+    domains, survey = workload.prepared.domains, workload.survey
+    told = survey and survey.stated_shares
     if validation := domains.validation:
         told = validation.task.shares(validation.labels[validation.validation_rows])
+    elif survey and told is None and (told := survey.voted_shares) is not None and told.max() > _MOSTLY_ONE:
+        return 0.0  # a vote is noisy, so the truth may be nearly all one stratum
     return min(float(entropy(shares)) for shares in (domains.labelled.shares, told) if shares is not None)
 
 
@@ -51,13 +55,12 @@ class TrialRun:
     def __init__(
         self,
         config: Config,
-        is_baseline: bool,
         workload: Workload,
         open_array: OpenArray,
         device: torch.device,
     ) -> None:
         self._started = time.monotonic()
-        self._is_baseline, self._workload, self._open_array = is_baseline, workload, open_array
+        self._workload, self._open_array = workload, open_array
         self._learner = start_learner(config, workload.prepared, open_array, device)
         self._config, self._reports = self._learner.config, self._learner.run()
         domains, sees_target = workload.prepared.domains, METHODS.find(config.method).needs_target
@@ -135,8 +138,8 @@ class TrialRun:
         return assessment.measures
 
     def _keep(self, step: int, assessment: Assessment) -> None:
-        best = sort_key(self._best.assessment.measures, self._is_baseline) if self._best else None
-        if best is None or sort_key(assessment.measures, self._is_baseline) >= best:
+        best = sort_key(self._best.assessment.measures) if self._best else None
+        if best is None or sort_key(assessment.measures) >= best:
             self._best = _Best(step, assessment, self._learner.snapshot())
 
     def _unsent_outcome(self) -> Outcome | None:
@@ -149,7 +152,8 @@ class TrialRun:
             found = model.infer(self._open_array(audit.digest)) if audit else None
             audited = self._task.predict(found.probabilities) if found else None
             weights = model.weights()
-        target, source = best.assessment.target, best.assessment.source
-        held_out = source.features if source else target.features[:0]
-        outputs = TrialOutputs(self._task, target.probabilities, target.features, held_out)
-        return Outcome(self._config.ending_at(best.step), model.name, weights, outputs, audited, pictures)
+        outputs = TrialOutputs.of(self._task, best.assessment)
+        config = replace(
+            self._config.ending_at(best.step), temperature=best.assessment.measures["temperature"]
+        )
+        return Outcome(config, model.name, weights, outputs, audited, pictures)

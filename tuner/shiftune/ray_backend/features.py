@@ -85,7 +85,11 @@ def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots)
             return features_of(digest, rows, plan.template, workload, store, slots)
         return store.open(digest)[rows]
 
-    source = described(domains.source.digest, distinct_rows(domains.source, PROBE_ROWS, store.open))
-    target = described(domains.target.digest, scored_rows(plan.template, domains, store.open))
-    descriptors = find_descriptors(model, source, target)
-    return replace(workload, survey=Survey.of(*descriptors, domains.source.shares, plan.stated_shares))
+    scored = scored_rows(plan.template, domains, store.open)
+    rows = distinct_rows(domains.source, max(PROBE_ROWS, len(scored)), store.open)
+    source, target = described(domains.source.digest, rows), described(domains.target.digest, scored)
+    strata = domains.source.strata[rows] if plan.checks_neighbours else None
+    survey = Survey.of(
+        *find_descriptors(model, source, target), domains.source.shares, plan.stated_shares, strata
+    )
+    return replace(workload, survey=survey)

@@ -96,8 +96,7 @@ class ShiftuneTrial(tune.Trainable):
         return update
 
     def _start(self, assignment: Assignment) -> TrialRun:
-        config, is_baseline = assignment.config, assignment.is_baseline
-        run = TrialRun(config, is_baseline, self._workload, self._open_array, device_of(self._gpu))
+        run = TrialRun(assignment.config, self._workload, self._open_array, device_of(self._gpu))
         checkpoint = assignment.checkpoint
         if assignment.resumes and assignment.storage and not checkpoint:
             try:

@@ -77,9 +77,13 @@ def summary(result: Best) -> str:
     def line(record: TrialRecord | None) -> str:
         if record is None:
             return "none finished"
-        return ", ".join([f"trial {record.number} ({record.method})", *_figures(record)])
+        mixed = (
+            f" of {len(result.members)} trials" if record == result.trial and result.config.members else ""
+        )
+        return ", ".join([f"trial {record.number} ({record.method}{mixed})", *_figures(record)])
 
     name, doubt = result.search, ""
+    expected = f"Expect:   {result.estimate}\n" if result.estimate else ""
     if result.verdict == "unsure":
         doubt = (
             f"To know:  shiftune suggest-labels {name} -o labels.csv, fill it in, then shiftune best {name} "
@@ -88,6 +92,6 @@ def summary(result: Best) -> str:
     return (
         f"Winner:   {line(result.trial)}\n"
         f"Baseline: {line(result.baseline)}\n"
-        f"Verdict:  {result.verdict}. {result.evidence}\n{doubt}"
+        f"Verdict:  {result.verdict}. {result.evidence}\n{expected}{doubt}"
         f"Next:     shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml"
     )

@@ -1,33 +1,36 @@
-"""Settling a pick with a few labels: which samples to ask about, and what the answers say."""
+"""Choosing with a few labels: which samples to ask about, and what the answers say."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.special import bdtrc, softmax
 
 from shiftune.records import Selection
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.base import Task
 
 _LEVEL = 0.05
-_CLEAR_LEAD = 1.3  # standard errors; the pick rests on every unlabelled sample, so a rival must lead clearly
+_BELIEF = 0.5  # how much each label that a trial gets right adds to the logarithm of its weight
+_LABELS_OF_PICK = 10  # what agreeing with the label-free pick on every sample is worth
 
 
-def disputed_rows(predictions: Array, count: int) -> list[int]:
-    """Where the contenders, one a row, disagree most. Those that they all agree on would settle nothing."""
-    differs = predictions[:, None] != predictions[None]
-    disagreement, asked = differs.sum(axis=(0, 1)), np.zeros(differs.shape[:2])
-    open_rows, chosen = disagreement > 0, []
-    for _ in range(min(count, int(open_rows.sum()))):
-        # A pair that has been asked about counts for less, so that every pair gets its share.
-        worth = np.einsum("ab,abn->n", 1 / (1 + asked), differs)
-        chosen.append(int(np.where(open_rows, worth, -1).argmax()))
-        open_rows[chosen[-1]] = False
-        asked += differs[:, :, chosen[-1]]
-    return chosen
+def disputed_rows(
+    predictions: Mapping[int, Array], labels: Mapping[int, Any], task: Task, count: int
+) -> list[int]:
+    """Drawn by how much the trials disagree on each, the more for trials that earlier `labels` favour.
+
+    The most disputed alone would be the oddest samples, and would mislead about the rest.
+    """
+    rows, truth = list(labels), np.array(list(labels.values()), int if not labels else None)
+    weights = softmax([_BELIEF * task.credit(found[rows], truth).sum() for found in predictions.values()])
+    strata = np.stack([task.stratify(found) for found in predictions.values()])
+    disagreement = weights @ np.stack([weights @ (strata != own) for own in strata])
+    disagreement[rows] = 0
+    # The largest keys are a draw without replacement (Efraimidis and Spirakis, 2006).
+    keys = np.random.default_rng(len(rows)).exponential(size=len(disagreement)) / disagreement.clip(1e-300)
+    return [int(row) for row in np.argsort(keys)[:count] if disagreement[row] > 0]
 
 
 def pick_again(
@@ -36,35 +39,40 @@ def pick_again(
     labels: Mapping[int, Any],
     task: Task,
     metric: str = "accuracy",
+    baselines: frozenset[int] = frozenset(),
 ) -> Selection:
-    """`predictions` holds each contender's, and `labels` the user's for some rows."""
+    """`predictions` holds each usable trial's, and `labels` the user's for some rows."""
     rows, truth = list(labels), np.array(list(labels.values()))
     right = {number: task.credit(found[rows], truth) for number, found in predictions.items()}
-
-    def labels_right(number: int) -> float:
-        if metric == "accuracy":
-            return float(right[number].sum())
-        return len(rows) * task.accuracy(predictions[number][rows], truth, balanced=True)
+    usual = task.stratify(predictions[next(n for n in (selection.winner, *predictions) if n in predictions)])
 
     def lead(number: int) -> tuple[float, bool]:
-        assert selection.winner is not None
-        differs = task.stratify(predictions[number]) != task.stratify(predictions[selection.winner])
-        asked = int(differs[rows].sum())
-        # With every disagreement labelled, nothing is left to chance.
-        error = math.sqrt(asked * (1 - asked / max(differs.sum(), 1)))
-        return labels_right(number) - _CLEAR_LEAD * error, number == selection.winner
+        found = predictions[number]
+        accuracy = task.accuracy(found[rows], truth, balanced=metric != "accuracy")
+        agreement = float((task.stratify(found) == usual).mean())
+        return round(len(rows) * accuracy + _LABELS_OF_PICK * agreement, 9), number == selection.winner
 
-    finalists = sorted((n for n in selection.finalists if n in right), key=lead, reverse=True)
-    pick, baseline = finalists[0], selection.baseline
+    ranked, unadapted = sorted(predictions, key=lead, reverse=True), {*baselines, selection.baseline}
+    pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
+    finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
+    chosen = replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure")
     facts = f"Trial {pick} gets {right[pick].sum():.0f} of your {len(rows)} labels right"
-    chosen = replace(selection, winner=pick, finalists=finalists, verdict="unsure")
-    if baseline is None or baseline not in right:
+    counts = np.bincount(task.stratify(truth))
+    constant = f"always answering {task.strata[counts.argmax()]!r} gets {counts.max()}"
+    if counts.max() >= right[pick].sum() and counts.max() < len(rows):
+        verdict = "no_gain" if pick == baseline else "unsure"
+        return replace(
+            chosen, verdict=verdict, evidence=f"{facts}, but {constant}: it does no better than that."
+        )
+    if baseline is None:
         return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")
-    facts += f", and the baseline {right[baseline].sum():.0f}"
+    if pick == baseline:
+        return replace(
+            chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
+        )
+    facts += f", and the best baseline {right[baseline].sum():.0f}"
     wins, losses = (int((right[a] > right[b]).sum()) for a, b in ((pick, baseline), (baseline, pick)))
-    if lead(baseline) > lead(pick):
-        return replace(chosen, winner=baseline, verdict="no_gain", evidence=f"{facts}.")
-    chance = binomtest(wins, wins + losses, alternative="greater").pvalue if wins else 1.0
+    chance = bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0
     if chance <= _LEVEL:
         evidence = f"{facts}: too far apart for chance (p = {chance:.2g})."
         return replace(chosen, verdict="helped", evidence=evidence)

@@ -2,15 +2,19 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shiftune.state.storage import Storage
+from shiftune.state.storage import Storage, pack, unpack
 from shiftune_models.arrays import Array
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.io.documents import check_version
 from shiftune_models.tasks.base import Task
+
+if TYPE_CHECKING:  # reading results does without
+    from shiftune_models.validation.scoring import Assessment
 
 OUTPUTS_VERSION = 1
 
@@ -35,6 +39,12 @@ class TrialOutputs:
     probabilities: Array  # of the target's scoring sample
     target_features: Array
     source_features: Array  # of held-out samples; no rows if there is no source
+
+    @classmethod
+    def of(cls, task: Task, assessment: "Assessment") -> "TrialOutputs":
+        target, source = assessment.target, assessment.source
+        probabilities = task.tempered(target.probabilities, assessment.measures["temperature"])
+        return cls(task, probabilities, target.features, source.features if source else target.features[:0])
 
     @property
     def predictions(self) -> Array:
@@ -78,3 +88,16 @@ class OutputStore:
         if (content := self._storage.read(f"outputs/{number}.npz")) is None:
             raise ShiftuneError(f"The outputs of trial {number} are gone from {self._storage.root}.")
         return TrialOutputs.from_bytes(content, self._task)
+
+    def keep_model(self, number: int, name: str, weights: bytes) -> None:
+        """For an ensemble to mix."""
+        self._storage.write(f"models/{number}.zip", pack({name: weights}))
+
+    def with_models(self) -> set[int]:
+        return {int(PurePosixPath(name).stem) for name in self._storage.names("models")}
+
+    def model(self, number: int) -> tuple[str, bytes]:
+        """Its name in MODELS, and its weights."""
+        if (content := self._storage.read(f"models/{number}.zip")) is None:
+            raise ShiftuneError(f"The model of trial {number} is gone from {self._storage.root}.")
+        return unpack(content).popitem()

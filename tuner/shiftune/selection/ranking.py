@@ -5,22 +5,19 @@ from collections.abc import Mapping, Sequence
 from shiftune.records import Selection, Trial
 
 
-def sort_key(measures: Mapping[str, float], is_baseline: bool) -> tuple[float, ...]:
-    """Higher is better. A baseline is judged on the source alone, as by someone who had no target data."""
+def sort_key(measures: Mapping[str, float]) -> tuple[float, ...]:
+    """Higher is better. A baseline is judged like any trial, so that it gets the augmentation that helps."""
     if "validation_accuracy" in measures:  # a few labels tie often
         return measures["score"], -measures["validation_log_loss"]
-    if is_baseline:
-        return measures["source_accuracy"], -measures["source_log_loss"]
     return (measures["score"],)
 
 
 def best_baseline(trials: Sequence[Trial]) -> Trial | None:
-    """The first kind of baseline that ran is the one to beat. Further kinds and seeds only compare."""
+    """Of all that learn from the source. Without one, the first kind that ran is the one to beat."""
     baselines = [trial for trial in trials if trial.is_baseline]
-    rivals = [
-        x for x in baselines if x.usable and (x.method, x.seed) == (baselines[0].method, baselines[0].seed)
-    ]
-    return max(rivals, key=lambda trial: sort_key(trial.measures, True), default=None)
+    rivals = [x for x in baselines if x.usable and x.seed == baselines[0].seed]
+    rivals = [x for x in rivals if "source_accuracy" in x.measures or x.method == baselines[0].method]
+    return max(rivals, key=lambda trial: sort_key(trial.measures), default=None)
 
 
 def baseline_runs(trials: Sequence[Trial]) -> list[Trial]:
@@ -34,7 +31,7 @@ def baseline_runs(trials: Sequence[Trial]) -> list[Trial]:
 def by_score(trials: Sequence[Trial]) -> list[Trial]:
     """Those that may win, the best first."""
     usable = [trial for trial in trials if trial.usable and not trial.is_baseline]
-    return sorted(usable, key=lambda trial: sort_key(trial.measures, False), reverse=True)
+    return sorted(usable, key=lambda trial: sort_key(trial.measures), reverse=True)
 
 
 def provisional_selection(trials: Sequence[Trial]) -> Selection:

@@ -16,6 +16,7 @@ from shiftune_models.validation.measures import consensus, dev
 from shiftune_models.validation.scoring import Evidence
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _CONSENSUS_WEIGHT = 0.5, 0.2, 0.5, 0.5
+_ALIKE = 0.995
 
 
 class Validator:
@@ -30,10 +31,11 @@ class Validator:
         agreement, found = task.agreement(predictions, survey.neighbours), task.shares(predictions)
         # Merging two strata would please the neighbours, so the shares have to push back.
         if survey.stated_shares is None:  # spreading wider than the source earns nothing
-            shares = _SPREAD_WEIGHT * min(float(entropy(found) / entropy(survey.source_shares)), 1.0)
+            spread = min(float(entropy(found) / entropy(survey.source_shares)), 1.0)
+            shares = survey.trust * _SPREAD_WEIGHT * spread
         else:  # 1 minus the total variation distance
             shares = _STATED_WEIGHT * float(np.minimum(found, survey.stated_shares).sum())
-        return agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
+        return survey.trust * agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
 
     def rank(self, pool: Pool) -> list[Trial]:
         """The finished trials, the winner first."""
@@ -47,10 +49,19 @@ class Default(Validator):
 
     def rank(self, pool: Pool) -> list[Trial]:
         assert pool.survey is not None
-        strata = np.stack([pool.outputs(trial).strata for trial in pool.finalists])
-        scores = np.array([trial.measures["score"] for trial in pool.finalists])
-        scores += _CONSENSUS_WEIGHT * consensus(strata, pool.survey.neighbours)
-        return ordered(pool.finalists, scores.tolist()) + pool.trials[len(scores) :]
+        singles = [trial for trial in pool.trials if not trial.members]
+        finalists, rest = singles[: pool.finalist_count], singles[pool.finalist_count :]
+        if finalists:
+            strata = np.stack([pool.outputs(trial).strata for trial in finalists])
+            scores = np.array([trial.measures["score"] for trial in finalists])
+            scores += _CONSENSUS_WEIGHT * consensus(strata, pool.survey.neighbours)
+            finalists = ordered(finalists, scores.tolist())
+        if not (mixed := max((x for x in pool.trials if x.members), key=lambda x: x.number, default=None)):
+            return finalists + rest
+        # One model is simpler to ship, where it gives the ensemble's answers.
+        answers = pool.outputs(mixed).strata
+        alike = [x for x in finalists if (pool.outputs(x).strata == answers).mean() >= _ALIKE][:1]
+        return [*alike, mixed, *(x for x in finalists + rest if x not in alike)]
 
 
 class SourceAccuracy(Validator):

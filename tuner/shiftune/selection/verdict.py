@@ -1,6 +1,7 @@
 """The end of a search: its winner, and whether adapting helped."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,8 +19,20 @@ _MOST_SOURCE_LOST = 0.1
 
 def give_verdict(pool: Pool, validator: Validator) -> Selection:
     baseline = pool.baselines[0].number if pool.baselines else None
+    known = Selection(
+        None,
+        baseline,
+        "unsure",
+        "No trial gave a usable model.",
+        [],
+        pool.survey and round(pool.survey.domain_auc, 3),
+        pool.validation_count,
+    )
+    if not pool.trials and baseline is None:
+        return known
     if not pool.trials:
-        return Selection(None, baseline, "unsure", "No trial gave a usable model.")
+        evidence = "No adapted trial gave a usable model, so the baseline wins. `shiftune trials` says why."
+        return replace(known, winner=baseline, verdict="no_gain", evidence=evidence)
     ranked = pool.trials if pool.survey is None else validator.rank(pool)
     if not pool.baselines:
         verdict: Verdict = "unsure"
@@ -30,7 +43,7 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         verdict, evidence = _without_labels(ranked[0], pool, pool.survey)
     finalists = [trial.number for trial in ranked[: pool.finalist_count]]
     winner = baseline if verdict == "no_gain" else finalists[0]
-    return Selection(winner, baseline, verdict, evidence, finalists)
+    return replace(known, winner=winner, verdict=verdict, evidence=evidence, finalists=finalists)
 
 
 def _from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:

@@ -11,6 +11,7 @@ from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Value
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings
+from shiftune_models.methods.simple import Start
 from shiftune_models.training.resolution import settings_for
 
 _BASELINE_LEARNING_RATES = 3
@@ -45,13 +46,19 @@ class Space:
         model: ModelConfig | None,
         overrides: Mapping[str, Any],
         tuned: bool = False,
+        simple: Sequence[Start] = (),
     ) -> None:
+        """The `simple` candidates are tried as they are, beside the `methods` that are searched."""
         self.methods = tuple(dict.fromkeys(methods))
         self._model, self._overrides, self._tuned = model, overrides, tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
         self._axes = {pair: self._axes_of(*pair) for pair in pairs}
+        self.simple = [Candidate(method, self._defaults(method) | own) for method, own in simple]
+
+    def _defaults(self, method: str) -> Params:
+        return {name: axis.default for name, axis in self._axes_of(method).items()}
 
     def published(self, method: str) -> Candidate:
         """The paper's setting, brought within the spec's values and ranges."""
@@ -66,7 +73,7 @@ class Space:
         for first in published[:]:
             _, *others = _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))
             published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
-        return published
+        return published + self.simple
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value that is used, in turn, by its key and range."""
@@ -93,6 +100,8 @@ class Space:
 
     def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
         """The questions that `sample` asks, and the answers with which it gives this candidate."""
+        if candidate.method not in self.methods:
+            return {}
         known = candidate.params | {"method": candidate.method}
         answers: dict[str, tuple[Dimension, Value]] = {}
 
@@ -114,7 +123,8 @@ class Space:
 
     def baselines(self, most: int) -> list[Candidate]:
         """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""
-        names = dict.fromkeys(name for method in self.methods for name in METHODS.find(method).baselines)
+        methods = [*self.methods, *(candidate.method for candidate in self.simple)]
+        names = dict.fromkeys(name for method in methods for name in METHODS.find(method).baselines)
         return [candidate for name in names for candidate in self._grid_of(name, most)]
 
     def _grid_of(self, baseline: str, most: int) -> list[Candidate]:
@@ -122,6 +132,7 @@ class Space:
         for optimizer in self._optimizers(baseline):
             grids = {name: _grid(name, axis) for name, axis in self._axes_of(baseline, optimizer).items()}
             grids |= {"optimizer": [optimizer]} if optimizer else {}
+            grids |= {name: [x] for name, x in METHODS.find(baseline).unadapted.items() if name in grids}
             if norms := grids.get("batch_norm"):  # with one domain, batch norm for each is plain batch norm
                 grids["batch_norm"] = list(dict.fromkeys("joint" if x == "per_domain" else x for x in norms))
             found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
@@ -195,6 +206,8 @@ class Space:
         """A baseline follows whatever the sections of all the searched methods agree on."""
         if method in self.methods:
             return self._overrides.get(method, {})
+        if METHODS.find(method).learner != METHODS.find(self.methods[0]).learner:
+            return {}
         first, *others = map(self._section_of, self.methods)
         return {name: given for name, given in first.items() if all(x.get(name) == given for x in others)}
 

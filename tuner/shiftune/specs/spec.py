@@ -158,6 +158,7 @@ class SelectionSpec(Section):
 
     validator: Annotated[str, BeforeValidator(lower)] = "default"
     finalists: int = Field(default=5, ge=1)
+    ensemble: bool | None = None
     class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
     metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] | None = None
 

@@ -66,7 +66,7 @@ def copy_search(
         raise TrackingError(f"MLflow did not copy the search: {first_line(error)}") from error
     # Two homes may share a storage, which then holds the other's later trials too.
     copy, known = replace(storage, folder=f"{name}/{new}"), {"-1", *(str(trial.number) for trial in trials)}
-    for folder, part in (("outputs", 0), ("ended", 0), ("journal", 1)):
+    for folder, part in (("outputs", 0), ("models", 0), ("ended", 0), ("journal", 1)):
         for file in storage.names(folder):
             run = file.rpartition("/")[2].split(".")[part : part + 1]
             if known.intersection(run) and (content := storage.read(file)) is not None:
@@ -79,12 +79,13 @@ def copy_search(
 def _copy_runs(client: MlflowClient, parent: Run, search_id: str, trials: Sequence[Trial]) -> None:
     experiment, ours = parent.info.experiment_id, {x.number: (x.method, x.params, x.seed) for x in trials}
     tags = {layout.KEY: search_id, layout.VERSION: str(layout.LAYOUT_VERSION)}
+    tags |= {key: x for key, x in parent.data.tags.items() if key == layout.DECIDED}
     new_parent, files = (
         client.create_run(experiment, None, tags, parent.info.run_name),
         Artifacts(client, parent),
     )
     Artifacts(client, new_parent).write(
-        {name: files.read(name) for name in files.names() if name == BACKBONE}
+        {name: files.read(name) for name in files.names() if name in (BACKBONE, layout.DECISIONS)}
     )
     for run, record in trial_runs(client, parent):
         if ours.get(record["number"]) != (record["method"], record["params"], record["seed"]):

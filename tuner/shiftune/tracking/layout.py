@@ -8,6 +8,7 @@ KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creat
 # Tags of the parent run.
 SEARCH = "shiftune.search"
 SELECTION = "shiftune.selection"
+DECIDED = "shiftune.decided"  # the winner by the labels that users gave, if there are any
 WRITER = "shiftune.writer"  # a token of the driver that last opened the search
 USER = "shiftune.user"  # to tell namesakes apart
 # Tags of a trial's run.
@@ -22,6 +23,7 @@ NOTE = "mlflow.note.content"
 ARTIFACTS = "artifacts"  # the folder that holds those of a database
 # Artifacts of the parent run.
 DATA = "data.json"
+DECISIONS = "decisions.json"
 REPORT = "report.html"
 THUMBNAILS = "thumbnails.json"
 LEAST_CERTAIN = 12  # of the winner's target samples have one

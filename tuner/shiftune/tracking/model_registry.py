@@ -51,7 +51,9 @@ def check_names(name: str, alias: str) -> None:
         )
 
 
-def register_model(search: StoredSearch, trial: int, package: Package, name: str | None, alias: str) -> int:
+def register_model(
+    search: StoredSearch, trial: int, package: Package, name: str | None, alias: str, tags: dict[str, str]
+) -> int:
     """Store the model on the trial's run, and give the alias to its new version.
 
     Without a `name` it takes the search's, unless another search has.
@@ -76,7 +78,7 @@ def register_model(search: StoredSearch, trial: int, package: Package, name: str
                 raise
         # A registry that lies apart would not hear that a home has moved.
         root = f"runs:/{run.info.run_id}" if search.is_local and uri != search.uri else run.info.artifact_uri
-        version = client.create_model_version(name, f"{root}/{place}", run.info.run_id).version
+        version = client.create_model_version(name, f"{root}/{place}", run.info.run_id, tags).version
         client.set_registered_model_alias(name, alias, version)
     return int(version)
 

@@ -3,14 +3,16 @@
 import base64
 import json
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from mlflow.entities import Run
+import numpy as np
+from mlflow.entities import Run, RunTag
 
-from shiftune.records import Selection, TrialRecord
+from shiftune.records import Estimate, Selection, TrialRecord
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.state import locations
 from shiftune.system.home import SHOWN_ID, home, pictures_folder, split_reference
@@ -18,6 +20,7 @@ from shiftune.system.moves import relocated
 from shiftune.system.urls import first_line, sqlite_file, without_password
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
+from shiftune.tracking.decisions import DECISIONS_VERSION, Decisions
 from shiftune.tracking.finding import find_parent, trial_runs
 from shiftune.tracking.leftovers import send_leftovers
 from shiftune.tracking.mlflow_store import (
@@ -30,10 +33,13 @@ from shiftune.tracking.mlflow_store import (
 from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
-from shiftune_models.io.documents import check_version, parse_yaml
+from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
 from shiftune_models.tasks import stored_task
 
-T = TypeVar("T", SearchData, Selection, TrialRecord)
+if TYPE_CHECKING:
+    from shiftune.selection.choice import Candidates
+
+T = TypeVar("T", Decisions, SearchData, Selection, TrialRecord)
 
 
 class StoredSearch:
@@ -56,8 +62,62 @@ class StoredSearch:
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {reference}")
         self.id = tags.get(layout.KEY, self._parent.info.run_id)
         self.is_local = is_local(self.uri, self._parent)
-        self.selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
+        self._own_selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
         self._runs: dict[int, Run] = {}
+        self._outputs: dict[int, TrialOutputs] = {}
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        if layout.DECIDED not in self._parent.data.tags:
+            return Decisions()
+        stored = json.loads(self._read(layout.DECISIONS))
+        check_version(stored["version"], DECISIONS_VERSION, f"The labels of {self.reference}")
+        return _from_json(Decisions, stored)
+
+    @cached_property
+    def selection(self) -> Selection:
+        """By the user's labels, if there are any."""
+        own, decided = self._own_selection, self.decisions
+        if decided.selection and (decided.basis == vars(own) or not own.finalists):
+            return _from_json(Selection, decided.selection)
+        return self.candidates().choose(decided.labels) if decided.labels else own
+
+    def candidates(self) -> "Candidates":
+        from shiftune.selection.choice import Candidates  # slow to import
+
+        records = {record.number: record for record in self.trials()}
+        return Candidates(
+            self._own_selection, [*records.values()], lambda n: self.outputs(records[n]), self.data
+        )
+
+    def decide(self, labels: Mapping[int, Any], forgets: bool) -> None:
+        """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
+        known = {} if forgets else self.decisions.labels
+        if not forgets and labels.items() <= known.items():
+            return
+        self.selection = chosen = self.candidates().choose(known | dict(labels))
+        given = [(row, self.data.target_ids[row], np.asarray(x).item()) for row, x in labels.items()]
+        self.decisions = self.decisions.then(given, forgets, self._own_selection, chosen)
+        assert chosen.winner is not None
+        files = {
+            layout.DECISIONS: json.dumps({"version": DECISIONS_VERSION, **vars(self.decisions)}).encode(),
+            "winner.yaml": to_yaml(self.config(self.trial(chosen.winner)).to_dict()).encode(),
+        }
+        shown = {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
+        tags = [RunTag(key, str(x)) for key, x in (shown | {layout.DECIDED: chosen.winner}).items()]
+        try:
+            Artifacts(self.client, self._parent).write(files)
+            self.client.log_batch(self._parent.info.run_id, tags=tags, synchronous=True)
+        except Exception as error:  # each kind of artifact store raises its own
+            raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
+
+    def estimate(self, trial: TrialRecord) -> Estimate | None:
+        return self.candidates().estimate(trial.number, self.decisions.labels)
+
+    @property
+    def has_report(self) -> bool:
+        with explaining_failure(self.uri):
+            return layout.REPORT in Artifacts(self.client, self._parent).names()
 
     @property
     def full_name(self) -> str:
@@ -116,7 +176,10 @@ class StoredSearch:
         return files | ({BACKBONE: self._read(BACKBONE)} if config.model.frozen else {})
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
-        return TrialOutputs.from_bytes(self._read(layout.OUTPUTS, trial), self.data.task)
+        if trial.number not in self._outputs:
+            content = self._read(layout.OUTPUTS, trial)
+            self._outputs[trial.number] = TrialOutputs.from_bytes(content, self.data.task)
+        return self._outputs[trial.number]
 
     def curves(self, trial: TrialRecord) -> list[dict[str, float]]:
         return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
@@ -143,6 +206,8 @@ class StoredSearch:
     def _as_of_now(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
         """With this search's id, which version 1 left out, and with inputs that have moved with the home."""
         config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
+        if trial.number == self.selection.winner:
+            config = replace(config, temperature=round(config.temperature * self.selection.warming, 4))
         if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
             return config
         return config.moved({place: relocated(place) for place in config.inputs()})

@@ -1,5 +1,6 @@
 """Opening a search's records, new or continued: its study, its storage and its place in MLflow."""
 
+import copy
 import logging
 import socket
 import uuid
@@ -62,7 +63,10 @@ def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
     with closing(Study(lock, plan.space)) as study:
         if (study.manifest() or {}).get("version") != 1:
             return plan
-    return replace(plan, prepared=replace(plan.prepared, domains=plan.prepared.domains.counting_repeats()))
+    prepared = replace(plan.prepared, domains=plan.prepared.domains.counting_repeats())
+    space = copy.copy(plan.space)
+    space.simple = []
+    return replace(plan, space=space, prepared=prepared, mixes=False, checks_neighbours=False)
 
 
 @contextmanager

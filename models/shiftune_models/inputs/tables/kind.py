@@ -121,9 +121,11 @@ class Tables(Vectors):
         self, exported: "ModelProto", model: ModelConfig, rows: int
     ) -> tuple[dict[str, Array], Array]:
         from shiftune_models.inputs.tables.onnx_columns import read_columns, sample_columns
+        from shiftune_models.io.onnx_nodes import ML_OPSET
 
         read_columns(exported.graph, model.columns)
-        exported.opset_import.add(domain="ai.onnx.ml", version=3)
+        if all(opset.domain != "ai.onnx.ml" for opset in exported.opset_import):
+            exported.opset_import.add(domain="ai.onnx.ml", version=ML_OPSET)
         return sample_columns(exported.graph, model.columns, rows, np.random.default_rng(0))
 
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:

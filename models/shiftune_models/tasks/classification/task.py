@@ -10,6 +10,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.classification import calibration
 from shiftune_models.tasks.classification.labels import find_classes, match_classes
 from shiftune_models.tasks.classification.scores import SCORES
 from shiftune_models.tasks.strata import entropy
@@ -17,6 +18,8 @@ from shiftune_models.tasks.strata import entropy
 if TYPE_CHECKING:
     from onnx import GraphProto
     from torch import Tensor
+
+    from shiftune_models.io.onnx_nodes import Nodes
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,26 @@ class Classification(Task):
 
     def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
         return [(self.classes[index], probabilities[index]) for index in (-probabilities).argsort()[:2]]
+
+    def fit_temperature(self, probabilities: Array, labels: Array, weights: Array) -> float:
+        return calibration.fit_temperature(probabilities, labels, weights)
+
+    def temperature_for(self, probabilities: Array, accuracy: float) -> float:
+        return calibration.temperature_for(probabilities, accuracy)
+
+    def tempered(self, probabilities: Array, temperature: float) -> Array:
+        return calibration.tempered(probabilities, temperature)
+
+    def tempered_onnx(self, nodes: "Nodes", probabilities: str, temperature: float) -> str:
+        if temperature == 1:
+            return probabilities
+        logs = nodes.add(
+            "Log", nodes.add("Max", probabilities, nodes.constant(calibration.SMALLEST, np.float32))
+        )
+        return nodes.add("Softmax", nodes.add("Div", logs, nodes.constant(temperature, np.float32)), axis=1)
+
+    def expected_credit(self, predictions: Array, probabilities: Array) -> Array:
+        return probabilities[np.arange(len(predictions)), predictions]
 
     def add_onnx_outputs(self, graph: "GraphProto") -> None:
         from shiftune_models.io.onnx_nodes import Nodes, batched

@@ -78,7 +78,7 @@ class Trainer(Learner):
         self._labelled = stream(domains.labelled, 0)
         self._target = stream(domains.target, 1) if needs.needs_target and domains.target else None
         few = domains.target_train if domains.source else None
-        self._labelled_target = stream(few, 2, len(few.labels)) if few else None
+        self._labelled_target = stream(few, 2, len(few.training_rows)) if few else None
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:

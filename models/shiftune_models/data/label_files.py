@@ -1,0 +1,47 @@
+"""A table of `id` and `label` for some of the target's samples, as a user fills it in."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shiftune_models.errors import InputError
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.sheets import read_sheet
+from shiftune_models.io.spellings import name_finder
+from shiftune_models.tasks.base import Task
+
+logger = logging.getLogger(__name__)
+
+MAX_LABEL_BYTES = 50_000_000
+
+
+def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> dict[int, Any]:
+    """Each labelled sample's label, by its index. `is_whole` says that `ids` are all of the target's."""
+    if not path.is_file():
+        raise InputError(f"There is no label file at {path}. Check the path.")
+    if path.stat().st_size > MAX_LABEL_BYTES:
+        raise InputError(f"{path} is larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file.")
+    sheet, find = read_sheet(path, names=("id", "label")), name_finder(tuple(ids))
+    names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
+    labels, outside = dict[int, Any](), []
+    for number, text in typed[typed != ""].items():
+        name, where = names[number], f"{path}, row {number}"
+        row, label = find(name), task.read_label(text, where)
+        if row is None and (is_whole or not name):
+            raise InputError(f"{where}: the target has no sample {name!r}. Keep the ids as given.")
+        if row is None:
+            outside.append(name)
+        elif labels.setdefault(row, label) != label:
+            raise InputError(f"{where}: {name!r} has two different labels. Keep one.")
+    if not labels:
+        raise InputError(
+            f"{path} labels none of the samples that trials were scored on. Fill in the `label` column of "
+            "the file from `shiftune suggest-labels`."
+        )
+    if outside:
+        logger.warning(
+            "%d rows of %s, such as %r, are left out: trials were not scored on those samples.",
+            *(len(outside), path, outside[0]),
+        )
+    return labels

@@ -1,0 +1,150 @@
+"""A view of each domain, and then a linear model or trees. A prediction never depends on its batch."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import safetensors.numpy
+import torch
+from scipy.special import softmax
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.inference.model import Model
+from shiftune_models.tasks.base import Inference, Task
+
+if TYPE_CHECKING:  # a served model does without
+    from onnx import ModelProto
+
+    from shiftune_models.io.onnx_nodes import Nodes
+
+_ROWS, _MOST_FEATURES, _SHORTEST = 4096, 256, 1e-12
+
+
+@dataclass(frozen=True)
+class View:
+    """((x - centre) * scale) @ matrix, brought to one length. In float64, so that every runtime agrees."""
+
+    centre: Array
+    scale: Array
+    matrix: Array | None = None
+    length: Array | None = None
+
+    def __call__(self, samples: Array) -> Array:
+        seen = (samples.astype(np.float64) - self.centre) * self.scale
+        seen = seen if self.matrix is None else seen @ self.matrix
+        if self.length is not None:
+            seen = seen / np.sqrt(np.square(seen).sum(1, keepdims=True) + _SHORTEST) * self.length
+        return seen.astype(np.float32)
+
+    def to_onnx(self, nodes: "Nodes", samples: str) -> str:
+        def applied(operator: str, values: str, constant: Any) -> str:
+            return nodes.add(operator, values, nodes.constant(constant, np.float64))
+
+        seen = applied("Mul", applied("Sub", nodes.cast(samples, np.float64), self.centre), self.scale)
+        seen = seen if self.matrix is None else applied("MatMul", seen, self.matrix)
+        if self.length is not None:
+            squares = nodes.add("ReduceSumSquare", seen, nodes.constant([1], np.int64))
+            unit = nodes.add("Div", seen, nodes.add("Sqrt", applied("Add", squares, _SHORTEST)))
+            seen = applied("Mul", unit, self.length)
+        return nodes.cast(seen, np.float32)
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    coefficients: Array  # a column a class
+    intercepts: Array
+
+    def logits(self, seen: Array) -> Array:
+        return seen.astype(np.float64) @ self.coefficients + self.intercepts
+
+    def to_onnx(self, nodes: "Nodes", seen: str) -> str:
+        terms = (nodes.constant(x, np.float64) for x in (self.coefficients, self.intercepts))
+        products = nodes.add("MatMul", nodes.cast(seen, np.float64), next(terms))
+        return nodes.cast(nodes.add("Add", products, next(terms)), np.float32)
+
+
+class TreeHead:
+    def __init__(self, text: Array) -> None:
+        """From the bytes of LightGBM's text format."""
+        import lightgbm
+
+        self.text = text
+        try:
+            self._booster = lightgbm.Booster(model_str=text.tobytes().decode())
+        except (lightgbm.basic.LightGBMError, ValueError) as error:
+            raise RuntimeError(str(error)) from None
+
+    def logits(self, seen: Array) -> Array:
+        found = np.asarray(self._booster.predict(seen, raw_score=True, num_threads=torch.get_num_threads()))
+        return found if found.ndim == 2 else np.column_stack([np.zeros_like(found), found])
+
+    def to_onnx(self, nodes: "Nodes", seen: str) -> str:
+        model, splits, leaves = self._booster.dump_model(), list[tuple[Any, ...]](), list[tuple[Any, ...]]()
+        each_round = model["num_tree_per_iteration"]
+        for number, tree in enumerate(model["tree_info"]):
+            queue = [tree["tree_structure"]]
+            for index, node in enumerate(queue):
+                if "leaf_value" in node:
+                    splits.append((number, index, "LEAF", 0, 0.0, 0, 0))
+                    leaves.append(
+                        (number, index, number % each_round + (each_round == 1), node["leaf_value"])
+                    )
+                    continue
+                test = "BRANCH_LEQ", node["split_feature"], _rounded_down(node["threshold"])
+                splits.append((number, index, *test, len(queue), len(queue) + 1))
+                queue += [node["left_child"], node["right_child"]]
+        names = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
+        table: dict[str, Any] = {f"nodes_{x}": [row[n] for row in splits] for n, x in enumerate(names)}
+        for n, name in enumerate(("treeids", "nodeids", "ids", "weights")):
+            table[f"target_{name}"] = [float(row[n]) if name == "weights" else row[n] for row in leaves]
+        width = max(each_round, 2)
+        return nodes.add("TreeEnsembleRegressor", seen, domain="ai.onnx.ml", n_targets=width, **table)
+
+
+def _rounded_down(threshold: float) -> float:
+    """To float32, so that it parts the same float32 values."""
+    near = np.float32(threshold)
+    return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-np.inf)))
+
+
+Head = LinearHead | TreeHead
+
+
+@dataclass(frozen=True)
+class SimpleModel(Model):
+    name = "simple"
+
+    source: View
+    target: View
+    head: Head
+
+    @classmethod
+    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+        parts: dict[str, dict[str, Array]] = {}
+        for key, values in safetensors.numpy.load(weights).items():
+            parts.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = values
+        head = (TreeHead if "text" in parts["head"] else LinearHead)(**parts["head"])
+        return cls(View(**parts["source"]), View(**parts["target"]), head)
+
+    def weights(self) -> bytes:
+        held = ((f"{name}.{key}", x) for name, part in vars(self).items() for key, x in vars(part).items())
+        return safetensors.numpy.save(
+            {k: np.ascontiguousarray(x) for k, x in held if isinstance(x, np.ndarray)}
+        )
+
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        view, probabilities, features = self.source if from_source else self.target, [], []
+        for start in range(0, len(samples), _ROWS):
+            seen = view(samples[start : start + _ROWS])
+            probabilities.append(softmax(self.head.logits(seen), axis=1).astype(np.float32))
+            features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
+        return Inference(np.concatenate(probabilities), np.concatenate(features))
+
+    def to_onnx(self, input_name: str) -> "ModelProto":
+        from shiftune_models.io.onnx_nodes import Nodes
+
+        nodes = Nodes("simple")
+        logits = self.head.to_onnx(nodes, self.target.to_onnx(nodes, input_name))
+        nodes.add("Softmax", logits, axis=1, output="probabilities")
+        return nodes.as_model(input_name, len(self.target.centre))

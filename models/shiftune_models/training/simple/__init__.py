@@ -1,0 +1,1 @@
+"""The learner of simple models: a view of the target, and a head that is fitted in one step."""

@@ -1,0 +1,91 @@
+"""Views: how each domain's samples are moved so that a model of the source suits the target."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import ks_2samp
+from sklearn.linear_model import LogisticRegression
+
+from shiftune_models.arrays import Array
+from shiftune_models.inference.simple_model import View
+
+MOST_CORRELATED = 2048  # columns
+_FEATURE_LENGTH = 10.0
+_FEWEST_ROWS = 10  # of the target, for statistics of its own
+_KEPT_SHARE, _SMALL_SHIFT = 0.7, 0.2
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Every view ends on the source's standardised scale. Flags, such as a category's, stay as they are."""
+
+    source: Array
+    target: Array
+    are_features: bool  # of a backbone: only their direction counts, and scaling each would blow up rare ones
+
+    @cached_property
+    def _are_numbers(self) -> Array:
+        low, high = self.source.min(axis=0), self.source.max(axis=0)
+        return ((self.source > low) & (self.source < high)).any(axis=0)
+
+    def _moments(self, samples: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        mean = np.average(samples, axis=0, weights=np.ones(len(samples)) if weights is None else weights)
+        variance = np.average(np.square(samples - mean), axis=0, weights=weights)
+        return mean, np.sqrt(np.full_like(variance, variance.mean()) if self.are_features else variance)
+
+    @cached_property
+    def plain(self) -> View:
+        (mean, deviation), moved = self._moments(self.source), self._are_numbers | self.are_features
+        scale = 1 / np.where(moved & (deviation > 0), deviation, 1)
+        return View(mean * moved, scale, length=np.array([_FEATURE_LENGTH]) if self.are_features else None)
+
+    def standardised(self, weights: Array | None = None) -> View:
+        """The target gets the mean and deviation that the source has under these weights."""
+        (ours, our_spread), (theirs, spread) = self._moments(self.source, weights), self._moments(self.target)
+        # A column that is constant in the target holds one setting there, and says nothing of an offset.
+        varies = (self.target.min(axis=0) < self.target.max(axis=0)) & (our_spread > 0)
+        moved = self._are_numbers & varies & (len(self.target) >= _FEWEST_ROWS)
+        ratio = np.where(moved, our_spread, 1) / np.where(moved, spread, 1)
+        centre = np.where(moved, theirs + (self.plain.centre - ours) / ratio, self.plain.centre)
+        return replace(self.plain, centre=centre, scale=self.plain.scale * ratio)
+
+    def coral(self) -> View:
+        """And then its correlations: x (Ct + I)^-1/2 (Cs + I)^1/2 (Sun et al., 2016)."""
+        view, numbers = self.standardised(), np.flatnonzero(self._are_numbers)
+        if len(numbers) < 2 or len(view.centre) > MOST_CORRELATED or len(self.target) < _FEWEST_ROWS:
+            return view
+
+        def power(own: View, samples: Array, exponent: float) -> Array:
+            seen = replace(own, length=None)(samples)[:, numbers]
+            values, vectors = np.linalg.eigh(np.cov(seen.T) + np.eye(len(numbers)))
+            return (vectors * values**exponent) @ vectors.T
+
+        matrix = np.eye(len(view.centre), dtype=np.float32)
+        matrix[np.ix_(numbers, numbers)] = power(view, self.target, -0.5) @ power(
+            self.plain, self.source, 0.5
+        )
+        return replace(view, matrix=matrix)
+
+    def importance_weights(self) -> Array:
+        """Of the source's rows: the root of how much likelier each is in the target, within bounds."""
+        source, target = self.plain(self.source), self.plain(self.target).clip(-10, 10)
+        domains = np.repeat([0, 1], [len(source), len(target)])
+        probe = LogisticRegression(C=0.1, class_weight="balanced").fit(np.vstack([source, target]), domains)
+        odds = np.exp(0.5 * probe.decision_function(source).clip(-10, 10))
+        weights = (odds / odds.mean()).clip(0.1, 5)
+        return weights / weights.mean()
+
+    def invariant(self, inputs: Iterable[slice]) -> View:
+        """Without the inputs that differ most between the domains: up to 30% of them."""
+        parts = list(inputs) or [slice(n, n + 1) for n in range(self.source.shape[1])]
+        distances = ks_2samp(self.source, self.target, axis=0, method="asymp").statistic
+        # Over a category's flags, this is the total variation.
+        shifts = [
+            max(distances[x].max(), distances[x].sum() / 2 * ~self._are_numbers[x].any()) for x in parts
+        ]
+        scale, most = self.plain.scale.copy(), max(float(np.quantile(shifts, _KEPT_SHARE)), _SMALL_SHIFT)
+        for part, shift in zip(parts, shifts, strict=True):
+            scale[part] *= shift <= most
+        return replace(self.plain, scale=scale)

@@ -1,0 +1,50 @@
+"""A search's last trial: an ensemble of the others. The driver builds it from their weights."""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.messages import Outcome, Update, Workload
+from shiftune.records import ENSEMBLE, Trial
+from shiftune.selection.mixing import mix
+from shiftune.selection.outputs import TrialOutputs
+from shiftune_models.arrays import OpenArray
+from shiftune_models.inference.ensemble import EnsembleModel
+from shiftune_models.inference.models import MODELS
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.training.resolution import resolve
+from shiftune_models.validation.scoring import Scorer
+
+_CPU = torch.device("cpu")
+
+
+def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenArray) -> None:
+    """Unless one trial outweighs all, or the search has this ensemble already."""
+    started, domains = time.monotonic(), workload.prepared.domains
+    kept, plan = coordinator.outputs.with_models(), coordinator.plan
+    weights = mix([trial for trial in coordinator.trials if trial.number in kept], plan.validation_count)
+    members = [[number, weight] for number, weight in weights.items()]
+    made = [x.members for x in coordinator.trials if x.method == ENSEMBLE and x.usable]
+    if len(weights) < 2 or members in made:
+        return
+    trial = Trial(len(coordinator.trials), False, ENSEMBLE, {}, seed=plan.spec.search.seed, members=members)
+    coordinator.start(trial)
+    config, task = resolve(coordinator.config(trial), _CPU), domains.labelled.task
+    stored = ((member, *coordinator.outputs.model(member.trial)) for member in config.members)
+    models = [
+        MODELS.find(name).load(config.of(member), task, content, _CPU) for member, name, content in stored
+    ]
+    model, audit, steps = EnsembleModel(config, task, models), workload.audit_inputs, config.train.steps
+    scorer = Scorer(config, domains, open_array, workload.validator.score, workload.survey, workload.metric)
+    with using_threads(config.train.threads):
+        assessment = scorer.assess(model.infer)
+        audited = task.predict(model.infer(open_array(audit.digest)).probabilities) if audit else None
+    measures = assessment.measures
+    config = replace(config.ending_at(steps), temperature=measures["temperature"])
+    outcome = Outcome(config, model.name, model.weights(), TrialOutputs.of(task, assessment), audited, {})
+    update = Update(steps, time.monotonic() - started, measures, measures, steps, last=True, outcome=outcome)
+    coordinator.report(
+        trial, replace(update, placement={"device": "cpu", "precision": config.train.precision})
+    )

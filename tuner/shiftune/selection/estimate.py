@@ -1,0 +1,59 @@
+"""How accurate a model is on the target, with a 90% interval, from no labels or from some.
+
+The finalists and the baseline give each prediction a chance c of being right. The true chance is taken to be
+sigmoid(a + b logit(c)), with a wide prior on a and b, which labels narrow. Labels only inform that curve, so
+it does not matter that suggested ones are no random sample: they were chosen by the predictions alone.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import expit, log_expit, logit, ndtr, ndtri
+
+from shiftune.records import Estimate
+from shiftune_models.arrays import Array
+
+_TAIL = 0.05
+_LEAST, _MOST = 0.02, 0.99  # of a chance
+_OFFSETS, _SLOPES = np.linspace(-6, 6, 121), np.linspace(0, 2.5, 21)
+_SLOPE, _SLOPE_DEVIATION = 1.0, 0.3
+# The offset's deviation, by how far apart the domains are.
+_AUCS, _DEVIATIONS = (0.55, 0.9), (0.45, 0.75)
+_BINS = 100
+
+
+def estimate(chances: Array, credits: Mapping[int, float], domain_auc: float | None) -> Estimate:
+    """`credits` says, by row, which of the labelled predictions are right."""
+    odds, rows = logit(chances.astype(np.float64).clip(_LEAST, _MOST)), list(credits)
+    offsets, slopes = (grid.reshape(-1, 1) for grid in np.meshgrid(_OFFSETS, _SLOPES))
+    deviation = np.interp(1.0 if domain_auc is None else domain_auc, _AUCS, _DEVIATIONS)
+    log_weights = (
+        -0.5 * (np.square(offsets / deviation) + np.square((slopes - _SLOPE) / _SLOPE_DEVIATION))[:, 0]
+    )
+    right, known = np.array(list(credits.values())), offsets + slopes * odds[rows]
+    log_weights += log_expit(known) @ right + log_expit(-known) @ (1 - right)
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+
+    counts, edges = np.histogram(np.delete(odds, rows), _BINS, (logit(_LEAST), logit(_MOST)))
+    others = expit(offsets + slopes * (edges[1:] + edges[:-1]) / 2)
+    means = (right.sum() + others @ counts) / len(odds)
+    deviations = np.sqrt((others * (1 - others)) @ counts) / len(odds) + 1e-9
+    accuracies = np.linspace(0, 1, 1001)
+    below = weights @ ndtr((accuracies - means[:, None]) / deviations[:, None])
+    value = float(weights @ means)
+    low, high = accuracies[np.searchsorted(below, [_TAIL, 1 - _TAIL]).clip(max=1000)]
+    return _rounded("accuracy", value, min(low, value), max(high, value), len(rows))
+
+
+def from_validation(metric: str, value: float, count: int) -> Estimate:
+    """Wilson's interval. The winner was chosen on these labels, so it flatters a little."""
+    z = ndtri(1 - _TAIL)
+    value, shrink = min(max(value, 0), 1), 1 + z**2 / count
+    middle = (value + z**2 / (2 * count)) / shrink
+    margin = z * np.sqrt(value * (1 - value) / count + z**2 / (4 * count**2)) / shrink
+    return _rounded(metric, value, middle - margin, middle + margin, count)
+
+
+def _rounded(metric: str, value: float, low: float, high: float, labels: int) -> Estimate:
+    return Estimate(metric, round(float(value), 4), round(float(low), 4), round(float(high), 4), labels)

@@ -1,0 +1,32 @@
+"""Which trials an ensemble mixes, and how much of each."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftune.records import ENSEMBLE, Trial
+from shiftune.selection.ranking import sort_key
+
+MOST_MEMBERS = 20
+_BASELINES_OF_A_METHOD = 2
+_SHARPNESS = 15  # a score that is lower by 0.05 gives half the weight
+_LEAST_WEIGHT = 0.1  # of the greatest
+
+
+def mix(trials: Sequence[Trial], validation_count: int = 0) -> dict[int, float]:
+    """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
+    usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
+    members: list[Trial] = []
+    for trial in sorted(usable, key=lambda trial: sort_key(trial.measures), reverse=True):
+        kin = [x for x in members if x.is_baseline and x.method == trial.method]
+        is_repeat = any(x.params == trial.params for x in kin)  # on another seed
+        if not trial.is_baseline or (len(kin) < _BASELINES_OF_A_METHOD and not is_repeat):
+            members.append(trial)
+    if not (members := members[:MOST_MEMBERS]):
+        return {}
+    scores = np.array([trial.measures["score"] for trial in members])
+    # On labels, a standard error is about 0.5 / sqrt(n).
+    weights = np.exp((2 * math.sqrt(validation_count) or _SHARPNESS) * (scores - scores[0]))
+    weights = weights[weights >= _LEAST_WEIGHT]
+    return {x.number: round(float(w / weights.sum()), 4) for x, w in zip(members, weights, strict=False)}
