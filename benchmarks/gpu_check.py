@@ -155,7 +155,8 @@ def checks(folder, device, is_tiny):
     yield "dann, streamed", case(digits, "dann", {}).streams
     for name in KINDS["images"].augmentations:
         yield f"dann, with {name}", case(digits, "dann", {"augmentation": name}).resumes
-    cases = {name: case(digits, name, {}, digits.prepared(name, teachers)) for name in METHODS}
+    on_device = [name for name, method in METHODS.items() if method.learner == "gradient"]
+    cases = {name: case(digits, name, {}, digits.prepared(name, teachers)) for name in on_device}
     cases["dann with AdamW and added terms"] = case(digits, "dann", TERMS | {"optimizer": "adamw"})
     cases["dsn with mmd"] = case(digits, "dsn", {"similarity": "mmd", "batch_norm": "joint"})
     cases[f"dsn on {library}"] = case(tuned, "dsn", {"backbone_lr_scale": 0.1})

@@ -1,6 +1,5 @@
 """The tasks on which the pick, the verdict and the estimate are judged."""
 
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ class Task:
     data: str  # office, elpv, or a folder of tables
     source: str
     target: str
-    kind: str  # table, cells, balanced, skewed, missing or unknown
+    kind: str  # table, cells, balanced, skewed or missing
 
     @property
     def name(self) -> str:
@@ -40,21 +39,18 @@ class Task:
         return [folders.get(name, data / "caltech10") for name in (self.source, self.target)]
 
     def spec(self, data: Path, home: Path) -> dict[str, Any]:
-        backbone, keys = "resnet18.a1_in1k" if self.data == "elpv" else "facebook/dinov2-small", {}
+        backbone = "resnet18.a1_in1k" if self.data == "elpv" else "facebook/dinov2-small"
         if self.kind == "table":
             paths = [data / "tables" / self.data / f"{name}.csv" for name in (self.source, self.target)]
         elif self.kind == "cells":
             paths = self.whole_domains(data)
         else:
-            # A source that lacks a third of the classes leaves them unknown.
-            kinds = ("missing", "balanced") if self.kind == "unknown" else ("balanced", self.kind)
-            keys = {"unknown_classes": True} if self.kind == "unknown" else {}
-            domains = zip((self.source, self.target), kinds, strict=True)
+            domains = (self.source, "balanced"), (self.target, self.kind)
             paths = [subset(data, home, self.part, domain, kind) for domain, kind in domains]
         model = {} if self.kind == "table" else {"backbone": backbone, "frozen": True}
         return {
             "name": "picks",
-            "data": {"source": str(paths[0]), "target": str(paths[1]), **keys},
+            "data": {"source": str(paths[0]), "target": str(paths[1])},
             "model": model,
         }
 
@@ -69,5 +65,4 @@ def tasks() -> list[Task]:
         Task("held_out", "elpv", "mono", "poly", "cells"),
         Task("held_out", "elpv", "poly", "mono", "cells"),
         *(Task(*each, kind) for kind in ("balanced", "skewed", "missing") for each in photos),
-        *(Task("design", "office", *pair, "unknown") for pair in itertools.permutations(OFFICE, 2)),
     ]

@@ -254,3 +254,6 @@ class Own(Dann):
 
         return {{name: WEIGHT * loss for name, loss in super().losses(batch, outputs, progress).items()}}
 """
+
+
+GRADIENT_METHODS = [name for name, method in METHODS.items() if method.learner == "gradient"]

@@ -188,7 +188,10 @@ def test_a_search_listens_on_loopback_only_and_resumes_after_ctrl_c(vectors, tmp
 def test_a_search_whose_trials_all_fail_shows_the_first_error_and_exits_1(vectors, tmp_path):
     (tmp_path / "broken.py").write_text(toys.BROKEN_METHODS)
     done = toys.shiftune(
-        "search", write_spec(tmp_path, toys.spec_for(vectors, method="raises", code="broken.py"))
+        "search",
+        write_spec(
+            tmp_path, toys.spec_for(vectors, method="raises", code="broken.py", search={"baselines": 0})
+        ),
     )
     assert done.returncode == toys.shiftune("best", "toy").returncode == 1
     assert "Trial 0 failed: ValueError: no such luck" in done.stderr.split("Error: The search")[1]

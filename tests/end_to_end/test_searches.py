@@ -14,7 +14,7 @@ from shiftune_models.methods import METHODS
 pytestmark = pytest.mark.usefixtures("cluster")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-ADAPTING = [name for name, method in METHODS.items() if method.needs_source]
+ADAPTING = [name for name in toys.GRADIENT_METHODS if METHODS[name].needs_source]
 
 
 def assert_round_trip(name, record, test_data, folder):
@@ -89,7 +89,7 @@ def test_every_transfer_method_round_trips(images, teacher, tmp_path):
     spec = toys.spec_for(images, method=None, steps=10, search={"trials": 1})
     spec["data"] = {"target_train": images["target"], "audit": images["test"]}
     best, records = toys.searched(spec | {"model": {"backbone": "digits", "teachers": teacher}})
-    assert {record.method for record in records} == set(METHODS) - set(ADAPTING)
+    assert {record.method for record in records} == set(toys.GRADIENT_METHODS) - set(ADAPTING)
     assert best.baseline.method == "scratch"
     assert "validation labels" in best.evidence
     for record in records:

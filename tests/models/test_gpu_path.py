@@ -24,7 +24,7 @@ from shiftune_models.methods import METHODS
 from shiftune_models.methods.dann import Dann
 from shiftune_models.training import resolution
 from shiftune_models.training.gradient import cuda_graphs
-from toys import config_for, same_weights, trained, trainer_for
+from toys import GRADIENT_METHODS, config_for, same_weights, trained, trainer_for
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
 VARIANTS = [
@@ -172,7 +172,7 @@ def test_the_gpu_check_needs_only_torch_torchvision_and_safetensors(tmp_path):
         capture_output=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(f"ok     {method}, checkpoint" in done.stdout for method in METHODS.built_in)
+    assert all(f"ok     {method}, checkpoint" in done.stdout for method in GRADIENT_METHODS)
     assert done.stdout.count("times as fast as plain") == 4
 
 

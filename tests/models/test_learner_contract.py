@@ -1,28 +1,39 @@
 """What every learner, and every model that one makes, has to do. A new one names a method here."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
 
 from shiftune_models import train
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.config import DataConfig, Member
 from shiftune_models.inference.evaluation import evaluate
 from shiftune_models.inference.exporting import export
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
+from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import LEARNERS
 from toys import config_for, opened_for, trainer_for
 
-METHOD_OF_LEARNER = {"gradient": "dann", "one_shot": "ridge"}
-METHOD_OF_MODEL = {"network": "dann", "linear": "ridge"}
+METHOD_OF_LEARNER = {"gradient": "dann", "simple": "trees", "ensemble": "ensemble", "one_shot": "ridge"}
+METHOD_OF_MODEL = {"network": "dann", "simple": "trees", "ensemble": "ensemble", "linear": "ridge"}
+MEMBERS = Member(0, 1, "dann", {}), Member(1, 1, "linear", {})
 
 
 @pytest.fixture(params=["vectors", "series"])
 def configure(request, toy_seams):
     places = request.getfixturevalue(request.param)
     model = opened_for(DataConfig(places["source"]))[1]
-    return lambda method: (config_for(method, places, steps=100, model=model), places["test"])
+
+    def configured(method):
+        if request.param == "series" and METHODS[method].tasks:
+            pytest.skip("It classifies, and these labels are numbers.")
+        config = config_for(method, places, steps=100, model=model)
+        return replace(config, members=MEMBERS * (method == "ensemble")), places["test"]
+
+    return configured
 
 
 @pytest.mark.parametrize("name", [*LEARNERS, "one_shot"])

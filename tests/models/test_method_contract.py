@@ -11,11 +11,11 @@ from shiftune_models.configuration.settings import Choice
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import settings_for
-from toys import config_for, same_weights, trained, trainer_for
+from toys import GRADIENT_METHODS, config_for, same_weights, trained, trainer_for
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
 VARIANTS = [
-    *((name, {}) for name in METHODS),
+    *((name, {}) for name in GRADIENT_METHODS),
     *((name, TERMS) for name in ("dann", "adda")),
     ("dann", {"optimizer": "adamw", "batch_norm": "joint", "discriminator_layer": "conv2"}),
     ("dsn", {"similarity": "mmd", "reconstruction": "mse"}),

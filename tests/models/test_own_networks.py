@@ -8,7 +8,7 @@ import torch
 from shiftune_models import InputError, Predictor, domain_loss, export, train
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.methods import METHODS
-from toys import OWN_NETWORK, config_for
+from toys import GRADIENT_METHODS, OWN_NETWORK, config_for
 
 BUILD = "own_net:build"
 
@@ -26,7 +26,7 @@ def own(name=BUILD, shape=(1, 16, 16), facts=None, **keys):
     return ModelConfig(name, shape, architecture=architecture, **keys)
 
 
-@pytest.mark.parametrize("method", sorted(METHODS))
+@pytest.mark.parametrize("method", GRADIENT_METHODS)
 def test_every_method_trains_a_factorys_network(method, images, teacher):
     config = config_for(
         method, images, steps=4, model=own(teachers=(teacher,) * METHODS[method].needs_teachers)

@@ -10,11 +10,10 @@ import safetensors.numpy
 
 import shiftune_models
 import toys
-from shiftune_models.methods import METHODS
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
 RUNS = {
-    **{name: ("images", name, {}) for name in METHODS},
+    **{name: ("images", name, {}) for name in toys.GRADIENT_METHODS},
     "dann with terms": ("images", "dann", TERMS | {"augmentation": "affine_colour", "sampling": "balanced"}),
     "dsn on vectors": ("vectors", "dsn", {}),
     "cdan on a table": ("tables", "cdan", {}),

@@ -1,7 +1,8 @@
 import pytest
 
 from shiftune import InputError
-from shiftune.selection.label_files import label_form, read_labels
+from shiftune.selection.label_files import label_form
+from shiftune_models.data.label_files import read_labels
 from shiftune_models.tasks.classification.task import Classification
 
 IDS, CLASSES = ["a/1.png", "=2+2.png", "7", "b, c.png"], ["Cat", "猫", "3"]

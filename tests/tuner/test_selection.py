@@ -8,6 +8,7 @@ from shiftune import Validator, register_validator
 from shiftune.engine.plan import make_plan
 from shiftune.records import Selection, Trial
 from shiftune.selection.labelling import disputed_rows, pick_again
+from shiftune.selection.mixing import mix
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.ranking import baseline_runs, by_score
@@ -116,7 +117,8 @@ def test_ensv_and_reverse_validation_reorder_the_trials():
         (pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, domain_auc=0.55)), "unsure", 0, "look alike"),
         (pool_of([TRUTH], [wrong_on(90)], source_accuracy=0.7), "unsure", 0, "loses 25 points"),
         (pool_of([TRUTH], []), "unsure", 0, "No baseline"),
-        (pool_of([], [TRUTH]), "unsure", None, "No trial"),
+        (pool_of([], [TRUTH]), "no_gain", 0, "the baseline wins"),
+        (pool_of([], []), "unsure", None, "No trial"),
     ],
 )
 def test_the_verdict_without_labels(pool, verdict, winner, words):
@@ -133,26 +135,26 @@ def test_the_verdict_from_validation_labels_allows_for_their_number(ours, count,
     assert give_verdict(pool, Validator()).verdict == verdict
 
 
-def test_the_baseline_is_chosen_on_the_source_and_its_further_seeds_only_compare():
+def test_the_baseline_is_chosen_by_its_score_and_its_further_seeds_only_compare():
     trials = [
-        trial(0, True, params={"lr": 1}, score=9, source_accuracy=0.8),
-        trial(1, True, params={"lr": 2}, score=1, source_accuracy=0.9),
+        trial(0, True, params={"lr": 1}, score=1, source_accuracy=0.9),
+        trial(1, True, params={"lr": 2}, score=9, source_accuracy=0.8),
         trial(2, score=1),
         replace(trial(3, score=5), usable=False),
         trial(4, score=2),
-        trial(5, True, seed=1, params={"lr": 2}, source_accuracy=1),
+        trial(5, True, seed=1, params={"lr": 2}, score=10),
     ]
     assert [run.number for run in baseline_runs(trials)] == [1, 5]
     assert [run.number for run in by_score(trials)] == [4, 2]
 
 
-def test_suggestions_are_disputed_rows_and_cover_every_pair():
-    predictions = np.stack([TRUTH, wrong_on(100, 1), wrong_on(4, 2)])
-    rows = disputed_rows(predictions, 10)
-    assert len(set(rows)) == 10
-    assert all(len(set(predictions[:, row])) > 1 for row in rows)
-    assert (predictions[0, rows] != predictions[2, rows]).sum() >= 2
-    assert disputed_rows(predictions[[0, 0]], 10) == []
+def test_suggestions_are_disputed_rows_without_a_label():
+    predictions = {0: TRUTH, 1: wrong_on(100, 1), 2: wrong_on(4, 2)}
+    rows = disputed_rows(predictions, {}, TASK, 10)
+    rows += disputed_rows(predictions, {row: TRUTH[row] for row in rows}, TASK, 10)
+    assert len(set(rows)) == 20
+    assert all(len({found[row] for found in predictions.values()}) > 1 for row in rows)
+    assert disputed_rows({0: TRUTH, 1: TRUTH}, {}, TASK, 10) == []
 
 
 @pytest.mark.parametrize(
@@ -161,15 +163,15 @@ def test_suggestions_are_disputed_rows_and_cover_every_pair():
 )
 def test_suggested_labels_settle_the_pick(errors, verdict, winner):
     predictions = {number: wrong_on(count, number) for number, count in enumerate(errors)}
-    rows = disputed_rows(np.stack(list(predictions.values())), 30)
+    rows = disputed_rows(predictions, {}, TASK, 30)
     settled = pick_again(
         Selection(0, 2, finalists=[0, 1]), predictions, {row: TRUTH[row] for row in rows}, TASK
     )
     assert (settled.verdict, settled.winner) == (verdict, winner)
 
 
-def test_one_label_overturns_the_pick_only_if_it_is_the_whole_disagreement():
-    for errors, winner in ((1, 1), (50, 0)):
+def test_one_label_overturns_the_pick_only_for_a_rival_that_is_much_like_it():
+    for errors, winner in ((1, 1), (100, 0)):
         predictions = {0: wrong_on(errors), 1: TRUTH}
         row = int((predictions[0] != TRUTH).argmax())
         assert (
@@ -208,3 +210,38 @@ def test_a_validator_needs_a_name_of_its_own():
         register_validator(type("Nameless", (Validator,), {}))
     with pytest.raises(InputError, match="infomax"):
         find_validator("infomux")
+
+
+def test_a_pick_that_does_no_better_than_a_constant_answer_is_not_said_to_help():
+    truth = np.array([0] * 25 + [1] * 5)
+    predictions = {0: np.array([0] * 16 + [1] * 14), 1: 0 * truth + 1}
+    settled = pick_again(Selection(0, 1, finalists=[0]), predictions, dict(enumerate(truth)), TASK)
+    assert settled.verdict == "unsure" and "21 of your 30" in settled.evidence
+    assert "always answering 'a' gets 25" in settled.evidence
+
+
+def test_neighbours_count_only_where_the_sources_share_a_class():
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(600, 3))
+    apart, mixed = (
+        Survey.of(x, x, SURVEY.source_shares, None, TRUTH) for x in (noise + 9 * np.eye(3)[TRUTH], noise)
+    )
+    assert (apart.trust, mixed.trust) == (1, 0.1)
+    assert score(TRUTH, survey=replace(SURVEY, trust=0.1)) == pytest.approx(0.5 + 0.1 * 1.2)
+
+
+def test_an_ensemble_weighs_by_score_and_takes_two_settings_of_each_baseline():
+    trials = [trial(0, score=1), trial(1, score=0.95), trial(2, score=0), replace(trial(3), usable=False)]
+    trials += [
+        trial(4 + n, True, seed, {"lr": lr}) for n, (seed, lr) in enumerate([(0, 1), (1, 1), (0, 2), (0, 3)])
+    ]
+    weights = mix(trials)
+    assert list(weights) == [0, 4, 6, 1] and sum(weights.values()) == pytest.approx(1, abs=1e-3)
+    assert weights[1] < weights[0]
+
+
+@pytest.mark.parametrize(("differing", "first"), [(2, 0), (30, 1)])
+def test_one_model_is_preferred_where_it_gives_the_ensembles_answers(differing, first):
+    pool = pool_of([wrong_on(differing), TRUTH], [])
+    pool.trials[1].members = [[0, 1.0]]
+    assert find_validator("default").rank(pool)[0].number == first

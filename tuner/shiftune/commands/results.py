@@ -103,7 +103,7 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
 
 
 def _check_finished(search: StoredSearch, records: list[TrialRecord]) -> None:
-    if not search.selection.finalists:
+    if not search.selection.finalists and search.selection.verdict != "no_gain":
         _choose(search, records, None)
         raise ShiftuneError(f"The search {search.reference} has no finalists until it ends. Let it finish.")
 

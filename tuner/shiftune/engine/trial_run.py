@@ -41,7 +41,7 @@ def _probe(learner: Learner) -> float:
 
 
 def _expected_entropy(workload: Workload) -> float:
-    """The source's, unless given labels, stated shares or the target's look-alikes in the source have less."""
+    """The source's, unless given labels, stated shares or the target's nearest in the source have less."""
     domains, survey = workload.prepared.domains, workload.survey
     told = survey and survey.stated_shares
     if validation := domains.validation:

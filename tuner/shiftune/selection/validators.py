@@ -53,7 +53,7 @@ class Default(Validator):
         finalists, rest = singles[: pool.finalist_count], singles[pool.finalist_count :]
         if finalists:
             strata = np.stack([pool.outputs(trial).strata for trial in finalists])
-            scores = np.array([trial.measures["score"] for trial in finalists])
+            scores = np.array([trial.measures["score"] for trial in finalists], float)
             scores += _CONSENSUS_WEIGHT * consensus(strata, pool.survey.neighbours)
             finalists = ordered(finalists, scores.tolist())
         if not (mixed := max((x for x in pool.trials if x.members), key=lambda x: x.number, default=None)):

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import scipy
+
+from shiftune.selection.estimate import estimate, from_validation
+
+
+def task(seed):
+    """Each prediction's stated chance, and whether it is right. The model is sure of itself by chance."""
+    random = np.random.default_rng(seed)
+    odds = random.normal(1.2, 1.3, 1500)
+    right = random.random(1500) < scipy.special.expit(odds + random.normal(0, 0.7))
+    return scipy.special.expit(odds), right.astype(float), random
+
+
+@pytest.mark.parametrize(("count", "least_certain"), [(0, False), (30, False), (100, False), (100, True)])
+def test_the_interval_covers_the_truth_even_where_labels_are_no_random_sample(count, least_certain):
+    covered = []
+    for seed in range(60):
+        chances, right, random = task(seed)
+        odds = 1 - chances if least_certain else np.ones(1500)
+        rows = random.choice(1500, count, replace=False, p=odds / odds.sum())
+        found = estimate(chances, {row: right[row] for row in rows}, 1.0)
+        covered.append(found.low <= right.mean() <= found.high)
+    assert np.mean(covered) >= 0.8 and found.labels == count
+
+
+def test_labels_narrow_it_down_to_the_truth():
+    chances, right, _ = task(0)
+    found = [estimate(chances, dict(enumerate(right[:count])), 1.0) for count in (0, 30, 300, 1500)]
+    widths = [x.high - x.low for x in found]
+    assert widths == sorted(widths, reverse=True) and widths[0] > 0.2 and widths[-1] <= 0.001
+    assert found[-1].value == pytest.approx(right.mean(), abs=1e-4)
+    assert "no target label" in str(found[0]) and "from 30 labels" in str(found[1])
+
+
+def test_validation_labels_give_wilsons_interval():
+    found, expected = from_validation("accuracy", 0.8, 50), scipy.stats.binomtest(40, 50)
+    assert (found.low, found.high) == pytest.approx(expected.proportion_ci(0.9, "wilson"), abs=1e-4)
