@@ -1,14 +1,12 @@
-"""Judge the validators, the verdict, stopping and suggested labels on searches from replay_record.py."""
+"""Judge the validators and stopping on searches from replay_record.py."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import mean
 from typing import Any
-
-import numpy as np
 
 from common import arguments, print_table, use_home
 from replay_record import CPU, prepare
@@ -16,7 +14,6 @@ from replay_search import Recording
 from replay_tasks import tasks
 from shiftune.ray_backend.reverse_validation import reverse_accuracy
 from shiftune.records import Trial
-from shiftune.selection.labelling import disputed_rows, pick_again
 from shiftune.selection.validators import VALIDATORS, Default, Validator, find_validator
 from shiftune.selection.verdict import give_verdict
 from shiftune.specs.spec import StoppingSpec
@@ -24,7 +21,6 @@ from shiftune.system.home import data_cache
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.tasks.classification.scores import SCORES
 
-LABELS, DRAWS = 30, 50
 OTHERS = [name for name in (*VALIDATORS, *SCORES) if name != Default.name]
 Figures = dict[str, Any]
 
@@ -42,35 +38,18 @@ def judge_default(search: Recording, stopping: StoppingSpec) -> Figures:
     trials, stopped = search.play(scores), search.play(scores, stopping)
     stated = search.play(search.scores(Default(), search.survey_with_shares))
     selection = give_verdict(search.pool(trials), Default())
-    predictions = search.predictions(trials, selection)
 
     def points(played: list[Trial]) -> float:
         return 100 * search.accuracy(played[give_verdict(search.pool(played), Default()).winner])
 
-    def with_labels(rows: Sequence[int]) -> float:
-        labels = {row: search.target_labels[search.scored[row]] for row in rows}
-        return (
-            100
-            * search.accuracy(
-                trials[pick_again(selection, predictions, labels, search.classification).winner]
-            )
-            if labels
-            else points(trials)
-        )
-
-    random, count = np.random.default_rng(0), len(search.survey.neighbours)
     searched = [trial for trial in stopped if not trial.is_baseline]
     return {
         "kind": search.task.kind,
-        "verdict": selection.verdict,
         "best": 100 * search.best_accuracy,
         "baseline": 100 * search.accuracy(trials[selection.baseline]),
         "pick": points(trials),
-        "first finalist": 100 * search.accuracy(trials[selection.finalists[0]]),
         "stated shares": points(stated),
         "stopping": points(stopped),
-        "suggested labels": with_labels(disputed_rows(np.stack(list(predictions.values())), LABELS)),
-        "random labels": mean(with_labels(random.permutation(count)[:LABELS]) for _ in range(DRAWS)),
         "random": 100 * mean(search.accuracy(trial) for trial in search.pool(trials).trials),
         "saved": 1 - mean(trial.steps for trial in searched) / search.steps,
         "saved with baselines": 1 - mean(trial.steps for trial in stopped) / search.steps,
@@ -115,22 +94,12 @@ def print_summary(found: list[Figures]) -> None:
     for title, kinds, names in (
         ("Balanced", ("balanced",), ("pick", *OTHERS, "random")),
         ("Skewed, or with classes missing", ("skewed", "missing"), ("pick", "stated shares", "random")),
-        ("All tasks", None, ("pick", "suggested labels", "random labels", "stopping")),
+        ("All tasks", None, ("pick", "stopping")),
     ):
         if chosen := [figures for figures in found if not kinds or figures["kind"] in kinds]:
             print(f"\n{title}")
             print_table([loss_row(name, chosen) for name in names if name in chosen[0]])
     print()
-    for title, counted in (
-        ("with no shift", lambda f: f["kind"] == "no_shift"),
-        (
-            "where the first finalist is over a point below the baseline",
-            lambda f: f["first finalist"] < f["baseline"] - 1,
-        ),
-        ("where the pick gains 3 points or more", lambda f: f["pick"] >= f["baseline"] + 3),
-    ):
-        verdicts = [figures["verdict"] for figures in found if counted(figures)]
-        print(f"`helped` {title}: {verdicts.count('helped')} of {len(verdicts)}")
     saved, overall = (mean(figures[key] for figures in found) for key in ("saved", "saved with baselines"))
     print(f"Stopping saves {saved:.1%} of the trials' steps, and {overall:.1%} counting the baselines'.")
     lost = [figures["pick"] - figures["stopping"] for figures in found]
@@ -155,14 +124,9 @@ def main() -> None:
         found[task.name] = judge_default(search, StoppingSpec(keep=options.keep))
         if task.kind == "balanced" and not options.default_only:
             found[task.name] |= judge_others(search, options.data, options.home, store)
-    shown = ("baseline", "pick", "best", "stopping", "suggested labels")
+    shown = ("baseline", "pick", "best", "stopping")
     if found:
-        print_table(
-            [
-                {"task": name, **{key: f"{f[key]:.1f}" for key in shown}, "verdict": f["verdict"]}
-                for name, f in found.items()
-            ]
-        )
+        print_table([{"task": name, **{key: f"{f[key]:.1f}" for key in shown}} for name, f in found.items()])
         print_summary(list(found.values()))
 
 

@@ -125,6 +125,8 @@ def prepare(
     } | spec.get("search", {})
     train = spec.get("train", {}) | {"precision": precision}
     plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
+    plan.space.simple.clear()  # only networks have checkpoints to choose among
+    plan = replace(plan, mixes=False)
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )
@@ -155,7 +157,7 @@ def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> 
     ):
         coordinator = Coordinator(plan, study, [], OutputStore(Storage(scratch), audit.task), Unobserved())
         while trial := coordinator.start_next():
-            run = RecordedRun(plan.config(trial), trial.is_baseline, workload, store.open, CPU)
+            run = RecordedRun(plan.config(trial), workload, store.open, CPU)
             description, arrays = run.record(coordinator, trial, audit)
             np.savez(folder / f"{trial.number}.npz", **arrays)
             trials.append(description)

@@ -10,7 +10,7 @@ import numpy as np
 
 from replay_tasks import Task
 from shiftune.engine.stopping import EarlyStopper, halve, with_rungs
-from shiftune.records import Selection, Trial
+from shiftune.records import Trial
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool, ReverseAccuracies
 from shiftune.selection.ranking import baseline_runs, by_score, sort_key
@@ -120,9 +120,7 @@ class Recording:
             trial.steps = int(step)
             if step in scores:
                 measures = curves | {"score": scores[step]}
-                if not trial.measures or sort_key(measures, trial.is_baseline) >= sort_key(
-                    trial.measures, trial.is_baseline
-                ):
+                if not trial.measures or sort_key(measures) >= sort_key(trial.measures):
                     trial.measures, trial.selected_step = measures, trial.steps
             if stop := stopper.check(trial.steps, curves) or halve(rules, trial, trials, self.steps):
                 trial.state, trial.usable = stop.state, stop.usable
@@ -138,6 +136,3 @@ class Recording:
         return Pool(
             by_score(trials), self.baseline_runs(trials), self.outputs, finalists, self.survey, 0, reverse
         )
-
-    def predictions(self, trials: list[Trial], selection: Selection) -> dict[int, np.ndarray]:
-        return {number: self.outputs(trials[number]).predictions for number in selection.contenders}
