@@ -35,7 +35,8 @@ def test_submit_stop_and_extend_are_one_search(stores, nodes, spec_on, monkeypat
     wait_for(lambda: ended(stores, name))
     assert shiftune.stop(name).state == "stopped"
     before = shiftune.trials(name)
-    assert (search_id := own_id(name)) == StoredSearch(name).id
+    search_id = own_id(name)
+    assert search_id == StoredSearch(name).id
     locations.remember_search(name, stores.mlflow.uri, None)  # as if `submit` had returned before the checks
     assert shiftune.trials(name) == before
     assert {record.state for record in before} == {"complete", "interrupted"}

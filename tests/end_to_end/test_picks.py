@@ -30,7 +30,7 @@ def drifted(tmp_path):
 
 
 def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, home):
-    search_here(default_spec(drifted), report=True)
+    search_here(default_spec(drifted) | {"model": {"backbone": "mlp"}}, report=True)  # as `init` writes
     records = shiftune.trials("toy")
     assert [x.method for x in records if not x.is_baseline] == [
         *("dann", "cdan", "mcc", "linear", "trees", "trees", "linear", "ensemble")

@@ -76,8 +76,8 @@ class Ensemble(Algorithm):
 Start = tuple[str, Params]
 _MOVED = ("standardised", "rebalanced", "coral")
 
-# What a search tries if it names no method, the most useful first.
-ON_COLUMNS: tuple[Start, ...] = (
+# What a search of tables or vectors tries if it names no method, the most useful first.
+STARTS: tuple[Start, ...] = (
     *(
         (method, {"view": view, **own})
         for view in _MOVED
@@ -86,16 +86,4 @@ ON_COLUMNS: tuple[Start, ...] = (
     *(("linear", {"view": view, "pseudo_labels": True}) for view in ("plain", "standardised")),
     *((method, {"view": "weighted"}) for method in ("linear", "trees")),
     ("trees", {"view": "invariant"}),
-)
-ON_FEATURES: tuple[Start, ...] = (
-    *(
-        (method, {"view": view, **own})
-        for view in ("rebalanced", "standardised")
-        for method, own in (
-            ("propagation", {}),
-            ("centroid", {"pseudo_labels": True}),
-            ("linear", {"pseudo_labels": True}),
-        )
-    ),
-    ("linear", {"view": "coral"}),
 )

@@ -20,7 +20,7 @@ from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import ON_COLUMNS, ON_FEATURES, Ensemble
+from shiftune_models.methods.simple import STARTS, Ensemble
 from shiftune_models.methods.terms import Terms
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
@@ -92,11 +92,10 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
     both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
     both_ways = both_ways if any("sampling" in settings_for(name, model) for name in methods) else {}
     is_open = not spec.method and task.name in Terms.tasks
-    # A user who names a network to train wants that network.
-    is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
-    is_simple = is_open and is_flat and (model.frozen or not (spec.model.backbone or model.factory))
-    simple = (ON_FEATURES if model.frozen else ON_COLUMNS) if is_simple else ()
-    space = Space(methods, model, both_ways | spec.search.space, is_open, simple)
+is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
+    # A user who brings a network wants that network.
+    is_simple = is_open and is_flat and not (model.frozen or model.factory)
+    space = Space(methods, model, both_ways | spec.search.space, is_open, STARTS if is_simple else ())
     for candidate in space.variants():
         config = resolve(replace(template, method=candidate.method, params=candidate.params))
         learner_of(config.method).check(config, prepared, store.open)
