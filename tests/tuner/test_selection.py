@@ -245,3 +245,24 @@ def test_one_model_is_preferred_where_it_gives_the_ensembles_answers(differing, 
     pool = pool_of([wrong_on(differing), TRUTH], [])
     pool.trials[1].members = [[0, 1.0]]
     assert find_validator("default").rank(pool)[0].number == first
+
+
+@pytest.mark.parametrize(
+    ("others", "baseline", "verdict", "words"),
+    [
+        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(150), "helped", "back that"),
+        ([wrong_on(150), wrong_on(30, 2)], wrong_on(150), "unsure", "divided"),
+        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(30), "unsure", "too few"),
+    ],
+)
+def test_an_ensemble_helped_where_the_adapted_trials_back_a_clear_change(others, baseline, verdict, words):
+    pool = pool_of([TRUTH, *others], [baseline])
+    pool.trials[0].members = [[1, 0.5], [2, 0.5]]
+    selection = give_verdict(pool, find_validator("default"))
+    assert (selection.winner, selection.verdict) == (0, verdict) and words in selection.evidence
+
+
+def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winner_is_named():
+    doubtful = give_verdict(pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, trust=0.2)), Validator())
+    assert doubtful.verdict == "unsure" and "often differ in class" in doubtful.evidence
+    assert "answers 'a' for 100.0%" in give_verdict(pool_of([0 * TRUTH], []), Validator()).evidence

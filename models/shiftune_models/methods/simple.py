@@ -1,9 +1,10 @@
 """Simple learners, each on a view that brings the target to the source. They read vectors, in one step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from shiftune_models.configuration.settings import Choice, Params, Range, setting
+from shiftune_models.configuration.settings import Choice, Params, Range, Value, setting
 from shiftune_models.methods.base import Algorithm
 
 VIEWS = Choice(("plain", "standardised", "rebalanced", "coral", "weighted", "invariant"))
@@ -73,7 +74,7 @@ class Ensemble(Algorithm):
     name, learner, tasks = "ensemble", "ensemble", ("classification",)
 
 
-Start = tuple[str, Params]
+Start = tuple[str, Mapping[str, Value]]
 _MOVED = ("standardised", "rebalanced", "coral")
 
 # What a search of tables or vectors tries if it names no method, the most useful first.

@@ -82,7 +82,7 @@ def _needs(config: Config) -> tuple[list[Path], list[str]]:
     """The code to store with a model, since shiftune is on no index, and the packages to install."""
     code, packages = [Path(shiftune_models.__file__).parent], list(_REQUIRED)
     model = config.model
-    if any(each.method == Trees.name for each in (config, *config.members)):
+    if Trees.name in (config.method, *(member.method for member in config.members)):
         packages.append("lightgbm")
     if model.architecture.get("library") == "transformers":
         packages.append("transformers")

@@ -92,7 +92,7 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
     both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
     both_ways = both_ways if any("sampling" in settings_for(name, model) for name in methods) else {}
     is_open = not spec.method and task.name in Terms.tasks
-is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
+    is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
     # A user who brings a network wants that network.
     is_simple = is_open and is_flat and not (model.frozen or model.factory)
     space = Space(methods, model, both_ways | spec.search.space, is_open, STARTS if is_simple else ())

@@ -43,7 +43,7 @@ def _probe(learner: Learner) -> float:
 def _expected_entropy(workload: Workload) -> float:
     """The source's, unless given labels, stated shares or the target's nearest in the source have less."""
     domains, survey = workload.prepared.domains, workload.survey
-    told = survey and survey.stated_shares
+    told = survey.stated_shares if survey else None
     if validation := domains.validation:
         told = validation.task.shares(validation.labels[validation.validation_rows])
     elif survey and told is None and (told := survey.voted_shares) is not None and told.max() > _MOSTLY_ONE:

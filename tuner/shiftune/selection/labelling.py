@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc, softmax
 
-from shiftune.records import Selection
+from shiftune.records import Selection, Verdict
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.base import Task
 
@@ -44,7 +44,7 @@ def pick_again(
     """`predictions` holds each usable trial's, and `labels` the user's for some rows."""
     rows, truth = list(labels), np.array(list(labels.values()))
     right = {number: task.credit(found[rows], truth) for number, found in predictions.items()}
-    usual = task.stratify(predictions[next(n for n in (selection.winner, *predictions) if n in predictions)])
+    usual = task.stratify(predictions[max(predictions, key=lambda number: number == selection.winner)])
 
     def lead(number: int) -> tuple[float, bool]:
         found = predictions[number]
@@ -60,7 +60,7 @@ def pick_again(
     counts = np.bincount(task.stratify(truth))
     constant = f"always answering {task.strata[counts.argmax()]!r} gets {counts.max()}"
     if counts.max() >= right[pick].sum() and counts.max() < len(rows):
-        verdict = "no_gain" if pick == baseline else "unsure"
+        verdict: Verdict = "no_gain" if pick == baseline else "unsure"
         return replace(
             chosen, verdict=verdict, evidence=f"{facts}, but {constant}: it does no better than that."
         )

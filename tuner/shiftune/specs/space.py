@@ -55,7 +55,7 @@ class Space:
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
         self._axes = {pair: self._axes_of(*pair) for pair in pairs}
-        self.simple = [Candidate(method, self._defaults(method) | own) for method, own in simple]
+        self.simple = [Candidate(method, self._defaults(method) | dict(own)) for method, own in simple]
 
     def _defaults(self, method: str) -> Params:
         return {name: axis.default for name, axis in self._axes_of(method).items()}
