@@ -7,6 +7,7 @@ import sys
 import tempfile
 import zipfile
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ import yaml
 
 import shiftune
 import toys
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.config import Member, ModelConfig
 
 NAME, FACTORY = "stored", "stored_net:for_vectors"
 SAMPLES = {"images": "images/test.npz", "table": "table/test.csv", "frozen": "frozen/test.npz"}
@@ -34,6 +35,8 @@ def make_search() -> None:
     shiftune.search("spec.yaml", show_progress=False, report=False)
     shiftune.best(NAME, trial=0).config.save("best.yaml")
     shiftune.pull(NAME, "images/model", trial=0)
+    shiftune.Predictor.load("images/model").predict(data["target"]).head(20).to_csv("labels.csv")
+    shiftune.best(NAME, labels="labels.csv")
     shutil.rmtree("home/data")  # a cache
     Path("home/searches", NAME, "driver.json").unlink()  # names this machine
 
@@ -45,7 +48,14 @@ def make_models() -> None:
         pairs = frame[["heat", "Speed rpm"]].to_numpy().tolist()
         frame.assign(heat=frame["heat"].map("{} °C".format), pair=pairs, rare=frame["heat"][:9]).to_csv(place)
     table = toys.config_for("dann", places, extra_data={"number_columns": ("load",), "sheet": "Data"})
-    shiftune.train(table, "table/model", device="cpu")
+    members = (
+        Member(0, 2, "dann", {}, temperature=1.5),
+        Member(1, 1, "trees", {"view": "coral"}),
+        Member(2, 1, "linear", {}),
+    )
+    shiftune.train(table, device="cpu").predict(places["target"]).head().to_csv("table/labels.csv")
+    mixed = replace(table, method="ensemble", members=members, temperature=2.0)
+    shiftune.train(mixed, "table/model", device="cpu", labels="table/labels.csv")
     Path("stored_net.py").write_text(toys.OWN_NETWORK)
     sys.path.append(str(Path.cwd()))
     architecture = {"library": "factory", "name": FACTORY, "args": {}}

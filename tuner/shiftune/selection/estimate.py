@@ -33,7 +33,8 @@ def estimate(chances: Array, credits: Mapping[int, float], domain_auc: float | N
     right, known = np.array(list(credits.values())), offsets + slopes * odds[rows]
     log_weights += log_expit(known) @ right + log_expit(-known) @ (1 - right)
     weights = np.exp(log_weights - log_weights.max())
-    weights /= weights.sum()
+    likely = weights > 1e-6
+    weights, offsets, slopes = weights[likely] / weights[likely].sum(), offsets[likely], slopes[likely]
 
     counts, edges = np.histogram(np.delete(odds, rows), _BINS, (logit(_LEAST), logit(_MOST)))
     others = expit(offsets + slopes * (edges[1:] + edges[:-1]) / 2)

@@ -46,18 +46,22 @@ def pick_again(
     right = {number: task.credit(found[rows], truth) for number, found in predictions.items()}
     usual = task.stratify(predictions[max(predictions, key=lambda number: number == selection.winner)])
 
+    counts, worth = np.bincount(task.stratify(truth)), np.ones(len(rows))
+    if metric != "accuracy":
+        # By the target's shares, which suggested labels do not have. A rare stratum must not decide alone.
+        shares = np.bincount(usual, minlength=len(task.strata)) / len(usual)
+        worth = 1 / shares.clip(0.5 / len(shares))[task.stratify(truth)]
+
     def lead(number: int) -> tuple[float, bool]:
-        found = predictions[number]
-        accuracy = task.accuracy(found[rows], truth, balanced=metric != "accuracy")
-        agreement = float((task.stratify(found) == usual).mean())
-        return round(len(rows) * accuracy + _LABELS_OF_PICK * agreement, 9), number == selection.winner
+        agreement = float((task.stratify(predictions[number]) == usual).mean())
+        earned = float(worth @ right[number] / worth.mean())
+        return round(earned + _LABELS_OF_PICK * agreement, 9), number == selection.winner
 
     ranked, unadapted = sorted(predictions, key=lead, reverse=True), {*baselines, selection.baseline}
     pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
     finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
     chosen = replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure")
     facts = f"Trial {pick} gets {right[pick].sum():.0f} of your {len(rows)} labels right"
-    counts = np.bincount(task.stratify(truth))
     constant = f"always answering {task.strata[counts.argmax()]!r} gets {counts.max()}"
     if counts.max() >= right[pick].sum() and counts.max() < len(rows):
         verdict: Verdict = "no_gain" if pick == baseline else "unsure"
