@@ -11,7 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-_FOR_FILES = "imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn tifffile yaml"
+_FOR_FILES = (
+    "imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn threadpoolctl tifffile yaml"
+)
 
 
 class _Placeholder(type):

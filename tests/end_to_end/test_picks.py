@@ -54,7 +54,7 @@ def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, ho
 
     search_here(default_spec(drifted))
     assert shiftune.trials("toy") == records
-    search_here(default_spec(drifted, trials=10))
+    search_here(default_spec(drifted, trials=9))
     assert [x.method for x in shiftune.trials("toy")[len(records) :]] == ["trees", "ensemble"]
 
 
@@ -82,6 +82,7 @@ def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted,
     assert client.get_model_version("toy", version).run_id == chosen.trial.run_id
 
     assert search_here(default_spec(drifted, trials=7)).trial.number == favoured
+    assert shiftune.Config.load(next(home.rglob("winner.yaml"))).origin.trial == favoured
     assert shiftune.best("toy", forget_labels=True).estimate.labels == 0
     (history,) = home.rglob("decisions.json")
     assert [len(each["labels"]) for each in json.loads(history.read_text())["rounds"]] == [15, 15, 0]

@@ -109,12 +109,12 @@ def test_halving_keeps_the_better_share():
     assert "ranked 3 of 4" in list(raced((3, {}), (2, {}), (1, {}), (1.5, {})))[-1]
 
 
-def test_baselines_race_each_other_on_the_source_and_their_further_seeds_finish():
+def test_baselines_race_each_other_and_their_further_seeds_finish():
     baseline = {"is_baseline": True}
-    *_, best_on_target, further_seed, trial = raced(
-        *((score, baseline) for score in (1, 2, 3, 4)), (5, baseline | {"seed": 1}), (0, {})
+    *_, worst, further_seed, trial = raced(
+        *((score, baseline) for score in (4, 3, 2, 1)), (0, baseline | {"seed": 1}), (0, {})
     )
-    assert "its source accuracy, 0.600, ranked 4 of 4" in best_on_target
+    assert "its score, 1.000, ranked 4 of 4" in worst
     assert (further_seed, trial) == (None, None)
 
 
@@ -145,8 +145,9 @@ def test_a_loss_that_falls_steeply_from_above_chance_is_no_stall():
     assert first_stop(label=[2.2 * CHANCE * 0.8**n for n in range(20)]) is None
 
 
-def test_a_target_that_is_known_to_be_lopsided_is_not_collapsed(lopsided_run):
-    assert lopsided_run()[1].stop.state == "collapsed"
+def test_a_lopsided_target_is_collapsed_only_if_it_is_stated_to_be_balanced(lopsided_run):
+    assert lopsided_run()[1].stop is None
+    assert lopsided_run(class_shares={"0": 1, "1": 1, "2": 1})[1].stop.state == "collapsed"
     assert lopsided_run(class_shares={"0": 95, "1": 5, "2": 0})[1].stop is None
 
 

@@ -85,12 +85,13 @@ def run(spec: Spec, options: Options) -> Best:
     with _explaining_full_disk():
         _drive(spec, options)
     result = with_retries(lambda: best(spec.name, tracking_uri=options.uri), (TrackingError,), "MLflow")
-    if options.report:
-        try:
-            stored = StoredSearch(spec.name, options.uri)
+    try:
+        if (stored := StoredSearch(spec.name, options.uri)).decisions.labels:
+            stored.keep_decisions()
+        if options.report:
             stored.keep_report(render(stored, with_samples=stored.is_local or spec.tracking.send_samples))
-        except ShiftuneError as error:
-            logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
+    except ShiftuneError as error:
+        logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
     return result
 
 

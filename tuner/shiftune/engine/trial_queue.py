@@ -102,7 +102,7 @@ def _candidate(trial: Trial) -> Candidate:
 
 def _counted(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
     """The searched trials, and the baselines."""
-    counted = [trial for trial in trials if trial.state != "interrupted"]
+    counted = [trial for trial in trials if trial.state != "interrupted" and not trial.members]
     return [t for t in counted if not t.is_baseline], [t for t in counted if t.is_baseline]
 
 

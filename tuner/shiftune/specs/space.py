@@ -168,7 +168,9 @@ class Space:
             for name, axis in axes.items()
             if not axis.fixed and _is_used(method, axes, name)
         )
-        return list(dict.fromkeys(names))
+        every = [pair for candidate in self.simple for pair in candidate.params.items()]
+        varied = (name for name, value in every if value != dict(every)[name])
+        return list(dict.fromkeys([*names, *varied]))
 
     def describe(self) -> dict[str, str]:
         return {

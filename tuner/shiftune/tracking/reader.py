@@ -98,6 +98,11 @@ class StoredSearch:
         self.selection = chosen = self.candidates().choose(known | dict(labels))
         given = [(row, self.data.target_ids[row], np.asarray(x).item()) for row, x in labels.items()]
         self.decisions = self.decisions.then(given, forgets, self._own_selection, chosen)
+        self.keep_decisions()
+
+    def keep_decisions(self) -> None:
+        """And show their winner on the parent run, where a search that has gone on has put its own."""
+        chosen = self.selection
         assert chosen.winner is not None
         files = {
             layout.DECISIONS: json.dumps({"version": DECISIONS_VERSION, **vars(self.decisions)}).encode(),
@@ -112,7 +117,10 @@ class StoredSearch:
             raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
 
     def estimate(self, trial: TrialRecord) -> Estimate | None:
-        return self.candidates().estimate(trial.number, self.decisions.labels)
+        """None if it has no outputs, as while it runs."""
+        with suppress(TrackingError):
+            return self.candidates().estimate(trial.number, self.decisions.labels)
+        return None
 
     @property
     def has_report(self) -> bool:
