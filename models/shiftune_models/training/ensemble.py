@@ -46,7 +46,7 @@ class EnsembleLearner(Learner):
             reports = list(learner.run())
             self._trained += 1
             self.steps_done = last * self._trained // len(self._learners)
-            yield Report(self.steps_done, next((x.curves for x in reports if not x.finite), {}))
+            yield Report(self.steps_done, next((x for x in reports if not x.finite), reports[-1]).curves)
 
     def checkpoint(self) -> bytes:
         states = {str(n): np.frombuffer(x.checkpoint(), np.uint8) for n, x in enumerate(self._learners)}

@@ -29,7 +29,7 @@ from shiftune_models.training.simple.views import Viewer
 
 MOST_VALUES = 30_000_000  # of a domain
 MOST_GUESSED_ROWS = 10_000  # of the target
-_REBALANCINGS = 8
+_REBALANCINGS, _LOSS_ROWS = 8, 1000
 _PSEUDO_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
 _TARGET_LABELS_SHARE = 0.25  # of the source's weight, at least
 
@@ -72,7 +72,12 @@ class SimpleLearner(Learner):
         ):
             self._model = self._fit()
         self.steps_done = self.config.train.selected_step or self.config.train.steps
-        yield Report(self.steps_done, {})
+        source = self._domains.labelled
+        rows = source.training_rows[:_LOSS_ROWS]
+        found = self._model.infer(self._open_array(source.digest)[rows], from_source=True).probabilities
+        yield Report(
+            self.steps_done, {"label_loss": float(self._task.log_losses(found, source.labels[rows]).mean())}
+        )
 
     def checkpoint(self) -> bytes:
         return self._model.weights() + bytes([bool(self.steps_done)])
