@@ -66,6 +66,7 @@ def with_labels(search: Recording, candidates: Candidates, rows: list[int]) -> F
     calibrated = search.task.tempered(search.outputs(chosen.winner).probabilities, chosen.warming)
     return {
         "points": 100 * truth,
+        "served": search.points(chosen.winner, search.described["metric"] != "accuracy"),
         "covered": found.low <= truth <= found.high,
         "width": 100 * (found.high - found.low),
         "binomial": 100 * 2 * 1.645 * (truth * (1 - truth) / max(len(rows), 1)) ** 0.5,
@@ -97,11 +98,14 @@ def judge(search: Recording) -> Figures:
         **{f"{name.title()}, balanced": 100 * found[1] for name, found in references.items()},
         "Verdict": selection.verdict,
         "labels": labelled,
+        "served": max(
+            search.points(x.number, search.described["metric"] != "accuracy") for x in candidates.records
+        ),
     }
 
 
 def print_picks(found: dict[str, Figures]) -> None:
-    columns = [key for key in next(iter(found.values())) if key not in ("Verdict", "labels")]
+    columns = [key for key in next(iter(found.values())) if key not in ("Verdict", "labels", "served")]
     means = {key: mean(figures[key] for figures in found.values()) for key in columns} | {"Verdict": ""}
     rows = (found | {"mean": means}).items()
     print_table(
@@ -117,12 +121,14 @@ def print_labels(found: list[Figures]) -> None:
             [f["labels"][name] for f in found],
             [f["Best"] - f["labels"][name]["points"] for f in found],
         )
+        served = [f["served"] - f["labels"][name]["served"] for f in found]
         means = {key: mean(float(x[key]) for x in own) for key in own[0]}
         rows.append(
             {
                 "Labels": name,
                 "Mean loss": f"{mean(losses):.1f}",
                 "Worst": f"{max(losses):.1f}",
+                "In the search's metric": f"{mean(served):.1f}, {max(served):.1f}",
                 "Covered": f"{means['covered']:.0%}",
                 "Width": f"{means['width']:.1f}",
                 "Binomial width": "" if name == "none" else f"{means['binomial']:.1f}",
