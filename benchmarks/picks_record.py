@@ -46,6 +46,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.training.preparation import FeatureCache
+from shiftune_models.training.unknown import with_guessed_labels
 from shiftune_models.validation.scoring import scored_rows
 
 ONE_SLOT = Slots(1, 0, 1)
@@ -103,6 +104,7 @@ def record(task: Task, data: Path, home: Path, path: Path) -> None:
     if plan.template.model.frozen:
         fill_feature_cache(task, data, plan, store)
         workload = with_features(workload, plan.template, store, ONE_SLOT, print)
+    workload = replace(workload, prepared=with_guessed_labels(workload.prepared, plan.template, store))
     workload = with_survey(workload, plan, store, ONE_SLOT)
     with tempfile.TemporaryDirectory() as scratch:
         lock = SearchLock("picks", study_url("", f"sqlite:///{scratch}/study.db"))

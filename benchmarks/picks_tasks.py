@@ -26,7 +26,7 @@ class Task:
     data: str  # office, elpv, or a folder of tables
     source: str
     target: str
-    kind: str  # table, cells, balanced, skewed or missing
+    kind: str  # table, cells, balanced, skewed, missing or unknown
 
     @property
     def name(self) -> str:
@@ -45,12 +45,13 @@ class Task:
         elif self.kind == "cells":
             paths = self.whole_domains(data)
         else:
-            domains = (self.source, "balanced"), (self.target, self.kind)
+            kinds = ("missing", "balanced") if self.kind == "unknown" else ("balanced", self.kind)
+            domains = zip((self.source, self.target), kinds, strict=True)
             paths = [subset(data, home, self.part, domain, kind) for domain, kind in domains]
         model = {} if self.kind == "table" else {"backbone": backbone, "frozen": True}
         return {
             "name": "picks",
-            "data": {"source": str(paths[0]), "target": str(paths[1])},
+            "data": {"source": str(paths[0]), "target": str(paths[1]), "unknown_classes": self.kind == "unknown"},
             "model": model,
         }
 
@@ -64,5 +65,5 @@ def tasks() -> list[Task]:
         *(Task(*each, "table") for each in tables),
         Task("held_out", "elpv", "mono", "poly", "cells"),
         Task("held_out", "elpv", "poly", "mono", "cells"),
-        *(Task(*each, kind) for kind in ("balanced", "skewed", "missing") for each in photos),
+        *(Task(*each, kind) for kind in ("balanced", "skewed", "missing", "unknown") for each in photos),
     ]

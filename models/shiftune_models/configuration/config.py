@@ -64,6 +64,7 @@ class DataConfig:
     number_columns: tuple[str, ...] = since_version_2(())
     sheet: str | None = since_version_2(None)
     target_labels: str | None = since_version_2(None)  # a table of some of the target's ids and labels
+    unknown_classes: bool = since_version_2(False)
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:

@@ -67,7 +67,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Domains:
-    """The last two hold the only target labels that may steer: those that the user gave for that."""
+    """The last two hold the only target labels that may steer: the user's for that, and guessed ones."""
 
     source: Labelled | None = None
     target: Unlabelled | None = None

@@ -66,6 +66,7 @@ def prepare_domains(
     """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
     leading = leading_role(opened)
     task = fit_task(opened[leading].typed_labels(), leading)
+    task = task.with_unknown() if data.unknown_classes else task
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
         role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
@@ -109,7 +110,7 @@ def _prepare_labelled(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
             "more different samples, and as many groups or times if it has those."
         )
-    if lacking := [task.strata[n] for n in np.flatnonzero(task.shares(labels[held_out]) == 0)]:
+    if lacking := [task.strata[n] for n in np.setdiff1d(*map(task.stratify, (labels, labels[held_out])))]:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
     return Labelled(stored.digest, labels, held_out, task, stored.groups)

@@ -19,5 +19,5 @@ def fit_task(typed: TypedLabels, role: str) -> Task:
 def stored_task(document: Mapping[str, Any]) -> Task:
     """From a document that holds its `to_dict`. Version 1 named no task."""
     found: Any = TASKS.find(document.get("task", Classification.name))
-    values = {item.name: document[item.name] for item in fields(found)}
+    values = {item.name: document[item.name] for item in fields(found) if item.name in document}
     return found(**{key: tuple(x) if isinstance(x, list) else x for key, x in values.items()})

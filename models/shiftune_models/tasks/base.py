@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.errors import InputError
 from shiftune_models.tasks.strata import balanced_mean, neighbour_agreement
 
 if TYPE_CHECKING:  # reading a search's results must not load these
@@ -96,6 +97,14 @@ class Task(ABC):
     def read_label(self, typed: str, where: str) -> Any:
         """One label that the model has to know, encoded."""
         return self.encode(TypedLabels([typed], Path(where)), for_training=True)[0]
+
+    def with_unknown(self) -> Self:
+        """With an answer for samples that are like none of the source's."""
+        raise InputError(f"There are no classes in {self.name}. Leave out data.unknown_classes.")
+
+    def guess_labels(self, source: Array, labels: Array, target: Array) -> tuple[Array, Array]:
+        """After `with_unknown`: some of the target's rows and their labels, from descriptors of both."""
+        raise NotImplementedError
 
     def describe(self, labels: Array) -> str:
         return ""

@@ -9,7 +9,7 @@ _IMBALANCE = 5  # the commonest over the rarest
 
 def is_imbalanced(shares: Array) -> bool:
     """So much that plain accuracy would reward ignoring the rare ones."""
-    return bool(shares.max() >= _IMBALANCE * shares.min())
+    return bool(shares.max() >= _IMBALANCE * shares[shares > 0].min())
 
 
 def entropy(probabilities: Array) -> Array:

@@ -23,7 +23,7 @@ from shiftune_models.inference.model_folder import (
     Description,
     read_description,
 )
-from shiftune_models.inputs import kind_of
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.networks import build_encoder, build_network
 from shiftune_models.inputs.opening import check_contents, check_fit
 from shiftune_models.nets.factory import admit
@@ -66,6 +66,11 @@ def prepare_data(
 ) -> tuple[PreparedData, ModelConfig, list[str]]:
     """The arrays, the model with its whole architecture, and the ids of the target's rows."""
     kind, weights = kind_of(model), None
+    if data.unknown_classes and not ({"source", "target"} <= set(opened) and trained_kind(model).is_flat):
+        raise InputError(
+            "data.unknown_classes needs a source and a target of tables, vectors or frozen features. For "
+            "images, name a pretrained model.backbone, with model.frozen: true."
+        )
     check_contents(opened[leading_role(opened)], model)
     check_fit((samples for role, samples in opened.items() if role != leading_role(opened)), model)
     if model.backbone in kind.backbones:

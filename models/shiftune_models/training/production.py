@@ -34,6 +34,7 @@ from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
+from shiftune_models.training.unknown import with_guessed_labels
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,7 @@ def train(
             weights = store.open(prepared.backbone_weights).tobytes()
             encoder = placed(build_encoder(config.model, weights), chosen)
             prepared = encode_here(prepared, encoder, store)
+        prepared = with_guessed_labels(prepared, config, store)
         learner = start_learner(config, prepared, store.open, chosen)
         if config.train.precision == "bf16" and not has_bf16(chosen):
             logger.warning("This device lacks bf16, so training is slow. Use `train.precision: auto`.")
@@ -122,7 +124,8 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
-    target = config.data.target if method.needs_target or config.data.target_labels else None
+    reads_target = method.needs_target or config.data.target_labels or config.data.unknown_classes
+    target = config.data.target if reads_target else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
     kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}
     config = replace(config, data=replace(opened.data, **kept))

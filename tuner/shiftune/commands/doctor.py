@@ -49,7 +49,7 @@ def doctor(
     with staged(sheet) as scratch:
         scratch.write_bytes(draw(_contact_sheet(domains, kind, store)))
     labelled = domains.labelled
-    counts = dict(zip(labelled.task.strata, np.bincount(labelled.strata).tolist(), strict=True))
+    counts = {labelled.task.strata[n]: int(x) for n, x in enumerate(np.bincount(labelled.strata))}
     with tempfile.TemporaryDirectory() as folder:
         on_progress("Training the classifier alone.")
         short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
@@ -91,6 +91,7 @@ def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid
     rows = {
         f"{role}: {name}": samples[np.flatnonzero(labelled.strata == label)[:_COLUMNS]]
         for label, name in enumerate(labelled.task.strata[:_CLASS_ROWS])
+        if label in labelled.strata
     }
     if domains.source and domains.target:
         target = store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS]

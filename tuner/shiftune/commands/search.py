@@ -46,6 +46,7 @@ from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_writable
 from shiftune_models.training.resolution import resolve
+from shiftune_models.training.unknown import with_guessed_labels
 from shiftune_models.validation.scoring import scored_rows
 
 logger = logging.getLogger(__name__)
@@ -196,6 +197,7 @@ def _try_and_select(
     cluster.send_by_value(workload.packages)
     if plan.template.model.frozen:
         workload = with_features(workload, plan.template, arrays, slots, progress.note)
+    workload = replace(workload, prepared=with_guessed_labels(workload.prepared, plan.template, arrays))
     workload = with_survey(workload, plan, arrays, slots)
 
     def select(reverse: ReverseAccuracies | None) -> bool:

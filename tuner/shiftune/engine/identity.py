@@ -61,6 +61,7 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "data.validation_fraction": data.validation_fraction,
         "data.group_column": data.group_column,
         "data.time_column": data.time_column,
+        "data.unknown_classes": data.unknown_classes,
         "the input shape": list(model.input_shape),
         "the list of inputs": list(data.hashes),
         **{f"the content of the {role}": found for role, found in data.hashes.items()},

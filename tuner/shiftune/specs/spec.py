@@ -78,6 +78,7 @@ class DataSpec(Section):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     skip_corrupt: bool = False
+    unknown_classes: bool = False
 
     def to_config(self) -> DataConfig:
         """Without the audit."""

@@ -22,8 +22,10 @@ def sort_classes(names: set[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name)))
 
 
-def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: bool) -> Array:
-    """Each sample's index in `classes`, by name. Other names get indices past the end."""
+def match_classes(
+    typed: TypedLabels, classes: Sequence[str], allow_unknown: bool, other: int | None = None
+) -> Array:
+    """Each sample's index in `classes`, by name. Other names get `other`, or else indices past the end."""
     names, path, find = typed.texts, typed.path, name_finder(tuple(classes), by_value=False)
     found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
@@ -32,6 +34,9 @@ def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: boo
             f"None of the classes in {path} ({listed(unknown)}) is one of the source's "
             f"({listed(classes)}). Classes match by name: use the same names in both."
         )
+    if unknown and other is not None:
+        logger.warning("In %s, these classes count as %s: %s.", path, classes[other], listed(unknown))
+        found, unknown = found | dict.fromkeys(unknown, other), []
     if unknown and not allow_unknown:
         raise InputError(
             f"{path} has classes that the source lacks, so they cannot be trained on: "
@@ -39,9 +44,11 @@ def match_classes(typed: TypedLabels, classes: Sequence[str], allow_unknown: boo
         )
     if unknown:
         logger.warning(
-            "%s has classes that the source lacks, which count as errors: %s.", path, listed(unknown)
+            "%s has classes that the source lacks, which count as errors: %s. To have them predicted as "
+            "unknown, set data.unknown_classes: true.",
+            *(path, listed(unknown)),
         )
-    present = set(found.values())
+    present = {*found.values(), other}
     if absent := [name for number, name in enumerate(classes) if number not in present]:
         logger.warning("%s is missing these classes of the source: %s.", path, listed(absent))
     found |= {name: len(classes) + number for number, name in enumerate(unknown)}

@@ -1,7 +1,7 @@
 """The task itself. A label is an index into `classes`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from shiftune_models.io.onnx_nodes import Nodes
 
+UNKNOWN = "unknown"
+
 
 @dataclass(frozen=True)
 class Classification(Task):
@@ -28,17 +30,31 @@ class Classification(Task):
     label_free_scores = SCORES
 
     classes: tuple[str, ...]
+    unknown: int | None = None  # the class that takes all that the source lacks
 
     @classmethod
     def fit(cls, typed: TypedLabels, role: str) -> Self:
         return cls(find_classes(typed, role))
 
     def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
-        return match_classes(typed, self.classes, allow_unknown=not for_training)
+        return match_classes(typed, self.classes, not for_training, self.unknown)
+
+    def with_unknown(self) -> Self:
+        """A source may have that class already."""
+        if (index := name_finder(self.classes)(UNKNOWN)) is not None:
+            return replace(self, unknown=index)
+        return replace(self, classes=(*self.classes, UNKNOWN), unknown=len(self.classes))
+
+    def guess_labels(self, source: Array, labels: Array, target: Array) -> tuple[Array, Array]:
+        from shiftune_models.tasks.classification.novelty import guess_labels
+
+        assert self.unknown is not None
+        return guess_labels(source, labels, target, self.unknown)
 
     def read_label(self, typed: str, where: str) -> int:
         if (index := name_finder(self.classes)(typed)) is None:
-            raise InputError(f"{where}: {unknown_name('class', typed, self.classes)}")
+            advice = "" if self.unknown is None else f" For a class that the source lacks, write {UNKNOWN}."
+            raise InputError(f"{where}: {unknown_name('class', typed, self.classes)}{advice}")
         return index
 
     @property
@@ -61,7 +77,8 @@ class Classification(Task):
         return logits.softmax(1)
 
     def chance_loss(self, labels: Array, balanced: bool) -> float:
-        return math.log(self.width) if balanced else float(entropy(self.shares(labels)))
+        shares = self.shares(labels)
+        return math.log(np.count_nonzero(shares)) if balanced else float(entropy(shares))
 
     def predict(self, probabilities: Array) -> Array:
         return probabilities.argmax(axis=1)

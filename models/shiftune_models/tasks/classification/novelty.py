@@ -1,0 +1,94 @@
+"""Finding the target's samples of classes that the source lacks, without labels.
+
+A sample's distance to its second nearest class shows how far it would be if its own were missing. So the share
+of samples that are that far from even their nearest class is the share of new ones.
+"""
+
+import warnings
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+
+from shiftune_models.arrays import Array
+
+_NEIGHBOURS, _SMOOTHING, _SMOOTHINGS = 10, 0.7, 4
+_ROUNDS, _SOURCE_WEIGHT, _CORE = 3, 0.3, 0.5
+_RECALL = 0.9  # of new samples, by the distance that marks them
+_OVERLAP = 0.4  # where this share of the source looks new, all of that is put down to overlap
+_MOST_SHARE, _MOST_CLUSTERS = 0.9, 200
+_SURE = 0.8  # of each known class
+
+
+def guess_labels(source: Array, labels: Array, target: Array, unknown: int) -> tuple[Array, Array]:
+    """The target's rows whose label seems clear, and those labels. Near has to mean alike."""
+    classes, labels = np.unique(labels, return_inverse=True)
+    centre, count = target.mean(axis=0), len(classes)
+    source, target = normalize(source - centre), normalize(target - centre)
+    anchors, target = _means(source, labels, count), _smoothed(target, count)
+    strays = _far_share(pairwise_distances(_smoothed(source, count), anchors), slice(None))
+    # A few strays say little of the target. Classes that overlap do so there too.
+    expected = strays * min(strays / _OVERLAP, 1)
+
+    centres, is_known = anchors, np.ones(len(target), bool)
+    for _ in range(_ROUNDS + 1):
+        distances = pairwise_distances(target, centres)
+        excess = (_far_share(distances, is_known) - expected) / max(_RECALL - expected, 0.2)
+        share, nearest = float(np.clip(excess, 0, _MOST_SHARE)), distances.min(axis=1)
+        is_known = nearest <= np.quantile(nearest, 1 - share)
+        centres = _moved(anchors, _cores(target, distances.argmin(axis=1), anchors))
+    if not is_known.all():
+        # New classes are clusters too, and a sample on the border goes with its cluster.
+        wanted = min(max(round(count * share / (1 - share)), 1), (~is_known).sum(), _MOST_CLUSTERS)
+        with warnings.catch_warnings(action="ignore"):  # fewer different points than clusters
+            new = KMeans(wanted, n_init=1, random_state=0).fit(target[~is_known]).cluster_centers_
+        centres = np.vstack([centres, normalize(new)])
+        for _ in range(_ROUNDS - 1):
+            found = _means(target, pairwise_distances(target, centres).argmin(axis=1), len(centres))
+            centres = np.vstack([_moved(anchors, found[:count]), found[count:]])
+
+    distances = pairwise_distances(target, centres)
+    guesses, margins = distances.argmin(axis=1), np.diff(np.sort(distances, axis=1)[:, :2])[:, 0]
+    order = np.argsort(-margins, kind="stable")
+    by_class = (order[guesses[order] == label] for label in range(count))
+    sure = (own[: int(np.ceil(_SURE * len(own)))] for own in by_class)
+    rows = np.sort(np.concatenate([*sure, np.flatnonzero(guesses >= count)]))
+    return rows, np.append(classes, unknown)[guesses[rows].clip(max=count)]
+
+
+def _means(samples: Array, labels: Array, count: int) -> Array:
+    """Of unit length, or 0 for a label that no sample has."""
+    members = csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels)))
+    return normalize(members @ samples)
+
+
+def _moved(anchors: Array, found: Array) -> Array:
+    return normalize(_SOURCE_WEIGHT * anchors + (1 - _SOURCE_WEIGHT) * found)
+
+
+def _smoothed(samples: Array, classes: int) -> Array:
+    """Each drawn towards its neighbours, but to no more of them than half a class."""
+    if not (count := min(_NEIGHBOURS, len(samples) // (2 * classes))):
+        return samples
+    graph = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(samples).kneighbors_graph() / count
+    found = samples
+    for _ in range(_SMOOTHINGS):
+        found = _SMOOTHING * (graph @ found) + (1 - _SMOOTHING) * samples
+    return normalize(found)
+
+
+def _far_share(distances: Array, known: Array | slice) -> float:
+    first, second = np.sort(distances, axis=1)[:, :2].T
+    return float((first > np.quantile(second[known], 1 - _RECALL)).mean())
+
+
+def _cores(target: Array, guesses: Array, anchors: Array) -> Array:
+    """The mean of each class's samples that are most like the source's. The others may be new."""
+    usual = np.median(np.bincount(guesses))
+    order = np.argsort(-(target * anchors[guesses]).sum(axis=1), kind="stable")
+    by_class = (order[guesses[order] == label] for label in range(len(anchors)))
+    rows = np.concatenate([own[: max(int(_CORE * min(len(own), usual)), 1)] for own in by_class])
+    return _means(target[rows], guesses[rows], len(anchors))
