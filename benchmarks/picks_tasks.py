@@ -51,7 +51,11 @@ class Task:
         model = {} if self.kind == "table" else {"backbone": backbone, "frozen": True}
         return {
             "name": "picks",
-            "data": {"source": str(paths[0]), "target": str(paths[1]), "unknown_classes": self.kind == "unknown"},
+            "data": {
+                "source": str(paths[0]),
+                "target": str(paths[1]),
+                "unknown_classes": self.kind == "unknown",
+            },
             "model": model,
         }
 

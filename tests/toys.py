@@ -46,6 +46,19 @@ def blobs(count, seed, shifted=False):
     return (x * 1.3 + np.array([1, 0, 0, 0, 0, 0, 4, -4]) if shifted else x).astype(np.float32), labels
 
 
+def clusters(classes, seed, shifted=False, apart=6.0):
+    """Forty vectors of each of these classes, out of twelve."""
+    labels = np.repeat(classes, 40)
+    x = apart * np.eye(12, 16)[labels] + np.random.default_rng(seed).normal(size=(len(labels), 16))
+    return (x + 0.5 * shifted).astype(np.float32), labels
+
+
+def write_open_set(folder):
+    """The source lacks a third of the target's classes."""
+    parts = {"source": (range(6), 0), "target": (range(9), 1, True), "test": (range(9), 2, True)}
+    return {name: save(folder / f"{name}.npz", *clusters(*own)) for name, own in parts.items()}
+
+
 def save(path, x, y=None):
     np.savez(path, x=x, **({} if y is None else {"y": y}))
     return str(path)

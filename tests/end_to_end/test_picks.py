@@ -107,3 +107,15 @@ def test_a_sound_trial_is_not_stopped_for_a_skewed_target_or_a_short_run(tmp_pat
     search = {"trials": 1, "baselines": 0, "space": space}
     best = search_here(toys.spec_for(data | {"test": data["target"]}, steps=steps, search=search))
     assert best.trial.state == "complete" and best.trial.audit_accuracy > 0.95
+
+
+def test_unknown_classes_go_through_the_doctor_a_search_and_training_again(tmp_path):
+    data = toys.write_open_set(tmp_path)
+    spec = default_spec(data)
+    spec["data"]["unknown_classes"] = True
+    assert list(shiftune.doctor(spec).class_counts) == list("012345")
+    best = search_here(spec, report=True)
+    assert best.trial.audit_accuracy > 0.85
+    pulled = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "pulled")).predict(data["test"])
+    assert (pulled["label"][240:] == "unknown").mean() > 0.8
+    pd.testing.assert_frame_equal(shiftune.train(best.config, device="cpu").predict(data["test"]), pulled)

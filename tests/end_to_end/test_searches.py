@@ -105,6 +105,14 @@ def test_a_pretrained_backbone_round_trips_on_the_default_methods(images, tiny_r
     assert best.config.model.frozen == frozen
 
 
+def test_an_ensemble_of_heads_on_frozen_features_round_trips(images, tiny_resnet, tmp_path):
+    model, search = {"backbone": tiny_resnet, "frozen": True}, {"trials": 8}
+    _, records = toys.searched(toys.spec_for(images, method=None, model=model, search=search))
+    assert {"propagation", "centroid", "linear"} <= {record.method for record in records}
+    assert records[-1].method == "ensemble"
+    assert_round_trip("toy", records[-1], images["test"], tmp_path)
+
+
 def test_labels_given_for_choosing_become_the_score(vectors, tmp_path):
     x, y = toys.blobs(30, 2, shifted=True)
     labelled = {"target_validation": toys.save(tmp_path / "v.npz", x, (y + 1) % 3)}

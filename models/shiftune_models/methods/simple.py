@@ -88,3 +88,10 @@ STARTS: tuple[Start, ...] = (
     *((method, {"view": "weighted"}) for method in ("linear", "trees")),
     ("trees", {"view": "invariant"}),
 )
+# The same for a frozen backbone's features, where neighbours tell more and single columns less.
+FEATURE_STARTS: tuple[Start, ...] = (
+    ("propagation", {"view": "rebalanced", "neighbours": 3}),
+    ("centroid", {"view": "rebalanced", "pseudo_labels": True}),
+    ("linear", {"view": "rebalanced", "pseudo_labels": True}),
+    ("propagation", {"view": "rebalanced", "neighbours": 8}),
+)

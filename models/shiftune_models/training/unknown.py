@@ -30,6 +30,8 @@ def with_guessed_labels(prepared: PreparedData, config: Config, store: ArrayStor
     with threadpool_limits(1):  # so that `train` guesses as the search did
         ours, theirs = find_descriptors(config.model, store.open(source.digest)[taken], target)
         rows, labels = source.task.guess_labels(ours, source.labels[taken], theirs)
+    if not len(rows):
+        return prepared
     samples = target[rows]
     if given:
         own = store.open(given.digest)[given.training_rows]

@@ -20,7 +20,7 @@ from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import STARTS, Ensemble
+from shiftune_models.methods.simple import FEATURE_STARTS, STARTS, Ensemble
 from shiftune_models.methods.terms import Terms
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
@@ -94,8 +94,9 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
     is_open = not spec.method and task.name in Terms.tasks
     is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
     # A user who brings a network wants that network.
-    is_simple = is_open and is_flat and not (model.frozen or model.factory)
-    space = Space(methods, model, both_ways | spec.search.space, is_open, STARTS if is_simple else ())
+    is_simple = is_open and is_flat and (model.frozen or not model.factory)
+    starts = FEATURE_STARTS if model.frozen else STARTS
+    space = Space(methods, model, both_ways | spec.search.space, is_open, starts if is_simple else ())
     for candidate in space.variants():
         config = resolve(replace(template, method=candidate.method, params=candidate.params))
         learner_of(config.method).check(config, prepared, store.open)

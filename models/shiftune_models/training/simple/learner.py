@@ -142,6 +142,6 @@ class SimpleLearner(Learner):
             guesses = head.logits(seen)
             guesses = guesses - np.sort(guesses, axis=1)[:, -2:-1]
             head = taught(
-                guesses, heads.most_confident(guesses, share), 0.1 if self._method is Centroid else 1
+                guesses, heads.most_confident(guesses, share), 0.5 if self._method is Centroid else 1
             )
         return head
