@@ -50,7 +50,8 @@ class Recording:
         ranked, finalists = (by_score(self.trials), baseline_runs(self.trials)), SelectionSpec().finalists
         pool = Pool(*ranked, lambda trial: self.outputs(trial.number), finalists, self.survey)
         records = [TrialRecord.of(trial, None) for trial in self.trials if trial.usable]
-        data = SearchData(self.task, [], [], len(self.truth), self.described["metric"])
+        copies = self.arrays.get("copies", np.ones(len(self.labels))).tolist()
+        data = SearchData(self.task, [], [], len(self.truth), self.described["metric"], copies)
         return Candidates(give_verdict(pool, Default()), records, self.outputs, data)
 
 

@@ -42,6 +42,7 @@ from shiftune.state.storage import Storage
 from shiftune.state.study import Study
 from shiftune.system.home import data_cache
 from shiftune.tracking.audit import Audit
+from shiftune_models.data.domains import copies_of
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_samples
@@ -127,6 +128,7 @@ def record(task: Task, data: Path, home: Path, path: Path) -> None:
     }
     scored = scored_rows(plan.template, plan.prepared.domains, store.open)
     known = {"truth": audit.labels, "scored": scored, "neighbours": survey.neighbours}
+    known["copies"] = copies_of(plan.prepared.domains.target, scored)
     np.savez_compressed(path, **keeper.arrays, **known, described=json.dumps(described))
 
 

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 import shiftune
 import toys
 from homes import search_here
+from shiftune.selection.estimate import from_validation
 
 
 def default_spec(data, **search):
@@ -69,6 +70,9 @@ def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted,
         truth[ids].to_csv(tmp_path / "labels.csv")
         chosen = shiftune.best("toy", labels=tmp_path / "labels.csv")
         assert chosen.estimate.labels == len(set(asked)) == count
+    shiftune.suggest_labels("toy", count=5, output=tmp_path / "form.csv")
+    form = pd.read_csv(tmp_path / "form.csv", dtype=str).set_index("id")["label"]
+    assert form.dropna().to_dict() == truth[asked].to_dict()
     assert (chosen.trial.number, chosen.verdict) == (favoured, "no_gain") and shiftune.best("toy") == chosen
     assert chosen.estimate.high - chosen.estimate.low < first.estimate.high - first.estimate.low
 
@@ -119,3 +123,20 @@ def test_unknown_classes_go_through_the_doctor_a_search_and_training_again(tmp_p
     pulled = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "pulled")).predict(data["test"])
     assert (pulled["label"][240:] == "unknown").mean() > 0.8
     pd.testing.assert_frame_equal(shiftune.train(best.config, device="cpu").predict(data["test"]), pulled)
+
+
+def test_a_search_too_short_to_mix_gets_its_ensemble_when_extended(drifted):
+    search_here(default_spec(drifted, trials=3))
+    first = len(shiftune.trials("toy"))
+    search_here(default_spec(drifted, trials=6))
+    mixed = shiftune.best("toy", trial=shiftune.trials("toy")[-1].number)
+    assert mixed.trial.method == "ensemble" and min(mixed.members) < first
+
+
+def test_rare_validation_labels_give_a_wide_interval_and_outweigh_a_few_more(tmp_path):
+    data = toys.write_tables(tmp_path, share=0.05)
+    best = search_here(toys.spec_for(data, method="linear", data_keys={"target_validation": data["test"]}))
+    expected = from_validation("balanced_accuracy", best.trial.score, 300, 4 / (1 / 285 + 1 / 15))
+    assert vars(best.estimate) == pytest.approx(vars(expected), abs=1e-3)
+    pd.DataFrame({"id": [0, 1], "label": "=bad"}).to_csv(tmp_path / "labels.csv", index=False)
+    assert shiftune.best("toy", labels=tmp_path / "labels.csv") == best

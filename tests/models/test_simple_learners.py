@@ -162,3 +162,11 @@ def test_labels_by_id_are_trained_on(tmp_path, method):
         for given in (None, tmp_path / "labels.csv")
     )
     assert after > before + 0.2
+
+
+@pytest.mark.parametrize("values", [(1e6, 1e6), (20230101, 20230201), (0, 1e6)])
+def test_a_column_of_one_or_two_large_values_does_no_harm(tmp_path, values):
+    domains = [
+        (np.column_stack([x, np.resize(values, 400)]), y) for x, y in map(two_classes, (400, 400), (0, 1))
+    ]
+    assert accuracy(tmp_path, *domains) > 0.95

@@ -37,3 +37,15 @@ def test_labels_narrow_it_down_to_the_truth():
 def test_validation_labels_give_wilsons_interval():
     found, expected = from_validation("accuracy", 0.8, 50), scipy.stats.binomtest(40, 50)
     assert (found.low, found.high) == pytest.approx(expected.proportion_ci(0.9, "wilson"), abs=1e-4)
+
+
+def test_a_row_counts_as_often_as_it_occurs_and_a_label_settles_one_copy():
+    chances, sizes = np.array([0.5] + [0.99] * 20), np.array([2000] + [1] * 20)
+    found = estimate(chances, dict.fromkeys(range(21), 1.0), 0.5, sizes)
+    assert found.value < 0.65 and found.high - found.low > 0.3
+
+
+def test_a_sample_of_the_target_leaves_the_error_of_sampling():
+    chances, right, _ = task(0)
+    found = estimate(chances, dict(enumerate(right)), 1.0, np.full(1500, 100))
+    assert found.low < right.mean() < found.high and 0.02 < found.high - found.low < 0.08

@@ -6,10 +6,11 @@ import scipy
 
 from shiftune import Validator, register_validator
 from shiftune.engine.plan import make_plan
-from shiftune.records import Selection, Trial
+from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.selection.choice import Candidates
 from shiftune.selection.labelling import disputed_rows, pick_again
 from shiftune.selection.mixing import mix
-from shiftune.selection.outputs import TrialOutputs
+from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.ranking import baseline_runs, by_score
 from shiftune.selection.validators import VALIDATORS, find_validator
@@ -212,12 +213,30 @@ def test_a_validator_needs_a_name_of_its_own():
         find_validator("infomux")
 
 
+def chosen_by(truth, pick, baseline, rows, confidence):
+    """Between a pick and its baseline."""
+    outputs = [
+        TrialOutputs(TASK, confidence * np.eye(3)[x] + (1 - confidence) / 3, None, None)
+        for x in (pick, baseline)
+    ]
+    records = [TrialRecord.of(replace(trial(n, bool(n)), state="complete"), None) for n in range(2)]
+    data = SearchData(TASK, [], list(map(str, range(len(truth)))), len(truth))
+    candidates = Candidates(Selection(0, 1, finalists=[0]), records, outputs.__getitem__, data)
+    return candidates.choose({row: truth[row] for row in rows})
+
+
 def test_a_pick_that_does_no_better_than_a_constant_answer_is_not_said_to_help():
-    truth = np.array([0] * 25 + [1] * 5)
-    predictions = {0: np.array([0] * 16 + [1] * 14), 1: 0 * truth + 1}
-    settled = pick_again(Selection(0, 1, finalists=[0]), predictions, dict(enumerate(truth)), TASK)
+    truth, pick = np.tile([0] * 25 + [1] * 5, 20), np.tile([0] * 16 + [1] * 14, 20)
+    settled = chosen_by(truth, pick, 0 * truth + 1, range(30), 0.5)
     assert settled.verdict == "unsure" and "21 of your 30" in settled.evidence
-    assert "always answering 'a' gets 25" in settled.evidence
+    assert "Always answering 'a' gets 25" in settled.evidence
+
+
+def test_disputed_samples_that_are_mostly_one_class_do_not_make_a_good_pick_look_constant():
+    truth, baseline = np.repeat([0, 1], 300), np.repeat([0, 1], [100, 500])
+    assert (
+        chosen_by(truth, np.repeat([0, 1], [302, 298]), baseline, range(272, 302), 0.95).verdict == "helped"
+    )
 
 
 def test_neighbours_count_only_where_the_sources_share_a_class():

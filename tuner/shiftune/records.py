@@ -107,6 +107,7 @@ class Selection:
     domain_auc: float | None = None  # 0.5 with no shift
     validation_count: int = 0  # of the labels that trials were scored on
     warming: float = 1.0  # multiplies the winner's temperature, once labels have calibrated it
+    effective_count: float = 0  # the validation labels' worth: less, where a few rare ones weigh much
 
     @property
     def contenders(self) -> list[int]:

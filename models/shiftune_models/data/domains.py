@@ -26,6 +26,12 @@ def distinct_rows(part: "Labelled | Unlabelled", count: int, open_array: OpenArr
     return np.unique(part.contents, return_index=True)[1][:count]
 
 
+def copies_of(part: Unlabelled, rows: Array) -> list[int]:
+    return (
+        [1] * len(rows) if part.contents is None else np.bincount(part.contents)[part.contents[rows]].tolist()
+    )
+
+
 @dataclass(frozen=True)
 class Labelled:
     digest: str

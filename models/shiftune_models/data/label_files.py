@@ -41,7 +41,8 @@ def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> d
         )
     if outside:
         logger.warning(
-            "%d rows of %s, such as %r, are left out: trials were not scored on those samples.",
+            "%d rows of %s, such as %r, are left out: trials were not scored on those samples. Label those "
+            "from `shiftune suggest-labels`, or search again with yours as data.target_validation.",
             *(len(outside), path, outside[0]),
         )
     return labels

@@ -11,7 +11,7 @@ import safetensors.torch
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import DataConfig, ModelConfig
-from shiftune_models.data.domains import Domains
+from shiftune_models.data.domains import Domains, Labelled
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
@@ -135,3 +135,18 @@ def encode_here(prepared: PreparedData, encoder: Encoder, store: ArrayStore) -> 
         return cache.features(digest, lambda pixels: encoder.encode(store.open(pixels)))
 
     return replace(prepared, domains=prepared.domains.converted(features))
+
+
+def with_target_train(
+    prepared: PreparedData, samples: Array, labels: Array, store: ArrayStore
+) -> PreparedData:
+    """With these target samples among the labelled ones. Those that have a label keep it."""
+    domains = prepared.domains
+    if given := domains.target_train:
+        own = store.open(given.digest)[given.training_rows]
+        labelled = {sample.tobytes() for sample in own}
+        is_free = np.array([sample.tobytes() not in labelled for sample in samples])
+        samples = np.concatenate([own, samples[is_free]])
+        labels = np.concatenate([given.labels[given.training_rows], labels[is_free]])
+    joined = Labelled(store.put(samples), labels, np.zeros(len(labels), bool), domains.labelled.task)
+    return replace(prepared, domains=replace(domains, target_train=joined))

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from shiftune_models.configuration.config import Config, map_places
-from shiftune_models.data.domains import Labelled
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
@@ -31,7 +30,7 @@ from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import has_bf16, placed, using_threads
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.learner import Learner, Report
-from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
+from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data, with_target_train
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
 from shiftune_models.training.unknown import with_guessed_labels
@@ -133,7 +132,7 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
     prepared, model, target_ids = prepare_data(opened, config.data, model, store)
     if config.data.target_labels:
-        prepared = _with_target_labels(prepared, Path(config.data.target_labels), target_ids)
+        prepared = _with_target_labels(prepared, Path(config.data.target_labels), target_ids, store)
     if "augmentation" not in config.params:
         model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
@@ -144,12 +143,11 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared
 
 
-def _with_target_labels(prepared: PreparedData, path: Path, ids: Sequence[str]) -> PreparedData:
-    domains = prepared.domains
-    if domains.source is None or domains.target is None or domains.target_train:
-        raise InputError("Labels by id need a source and a target, and no target_train. Add them to that.")
-    given = read_labels(path, ids, domains.source.task, is_whole=True)
-    labels, unlabelled = np.full(len(ids), next(iter(given.values()))), np.ones(len(ids), bool)
-    labels[list(given)], unlabelled[list(given)] = list(given.values()), False
-    few = Labelled(domains.target.digest, labels, unlabelled, domains.source.task)
-    return replace(prepared, domains=replace(domains, target_train=few))
+def _with_target_labels(
+    prepared: PreparedData, path: Path, ids: Sequence[str], store: ArrayStore
+) -> PreparedData:
+    source, target = prepared.domains.source, prepared.domains.target
+    if source is None or target is None:
+        raise InputError("Labels by id need a source and a target. Add them to target_train instead.")
+    rows, labels = zip(*sorted(read_labels(path, ids, source.task, is_whole=True).items()), strict=True)
+    return with_target_train(prepared, store.open(target.digest)[list(rows)], np.array(labels), store)

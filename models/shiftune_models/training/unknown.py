@@ -3,17 +3,14 @@
 Known classes are guessed too. If only `unknown` had target samples, it would come to mean "from the target".
 """
 
-from dataclasses import replace
-
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.domains import Labelled, distinct_rows
+from shiftune_models.data.domains import distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors
 from shiftune_models.tasks.strata import round_robin
-from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.preparation import PreparedData, with_target_train
 
 MOST_ROWS = 10_000  # of a domain
 
@@ -23,21 +20,11 @@ def with_guessed_labels(prepared: PreparedData, config: Config, store: ArrayStor
     if not config.data.unknown_classes:
         return prepared
     domains = prepared.domains
-    source, given = domains.source, domains.target_train
+    source = domains.source
     assert source is not None and domains.target is not None
     taken = source.training_rows[round_robin(source.strata[source.training_rows])[:MOST_ROWS]]
     target = store.open(domains.target.digest)[distinct_rows(domains.target, MOST_ROWS, store.open)]
     with threadpool_limits(1):  # so that `train` guesses as the search did
         ours, theirs = find_descriptors(config.model, store.open(source.digest)[taken], target)
         rows, labels = source.task.guess_labels(ours, source.labels[taken], theirs)
-    if not len(rows):
-        return prepared
-    samples = target[rows]
-    if given:
-        own = store.open(given.digest)[given.training_rows]
-        labelled = {sample.tobytes() for sample in own}
-        is_free = np.array([sample.tobytes() not in labelled for sample in samples])
-        samples = np.concatenate([own, samples[is_free]])
-        labels = np.concatenate([given.labels[given.training_rows], labels[is_free]])
-    guessed = Labelled(store.put(samples), labels, np.zeros(len(labels), bool), source.task)
-    return replace(prepared, domains=replace(domains, target_train=guessed))
+    return with_target_train(prepared, target[rows], labels, store) if len(rows) else prepared

@@ -41,6 +41,7 @@ from shiftune.tracking.mlflow_store import TrackingError
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
+from shiftune_models.data.domains import copies_of
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inputs import kind_of
@@ -134,9 +135,7 @@ def _drive(spec: Spec, options: Options) -> None:
         hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
         identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
         plan = scored_as_before(plan, lock)
-        labelled = plan.prepared.domains.labelled
-        scored = [target_ids[row] for row in scored_rows(plan.template, plan.prepared.domains, arrays.open)]
-        data = SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric)
+        data = _described(plan, target_ids, arrays)
         opening = open_records(
             plan, lock, options.uri, identity, data, options.retry_seconds, options.submission
         )
@@ -165,6 +164,14 @@ def _drive(spec: Spec, options: Options) -> None:
                 records.recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
             raise
         records.recorder.close_search("FINISHED" if found_one else "FAILED")
+
+
+def _described(plan: Plan, target_ids: list[str], arrays: ArrayStore) -> SearchData:
+    domains, labelled = plan.prepared.domains, plan.prepared.domains.labelled
+    assert domains.target is not None
+    rows = scored_rows(plan.template, domains, arrays.open)
+    scored, copies = [target_ids[row] for row in rows], copies_of(domains.target, rows)
+    return SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric, copies)
 
 
 def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
@@ -219,7 +226,7 @@ def _try_and_select(
     if any(coordinator.remaining()):
         left = sum(coordinator.remaining())
         progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
-    return select(partial(reverse_accuracies, plan, coordinator.outputs, workload, arrays, slots))
+    return select(partial(reverse_accuracies, coordinator, workload, arrays, slots))
 
 
 def _record_selection(

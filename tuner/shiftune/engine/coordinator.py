@@ -114,7 +114,8 @@ class Coordinator:
     def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
         count, trials = self.plan.validation_count, self.trials
         ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
-        return Pool(*ranked, lambda trial: self.outputs[trial.number], finalists, survey, count, reverse)
+        worth = self.plan.effective_count
+        return Pool(*ranked, lambda x: self.outputs[x.number], finalists, survey, count, reverse, worth)
 
     def check_lock(self) -> None:
         self._study.check_lock()
@@ -125,7 +126,7 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
-            if self.plan.mixes and not trial.members:
+            if self.plan.may_mix and not trial.members:
                 self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])
         self._observer.ended(ended, outcome, so_far)

@@ -42,13 +42,26 @@ class Plan:
     prepared: PreparedData
     validator: Validator
     stated_shares: Array | None  # the target's, if the spec states them
-    mixes: bool = False  # its last trial is an ensemble
+    may_mix: bool = False  # if it has enough trials, now or once it is extended
     checks_neighbours: bool = True  # on the source, before the score trusts them
 
     @property
     def validation_count(self) -> int:
         validation = self.prepared.domains.validation
         return min(len(validation.validation_rows), MOST_ROWS) if validation else 0
+
+    @property
+    def effective_count(self) -> float:
+        """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
+        if (validation := self.prepared.domains.validation) is None or self.metric == "accuracy":
+            return self.validation_count
+        sizes = np.unique(validation.strata[validation.validation_rows[:MOST_ROWS]], return_counts=True)[1]
+        return round(float(len(sizes) ** 2 / (1 / sizes).sum()), 2)
+
+    @property
+    def mixes(self) -> bool:
+        """Its last trial is an ensemble."""
+        return self.may_mix and self.spec.search.trials >= _FEWEST_TO_MIX
 
     @property
     def stopping(self) -> StoppingSpec:
@@ -105,7 +118,6 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
         raise InputError("selection.ensemble needs a source of tables, vectors or frozen features.")
     mixes = spec.selection.ensemble
     mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
-    mixes = mixes and spec.search.trials >= _FEWEST_TO_MIX
     return Plan(
         spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes
     ), target_ids

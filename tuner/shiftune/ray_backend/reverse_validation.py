@@ -7,13 +7,12 @@ import numpy as np
 import ray
 import torch
 
+from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.messages import Workload
-from shiftune.engine.plan import Plan
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.devices import as_task, on_own_device
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.records import Trial
-from shiftune.selection.outputs import OutputStore
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
@@ -51,14 +50,13 @@ def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverA
 
 
 def reverse_accuracies(
-    plan: Plan,
-    outputs: OutputStore,
+    coordinator: Coordinator,
     workload: Workload,
     store: ArrayStore,
     slots: Slots,
     trials: Sequence[Trial],
 ) -> list[float]:
-    runs = [(plan.config(trial), outputs[trial.number].predictions) for trial in trials]
+    runs = [(coordinator.config(x), coordinator.outputs[x.number].predictions) for x in trials]
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
     task = as_task(_run, slots)
     try:

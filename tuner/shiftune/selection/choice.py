@@ -39,26 +39,47 @@ class Candidates:
         if not labels:
             return self.selection
         task, baselines = self.data.task, frozenset(x.number for x in self.records if x.is_baseline)
-        chosen = pick_again(self.selection, self.predictions(), labels, task, self.data.metric, baselines)
+        earned = {x.number: (x.score or 0) * self.selection.effective_count for x in self.records}
+        predictions = self.predictions()
+        chosen = pick_again(self.selection, predictions, labels, task, self.data.metric, baselines, earned)
         assert chosen.winner is not None
-        if self.selection.validation_count or (found := self.estimate(chosen.winner, labels)) is None:
+        if count := self.selection.validation_count:
+            is_settled = count > len(labels) and chosen.winner == self.selection.winner
+            return self.selection if is_settled else chosen
+        if (found := self.estimate(chosen.winner, labels)) is None:
             return chosen
-        return replace(
-            chosen, warming=task.temperature_for(self.outputs(chosen.winner).probabilities, found.value)
-        )
+        warming = task.temperature_for(self.outputs(chosen.winner).probabilities, found.value)
+        return self._beside_constant(replace(chosen, warming=warming), found.value, labels)
+
+    def _beside_constant(self, chosen: Selection, accuracy: float, labels: Mapping[int, Any]) -> Selection:
+        """Suggested samples can be nearly all of one stratum, so the whole target has to show it too."""
+        assert chosen.winner is not None
+        task, truth = self.data.task, np.array(list(labels.values()))
+        predictions, strata = self.outputs(chosen.winner).predictions, task.stratify(truth)
+        commonest = np.bincount(strata).argmax()
+        constant = np.full_like(predictions, truth[strata == commonest][0])
+        ours, theirs = (task.credit(x[list(labels)], truth).sum() for x in (predictions, constant))
+        found = self._estimate(constant, labels, chosen.winner)
+        if ours > theirs or theirs == len(truth) or found is None or found.value < accuracy:
+            return chosen
+        facts = f"Always answering {task.strata[commonest]!r} gets {theirs:.0f}"
+        verdict = "unsure" if chosen.verdict == "helped" else chosen.verdict
+        evidence = f"{chosen.evidence} {facts}: the winner does no better than that."
+        return replace(chosen, verdict=verdict, evidence=evidence)
 
     def estimate(self, number: int, labels: Mapping[int, Any]) -> Estimate | None:
-        records, task = {record.number: record for record in self.records}, self.data.task
-        if (score := records[number].score) is None:
+        if (score := next(x.score for x in self.records if x.number == number)) is None:
             return None
         if count := self.selection.validation_count:
-            return from_validation(self.data.metric, score, count)
-        committee = [each for each in self.selection.contenders if each in records] or [number]
-        predictions = self.outputs(number).predictions
+            return from_validation(self.data.metric, score, count, self.selection.effective_count)
+        return self._estimate(self.outputs(number).predictions, labels, number)
+
+    def _estimate(self, predictions: Array, labels: Mapping[int, Any], own: int) -> Estimate | None:
+        task, numbers = self.data.task, {record.number for record in self.records}
+        committee = [x for x in self.selection.contenders if x in numbers] or [own]
         credits = [task.expected_credit(predictions, self.outputs(each).probabilities) for each in committee]
         if len(known := [credit for credit in credits if credit is not None]) < len(credits):
             return None
         right = task.credit(predictions[list(labels)], np.array(list(labels.values())))
-        return estimate(
-            np.mean(known, axis=0), dict(zip(labels, right, strict=True)), self.selection.domain_auc
-        )
+        given = dict(zip(labels, right, strict=True))
+        return estimate(np.mean(known, axis=0), given, self.selection.domain_auc, self.data.sizes)

@@ -22,8 +22,12 @@ _AUCS, _DEVIATIONS = (0.55, 0.9), (0.45, 0.75)
 _BINS = 100
 
 
-def estimate(chances: Array, credits: Mapping[int, float], domain_auc: float | None) -> Estimate:
-    """`credits` says, by row, which of the labelled predictions are right."""
+def estimate(
+    chances: Array, credits: Mapping[int, float], domain_auc: float | None, sizes: Array | None = None
+) -> Estimate:
+    """`credits` says, by row, which of the labelled predictions are right. `sizes` says how many of the
+    target's samples each row stands for. A label settles only one of them.
+    """
     odds, rows = logit(chances.astype(np.float64).clip(_LEAST, _MOST)), list(credits)
     offsets, slopes = (grid.reshape(-1, 1) for grid in np.meshgrid(_OFFSETS, _SLOPES))
     deviation = np.interp(1.0 if domain_auc is None else domain_auc, _AUCS, _DEVIATIONS)
@@ -36,10 +40,13 @@ def estimate(chances: Array, credits: Mapping[int, float], domain_auc: float | N
     likely = weights > 1e-6
     weights, offsets, slopes = weights[likely] / weights[likely].sum(), offsets[likely], slopes[likely]
 
-    counts, edges = np.histogram(np.delete(odds, rows), _BINS, (logit(_LEAST), logit(_MOST)))
+    unsettled = np.ones(len(odds)) if sizes is None else sizes.astype(np.float64)
+    total, edges = unsettled.sum(), np.linspace(logit(_LEAST), logit(_MOST), _BINS + 1)
+    unsettled[rows] -= 1
+    counts, squares = (np.histogram(odds, edges, weights=x)[0] for x in (unsettled, unsettled**2))
     others = expit(offsets + slopes * (edges[1:] + edges[:-1]) / 2)
-    means = (right.sum() + others @ counts) / len(odds)
-    deviations = np.sqrt((others * (1 - others)) @ counts) / len(odds) + 1e-9
+    means = (right.sum() + others @ counts) / total
+    deviations = np.sqrt((others * (1 - others)) @ squares.clip(0)) / total + 1e-9
     accuracies = np.linspace(0, 1, 1001)
     below = weights @ ndtr((accuracies - means[:, None]) / deviations[:, None])
     value = float(weights @ means)
@@ -47,13 +54,13 @@ def estimate(chances: Array, credits: Mapping[int, float], domain_auc: float | N
     return _rounded("accuracy", value, min(low, value), max(high, value), len(rows))
 
 
-def from_validation(metric: str, value: float, count: int) -> Estimate:
+def from_validation(metric: str, value: float, labels: int, effective_count: float = 0) -> Estimate:
     """Wilson's interval. The winner was chosen on these labels, so it flatters a little."""
-    z = ndtri(1 - _TAIL)
+    z, count = ndtri(1 - _TAIL), effective_count or labels
     value, shrink = min(max(value, 0), 1), 1 + z**2 / count
     middle = (value + z**2 / (2 * count)) / shrink
     margin = z * np.sqrt(value * (1 - value) / count + z**2 / (4 * count**2)) / shrink
-    return _rounded(metric, value, middle - margin, middle + margin, count)
+    return _rounded(metric, value, middle - margin, middle + margin, labels)
 
 
 def _rounded(metric: str, value: float, low: float, high: float, labels: int) -> Estimate:

@@ -17,6 +17,6 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return text.getvalue().encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
-def label_form(ids: Sequence[str]) -> str:
-    """For the user to fill in."""
-    return to_csv(["id", "label"], [[sample, ""] for sample in ids])
+def label_form(ids: Sequence[str], earlier: Iterable[Sequence[str]] = ()) -> str:
+    """For the user to fill in. The `earlier` ids and labels follow, so that the last form has them all."""
+    return to_csv(["id", "label"], [*([sample, ""] for sample in ids), *earlier])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc, softmax
 
-from shiftune.records import Selection, Verdict
+from shiftune.records import Selection
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.base import Task
 
@@ -40,13 +40,16 @@ def pick_again(
     task: Task,
     metric: str = "accuracy",
     baselines: frozenset[int] = frozenset(),
+    earned: Mapping[int, float] | None = None,
 ) -> Selection:
-    """`predictions` holds each usable trial's, and `labels` the user's for some rows."""
+    """`predictions` holds each usable trial's, and `labels` the user's for some rows. `earned` is how many
+    validation labels each got right.
+    """
     rows, truth = list(labels), np.array(list(labels.values()))
     right = {number: task.credit(found[rows], truth) for number, found in predictions.items()}
     usual = task.stratify(predictions[max(predictions, key=lambda number: number == selection.winner)])
 
-    counts, worth = np.bincount(task.stratify(truth)), np.ones(len(rows))
+    worth = np.ones(len(rows))
     if metric != "accuracy":
         # By the target's shares, which suggested labels do not have. A rare stratum must not decide alone.
         shares = np.bincount(usual, minlength=len(task.strata)) / len(usual)
@@ -54,20 +57,14 @@ def pick_again(
 
     def lead(number: int) -> tuple[float, bool]:
         agreement = float((task.stratify(predictions[number]) == usual).mean())
-        earned = float(worth @ right[number] / worth.mean())
-        return round(earned + _LABELS_OF_PICK * agreement, 9), number == selection.winner
+        credit = float(worth @ right[number] / worth.mean()) + (earned or {}).get(number, 0)
+        return round(credit + _LABELS_OF_PICK * agreement, 9), number == selection.winner
 
     ranked, unadapted = sorted(predictions, key=lead, reverse=True), {*baselines, selection.baseline}
     pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
     finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
     chosen = replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure")
     facts = f"Trial {pick} gets {right[pick].sum():.0f} of your {len(rows)} labels right"
-    constant = f"always answering {task.strata[counts.argmax()]!r} gets {counts.max()}"
-    if counts.max() >= right[pick].sum() and counts.max() < len(rows):
-        verdict: Verdict = "no_gain" if pick == baseline else "unsure"
-        return replace(
-            chosen, verdict=verdict, evidence=f"{facts}, but {constant}: it does no better than that."
-        )
     if baseline is None:
         return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")
     if pick == baseline:

@@ -14,7 +14,7 @@ _SHARPNESS = 15  # a score that is lower by 0.05 gives half the weight
 _LEAST_WEIGHT = 0.1  # of the greatest
 
 
-def mix(trials: Sequence[Trial], validation_count: int = 0) -> dict[int, float]:
+def mix(trials: Sequence[Trial], validation_count: float = 0) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
     usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
     members: list[Trial] = []

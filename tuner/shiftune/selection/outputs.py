@@ -1,6 +1,7 @@
 """What a trial's selected checkpoint made of the scoring sample. Selection and the report read it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,13 @@ class SearchData:
     target_ids: list[str]  # of the scoring sample
     target_count: int
     metric: str = "accuracy"  # for labels that are given to choose with
+    copies: Sequence[int] = ()  # of each row of the scoring sample, in the target
+
+    @property
+    def sizes(self) -> Array:
+        """How many of the target's samples each row of the scoring sample stands for."""
+        copies = np.array(self.copies or [1] * len(self.target_ids))
+        return copies * self.target_count / copies.sum()
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | self.task.to_dict()

@@ -25,6 +25,7 @@ class Pool:
     validation_count: int = 0  # of the target labels that the user gave to choose with
     # Trains each trial again, from its own target labels back to the source. None after an interruption.
     reverse_accuracies: ReverseAccuracies | None = None
+    effective_count: float = 0  # what the validation labels are worth, for the metric
 
     @property
     def finalists(self) -> list[Trial]:

@@ -32,6 +32,7 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         [],
         round(pool.survey.domain_auc, 3) if pool.survey else None,
         pool.validation_count,
+        effective_count=pool.effective_count,
     )
     if not pool.trials and baseline is None:
         return known
@@ -70,7 +71,8 @@ def _no_better_than_constant(winner: Trial, pool: Pool, survey: Survey) -> str |
 def _from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
     ours, theirs = pick.measures["score"], float(np.mean([run.measures["score"] for run in pool.baselines]))
     # Unpaired, and so wider than need be: that allows for the pick being the best of many on these labels.
-    margin = 2 * math.sqrt(max(ours * (1 - ours) + theirs * (1 - theirs), 0.01) / pool.validation_count)
+    count = pool.effective_count or pool.validation_count
+    margin = 2 * math.sqrt(max(ours * (1 - ours) + theirs * (1 - theirs), 0.01) / count)
     facts = (
         f"On {pool.validation_count} validation labels, trial {pick.number} scores {ours:.1%} and the "
         f"baseline {theirs:.1%} ({_seeds(pool)})"

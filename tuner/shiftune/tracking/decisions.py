@@ -14,7 +14,7 @@ DECISIONS_VERSION = 1
 @dataclass(frozen=True)
 class Decisions:
     rounds: list[dict[str, Any]] = field(default_factory=list)  # the earliest first
-    # What the search had chosen by itself when the last round was made. It may have gone on since.
+    # The search's own choice and its trials, when the last round was made. It may have gone on since.
     basis: dict[str, Any] | None = None
     selection: dict[str, Any] | None = None
 
@@ -28,11 +28,11 @@ class Decisions:
         return found
 
     def then(
-        self, labels: list[tuple[int, str, Any]], forgets: bool, basis: Selection, chosen: Selection
+        self, labels: list[tuple[int, str, Any]], forgets: bool, basis: dict[str, Any], chosen: Selection
     ) -> "Decisions":
         """`labels` holds each one's row, id and encoded label."""
         made = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "forgets": forgets, "labels": labels}
         made |= {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
         with suppress(KeyError, OSError):  # a container's user may have no name
             made["user"] = getpass.getuser()
-        return replace(self, rounds=[*self.rounds, made], basis=vars(basis), selection=vars(chosen))
+        return replace(self, rounds=[*self.rounds, made], basis=basis, selection=vars(chosen))

@@ -78,9 +78,12 @@ class StoredSearch:
     def selection(self) -> Selection:
         """By the user's labels, if there are any."""
         own, decided = self._own_selection, self.decisions
-        if decided.selection and (decided.basis == vars(own) or not own.finalists):
+        if decided.selection and (not own.finalists or decided.basis == self._basis()):
             return _from_json(Selection, decided.selection)
         return self.candidates().choose(decided.labels) if decided.labels else own
+
+    def _basis(self) -> dict[str, Any]:
+        return vars(self._own_selection) | {"trials": len(self.trials())}
 
     def candidates(self) -> "Candidates":
         from shiftune.selection.choice import Candidates  # slow to import
@@ -97,7 +100,7 @@ class StoredSearch:
             return
         self.selection = chosen = self.candidates().choose(known | dict(labels))
         given = [(row, self.data.target_ids[row], np.asarray(x).item()) for row, x in labels.items()]
-        self.decisions = self.decisions.then(given, forgets, self._own_selection, chosen)
+        self.decisions = self.decisions.then(given, forgets, self._basis(), chosen)
         self.keep_decisions()
 
     def keep_decisions(self) -> None:

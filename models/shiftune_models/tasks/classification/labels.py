@@ -29,7 +29,7 @@ def match_classes(
     names, path, find = typed.texts, typed.path, name_finder(tuple(classes), by_value=False)
     found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
-    if len(unknown) == len(found):
+    if len(unknown) == len(found) and (other is None or len(found) > 1):
         raise InputError(
             f"None of the classes in {path} ({listed(unknown)}) is one of the source's "
             f"({listed(classes)}). Classes match by name: use the same names in both."

@@ -40,8 +40,8 @@ def guess_labels(source: Array, labels: Array, target: Array, unknown: int) -> t
     expected = strays**2 / _OVERLAP
     if strays >= _OVERLAP:
         logger.warning(
-            "The source's classes overlap too much for a new one to stand out, so none is predicted as "
-            "unknown. Label some new samples as unknown, in data.target_train."
+            "The source's classes overlap too much for a new one to stand out, so none is found. Give "
+            "labelled target samples of every class, new and known, as data.target_train."
         )
         return np.zeros(0, int), np.zeros(0, int)
 

@@ -38,8 +38,15 @@ class Viewer:
     @cached_property
     def plain(self) -> View:
         (mean, deviation), moved = self._moments(self.source), self._are_numbers | self.are_features
-        scale = 1 / np.where(moved & (deviation > 0), deviation, 1)
-        return View(mean * moved, scale, length=np.array([_FEATURE_LENGTH]) if self.are_features else None)
+        # A column of two values becomes a flag, in whatever unit it came. One of one value says nothing.
+        low = self.source.min(axis=0).astype(np.float64)
+        spread = np.where(moved, deviation, self.source.max(axis=0) - low)
+        scale = (spread > 0) / np.where(spread > 0, spread, 1)
+        return View(
+            np.where(moved, mean, low),
+            scale,
+            length=np.array([_FEATURE_LENGTH]) if self.are_features else None,
+        )
 
     def standardised(self, weights: Array | None = None) -> View:
         """The target gets the mean and deviation that the source has under these weights."""
