@@ -105,7 +105,11 @@ def _label(source: Sheet, lacking: list[str]) -> str:
 def _no_input(cells: pd.Series, decimal: str) -> str | None:
     """Why it is none."""
     numbers = parse_numbers(cells, decimal)
-    if (numbers.values % 1 > 0).any() and not numbers.is_other.any() and not is_named_like_a_time(cells):
+    if (
+        (np.abs(np.modf(numbers.values)[0]) > 0).any()
+        and not numbers.is_other.any()
+        and not is_named_like_a_time(cells)
+    ):
         return None  # the usual cases are quick to tell
     if numbers.is_other.any() and not is_mostly_distinct(cells) and not has_digits(cells):
         return None
