@@ -126,7 +126,7 @@ def prepare(
     train = spec.get("train", {}) | {"precision": precision}
     plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
     plan.space.simple.clear()  # only networks have checkpoints to choose among
-    plan = replace(plan, mixes=False)
+    plan = replace(plan, may_mix=False)
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )

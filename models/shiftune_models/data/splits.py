@@ -110,7 +110,8 @@ def _prepare_labelled(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
             "more different samples, and as many groups or times if it has those."
         )
-    if lacking := [task.strata[n] for n in np.setdiff1d(*map(task.stratify, (labels, labels[held_out])))]:
+    strata = task.stratify(labels)
+    if lacking := [task.strata[n] for n in np.setdiff1d(strata, strata[held_out])]:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
     return Labelled(stored.digest, labels, held_out, task, stored.groups)

@@ -66,7 +66,7 @@ def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
     prepared = replace(plan.prepared, domains=plan.prepared.domains.counting_repeats())
     space = copy.copy(plan.space)
     space.simple = []
-    return replace(plan, space=space, prepared=prepared, mixes=False, checks_neighbours=False)
+    return replace(plan, space=space, prepared=prepared, may_mix=False, checks_neighbours=False)
 
 
 @contextmanager
