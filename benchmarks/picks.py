@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
+from statistics import harmonic_mean, mean
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ class Recording:
 
     def points(self, number: int, balanced: bool = False) -> float:
         return 100 * self.task.accuracy(self.arrays[f"{number}.audited"], self.truth, balanced)
+
+    def open_set(self, number: int) -> Figures:
+        """The mean recall of the known classes, the recall of `unknown`, and their harmonic mean."""
+        found, is_new = self.arrays[f"{number}.audited"], self.truth == self.task.strata.index("unknown")
+        known, new = (100 * self.task.accuracy(found[x], self.truth[x], True) for x in (~is_new, is_new))
+        return {"Known": known, "Unknown": new, "Harmonic mean": harmonic_mean([known, new])}
 
     def candidates(self) -> Candidates:
         ranked, finalists = (by_score(self.trials), baseline_runs(self.trials)), SelectionSpec().finalists
@@ -97,6 +103,7 @@ def judge(search: Recording) -> Figures:
         "Best": max(search.points(record.number) for record in candidates.records),
         **{name.title(): 100 * found[0] for name, found in references.items()},
         **{f"{name.title()}, balanced": 100 * found[1] for name, found in references.items()},
+        **(search.open_set(selection.winner) if "unknown" in search.task.strata else {}),
         "Verdict": selection.verdict,
         "labels": labelled,
         "served": max(

@@ -111,6 +111,8 @@ def test_an_ensemble_of_heads_on_frozen_features_round_trips(images, tiny_resnet
     assert {"propagation", "centroid", "linear"} <= {record.method for record in records}
     assert records[-1].method == "ensemble"
     assert_round_trip("toy", records[-1], images["test"], tmp_path)
+    # An export is written only if ONNX Runtime gives the model's probabilities.
+    assert shiftune.export(tmp_path / "pulled", tmp_path / "model.onnx").exists()
 
 
 def test_labels_given_for_choosing_become_the_score(vectors, tmp_path):
