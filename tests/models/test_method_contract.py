@@ -1,4 +1,4 @@
-"""What every registered method has to do. The round trip through a search is in end_to_end."""
+"""What every method that trains a network has to do. The round trip through a search is in end_to_end."""
 
 from dataclasses import replace
 
@@ -115,7 +115,7 @@ def test_it_trains_and_resumes_on_a_gpu(config, tmp_path):
     assert all(report.finite for report in second.run())
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", GRADIENT_METHODS)
 def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_path):
     config = config_for(method, images, [teacher], steps=8)
     settings = settings_for(method, config.model, tuned=True)
@@ -151,14 +151,14 @@ def test_what_it_calls_unused_changes_nothing(method, images, teacher, tmp_path)
         torch.testing.assert_close(usual.network.state_dict(), changed.network.state_dict(), msg=switch)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].needs_teachers])
+@pytest.mark.parametrize("method", [name for name in GRADIENT_METHODS if not METHODS[name].needs_teachers])
 def test_it_trains_on_vectors(method, vectors, tmp_path):
     reports = list(trainer_for(config_for(method, vectors, steps=40, lr=0.01), tmp_path).run())
     assert all(report.finite for report in reports)
     assert min(report.curves["label_loss"] for report in reports) < 0.7
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].needs_source])
+@pytest.mark.parametrize("method", [name for name in GRADIENT_METHODS if METHODS[name].needs_source])
 def test_target_train_changes_the_result(method, images, tmp_path):
     config = config_for(method, images, steps=6, extra_data={"target_train": images["few"]})
     trainer = trainer_for(config, tmp_path)
