@@ -23,7 +23,7 @@ install-oldest: install-cluster .oldest/.installed
 	$(PYTHON) -m venv --without-pip .oldest
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$(echo .oldest/lib/*/site-packages)/borrowed.pth"
-	.oldest/bin/python -m pip install --quiet --constraint $< 'ray[default,tune]' optuna mlflow
+	.oldest/bin/python -m pip install --quiet --constraint $< 'ray[default,tune]' optuna mlflow sqlalchemy
 	touch $@
 
 install-peers: install .peers/.installed

@@ -16,6 +16,7 @@ WHERE study_name IN (:trials, :baselines)
 
 def study_rows(url: str, name: str) -> list[dict[str, Any]]:
     """Each trial as Optuna's tables hold it, with Optuna's own state as `optuna`."""
+    url = url.replace("postgresql://", "postgresql+psycopg://")
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
         if not sqlalchemy.inspect(connection).has_table("trial_user_attributes"):
             return []  # no search has used this database yet

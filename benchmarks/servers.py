@@ -27,8 +27,13 @@ _STARTING = (OSError, psycopg.OperationalError, BotoCoreError, ClientError)
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Above Ray's workers' ports, and below those that the kernel may give away before this one is used."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(12_000))) as probe,
+        ):
+            return probe.getsockname()[1]
 
 
 def wait_for(found: Callable[[], Any], seconds: float = 240) -> Any:
@@ -65,10 +70,15 @@ class Server:
                 self._answers()
                 return True
             if not self.processes():
-                raise RuntimeError(f"The server ended: see the logs in {self.folder}.")
+                raise RuntimeError("The server ended.")
             return False
 
-        wait_for(is_up)
+        try:
+            wait_for(is_up)
+        except (RuntimeError, TimeoutError) as error:
+            for path in self.folder.glob("*.log"):  # the folder is about to go
+                error.add_note(f"{path.name}: {path.read_text(errors='replace')[-3000:]}")
+            raise
 
     def processes(self) -> list[psutil.Process]:
         if self._process is None:

@@ -22,8 +22,9 @@ class Stores:
         self.database = stack.enter_context(Postgres(folder / "studies"))
         self.study = self.database.create("studies")
         self.s3 = stack.enter_context(S3(folder / "s3"))
+        runs = stack.enter_context(Postgres(folder / "runs")).create("mlflow")
         settings = {
-            "MLFLOW_BACKEND_STORE_URI": stack.enter_context(Postgres(folder / "runs")).create("mlflow"),
+            "MLFLOW_BACKEND_STORE_URI": runs.replace("://", "+psycopg://"),
             "MLFLOW_ARTIFACTS_DESTINATION": "s3://bucket/mlflow",
         }
         self.mlflow = stack.enter_context(Mlflow(folder / "mlflow", settings | self.s3.environment))

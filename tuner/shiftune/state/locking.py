@@ -29,7 +29,9 @@ class Busy(ShiftuneError):
 
 def study_url(name: str, given: str | None) -> sqlalchemy.URL:
     if given:
-        return sqlalchemy.make_url(given)
+        url = sqlalchemy.make_url(given)
+        # Before 2.1, SQLAlchemy would look for psycopg2.
+        return url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
     return sqlalchemy.URL.create("sqlite", database=str(search_folder(name) / "study.db"))
 
 
