@@ -113,6 +113,7 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
             shiftune.submit(path, address=nodes.address)
         monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", secret)
         job = shiftune.submit(path, address=nodes.address, wait=True)
+    assert job.state == "succeeded", shiftune.logs(spec["name"])
     assert problems(spec["name"], 2, stores.study, stores.mlflow.uri, []) == []
     places = (nodes.folder / "ray", nodes.home)  # the head's logs, packages and home
     logs = [file for place in places for file in place.rglob("*") if file.is_file()]

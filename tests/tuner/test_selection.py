@@ -271,7 +271,7 @@ def test_one_model_is_preferred_where_it_gives_the_ensembles_answers(differing, 
     [
         ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(150), "helped", "back that"),
         ([wrong_on(150), wrong_on(30, 2)], wrong_on(150), "unsure", "divided"),
-        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(30), "unsure", "too few"),
+        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(30), "helped", "changes 5%"),  # as neighbours show
     ],
 )
 def test_an_ensemble_helped_where_the_adapted_trials_back_a_clear_change(others, baseline, verdict, words):
@@ -279,6 +279,12 @@ def test_an_ensemble_helped_where_the_adapted_trials_back_a_clear_change(others,
     pool.trials[0].members = [[1, 0.5], [2, 0.5]]
     selection = give_verdict(pool, find_validator("default"))
     assert (selection.winner, selection.verdict) == (0, verdict) and words in selection.evidence
+
+
+def test_an_ensembles_small_change_needs_neighbours_that_can_be_trusted():
+    pool = pool_of([TRUTH, wrong_on(30, 1)], [wrong_on(30)], replace(SURVEY, trust=0.2))
+    pool.trials[0].members = [[1, 1.0]]
+    assert "too few" in give_verdict(pool, find_validator("default")).evidence
 
 
 def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winner_is_named():

@@ -95,8 +95,11 @@ def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, s
     if changed.mean() < _FEWEST_CHANGED * room:
         return "no_gain", f"{name} changes only {changed.mean():.1%} of the baseline's target predictions."
     lost = pool.baselines[0].measures["source_accuracy"] - pick.measures["source_accuracy"]
+    # Chance comes from the seed, and from which samples were scored.
+    margin = max(_CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed) / room)
+    is_clear = survey.trust >= _LEAST_TRUST and gain > margin and ours > max(theirs)
     if any(trial.members for trial in pool.trials):
-        doubt = _doubt_of_ensemble(pick, pool, survey, gain, lost)
+        doubt = _doubt_of_ensemble(pick, pool, survey, gain, lost, is_clear)
         facts = f"{name} changes {changed.mean():.0%} of the baseline's target predictions"
         if doubt:
             return "unsure", f"{facts}, {doubt}."
@@ -114,19 +117,19 @@ def _without_labels(pick: Trial, pool: Pool, survey: Survey) -> tuple[Verdict, s
         return "unsure", f"{facts}, but the domains look alike (AUC {survey.domain_auc:.2f})."
     if survey.trust < _LEAST_TRUST:
         return "unsure", f"{facts}, but in the source, look-alike samples often differ in class."
-    # Chance comes from the seed, and from which samples were scored.
-    margin = max(_CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed) / room)
-    if gain <= margin or ours <= max(theirs):
+    if not is_clear:
         return "unsure", f"{facts}, which is too close to tell."
     if lost > _MOST_SOURCE_LOST:
         return "unsure", f"{facts}, but it loses {100 * lost:.0f} points on the source."
     return "helped", f"{facts}, and the domains differ (AUC {survey.domain_auc:.2f})."
 
 
-def _doubt_of_ensemble(pick: Trial, pool: Pool, survey: Survey, gain: float, lost: float) -> str | None:
+def _doubt_of_ensemble(
+    pick: Trial, pool: Pool, survey: Survey, gain: float, lost: float, gain_is_clear: bool
+) -> str | None:
     """On tables, right and wrong models please the neighbours alike. Unlike models that agree tell more."""
     ours, theirs = pool.outputs(pick).strata, pool.outputs(pool.baselines[0]).strata
-    if (changed := ours != theirs).mean() < _CLEAR_CHANGE:
+    if (changed := ours != theirs).mean() < _CLEAR_CHANGE and not gain_is_clear:
         return "which is too few to tell"
     if survey.domain_auc <= _SHIFTED_AUC:
         return f"but the domains look alike (AUC {survey.domain_auc:.2f})"
