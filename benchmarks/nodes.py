@@ -71,7 +71,9 @@ class Nodes:
 
     def add_worker(self, cpus: int = 1, gpus: int = 1) -> None:
         # Each node unpacks a job's package for itself, and deletes whatever it finds there.
-        disks = [self.home, Path(self._cluster.head_node.get_runtime_env_dir_path())]
+        disks = [Path(self._cluster.head_node.get_runtime_env_dir_path())]
+        # The oldest Ray attaches a driver to any node of its address, and all of ours have the same.
+        disks += [] if ray.__version__.startswith("2.49.") else [self.home]
         self.workers.append(self._start(lambda: self._cluster.add_node(num_cpus=cpus, num_gpus=gpus), disks))
 
     def kill_worker(self, node: Any) -> None:
