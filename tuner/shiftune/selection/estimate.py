@@ -16,7 +16,7 @@ from shiftune_models.arrays import Array
 _TAIL = 0.05
 _LEAST, _MOST = 0.02, 0.99  # of a chance
 _OFFSETS, _SLOPES = np.linspace(-6, 6, 121), np.linspace(0, 2.5, 21)
-_SLOPE, _SLOPE_DEVIATION = 1.0, 0.3
+_SLOPE, _SLOPE_DEVIATION = 1.0, 0.4
 # The offset's deviation, by how far apart the domains are.
 _AUCS, _DEVIATIONS = (0.55, 0.9), (0.45, 0.75)
 _BINS = 100
