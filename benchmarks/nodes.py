@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,15 @@ class Nodes:
         disks = [Path(self._cluster.head_node.get_runtime_env_dir_path())]
         # The oldest Ray attaches a driver to any node of its address, and all of ours have the same.
         disks += [] if ray.__version__.startswith("2.49.") else [self.home]
-        self.workers.append(self._start(lambda: self._cluster.add_node(num_cpus=cpus, num_gpus=gpus), disks))
+        start, earlier = partial(self._cluster.add_node, num_cpus=cpus, num_gpus=gpus), set(self._namespaces)
+        try:
+            node = self._start(start, disks)
+        except Exception:  # Ray gives a node 30 seconds, which a busy machine can miss
+            for process in self.processes("", self._namespaces - earlier):
+                with suppress(psutil.Error):
+                    process.kill()
+            node = self._start(start, disks)
+        self.workers.append(node)
 
     def kill_worker(self, node: Any) -> None:
         """As a pre-emption does: with everything on it, and without a word."""
@@ -85,12 +94,12 @@ class Nodes:
         self._cluster.remove_node(node, allow_graceful=False)
         self.workers.remove(node)
 
-    def processes(self, word: str) -> list[psutil.Process]:
-        """Those on our nodes that have this word in their command."""
-        found = []
+    def processes(self, word: str, namespaces: set[Path] | None = None) -> list[psutil.Process]:
+        """Those on our nodes, or on some of them, that have this word in their command."""
+        found, namespaces = [], self._namespaces if namespaces is None else namespaces
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                is_ours = Path(f"/proc/{process.pid}/ns/mnt").readlink() in self._namespaces
+                is_ours = Path(f"/proc/{process.pid}/ns/mnt").readlink() in namespaces
                 if is_ours and word in " ".join(process.cmdline()):
                     found.append(process)
         return found
