@@ -110,14 +110,17 @@ def compare(work: Callable[[Path], Any], places: list[Path]) -> dict[str, str]:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    rows = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["photos", "rows"])
+    only, rows = parser.parse_args().only, []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for kind, write, count, network in (
             ("photos", write_photos, 4000, ModelConfig("digits", (3, 32, 32))),
             ("rows", write_table, 100_000, ModelConfig("mlp", (1,))),
         ):
+            if only not in (None, kind):
+                continue
             places, model = [write(folder, count), write(folder, 10 * count)], folder / kind
             train(Config("source_only", DataConfig(str(places[0])), network, TrainConfig(5)), model)
             for name, work in (
