@@ -113,7 +113,10 @@ def test_a_config_keeps_its_values_and_trains(answers):
 def test_a_search_is_read_whole(answers):
     assert holds([record.to_dict() for record in shiftune.trials(NAME)], answers["trials"])
     moved = json.dumps(answers["best"]).replace(answers["folder"], str(Path.cwd()))
-    assert holds(shiftune.best(NAME).to_dict(), json.loads(moved))
+    found, expected = shiftune.best(NAME).to_dict(), json.loads(moved)
+    if estimate := expected.pop("estimate", None):  # not stored, but worked out by today's method
+        assert found["estimate"] == pytest.approx(estimate, abs=0.01)
+    assert holds(found, expected)
     assert_answers_as_it_did(shiftune.pull(NAME, "pulled", trial=0), "images", answers)
     assert answers["best"]["trial"]["method"] in shiftune.report(NAME, "report.html").read_text()
 
