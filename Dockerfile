@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt README.md /checkout/
 COPY models /checkout/models
 COPY tuner /checkout/tuner
 RUN python3.12 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint /checkout/constraints.txt '/checkout[cluster,hf]'
+    && /opt/venv/bin/pip install --no-cache-dir --constraint /checkout/constraints.txt '/checkout[cluster]'
 
 # A pod sees only the GPUs that it is given.
 ENV PATH=/opt/venv/bin:$PATH NVIDIA_VISIBLE_DEVICES=void \

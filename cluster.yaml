@@ -76,7 +76,7 @@ setup_commands:
   - grep -q shiftune.env ~/.bashrc || sed -i '1i . ~/shiftune.env' ~/.bashrc
   - sudo apt-get update -q && sudo apt-get install -qy python3.12-venv
   - python3.12 -m venv ~/venv
-  - ~/venv/bin/pip install --constraint ~/checkout/constraints.txt "$HOME/checkout[cluster,hf]"
+  - ~/venv/bin/pip install --constraint ~/checkout/constraints.txt "$HOME/checkout[cluster]"
 head_setup_commands:
   # Litestream copies each change of the two SQLite files to the bucket, within about a second.
   - >-

@@ -34,7 +34,7 @@ setup_commands:
     END
   - grep -q shiftune.env ~/.bashrc || sed -i '1i . ~/shiftune.env' ~/.bashrc
   - python3 -m venv ~/shiftune-venv
-  - ~/shiftune-venv/bin/pip install --constraint ~/checkout/constraints.txt "$HOME/checkout[cluster,hf]"
+  - ~/shiftune-venv/bin/pip install --constraint ~/checkout/constraints.txt "$HOME/checkout[cluster]"
 head_setup_commands: []
 worker_setup_commands: []
 

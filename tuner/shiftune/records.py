@@ -66,11 +66,24 @@ class TrialRecord:
     retry_of: int | None
     seed: int
     run_id: str | None
+    audit_r2: float | None = None  # of a regression, which has no audit_accuracy
 
     @classmethod
-    def of(cls, trial: Trial, audit_accuracy: float | None) -> "TrialRecord":
+    def of(cls, trial: Trial, audited: float | None = None, metric: str = "accuracy") -> "TrialRecord":
         shared = {name: getattr(trial, name) for name in cls.__annotations__ if hasattr(trial, name)}
-        return cls(**shared, audit_accuracy=audit_accuracy, run_id=None)
+        return cls(**shared | {"audit_accuracy": None, f"audit_{metric}": audited}, run_id=None)
+
+    @property
+    def audited(self) -> float | None:
+        return self.audit_r2 if self.audit_accuracy is None else self.audit_accuracy
+
+    @property
+    def audit_metric(self) -> str:
+        return "accuracy" if self.audit_r2 is None else "R²"
+
+    @property
+    def audit_figure(self) -> str:
+        return "" if self.audited is None else format(self.audited, ".1%" if self.audit_r2 is None else ".3f")
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": RECORD_VERSION, **asdict(self)}
@@ -91,8 +104,11 @@ class Estimate:
 
     def __str__(self) -> str:
         basis = f"from {self.labels:,} labels" if self.labels else "a rough guess, made with no target label"
-        interval = f"90% interval {self.low:.0%} to {self.high:.0%}"
-        return f"{self.metric.replace('_', ' ')} {self.value:.0%} on the target ({interval}; {basis})"
+        name, form = (
+            ("an RMSE of", ".3g") if self.metric == "rmse" else (self.metric.replace("_", " "), ".0%")
+        )
+        interval = f"90% interval {self.low:{form}} to {self.high:{form}}"
+        return f"{name} {self.value:{form}} on the target ({interval}; {basis})"
 
 
 @dataclass(frozen=True)

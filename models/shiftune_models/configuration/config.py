@@ -9,6 +9,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.settings import Params
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document, to_yaml
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 CONFIG_VERSION = 2
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
+ARRAY_KINDS = ("images", "series")
 FITS, FILTERS = ("shorter", "both", "longer"), ("bicubic", "bilinear", "nearest")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
@@ -65,12 +67,23 @@ class DataConfig:
     sheet: str | None = since_version_2(None)
     target_labels: str | None = since_version_2(None)  # a table of some of the target's ids and labels
     unknown_classes: bool = since_version_2(False)
+    task: str | None = since_version_2(None)  # None is classification, once the labels have been looked at
+    kind: str | None = since_version_2(None)  # where an array's shape does not say
+    text_column: str | tuple[str, ...] | None = since_version_2(None)
+    window: int | None = since_version_2(None)  # the rows of a long table that make one sample
+    stride: int | None = since_version_2(None)
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
             raise InputError("data.validation_fraction must be above 0 and at most 0.5.")
         if self.decimal not in (".", ",", ""):
             raise InputError('data.decimal must be "." or ",".')
+        if self.kind not in (None, *ARRAY_KINDS):
+            raise unknown_name("data.kind", self.kind, ARRAY_KINDS)
+        if self.window is not None and (self.window < 2 or self.text_column):
+            raise InputError("data.window must be at least 2, and cannot go with data.text_column.")
+        if self.stride is not None and not 1 <= self.stride <= (self.window or 0):
+            raise InputError("data.stride needs data.window, and must be from 1 to that.")
 
     def places(self) -> dict[str, Places]:
         """The paths that are given, by role."""
@@ -81,8 +94,12 @@ class DataConfig:
         return replace(self, **places, target_labels=self.target_labels and change(self.target_labels))
 
     def unread_columns(self) -> list[str]:
-        """Those that are kept from the network, besides the label."""
-        return [*filter(None, (self.id_column, self.group_column, self.time_column)), *self.ignore_columns]
+        """Those that are neither numbers nor categories to the network, besides the label."""
+        named = filter(None, (self.id_column, self.group_column, self.time_column))
+        return [*named, *self.ignore_columns, *self.text_columns()]
+
+    def text_columns(self) -> list[str]:
+        return each_place(self.text_column or ())
 
 
 @dataclass(frozen=True)
@@ -168,6 +185,16 @@ class ModelConfig:
     def trained_shape(self) -> tuple[int, ...]:
         """What the trained network reads: the inputs, or a frozen backbone's features."""
         return (self.architecture["width"],) if self.frozen else self.input_shape
+
+    @property
+    def has_encoder(self) -> bool:
+        """Something fixed, and stored with the model, stands before it: a frozen backbone, or a tokenizer."""
+        return self.frozen or bool(self.architecture.get("tokenizes"))
+
+    def trained_part(self, samples: Array) -> Array:
+        """A frozen backbone's features may be followed by others, which only some learners read."""
+        width = self.trained_shape[0]
+        return samples[:, :width] if self.frozen and samples.shape[1] > width else samples
 
 
 @dataclass(frozen=True)

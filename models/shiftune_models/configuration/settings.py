@@ -9,6 +9,7 @@ from shiftune_models.errors import InputError, listed, unknown_name
 
 Value = bool | int | float | str
 Params = dict[str, Value]
+Start = tuple[str, Mapping[str, Value]]  # a method, and the settings in which it differs from its defaults
 T = TypeVar("T")
 
 

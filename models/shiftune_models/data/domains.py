@@ -10,7 +10,6 @@ import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.tasks.base import Task
-from shiftune_models.tasks.strata import is_imbalanced
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Labelled:
 
     @property
     def is_skewed(self) -> bool:
-        return is_imbalanced(self.shares)
+        return self.task.is_skewed(self.shares)
 
     def content_hash(self) -> str:
         rows = self.labels.tobytes() + self.held_out.tobytes()

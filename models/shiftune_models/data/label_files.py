@@ -27,7 +27,7 @@ def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> d
     labels, outside = dict[int, Any](), []
     for number, text in typed[typed != ""].items():
         name, where = names[number], f"{path}, row {number}"
-        row, label = find(name), task.read_label(text, where)
+        row, label = find(name), task.read_label(text, where, sheet.decimal or ".")
         if row is None and (is_whole or not name):
             raise InputError(f"{where}: the target has no sample {name!r}. Keep the ids as given.")
         if row is None:

@@ -8,6 +8,7 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.times import read_times
+from shiftune_models.tasks.base import TypedLabels
 
 ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
 
@@ -16,7 +17,12 @@ _LIST_OF_LABELS = r"\['.*' *,? *'.*'\]|\[[0-9]+(?:[, ]+[0-9]+)+\]|[0-9]+(?:[;|] 
 
 def label_name(sheet: Sheet, data: DataConfig) -> str:
     name = data.label_column or sheet.find("label") or sheet.find("class") or "label"
-    return str(sheet.column(name, "Name the column of classes as data.label_column.").name)
+    return str(sheet.column(name, "Name the column of labels as data.label_column.").name)
+
+
+def _is_whole(text: str) -> bool:
+    """As before a decimal comma."""
+    return text.lstrip("-+").isdecimal()
 
 
 class Rows(Samples):
@@ -38,10 +44,16 @@ class Rows(Samples):
         text = as_text(self.sheet.column(label_name(self.sheet, self.data)))
         names = pd.Series(text.unique(), dtype="string")
         known, parts = set(names), names.str.split(r"\s*[,;|]\s*", regex=True)
-        joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not each[0].isdecimal())
+        joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not _is_whole(each[0]))
         several = names[joined.to_numpy(bool) | names.str.fullmatch(_LIST_OF_LABELS).to_numpy(bool)]
         self.sheet.refuse(text, text.isin(several), "holds multiple labels, and shiftune takes one a sample.")
         return text.str.normalize("NFC").tolist()
+
+    def typed_labels(self) -> TypedLabels:
+        decimal = self.sheet.decimal or self.data.decimal
+        return TypedLabels(
+            self.labels(), self.path, self.label_form, decimal, self.sheet.cells.index.tolist()
+        )
 
     def groups(self) -> list[str] | None:
         name = self.data.group_column

@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -32,7 +33,9 @@ class Samples(ABC):
 
     @abstractmethod
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        """The samples as the model reads them, a few at a time: float32, or uint8 on a scale of 255."""
+        """The samples as the model reads them, a few at a time: float32, uint8 on a scale of 255, or else
+        `ragged` bytes for an encoder.
+        """
 
     @abstractmethod
     def labels(self) -> list[str]:
@@ -54,7 +57,7 @@ class Samples(ABC):
         return TypedLabels(self.labels(), self.path, self.label_form)
 
     def groups(self) -> list[str] | None:
-        """Samples of one group stay on one side of the validation split."""
+        """Samples of one group stay on one side of the validation split. "" would straddle two."""
         return None
 
     def times(self) -> Array | None:
@@ -70,7 +73,7 @@ class Joined(Samples):
     """Several inputs as one domain. An id starts with the number of its input."""
 
     def __init__(self, parts: Sequence[Samples]) -> None:
-        self._parts, self.kind, self.label_form = parts, parts[0].kind, parts[0].label_form
+        self._parts, self.kind = parts, parts[0].kind
         self.path = Path(" and ".join(str(part.path) for part in parts))
         self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
 
@@ -96,6 +99,10 @@ class Joined(Samples):
     def labels(self) -> list[str]:
         return [label for part in self._parts for label in part.labels()]
 
+    def typed_labels(self) -> TypedLabels:
+        every = [part.typed_labels() for part in self._parts]
+        return replace(every[0], texts=[x for own in every for x in own.texts], path=self.path, rows=())
+
     def groups(self) -> list[str] | None:
         found = [part.groups() for part in self._parts]
         return [name for own in found for name in own or ()] if all(found) else None
@@ -108,7 +115,7 @@ class Joined(Samples):
 class _Some(Samples):
     def __init__(self, whole: Samples, kept: Array) -> None:
         self._whole, self._kept = whole, kept
-        self.kind, self.path, self.label_form = whole.kind, whole.path, whole.label_form
+        self.kind, self.path = whole.kind, whole.path
         self.ids = list(compress(whole.ids, kept))
 
     def parts(self) -> Sequence[Samples]:
@@ -130,6 +137,11 @@ class _Some(Samples):
     def labels(self) -> list[str]:
         return list(compress(self._whole.labels(), self._kept))
 
+    def typed_labels(self) -> TypedLabels:
+        typed = self._whole.typed_labels()
+        texts, rows = (list(compress(own, self._kept)) for own in (typed.texts, typed.rows))
+        return replace(typed, texts=texts, rows=rows)
+
     def groups(self) -> list[str] | None:
         return (groups := self._whole.groups()) and list(compress(groups, self._kept))
 
@@ -147,7 +159,7 @@ def leading_role(opened: Opened) -> str:
 
 class ArraySamples(Samples):
     def __init__(self, file: ArrayFile, x: Array) -> None:
-        self.path, self._file, self._x = file.path, file, x
+        self.path, self.file, self._x = file.path, file, x
         self.ids = [str(row) for row in range(len(x))]
 
     def natural_shape(self) -> Shape:
@@ -163,5 +175,5 @@ class ArraySamples(Samples):
         return (self._x[start : start + _CHUNK] for start in range(0, len(self._x), _CHUNK))
 
     def labels(self) -> list[str]:
-        labels, self.label_form = self._file.labels()
+        labels, self.label_form = self.file.labels()
         return labels

@@ -65,7 +65,7 @@ def prepare_domains(
 ) -> tuple[Domains, list[str]]:
     """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
     leading = leading_role(opened)
-    task = fit_task(opened[leading].typed_labels(), leading)
+    task = fit_task(opened[leading].typed_labels(), leading, data.task)
     task = task.with_unknown() if data.unknown_classes else task
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
@@ -86,9 +86,12 @@ def prepare_domains(
 def _prepare_labelled(
     samples: Samples, role: str, task: Task, model: ModelConfig, store: ArrayStore, split: DataConfig | None
 ) -> Labelled:
+    groups = samples.groups() if split else None
+    if groups and not all(groups):
+        samples, groups = samples.only(np.array(groups) != ""), [*filter(None, groups)]
     labels = task.encode(samples.typed_labels(), for_training=role != "target_validation")
-    groups, times = (samples.groups(), samples.times()) if split else (None, None)
-    if split and ((split.group_column and groups is None) or (split.time_column and times is None)):
+    times = samples.times() if split else None
+    if split and (split.group_column or split.time_column) and groups is None and times is None:
         raise InputError(
             f"{samples.path} has no columns for data.group_column or data.time_column. Give a table or a "
             "manifest, or leave those keys out."
@@ -96,22 +99,21 @@ def _prepare_labelled(
     stored = store.prepare(samples, model)
     # Identical samples with different labels would otherwise keep their input order.
     order = stored.order[np.lexsort((labels[stored.order], stored.groups))]
+    strata, labels = task.stratify(labels), labels[order]
     if split is None:
         held_out = np.full(len(labels), role == "target_validation")
-    elif groups is None and times is None:
-        held_out = validation_mask(task.stratify(labels[order]), stored.groups, split.validation_fraction)
-    else:
-        held_out = grouped_mask(task.stratify(labels), groups, times, split.validation_fraction)[order]
-    labels = labels[order]
-    if split is None:
         return Labelled(stored.digest, labels, held_out, task, stored.groups)
+    if groups is None and times is None:
+        held_out = validation_mask(strata[order], stored.groups, split.validation_fraction)
+    else:
+        held_out = grouped_mask(strata, groups, times, split.validation_fraction)[order]
     if held_out.all() or not held_out.any():
         raise InputError(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
             "more different samples, and as many groups or times if it has those."
         )
-    strata = task.stratify(labels)
-    if lacking := [task.strata[n] for n in np.setdiff1d(strata, strata[held_out])]:
+    lacking = [task.strata[n] for n in np.setdiff1d(strata, strata[order][held_out])]
+    if lacking and task.has_classes:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
     return Labelled(stored.digest, labels, held_out, task, stored.groups)

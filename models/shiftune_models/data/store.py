@@ -9,6 +9,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.data import ragged
 from shiftune_models.data.samples import Samples
 from shiftune_models.io.files import staged
 
@@ -33,10 +34,12 @@ class ArrayStore:
 
     def open(self, digest: str) -> Array:
         """Mapped, not read: an array may be larger than memory, and processes share its pages."""
-        return np.asarray(np.load(self.path(digest), mmap_mode="r"))
+        stored = np.asarray(np.load(self.path(digest), mmap_mode="r"))
+        return ragged.unpacked(stored) if stored.dtype == ragged.PACKED else stored
 
     def put(self, array: Array, digest: str | None = None) -> str:
         """Keep an array under `digest`, or else under the hash of its content."""
+        array = ragged.packed(array) if array.dtype == object else array
         if digest is None:
             content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
             content.update(np.ascontiguousarray(array).data)
@@ -63,21 +66,27 @@ class ArrayStore:
     def _decode(self, samples: Samples, model: ModelConfig) -> StoredSamples:
         shape = model.input_shape
         self.folder.mkdir(parents=True, exist_ok=True)
-        hashes: list[bytes] = []
+        hashes, sizes = list[bytes](), list[int]()
         with tempfile.TemporaryFile(dir=self.folder) as spool:
             for chunk in samples.chunks(model):
-                hashes += [hashlib.sha256(row.tobytes()).digest() for row in chunk]
-                spool.write(chunk.tobytes())
+                rows = [row.tobytes() for row in chunk]
+                hashes += [hashlib.sha256(row).digest() for row in rows]
+                sizes += map(len, rows)
+                spool.writelines(rows)
             # Input order can give labels away: class folders are read one after another.
             order = np.array(sorted(range(len(hashes)), key=hashes.__getitem__))
             hashes.sort()
             digest = hashlib.sha256(f"{chunk.dtype}{shape}".encode() + b"".join(hashes)).hexdigest()
             header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (len(order), *shape)}
-            size = chunk[0].nbytes
+            starts, index = np.cumsum([0, *sizes]), b""
+            if chunk.dtype == object:
+                index = ragged.index_of([sizes[row] for row in order])
+                header |= {"descr": ragged.PACKED.descr, "shape": (len(index) + sum(sizes),)}
             spool.flush()
             with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
                 np.lib.format.write_array_header_1_0(stream, header)
+                stream.write(index)
                 for row in order.tolist():  # read, not mapped, so that memory stays flat
-                    spool.raw.seek(row * size)
-                    stream.write(spool.raw.read(size))
+                    spool.raw.seek(starts[row])
+                    stream.write(spool.raw.read(sizes[row]))
         return StoredSamples(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])

@@ -15,9 +15,21 @@ EVALUATION_VERSION = 1
 
 @dataclass(frozen=True)
 class Evaluation:
-    accuracy: float
-    balanced_accuracy: float  # the mean recall of the classes present
-    samples: int
+    """The measures of the other task are None."""
+
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None  # the mean recall of the classes present
+    samples: int = 0
+    rmse: float | None = None
+    mae: float | None = None
+    r2: float | None = None
+    coverage: float | None = None  # the share of labels within their 90% intervals
+
+    def __str__(self) -> str:
+        if self.accuracy is not None:
+            return f"Accuracy {self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}, on {self.samples} samples."
+        errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
+        return f"{errors}, on {self.samples} samples. The 90% intervals hold {self.coverage:.1%} of them."
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": EVALUATION_VERSION, **asdict(self)}
@@ -34,9 +46,11 @@ def evaluate(
     """Accuracy of a model, or a model folder, on labelled data from the target domain."""
     predictor = as_predictor(model, device, allow_factory)
     config, task = predictor.config, predictor.task
-    with as_place(data, "evaluation") as place, using_threads(config.train.threads):  # as in the trial
+    with (
+        as_place(data, "evaluation", config) as place,
+        using_threads(config.train.threads),
+    ):  # as in the trial
         reading = replace(config.data, skip_corrupt=skip_corrupt)
         samples, labels = open_labelled(place, "evaluation", reading, config.model, task)
-        predictions = np.concatenate([task.predict(found) for _, found in predictor.run(samples)])
-    balanced = task.accuracy(predictions, labels, balanced=True)
-    return Evaluation(task.accuracy(predictions, labels), balanced, len(labels))
+        probabilities = np.concatenate([found for _, found in predictor.run(samples)])
+    return Evaluation(samples=len(labels), **task.measure(probabilities, labels))

@@ -2,7 +2,6 @@
 
 import json
 import os
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_output_file, staged
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
-from shiftune_models.nets.tracing import trace
 
 EXPORT_VERSION = 1
 _TOLERANCE, _CHECKED_ROWS = 1e-3, 3
@@ -29,26 +27,19 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before anything imports ONNX Runtime
     predictor = as_predictor(model, "cpu", allow_factory)
     described, task = predictor.config.model, predictor.task
-    kind = kind_of(described)
-    exported = _graph(predictor, kind.name)
+    kind, encoder = kind_of(described), predictor.encoder
+    exported = predictor.model.to_onnx("features" if encoder else kind.name)
+    exported = encoder.onnx_before(exported, kind.name) if encoder else exported
     _calibrate(exported.graph, predictor)
     task.add_onnx_outputs(exported.graph)
     feed, encoded = kind.onnx_inputs(exported, described, _CHECKED_ROWS)
     facts = {"version": EXPORT_VERSION, **task.to_dict(), "preprocessing": kind.onnx_preprocessing(described)}
+    if encoder:
+        feed, facts = feed | encoder.onnx_feed(encoded), facts | encoder.onnx_facts()
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})
     with staged(path) as scratch:
         _save_checked(exported, scratch, feed, predictor.infer(encoded))
     return path
-
-
-def _graph(predictor: Predictor, input_name: str) -> onnx.ModelProto:
-    if not (encoder := predictor.encoder):
-        return predictor.model.to_onnx(input_name)
-    body = trace(encoder, itemgetter("pooled"), encoder.model.input_shape, input_name, "features")
-    body = onnx.compose.add_prefix(body, "backbone/", rename_inputs=False)
-    head = predictor.model.to_onnx("features")
-    head.ir_version = body.ir_version
-    return onnx.compose.merge_models(body, head, [("backbone/features", "features")])
 
 
 def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
@@ -71,5 +62,5 @@ def _save_checked(exported: onnx.ModelProto, path: Path, feed: dict[str, Array],
         raise
     except Exception as error:  # such as a network over ONNX's 2 GB, or one that fixes its batch size
         raise ShiftuneError(f"The ONNX export of this network does not run: {first_words(error)}") from error
-    if found.shape != expected.shape or not np.allclose(found, expected, atol=_TOLERANCE):
+    if found.shape != expected.shape or not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
         raise ShiftuneError("ONNX Runtime gives other probabilities than the model, so nothing was written.")

@@ -14,7 +14,7 @@ from shiftune_models.tasks.base import Task
 
 MODEL_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
-BACKBONE = "backbone.safetensors"  # only where the backbone is frozen
+BACKBONE = "backbone.safetensors"  # only of a model that has an encoder
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read_description(folder: Path) -> Description:
         raise InputError(
             f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
         ) from None
-    for name in (WEIGHTS, *[BACKBONE] * config.model.frozen):
+    for name in (WEIGHTS, *[BACKBONE] * config.model.has_encoder):
         if not (folder / name).is_file():
             raise InputError(f"{folder} lacks its {name}. Get the whole model with `shiftune pull`.")
     return Description(config, task, description.get("model", "network"))  # version 1 had only networks

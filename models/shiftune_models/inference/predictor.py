@@ -26,6 +26,7 @@ from shiftune_models.inference.model_folder import (
     write_model,
 )
 from shiftune_models.inference.models import MODELS
+from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
@@ -44,11 +45,11 @@ class Predictor:
     config: Config
     task: Task
     model: Model
-    encoder: Encoder | None = None  # a frozen backbone, whose features the model reads
+    encoder: Encoder | None = None  # such as a frozen backbone, whose features the model reads
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.task.strata
+        return self.task.strata if self.task.has_classes else ()
 
     @classmethod
     def load(
@@ -61,7 +62,7 @@ class Predictor:
         admit(config.model, allow_factory)
         try:
             model = found.load(config, task, (folder / WEIGHTS).read_bytes(), chosen)
-            if config.model.frozen:
+            if config.model.has_encoder:
                 encoder = placed(build_encoder(config.model, (folder / BACKBONE).read_bytes()), chosen)
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
@@ -79,7 +80,10 @@ class Predictor:
         return np.concatenate([found for _, found in self.stream(data, skip_corrupt=skip_corrupt)])
 
     def predict(self, data: Any, *, skip_corrupt: bool = False) -> pd.DataFrame:
-        """The columns are `id`, `label` and `confidence`. A data frame's rows keep their index."""
+        """The columns are `id`, `label` and `confidence`, or for regression `id`, `value`, `low` and `high`.
+
+        A data frame's rows keep their index.
+        """
         ids, positions, parts = list[str](), list[int](), list[Array]()
         with self._pages(data, skip_corrupt) as pages:
             for page in pages:
@@ -97,7 +101,7 @@ class Predictor:
 
     @contextmanager
     def _pages(self, data: Any, skip_corrupt: bool) -> Iterator[Iterator[Samples]]:
-        with as_place(data, "input") as place:
+        with as_place(data, "input", self.config) as place:
             yield open_pages(place, replace(self.config.data, skip_corrupt=skip_corrupt), self.config.model)
 
     def run(self, samples: Samples) -> Iterator[tuple[list[str], Array]]:
@@ -117,13 +121,13 @@ def as_predictor(model: Predictor | PathLike, device: str | None, allowed: str |
 
 
 @contextmanager
-def as_place(data: Any, role: str) -> Iterator[PathLike]:
+def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
     """Data in memory goes through the readers of files, so that the two cannot differ."""
     if isinstance(data, str | os.PathLike):
         yield data
         return
     with tempfile.TemporaryDirectory() as scratch:
-        place = save_data(data, role, Path(scratch))
+        place = save_data(data, role, Path(scratch), kind_of(config.model))
         try:
             yield place
         except InputError as error:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import safetensors.numpy
 import torch
-from scipy.special import softmax
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.config import Config, ModelConfig
 from shiftune_models.inference.model import Model
+from shiftune_models.inputs import trained_kind
+from shiftune_models.nets.extractor import Extractor
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:  # a served model does without
@@ -19,6 +20,7 @@ if TYPE_CHECKING:  # a served model does without
     from shiftune_models.io.onnx_nodes import Nodes
 
 _ROWS, _MOST_FEATURES, _SHORTEST = 4096, 256, 1e-12
+_PARTS = ("source", "target", "head", "spread", "link")
 
 
 @dataclass(frozen=True)
@@ -112,32 +114,66 @@ Head = LinearHead | TreeHead
 
 
 @dataclass(frozen=True)
+class LogLink:
+    """From the logarithm of an amount to an encoded label."""
+
+    zero: Array
+
+    def __call__(self, logarithms: Array) -> Array:
+        return np.exp(logarithms) + self.zero
+
+
+@dataclass(frozen=True)
 class SimpleModel(Model):
     name = "simple"
 
+    described: ModelConfig
+    task: Task
     source: View
     target: View
     head: Head
+    spread: Head | None = None  # of a regression: the logarithm of its usual error
+    link: LogLink | None = None
+    extractor: Extractor | None = None
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
         parts: dict[str, dict[str, Array]] = {}
         for key, values in safetensors.numpy.load(weights).items():
             parts.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = values
-        head = (TreeHead if "text" in parts["head"] else LinearHead)(**parts["head"])
-        return cls(View(**parts["source"]), View(**parts["target"]), head)
+
+        def head(own: dict[str, Array]) -> Head:
+            return (TreeHead if "text" in own else LinearHead)(**own)
+
+        if extractor := trained_kind(config.model).extractor(config.model):
+            extractor.state = parts.get("extractor", {})
+        return cls(
+            *(config.model, task, View(**parts["source"]), View(**parts["target"]), head(parts["head"])),
+            head(parts["spread"]) if "spread" in parts else None,
+            LogLink(**parts["link"]) if "link" in parts else None,
+            extractor,
+        )
 
     def weights(self) -> bytes:
-        held = ((f"{name}.{key}", x) for name, part in vars(self).items() for key, x in vars(part).items())
+        parts = {name: vars(own) for name in _PARTS if (own := getattr(self, name))}
+        parts |= {"extractor": self.extractor.state} if self.extractor else {}
+        held = ((f"{name}.{key}", x) for name, part in parts.items() for key, x in part.items())
         return safetensors.numpy.save(
             {k: np.ascontiguousarray(x) for k, x in held if isinstance(x, np.ndarray)}
         )
 
+    def logits(self, seen: Array) -> Array:
+        if self.spread is None:
+            return self.head.logits(seen)
+        values = self.head.logits(seen)[:, -1]
+        return np.column_stack([self.link(values) if self.link else values, self.spread.logits(seen)[:, -1]])
+
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         view, probabilities, features = self.source if from_source else self.target, [], []
         for start in range(0, len(samples), _ROWS):
-            seen = view(samples[start : start + _ROWS])
-            probabilities.append(softmax(self.head.logits(seen), axis=1).astype(np.float32))
+            rows = self.described.trained_part(samples[start : start + _ROWS])
+            seen = view(self.extractor(rows) if self.extractor else rows)
+            probabilities.append(self.task.activate(torch.from_numpy(self.logits(seen))).float().numpy())
             features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
         return Inference(np.concatenate(probabilities), np.concatenate(features))
 
@@ -145,6 +181,14 @@ class SimpleModel(Model):
         from shiftune_models.io.onnx_nodes import Nodes
 
         nodes = Nodes("simple")
-        logits = self.head.to_onnx(nodes, self.target.to_onnx(nodes, input_name))
-        nodes.add("Softmax", logits, axis=1, output="probabilities")
-        return nodes.as_model(input_name, len(self.target.centre))
+        rows = self.extractor.to_onnx(nodes, input_name) if self.extractor else input_name
+        logits = self.head.to_onnx(nodes, seen := self.target.to_onnx(nodes, rows))
+        if self.spread:
+            values, sizes = (nodes.column(x, -1) for x in (logits, self.spread.to_onnx(nodes, seen)))
+            if self.link:
+                values = nodes.add(
+                    "Add", nodes.add("Exp", values), nodes.constant(self.link.zero, np.float32)
+                )
+            logits = nodes.add("Concat", values, sizes, axis=1)
+        nodes.add("Identity", self.task.activate_onnx(nodes, logits), output="probabilities")
+        return nodes.as_model(input_name, *self.described.trained_shape)

@@ -5,11 +5,15 @@ from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import Images
+from shiftune_models.inputs.series.kind import Series
 from shiftune_models.inputs.tables.kind import Tables
+from shiftune_models.inputs.text.kind import Text
 from shiftune_models.inputs.vectors.kind import Vectors
 from shiftune_models.registry import Registry
 
-KINDS = Registry[InputKind]("kind", Vectors(), Tables(), Images())  # later ones are asked first
+KINDS = Registry[InputKind](
+    "kind", Vectors(), Tables(), Images(), Series(), Text()
+)  # later ones are asked first
 
 
 def kind_of(model: ModelConfig) -> InputKind:
@@ -26,4 +30,6 @@ def trained_kind(model: ModelConfig) -> InputKind:
 
 def find_descriptors(model: ModelConfig, source: Array, target: Array) -> tuple[Array, Array]:
     """Of samples, or of their features where the backbone is pretrained or frozen."""
-    return (centred_directions if model.pretrained else trained_kind(model).descriptors)(source, target)
+    is_features = model.pretrained or (model.frozen and kind_of(model).prefers_frozen)
+    describe = centred_directions if is_features else trained_kind(model).descriptors
+    return describe(model.trained_part(source), model.trained_part(target))

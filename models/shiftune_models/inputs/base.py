@@ -14,12 +14,16 @@ from torch import Tensor, nn
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.configuration.settings import Start
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import FINE_TUNING, NORMED, Backbone
+from shiftune_models.nets.extractor import Extractor
 from shiftune_models.nets.factory import OwnNetwork, build_own
+from shiftune_models.nets.pretrained import Encoder, FrozenBody
+from shiftune_models.tasks.base import Task
 
 if TYPE_CHECKING:  # a served model does without
     from onnx import ModelProto
@@ -56,6 +60,8 @@ class InputKind(ABC):
     has_feature_maps: ClassVar[bool] = False  # for a teacher to teach
     has_thumbnails: ClassVar[bool] = False  # `as_image` shows a person what the sample is
     reads_pages: ClassVar[bool] = False  # `predict` may take its sheets a page at a time
+    prefers_frozen: ClassVar[bool] = False  # a pretrained backbone is fine-tuned only if the spec says so
+    holds_causes: ClassVar[bool] = False  # a shift in it is mostly real, and not one of appearance
 
     @abstractmethod
     def owns(self, model: ModelConfig) -> bool: ...
@@ -70,6 +76,10 @@ class InputKind(ABC):
 
     def describe(self, samples: Samples, model: ModelConfig) -> str:
         return self.contents(samples.natural_shape())
+
+    def takes_over(self, opened: Opened, data: DataConfig) -> SpecKeys:
+        """The keys of a spec's `data` with which it would read what another kind has claimed, if it should."""
+        return {}
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
         """Those of a spec's `data` that this data needs. A draft is read first, so it may guess more."""
@@ -91,6 +101,10 @@ class InputKind(ABC):
         """The name of its file, if it is of this kind and no array can hold it."""
         return None
 
+    def from_memory(self, given: Any) -> Any:
+        """As a data frame or an array, if only this kind knows what it is."""
+        return given
+
     def from_request(self, given: Any) -> Any:
         """Data in memory, from whichever form JSON, CSV or Python gave a served model."""
         return pd.DataFrame(given).to_numpy() if isinstance(given, dict | pd.DataFrame) else given
@@ -105,6 +119,10 @@ class InputKind(ABC):
     def architecture(self, name: str, predates_checks: bool = False) -> dict[str, Any]:
         """Of a backbone that a library has."""
         raise unknown_name(f"backbone for {self.name}:", name, self.backbones)
+
+    def settle(self, model: ModelConfig) -> ModelConfig:
+        """With what its backbone leaves no choice in."""
+        return model
 
     def input_shape(self, model: ModelConfig, given: ModelChoices, opened: Opened) -> Shape:
         return opened[leading_role(opened)].natural_shape()
@@ -130,6 +148,18 @@ class InputKind(ABC):
     def body(self, model: ModelConfig) -> nn.Module:
         """That backbone, from its stored architecture."""
         return OwnNetwork(model.architecture)
+
+    def encoder(self, model: ModelConfig, weights: bytes) -> Encoder:
+        """For a model that `has_encoder`, or is to be described by its pretrained backbone."""
+        return FrozenBody(model, weights, self.body)
+
+    def extractor(self, model: ModelConfig) -> Extractor | None:
+        """What makes vectors of its samples for the simple learners, if they are none."""
+        return None
+
+    def starts(self, model: ModelConfig, task: Task) -> Sequence[Start] | None:
+        """The simple learners that a search tries if it names no method. None gives the usual ones."""
+        return None
 
     def fine_tuning(self, model: ModelConfig, build: Callable[[Shape, Recipe], nn.Module]) -> Backbone:
         """How to train that backbone."""

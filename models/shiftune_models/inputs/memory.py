@@ -16,6 +16,7 @@ from shiftune_models.configuration.config import Places
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.base import InputKind
 from shiftune_models.inputs.datasets import named_labels
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.sheets import frame_sheet
@@ -23,23 +24,24 @@ from shiftune_models.io.sheets import frame_sheet
 MANIFEST = "images.csv"
 
 
-def kept_places(data: Any, role: str, folder: Path) -> Places:
+def kept_places(data: Any, role: str, folder: Path, kind: InputKind) -> Places:
     """A path, or a list of paths, stays as it is. Other data is saved in `folder`."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
     if isinstance(data, list | tuple) and data and all(isinstance(x, str | os.PathLike) for x in data):
         return tuple(map(os.fspath, data))
-    return str(save_data(data, role, folder))
+    return str(save_data(data, role, folder, kind))
 
 
-def save_data(data: Any, role: str, folder: Path) -> Path:
+def save_data(data: Any, role: str, folder: Path, kind: InputKind) -> Path:
     """A data frame, an array, a pair (x, y), or a Dataset or list of samples or pairs. Named by content."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch = Path(temporary, role)
         scratch.mkdir()
         try:
-            name = _write(data, scratch, with_labels=role not in ("target", "input"))
+            x, y = data if isinstance(data, tuple) else (data, None)
+            name = _write(kind.from_memory(x), y, scratch, with_labels=role not in ("target", "input"))
         except (TypeError, ValueError, IndexError, KeyError) as error:
             raise InputError(
                 f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
@@ -55,9 +57,8 @@ def save_data(data: Any, role: str, folder: Path) -> Path:
     return kept / name
 
 
-def _write(data: Any, folder: Path, with_labels: bool) -> str:
+def _write(x: Any, y: Any, folder: Path, with_labels: bool) -> str:
     """Returns the name to open within the folder."""
-    x, y = data if isinstance(data, tuple) else (data, None)
     if isinstance(x, pd.DataFrame):
         frame = x.assign(label=_array(y)) if with_labels and y is not None else x
         cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()

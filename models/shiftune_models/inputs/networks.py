@@ -52,8 +52,8 @@ def _usual_backbone(model: ModelConfig, weights: bytes | None) -> Backbone:
 
 def build_network(config: Config, task: Task, backbone_weights: bytes | None = None) -> Network:
     backbone = find_backbone(config.model, backbone_weights)
-    return Network(config.model, backbone, take(Recipe, config.params), task)
+    return Network(config.model, backbone, take(backbone.settings, config.params), task)
 
 
 def build_encoder(model: ModelConfig, weights: bytes) -> Encoder:
-    return Encoder(model, weights, kind_of(model).body)
+    return kind_of(model).encoder(model, weights)

@@ -1,5 +1,6 @@
 """From a place to samples: the file decides what holds them, and a kind of input claims that."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,8 +20,11 @@ from shiftune_models.io.files import PathLike
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
 from shiftune_models.io.sheets import Known, is_sheet, read_pages, read_sheet
-from shiftune_models.io.spellings import bare, plain
+from shiftune_models.io.spellings import GAPS, bare, plain
+from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import Task
+
+logger = logging.getLogger(__name__)
 
 _PLAIN = DataConfig()
 
@@ -130,20 +134,43 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
     }
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
+    is_open = not (model and KINDS[opened[leading].kind].owns(model))
+    opened.data, opened.guessed = data, {}
+
+    def adopt(guessed: SpecKeys) -> None:
+        keys: dict[str, Any] = {key: value for key, (value, _) in guessed.items()}
+        opened.data, opened.guessed = replace(opened.data, **keys), opened.guessed | guessed
+        if keys:
+            opened.update({role: _joined(own, role, opened.data) for role, own in found.items()})
+
+    for kind in KINDS.values() if is_open else ():
+        adopt(kind.takes_over(opened, opened.data))
     for samples in opened.values():
         check_contents(samples, opened[leading])
-    kind = KINDS[opened[leading].kind]
-    opened.guessed = {} if model and kind.owns(model) else kind.guess_keys(opened, data, drafting)
-    keys: dict[str, Any] = {key: value for key, (value, _) in opened.guessed.items()}
-    opened.data = data = replace(data, **{"decimal": data.decimal or ".", **keys})
-    if keys:
-        opened.update({role: _joined(own, role, data) for role, own in found.items()})
+    if is_open:
+        adopt(KINDS[opened[leading].kind].guess_keys(opened, opened.data, drafting))
+    if is_open and not data.task and (task := _task_of(opened[leading])):
+        adopt({"task": (task, "the labels are numbers; `classification` takes them for classes")})
     opened[leading] = labelled_only(opened[leading])
+    opened.data = data = replace(opened.data, decimal=opened.data.decimal or ".")
     for role in sorted(opened.keys() - {leading, "target"}):
         opened[role] = labelled_only(opened[role], set(opened[leading].labels()))
     if data.id_column and "target" in opened:
         _check_ids(opened["target"], data.id_column)
     return opened
+
+
+def _task_of(samples: Samples) -> str | None:
+    """Where whole numbers could be either, it says which it took them for."""
+    typed = samples.typed_labels()
+    typed = replace(typed, texts=[text for text in typed.texts if plain(text) not in GAPS])
+    if (task := guess_task(typed)) and not guess_task(typed, surely=True):
+        logger.warning(
+            "The labels of %s are %s different whole numbers that look like amounts, so the task is %s. If "
+            "they number classes, set `task: classification`.",
+            *(samples.path, f"{len(set(typed.texts)):,}", task),
+        )
+    return task
 
 
 def _check_ids(target: Samples, column: str) -> None:

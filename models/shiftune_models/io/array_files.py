@@ -49,9 +49,9 @@ class ArrayFile:
         if y.dtype.kind == "f":
             is_whole = (y == y.round())[np.isfinite(y)].all()
             texts = ["" if not math.isfinite(x) else str(int(x) if is_whole else x) for x in y.tolist()]
-            return texts, "names" if is_whole else "floats"
+            return texts, "integers" if is_whole else "floats"
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
-        return texts, "names"
+        return texts, "integers" if y.dtype.kind in "iu" else "names"
 
     def _load(self, key: str, meaning: str) -> Array:
         try:
@@ -62,7 +62,7 @@ class ArrayFile:
         except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"Cannot read `{key}` in {self.path}: {first_words(error)}. Save plain arrays of numbers or "
-                "text with numpy.savez(path, x=..., y=...)."
+                "text with numpy.savez(path, x=..., y=...). Every sample, or window, needs the same length."
             ) from None
         if found is None:
             raise InputError(
@@ -89,5 +89,7 @@ class ArrayFile:
         finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
         if not finite.all():
             row = np.flatnonzero(~finite)[0]
-            raise InputError(f"`x` in {self.path} has NaN or infinity in row {row}. Fill in or remove it.")
+            raise InputError(
+                f"`x` in {self.path} has a gap (NaN) or infinity in row {row}. Fill in or remove it."
+            )
         return values

@@ -1,6 +1,7 @@
 """Writing CSV that a spreadsheet opens as it was meant."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
@@ -22,5 +23,10 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
 
 def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
     """The header first."""
-    cells = [[f"{x:.7f}" if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
+    cells = [[_typed(x) if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
     return [("id", *columns), *zip(ids, *cells, strict=True)]
+
+
+def _typed(number: float) -> str:
+    """Small ones keep their digits, and get no exponent."""
+    return f"{number:.{7 if abs(number) >= 0.01 or not number else 6 - math.floor(math.log10(abs(number)))}f}"

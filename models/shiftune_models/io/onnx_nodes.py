@@ -26,6 +26,15 @@ class Nodes(list[onnx.NodeProto]):
     def cast(self, values: str, kind: Any) -> str:
         return self.add("Cast", values, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
 
+    def column(self, values: str, index: int) -> str:
+        """As a matrix of one column."""
+        return self.add("Gather", values, self.constant([index], np.int64), axis=1)
+
+    def unit_rows(self, values: str) -> str:
+        """A row of zeros stays as it is."""
+        lengths = self.add("ReduceL2", values, self.constant([1], np.int64))
+        return self.add("Div", values, self.add("Max", lengths, self.constant(1e-12, np.float32)))
+
     def include(self, model: onnx.ModelProto, prefix: str) -> str:
         """A model's nodes, which read its input by the same name. Gives its one output."""
         graph = onnx.compose.add_prefix_graph(model.graph, prefix, rename_inputs=False)

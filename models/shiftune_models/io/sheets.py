@@ -1,11 +1,13 @@
-"""The one reader of tables: CSV, Excel and Parquet. Cells stay as they were typed."""
+"""The one reader of tables: CSV, Excel, Parquet and JSON Lines. Cells stay as they were typed."""
 
 import difflib
+import json
 import logging
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import pandas as pd
 
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.io.cells import as_text, holds_lists
-from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, text_grids, too_wide, workbook_grid
+from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, open_text, text_grids, too_wide, workbook_grid
 from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, total_rows
 from shiftune_models.io.numbers import decimal_mark
 from shiftune_models.io.spellings import bare, plain
@@ -22,7 +24,11 @@ logger = logging.getLogger(__name__)
 
 _EXCEL, _PARQUET, _PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".bz2", ".zst")
 _GLANCED_CELLS = 3000
-_SUFFIXES = (*_EXCEL, *_PARQUET, *(text + packed for text in (".csv", ".tsv") for packed in ("", *_PACKED)))
+_CSV, _JSON_LINES = (
+    tuple(text + packed for text in own for packed in ("", *_PACKED))
+    for own in ((".csv", ".tsv"), (".jsonl", ".ndjson"))
+)
+_SUFFIXES = (*_EXCEL, *_PARQUET, *_CSV, *_JSON_LINES)
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,9 @@ def read_pages(
     suffix, count = path.suffix.lower(), 0
     try:
         if path.is_dir() or suffix in _PARQUET:
-            pages = _parquet_pages(path, known)
+            pages = _frame_pages(path, _parquet_frames(path), known)
+        elif path.name.lower().endswith(_JSON_LINES):
+            pages = _frame_pages(path, _json_frames(path), known)
         else:
             grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
             pages = _under_header(path, grids, names, known)
@@ -154,9 +162,28 @@ def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
             start += len(frame)
 
 
-def _parquet_pages(path: Path, known: Known) -> Iterator[Sheet]:
+def _json_frames(path: Path) -> Iterator[pd.DataFrame]:
+    """A key that a line lacks is an empty cell."""
+
+    def record(number: int, line: str) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(found := json.loads(line, strict=False), dict):
+                return found
+        raise InputError(
+            f"{path}, line {number}: {line.strip()!r:.60} is not a JSON object. Give one a line."
+        )
+
+    with open_text(path) as stream:
+        records = (record(*pair) for pair in enumerate(stream, 1) if pair[1].strip())
+        names: dict[str, None] = {}
+        while page := list(islice(records, PAGE_ROWS)):
+            names |= dict.fromkeys(chain.from_iterable(page))
+            yield pd.DataFrame(page, columns=list(names), dtype=object).infer_objects()
+
+
+def _frame_pages(path: Path, frames: Iterator[pd.DataFrame], known: Known) -> Iterator[Sheet]:
     start = 0
-    for frame in _parquet_frames(path):
+    for frame in frames:
         nested = [name for name, cells in frame.items() if _is_nested(cells)]
         page = frame_sheet(frame.assign(**{name: as_text(frame[name]) for name in nested}), path, start)
         units = [1] if not start and has_units_row(page.cells, known.categories) else []

@@ -58,8 +58,8 @@ def shrunk(images: Tensor, size: Sequence[int]) -> Tensor:
         overlaps = ((pixels + 1) * new > parts[:, None] * old) & (pixels * new < (parts[:, None] + 1) * old)
         return (overlaps / overlaps.sum(1, keepdim=True)).to(images.dtype)
 
-    down, across = map(means, size, images.shape[2:])
-    return _exact_product(_exact_product(down, images), across.T)
+    *down, across = map(means, size, images.shape[2:])
+    return _exact_product(_exact_product(down[0], images) if down else images, across.T)
 
 
 def squared_distances(rows: Tensor) -> Tensor:

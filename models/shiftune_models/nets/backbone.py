@@ -33,6 +33,7 @@ class Backbone:
     smallest: int = 1
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges
     tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those, where no method is named
+    settings: type[Recipe] = Recipe  # a subclass adds settings of its own, which `build` then gets
 
 
 FEATURE_WIDTH = 256

@@ -79,7 +79,7 @@ class Network(nn.Module):
         """Run prepared samples in evaluation mode and full precision. Changes nothing that training uses."""
         was_training, device = self.training, next(self.parameters()).device
         self.eval()
-        probabilities, features = [], []
+        samples, probabilities, features = self.model.trained_part(samples), [], []
         rows = min(_INFERENCE_ROWS, max(_INFERENCE_VALUES // samples[0].size, 1))
         for start in range(0, len(samples), rows):
             inputs = to_float(torch.tensor(samples[start : start + rows], device=device))

@@ -1,6 +1,8 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
 from collections.abc import Callable
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.torch
@@ -15,6 +17,10 @@ from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.runtime import RandomStream, laid_out
 from shiftune_models.nets.stages import find_stages, watching
+from shiftune_models.nets.tracing import trace
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
 
@@ -52,11 +58,38 @@ class FineTuned(nn.Module):
 
 
 class Encoder(nn.Module):
-    """A frozen body with its input normalisation."""
+    """What stands before the part that trains. It runs once on each sample, and is stored with a model."""
 
-    def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
+    def __init__(self, model: ModelConfig, weights: bytes) -> None:
         super().__init__()
         self.model, self.weights = model, weights
+
+    def encode(self, samples: Array) -> Array:
+        starts = range(0, len(samples), ENCODER_ROWS)
+        with torch.no_grad():
+            return np.concatenate([self.encode_batch(samples[n : n + ENCODER_ROWS]) for n in starts])
+
+    def encode_batch(self, samples: Array) -> Array:
+        raise NotImplementedError
+
+    def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
+        """One graph of this and the `head`, which reads `features`."""
+        raise NotImplementedError
+
+    def onnx_feed(self, samples: Array) -> dict[str, Array]:
+        """Those of that graph's inputs that only the encoder can make."""
+        return {}
+
+    def onnx_facts(self) -> dict[str, Any]:
+        """What a caller needs to make them."""
+        return {}
+
+
+class FrozenBody(Encoder):
+    """With its input normalisation."""
+
+    def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
+        super().__init__(model, weights)
         self.input_norm = FixedNorm(model.input_shape)
         self.input_norm.fix_as(model.architecture)
         with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
@@ -66,10 +99,14 @@ class Encoder(nn.Module):
     def forward(self, inputs: Tensor) -> Layers:
         return self.body(laid_out(self.input_norm(inputs)))
 
-    @torch.no_grad()
-    def encode(self, samples: Array) -> Array:
-        device, features = self.input_norm.mean.device, []
-        for start in range(0, len(samples), ENCODER_ROWS):
-            inputs = to_float(torch.tensor(samples[start : start + ENCODER_ROWS], device=device))
-            features.append(self(inputs)["pooled"].cpu().numpy().copy())
-        return np.concatenate(features)
+    def encode_batch(self, samples: Array) -> Array:
+        inputs = to_float(torch.tensor(samples, device=self.input_norm.mean.device))
+        return self(inputs)["pooled"].cpu().numpy().copy()
+
+    def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
+        from onnx import compose
+
+        body = trace(self, itemgetter("pooled"), self.model.input_shape, input_name, "features")
+        body = compose.add_prefix(body, "backbone/", rename_inputs=False)
+        head.ir_version = body.ir_version
+        return compose.merge_models(body, head, [("backbone/features", "features")])

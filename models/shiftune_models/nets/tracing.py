@@ -3,7 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,9 +17,14 @@ if TYPE_CHECKING:
 
 
 def trace(
-    network: nn.Module, pick: Callable[[Any], Tensor], shape: Shape, input_name: str, output_name: str
+    network: nn.Module,
+    pick: Callable[[Any], Tensor],
+    shape: Shape,
+    input_name: str,
+    output_name: str,
+    free: Sequence[str] = (),
 ) -> "ModelProto":
-    """`pick` makes the graph's one output from the network's."""
+    """`pick` makes the graph's one output from the network's. `free` names axes after the batch's."""
     from shiftune_models.io.onnx_nodes import OPSET
 
     copied = copy.deepcopy(network).cpu()
@@ -33,7 +38,7 @@ def trace(
                 (torch.zeros(2, *shape),),
                 input_names=[input_name],
                 output_names=[output_name],
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=(dict(enumerate(("batch", *free))),),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

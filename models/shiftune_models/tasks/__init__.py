@@ -4,16 +4,28 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from shiftune_models.errors import InputError
 from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.tasks.regression.task import Regression
 
-TASKS = Registry[type[Task]]("task", Classification)
+TASKS = Registry[type[Task]]("task", Classification, Regression)
 
 
-def fit_task(typed: TypedLabels, role: str) -> Task:
-    """Later tasks are asked first. The first of all takes any labels, or says why not."""
-    return next(task for each in reversed(TASKS.values()) if (task := each.fit(typed, role)))
+def guess_task(typed: TypedLabels, surely: bool = False) -> str | None:
+    """The task that these labels call for, unless they are classes."""
+    return next((name for name, task in TASKS.items() if task.claims(typed, surely)), None)
+
+
+def fit_task(typed: TypedLabels, role: str, name: str | None = None) -> Task:
+    """Without a name, the labels have to be classes."""
+    if name is None and (other := guess_task(typed, surely=True)):
+        raise InputError(
+            f"{typed.path} seems to hold continuous labels: {len(set(typed.texts)):,} different numbers. Set "
+            f"data.task in the config to {other}, or to {Classification.name} if they are classes."
+        )
+    return TASKS.find(name or Classification.name).fit(typed, role)
 
 
 def stored_task(document: Mapping[str, Any]) -> Task:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
-from shiftune_models.tasks.strata import balanced_mean, neighbour_agreement
+from shiftune_models.tasks.strata import balanced_mean, is_imbalanced, neighbour_agreement
 
 if TYPE_CHECKING:  # reading a search's results must not load these
     from onnx import GraphProto
@@ -31,7 +31,9 @@ class TypedLabels:
 
     texts: Sequence[str]
     path: Path
-    form: str = "names"  # or `floats`, or `cells`, where a sheet does not say which they are
+    form: str = "names"  # of folders; an array's `integers` or `floats`; a list's `cells`; or a `table`'s
+    decimal: str = "."
+    rows: Sequence[int] = ()  # of a sheet, for messages
 
 
 class Task(ABC):
@@ -40,12 +42,18 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    metric: ClassVar[str] = "accuracy"  # what `accuracy` measures
+    has_classes: ClassVar[bool] = True  # otherwise its `probabilities` are a value and half an interval
     label_free_scores: ClassVar[Mapping[str, Callable[[Inference], float]]] = {}  # each is a validator
 
     @classmethod
+    def claims(cls, typed: TypedLabels, surely: bool) -> bool:
+        """Whether these labels are its own, and no classes: most likely, or else `surely`."""
+        return False
+
+    @classmethod
     @abstractmethod
-    def fit(cls, typed: TypedLabels, role: str) -> Self | None:
-        """None if the labels are another task's."""
+    def fit(cls, typed: TypedLabels, role: str) -> Self: ...
 
     @abstractmethod
     def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
@@ -73,6 +81,9 @@ class Task(ABC):
         """The `probabilities`."""
 
     @abstractmethod
+    def activate_onnx(self, nodes: "Nodes", logits: str) -> str: ...
+
+    @abstractmethod
     def chance_loss(self, labels: Array, balanced: bool) -> float:
         """Of a guess that ignores the input, on natural or `balanced` batches. A dead run stays there."""
 
@@ -94,9 +105,31 @@ class Task(ABC):
     def columns(self, probabilities: Array) -> dict[str, Array]:
         """Of a table of predictions, after `id`."""
 
-    def read_label(self, typed: str, where: str) -> Any:
+    @abstractmethod
+    def measure(self, probabilities: Array, labels: Array) -> dict[str, Any]:
+        """What `evaluate` reports."""
+
+    @abstractmethod
+    def read_label(self, typed: str, where: str, decimal: str = ".") -> Any:
         """One label that the model has to know, encoded."""
-        return self.encode(TypedLabels([typed], Path(where)), for_training=True)[0]
+
+    @abstractmethod
+    def write_label(self, label: Any) -> str:
+        """As `read_label` takes it."""
+
+    @property
+    def unit(self) -> float:
+        """One of an encoded label's units, in the user's."""
+        return 1.0
+
+    @property
+    def zero(self) -> float | None:
+        """The encoded label below which there is none, as for counts."""
+        return None
+
+    def is_skewed(self, shares: Array) -> bool:
+        """Whether rare strata have to be given more weight."""
+        return self.has_classes and is_imbalanced(shares)
 
     def with_unknown(self) -> Self:
         """With an answer for samples that are like none of the source's."""
@@ -109,9 +142,9 @@ class Task(ABC):
     def describe(self, labels: Array) -> str:
         return ""
 
-    def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
+    @abstractmethod
+    def guesses(self, probabilities: Array) -> list[str]:
         """One sample's likeliest answers, for the report."""
-        return []
 
     def fit_temperature(self, probabilities: Array, labels: Array, weights: Array) -> float:
         """The number that calibrates a model, where the task has one."""

@@ -17,7 +17,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.model_folder import check_model_output
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs import KINDS
+from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.memory import kept_places
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
@@ -28,7 +28,9 @@ from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import has_bf16, placed, using_threads
+from shiftune_models.tasks import TASKS
 from shiftune_models.training.augmenting import without_harm
+from shiftune_models.training.intervals import with_fresh_intervals
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data, with_target_train
 from shiftune_models.training.resolution import start_learner
@@ -80,8 +82,9 @@ def train(
         if labels is not None:
             config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
+        searched_on = config.data.hashes if config.origin else {}
         config, prepared = _prepare(config, store)
-        if config.model.frozen and prepared.backbone_weights:
+        if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
             encoder = placed(build_encoder(config.model, weights), chosen)
             prepared = encode_here(prepared, encoder, store)
@@ -91,7 +94,10 @@ def train(
             logger.warning("This device lacks bf16, so training is slow. Use `train.precision: auto`.")
         checkpoint = None if output is None else CheckpointFile(Path(output), learner)
         _run(learner, checkpoint, on_report or (lambda report: None))
-    predictor = Predictor(learner.config, prepared.domains.labelled.task, learner.model, encoder)
+        config, task = learner.config, prepared.domains.labelled.task
+        if not task.has_classes and not config.data.hashes.items() <= searched_on.items():
+            config = with_fresh_intervals(learner, prepared.domains, store.open)
+    predictor = Predictor(config, task, learner.model, encoder)
     if output is not None and checkpoint:
         predictor.save(output)
         checkpoint.discard()
@@ -115,7 +121,8 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
     def locate(place: str) -> str:
         return place if is_uri(place) else str(Path(os.path.expanduser(place)).absolute())
 
-    kept = {role: kept_places(data, role, folder) for role, data in given.items() if data is not None}
+    kind = kind_of(config.model)
+    kept = {role: kept_places(data, role, folder, kind) for role, data in given.items() if data is not None}
     places: dict[str, Any] = {role: map_places(locate, own) for role, own in kept.items()}
     hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
     return replace(config, data=replace(config.data, **places, hashes=hashes))
@@ -123,7 +130,10 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
-    reads_target = method.needs_target or config.data.target_labels or config.data.unknown_classes
+    has_intervals = config.data.task and not TASKS.find(config.data.task).has_classes
+    reads_target = (
+        method.needs_target or config.data.target_labels or config.data.unknown_classes or has_intervals
+    )
     target = config.data.target if reads_target else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
     kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}

@@ -21,8 +21,9 @@ from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple.learner import SimpleLearner
+from shiftune_models.training.simple.terms import TermsLearner
 
-LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, EnsembleLearner)
+LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner)
 
 
 def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> ModelConfig:
@@ -42,11 +43,12 @@ def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> Model
     elif name not in kind.backbones:
         architecture = kind.architecture(name, given.predates_checks)
         pretrained = not is_student and given.pretrained is not False
-        frozen = pretrained and not given.backbone if given.frozen is None else given.frozen
+        is_usually_frozen = pretrained and (kind.prefers_frozen or not given.backbone)
+        frozen = is_usually_frozen if given.frozen is None else given.frozen
     if architecture and given.predates_checks:
         architecture["width"] = None  # as in a config of that time. Fetching the backbone fills it in
     shape, teachers = leading.natural_shape(), tuple(given.teachers)
-    model = ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights)
+    model = kind.settle(ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights))
     model = replace(model, input_shape=kind.input_shape(model, given, opened))
     model = kind.fit_encoding(model, opened, data)
     if given.mean and len(given.mean) != (wanted := model.input_shape[0]):

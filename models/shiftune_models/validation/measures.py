@@ -29,7 +29,7 @@ def consensus(strata: Array, neighbours: Array) -> Array:
 
 def dev(losses: Array, source: Array, target: Array) -> float:
     """Minus the deep embedded validation risk, from the source's validation losses and both features."""
-    odds = np.exp(_target_log_odds(source, target)[0].clip(-30, 30))
+    odds = np.exp(target_log_odds(source, target)[0].clip(-30, 30))
     return -controlled_risk(losses, odds)
 
 
@@ -42,11 +42,11 @@ def controlled_risk(losses: Array, weights: Array) -> float:
 
 def domain_auc(source: Array, target: Array) -> float:
     """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
-    ours, theirs = _target_log_odds(source[:PROBE_ROWS], target)
+    ours, theirs = target_log_odds(source[:PROBE_ROWS], target)
     return float(roc_auc_score(np.repeat([0, 1], [len(ours), len(theirs)]), np.concatenate([ours, theirs])))
 
 
-def _target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
+def target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
     """Each from a classifier that has not seen the row, with the two domains weighted alike."""
     target = target[:PROBE_ROWS]
     if min(len(source), len(target)) < _FOLDS:

@@ -10,9 +10,11 @@ from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Domains, Labelled, distinct_rows
 from shiftune_models.tasks.base import Inference, Task
-from shiftune_models.tasks.strata import balanced_mean, entropy, is_imbalanced, round_robin
+from shiftune_models.tasks.strata import balanced_mean, entropy, round_robin
+from shiftune_models.validation.regression import interval_factor
 from shiftune_models.validation.survey import Survey
 
+SKILL = "skill"  # what labels choose a regression by: 1 - the squared error over the source's variance
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
 _SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
 _FROZEN_SHARE = 0.125  # a step on stored features is mostly overhead, which scoring does not pay
@@ -27,12 +29,15 @@ class Evidence:
     source_labels: Array
     survey: Survey
     task: Task
+    as_shipped: Inference | None = None  # for regression: the source's samples, as if they were the target's
 
     @property
     def source_accuracy(self) -> float:
         """Balanced, where the source is far from it."""
         predictions = self.task.predict(self.source.probabilities)
-        return self.task.accuracy(predictions, self.source_labels, is_imbalanced(self.survey.source_shares))
+        return self.task.accuracy(
+            predictions, self.source_labels, self.task.is_skewed(self.survey.source_shares)
+        )
 
 
 @dataclass(frozen=True)
@@ -92,21 +97,30 @@ class Scorer:
             losses = task.log_losses(found[name].probabilities, labels)
             measures[f"{name}_accuracy"] = task.accuracy(predictions, labels, balanced)
             measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced)
-            if name == "validation":
+            if name == "validation" and task.has_classes:
                 measures["validation_balanced_accuracy"] = task.accuracy(predictions, labels, balanced=True)
+            elif name == "validation":
+                measures[f"validation_{SKILL}"] = float(task.credit(predictions, labels).mean())
         name = "validation" if "validation" in found else "source"
-        labels = self._labelled[name][1]
-        # Rare strata were drawn first, and a temperature has to suit their true shares.
-        weights = (
-            (self._shares / task.shares(labels).clip(1e-12))[task.stratify(labels)]
-            if name == "source"
-            else np.ones(len(labels))
-        )
-        measures["temperature"] = task.fit_temperature(found[name].probabilities, labels, weights)
-        measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
+        measures["temperature"] = self._temperature(name, found[name].probabilities)
+        if task.has_classes:
+            measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
         if self._survey is None:
             score = measures[f"validation_{self._metric}"]
         else:
-            evidence = Evidence(target, found["source"], self._labelled["source"][1], self._survey, task)
-            score = float(self._validator(evidence))
+            samples, labels = self._labelled["source"]
+            shipped = None if task.has_classes else infer(samples)
+            score = float(
+                self._validator(Evidence(target, found["source"], labels, self._survey, task, shipped))
+            )
         return Assessment({"score": score, **measures}, target, found.get("source"))
+
+    def _temperature(self, name: str, probabilities: Array) -> float:
+        task, labels = self._task, self._labelled[name][1]
+        if not task.has_classes:
+            return interval_factor(probabilities, labels, self._survey.overlap if self._survey else None)
+        if name != "source":
+            return task.fit_temperature(probabilities, labels, np.ones(len(labels)))
+        # Rare strata were drawn first, and a temperature has to suit their true shares.
+        weights = (self._shares / task.shares(labels).clip(1e-12))[task.stratify(labels)]
+        return task.fit_temperature(probabilities, labels, weights)

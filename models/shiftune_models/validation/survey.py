@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.strata import neighbour_agreement
 from shiftune_models.validation.measures import domain_auc
+from shiftune_models.validation.regression import Overlap
 
 _NEIGHBOURS = 3
 _TRUSTED_FROM_TO, _LEAST_TRUST = (0.5, 0.8), 0.1  # by the agreement of the source's true labels
@@ -21,6 +22,7 @@ class Survey:
     stated_shares: Array | None = None  # the target's, if the user stated them
     trust: float = 1.0  # in the neighbours: whether, on the source, they share a class at all
     voted_shares: Array | None = None  # the target's, by each sample's nearest in the source
+    overlap: Overlap | None = None  # for regression
 
     @classmethod
     def of(

@@ -96,7 +96,7 @@ def evaluate(
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
-    """Measure a model's accuracy on labelled data."""
+    """Measure a model on labelled data."""
     keep_freed_memory()
     result = shiftune.evaluate(
         model, data, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
@@ -104,8 +104,7 @@ def evaluate(
     if as_json:
         print_json(result.to_dict())
     else:
-        figures = f"{result.accuracy:.2%}, balanced {result.balanced_accuracy:.2%}"
-        print(f"Accuracy {figures}, on {result.samples} samples.")
+        print(result)
 
 
 @app.command()
@@ -117,7 +116,7 @@ def predict(
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
-    """Write each sample's id, label and confidence, as CSV or Parquet."""
+    """Write each sample's id, label and confidence, or its value and interval, as CSV or Parquet."""
     keep_freed_memory()
     shiftune.predict(
         model, data, output, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt

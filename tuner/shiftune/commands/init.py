@@ -24,8 +24,7 @@ from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
 from shiftune_models.nets.devices import find_gpu
 from shiftune_models.nets.factory import admit
-from shiftune_models.tasks import fit_task
-from shiftune_models.tasks.strata import is_imbalanced
+from shiftune_models.tasks import TASKS, fit_task
 from shiftune_models.training.resolution import choose_model
 
 _ENOUGH_TO_FINE_TUNE, _EPOCHS, _MOST_STRETCH = 2000, 2, 5
@@ -38,6 +37,12 @@ def init(
     teacher: str | None = None,
     name: str | None = None,
     label_column: str | None = None,
+    text_column: str | None = None,
+    group_column: str | None = None,
+    time_column: str | None = None,
+    window: int | None = None,
+    kind: str | None = None,
+    task: str | None = None,
     sheet: str | None = None,
     factory: str | None = None,
     trials: int | None = None,
@@ -59,18 +64,25 @@ def init(
     given = {"target_train": source} if target is None else {"source": source, "target": target}
     places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
     reading: dict[str, Any] = {"label_column": label_column, "skip_corrupt": skip_corrupt, "sheet": sheet}
+    reading |= {"text_column": text_column, "group_column": group_column, "time_column": time_column}
+    reading |= {
+        "window": window,
+        "kind": kind and kind.lower(),
+        "task": task and TASKS.find(task.lower()).name,
+    }
     opened = open_domains(DataConfig(**places, **reading, decimal=""), drafting=True)
     data = {key: (value, "") for key, value in reading.items() if value} | opened.guessed
+    stated_task = {"task": data.pop("task")} if "task" in data else {}
     name = name or _name(places)
     stated = {"teachers": [teacher] if teacher else [], "factory": factory}
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
     model = choose_model(ModelChoices(**dict(spec.model)), opened, opened.data)
     check_fit([opened["target"]] if target else [], model)
-    findings = [_describe(role, samples, model) for role, samples in opened.items()]
+    findings = [_describe(role, samples, model, opened.data.task) for role, samples in opened.items()]
     admit(model, factory)
     count, gpus = len(next(iter(opened.values())).ids), _usable_gpus()
-    if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE:
+    if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE and not kind_of(model).prefers_frozen:
         model = replace(model, frozen=False)
     findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
     for finding in findings:
@@ -85,7 +97,7 @@ def init(
     comments = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
     teachers = [locate(own) if Path(own).is_absolute() else own for own in model.teachers]
     sections = {
-        "": {"version": (1, ""), "name": (name, "")},
+        "": {"version": (1, ""), "name": (name, ""), **stated_task},
         "data": {role: (locate(place), comments[role]) for role, place in places.items()} | data,
         "model": _network(model) | ({"teachers": (teachers, "")} if teachers else {}),
         **_budget(model, count, gpus, trials, steps),
@@ -103,13 +115,15 @@ def _usable_gpus() -> int:
     return 0 if gpu is None else torch.cuda.device_count() if gpu.type == "cuda" else 1
 
 
-def _describe(role: str, samples: Samples, model: ModelConfig) -> str:
+def _describe(role: str, samples: Samples, model: ModelConfig, task_name: str | None) -> str:
     found = f"The {role} has {len(samples.ids):,} {kind_of(model).describe(samples, model)}."
     if role == "target":
         return found
-    task = fit_task(typed := samples.typed_labels(), role)
+    task = fit_task(typed := samples.typed_labels(), role, task_name)
     labels = task.encode(typed)
-    skewed = " That is imbalanced, so balanced sampling is searched too." * is_imbalanced(task.shares(labels))
+    skewed = " That is imbalanced, so balanced sampling is searched too." * task.is_skewed(
+        task.shares(labels)
+    )
     return f"{found} {task.describe(labels)}{skewed}"
 
 
@@ -125,7 +139,7 @@ def _network(model: ModelConfig) -> SpecKeys:
         size = kind_of(model).size_keys(model)
         return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
     if not model.pretrained:
-        return {"backbone": (model.backbone, "built in, and trained from a random start")}
+        return {"backbone": (model.backbone, "built in, and needs no download")}
     return {
         "backbone": (model.backbone, "pretrained, and downloaded once"),
         "frozen": (model.frozen, "true trains a head on stored features; false fine-tunes, and wants a GPU"),

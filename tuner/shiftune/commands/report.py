@@ -69,6 +69,7 @@ def _predictions(search: StoredSearch, winner: TrialRecord, with_samples: bool) 
     if with_samples and not search.is_local and not ids.keys() <= pictures.keys():
         pictures |= thumbnails_from_data(search.config(winner), ids)
     return {
+        "stratum": "class" if data.task.has_classes else "range",
         "class_count": len(data.task.strata),
         "shares": analysis.compare_shares(data.source_shares, outputs),
         "confusion": cells and analysis.confusion(data.task.strata, cells),

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from shiftune.records import Best, Selection, TrialRecord
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
@@ -92,7 +90,7 @@ def suggest_labels(
         logger.warning("The trials disagree on only %d samples that have no label.", len(chosen))
     if output is not None:
         data, given = search.data, search.decisions.labels
-        names = (data.task.strata[n] for n in data.task.stratify(np.array(list(given.values()))))
+        names = map(data.task.write_label, given.values())
         earlier = zip((data.target_ids[row] for row in given), names, strict=True)
         write_text(Path(output), label_form(chosen, earlier))
     return chosen

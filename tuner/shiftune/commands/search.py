@@ -142,7 +142,11 @@ def _drive(spec: Spec, options: Options) -> None:
         records = stack.enter_context(opening)
         job_id = options.submission.job_id if options.submission else None
         records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes, job_id)
-        if plan.template.model.frozen and (weights := plan.prepared.backbone_weights) and not records.trials:
+        if (
+            plan.template.model.has_encoder
+            and (weights := plan.prepared.backbone_weights)
+            and not records.trials
+        ):
             records.recorder.keep_backbone(arrays.open(weights).tobytes())
         if lack := slots.lack(cluster.live_nodes()):
             logger.warning("%s", lack)
@@ -202,7 +206,7 @@ def _try_and_select(
     plan, progress = coordinator.plan, observer.progress
     workload = Workload.of(plan, observer.audit.inputs if observer.audit else None)
     cluster.send_by_value(workload.packages)
-    if plan.template.model.frozen:
+    if plan.template.model.has_encoder:
         workload = with_features(workload, plan.template, arrays, slots, progress.note)
     workload = replace(workload, prepared=with_guessed_labels(workload.prepared, plan.template, arrays))
     workload = with_survey(workload, plan, arrays, slots)

@@ -33,10 +33,9 @@ def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
     shuffled = [random.permutation(predictions) for _ in range(_SHUFFLES)]
     accuracy = task.accuracy(predictions, labels, balanced=True)
     by_chance = np.array([task.accuracy(each, labels, balanced=True) for each in shuffled])
-    figures = (
-        f"{accuracy:.0%} balanced accuracy on {len(labels)} held-out samples after {trainer.steps_done} "
-        f"steps; chance is {by_chance.mean():.0%}"
-    )
+    found = f"{accuracy:.0%} balanced accuracy" if task.has_classes else f"an R² of {accuracy:.2f}"
+    chance = f"chance is {by_chance.mean():.0%}" if task.has_classes else "a constant has 0"
+    figures = f"{found} on {len(labels)} held-out samples after {trainer.steps_done} steps; {chance}"
     if (by_chance >= accuracy - 1e-9).mean() < _SIGNIFICANT:
         return Check("classifier", "ok", f"It learns alone: {figures}.")
     if len(labels) < _FEWEST_HELD_OUT:

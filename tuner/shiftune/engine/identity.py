@@ -62,6 +62,8 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "data.group_column": data.group_column,
         "data.time_column": data.time_column,
         "data.unknown_classes": data.unknown_classes,
+        "the task": plan.prepared.domains.labelled.task.name,
+        "data.text_column": data.text_columns(),
         "the input shape": list(model.input_shape),
         "the list of inputs": list(data.hashes),
         **{f"the content of the {role}": found for role, found in data.hashes.items()},

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from shiftune.specs.space import Space
 from shiftune.specs.spec import Spec, StoppingSpec
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
+from shiftune_models.data.domains import Labelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs import trained_kind
@@ -20,17 +22,17 @@ from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import FEATURE_STARTS, STARTS, Ensemble
-from shiftune_models.methods.terms import Terms
+from shiftune_models.methods.starts import usual_starts
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS
+from shiftune_models.tasks.base import Task
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.preparation import PreparedData, prepare_data
 from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
-from shiftune_models.validation.scoring import MOST_ROWS
+from shiftune_models.validation.scoring import MOST_ROWS, SKILL
 
-DEFAULT_METHODS = ("dann", "cdan", "mcc")
+DEFAULT_METHODS, _REGRESSION_METHODS = ("dann", "cdan", "mcc"), ("dann", "coral")
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
 
 
@@ -53,7 +55,7 @@ class Plan:
     @property
     def effective_count(self) -> float:
         """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
-        if (validation := self.prepared.domains.validation) is None or self.metric == "accuracy":
+        if (validation := self.prepared.domains.validation) is None or self.metric != "balanced_accuracy":
             return self.validation_count
         sizes = np.unique(validation.strata[validation.validation_rows[:MOST_ROWS]], return_counts=True)[1]
         return round(float(len(sizes) ** 2 / (1 / sizes).sum()), 2)
@@ -69,6 +71,8 @@ class Plan:
 
     @property
     def metric(self) -> str:
+        if not self.prepared.domains.labelled.task.has_classes:
+            return SKILL
         is_skewed = self.prepared.domains.labelled.is_skewed
         return self.spec.selection.metric or ("balanced_accuracy" if is_skewed else "accuracy")
 
@@ -82,7 +86,7 @@ class Plan:
 
 def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> tuple[Plan, list[str]]:
     """The plan, and the ids of the target's rows. Those can give labels away, so the plan leaves them out."""
-    data, methods = spec.data.to_config(), methods_of(spec)
+    data, methods = spec.data.to_config(spec.task), methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
     opened = open_domains(data)
     data = opened.data
@@ -100,27 +104,43 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
         threads=max(int(spec.resources.cpus_per_trial), 1),
     )
     task = labelled.task
-    methods = spec.method or [name for name in methods if task.name in (METHODS[name].tasks or TASKS)]
+    if not task.has_classes:
+        _refuse_class_keys(spec, task)
+        methods = _REGRESSION_METHODS if methods is DEFAULT_METHODS else methods
     template = Config(methods[0], replace(data, hashes=prepared.hashes()), model, train)
-    both_ways = {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
-    both_ways = both_ways if any("sampling" in settings_for(name, model) for name in methods) else {}
-    is_open = not spec.method and task.name in Terms.tasks
-    is_flat = trained_kind(model).is_flat and "source" in opened and task.name in Ensemble.tasks
+    is_open, is_flat = not spec.method, trained_kind(model).is_flat and "source" in opened
+    known = {key for name in methods for key in settings_for(name, model)}
+    suited = {key: x for key, x in _suited_space(labelled, is_open).items() if key in known}
     # A user who brings a network wants that network.
     is_simple = is_open and is_flat and (model.frozen or not model.factory)
-    starts = FEATURE_STARTS if model.frozen else STARTS
-    space = Space(methods, model, both_ways | spec.search.space, is_open, starts if is_simple else ())
+    starts = usual_starts(model, task) if is_simple else ()
+    space = Space(methods, model, suited | spec.search.space, is_open, starts)
     for candidate in space.variants():
         config = resolve(replace(template, method=candidate.method, params=candidate.params))
         learner_of(config.method).check(config, prepared, store.open)
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
     if spec.selection.ensemble and not is_flat:
-        raise InputError("selection.ensemble needs a source of tables, vectors or frozen features.")
+        raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
     mixes = spec.selection.ensemble
     mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
     return Plan(
         spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes
     ), target_ids
+
+
+def _suited_space(labelled: Labelled, is_open: bool) -> dict[str, Any]:
+    """What the labels call for, where the spec is silent."""
+    if labelled.task.has_classes:
+        return {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
+    # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
+    tuned = {"optimizer": "adamw", "lambda_mcc": 0.0, "lambda_self_training": 0.0}
+    return {"dropout": 0.0} | (tuned if is_open else {})
+
+
+def _refuse_class_keys(spec: Spec, task: Task) -> None:
+    for key in ("class_shares", "metric"):
+        if getattr(spec.selection, key):
+            raise InputError(f"There are no classes in {task.name}. Leave out selection.{key}.")
 
 
 def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -> Array | None:
@@ -149,6 +169,8 @@ def check_settings(spec: Spec) -> None:
 def methods_of(spec: Spec) -> Sequence[str]:
     roles = list(spec.data.to_config().places())
     load_code(spec.code, spec.model.factory)
+    if spec.task:
+        TASKS.find(spec.task)
     methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
     adapting = [name for name in methods if METHODS.find(name).needs_source]
     if adapting and len(adapting) < len(methods):

@@ -16,12 +16,13 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Unlabelled, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
-from shiftune_models.inputs import find_descriptors
+from shiftune_models.inputs import find_descriptors, kind_of
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.pretrained import ENCODER_ROWS
 from shiftune_models.nets.runtime import placed, using_threads
 from shiftune_models.training.preparation import FeatureCache
 from shiftune_models.validation.measures import PROBE_ROWS
+from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap
 from shiftune_models.validation.scoring import scored_rows
 from shiftune_models.validation.survey import Survey
 
@@ -80,16 +81,22 @@ def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots)
         return workload
     assert domains.source is not None and domains.target is not None
 
-    def described(digest: str, rows: Array) -> Array:
+    def described(role: str, rows: Array) -> Array:
         if weights and model.pretrained and not model.frozen:
-            return features_of(digest, rows, plan.template, workload, store, slots)
-        return store.open(digest)[rows]
+            frozen, digest = replace(model, frozen=True), plan.prepared.domains.by_role()[role].digest
+            found = features_of(digest, rows, replace(plan.template, model=frozen), workload, store, slots)
+            return frozen.trained_part(found)
+        return model.trained_part(store.open(domains.by_role()[role].digest))[rows]
 
     scored = scored_rows(plan.template, domains, store.open)
     rows = distinct_rows(domains.source, max(PROBE_ROWS, len(scored)), store.open)
-    source, target = described(domains.source.digest, rows), described(domains.target.digest, scored)
+    source, target = described("source", rows), described("target", scored)
     strata = domains.source.strata[rows] if plan.checks_neighbours else None
     survey = Survey.of(
         *find_descriptors(model, source, target), domains.source.shares, plan.stated_shares, strata
     )
+    if not domains.source.task.has_classes:
+        held_out = described("source", domains.source.validation_rows[:CALIBRATED_ROWS])
+        overlap = Overlap.of(*find_descriptors(model, held_out, target), kind_of(model).holds_causes)
+        survey = replace(survey, overlap=overlap)
     return replace(workload, survey=survey)

@@ -63,13 +63,13 @@ class Charts:
         return self._finish(figure)
 
     def score_against_audit(self) -> str | None:
-        audited = [record for record in self._scored if record.audit_accuracy is not None]
+        audited = [record for record in self._scored if record.audited is not None]
         if not audited:
             return None
         figure, (axes,) = _panels(1, wide=True)
-        accuracies = [100 * (record.audit_accuracy or 0) for record in audited]
+        accuracies = [100 * (record.audited or 0) for record in audited]
         self._scatter(axes, audited, [record.score for record in audited], accuracies)
-        axes.set(xlabel="score", ylabel="audit accuracy, %")
+        axes.set(xlabel="score", ylabel=f"audit {audited[0].audit_metric}, %")
         return self._finish(figure)
 
     def curves(self, histories: Mapping[int, History]) -> str | None:

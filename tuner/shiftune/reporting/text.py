@@ -27,7 +27,7 @@ def _kind(record: TrialRecord) -> str:
 
 def _figures(record: TrialRecord) -> list[str]:
     score = [] if record.score is None else [f"score {record.score:.3f}"]
-    return score + ([] if record.audit_accuracy is None else [f"audit accuracy {record.audit_accuracy:.1%}"])
+    return score + ([] if record.audited is None else [f"audit {record.audit_metric} {record.audit_figure}"])
 
 
 def varied_settings(records: Sequence[TrialRecord]) -> list[str]:
@@ -48,18 +48,17 @@ def by_rank(records: Iterable[TrialRecord], finalists: Sequence[int] = ()) -> li
 
 def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    audited = any(record.audit_accuracy is not None for record in records)
+    audited = any(record.audited is not None for record in records)
     for heading in ("trial", "method", "state", "score", *["audit"] * audited, "steps"):
         side: Any = "left" if heading in ("method", "state") else "right"
         table.add_column(heading, justify=side, min_width=len(heading))
     table.add_column("settings", overflow="fold" if reasons else "ellipsis", ratio=1)
     for record in records:
-        audit = "" if record.audit_accuracy is None else f"{record.audit_accuracy:.1%}"
         details = Text(describe_settings(record, settings), no_wrap=not reasons)
         if reasons and record.reason:
             details.append(f"\n{record.reason}", style="dim")
         state = Text(record.state, style=_COLOURS.get(record.state, "yellow"))
-        figures = ["" if record.score is None else f"{record.score:.3f}", *[audit] * audited]
+        figures = ["" if record.score is None else f"{record.score:.3f}", *[record.audit_figure] * audited]
         table.add_row(str(record.number), Text(_kind(record)), state, *figures, str(record.steps), details)
     for column in table.columns[:-1]:
         column.no_wrap = True

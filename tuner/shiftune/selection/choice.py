@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftune.records import Estimate, Selection, TrialRecord
+from shiftune.selection import regression
 from shiftune.selection.estimate import estimate, from_validation
 from shiftune.selection.labelling import disputed_rows, pick_again
 from shiftune.selection.outputs import SearchData, TrialOutputs
@@ -39,13 +40,20 @@ class Candidates:
         if not labels:
             return self.selection
         task, baselines = self.data.task, frozenset(x.number for x in self.records if x.is_baseline)
-        earned = {x.number: (x.score or 0) * self.selection.effective_count for x in self.records}
-        predictions = self.predictions()
-        chosen = pick_again(self.selection, predictions, labels, task, self.data.metric, baselines, earned)
+        scores, predictions = {x.number: x.score or 0 for x in self.records}, self.predictions()
+        if task.has_classes:
+            earned = {number: score * self.selection.effective_count for number, score in scores.items()}
+            chosen = pick_again(
+                self.selection, predictions, labels, task, self.data.metric, baselines, earned
+            )
+        else:
+            chosen = regression.pick_by_errors(self.selection, predictions, labels, task, baselines, scores)
         assert chosen.winner is not None
         if count := self.selection.validation_count:
             is_settled = count > len(labels) and chosen.winner == self.selection.winner
             return self.selection if is_settled else chosen
+        if not task.has_classes:
+            return replace(chosen, warming=regression.widening(self.outputs(chosen.winner), labels))
         if (found := self.estimate(chosen.winner, labels)) is None:
             return chosen
         warming = task.temperature_for(self.outputs(chosen.winner).probabilities, found.value)
@@ -70,7 +78,12 @@ class Candidates:
     def estimate(self, number: int, labels: Mapping[int, Any]) -> Estimate | None:
         if (score := next(x.score for x in self.records if x.number == number)) is None:
             return None
-        if count := self.selection.validation_count:
+        task, count = self.data.task, self.selection.validation_count
+        if not task.has_classes and count:
+            return regression.error_from_validation(score, count, task)
+        if not task.has_classes:
+            return regression.estimate_error(self.outputs(number), labels, self.data.sizes)
+        if count:
             return from_validation(self.data.metric, score, count, self.selection.effective_count)
         return self._estimate(self.outputs(number).predictions, labels, number)
 

@@ -24,9 +24,12 @@ def disputed_rows(
     The most disputed alone would be the oddest samples, and would mislead about the rest.
     """
     rows, truth = list(labels), np.array(list(labels.values()), int if not labels else None)
-    weights = softmax([_BELIEF * task.credit(found[rows], truth).sum() for found in predictions.values()])
-    strata = np.stack([task.stratify(found) for found in predictions.values()])
-    disagreement = weights @ np.stack([weights @ (strata != own) for own in strata])
+    if task.has_classes:
+        weights = softmax([_BELIEF * task.credit(found[rows], truth).sum() for found in predictions.values()])
+        strata = np.stack([task.stratify(found) for found in predictions.values()])
+        disagreement = weights @ np.stack([weights @ (strata != own) for own in strata])
+    else:
+        disagreement = np.std(list(predictions.values()), axis=0)
     disagreement[rows] = 0
     # The largest keys are a draw without replacement (Efraimidis and Spirakis, 2006).
     keys = np.random.default_rng(len(rows)).exponential(size=len(disagreement)) / disagreement.clip(1e-300)

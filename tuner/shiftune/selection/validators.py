@@ -13,6 +13,7 @@ from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Inference, Task
 from shiftune_models.tasks.strata import entropy
 from shiftune_models.validation.measures import consensus, dev
+from shiftune_models.validation.regression import regression_score
 from shiftune_models.validation.scoring import Evidence
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _CONSENSUS_WEIGHT = 0.5, 0.2, 0.5, 0.5
@@ -27,6 +28,8 @@ class Validator:
     def score(self, evidence: Evidence) -> float:
         """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
         task, survey = evidence.task, evidence.survey
+        if not task.has_classes:
+            return regression_score(evidence)
         predictions = task.predict(evidence.target.probabilities)
         agreement, found = task.agreement(predictions, survey.neighbours), task.shares(predictions)
         # Merging two strata would please the neighbours, so the shares have to push back.

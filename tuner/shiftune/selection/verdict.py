@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shiftune.records import Selection, Trial, Verdict
+from shiftune.selection import regression
 from shiftune.selection.pool import Pool
 from shiftune.selection.validators import Validator
 from shiftune_models.tasks.strata import is_imbalanced
@@ -17,6 +18,7 @@ _FEWEST_CHANGED = 0.01  # of the predictions; the gain cannot be more than that
 _MOST_SOURCE_LOST = 0.1
 _LEAST_TRUST = 0.5  # in the neighbours, for their agreement to show a gain
 _CONSTANT = 0.995  # of the predictions, in one stratum
+_USELESS = "Even on the source, the winner does no better than a constant answer."
 # For an ensemble: the share of the baseline's predictions that it changes, the lead of its answers over the
 # baseline's among the adapted trials there, and the neighbour agreement that it may lose.
 _CLEAR_CHANGE, _CLEAR_BACKING, _MOST_AGREEMENT_LOST = 0.1, 0.25, 0.05
@@ -40,13 +42,18 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         evidence = "No adapted trial gave a usable model, so the baseline wins. `shiftune trials` says why."
         return replace(known, winner=baseline, verdict="no_gain", evidence=evidence)
     ranked = pool.trials if pool.survey is None else validator.rank(pool)
+    has_classes = pool.outputs(ranked[0]).task.has_classes
     if not pool.baselines:
         verdict: Verdict = "unsure"
         evidence = "No baseline finished, so there is nothing to compare with."
     elif pool.survey is None:
-        verdict, evidence = _from_validation(ranked[0], pool)
-    else:
+        verdict, evidence = (_from_validation if has_classes else regression.verdict_from_validation)(
+            ranked[0], pool
+        )
+    elif has_classes:
         verdict, evidence = _without_labels(ranked[0], pool, pool.survey)
+    else:
+        verdict, evidence = regression.verdict_without_labels(ranked[0], pool, pool.survey.domain_auc)
     finalists = [trial.number for trial in ranked[: pool.finalist_count]]
     winner = baseline if verdict == "no_gain" else finalists[0]
     if pool.survey is not None and (
@@ -60,11 +67,13 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
 
 def _no_better_than_constant(winner: Trial, pool: Pool, survey: Survey) -> str | None:
     outputs, shares = pool.outputs(winner), survey.source_shares
+    if not outputs.task.has_classes:
+        return _USELESS if winner.measures["source_accuracy"] <= 0 else None
     if (found := outputs.task.shares(outputs.predictions)).max() >= _CONSTANT:
         name = outputs.task.strata[found.argmax()]
         return f"The winner answers {name!r} for {found.max():.1%} of the target, as a constant answer would."
     if winner.measures["source_accuracy"] <= (1 / len(shares) if is_imbalanced(shares) else shares.max()):
-        return "Even on the source, the winner does no better than a constant answer."
+        return _USELESS
     return None
 
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftune_models.configuration.config import ModelConfig
-from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Value
+from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Start, Value
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings
-from shiftune_models.methods.simple import Start
 from shiftune_models.training.resolution import settings_for
 
 _BASELINE_LEARNING_RATES = 3
@@ -125,7 +124,13 @@ class Space:
         """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""
         methods = [*self.methods, *(candidate.method for candidate in self.simple)]
         names = dict.fromkeys(name for method in methods for name in METHODS.find(method).baselines)
-        return [candidate for name in names for candidate in self._grid_of(name, most)]
+        grids = {name: self._grid_of(name, most) for name in names}
+        for start in self.simple:  # what helps it without adapting has to help its baseline too
+            name = (method := METHODS.find(start.method)).baselines[0]
+            params = {key: method.unadapted.get(key, x) for key, x in start.params.items()}
+            if name == start.method and (own := Candidate(name, params)) not in grids[name]:
+                grids[name] = [*grids[name], own][:most]
+        return [candidate for grid in grids.values() for candidate in grid]
 
     def _grid_of(self, baseline: str, most: int) -> list[Candidate]:
         found: list[Params] = []

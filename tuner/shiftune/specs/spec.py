@@ -79,12 +79,19 @@ class DataSpec(Section):
     sheet: str | None = None
     skip_corrupt: bool = False
     unknown_classes: bool = False
+    kind: Annotated[Literal["images", "series"], BeforeValidator(lower)] | None = None
+    text_column: Annotated[list[str], BeforeValidator(as_list)] = []
+    window: int | None = Field(default=None, ge=2)
+    stride: int | None = Field(default=None, ge=1)
 
-    def to_config(self) -> DataConfig:
+    def to_config(self, task: str | None = None) -> DataConfig:
         """Without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
         del given["audit"], given["decimal"]
-        return DataConfig(**given, decimal=self.decimal or "")
+        given["text_column"] = (
+            self.text_column[0] if len(self.text_column) == 1 else given["text_column"] or None
+        )
+        return DataConfig(**given, decimal=self.decimal or "", task=task)
 
 
 class ModelSpec(Section):
@@ -180,6 +187,7 @@ class Spec(Section):
     version: int = SPEC_VERSION
     name: Annotated[str, AfterValidator(check_name)]
     data: DataSpec
+    task: Annotated[str, BeforeValidator(lower)] | None = None
     model: ModelSpec = ModelSpec()
     method: Annotated[list[str], BeforeValidator(lower_names), Field(min_length=1)] | None = None
     code: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []

@@ -51,12 +51,12 @@ class AuditingObserver:
     audit: Audit | None
 
     def started(self, trial: Trial, config: Config) -> None:
-        record = TrialRecord.of(trial, None)
+        record = TrialRecord.of(trial)
         self.recorder.start_trial(record, config)
         self.progress.show(record)
 
     def reported(self, trial: Trial, update: Update) -> None:
-        record = TrialRecord.of(trial, None)
+        record = TrialRecord.of(trial)
         self.recorder.report(record, update)
         self.progress.show(record)
 
@@ -66,4 +66,6 @@ class AuditingObserver:
             accuracy, confusion = self.audit.accuracy(predictions), self.audit.confusion(predictions)
         self.recorder.end_trial(trial, outcome, accuracy, confusion)
         self.recorder.select(selection)
-        self.progress.show(TrialRecord.of(trial, accuracy))
+        self.progress.show(
+            TrialRecord.of(trial, accuracy, self.audit.task.metric if self.audit else "accuracy")
+        )

@@ -184,7 +184,7 @@ class StoredSearch:
         described = json.loads(files[DESCRIPTION])
         config = self._as_of_now(described["config"], trial)
         files[DESCRIPTION] = json.dumps(described | {"config": config.to_dict()}, indent=2).encode()
-        return files | ({BACKBONE: self._read(BACKBONE)} if config.model.frozen else {})
+        return files | ({BACKBONE: self._read(BACKBONE)} if config.model.has_encoder else {})
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
         if trial.number not in self._outputs:
@@ -196,7 +196,7 @@ class StoredSearch:
         return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
 
     def audit_confusion(self, trial: TrialRecord) -> list[list[int]] | None:
-        audited = trial.audit_accuracy is not None
+        audited = trial.audited is not None
         return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
 
     def thumbnails(self) -> dict[int, bytes]:

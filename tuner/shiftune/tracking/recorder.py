@@ -80,7 +80,7 @@ class Recorder:
         history = self._histories.setdefault(record.number, [])
         # A trial that goes on from a checkpoint repeats the steps since then.
         curves = update.curves if not history or update.step > history[-1]["step"] else {}
-        if curves:
+        if curves := self._named(curves):
             history.append({"step": update.step, **curves})
         write = Write(record.number, tags=_tags(record) | update.placement, metrics=curves, step=update.step)
         if update.traceback:
@@ -92,12 +92,14 @@ class Recorder:
         self,
         trial: Trial,
         outcome: Outcome | None = None,
-        audit_accuracy: float | None = None,
+        audited: float | None = None,
         confusion: list[list[int]] | None = None,
     ) -> None:
-        record = TrialRecord.of(trial, audit_accuracy)
+        record = TrialRecord.of(trial, audited, self._data.task.metric)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
-        metrics = _present(best_score=record.score, audit_accuracy=audit_accuracy, seconds=record.seconds)
+        metrics = self._named(
+            _present(best_score=record.score, audit_accuracy=audited, seconds=record.seconds)
+        )
         history = self._histories.pop(record.number, [])
         finite = [{name: x for name, x in point.items() if math.isfinite(x)} for point in history]
         files = {layout.CURVES: _json(reports=finite)}
@@ -122,7 +124,7 @@ class Recorder:
         write = replace(
             write, plot=history, status=_STATUS.get(record.state, "KILLED"), without_samples=plain
         )
-        self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audit_accuracy})
+        self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audited})
 
     def settle(self, orphan: Trial) -> Trial:
         """A trial that a dead driver left running: as it ended, if the journal has that."""
@@ -142,7 +144,7 @@ class Recorder:
         audited = (self._journal.ending(trial.number) or {}).get("audit_accuracy")
         metrics = _present(**{f"{role}_score": trial.score, f"{role}_audit_accuracy": audited})
         files = {f"{role}.yaml": self._yaml(config)}
-        self._journal.add(Write(PARENT_RUN, metrics=metrics), files)
+        self._journal.add(Write(PARENT_RUN, metrics=self._named(metrics)), files)
 
     def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
         """By row of the scoring sample, so that the report needs no data."""
@@ -152,6 +154,13 @@ class Recorder:
     def close_search(self, status: str) -> None:
         self._journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full
         self._journal.add(Write(PARENT_RUN))
+
+    def _named(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """By the task's own word for its accuracy."""
+        return {
+            name.replace("accuracy", self._data.task.metric) if name != "domain_accuracy" else name: x
+            for name, x in metrics.items()
+        }
 
     def _identified(self, config: Config) -> Config:
         return replace(config, origin=config.origin and replace(config.origin, search_id=self._search_id))

@@ -41,7 +41,10 @@ class ImageArray(ArraySamples, ImageSamples):
 
 def _channels_first(x: Array, path: Path) -> Array:
     if x.ndim == 3 and x.shape[2] <= 4 < x.shape[1]:
-        raise InputError(f"`x` in {path} has shape {x.shape}, like one image. Give a batch: x[None].")
+        raise InputError(
+            f"`x` in {path} has shape {x.shape}, like one image. Give a batch: x[None]. For series, give N x "
+            "channels x time: x.transpose(0, 2, 1)."
+        )
     if x.ndim == 3:
         return x[:, None]
     if x.shape[3] in (1, 3):

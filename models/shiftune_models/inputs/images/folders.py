@@ -2,8 +2,6 @@
 
 import hashlib
 import logging
-import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,9 +11,9 @@ import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
-from shiftune_models.errors import InputError, listed, warn_once
+from shiftune_models.errors import InputError, warn_once
+from shiftune_models.inputs.class_folders import find_files, folder_labels
 from shiftune_models.inputs.images.decoding import CorruptImage, Header, decode, read_header
-from shiftune_models.inputs.images.layout import class_depth
 from shiftune_models.inputs.images.pixels import as_floats, resized
 from shiftune_models.inputs.images.ranges import ImageSamples, scaled
 
@@ -25,28 +23,7 @@ IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 )
-_CLUTTER = {  # what systems and file servers leave among a user's files
-    *("__macosx", "__pycache__", "@eadir", "@recycle", "@recently-snapshot", "#recycle", "#snapshot"),
-    *("$recycle.bin", "system volume information", "lost+found", "thumbs.db", "desktop.ini"),
-}
 _CHUNK, _TWELVE_BITS = 64, 4096
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
-def _refuse(error: OSError) -> None:
-    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it out.")
-
-
-def _find_files(root: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
-        here = Path(folder)
-        # A link back up the tree would be walked for ever.
-        above = {here.resolve(), *here.resolve().parents}
-        subfolders[:] = [x for x in subfolders if not _is_clutter(x) and (here / x).resolve() not in above]
-        yield from (here / name for name in names if not _is_clutter(name))
 
 
 def _is_whole(file: Path) -> bool:
@@ -118,7 +95,7 @@ class ImageFolder(ImageFiles):
     """Every image under a folder, sorted by path, or just one image."""
 
     def __init__(self, path: Path, skip_corrupt: bool = False) -> None:
-        root, files = (path, _find_files(path)) if path.is_dir() else (path.parent, [path])
+        root, files = (path, find_files(path)) if path.is_dir() else (path.parent, [path])
         everything = sorted(file.relative_to(root).as_posix() for file in files)
         if others := [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]:
             counts = Counter(Path(name).suffix.lower() or "without a suffix" for name in others)
@@ -131,21 +108,4 @@ class ImageFolder(ImageFiles):
         self.ids = [names[n] for n in self._keep(path, [root / name for name in names], skip_corrupt)]
 
     def labels(self) -> list[str]:
-        depth = class_depth(self.path, self.ids)
-        loose = [name for name in self.ids if name.count("/") <= depth]
-        if loose:
-            raise InputError(
-                f"{self.path} must be labelled, but {len(loose)} of its images, such as {loose[0]}, are in "
-                "no class folder. Put each image in a folder named after its class."
-            )
-        folders = [name.split("/")[depth] for name in self.ids]
-        parents = [self.path.joinpath(*above) for above in {tuple(x.split("/")[:depth]) for x in self.ids}]
-        everything = {
-            x.name for own in parents for x in own.iterdir() if x.is_dir() and not _is_clutter(x.name)
-        }
-        if empty := sorted(everything - set(folders)):
-            logger.warning(
-                "%s has class folders without images, which are left out: %s.", self.path, listed(empty)
-            )
-        # macOS stores accents as separate characters.
-        return [unicodedata.normalize("NFC", folder) for folder in folders]
+        return folder_labels(self.path, self.ids, "image")

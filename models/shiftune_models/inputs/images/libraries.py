@@ -1,4 +1,4 @@
-"""Backbones from timm, torchvision and transformers. Only this module reaches a model hub."""
+"""Backbones for images, from timm, torchvision and transformers."""
 
 import json
 import logging
@@ -15,6 +15,7 @@ from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.errors import InputError, first_words, unknown_name
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.preprocessing import Transform, measure_preprocessing
+from shiftune_models.io import hub
 from shiftune_models.nets.checks import checked
 from shiftune_models.nets.runtime import RandomStream, dump_weights
 
@@ -142,49 +143,23 @@ class _Pooled(nn.Module):
 
 
 class Transformers:
-    @staticmethod
-    def _library() -> Any:
-        try:
-            import transformers
-        except ImportError:
-            raise InputError(
-                "Hugging Face models need the transformers package. Install shiftune's `hf` extra, or run "
-                "`pip install transformers`."
-            ) from None
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        return transformers
-
     def transform(self, name: str) -> Transform:
-        processor = self._library().AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        processor = hub.transformers().AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
 
     def describe(self, name: str) -> dict[str, Any]:
-        library = self._library()
-        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False).to_diff_dict()
-        preset, _ = library.ImageProcessingMixin.get_image_processor_dict(name)
+        config = hub.stored_config(name)
+        preset, _ = hub.transformers().ImageProcessingMixin.get_image_processor_dict(name)
         size = preset.get("crop_size") or preset.get("size") or _IMAGENET["image_size"]
-        unused = ("id2label", "label2id", "auto_map", "architectures", "dtype", "transformers_version")
         return {
-            "config": json.loads(json.dumps({key: config[key] for key in config if key not in unused})),
+            "config": config,
             "mean": preset.get("image_mean", _IMAGENET["mean"]),
             "std": preset.get("image_std", _IMAGENET["std"]),
             "image_size": min(size.values()) if isinstance(size, dict) else size,
         }
 
     def build(self, architecture: Architecture, side: int, weights_of: str | None) -> nn.Module:
-        library = self._library()
-        missing: list[str] = []
-        if weights_of:
-            model, loading = library.AutoModel.from_pretrained(
-                weights_of, trust_remote_code=False, output_loading_info=True, dtype="float32"
-            )
-            missing = [key for key in loading["missing_keys"] if not key.startswith("pooler.")]
-        else:
-            config = library.AutoConfig.for_model(**architecture["config"])
-            model = library.AutoModel.from_config(config, trust_remote_code=False)
-        if missing:
-            raise ValueError(f"its file lacks {len(missing)} tensors, such as {min(missing)}")
+        model = hub.build_model(architecture["config"], weights_of)
         model = getattr(model, "vision_model", model)
         # Classifiers are published without this layer, which transformers then fills at random.
         if hasattr(getattr(model, "pooler", None), "dense"):

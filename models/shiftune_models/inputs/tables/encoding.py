@@ -125,8 +125,6 @@ def fit_columns(
         _fit_number(name, sheets, data.decimal) if is_number else _fit_categories(name, sheets)
         for name, is_number in sorted(kinds.items(), key=lambda kind: plain(kind[0]))
     )
-    if not columns:
-        raise InputError(f"{sheets[0].path} has no column to learn from besides {label!r}. Add some.")
     if (width := sum(column.width for column in columns)) > MAX_WIDTH:
         raise InputError(
             f"The numbers and categories of {sheets[0].path} make {width:,} inputs; the limit is "
@@ -157,7 +155,8 @@ def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:
     if is_mostly_distinct(text):
         raise InputError(
             f"{sheets[0].path}, column {name!r}: nearly every row has its own text, such as "
-            f"{text.max()!r:.60}. Name it as data.id_column or data.time_column, or in data.ignore_columns."
+            f"{text.max()!r:.60}. Name it as data.text_column, data.id_column or data.time_column, or in "
+            "data.ignore_columns."
         )
     names = [x for x in usual_spellings(text.value_counts().to_dict()) if len(x) <= _LONGEST_CATEGORY]
     categories = tuple(sorted(names[:MOST_CATEGORIES], key=lambda name: (plain(name), name)))

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Column, Config, DataConfig, ModelConfig
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container, SpecKeys
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
 from shiftune_models.inputs.tables.review import Review
@@ -27,7 +28,7 @@ _CHUNK_VALUES = 2_000_000
 
 
 class TableRows(Rows):
-    kind = "tables"
+    kind, label_form = "tables", "table"
 
     def __init__(self, sheet: Sheet, data: DataConfig) -> None:
         self.path, self.sheet, self.data = sheet.path, sheet, data
@@ -38,7 +39,7 @@ class TableRows(Rows):
         return self.sheet.positions[self.sheet.cells.index].tolist()
 
     def only(self, kept: Array) -> Samples:
-        return TableRows(replace(self.sheet, cells=self.sheet.cells[kept]), self.data)
+        return type(self)(replace(self.sheet, cells=self.sheet.cells[kept]), self.data)
 
     def natural_shape(self) -> Shape:
         return self.sheet.cells.shape[1:]
@@ -56,13 +57,35 @@ class TableRows(Rows):
             yield encode_rows(page, model.columns, self.data.decimal)
 
 
-def _sheets(*every: Samples) -> list[Sheet]:
-    return [part.sheet for samples in every for part in samples.parts() if isinstance(part, TableRows)]
+def sheets_of(*every: Samples) -> list[Sheet]:
+    return [part.sheet for samples in every for part in samples.parts() if isinstance(part, Rows)]
+
+
+def guess_table_keys(opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
+    sources, every = sheets_of(opened[leading_role(opened)]), sheets_of(*opened.values())
+    for name in (*data.unread_columns(), *data.category_columns, *data.number_columns):
+        next((sheet for sheet in every if sheet.find(name)), sources[0]).column(name, "The spec names it.")
+    return guess_roles(sources, sheets_of(opened["target"]) if "target" in opened else [], data, drafting)
+
+
+def columns_of(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
+    sheets = sheets_of(opened[leading_role(opened)])
+    return fit_columns(sheets, data, label_name(sheets[0], data), model.columns)
+
+
+def required_columns(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
+    if not (columns := columns_of(opened, data, model)):
+        first = sheets_of(opened[leading_role(opened)])[0]
+        raise InputError(
+            f"{first.path} has no column to learn from besides {label_name(first, data)!r}. Add some. For a "
+            "column of text, name it as data.text_column."
+        )
+    return columns
 
 
 class Tables(Vectors):
     name = "tables"
-    formats = "a .csv, .tsv, .xlsx or .parquet table"
+    formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet table"
     reads_pages = True
 
     def owns(self, model: ModelConfig) -> bool:
@@ -80,17 +103,13 @@ class Tables(Vectors):
         return f"rows, with {numbers} columns of numbers and {len(model.columns) - numbers} of categories"
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        sources, every = _sheets(opened[leading_role(opened)]), _sheets(*opened.values())
-        for name in (*data.unread_columns(), *data.category_columns, *data.number_columns):
-            next((sheet for sheet in every if sheet.find(name)), sources[0]).column(
-                name, "The spec names it."
-            )
-        return guess_roles(sources, _sheets(opened["target"]) if "target" in opened else [], data, drafting)
+        return guess_table_keys(opened, data, drafting)
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         review = None
         for page in pages:
-            assert isinstance(page, TableRows)
+            if not isinstance(page, TableRows):
+                raise InputError(f"{page.path} has no columns, and the model reads some. Give a table.")
             review = review or Review(model.columns, page.data.decimal)
             review.look_at(page.sheet)
             yield page
@@ -109,8 +128,7 @@ class Tables(Vectors):
 
     def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         """A model that has columns keeps them, and they are measured again."""
-        sheets = _sheets(opened[leading_role(opened)])
-        columns = fit_columns(sheets, data, label_name(sheets[0], data), model.columns)
+        columns = required_columns(opened, data, model)
         return replace(model, columns=columns, input_shape=(sum(column.width for column in columns),))
 
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
@@ -120,13 +138,9 @@ class Tables(Vectors):
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int
     ) -> tuple[dict[str, Array], Array]:
-        from shiftune_models.inputs.tables.onnx_columns import read_columns, sample_columns
-        from shiftune_models.io.onnx_nodes import ML_OPSET
+        from shiftune_models.inputs.tables.onnx_columns import read_columns
 
-        read_columns(exported.graph, model.columns)
-        if all(opset.domain != "ai.onnx.ml" for opset in exported.opset_import):
-            exported.opset_import.add(domain="ai.onnx.ml", version=ML_OPSET)
-        return sample_columns(exported.graph, model.columns, rows, np.random.default_rng(0))
+        return read_columns(exported, model.columns, rows)
 
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         units = {column.name: column.unit for column in model.columns if column.unit}

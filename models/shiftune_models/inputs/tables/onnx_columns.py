@@ -8,37 +8,48 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas as pd
-from onnx import GraphProto, TensorProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Column
 from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.io.csv_output import defused
-from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes, batched
+from shiftune_models.io.onnx_nodes import ML_OPSET, OWN_PREFIX, Nodes, batched
 from shiftune_models.io.sheets import frame_sheet
 from shiftune_models.io.spellings import GAPS, TRUTHS, name_finder
 
 
-def input_name(column: Column, graph: GraphProto) -> str:
-    return column.name + "_" * any(column.name == output.name for output in graph.output)
+def input_name(column: Column, graph: GraphProto, beside: Sequence[str]) -> str:
+    taken = [*(output.name for output in graph.output), *beside]
+    return column.name + "_" * (column.name in taken)
 
 
-def read_columns(graph: GraphProto, columns: Sequence[Column]) -> None:
-    """Replace the graph's one input by one for each column. This mirrors `encode_rows`."""
+def read_columns(
+    exported: ModelProto, columns: Sequence[Column], rows: int
+) -> tuple[dict[str, Array], Array]:
+    """Replace the graph's last input by one for each column. This mirrors `encode_rows`. Gives made-up rows."""
+    if all(opset.domain != "ai.onnx.ml" for opset in exported.opset_import):
+        exported.opset_import.add(domain="ai.onnx.ml", version=ML_OPSET)
+    graph, beside = exported.graph, [each.name for each in exported.graph.input[:-1]]
     # A column may have any name.
     kept = onnx.compose.add_prefix_graph(graph, OWN_PREFIX, rename_outputs=False)
     graph.CopyFrom(kept)
     nodes, parts = Nodes("columns"), []
     encoded = graph.input.pop().name
-    for column in columns:
-        graph.input.append(batched(input_name(column, graph), column.categories is not None, column.length))
+    for given, name in zip(graph.input, beside, strict=True):
+        nodes.add("Identity", name, output=given.name)
+        given.name = name
+    names = [input_name(column, graph, beside) for column in columns]
+    for column, name in zip(columns, names, strict=True):
+        graph.input.append(batched(name, column.categories is not None, column.length))
         shape = nodes.constant([-1, column.length], np.int64)
-        cells = nodes.add("Reshape", input_name(column, graph), shape)
+        cells = nodes.add("Reshape", name, shape)
         own = _number(nodes, cells, column) if column.categories is None else _flags(nodes, cells, column)
         parts += [nodes.add("Cast", part, to=TensorProto.FLOAT) for part in own]
     nodes.add("Concat", *parts, axis=1, output=encoded)
     del graph.node[:]
     graph.node.extend([*nodes, *kept.node])
+    return _sample_columns(names, columns, rows)
 
 
 def _number(nodes: Nodes, cells: str, column: Column) -> list[str]:
@@ -71,16 +82,16 @@ def _flags(nodes: Nodes, cells: str, column: Column) -> list[str]:
     return [nodes.add("Equal", indices, nodes.constant(range(len(categories)), np.int64))]
 
 
-def sample_columns(
-    graph: GraphProto, columns: Sequence[Column], rows: int, random: np.random.Generator
+def _sample_columns(
+    names: Sequence[str], columns: Sequence[Column], rows: int
 ) -> tuple[dict[str, Array], Array]:
     """Made-up rows with a gap in each number: as the graph's inputs, and as the network's."""
-    feed, cells = {}, {}
-    for column in columns:
+    feed, cells, random = {}, {}, np.random.default_rng(0)
+    for column, name in zip(columns, names, strict=True):
         if column.categories is None:
             values = random.normal(column.median, column.deviation, (rows, column.length))
             values[0], values = np.nan, values if column.length > 1 else values[:, 0]
         else:
             values = random.choice(np.array(column.categories, object), rows)
-        feed[input_name(column, graph)], cells[column.name] = values, list(values)
+        feed[name], cells[column.name] = values, list(values)
     return feed, encode_rows(frame_sheet(pd.DataFrame(cells), Path()), columns, ".")

@@ -92,14 +92,21 @@ def _filled(sheet: Sheet, name: str) -> float:
 def _label(source: Sheet, lacking: list[str]) -> str:
     """Only if its name and its absence from the target do not point to different columns."""
     few = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_GUESSED_CLASSES}
+    amounts = {name for name in lacking if _holds_amounts(source.cells[name])}
     label, usual, *_ = named = [source.find(name) for name in _LABELS]
-    for candidates in ({label}, few.intersection(named), [] if few else {usual}, {*named, *few}):
+    guesses = {label}, {*few, *amounts}.intersection(named), [] if few else {usual}, {*named, *few}
+    for candidates in (*guesses, [] if any(named) or few else amounts):
         if len(found := [name for name in candidates if name]) == 1:
             return found[0]
     raise InputError(
         f"Cannot tell which column of {source.path} holds the labels. Name it as data.label_column, or with "
         f"--label-column. The columns are {listed(list(source.cells), 30)}."
     )
+
+
+def _holds_amounts(cells: pd.Series) -> bool:
+    glance = cells.head(_GLANCE)
+    return not holds_lists(glance) and holds_numbers(glance, ".") and not _no_input(glance, ".")
 
 
 def _no_input(cells: pd.Series, decimal: str) -> str | None:

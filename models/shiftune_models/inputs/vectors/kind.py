@@ -42,7 +42,7 @@ def dense_encoder(values: int, width: int) -> nn.Module:
 class Vectors(InputKind):
     name = "vectors"
     formats = "an .npz or .npy of N x features"
-    is_flat = True
+    is_flat = holds_causes = True
     backbones: ClassVar[Mapping[str, Backbone]] = {
         "mlp": Backbone(mlp, 1000, recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED))
     }

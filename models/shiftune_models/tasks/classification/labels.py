@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
@@ -14,7 +13,7 @@ from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
 
-MAX_CLASSES, _FEW_CLASSES, _MANY_CLASSES, _FEW_SAMPLES = 10_000, 20, 100, 10
+MAX_CLASSES = 10_000
 
 
 def sort_classes(names: set[str]) -> tuple[str, ...]:
@@ -62,24 +61,6 @@ def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
             f"The {role} {path} has one class, {classes[0]!r}, and a classifier needs two or more. "
             "Give the folder that holds the class folders, or labels with several values."
         )
-    if _are_continuous(classes, len(typed.texts), typed.form):
-        raise InputError(
-            f"{path} seems to hold continuous labels: {len(classes):,} different numbers. shiftune "
-            "classifies: bin them, or name the classes with text."
-        )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some.")
     return classes
-
-
-def _are_continuous(classes: Sequence[str], count: int, form: str) -> bool:
-    values = pd.to_numeric(pd.Series(classes).str.replace(",", "."), errors="coerce").to_numpy(float)
-    if len(values := values[np.isfinite(values)]) <= 0.9 * len(classes):
-        return False
-    has_fractions = bool((values % 1).any())
-    if form == "cells" and has_fractions + (len(classes) > _FEW_CLASSES) + (2 * len(classes) > count) >= 2:
-        return True
-    if has_fractions:
-        return form == "floats"
-    is_sparse = len(classes) > _MANY_CLASSES and count < _FEW_SAMPLES * len(classes)
-    return is_sparse and np.ptp(values) >= len(values)  # classes are numbered without gaps

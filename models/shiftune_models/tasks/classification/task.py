@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -51,11 +51,14 @@ class Classification(Task):
         assert self.unknown is not None
         return guess_labels(source, labels, target, self.unknown)
 
-    def read_label(self, typed: str, where: str) -> int:
+    def read_label(self, typed: str, where: str, decimal: str = ".") -> int:
         if (index := name_finder(self.classes)(typed)) is None:
             advice = "" if self.unknown is None else f" For a class that the source lacks, write {UNKNOWN}."
             raise InputError(f"{where}: {unknown_name('class', typed, self.classes)}{advice}")
         return index
+
+    def write_label(self, label: int) -> str:
+        return self.classes[label]
 
     @property
     def strata(self) -> tuple[str, ...]:
@@ -75,6 +78,9 @@ class Classification(Task):
 
     def activate(self, logits: "Tensor") -> "Tensor":
         return logits.softmax(1)
+
+    def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
+        return nodes.add("Softmax", logits, axis=1)
 
     def chance_loss(self, labels: Array, balanced: bool) -> float:
         shares = self.shares(labels)
@@ -98,12 +104,19 @@ class Classification(Task):
         labels = np.array(self.classes, object)[self.predict(probabilities)]
         return {"label": labels, "confidence": self.certainty(probabilities)}
 
+    def measure(self, probabilities: Array, labels: Array) -> dict[str, Any]:
+        predictions = self.predict(probabilities)
+        balanced = self.accuracy(predictions, labels, balanced=True)
+        return {"accuracy": self.accuracy(predictions, labels), "balanced_accuracy": balanced}
+
     def describe(self, labels: Array) -> str:
         sizes, names = np.bincount(labels), listed(self.classes, 5)
         return f"Its {self.width} classes ({names}) have {sizes.min():,} to {sizes.max():,} each."
 
-    def guesses(self, probabilities: Array) -> list[tuple[str, float]]:
-        return [(self.classes[index], probabilities[index]) for index in (-probabilities).argsort()[:2]]
+    def guesses(self, probabilities: Array) -> list[str]:
+        return [
+            f"{self.classes[index]}: {probabilities[index]:.1%}" for index in (-probabilities).argsort()[:2]
+        ]
 
     def fit_temperature(self, probabilities: Array, labels: Array, weights: Array) -> float:
         return calibration.fit_temperature(probabilities, labels, weights)

@@ -33,10 +33,12 @@ def gradient_settings(
     own, recipe = declared(method.Settings), declared(Recipe)
     if model:
         backbone = find_backbone(model)
-        recipe |= {**backbone.recipe, **(backbone.tuned if tuned else {})}
+        recipe |= {**declared(backbone.settings), **backbone.recipe, **(backbone.tuned if tuned else {})}
     else:
         names = [name for kind in KINDS.values() for name in kind.augmentations]
-        recipe |= recipe_with(augmentation={"allowed": Choice(("none", *names))})
+        for each in (each for kind in KINDS.values() for each in kind.backbones.values()):
+            recipe |= declared(each.settings)
+        recipe |= recipe_with(augmentation={"allowed": Choice(dict.fromkeys(("none", *names)))})
     settings = own | recipe | dict(method.recipe) | {x: term for x, term in terms.items() if x not in own}
     is_adamw = (optimizer or settings["optimizer"].default) == "adamw"
     if is_adamw and isinstance(search := settings["lr"].search, Range):

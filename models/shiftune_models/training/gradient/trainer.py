@@ -68,7 +68,7 @@ class Trainer(Learner):
         self._replays_from = self._steady_from()
 
         def stream(part: Labelled | Unlabelled, number: int, most: float = math.inf) -> BatchStream:
-            samples, seed = open_array(part.digest), (config.train.seed, number)
+            samples, seed = config.model.trained_part(open_array(part.digest)), (config.train.seed, number)
             size = int(min(config.train.batch_size, most))
             if isinstance(part, Labelled):
                 strata = part.strata if self.recipe.sampling == "balanced" else None
@@ -96,7 +96,9 @@ class Trainer(Learner):
         if isinstance(norm, FixedNorm) and is_stated and not model.frozen:
             norm.fix_as(model.architecture)
         elif isinstance(norm, FixedNorm):
-            norm.measure(open_array(labelled.digest), labelled.training_rows, labelled.digest)
+            norm.measure(
+                model.trained_part(open_array(labelled.digest)), labelled.training_rows, labelled.digest
+            )
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         body = self.network.body_parameters()

@@ -1,10 +1,10 @@
 """Fitting a head to weighted rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import kneighbors_graph
 
 from shiftune_models.arrays import Array
@@ -50,10 +50,24 @@ def fit_centroids(rows: Rows, classes: int) -> LinearHead:
     return LinearHead(means.T / variance, np.where(sizes > 0, -np.square(means).sum(1) / 2 / variance, -1e9))
 
 
+def fit_ridge(rows: Rows, penalty: float) -> LinearHead:
+    model = Ridge(penalty).fit(rows.seen.astype(np.float64), rows.labels, rows.weights)
+    return LinearHead(model.coef_[:, None], np.array([model.intercept_], np.float64))
+
+
+def log_errors(rows: Rows, values: Array) -> Rows:
+    """What a regression's second head learns. An error of nearly 0 is only luck, so each gets a floor."""
+    errors = np.abs(rows.labels - values)
+    return replace(rows, labels=np.log(errors + 0.25 * errors.mean() + 1e-3))
+
+
 def fit_trees(rows: Rows, classes: int, settings: TreeSettings, seed: int, threads: int) -> TreeHead:
+    """One class means regression. With the log link, its labels are amounts, and it gives their logarithm."""
     import lightgbm
 
     objective = {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
+    if classes == 1:
+        objective = {"objective": "tweedie" if settings.link == "log" else "regression"}
     options = {
         "num_leaves": settings.leaves,
         "extra_trees": settings.splits == "random",

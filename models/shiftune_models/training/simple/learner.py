@@ -1,53 +1,32 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
-import warnings
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
-from shiftune_models.configuration.settings import take
 from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
-from shiftune_models.inference.simple_model import Head, LinearHead, SimpleModel, View
+from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.methods import METHODS
-from shiftune_models.methods.simple import Centroid, Propagation, Trees
-from shiftune_models.tasks.strata import round_robin
-from shiftune_models.training.learner import Learner, Report
+from shiftune_models.methods.simple import Centroid, Propagation, Trees, TreeSettings
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple import heads
 from shiftune_models.training.simple.heads import Rows
-from shiftune_models.training.simple.views import Viewer
+from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
+from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
 
 MOST_VALUES = 30_000_000  # of a domain
-MOST_GUESSED_ROWS = 10_000  # of the target
-_REBALANCINGS, _LOSS_ROWS = 8, 1000
+_REBALANCINGS = 8
+_SPREAD_TREES = TreeSettings(rounds=40, leaves=8)
 _PSEUDO_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
-_TARGET_LABELS_SHARE = 0.25  # of the source's weight, at least
 
 
-class SimpleLearner(Learner):
+class SimpleLearner(OneStepLearner):
     name = "simple"
-
-    def __init__(
-        self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
-    ) -> None:
-        super().__init__(config, prepared, open_array, device)
-        self.check(config, prepared, open_array)
-        self._domains, self._open_array = prepared.domains, open_array
-        self._method, self._task = METHODS.find(config.method), prepared.domains.labelled.task
-        self._settings: Any = take(self._method.Settings, config.params)
-        width, classes = config.model.trained_shape[0], self._task.width
-        blind = View(np.zeros(width), np.zeros(width))
-        self._model = SimpleModel(blind, blind, LinearHead(np.zeros((width, classes)), np.zeros(classes)))
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
@@ -56,70 +35,79 @@ class SimpleLearner(Learner):
                 f"The method {config.method} reads vectors, and not {kind.name}. Name a pretrained "
                 "model.backbone, with model.frozen: true."
             )
-        if (task := prepared.domains.labelled.task.name) not in METHODS.find(config.method).tasks:
-            raise InputError(f"The method {config.method} cannot do {task}. Choose another.")
+        super().check(config, prepared, open_array)
+        task, params = prepared.domains.labelled.task, config.params
+        if not task.has_classes and params.get("view") == "rebalanced":
+            raise InputError(f"The view rebalanced cannot do {task.name}. Choose another.")
+        if params.get("link") == "log" and task.zero is None:
+            raise InputError("`link: log` needs a regression whose labels are never below 0.")
+        if params.get("view") == "columns" and not config.model.columns:
+            raise InputError("The view `columns` needs a table with columns beside its text.")
 
-    @property
-    def model(self) -> SimpleModel:
-        return self._model
+    def _blind(self) -> SimpleModel:
+        model, outputs = self.config.model, self._task.width
+        self._extractor = trained_kind(model).extractor(model)
+        self._width = self._extractor.width if self._extractor else model.trained_shape[0]
+        blind = View(np.zeros(self._width), np.zeros(self._width))
+        head = LinearHead(np.zeros((self._width, outputs)), np.zeros(outputs))
+        return SimpleModel(model, self._task, blind, blind, head)
 
-    def run(self) -> Iterator[Report]:
-        if self.steps_done:
-            return
-        with (
-            threadpool_limits(self.config.train.threads),
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # separable classes
-        ):
-            self._model = self._fit()
-        self.steps_done = self.config.train.selected_step or self.config.train.steps
-        source = self._domains.labelled
-        rows = source.training_rows[:_LOSS_ROWS]
-        found = self._model.infer(self._open_array(source.digest)[rows], from_source=True).probabilities
-        yield Report(
-            self.steps_done, {"label_loss": float(self._task.log_losses(found, source.labels[rows]).mean())}
-        )
-
-    def checkpoint(self) -> bytes:
-        return self._model.weights() + bytes([bool(self.steps_done)])
-
-    def restore(self, checkpoint: bytes) -> None:
-        self._model = SimpleModel.load(self.config, self._task, checkpoint[:-1], self.device)
-        self.steps_done = checkpoint[-1] * (self.config.train.selected_step or self.config.train.steps)
+    def _vectors(self, samples: Array) -> Array:
+        samples = self.config.model.trained_part(samples)
+        return self._extractor(samples) if self._extractor else samples
 
     def _fit(self) -> SimpleModel:
-        source, name = self._domains.labelled, self._settings.view
+        source, name, model = self._domains.labelled, self._settings.view, self.config.model
         assert self._domains.target is not None
-        most = max(MOST_VALUES // self.config.model.trained_shape[0], 2 * self._task.width)
-        rows = source.training_rows
-        # Past the limit, common classes give up rows first, and their weights make up for that.
-        rows = np.sort(rows[round_robin(source.strata[rows])[:most]])
-        labels, shares = source.labels[rows], source.shares
-        natural = (shares / self._task.shares(labels).clip(1e-12))[labels]
-        target = self._open_array(self._domains.target.digest)
-        viewer = Viewer(self._open_array(source.digest)[rows], target[:most], self.config.model.frozen)
-        weights = natural / shares[labels] if self._settings.sampling == "balanced" else natural
-        weights = weights / weights.mean() * (viewer.importance_weights() if name == "weighted" else 1)
+        most = max(MOST_VALUES // self._width, 2 * self._task.width)
+        rows, natural, weights = self._source_rows(most)
+        samples, labels = model.trained_part(self._open_array(source.digest))[rows], source.labels[rows]
+        if self._extractor:
+            self._extractor.fit(samples)
+        target = model.trained_part(self._open_array(self._domains.target.digest))
+        length = FEATURE_LENGTH / self._width**0.5 if self._extractor else 1
+        viewer = Viewer(self._vectors(samples), self._vectors(target[:most]), model.frozen, length)
+        weights = weights * (viewer.importance_weights() if name == "weighted" else 1)
 
-        own = view = viewer.plain
-        if name == "invariant":
-            own = view = viewer.invariant(kind_of(self.config.model).named_inputs(self.config.model).values())
-        elif name in ("standardised", "coral"):
-            view = viewer.coral() if name == "coral" else viewer.standardised(natural)
+        own, view = self._views(viewer, natural)
         known = Rows(own(viewer.source), labels, weights)
-        head = self._head(known)
-        guessed = target[distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)]
-        for _ in range(_REBALANCINGS * (name == "rebalanced")):
-            # Other class shares move the target's mean too, and that is no offset to correct.
-            found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
-            view = viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
-        if few := self._domains.target_train:
-            given = few.training_rows
-            weight = max(_TARGET_LABELS_SHARE * len(labels) / len(given), 1)
-            known += Rows(
-                view(self._open_array(few.digest)[given]), few.labels[given], np.full(len(given), weight)
-            )
-            head = self._head(known)
-        return SimpleModel(own, view, self._with_guesses(head, known, view(guessed)))
+        if name == "rebalanced":
+            head, shares = self._head(known), source.shares
+            for _ in range(_REBALANCINGS):
+                # Other class shares move the target's mean too, and that is no offset to correct.
+                found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
+                view = viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
+        if few := self._labelled_target(len(labels)):
+            known += Rows(view(self._vectors(few[0])), *few[1:])
+        made = partial(SimpleModel, model, self._task, own, view, extractor=self._extractor)
+        if not self._task.has_classes:
+            return made(*self._regression(known))
+        head = head if name == "rebalanced" and not few else self._head(known)
+        guessed = distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)
+        return made(self._with_guesses(head, known, view(self._vectors(target[guessed]))))
+
+    def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
+        """The source's, and the target's."""
+        name, model = self._settings.view, self.config.model
+        if name == "invariant":
+            return (view := viewer.invariant(kind_of(model).named_inputs(model).values())), view
+        if name == "columns":
+            return (view := viewer.leading(sum(column.width for column in model.columns))), view
+        moved = {"standardised": partial(viewer.standardised, natural), "coral": viewer.coral}
+        return viewer.plain, (moved | {"adjusted": viewer.adjusted}).get(name, lambda: viewer.plain)()
+
+    def _regression(self, rows: Rows) -> tuple[Head, Head, LogLink | None]:
+        settings, train, zero = self._settings, self.config.train, self._task.zero
+        if self._method is not Trees:
+            line = heads.fit_ridge(rows, settings.penalty)
+            errors = heads.log_errors(rows, line.logits(rows.seen)[:, 0])
+            return line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)), None
+        link = LogLink(np.array([zero])) if settings.link == "log" else None
+        amounts = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
+        head = heads.fit_trees(amounts, 1, settings, train.seed, train.threads)
+        values = head.logits(rows.seen)[:, -1]
+        errors = heads.log_errors(rows, link(values) if link else values)
+        return head, heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads), link
 
     def _head(self, rows: Rows) -> Head:
         train, classes = self.config.train, self._task.width
@@ -127,7 +115,7 @@ class SimpleLearner(Learner):
             return heads.fit_trees(rows, classes, self._settings, train.seed, train.threads)
         if self._method is Centroid:
             return heads.fit_centroids(rows, classes)
-        return heads.fit_linear(rows, classes, getattr(self._settings, "penalty", 1.0))
+        return heads.fit_linear(rows, classes, self._settings.penalty)
 
     def _with_guesses(self, head: Head, known: Rows, seen: Array) -> Head:
         def taught(guesses: Array, rows: Array, source_weight: float = 1) -> Head:

@@ -12,9 +12,10 @@ from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import View
 
 MOST_CORRELATED = 2048  # columns
-_FEATURE_LENGTH = 10.0
+FEATURE_LENGTH = 10.0
 _FEWEST_ROWS = 10  # of the target, for statistics of its own
 _KEPT_SHARE, _SMALL_SHIFT = 0.7, 0.2
+_MENDED = 4  # times smaller, in mean square
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Viewer:
     source: Array
     target: Array
     are_features: bool  # of a backbone: only their direction counts, and scaling each would blow up rare ones
+    size: float = 1  # of a standardised column: many small ones take a penalty as a few large ones do
 
     @cached_property
     def _are_numbers(self) -> Array:
@@ -41,11 +43,11 @@ class Viewer:
         # A column of two values becomes a flag, in whatever unit it came. One of one value says nothing.
         low = self.source.min(axis=0).astype(np.float64)
         spread = np.where(moved, deviation, self.source.max(axis=0) - low)
-        scale = (spread > 0) / np.where(spread > 0, spread, 1)
+        scale = self.size * (spread > 0) / np.where(spread > 0, spread, 1)
         return View(
             np.where(moved, mean, low),
             scale,
-            length=np.array([_FEATURE_LENGTH]) if self.are_features else None,
+            length=np.array([FEATURE_LENGTH]) if self.are_features else None,
         )
 
     def standardised(self, weights: Array | None = None) -> View:
@@ -74,6 +76,40 @@ class Viewer:
             self.plain, self.source, 0.5
         )
         return replace(view, matrix=matrix)
+
+    def adjusted(self) -> View:
+        """Without the effect of conditions that were held still in the source, and vary in the target.
+
+        The target shows what they do to the other columns, linearly. A sample under the source's own
+        conditions stays as it is.
+        """
+        is_held = (np.ptp(self.source, axis=0) == 0) & (np.ptp(self.target, axis=0) > 0)
+        if (
+            not is_held.any()
+            or len(is_held) > MOST_CORRELATED
+            or len(self.target) < 5 * is_held.sum() + _FEWEST_ROWS
+        ):
+            return self.plain
+        spread = self.target[:, is_held].std(axis=0, dtype=np.float64)
+        scale = self.plain.scale.copy()
+        scale[is_held] = 1 / spread
+        seen = (self.target - self.plain.centre) * scale
+        conditions, others = seen[:, is_held], seen[:, self._are_numbers]
+        centred = conditions - conditions.mean(axis=0)
+        effects = np.linalg.lstsq(centred, others - others.mean(axis=0), rcond=1e-6)[0]
+        # A column is adjusted only if that brings it to the source, from far wider.
+        left = others - conditions @ effects
+        is_mended = np.square(left).mean(axis=0) < np.square(others).mean(axis=0) / _MENDED
+        if not is_mended.any():
+            return self.plain
+        matrix = np.diag((~is_held).astype(np.float64))
+        matrix[np.ix_(is_held, self._are_numbers)] = -effects * is_mended
+        return replace(self.plain, scale=scale, matrix=matrix)
+
+    def leading(self, count: int) -> View:
+        """The first columns alone."""
+        view = replace(self, are_features=False).plain
+        return replace(view, scale=view.scale * (np.arange(len(view.scale)) < count))
 
     def importance_weights(self) -> Array:
         """Of the source's rows: the root of how much likelier each is in the target, within bounds."""

@@ -1,0 +1,1 @@
+"""Series: windows of a few channels in time."""

@@ -1,0 +1,70 @@
+"""Windows in an array, and telling them from grey images."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.data.samples import ArraySamples, Samples
+from shiftune_models.errors import InputError
+from shiftune_models.io.array_files import ArrayFile
+
+MAX_STEPS, MAX_CHANNELS = 100_000, 1000
+_SMALLEST_SIDE, _MOST_CHANNELS, _LONGER, _GLANCE = 8, 32, 4, 64
+
+
+class SeriesArray(ArraySamples):
+    kind = "series"
+
+    def __init__(self, file: ArrayFile) -> None:
+        if file.x.ndim > 3:
+            raise InputError(
+                f"`x` in {file.path} has shape {file.x.shape}. Give series as N x channels x time."
+            )
+        super().__init__(file, file.floats(file.x if file.x.ndim == 3 else file.x[:, None]))
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        check_shape(self.path, self.natural_shape(), model.input_shape)
+        return super().chunks(model)
+
+
+def check_shape(path: Path, found: Shape, wanted: Shape) -> None:
+    if found[0] > MAX_CHANNELS or not 2 <= found[1] <= MAX_STEPS:
+        raise InputError(
+            f"{path} has windows of {found[0]:,} channels and {found[1]:,} steps. The limits are "
+            f"{MAX_CHANNELS:,} channels, and 2 to {MAX_STEPS:,} steps."
+        )
+    if found != wanted:
+        raise InputError(
+            f"{path} has windows of {found[0]:,} channels and {found[1]:,} steps, but the model reads "
+            f"{wanted[0]:,} and {wanted[1]:,}. Give windows of equal length, and the same channels, everywhere."
+        )
+
+
+def holds_series(samples: Samples) -> bool:
+    """Of an array that was read as grey images. Where it may be either, the user is asked."""
+    if not isinstance(samples, ArraySamples) or (x := samples.file.x).ndim != 3:
+        return False
+    _, rows, columns = x.shape
+    is_bytes, is_wide = x.dtype.kind == "b" or x.dtype == np.uint8, columns >= _LONGER * rows
+    if (rows < _SMALLEST_SIDE and columns > rows) or (is_wide and rows <= _MOST_CHANNELS and not is_bytes):
+        return True
+    is_picture_sized = min(rows, columns) >= _SMALLEST_SIDE and max(rows, columns) <= 2 * min(rows, columns)
+    if is_bytes or (is_picture_sized and _looks_like_pixels(x[:_GLANCE].astype(np.float64))):
+        return False
+    raise InputError(
+        f"`x` in {samples.path} has shape {x.shape}, which may be grey images of {columns} x {rows}, or series "
+        f"of {rows} channels and {columns} steps. Set data.kind, or give `init` --kind, as images or series."
+        + " If time is the middle axis, save x.transpose(0, 2, 1)."
+        * (rows > columns)
+    )
+
+
+def _looks_like_pixels(x: Array) -> bool:
+    """Squares that are never negative, or else rows that are much like the next."""
+    if x.shape[1] == x.shape[2] and x.min() >= 0:
+        return True
+    centred = x - x.mean(axis=(1, 2), keepdims=True)
+    return bool(np.square(np.diff(centred, axis=1)).mean() < np.square(centred).mean())

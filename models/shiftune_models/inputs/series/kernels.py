@@ -1,0 +1,92 @@
+"""Random-kernel features, after MiniRocket (Dempster et al., 2021): how often each of many fixed
+convolutions lies above a threshold.
+
+Two things differ. A quarter of the kernels do not sum to 0, so that they see a channel's level. And a
+threshold is a short ramp, so that runtimes which round differently still agree.
+"""
+
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.nets.extractor import Extractor
+
+if TYPE_CHECKING:
+    from shiftune_models.io.onnx_nodes import Nodes
+
+_LENGTH, _DILATIONS, _MOST_MIXED, _LEVEL_SHARE = 9, 6, 9, 0.25
+_PATTERNS = np.array([3.0 * np.isin(range(_LENGTH), high) - 1 for high in combinations(range(_LENGTH), 3)])
+_QUANTILES, _RAMP = (0.125, 0.375, 0.625, 0.875), 0.1  # the ramp is in deviations
+_FITTED_ROWS, _PLACES, _CHUNK = 128, 256, 32
+
+
+class RandomKernels(Extractor):
+    def __init__(self, shape: Shape) -> None:
+        self._channels, steps = shape
+        widest = max((steps - 1) // (_LENGTH - 1), 1)
+        self._dilations = (
+            np.geomspace(1, min(widest, 32 * -(-steps // _PLACES)), _DILATIONS).round().astype(int).tolist()
+        )
+        self._padding = max(_LENGTH - steps + 1, 0) // 2
+        self._stride = -(-steps // _PLACES) | 1  # odd, so that it does not keep step with a dilation
+        self.width, self.state = _DILATIONS * len(_PATTERNS) * len(_QUANTILES), {}
+
+    def fit(self, samples: Array) -> None:
+        random, shown = np.random.default_rng(0), samples[:: -(-len(samples) // _FITTED_ROWS)]
+        kernels = np.zeros((_DILATIONS, len(_PATTERNS), self._channels, _LENGTH), np.float32)
+        for each in kernels:
+            for kernel, pattern in zip(each, _PATTERNS, strict=True):
+                count = int(2 ** random.uniform(0, np.log2(min(self._channels, _MOST_MIXED) + 1)))
+                kernel[random.choice(self._channels, count, replace=False)] = pattern + (
+                    random.random() < _LEVEL_SHARE
+                )
+        mean, deviation = (x(shown, (0, 2), np.float64, keepdims=True) for x in (np.mean, np.std))
+        self.state = {"mean": mean, "deviation": np.where(deviation > 1e-8, deviation, 1), "kernels": kernels}
+        self.state = {name: values.astype(np.float32) for name, values in self.state.items()}
+        found = [x.transpose(0, 1).flatten(1).numpy() for x in self._convolved(shown)]
+        ramps = _RAMP * np.array([x.std(axis=1, dtype=np.float64) for x in found]).clip(1e-2)
+        self.state["kernels"] = (kernels / ramps[:, :, None, None]).astype(np.float32)
+        thresholds = np.array([np.quantile(x, _QUANTILES, axis=1) for x in found]) / ramps[:, None]
+        self.state["thresholds"] = thresholds.astype(np.float32)
+
+    def _convolved(self, samples: Array) -> list[torch.Tensor]:
+        windows = torch.from_numpy((samples - self.state["mean"]) / self.state["deviation"])
+        return [
+            functional.conv1d(windows, torch.tensor(kernels), None, self._stride, self._padding, dilation)
+            for kernels, dilation in zip(self.state["kernels"], self._dilations, strict=True)
+        ]
+
+    def extract(self, samples: Array) -> Array:
+        thresholds, parts = torch.tensor(self.state["thresholds"])[..., None], []
+        for start in range(0, len(samples), _CHUNK):
+            pairs = zip(self._convolved(samples[start : start + _CHUNK]), thresholds, strict=True)
+            parts.append(torch.cat([(x - one).clamp_(0, 1).mean(2) for x, own in pairs for one in own], 1))
+        return torch.cat(parts).numpy()
+
+    def to_onnx(self, nodes: "Nodes", samples: str) -> str:
+        def constant(values: Array | float) -> str:
+            return nodes.constant(values, np.float32)
+
+        state, parts = self.state, []
+        windows = nodes.add(
+            "Div", nodes.add("Sub", samples, constant(state["mean"])), constant(state["deviation"])
+        )
+        ends, last = (constant(0), constant(1)), nodes.constant([2], np.int64)
+        for kernels, dilation, own in zip(
+            state["kernels"], self._dilations, state["thresholds"], strict=True
+        ):
+            found = nodes.add(
+                "Conv",
+                windows,
+                constant(kernels),
+                dilations=[dilation],
+                strides=[self._stride],
+                pads=[self._padding] * 2,
+            )
+            above = (nodes.add("Clip", nodes.add("Sub", found, constant(x[:, None])), *ends) for x in own)
+            parts += [nodes.add("ReduceMean", x, last, keepdims=0) for x in above]
+        return nodes.add("Concat", *parts, axis=1)

@@ -1,0 +1,171 @@
+"""How series are read, learnt from and shown."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageDraw
+from sklearn.linear_model import RidgeClassifier
+from sklearn.preprocessing import StandardScaler, normalize
+from torch import nn
+
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.recipe import recipe_with
+from shiftune_models.configuration.settings import Choice, Setting, Start
+from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.base import Container, InputKind, SpecKeys
+from shiftune_models.inputs.series.arrays import SeriesArray, holds_series
+from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
+from shiftune_models.inputs.series.kernels import RandomKernels
+from shiftune_models.inputs.series.networks import SeriesRecipe, conv1d
+from shiftune_models.inputs.series.windows import TableWindows
+from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
+from shiftune_models.inputs.vectors.kind import Vectors
+from shiftune_models.io.array_files import ArrayFile
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
+from shiftune_models.nets.runtime import RandomStream
+from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.strata import balanced_mean, round_robin
+
+_PROBED_ROWS, _FEWEST_PROBED, _MOST_LOST = 600, 40, 0.1
+_PICTURE, _SHOWN_CHANNELS = (96, 64), 6
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555")
+_RECIPE = {
+    **ADAMW,
+    **recipe_with(input_norm=NOT_SEARCHED, dropout={"default": 0.2}, batch_norm=NOT_SEARCHED),
+    "augmentation": Setting("jitter", Choice(("none", *AUGMENTATIONS)), Choice(AUGMENTATIONS)),
+}
+_STARTS: tuple[Start, ...] = (
+    ("linear", {"view": "standardised", "pseudo_labels": True}),
+    *(("linear", {"view": view}) for view in ("standardised", "rebalanced")),
+)
+
+
+class Series(InputKind):
+    name = "series"
+    formats = "an array of N x channels x time, or a table with data.window"
+    backbones: ClassVar[Mapping[str, Backbone]] = {
+        "conv1d": Backbone(conv1d, 300, 32, recipe=_RECIPE, settings=SeriesRecipe)
+    }
+    augmentations, milder = AUGMENTATIONS, MILDER
+    is_flat = has_thumbnails = True
+
+    def owns(self, model: ModelConfig) -> bool:
+        return len(model.input_shape) == 2
+
+    def read(self, found: Container, data: DataConfig) -> Samples | None:
+        if not data.window and data.kind != self.name:
+            return None
+        if isinstance(found, Sheet) and not data.window:
+            raise InputError(
+                f"{found.path} is a table. To cut it into series, set data.window to the rows of one."
+            )
+        if isinstance(found, ArrayFile):
+            return SeriesArray(found)
+        return TableWindows(found, data) if isinstance(found, Sheet) else None
+
+    def takes_over(self, opened: Opened, data: DataConfig) -> SpecKeys:
+        if data.kind or data.window or not holds_series(opened[leading_role(opened)].parts()[0]):
+            return {}
+        return {"kind": (self.name, "N x channels x time; for grey images, give `images`")}
+
+    def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
+        if sheets_of(leading := opened[leading_role(opened)]):
+            return guess_table_keys(opened, data, drafting)
+        if data.window:
+            raise InputError(
+                f"{leading.path} holds windows already. Leave out data.window, and set data.kind: series."
+            )
+        return {}
+
+    def contents(self, shape: Shape) -> str:
+        return "series"
+
+    def describe(self, samples: Samples, model: ModelConfig) -> str:
+        return "windows of {:,} channels and {:,} steps".format(*model.input_shape)
+
+    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
+        for page in pages:
+            next(page.chunks(model))  # refuses gaps, and another shape
+            yield page
+
+    def from_request(self, given: Any) -> Any:
+        if not isinstance(given, dict | pd.DataFrame) and not isinstance(next(iter(given), None), dict):
+            return given
+        frame = pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
+        return np.array(frame.to_numpy().tolist()) if frame.size and np.ndim(frame.iat[0, 0]) else frame
+
+    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        leading = opened[leading_role(opened)]
+        if sheets_of(leading):
+            columns = required_columns(opened, data, model)
+            if words := [column.name for column in columns if column.categories is not None]:
+                raise InputError(
+                    f"A series' channels are numbers, and {listed(words)} in {leading.path} are not. Name one as "
+                    "data.group_column or data.time_column, or list it in data.ignore_columns."
+                )
+            shape = sum(column.length for column in columns), leading.natural_shape()[1]
+            model = replace(model, columns=columns, input_shape=shape)
+        list(self.review(leading.parts(), model))
+        return model
+
+    def extractor(self, model: ModelConfig) -> RandomKernels:
+        return RandomKernels(model.input_shape)
+
+    def starts(self, model: ModelConfig, task: Task) -> Sequence[Start] | None:
+        return _STARTS if task.has_classes and not model.frozen else None
+
+    def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
+        """By a linear probe that learns from half of each stratum, and is tried on the rest as they are."""
+        rows = round_robin(strata)[:_PROBED_ROWS]
+        rows = rows[np.argsort(strata[rows], kind="stable")]
+        fitted, tried = rows[::2], rows[1::2]
+        if len(rows) < _FEWEST_PROBED or len(np.unique(strata[fitted])) < 2:
+            return lambda name: False
+
+        def accuracy(windows: Array) -> float:
+            ours, theirs = self.descriptors(windows, samples[tried])
+            guesses = RidgeClassifier(0.1).fit(ours, strata[fitted]).predict(theirs)
+            return balanced_mean(guesses == strata[tried], strata[tried])
+
+        def is_harmful(name: str) -> bool:
+            with RandomStream(0, torch.device("cpu")).active():
+                return (
+                    accuracy(AUGMENTATIONS[name](torch.tensor(samples[fitted])).numpy()) < plain - _MOST_LOST
+                )
+
+        plain = accuracy(samples[fitted])
+        return is_harmful
+
+    def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+        source, target, decoder = Vectors().autoencoder((math.prod(shape),), width)
+        flat = (nn.Sequential(nn.Flatten(), each) for each in (source, target))
+        return next(flat), next(flat), nn.Sequential(decoder, nn.Unflatten(1, shape))
+
+    def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
+        kernels = RandomKernels(source.shape[1:])
+        kernels.fit(target)
+        scaler = StandardScaler().fit(theirs := kernels.extract(target))
+        scaler.scale_ += 1e-3
+        return normalize(scaler.transform(kernels.extract(source))), normalize(scaler.transform(theirs))
+
+    def as_image(self, sample: Array) -> Array:
+        """A line for each of its first channels, on one scale."""
+        (width, height), shown = _PICTURE, sample[:_SHOWN_CHANNELS].astype(np.float64)
+        heights = (shown.max() - shown) / (np.ptp(shown) or 1) * (height - 1)
+        picture = Image.new("RGB", _PICTURE, "white")
+        for line, colour in zip(heights, _COLOURS, strict=False):
+            ImageDraw.Draw(picture).line(
+                np.column_stack([np.linspace(0, width - 1, len(line)), line]).ravel().tolist(), colour
+            )
+        return np.asarray(picture).transpose(2, 0, 1)
+
+    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
+        return super().onnx_preprocessing(model) | {"channels": [column.name for column in model.columns]}

@@ -1,0 +1,32 @@
+"""A text's words, in any script, without a vocabulary."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, HashingVectorizer
+
+from shiftune_models.arrays import Array
+from shiftune_models.data.terms import BUCKETS
+
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han have no spaces, so each of their signs is a word.
+_UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # which \w leaves out
+WORD = re.compile(rf"(?:(?![{_UNSPACED}])[\w{_MARKS}])+|\S")
+VECTORIZERS: list[dict[str, Any]] = [
+    {"n_features": BUCKETS, "ngram_range": (n, n), "token_pattern": WORD.pattern, "alternate_sign": False}
+    for n in (1, 2)
+]
+_ENGLISH_SHARE = 0.2  # of the words, that are its commonest ones
+
+
+def present_terms(texts: Sequence[str]) -> Array:
+    return np.hstack(
+        [HashingVectorizer(**each).transform(texts).astype(bool).toarray() for each in VECTORIZERS]
+    )
+
+
+def is_english(texts: Sequence[str]) -> bool:
+    words = [word for text in texts for word in WORD.findall(text[:1000].lower()) if word[0].isalpha()]
+    return sum(word in ENGLISH_STOP_WORDS for word in words) >= _ENGLISH_SHARE * max(len(words), 1)

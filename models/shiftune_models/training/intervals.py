@@ -1,0 +1,25 @@
+"""The width of a regression's intervals, where no search has measured it on this data."""
+
+from dataclasses import replace
+
+from shiftune_models.arrays import OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Domains, distinct_rows
+from shiftune_models.inputs import kind_of, trained_kind
+from shiftune_models.training.learner import Learner
+from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap, interval_factor
+
+
+def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArray) -> Config:
+    config, labelled, infer = learner.config, domains.labelled, learner.model.infer
+    rows = labelled.validation_rows[:CALIBRATED_ROWS]
+    samples, overlap = open_array(labelled.digest)[rows], None
+    found = infer(samples, from_source=bool(domains.source), keep_features=True)
+    if domains.source and domains.target:
+        target = open_array(domains.target.digest)[distinct_rows(domains.target, CALIBRATED_ROWS, open_array)]
+        if config.model.has_encoder or config.model.pretrained:
+            described = found.features, infer(target, from_source=True, keep_features=True).features
+        else:
+            described = trained_kind(config.model).descriptors(samples, target)
+        overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
+    return replace(config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap))

@@ -1,0 +1,98 @@
+"""What the learners share that fit their model at once."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.settings import take
+from shiftune_models.errors import InputError
+from shiftune_models.inference.model import Model
+from shiftune_models.methods import METHODS
+from shiftune_models.tasks.strata import round_robin
+from shiftune_models.training.learner import Learner, Report
+from shiftune_models.training.preparation import PreparedData
+
+MOST_GUESSED_ROWS = 10_000  # of the target
+_LOSS_ROWS = 1000
+_TARGET_LABELS_SHARE = 0.25  # of the source's weight, at least
+
+
+class OneStepLearner(Learner):
+    _model: Model
+
+    def __init__(
+        self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
+    ) -> None:
+        super().__init__(config, prepared, open_array, device)
+        self.check(config, prepared, open_array)
+        self._domains, self._open_array = prepared.domains, open_array
+        self._method, self._task = METHODS.find(config.method), prepared.domains.labelled.task
+        self._settings: Any = take(self._method.Settings, config.params)
+        self._model = self._blind()
+
+    @classmethod
+    def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
+        task, allowed = prepared.domains.labelled.task, METHODS.find(config.method).tasks
+        if allowed and task.name not in allowed:
+            raise InputError(f"The method {config.method} cannot do {task.name}. Choose another.")
+
+    @abstractmethod
+    def _blind(self) -> Model:
+        """Before it has learnt."""
+
+    @abstractmethod
+    def _fit(self) -> Model: ...
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    def run(self) -> Iterator[Report]:
+        if self.steps_done:
+            return
+        with (
+            threadpool_limits(self.config.train.threads),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # separable classes
+        ):
+            self._model = self._fit()
+        self.steps_done = self.config.train.selected_step or self.config.train.steps
+        source = self._domains.labelled
+        rows = source.training_rows[:_LOSS_ROWS]
+        found = self._model.infer(self._open_array(source.digest)[rows], from_source=True).probabilities
+        yield Report(
+            self.steps_done, {"label_loss": float(self._task.log_losses(found, source.labels[rows]).mean())}
+        )
+
+    def checkpoint(self) -> bytes:
+        return self._model.weights() + bytes([bool(self.steps_done)])
+
+    def restore(self, checkpoint: bytes) -> None:
+        self._model = type(self._model).load(self.config, self._task, checkpoint[:-1], self.device)
+        self.steps_done = checkpoint[-1] * (self.config.train.selected_step or self.config.train.steps)
+
+    def _source_rows(self, most: int) -> tuple[Array, Array, Array]:
+        """Up to `most`, the weights that give them the source's shares, and those to learn with."""
+        source = self._domains.labelled
+        rows = source.training_rows
+        # Past the limit, common classes give up rows first, and their weights make up for that.
+        rows = np.sort(rows[round_robin(source.strata[rows])[:most]])
+        strata, shares = source.strata[rows], source.shares
+        natural = (shares / self._task.shares(source.labels[rows]).clip(1e-12))[strata]
+        weights = natural / shares[strata] if self._settings.sampling == "balanced" else natural
+        return rows, natural, weights / weights.mean()
+
+    def _labelled_target(self, source_count: int) -> tuple[Array, Array, Array] | None:
+        """Its samples, labels and weights."""
+        if not (few := self._domains.target_train):
+            return None
+        given = few.training_rows
+        weight = max(_TARGET_LABELS_SHARE * source_count / len(given), 1)
+        return self._open_array(few.digest)[given], few.labels[given], np.full(len(given), weight)
