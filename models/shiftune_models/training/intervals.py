@@ -13,7 +13,7 @@ from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap, inte
 def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArray) -> Config:
     config, labelled, infer = learner.config, domains.labelled, learner.model.infer
     rows = labelled.validation_rows[:CALIBRATED_ROWS]
-    samples, overlap = open_array(labelled.digest)[rows], None
+    samples, overlap, outputs = open_array(labelled.digest)[rows], None, None
     found = infer(samples, from_source=bool(domains.source), keep_features=True)
     if domains.source and domains.target:
         target = open_array(domains.target.digest)[distinct_rows(domains.target, CALIBRATED_ROWS, open_array)]
@@ -22,4 +22,5 @@ def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArr
         else:
             described = trained_kind(config.model).descriptors(samples, target)
         overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
-    return replace(config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap))
+        outputs = infer(target).probabilities
+    return replace(config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs))

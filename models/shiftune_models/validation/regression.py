@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.stats import ks_2samp
 
 from shiftune_models.arrays import Array
 from shiftune_models.validation.measures import target_log_odds
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 LEVEL, CALIBRATED_ROWS = 0.9, 1000
 _MOST_WEIGHT = 10  # of a source sample, over the mean
 _BLIND_SHARE = 0.5  # of a constant answer's errors, which are expected where the source has nothing alike
-_TIGHT, _BROKEN, _MENDED = 0.2, 4, 2
+_MOST_LEVELS, _SMALL_CHANGE, _TIGHT, _BROKEN = 24, 0.05, 0.2, 4
+_AUCS, _ALLOWANCES = (0.53, 0.75), (1, 1.5)
 _FAR, _FARTHEST = 3, 6  # in the source's deviations
 _MISMATCH_WEIGHT, _ROUGHNESS_WEIGHT = 0.5, 0.1
 
@@ -26,50 +28,56 @@ class Overlap:
     weights: Array  # how much likelier each of those is in the target, with a mean of 1
     unseen: float  # the share of the target that none of them stands for
     is_real: bool  # the inputs have truly moved, and the labels with them. Otherwise only their look has
+    allowance: float = 1  # for the errors: where the inputs have moved, the rule seldom stays quite the same
 
     @classmethod
     def of(cls, held_out: Array, target: Array, holds_causes: bool) -> "Overlap":
         ours, theirs = (np.exp(odds.clip(-20, 20)) for odds in target_log_odds(held_out, target))
         weights = (ours / ours.mean()).clip(max=_MOST_WEIGHT)
         is_real = holds_causes and not is_miscalibrated(held_out, target)
-        return cls(weights / weights.mean(), float(np.mean(theirs / (theirs + ours.sum()))), is_real)
+        unseen, auc = np.mean(theirs / (theirs + ours.sum())), (theirs > ours[:, None]).mean()
+        return cls(weights / weights.mean(), float(unseen), is_real, float(np.interp(auc, _AUCS, _ALLOWANCES)))
 
 
 def is_miscalibrated(source: Array, target: Array) -> bool:
-    """Whether the target breaks the ties between the source's columns, and standardising it mends them.
+    """Whether the target breaks the ties between the source's columns, and is otherwise the same.
 
-    A real change, such as of season, moves tied columns together. An offset in a sensor does not.
+    A real change, such as of season, moves tied columns together, and changes more than their scales.
     """
-    varies = (np.ptp(source, axis=0) > 0) & (np.ptp(target, axis=0) > 0)
-    varies &= ((source > source.min(axis=0)) & (source < source.max(axis=0))).any(axis=0)  # no flags
-    if not 2 <= varies.sum() <= len(source) / 3:
+    source, target = source.astype(np.float64), target.astype(np.float64)
+    is_measured = np.array([min(len(set(a)), len(set(b))) > _MOST_LEVELS for a, b in zip(source.T, target.T, strict=True)])
+    if not 2 <= is_measured.sum() <= len(source) / 3:
         return False
-    source, target = source[:, varies].astype(np.float64), target[:, varies].astype(np.float64)
-    variances, directions = np.linalg.eigh(np.corrcoef(source.T))
+
+    def standardised(samples: Array, like: Array) -> Array:
+        return (samples - like.mean(axis=0) * is_measured) / np.where(is_measured, like.std(axis=0), 1)
+
+    ours, theirs, mended = standardised(source, source), standardised(target, source), standardised(target, target)
+    ties = np.corrcoef(ours[:, is_measured].T)
+    changes = ks_2samp(ours, mended, method="asymp").statistic, np.corrcoef(mended[:, is_measured].T) - ties
+    if max(np.abs(x).max() for x in changes) > _SMALL_CHANGE + 3 / min(len(source), len(target)) ** 0.5:
+        return False
+    variances, directions = np.linalg.eigh(ties)
     if not (is_tight := variances < _TIGHT).any():
         return False
-
-    def strain(like: Array) -> float:
-        found = (target - like.mean(axis=0)) / like.std(axis=0) @ directions[:, is_tight]
-        return float(np.median((np.square(found) / (variances[is_tight] + 1e-3)).mean(axis=1)))
-
-    return strain(source) > _BROKEN and strain(target) < _MENDED
+    strains = np.square(theirs[:, is_measured] @ directions[:, is_tight]) / (variances[is_tight] + 1e-3)
+    return bool(np.median(strains.mean(axis=1)) > _BROKEN)
 
 
-def interval_factor(outputs: Array, labels: Array, overlap: Overlap | None) -> float:
+def interval_factor(outputs: Array, labels: Array, overlap: Overlap | None, target: Array | None) -> float:
     """Split conformal prediction, weighted for the shift (Tibshirani et al., 2019).
 
     That gives an endless interval where the source has nothing alike. Here a share of a constant answer's
-    errors stands in there.
+    errors stands in there. `outputs` are of held-out samples, and `target` those of the target.
     """
     values, spreads = outputs.astype(np.float64).T
     ratios, count = np.abs(labels - values) / spreads, len(labels)
     weights = np.ones(count)
-    if overlap:
+    if overlap and target is not None:
         own = overlap.weights[:count] / overlap.weights[:count].mean()
-        blind = np.maximum(_BLIND_SHARE * np.abs(labels - labels.mean()) / spreads.mean(), ratios)
+        blind = np.maximum(_BLIND_SHARE * np.abs(labels - labels.mean()) / np.median(target[:, 1]), ratios)
         weights = np.concatenate([(1 - overlap.unseen) * own, np.full(count, overlap.unseen)])
-        ratios = np.concatenate([ratios, blind])
+        ratios = overlap.allowance * np.concatenate([ratios, blind])
     level = min(LEVEL * (1 + weights.sum() ** -2 * np.square(weights).sum()), 1)
     found = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
     return float(f"{max(found, 1e-3):.4g}")
@@ -83,6 +91,7 @@ def regression_score(evidence: "Evidence") -> float:
     if overlap.is_real:  # then the source's samples are fair samples of the target, once they are weighted
         errors = task.log_losses(evidence.as_shipped.probabilities, labels)
         risk = np.average(errors, weights=np.sqrt(overlap.weights[: len(labels)]))
+        risk += overlap.unseen * _BLIND_SHARE**2
     else:
         usual = task.predict(evidence.source.probabilities)
         mismatch = (values.mean() - usual.mean()) ** 2 + (values.std() - usual.std()) ** 2

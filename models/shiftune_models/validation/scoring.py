@@ -102,7 +102,7 @@ class Scorer:
             elif name == "validation":
                 measures[f"validation_{SKILL}"] = float(task.credit(predictions, labels).mean())
         name = "validation" if "validation" in found else "source"
-        measures["temperature"] = self._temperature(name, found[name].probabilities)
+        measures["temperature"] = self._temperature(name, found[name].probabilities, target.probabilities)
         if task.has_classes:
             measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
         if self._survey is None:
@@ -115,10 +115,10 @@ class Scorer:
             )
         return Assessment({"score": score, **measures}, target, found.get("source"))
 
-    def _temperature(self, name: str, probabilities: Array) -> float:
+    def _temperature(self, name: str, probabilities: Array, target: Array) -> float:
         task, labels = self._task, self._labelled[name][1]
         if not task.has_classes:
-            return interval_factor(probabilities, labels, self._survey.overlap if self._survey else None)
+            return interval_factor(probabilities, labels, self._survey.overlap if self._survey else None, target)
         if name != "source":
             return task.fit_temperature(probabilities, labels, np.ones(len(labels)))
         # Rare strata were drawn first, and a temperature has to suit their true shares.

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -24,9 +25,10 @@ def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenA
     """Unless one trial outweighs all, this ensemble exists, or the best trial ran before models were kept."""
     started, domains = time.monotonic(), workload.prepared.domains
     kept, plan = coordinator.outputs.with_models(), coordinator.plan
-    weights = mix(coordinator.trials, plan.effective_count)
+    mixed = partial(mix, validation_count=plan.effective_count, has_classes=domains.labelled.task.has_classes)
+    weights = mixed(coordinator.trials)
     if next(iter(weights), None) in kept:
-        weights = mix([trial for trial in coordinator.trials if trial.number in kept], plan.effective_count)
+        weights = mixed([trial for trial in coordinator.trials if trial.number in kept])
     members = [[number, weight] for number, weight in weights.items()]
     made = [x.members for x in coordinator.trials if x.method == ENSEMBLE and x.usable]
     if len(weights) < 2 or members in made or not kept >= set(weights):

@@ -11,12 +11,15 @@ from shiftune.selection.ranking import sort_key
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
 _SHARPNESS = 15  # a score that is lower by 0.05 gives half the weight
+_REGRESSION_SHARPNESS = 6  # an error that is larger by an eighth does
 _LEAST_WEIGHT = 0.1  # of the greatest
 
 
-def mix(trials: Sequence[Trial], validation_count: float = 0) -> dict[int, float]:
+def mix(trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
     usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
+    if not has_classes and not validation_count:  # its first trials are the baselines, where those are right
+        usable = [trial for trial in usable if not trial.is_baseline]
     members: list[Trial] = []
     for trial in sorted(usable, key=lambda trial: sort_key(trial.measures), reverse=True):
         kin = [x for x in members if x.is_baseline and x.method == trial.method]
@@ -27,6 +30,7 @@ def mix(trials: Sequence[Trial], validation_count: float = 0) -> dict[int, float
         return {}
     scores = np.array([trial.measures["score"] for trial in members])
     # On labels, a standard error is about 0.5 / sqrt(n).
-    weights = np.exp((2 * math.sqrt(validation_count) or _SHARPNESS) * (scores - scores[0]))
+    sharpness = 2 * math.sqrt(validation_count) or (_SHARPNESS if has_classes else _REGRESSION_SHARPNESS)
+    weights = np.exp(sharpness * (scores - scores[0]))
     weights = weights[weights >= _LEAST_WEIGHT]
     return {x.number: round(float(w / weights.sum()), 4) for x, w in zip(members, weights, strict=False)}
