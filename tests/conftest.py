@@ -7,6 +7,7 @@ from hypothesis import settings
 import toys
 
 os.environ["HF_HUB_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_CACHE"] = f"{os.devnull}/hub"  # no default may depend on what this machine has downloaded
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the other test process starves these trials
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # tests never touch a cluster or server of the user's
     os.environ.pop(name, None)
@@ -79,6 +80,19 @@ def toy_seams(monkeypatch):
 
 @pytest.fixture(scope="session")
 def series(tmp_path_factory):
-    import seams
+    return toys.write_domains(tmp_path_factory.mktemp("series"), toys.waves)
 
-    return toys.write_domains(tmp_path_factory.mktemp("series"), seams.waves)
+
+@pytest.fixture(scope="session")
+def amounts(tmp_path_factory):
+    return toys.write_domains(tmp_path_factory.mktemp("amounts"), toys.amounts, count=600)
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    return toys.write_tables(tmp_path_factory.mktemp("text"), make=toys.reviews)
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return toys.write_text_encoder(tmp_path_factory.mktemp("encoder") / "tiny")

@@ -18,9 +18,10 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.methods import METHODS
-from shiftune_models.training.preparation import prepare_data
+from shiftune_models.training.preparation import encode_here, prepare_data
 from shiftune_models.training.resolution import choose_model, start_learner
 
 CLASSES = ("across", "down", "square")
@@ -83,9 +84,57 @@ def readings(count, seed, shifted=False, share=0.5):
     return frame.sample(frac=1, random_state=seed, ignore_index=True)
 
 
-def write_tables(folder, count=300, share=0.5):
+def waves(count, seed, shifted=False):
+    """Three channels in time. The class sets the first one's pitch, and shifted ones are louder and offset."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    x = random.normal(0, 0.2, (count, 3, 48))
+    x[:, 0] += np.sin(np.arange(48) * 0.3 * 2.0 ** labels[:, None] + random.uniform(0, 7, (count, 1)))
+    return (x * 1.2 + 0.3 if shifted else x).astype(np.float32), labels
+
+
+def amounts(count, seed, shifted=False):
+    """Vectors with a label that is never negative, in the thousands. Shifted ones have truly moved."""
+    random = np.random.default_rng(seed)
+    x = random.normal(0.4 * shifted, 1, (count, 4))
+    return x.astype(np.float32), (1000 * (8 + 2 * x[:, 0] - x[:, 1] + random.normal(0, 0.4, count))).clip(0)
+
+
+PRAISE, BLAME = ["great", "lovely", "superb", "good"], ["awful", "broken", "poor", "bad"]
+TOPICS = ["book", "plot", "author", "page", "ending"], ["kettle", "lid", "handle", "blade", "oven"]
+FILLERS = ["the", "was", "and", "it", "is", "very", "this", "so", "really", "quite"]
+
+
+def reviews(count, seed, shifted=False, share=0.5):
+    """Sentences that praise or blame: of books, or if shifted, of kitchen things."""
+    random, is_good = np.random.default_rng(seed), np.arange(count) < round(share * count)
+
+    def sentence(good):
+        parts = (PRAISE if good else BLAME, 3), (TOPICS[shifted], 2), (FILLERS, 4)
+        return " ".join(random.permutation([x for words, n in parts for x in random.choice(words, n)]))
+
+    frame = pd.DataFrame({"review": [*map(sentence, is_good)], "label": np.where(is_good, "good", "bad")})
+    return frame.sample(frac=1, random_state=seed, ignore_index=True)
+
+
+def write_text_encoder(folder):
+    """A tiny BERT that knows the words of `reviews`, and reads 16 tokens at a time."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *PRAISE, *BLAME, *TOPICS[0], *TOPICS[1], *FILLERS]
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="[UNK]").save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=16, **sizes)).save_pretrained(folder)
+    return str(folder)
+
+
+def write_tables(folder, count=300, share=0.5, make=readings):
     for seed, name in enumerate(("source", "target", "test")):
-        readings(count, seed, seed > 0, share).to_csv(folder / f"{name}.csv", index=False)
+        make(count, seed, seed > 0, share).to_csv(folder / f"{name}.csv", index=False)
     return {name: str(folder / f"{name}.csv") for name in ("source", "target", "test")}
 
 
@@ -130,6 +179,13 @@ def config_for(method, data, teachers=(), steps=20, model=None, extra_data=None,
     )
 
 
+def drafted(method, places, steps=20, choices=None, data_keys=None, **params):
+    """A config with all that a search would work out from the data."""
+    opened = open_domains(DataConfig(str(places["source"]), str(places["target"]), **data_keys or {}))
+    model = choose_model(ModelChoices(**choices or {}), opened, opened.data)
+    return Config(method, opened.data, model, TrainConfig(steps, batch_size=16, precision="fp32"), params)
+
+
 def opened_for(data, model=None):
     """The samples by role, and a model whose encoding is fitted to them."""
     opened = open_domains(data, model)
@@ -142,6 +198,10 @@ def opened_for(data, model=None):
 def trainer_for(config, folder, device="cpu"):
     store, (opened, model) = ArrayStore(Path(folder) / "store"), opened_for(config.data, config.model)
     prepared, model, _ = prepare_data(opened, config.data, model, store)
+    if model.has_encoder and model.architecture.get("tokenizes"):
+        prepared = encode_here(
+            prepared, build_encoder(model, store.open(prepared.backbone_weights).tobytes()), store
+        )
     return start_learner(replace(config, model=model), prepared, store.open, torch.device(device))
 
 

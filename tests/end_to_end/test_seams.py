@@ -1,4 +1,4 @@
-"""A kind, a task and a learner that the product lacks go through every command."""
+"""A learner that the product lacks, on series with numbers for labels, goes through every command."""
 
 import os
 from pathlib import Path
@@ -10,10 +10,17 @@ import shiftune
 import toys
 
 
-def test_they_are_drafted_checked_searched_reported_and_shipped(series, toy_seams, tmp_path, monkeypatch):
+def levels(count, seed, shifted=False):
+    x, _ = toys.waves(count, seed, shifted)
+    labels = np.random.default_rng(seed).uniform(1, 3, count)
+    return (x + labels[:, None, None] * 2 - 4).astype(np.float32), labels
+
+
+def test_it_is_drafted_checked_searched_reported_and_shipped(toy_seams, tmp_path, monkeypatch):
+    series = toys.write_domains(tmp_path, levels)
     monkeypatch.setenv("SHIFTUNE_TOY_SEAMS", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(toys.__file__).parent), prepend=os.pathsep)
-    assert "series of 6 steps" in shiftune.init(series["source"], series["target"])
+    assert "task: regression" in shiftune.init(series["source"], series["target"])
     spec = toys.spec_for(series, method=["dann", "ridge"], steps=100, search={"trials": 3})
     assert shiftune.doctor(spec).checks[0].result == "ok"
     best = shiftune.search(spec, show_progress=False)
@@ -22,10 +29,8 @@ def test_they_are_drafted_checked_searched_reported_and_shipped(series, toy_seam
     ridge = next(x for x in records if x.method == "ridge" and not x.is_baseline)
     for record in (best.trial, ridge):
         model = shiftune.pull("toy", tmp_path / str(record.number), trial=record.number)
-        assert shiftune.evaluate(model, series["test"]).accuracy == pytest.approx(
-            record.audit_accuracy, abs=1e-5
-        )
-    assert ridge.audit_accuracy > 0.8
+        assert shiftune.evaluate(model, series["test"]).r2 == pytest.approx(record.audit_r2, abs=1e-5)
+    assert ridge.audit_r2 > 0.8 and ridge.audit_accuracy is None
     truth = np.load(series["target"])["y"]
     asked = shiftune.suggest_labels("toy", count=3) or ["0"]
     (tmp_path / "labels.csv").write_text("id,label\n" + "".join(f"{x},{truth[int(x)]}\n" for x in asked))

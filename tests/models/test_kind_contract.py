@@ -1,75 +1,97 @@
 """What every kind of input has to do. A new one needs a fixture of its name, with a source and a target."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from shiftune_models import train
-from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models import export, train
+from shiftune_models.configuration.config import Config
 from shiftune_models.data.batches import to_float
+from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, find_descriptors, kind_of
-from shiftune_models.inputs.opening import open_pages, open_samples
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.opening import open_domains, open_pages, open_samples
 from shiftune_models.serving import Served
 from shiftune_models.tasks import fit_task
 from shiftune_models.validation.survey import Survey
-from toys import config_for, opened_for, trained
+from toys import drafted, trained
 
 
-@pytest.fixture(params=[*KINDS, "series"])
-def case(request, toy_seams):
+@pytest.fixture(params=KINDS)
+def case(request):
     places = request.getfixturevalue(request.param)
-    opened, model = opened_for(DataConfig(places["source"], places["target"]))
-    return KINDS[request.param], places, opened, model
+    config = drafted("dann", places, steps=3)
+    return KINDS[request.param], places, open_domains(config.data, config.model), config
 
 
 def encoded(samples, model):
-    return np.concatenate(list(samples.chunks(model)))
+    """As the part that trains reads them."""
+    found = np.concatenate(list(samples.chunks(model)))
+    if not model.has_encoder:
+        return found, model
+    model, weights = kind_of(model).fetch(model)
+    return model.trained_part(build_encoder(model, weights).encode(found)), model
 
 
 def test_it_alone_claims_its_data_and_its_model(case):
-    kind, _, opened, model = case
+    kind, _, opened, config = case
     assert {samples.kind for samples in opened.values()} == {kind.name}
-    assert kind_of(model) is kind and kind.describe(opened["source"], model)
+    assert kind_of(config.model) is kind and kind.describe(opened["source"], config.model)
 
 
 def test_its_encoding_has_the_models_shape_and_a_fingerprint_of_its_content(case):
-    _, places, opened, model = case
-    values = encoded(opened["source"], model)
-    assert values.shape == (len(opened["source"].ids), *model.input_shape)
+    _, places, opened, config = case
+    values, model = encoded(opened["source"], config.model)
+    assert values.shape == (len(opened["source"].ids), *model.trained_shape)
     assert values.dtype in (np.uint8, np.float32) and np.isfinite(values).all()
-    again = open_samples(places["source"], "source")
+    again = open_samples(places["source"], "source", config.data)
     assert (
         again.fingerprint(model) == opened["source"].fingerprint(model) != opened["target"].fingerprint(model)
     )
 
 
+def test_the_store_gives_back_what_it_read(case, tmp_path):
+    _, _, opened, config = case
+    store, read = ArrayStore(tmp_path), np.concatenate(list(opened["source"].chunks(config.model)))
+    stored = store.prepare(opened["source"], config.model)
+    for digest, order in ((stored.digest, stored.order), (store.put(read[:7]), range(7))):
+        assert [row.tobytes() for row in store.open(digest)] == [read[n].tobytes() for n in order]
+
+
 def test_its_encoding_survives_a_config_file(case, tmp_path):
-    _, places, opened, model = case
-    config_for("dann", places, model=model).save(tmp_path / "config.yaml")
-    stored = Config.load(tmp_path / "config.yaml").model
-    assert np.array_equal(encoded(opened["target"], stored), encoded(opened["target"], model))
+    _, places, opened, config = case
+    config.save(tmp_path / "config.yaml")
+    stored = Config.load(tmp_path / "config.yaml")
+    again = open_samples(places["target"], "target", stored.data)
+    assert np.array_equal(encoded(again, stored.model)[0], encoded(opened["target"], config.model)[0])
 
 
 def test_another_kinds_data_is_refused(case, request):
-    kind, _, _, model = case
-    for other in set(KINDS) - {kind.name}:
-        with pytest.raises(InputError, match="Give the same kind of data"):
-            next(open_pages(request.getfixturevalue(other)["source"], DataConfig(), model))
+    kind, _, _, config = case
+    # An array of series is one of grey images too.
+    for other in set(KINDS) - {kind.name, "series" * (kind.name == "images")}:
+        with pytest.raises(
+            InputError, match=r"Give the same kind of data|has no column|the model reads|is a table"
+        ):
+            for page in open_pages(request.getfixturevalue(other)["source"], config.data, config.model):
+                next(page.chunks(config.model))
 
 
 def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(case):
-    kind, _, opened, model = case
-    batch = to_float(torch.tensor(encoded(opened["source"], model)[:4]))
+    kind, _, opened, config = case
+    batch = to_float(torch.tensor(encoded(opened["source"], config.model)[0][:4]))
     for backbone in kind.backbones.values():
         for name in set(backbone.recipe["augmentation"].allowed.options) - {"none"}:
             assert kind.augmentations[name](batch).shape == batch.shape
 
 
 def test_neighbours_share_their_label_more_often_than_by_chance(case):
-    _, _, opened, model = case
-    source, target = (encoded(samples, model) for samples in opened.values())
+    _, _, opened, config = case
+    (source, model), (target, _) = (encoded(samples, config.model) for samples in opened.values())
     task = fit_task(opened["source"].typed_labels(), "source")
     labels = task.encode(opened["target"].typed_labels())
     survey = Survey.of(*find_descriptors(model, source, target), task.shares(labels), None)
@@ -77,20 +99,33 @@ def test_neighbours_share_their_label_more_often_than_by_chance(case):
 
 
 def test_a_sample_can_be_shown(case):
-    kind, _, opened, model = case
-    image = kind.as_image(encoded(opened["source"], model)[0])
+    kind, _, opened, config = case
+    image = kind.as_image(next(opened["source"].chunks(config.model))[0])
     assert image.ndim == 3 and len(image) in (1, 3)
 
 
 def test_dsn_trains_on_it_and_shows_what_it_rebuilds(case, tmp_path):
-    _, places, _, model = case
-    pictures = trained(config_for("dsn", places, steps=3, model=model), tmp_path).pictures()
+    pictures = trained(replace(case[3], method="dsn"), tmp_path).pictures()
     assert {row.ndim for row in pictures["reconstructions"].rows.values()} == {4}
 
 
 def test_a_served_model_takes_its_samples_in_memory(case):
-    kind, places, _, model = case
-    predictor = train(config_for("source_only", places, steps=2, model=model), device="cpu")
+    kind, places, _, config = case
+    predictor = train(replace(config, method="source_only"), device="cpu")
     given = pd.read_csv(places["test"]) if places["test"].endswith(".csv") else np.load(places["test"])["x"]
     pd.testing.assert_frame_equal(Served(predictor).predict(given), predictor.predict(places["test"]))
     assert len(Served(predictor).predict(kind.example_request(predictor.config))) == 1
+
+
+def test_it_has_regression_which_exports(case, tmp_path):
+    _, places, _, config = case
+    if places["source"].endswith(".csv"):
+        table = pd.read_csv(places["source"])
+        source = table.assign(label=pd.factorize(table["label"])[0] + np.linspace(0, 0.1, len(table)))
+    else:
+        source = tuple(np.load(places["source"]).values())
+    config = replace(config, data=replace(config.data, task="regression"))
+    predictor = train(config, source=source, device="cpu")
+    found = predictor.predict(places["test"])
+    assert list(found) == ["id", "value", "low", "high"] and (found["low"] < found["high"]).all()
+    assert export(predictor, tmp_path / "model.onnx").exists()

@@ -4,34 +4,49 @@ from dataclasses import replace
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 
 from shiftune_models import train
-from shiftune_models.configuration.config import DataConfig, Member
+from shiftune_models.configuration.config import Member
 from shiftune_models.inference.evaluation import evaluate
 from shiftune_models.inference.exporting import export
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.methods import METHODS
+from shiftune_models.inputs.text.words import present_terms
 from shiftune_models.training.resolution import LEARNERS
-from toys import config_for, opened_for, trainer_for
+from toys import drafted, trainer_for
 
-METHOD_OF_LEARNER = {"gradient": "dann", "simple": "trees", "ensemble": "ensemble", "one_shot": "ridge"}
-METHOD_OF_MODEL = {"network": "dann", "simple": "trees", "ensemble": "ensemble", "linear": "ridge"}
-MEMBERS = Member(0, 1, "dann", {}), Member(1, 1, "linear", {})
+METHOD_OF_LEARNER = {
+    "gradient": "dann",
+    "simple": "trees",
+    "terms": "tfidf",
+    "ensemble": "ensemble",
+    "one_shot": "ridge",
+}
+METHOD_OF_MODEL = {
+    "network": "dann",
+    "simple": "trees",
+    "terms": "tfidf",
+    "ensemble": "ensemble",
+    "linear": "ridge",
+}
+MEMBERS = Member(0, 1, "dann", {"batch_norm": "joint"}), Member(1, 1, "linear", {})
 
 
-@pytest.fixture(params=["vectors", "series"])
+@pytest.fixture(params=["vectors", "series", "amounts"])
 def configure(request, toy_seams):
     places = request.getfixturevalue(request.param)
-    model = opened_for(DataConfig(places["source"]))[1]
 
     def configured(method):
-        if request.param == "series" and METHODS[method].tasks:
-            pytest.skip("It classifies, and these labels are numbers.")
-        config = config_for(method, places, steps=100, model=model)
-        return replace(config, members=MEMBERS * (method == "ensemble")), places["test"]
+        if (request.param, method) in (("series", "ridge"), ("series", "tfidf"), ("amounts", "tfidf")):
+            pytest.skip("It reads other data.")
+        own = request.getfixturevalue("text") if method == "tfidf" else places
+        config = drafted(
+            method, own, steps=100, **{"batch_norm": "joint", "dropout": 0.0} if method == "dann" else {}
+        )
+        return replace(config, members=MEMBERS * (method == "ensemble")), own["test"]
 
     return configured
 
@@ -63,13 +78,17 @@ def test_a_learner_can_look_back_and_is_then_as_it_was(name, configure, tmp_path
 def test_a_model_learns_reopens_and_exports(name, configure, tmp_path):
     config, test = configure(METHOD_OF_MODEL[name])
     made = train(config, tmp_path / "model", device="cpu")
-    opened, x = Predictor.load(tmp_path / "model", "cpu"), np.load(test)["x"]
+    opened = Predictor.load(tmp_path / "model", "cpu")
+    x = pd.read_csv(test)["review"].tolist() if name == "terms" else np.load(test)["x"]
     assert type(opened.model) is MODELS[name] and opened.task == made.task
     assert np.array_equal(opened.probabilities(test), made.probabilities(test))
     assert np.allclose(opened.probabilities(x[:1]), made.probabilities(test)[:1], atol=1e-5)
-    assert evaluate(opened, test).accuracy > 0.6
+    measured = evaluate(opened, test)
+    assert (measured.accuracy or measured.r2) > 0.6
     header = predict(opened, test, tmp_path / "p.csv").read_text().splitlines()[0]
     assert header.split(",") == list(opened.predict(test))
     session = onnxruntime.InferenceSession(export(opened, tmp_path / "model.onnx"))
-    found = session.run(["probabilities"], {session.get_inputs()[0].name: x})[0]
+    found = session.run(
+        ["probabilities"], {session.get_inputs()[0].name: present_terms(x) if name == "terms" else x}
+    )[0]
     assert np.allclose(found, made.probabilities(test), atol=1e-4)

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from shiftune_models import train
-from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.errors import InputError
+from shiftune_models.methods import METHODS
 from shiftune_models.tasks import TASKS, fit_task, stored_task
 from shiftune_models.tasks.base import TypedLabels
-from toys import config_for
+from toys import drafted
 
 TYPED = {
     "classification": ["cat", "dog", "dog", "emu"] * 25,
@@ -20,9 +20,9 @@ TYPED = {
 }
 
 
-@pytest.fixture(params=[*TASKS, "regression"])
-def case(request, toy_seams):
-    task = fit_task(TypedLabels(TYPED[request.param], Path()), "source")
+@pytest.fixture(params=TASKS)
+def case(request):
+    task = fit_task(TypedLabels(TYPED[request.param], Path()), "source", request.param)
     assert task.name == request.param
     return task, task.encode(TypedLabels(TYPED[request.param], Path()))
 
@@ -72,10 +72,18 @@ def test_agreement_is_one_with_alike_neighbours_and_nothing_for_a_constant(case)
 def test_one_typed_label_reads_as_all_do(case):
     task, labels = case
     assert task.read_label(TYPED[task.name][1], "labels.csv") == labels[1]
+    assert task.read_label(task.write_label(labels[1]), "labels.csv") == pytest.approx(labels[1])
 
 
-@pytest.mark.parametrize(("method", "params"), [("cdan", {}), ("dann", {"lambda_mcc": 1})])
-def test_what_needs_classes_is_refused_by_name(method, params, series, toy_seams):
-    config = config_for(method, series, model=ModelConfig("flat", (2, 6)), **params)
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        *((name, {}) for name, x in METHODS.items() if x.tasks),
+        ("dann", {"lambda_mcc": 1}),
+        ("linear", {"view": "rebalanced"}),
+    ],
+)
+def test_what_needs_classes_is_refused_by_name(method, params, amounts):
+    config = drafted(method, amounts, **params)
     with pytest.raises(InputError, match="cannot do regression"):
         train(config)

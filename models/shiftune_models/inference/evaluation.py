@@ -27,7 +27,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         if self.accuracy is not None:
-            return f"Accuracy {self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}, on {self.samples} samples."
+            figures = f"{self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}"
+            return f"Accuracy {figures}, on {self.samples} samples."
         errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
         return f"{errors}, on {self.samples} samples. The 90% intervals hold {self.coverage:.1%} of them."
 

@@ -78,7 +78,7 @@ class InputKind(ABC):
         return self.contents(samples.natural_shape())
 
     def takes_over(self, opened: Opened, data: DataConfig) -> SpecKeys:
-        """The keys of a spec's `data` with which it would read what another kind has claimed, if it should."""
+        """The keys of a spec's `data` with which it reads what another kind has claimed, if it should."""
         return {}
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:

@@ -11,7 +11,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain, islice, zip_longest
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS, PAGE_ROWS, _FEWEST_ROWS = 4000, 20_000, 100
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the likeliest first. Among more, short text is often misjudged
+_MOST_EVEN = 0.5  # of the lines of prose, that have a separator equally often
 _SNIFFED_LINES, _SNIFFED_CHARACTERS, _NO_SEPARATOR = 40, 4000, "\x1f"
 
 
@@ -81,9 +82,14 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
 
 
 def _is_one_column(lines: Sequence[str], separator: str) -> bool:
-    """A lone name above values, such as 1,5 or a|b. A title would be above a header."""
+    """A lone name above values, such as 1,5 or a|b, or above prose. A title would be above a header."""
     if len(lines) < 2 or separator in lines[0] or separator not in "".join(lines):
         return False
+    counts = [len(row) for row in csv.reader(lines[1:], delimiter=separator)]
+    counts = list(dropwhile(lambda count: count == 1, counts))
+    is_prose = len(lines[0].split()) == 1 and len("".join(lines).split()) > 4 * len(lines)
+    if is_prose and counts.count(counts[0] if counts else 0) <= _MOST_EVEN * len(counts):
+        return True
     return all(re.fullmatch(r"-?\d+(,\d+)?\n", line) for line in lines[1:]) or (
         lines[1] in lines[2:] and not re.search(r"\d", "".join(lines[1:]))
     )

@@ -1,6 +1,7 @@
 """Training an ensemble: each member in turn, as its own trial was."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import safetensors.numpy
@@ -26,6 +27,8 @@ class EnsembleLearner(Learner):
         self.check(config, prepared, open_array)
         self._task, self._trained = prepared.domains.labelled.task, 0
         self._learners = [start_learner(config.of(x), prepared, open_array, device) for x in config.members]
+        pairs = zip(config.members, self._learners, strict=True)
+        self.config = replace(config, members=tuple(replace(x, params=own.config.params) for x, own in pairs))
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:

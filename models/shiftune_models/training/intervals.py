@@ -23,4 +23,6 @@ def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArr
             described = trained_kind(config.model).descriptors(samples, target)
         overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
         outputs = infer(target).probabilities
-    return replace(config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs))
+    return replace(
+        config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs)
+    )

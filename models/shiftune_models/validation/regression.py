@@ -36,7 +36,9 @@ class Overlap:
         weights = (ours / ours.mean()).clip(max=_MOST_WEIGHT)
         is_real = holds_causes and not is_miscalibrated(held_out, target)
         unseen, auc = np.mean(theirs / (theirs + ours.sum())), (theirs > ours[:, None]).mean()
-        return cls(weights / weights.mean(), float(unseen), is_real, float(np.interp(auc, _AUCS, _ALLOWANCES)))
+        return cls(
+            weights / weights.mean(), float(unseen), is_real, float(np.interp(auc, _AUCS, _ALLOWANCES))
+        )
 
 
 def is_miscalibrated(source: Array, target: Array) -> bool:
@@ -45,14 +47,20 @@ def is_miscalibrated(source: Array, target: Array) -> bool:
     A real change, such as of season, moves tied columns together, and changes more than their scales.
     """
     source, target = source.astype(np.float64), target.astype(np.float64)
-    is_measured = np.array([min(len(set(a)), len(set(b))) > _MOST_LEVELS for a, b in zip(source.T, target.T, strict=True)])
+    is_measured = np.array(
+        [min(len(set(a)), len(set(b))) > _MOST_LEVELS for a, b in zip(source.T, target.T, strict=True)]
+    )
     if not 2 <= is_measured.sum() <= len(source) / 3:
         return False
 
     def standardised(samples: Array, like: Array) -> Array:
         return (samples - like.mean(axis=0) * is_measured) / np.where(is_measured, like.std(axis=0), 1)
 
-    ours, theirs, mended = standardised(source, source), standardised(target, source), standardised(target, target)
+    ours, theirs, mended = (
+        standardised(source, source),
+        standardised(target, source),
+        standardised(target, target),
+    )
     ties = np.corrcoef(ours[:, is_measured].T)
     changes = ks_2samp(ours, mended, method="asymp").statistic, np.corrcoef(mended[:, is_measured].T) - ties
     if max(np.abs(x).max() for x in changes) > _SMALL_CHANGE + 3 / min(len(source), len(target)) ** 0.5:
@@ -78,7 +86,7 @@ def interval_factor(outputs: Array, labels: Array, overlap: Overlap | None, targ
         blind = np.maximum(_BLIND_SHARE * np.abs(labels - labels.mean()) / np.median(target[:, 1]), ratios)
         weights = np.concatenate([(1 - overlap.unseen) * own, np.full(count, overlap.unseen)])
         ratios = overlap.allowance * np.concatenate([ratios, blind])
-    level = min(LEVEL * (1 + weights.sum() ** -2 * np.square(weights).sum()), 1)
+    level = min(LEVEL * (1 + weights.sum() ** -2 * np.square(weights).sum()) - 1e-9, 1)
     found = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
     return float(f"{max(found, 1e-3):.4g}")
 

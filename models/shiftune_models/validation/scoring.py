@@ -118,7 +118,9 @@ class Scorer:
     def _temperature(self, name: str, probabilities: Array, target: Array) -> float:
         task, labels = self._task, self._labelled[name][1]
         if not task.has_classes:
-            return interval_factor(probabilities, labels, self._survey.overlap if self._survey else None, target)
+            return interval_factor(
+                probabilities, labels, self._survey.overlap if self._survey else None, target
+            )
         if name != "source":
             return task.fit_temperature(probabilities, labels, np.ones(len(labels)))
         # Rare strata were drawn first, and a temperature has to suit their true shares.

@@ -53,7 +53,8 @@ def verdict_without_labels(pick: Trial, pool: Pool, domain_auc: float) -> tuple[
 def verdict_from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
     unit, count = pool.outputs(pick).task.unit, pool.validation_count
     ours, theirs = (unit * math.sqrt(1 - x.measures["score"]) for x in (pick, pool.baselines[0]))
-    facts = f"On {count} validation labels, trial {pick.number} has an RMSE of {ours:.3g} and the baseline {theirs:.3g}"
+    facts = f"On {count} validation labels, trial {pick.number} has an RMSE of {ours:.3g}"
+    facts += f" and the baseline {theirs:.3g}"
     # Unpaired, and so wider than need be: that allows for the pick being the best of many on these labels.
     if ours * math.exp(2 / math.sqrt(count)) < theirs:
         return "helped", f"{facts}: more than chance allows."

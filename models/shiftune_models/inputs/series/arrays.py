@@ -39,7 +39,7 @@ def check_shape(path: Path, found: Shape, wanted: Shape) -> None:
     if found != wanted:
         raise InputError(
             f"{path} has windows of {found[0]:,} channels and {found[1]:,} steps, but the model reads "
-            f"{wanted[0]:,} and {wanted[1]:,}. Give windows of equal length, and the same channels, everywhere."
+            f"{wanted[0]:,} and {wanted[1]:,}. Give the same channels and equal length everywhere."
         )
 
 
@@ -55,10 +55,9 @@ def holds_series(samples: Samples) -> bool:
     if is_bytes or (is_picture_sized and _looks_like_pixels(x[:_GLANCE].astype(np.float64))):
         return False
     raise InputError(
-        f"`x` in {samples.path} has shape {x.shape}, which may be grey images of {columns} x {rows}, or series "
-        f"of {rows} channels and {columns} steps. Set data.kind, or give `init` --kind, as images or series."
-        + " If time is the middle axis, save x.transpose(0, 2, 1)."
-        * (rows > columns)
+        f"`x` in {samples.path} has shape {x.shape}, which may be grey images of {columns} x {rows}, or "
+        f"series of {rows} channels and {columns} steps. Set data.kind, or give `init` --kind, as images or "
+        "series." + " If time is the middle axis, save x.transpose(0, 2, 1)." * (rows > columns)
     )
 
 

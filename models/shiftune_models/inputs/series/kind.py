@@ -108,8 +108,8 @@ class Series(InputKind):
             columns = required_columns(opened, data, model)
             if words := [column.name for column in columns if column.categories is not None]:
                 raise InputError(
-                    f"A series' channels are numbers, and {listed(words)} in {leading.path} are not. Name one as "
-                    "data.group_column or data.time_column, or list it in data.ignore_columns."
+                    f"A series' channels are numbers, and {listed(words)} in {leading.path} are not. Name "
+                    "one as data.group_column or data.time_column, or list it in data.ignore_columns."
                 )
             shape = sum(column.length for column in columns), leading.natural_shape()[1]
             model = replace(model, columns=columns, input_shape=shape)

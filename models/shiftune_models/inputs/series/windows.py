@@ -43,8 +43,8 @@ class TableWindows(Rows):
         if len(shortest := min(runs, key=len)) < self._window:
             names = Rows.groups(self)
             raise InputError(
-                f"{self.path}{f', group {names[shortest[0]]!r},' if names else ''} has {len(shortest):,} rows, "
-                f"and a window takes {self._window:,}. Give it more, remove it, or lower data.window."
+                f"{self.path}{f', group {names[shortest[0]]!r},' if names else ''} has {len(shortest):,} "
+                f"rows, and a window takes {self._window:,}. Give it more, remove it, or lower data.window."
             )
         return runs
 
@@ -59,8 +59,8 @@ class TableWindows(Rows):
             self.sheet.refuse(
                 cells,
                 steps > _GAP * np.nanmedian(steps),
-                f"follows a gap in the series, whose usual step is {np.nanmedian(steps):g}. Fill in the missing "
-                "rows, or give each unbroken part its own value in data.group_column.",
+                f"follows a gap in the series, whose usual step is {np.nanmedian(steps):g}. Fill in the "
+                "missing rows, or give each unbroken part its own value in data.group_column.",
             )
 
     @cached_property

@@ -27,7 +27,10 @@ def input_name(column: Column, graph: GraphProto, beside: Sequence[str]) -> str:
 def read_columns(
     exported: ModelProto, columns: Sequence[Column], rows: int
 ) -> tuple[dict[str, Array], Array]:
-    """Replace the graph's last input by one for each column. This mirrors `encode_rows`. Gives made-up rows."""
+    """Replace the graph's last input by one for each column. This mirrors `encode_rows`.
+
+    Gives made-up rows, both raw and encoded.
+    """
     if all(opset.domain != "ai.onnx.ml" for opset in exported.opset_import):
         exported.opset_import.add(domain="ai.onnx.ml", version=ML_OPSET)
     graph, beside = exported.graph, [each.name for each in exported.graph.input[:-1]]

@@ -56,7 +56,8 @@ class TextEncoder(Encoder):
         tokens = [token for each in found for token in each.tokens]
         if sum(token.lower() in ("[unk]", "<unk>") for token in tokens) > _MOST_UNKNOWN * len(tokens):
             warn_once(
-                f"{self.model.backbone} does not know the script of some texts. Name a multilingual model.backbone."
+                f"{self.model.backbone} does not know the script of some texts. Name a multilingual "
+                "model.backbone."
             )
         return [[part.ids for part in (each, *each.overflowing) if part.ids] or [[0]] for each in found]
 
@@ -65,8 +66,8 @@ class TextEncoder(Encoder):
         for windows in self._windows(texts):
             if len(windows) > TUNED_WINDOWS:
                 warn_once(
-                    f"A fine-tuned encoder reads {TUNED_WINDOWS} windows of {length} tokens, spread evenly over a "
-                    "longer text. A frozen one reads all of it."
+                    f"A fine-tuned encoder reads {TUNED_WINDOWS} windows of {length} tokens, spread evenly "
+                    "over a longer text. A frozen one reads all of it."
                 )
                 windows = [windows[round(n)] for n in np.linspace(0, len(windows) - 1, TUNED_WINDOWS)]
             rows.append(_padded(windows, TUNED_WINDOWS, length))

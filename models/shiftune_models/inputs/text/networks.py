@@ -80,8 +80,8 @@ def describe_encoder(name: str) -> dict[str, Any]:
         config = hub.stored_config(name)
     except Exception as error:  # each hub client raises its own
         raise InputError(
-            f"Cannot find the text encoder {name} ({first_words(error)}). Check the name and the network, give a "
-            f"folder that holds it, or set model.backbone: {TFIDF}, which needs no download."
+            f"Cannot find the text encoder {name} ({first_words(error)}). Check the name and the network, "
+            f"give a folder that holds it, or set model.backbone: {TFIDF}, which needs no download."
         ) from error
     prefix = "query: " * ("e5" in Path(name).name.lower().split("-"))  # as those were trained
     return known | {"library": "transformers", "config": config, "prefix": prefix}
