@@ -1,4 +1,4 @@
-"""Default searches on text, series and regression, each beside its baseline, its best trial and a plain model.
+"""Default searches on text, series and regression, beside their baselines, best trials and plain models.
 
 It goes on where it stopped. Start it twice to use 2 cores. Each run ends with the tables of all that is done.
 """
@@ -123,9 +123,8 @@ def show(results: dict[str, dict[str, Any]]) -> None:
     if len(own := table[table.index.str.startswith("regression")]):
         ratios = own["pick"] / own["plain"]
         print(f"RMSE over the plain trees': median {ratios.median():.3f}, worst {ratios.max():.3f}.")
-        print(
-            f"The 90% intervals cover {own['coverage'].mean():.1%} on average, and {own['coverage'].min():.1%} at least."
-        )
+        covered = own["coverage"]
+        print(f"The 90% intervals cover {covered.mean():.1%} on average, and {covered.min():.1%} at least.")
 
 
 def main() -> None:

@@ -85,7 +85,7 @@ def readings(count, seed, shifted=False, share=0.5):
 
 
 def waves(count, seed, shifted=False):
-    """Three channels in time. The class sets the first one's pitch, and shifted ones are louder and offset."""
+    """Three channels in time. The class sets the first one's pitch. Shifted ones are louder and offset."""
     random, labels = np.random.default_rng(seed), np.arange(count) % 3
     x = random.normal(0, 0.2, (count, 3, 48))
     x[:, 0] += np.sin(np.arange(48) * 0.3 * 2.0 ** labels[:, None] + random.uniform(0, 7, (count, 1)))

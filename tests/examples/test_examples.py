@@ -39,6 +39,10 @@ def registered_labels(uri, given, monkeypatch):
 
 
 def served_labels(uri, folder, **request):
+    return served(uri, folder, **request)["label"].tolist()
+
+
+def served(uri, folder, **request):
     """From a folder that holds none of the user's code."""
     port = free_port()
     address = f"http://127.0.0.1:{port}"
@@ -59,7 +63,7 @@ def served_labels(uri, folder, **request):
     with Server(folder, command, lambda: requests.get(f"{address}/ping").raise_for_status(), env=environment):
         answer = requests.post(f"{address}/invocations", **request)
     assert answer.ok, answer.text
-    return [row["label"] for row in answer.json()["predictions"]]
+    return pd.DataFrame(answer.json()["predictions"])
 
 
 def test_the_demo_needs_no_files_and_no_download(tmp_path, monkeypatch):
@@ -113,3 +117,24 @@ def test_own_network(example, tmp_path, monkeypatch):
     folder = tmp_path / "examples/own_network/new_camera"
     images = [base64.b64encode((folder / name).read_bytes()).decode() for name in predicted["id"]]
     assert served_labels(uri, tmp_path, json={"inputs": images}) == predicted["label"].tolist()
+
+
+def test_text(example, tmp_path):
+    _, predicted = example("text")
+    assert shiftune.evaluate("model", "kitchen_answers.csv").accuracy > 0.9
+    texts = pd.read_json("kitchen.jsonl", lines=True)["review"].tolist()
+    found = served("models:/reviews@champion", tmp_path, json={"inputs": texts})
+    assert found["label"].tolist() == predicted["label"].tolist()
+    assert np.allclose(found["confidence"], predicted["confidence"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "data"), [("series", "machines", "new_machine"), ("regression", "energy", "cold_year")]
+)
+def test_series_and_regression(name, model, data, example, tmp_path):
+    _, predicted = example(name)
+    measured = shiftune.evaluate("model", f"{data}_answers.csv")
+    assert (measured.accuracy or min(measured.r2, measured.coverage)) > 0.8
+    body = {"dataframe_split": pd.read_csv(f"{data}.csv").to_dict("split", index=False)}
+    found = served(f"models:/{model}@champion", tmp_path, json=body)
+    pd.testing.assert_frame_equal(found.astype({"id": int}), predicted, atol=1e-5, check_dtype=False)

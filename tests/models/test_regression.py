@@ -140,10 +140,11 @@ def test_an_offset_in_a_sensor_is_told_from_a_real_change():
     )
 
 
-def test_conditions_that_the_source_held_still_are_taken_out_of_the_target():
-    source, plain = np.column_stack([sensors(300), np.full(300, 20.0)]), sensors(3000)
+@pytest.mark.parametrize("noise", [0, 0.001])
+def test_conditions_that_the_source_held_still_are_taken_out_of_the_target(noise):
+    source, plain = np.column_stack([sensors(300), RANDOM.normal(20, noise, 300)]), sensors(3000)
     heat = RANDOM.choice([20.0, 50.0, 90.0], (3000, 1))
     viewer = Viewer(source, np.hstack([plain + (heat - 20) * [1, 0, -2, 3], heat]), False)
     expected = viewer.plain(np.column_stack([plain, np.full(3000, 20.0)]))
-    assert np.allclose(viewer.adjusted()(viewer.target), expected, atol=0.1)
-    assert np.allclose(viewer.adjusted()(source), viewer.plain(source))
+    assert np.allclose(viewer.adjusted()(viewer.target), expected * [1, 1, 1, 1, 0], atol=0.1)
+    assert np.allclose(viewer.adjusted()(source)[:, :4], viewer.plain(source)[:, :4], atol=0.01)

@@ -137,14 +137,14 @@ def test_a_long_text_is_the_mean_of_all_its_windows(text, tiny_bert):
 def onnx_feed(session, texts):
     """As the manual has it."""
     facts = {key: json.loads(x) for key, x in session.get_modelmeta().custom_metadata_map.items()}
-    shapes, feed = {each.name: each.shape for each in session.get_inputs()}, {}
-    if "terms" in shapes:
+    feed = {}
+    if "vectorizers" in facts:
         each = [
             HashingVectorizer(**own | {"ngram_range": tuple(own["ngram_range"])})
             for own in facts["vectorizers"]
         ]
         feed["terms"] = np.hstack([vectorizer.transform(texts).toarray() > 0 for vectorizer in each])
-    if "tokens" in shapes:
+    if "tokenizer" in facts:
         found = Tokenizer.from_str(json.dumps(facts["tokenizer"])).encode_batch(
             [facts["prefix"] + x for x in texts]
         )

@@ -15,6 +15,7 @@ MOST_CORRELATED = 2048  # columns
 FEATURE_LENGTH = 10.0
 _FEWEST_ROWS = 10  # of the target, for statistics of its own
 _KEPT_SHARE, _SMALL_SHIFT = 0.7, 0.2
+_STILL = 50  # times narrower than in the target: a setting that is held still has noise too
 _MENDED = 4  # times smaller, in mean square
 
 
@@ -83,7 +84,10 @@ class Viewer:
         The target shows what they do to the other columns, linearly. A sample under the source's own
         conditions stays as it is.
         """
-        is_held = (np.ptp(self.source, axis=0) == 0) & (np.ptp(self.target, axis=0) > 0)
+        is_held = _STILL * np.ptp(self.source, axis=0) < np.subtract(
+            *np.quantile(self.target, (0.99, 0.01), axis=0)
+        )
+        outcomes = self._are_numbers & ~is_held
         if (
             not is_held.any()
             or len(is_held) > MOST_CORRELATED
@@ -94,7 +98,7 @@ class Viewer:
         scale = self.plain.scale.copy()
         scale[is_held] = 1 / spread
         seen = (self.target - self.plain.centre) * scale
-        conditions, others = seen[:, is_held], seen[:, self._are_numbers]
+        conditions, others = seen[:, is_held], seen[:, outcomes]
         centred = conditions - conditions.mean(axis=0)
         effects = np.linalg.lstsq(centred, others - others.mean(axis=0), rcond=1e-6)[0]
         # A column is adjusted only if that brings it to the source, from far wider.
@@ -103,7 +107,7 @@ class Viewer:
         if not is_mended.any():
             return self.plain
         matrix = np.diag((~is_held).astype(np.float64))
-        matrix[np.ix_(is_held, self._are_numbers)] = -effects * is_mended
+        matrix[np.ix_(is_held, outcomes)] = -effects * is_mended
         return replace(self.plain, scale=scale, matrix=matrix)
 
     def leading(self, count: int) -> View:
