@@ -1,4 +1,4 @@
-"""The width of a regression's intervals, where no search has measured it on this data."""
+"""The width of a regression's intervals, where no search has measured it for this very run."""
 
 from dataclasses import replace
 
@@ -23,6 +23,6 @@ def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArr
             described = trained_kind(config.model).descriptors(samples, target)
         overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
         outputs = infer(target).probabilities
-    return replace(
-        config, temperature=interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs)
-    )
+    factor = interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs)
+    # Target labels may have shown the search that they have to be wider than the source suggests.
+    return replace(config, temperature=max(factor, config.temperature) if config.origin else factor)

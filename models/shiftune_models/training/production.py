@@ -82,7 +82,7 @@ def train(
         if labels is not None:
             config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
-        searched_on = config.data.hashes if config.origin else {}
+        searched_on = config.data.hashes if config.origin and steps is None else {}
         config, prepared = _prepare(config, store)
         if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
