@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from common import arguments, print_table, use_home
 from in_process import search_here
 from picks_record import plain_columns
-from shiftune.engine.plan import make_plan
+from shiftune.engine.plan import Plan, make_plan
 from shiftune.records import TrialRecord
 from shiftune.selection.choice import Candidates
 from shiftune.selection.outputs import SearchData, TrialOutputs
@@ -81,14 +81,18 @@ def plain_figure(kind: str, paths: list[Path]) -> float:
     return figure(kind, truth, model.fit(x, labels).predict(test))
 
 
-def measure(kind: str, paths: list[Path]) -> dict[str, Any]:
-    store, (source, target) = ArrayStore(data_cache()), map(str, paths)
-    plan, _ = make_plan(load_spec({"name": "kinds", "data": {"source": source, "target": target}}), store)
-    audit, model = Audit.prepare(target, plan, store), plan.template.model
-    if model.has_encoder:
+def keep_features(plan: Plan, store: ArrayStore) -> None:
+    if (model := plan.template.model).has_encoder:
         encode_here(
             plan.prepared, build_encoder(model, store.open(plan.prepared.backbone_weights).tobytes()), store
         )
+
+
+def measure(kind: str, paths: list[Path]) -> dict[str, Any]:
+    store, (source, target) = ArrayStore(data_cache()), map(str, paths)
+    plan, _ = make_plan(load_spec({"name": "kinds", "data": {"source": source, "target": target}}), store)
+    audit = Audit.prepare(target, plan, store)
+    keep_features(plan, store)
     trials, _, selection, keeper = search_here(plan, audit, store)
     task, rows = audit.task, scored_rows(plan.template, plan.prepared.domains, store.open)
     found = {x.number: keeper.arrays[f"{x.number}.audited"] for x in trials if x.usable}

@@ -11,8 +11,7 @@ import yaml
 
 from common import arguments, processor
 from peers.turns import ratios, spread
-
-HERE = Path(__file__).resolve().parents[1]
+from servers import REPOSITORY
 
 
 def seconds(checkout: Path, tables: Path) -> float:
@@ -32,7 +31,7 @@ def main() -> None:
     parser.add_argument("other", type=Path, help="the checkout to compare with, such as the last release")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    tables, checkouts = options.data.resolve() / "tables" / "adult", (HERE, options.other.resolve())
+    tables, checkouts = options.data.resolve() / "tables" / "adult", (REPOSITORY, options.other.resolve())
     rounds = [[seconds(checkout, tables) for checkout in checkouts] for _ in range(options.rounds)]
     ours, theirs = zip(*rounds, strict=True)
     print(f"On {processor()}, the search takes {spread(ours)} s here, and {spread(theirs)} s there.")
