@@ -7,6 +7,8 @@ from typing import Any
 import sqlalchemy
 from mlflow import MlflowClient
 
+from shiftune.state.locking import study_url
+
 _ROWS = """
 SELECT CAST(state AS text), value_json FROM trials JOIN studies USING (study_id)
 JOIN trial_user_attributes USING (trial_id)
@@ -16,8 +18,9 @@ WHERE study_name IN (:trials, :baselines)
 
 def study_rows(url: str, name: str) -> list[dict[str, Any]]:
     """Each trial as Optuna's tables hold it, with Optuna's own state as `optuna`."""
-    url = url.replace("postgresql://", "postgresql+psycopg://")
-    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+    with sqlalchemy.create_engine(
+        study_url(name, url), poolclass=sqlalchemy.NullPool
+    ).connect() as connection:
         if not sqlalchemy.inspect(connection).has_table("trial_user_attributes"):
             return []  # no search has used this database yet
         names = {"trials": name, "baselines": f"{name}/baselines"}

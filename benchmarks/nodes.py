@@ -23,6 +23,12 @@ _NEW_MOUNTS = 0x20000  # CLONE_NEWNS
 TOKEN = secrets.token_hex(32)  # Ray reads its token once a process
 
 
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
 class Nodes:
     """`home` is a different disk on each node, and this process sees the head's. No node sees `laptop`, or
     shiftune's source.
@@ -66,9 +72,7 @@ class Nodes:
         ray.shutdown()
         self._cluster.shutdown()
         self._ended.set()
-        for process in left:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill(left)
 
     def add_worker(self, cpus: int = 1, gpus: int = 1) -> None:
         # Each node unpacks a job's package for itself, and deletes whatever it finds there.
@@ -79,18 +83,14 @@ class Nodes:
         try:
             node = self._start(start, disks)
         except Exception:  # Ray gives a node 30 seconds, which a busy machine can miss
-            for process in self.processes("", self._namespaces - earlier):
-                with suppress(psutil.Error):
-                    process.kill()
+            _kill(self.processes("", self._namespaces - earlier))
             node = self._start(start, disks)
         self.workers.append(node)
 
     def kill_worker(self, node: Any) -> None:
         """As a pre-emption does: with everything on it, and without a word."""
         (raylet,) = node.all_processes["raylet"]
-        for process in [root := psutil.Process(raylet.process.pid), *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill([root := psutil.Process(raylet.process.pid), *root.children(recursive=True)])
         self._cluster.remove_node(node, allow_graceful=False)
         self.workers.remove(node)
 

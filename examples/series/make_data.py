@@ -1,4 +1,4 @@
-"""Writes the vibration of two machines, a row every millisecond. The new one's sensor is offset and louder."""
+"""Writes two machines' vibration, a row every millisecond. The new one's sensor is offset and louder."""
 
 import numpy as np
 import pandas as pd

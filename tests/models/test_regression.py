@@ -16,6 +16,7 @@ from shiftune_models.inputs.opening import open_domains
 from shiftune_models.methods import METHODS
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.regression.labels import read_values
 from shiftune_models.training.simple.views import Viewer
 from shiftune_models.validation.regression import Overlap, interval_factor, is_miscalibrated
 from toys import GRADIENT_METHODS, amounts, drafted
@@ -148,3 +149,34 @@ def test_conditions_that_the_source_held_still_are_taken_out_of_the_target(noise
     expected = viewer.plain(np.column_stack([plain, np.full(3000, 20.0)]))
     assert np.allclose(viewer.adjusted()(viewer.target), expected * [1, 1, 1, 1, 0], atol=0.1)
     assert np.allclose(viewer.adjusted()(source)[:, :4], viewer.plain(source)[:, :4], atol=0.01)
+
+
+def test_each_file_of_a_list_has_its_own_decimal_mark(tmp_path):
+    table = pd.DataFrame({"a": RANDOM.normal(size=50).round(2), "label": RANDOM.uniform(1, 5, 50)})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    table.assign(label=[f"{x:.3f}".replace(".", ",") for x in table["label"]]).to_csv(
+        tmp_path / "b.csv", index=False, sep=";", decimal=","
+    )
+    opened = open_domains(DataConfig((str(tmp_path / "a.csv"), str(tmp_path / "b.csv"))))
+    values, _ = read_values(opened["source"].typed_labels())
+    assert np.allclose(values, np.tile(table["label"], 2), atol=1e-3)
+    table.assign(a=["x", "y"] * 25).to_csv(
+        tmp_path / "b.csv", index=False, sep=";", decimal=",", float_format="%.3f"
+    )
+    with pytest.raises(InputError, match="has a comma that may mean either"):
+        open_domains(DataConfig(str(tmp_path / "b.csv"), decimal=""))
+
+
+def test_labels_in_another_unit_are_refused(tmp_path):
+    model = train(
+        drafted("linear", tables(tmp_path, lambda x: x.assign(price=[f"{own} kg" for own in x["price"]])))
+    )
+    grams = tables(tmp_path, lambda x: x.assign(price=[f"{1000 * own} g" for own in x["price"]]))
+    with pytest.raises(InputError, match="is not a number in kg"):
+        evaluate(model, grams["source"])
+
+
+def test_a_coordinate_named_y_is_no_label(tmp_path):
+    for place in (places := tables(tmp_path)).values():
+        pd.read_csv(place).rename(columns={"a": "y"}).to_csv(place, index=False)
+    assert drafted("linear", places).data.label_column == "price"

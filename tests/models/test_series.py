@@ -198,3 +198,25 @@ def test_an_augmentation_that_erases_the_classes_is_found():
     close += np.random.default_rng(0).normal(0, 0.02, close.shape).astype(np.float32)
     assert KINDS["series"].harm_test(close, labels)("sensor")
     assert not KINDS["series"].harm_test(*waves(300, 0))("sensor")
+
+
+def test_time_and_groups_are_found_and_are_no_channels(tmp_path):
+    table, x, _ = long_table()
+    config = config_of(tmp_path, table, time_column=None, group_column=None)
+    assert (config.data.time_column, config.data.group_column) == ("t", "unit")
+    assert np.array_equal(windows_of(config)[1], x)
+    with pytest.raises(InputError, match="must not decide where the target's windows lie"):
+        config_of(tmp_path, table, time_column=None, group_column="label")
+
+
+def test_a_remaining_life_is_a_number_although_windows_end_on_few_values(tmp_path):
+    table, _, _ = long_table()
+    config = config_of(tmp_path, table.assign(label=np.tile(np.arange(576)[::-1], 3)))
+    assert config.data.task == "regression" and windows_of(config)[0].labels()[:2] == ["528", "480"]
+
+
+def test_a_request_with_a_list_for_each_channel_is_read_by_name(tmp_path):
+    table, x, _ = long_table()
+    served = Served(train(config_of(tmp_path, table)))
+    request = pd.DataFrame({name: x[:, "abc".index(name)].tolist() for name in "cab"})
+    pd.testing.assert_frame_equal(served.predict(request), served.predict(x))

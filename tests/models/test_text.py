@@ -202,3 +202,45 @@ def test_what_cannot_read_tokens_is_refused(text, tiny_bert, vectors, tmp_path):
             trainer_for(drafted(method, text, choices={"backbone": tiny_bert, "frozen": False}), tmp_path)
     with pytest.raises(InputError, match="tfidf reads text"):
         train(drafted("tfidf", vectors))
+
+
+def test_texts_in_memory_do_for_any_table(tmp_path):
+    table = reviews(200, 0).rename(columns={"label": "mood"}).assign(id=[f"R{n}" for n in range(200)])
+    config = drafted("tfidf", saved(tmp_path, table, table.drop(columns="mood")), choices=TFIDF)
+    texts, labels = table["review"].tolist(), table["mood"].tolist()
+    model = train(config, source=(table["review"], labels), target=texts)
+    assert model.model.weights() == train(config).model.weights()
+    assert Served(model).predict(texts)["label"].tolist() == labels
+    assert (
+        evaluate(model, (texts, labels)).accuracy
+        == evaluate(model, [*zip(texts, labels, strict=True)]).accuracy
+        == 1
+    )
+    with pytest.raises(InputError, match="has no column 'review'"):
+        model.predict(table.rename(columns={"review": "subject"}))
+    with pytest.raises(InputError, match="does not exist"):
+        train(config, target=["no such file.csv"])
+
+
+def test_no_text_of_a_lone_column_is_lost(text, tmp_path):
+    model, texts = train(drafted("tfidf", text, choices=TFIDF)), pd.read_csv(text["test"])["review"][:30]
+    (tmp_path / "typed.csv").write_text(
+        "\n".join(["review", *(x.replace(" ", ", ", 1) for x in texts), "Average"])
+    )
+    assert len(model.predict(tmp_path / "typed.csv")) == 31
+    texts.mask(texts.index == 1, "").to_csv(tmp_path / "gap.csv", index=False)
+    with pytest.raises(InputError, match="row 3: an empty cell has no text"):
+        model.predict(tmp_path / "gap.csv")
+
+
+def test_short_texts_are_found_beside_a_label_of_any_name(tmp_path):
+    table = pd.DataFrame({"headline": [f"Prices Rise {n} Times" for n in range(60)], "desk": ["a", "b"] * 30})
+    data = open_domains(DataConfig(*map(str, saved(tmp_path, table, table[["headline"]]).values()))).data
+    assert (data.text_column, data.label_column) == ("headline", "desk")
+
+
+def test_notes_that_the_target_lacks_are_left_out(tmp_path):
+    table = readings(200, 0).assign(notes=reviews(200, 0)["review"])
+    for target in (table.drop(columns="notes"), table.assign(notes="")):
+        data = open_domains(DataConfig(*map(str, saved(tmp_path, table, target).values()))).data
+        assert data.text_column is None and "notes" in data.unread_columns()

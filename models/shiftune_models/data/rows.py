@@ -50,10 +50,11 @@ class Rows(Samples):
         return text.str.normalize("NFC").tolist()
 
     def typed_labels(self) -> TypedLabels:
-        decimal = self.sheet.decimal or self.data.decimal
-        return TypedLabels(
-            self.labels(), self.path, self.label_form, decimal, self.sheet.cells.index.tolist()
-        )
+        return self._typed(self.labels(), self.sheet.cells.index)
+
+    def _typed(self, labels: list[str], rows: pd.Index) -> TypedLabels:
+        decimals = [self.sheet.decimal or self.data.decimal or "."] * len(labels)
+        return TypedLabels(labels, self.path, self.label_form, decimals, rows.tolist())
 
     def groups(self) -> list[str] | None:
         name = self.data.group_column

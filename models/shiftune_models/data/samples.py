@@ -3,7 +3,6 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -56,6 +55,10 @@ class Samples(ABC):
     def typed_labels(self) -> TypedLabels:
         return TypedLabels(self.labels(), self.path, self.label_form)
 
+    def every_label(self) -> TypedLabels:
+        """To tell the task by. A sample of several rows has a label for each."""
+        return self.typed_labels()
+
     def groups(self) -> list[str] | None:
         """Samples of one group stay on one side of the validation split. "" would straddle two."""
         return None
@@ -100,8 +103,7 @@ class Joined(Samples):
         return [label for part in self._parts for label in part.labels()]
 
     def typed_labels(self) -> TypedLabels:
-        every = [part.typed_labels() for part in self._parts]
-        return replace(every[0], texts=[x for own in every for x in own.texts], path=self.path, rows=())
+        return TypedLabels.joined([part.typed_labels() for part in self._parts], self.path)
 
     def groups(self) -> list[str] | None:
         found = [part.groups() for part in self._parts]
@@ -139,8 +141,10 @@ class _Some(Samples):
 
     def typed_labels(self) -> TypedLabels:
         typed = self._whole.typed_labels()
-        texts, rows = (list(compress(own, self._kept)) for own in (typed.texts, typed.rows))
-        return replace(typed, texts=texts, rows=rows)
+        texts, decimals, rows = (
+            list(compress(x, self._kept)) for x in (typed.texts, typed.decimals, typed.rows)
+        )
+        return TypedLabels(texts, self.path, typed.form, decimals, rows)
 
     def groups(self) -> list[str] | None:
         return (groups := self._whole.groups()) and list(compress(groups, self._kept))

@@ -26,7 +26,6 @@ from shiftune_models.inference.model_folder import (
     write_model,
 )
 from shiftune_models.inference.models import MODELS
-from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
@@ -127,7 +126,7 @@ def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
         yield data
         return
     with tempfile.TemporaryDirectory() as scratch:
-        place = save_data(data, role, Path(scratch), kind_of(config.model))
+        place = save_data(data, role, Path(scratch), config)
         try:
             yield place
         except InputError as error:

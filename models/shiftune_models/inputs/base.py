@@ -32,6 +32,11 @@ Container = Path | Sheet | ArrayFile  # what a place holds, before a kind claims
 SpecKeys = dict[str, tuple[Any, str]]  # for `init` to write, each with its value and a comment
 
 
+def with_keys(data: DataConfig, keys: SpecKeys) -> DataConfig:
+    values: dict[str, Any] = {key: value for key, (value, _) in keys.items()}
+    return replace(data, **values)
+
+
 @dataclass(frozen=True)
 class ModelChoices:
     """The `model` section of a spec."""
@@ -101,11 +106,11 @@ class InputKind(ABC):
         """The name of its file, if it is of this kind and no array can hold it."""
         return None
 
-    def from_memory(self, given: Any) -> Any:
-        """As a data frame or an array, if only this kind knows what it is."""
+    def from_memory(self, given: Any, data: DataConfig) -> Any:
+        """As a data frame or an array, or a pair of one and labels, if only this kind knows what it is."""
         return given
 
-    def from_request(self, given: Any) -> Any:
+    def from_request(self, given: Any, config: Config) -> Any:
         """Data in memory, from whichever form JSON, CSV or Python gave a served model."""
         return pd.DataFrame(given).to_numpy() if isinstance(given, dict | pd.DataFrame) else given
 

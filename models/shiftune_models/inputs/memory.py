@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,10 @@ import pandas as pd
 import torch
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Places
+from shiftune_models.configuration.config import Config, Places
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.errors import InputError, first_words
-from shiftune_models.inputs import KINDS
-from shiftune_models.inputs.base import InputKind
+from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.datasets import named_labels
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.sheets import frame_sheet
@@ -24,24 +24,33 @@ from shiftune_models.io.sheets import frame_sheet
 MANIFEST = "images.csv"
 
 
-def kept_places(data: Any, role: str, folder: Path, kind: InputKind) -> Places:
+def kept_places(data: Any, role: str, folder: Path, config: Config) -> Places:
     """A path, or a list of paths, stays as it is. Other data is saved in `folder`."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
     if isinstance(data, list | tuple) and data and all(isinstance(x, str | os.PathLike) for x in data):
-        return tuple(map(os.fspath, data))
-    return str(save_data(data, role, folder, kind))
+        places = tuple(map(os.fspath, data))
+        if not config.data.text_column or all(map(_is_like_a_place, places)):
+            return places
+    return str(save_data(data, role, folder, config))
 
 
-def save_data(data: Any, role: str, folder: Path, kind: InputKind) -> Path:
+def _is_like_a_place(text: str) -> bool:
+    """And not like a text to read."""
+    exists = os.path.exists(text)  # noqa: PTH110  # no error for a long name
+    return exists or bool(re.fullmatch(r"\S*[/\\]\S*|.*\w\.[a-z]{2,7}", text))
+
+
+def save_data(data: Any, role: str, folder: Path, config: Config) -> Path:
     """A data frame, an array, a pair (x, y), or a Dataset or list of samples or pairs. Named by content."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch = Path(temporary, role)
         scratch.mkdir()
         try:
-            x, y = data if isinstance(data, tuple) else (data, None)
-            name = _write(kind.from_memory(x), y, scratch, with_labels=role not in ("target", "input"))
+            given = kind_of(config.model).from_memory(data, config.data)
+            with_labels = role not in ("target", "input")
+            name = _write(given, scratch, with_labels, config.data.label_column or "label")
         except (TypeError, ValueError, IndexError, KeyError) as error:
             raise InputError(
                 f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
@@ -57,10 +66,11 @@ def save_data(data: Any, role: str, folder: Path, kind: InputKind) -> Path:
     return kept / name
 
 
-def _write(x: Any, y: Any, folder: Path, with_labels: bool) -> str:
+def _write(data: Any, folder: Path, with_labels: bool, label_column: str) -> str:
     """Returns the name to open within the folder."""
+    x, y = data if isinstance(data, tuple) else (data, None)
     if isinstance(x, pd.DataFrame):
-        frame = x.assign(label=_array(y)) if with_labels and y is not None else x
+        frame = x.assign(**{label_column: _array(y)}) if with_labels and y is not None else x
         cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()
         mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
         cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)

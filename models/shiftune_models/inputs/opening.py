@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, ModelConfig, each_place
@@ -14,7 +13,7 @@ from shiftune_models.data.samples import Joined, Samples, leading_role
 from shiftune_models.data.unlabelled import labelled_only
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, kind_of
-from shiftune_models.inputs.base import Container, SpecKeys
+from shiftune_models.inputs.base import Container, SpecKeys, with_keys
 from shiftune_models.io.array_files import open_arrays
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
@@ -22,7 +21,7 @@ from shiftune_models.io.remote import downloaded, is_uri
 from shiftune_models.io.sheets import Known, is_sheet, read_pages, read_sheet
 from shiftune_models.io.spellings import GAPS, bare, plain
 from shiftune_models.tasks import guess_task
-from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.base import Task, TypedLabels
 
 logger = logging.getLogger(__name__)
 
@@ -138,9 +137,8 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
     opened.data, opened.guessed = data, {}
 
     def adopt(guessed: SpecKeys) -> None:
-        keys: dict[str, Any] = {key: value for key, (value, _) in guessed.items()}
-        opened.data, opened.guessed = replace(opened.data, **keys), opened.guessed | guessed
-        if keys:
+        opened.data, opened.guessed = with_keys(opened.data, guessed), opened.guessed | guessed
+        if guessed:
             opened.update({role: _joined(own, role, opened.data) for role, own in found.items()})
 
     for kind in KINDS.values() if is_open else ():
@@ -162,13 +160,12 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
 
 def _task_of(samples: Samples) -> str | None:
     """Where whole numbers could be either, it says which it took them for."""
-    typed = samples.typed_labels()
-    typed = replace(typed, texts=[text for text in typed.texts if plain(text) not in GAPS])
+    typed = TypedLabels.joined([part.every_label() for part in samples.parts()], samples.path)
     if (task := guess_task(typed)) and not guess_task(typed, surely=True):
         logger.warning(
             "The labels of %s are %s different whole numbers that look like amounts, so the task is %s. If "
             "they number classes, set `task: classification`.",
-            *(samples.path, f"{len(set(typed.texts)):,}", task),
+            *(samples.path, f"{len({*map(plain, typed.texts)} - GAPS):,}", task),
         )
     return task
 

@@ -70,7 +70,9 @@ def text_grids(path: Path) -> Iterator[pd.DataFrame]:
             separator = _NO_SEPARATOR
         # Not pandas' reader, which pads a short row as though its last cells were empty.
         table = csv.reader(chain(head, stream), delimiter=separator, skipinitialspace=True, strict=True)
-        rows = ((number, row) for number, row in enumerate(table, 1) if len(row) > 1 or "".join(row).strip())
+        # In a lone column, "" is an empty cell, and no blank line.
+        fewest = 1 if all(len(row) == 1 for row in csv.reader(shown, delimiter=separator) if row) else 2
+        rows = ((n, row) for n, row in enumerate(table, 1) if len(row) >= fewest or "".join(row).strip())
         try:
             page = dict(islice(rows, PAGE_ROWS))
             while len(following := dict(islice(rows, PAGE_ROWS))) > _FEWEST_ROWS:
@@ -85,11 +87,14 @@ def _is_one_column(lines: Sequence[str], separator: str) -> bool:
     """A lone name above values, such as 1,5 or a|b, or above prose. A title would be above a header."""
     if len(lines) < 2 or separator in lines[0] or separator not in "".join(lines):
         return False
-    counts = [len(row) for row in csv.reader(lines[1:], delimiter=separator)]
-    counts = list(dropwhile(lambda count: count == 1, counts))
-    is_prose = len(lines[0].split()) == 1 and len("".join(lines).split()) > 4 * len(lines)
-    if is_prose and counts.count(counts[0] if counts else 0) <= _MOST_EVEN * len(counts):
-        return True
+    rows = list(dropwhile(lambda row: len(row) < 2, csv.reader(lines[1:], delimiter=separator)))
+    if len(lines[0].split()) == 1 and len("".join(lines).split()) > 4 * len(lines):
+        is_even = sum(len(row) == len(rows[0]) for row in rows) > _MOST_EVEN * len(rows)
+        endings = {row[-1] for row in rows if row and " " in row[-1].strip()}
+        if not is_even or (
+            len(" ".join(rows[0]).split()) > 2 * len(rows[0]) and 2 * len(endings) > len(rows)
+        ):
+            return True
     return all(re.fullmatch(r"-?\d+(,\d+)?\n", line) for line in lines[1:]) or (
         lines[1] in lines[2:] and not re.search(r"\d", "".join(lines[1:]))
     )

@@ -101,7 +101,7 @@ def footnote_rows(text: pd.DataFrame, categories: Collection[str] = ()) -> list[
 
 def total_rows(cells: pd.DataFrame, categories: Collection[str] = ()) -> list[int]:
     """The word alone is not enough, since `total` may be a category."""
-    if len(cells) < _FEWEST_ROWS:
+    if len(cells) < _FEWEST_ROWS or (cells.shape[1] == 1 and not _is_measured(cells.iloc[:, 0])):
         return []
     last = int(cells.index[-1])
     found = {last} if all(_are_sums(cells, last)) and sum(_are_sums(cells, last)) > 1 else set()

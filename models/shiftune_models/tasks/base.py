@@ -32,8 +32,13 @@ class TypedLabels:
     texts: Sequence[str]
     path: Path
     form: str = "names"  # of folders; an array's `integers` or `floats`; a list's `cells`; or a `table`'s
-    decimal: str = "."
+    decimals: Sequence[str] = ()  # the mark of each one's file
     rows: Sequence[int] = ()  # of a sheet, for messages
+
+    @classmethod
+    def joined(cls, parts: Sequence["TypedLabels"], path: Path) -> "TypedLabels":
+        decimals = [x for part in parts for x in part.decimals or "." * len(part.texts)]
+        return cls([text for part in parts for text in part.texts], path, parts[0].form, decimals)
 
 
 class Task(ABC):

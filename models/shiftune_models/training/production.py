@@ -17,7 +17,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.model_folder import check_model_output
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs import KINDS, kind_of
+from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.memory import kept_places
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
@@ -121,8 +121,7 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
     def locate(place: str) -> str:
         return place if is_uri(place) else str(Path(os.path.expanduser(place)).absolute())
 
-    kind = kind_of(config.model)
-    kept = {role: kept_places(data, role, folder, kind) for role, data in given.items() if data is not None}
+    kept = {role: kept_places(data, role, folder, config) for role, data in given.items() if data is not None}
     places: dict[str, Any] = {role: map_places(locate, own) for role, own in kept.items()}
     hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
     return replace(config, data=replace(config.data, **places, hashes=hashes))

@@ -90,7 +90,7 @@ class Images(InputKind):
             file.write_bytes(sample)
         return file.name if file.exists() else None
 
-    def from_request(self, given: Any) -> Any:
+    def from_request(self, given: Any, config: Config) -> Any:
         if isinstance(given, dict | pd.DataFrame):
             frame = pd.DataFrame(given)
             given = frame.iloc[:, 0] if frame.shape[1] == 1 else frame.to_numpy()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,21 +15,23 @@ from sklearn.preprocessing import StandardScaler, normalize
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Setting, Start
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.base import Container, InputKind, SpecKeys
+from shiftune_models.inputs.base import Container, InputKind, SpecKeys, with_keys
 from shiftune_models.inputs.series.arrays import SeriesArray, holds_series
 from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.series.kernels import RandomKernels
 from shiftune_models.inputs.series.networks import SeriesRecipe, conv1d
+from shiftune_models.inputs.series.roles import guess_order
 from shiftune_models.inputs.series.windows import TableWindows
 from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
 from shiftune_models.inputs.vectors.kind import Vectors
 from shiftune_models.io.array_files import ArrayFile
-from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.cells import holds_lists
+from shiftune_models.io.sheets import Sheet, frame_sheet
 from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.tasks.base import Task
@@ -77,8 +80,9 @@ class Series(InputKind):
         return {"kind": (self.name, "N x channels x time; for grey images, give `images`")}
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        if sheets_of(leading := opened[leading_role(opened)]):
-            return guess_table_keys(opened, data, drafting)
+        if sheets := sheets_of(leading := opened[leading_role(opened)]):
+            keys = guess_table_keys(opened, data, drafting)
+            return keys | guess_order(sheets[0], with_keys(data, keys))
         if data.window:
             raise InputError(
                 f"{leading.path} holds windows already. Leave out data.window, and set data.kind: series."
@@ -89,18 +93,23 @@ class Series(InputKind):
         return "series"
 
     def describe(self, samples: Samples, model: ModelConfig) -> str:
-        return "windows of {:,} channels and {:,} steps".format(*model.input_shape)
+        names = f" ({listed([column.name for column in model.columns])})" * bool(model.columns)
+        return f"windows of {model.input_shape[0]:,} channels{names} and {model.input_shape[1]:,} steps"
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         for page in pages:
             next(page.chunks(model))  # refuses gaps, and another shape
             yield page
 
-    def from_request(self, given: Any) -> Any:
+    def from_request(self, given: Any, config: Config) -> Any:
         if not isinstance(given, dict | pd.DataFrame) and not isinstance(next(iter(given), None), dict):
             return given
         frame = pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
-        return np.array(frame.to_numpy().tolist()) if frame.size and np.ndim(frame.iat[0, 0]) else frame
+        lists = [name for name, cells in frame.items() if holds_lists(cells)]
+        if lists and config.model.columns:  # a window a row, and a channel a column
+            sheet = frame_sheet(frame, Path("The request"))
+            return np.array([sheet.column(x.name).tolist() for x in config.model.columns]).swapaxes(0, 1)
+        return np.array(frame[lists].to_numpy().tolist()) if lists else frame
 
     def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         leading = opened[leading_role(opened)]

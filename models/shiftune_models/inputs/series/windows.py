@@ -123,16 +123,19 @@ class TableWindows(Rows):
         )
 
     def labels(self) -> list[str]:
-        """The class of most of its rows, or else its last row's label. Rows with none do not count."""
-        labels, found = np.array(super().labels(), object)[self._order], []
-        for first in self._firsts.tolist():
-            own = [label for label in labels[first : first + self._window][::-1] if label] or [""]
-            found.append(own[0] if self.data.task == "regression" else Counter(own).most_common(1)[0][0])
-        return found
+        """The class of most of its labelled rows, or for regression its last row's label."""
+        labels = np.array(super().labels(), object)
+        if self.data.task == "regression":
+            return labels[self._lasts].tolist()
+        labels = labels[self._order]
+        counts = (Counter(filter(None, labels[n : n + self._window][::-1])) for n in self._firsts.tolist())
+        return [max(own, key=own.__getitem__, default="") for own in counts]
 
     def typed_labels(self) -> TypedLabels:
-        decimal, rows = self.sheet.decimal or self.data.decimal, self.sheet.cells.index[self._lasts].tolist()
-        return TypedLabels(self.labels(), self.path, self.label_form, decimal, rows)
+        return self._typed(self.labels(), self.sheet.cells.index[self._lasts])
+
+    def every_label(self) -> TypedLabels:
+        return self._typed(super().labels(), self.sheet.cells.index)
 
     def groups(self) -> list[str]:
         """The user's, if there are enough to hold some out. Otherwise blocks of time."""

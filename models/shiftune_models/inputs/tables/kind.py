@@ -116,7 +116,7 @@ class Tables(Vectors):
         if review:
             review.finish()
 
-    def from_request(self, given: Any) -> Any:
+    def from_request(self, given: Any, config: Config) -> Any:
         return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
 
     def example_request(self, config: Config) -> Any:

@@ -25,6 +25,7 @@ _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid|serial)|index|row)|.*[a-z]I[Dd]")
 _SAVED_INDEX = re.compile(r"(?i:unnamed: ?\d+(\.\d+)?|__index_level_\d__|level_0|\.\.\.1)")
 _COUNTER = re.compile(r"(?i:index|idx|row( ?(no|number))?|no|nr|s/?n|s\.? ?no|#)\.?")
 _MOST_GUESSED_CLASSES, _FEWEST_TIMES, _GLANCE, _LONGEST_ID = 100, 10, 5000, 80
+_FEWEST_AMOUNTS = 20  # different values
 
 
 def guess_roles(
@@ -58,7 +59,7 @@ def guess_roles(
             left_out[name] = "not in the target"
     inputs = [name for name in open_columns if name not in left_out]
     if not decimal:
-        _refuse_ambiguous(source, inputs)
+        _refuse_ambiguous(source, inputs + [label] * (_is_varied(source.cells[label]) and label in glance))
     elsewhere = {x: [each.column(x).head(_GLANCE) for each in others if each.find(x)] for x in inputs}
     if codes := tuple(name for name in inputs if _are_codes(glance[name], elsewhere[name])):
         keys["category_columns"] = (*data.category_columns, *codes), "codes with leading zeros"
@@ -94,6 +95,9 @@ def _label(source: Sheet, lacking: list[str]) -> str:
     few = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_GUESSED_CLASSES}
     amounts = {name for name in lacking if _holds_amounts(source.cells[name])}
     label, usual, *_ = named = [source.find(name) for name in _LABELS]
+    if amounts - {*named}:  # then a measurement that is named `y` may well be an input
+        named = [x for x in named if x and (x in lacking or not _is_varied(source.cells[x]))]
+        usual = usual if usual in named else None
     guesses = {label}, {*few, *amounts}.intersection(named), [] if few else {usual}, {*named, *few}
     for candidates in (*guesses, [] if any(named) or few else amounts):
         if len(found := [name for name in candidates if name]) == 1:
@@ -102,6 +106,10 @@ def _label(source: Sheet, lacking: list[str]) -> str:
         f"Cannot tell which column of {source.path} holds the labels. Name it as data.label_column, or with "
         f"--label-column. The columns are {listed(list(source.cells), 30)}."
     )
+
+
+def _is_varied(cells: pd.Series) -> bool:
+    return bool(as_text(cells.head(_GLANCE)).nunique() > _FEWEST_AMOUNTS)
 
 
 def _holds_amounts(cells: pd.Series) -> bool:

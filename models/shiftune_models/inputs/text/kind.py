@@ -32,6 +32,7 @@ from shiftune_models.inputs.text.samples import (
     prose_columns,
 )
 from shiftune_models.inputs.text.words import is_english
+from shiftune_models.io.cells import is_empty
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, NORMED, Backbone
 from shiftune_models.tasks.base import Task
@@ -87,8 +88,8 @@ class Text(Tables):
             return {}
         sheets = sheets_of(opened[leading_role(opened)], *opened.values())
         found = prose_columns(sheets[0], data) if sheets else []
-        names = [name for name in found if all(sheet.find(name) for sheet in sheets)] or found[
-            : len(found) == 1
+        names = [
+            x for x in found if all(own.find(x) and is_empty(own.column(x)).mean() < 0.5 for own in sheets)
         ]
         if not names and not has_files:
             return {}
@@ -111,18 +112,25 @@ class Text(Tables):
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         return super().review(pages, model) if model.columns else iter(pages)
 
-    def from_memory(self, given: Any) -> Any:
-        is_list = isinstance(given, list | pd.Series) or (isinstance(given, np.ndarray) and given.ndim == 1)
-        return pd.DataFrame({USUAL_COLUMN: list(given)}, dtype="string") if is_list else given
+    def from_memory(self, given: Any, data: DataConfig) -> Any:
+        if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], str):
+            return self.from_memory(given[0], data), given[1]
+        if not isinstance(given, list | tuple | pd.Series) and not (
+            isinstance(given, np.ndarray) and given.ndim == 1
+        ):
+            return given
+        if isinstance(next(iter(given), None), tuple):
+            texts, labels = zip(*given, strict=True)
+            return self.from_memory(list(texts), data), list(labels)
+        first, *others = data.text_columns() or [USUAL_COLUMN]
+        frame = pd.DataFrame({first: list(given)}, dtype="string").assign(**dict.fromkeys(others, ""))
+        return frame.assign(**{data.id_column: frame.index}) if data.id_column else frame
 
-    def from_request(self, given: Any) -> Any:
+    def from_request(self, given: Any, config: Config) -> Any:
         given = given.tolist() if isinstance(given, np.ndarray) else given
-        given = [given] if isinstance(given, str) else given
-        is_texts = isinstance(given, list | pd.Series) and all(isinstance(each, str) for each in given)
-        if is_texts:
-            return self.from_memory(given)
-        frame = pd.DataFrame(given)
-        return frame.set_axis([USUAL_COLUMN], axis=1) if list(frame) == [0] else frame
+        frame = pd.DataFrame([given] if isinstance(given, str) else given)
+        is_texts = isinstance(given, pd.Series) or list(frame) == [0]
+        return frame.iloc[:, 0] if is_texts else frame
 
     def example_request(self, config: Config) -> Any:
         return super().example_request(config).assign(**dict.fromkeys(config.data.text_columns(), _EXAMPLE))

@@ -27,10 +27,11 @@ from shiftune_models.io.grids import open_text
 from shiftune_models.io.sheets import Sheet
 
 MAX_CHARACTERS, USUAL_COLUMN = 1_000_000, "text"
-_CHUNK, _GLANCE, _SENTENCE = 1024, 1000, 5
+_CHUNK, _GLANCE, _SENTENCE, _FEWEST_TEXTS = 1024, 1000, 5, 10
 _TEXT_NAME = re.compile(
     r"(?i)(.*[ _])?(text|sentence|review|message|comment|body|content|tweet|query|utterance)s?"
 )
+_NO_TEXT = "has no text to read. Fill it in, or remove the row."
 _TOO_LONG = f"has over {MAX_CHARACTERS:,} characters, the limit for a text. Split it."
 
 
@@ -81,11 +82,22 @@ class TextRows(Texts, TableRows):
 
     @cached_property
     def _cells(self) -> pd.Series:
-        """Several columns are joined. Data that lacks the model's may have one other column of text."""
-        names = self.data.text_columns()
-        if not any(map(self.sheet.find, names)):
-            found = [USUAL_COLUMN] if self.sheet.find(USUAL_COLUMN) else prose_columns(self.sheet, self.data)
-            names = found if len(found) == 1 else names
+        """Several columns are joined. A model of files has no name for its column, so any one will do."""
+        names, sheet = self.data.text_columns(), self.sheet
+        if (
+            names == [USUAL_COLUMN]
+            and not sheet.find(USUAL_COLUMN)
+            and len(found := prose_columns(sheet, self.data)) == 1
+        ):
+            warn_once(f"{self.path} has no column {USUAL_COLUMN!r}, so {found[0]!r} is read as the text.")
+            names = found
+        if (
+            sheet.cells.shape[1] == 1
+            and sheet.positions is not None
+            and ".xls" not in self.path.suffix.lower()
+        ):
+            for row in sheet.positions.index.difference(sheet.cells.index):  # it was taken for an empty row
+                raise InputError(f"{self.path}, row {row}: an empty cell {_NO_TEXT}")
         first, *others = (as_text(self.sheet.column(x, "It is data.text_column. Add it.")) for x in names)
         return first.str.cat(others, "\n").str.strip() if others else first
 
@@ -97,7 +109,7 @@ class TextRows(Texts, TableRows):
         cells, page = self._cells.iloc[rows], replace(self.sheet, cells=self.sheet.cells.iloc[rows])
         page.refuse(cells, cells.str.len() > MAX_CHARACTERS, _TOO_LONG)
         if not model.columns:
-            page.refuse(cells, cells == "", "has no text to read. Fill it in, or remove the row.")
+            page.refuse(cells, cells == "", _NO_TEXT)
             return np.zeros((len(cells), 0), np.float32)
         if (cells == "").any():
             warn_once(
@@ -165,7 +177,8 @@ def prose_columns(sheet: Sheet, data: DataConfig) -> list[str]:
     )
     apart, glance = set(map(sheet.find, named)), sheet.cells.iloc[:: 1 + len(sheet.cells) // _GLANCE]
     free = [name for name in glance if name not in apart]
-    return [x for x in free if glance[x].dtype.kind == "O" and _is_prose(glance[x], is_alone=len(free) == 1)]
+    is_alone = len(free) <= 1 + (not sheet.find(named[0]))  # one of them has yet to be found as the label
+    return [x for x in free if glance[x].dtype.kind == "O" and _is_prose(glance[x], is_alone)]
 
 
 def _is_prose(cells: pd.Series, is_alone: bool) -> bool:
@@ -181,7 +194,9 @@ def _is_prose(cells: pd.Series, is_alone: bool) -> bool:
     if is_alone or _TEXT_NAME.fullmatch(str(cells.name)):
         is_few = distinct > 0.5 * len(text) and len(text) <= MOST_CATEGORIES
         return bool(
-            has_spaces and length >= 2 and (is_varied or is_few or (is_alone and length >= _SENTENCE))
+            has_spaces
+            and length >= 2
+            and (is_varied or is_few or (is_alone and length >= _SENTENCE and distinct > _FEWEST_TEXTS))
         )
     are_names = 2 * sum(word.istitle() for word in words) > len(words)
     return bool(has_spaces and is_varied and length >= _SENTENCE and not are_names)

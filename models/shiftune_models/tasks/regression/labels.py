@@ -12,22 +12,36 @@ _FEW_CLASSES, _SOME_CLASSES, _MANY_CLASSES, _FEW_SAMPLES = 20, 50, 100, 10
 
 
 def _parsed(typed: TypedLabels) -> Numbers:
-    return parse_numbers(pd.Series(typed.texts, dtype="string"), typed.decimal or ".")
+    texts, marks = (
+        pd.Series(typed.texts, dtype="string"),
+        np.array(typed.decimals or ["."] * len(typed.texts)),
+    )
+    parts = [parse_numbers(texts[marks == mark], mark) for mark in np.unique(marks)]
+    order = np.argsort(np.argsort(marks, kind="stable"))
+    return Numbers(
+        *(np.concatenate(each)[order] for each in zip(*(vars(x).values() for x in parts), strict=True))
+    )
 
 
-def read_values(typed: TypedLabels) -> Array:
+def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
+    """And the unit that is typed beside them. Given one, it has to be that."""
     found = _parsed(typed)
-    is_slip = not is_known_unit(found.unit) and 2 * (found.units == found.unit).sum() < len(found.units)
-    is_odd = (found.units != "") & ((found.units != found.unit) | is_slip)
+    is_slip = (
+        not unit
+        and not is_known_unit(found.unit)
+        and 2 * (found.units == found.unit).sum() < len(found.units)
+    )
+    unit = unit or found.unit
+    is_odd = (found.units != "") & ((found.units != unit) | is_slip)
     if len(wrong := np.flatnonzero(~np.isfinite(found.values) | is_odd)):
         first = int(wrong[0])
         where = f", row {typed.rows[first]}" if typed.rows else f", sample {first}" * (len(is_odd) > 1)
         raise InputError(
             f"{typed.path}{where}: the label {typed.texts[first]!r:.60} is not a number"
-            f"{' like the others' * (len(wrong) < len(is_odd))}, which regression needs. Correct or empty "
-            "it. If the labels are classes, set `task: classification`."
+            f"{f' in {unit}' * bool(unit and not is_slip)}, which regression needs. Correct or empty it. "
+            "If the labels are classes, set `task: classification`."
         )
-    return found.values
+    return found.values, str(unit)
 
 
 def are_measurements(typed: TypedLabels, surely: bool) -> bool:
@@ -36,7 +50,7 @@ def are_measurements(typed: TypedLabels, surely: bool) -> bool:
     is_number = np.isfinite(found.values)
     values, counts = np.unique(found.values[is_number], return_counts=True)
     if len(values) < 2 or len(values) <= 0.9 * (
-        len(values) + len({*np.array(typed.texts, object)[~is_number]})
+        len(values) + len({*np.array(typed.texts, object)[found.is_other]})
     ):
         return False
     is_typed, has_many = typed.form in ("cells", "table"), len(values) > _FEW_CLASSES
@@ -45,6 +59,8 @@ def are_measurements(typed: TypedLabels, surely: bool) -> bool:
         return True
     if has_fractions:
         return typed.form == "floats"
+    if len(values) == counts.sum() >= _FEW_SAMPLES and typed.form != "names":  # no class has two samples
+        return True
     has_gaps = np.ptp(values) >= len(values)  # classes are numbered without
     if len(values) > _MANY_CLASSES and counts.sum() < _FEW_SAMPLES * len(values) and has_gaps:
         return True

@@ -36,6 +36,7 @@ class Regression(Task):
     edges: tuple[float, ...]  # between the strata
     lowest: float
     highest: float
+    typed_unit: str = ""
 
     @classmethod
     def claims(cls, typed: TypedLabels, surely: bool) -> bool:
@@ -43,23 +44,26 @@ class Regression(Task):
 
     @classmethod
     def fit(cls, typed: TypedLabels, role: str) -> Self:
-        values = np.sort(read_values(typed))  # so that the order of rows cannot change a sum
+        values, unit = read_values(typed)
+        values = np.sort(values)  # so that the order of rows cannot change a sum
         if values[0] == values[-1]:
             raise InputError(f"Every label of the {role} {typed.path} is {values[0]:g}. Give several values.")
         distinct = np.unique(values)
         above = np.searchsorted(distinct, np.quantile(values, np.arange(1, _STRATA) / _STRATA), "right")
         above = np.unique(above.clip(1, len(distinct) - 1))
         edges = tuple(((distinct[above - 1] + distinct[above]) / 2).tolist())
-        return cls(float(values.mean()), float(values.std()), edges, float(values[0]), float(values[-1]))
+        return cls(
+            float(values.mean()), float(values.std()), edges, float(values[0]), float(values[-1]), unit
+        )
 
     def _standardised(self, values: Any) -> Array:
         return (np.asarray(values, np.float64) - self.mean) / self.deviation
 
     def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
-        return self._standardised(read_values(typed))
+        return self._standardised(read_values(typed, self.typed_unit)[0])
 
     def read_label(self, typed: str, where: str, decimal: str = ".") -> float:
-        return float(self.encode(TypedLabels([typed], Path(where), decimal=decimal))[0])
+        return float(self.encode(TypedLabels([typed], Path(where), decimals=[decimal]))[0])
 
     def write_label(self, label: float) -> str:
         value = round(label * self.deviation + self.mean, 10 - int(np.log10(self.deviation)))
