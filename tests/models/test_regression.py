@@ -141,14 +141,17 @@ def test_an_offset_in_a_sensor_is_told_from_a_real_change():
     )
 
 
-@pytest.mark.parametrize("noise", [0, 0.001])
-def test_conditions_that_the_source_held_still_are_taken_out_of_the_target(noise):
-    source, plain = np.column_stack([sensors(300), RANDOM.normal(20, noise, 300)]), sensors(3000)
+def test_conditions_that_the_source_held_still_are_taken_out_of_the_target():
+    """The last column is a setting too, but has noise, and is not the other's linear effect."""
+    source, plain = (
+        np.column_stack([sensors(300), np.full(300, 20.0), RANDOM.normal(0, 0.001, 300)]),
+        sensors(3000),
+    )
     heat = RANDOM.choice([20.0, 50.0, 90.0], (3000, 1))
-    viewer = Viewer(source, np.hstack([plain + (heat - 20) * [1, 0, -2, 3], heat]), False)
-    expected = viewer.plain(np.column_stack([plain, np.full(3000, 20.0)]))
-    assert np.allclose(viewer.adjusted()(viewer.target), expected * [1, 1, 1, 1, 0], atol=0.1)
-    assert np.allclose(viewer.adjusted()(source)[:, :4], viewer.plain(source)[:, :4], atol=0.01)
+    viewer = Viewer(source, np.hstack([plain + (heat - 20) * [1, 0, -2, 3], heat, heat == 50]), False)
+    expected = viewer.plain(np.column_stack([plain, np.zeros((3000, 2))])) * [1, 1, 1, 1, 0, 0]
+    assert np.allclose(viewer.adjusted()(viewer.target), expected, atol=0.1)
+    assert np.allclose(viewer.adjusted()(source)[:, :4], viewer.plain(source)[:, :4])
 
 
 def test_each_file_of_a_list_has_its_own_decimal_mark(tmp_path):

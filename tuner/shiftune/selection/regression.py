@@ -35,7 +35,10 @@ def verdict_without_labels(pick: Trial, pool: Pool, domain_auc: float) -> tuple[
     facts = (
         f"Trial {pick.number} moves the baseline's target predictions by about {change * ours.task.unit:.3g}"
     )
-    gain = 1 - math.exp(baseline.measures["score"] - pick.measures["score"])
+    # An ensemble has no features of its own, to show whether the target is strange to it.
+    scores = {trial.number: trial.measures["score"] for trial in pool.trials}
+    score = sum(weight * scores[int(number)] for number, weight in pick.members or [[pick.number, 1]])
+    gain = 1 - math.exp(baseline.measures["score"] - score)
     if change < _SAME * usual:
         return "no_gain", f"{facts}, which is little beside their error."
     if gain <= 0 and not pick.members:

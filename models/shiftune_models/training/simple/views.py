@@ -15,7 +15,7 @@ MOST_CORRELATED = 2048  # columns
 FEATURE_LENGTH = 10.0
 _FEWEST_ROWS = 10  # of the target, for statistics of its own
 _KEPT_SHARE, _SMALL_SHIFT = 0.7, 0.2
-_STILL = 50  # times narrower than in the target: a setting that is held still has noise too
+_FAR = 5  # of the source's deviations
 _MENDED = 4  # times smaller, in mean square
 
 
@@ -81,34 +81,27 @@ class Viewer:
     def adjusted(self) -> View:
         """Without the effect of conditions that were held still in the source, and vary in the target.
 
-        The target shows what they do to the other columns, linearly. A sample under the source's own
-        conditions stays as it is.
+        The target shows what they do to the other columns, linearly. A column that is still far off the
+        source's scale after that gets the source's mean.
         """
-        is_held = _STILL * np.ptp(self.source, axis=0) < np.subtract(
-            *np.quantile(self.target, (0.99, 0.01), axis=0)
-        )
-        outcomes = self._are_numbers & ~is_held
-        if (
-            not is_held.any()
-            or len(is_held) > MOST_CORRELATED
-            or len(self.target) < 5 * is_held.sum() + _FEWEST_ROWS
-        ):
+        is_held = (np.ptp(self.source, axis=0) == 0) & (np.ptp(self.target, axis=0) > 0)
+        has_rows = len(self.target) >= 5 * is_held.sum() + _FEWEST_ROWS
+        if not is_held.any() or len(is_held) > MOST_CORRELATED or not has_rows:
             return self.plain
-        spread = self.target[:, is_held].std(axis=0, dtype=np.float64)
         scale = self.plain.scale.copy()
-        scale[is_held] = 1 / spread
+        scale[is_held] = 1 / self.target[:, is_held].std(axis=0, dtype=np.float64)
         seen = (self.target - self.plain.centre) * scale
-        conditions, others = seen[:, is_held], seen[:, outcomes]
+        conditions, others = seen[:, is_held], seen[:, ~is_held]
         centred = conditions - conditions.mean(axis=0)
         effects = np.linalg.lstsq(centred, others - others.mean(axis=0), rcond=1e-6)[0]
-        # A column is adjusted only if that brings it to the source, from far wider.
-        left = others - conditions @ effects
-        is_mended = np.square(left).mean(axis=0) < np.square(others).mean(axis=0) / _MENDED
-        if not is_mended.any():
+        before, after = (np.square(x).mean(axis=0) for x in (others, others - conditions @ effects))
+        if not (is_mended := after < before / _MENDED).any():
             return self.plain
-        matrix = np.diag((~is_held).astype(np.float64))
-        matrix[np.ix_(is_held, outcomes)] = -effects * is_mended
-        return replace(self.plain, scale=scale, matrix=matrix)
+        is_read = ~is_held
+        is_read[~is_held] = np.where(is_mended, after, before) < _FAR**2
+        matrix = np.eye(len(is_held))
+        matrix[np.ix_(is_held, ~is_held)] = -effects * is_mended
+        return replace(self.plain, scale=scale, matrix=matrix * is_read)
 
     def leading(self, count: int) -> View:
         """The first columns alone."""
