@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from tokenizers import Tokenizer
 
+from shiftune.specs.spec import load_spec
 from shiftune_models import Predictor, evaluate, export, train
 from shiftune_models.configuration.config import DataConfig, Member
 from shiftune_models.data.terms import packed_terms, terms_of
@@ -244,3 +245,10 @@ def test_notes_that_the_target_lacks_are_left_out(tmp_path):
     for target in (table.drop(columns="notes"), table.assign(notes="")):
         data = open_domains(DataConfig(*map(str, saved(tmp_path, table, target).values()))).data
         assert data.text_column is None and "notes" in data.unread_columns()
+
+
+def test_a_spec_takes_texts_in_memory():
+    table = reviews(60, 0)
+    pair = table["review"].tolist(), table["label"].tolist()
+    data = load_spec({"name": "x", "data": {"source": pair, "target": table["review"]}}).data
+    assert [x.texts for x in open_domains(data.to_config()).values()] == [pair[0]] * 2

@@ -70,8 +70,11 @@ class TrialRecord:
 
     @classmethod
     def of(cls, trial: Trial, audited: float | None = None, metric: str = "accuracy") -> "TrialRecord":
-        shared = {name: getattr(trial, name) for name in cls.__annotations__ if hasattr(trial, name)}
-        return cls(**shared | {"audit_accuracy": None, f"audit_{metric}": audited}, run_id=None)
+        shared: dict[str, Any] = {
+            name: getattr(trial, name) for name in cls.__annotations__ if hasattr(trial, name)
+        }
+        shared |= {"audit_accuracy": None, f"audit_{metric}": audited}
+        return cls(**shared, run_id=None)
 
     @property
     def audited(self) -> float | None:

@@ -141,10 +141,8 @@ class _Some(Samples):
 
     def typed_labels(self) -> TypedLabels:
         typed = self._whole.typed_labels()
-        texts, decimals, rows = (
-            list(compress(x, self._kept)) for x in (typed.texts, typed.decimals, typed.rows)
-        )
-        return TypedLabels(texts, self.path, typed.form, decimals, rows)
+        texts, decimals = (list(compress(x, self._kept)) for x in (typed.texts, typed.decimals))
+        return TypedLabels(texts, self.path, typed.form, decimals, list(compress(typed.rows, self._kept)))
 
     def groups(self) -> list[str] | None:
         return (groups := self._whole.groups()) and list(compress(groups, self._kept))

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Places
+from shiftune_models.configuration.config import Config, DataConfig, Places
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs import KINDS, kind_of
@@ -41,16 +41,18 @@ def _is_like_a_place(text: str) -> bool:
     return exists or bool(re.fullmatch(r"\S*[/\\]\S*|.*\w\.[a-z]{2,7}", text))
 
 
-def save_data(data: Any, role: str, folder: Path, config: Config) -> Path:
+def save_data(data: Any, role: str, folder: Path, config: Config | None = None) -> Path:
     """A data frame, an array, a pair (x, y), or a Dataset or list of samples or pairs. Named by content."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch = Path(temporary, role)
         scratch.mkdir()
         try:
-            given = kind_of(config.model).from_memory(data, config.data)
+            given, keys = data, config.data if config else DataConfig()
+            for kind in [kind_of(config.model)] if config else KINDS.values():
+                given = kind.from_memory(given, keys)
             with_labels = role not in ("target", "input")
-            name = _write(given, scratch, with_labels, config.data.label_column or "label")
+            name = _write(given, scratch, with_labels, keys.label_column or "label")
         except (TypeError, ValueError, IndexError, KeyError) as error:
             raise InputError(
                 f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "

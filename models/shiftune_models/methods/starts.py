@@ -40,13 +40,11 @@ def usual_starts(model: ModelConfig, task: Task) -> Sequence[Start]:
     if model.frozen or not kind.holds_causes:
         return _FOR_AMOUNTS_FROM_FEATURES
     links = ("plain",) if task.zero is None else ("log", "plain")
-    return (
-        *(
-            ("trees", {"view": view, "link": link, "splits": splits, "rounds": rounds})
-            for view, own_links in (("adjusted", links), ("weighted", links[:1]), ("standardised", links[:1]))
-            for link in own_links
-            for splits, rounds in (("random", 400), ("best", 200))
-        ),
-        *(("linear", {"view": view}) for view in ("adjusted", "standardised")),
-        ("trees", {"view": "invariant", "link": links[0], "rounds": 200}),
-    )
+    found: list[Start] = [
+        ("trees", {"view": view, "link": link, "splits": splits, "rounds": rounds})
+        for view, own_links in (("adjusted", links), ("weighted", links[:1]), ("standardised", links[:1]))
+        for link in own_links
+        for splits, rounds in (("random", 400), ("best", 200))
+    ]
+    found += [("linear", {"view": view}) for view in ("adjusted", "standardised")]
+    return [*found, ("trees", {"view": "invariant", "link": links[0], "rounds": 200})]

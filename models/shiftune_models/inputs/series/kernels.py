@@ -44,7 +44,7 @@ class RandomKernels(Extractor):
                 kernel[random.choice(self._channels, count, replace=False)] = pattern + (
                     random.random() < _LEVEL_SHARE
                 )
-        mean, deviation = (x(shown, (0, 2), np.float64, keepdims=True) for x in (np.mean, np.std))
+        mean, deviation = (np.asarray(x(shown, (0, 2), np.float64, keepdims=True)) for x in (np.mean, np.std))
         self.state = {"mean": mean, "deviation": np.where(deviation > 1e-8, deviation, 1), "kernels": kernels}
         self.state = {name: values.astype(np.float32) for name, values in self.state.items()}
         found = [x.transpose(0, 1).flatten(1).numpy() for x in self._convolved(shown)]

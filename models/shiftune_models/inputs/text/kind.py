@@ -119,9 +119,11 @@ class Text(Tables):
             isinstance(given, np.ndarray) and given.ndim == 1
         ):
             return given
-        if isinstance(next(iter(given), None), tuple):
+        if isinstance(one := next(iter(given), None), tuple) and len(one) == 2 and isinstance(one[0], str):
             texts, labels = zip(*given, strict=True)
             return self.from_memory(list(texts), data), list(labels)
+        if not any(isinstance(each, str) for each in given):
+            return given
         first, *others = data.text_columns() or [USUAL_COLUMN]
         frame = pd.DataFrame({first: list(given)}, dtype="string").assign(**dict.fromkeys(others, ""))
         return frame.assign(**{data.id_column: frame.index}) if data.id_column else frame

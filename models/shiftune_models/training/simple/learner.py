@@ -93,8 +93,10 @@ class SimpleLearner(OneStepLearner):
             return (view := viewer.invariant(kind_of(model).named_inputs(model).values())), view
         if name == "columns":
             return (view := viewer.leading(sum(column.width for column in model.columns))), view
-        moved = {"standardised": partial(viewer.standardised, natural), "coral": viewer.coral}
-        return viewer.plain, (moved | {"adjusted": viewer.adjusted}).get(name, lambda: viewer.plain)()
+        if name == "standardised":
+            return viewer.plain, viewer.standardised(natural)
+        moved = {"coral": viewer.coral, "adjusted": viewer.adjusted}
+        return viewer.plain, moved[name]() if name in moved else viewer.plain
 
     def _regression(self, rows: Rows) -> tuple[Head, Head, LogLink | None]:
         settings, train, zero = self._settings, self.config.train, self._task.zero
