@@ -106,7 +106,7 @@ def test_labels_map_by_name_and_a_missing_class_is_a_warning(tmp_path, caplog):
         (np.eye(4), np.linspace(0, 1, 4), "continuous labels"),
         (np.eye(4), np.eye(4), "multiple labels"),
         (np.eye(4), np.arange(4), "too small"),
-        (np.full((4, 4), np.nan), np.arange(4), "NaN or infinity in row 0"),
+        (np.full((4, 4), np.nan), np.arange(4), r"a gap \(NaN\) or infinity in row 0"),
         (np.zeros((4, 5, 5, 5)), np.arange(4), "1 or 3 channels"),
         (np.zeros((4, 5, 5)), np.arange(4), "holds images, but the model reads vectors"),
     ],

@@ -183,3 +183,5 @@ def test_a_coordinate_named_y_is_no_label(tmp_path):
     for place in (places := tables(tmp_path)).values():
         pd.read_csv(place).rename(columns={"a": "y"}).to_csv(place, index=False)
     assert drafted("linear", places).data.label_column == "price"
+    pd.read_csv(places["source"]).assign(price=["low", "high"] * 150).to_csv(places["source"], index=False)
+    assert drafted("linear", places).data.label_column == "price"

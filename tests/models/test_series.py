@@ -106,7 +106,6 @@ def test_no_row_is_in_two_groups_or_on_both_sides_of_the_split(units, stride, tm
         (lambda x: x.assign(b=x["b"].mask(x.index == 9)), r"row 11, column 'b': an empty cell is a gap"),
         (lambda x: x.assign(t=x["t"].mask(x.index == 9, 0.16)), "is the time of another row too"),
         (lambda x: x[:-540], "group '2', has 36 rows, and a window takes 48"),
-        (lambda x: x.assign(mode=["on", "off"] * (len(x) // 2)), "'mode' .* are not"),
     ],
 )
 def test_a_broken_table_is_refused_by_its_place(change, message, tmp_path):
@@ -202,7 +201,7 @@ def test_an_augmentation_that_erases_the_classes_is_found():
 
 def test_time_and_groups_are_found_and_are_no_channels(tmp_path):
     table, x, _ = long_table()
-    config = config_of(tmp_path, table, time_column=None, group_column=None)
+    config = config_of(tmp_path, table.assign(remark="fine"), time_column=None, group_column=None)
     assert (config.data.time_column, config.data.group_column) == ("t", "unit")
     assert np.array_equal(windows_of(config)[1], x)
     with pytest.raises(InputError, match="must not decide where the target's windows lie"):

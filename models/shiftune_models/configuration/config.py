@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
-from shiftune_models.arrays import Array
 from shiftune_models.configuration.settings import Params
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document, to_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
+
+if TYPE_CHECKING:  # `shiftune --help` does without NumPy
+    from shiftune_models.arrays import Array
 
 logger = logging.getLogger(__name__)
 
@@ -191,7 +193,7 @@ class ModelConfig:
         """Something fixed, and stored with the model, stands before it: a frozen backbone, or a tokenizer."""
         return self.frozen or bool(self.architecture.get("tokenizes"))
 
-    def trained_part(self, samples: Array) -> Array:
+    def trained_part(self, samples: "Array") -> "Array":
         """A frozen backbone's features may be followed by others, which only some learners read."""
         width = self.trained_shape[0]
         return samples[:, :width] if self.frozen and samples.shape[1] > width else samples

@@ -114,8 +114,10 @@ class Coordinator:
     def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
         count, trials = self.plan.validation_count, self.trials
         ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
-        worth = self.plan.effective_count
-        return Pool(*ranked, lambda x: self.outputs[x.number], finalists, survey, count, reverse, worth)
+        worth, has_classes = self.plan.effective_count, self.plan.prepared.domains.labelled.task.has_classes
+        return Pool(
+            *ranked, lambda x: self.outputs[x.number], finalists, survey, count, reverse, worth, has_classes
+        )
 
     def check_lock(self) -> None:
         self._study.check_lock()

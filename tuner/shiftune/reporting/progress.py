@@ -80,7 +80,7 @@ class Progress:
         done = sum(record.state != "running" for record in records)
         left = seconds_left(records, self._totals, self._steps, self._slots)
         estimate = f", about {duration(left)} left" if left and done < total else ""
-        return f"{done}/{total}, {duration(time.monotonic() - self._started)}{estimate}"
+        return f"{done}/{max(done, total)}, {duration(time.monotonic() - self._started)}{estimate}"
 
     def _table(self) -> Group:
         records = list(self._records.values())

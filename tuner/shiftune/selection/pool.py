@@ -26,6 +26,7 @@ class Pool:
     # Trains each trial again, from its own target labels back to the source. None after an interruption.
     reverse_accuracies: ReverseAccuracies | None = None
     effective_count: float = 0  # what the validation labels are worth, for the metric
+    has_classes: bool = True
 
     @property
     def finalists(self) -> list[Trial]:

@@ -42,15 +42,14 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         evidence = "No adapted trial gave a usable model, so the baseline wins. `shiftune trials` says why."
         return replace(known, winner=baseline, verdict="no_gain", evidence=evidence)
     ranked = pool.trials if pool.survey is None else validator.rank(pool)
-    has_classes = pool.outputs(ranked[0]).task.has_classes
     if not pool.baselines:
         verdict: Verdict = "unsure"
         evidence = "No baseline finished, so there is nothing to compare with."
     elif pool.survey is None:
-        verdict, evidence = (_from_validation if has_classes else regression.verdict_from_validation)(
+        verdict, evidence = (_from_validation if pool.has_classes else regression.verdict_from_validation)(
             ranked[0], pool
         )
-    elif has_classes:
+    elif pool.has_classes:
         verdict, evidence = _without_labels(ranked[0], pool, pool.survey)
     else:
         verdict, evidence = regression.verdict_without_labels(ranked[0], pool, pool.survey.domain_auc)

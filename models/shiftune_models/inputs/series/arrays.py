@@ -51,7 +51,7 @@ def holds_series(samples: Samples) -> bool:
     is_bytes, is_wide = x.dtype.kind == "b" or x.dtype == np.uint8, columns >= _LONGER * rows
     if (rows < _SMALLEST_SIDE and columns > rows) or (is_wide and rows <= _MOST_CHANNELS and not is_bytes):
         return True
-    is_picture_sized = min(rows, columns) >= _SMALLEST_SIDE and max(rows, columns) <= 2 * min(rows, columns)
+    is_picture_sized = max(rows, columns) <= 2 * min(rows, columns)
     if is_bytes or (is_picture_sized and _looks_like_pixels(x[:_GLANCE].astype(np.float64))):
         return False
     raise InputError(

@@ -25,7 +25,7 @@ from shiftune_models.inputs.series.arrays import SeriesArray, holds_series
 from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.series.kernels import RandomKernels
 from shiftune_models.inputs.series.networks import SeriesRecipe, conv1d
-from shiftune_models.inputs.series.roles import guess_order
+from shiftune_models.inputs.series.roles import guess_order, without_words
 from shiftune_models.inputs.series.windows import TableWindows
 from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
 from shiftune_models.inputs.vectors.kind import Vectors
@@ -82,7 +82,8 @@ class Series(InputKind):
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
         if sheets := sheets_of(leading := opened[leading_role(opened)]):
             keys = guess_table_keys(opened, data, drafting)
-            return keys | guess_order(sheets[0], with_keys(data, keys))
+            keys |= guess_order(sheets[0], with_keys(data, keys))
+            return keys | without_words(sheets[0], with_keys(data, keys))
         if data.window:
             raise InputError(
                 f"{leading.path} holds windows already. Leave out data.window, and set data.kind: series."

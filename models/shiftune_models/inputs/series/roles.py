@@ -1,14 +1,19 @@
 """A long table's columns of time and of groups. As channels, they would give a window's place away."""
 
+import logging
+
 import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import SpecKeys
+from shiftune_models.inputs.tables.encoding import holds_numbers
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
+
+logger = logging.getLogger(__name__)
 
 _EVEN_SHARE, _JITTER, _FEWEST_STEPS = 0.9, 0.3, 5
 
@@ -40,6 +45,18 @@ def guess_order(sheet: Sheet, data: DataConfig) -> SpecKeys:
             if is_key and text.value_counts().min() >= (data.window or 0):
                 return keys | {"group_column": (name, "each has its own run of times")}
     return keys
+
+
+def without_words(sheet: Sheet, data: DataConfig) -> SpecKeys:
+    """A channel is a number."""
+    taken = set(map(sheet.find, (data.label_column, *data.unread_columns(), *data.number_columns)))
+    decimal = sheet.decimal or data.decimal or "."
+    if not (
+        words := [x for x in sheet.cells if x not in taken and not holds_numbers(sheet.cells[x], decimal)]
+    ):
+        return {}
+    logger.warning("These columns of %s hold no numbers, so are no channels: %s.", sheet.path, listed(words))
+    return {"ignore_columns": ((*data.ignore_columns, *words), "no channels")}
 
 
 def _rises_evenly(steps: Array) -> bool:

@@ -95,8 +95,8 @@ def _label(source: Sheet, lacking: list[str]) -> str:
     few = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_GUESSED_CLASSES}
     amounts = {name for name in lacking if _holds_amounts(source.cells[name])}
     label, usual, *_ = named = [source.find(name) for name in _LABELS]
-    if amounts - {*named}:  # then a measurement that is named `y` may well be an input
-        named = [x for x in named if x and (x in lacking or not _is_varied(source.cells[x]))]
+    if {*few, *amounts} - {*named}:  # then a measurement that is named `y` may well be an input
+        named = [x for x in named if x and (x in lacking or not _has_fractions(source.cells[x]))]
         usual = usual if usual in named else None
     guesses = {label}, {*few, *amounts}.intersection(named), [] if few else {usual}, {*named, *few}
     for candidates in (*guesses, [] if any(named) or few else amounts):
@@ -110,6 +110,10 @@ def _label(source: Sheet, lacking: list[str]) -> str:
 
 def _is_varied(cells: pd.Series) -> bool:
     return bool(as_text(cells.head(_GLANCE)).nunique() > _FEWEST_AMOUNTS)
+
+
+def _has_fractions(cells: pd.Series) -> bool:
+    return _is_varied(cells) and bool((parse_numbers(cells.head(_GLANCE)).values % 1 > 0).any())
 
 
 def _holds_amounts(cells: pd.Series) -> bool:
