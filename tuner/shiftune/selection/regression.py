@@ -16,6 +16,7 @@ from shiftune_models.tasks.base import Task
 _Z, _LEVEL = float(ndtri(0.95)), 0.05
 _PRIOR_DEVIATION = 0.35  # of the logarithm of the true error, about the expected one
 _SAME, _CLEAR_GAIN, _SHIFTED_AUC = 0.1, 0.2, 0.75
+_CLEAR_LOSS = 0.05
 _WORTH_OF_PICK = 1.0  # in log-likelihood
 _FEWEST_TO_CALIBRATE = 9
 
@@ -41,7 +42,8 @@ def verdict_without_labels(pick: Trial, pool: Pool, domain_auc: float) -> tuple[
     gain = 1 - math.exp(baseline.measures["score"] - score)
     if change < _SAME * usual:
         return "no_gain", f"{facts}, which is little beside their error."
-    if gain <= 0 and not pick.members:
+    # Within what chance allows, a mix is the safer bet.
+    if baseline.measures["score"] - pick.measures["score"] >= _CLEAR_LOSS * bool(pick.members):
         return "no_gain", f"{facts}, and its expected error is no smaller."
     if domain_auc <= _SHIFTED_AUC:
         return "unsure", f"{facts}, but the domains look alike (AUC {domain_auc:.2f})."
