@@ -36,6 +36,20 @@ def disputed_rows(
     return [int(row) for row in np.argsort(keys)[:count] if disagreement[row] > 0]
 
 
+def reranked(
+    selection: Selection, ranked: list[int], baselines: frozenset[int]
+) -> tuple[Selection, int, int | None]:
+    """The selection in this order, still `unsure`, with its winner and its baseline."""
+    unadapted = {*baselines, selection.baseline}
+    pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
+    finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
+    return (
+        replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure"),
+        pick,
+        baseline,
+    )
+
+
 def pick_again(
     selection: Selection,
     predictions: Mapping[int, Array],
@@ -63,10 +77,7 @@ def pick_again(
         credit = float(worth @ right[number] / worth.mean()) + (earned or {}).get(number, 0)
         return round(credit + _LABELS_OF_PICK * agreement, 9), number == selection.winner
 
-    ranked, unadapted = sorted(predictions, key=lead, reverse=True), {*baselines, selection.baseline}
-    pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
-    finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
-    chosen = replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure")
+    chosen, pick, baseline = reranked(selection, sorted(predictions, key=lead, reverse=True), baselines)
     facts = f"Trial {pick} gets {right[pick].sum():.0f} of your {len(rows)} labels right"
     if baseline is None:
         return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtr
 
 from shiftune.records import Estimate, Selection, Trial, Verdict
+from shiftune.selection.labelling import reranked
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune_models.arrays import Array
@@ -82,10 +83,7 @@ def pick_by_errors(
         total = squares[number].sum() + earlier * (1 - scores[number]) + 1e-12
         return -(len(rows) + earlier) / 2 * math.log(total) + _WORTH_OF_PICK * (number == selection.winner)
 
-    ranked, unadapted = sorted(predictions, key=likelihood, reverse=True), {*baselines, selection.baseline}
-    pick, baseline = ranked[0], next((number for number in ranked if number in unadapted), None)
-    finalists = [number for number in ranked if number not in unadapted][: len(selection.finalists)]
-    chosen = replace(selection, winner=pick, baseline=baseline, finalists=finalists, verdict="unsure")
+    chosen, pick, baseline = reranked(selection, sorted(predictions, key=likelihood, reverse=True), baselines)
     errors = {number: task.unit * math.sqrt(own.mean()) for number, own in squares.items()}
     facts = f"On your {len(rows)} labels, trial {pick} has an RMSE of {errors[pick]:.3g}"
     if baseline is None:
