@@ -28,8 +28,9 @@ from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.devices import choose_device, device_fault
 from shiftune_models.nets.runtime import placed
+from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient import cuda_graphs
-from shiftune_models.training.preparation import StoredTeacher, encode_here
+from shiftune_models.training.preparation import StoredTeacher
 from synthetic import Synthetic
 
 CPU = torch.device("cpu")

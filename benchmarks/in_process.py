@@ -39,13 +39,17 @@ class Keeper(Unobserved):
             self.arrays[f"{trial.number}.audited"] = outcome.audit_predictions
 
 
-def search_here(plan: Plan, audit: Audit, store: ArrayStore) -> tuple[list[Trial], Survey, Selection, Keeper]:
+def workload_here(plan: Plan, audit: Audit | None, store: ArrayStore) -> Workload:
     """An encoder's features have to be in the store already."""
-    workload, keeper = Workload.of(plan, audit.inputs), Keeper()
+    workload = Workload.of(plan, audit and audit.inputs)
     if plan.template.model.has_encoder:
         workload = with_features(workload, plan.template, store, ONE_SLOT, print)
     workload = replace(workload, prepared=with_guessed_labels(workload.prepared, plan.template, store))
-    workload = with_survey(workload, plan, store, ONE_SLOT)
+    return with_survey(workload, plan, store, ONE_SLOT)
+
+
+def search_here(plan: Plan, audit: Audit, store: ArrayStore) -> tuple[list[Trial], Survey, Selection, Keeper]:
+    workload, keeper = workload_here(plan, audit, store), Keeper()
     with tempfile.TemporaryDirectory() as scratch:
         lock = SearchLock("picks", study_url("", f"sqlite:///{scratch}/study.db"))
         with closing(Study(lock, plan.space)) as study:

@@ -34,7 +34,7 @@ from shiftune.tracking.audit import Audit
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.series.kernels import RandomKernels
-from shiftune_models.training.preparation import encode_here
+from shiftune_models.training.features import encode_here
 from shiftune_models.validation.scoring import scored_rows
 
 

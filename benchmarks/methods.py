@@ -44,7 +44,9 @@ def run(task: str, shared: dict[str, Any], row: str) -> dict[str, Any]:
     method, space = ROWS[row]
     # The baselines are the same for every method, so one search of each task runs them.
     search = {"trials": 12, "baselines": 12 * (row == "source_only"), "baseline_seeds": 1, "space": space}
-    return run_once({"name": f"{task}.{row}", "method": method, "search": search, **shared})
+    return run_once(
+        {"name": f"{task}.{row}", "method": method, "search": search | {"recipe": "published"}, **shared}
+    )
 
 
 def main() -> None:

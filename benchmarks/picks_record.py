@@ -24,33 +24,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from common import arguments, use_home
+from features import planned
 from in_process import search_here
 from picks_tasks import Task, tasks
-from shiftune.engine.plan import Plan, make_plan
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache
 from shiftune.tracking.audit import Audit
 from shiftune_models.data.domains import copies_of
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.networks import build_encoder
-from shiftune_models.inputs.opening import open_samples
-from shiftune_models.training.preparation import FeatureCache
 from shiftune_models.validation.scoring import scored_rows
-
-
-def fill_feature_cache(task: Task, data: Path, plan: Plan, store: ArrayStore) -> None:
-    """Each domain is encoded once, and its subsets take their rows from that."""
-    model, weights = plan.template.model, plan.prepared.backbone_weights
-    cache, known = FeatureCache(model, weights, store), {}
-    for folder in task.whole_domains(data):
-        pixels = store.prepare(open_samples(folder, "source"), model).digest
-        with FileLock(store.path(pixels).with_suffix(".lock")):
-            digest = cache.features(
-                pixels, lambda x: build_encoder(model, store.open(weights).tobytes()).encode(store.open(x))
-            )
-        known |= {hash(a.tobytes()): b for a, b in zip(store.open(pixels), store.open(digest), strict=True)}
-    for part in plan.prepared.domains.by_role().values():
-        cache.features(part.digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)]))
 
 
 def plain_columns(table: pd.DataFrame) -> Any:
@@ -80,10 +62,8 @@ def references(paths: dict[str, str]) -> dict[str, list[float]]:
 
 def record(task: Task, data: Path, home: Path, path: Path) -> None:
     store, spec = ArrayStore(data_cache()), task.spec(data, home)
-    plan, _ = make_plan(load_spec(spec), store)
+    plan = planned(load_spec(spec), store)
     audit = Audit.prepare(spec["data"]["target"], plan, store)
-    if plan.template.model.frozen:
-        fill_feature_cache(task, data, plan, store)
     trials, survey, _, keeper = search_here(plan, audit, store)
     described = {
         "trials": [trial.to_dict() for trial in trials],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replay_tasks import OFFICE, PHOTO_PAIRS, subset
+from replay_tasks import PHOTO_PAIRS, subset
 
 TABLES = {
     "design": {
@@ -32,18 +32,12 @@ class Task:
     def name(self) -> str:
         return f"{self.part}.{self.kind}.{self.data}.{self.source}-{self.target}"
 
-    def whole_domains(self, data: Path) -> list[Path]:
-        if self.data == "elpv":
-            return [data / "elpv" / name for name in (self.source, self.target)]
-        folders = {name: data / "office31" / name / "images" for name in OFFICE}
-        return [folders.get(name, data / "caltech10") for name in (self.source, self.target)]
-
     def spec(self, data: Path, home: Path) -> dict[str, Any]:
         backbone = "resnet18.a1_in1k" if self.data == "elpv" else "facebook/dinov2-small"
         if self.kind == "table":
             paths = [data / "tables" / self.data / f"{name}.csv" for name in (self.source, self.target)]
         elif self.kind == "cells":
-            paths = self.whole_domains(data)
+            paths = [data / "elpv" / name for name in (self.source, self.target)]
         else:
             kinds = ("missing", "balanced") if self.kind == "unknown" else ("balanced", self.kind)
             domains = zip((self.source, self.target), kinds, strict=True)

@@ -18,7 +18,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from common import arguments, use_home
-from replay_tasks import Task, subset, tasks
+from features import by_sample
+from replay_tasks import Task, tasks
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan, make_plan
@@ -35,10 +36,7 @@ from shiftune.system.home import data_cache
 from shiftune.tracking.audit import Audit
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.networks import build_encoder
-from shiftune_models.inputs.opening import open_samples
 from shiftune_models.tasks.strata import entropy
-from shiftune_models.training.preparation import FeatureCache
 from shiftune_models.validation.scoring import scored_rows
 
 TRIALS = 30
@@ -91,27 +89,6 @@ class RecordedRun(TrialRun):
         )
 
 
-def with_features(task: Task, data: Path, home: Path, plan: Plan, store: ArrayStore) -> Plan:
-    """Each domain is encoded once, and its subsets take their rows from that."""
-    model, weights = plan.template.model, plan.prepared.backbone_weights
-    cache, known = FeatureCache(model, weights, store), {}
-    for domain in (task.source, task.target):
-        whole = open_samples(subset(data, home, task.part, domain, "balanced"), "source")
-        pixels = store.prepare(whole, model).digest
-        with FileLock(store.path(pixels).with_suffix(".lock")):
-            digest = cache.features(
-                pixels, lambda x: build_encoder(model, store.open(weights).tobytes()).encode(store.open(x))
-            )
-        known |= {hash(a.tobytes()): b for a, b in zip(store.open(pixels), store.open(digest), strict=True)}
-
-    def look_up(digest: str) -> str:
-        return cache.features(
-            digest, lambda x: np.stack([known[hash(row.tobytes())] for row in store.open(x)])
-        )
-
-    return replace(plan, prepared=replace(plan.prepared, domains=plan.prepared.domains.converted(look_up)))
-
-
 def prepare(
     task: Task, data: Path, home: Path, store: ArrayStore, precision: str
 ) -> tuple[Plan, Audit, Audit]:
@@ -125,13 +102,13 @@ def prepare(
     } | spec.get("search", {})
     train = spec.get("train", {}) | {"precision": precision}
     plan, _ = make_plan(load_spec(spec | {"search": search, "train": train}), store)
-    plan.space.simple.clear()  # only networks have checkpoints to choose among
+    plan.space.starts.clear()  # only networks have checkpoints to choose among
     plan = replace(plan, may_mix=False)
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )
     if task.on_photos:
-        plan = with_features(task, data, home, plan, store)
+        plan = replace(plan, prepared=by_sample(plan.prepared, store).converted(plan.template.model))
         audit = replace(audit, inputs=Unlabelled(plan.prepared.domains.target.digest))
     return plan, audit, target
 

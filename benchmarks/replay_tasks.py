@@ -71,6 +71,7 @@ class Task:
 LAYERS = {
     "method": "dann",
     "search": {
+        "recipe": "published",
         "trials": 12,
         "baselines": 2,
         "space": {

@@ -23,7 +23,8 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.nets.devices import choose_device
-from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data
+from shiftune_models.training.features import encode_here
+from shiftune_models.training.preparation import PreparedData, prepare_data
 from shiftune_models.training.resolution import start_learner
 
 FIGURES, VERSION = Path(__file__).resolve().with_name("results.json"), 1

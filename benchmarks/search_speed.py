@@ -39,7 +39,7 @@ def run_ours(data: dict[str, str], trials: int, steps: int, output: Path, seed: 
     """From an empty home, with the baselines and the report. The pick is audited after the clock stops."""
     spec = {"name": "speed", "data": {role: data[role] for role in ("source", "target")}, "method": "dann"}
     spec |= {"train": {"steps": steps}, "resources": {"gpus_per_trial": 0}}
-    spec |= {"search": {"trials": trials, "seed": seed}}
+    spec |= {"search": {"trials": trials, "seed": seed, "recipe": "published"}}
     with tempfile.TemporaryDirectory() as folder:
         use_home(Path(folder, "home"))
         Path(folder, "spec.yaml").write_text(yaml.safe_dump(spec))

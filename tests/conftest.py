@@ -96,3 +96,13 @@ def text(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     return toys.write_text_encoder(tmp_path_factory.mktemp("encoder") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return toys.write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    return toys.write_vision_language_model(tmp_path_factory.mktemp("reader") / "reader")

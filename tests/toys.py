@@ -21,7 +21,8 @@ from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.methods import METHODS
-from shiftune_models.training.preparation import encode_here, prepare_data
+from shiftune_models.training.features import encode_here
+from shiftune_models.training.preparation import prepare_data
 from shiftune_models.training.resolution import choose_model, start_learner
 
 CLASSES = ("across", "down", "square")
@@ -330,3 +331,59 @@ class Own(Dann):
 
 
 GRADIENT_METHODS = [name for name, method in METHODS.items() if method.learner == "gradient"]
+
+
+COLOURS = ("red", "green", "blue")
+
+
+def patches(count, seed, shifted=False):
+    """Noise with a patch whose colour is the class. Shifted ones are paler."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    images = random.uniform(0, 60, (count, 32, 32, 3)) + 50 * shifted
+    images[:, 4:28, 4:28] += 130 * np.eye(3)[labels][:, None, None]
+    return images.astype(np.uint8), labels
+
+
+def write_photos(folder, names=COLOURS):
+    made = {"source": patches(90, 0), "target": patches(90, 1, True), "test": patches(30, 2, True)}
+    return {role: save_folders(folder / role, *each, names) for role, each in made.items()}
+
+
+def write_vision_language_model(folder):
+    """A tiny SigLIP that has learnt the names of the colours of `patches`, and knows no other word."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipImageProcessor, SiglipModel
+
+    from shiftune_models.inputs.images.names import caption
+
+    words = {word: n for n, word in enumerate(["<pad>", "<unk>", *COLOURS])}
+    (plain := Tokenizer(models.WordLevel(words, "<unk>"))).pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=plain, unk_token="<unk>", pad_token="<pad>")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": 5, "max_position_embeddings": 8, "bos_token_id": 0, "eos_token_id": 0}
+    torch.manual_seed(0)
+    model = SiglipModel(
+        SiglipConfig(text_config=text, vision_config=sizes | {"image_size": 32, "patch_size": 8})
+    )
+    tokens = torch.tensor(
+        tokenizer([*map(caption, COLOURS)], padding="max_length", max_length=8)["input_ids"]
+    )
+    images, labels = (
+        torch.tensor(np.concatenate(x)) for x in zip(patches(9, 3), patches(9, 4, True), strict=True)
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    for _ in range(40):
+        found = model(tokens, images.permute(0, 3, 1, 2) / 127.5 - 1)
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(10 * found.image_embeds @ found.text_embeds.T, labels).backward()
+        optimizer.step()
+    for part in (model, tokenizer, SiglipImageProcessor(size={"height": 32, "width": 32})):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+def write_blind_model(folder):
+    """Its features are the same for every image."""
+    weights = safetensors.torch.load_file(file := Path(write_timm_model(folder), "model.safetensors"))
+    safetensors.torch.save_file(weights | {"conv1.0.weight": 0 * weights["conv1.0.weight"]}, file)
+    return str(folder)

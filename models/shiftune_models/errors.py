@@ -38,3 +38,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def listed(names: Sequence[object], most: int = 10) -> str:
     return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+class Unavailable(InputError):
+    """A network's files are neither here nor to be downloaded."""

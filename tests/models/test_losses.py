@@ -200,13 +200,18 @@ def test_mcc(case):
     assert found == close((confusion.sum() - np.trace(confusion)) / CLASSES)
 
 
+def test_self_training_waits_for_its_warm_up(case):
+    c = case("dann", lambda_self_training=1, self_training_warmup=0.1)
+    assert ["self_training" in c.method(c.batch, progress)[1] for progress in (0.09, 0.1)] == [False, True]
+
+
 def test_self_training(case):
     c = case("dann", lambda_self_training=1, self_training_threshold=0.45)
     guide = softmax(array(c.method.network.eval()(c.batch.plain_target).logits), axis=1)
     sure = guide.max(1) >= 0.45
     assert 0 < sure.sum() < ROWS
     expected = -log_softmax(c.z[ROWS:], axis=1)[range(ROWS), guide.argmax(1)][sure].sum() / ROWS
-    assert c.method.terms.losses(c.method.network, c.batch, c.outputs)["self_training"].item() == close(
+    assert c.method.terms.losses(c.method.network, c.batch, c.outputs, 0)["self_training"].item() == close(
         expected
     )
 

@@ -11,7 +11,7 @@ from shiftune.engine.identity import identity_of, new_manifest
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import check_settings, make_plan
 from shiftune.specs.spec import load_spec
-from shiftune.state.earlier import predates_checks
+from shiftune.state.earlier import Earlier, earlier_search
 from shiftune.state.locking import SearchLock, study_url
 from shiftune.state.study import Study
 from shiftune.system.home import search_folder
@@ -161,8 +161,8 @@ def test_a_search_from_before_backbones_were_checked_keeps_its_pixels(images, ti
     spec, store = load_spec(spec_for(images, model={"backbone": tiny_resnet})), ArrayStore(tmp_path)
     search_folder(spec.name).mkdir(parents=True)
     lock = SearchLock(spec.name, study_url(spec.name, None))
-    assert not predates_checks(lock)
-    new, earlier = (make_plan(spec, store, is_earlier)[0] for is_earlier in (False, True))
+    assert earlier_search(lock) == Earlier()
+    new, earlier = (make_plan(spec, store, Earlier(predates_checks=x))[0] for x in (False, True))
     assert new.template.model.framing and new.template.data.hashes != earlier.template.data.hashes
     unframed = load_spec(spec_for(images, model={"backbone": tiny_resnet, "pretrained": False}))
     assert (
@@ -172,4 +172,4 @@ def test_a_search_from_before_backbones_were_checked_keeps_its_pixels(images, ti
     for identity, expected in ((stored, True), (identity_of(new), False)):
         with closing(Study(lock, new.space)) as study:
             study.set_manifest(new_manifest(identity))
-        assert predates_checks(lock) == expected
+        assert earlier_search(lock).predates_checks == expected

@@ -44,9 +44,14 @@ def test_the_first_trial_is_the_papers_within_the_specs_ranges():
 
 
 @pytest.mark.parametrize(
-    "model", [DIGITS, ModelConfig("resnet18", (3, 64, 64), True, True, (), {"library": "timm", "width": 8})]
+    "model",
+    [
+        DIGITS,
+        ModelConfig("mlp", (8,)),
+        ModelConfig("resnet18", (3, 64, 64), True, True, (), {"library": "timm", "width": 8}),
+    ],
 )
-def test_a_search_that_names_no_method_gives_trials_and_baselines_adamw_and_its_rates(model):
+def test_the_tuned_recipe_gives_trials_and_baselines_adamw_and_its_rates(model):
     within = Space(("dann", "mcc"), model, {}, tuned=True)
     drawn = [trial.params for trial in searched(within, 12, lambda trial: 1.0, "random")]
     for params in drawn + [each.params for each in within.first_candidates() + within.baselines(12)]:
@@ -55,6 +60,27 @@ def test_a_search_that_names_no_method_gives_trials_and_baselines_adamw_and_its_
     assert within.describe()["dann.lr"] == "0.001 to 0.01 (log)"
     assert Space(("dann",), model, {"optimizer": "sgd"}, tuned=True).published("dann").params["lr"] == 0.03
     assert Space(("dann",), model, {}).published("dann").params["optimizer"] == "sgd"
+
+
+def test_a_fine_tuned_backbone_gets_the_recipe_at_its_own_rates():
+    model = ModelConfig("resnet18", (3, 64, 64), True, False, (), {"library": "timm", "width": 8})
+    params = Space(("dann",), model, {}, tuned=True).published("dann").params
+    assert [params[x] for x in ("optimizer", "lr", "backbone_lr_scale")] == ["adamw", 0.001, 0.1]
+    assert params["lambda_mcc"] > 0 and params["self_training_warmup"] > 0
+
+
+@pytest.mark.parametrize(
+    ("lr", "optimizer"), [(0.003, "adamw"), (0.05, "sgd"), ({"low": 0.003, "high": 0.1}, "sgd")]
+)
+def test_a_rate_that_only_sgd_can_take_gets_sgd(lr, optimizer):
+    within = Space(("dann",), DIGITS, {"lr": lr}, tuned=True)
+    assert {x.params["optimizer"] for x in within.first_candidates() + within.baselines(3)} == {optimizer}
+
+
+def test_a_long_search_remembers_its_best_and_its_latest():
+    earlier = searched(space(), 400, lambda trial: -abs(trial.number - 3), "random")
+    remembered = [x.value for x in Sampler(space(), 0, "auto", earlier)._memory.trials]
+    assert len(remembered) == 100 and {0, -396} <= set(remembered)
 
 
 def test_on_colour_digits_each_methods_defaults_and_the_baselines_try_both_augmentations():
@@ -102,12 +128,12 @@ def test_optuna_stops_proposing_what_is_stopped(state):
     assert stopped_share("tpe") < 0.6 * stopped_share("random")  # half of the range is stopped
 
 
-def test_the_default_sampler_is_random_for_30_trials_and_then_learns():
+def test_the_default_sampler_is_random_for_4_trials_and_then_learns():
     auto, random = (
         [trial.params for trial in searched(space(["dann", "mcc"]), 50, lambda t: -t.params["lr"], kind)]
         for kind in (SearchSpec().sampler, "random")
     )
-    assert auto[:30] == random[:30]
+    assert auto[:4] == random[:4] and auto[4] != random[4]
     later, later_random = (np.median([p["lr"] for p in found[30:]]) for found in (auto, random))
     assert later < later_random / 2
 

@@ -98,3 +98,11 @@ def test_l2t_ww_on_vectors_is_refused_by_name(vectors, teacher, tmp_path):
     spec = {"name": "a", "data": {"target_train": vectors["few"]}, "model": {"teachers": teacher}}
     with pytest.raises(InputError, match="l2t_ww matches spatial feature maps"):
         make_plan(load_spec(spec), ArrayStore(tmp_path))
+
+
+def test_a_method_gets_one_recipe_however_it_is_named(vectors, tmp_path):
+    spaces = [planned(vectors, tmp_path, method=x).space for x in (None, ["dann", "cdan", "mcc"], "dann")]
+    default, *named = (space.published("dann").params for space in spaces)
+    assert named == [default] * 2 and default["optimizer"] == "adamw" and default["lambda_mcc"] > 0
+    paper = planned(vectors, tmp_path, method="dann", search={"recipe": "published"}).space.published("dann")
+    assert (paper.params["optimizer"], paper.params["lambda_mcc"]) == ("sgd", 0)

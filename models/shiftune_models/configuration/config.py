@@ -1,5 +1,6 @@
 """The complete description of one training run. A trial and `shiftune train` use the same one."""
 
+import itertools
 import json
 import logging
 import os
@@ -168,6 +169,48 @@ class ModelConfig:
     harmful_augmentations: tuple[str, ...] = since_version_2(())  # to the source; used only where named
     # Without one, the whole image is resized bilinearly.
     framing: Framing | None = since_version_2(None)  # noqa: RUF009
+    joined: tuple[str, ...] = since_version_2(())  # the frozen backbones whose features stand side by side
+    # Of a backbone from a list: where its features start among joined ones. They are brought to one length.
+    offset: int | None = since_version_2(None)
+    last_blocks: int = since_version_2(0)  # only these are fine-tuned, on stored activations
+
+    @property
+    def label(self) -> str:
+        """Its backbone's short name, which stays when a folder moves."""
+        return Path(self.backbone).name
+
+    @classmethod
+    def joining(cls, parts: Sequence["ModelConfig"]) -> "ModelConfig":
+        """They read the same inputs."""
+        own = [part.architecture for part in parts]
+        return replace(
+            parts[0],
+            backbone="+".join(part.label for part in parts),
+            architecture={"parts": own, "width": sum(each["width"] for each in own), "checked": True},
+            joined=tuple(part.backbone for part in parts),
+            offset=None,
+        )
+
+    def as_frozen(self) -> "ModelConfig":
+        return replace(self, frozen=True, last_blocks=0)
+
+    def parts(self) -> list["ModelConfig"]:
+        """Each joined backbone as a model of its own, or else this one."""
+        own = self.architecture.get("parts", [])
+        if len(own) != len(self.joined):
+            raise InputError("model.joined must name one backbone for each of model.architecture.parts.")
+        offsets = itertools.accumulate((each["width"] for each in own), initial=0)
+        return [
+            replace(self, backbone=name, architecture=architecture, joined=(), offset=offset)
+            for name, architecture, offset in zip(self.joined, own, offsets, strict=False)
+        ] or [self]
+
+    def variant(self, label: str | None) -> "ModelConfig":
+        """One of the joined backbones, or all of them."""
+        known = {model.label: model for model in (self, *self.parts())}
+        if label and label not in known:
+            raise unknown_name("backbone", label, known)
+        return known[label] if label else self
 
     @property
     def predates_checks(self) -> bool:
@@ -185,18 +228,20 @@ class ModelConfig:
 
     @property
     def trained_shape(self) -> tuple[int, ...]:
-        """What the trained network reads: the inputs, or a frozen backbone's features."""
-        return (self.architecture["width"],) if self.frozen else self.input_shape
+        """What the trained network reads: the inputs, or what the fixed part of a backbone makes of them."""
+        if self.frozen:
+            return (self.architecture["width"],)
+        return tuple(self.architecture["block_shape"]) if self.last_blocks else self.input_shape
 
     @property
     def has_encoder(self) -> bool:
         """Something fixed, and stored with the model, stands before it: a frozen backbone, or a tokenizer."""
-        return self.frozen or bool(self.architecture.get("tokenizes"))
+        return self.frozen or bool(self.last_blocks or self.architecture.get("tokenizes"))
 
     def trained_part(self, samples: "Array") -> "Array":
-        """A frozen backbone's features may be followed by others, which only some learners read."""
-        width = self.trained_shape[0]
-        return samples[:, :width] if self.frozen and samples.shape[1] > width else samples
+        """A frozen backbone's features may stand beside others, which only some learners read."""
+        start, width = self.offset or 0, self.trained_shape[0]
+        return samples[:, start : start + width] if self.frozen and samples.shape[1] > width else samples
 
 
 @dataclass(frozen=True)
@@ -266,6 +311,7 @@ class Member:
     seed: int = 0
     ends_at: float = 1.0  # a share of train.steps
     temperature: float = 1.0
+    backbone: str | None = since_version_2(None)  # the one that it reads, of those that are joined
 
     def __post_init__(self) -> None:
         if not (self.weight > 0 and self.temperature > 0 and 0 < self.ends_at <= 1):
@@ -291,7 +337,8 @@ class Config:
 
     def of(self, member: Member) -> "Config":
         train = replace(self.train, seed=member.seed, selected_as=())
-        own = Config(member.method, self.data, self.model, train, member.params, None, member.temperature)
+        model = self.model.variant(member.backbone)
+        own = Config(member.method, self.data, model, train, member.params, None, member.temperature)
         return own.ending_at(max(round(member.ends_at * train.steps), 1))
 
     def ending_at(self, step: int | None) -> "Config":
@@ -301,14 +348,16 @@ class Config:
     def inputs(self) -> list[str]:
         """All that `moved` can rename: paths, URIs and networks' names."""
         data = [place for own in self.data.places().values() for place in each_place(own)]
-        return [*data, self.model.backbone, *self.model.teachers, *filter(None, [self.model.weights])]
+        backbones = self.model.joined or [self.model.backbone]
+        return [*data, *backbones, *self.model.teachers, *filter(None, [self.model.weights])]
 
     def moved(self, places: Mapping[str, str]) -> "Config":
         """With other names for some of its inputs."""
         model = self.model
         backbone, *teachers = (places.get(name, name) for name in (model.backbone, *model.teachers))
         weights = model.weights and places.get(model.weights, model.weights)
-        model = replace(model, backbone=backbone, teachers=tuple(teachers), weights=weights)
+        joined = tuple(places.get(name, name) for name in model.joined)
+        model = replace(model, backbone=backbone, teachers=tuple(teachers), weights=weights, joined=joined)
         return replace(self, data=self.data.moved(lambda place: places.get(place, place)), model=model)
 
     def stretched(self, steps: int) -> "Config":

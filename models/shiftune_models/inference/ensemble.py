@@ -67,7 +67,11 @@ class EnsembleModel(Model):
         nodes, terms = Nodes("ensemble"), []
         members = zip(self.models, self.config.members, self._shares, strict=True)
         for number, (model, member, share) in enumerate(members):
-            own = nodes.include(model.to_onnx(input_name), f"member{number}/")
+            read = input_name
+            if (part := self.config.of(member).model) != self.config.model and part.offset is not None:
+                ends = part.offset, part.offset + part.trained_shape[0]
+                read = nodes.add("Slice", input_name, *(nodes.constant([x], np.int64) for x in (*ends, 1)))
+            own = nodes.include(model.to_onnx(read), f"member{number}/")
             tempered = self.task.tempered_onnx(nodes, own, member.temperature)
             terms.append(nodes.add("Mul", tempered, nodes.constant(share, np.float32)))
         nodes.add("Sum", *terms, output="probabilities")

@@ -51,7 +51,9 @@ class ModelChoices:
     weights: str | None = None
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
+    last_blocks: int = 0
     predates_checks: bool = False  # in no spec: true for a search that began before backbones were checked
+    is_part: bool = False  # in no spec: its features may be joined with those of the others in its list
 
 
 class InputKind(ABC):
@@ -64,6 +66,7 @@ class InputKind(ABC):
     is_flat: ClassVar[bool] = False  # simple learners read it, and its models are small enough to mix
     has_feature_maps: ClassVar[bool] = False  # for a teacher to teach
     has_thumbnails: ClassVar[bool] = False  # `as_image` shows a person what the sample is
+    joins: ClassVar[bool] = False  # frozen backbones can read the same encoded sample, side by side
     reads_pages: ClassVar[bool] = False  # `predict` may take its sheets a page at a time
     prefers_frozen: ClassVar[bool] = False  # a pretrained backbone is fine-tuned only if the spec says so
     holds_causes: ClassVar[bool] = False  # a shift in it is mostly real, and not one of appearance
@@ -120,6 +123,21 @@ class InputKind(ABC):
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))
+
+    def usual_backbones(self, opened: Opened, affordable: float) -> list[Sequence[str]]:
+        """Lists of frozen ones that beat the default, the best first, within so many operations a sample."""
+        return []
+
+    def as_part(self, model: ModelConfig) -> ModelConfig:
+        """Encoding samples as every other backbone of a list does."""
+        return replace(model, offset=0)
+
+    def name_vectors(self, model: ModelConfig, names: Sequence[str]) -> Array:
+        """For a backbone that `reads_names`: the direction that each class's name has among its features."""
+        raise NotImplementedError
+
+    def reads_names(self, model: ModelConfig) -> bool:
+        return False
 
     def architecture(self, name: str, predates_checks: bool = False) -> dict[str, Any]:
         """Of a backbone that a library has."""

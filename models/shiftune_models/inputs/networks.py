@@ -10,9 +10,11 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Choice, Setting, Value, take
 from shiftune_models.errors import unknown_name
 from shiftune_models.inputs import kind_of
+from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.nets.backbone import FROZEN_HEAD, Backbone
+from shiftune_models.nets.last_blocks import EarlyBlocks, last_blocks
 from shiftune_models.nets.network import Network
-from shiftune_models.nets.pretrained import Body, Encoder, FineTuned
+from shiftune_models.nets.pretrained import Body, Encoder, FineTuned, JoinedBodies
 from shiftune_models.tasks.base import Task
 
 
@@ -40,6 +42,8 @@ def _usual_backbone(model: ModelConfig, weights: bytes | None) -> Backbone:
         body = Body(kind.body(model), shape, weights, recipe.batch_norm)
         return FineTuned(body, model.architecture["width"], recipe)
 
+    if model.last_blocks:
+        return last_blocks(model, kind.body, weights)
     if model.architecture.get("mixes_domains") and not model.frozen:
         usual, shared = kind.fine_tuning(model, fine_tuned), Setting("joint", Choice(("joint", "none")))
         return replace(usual, recipe={**usual.recipe, "batch_norm": shared})
@@ -56,4 +60,9 @@ def build_network(config: Config, task: Task, backbone_weights: bytes | None = N
 
 
 def build_encoder(model: ModelConfig, weights: bytes) -> Encoder:
+    if model.joined:
+        own = split_weights(weights)
+        return JoinedBodies(model, weights, (build_encoder(x, own[x.label]) for x in model.parts()))
+    if model.last_blocks:
+        return EarlyBlocks(model, weights, kind_of(model).body)
     return kind_of(model).encoder(model, weights)

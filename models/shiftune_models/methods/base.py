@@ -91,7 +91,7 @@ class Method(nn.Module, Algorithm):
         outputs, given = self._forward_all(batch)
         label = self.network.task.loss(batch.source(outputs.logits), batch.labels)
         own = self.losses(batch, outputs, progress)
-        added = self.terms.losses(self.network, batch, outputs) | given
+        added = self.terms.losses(self.network, batch, outputs, progress) | given
         parts = [weight * label] if (weight := self.label_weight(progress)) else []
         for weights, losses in ((self.settings, own), (self.terms, added)):
             parts += [getattr(weights, f"lambda_{name}") * loss for name, loss in losses.items()]

@@ -21,6 +21,7 @@ class ViewSettings:
 @dataclass(frozen=True)
 class CentroidSettings(ViewSettings):
     pseudo_labels: bool = setting(False, search=_EITHER)
+    use_names: bool = setting(False)  # to teach the pseudo-labels
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,14 @@ class TreeSettings(ViewSettings):
 
 
 @dataclass(frozen=True)
-class PropagationSettings(ViewSettings):
+class SpreadingSettings(ViewSettings):
     neighbours: int = setting(5, Range(1, 1000), search=Range(3, 20, log=True))
     penalty: float = setting(1.0, _PENALTIES)
+
+
+@dataclass(frozen=True)
+class PropagationSettings(SpreadingSettings):
+    use_names: bool = setting(False)
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class TfidfSettings:
 
 class Simple(Algorithm):
     learner = "simple"
-    unadapted: ClassVar[Params] = {"view": "plain", "pseudo_labels": False}
+    unadapted: ClassVar[Params] = {"view": "plain", "pseudo_labels": False, "use_names": False}
 
 
 class Linear(Simple):
@@ -77,6 +83,13 @@ class Propagation(Simple):
     """A linear model that learns the labels which its own guesses spread to along the target's neighbours."""
 
     name, Settings, baselines = "propagation", PropagationSettings, ("linear",)
+    tasks = ("classification",)
+
+
+class Names(Simple):
+    """A linear model that learns only the labels which the classes' names give the target."""
+
+    name, Settings, baselines = "names", SpreadingSettings, ("linear",)
     tasks = ("classification",)
 
 

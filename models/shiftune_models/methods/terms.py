@@ -11,14 +11,16 @@ from shiftune_models.data.batches import Batch
 from shiftune_models.methods import losses
 from shiftune_models.nets.network import Network, Outputs
 
-# The defaults and ranges of a search that names no method.
+# The defaults and ranges of a search.
 TERMS_ON = {
     "lambda_mcc": Setting(1.0, NON_NEGATIVE, Range(0.1, 5, log=True)),
     "lambda_self_training": Setting(1.0, NON_NEGATIVE, Range(0.1, 3, log=True)),
+    # An untrained network's guesses are noise, and learning them makes that noise certain.
+    "self_training_warmup": Setting(0.1, FRACTION),
 }
 UNUSED_TERMS = {
     ("lambda_mcc", 0): ("mcc_temperature",),
-    ("lambda_self_training", 0): ("self_training_threshold",),
+    ("lambda_self_training", 0): ("self_training_threshold", "self_training_warmup"),
 }
 
 
@@ -30,13 +32,14 @@ class Terms:
     mcc_temperature: float = setting(2.5, Range(0.01, 100))
     lambda_self_training: float = setting(0.0, NON_NEGATIVE)
     self_training_threshold: float = setting(0.95, FRACTION)
+    self_training_warmup: float = setting(0.0, FRACTION)
     lambda_target_label: float = setting(1.0, NON_NEGATIVE)  # of target_train, where that is given
 
-    def losses(self, network: Network, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+    def losses(self, network: Network, batch: Batch, outputs: Outputs, progress: float) -> dict[str, Tensor]:
         logits, found = batch.target(outputs.logits), {}
         if self.lambda_mcc:
             found["mcc"] = losses.class_confusion(logits, self.mcc_temperature)
-        if self.lambda_self_training:
+        if self.lambda_self_training and progress >= self.self_training_warmup:
             # Labels come from the plain sample without dropout, and teach the augmented one.
             try:
                 with torch.no_grad():

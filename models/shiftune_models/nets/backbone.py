@@ -32,7 +32,7 @@ class Backbone:
     sizes: tuple[int, ...] = ()  # the sides of a sample that it prefers, ascending
     smallest: int = 1
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges
-    tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those, where no method is named
+    tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those in a search
     settings: type[Recipe] = Recipe  # a subclass adds settings of its own, which `build` then gets
 
 
@@ -53,11 +53,9 @@ def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
 
 NOT_SEARCHED = {"search": None}
 NO_AUGMENTATION = {"default": "none", "allowed": Choice(("none",))}
-ADAMW = recipe_with(
-    optimizer={"default": "adamw"},
-    lr={"default": 0.03, "search": Range(0.01, 0.1, log=True)},  # in SGD's terms, like every range
-    lr_schedule={"default": "cosine"},
-)
+TUNED = recipe_with(optimizer={"default": "adamw"}, lr_schedule={"default": "cosine"})  # of every search
+# For a network from a random start. The rate is in SGD's terms, like every range.
+ADAMW = TUNED | recipe_with(lr={"default": 0.03, "search": Range(0.01, 0.1, log=True)})
 NORMED = recipe_with(batch_norm={"search": Choice(("per_domain", "joint"))})
 FINE_TUNING = recipe_with(backbone_lr_scale={"default": 0.1}, lr={"search": Range(0.001, 0.03, log=True)})
 FROZEN_HEAD = Backbone(

@@ -1,6 +1,6 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +8,14 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
+from shiftune_models.nets.fastest import on_fastest
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.runtime import RandomStream, laid_out
 from shiftune_models.nets.stages import find_stages, watching
@@ -22,6 +24,7 @@ from shiftune_models.nets.tracing import trace
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+PART_LENGTH = 20.0  # of each joined backbone's features, so that none outweighs another
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
 
 
@@ -48,7 +51,7 @@ class Body(nn.Module):
 class FineTuned(nn.Module):
     """The body, and a new bottleneck on it."""
 
-    def __init__(self, body: Body, width: int, recipe: Recipe) -> None:
+    def __init__(self, body: nn.Module, width: int, recipe: Recipe) -> None:
         super().__init__()
         self.body, self.bottleneck = body, dense(width, FEATURE_WIDTH, recipe)
 
@@ -85,7 +88,32 @@ class Encoder(nn.Module):
         return {}
 
 
-class FrozenBody(Encoder):
+class NetworkEncoder(Encoder):
+    """Its `forward` gives named layers, and what trains reads `pooled`."""
+
+    def encode(self, samples: Array) -> Array:
+        if not next(self.buffers()).is_cpu:
+            return super().encode(samples)
+        batches = [samples[n : n + ENCODER_ROWS] for n in range(0, len(samples), ENCODER_ROWS)]
+        run = torch.no_grad()(self.encode_batch)
+        return np.concatenate([*on_fastest(run, lambda: self._traced("samples"), batches)])
+
+    def _traced(self, input_name: str) -> "ModelProto":
+        return trace(self, itemgetter("pooled"), self.model.input_shape, input_name, "features")
+
+    def encode_batch(self, samples: Array) -> Array:
+        inputs = to_float(torch.tensor(samples, device=next(self.buffers()).device))
+        return self(inputs)["pooled"].cpu().numpy().copy()
+
+    def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
+        from onnx import compose
+
+        body = compose.add_prefix(self._traced(input_name), "backbone/", rename_inputs=False)
+        head.ir_version = body.ir_version
+        return compose.merge_models(body, head, [("backbone/features", "features")])
+
+
+class FrozenBody(NetworkEncoder):
     """With its input normalisation."""
 
     def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
@@ -97,16 +125,19 @@ class FrozenBody(Encoder):
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor) -> Layers:
-        return self.body(laid_out(self.input_norm(inputs)))
+        layers = self.body(laid_out(self.input_norm(inputs)))
+        if self.model.offset is None:
+            return layers
+        return layers | {"pooled": PART_LENGTH * functional.normalize(layers["pooled"])}
 
-    def encode_batch(self, samples: Array) -> Array:
-        inputs = to_float(torch.tensor(samples, device=self.input_norm.mean.device))
-        return self(inputs)["pooled"].cpu().numpy().copy()
 
-    def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
-        from onnx import compose
+class JoinedBodies(NetworkEncoder):
+    def __init__(self, model: ModelConfig, weights: bytes, parts: Iterable[Encoder]) -> None:
+        super().__init__(model, weights)
+        self.bodies = nn.ModuleList(parts)
 
-        body = trace(self, itemgetter("pooled"), self.model.input_shape, input_name, "features")
-        body = compose.add_prefix(body, "backbone/", rename_inputs=False)
-        head.ir_version = body.ir_version
-        return compose.merge_models(body, head, [("backbone/features", "features")])
+    def parts(self) -> list[Encoder]:
+        return [part for part in self.bodies if isinstance(part, Encoder)]
+
+    def forward(self, inputs: Tensor) -> Layers:
+        return {"pooled": torch.cat([part(inputs)["pooled"] for part in self.bodies], dim=1)}

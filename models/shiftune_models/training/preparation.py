@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from shiftune_models.data.domains import Domains, Labelled
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, first_words
 from shiftune_models.inference.model_folder import (
     BACKBONE,
     DESCRIPTION,
@@ -26,11 +26,11 @@ from shiftune_models.inference.model_folder import (
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.networks import build_encoder, build_network
 from shiftune_models.inputs.opening import check_contents, check_fit
+from shiftune_models.io.joined_weights import join_weights
 from shiftune_models.nets.factory import admit
-from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.nets.teacher import Teacher
 
-FEATURES_VERSION = 1
+_NAMES_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,13 @@ class PreparedData:
     domains: Domains
     backbone_weights: str | None = None  # a digest
     teachers: tuple[StoredTeacher, ...] = ()
+    part_weights: Mapping[str, str] = field(default_factory=dict)  # of joined backbones, by label
+    names: Array | None = None  # a row for each class: its name, among a backbone's features
+
+    def weights_of(self, model: ModelConfig) -> str:
+        weights = self.part_weights.get(model.label, self.backbone_weights)
+        assert weights is not None
+        return weights
 
     def hashes(self) -> dict[str, str]:
         weights = {"backbone": self.backbone_weights} if self.backbone_weights else {}
@@ -65,7 +72,7 @@ def prepare_data(
     opened: Opened, data: DataConfig, model: ModelConfig, store: ArrayStore
 ) -> tuple[PreparedData, ModelConfig, list[str]]:
     """The arrays, the model with its whole architecture, and the ids of the target's rows."""
-    kind, weights = kind_of(model), None
+    kind, weights, parts = kind_of(model), None, {}
     if data.unknown_classes and not ({"source", "target"} <= set(opened) and trained_kind(model).is_flat):
         raise InputError(
             "data.unknown_classes needs a source and a target of tables, vectors or frozen features. For "
@@ -79,6 +86,11 @@ def prepare_data(
                 f"{model.backbone} has no pretrained weights. Set pretrained and frozen to false."
             )
         model = replace(model, architecture={})
+    elif model.joined:
+        fetched = [kind.fetch(part) for part in model.parts()]
+        parts = {part.label: _put(store, content) for part, content in fetched}
+        model = replace(ModelConfig.joining([part for part, _ in fetched]), backbone=model.backbone)
+        weights = joined_weights(parts, store)
     else:
         model, content = kind.fetch(model)
         weights = _put(store, content) if model.pretrained or model.frozen else None
@@ -87,7 +99,39 @@ def prepare_data(
     kind.check_encoded(
         {role: store.open(x.digest) for role, x in domains.by_role().items() if role in opened}
     )
-    return PreparedData(domains, weights, teachers), model, target_ids
+    return PreparedData(domains, weights, teachers, parts), model, target_ids
+
+
+def joined_weights(parts: Mapping[str, str], store: ArrayStore) -> str:
+    """From each backbone's digest, by its label."""
+    key = hashlib.sha256(json.dumps(list(parts.items())).encode()).hexdigest()
+    if store.path(key).exists():
+        return key
+    content = join_weights({label: store.open(digest).tobytes() for label, digest in parts.items()})
+    return store.put(np.frombuffer(content, np.uint8), key)
+
+
+def with_names(prepared: PreparedData, model: ModelConfig, store: ArrayStore) -> PreparedData:
+    """With the classes' names, if a backbone reads them. They are 0 in any other backbone's columns."""
+    kind, task = kind_of(model), prepared.domains.labelled.task
+    readers = [part for part in model.parts() if kind.reads_names(part)]
+    if not (readers and model.frozen and task.has_classes):
+        return prepared
+    part = readers[0]
+    key = hashlib.sha256(
+        json.dumps([_NAMES_VERSION, prepared.weights_of(part), task.strata]).encode()
+    ).hexdigest()
+    if not store.path(key).exists():
+        try:
+            store.put(kind.name_vectors(part, task.strata), key)
+        except Exception as error:  # such as a folder without its tokenizer
+            raise InputError(
+                f"{part.backbone} cannot read the classes' names ({first_words(error)}). Give it its "
+                "tokenizer, or set model.class_names: false."
+            ) from error
+    names = np.zeros((len(task.strata), *model.trained_shape), np.float32)
+    part.trained_part(names)[:] = store.open(key)
+    return replace(prepared, names=names)
 
 
 def _put(store: ArrayStore, content: bytes) -> str:
@@ -109,32 +153,6 @@ def _store_teacher(name: str, student: ModelConfig, store: ArrayStore) -> Stored
         raise InputError(f"The teacher {name} has no pretrained weights. Train a model, and name its folder.")
     model, content = kind.fetch(kind.teacher(name, student))
     return StoredTeacher(folder.name, model, _put(store, content))
-
-
-@dataclass(frozen=True)
-class FeatureCache:
-    """A frozen backbone's features, named by the pixels, weights and preprocessing that give them."""
-
-    model: ModelConfig
-    weights: str
-    store: ArrayStore
-
-    def features(self, digest: str, encode: Callable[[str], Array]) -> str:
-        """The digest of the features of the samples at `digest`. `encode` runs only if they are not kept."""
-        recipe = json.dumps([FEATURES_VERSION, digest, self.weights, self.model.architecture], sort_keys=True)
-        key = hashlib.sha256(recipe.encode()).hexdigest()
-        return key if self.store.path(key).exists() else self.store.put(encode(digest), key)
-
-
-def encode_here(prepared: PreparedData, encoder: Encoder, store: ArrayStore) -> PreparedData:
-    """With a frozen backbone's features in place of the pixels, computed in this process."""
-    assert prepared.backbone_weights is not None
-    cache = FeatureCache(encoder.model, prepared.backbone_weights, store)
-
-    def features(digest: str) -> str:
-        return cache.features(digest, lambda pixels: encoder.encode(store.open(pixels)))
-
-    return replace(prepared, domains=prepared.domains.converted(features))
 
 
 def with_target_train(

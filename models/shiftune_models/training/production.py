@@ -24,15 +24,17 @@ from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 from shiftune_models.methods import METHODS, check_needs
+from shiftune_models.methods.simple import Names
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import has_bf16, placed, using_threads
 from shiftune_models.tasks import TASKS
 from shiftune_models.training.augmenting import without_harm
+from shiftune_models.training.features import encode_here
 from shiftune_models.training.intervals import with_fresh_intervals
 from shiftune_models.training.learner import Learner, Report
-from shiftune_models.training.preparation import PreparedData, encode_here, prepare_data, with_target_train
+from shiftune_models.training.preparation import PreparedData, prepare_data, with_names, with_target_train
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
 from shiftune_models.training.unknown import with_guessed_labels
@@ -140,6 +142,9 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
     prepared, model, target_ids = prepare_data(opened, config.data, model, store)
+    runs = (config, *config.members)
+    if any(run.method == Names.name or run.params.get("use_names") for run in runs):
+        prepared = with_names(prepared, model, store)
     if config.data.target_labels:
         prepared = _with_target_labels(prepared, Path(config.data.target_labels), target_ids, store)
     if "augmentation" not in config.params:

@@ -47,9 +47,15 @@ def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> Model
         frozen = is_usually_frozen if given.frozen is None else given.frozen
     if architecture and given.predates_checks:
         architecture["width"] = None  # as in a config of that time. Fetching the backbone fills it in
+    if given.last_blocks and not (
+        pretrained and architecture and kind.has_feature_maps and not given.factory
+    ):
+        raise InputError("model.last_blocks needs images, and a library's pretrained backbone.")
+    frozen = frozen and not given.last_blocks
     shape, teachers = leading.natural_shape(), tuple(given.teachers)
     model = kind.settle(ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights))
-    model = replace(model, input_shape=kind.input_shape(model, given, opened))
+    model = replace(model, input_shape=kind.input_shape(model, given, opened), last_blocks=given.last_blocks)
+    model = kind.as_part(model) if given.is_part else model
     model = kind.fit_encoding(model, opened, data)
     if given.mean and len(given.mean) != (wanted := model.input_shape[0]):
         raise InputError(
@@ -67,7 +73,7 @@ def settings_for(
 ) -> dict[str, Setting]:
     """Every setting of a run. Without a `model`, they allow what any model's do.
 
-    A search that names no method is `tuned`: it takes what works best, in place of what was published.
+    A search is `tuned`: it takes what works best, in place of what was published.
     """
     return learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
 

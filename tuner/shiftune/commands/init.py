@@ -4,12 +4,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from shiftune.engine.backbones import Machine, default_backbones
 from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
 from shiftune_models.configuration.config import DataConfig, ModelConfig
@@ -27,7 +27,8 @@ from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS, fit_task
 from shiftune_models.training.resolution import choose_model
 
-_ENOUGH_TO_FINE_TUNE, _EPOCHS, _MOST_STRETCH = 2000, 2, 5
+_EPOCHS, _MOST_STRETCH = 2, 5
+_BACKBONES_CHOSEN = "the search chooses backbones for its machine; or name one, or a list, as `backbone`"
 
 
 def init(
@@ -77,13 +78,13 @@ def init(
     stated = {"teachers": [teacher] if teacher else [], "factory": factory}
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
-    model = choose_model(ModelChoices(**dict(spec.model)), opened, opened.data)
+    gpus = _usable_gpus()
+    model = choose_model(ModelChoices(**spec.model.choices()), opened, opened.data)
+    is_default = bool(default_backbones(spec, opened, Machine(os.cpu_count() or 1, gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model, opened.data.task) for role, samples in opened.items()]
     admit(model, factory)
-    count, gpus = len(next(iter(opened.values())).ids), _usable_gpus()
-    if model.frozen and gpus and count >= _ENOUGH_TO_FINE_TUNE and not kind_of(model).prefers_frozen:
-        model = replace(model, frozen=False)
+    count = len(next(iter(opened.values())).ids)
     findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
     for finding in findings:
         on_finding(finding)
@@ -99,7 +100,8 @@ def init(
     sections = {
         "": {"version": (1, ""), "name": (name, ""), **stated_task},
         "data": {role: (locate(place), comments[role]) for role, place in places.items()} | data,
-        "model": _network(model) | ({"teachers": (teachers, "")} if teachers else {}),
+        "model": ({"frozen": (True, _BACKBONES_CHOSEN)} if is_default else _network(model))
+        | ({"teachers": (teachers, "")} if teachers else {}),
         **_budget(model, count, gpus, trials, steps),
     }
     if spec.code:

@@ -10,14 +10,15 @@ from typing import Any
 
 from shiftune.commands.report import render
 from shiftune.commands.results import best, leaders
+from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.ensembling import add_ensemble
 from shiftune.engine.identity import Submission, identity_of
 from shiftune.engine.messages import Workload
-from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.plan import Plan, prepare_options
 from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import with_features, with_survey
+from shiftune.ray_backend.features import with_best_backbones, with_features, with_survey
 from shiftune.ray_backend.reverse_validation import reverse_accuracies
 from shiftune.ray_backend.tune_loop import run_trials
 from shiftune.records import Best, Selection
@@ -28,7 +29,7 @@ from shiftune.selection.verdict import give_verdict
 from shiftune.specs.space import Candidate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
-from shiftune.state.earlier import predates_checks
+from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
@@ -114,22 +115,26 @@ def _drive(spec: Spec, options: Options) -> None:
     """The quick checks come before the data is prepared."""
     check_writable(search_folder(spec.name))
     arrays, lock = ArrayStore(data_cache()), SearchLock(spec.name, study_url(spec.name, spec.study))
+    machine = None
     with ExitStack() as stack:
         if mlflow_store.is_server(options.uri):
             mlflow_store.open_client(options.uri)
         if cluster.address_to_join():
             stack.enter_context(cluster.connected())
-            cluster.slots_for(spec)
+            slots = cluster.slots_for(spec)
+            machine = Machine(slots.count * slots.cpus, slots.gpus > 0)
         stack.enter_context(driving(lock))
 
         here = spec.moved(options.uploads)
-        plan, target_ids = make_plan(here, arrays, predates_checks(lock))
+        earlier = earlier_search(lock)
+        backbones = prepare_options(here, arrays, earlier, machine)
+        stack.enter_context(cluster.connected())
+        slots = cluster.slots_for(spec)
+        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, slots)
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
         warm_starts = _warm_starts(plan, options.uri)
-        stack.enter_context(cluster.connected())
-        slots = cluster.slots_for(spec)
         stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 
         hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})

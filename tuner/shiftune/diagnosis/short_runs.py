@@ -17,8 +17,9 @@ from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.strata import round_robin
+from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient.trainer import Trainer
-from shiftune_models.training.preparation import PreparedData, encode_here
+from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import resolve, settings_for
 
 _STEPS, _BATCH_SIZE, _HELD_OUT = 400, 32, 0.25
@@ -36,7 +37,7 @@ class ShortRuns:
     def of(cls, plan: Plan, stored: ArrayStore, scratch: ArrayStore) -> "ShortRuns":
         """A pretrained backbone is always frozen here: fine-tuning it six times would be no cheap check."""
         template, domains, labelled = plan.template, plan.prepared.domains, plan.prepared.domains.labelled
-        model = replace(template.model, frozen=template.model.frozen or template.model.pretrained)
+        model = template.model.as_frozen() if template.model.pretrained else template.model
         rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(labelled.task.strata))
         taken = np.sort(round_robin(labelled.strata)[:rows]) if labelled.is_skewed else slice(rows)
         samples = stored.open(labelled.digest)[taken]

@@ -73,8 +73,9 @@ class Coordinator:
         def member(number: float, weight: float) -> Member:
             own = self.plan.config(self.trials[int(number)])
             ends_at = (own.train.selected_step or own.train.steps) / own.train.steps
+            part = None if own.model == self.plan.template.model else own.model.label
             return Member(
-                int(number), weight, own.method, own.params, own.train.seed, ends_at, own.temperature
+                int(number), weight, own.method, own.params, own.train.seed, ends_at, own.temperature, part
             )
 
         return replace(self.plan.config(trial), members=tuple(member(*each) for each in trial.members))

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from shiftune.engine.plan import Plan
@@ -52,7 +51,10 @@ def identity_of(plan: Plan) -> dict[str, Any]:
     """What has to stay the same for trials to be compared, and so for a search to be continued."""
     data, model, train = plan.template.data, plan.template.model, plan.template.train
     return {
-        "model.backbone": Path(model.backbone).name,  # a folder may move: its content counts below
+        "model.backbone": model.label,  # a folder may move: its content counts below
+        "the listed backbones": [part.label for part in model.parts() if part.offset is not None],
+        "model.last_blocks": model.last_blocks,
+        "model.class_names": plan.prepared.names is not None,
         "model.pretrained": model.pretrained,
         "model.frozen": model.frozen,
         **{f"model.{key}": model.architecture.get(key) for key in ("args", "mean", "std") if model.factory},

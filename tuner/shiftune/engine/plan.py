@@ -6,30 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from shiftune.engine.backbones import Machine, Option, fetch_options
+from shiftune.engine.portfolio import starts_for
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Trial
 from shiftune.selection.validators import Validator, find_validator
-from shiftune.specs.space import Space
+from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import Spec, StoppingSpec
+from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
 from shiftune_models.data.domains import Labelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs import trained_kind
-from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.starts import usual_starts
 from shiftune_models.methods.user_code import load_code
-from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
-from shiftune_models.training.augmenting import without_harm
-from shiftune_models.training.preparation import PreparedData, prepare_data
-from shiftune_models.training.resolution import choose_model, learner_of, resolve, settings_for
+from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.resolution import learner_of, resolve, settings_for
 from shiftune_models.validation.scoring import MOST_ROWS, SKILL
 
 DEFAULT_METHODS, _REGRESSION_METHODS = ("dann", "cdan", "mcc"), ("dann", "coral")
@@ -80,21 +79,40 @@ class Plan:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
         train = replace(train, precision=trial.precision or train.precision)
         origin = Origin(self.spec.name, trial.number)
-        config = replace(self.template, method=trial.method, params=trial.params, train=train, origin=origin)
+        params = {name: value for name, value in trial.params.items() if name != BACKBONE}
+        config = replace(self.template, method=trial.method, params=params, train=train, origin=origin)
+        if BACKBONE in trial.params:
+            model = config.model.variant(str(trial.params[BACKBONE]))
+            hashes = config.data.hashes | {"backbone": self.prepared.weights_of(model)}
+            config = replace(config, model=model, data=replace(config.data, hashes=hashes))
         return replace(config, temperature=trial.measures.get("temperature", 1.0))
 
 
-def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> tuple[Plan, list[str]]:
-    """The plan, and the ids of the target's rows. Those can give labels away, so the plan leaves them out."""
-    data, methods = spec.data.to_config(spec.task), methods_of(spec)
+def make_plan(spec: Spec, store: ArrayStore, earlier: Earlier | None = None) -> tuple[Plan, list[str]]:
+    """With the last of its backbones, and the ids of the target's rows.
+
+    Those can give labels away, so the plan leaves them out.
+    """
+    earlier = earlier or Earlier()
+    option = prepare_options(spec, store, earlier)[-1]
+    return plan_with(spec, option, earlier), option.target_ids
+
+
+def prepare_options(
+    spec: Spec, store: ArrayStore, earlier: Earlier, machine: Machine | None = None
+) -> list[Option]:
+    """The data as each of the spec's backbones reads it."""
+    methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
-    opened = open_domains(data)
-    data = opened.data
-    model = choose_model(ModelChoices(**dict(spec.model), predates_checks=predates_checks), opened, data)
-    admit(model, spec.model.factory)
-    prepared, model, target_ids = prepare_data(opened, data, model, store)
-    if "augmentation" not in spec.search.space:
-        model = without_harm(model, prepared.domains.labelled, store.open)
+    opened = open_domains(spec.data.to_config(spec.task))
+    options = fetch_options(spec, opened, store, earlier, machine or Machine.here())
+    for option in options:  # before any sample is encoded
+        _check_methods(plan_with(spec, option, earlier), store)
+    return options
+
+
+def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
+    model, prepared, methods = option.model, option.prepared, methods_of(spec)
     backbone, labelled = find_backbone(model), prepared.domains.labelled
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,
@@ -107,34 +125,35 @@ def make_plan(spec: Spec, store: ArrayStore, predates_checks: bool = False) -> t
     if not task.has_classes:
         _refuse_class_keys(spec, task)
         methods = _REGRESSION_METHODS if methods is DEFAULT_METHODS else methods
-    template = Config(methods[0], replace(data, hashes=prepared.hashes()), model, train)
-    is_open, is_flat = not spec.method, trained_kind(model).is_flat and "source" in opened
+    template = Config(methods[0], replace(option.data, hashes=prepared.hashes()), model, train)
+    is_flat = trained_kind(model).is_flat and prepared.domains.source is not None
+    is_tuned = spec.search.recipe == "tuned" and not (earlier.predates_recipe and spec.method)
     known = {key for name in methods for key in settings_for(name, model)}
-    suited = {key: x for key, x in _suited_space(labelled, is_open).items() if key in known}
+    suited = {key: x for key, x in _suited_space(labelled).items() if key in known}
     # A user who brings a network wants that network.
-    is_simple = is_open and is_flat and (model.frozen or not model.factory)
-    starts = usual_starts(model, task) if is_simple else ()
-    space = Space(methods, model, suited | spec.search.space, is_open, starts)
-    for candidate in space.variants():
-        config = resolve(replace(template, method=candidate.method, params=candidate.params))
-        learner_of(config.method).check(config, prepared, store.open)
+    is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
+    starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
+    space = Space(methods, model, suited | spec.search.space, is_tuned, starts)
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
     if spec.selection.ensemble and not is_flat:
         raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
     mixes = spec.selection.ensemble
     mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
-    return Plan(
-        spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes
-    ), target_ids
+    return Plan(spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes)
 
 
-def _suited_space(labelled: Labelled, is_open: bool) -> dict[str, Any]:
+def _check_methods(plan: Plan, store: ArrayStore) -> None:
+    for candidate in plan.space.variants():
+        config = resolve(plan.config(Trial(0, False, candidate.method, candidate.params)))
+        learner_of(config.method).check(config, plan.prepared, store.open)
+
+
+def _suited_space(labelled: Labelled) -> dict[str, Any]:
     """What the labels call for, where the spec is silent."""
     if labelled.task.has_classes:
         return {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
-    # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
-    tuned = {"optimizer": "adamw", "lambda_mcc": 0.0, "lambda_self_training": 0.0}
-    return {"dropout": 0.0} | (tuned if is_open else {})
+    # Dropout before a regression's last layer is noise on its answer.
+    return {"dropout": 0.0, "lambda_mcc": 0.0, "lambda_self_training": 0.0}
 
 
 def _refuse_class_keys(spec: Spec, task: Task) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 import optuna
+from optuna.trial import FrozenTrial
 
 from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Dimension, Space
 from shiftune.state.study import optuna_ending, optuna_trial
 from shiftune_models.configuration.settings import Choice, Value
 
-# Before TPE starts. It needs 8 to model, but within 30 it found nothing better than random draws.
-_RANDOM_TRIALS = {"tpe": 8, "auto": 30}
+_STARTUP_TRIALS = {"auto": 4, "gp": 4, "tpe": 8}  # that have ended, before a model of them chooses
+# A choice takes time in proportion to the trials behind it, so a long search keeps its best and its latest.
+_BEST_KEPT, _LATEST_KEPT = 25, 75
 
 
 class Sampler:
@@ -21,27 +23,37 @@ class Sampler:
     def __init__(self, space: Space, seed: int, kind: str, earlier: Iterable[Trial]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, self._seed, self._kind = space, seed, kind
+        self._open: dict[int, tuple[optuna.Study, optuna.Trial]] = {}
+        searched = ((x, Candidate(x.method, x.params)) for x in earlier if not x.is_baseline)
+        self._remember([optuna_trial(x, space) for x, own in searched if space.nearest(own) == own])
+
+    def _remember(self, ended: list[FrozenTrial]) -> None:
+        older = [trial for trial in ended[:-_LATEST_KEPT] if trial.value is not None]
+        best = sorted(older, key=lambda trial: trial.value or 0)[-_BEST_KEPT:]
         self._memory = optuna.create_study(direction="maximize")
-        self._open: dict[int, optuna.Trial] = {}
-        for trial in earlier:
-            candidate = Candidate(trial.method, trial.params)
-            if not trial.is_baseline and space.nearest(candidate) == candidate:
-                self._memory.add_trial(optuna_trial(trial, space))
+        self._memory.add_trials([*best, *ended[-_LATEST_KEPT:]])
 
     def ask(self, number: int, given: Candidate | None) -> Candidate:
+        if len(known := self._memory.get_trials(deepcopy=False)) >= 2 * _LATEST_KEPT:
+            self._remember([trial for trial in known if trial.state.is_finished()])
         if given is not None:
             self._memory.enqueue_trial({key: value for key, (_, value) in self._space.keyed(given).items()})
         self._memory.sampler = self._sampler(number)
-        asked = self._open[number] = self._memory.ask()
+        asked = self._memory.ask()
+        self._open[number] = self._memory, asked
         drawn = self._space.sample(lambda key, values: _suggest(asked, key, values))
         return given or drawn  # they differ only in unused settings
 
     def tell(self, trial: Trial) -> None:
-        if asked := self._open.pop(trial.number, None):
-            state, value, steps = optuna_ending(trial)
-            for step, score in steps.items():
-                asked.report(score, step)
-            self._memory.tell(asked, value, state=state)
+        memory, asked = self._open.pop(trial.number, (None, None))
+        if memory is None or asked is None:
+            return
+        state, value, steps = optuna_ending(trial)
+        for step, score in steps.items():
+            asked.report(score, step)
+        ended = memory.tell(asked, value, state=state)
+        if memory is not self._memory:
+            self._memory.add_trial(ended)
 
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
         # Seeded for each trial: one seed for the search would repeat its first draws at each resume.
@@ -50,9 +62,13 @@ class Sampler:
             return optuna.samplers.RandomSampler(seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            return optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=_RANDOM_TRIALS[self._kind], multivariate=True, group=True
+            startup = _STARTUP_TRIALS[self._kind]
+            tpe = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=startup, multivariate=True, group=True
             )
+            if self._kind != "gp":
+                return tpe
+            return optuna.samplers.GPSampler(seed=seed, n_startup_trials=startup, independent_sampler=tpe)
 
 
 def _suggest(asked: optuna.Trial, key: str, values: Dimension) -> Value:

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shiftune_models.configuration.config import ModelConfig
@@ -13,7 +13,8 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings
 from shiftune_models.training.resolution import settings_for
 
-_BASELINE_LEARNING_RATES = 3
+BACKBONE = "backbone"  # among a trial's params where backbones are joined: one of them, or all
+_BASELINE_LEARNING_RATES, _TOP_ADAMW_LR = 3, 0.01
 
 Dimension = Range | Choice
 Suggest = Callable[[str, Dimension], Value]
@@ -45,34 +46,45 @@ class Space:
         model: ModelConfig | None,
         overrides: Mapping[str, Any],
         tuned: bool = False,
-        simple: Sequence[Start] = (),
+        starts: Sequence[Start] = (),
     ) -> None:
-        """The `simple` candidates are tried as they are, beside the `methods` that are searched."""
+        """The `starts` are tried first. Those of a method that is not searched are `simple`."""
         self.methods = tuple(dict.fromkeys(methods))
         self._model, self._overrides, self._tuned = model, overrides, tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
         self._axes = {pair: self._axes_of(*pair) for pair in pairs}
-        self.simple = [Candidate(method, self._defaults(method) | dict(own)) for method, own in simple]
+        self.starts = [self.completed(method, own) for method, own in starts]
 
-    def _defaults(self, method: str) -> Params:
-        return {name: axis.default for name, axis in self._axes_of(method).items()}
+    @property
+    def simple(self) -> list[Candidate]:
+        return [start for start in self.starts if start.method not in self.methods]
+
+    def completed(self, method: str, own: Mapping[str, Value]) -> Candidate:
+        """From the settings in which it differs from its method's defaults."""
+        if method in self.methods:
+            nearest = self.nearest(Candidate(method, self.published(method).params | dict(own)))
+            assert nearest is not None
+            return nearest
+        return Candidate(
+            method, {name: axis.default for name, axis in self._axes_of(method).items()} | dict(own)
+        )
 
     def published(self, method: str) -> Candidate:
-        """The paper's setting, brought within the spec's values and ranges."""
+        """Its defaults, brought within the spec's values and ranges."""
         return Candidate(method, {name: axis.default for name, axis in self._first_axes(method).items()})
 
     def first_candidates(self) -> list[Candidate]:
-        """Each method's published setting, and then those with each other augmentation that is searched.
+        """Each method's defaults, those with each other augmentation that is searched, and the starts.
 
         An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
         """
-        published = [self.published(method) for method in self.methods]
+        published = [self.published(method) for method in self.methods[: 1 if self.simple else None]]
         for first in published[:]:
             _, *others = _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))
             published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
-        return published + self.simple
+        return published + [start for start in self.starts if start not in published]
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value that is used, in turn, by its key and range."""
@@ -138,6 +150,8 @@ class Space:
             grids = {name: _grid(name, axis) for name, axis in self._axes_of(baseline, optimizer).items()}
             grids |= {"optimizer": [optimizer]} if optimizer else {}
             grids |= {name: [x] for name, x in METHODS.find(baseline).unadapted.items() if name in grids}
+            if optimizer and BACKBONE in grids:  # the quicker baselines try each backbone alone
+                grids[BACKBONE] = grids[BACKBONE][:1]
             if norms := grids.get("batch_norm"):  # with one domain, batch norm for each is plain batch norm
                 grids["batch_norm"] = list(dict.fromkeys("joint" if x == "per_domain" else x for x in norms))
             found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
@@ -160,7 +174,7 @@ class Space:
         for method in self.methods:
             published = self.published(method)
             yield published
-            for name, setting in settings_for(method, self._model).items():
+            for name, setting in self._settings(method).items():
                 values = self._axes_of(method)[name].values
                 if setting.allowed is None and isinstance(values, Choice):
                     others = [option for option in values.options if option != published.params[name]]
@@ -200,10 +214,23 @@ class Space:
         assert isinstance(values, Choice)
         return [str(option) for option in values.options]
 
+    def _settings(self, method: str, optimizer: str | None = None) -> dict[str, Setting]:
+        found = settings_for(method, self._model, optimizer, self._tuned)
+        given = {**self._overrides, **self._section_of(method)}
+        if "optimizer" in found and "lr" in given:
+            rates = _parse("lr", given["lr"], found["lr"])
+            top = rates.high if isinstance(rates, Range) else max(map(float, rates.options))
+            if top > _TOP_ADAMW_LR:  # a rate that only SGD can take was meant for it
+                found["optimizer"] = replace(found["optimizer"], default="sgd")
+        if self._model and self._model.joined:
+            labels = Choice(model.label for model in (self._model, *self._model.parts()))
+            found[BACKBONE] = Setting(self._model.label, labels, labels)
+        return found
+
     def _axes_of(self, method: str, optimizer: str | None = None) -> dict[str, Axis]:
         overrides = {**self._overrides, **self._section_of(method)}
         axes = {}
-        for name, setting in settings_for(method, self._model, optimizer, self._tuned).items():
+        for name, setting in self._settings(method, optimizer).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
             axes[name] = Axis(values.nearest(setting.default), values)

@@ -39,6 +39,7 @@ from shiftune_models.io.documents import check_version, read_document
 from shiftune_models.io.files import PathLike
 
 SPEC_VERSION = 1
+_MOST_BACKBONES = 12
 _INPUTS = (*ROLES, "audit")
 
 
@@ -95,9 +96,16 @@ class DataSpec(Section):
 
 
 class ModelSpec(Section):
-    backbone: NetworkName | None = None
+    backbone: (
+        Annotated[
+            list[NetworkName], BeforeValidator(as_list), Field(min_length=1, max_length=_MOST_BACKBONES)
+        ]
+        | None
+    ) = None
     pretrained: bool | None = None
     frozen: bool | None = None
+    last_blocks: int = Field(default=0, ge=0)
+    class_names: bool = True
     teachers: Annotated[list[NetworkName], BeforeValidator(as_list)] = []
     image_size: int | None = Field(default=None, ge=1, le=4096)
     factory: Factory | None = None
@@ -116,9 +124,20 @@ class ModelSpec(Section):
             raise ValueError(f"`{own[0]}` is for a network of your own. Name its function as `factory`")
         if self.weights and self.pretrained is False:
             raise ValueError("`pretrained: false` asks for a random start. Leave out that or `weights`")
+        if self.last_blocks and self.frozen:
+            raise ValueError("`last_blocks` are fine-tuned, so leave out that or `frozen`")
+        labels = [Path(name).name for name in self.backbone or ()]
+        if twice := next((label for label in labels if labels.count(label) > 1), None):
+            raise ValueError(f"`backbone` lists two that are called {twice}. Leave one out, or rename it")
+        if len(labels) > 1 and (self.pretrained is False or self.teachers):
+            raise ValueError("a list as `backbone` needs pretrained ones, and a source. Name one")
         if len(self.mean) != len(self.std):
             raise ValueError("`mean` and `std` need one value each for every channel")
         return self
+
+    def choices(self) -> dict[str, Any]:
+        """Those for any one of its backbones."""
+        return {key: value for key, value in self if key not in ("backbone", "class_names")}
 
 
 class TrainSpec(Section):
@@ -150,7 +169,8 @@ class SearchSpec(Section):
     trials: int = Field(default=24, ge=1)
     baselines: int = Field(default=12, ge=0)
     baseline_seeds: int = Field(default=3, ge=1, le=100)
-    sampler: Annotated[Literal["auto", "tpe", "random"], BeforeValidator(lower)] = "auto"
+    sampler: Annotated[Literal["auto", "tpe", "gp", "random"], BeforeValidator(lower)] = "auto"
+    recipe: Annotated[Literal["tuned", "published"], BeforeValidator(lower)] = "tuned"
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
     concurrency: int | None = Field(default=None, ge=1)
     time_budget: Duration | None = None
@@ -204,7 +224,7 @@ class Spec(Section):
         """Every file, folder and URI that the search reads, with the key that names it."""
         data = {x: f"data.{role}" for role in _INPUTS for x in each_place(getattr(self.data, role) or [])}
         data |= {self.model.weights: "model.weights"} if self.model.weights else {}
-        networks = {self.model.backbone or "": "model.backbone"}
+        networks = dict.fromkeys(self.model.backbone or (), "model.backbone")
         networks |= dict.fromkeys(self.model.teachers, "model.teachers")
         folders = {name: key for name, key in networks.items() if Path(name).is_absolute()}
         return data | folders | dict.fromkeys(self.code, "code")

@@ -34,6 +34,7 @@ from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
 from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
+from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.tasks import stored_task
 
 if TYPE_CHECKING:
@@ -184,7 +185,11 @@ class StoredSearch:
         described = json.loads(files[DESCRIPTION])
         config = self._as_of_now(described["config"], trial)
         files[DESCRIPTION] = json.dumps(described | {"config": config.to_dict()}, indent=2).encode()
-        return files | ({BACKBONE: self._read(BACKBONE)} if config.model.has_encoder else {})
+        if not config.model.has_encoder:
+            return files
+        weights = self._read(BACKBONE)
+        own = split_weights(weights) if config.model.offset is not None else {}
+        return files | {BACKBONE: own.get(config.model.label, weights)}
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
         if trial.number not in self._outputs:

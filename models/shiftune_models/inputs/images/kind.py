@@ -4,7 +4,8 @@ import base64
 import binascii
 import io
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig, Framing, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError, unknown_name
@@ -35,6 +36,7 @@ from shiftune_models.inputs.images.manifests import (
     listed_images,
     read_list,
 )
+from shiftune_models.inputs.images.names import name_vectors
 from shiftune_models.inputs.images.ranges import fit_ranges, limits
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
@@ -44,6 +46,14 @@ from shiftune_models.nets.factory import build_own
 logger = logging.getLogger(__name__)
 
 PHOTO_BACKBONE, _STUDENT = "resnet50.a1_in1k", "vgg9"
+_SIGLIP, _DINO_BASE, _DINO_SMALL = (
+    "google/siglip-base-patch16-224",
+    "facebook/dinov2-base",
+    "facebook/dinov2-small",
+)
+# The operations that each list takes for a photo. DINOv2-base is left to a GPU, however few the photos are.
+_PHOTO_LISTS = {(_SIGLIP, _DINO_BASE): math.inf, (_SIGLIP, _DINO_SMALL): 47e9, (_DINO_SMALL,): 0}
+_WHOLE = Framing("both", 1.0, "bicubic", rounds_down=True)
 _LARGEST_GLYPH, _LARGEST_OWN_SIDE, _SMALLEST_TEACHER_SIDE = 64, 224, 64
 _MOST_SCALE_RATIO = 20
 
@@ -52,7 +62,7 @@ class Images(InputKind):
     name = "images"
     formats = "a folder of images, a list of them, or an array of N x height x width (x channels)"
     backbones, augmentations, milder = BACKBONES, AUGMENTATIONS, MILDER
-    is_heavy = has_feature_maps = has_thumbnails = True
+    is_heavy = has_feature_maps = has_thumbnails = joins = True
 
     def owns(self, model: ModelConfig) -> bool:
         return len(model.input_shape) == 3
@@ -107,6 +117,21 @@ class Images(InputKind):
         if "source" not in opened:
             return _STUDENT
         return "digits" if max(opened["source"].natural_shape()[1:]) <= _LARGEST_GLYPH else PHOTO_BACKBONE
+
+    def usual_backbones(self, opened: Opened, affordable: float) -> list[Sequence[str]]:
+        if self.default_backbone(opened) != PHOTO_BACKBONE:
+            return []
+        return [names for names, cost in _PHOTO_LISTS.items() if cost <= affordable]
+
+    def as_part(self, model: ModelConfig) -> ModelConfig:
+        """Libraries crop differently, and one model has one input. So all see the whole image."""
+        return replace(super().as_part(model), framing=_WHOLE)
+
+    def reads_names(self, model: ModelConfig) -> bool:
+        return model.pretrained and "text_config" in model.architecture.get("config", {})
+
+    def name_vectors(self, model: ModelConfig, names: Sequence[str]) -> Array:
+        return name_vectors(model.backbone, names)
 
     def architecture(self, name: str, predates_checks: bool = False) -> dict[str, Any]:
         return describe_backbone(name, predates_checks)

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from shiftune_models.configuration.config import ModelConfig
-from shiftune_models.errors import InputError, first_words, unknown_name
+from shiftune_models.errors import InputError, Unavailable, first_words, unknown_name
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.preprocessing import Transform, measure_preprocessing
 from shiftune_models.io import hub
 from shiftune_models.nets.checks import checked
+from shiftune_models.nets.last_blocks import find_blocks
 from shiftune_models.nets.runtime import RandomStream, dump_weights
 
 logger = logging.getLogger(__name__)
@@ -207,7 +208,7 @@ def _stated(name: str) -> dict[str, Any]:
     except InputError:
         raise
     except Exception as error:  # each library, and each hub client, raises its own
-        raise InputError(
+        raise Unavailable(
             f"Cannot find the backbone {name} ({first_words(error)}). Check the name and the network, or "
             "give a folder that holds the model."
         ) from error
@@ -235,7 +236,7 @@ def fetch_backbone(model: ModelConfig) -> tuple[ModelConfig, bytes]:
             weights_of = name if model.pretrained else None
             network = library.build(architecture, side, weights_of)
     except Exception as error:
-        raise InputError(
+        raise Unavailable(
             f"Cannot get the weights of {name} ({first_words(error)}). Check the network, or give a "
             "folder that holds them. For a backbone, `pretrained: false` asks for a random start."
         ) from error
@@ -247,5 +248,8 @@ def fetch_backbone(model: ModelConfig) -> tuple[ModelConfig, bytes]:
             f"The backbone {name} cannot read images of {side} pixels ({first_words(error)}). Use an image "
             f"model, with an image_size of {architecture['image_size']}."
         ) from error
-    model, weights = replace(model, architecture=architecture | {"width": width}), dump_weights(network)
+    with RandomStream(0, torch.device("cpu")).active():
+        blocks = find_blocks(network, model) if model.last_blocks else {}
+    model = replace(model, architecture=architecture | {"width": width} | blocks)
+    weights = dump_weights(network)
     return checked(model, network, weights, lambda: library.build(architecture, side, None)), weights

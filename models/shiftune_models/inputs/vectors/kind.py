@@ -15,6 +15,7 @@ from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.inputs.base import Container, InputKind
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (
+    ADAMW,
     FEATURE_WIDTH,
     NO_AUGMENTATION,
     NOT_SEARCHED,
@@ -44,7 +45,9 @@ class Vectors(InputKind):
     formats = "an .npz or .npy of N x features"
     is_flat = holds_causes = True
     backbones: ClassVar[Mapping[str, Backbone]] = {
-        "mlp": Backbone(mlp, 1000, recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED))
+        "mlp": Backbone(
+            mlp, 1000, recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED), tuned=ADAMW
+        )
     }
 
     def owns(self, model: ModelConfig) -> bool:

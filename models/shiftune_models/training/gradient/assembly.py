@@ -16,6 +16,7 @@ from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Method
 from shiftune_models.methods.terms import TERMS_ON, Terms
+from shiftune_models.nets.backbone import TUNED
 from shiftune_models.nets.network import Network
 from shiftune_models.training.preparation import PreparedData
 
@@ -27,13 +28,15 @@ def gradient_settings(
     method: type[Method], model: ModelConfig | None, optimizer: str | None, tuned: bool
 ) -> dict[str, Setting]:
     """With the defaults and ranges that suit the method, its backbone and its optimiser."""
+    tuned = tuned and method.needs_source  # a student learns as its paper has it
     terms = declared(Terms) | (TERMS_ON if tuned else {})
     if not method.needs_target:
         terms = {"lambda_target_label": terms["lambda_target_label"]} if method.needs_source else {}
     own, recipe = declared(method.Settings), declared(Recipe)
     if model:
         backbone = find_backbone(model)
-        recipe |= {**declared(backbone.settings), **backbone.recipe, **(backbone.tuned if tuned else {})}
+        recipe |= {**declared(backbone.settings), **backbone.recipe}
+        recipe |= {**TUNED, **backbone.tuned} if tuned else {}
     else:
         names = [name for kind in KINDS.values() for name in kind.augmentations]
         for each in (each for kind in KINDS.values() for each in kind.backbones.values()):

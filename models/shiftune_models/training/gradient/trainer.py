@@ -92,13 +92,14 @@ class Trainer(Learner):
 
     def _set_input_norm(self, labelled: Labelled, open_array: OpenArray) -> None:
         model, norm = self.config.model, self.network.input_norm
+        if model.last_blocks:  # activations reach their blocks unchanged
+            return
         is_stated = model.pretrained or (model.factory and "mean" in model.architecture)
         if isinstance(norm, FixedNorm) and is_stated and not model.frozen:
             norm.fix_as(model.architecture)
         elif isinstance(norm, FixedNorm):
-            norm.measure(
-                model.trained_part(open_array(labelled.digest)), labelled.training_rows, labelled.digest
-            )
+            samples = model.trained_part(open_array(labelled.digest))
+            norm.measure(samples, labelled.training_rows, f"{labelled.digest}{model.offset}")
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         body = self.network.body_parameters()
@@ -158,7 +159,8 @@ class Trainer(Learner):
         method, model = self.method, self.config.model
         if not vars(type(method)).get("replayable") or (model.architecture and not model.frozen):
             return math.inf
-        return max((getattr(method.settings, name) for name in method.warmups), default=0)
+        own = (getattr(method.settings, name) for name in method.warmups)
+        return max([method.terms.self_training_warmup * bool(method.terms.lambda_self_training), *own])
 
     def run(self) -> Iterator[Report]:
         """Train to the config's selected step, reporting at each twentieth of its schedule."""

@@ -1,5 +1,6 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +13,13 @@ from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
 from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.methods.simple import Centroid, Propagation, Trees, TreeSettings
+from shiftune_models.methods.simple import Centroid, Names, Propagation, Trees, TreeSettings
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple import heads
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
+from shiftune_models.validation.names import NamePrior
 
 MOST_VALUES = 30_000_000  # of a domain
 _REBALANCINGS = 8
@@ -41,6 +43,11 @@ class SimpleLearner(OneStepLearner):
             raise InputError(f"The view rebalanced cannot do {task.name}. Choose another.")
         if params.get("link") == "log" and task.zero is None:
             raise InputError("`link: log` needs a regression whose labels are never below 0.")
+        if config.method == Names.name and prepared.names is None:
+            raise InputError(
+                "The method names needs a frozen vision-language backbone, such as SigLIP, and classes whose "
+                "names say what they show."
+            )
         if params.get("view") == "columns" and not config.model.columns:
             raise InputError("The view `columns` needs a table with columns beside its text.")
 
@@ -84,7 +91,15 @@ class SimpleLearner(OneStepLearner):
             return made(*self._regression(known))
         head = head if name == "rebalanced" and not few else self._head(known)
         guessed = distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)
-        return made(self._with_guesses(head, known, view(self._vectors(target[guessed]))))
+        prior, unseen = self._prior(samples, labels), self._vectors(target[guessed])
+        by_name = partial(prior.weighed, features=unseen, alone=self._method is Names) if prior else None
+        return made(self._with_guesses(head, known, view(unseen), by_name))
+
+    def _prior(self, samples: Array, labels: Array) -> NamePrior | None:
+        is_wanted = self._method is Names or getattr(self._settings, "use_names", False)
+        if not is_wanted or self._names is None:
+            return None
+        return NamePrior.fit(self.config.model.trained_part(self._names), samples, labels)
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
         """The source's, and the target's."""
@@ -119,17 +134,22 @@ class SimpleLearner(OneStepLearner):
             return heads.fit_centroids(rows, classes)
         return heads.fit_linear(rows, classes, self._settings.penalty)
 
-    def _with_guesses(self, head: Head, known: Rows, seen: Array) -> Head:
+    def _with_guesses(
+        self, head: Head, known: Rows, seen: Array, by_name: Callable[[Array], Array] | None
+    ) -> Head:
+        def guessed() -> Array:
+            return by_name(head.logits(seen)) if by_name else head.logits(seen)
+
         def taught(guesses: Array, rows: Array, source_weight: float = 1) -> Head:
             pseudo = Rows(seen[rows], guesses[rows].argmax(axis=1), np.ones(len(rows)))
             return self._head(replace(known, weights=known.weights * source_weight) + pseudo)
 
-        if self._method is Propagation:
-            guesses = heads.propagate(seen, softmax(head.logits(seen), axis=1), self._settings.neighbours)
+        if self._method in (Propagation, Names):
+            guesses = heads.propagate(seen, softmax(guessed(), axis=1), self._settings.neighbours)
             return taught(guesses, np.arange(len(seen)), 0.1)
         for share in _PSEUDO_SHARES if getattr(self._settings, "pseudo_labels", False) else ():
             # Log-probabilities, since a centroid's probabilities all round to 1.
-            guesses = head.logits(seen)
+            guesses = guessed()
             guesses = guesses - np.sort(guesses, axis=1)[:, -2:-1]
             head = taught(
                 guesses, heads.most_confident(guesses, share), 0.5 if self._method is Centroid else 1

@@ -1,0 +1,127 @@
+import pytest
+
+import toys
+from shiftune import InputError
+from shiftune.engine import backbones
+from shiftune.engine.backbones import Machine, choose, default_backbones
+from shiftune.engine.plan import plan_with, prepare_options
+from shiftune.specs.spec import load_spec
+from shiftune.state.earlier import Earlier
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.images import kind
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.opening import open_domains
+from shiftune_models.training.features import FeatureCache
+
+
+def planned(places, folder, earlier=None, **model):
+    spec, store = load_spec(toys.spec_for(places, method=None, model=model)), ArrayStore(folder / "store")
+    earlier = earlier or Earlier()
+
+    def sample(option, digest):
+        encoder = build_encoder(
+            option.model.as_frozen(), store.open(option.prepared.backbone_weights).tobytes()
+        )
+        return encoder.encode(store.open(digest))
+
+    return plan_with(
+        spec, choose(spec, prepare_options(spec, store, earlier), store, earlier, sample), earlier
+    )
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return toys.write_domains(tmp_path_factory.mktemp("large"), lambda *x, **y: toys.shapes(*x, **y, side=72))
+
+
+@pytest.mark.parametrize(
+    ("machine", "sections", "expected"),
+    [
+        (Machine(2, False), {}, ["siglip-base-patch16-224", "dinov2-small"]),
+        (Machine(2, True), {}, ["siglip-base-patch16-224", "dinov2-base"]),
+        (Machine(2, False), {"search": {"time_budget": "2m"}}, ["dinov2-small"]),
+        (Machine(64, False), {"search": {"time_budget": "2m"}}, ["siglip-base-patch16-224", "dinov2-small"]),
+        (Machine(2, True), {"model": {"frozen": False}}, []),
+    ],
+)
+def test_the_default_for_photos_suits_the_machine_and_the_budget(machine, sections, expected, large):
+    spec = load_spec({"name": "a", "data": {role: large[role] for role in ("source", "target")}} | sections)
+    found = default_backbones(spec, open_domains(spec.data.to_config()), machine)
+    assert [name.partition("/")[2] for name in found] == expected
+
+
+def test_a_default_that_cannot_be_downloaded_is_left_out(large, tiny_resnet, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(kind, "PHOTO_BACKBONE", tiny_resnet)
+    model = planned(large, tmp_path).template.model
+    assert (model.backbone, model.frozen) == (tiny_resnet, True)
+    assert "goes without a default backbone" in caplog.text
+
+
+def test_a_search_that_goes_on_keeps_its_backbone(large):
+    spec = load_spec({"name": "a", "data": {role: large[role] for role in ("source", "target")}})
+    opened, machine = open_domains(spec.data.to_config()), Machine(2, True)
+    assert backbones._names(spec, opened, Earlier(("dinov2-small",)), machine) == ["facebook/dinov2-small"]
+    assert not backbones._names(spec, opened, Earlier(("resnet50.a1_in1k",)), machine)
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_backbone_that_is_clearly_worse_is_dropped(frozen, photos, tiny_resnet, tmp_path):
+    listed = [tiny_resnet, toys.write_blind_model(tmp_path / "blind")]
+    model = planned(photos, tmp_path, backbone=listed, frozen=frozen).template.model
+    assert (model.backbone, model.frozen, model.joined) == (tiny_resnet, frozen, ())
+
+
+def test_a_list_of_text_encoders_is_ranked_too(text, tiny_bert, tmp_path, caplog):
+    model = planned(text, tmp_path, backbone=["tfidf", tiny_bert]).template.model
+    assert (model.backbone, model.joined) == ("tfidf", ())
+    assert "the backbones score: tfidf 1.00, tiny " in caplog.text
+
+
+def test_only_names_that_mean_something_are_used(photos, tiny_siglip, tmp_path, caplog):
+    def uses_names(places, **model):
+        plan = planned(places, tmp_path, backbone=tiny_siglip, frozen=True, **model)
+        starts = plan.space.first_candidates()
+        return plan.prepared.names is not None, any(
+            x.method == "names" or x.params.get("use_names") for x in starts
+        )
+
+    assert uses_names(photos) == (True, True)
+    assert uses_names(photos, class_names=False) == (False, False)
+    assert uses_names(toys.write_photos(tmp_path, ("0", "1", "class_a"))) == (False, False)
+    assert "do not tell the source's classes apart" in caplog.text
+
+
+def test_the_sample_that_ranked_a_backbone_is_not_encoded_again(tiny_resnet, tmp_path):
+    plan = planned(
+        toys.write_domains(tmp_path, toys.patches, 300), tmp_path, backbone=tiny_resnet, frozen=True
+    )
+    store, model, counts = ArrayStore(tmp_path / "store"), plan.template.model, []
+    encoder, digest = (
+        build_encoder(model, store.open(plan.prepared.backbone_weights).tobytes()),
+        plan.prepared.domains.source.digest,
+    )
+
+    def encode(model, digest, rows):
+        counts.append(len(rows))
+        return encoder.encode(store.open(digest)[rows])
+
+    cache = FeatureCache(plan.prepared, store, encode)
+    cache.sample(model, digest)
+    assert (store.open(cache.features(model, digest)) == encoder.encode(store.open(digest))).all()
+    assert counts == [256, 44]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"backbone": ["digits", "resnet18"]}, "digits has none"),
+        ({"backbone": ["resnet18", "timm/resnet18"]}, "two that are called resnet18"),
+        ({"backbone": ["resnet18", "resnet34"], "pretrained": False}, "needs pretrained"),
+        ({"backbone": []}, "at least 1"),
+        ({"backbone": "digits", "last_blocks": 1}, "library's pretrained backbone"),
+        ({"last_blocks": 1, "frozen": True}, "leave out that or `frozen`"),
+    ],
+)
+def test_a_bad_choice_is_refused_by_cause(model, message, photos, tmp_path):
+    with pytest.raises(InputError, match=message):
+        planned(photos, tmp_path, **model)
