@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from shiftune.engine.backbones import Option, choose
-from shiftune.engine.plan import Plan, plan_with, prepare_options
+from shiftune.engine.backbones import Option
+from shiftune.engine.plan import Plan, chosen_plan, prepare_options
 from shiftune.specs.spec import Spec
 from shiftune.state.earlier import Earlier
 from shiftune_models.configuration.config import ModelConfig
@@ -49,7 +49,7 @@ def planned(spec: Spec, store: ArrayStore) -> Plan:
     def sample(option: Option, digest: str) -> np.ndarray:
         return by_sample(option.prepared, store).sample(option.model.as_frozen(), digest)
 
-    chosen = choose(spec, prepare_options(spec, store, Earlier()), store, Earlier(), sample)
-    if chosen.model.has_encoder:
-        by_sample(chosen.prepared, store).converted(chosen.model)
-    return plan_with(spec, chosen, Earlier())
+    plan, _ = chosen_plan(spec, prepare_options(spec, store, Earlier()), store, Earlier(), sample)
+    if plan.template.model.has_encoder:
+        by_sample(plan.prepared, store).converted(plan.template.model)
+    return plan

@@ -1,12 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
 
 import toys
+from shiftune.selection.validators import Validator
 from shiftune_models.inputs.images.names import caption, name_vectors
+from shiftune_models.nets.names import NameTeacher
+from shiftune_models.tasks.base import Inference
 from shiftune_models.tasks.classification.task import Classification
 from shiftune_models.validation.names import NamePrior
+from shiftune_models.validation.scoring import Evidence
+from shiftune_models.validation.survey import Survey
 from shiftune_models.validation.transfer import transferability
 
 FEATURES, LABELS = toys.clusters(range(4), 0, apart=4.0)
@@ -62,3 +69,25 @@ def test_features_rank_by_how_well_they_carry_over():
         for ours, theirs in ((FEATURES, target), (FEATURES, target * (np.arange(16) > 3)), noise)
     )
     assert good > 0.95 and good > source_only + 0.15 > useless + 0.3
+
+
+def test_a_network_is_taught_what_a_simple_learner_is():
+    prior = NamePrior(np.float32(3 * NAMES.T), np.array([True, False, True, True]))
+    logits = np.random.default_rng(0).normal(size=(len(LABELS), 4)).astype(np.float32)
+    found = NameTeacher(prior.directions, prior.is_named)(torch.tensor(logits), torch.tensor(FEATURES))
+    assert np.allclose(found, prior.weighed(logits, FEATURES), atol=1e-5)
+
+
+def test_the_names_vote_against_a_cluster_with_the_wrong_class():
+    task, survey = Classification(tuple("abcd")), Survey.of(FEATURES, FEATURES, np.full(4, 0.25), None)
+    named = replace(survey, by_name=NamePrior.fit(NAMES, FEATURES, LABELS).votes(FEATURES, survey.neighbours))
+
+    def lead(survey):
+        right, swapped = (
+            Inference(np.eye(4)[order][LABELS], FEATURES) for order in ([0, 1, 2, 3], [1, 0, 2, 3])
+        )
+        return np.subtract(
+            *(Validator().score(Evidence(x, right, LABELS, survey, task)) for x in (right, swapped))
+        )
+
+    assert lead(survey) == pytest.approx(0) and lead(named) > 0.15

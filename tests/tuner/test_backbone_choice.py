@@ -3,8 +3,8 @@ import pytest
 import toys
 from shiftune import InputError
 from shiftune.engine import backbones
-from shiftune.engine.backbones import Machine, choose, default_backbones
-from shiftune.engine.plan import plan_with, prepare_options
+from shiftune.engine.backbones import Machine, default_backbones
+from shiftune.engine.plan import chosen_plan, prepare_options
 from shiftune.specs.spec import load_spec
 from shiftune.state.earlier import Earlier
 from shiftune_models.data.store import ArrayStore
@@ -24,9 +24,7 @@ def planned(places, folder, earlier=None, **model):
         )
         return encoder.encode(store.open(digest))
 
-    return plan_with(
-        spec, choose(spec, prepare_options(spec, store, earlier), store, earlier, sample), earlier
-    )
+    return chosen_plan(spec, prepare_options(spec, store, earlier), store, earlier, sample)[0]
 
 
 @pytest.fixture(scope="module")

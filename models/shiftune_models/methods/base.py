@@ -11,6 +11,7 @@ from shiftune_models.configuration.settings import Params, Setting, Value
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import Picture
 from shiftune_models.methods.terms import Terms
+from shiftune_models.nets.names import NameTeacher
 from shiftune_models.nets.network import Network, Outputs
 
 Losses = dict[str, Tensor]
@@ -55,6 +56,7 @@ class Method(nn.Module, Algorithm):
         self.network = network
         self.settings = settings
         self.terms = Terms()
+        self.by_name: NameTeacher | None = None
         self.measures: dict[str, Tensor] = {}  # set during a step, and logged as averages
 
     def losses(self, batch: Batch, outputs: Outputs, progress: float) -> Losses:
@@ -91,7 +93,7 @@ class Method(nn.Module, Algorithm):
         outputs, given = self._forward_all(batch)
         label = self.network.task.loss(batch.source(outputs.logits), batch.labels)
         own = self.losses(batch, outputs, progress)
-        added = self.terms.losses(self.network, batch, outputs, progress) | given
+        added = self.terms.losses(self.network, batch, outputs, progress, self.by_name) | given
         parts = [weight * label] if (weight := self.label_weight(progress)) else []
         for weights, losses in ((self.settings, own), (self.terms, added)):
             parts += [getattr(weights, f"lambda_{name}") * loss for name, loss in losses.items()]

@@ -9,6 +9,7 @@ from torch import Tensor
 from shiftune_models.configuration.settings import FRACTION, NON_NEGATIVE, Range, Setting, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods import losses
+from shiftune_models.nets.names import NameTeacher
 from shiftune_models.nets.network import Network, Outputs
 
 # The defaults and ranges of a search.
@@ -20,7 +21,7 @@ TERMS_ON = {
 }
 UNUSED_TERMS = {
     ("lambda_mcc", 0): ("mcc_temperature",),
-    ("lambda_self_training", 0): ("self_training_threshold", "self_training_warmup"),
+    ("lambda_self_training", 0): ("self_training_threshold", "self_training_warmup", "use_names"),
 }
 
 
@@ -33,9 +34,17 @@ class Terms:
     lambda_self_training: float = setting(0.0, NON_NEGATIVE)
     self_training_threshold: float = setting(0.95, FRACTION)
     self_training_warmup: float = setting(0.0, FRACTION)
+    use_names: bool = setting(False)  # the classes' names weigh in on self-training's guesses
     lambda_target_label: float = setting(1.0, NON_NEGATIVE)  # of target_train, where that is given
 
-    def losses(self, network: Network, batch: Batch, outputs: Outputs, progress: float) -> dict[str, Tensor]:
+    def losses(
+        self,
+        network: Network,
+        batch: Batch,
+        outputs: Outputs,
+        progress: float,
+        teacher: NameTeacher | None = None,
+    ) -> dict[str, Tensor]:
         logits, found = batch.target(outputs.logits), {}
         if self.lambda_mcc:
             found["mcc"] = losses.class_confusion(logits, self.mcc_temperature)
@@ -46,5 +55,6 @@ class Terms:
                     guide = network.eval()(batch.plain_target).logits
             finally:
                 network.train()
+            guide = teacher(guide, batch.plain_target) if teacher else guide
             found["self_training"] = losses.self_training(logits, guide, self.self_training_threshold)
         return found

@@ -29,8 +29,10 @@ from shiftune_models.inputs.opening import check_contents, check_fit
 from shiftune_models.io.joined_weights import join_weights
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.teacher import Teacher
+from shiftune_models.tasks.strata import round_robin
+from shiftune_models.validation.names import NamePrior
 
-_NAMES_VERSION = 1
+_NAMES_VERSION, _NAMED_ROWS = 1, 5000
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,16 @@ def with_names(prepared: PreparedData, model: ModelConfig, store: ArrayStore) ->
     names = np.zeros((len(task.strata), *model.trained_shape), np.float32)
     part.trained_part(names)[:] = store.open(key)
     return replace(prepared, names=names)
+
+
+def name_prior(model: ModelConfig, prepared: PreparedData, open_array: OpenArray) -> NamePrior | None:
+    """Once the prepared data is features. None where they are not those of a backbone that reads names."""
+    if prepared.names is None:
+        return None
+    source = prepared.domains.labelled
+    rows = source.training_rows[round_robin(source.strata[source.training_rows])[:_NAMED_ROWS]]
+    features = model.trained_part(open_array(source.digest))[rows]
+    return NamePrior.fit(model.trained_part(prepared.names), features, source.labels[rows])
 
 
 def _put(store: ArrayStore, content: bytes) -> str:

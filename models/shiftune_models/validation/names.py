@@ -58,8 +58,12 @@ class NamePrior:
         return found
 
     def votes(self, features: Array, neighbours: Array) -> Array:
-        """How far each name suits each sample and its neighbours. It is NaN for a class with no name."""
-        found = np.full((len(features), len(self.is_named)), np.nan)
+        """How far each name suits each sample and its neighbours.
+
+        Names cannot judge a class that has no useful one, so it gets as much as the best of them.
+        """
         own = softmax(self.logits(features)[:, self.is_named], axis=1)
-        found[:, self.is_named] = (own + own[neighbours].mean(axis=1)) / 2
+        own = (own + own[neighbours].mean(axis=1)) / 2
+        found = own.max(axis=1, keepdims=True).repeat(len(self.is_named), axis=1)
+        found[:, self.is_named] = own
         return found

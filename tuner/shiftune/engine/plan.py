@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftune.engine.backbones import Machine, Option, fetch_options
+from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
 from shiftune.engine.portfolio import starts_for
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Trial
@@ -16,7 +16,6 @@ from shiftune.specs.spec import Spec, StoppingSpec
 from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
-from shiftune_models.data.domains import Labelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs import trained_kind
@@ -24,6 +23,7 @@ from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
+from shiftune_models.methods.simple import Names
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
@@ -111,6 +111,19 @@ def prepare_options(
     return options
 
 
+def chosen_plan(
+    spec: Spec, options: Sequence[Option], store: ArrayStore, earlier: Earlier, sample: Sample
+) -> tuple[Plan, list[str]]:
+    """With the best of its backbones, and the ids of the target's rows."""
+    chosen = choose(spec, options, store, earlier, sample)
+    if Names.name in (spec.method or ()) and chosen.prepared.names is None:
+        raise InputError(
+            "The method names needs a frozen vision-language backbone, such as SigLIP, and classes whose "
+            "names say what they show."
+        )
+    return plan_with(spec, chosen, earlier), chosen.target_ids
+
+
 def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     model, prepared, methods = option.model, option.prepared, methods_of(spec)
     backbone, labelled = find_backbone(model), prepared.domains.labelled
@@ -129,7 +142,7 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     is_flat = trained_kind(model).is_flat and prepared.domains.source is not None
     is_tuned = spec.search.recipe == "tuned" and not (earlier.predates_recipe and spec.method)
     known = {key for name in methods for key in settings_for(name, model)}
-    suited = {key: x for key, x in _suited_space(labelled).items() if key in known}
+    suited = {key: x for key, x in _suited_space(prepared).items() if key in known}
     # A user who brings a network wants that network.
     is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
     starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
@@ -148,10 +161,11 @@ def _check_methods(plan: Plan, store: ArrayStore) -> None:
         learner_of(config.method).check(config, plan.prepared, store.open)
 
 
-def _suited_space(labelled: Labelled) -> dict[str, Any]:
+def _suited_space(prepared: PreparedData) -> dict[str, Any]:
     """What the labels call for, where the spec is silent."""
-    if labelled.task.has_classes:
-        return {"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {}
+    if (labelled := prepared.domains.labelled).task.has_classes:
+        found: dict[str, Any] = {"use_names": True} if prepared.names is not None else {}
+        return found | ({"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {})
     # Dropout before a regression's last layer is noise on its answer.
     return {"dropout": 0.0, "lambda_mcc": 0.0, "lambda_self_training": 0.0}
 

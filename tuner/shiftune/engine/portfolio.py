@@ -14,7 +14,6 @@ from shiftune_models.methods.base import Method
 from shiftune_models.methods.starts import usual_starts
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.preparation import PreparedData
-from shiftune_models.training.resolution import settings_for
 
 PORTFOLIO, PORTFOLIO_VERSION = Path(__file__).with_suffix(".json"), 1
 MOST_STARTS = 9  # so that Optuna chooses over half of a default search
@@ -59,6 +58,4 @@ def suited(start: Start, prepared: PreparedData) -> Start:
     method, own = start[0], dict(start[1])
     if own.get("link") == "log" and prepared.domains.labelled.task.zero is None:
         own["link"] = "plain"
-    if prepared.names is not None and "use_names" in settings_for(method, None):
-        own["use_names"] = True
     return method, own

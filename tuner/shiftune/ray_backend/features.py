@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import ray
 
-from shiftune.engine.backbones import Option, choose
+from shiftune.engine.backbones import Option
 from shiftune.engine.messages import Workload
-from shiftune.engine.plan import Plan, plan_with
+from shiftune.engine.plan import Plan, chosen_plan, plan_with
 from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.devices import as_task, on_own_device
@@ -26,8 +26,8 @@ from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.pretrained import ENCODER_ROWS
 from shiftune_models.nets.runtime import placed, using_threads
 from shiftune_models.training.features import FeatureCache
+from shiftune_models.training.preparation import name_prior
 from shiftune_models.validation.measures import PROBE_ROWS
-from shiftune_models.validation.names import NamePrior
 from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap
 from shiftune_models.validation.scoring import scored_rows
 from shiftune_models.validation.survey import Survey
@@ -78,8 +78,7 @@ def with_best_backbones(
         cluster.send_by_value(workload.packages)
         return _cache(workload, store, slots, lambda text: None).sample(option.model.as_frozen(), digest)
 
-    chosen = choose(spec, options, store, earlier, sample)
-    return plan_with(spec, chosen, earlier), chosen.target_ids
+    return chosen_plan(spec, options, store, earlier, sample)
 
 
 def with_features(
@@ -113,9 +112,8 @@ def with_survey(workload: Workload, plan: Plan, store: ArrayStore, slots: Slots)
     survey = Survey.of(
         *find_descriptors(model, source, target), domains.source.shares, plan.stated_shares, strata
     )
-    if (names := workload.prepared.names) is not None:
-        prior = NamePrior.fit(names, source, domains.source.labels[rows])
-        survey = replace(survey, by_name=prior and prior.votes(target, survey.neighbours))
+    if prior := name_prior(model, workload.prepared, store.open):
+        survey = replace(survey, by_name=prior.votes(target, survey.neighbours))
     if not domains.source.task.has_classes:
         held_out = described("source", domains.source.validation_rows[:CALIBRATED_ROWS])
         overlap = Overlap.of(*find_descriptors(model, held_out, target), kind_of(model).holds_causes)

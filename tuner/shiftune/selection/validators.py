@@ -17,7 +17,7 @@ from shiftune_models.validation.regression import regression_score
 from shiftune_models.validation.scoring import Evidence
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _CONSENSUS_WEIGHT = 0.5, 0.2, 0.5, 0.5
-_ALIKE = 0.995
+_NAMES_WEIGHT, _ALIKE = 0.5, 0.995
 
 
 class Validator:
@@ -38,7 +38,10 @@ class Validator:
             shares = survey.trust * _SPREAD_WEIGHT * spread
         else:  # 1 minus the total variation distance
             shares = _STATED_WEIGHT * float(np.minimum(found, survey.stated_shares).sum())
-        return survey.trust * agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
+        score = survey.trust * agreement + _SOURCE_WEIGHT * evidence.source_accuracy + shares
+        if survey.by_name is not None:  # they owe nothing to the source, so they see a misnamed cluster
+            score += _NAMES_WEIGHT * float(survey.by_name[np.arange(len(predictions)), predictions].mean())
+        return score
 
     def rank(self, pool: Pool) -> list[Trial]:
         """The finished trials, the winner first."""

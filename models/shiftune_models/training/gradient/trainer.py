@@ -22,6 +22,7 @@ from shiftune_models.inference.model import NetworkModel
 from shiftune_models.inputs import trained_kind
 from shiftune_models.inputs.networks import build_network
 from shiftune_models.methods import METHODS
+from shiftune_models.nets.names import NameTeacher
 from shiftune_models.nets.normalisation import FixedNorm
 from shiftune_models.nets.runtime import (
     RandomStream,
@@ -41,7 +42,7 @@ from shiftune_models.training.gradient.assembly import (
     set_lr,
 )
 from shiftune_models.training.learner import REPORTS, Learner, Report
-from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.preparation import PreparedData, name_prior
 
 
 class Trainer(Learner):
@@ -61,7 +62,10 @@ class Trainer(Learner):
             start = open_array(weights).tobytes() if weights else None
             self.network = build_network(config, domains.labelled.task, start)
             self._set_input_norm(domains.labelled, open_array)
-            self.method = placed(build_method(config, self.network, prepared, open_array), device)
+            self.method = build_method(config, self.network, prepared, open_array)
+            if self.method.terms.use_names and (prior := name_prior(config.model, prepared, open_array)):
+                self.method.by_name = NameTeacher(prior.directions, prior.is_named)
+            self.method = placed(self.method, device)
         self._own_optimizers = self.method.own_optimizers()
         self.optimizer = self._build_optimizer()
         self._graph: cuda_graphs.GraphedStep | None = None

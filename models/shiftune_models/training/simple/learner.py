@@ -14,12 +14,11 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.methods.simple import Centroid, Names, Propagation, Trees, TreeSettings
-from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.simple import heads
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
-from shiftune_models.validation.names import NamePrior
 
 MOST_VALUES = 30_000_000  # of a domain
 _REBALANCINGS = 8
@@ -43,11 +42,6 @@ class SimpleLearner(OneStepLearner):
             raise InputError(f"The view rebalanced cannot do {task.name}. Choose another.")
         if params.get("link") == "log" and task.zero is None:
             raise InputError("`link: log` needs a regression whose labels are never below 0.")
-        if config.method == Names.name and prepared.names is None:
-            raise InputError(
-                "The method names needs a frozen vision-language backbone, such as SigLIP, and classes whose "
-                "names say what they show."
-            )
         if params.get("view") == "columns" and not config.model.columns:
             raise InputError("The view `columns` needs a table with columns beside its text.")
 
@@ -91,15 +85,11 @@ class SimpleLearner(OneStepLearner):
             return made(*self._regression(known))
         head = head if name == "rebalanced" and not few else self._head(known)
         guessed = distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)
-        prior, unseen = self._prior(samples, labels), self._vectors(target[guessed])
+        unseen, prior = self._vectors(target[guessed]), None
+        if self._method is Names or getattr(self._settings, "use_names", False):
+            prior = name_prior(model, self._prepared, self._open_array)
         by_name = partial(prior.weighed, features=unseen, alone=self._method is Names) if prior else None
         return made(self._with_guesses(head, known, view(unseen), by_name))
-
-    def _prior(self, samples: Array, labels: Array) -> NamePrior | None:
-        is_wanted = self._method is Names or getattr(self._settings, "use_names", False)
-        if not is_wanted or self._names is None:
-            return None
-        return NamePrior.fit(self.config.model.trained_part(self._names), samples, labels)
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
         """The source's, and the target's."""

@@ -33,7 +33,7 @@ class OneStepLearner(Learner):
     ) -> None:
         super().__init__(config, prepared, open_array, device)
         self.check(config, prepared, open_array)
-        self._domains, self._names, self._open_array = prepared.domains, prepared.names, open_array
+        self._prepared, self._domains, self._open_array = prepared, prepared.domains, open_array
         self._method, self._task = METHODS.find(config.method), prepared.domains.labelled.task
         self._settings: Any = take(self._method.Settings, config.params)
         self._model = self._blind()
