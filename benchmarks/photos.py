@@ -88,7 +88,7 @@ def show(kept: list[Path]) -> None:
         table.loc["mean"] = table.mean()
         facts = pairs.agg(seeds=("seed", "size"), backbone=("backbone", "first"), names=("names", "first"))
         print(f"\n{' '.join(title)}\n")
-        print_table(table.round(1).join(facts).fillna("").reset_index().to_dict("records"))
+        print_table(table.round(1).join(facts.astype(str)).fillna("").reset_index().to_dict("records"))
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.configuration.settings import Start
 from shiftune_models.methods.starts import usual_starts
 
-RANDOM_SEARCHES, RANDOM_NETWORKS = 3, 10
+RANDOM_SEARCHES, RANDOM_NETWORKS = 3, 7
 _LEAST_SPREAD = 3  # points
 
 

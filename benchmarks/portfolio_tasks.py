@@ -23,7 +23,6 @@ PAIRS = {
     "series/wisdm": ["s7 s18", "s35 s31"],
     "series/cwru": ["load0 load3"],
     "text/spam": ["sms youtube", "youtube sms"],
-    "text/amazon_reviews": ["electronics kitchen"],
     "photos/office31": ["amazon webcam", "dslr amazon"],
     "photos/elpv": ["mono poly", "poly mono"],
 }

@@ -54,6 +54,7 @@ class Remembered:
             truth = audit.labels[scored_rows(plan.template, plan.prepared.domains, self._store.open)]
             kept.write_bytes(pickle.dumps((plan, workload_here(plan, None, self._store), truth)))
         self.plan, self._workload, self._truth = pickle.loads(kept.read_bytes())
+        self.survey = self._workload.survey
         self._runs: dict[str, list[Update]] = {}
 
     def figure(self, probabilities: np.ndarray) -> float:
