@@ -4,10 +4,13 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from mlflow import MlflowClient
+from optuna.storages import RDBStorage
 
 import shiftune
 import toys
 from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.state.new_database import create_if_missing
 from shiftune.state.storage import Storage
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
@@ -113,3 +116,29 @@ def test_a_uri_that_nothing_serves_is_bad_input(uri):
     with pytest.raises(shiftune.InputError, match="install the MLflow plug-in") as raised:
         open_client(uri)
     assert "hush" not in str(raised.value)
+
+
+def contents(file):
+    """Without the order of a table's constraints, which differs from run to run."""
+    with closing(sqlite3.connect(file)) as database:
+        schema = dict(database.execute("SELECT name, coalesce(sql, '') FROM sqlite_master").fetchall())
+        tables = [name for name, sql in schema.items() if sql.startswith("CREATE TABLE")]
+        counts = {name: database.execute(f'SELECT count(*) FROM "{name}"').fetchone() for name in tables}
+        version = database.execute("SELECT * FROM alembic_version").fetchall()
+    return {name: sorted(sql.replace(",", " ").split()) for name, sql in schema.items()}, counts, version
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("create", [MlflowClient, RDBStorage])
+def test_a_database_made_in_memory_is_the_one_made_on_disk(create, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    create_if_missing(tmp_path / "quick.db", create)
+    assert [file.name for file in tmp_path.iterdir() if file.name != "mlruns"] == ["quick.db"]
+    create(f"sqlite:///{tmp_path}/slow.db")
+    assert contents(tmp_path / "quick.db") == contents(tmp_path / "slow.db")
+
+
+def test_a_new_database_gives_way_to_one_that_another_process_made_meanwhile(tmp_path):
+    file = tmp_path / "study.db"
+    create_if_missing(file, lambda uri: (RDBStorage(uri), file.write_text("theirs")))
+    assert (file.read_text(), list(tmp_path.iterdir())) == ("theirs", [file])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import optuna
@@ -19,6 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Dimension, Space
 from shiftune.state.locking import CONNECTION, SearchLock, unusable_database
+from shiftune.state.new_database import create_if_missing
 from shiftune.system.failures import RETRY_SECONDS, with_retries
 from shiftune_models.configuration.settings import Choice
 
@@ -90,6 +92,8 @@ class Study:
 
     def _open(self) -> None:
         engine = {"pool_pre_ping": True, "connect_args": CONNECTION} if self._is_remote else {}
+        if not self._is_remote and (file := self._lock.url.database) and not self._lock.url.query:
+            create_if_missing(Path(file), optuna.storages.RDBStorage)
         self._storage = optuna.storages.RDBStorage(self._lock.url.render_as_string(False), engine)
         names = {False: self._lock.name, True: f"{self._lock.name}/baselines"}
         for name in names.values():

@@ -15,9 +15,10 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.state import locations
+from shiftune.state.new_database import create_if_missing
 from shiftune.system.environment import exported
 from shiftune.system.home import home
-from shiftune.system.urls import SQLITE, first_line, is_http, local_path, sqlite_uri, without_password
+from shiftune.system.urls import SQLITE, first_line, is_http, local_path, sqlite_file, sqlite_uri, without_password
 from shiftune.tracking.relocation import artifact_folder, follow_artifacts
 from shiftune_models.errors import InputError, ShiftuneError
 
@@ -84,6 +85,8 @@ def open_client(uri: str) -> MlflowClient:
     )
     if not re.match(r"[A-Za-z][\w+.-]+:|databricks$", uri) or re.match(_HALF_TYPED, uri):
         raise unknown
+    if (file := sqlite_file(uri)) and "?" not in uri and file.suffix:  # not options, nor :memory:
+        create_if_missing(file, MlflowClient)
     try:
         with explaining_failure(uri):
             client = MlflowClient(uri)
