@@ -7,7 +7,6 @@ import numpy as np
 import safetensors.numpy
 import torch
 from scipy.sparse import csr_array
-from sklearn.preprocessing import normalize
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, ModelConfig
@@ -23,6 +22,8 @@ _ARRAYS = ("terms", "rarities", "coefficients", "intercepts")
 
 def weighted_terms(present: csr_array, terms: Array, rarities: Array) -> csr_array:
     """Of unit length."""
+    from sklearn.preprocessing import normalize  # slow to import
+
     return normalize(csr_array(present[:, terms] * rarities))
 
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
@@ -226,5 +225,7 @@ class InputKind(ABC):
 
 
 def centred_directions(source: Array, target: Array) -> tuple[Array, Array]:
+    from sklearn.preprocessing import normalize  # slow to import
+
     centre = target.mean(axis=0)
     return normalize(source - centre), normalize(target - centre)

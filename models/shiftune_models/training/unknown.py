@@ -24,6 +24,8 @@ def with_guessed_labels(prepared: PreparedData, config: Config, store: ArrayStor
     assert source is not None and domains.target is not None
     taken = source.training_rows[round_robin(source.strata[source.training_rows])[:MOST_ROWS]]
     target = store.open(domains.target.digest)[distinct_rows(domains.target, MOST_ROWS, store.open)]
+    import sklearn.utils  # noqa: F401  # the limit holds only for libraries that are loaded
+
     with threadpool_limits(1):  # so that `train` guesses as the search did
         ours, theirs = find_descriptors(config.model, store.open(source.digest)[taken], target)
         rows, labels = source.task.guess_labels(ours, source.labels[taken], theirs)

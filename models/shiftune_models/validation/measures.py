@@ -1,21 +1,14 @@
 """Measures that suit any task: of the shift between two domains, and of models that vote."""
 
 import warnings
-from functools import partial
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_predict
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from shiftune_models.arrays import Array
 
 PROBE_ROWS, _FOLDS = 500, 3
-# Separable features have no best classifier.
-_UNCONVERGED = partial(warnings.catch_warnings, action="ignore", category=ConvergenceWarning)
 
 
 def consensus(strata: Array, neighbours: Array) -> Array:
@@ -42,18 +35,22 @@ def controlled_risk(losses: Array, weights: Array) -> float:
 
 def domain_auc(source: Array, target: Array) -> float:
     """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
+    from sklearn.metrics import roc_auc_score  # slow to import
+
     ours, theirs = target_log_odds(source[:PROBE_ROWS], target)
     return float(roc_auc_score(np.repeat([0, 1], [len(ours), len(theirs)]), np.concatenate([ours, theirs])))
 
 
 def target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
     """Each from a classifier that has not seen the row, with the two domains weighted alike."""
+    from sklearn.model_selection import cross_val_predict  # slow to import
+
     target = target[:PROBE_ROWS]
     if min(len(source), len(target)) < _FOLDS:
         return np.zeros(len(source)), np.zeros(len(target))
     features = np.concatenate([source, target]).astype(np.float64)
     domains = np.repeat([0, 1], [len(source), len(target)])
-    with _UNCONVERGED():
+    with _unconverged():
         odds = cross_val_predict(_probe(), features, domains, cv=_FOLDS, method="decision_function")
     return odds[: len(source)], odds[len(source) :]
 
@@ -64,10 +61,21 @@ def probe_accuracy(source: Array, target: Array) -> float:
     features = np.concatenate([source[:count], target[:count]]).astype(np.float64)
     domains = np.repeat([0, 1], count)
     fitted = np.tile(np.arange(count) < count // 2, 2)
-    with _UNCONVERGED():
+    with _unconverged():
         probe = _probe().fit(features[fitted], domains[fitted])
     return float(probe.score(features[~fitted], domains[~fitted]))
 
 
-def _probe() -> Pipeline:
+def _unconverged() -> AbstractContextManager[Any]:
+    """Separable features have no best classifier."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import
+
+    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+
+
+def _probe() -> Any:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     return make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=200, class_weight="balanced"))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.stats import ks_2samp
 
 from shiftune_models.arrays import Array
 from shiftune_models.validation.measures import target_log_odds
@@ -46,6 +45,8 @@ def is_miscalibrated(source: Array, target: Array) -> bool:
 
     A real change, such as of season, moves tied columns together, and changes more than their scales.
     """
+    from scipy.stats import ks_2samp  # slow to import
+
     source, target = source.astype(np.float64), target.astype(np.float64)
     is_measured = np.array(
         [min(len(set(a)), len(set(b))) > _MOST_LEVELS for a, b in zip(source.T, target.T, strict=True)]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.strata import neighbour_agreement
@@ -35,6 +34,8 @@ class Survey:
         source_strata: Array | None = None,
     ) -> "Survey":
         """From descriptors of both domains, in which near means alike."""
+        from sklearn.neighbors import NearestNeighbors  # slow to import
+
         trust, voted = 1.0, None
         if source_strata is not None:
             nearest = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(source).kneighbors(target)[1]
@@ -47,6 +48,8 @@ class Survey:
 
 
 def _neighbours(samples: Array) -> Array:
+    from sklearn.neighbors import NearestNeighbors  # slow to import
+
     if len(samples) < 2:
         return np.zeros((1, 1), dtype=int)
     finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(samples) - 1), algorithm="brute")

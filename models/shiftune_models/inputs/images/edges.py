@@ -2,8 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
-from sklearn.preprocessing import normalize
 from torch.nn import functional
 
 from shiftune_models.arrays import Array
@@ -17,6 +15,9 @@ def edges(images: Array) -> Array:
 
 
 def _edges(images: Array) -> Array:
+    from scipy.ndimage import gaussian_filter  # slow to import
+    from sklearn.preprocessing import normalize
+
     side = min(max(images.shape[-1], 2), _EDGE_SIDE)
     small = functional.adaptive_avg_pool2d(torch.tensor(images, dtype=torch.float32), side).numpy()
     down, across = np.gradient(small, axis=(2, 3))

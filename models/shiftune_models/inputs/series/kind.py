@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageDraw
-from sklearn.linear_model import RidgeClassifier
-from sklearn.preprocessing import StandardScaler, normalize
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
@@ -134,6 +132,8 @@ class Series(InputKind):
 
     def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
         """By a linear probe that learns from half of each stratum, and is tried on the rest as they are."""
+        from sklearn.linear_model import RidgeClassifier  # slow to import
+
         rows = round_robin(strata)[:_PROBED_ROWS]
         rows = rows[np.argsort(strata[rows], kind="stable")]
         fitted, tried = rows[::2], rows[1::2]
@@ -160,6 +160,8 @@ class Series(InputKind):
         return next(flat), next(flat), nn.Sequential(decoder, nn.Unflatten(1, shape))
 
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
+        from sklearn.preprocessing import StandardScaler, normalize  # slow to import
+
         kernels = RandomKernels(source.shape[1:])
         kernels.fit(target)
         scaler = StandardScaler().fit(theirs := kernels.extract(target))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, HashingVectorizer
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.terms import BUCKETS
@@ -22,11 +21,15 @@ _ENGLISH_SHARE = 0.2  # of the words, that are its commonest ones
 
 
 def present_terms(texts: Sequence[str]) -> Array:
+    from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+
     return np.hstack(
         [HashingVectorizer(**each).transform(texts).astype(bool).toarray() for each in VECTORIZERS]
     )
 
 
 def is_english(texts: Sequence[str]) -> bool:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # slow to import
+
     words = [word for text in texts for word in WORD.findall(text[:1000].lower()) if word[0].isalpha()]
     return sum(word in ENGLISH_STOP_WORDS for word in words) >= _ENGLISH_SHARE * max(len(words), 1)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
@@ -67,6 +66,8 @@ class Vectors(InputKind):
         return source, target, nn.Sequential(*layers)
 
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
+        from sklearn.preprocessing import StandardScaler  # slow to import
+
         scaler = StandardScaler().fit(target)  # columns may be in any unit
         return scaler.transform(source), scaler.transform(target)
 

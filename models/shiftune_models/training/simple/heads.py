@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.neighbors import kneighbors_graph
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import LinearHead, TreeHead
@@ -28,6 +26,8 @@ class Rows:
 
 
 def fit_linear(rows: Rows, classes: int, penalty: float = 1.0) -> LinearHead:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
     coefficients, intercepts = np.zeros((rows.seen.shape[1], classes)), np.full(classes, _ABSENT)
     present = np.unique(rows.labels)
     intercepts[present] = 0
@@ -51,6 +51,8 @@ def fit_centroids(rows: Rows, classes: int) -> LinearHead:
 
 
 def fit_ridge(rows: Rows, penalty: float) -> LinearHead:
+    from sklearn.linear_model import Ridge  # slow to import
+
     model = Ridge(penalty).fit(rows.seen.astype(np.float64), rows.labels, rows.weights)
     return LinearHead(model.coef_[:, None], np.array([model.intercept_], np.float64))
 
@@ -96,6 +98,8 @@ def most_confident(probabilities: Array, share: float) -> Array:
 
 def propagate(seen: Array, probabilities: Array, neighbours: int) -> Array:
     """Label spreading (Zhou et al., 2004): F = a S F + (1 - a) Y, on the graph of nearest neighbours."""
+    from sklearn.neighbors import kneighbors_graph  # slow to import
+
     if len(seen) <= neighbours:
         return probabilities
     graph = csr_array(kneighbors_graph(seen, neighbours))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from shiftune_models.arrays import Array, OpenArray
@@ -56,6 +55,8 @@ class OneStepLearner(Learner):
         return self._model
 
     def run(self) -> Iterator[Report]:
+        from sklearn.exceptions import ConvergenceWarning  # slow, and loads what the limit has to reach
+
         if self.steps_done:
             return
         with (

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
-from sklearn.linear_model import Ridge
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
@@ -86,6 +85,8 @@ class TermsLearner(OneStepLearner):
 
     def _line(self, rows: Rows) -> tuple[Array, Array]:
         """A regression's intervals all have one width."""
+        from sklearn.linear_model import Ridge  # slow to import
+
         if self._task.has_classes:
             head = heads.fit_linear(rows, self._task.width, self._settings.penalty)
             return head.coefficients, head.intercepts

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import ks_2samp
-from sklearn.linear_model import LogisticRegression
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import View
@@ -110,6 +108,8 @@ class Viewer:
 
     def importance_weights(self) -> Array:
         """Of the source's rows: the root of how much likelier each is in the target, within bounds."""
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
         source, target = self.plain(self.source), self.plain(self.target).clip(-10, 10)
         domains = np.repeat([0, 1], [len(source), len(target)])
         probe = LogisticRegression(C=0.1, class_weight="balanced").fit(np.vstack([source, target]), domains)
@@ -119,6 +119,8 @@ class Viewer:
 
     def invariant(self, inputs: Iterable[slice]) -> View:
         """Without the inputs that differ most between the domains: up to 30% of them."""
+        from scipy.stats import ks_2samp  # slow to import
+
         parts = list(inputs) or [slice(n, n + 1) for n in range(self.source.shape[1])]
         distances = ks_2samp(self.source, self.target, axis=0, method="asymp").statistic
         # Over a category's flags, this is the total variation.
