@@ -2,13 +2,16 @@
 
 import io
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.pictures import Grid, HeatMap, Picture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _CAPTION_INCHES = 2.4
 _THUMBNAIL_SIDE = 96
@@ -18,7 +21,9 @@ def draw(picture: Picture) -> bytes:
     return to_png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
 
 
-def _grid(grid: Grid) -> Figure:
+def _grid(grid: Grid) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import
+
     columns = max(map(len, grid.rows.values()))
     figure = Figure(figsize=(_CAPTION_INCHES + 0.7 * columns, 0.75 * len(grid.rows)))
     margin = _CAPTION_INCHES / figure.get_figwidth()
@@ -49,7 +54,9 @@ def _for_display(image: Array) -> Array:
     return image.transpose(1, 2, 0) if len(image) == 3 else image[0]
 
 
-def _heat_map(heat: HeatMap) -> Figure:
+def _heat_map(heat: HeatMap) -> "Figure":
+    from matplotlib.figure import Figure  # slow to import
+
     figure = Figure(figsize=(4 + 0.8 * len(heat.columns), 1.2 + 0.5 * len(heat.rows)), layout="constrained")
     axes = figure.add_subplot(title=heat.title)
     axes.imshow(heat.values, cmap="Blues", vmin=0, aspect="auto")
@@ -71,7 +78,7 @@ def thumbnail(sample: Array) -> bytes:
     return picture.getvalue()
 
 
-def to_png(figure: Figure) -> bytes:
+def to_png(figure: "Figure") -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
