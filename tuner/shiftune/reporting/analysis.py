@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from shiftune.records import TrialRecord
 from shiftune.reporting.text import varied_settings
@@ -68,7 +69,9 @@ def view(title: str, outputs: TrialOutputs) -> View | None:
     if len(np.unique(features, axis=0)) < _FEWEST_ROWS:
         return None
     tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, random_state=0)
-    points, both = tsne.fit_transform(features), min(len(source), len(target)) >= _FEWEST_ROWS
+    with threadpool_limits(1, "openmp"):  # on a busy machine, threads spin for each other for a minute
+        points = tsne.fit_transform(features)
+    both = min(len(source), len(target)) >= _FEWEST_ROWS
     distance = proxy_a_distance(outputs.source_features, outputs.target_features) if both else None
     return View(title, points[: len(source)], points[len(source) :], distance)
 
