@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mlflow import MlflowClient
+from ray import tune
 
 import shiftune
 import toys
@@ -59,6 +60,14 @@ def test_target_labels_steer_nothing(tmp_path, images):
         second.evidence,
     )
     assert first.trial.audit_accuracy != second.trial.audit_accuracy
+
+
+@pytest.mark.oldest
+def test_tune_keeps_one_trial_for_a_worker_however_many_it_runs(vectors, monkeypatch):
+    grids, fit = [], tune.Tuner.fit
+    monkeypatch.setattr(tune.Tuner, "fit", lambda tuner: grids.append(fit(tuner)))
+    _, records = toys.searched(toys.spec_for(vectors, search={"trials": 4, "baselines": 0}))
+    assert ([record.state for record in records], [len(grid) for grid in grids]) == (["complete"] * 4, [1])
 
 
 def test_concurrent_trials_get_different_gpus(vectors, home):

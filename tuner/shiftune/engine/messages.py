@@ -14,6 +14,7 @@ from shiftune.specs.spec import StoppingSpec
 from shiftune.specs.values import seconds
 from shiftune.state.storage import Storage
 from shiftune.system.allocator import keep_freed_memory
+from shiftune.system.collector import collect_as_before
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Unlabelled
@@ -60,6 +61,7 @@ class Workload:
         METHODS.update({method.name: method for method in self.methods})
         for package in self.packages:
             make_importable(package)
+        collect_as_before()
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Outcome:
     pictures: dict[str, Picture]
 
 
-@dataclass
+@dataclass(repr=False)  # Tune formats every result for a log that is off, weights and all
 class Update:
     step: int
     seconds: float

@@ -1,4 +1,6 @@
-"""Ray Tune, driven by the dispatcher. Each of Tune's trials is a request for one worker."""
+"""Ray Tune, driven by the dispatcher. Each of Tune's trials is a request for one worker,
+which then runs one of our trials after another.
+"""
 
 import logging
 import re
@@ -92,6 +94,16 @@ class _Link:
             self.handles[worker].assign.remote(assignment)
         return assignment is not None
 
+    def keeps(self, worker: str) -> bool:
+        """Whether a worker whose trial has ended stays, to greet again. Tune then has no new trial to keep.
+
+        With requests to spare it goes, so that Tune gives it to one that waits for a node.
+        """
+        if self.is_over or len(self.requests) > self.dispatcher.wanted_workers():
+            return False
+        self.handles[worker].release.remote()
+        return True
+
     def look_around(self) -> None:
         """Every few seconds: at the cluster's nodes, and whether the search is still ours."""
         if time.monotonic() - self._looked < _LOOK_SECONDS:
@@ -147,7 +159,7 @@ class _Scheduler(FIFOScheduler):
                 goes_on = not self._link.error and self._link.answer(trial.trial_id, greeting)
             else:
                 rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
-                goes_on = not self._link.error and all(rulings)
+                goes_on = not self._link.error and (all(rulings) or self._link.keeps(trial.trial_id))
             if goes_on:
                 return self.CONTINUE
         self._link.forget(trial)

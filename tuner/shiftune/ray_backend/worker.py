@@ -20,6 +20,7 @@ from shiftune.engine.trial_run import TrialRun
 from shiftune.ray_backend.devices import device_of, inspect_gpu, may_be_the_gpus
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.system.failures import is_full_disk
+from shiftune.system.optimisers import spare_the_compiler
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _SENDING_SECONDS = 2
 
 @dataclass
 class Greeting:
-    """A worker's first result. The driver answers by calling `assign` on its handle."""
+    """A worker's result while it has no trial. The driver answers by calling `assign` on its handle."""
 
     handle: Any
     gpu: Gpu | None
@@ -41,13 +42,17 @@ class ShiftuneTrial(tune.Trainable):
         self._gpu: Gpu | None = None
         self.reset_config(config)
         workload.prepare_worker()
+        spare_the_compiler()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.release()
+        return True
+
+    def release(self) -> None:
         self._assignment: Assignment | None = None
         self._run: TrialRun | None = None
         self._saved, self._has_greeted = math.inf, False
         torch.cuda.empty_cache()  # or the next trial would count the cache as taken
-        return True
 
     def assign(self, assignment: Assignment) -> None:
         self._assignment, self._saved = assignment, time.monotonic()

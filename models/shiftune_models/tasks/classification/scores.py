@@ -3,14 +3,11 @@
 import warnings
 from typing import Any
 
-import lazy_loader
 import numpy as np
 import scipy
 
 from shiftune_models.tasks.base import Inference
 from shiftune_models.tasks.strata import entropy
-
-sklearn = lazy_loader.load("sklearn")  # reading results should not wait for it
 
 _SND_TEMPERATURE = 0.05
 
@@ -34,7 +31,9 @@ def bnm(found: Inference) -> float:
 
 def snd(found: Inference) -> float:
     """Soft neighbourhood density: the mean entropy of each prediction's similarity to the others."""
-    unit = sklearn.preprocessing.normalize(found.probabilities.astype(np.float32))
+    from sklearn.preprocessing import normalize  # slow to import
+
+    unit = normalize(found.probabilities.astype(np.float32))
     similarity = unit @ unit.T / _SND_TEMPERATURE
     np.fill_diagonal(similarity, -1e4)
     return float(entropy(scipy.special.softmax(similarity, axis=1)).mean())
@@ -42,21 +41,28 @@ def snd(found: Inference) -> float:
 
 def ami(found: Inference) -> float:
     """Adjusted mutual information between the predictions and k-means clusters of unit-length features."""
-    return _against_clusters(sklearn.metrics.adjusted_mutual_info_score, found)
+    from sklearn.metrics import adjusted_mutual_info_score  # slow to import
+
+    return _against_clusters(adjusted_mutual_info_score, found)
 
 
 def v_measure(found: Inference) -> float:
     """2 MI / (H(predictions) + H(clusters)), on the same clusters."""
-    return _against_clusters(sklearn.metrics.v_measure_score, found)
+    from sklearn.metrics import v_measure_score  # slow to import
+
+    return _against_clusters(v_measure_score, found)
 
 
 def _against_clusters(measure: Any, found: Inference) -> float:
+    from sklearn.cluster import KMeans  # slow to import
+    from sklearn.preprocessing import normalize
+
     predictions = found.probabilities.argmax(axis=1)
     if len(np.unique(predictions)) == 1:  # scikit-learn calls one class against one cluster a perfect match
         return 0.0
-    kmeans = sklearn.cluster.KMeans(min(found.probabilities.shape), n_init=1, random_state=0)
+    kmeans = KMeans(min(found.probabilities.shape), n_init=1, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # dead features have fewer points than clusters
-        clusters = kmeans.fit_predict(sklearn.preprocessing.normalize(found.features))
+        clusters = kmeans.fit_predict(normalize(found.features))
         return float(measure(predictions, clusters))
 
 
