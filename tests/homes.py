@@ -31,6 +31,7 @@ def search_here(spec, *, run_trials=_run_trials, report=False, **options):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(command, "cluster", no_cluster)
+        patch.setattr(command, "head_in_advance", nullcontext)
         patch.setattr(command, "run_trials", run_trials)
         return search(spec, show_progress=False, report=report, **options)
 

@@ -13,6 +13,7 @@ from shiftune.system.environment import (
     head_environment,
     import_environment,
     mlflow_environment,
+    node_environment,
     ray_environment,
     ray_folder,
     worker_environment,
@@ -21,8 +22,9 @@ from shiftune.system.environment import (
 
 def test_from_an_empty_environment_ray_is_private_and_silent(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    built, command = ray_environment({}), head_command(Path("/own"), {})
+    built, command = node_environment({}), head_command(Path("/own"), {})
     assert built["RAY_USAGE_STATS_ENABLED"] == built["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert built["MLFLOW_DISABLE_TELEMETRY"] == "true"
     assert len(built["RAY_AUTH_TOKEN"]) == 64
     assert {"--include-dashboard=false", "--temp-dir=/own"} <= {*command}
     assert import_environment({})["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"

@@ -1,5 +1,6 @@
 """The commands that run and read a search."""
 
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,7 @@ from shiftune.cli.options import (
 )
 from shiftune.records import RECORD_VERSION, Best
 from shiftune.system.console import explaining_interruption, note
+from shiftune.system.signals import handling
 from shiftune_models.io.documents import to_yaml
 
 app = typer.Typer(
@@ -36,9 +38,12 @@ app = typer.Typer(
 
 
 def _run_search(run: Callable[[], Best]) -> None:
-    from shiftune.reporting.text import summary
+    from shiftune.ray_backend.local_head import head_in_advance
 
-    with explaining_interruption():
+    # Ray takes about as long to start as the search's imports do.
+    with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM), head_in_advance():
+        from shiftune.reporting.text import summary
+
         print(summary(run()))
 
 

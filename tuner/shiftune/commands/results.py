@@ -52,9 +52,8 @@ def best(
     if trial is not None and (labels is not None or forget_labels):
         raise InputError("Labels choose the trial, so give either a trial or labels.")
     search = StoredSearch(name, tracking_uri)
-    records = search.trials()
     if labels is not None or forget_labels:
-        _check_finished(search, records)
+        _check_finished(search, search.trials())
         data, before = search.data, search.selection
         is_whole = len(data.target_ids) == data.target_count
         given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
@@ -63,6 +62,11 @@ def best(
             from shiftune.commands.report import render  # slow to import
 
             search.keep_report(render(search, with_samples=search.is_local))
+    return best_of(search, trial)
+
+
+def best_of(search: StoredSearch, trial: int | None = None) -> Best:
+    name, records = search.reference, search.trials()
     selection, chosen = search.selection, _choose(search, records, trial)
     baseline = next((record for record in records if record.number == selection.baseline), None)
     config = search.config(chosen)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from shiftune.commands.report import render
-from shiftune.commands.results import best, leaders
+from shiftune.commands.results import best_of, leaders
 from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.ensembling import add_ensemble
@@ -19,6 +18,7 @@ from shiftune.engine.plan import Plan, prepare_options
 from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.features import with_best_backbones, with_features, with_survey
+from shiftune.ray_backend.local_head import head_in_advance
 from shiftune.ray_backend.reverse_validation import reverse_accuracies
 from shiftune.ray_backend.tune_loop import run_trials
 from shiftune.records import Best, Selection
@@ -87,11 +87,18 @@ def search(
 def run(spec: Spec, options: Options) -> Best:
     with _explaining_full_disk():
         _drive(spec, options)
-    result = with_retries(lambda: best(spec.name, tracking_uri=options.uri), (TrackingError,), "MLflow")
+
+    def read() -> tuple[StoredSearch, Best]:
+        stored = StoredSearch(spec.name, options.uri)
+        return stored, best_of(stored)
+
+    stored, result = with_retries(read, (TrackingError,), "MLflow")
     try:
-        if (stored := StoredSearch(spec.name, options.uri)).decisions.labels:
+        if stored.decisions.labels:
             stored.keep_decisions()
         if options.report:
+            from shiftune.commands.report import render  # slow to import
+
             stored.keep_report(render(stored, with_samples=stored.is_local or spec.tracking.send_samples))
     except ShiftuneError as error:
         logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
@@ -124,6 +131,7 @@ def _drive(spec: Spec, options: Options) -> None:
             slots = cluster.slots_for(spec)
             machine = Machine(slots.count * slots.cpus, slots.gpus > 0)
         stack.enter_context(driving(lock))
+        stack.enter_context(head_in_advance())  # it starts while the data is prepared
 
         here = spec.moved(options.uploads)
         earlier = earlier_search(lock)

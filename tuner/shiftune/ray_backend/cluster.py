@@ -17,6 +17,7 @@ from shiftune.ray_backend.local_head import Head, local_head
 from shiftune.specs.spec import Spec
 from shiftune.system.environment import (
     TOKEN_CURE,
+    address_to_join,
     exported,
     ray_environment,
     user_home,
@@ -50,11 +51,6 @@ def _using(head: Head) -> Iterator[None]:
 def local_ray(**resources: int) -> Iterator[None]:
     with local_head(**resources) as head, _using(head):
         yield
-
-
-def address_to_join() -> str | None:
-    address = os.environ.get("RAY_ADDRESS")
-    return None if address == "local" else address or None
 
 
 @contextmanager

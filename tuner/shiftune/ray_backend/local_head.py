@@ -5,11 +5,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from shiftune.system.environment import head_environment, ray_environment, ray_folder
+from shiftune.system.environment import address_to_join, head_environment, node_environment, ray_folder
 from shiftune_models.errors import ShiftuneError
 
 # The `ray` command, as installed without gRPC. No option turns off the Ray Client server that comes with it.
@@ -26,13 +26,14 @@ _LOG = "start.log"
 def head_command(folder: Path, resources: Mapping[str, int]) -> list[str]:
     options = {
         "include-dashboard": "false",
+        "include-log-monitor": "false",  # it would pass workers' output to a driver that declines it
         "object-store-memory": _OBJECT_STORE_BYTES,
         "temp-dir": folder,  # so that no other program's `ray.init()` finds it
         **dict.fromkeys(_ANY_PORT, 0),
         **{name.replace("_", "-"): count for name, count in resources.items()},
     }
     flags = (f"--{name}={value}" for name, value in options.items())
-    return [sys.executable, "-P", "-c", _RAY, "start", "--head", "--block", *flags]
+    return [sys.executable, "-P", "-c", _RAY, "start", "--head", "--block", "--no-monitor", *flags]
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,37 @@ class Head:
         return address.replace("127.0.0.1", "0.0.0.0") if sys.platform == "linux" else address
 
 
+_in_advance: list[tuple[Head, ExitStack]] = []  # with what ends it
+
+
+@contextmanager
+def head_in_advance() -> Iterator[None]:
+    """Where a search will need its own head, that starts now, and the next `local_head()` takes it over."""
+    ray = sys.modules.get("ray")
+    if _in_advance or address_to_join() or (ray and ray.is_initialized()):
+        yield
+        return
+    with ExitStack() as stack:
+        stack.callback(_in_advance.clear)
+        _in_advance.append((stack.enter_context(_new_head({})), stack))
+        yield
+
+
 @contextmanager
 def local_head(**resources: int) -> Iterator[Head]:
+    if resources or not _in_advance:
+        with _new_head(resources) as head:
+            yield head
+    else:
+        head, stack = _in_advance.pop()
+        with stack:
+            yield head
+
+
+@contextmanager
+def _new_head(resources: Mapping[str, int]) -> Iterator[Head]:
     with ray_folder(os.environ) as folder, (folder / _LOG).open("wb") as log, _process_group() as group:
-        environment = os.environ | ray_environment(os.environ) | head_environment(folder / "home")
+        environment = os.environ | node_environment(os.environ) | head_environment(folder / "home")
         command = head_command(folder, resources)
         with subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, process_group=group

@@ -22,6 +22,9 @@ _RAY = {
 # Under `uv run`, Ray would build a new environment for workers.
 _RAY_IMPORT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
+# Tune's workers have a runtime environment, so those that Ray starts ahead would never be used.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+
 _LONGEST_RAY_FOLDER = 38  # a socket's path has at most 103 bytes, and Ray adds some 65
 
 _MLFLOW = {
@@ -56,6 +59,11 @@ def _own_token() -> str:
     return secrets.token_hex(32)
 
 
+def address_to_join() -> str | None:
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address or None
+
+
 def user_home(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or Path.home())
 
@@ -74,6 +82,12 @@ def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
     token = user_home(environment) / ".ray" / "auth_token"
     own = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {"RAY_AUTH_TOKEN": _own_token()}
     return variables | own
+
+
+def node_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """For the processes of a local Ray. A user's code may import MLflow in them."""
+    own = _unless_set(_NO_SPARE_WORKERS, environment)
+    return ray_environment(environment) | mlflow_environment(environment) | own
 
 
 def head_environment(private_home: Path) -> dict[str, str]:

@@ -18,7 +18,15 @@ from shiftune.state import locations
 from shiftune.state.new_database import create_if_missing
 from shiftune.system.environment import exported
 from shiftune.system.home import home
-from shiftune.system.urls import SQLITE, first_line, is_http, local_path, sqlite_file, sqlite_uri, without_password
+from shiftune.system.urls import (
+    SQLITE,
+    first_line,
+    is_http,
+    local_path,
+    sqlite_file,
+    sqlite_uri,
+    without_password,
+)
 from shiftune.tracking.relocation import artifact_folder, follow_artifacts
 from shiftune_models.errors import InputError, ShiftuneError
 

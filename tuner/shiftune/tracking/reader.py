@@ -65,6 +65,7 @@ class StoredSearch:
         self.is_local = is_local(self.uri, self._parent)
         self._own_selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
         self._runs: dict[int, Run] = {}
+        self._records: list[TrialRecord] | None = None
         self._outputs: dict[int, TrialOutputs] = {}
 
     @cached_property
@@ -137,11 +138,14 @@ class StoredSearch:
         return f"{self.name}@{self.id[:SHOWN_ID]}"
 
     def trials(self) -> list[TrialRecord]:
-        with explaining_failure(self.uri):
-            found = trial_runs(self.client, self._parent)
-        self._runs = {record["number"]: run for run, record in found}
-        records = (_from_json(TrialRecord, record | {"run_id": run.info.run_id}) for run, record in found)
-        return sorted(records, key=lambda record: record.number)
+        """As they were when first asked for."""
+        if self._records is None:
+            with explaining_failure(self.uri):
+                found = trial_runs(self.client, self._parent)
+            self._runs = {record["number"]: run for run, record in found}
+            records = (_from_json(TrialRecord, record | {"run_id": run.info.run_id}) for run, record in found)
+            self._records = sorted(records, key=lambda record: record.number)
+        return list(self._records)
 
     def trial(self, number: int) -> TrialRecord:
         for record in self.trials():
