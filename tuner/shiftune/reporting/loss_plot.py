@@ -16,6 +16,9 @@ _SIZE = (800, 400)
 _LEFT, _TOP, _RIGHT, _BOTTOM = 72, 32, 520, 352  # of the axes
 _LEGEND, _LEGEND_ROW = 590, 20
 _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#bcbd22", "#17becf")
+# A palette is quicker to compress. It starts with greys from black to white, so that letters blend.
+_WHITE = 127
+_GREYS = [round(255 * n / _WHITE) for n in range(_WHITE + 1) for _ in "rgb"]
 _MOST_TICKS, _TICK = 8, 4
 _MARGIN = 0.05
 
@@ -68,7 +71,9 @@ def loss_plot(history: History, state: str) -> bytes:
     curves = [(*curve, left) for curve in losses if curve[2]]
     curves += [("alpha, on the right", "black", alphas, right)] if right else []
 
-    pen = ImageDraw.Draw(image := Image.new("RGB", _SIZE, "white"))
+    image = Image.new("P", _SIZE, _WHITE)
+    image.putpalette(_GREYS)
+    pen = ImageDraw.Draw(image)
     _axes(pen, across, left, right, state)
     for row, (label, colour, own, up) in enumerate(curves):
         _line(pen, [(across(x), up(y)) for x, y in own], colour)

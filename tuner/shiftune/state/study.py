@@ -64,7 +64,8 @@ class Study:
         study = self._ids[trial.is_baseline]
 
         def create() -> list[int]:
-            return self._running(trial) or [self._storage.create_new_trial(study, row)]
+            earlier = self._running(trial) if self._is_remote else self._started.get(trial.number)
+            return earlier or [self._storage.create_new_trial(study, row)]
 
         rows = self._attempt(create)
         if not self._is_remote:  # a server may commit an attempt that timed out, and so hold a twin

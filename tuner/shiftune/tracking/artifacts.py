@@ -37,9 +37,11 @@ class Artifacts:
             return Path(self._client.download_artifacts(self._id, name, scratch)).read_bytes()
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            write_files(self.folder or Path(scratch), files)
-            if self.folder is None and files:
+        if self.folder:
+            write_files(self.folder, files)
+        elif files:
+            with tempfile.TemporaryDirectory() as scratch:
+                write_files(Path(scratch), files)
                 self._client.log_artifacts(self._id, scratch)
 
     def write_folder(self, source: Path, name: str) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from shiftune.state.storage import Storage, pack, unpack
@@ -72,7 +72,7 @@ class Journal:
             number, waiting = self._count, self._entries.get(write.run, {})
             noted = {key: held for key, held in waiting.items() if isinstance(held, Write)}
         name = f"journal/{number:012d}.{write.run}.{'write' if ending is None else 'end'}.zip"
-        writes = _json(writes=[asdict(each) for each in (*noted.values(), write)])
+        writes = _json(writes=[vars(each) for each in (*noted.values(), write)])
         self._storage.write(name, pack((files or {}) | {_WRITES: writes}))
         if ending is not None:
             self._storage.write(f"ended/{write.run}.json", _json(entry=name, **ending))

@@ -19,7 +19,7 @@ from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts, write_files
 from shiftune.tracking.finding import fullest, runs_with_key
 from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites
-from shiftune.tracking.mlflow_store import TrackingError, is_local
+from shiftune.tracking.mlflow_store import TrackingError, is_local, is_server
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,8 @@ class Sender:
         """
         self._journal, self._client, self._writers, self._pictures = journal, client, writers, pictures
         self._experiment_id, self._search_id = experiment_id, search_id
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, Run] = {}  # the parent, and those that have not ended
+        self._only: set[int] = set()  # made at the first attempt in a database, so without a twin
         self._may_exist = {PARENT_RUN, *journal.waiting_runs()}
 
     @contextmanager
@@ -159,8 +160,12 @@ class Sender:
         if last and last.status == "RUNNING":
             self._client.update_run(run_id, status=last.status)
         elif last:
-            self._remove_twins(batch.run)
+            if batch.run not in self._only:  # looking takes longer with each run in the store
+                self._remove_twins(batch.run)
             self._client.set_terminated(run_id, last.status, last.milliseconds)
+            if batch.run != PARENT_RUN:
+                del self._runs[batch.run]
+                self._only.discard(batch.run)
 
     def _may_leave(self, run: Run, batch: PendingWrites) -> dict[str, bytes]:
         """The files for MLflow. The others are kept here."""
@@ -192,6 +197,8 @@ class Sender:
                 elif writer := self._writers[-1]:
                     tags[layout.WRITER] = writer
                 run = self._client.create_run(self._experiment_id, first.milliseconds, tags, first.name)
+                if is_new and not is_server(self._client.tracking_uri):
+                    self._only.add(batch.run)
             self._runs[batch.run] = run
         return self._runs[batch.run]
 
