@@ -14,6 +14,8 @@ from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 
+MOST_LISTED = 200  # trials in each table. Their curves are drawn, and each is a file to fetch
+
 
 def report(name: str, output: PathLike, *, tracking_uri: str | None = None) -> Path:
     """Write a search's report: one HTML file that requests nothing."""
@@ -33,6 +35,10 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     titled = {"Before: the baseline": baseline, "After: the first finalist": adapted}
     drawn = (analysis.view(f"{x}, trial {r.number}", search.outputs(r)) for x, r in titled.items() if r)
     views = [view for view in drawn if view]
+    ranked, stopped = by_rank(records, selection.finalists), [record for record in records if record.reason]
+    listed = [x for place, x in enumerate(ranked) if place < MOST_LISTED or x.is_baseline or x is winner]
+    stops = stopped[-MOST_LISTED:]
+    with_curves = sorted({record.number for record in (*listed, *stops)})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
     environment.filters["score"] = lambda score: "" if score is None else f"{score:.3f}"
@@ -47,12 +53,14 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         estimate=winner and search.estimate(winner),
         members=search.config(winner).members if winner else (),
         rounds=search.decisions.rounds,
-        records=by_rank(records, selection.finalists),
-        stops=[record for record in records if record.reason],
+        records=listed,
+        trial_count=len(records),
+        stops=stops,
+        stop_count=len(stopped),
         progress=plots.progress(),
         settings=plots.score_against([n for n in searched if n in ("alpha_max", "lr") or n[:7] == "lambda_"]),
         importances=analysis.importances(records),
-        curves=plots.curves({record.number: search.curves(record) for record in records}),
+        curves=plots.curves({number: search.curves(by_number[number]) for number in with_curves}),
         views=views,
         embeddings=charts.embeddings(views),
         audit=plots.score_against_audit(),

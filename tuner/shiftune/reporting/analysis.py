@@ -18,6 +18,7 @@ from shiftune_models.validation.measures import probe_accuracy
 
 MOST_STRATA = 40  # in a table
 _EMBEDDED_ROWS = 300
+_MOST_TREE_TRIALS = 500
 _FEWEST_TRIALS, _FEWEST_ROWS = 5, 8
 
 
@@ -49,7 +50,8 @@ def importances(records: Sequence[TrialRecord]) -> dict[str, float]:
         {"method": trial.method} | {name: trial.params[name] for name in names if name in trial.params}
         for trial in trials
     )
-    forest = RandomForestRegressor(100, max_features=0.5, random_state=0)
+    drawn = min(len(trials), _MOST_TREE_TRIALS)
+    forest = RandomForestRegressor(100, max_features=0.5, max_samples=drawn, random_state=0)
     forest.fit(x, [trial.score for trial in trials])
     shares: dict[str, float] = {}
     for column, share in zip(table.feature_names_, forest.feature_importances_, strict=True):

@@ -26,6 +26,7 @@ COLOURS = {
 }
 _PANEL_INCHES = (4.2, 3.2)
 _COLUMNS = 3
+_PLAIN = "{x:g}"  # powers of ten need matplotlib's mathematics, which is slow to start
 
 
 def data_uri(png: bytes) -> str:
@@ -60,6 +61,8 @@ class Charts:
             self._scatter(axes, own, values, [record.score for record in own])
             spans_decades = min(values) > 0 and max(values) > 20 * min(values)
             axes.set(xlabel=name, ylabel="score", xscale="log" if spans_decades else "linear")
+            if spans_decades:
+                axes.xaxis.set_major_formatter(_PLAIN)
         return self._finish(figure)
 
     def score_against_audit(self) -> str | None:
@@ -89,6 +92,7 @@ class Charts:
             low, high = axes.dataLim.intervaly
             if name != "score" and high > 5:  # one wild trial would flatten the others
                 axes.set_yscale("symlog", linthresh=1)
+                axes.yaxis.set_major_formatter(_PLAIN)
                 axes.set_ylim(bottom=min(low, 0))
         return self._finish(figure)
 

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -21,29 +22,44 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}h {minutes % 60:02d}m" if minutes >= 60 else f"{minutes}m {rest:02d}s"
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Of some trials, so that no line has to go through all of them again."""
+
+    count: int = 0
+    steps: int = 0
+    seconds: float = 0.0  # of those that have taken a step
+
+    def plus(self, *records: TrialRecord) -> "Tally":
+        steps, seconds = sum(x.steps for x in records), sum(x.seconds for x in records if x.steps)
+        return Tally(self.count + len(records), self.steps + steps, self.seconds + seconds)
+
+
 def seconds_left(
-    records: Sequence[TrialRecord], totals: dict[bool, int], steps: int, slots: int
+    ended: dict[bool, Tally], running: Sequence[TrialRecord], totals: dict[bool, int], steps: int, slots: int
 ) -> float | None:
-    """From the pace so far, and the steps that ended trials used. `totals` is by `is_baseline`."""
-    timed = [record for record in records if record.steps]
-    if not timed:
+    """From the pace so far, and the steps that ended trials used. The keys are `is_baseline`."""
+    begun = {kind: ended[kind].plus(*(x for x in running if x.is_baseline == kind)) for kind in ended}
+    if not (all_steps := sum(own.steps for own in begun.values())):
         return None
-    running, waiting = [], 0.0
-    for is_baseline, total in totals.items():
-        own = [record for record in records if record.is_baseline == is_baseline]
-        paced = [record for record in own if record.steps] or timed
-        pace = sum(record.seconds for record in paced) / sum(record.steps for record in paced)
-        lengths = [record.steps for record in own if record.state != "running"] or [steps]
-        waiting += (total - len(own)) * pace * sum(lengths) / len(lengths)
-        running += [(steps - record.steps) * pace for record in own if record.state == "running"]
-    return max([(waiting + sum(running)) / slots, *running])
+    usual_pace = sum(own.seconds for own in begun.values()) / all_steps
+    rests, waiting = [], 0.0
+    for kind, total in totals.items():
+        own = begun[kind]
+        pace = own.seconds / own.steps if own.steps else usual_pace
+        length = ended[kind].steps / ended[kind].count if ended[kind].count else steps
+        waiting += (total - own.count) * pace * length
+        rests += [(steps - record.steps) * pace for record in running if record.is_baseline == kind]
+    return max([(waiting + sum(rests)) / slots, *rests])
 
 
 class Progress:
     def __init__(self, name: str, steps: int, slots: int, settings: Sequence[str], visible: bool) -> None:
         self._name, self._steps, self._slots, self._settings = name, steps, slots, settings
         self._console = Console(file=sys.stderr, quiet=not visible, highlight=False)
-        self._records: dict[int, TrialRecord] = {}
+        self._running: dict[int, TrialRecord] = {}
+        self._leaders: list[TrialRecord] = []
+        self._ended = {False: Tally(), True: Tally()}
         self._totals: dict[bool, int] = {}
         self._started = time.monotonic()
 
@@ -61,8 +77,12 @@ class Progress:
             yield
 
     def show(self, record: TrialRecord) -> None:
-        self._records[record.number] = record
-        if record.state != "running":
+        if record.state == "running":
+            self._running[record.number] = record
+        else:
+            self._running.pop(record.number, None)
+            self._leaders = by_rank([*self._leaders, record])[:_LEADERS]
+            self._ended[record.is_baseline] = self._ended[record.is_baseline].plus(record)
             line = f"[{self._status()}] {trial_line(record, self._settings)}"
             self.note(line, shown=not self._console.is_terminal)
 
@@ -76,14 +96,11 @@ class Progress:
             print(line, file=log)
 
     def _status(self) -> str:
-        records, total = list(self._records.values()), sum(self._totals.values())
-        done = sum(record.state != "running" for record in records)
-        left = seconds_left(records, self._totals, self._steps, self._slots)
+        done, total = sum(own.count for own in self._ended.values()), sum(self._totals.values())
+        left = seconds_left(self._ended, list(self._running.values()), self._totals, self._steps, self._slots)
         estimate = f", about {duration(left)} left" if left and done < total else ""
         return f"{done}/{max(done, total)}, {duration(time.monotonic() - self._started)}{estimate}"
 
     def _table(self) -> Group:
-        records = list(self._records.values())
-        ended = by_rank(record for record in records if record.state != "running")[:_LEADERS]
-        running = [record for record in records if record.state == "running"][:_RUNNING]
-        return Group(trial_table(ended + running, self._settings, reasons=False), Text(self._status()))
+        shown = self._leaders + list(self._running.values())[:_RUNNING]
+        return Group(trial_table(shown, self._settings, reasons=False), Text(self._status()))
