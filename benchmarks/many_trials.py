@@ -1,4 +1,4 @@
-"""A search of 500 tiny trials: whether its last trials cost more than its first, and the driver's memory."""
+"""A search of many tiny trials: whether its last trials cost more than its first, and the driver's memory."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ import yaml
 
 from common import print_table, tiny_domains
 
-_PART = 100
+_PART, _MOST_ROWS = 100, 10
 
 
 def main() -> None:
@@ -52,14 +52,16 @@ def main() -> None:
     # The clock starts when the first trial ends, so that starting Ray does not flatter the ratio.
     parts = [(start, min(start + _PART, count) - 1) for start in range(0, count, _PART)]
     seconds = [(ends[last] - ends[first]) / (last - first) for first, last in parts]
+    every = -(-len(parts) // _MOST_ROWS)
     print_table(
         [
             {
                 "Trials": f"{first + 1} to {last + 1}",
-                "Seconds a trial": f"{each:.2f}",
-                "The driver's CPU seconds a trial": f"{(cpu[last] - cpu[first]) / (last - first):.2f}",
+                "Seconds a trial": f"{each:.3f}",
+                "The driver's CPU seconds a trial": f"{(cpu[last] - cpu[first]) / (last - first):.3f}",
             }
-            for (first, last), each in zip(parts, seconds, strict=True)
+            for n, ((first, last), each) in enumerate(zip(parts, seconds, strict=True))
+            if n % every == 0 or last == count - 1
         ]
     )
     print(f"The last hundred cost {seconds[-1] / seconds[0]:.2f} times the first.")

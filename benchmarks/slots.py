@@ -1,10 +1,17 @@
-"""What one more trial costs a slot beyond its training and scoring, and what a second slot adds."""
+"""What one more trial costs a slot beyond its training and scoring, and what a second slot adds.
+
+With --other, only the cost of a digit trial, side by side with that in another checkout.
+"""
 
 import logging
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -26,6 +33,24 @@ from shiftune_models.validation.survey import Survey
 
 _SHORT_TRIALS, _LONGER_TRIALS, _LONGER_STEPS = 25, 5, 200  # the trials are for each slot
 _SETTLING = 2  # trials, by when every worker is up
+# It runs on a checkout's own copy of this file, which knows that checkout's modules. A line asks for a round.
+_CONTENDER = """
+import logging, sys
+from pathlib import Path
+import slots
+
+data, folder = map(Path, sys.argv[1:])
+logging.disable(logging.WARNING)
+slots.keep_freed_memory()
+slots.use_home(folder)
+digits, count = slots.workloads(data, folder)["digits"], slots._SHORT_TRIALS
+closing = slots.timed(slots.spec_for(digits, 0, 2))[1]
+print(closing, flush=True)
+for _ in sys.stdin:
+    span, late = slots.timed(spec := slots.spec_for(digits, count, 2))
+    bare = slots.training_and_scoring(spec, slots.ArrayStore(folder / "bare"), 9)
+    print(bare, (span + max(late - closing, 0)) / count - bare, flush=True)
+"""
 
 
 def workloads(data: Path, folder: Path) -> dict[str, dict]:
@@ -82,10 +107,49 @@ def training_and_scoring(spec: dict, store: ArrayStore, repeats: int = 15) -> fl
     return sorted(seconds)[repeats // 2]
 
 
+def side_by_side(data: Path, other: Path, rounds: int) -> None:
+    """The checkouts take turns, each in a process of its own."""
+
+    def answer(process: subprocess.Popen) -> list[float]:
+        if not (line := process.stdout.readline()):
+            raise SystemExit("A search failed.")
+        return [float(word) for word in line.split()]
+
+    checkouts, processes, figures = (Path(__file__).resolve().parents[1], other.resolve()), [], ([], [])
+    with ExitStack() as stack:
+        for checkout in checkouts:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            packages = os.pathsep.join(str(checkout / name) for name in ("models", "tuner", "benchmarks"))
+            command = [sys.executable, "-c", _CONTENDER, data.resolve(), folder]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+            process = subprocess.Popen(
+                command, cwd=folder, env=os.environ | {"PYTHONPATH": packages}, **pipes
+            )
+            processes.append(stack.enter_context(process))
+            answer(process)
+        for _ in range(rounds):
+            for process, own in zip(processes, figures, strict=True):
+                process.stdin.write("\n")
+                own.append(answer(process))
+    bares, rests = zip(*(zip(*own, strict=True) for own in figures), strict=True)
+    print(f"{rounds} rounds on {processor()}\n")
+    print_table(
+        [
+            {"Checkout": checkout.name, "Training and scoring": spread(bare), "The rest": spread(rest)}
+            for checkout, bare, rest in zip(checkouts, bares, rests, strict=True)
+        ]
+    )
+    print(f"\nThe rest here is {spread(ratios(*rests))} of that there.")
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--other", type=Path, help="a checkout to compare with, such as the last release")
     options = parser.parse_args()
+    if options.other:
+        side_by_side(options.data, options.other, options.rounds)
+        return
     logging.disable(logging.WARNING)
     keep_freed_memory()
     extra, bare, longer, closing = defaultdict(list), defaultdict(list), defaultdict(list), 0.0
