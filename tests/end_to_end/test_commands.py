@@ -22,6 +22,8 @@ import yaml
 from mlflow import MlflowClient
 
 import toys
+from shiftune.commands.report import render
+from shiftune.tracking.reader import StoredSearch
 
 CLASSES = np.array(["<script>", "$x$", "猫"])
 
@@ -142,6 +144,16 @@ def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_p
     assert len(links) > 5
     assert all(link.startswith(("data:", "#")) for link in links)
     assert set(CLASSES) <= set(texts)
+
+
+def test_the_report_of_a_long_search_lists_its_leaders_and_baselines(folder, monkeypatch):
+    monkeypatch.setattr("shiftune.commands.report.MOST_LISTED", 2)
+    stored = StoredSearch("toy")
+    page, records = render(stored), stored.trials()
+    listed = re.findall(r"<tr[^>]*><td>(\d+)</td>", page.split("<h2>Progress")[0])
+    baselines = {record.number for record in records if record.is_baseline}
+    assert len(listed) == 2 + len(baselines) and {stored.selection.winner, *baselines} <= {*map(int, listed)}
+    assert f"These are {len(listed)} of {len(records)} runs" in page
 
 
 def test_the_ui_serves_a_copied_store_on_loopback(folder, tmp_path, monkeypatch):

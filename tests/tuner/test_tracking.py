@@ -1,10 +1,12 @@
 import json
+import math
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import Metric
 from optuna.storages import RDBStorage
 
 import shiftune
@@ -14,6 +16,7 @@ from shiftune.state.new_database import create_if_missing
 from shiftune.state.storage import Storage
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
+from shiftune.tracking.histories import insert_earlier_points
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.mlflow_store import open_client
 from shiftune.tracking.sender import Sender
@@ -51,6 +54,24 @@ def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_pat
     run_id = runs["first"].info.run_id
     assert [(point.step, point.value) for point in client.get_metric_history(run_id, "loss")] == [(3, 0.5)]
     assert (blocked / run_id / "artifacts" / "note.txt").read_bytes() == b"kept"
+
+
+@pytest.mark.oldest
+def test_curves_put_straight_into_the_database_read_as_if_mlflow_had_logged_them(client, tmp_path):
+    values = {"loss": [2, 0.5, math.nan, math.inf, 0.25], "score": [0.1, 0.2], "seconds": [3.0]}
+    points = [Metric(key, x, 1000 + n, n) for key, own in values.items() for n, x in enumerate(own)]
+    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    client.log_batch(theirs, points)
+    for _ in range(2):  # as after a failure
+        client.log_batch(ours, rest := insert_earlier_points(tmp_path / "mlflow.db", ours, points))
+    assert len(rest) == 5
+
+    def read(run):
+        history = [x for key in values for x in client.get_metric_history(run, key)]
+        return client.get_run(run).data.metrics, [(x.key, x.step, x.timestamp, str(x.value)) for x in history]
+
+    assert read(ours) == read(theirs)
+    assert insert_earlier_points(tmp_path / "absent.db", ours, points) == points
 
 
 def test_an_end_that_was_only_half_written_is_dropped(tmp_path):

@@ -1,6 +1,7 @@
 """What a search writes to MLflow: one parent run, and one child run a trial."""
 
 import base64
+import functools
 import getpass
 import json
 import math
@@ -166,11 +167,18 @@ class Recorder:
         return replace(config, origin=config.origin and replace(config.origin, search_id=self._search_id))
 
     def _yaml(self, config: Config) -> bytes:
-        return to_yaml(self._identified(config).to_dict()).encode()
+        sections = self._identified(config).to_dict().items()
+        return b"".join(_as_yaml(json.dumps({name: section})) for name, section in sections)
 
     def _predictions(self, probabilities: Array) -> bytes:
         header, *rows = prediction_rows(self._data.target_ids, self._data.task.columns(probabilities))
         return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
+
+
+@functools.lru_cache(64)
+def _as_yaml(section: str) -> bytes:
+    """YAML is slow to write, and trials share most of their config."""
+    return to_yaml(json.loads(section)).encode()
 
 
 def _without_passwords(value: Any) -> Any:

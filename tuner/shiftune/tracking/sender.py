@@ -14,10 +14,11 @@ from mlflow.exceptions import MlflowException
 
 from shiftune.reporting.loss_plot import loss_plot
 from shiftune.system.failures import with_retries
-from shiftune.system.urls import first_line
+from shiftune.system.urls import first_line, sqlite_file
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts, write_files
 from shiftune.tracking.finding import fullest, runs_with_key
+from shiftune.tracking.histories import insert_earlier_points
 from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites
 from shiftune.tracking.mlflow_store import TrackingError, is_local, is_server
 from shiftune_models.errors import ShiftuneError
@@ -145,13 +146,16 @@ class Sender:
         plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
         # Artifacts first: a run that reads as ended has them.
         Artifacts(self._client, run).write(self._may_leave(run, batch) | plots)
+        metrics = [
+            Metric(re.sub(r"[^\w .-]", "_", name), value, w.milliseconds, w.step)
+            for w in writes
+            for name, value in w.metrics.items()
+        ]
+        if database := sqlite_file(self._client.tracking_uri):
+            metrics = insert_earlier_points(database, run_id, metrics)
         self._client.log_batch(
             run_id,
-            metrics=[
-                Metric(re.sub(r"[^\w .-]", "_", name), value, w.milliseconds, w.step)
-                for w in writes
-                for name, value in w.metrics.items()
-            ],
+            metrics=metrics,
             params=[Param(name, value) for name, value in params.items()],
             tags=[RunTag(name, value) for name, value in tags.items()],
             synchronous=True,
