@@ -63,7 +63,8 @@ def test_curves_put_straight_into_the_database_read_as_if_mlflow_had_logged_them
     ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
     client.log_batch(theirs, points)
     for _ in range(2):  # as after a failure
-        client.log_batch(ours, rest := insert_earlier_points(tmp_path / "mlflow.db", ours, points))
+        rest = insert_earlier_points(tmp_path / "mlflow.db", ours, points)
+    client.log_batch(ours, rest)
     assert len(rest) == 5
 
     def read(run):
