@@ -24,6 +24,7 @@ from shiftune.cli.options import (
     print_json,
 )
 from shiftune.records import RECORD_VERSION, Best
+from shiftune.system.collector import collect_rarely
 from shiftune.system.console import explaining_interruption, note
 from shiftune.system.signals import handling
 from shiftune_models.io.documents import to_yaml
@@ -40,6 +41,7 @@ app = typer.Typer(
 def _run_search(run: Callable[[], Best]) -> None:
     from shiftune.ray_backend.local_head import head_in_advance
 
+    collect_rarely()  # until the search begins
     # Ray takes about as long to start as the search's imports do.
     with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM), head_in_advance():
         from shiftune.reporting.text import summary

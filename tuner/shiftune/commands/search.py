@@ -31,6 +31,7 @@ from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
+from shiftune.system.collector import collect_as_before
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
 from shiftune.system.signals import handling
@@ -85,6 +86,7 @@ def search(
 
 
 def run(spec: Spec, options: Options) -> Best:
+    collect_as_before()  # a command or a job has put that off for its imports
     with _explaining_full_disk():
         _drive(spec, options)
 

@@ -70,7 +70,7 @@ def view(title: str, outputs: TrialOutputs) -> View | None:
     features = np.concatenate([source, target])
     if len(np.unique(features, axis=0)) < _FEWEST_ROWS:
         return None
-    tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, random_state=0)
+    tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, angle=0.8, random_state=0)
     with threadpool_limits(1, "openmp"):  # on a busy machine, threads spin for each other for a minute
         points = tsne.fit_transform(features)
     both = min(len(source), len(target)) >= _FEWEST_ROWS
