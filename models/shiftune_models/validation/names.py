@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
-from sklearn.preprocessing import normalize
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, unit_rows
 
 _LEAST_F1, _LEAST_KAPPA = 0.4, 0.5
 _SCALES = np.geomspace(0.1, 8, 20)  # of logits with a deviation of 1
@@ -25,7 +24,7 @@ class NamePrior:
         """From source samples. None if the names mean nothing, or are not of these features."""
         if not (columns := names.any(axis=0)).any():
             return None
-        logits, classes = normalize(features * columns) @ names.T, len(names)
+        logits, classes = unit_rows(features * columns) @ names.T, len(names)
         guesses = logits.argmax(axis=1)
         given, found, right = (
             np.bincount(x, minlength=classes) for x in (labels, guesses, labels[guesses == labels])
@@ -44,7 +43,7 @@ class NamePrior:
         return cls(scale * names.T, is_named)
 
     def logits(self, features: Array) -> Array:
-        return normalize(features * self.directions.any(axis=1)) @ self.directions
+        return unit_rows(features * self.directions.any(axis=1)) @ self.directions
 
     def weighed(self, logits: Array, features: Array, alone: bool = False) -> Array:
         """A model's probabilities times the names', or the names' `alone`, as logarithms.

@@ -1,9 +1,8 @@
 """How well a backbone's features suit a pair of domains. Source labels judge, so backbones compare."""
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, unit_rows
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.strata import balanced_mean
 
@@ -15,7 +14,7 @@ def transferability(source: Array, labels: Array, target: Array, task: Task) -> 
 
     On the way out the source labels the target, and on the way back those guesses alone label the source.
     """
-    source, target = (normalize(x - x.mean(axis=0, dtype=np.float64)) for x in (source, target))
+    source, target = (unit_rows(x - x.mean(axis=0, dtype=np.float64)) for x in (source, target))
     wanted = np.eye(task.width)[labels] if task.has_classes else labels[:, None] - labels.mean()
 
     def inverse(rows: Array) -> Array:

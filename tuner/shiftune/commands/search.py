@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from shiftune.commands.results import best_of, leaders
@@ -138,13 +138,18 @@ def _drive(spec: Spec, options: Options) -> None:
         here = spec.moved(options.uploads)
         earlier = earlier_search(lock)
         backbones = prepare_options(here, arrays, earlier, machine)
-        stack.enter_context(cluster.connected())
-        slots = cluster.slots_for(spec)
-        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, slots)
+
+        @cache
+        def connected() -> Slots:
+            stack.enter_context(cluster.connected())
+            return cluster.slots_for(spec)
+
+        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, connected)
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
         warm_starts = _warm_starts(plan, options.uri)
+        slots = connected()
         stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 
         hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})

@@ -71,7 +71,7 @@ def on_own_device(work: Callable[[torch.device], T]) -> T:
 
 
 def as_task(function: Callable[..., Any], slots: Slots) -> Any:
-    """A process keeps its GPU's memory until it ends. One on the CPU keeps its imports for the trials."""
+    """A process keeps its GPU's memory until it ends. One on the CPU keeps its imports for the next task."""
     calls = 1 if slots.gpus and not slots.gpu_problem else 0
     return ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus, max_calls=calls)(function)
 

@@ -69,11 +69,12 @@ def _cache(workload: Workload, store: ArrayStore, slots: Slots, note: Callable[[
 
 
 def with_best_backbones(
-    spec: Spec, options: Sequence[Option], store: ArrayStore, earlier: Earlier, slots: Slots
+    spec: Spec, options: Sequence[Option], store: ArrayStore, earlier: Earlier, connected: Callable[[], Slots]
 ) -> tuple[Plan, list[str]]:
-    """The plan, and the ids of the target's rows."""
+    """The plan, and the ids of the target's rows. It waits for Ray only if there is a sample to encode."""
 
     def sample(option: Option, digest: str) -> Array:
+        slots = connected()
         workload = Workload.of(plan_with(spec, option, earlier), None)
         cluster.send_by_value(workload.packages)
         return _cache(workload, store, slots, lambda text: None).sample(option.model.as_frozen(), digest)
