@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftune_models.configuration.config import Config, map_places
+from shiftune_models.configuration.config import Config, Member, map_places
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
@@ -142,7 +142,7 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
     prepared, model, target_ids = prepare_data(opened, config.data, model, store)
-    runs = (config, *config.members)
+    runs: list[Config | Member] = [config, *config.members]
     if any(run.method == Names.name or run.params.get("use_names") for run in runs):
         prepared = with_names(prepared, model, store)
     if config.data.target_labels:

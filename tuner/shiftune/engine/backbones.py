@@ -12,11 +12,12 @@ from shiftune.specs.values import seconds
 from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, ModelConfig
-from shiftune_models.data.samples import Opened, leading_role
+from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, Unavailable
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.base import InputKind, ModelChoices
+from shiftune_models.inputs.opening import OpenedDomains
 from shiftune_models.nets.devices import find_gpu
 from shiftune_models.nets.factory import admit
 from shiftune_models.training.augmenting import without_harm
@@ -54,7 +55,7 @@ class Option:
 Sample = Callable[[Option, str], Array]  # its frozen features of the first rows of the samples at a digest
 
 
-def default_backbones(spec: Spec, opened: Opened, machine: Machine) -> Sequence[str]:
+def default_backbones(spec: Spec, opened: OpenedDomains, machine: Machine) -> Sequence[str]:
     """The best list whose features take at most half an hour, or half of the time_budget. It may be empty."""
     model, kind = spec.model, KINDS[opened[leading_role(opened)].kind]
     is_free = not (model.factory or model.image_size or model.last_blocks)
@@ -68,7 +69,7 @@ def default_backbones(spec: Spec, opened: Opened, machine: Machine) -> Sequence[
     return next(iter(kind.usual_backbones(opened, affordable)), ())
 
 
-def _names(spec: Spec, opened: Opened, earlier: Earlier, machine: Machine) -> Sequence[str]:
+def _names(spec: Spec, opened: OpenedDomains, earlier: Earlier, machine: Machine) -> Sequence[str]:
     given = spec.model.backbone
     if not earlier.backbones:
         return given or default_backbones(spec, opened, machine)
@@ -79,7 +80,7 @@ def _names(spec: Spec, opened: Opened, earlier: Earlier, machine: Machine) -> Se
 
 
 def fetch_options(
-    spec: Spec, opened: Opened, store: ArrayStore, earlier: Earlier, machine: Machine
+    spec: Spec, opened: OpenedDomains, store: ArrayStore, earlier: Earlier, machine: Machine
 ) -> list[Option]:
     """A default that cannot be downloaded is left out."""
     kind, names = KINDS[opened[leading_role(opened)].kind], _names(spec, opened, earlier, machine)
@@ -114,7 +115,7 @@ def _for_a_list(given: ModelChoices, names: Sequence[str], kind: InputKind) -> M
     return replace(given, image_size=min(kind.architecture(name)["image_size"] for name in names))
 
 
-def _option(spec: Spec, given: ModelChoices, opened: Opened, store: ArrayStore) -> Option:
+def _option(spec: Spec, given: ModelChoices, opened: OpenedDomains, store: ArrayStore) -> Option:
     model = choose_model(given, opened, opened.data)
     admit(model, spec.model.factory)
     prepared, model, target_ids = prepare_data(opened, opened.data, model, store)

@@ -65,7 +65,7 @@ def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
             return plan
     prepared = replace(plan.prepared, domains=plan.prepared.domains.counting_repeats())
     space = copy.copy(plan.space)
-    space.simple = []
+    space.starts = []
     return replace(plan, space=space, prepared=prepared, may_mix=False, checks_neighbours=False)
 
 
