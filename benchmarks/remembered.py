@@ -84,8 +84,8 @@ class Remembered:
         try:
             while not (found and found[-1].last):
                 update = run.advance()
-                outcome = update.outcome or outcome
-                found.append(replace(update, outcome=outcome and _lean(outcome) if update.last else None))
+                outcome = _lean(update.outcome) if update.outcome else outcome
+                found.append(replace(update, outcome=outcome))
                 if len(found) > len(known):
                     yield found[-1]
         finally:

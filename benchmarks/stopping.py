@@ -33,15 +33,16 @@ def recorded(own: Remembered) -> list[Run]:
 
 def race(own: Remembered, runs: list[Run], rules: StoppingSpec) -> tuple[float, float]:
     """The pick's figure, and the share of the steps that ran."""
-    trials, steps = [], own.plan.template.train.steps
+    trials, outcomes, steps = [], [], own.plan.template.train.steps
     for number, (given, updates) in enumerate(runs):
         trials.append(trial := replace(given, number=number, rung_scores=[]))
         for update in updates:
             trial.steps, trial.measures = update.step, update.selected
             if stop := update.stop if update.last else halve(rules, trial, trials, steps):
                 break
-        trial.state, trial.usable = stop.state if stop else "complete", not stop
-    pool = Pool(by_score(trials), [], lambda x: runs[x.number][1][-1].outcome.outputs, 5, own.survey)
+        trial.state, trial.usable = (stop.state, stop.usable) if stop else ("complete", True)
+        outcomes.append(update.outcome)
+    pool = Pool(by_score(trials), [], lambda x: outcomes[x.number].outputs, 5, own.survey)
     pick = pool.outputs(own.plan.validator.rank(pool)[0])
     return own.figure(pick.probabilities), np.mean([trial.steps for trial in trials]) / steps
 

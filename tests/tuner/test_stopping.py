@@ -109,6 +109,29 @@ def test_halving_keeps_the_better_share():
     assert "ranked 3 of 4" in list(raced((3, {}), (2, {}), (1, {}), (1.5, {})))[-1]
 
 
+def climbed(*curves):
+    """How each ends. A curve is a trial's best score so far, at each fifth of its run."""
+    trials, rules = [], with_rungs(StoppingSpec(min_peers=1, keep=0.5), True)
+    for number, curve in enumerate(curves):
+        trials.append(trial := Trial(number, False, "source_only", {}))
+        for fifth, score in enumerate(curve, 1):
+            trial.steps, trial.measures = 100 * fifth, {"score": score}
+            if stop := halve(rules, trial, trials, 500):
+                break
+        trial.state, trial.usable = (stop.state, stop.usable) if stop else ("complete", True)
+    return [(trial.state, trial.steps, trial.usable) for trial in trials]
+
+
+def test_a_trial_that_is_behind_goes_on_while_its_curve_would_catch_up():
+    leader = [1.0, 1.5, 1.6, 1.65, 1.7]
+    assert climbed(leader, [1.1, 1.45, 1.7, 1.8, 1.9])[1] == ("complete", 500, True)
+    assert climbed(leader, [1.3, 1.45, 1.7, 1.8, 1.9])[1] == ("outranked", 200, False)
+
+
+def test_a_trial_whose_score_has_settled_ends_early_and_may_win():
+    assert climbed([1.0, 1.0, 1.001, 1.001, 1.001]) == [("complete", 300, True)]
+
+
 def test_baselines_race_each_other_and_their_further_seeds_finish():
     baseline = {"is_baseline": True}
     *_, worst, further_seed, trial = raced(
@@ -118,8 +141,8 @@ def test_baselines_race_each_other_and_their_further_seeds_finish():
     assert (further_seed, trial) == (None, None)
 
 
-def test_only_a_frozen_backbone_gets_an_early_rung_unless_the_user_names_them():
-    assert [with_rungs(StoppingSpec(), is_frozen).rungs[0] for is_frozen in (True, False)] == [0.2, 0.4]
+def test_only_a_network_on_vectors_gets_an_early_rung_unless_the_user_names_them():
+    assert [with_rungs(StoppingSpec(), is_flat).rungs[0] for is_flat in (True, False)] == [0.2, 0.4]
     assert with_rungs(StoppingSpec(rungs=[]), True).rungs == []
 
 

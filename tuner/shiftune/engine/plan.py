@@ -45,6 +45,7 @@ class Plan:
     stated_shares: Array | None  # the target's, if the spec states them
     may_mix: bool = False  # if it has enough trials, now or once it is extended
     checks_neighbours: bool = True  # on the source, before the score trusts them
+    earlier_rungs: list[float] | None = None
 
     @property
     def validation_count(self) -> int:
@@ -66,7 +67,10 @@ class Plan:
 
     @property
     def stopping(self) -> StoppingSpec:
-        return with_rungs(self.spec.search.stopping, self.template.model.frozen)
+        rules = self.spec.search.stopping
+        if rules.rungs is None and self.earlier_rungs is not None:
+            rules = rules.model_copy(update={"rungs": self.earlier_rungs})
+        return with_rungs(rules, trained_kind(self.template.model).is_flat)
 
     @property
     def metric(self) -> str:
@@ -152,7 +156,8 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
         raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
     mixes = spec.selection.ensemble
     mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
-    return Plan(spec, space, template, prepared, validator, _stated_shares(shares, task.strata), mixes)
+    stated = _stated_shares(shares, task.strata)
+    return Plan(spec, space, template, prepared, validator, stated, mixes, earlier_rungs=earlier.rungs)
 
 
 def _check_methods(plan: Plan, store: ArrayStore) -> None:

@@ -11,7 +11,7 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.methods import METHODS
 
 Curves = Mapping[str, float]
-_SHARE_TO_ADAPT = 0.1
+_SHARE_TO_ADAPT, _SETTLED_GAIN = 0.1, 0.002
 _FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
 _WARMUPS_TO_DISCRIMINATE = 3  # a domain classifier learns later than the label head
 _LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
@@ -113,11 +113,11 @@ def past_warmup(rules: StoppingSpec, step: int, steps: int) -> bool:
     return step >= max(rules.warmup * steps, rules.warmup_steps)
 
 
-def with_rungs(rules: StoppingSpec, is_frozen: bool) -> StoppingSpec:
-    """A head on frozen features shows early what it will become. A whole network adapts late."""
-    if rules.rungs is not None:
-        return rules
-    return rules.model_copy(update={"rungs": [0.2, 0.4, 0.6] if is_frozen else [0.4, 0.6]})
+def with_rungs(rules: StoppingSpec, is_flat: bool) -> StoppingSpec:
+    """A small network on vectors shows early what it will become. A whole network on images adapts late."""
+    rungs, settled_from = ([0.2, 0.4, 0.6, 0.8], 0.6) if is_flat else ([0.4, 0.6], 1.0)
+    usual = {"rungs": rungs, "settled_from": settled_from}
+    return rules.model_copy(update={key: x for key, x in usual.items() if getattr(rules, key) is None})
 
 
 def rungs_reached(rules: StoppingSpec, run: Trial | Config, step: int, steps: int) -> int:
@@ -144,12 +144,24 @@ def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int
         and (peer.usable or peer.state in ("running", "outranked"))
     ]
     own = list(sort_key(trial.measures))
+    gain = own[0] - trial.rung_scores[-1][0] if trial.rung_scores else None  # since the last rung
     trial.rung_scores += [own] * (rung - len(trial.rung_scores))
     ahead, field = sum(peer > own for peer in peers), len(peers) + 1
-    if len(peers) < rules.min_peers or ahead < (kept := math.ceil(rules.keep * field)):
-        return None
-    place = f"ranked {ahead + 1} of {field}, outside the best {kept}"
-    return Stop("outranked", f"At step {trial.steps} its score, {own[0]:.3f}, {place}.")
+    is_behind = len(peers) >= rules.min_peers and ahead >= (kept := math.ceil(rules.keep * field))
+    if is_behind and not (gain and _is_catching_up(trial, own[0] + gain, trials)):
+        place = f"ranked {ahead + 1} of {field}, outside the best {kept}"
+        return Stop("outranked", f"At step {trial.steps} its score, {own[0]:.3f}, {place}.")
+    # A few labels give the same score for long stretches, and then a better one.
+    is_level = gain is not None and gain <= _SETTLED_GAIN and "validation_accuracy" not in trial.measures
+    if is_level and rules.settled_from is not None and trial.steps >= rules.settled_from * steps:
+        return Stop("complete", f"Its score had settled at {own[0]:.3f} by step {trial.steps}.", usable=True)
+    return None
+
+
+def _is_catching_up(trial: Trial, next_score: float, trials: Sequence[Trial]) -> bool:
+    """If it gains as much again, it is level with the best that has finished."""
+    raced = (x for x in trials if x.usable and x.rung_scores and _league(x) == _league(trial))
+    return next_score >= max((x.measures["score"] for x in raced), default=math.inf)
 
 
 def _league(trial: Trial) -> tuple[str, int] | None:

@@ -163,6 +163,7 @@ class StoppingSpec(Section):
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # by the backbone
     keep: float = Field(default=0.25, gt=0, le=1)
     min_peers: int = Field(default=3, ge=1)
+    settled_from: Share | None = None  # by the backbone
 
 
 class SearchSpec(Section):

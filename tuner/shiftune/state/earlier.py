@@ -18,6 +18,7 @@ class Earlier:
     uses_names: bool | None = None
     predates_checks: bool = False  # and has the preprocessing of that time
     predates_recipe: bool = False  # a method that it names runs as published
+    rungs: list[float] | None = None
 
 
 def earlier_search(lock: SearchLock) -> Earlier:
@@ -35,4 +36,5 @@ def earlier_search(lock: SearchLock) -> Earlier:
         identity.get("model.class_names", False),
         not identity.get("the backbone's check"),
         "model.class_names" not in identity,
+        identity.get("search.stopping.rungs"),
     )
