@@ -8,8 +8,8 @@ from filelock import FileLock
 
 from shiftune.engine.backbones import Option
 from shiftune.engine.plan import Plan, chosen_plan, prepare_options
+from shiftune.records import Earlier
 from shiftune.specs.spec import Spec
-from shiftune.state.earlier import Earlier
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder

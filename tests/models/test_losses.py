@@ -205,6 +205,15 @@ def test_self_training_waits_for_its_warm_up(case):
     assert ["self_training" in c.method(c.batch, progress)[1] for progress in (0.09, 0.1)] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("guesses", "labels", "expected"),
+    [("0012", "0122", True), ("0000", "0122", False), ("0001", "0122", False), ("0000", "0000", True)],
+)
+def test_guesses_that_fall_into_one_class_are_not_spread(guesses, labels, expected):
+    guessed, source = (torch.tensor([*map(int, x)]) for x in (guesses, labels))
+    assert losses.is_spread(torch.eye(3)[guessed], source) == expected
+
+
 def test_self_training(case):
     c = case("dann", lambda_self_training=1, self_training_threshold=0.45)
     guide = softmax(array(c.method.network.eval()(c.batch.plain_target).logits), axis=1)

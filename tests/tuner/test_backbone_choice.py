@@ -5,8 +5,8 @@ from shiftune import InputError
 from shiftune.engine import backbones
 from shiftune.engine.backbones import Machine, default_backbones
 from shiftune.engine.plan import chosen_plan, prepare_options
+from shiftune.records import Earlier
 from shiftune.specs.spec import load_spec
-from shiftune.state.earlier import Earlier
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.images import kind
 from shiftune_models.inputs.networks import build_encoder

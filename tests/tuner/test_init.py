@@ -10,8 +10,9 @@ from shiftune import InputError, doctor, init
 from shiftune.engine.identity import identity_of, new_manifest
 from shiftune.engine.messages import Workload
 from shiftune.engine.plan import check_settings, make_plan
+from shiftune.records import Earlier
 from shiftune.specs.spec import load_spec
-from shiftune.state.earlier import Earlier, earlier_search
+from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import SearchLock, study_url
 from shiftune.state.study import Study
 from shiftune.system.home import search_folder

@@ -52,6 +52,18 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """A search goes on with the choices that it began with, so that its trials compare."""
+
+    backbones: tuple[str, ...] = ()  # by label: those that it kept
+    is_listed: bool = False  # they were kept from a list
+    uses_names: bool | None = None
+    predates_checks: bool = False  # and has the preprocessing of that time
+    predates_recipe: bool = False  # a method that it names runs as published
+    rungs: list[float] | None = None
+
+
+@dataclass(frozen=True)
 class TrialRecord:
     number: int
     is_baseline: bool

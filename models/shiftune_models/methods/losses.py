@@ -44,6 +44,13 @@ def self_training(logits: Tensor, guide: Tensor, threshold: float) -> Tensor:
     return (functional.cross_entropy(logits, labels, reduction="none") * (confidence >= threshold)).mean()
 
 
+def is_spread(guide: Tensor, source_labels: Tensor) -> Tensor:
+    """False where one class has taken over half of the guesses that the source's shares leave to the rest."""
+    classes = torch.arange(guide.shape[1], device=guide.device)
+    guessed, usual = ((x[:, None] == classes).float().mean(0) for x in (guide.argmax(1), source_labels))
+    return (guessed - usual <= (1 - usual) / 2).all()
+
+
 def _exact_product(left: Tensor, right: Tensor) -> Tensor:
     """Never in bf16: for results that are subtracted from one another, or summed to a small loss."""
     with in_bf16(left.device, False):

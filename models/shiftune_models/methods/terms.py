@@ -18,10 +18,16 @@ TERMS_ON = {
     "lambda_self_training": Setting(1.0, NON_NEGATIVE, Range(0.1, 3, log=True)),
     # An untrained network's guesses are noise, and learning them makes that noise certain.
     "self_training_warmup": Setting(0.1, FRACTION),
+    "self_training_guard": Setting(True),
 }
 UNUSED_TERMS = {
     ("lambda_mcc", 0): ("mcc_temperature",),
-    ("lambda_self_training", 0): ("self_training_threshold", "self_training_warmup", "use_names"),
+    ("lambda_self_training", 0): (
+        "self_training_threshold",
+        "self_training_warmup",
+        "self_training_guard",
+        "use_names",
+    ),
 }
 
 
@@ -34,6 +40,7 @@ class Terms:
     lambda_self_training: float = setting(0.0, NON_NEGATIVE)
     self_training_threshold: float = setting(0.95, FRACTION)
     self_training_warmup: float = setting(0.0, FRACTION)
+    self_training_guard: bool = setting(False)
     use_names: bool = setting(False)  # the classes' names weigh in on self-training's guesses
     lambda_target_label: float = setting(1.0, NON_NEGATIVE)  # of target_train, where that is given
 
@@ -57,4 +64,6 @@ class Terms:
                 network.train()
             guide = teacher(guide, batch.plain_target) if teacher else guide
             found["self_training"] = losses.self_training(logits, guide, self.self_training_threshold)
+            if self.self_training_guard:  # guesses that fall into one class would only be made certain
+                found["self_training"] = found["self_training"] * losses.is_spread(guide, batch.labels)
         return found

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shiftune.records import Earlier
 from shiftune.specs.spec import Spec
 from shiftune.specs.values import seconds
-from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, ModelConfig
 from shiftune_models.data.samples import leading_role

@@ -9,11 +9,10 @@ import numpy as np
 from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
 from shiftune.engine.portfolio import starts_for
 from shiftune.engine.stopping import with_rungs
-from shiftune.records import Trial
+from shiftune.records import Earlier, Trial
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import Spec, StoppingSpec
-from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
 from shiftune_models.data.store import ArrayStore

@@ -14,8 +14,8 @@ from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.devices import as_task, on_own_device
 from shiftune.ray_backend.transfer import DriverArrays
+from shiftune.records import Earlier
 from shiftune.specs.spec import Spec
-from shiftune.state.earlier import Earlier
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, ModelConfig
 from shiftune_models.data.domains import Unlabelled, distinct_rows

@@ -1,24 +1,12 @@
 """What has to be known of a stored search before it is planned again."""
 
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
+from shiftune.records import Earlier
 from shiftune.specs.space import Space
 from shiftune.state.locking import SearchLock
 from shiftune.state.study import Study
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """A search goes on with the choices that it began with, so that its trials compare."""
-
-    backbones: tuple[str, ...] = ()  # by label: those that it kept
-    is_listed: bool = False  # they were kept from a list
-    uses_names: bool | None = None
-    predates_checks: bool = False  # and has the preprocessing of that time
-    predates_recipe: bool = False  # a method that it names runs as published
-    rungs: list[float] | None = None
 
 
 def earlier_search(lock: SearchLock) -> Earlier:
