@@ -101,8 +101,11 @@ def test_l2t_ww_on_vectors_is_refused_by_name(vectors, teacher, tmp_path):
 
 
 def test_a_method_gets_one_recipe_however_it_is_named(vectors, tmp_path):
-    spaces = [planned(vectors, tmp_path, method=x).space for x in (None, ["dann", "cdan", "mcc"], "dann")]
-    default, *named = (space.published("dann").params for space in spaces)
-    assert named == [default] * 2 and default["optimizer"] == "adamw" and default["lambda_mcc"] > 0
-    paper = planned(vectors, tmp_path, method="dann", search={"recipe": "published"}).space.published("dann")
-    assert (paper.params["optimizer"], paper.params["lambda_mcc"]) == ("sgd", 0)
+    def params(method, **search):
+        return planned(vectors, tmp_path, method=method, search=search).space.published("dann").params
+
+    default = params(None)
+    assert default["optimizer"] == "adamw" and default["lambda_mcc"] > 0
+    assert params(["dann", "cdan", "mcc"]) == params(["mcc", "dann", "dsn", "cdan"]) == default
+    assert params("dann") == default | {"lambda_mcc": 0, "lambda_self_training": 0}
+    assert params("dann", recipe="published")["optimizer"] == "sgd"

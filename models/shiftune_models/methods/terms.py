@@ -20,6 +20,7 @@ TERMS_ON = {
     "self_training_warmup": Setting(0.1, FRACTION),
     "self_training_guard": Setting(True),
 }
+TERM_WEIGHTS = ("lambda_mcc", "lambda_self_training")
 UNUSED_TERMS = {
     ("lambda_mcc", 0): ("mcc_temperature",),
     ("lambda_self_training", 0): (

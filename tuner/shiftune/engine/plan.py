@@ -149,7 +149,10 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     # A user who brings a network wants that network.
     is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
     starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
-    space = Space(methods, model, suited | spec.search.space, is_tuned, starts)
+    # A user who asks for DANN wants its loss, and no other's.
+    space = Space(
+        methods, model, suited | spec.search.space, is_tuned, starts, {*DEFAULT_METHODS} <= {*methods}
+    )
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
     if spec.selection.ensemble and not is_flat:
         raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
@@ -170,8 +173,7 @@ def _suited_space(prepared: PreparedData) -> dict[str, Any]:
     if (labelled := prepared.domains.labelled).task.has_classes:
         found: dict[str, Any] = {"use_names": True} if prepared.names is not None else {}
         return found | ({"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {})
-    # Dropout before a regression's last layer is noise on its answer.
-    return {"dropout": 0.0, "lambda_mcc": 0.0, "lambda_self_training": 0.0}
+    return {"dropout": 0.0}  # before a regression's last layer, it is noise on the answer
 
 
 def _refuse_class_keys(spec: Spec, task: Task) -> None:

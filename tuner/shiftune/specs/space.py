@@ -11,6 +11,7 @@ from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Start, Value
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings
+from shiftune_models.methods.terms import TERM_WEIGHTS
 from shiftune_models.training.resolution import settings_for
 
 BACKBONE = "backbone"  # among a trial's params where backbones are joined: one of them, or all
@@ -47,10 +48,12 @@ class Space:
         overrides: Mapping[str, Any],
         tuned: bool = False,
         starts: Sequence[Start] = (),
+        adds_terms: bool = True,
     ) -> None:
         """The `starts` are tried first. Those of a method that is not searched are `simple`."""
         self.methods = tuple(dict.fromkeys(methods))
         self._model, self._overrides, self._tuned = model, overrides, tuned
+        self._adds_terms = adds_terms  # where it is tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
@@ -216,6 +219,9 @@ class Space:
 
     def _settings(self, method: str, optimizer: str | None = None) -> dict[str, Setting]:
         found = settings_for(method, self._model, optimizer, self._tuned)
+        if not self._adds_terms:
+            plain = settings_for(method, self._model, optimizer)
+            found |= {name: plain[name] for name in TERM_WEIGHTS if name in plain}
         given = {**self._overrides, **self._section_of(method)}
         if "optimizer" in found and "lr" in given:
             rates = _parse("lr", given["lr"], found["lr"])
