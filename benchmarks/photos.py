@@ -5,7 +5,7 @@ It goes on where it stopped. Start it twice to use 2 cores. Each run ends with t
 
 import json
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -23,6 +23,7 @@ from features import by_sample, planned
 from in_process import search_here
 from replay_tasks import OFFICE
 from shiftune.engine.plan import Plan
+from shiftune.ray_backend.cluster import connected
 from shiftune.specs.spec import load_spec
 from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.home import data_cache
@@ -119,7 +120,9 @@ def main() -> None:
                         plan = plan or planned(
                             load_spec({"name": "photos", "data": places} | sections), store
                         )
-                        path.write_text(json.dumps(measure(plan, seed, data == "elpv", store)))
+                        # Only a backbone that is not frozen has features left to compute.
+                        with nullcontext() if plan.template.model.frozen else connected():
+                            path.write_text(json.dumps(measure(plan, seed, data == "elpv", store)))
     show(sorted(folder.glob("*.json")))
 
 

@@ -48,7 +48,9 @@ class Bench:
         """The figure of the ensemble that the label-free scores make of these."""
         own, runs = self.open(task), [self.runs(task)[n] for n in (0, *(n + 1 for n in chosen))]
         trials = [replace(trial, number=n) for n, (trial, _) in enumerate(runs)]
-        weights = mix(trials, has_classes=own.plan.prepared.domains.labelled.task.has_classes)
+        weights = mix(
+            trials, 0, own.plan.prepared.domains.labelled.task.has_classes, own.plan.template.model.frozen
+        )
         return own.figure(sum(weight * runs[n][1] for n, weight in weights.items())) if weights else 0
 
     def greedy(self, tasks: list[Task]) -> list[Start]:

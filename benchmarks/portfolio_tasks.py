@@ -123,8 +123,37 @@ def networks(plan: Plan, count: int, seed: int = 0) -> list[Start]:
     return [*map(draw, range(count))]
 
 
+# Greedy choice from all of SIMPLE suited the data sets that it saw, and did harm on those left out.
+_POOLS: dict[str, list[Start]] = {
+    "tables": [
+        start
+        for start in SIMPLE["tables"]
+        if start[1]
+        not in ({"view": "rebalanced", "pseudo_labels": True}, {"view": "coral", "pseudo_labels": True})
+        and start != ("linear", {"view": "invariant"})
+    ],
+    "regression": [
+        start
+        for start in SIMPLE["regression"]
+        if start[1].get("link") != "plain" or start[1]["view"] == "adjusted"
+    ],
+    "series": [
+        *(
+            ("linear", {"view": view, "pseudo_labels": guesses, "penalty": 1.0})
+            for view, guesses in (("standardised", True), ("standardised", False), ("rebalanced", False))
+        ),
+        *(
+            (method, {"augmentation": name})
+            for method in ("dann", "cdan", "mcc")
+            for name in ("jitter", "sensor", "sensor_tilt")
+            if (method, name) != ("dann", "jitter")
+        ),
+    ],
+}
+
+
 def pool(kind: str, plan: Plan) -> list[Start]:
-    """A network costs as much as all the simple learners, so more are tried only where networks lead."""
-    if kind not in ("series", "photos"):
-        return SIMPLE[kind]
-    return [*SIMPLE[kind], *((method, {}) for method in plan.space.methods[1:]), *networks(plan, 3)]
+    """What a portfolio is chosen from, after the trial that every search starts with."""
+    if kind == "photos":
+        return [*SIMPLE[kind], *((method, {}) for method in plan.space.methods[1:]), *networks(plan, 3)]
+    return _POOLS.get(kind, SIMPLE[kind])

@@ -22,6 +22,7 @@ from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import make_plan
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import load_spec
+from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import SearchLock, study_url
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking.audit import Audit
@@ -145,8 +146,11 @@ def test_version_1_goes_on_counting_repeated_rows_and_a_new_search_does_not(unpa
 
 
 def test_a_search_is_planned_on_once_methods_share_a_new_setting(answers, with_a_new_shared_setting):
-    plan, target_ids = make_plan(load_spec("spec.yaml", trials=3), ArrayStore(Path("cache")))
-    labelled, lock = plan.prepared.domains.labelled, SearchLock(NAME, study_url(NAME, None))
+    lock = SearchLock(NAME, study_url(NAME, None))
+    plan, target_ids = make_plan(
+        load_spec("spec.yaml", trials=3), ArrayStore(Path("cache")), earlier_search(lock)
+    )
+    labelled = plan.prepared.domains.labelled
     audit = Audit.prepare(plan.spec.data.audit, plan, ArrayStore(Path("cache")))
     identity = identity_of(plan) | {"the content of the audit": audit.content_hash()}
     data = SearchData(labelled.task, labelled.shares.tolist(), target_ids, len(target_ids))

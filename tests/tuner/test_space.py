@@ -47,7 +47,6 @@ def test_the_first_trial_is_the_papers_within_the_specs_ranges():
     "model",
     [
         DIGITS,
-        ModelConfig("mlp", (8,)),
         ModelConfig("resnet18", (3, 64, 64), True, True, (), {"library": "timm", "width": 8}),
     ],
 )

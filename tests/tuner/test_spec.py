@@ -100,9 +100,9 @@ def test_l2t_ww_on_vectors_is_refused_by_name(vectors, teacher, tmp_path):
         make_plan(load_spec(spec), ArrayStore(tmp_path))
 
 
-def test_a_method_gets_one_recipe_however_it_is_named(vectors, tmp_path):
+def test_a_method_gets_one_recipe_however_it_is_named(images, tmp_path):
     def params(method, **search):
-        return planned(vectors, tmp_path, method=method, search=search).space.published("dann").params
+        return planned(images, tmp_path, method=method, search=search).space.published("dann").params
 
     default = params(None)
     assert default["optimizer"] == "adamw" and default["lambda_mcc"] > 0

@@ -111,7 +111,7 @@ def test_halving_keeps_the_better_share():
 
 def climbed(*curves):
     """How each ends. A curve is a trial's best score so far, at each fifth of its run."""
-    trials, rules = [], with_rungs(StoppingSpec(min_peers=1, keep=0.5), True)
+    trials, rules = [], with_rungs(StoppingSpec(min_peers=1, keep=0.5), True, True)
     for number, curve in enumerate(curves):
         trials.append(trial := Trial(number, False, "source_only", {}))
         for fifth, score in enumerate(curve, 1):
@@ -141,8 +141,8 @@ def test_baselines_race_each_other_and_their_further_seeds_finish():
     assert (further_seed, trial) == (None, None)
 
 
-def test_only_a_network_on_vectors_gets_an_early_rung_unless_the_user_names_them():
-    assert [with_rungs(StoppingSpec(), is_flat).rungs[0] for is_flat in (True, False)] == [0.2, 0.4]
+def test_only_a_frozen_backbone_gets_an_early_rung_unless_the_user_names_them():
+    assert [with_rungs(StoppingSpec(), is_frozen).rungs[0] for is_frozen in (True, False)] == [0.2, 0.4]
     assert with_rungs(StoppingSpec(rungs=[]), True).rungs == []
 
 

@@ -25,7 +25,8 @@ def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenA
     """Unless one trial outweighs all, this ensemble exists, or the best trial ran before models were kept."""
     started, domains = time.monotonic(), workload.prepared.domains
     kept, plan = coordinator.outputs.with_models(), coordinator.plan
-    mixed = partial(mix, validation_count=plan.effective_count, has_classes=domains.labelled.task.has_classes)
+    has_classes, is_frozen = domains.labelled.task.has_classes, plan.template.model.frozen
+    mixed = partial(mix, validation_count=plan.effective_count, has_classes=has_classes, is_frozen=is_frozen)
     weights = mixed(coordinator.trials)
     if next(iter(weights), None) in kept:
         weights = mixed([trial for trial in coordinator.trials if trial.number in kept])

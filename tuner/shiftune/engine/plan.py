@@ -69,7 +69,7 @@ class Plan:
         rules = self.spec.search.stopping
         if rules.rungs is None and self.earlier_rungs is not None:
             rules = rules.model_copy(update={"rungs": self.earlier_rungs})
-        return with_rungs(rules, trained_kind(self.template.model).is_flat)
+        return with_rungs(rules, self.template.model.frozen, trained_kind(self.template.model).is_flat)
 
     @property
     def metric(self) -> str:
@@ -145,7 +145,7 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     is_flat = trained_kind(model).is_flat and prepared.domains.source is not None
     is_tuned = spec.search.recipe == "tuned" and not (earlier.predates_recipe and spec.method)
     known = {key for name in methods for key in settings_for(name, model)}
-    suited = {key: x for key, x in _suited_space(prepared).items() if key in known}
+    suited = {key: x for key, x in _suited_space(prepared, is_tuned).items() if key in known}
     # A user who brings a network wants that network.
     is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
     starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
@@ -168,12 +168,13 @@ def _check_methods(plan: Plan, store: ArrayStore) -> None:
         learner_of(config.method).check(config, plan.prepared, store.open)
 
 
-def _suited_space(prepared: PreparedData) -> dict[str, Any]:
+def _suited_space(prepared: PreparedData, is_tuned: bool) -> dict[str, Any]:
     """What the labels call for, where the spec is silent."""
     if (labelled := prepared.domains.labelled).task.has_classes:
         found: dict[str, Any] = {"use_names": True} if prepared.names is not None else {}
         return found | ({"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {})
-    return {"dropout": 0.0}  # before a regression's last layer, it is noise on the answer
+    # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
+    return {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
 
 
 def _refuse_class_keys(spec: Spec, task: Task) -> None:

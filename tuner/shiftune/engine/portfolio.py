@@ -16,7 +16,7 @@ from shiftune_models.tasks.base import Task
 from shiftune_models.training.preparation import PreparedData
 
 PORTFOLIO, PORTFOLIO_VERSION = Path(__file__).with_suffix(".json"), 1
-MOST_STARTS = 9  # so that Optuna chooses over half of a default search
+MOST_STARTS = 10  # so that Optuna chooses half of a default search
 _LEADING = 3  # of the portfolio, before what only this data calls for
 
 

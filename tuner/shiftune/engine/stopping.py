@@ -113,10 +113,10 @@ def past_warmup(rules: StoppingSpec, step: int, steps: int) -> bool:
     return step >= max(rules.warmup * steps, rules.warmup_steps)
 
 
-def with_rungs(rules: StoppingSpec, is_flat: bool) -> StoppingSpec:
-    """A small network on vectors shows early what it will become. A whole network on images adapts late."""
-    rungs, settled_from = ([0.2, 0.4, 0.6, 0.8], 0.6) if is_flat else ([0.4, 0.6], 1.0)
-    usual = {"rungs": rungs, "settled_from": settled_from}
+def with_rungs(rules: StoppingSpec, is_frozen: bool, is_flat: bool = False) -> StoppingSpec:
+    """A head on frozen features shows early what it will become. One on whole images gains to its end."""
+    rungs = [0.2] * is_frozen + [0.4, 0.6] + [0.8] * is_flat
+    usual = {"rungs": rungs, "settled_from": 0.6 if is_flat else 1.0}
     return rules.model_copy(update={key: x for key, x in usual.items() if getattr(rules, key) is None})
 
 

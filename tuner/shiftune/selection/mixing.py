@@ -7,6 +7,7 @@ import numpy as np
 
 from shiftune.records import ENSEMBLE, Trial
 from shiftune.selection.ranking import sort_key
+from shiftune_models.arrays import Array
 
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
@@ -15,7 +16,9 @@ _REGRESSION_SHARPNESS = 6  # an error that is larger by an eighth does
 _LEAST_WEIGHT = 0.1  # of the greatest
 
 
-def mix(trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True) -> dict[int, float]:
+def mix(
+    trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True, is_frozen: bool = True
+) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
     usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
     if not has_classes and not validation_count:  # its first trials are the baselines, where those are right
@@ -32,5 +35,17 @@ def mix(trials: Sequence[Trial], validation_count: float = 0, has_classes: bool 
     # On labels, a standard error is about 0.5 / sqrt(n).
     sharpness = 2 * math.sqrt(validation_count) or (_SHARPNESS if has_classes else _REGRESSION_SHARPNESS)
     weights = np.exp(sharpness * (scores - scores[0]))
-    weights = weights[weights >= _LEAST_WEIGHT]
-    return {x.number: round(float(w / weights.sum()), 4) for x, w in zip(members, weights, strict=False)}
+    if has_classes and not validation_count and not is_frozen:
+        weights = _by_family(members, weights)
+    kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
+    return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
+
+
+def _by_family(members: Sequence[Trial], weights: Array) -> Array:
+    """The networks together count as one kind of simple learner does: by the root of their best's weight.
+
+    On columns and series, a search finds many networks that score alike and make the same mistakes.
+    """
+    families = np.array([x.method if "view" in x.params else "network" for x in members])
+    own = families[:, None] == families
+    return weights / (own @ weights) * np.sqrt((own * weights).max(axis=1))

@@ -84,10 +84,11 @@ class Space:
         An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
         """
         published = [self.published(method) for method in self.methods[: 1 if self.simple else None]]
-        for first in published[:]:
+        for first in [] if self.simple else published[:]:  # otherwise the starts see to that
             _, *others = _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))
             published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
-        return published + [start for start in self.starts if start not in published]
+        every = published + self.starts
+        return [candidate for n, candidate in enumerate(every) if candidate not in every[:n]]
 
     def sample(self, suggest: Suggest) -> Candidate:
         """Ask `suggest` for each searched value that is used, in turn, by its key and range."""

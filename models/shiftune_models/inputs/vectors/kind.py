@@ -14,7 +14,6 @@ from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.inputs.base import Container, InputKind
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (
-    ADAMW,
     FEATURE_WIDTH,
     NO_AUGMENTATION,
     NOT_SEARCHED,
@@ -24,6 +23,8 @@ from shiftune_models.nets.backbone import (
 )
 
 _DECODER_WIDTH = 256
+# On tables, AdamW gave networks that score higher and are less often right.
+_FOR_COLUMNS = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 
 
 class VectorArray(ArraySamples):
@@ -45,7 +46,10 @@ class Vectors(InputKind):
     is_flat = holds_causes = True
     backbones: ClassVar[Mapping[str, Backbone]] = {
         "mlp": Backbone(
-            mlp, 1000, recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED), tuned=ADAMW
+            mlp,
+            1000,
+            recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED),
+            tuned=_FOR_COLUMNS,
         )
     }
 
