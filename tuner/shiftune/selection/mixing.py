@@ -35,17 +35,19 @@ def mix(
     # On labels, a standard error is about 0.5 / sqrt(n).
     sharpness = 2 * math.sqrt(validation_count) or (_SHARPNESS if has_classes else _REGRESSION_SHARPNESS)
     weights = np.exp(sharpness * (scores - scores[0]))
-    if has_classes and not validation_count and not is_frozen:
-        weights = _by_family(members, weights)
+    if not validation_count and not is_frozen:
+        weights = _by_family(members, weights, has_classes)
     kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
     return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
 
 
-def _by_family(members: Sequence[Trial], weights: Array) -> Array:
-    """The networks together count as one kind of simple learner does: by the root of their best's weight.
+def _by_family(members: Sequence[Trial], weights: Array, has_classes: bool) -> Array:
+    """On columns and series, a search finds many networks that score alike and make the same mistakes.
 
-    On columns and series, a search finds many networks that score alike and make the same mistakes.
+    So they share their best's weight. With classes, each simple method's trials do too, and as the score
+    ranks such families poorly, each gets only the root of that weight.
     """
-    families = np.array([x.method if "view" in x.params else "network" for x in members])
+    names = [x.method if has_classes else str(x.number) for x in members]
+    families = np.where(["view" in x.params for x in members], names, "network")
     own = families[:, None] == families
-    return weights / (own @ weights) * np.sqrt((own * weights).max(axis=1))
+    return weights / (own @ weights) * (own * weights).max(axis=1) ** (0.5 if has_classes else 1)
