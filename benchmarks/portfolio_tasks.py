@@ -23,7 +23,7 @@ PAIRS = {
     "series/wisdm": ["s7 s18", "s35 s31"],
     "series/cwru": ["load0 load3"],
     "text/spam": ["sms youtube", "youtube sms"],
-    "photos/office31": ["amazon webcam", "dslr amazon"],
+    "photos/office31": ["amazon webcam", "dslr amazon", "amazon webcam_skewed", "dslr amazon_missing"],
     "photos/elpv": ["mono poly", "poly mono"],
 }
 
@@ -42,7 +42,8 @@ class Task:
     def spec(self, data: Path, home: Path) -> dict[str, Any]:
         def place(domain: str) -> str:
             if self.data == "office31":
-                return str(subset(data, home, "design", domain, "balanced"))
+                name, _, kind = domain.partition("_")
+                return str(subset(data, home, "design", name, kind or "balanced"))
             folder = data / self.data if self.kind == "photos" else data / self.kind / self.data
             return str(next(path for path in folder.iterdir() if path.stem == domain))
 

@@ -34,7 +34,7 @@ def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, ho
     search_here(default_spec(drifted) | {"model": {"backbone": "mlp"}}, report=True)  # as `init` writes
     records = shiftune.trials("toy")
     assert [x.method for x in records if not x.is_baseline] == [
-        *("dann", "cdan", "mcc", "linear", "trees", "trees", "linear", "ensemble")
+        *("dann", "linear", "trees", "linear", "trees", "trees", "trees", "ensemble")
     ]
     assert {x.method for x in records if x.is_baseline} == {"source_only", "linear", "trees"}
     mixed = shiftune.best("toy", trial=records[-1].number)

@@ -180,7 +180,7 @@ class InputKind(ABC):
         return None
 
     def starts(self, model: ModelConfig, task: Task) -> Sequence[Start] | None:
-        """The simple learners that a search tries if it names no method. None gives the usual ones."""
+        """The simple learners to start from, where it has no portfolio. None gives the usual ones."""
         return None
 
     def fine_tuning(self, model: ModelConfig, build: Callable[[Shape, Recipe], nn.Module]) -> Backbone:

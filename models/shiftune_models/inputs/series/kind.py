@@ -1,7 +1,7 @@
 """How series are read, learnt from and shown."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from torch import nn
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
 from shiftune_models.configuration.recipe import recipe_with
-from shiftune_models.configuration.settings import Choice, Setting, Start
+from shiftune_models.configuration.settings import Choice, Setting
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import Container, InputKind, SpecKeys, with_keys
@@ -32,7 +32,6 @@ from shiftune_models.io.cells import holds_lists
 from shiftune_models.io.sheets import Sheet, frame_sheet
 from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
 from shiftune_models.nets.runtime import RandomStream
-from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.strata import balanced_mean, round_robin
 
 _PROBED_ROWS, _FEWEST_PROBED, _MOST_LOST = 600, 40, 0.1
@@ -43,10 +42,6 @@ _RECIPE = {
     **recipe_with(input_norm=NOT_SEARCHED, dropout={"default": 0.2}, batch_norm=NOT_SEARCHED),
     "augmentation": Setting("jitter", Choice(("none", *AUGMENTATIONS)), Choice(AUGMENTATIONS)),
 }
-_STARTS: tuple[Start, ...] = (
-    ("linear", {"view": "standardised", "pseudo_labels": True}),
-    *(("linear", {"view": view}) for view in ("standardised", "rebalanced")),
-)
 
 
 class Series(InputKind):
@@ -126,9 +121,6 @@ class Series(InputKind):
 
     def extractor(self, model: ModelConfig) -> RandomKernels:
         return RandomKernels(model.input_shape)
-
-    def starts(self, model: ModelConfig, task: Task) -> Sequence[Start] | None:
-        return _STARTS if task.has_classes and not model.frozen else None
 
     def harm_test(self, samples: Array, strata: Array) -> Callable[[str], bool]:
         """By a linear probe that learns from half of each stratum, and is tried on the rest as they are."""
