@@ -18,7 +18,7 @@ from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.convolutional import digits
 from shiftune_models.inputs.images.libraries import fetch_backbone
 from shiftune_models.inputs.networks import build_encoder
-from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.nets.pretrained import FrozenBody
 from toys import config_for, same_weights, trained, trainer_for, write_timm_model
 
 RGB = (3, 32, 32)
@@ -75,8 +75,10 @@ def test_a_model_opens_without_the_files_that_it_started_from(frozen, images, ti
 def test_features_are_computed_once_for_the_same_weights(images, tmp_path, monkeypatch):
     folder = write_timm_model(tmp_path / "net")
     config = config_for("dann", images, steps=2, model=ModelConfig(folder, RGB, pretrained=True, frozen=True))
-    encoded, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, rows: encoded.append(len(rows)) or encode(self, rows))
+    encoded, encode = [], FrozenBody.encode
+    monkeypatch.setattr(
+        FrozenBody, "encode", lambda self, rows: encoded.append(len(rows)) or encode(self, rows)
+    )
     for method in ("dann", "cdan"):
         train(replace(config, method=method), cache=tmp_path / "cache", device="cpu")
     assert encoded == [240, 240]

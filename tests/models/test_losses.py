@@ -196,7 +196,7 @@ def test_mcc(case):
     q = softmax(c.z[ROWS:] / 2.5, axis=1)
     confusion = sum(w * np.outer(row, row) for w, row in zip(entropy_weights(q), q, strict=True))
     confusion /= confusion.sum(1, keepdims=True)
-    found = c.method.terms.losses(c.method.network, c.batch, c.outputs)["mcc"].item()
+    found = c.method.terms.losses(c.method.network, c.batch, c.outputs, 0)["mcc"].item()
     assert found == close((confusion.sum() - np.trace(confusion)) / CLASSES)
 
 

@@ -212,3 +212,8 @@ def test_a_users_method_declares_choices_as_lists(own_methods):
     for wrong in ("L1", [], [None]):
         with pytest.raises(InputError, match="Choice takes a list"):
             Choice(wrong)
+
+
+def test_the_gaussian_process_learns_too():
+    trials = searched(space(), 10, lambda trial: -abs(np.log(trial.params["lr"] / 0.09)), "gp")
+    assert max(trial.score for trial in trials[4:]) > max(trial.score for trial in trials[:4])

@@ -75,8 +75,12 @@ def _names(spec: Spec, opened: OpenedDomains, earlier: Earlier, machine: Machine
         return given or default_backbones(spec, opened, machine)
     usual = KINDS[opened[leading_role(opened)].kind].usual_backbones(opened, math.inf)
     known = {Path(name).name: name for name in given or (name for names in usual for name in names)}
-    # If the spec no longer has them, the search is refused as changed.
-    return [known[x] for x in earlier.backbones] if set(earlier.backbones) <= set(known) else given or ()
+    if not set(earlier.backbones) <= set(known):
+        return given or ()  # another default, or a change that is refused later
+    if given and len(given) > len(earlier.backbones):
+        kept = " and ".join(earlier.backbones)
+        logger.warning("The search goes on with %s. To rank the list again, give it a new name.", kept)
+    return [known[label] for label in earlier.backbones]
 
 
 def fetch_options(
@@ -92,7 +96,7 @@ def fetch_options(
         else given
     )
     if is_listed and spec.model.backbone:
-        own = _for_a_list(own, names, kind)
+        own = _for_a_list(own, spec.model.backbone, kind)
     for name in names:
         try:
             is_part = is_listed and kind.joins and bool(own.frozen)

@@ -201,6 +201,10 @@ class Images(InputKind):
         return ModelConfig(name, (3, side, side), pretrained=True, frozen=True)
 
     def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+        if len(shape) != 3:
+            raise InputError(
+                "The method dsn cannot rebuild tokens. Leave out model.last_blocks, or choose another."
+            )
         return private_encoder(shape, width), private_encoder(shape, width), decoder(shape, width)
 
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
