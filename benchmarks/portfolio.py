@@ -25,6 +25,7 @@ from shiftune.engine.portfolio import MOST_STARTS, PORTFOLIO, PORTFOLIO_VERSION,
 from shiftune.selection.mixing import mix
 from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.configuration.settings import Start
+from shiftune_models.inputs import reads_columns
 from shiftune_models.methods.starts import usual_starts
 
 RANDOM_SEARCHES, RANDOM_NETWORKS = 3, 7
@@ -49,7 +50,10 @@ class Bench:
         own, runs = self.open(task), [self.runs(task)[n] for n in (0, *(n + 1 for n in chosen))]
         trials = [replace(trial, number=n) for n, (trial, _) in enumerate(runs)]
         weights = mix(
-            trials, 0, own.plan.prepared.domains.labelled.task.has_classes, own.plan.template.model.frozen
+            trials,
+            0,
+            own.plan.prepared.domains.labelled.task.has_classes,
+            reads_columns(own.plan.template.model),
         )
         return own.figure(sum(weight * runs[n][1] for n, weight in weights.items())) if weights else 0
 

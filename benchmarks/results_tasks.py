@@ -8,7 +8,7 @@ from typing import Any
 from common import digits
 from replay_tasks import OFFICE, subset
 
-RESNET, DINO = "resnet50.a1_in1k", "facebook/dinov2-small"
+RESNET = "resnet50.a1_in1k"
 DEVELOPED_ON = {("amazon", "webcam"), ("dslr", "amazon"), ("usps", "mnist"), ("mnist", "mnist_m")}
 SEEN_BY_PROTOTYPES = {("mnist", "usps"), ("amazon", "dslr"), ("webcam", "amazon")}
 
@@ -40,7 +40,7 @@ class Row:
     def spec(self, data: Path, home: Path, seed: int) -> dict[str, Any]:
         spec: dict[str, Any] = {"name": self.search_name(seed), "search": {"seed": seed}}
         if self.method:
-            spec["method"] = self.method
+            spec["method"], spec["search"]["recipe"] = self.method, "published"
         if not self.backbone:
             return spec | {"data": digits(data, self.source, self.target)}
         part = "held_out" if self.table == "caltech" else "design"
@@ -62,7 +62,6 @@ def rows() -> list[Row]:
     for source, target in itertools.permutations(OFFICE, 2):
         published = f"CDAN {_CDAN_ON_OFFICE[f'{source[0]}-{target[0]}']}"
         found += [Row("office-resnet", source, target, published, RESNET)]
-        found += [Row("office-dino", source, target, backbone=DINO)]
     pairs = itertools.permutations((*OFFICE, "caltech"), 2)
     found += [Row("caltech", source, target, backbone=RESNET) for source, target in pairs]
     return sorted(found, key=lambda row: row.use != "developed on")

@@ -1,6 +1,7 @@
 """What stopping saves and loses: networks are trained to their end once, and then raced in many orders."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -55,12 +56,14 @@ def judged(own: Remembered, runs: list[Run], rules: StoppingSpec) -> dict[str, f
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--only", default="", help="a regular expression for the tasks' names")
+    options = parser.parse_args()
     use_home(options.home)
     torch.set_num_threads(1)
     keep_freed_memory()
     rows = {}
-    for task in (task for task in TASKS if task.name.endswith(RACED)):
+    for task in (task for task in TASKS if task.name.endswith(RACED) and re.search(options.only, task.name)):
         own = Remembered(task.spec(options.data, options.home), options.home / "portfolio" / task.name)
         rows[task.name] = judged(own, recorded(own), own.plan.stopping)
     table = pd.DataFrame(rows).T

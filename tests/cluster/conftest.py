@@ -71,7 +71,8 @@ def spec_on(stores, request):
             "data": tiny_domains(folder),
             "method": "dann",
             "train": {"steps": steps, "batch_size": 16},
-            "search": {"trials": 3, "baselines": 1, "baseline_seeds": 1} | search,
+            # TPE's choices depend on the order in which trials end, and some would diverge.
+            "search": {"trials": 3, "baselines": 1, "baseline_seeds": 1, "sampler": "random"} | search,
             "study": stores.study,
             "tracking": {"uri": stores.mlflow.uri},
         }

@@ -54,7 +54,7 @@ def test_a_trial_that_runs_out_of_memory_or_hangs_fails_alone(vectors, tmp_path)
 
 
 def test_a_time_budget_ends_a_search_early_and_another_starts_from_its_winner(vectors):
-    search = {"trials": 1000, "baselines": 0, "time_budget": "0.001s", "space": {"lr": 0.00123}}
+    search = {"trials": 1000, "baselines": 0, "time_budget": "0.001s", "space": {"lr": 0.0123}}
     first, records = toys.searched(toys.spec_for(vectors, "first", search=search))
     assert [record.state for record in records] == ["complete"]
     search = {"trials": 1, "baselines": 0, "start_from": "first"}

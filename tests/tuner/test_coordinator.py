@@ -107,7 +107,7 @@ def test_a_changed_range_extends_a_search_and_keeps_its_trials(play, changed):
 
 def test_the_configs_to_start_from_come_first(play):
     (own,) = play(lambda trial: 1.0, trials=1)
-    lead = Candidate("dann", own.params | {"lr": 0.00123})
+    lead = Candidate("dann", own.params | {"lr": 0.0123})
     assert play(lambda trial: 1.0, trials=2, warm_starts=[lead])[1].params == lead.params
 
 

@@ -296,5 +296,5 @@ def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winne
 def test_on_columns_many_networks_weigh_no_more_than_one():
     kinds = [("dann", {"lr": n}) for n in range(3)] + [("trees", {"view": "plain"})]
     trials = [Trial(n, False, *kind, usable=True, measures={"score": 1.0}) for n, kind in enumerate(kinds)]
-    assert mix(trials, is_frozen=False) == {3: 0.5, 0: 0.1667, 1: 0.1667, 2: 0.1667}
+    assert mix(trials, are_columns=True) == {3: 0.5, 0: 0.1667, 1: 0.1667, 2: 0.1667}
     assert set(mix(trials).values()) == {0.25}

@@ -28,6 +28,11 @@ def trained_kind(model: ModelConfig) -> InputKind:
     return KINDS[Vectors.name] if model.frozen else kind_of(model)
 
 
+def reads_columns(model: ModelConfig) -> bool:
+    """What trains reads the user's own measurements, and no features of them."""
+    return kind_of(model).holds_causes and not model.frozen
+
+
 def find_descriptors(model: ModelConfig, source: Array, target: Array) -> tuple[Array, Array]:
     """Of samples, or of their features where the backbone is pretrained or frozen."""
     is_features = model.pretrained or (model.frozen and kind_of(model).prefers_frozen)

@@ -14,6 +14,7 @@ from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import OpenArray
 from shiftune_models.inference.ensemble import EnsembleModel
 from shiftune_models.inference.models import MODELS
+from shiftune_models.inputs import reads_columns
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.resolution import resolve
 from shiftune_models.validation.scoring import Scorer
@@ -25,8 +26,8 @@ def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenA
     """Unless one trial outweighs all, this ensemble exists, or the best trial ran before models were kept."""
     started, domains = time.monotonic(), workload.prepared.domains
     kept, plan = coordinator.outputs.with_models(), coordinator.plan
-    has_classes, is_frozen = domains.labelled.task.has_classes, plan.template.model.frozen
-    mixed = partial(mix, validation_count=plan.effective_count, has_classes=has_classes, is_frozen=is_frozen)
+    has_classes, columns = domains.labelled.task.has_classes, reads_columns(plan.template.model)
+    mixed = partial(mix, validation_count=plan.effective_count, has_classes=has_classes, are_columns=columns)
     weights = mixed(coordinator.trials)
     if next(iter(weights), None) in kept:
         weights = mixed([trial for trial in coordinator.trials if trial.number in kept])

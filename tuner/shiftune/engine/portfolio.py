@@ -7,7 +7,7 @@ from pathlib import Path
 from shiftune.specs.space import BACKBONE
 from shiftune_models.configuration.config import ModelConfig
 from shiftune_models.configuration.settings import Start
-from shiftune_models.inputs import kind_of
+from shiftune_models.inputs import kind_of, reads_columns
 from shiftune_models.io.documents import check_version
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Method
@@ -22,8 +22,7 @@ _LEADING = 3  # of the portfolio, before what only this data calls for
 
 def family(model: ModelConfig, task: Task) -> str:
     """The name of its portfolio."""
-    kind = kind_of(model)
-    name = "columns" if kind.holds_causes and not model.frozen else "frozen " * model.frozen + kind.name
+    name = "columns" if reads_columns(model) else "frozen " * model.frozen + kind_of(model).name
     return f"{task.name} of {name}"
 
 

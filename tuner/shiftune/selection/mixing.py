@@ -17,7 +17,7 @@ _LEAST_WEIGHT = 0.1  # of the greatest
 
 
 def mix(
-    trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True, is_frozen: bool = True
+    trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True, are_columns: bool = False
 ) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
     usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
@@ -35,14 +35,14 @@ def mix(
     # On labels, a standard error is about 0.5 / sqrt(n).
     sharpness = 2 * math.sqrt(validation_count) or (_SHARPNESS if has_classes else _REGRESSION_SHARPNESS)
     weights = np.exp(sharpness * (scores - scores[0]))
-    if not validation_count and not is_frozen:
+    if are_columns and not validation_count:
         weights = _by_family(members, weights, has_classes)
     kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
     return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
 
 
 def _by_family(members: Sequence[Trial], weights: Array, has_classes: bool) -> Array:
-    """On columns and series, a search finds many networks that score alike and make the same mistakes.
+    """On columns, a search finds many networks that score alike and make the same mistakes.
 
     So they share their best's weight. With classes, each simple method's trials do too, and as the score
     ranks such families poorly, each gets only the root of that weight.
