@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_map_only
 from common import arguments, digits, percent, print_table
 from shiftune.system.allocator import keep_freed_memory
 from shiftune_models import evaluate, train
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.configuration.config import Config, DataConfig, TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.nets.runtime import has_bf16
 

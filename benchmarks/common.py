@@ -21,7 +21,7 @@ PEERS_PYTHON = str(RUNS.parents[1] / ".peers" / "bin" / "python")
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder of data sets that docs/benchmarks.md describes")
+    parser.add_argument("data", type=Path, help="the folder of data sets that docs/figures.md describes")
     parser.add_argument("--home", type=Path, default=RUNS, help="where searches are kept; delete it to rerun")
     return parser
 

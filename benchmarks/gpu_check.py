@@ -19,7 +19,8 @@ import bare
 bare.import_training()
 
 from gpu_step import CASES, TINY_CASES, graphs, time_steps
-from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.configuration.config import TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model import NetworkModel

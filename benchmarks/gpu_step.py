@@ -11,7 +11,8 @@ from torch import nn
 
 from peers import plain
 from peers.turns import ratios, spread
-from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.configuration.config import TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.training.learner import REPORTS
 from synthetic import synthetic_trainer
 

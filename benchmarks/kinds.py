@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from common import arguments, print_table, use_home
 from in_process import search_here
 from picks_record import plain_columns
-from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.plan import make_plan
 from shiftune.records import TrialRecord
 from shiftune.selection.choice import Candidates
 from shiftune.selection.outputs import SearchData, TrialOutputs
@@ -32,9 +32,7 @@ from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache
 from shiftune.tracking.audit import Audit
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.series.kernels import RandomKernels
-from shiftune_models.training.features import encode_here
 from shiftune_models.validation.scoring import scored_rows
 
 
@@ -81,25 +79,17 @@ def plain_figure(kind: str, paths: list[Path]) -> float:
     return figure(kind, truth, model.fit(x, labels).predict(test))
 
 
-def keep_features(plan: Plan, store: ArrayStore) -> None:
-    if (model := plan.template.model).has_encoder:
-        encode_here(
-            plan.prepared, build_encoder(model, store.open(plan.prepared.backbone_weights).tobytes()), store
-        )
-
-
 def measure(kind: str, paths: list[Path]) -> dict[str, Any]:
     store, (source, target) = ArrayStore(data_cache()), map(str, paths)
     plan, _ = make_plan(load_spec({"name": "kinds", "data": {"source": source, "target": target}}), store)
     audit = Audit.prepare(target, plan, store)
-    keep_features(plan, store)
-    trials, _, selection, keeper = search_here(plan, audit, store)
+    trials, _, selection, arrays = search_here(plan, audit, store)
     task, rows = audit.task, scored_rows(plan.template, plan.prepared.domains, store.open)
-    found = {x.number: keeper.arrays[f"{x.number}.audited"] for x in trials if x.usable}
+    found = {x.number: arrays[f"{x.number}.audited"] for x in trials if x.usable}
     figures = {number: task.unit * figure(kind, audit.labels, each) for number, each in found.items()}
 
     def outputs(number: int) -> TrialOutputs:
-        return TrialOutputs(task, keeper.arrays[f"{number}.probabilities"], np.zeros(0), np.zeros(0))
+        return TrialOutputs(task, arrays[f"{number}.probabilities"], np.zeros(0), np.zeros(0))
 
     described = SearchData(task, [], list(map(str, rows)), len(audit.labels))
     estimate = Candidates(selection, [*map(TrialRecord.of, trials)], outputs, described).estimate(

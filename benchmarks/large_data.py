@@ -20,7 +20,8 @@ from PIL import Image
 from common import print_table
 from shiftune.specs.spec import load_spec
 from shiftune_models import Config, InputError, predict, train
-from shiftune_models.configuration.config import DataConfig, ModelConfig, TrainConfig
+from shiftune_models.configuration.config import DataConfig, TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices

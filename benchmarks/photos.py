@@ -5,7 +5,7 @@ It goes on where it stopped. Start it twice to use 2 cores. Each run ends with t
 
 import json
 import re
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -19,16 +19,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from common import arguments, print_table, use_home
-from features import by_sample, planned
-from in_process import search_here
+from in_process import CPU, planned, search_here
 from replay_tasks import OFFICE
+from shiftune.engine.in_process import encoding_here
+from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan
-from shiftune.ray_backend.cluster import connected
 from shiftune.specs.spec import load_spec
 from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.home import data_cache
 from shiftune.tracking.audit import Audit
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.training.features import FeatureCache
 
 RESNET = {"model": {"backbone": "resnet50.a1_in1k", "frozen": True}}
 BLOCKS = {
@@ -50,7 +51,8 @@ DOMAINS = {
 
 def probe(plan: Plan, store: ArrayStore) -> Any:
     """Its predictions: scikit-learn's logistic regression, with balanced classes."""
-    domains = by_sample(plan.prepared, store).converted(plan.template.model.as_frozen()).domains
+    encode = encoding_here(store, CPU, Workload.of(plan, None))
+    domains = FeatureCache(plan.prepared, store, encode).converted(plan.template.model.as_frozen()).domains
     model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000))
     model.fit(store.open(domains.source.digest), domains.source.labels)
     return model.predict(store.open(domains.target.digest))
@@ -59,12 +61,12 @@ def probe(plan: Plan, store: ArrayStore) -> Any:
 def measure(plan: Plan, seed: int, is_balanced: bool, store: ArrayStore) -> dict[str, Any]:
     spec = plan.spec.model_copy(update={"search": plan.spec.search.model_copy(update={"seed": seed})})
     plan, audit = replace(plan, spec=spec), Audit.prepare(spec.data.target, plan, store)
-    trials, _, selection, keeper = search_here(plan, audit, store)
+    trials, _, selection, arrays = search_here(plan, audit, store)
 
     def figure(predictions: Any) -> float:
         return 100 * audit.task.accuracy(predictions, audit.labels, is_balanced)
 
-    figures = {x.number: figure(keeper.arrays[f"{x.number}.audited"]) for x in trials if x.usable}
+    figures = {x.number: figure(arrays[f"{x.number}.audited"]) for x in trials if x.usable}
     return {
         "probe": figure(probe(plan, store)),
         "baseline": figures[selection.baseline],
@@ -120,9 +122,7 @@ def main() -> None:
                         plan = plan or planned(
                             load_spec({"name": "photos", "data": places} | sections), store
                         )
-                        # Only a backbone that is not frozen has features left to compute.
-                        with nullcontext() if plan.template.model.frozen else connected():
-                            path.write_text(json.dumps(measure(plan, seed, data == "elpv", store)))
+                        path.write_text(json.dumps(measure(plan, seed, data == "elpv", store)))
     show(sorted(folder.glob("*.json")))
 
 

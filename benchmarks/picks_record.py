@@ -24,8 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from common import arguments, use_home
-from features import planned
-from in_process import search_here
+from in_process import planned, search_here
 from picks_tasks import Task, tasks
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache
@@ -64,7 +63,7 @@ def record(task: Task, data: Path, home: Path, path: Path) -> None:
     store, spec = ArrayStore(data_cache()), task.spec(data, home)
     plan = planned(load_spec(spec), store)
     audit = Audit.prepare(spec["data"]["target"], plan, store)
-    trials, survey, _, keeper = search_here(plan, audit, store)
+    trials, survey, _, arrays = search_here(plan, audit, store)
     described = {
         "trials": [trial.to_dict() for trial in trials],
         "task": audit.task.to_dict(),
@@ -77,7 +76,7 @@ def record(task: Task, data: Path, home: Path, path: Path) -> None:
     scored = scored_rows(plan.template, plan.prepared.domains, store.open)
     known = {"truth": audit.labels, "scored": scored, "neighbours": survey.neighbours}
     known["copies"] = copies_of(plan.prepared.domains.target, scored)
-    np.savez_compressed(path, **keeper.arrays, **known, described=json.dumps(described))
+    np.savez_compressed(path, **arrays, **known, described=json.dumps(described))
 
 
 def main() -> None:

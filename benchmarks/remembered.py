@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from sklearn.metrics import r2_score
 
-from features import planned
-from in_process import Keeper, workload_here
+from in_process import planned, workload_here
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.ensembling import add_ensemble
+from shiftune.engine.in_process import Keeper, Unrecorded
 from shiftune.engine.messages import Outcome, Update
 from shiftune.engine.plan import Plan
 from shiftune.engine.portfolio import suited
@@ -33,13 +33,6 @@ from shiftune.tracking.audit import Audit
 from shiftune_models.configuration.settings import Start
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.validation.scoring import scored_rows
-
-
-class NoStudy:
-    def start(self, *event: Any) -> None:
-        """Nothing resumes."""
-
-    end = check_lock = start
 
 
 class Remembered:
@@ -115,7 +108,7 @@ class Remembered:
         """Its trials, the figure of each that is usable, and the winner's number."""
         keeper, task = Keeper(), plan.prepared.domains.labelled.task
         with tempfile.TemporaryDirectory() as scratch:
-            coordinator = Coordinator(plan, NoStudy(), [], OutputStore(Storage(scratch), task), keeper)
+            coordinator = Coordinator(plan, Unrecorded(), [], OutputStore(Storage(scratch), task), keeper)
             while trial := coordinator.start_next():
                 with closing(self.updates(trial)) as updates:
                     all(coordinator.report(trial, update) for update in updates)
@@ -124,7 +117,7 @@ class Remembered:
         usable = (trial.number for trial in coordinator.trials if trial.usable)
         return (
             coordinator.trials,
-            {n: self.figure(keeper.arrays[f"{n}.probabilities"]) for n in usable},
+            {n: self.figure(keeper.outcomes[n].outputs.probabilities) for n in usable},
             winner,
         )
 
@@ -132,5 +125,7 @@ class Remembered:
 def _lean(outcome: Outcome) -> Outcome:
     nothing = np.zeros((0, 0))
     return replace(
-        outcome, outputs=replace(outcome.outputs, target_features=nothing, source_features=nothing)
+        outcome,
+        whole=None,
+        outputs=replace(outcome.outputs, target_features=nothing, source_features=nothing),
     )

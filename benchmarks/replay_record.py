@@ -18,15 +18,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from common import arguments, use_home
-from features import by_sample
+from in_process import CPU, workload_here
 from replay_tasks import Task, tasks
 from shiftune.engine.coordinator import Coordinator
-from shiftune.engine.messages import Workload
 from shiftune.engine.plan import Plan, make_plan
 from shiftune.engine.stopping import EarlyStopper
 from shiftune.engine.trial_run import TrialRun
-from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import with_survey
 from shiftune.selection.outputs import OutputStore
 from shiftune.specs.spec import StoppingSpec, load_spec
 from shiftune.state.locking import SearchLock, study_url
@@ -40,7 +37,6 @@ from shiftune_models.tasks.strata import entropy
 from shiftune_models.validation.scoring import scored_rows
 
 TRIALS = 30
-CPU = torch.device("cpu")
 
 
 class Unobserved:
@@ -107,17 +103,16 @@ def prepare(
     audit, target = (
         Audit.prepare(path, plan, store) for path in (plan.spec.data.audit, plan.spec.data.target)
     )
-    if task.on_photos:
-        plan = replace(plan, prepared=by_sample(plan.prepared, store).converted(plan.template.model))
-        audit = replace(audit, inputs=Unlabelled(plan.prepared.domains.target.digest))
     return plan, audit, target
 
 
 def record(task: Task, data: Path, home: Path, precision: str, folder: Path) -> None:
     store = ArrayStore(data_cache())
     plan, audit, target = prepare(task, data, home, store, precision)
-    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
-    domains, trials = plan.prepared.domains, []
+    workload = workload_here(plan, None, store)
+    domains, trials = workload.prepared.domains, []
+    if task.on_photos:
+        audit = replace(audit, inputs=Unlabelled(domains.target.digest))
     np.savez(
         folder / "labels.npz",
         target=target.labels,

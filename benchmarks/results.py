@@ -16,7 +16,8 @@ from shiftune.engine.plan import make_plan
 from shiftune.ray_backend.cluster import connected
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import declared
 from shiftune_models.data.store import ArrayStore

@@ -16,7 +16,7 @@ from common import PEERS_PYTHON, arguments, digits, percent, print_table, proces
 from peers.stock_search import BATCH, CHOICES, RANGES
 from shiftune.specs.space import Space
 from shiftune.system.environment import head_environment, ray_environment
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Choice, Range
 from shiftune_models.inputs.images.backbones import BACKBONES
 

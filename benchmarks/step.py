@@ -13,7 +13,8 @@ from peers import plain
 from peers.libraries import BATCH
 from peers.turns import STEPS, Turns, ratios, spread, take_turns
 from shiftune.system.allocator import keep_freed_memory
-from shiftune_models.configuration.config import ModelConfig, TrainConfig
+from shiftune_models.configuration.config import TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.nets.runtime import has_bf16
 from synthetic import synthetic_trainer
 

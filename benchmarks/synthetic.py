@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from peers.plain import CLASSES
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.configuration.config import Config, DataConfig, TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import kind_of

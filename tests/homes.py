@@ -1,7 +1,7 @@
 """Searches without Ray: the product's own driver and records, with each trial run in this process."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -19,9 +19,10 @@ def _run_trials(coordinator, workload, arrays, *unused):
             pass
 
 
-def search_here(spec, *, run_trials=_run_trials, report=False, **options):
-    search, slots = shiftune.search, SimpleNamespace(count=1, lack=lambda nodes: None)
-    command = sys.modules[search.__module__]
+@contextmanager
+def without_ray(run_trials=_run_trials):
+    slots = SimpleNamespace(count=1, gpus=0, lack=lambda nodes: None)
+    command = sys.modules[shiftune.search.__module__]
     no_cluster = SimpleNamespace(
         address_to_join=lambda: None,
         connected=nullcontext,
@@ -33,7 +34,12 @@ def search_here(spec, *, run_trials=_run_trials, report=False, **options):
         patch.setattr(command, "cluster", no_cluster)
         patch.setattr(command, "head_in_advance", nullcontext)
         patch.setattr(command, "run_trials", run_trials)
-        return search(spec, show_progress=False, report=report, **options)
+        yield
+
+
+def search_here(spec, *, run_trials=_run_trials, report=False, **options):
+    with without_ray(run_trials):
+        return shiftune.search(spec, show_progress=False, report=report, **options)
 
 
 def search_with(meanwhile, spec, **options):

@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.configuration.config import Config, DataConfig, TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inference.predictor import Predictor

@@ -1,4 +1,5 @@
 from .configuration.config import Config as Config
+from .configuration.decision import Decision as Decision
 from .configuration.schedules import alpha_at as alpha_at
 from .configuration.schedules import lr_at as lr_at
 from .configuration.settings import Choice as Choice
@@ -6,6 +7,10 @@ from .configuration.settings import Range as Range
 from .configuration.settings import setting as setting
 from .errors import InputError as InputError
 from .errors import ShiftuneError as ShiftuneError
+from .estimate import Estimate as Estimate
+from .inference.deciding import decide as decide
+from .inference.drifting import Drift as Drift
+from .inference.drifting import drift as drift
 from .inference.evaluation import Evaluation as Evaluation
 from .inference.evaluation import evaluate as evaluate
 from .inference.exporting import export as export

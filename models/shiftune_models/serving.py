@@ -16,7 +16,7 @@ class Served:
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         samples = kind_of(self.predictor.config.model).from_request(model_input, self.predictor.config)
-        found = self.predictor.predict(samples)
+        found = self.predictor.predict(samples, probabilities=bool((params or {}).get("probabilities")))
         has_lost_index = isinstance(model_input, pd.DataFrame | pd.Series) and not isinstance(
             samples, pd.DataFrame
         )

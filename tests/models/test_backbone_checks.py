@@ -13,7 +13,7 @@ from torch.nn import functional
 from torchvision import models
 
 from shiftune_models import Config, InputError, Predictor, export, train
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.inputs.images import libraries
 from shiftune_models.inputs.images.folders import ImageFolder

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pretend_gpu import PretendGpu, runs_on_mps
 from shiftune_models import InputError, Predictor, train
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data import batches
 from shiftune_models.inputs.images.backbones import BACKBONES

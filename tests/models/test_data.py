@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shiftune_models import InputError
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore

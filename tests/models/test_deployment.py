@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from shiftune_models import InputError, Predictor, export, predict, train
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.serving import Served
 from toys import config_for, readings, save_folders, shapes
 

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.methods import METHODS

@@ -8,7 +8,8 @@ import tifffile
 from PIL import Image
 
 from shiftune_models import InputError
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.unlabelled import labelled_only
 from shiftune_models.inputs.opening import open_samples
 from toys import CLASSES, save_folders, shapes

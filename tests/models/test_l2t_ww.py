@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from shiftune_models import InputError
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods.matching import pair_layers
 from toys import config_for, same_weights, trained, trainer_for

@@ -3,7 +3,7 @@ import timm
 import torch
 
 from shiftune_models import InputError
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.nets.last_blocks import find_blocks
 
 

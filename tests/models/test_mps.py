@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from pretend_gpu import PretendGpu, runs_on_mps
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inputs import KINDS
 from shiftune_models.methods.losses import shrunk
 from shiftune_models.nets import runtime

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from shiftune_models import InputError, Predictor, domain_loss, export, train
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.methods import METHODS
 from toys import GRADIENT_METHODS, OWN_NETWORK, config_for
 

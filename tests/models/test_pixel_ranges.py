@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from shiftune_models import Predictor, export, train
-from shiftune_models.configuration.config import DataConfig, ModelConfig, PixelRange
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig, PixelRange
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.images.pixels import as_floats

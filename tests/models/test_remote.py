@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import toys
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.opening import open_samples

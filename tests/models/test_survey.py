@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inputs import find_descriptors
 from shiftune_models.inputs.images.edges import edges
 from shiftune_models.validation.survey import Survey

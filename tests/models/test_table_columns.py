@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shiftune_models import train
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig, TrainConfig
+from shiftune_models.configuration.config import Config, DataConfig, TrainConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inference.evaluation import evaluate

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from shiftune_models import InputError, Predictor, evaluate, train
-from shiftune_models.configuration.config import Column, DataConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import Column
 from shiftune_models.data.batches import BatchStream
 from shiftune_models.data.splits import grouped_mask
 from shiftune_models.inputs.opening import open_samples

@@ -7,13 +7,12 @@ import torch
 
 import toys
 from driving import driver
+from in_process import workload_here
 from shiftune import ShiftuneError
 from shiftune.engine.dispatch import Dispatcher
 from shiftune.engine.gpus import Gpu
-from shiftune.engine.messages import Update, Workload
+from shiftune.engine.messages import Update
 from shiftune.engine.trial_run import TrialRun
-from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import with_survey
 from shiftune.state.storage import Storage
 from shiftune_models.data.store import ArrayStore
 
@@ -194,7 +193,7 @@ def test_a_trial_goes_on_from_a_checkpoint_to_the_very_same_end(vectors, tmp_pat
     with driver(spec, tmp_path) as coordinator:
         plan = coordinator.plan
         config = plan.config(coordinator.start_next())
-    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
+    workload = workload_here(plan, None, store)
     whole, resumed = (TrialRun(config, workload, store.open, torch.device("cpu")) for _ in range(2))
     sent = [whole.advance() for _ in range(reports)]
     resumed.restore(whole.checkpoint())

@@ -7,7 +7,7 @@ import shiftune_models
 from shiftune.diagnosis.short_runs import ShortRuns
 from shiftune.engine.plan import make_plan
 from shiftune.specs.spec import load_spec
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from toys import config_for, save, shapes
 

@@ -12,7 +12,7 @@ import yaml
 import shiftune
 import shiftune_models
 from shiftune.specs.spec import load_spec, spec_keys
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inputs import KINDS
 from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import settings_for

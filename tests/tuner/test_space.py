@@ -9,7 +9,7 @@ from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Space
 from shiftune.specs.spec import SearchSpec
 from shiftune_models import Choice, Method, register, setting
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import take
 from shiftune_models.training.resolution import settings_for
 

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from shiftune.engine.messages import Workload
+from in_process import workload_here
 from shiftune.engine.plan import make_plan
 from shiftune.engine.stopping import EarlyStopper, halve, with_rungs
 from shiftune.engine.trial_run import TrialRun
-from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import with_survey
 from shiftune.records import Trial
 from shiftune.specs.spec import StoppingSpec, load_spec
 from shiftune_models.data.store import ArrayStore
@@ -38,7 +36,7 @@ def run_to_its_end(spec, folder):
     train = {"steps": 300, "batch_size": 16, "precision": "fp32"}
     plan, _ = make_plan(load_spec({"name": "a", "train": train} | spec), store)
     config = replace(plan.template, params=plan.space.published(spec["method"]).params)
-    workload = with_survey(Workload.of(plan, None), plan, store, Slots(1, 0, 1))
+    workload = workload_here(plan, None, store)
     run = TrialRun(config, workload, store.open, torch.device("cpu"))
     while not (update := run.advance()).last:
         pass

@@ -1,10 +1,15 @@
 """What is known of a trial and of a search: inside it, and as users read it."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params
+from shiftune_models.estimate import Estimate as Estimate
+from shiftune_models.frames import Framed, frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RECORD_VERSION = 1
 ENSEMBLE = "ensemble"  # the method of a trial that mixes others
@@ -65,6 +70,12 @@ class Earlier:
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """One trial: its `method` and `params`, its label-free `score`, and the `state` that it ended in.
+
+    `reason` says why it was stopped. `audit_accuracy` and `audit_r2` are on the spec's `data.audit`, and
+    steered nothing. `retry_of` is the stalled trial that it repeats, and `run_id` its run in MLflow.
+    """
+
     number: int
     is_baseline: bool
     method: str
@@ -100,30 +111,12 @@ class TrialRecord:
     def audit_figure(self) -> str:
         return "" if self.audited is None else format(self.audited, ".1%" if self.audit_r2 is None else ".3f")
 
+    def to_row(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key != "params"}
+        return own | {key: value for key, value in self.params.items() if key not in own}
+
     def to_dict(self) -> dict[str, Any]:
         return {"version": RECORD_VERSION, **asdict(self)}
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Of a model on the target, with a 90% interval."""
-
-    metric: str
-    value: float
-    low: float
-    high: float
-    labels: int  # of the target, that it rests on
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        basis = f"from {self.labels:,} labels" if self.labels else "a rough guess, made with no target label"
-        name, form = (
-            ("an RMSE of", ".3g") if self.metric == "rmse" else (self.metric.replace("_", " "), ".0%")
-        )
-        interval = f"90% interval {self.low:{form}} to {self.high:{form}}"
-        return f"{name} {self.value:{form}} on the target ({interval}; {basis})"
 
 
 @dataclass(frozen=True)
@@ -146,7 +139,12 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Best:
+class Best(Framed):
+    """A search's winning `trial`, with its training `config` and the `estimate` of it on the target.
+
+    `verdict` says whether it beats the `baseline`: helped, no_gain or unsure. `evidence` gives the reason.
+    """
+
     search: str
     trial: TrialRecord
     baseline: TrialRecord | None
@@ -164,9 +162,19 @@ class Best:
         parts = {key: x.to_dict() if hasattr(x, "to_dict") else x for key, x in vars(self).items()}
         return {"version": RECORD_VERSION, **parts, "members": self.members}
 
+    def to_frame(self) -> "pd.DataFrame":
+        """One column, with a row for each fact and setting."""
+        facts = {"trial": self.trial.number, "method": self.trial.method, "score": self.trial.score}
+        facts |= {"verdict": self.verdict, "evidence": self.evidence, "expect": self.estimate}
+        facts |= {"decision": self.config.decision, "members": self.config.members and self.members}
+        shown = {key: str(x) for key, x in facts.items() if x not in (None, ())} | self.trial.params
+        return frame({self.search: shown})
+
 
 @dataclass(frozen=True)
 class Status:
+    """The `state` of a search or of its job, and how many of its `trials` are in each state."""
+
     search: str
     state: JobState  # a search on this machine is running or idle
     address: str | None = None

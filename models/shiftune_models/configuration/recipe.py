@@ -8,6 +8,7 @@ from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, 
 
 INPUT_NORMS = Choice(("fixed", "per_image"))
 BATCH_NORMS = Choice(("per_domain", "joint", "none"))
+SOURCES = Choice(("pooled", "equal", "nearest"))
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Recipe:
     input_norm: str = setting("fixed", INPUT_NORMS, search=INPUT_NORMS)
     batch_norm: str = setting("per_domain", BATCH_NORMS, search=BATCH_NORMS)
     sampling: str = setting("natural", Choice(("natural", "balanced")))
+    sources: str = setting("pooled", SOURCES)
     augmentation: str = setting("none")  # each kind of input has its own
 
 

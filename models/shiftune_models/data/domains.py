@@ -31,6 +31,11 @@ def copies_of(part: Unlabelled, rows: Array) -> list[int]:
     )
 
 
+def whole_counts(weights: Array) -> Array:
+    """How often to take each row. What rounding takes from one is carried to the next."""
+    return np.diff(np.floor(np.cumsum(weights) + 0.5), prepend=0).astype(int)
+
+
 @dataclass(frozen=True)
 class Labelled:
     digest: str
@@ -38,6 +43,8 @@ class Labelled:
     held_out: Array  # true for validation rows
     task: Task
     contents: Array | None = None  # identical rows share a number
+    origins: Array | None = None  # of several sources: the one that each row is from
+    weights: Array | None = None  # that the user gave those, by row
 
     @property
     def training_rows(self) -> Array:
@@ -47,6 +54,12 @@ class Labelled:
     def validation_rows(self) -> Array:
         """A repeated row counts once, and not at all if it is trained on, unless that leaves none."""
         rows = np.flatnonzero(self.held_out)
+        if self.weights is not None:  # a source counts in the score as much as in training
+            rows = rows[np.argsort(strata := self.strata[rows], kind="stable")]
+            shares = self.weights[rows] / pd.Series(self.weights[rows]).groupby(np.sort(strata)).transform(
+                "max"
+            )
+            rows = np.sort(rows[whole_counts(shares.to_numpy()) > 0])
         if self.contents is None:
             return rows
         rows = rows[~pd.DataFrame({"content": self.contents[rows], "label": self.labels[rows]}).duplicated()]
@@ -67,6 +80,7 @@ class Labelled:
 
     def content_hash(self) -> str:
         rows = self.labels.tobytes() + self.held_out.tobytes()
+        rows += b"" if self.weights is None else self.weights.tobytes()
         return hashlib.sha256(f"{self.digest}{self.task.strata}".encode() + rows).hexdigest()
 
 

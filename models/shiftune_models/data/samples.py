@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.tasks.base import TypedLabels
 
@@ -67,6 +67,10 @@ class Samples(ABC):
         """The latest samples are the ones held out."""
         return None
 
+    def origins(self) -> Array | None:
+        """Of several inputs: the number of the one that each sample is from."""
+        return None
+
     def parts(self) -> "Sequence[Samples]":
         """The inputs, as their kind read them."""
         return [self]
@@ -75,8 +79,8 @@ class Samples(ABC):
 class Joined(Samples):
     """Several inputs as one domain. An id starts with the number of its input."""
 
-    def __init__(self, parts: Sequence[Samples]) -> None:
-        self._parts, self.kind = parts, parts[0].kind
+    def __init__(self, parts: Sequence[Samples], numbers: Sequence[int] = ()) -> None:
+        self._parts, self.kind, self._numbers = parts, parts[0].kind, numbers or range(len(parts))
         self.path = Path(" and ".join(str(part.path) for part in parts))
         self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
 
@@ -85,7 +89,11 @@ class Joined(Samples):
 
     def only(self, kept: Array) -> Samples:
         each = np.split(kept, np.cumsum([len(part.ids) for part in self._parts])[:-1])
-        return Joined([part.only(own) for part, own in zip(self._parts, each, strict=True) if own.any()])
+        left = [n for n, own in enumerate(each) if own.any()]
+        return Joined([self._parts[n].only(each[n]) for n in left], [self._numbers[n] for n in left])
+
+    def origins(self) -> Array | None:
+        return np.repeat(self._numbers, [len(part.ids) for part in self._parts])
 
     def natural_shape(self) -> Shape:
         return tuple(map(max, zip(*(part.natural_shape() for part in self._parts), strict=True)))

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.data.store import ArrayStore
@@ -116,4 +117,8 @@ def _prepare_labelled(
     if lacking and task.has_classes:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
-    return Labelled(stored.digest, labels, held_out, task, stored.groups)
+    origins, weights = samples.origins() if role == "source" else None, None
+    if origins is not None:
+        origins, given = origins[order], np.array([weight for _, weight in split.weighted_sources()])
+        weights = (given / given.max())[origins] if np.ptp(given) else None
+    return Labelled(stored.digest, labels, held_out, task, stored.groups, origins, weights)

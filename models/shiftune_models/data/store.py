@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import ragged
 from shiftune_models.data.samples import Samples
 from shiftune_models.io.files import staged
@@ -23,14 +23,25 @@ class StoredSamples:
     groups: Array  # identical samples share a number
 
 
+def digest_of(array: Array) -> str:
+    content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    content.update(np.ascontiguousarray(array).data)
+    return content.hexdigest()
+
+
 class ArrayStore:
     """A cache: deleting its folder costs only the time to prepare again."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.used: set[str] = set()  # the names of the files that it was asked for
+
+    def file(self, name: str) -> Path:
+        self.used.add(name)
+        return self.folder / name
 
     def path(self, digest: str) -> Path:
-        return self.folder / f"{digest}.npy"
+        return self.file(f"{digest}.npy")
 
     def open(self, digest: str) -> Array:
         """Mapped, not read: an array may be larger than memory, and processes share its pages."""
@@ -40,10 +51,7 @@ class ArrayStore:
     def put(self, array: Array, digest: str | None = None) -> str:
         """Keep an array under `digest`, or else under the hash of its content."""
         array = ragged.packed(array) if array.dtype == object else array
-        if digest is None:
-            content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-            content.update(np.ascontiguousarray(array).data)
-            digest = content.hexdigest()
+        digest = digest or digest_of(array)
         if not self.path(digest).exists():
             with staged(self.path(digest)) as scratch:
                 np.save(scratch, array)
@@ -52,7 +60,7 @@ class ArrayStore:
     def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:
         described = f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}{model.framing or ''}"
         key = hashlib.sha256(described.encode()).hexdigest()
-        index = self.folder / f"{key}.index.npz"
+        index = self.file(f"{key}.index.npz")
         if index.exists():
             with np.load(index) as known:
                 stored = StoredSamples(str(known["digest"]), known["order"], known["groups"])

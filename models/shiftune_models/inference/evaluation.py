@@ -1,57 +1,154 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from shiftune_models.arrays import Array
+from shiftune_models.data.label_files import read_labels
+from shiftune_models.estimate import title_of
+from shiftune_models.frames import Framed
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
-from shiftune_models.inputs.opening import open_labelled
+from shiftune_models.inputs.opening import check_fit, open_labelled, open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.runtime import using_threads
 
 EVALUATION_VERSION = 1
+_MOST_SHOWN, _MOST_IN_MATRIX, _MOST_ERRORS = 40, 10, 10
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """The measures of the other task are None."""
+class Evaluation(Framed):
+    """A model's figures on labelled data. Those of the other task are None.
+
+    `balanced_accuracy` is the mean recall of the classes that occur, and `auroc` their mean against the rest.
+    `per_class` has each class's `precision`, `recall`, `f1`, `support` and `intervals`. `confusion` has a row
+    for each true class and a column for each answer, in that order. `cost` is the mean, for a model that
+    decides by costs. `coverage` is the share of a regression's labels that lie within their intervals.
+    `intervals` gives each figure's 90% interval.
+    """
 
     accuracy: float | None = None
-    balanced_accuracy: float | None = None  # the mean recall of the classes present
+    balanced_accuracy: float | None = None
     samples: int = 0
     rmse: float | None = None
     mae: float | None = None
     r2: float | None = None
-    coverage: float | None = None  # the share of labels within their 90% intervals
-
-    def __str__(self) -> str:
-        if self.accuracy is not None:
-            figures = f"{self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}"
-            return f"Accuracy {figures}, on {self.samples} samples."
-        errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
-        return f"{errors}, on {self.samples} samples. The 90% intervals hold {self.coverage:.1%} of them."
+    coverage: float | None = None
+    macro_f1: float | None = None
+    auroc: float | None = None
+    cost: float | None = None
+    per_class: dict[str, dict[str, Any]] | None = None
+    confusion: list[list[int]] | None = None
+    intervals: dict[str, list[float]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": EVALUATION_VERSION, **asdict(self)}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each figure, and for each class's precision and recall."""
+        rows = [(name, "all", getattr(self, name), *ends) for name, ends in self.intervals.items()]
+        for name, own in (self.per_class or {}).items():
+            rows += [(key, name, own[key], *ends) for key, ends in own["intervals"].items()]
+        return pd.DataFrame(rows, columns=["metric", "class", "value", "low", "high"])
+
+    def confusion_frame(self) -> pd.DataFrame:
+        """The confusion matrix, with the classes' names."""
+        names = list(self.per_class or ()) if self.confusion else []
+        return pd.DataFrame(self.confusion, pd.Index(names, name="true"), pd.Index(names, name="answer"))
+
+    def __str__(self) -> str:
+        rows = [(title_of(x), _shown(x, getattr(self, x), ends)) for x, ends in self.intervals.items()]
+        figures = "\n".join(f"  {title:19}{text}" for title, text in rows)
+        if self.accuracy is None:
+            errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
+            head = f"{errors}, on {self.samples} samples. The 90% intervals hold {self.coverage:.1%} of them."
+        else:
+            shares = f"{self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}"
+            head = f"Accuracy {shares}, on {self.samples} samples."
+        parts = [head, f"With 90% intervals:\n{figures}", self._classes(), self._errors()]
+        return "\n\n".join(filter(None, parts))
+
+    def _classes(self) -> str:
+        met = {name: own for name, own in (self.per_class or {}).items() if own["f1"] is not None}
+        worst = sorted(met, key=lambda name: met[name]["f1"])[:_MOST_SHOWN]
+        rows = {
+            name: {key: _shown(key, own[key], own["intervals"].get(key)) for key in ("precision", "recall")}
+            | {"samples": own["support"]}
+            for name in worst
+            for own in [met[name]]
+        }
+        title = "Classes, the weakest first" + f" ({len(worst)} of {len(met)})" * (len(met) > len(worst))
+        return f"{title}:\n{pd.DataFrame(rows).T.to_string()}" if rows else ""
+
+    def _errors(self) -> str:
+        if len(matrix := self.confusion_frame()) <= _MOST_IN_MATRIX:
+            table = matrix.rename_axis(index=None, columns=None).to_string()
+            return f"True classes in rows, and answers in columns:\n{table}" if len(matrix) else ""
+        cells = matrix.mask(np.eye(len(matrix), dtype=bool), 0).stack().nlargest(_MOST_ERRORS)
+        lines = [f"  {n:5} x {true} taken for {answer}" for (true, answer), n in cells.items() if n]
+        return "\n".join(["The commonest errors:", *lines]) if lines else ""
+
+
+def _shown(metric: str, value: float | None, ends: list[float] | None) -> str:
+    form = ".4g" if metric in ("rmse", "mae", "cost") else ".3f" if metric in ("r2", "auroc") else ".1%"
+    return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "none"
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A model's outputs on some data, of which `rows` have labels."""
+
+    probabilities: Array
+    rows: Array
+    labels: Array
+    typed: list[str]
+
+    def evaluation(self, predictor: Predictor) -> Evaluation:
+        figures = predictor.task.measure(self.probabilities[self.rows], self.labels, self.typed)
+        return Evaluation(samples=len(self.labels), **figures)
+
+
+def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:
+    """The labels are the data's own, or else those in a table of `id` and `label`."""
+    config, task = predictor.config, predictor.task
+    reading = replace(config.data, skip_corrupt=skip_corrupt)
+    with (
+        as_place(data, "evaluation", config) as place,
+        using_threads(config.train.threads),
+    ):  # as in the trial
+        if labels is None:
+            samples, known = open_labelled(place, "evaluation", reading, config.model, task)
+            rows, typed = np.arange(len(known)), samples.labels()
+        else:
+            check_fit([samples := open_samples(place, "evaluation", reading)], config.model)
+            given = read_labels(Path(labels), samples.ids, task, is_whole=True)
+            rows, known, typed = np.array(list(given)), np.array(list(given.values())), []
+        found = np.concatenate([chunk.probabilities for chunk in predictor.run([samples])])
+    return Answered(found, rows, known, typed)
 
 
 def evaluate(
     model: Predictor | PathLike,
     data: Any,
     *,
+    labels: PathLike | None = None,
     device: str | None = None,
     allow_factory: str | None = None,
     skip_corrupt: bool = False,
+    cache: PathLike | None = None,
+    show_progress: bool = False,
 ) -> Evaluation:
-    """Accuracy of a model, or a model folder, on labelled data from the target domain."""
-    predictor = as_predictor(model, device, allow_factory)
-    config, task = predictor.config, predictor.task
-    with (
-        as_place(data, "evaluation", config) as place,
-        using_threads(config.train.threads),
-    ):  # as in the trial
-        reading = replace(config.data, skip_corrupt=skip_corrupt)
-        samples, labels = open_labelled(place, "evaluation", reading, config.model, task)
-        probabilities = np.concatenate([found for _, found in predictor.run(samples)])
-    return Evaluation(samples=len(labels), **task.measure(probabilities, labels))
+    """Measure a model, or a model folder, on labelled data from the target domain.
+
+    For data without labels of its own, `labels` is a table of `id` and `label` for some of its samples.
+
+    >>> result = evaluate("model", "labelled.csv")
+    >>> result.intervals["accuracy"][0] <= result.accuracy
+    True
+    """
+    predictor = as_predictor(model, device, allow_factory, cache, show_progress)
+    return answer(predictor, data, labels, skip_corrupt).evaluation(predictor)

@@ -19,7 +19,13 @@ _TOLERANCE, _CHECKED_ROWS = 1e-3, 3
 
 
 def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str | None = None) -> Path:
-    """Write ONNX with a free batch size. ONNX Runtime has to agree with the model before the file is kept."""
+    """Write ONNX with a free batch size. ONNX Runtime has to agree with the model before the file is kept.
+
+    The file holds the preprocessing, the classes' names and any threshold.
+
+    >>> export("model", "model.onnx").name
+    'model.onnx'
+    """
     path = Path(output)
     check_output_file(path, "model.onnx")
     if path.suffix.lower() != ".onnx":
@@ -34,6 +40,7 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
     task.add_onnx_outputs(exported.graph)
     feed, encoded = kind.onnx_inputs(exported, described, _CHECKED_ROWS)
     facts = {"version": EXPORT_VERSION, **task.to_dict(), "preprocessing": kind.onnx_preprocessing(described)}
+    facts |= {"decision": vars(rule)} if (rule := predictor.config.decision) else {}
     if encoder:
         feed, facts = feed | encoder.onnx_feed(encoded), facts | encoder.onnx_facts()
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})

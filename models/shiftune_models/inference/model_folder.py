@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.errors import InputError
+from shiftune_models.estimate import Estimate
 from shiftune_models.io.documents import check_version
 from shiftune_models.io.files import check_writable, staged
 from shiftune_models.tasks import stored_task
@@ -15,6 +17,18 @@ from shiftune_models.tasks.base import Task
 MODEL_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 BACKBONE = "backbone.safetensors"  # only of a model that has an encoder
+PROFILE = "profile.safetensors"  # of the data that it was adapted to
+
+
+@dataclass(frozen=True)
+class Expected:
+    """On the data that it was adapted to."""
+
+    estimate: Estimate
+    certainty: float  # its own, on average
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -22,11 +36,13 @@ class Description:
     config: Config
     task: Task
     model_name: str  # in MODELS
+    expected: Expected | None = None
 
 
 def model_files(described: Description, weights: bytes) -> dict[str, bytes]:
     document = {"version": MODEL_VERSION, "model": described.model_name, **described.task.to_dict()}
     document["config"] = described.config.to_dict()
+    document |= {"expected": described.expected.to_dict()} if described.expected else {}
     return {DESCRIPTION: json.dumps(document, indent=2).encode(), WEIGHTS: weights}
 
 
@@ -40,6 +56,8 @@ def read_description(folder: Path) -> Description:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         check_version(description["version"], MODEL_VERSION, f"The model {folder}")
         config, task = Config.from_dict(description["config"]), stored_task(description)
+        stated = description.get("expected")
+        expected = stated and Expected(Estimate(**stated["estimate"]), stated["certainty"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder / DESCRIPTION} is damaged ({error!r}). Pull or train the model again."
@@ -47,14 +65,15 @@ def read_description(folder: Path) -> Description:
     for name in (WEIGHTS, *[BACKBONE] * config.model.has_encoder):
         if not (folder / name).is_file():
             raise InputError(f"{folder} lacks its {name}. Get the whole model with `shiftune pull`.")
-    return Description(config, task, description.get("model", "network"))  # version 1 had only networks
+    return Description(config, task, description.get("model", "network"), expected)  # version 1 had networks
 
 
 def check_model_output(folder: Path) -> None:
     """A model may replace an earlier model, and nothing else."""
     check_writable(folder)
     if folder.is_file() or (
-        folder.is_dir() and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE}
+        folder.is_dir()
+        and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE, PROFILE}
     ):
         raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
 

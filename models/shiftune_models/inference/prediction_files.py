@@ -18,22 +18,32 @@ def predict(
     data: Any,
     output: PathLike,
     *,
+    probabilities: bool = False,
     device: str | None = None,
     allow_factory: str | None = None,
     skip_corrupt: bool = False,
+    cache: PathLike | None = None,
+    show_progress: bool = False,
 ) -> Path:
-    """Write the `id`, `label` and `confidence` of each sample, in input order, to a CSV or Parquet file."""
+    """Write the `id`, `label` and `confidence` of each sample, in input order, to a CSV or Parquet file.
+
+    A regression has `value`, `low` and `high` instead. `probabilities` adds a column for each class.
+    The folder `cache` keeps a frozen backbone's features, so that no sample is encoded twice.
+
+    >>> predict("model", "new.csv", "predictions.parquet", probabilities=True).name
+    'predictions.parquet'
+    """
     path = Path(output)
     check_output_file(path, "predictions.csv")
     if path.suffix.lower() not in (".csv", ".txt", "", ".parquet"):
         raise InputError(f"Predictions are CSV or Parquet. Name a file such as {path.with_suffix('.csv')}.")
     if isinstance(data, str | os.PathLike) and Path(os.path.expanduser(data)).resolve() == path.resolve():
         raise InputError(f"{path} is the input, which the predictions would replace. Name another file.")
-    predictor = as_predictor(model, device, allow_factory)
-    found = predictor.stream(data, skip_corrupt=skip_corrupt)
+    predictor = as_predictor(model, device, allow_factory, cache, show_progress)
+    columns, found = predictor.column_maker(probabilities), predictor.stream(data, skip_corrupt=skip_corrupt)
     with staged(path) as scratch:
         write = _write_parquet if path.suffix.lower() == ".parquet" else _write_csv
-        write(scratch, ((ids, predictor.task.columns(each)) for ids, each in found))
+        write(scratch, ((ids, columns(each)) for ids, each in found))
     return path
 
 

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,29 @@ from safetensors import SafetensorError
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
+from shiftune_models.data.known_features import KnownFeatures
 from shiftune_models.data.samples import Samples
+from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.model_folder import (
     BACKBONE,
+    PROFILE,
     WEIGHTS,
     Description,
+    Expected,
     model_files,
     read_description,
     write_model,
 )
 from shiftune_models.inference.models import MODELS
+from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
+from shiftune_models.io.progress import Meter
+from shiftune_models.io.spellings import plain
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.pretrained import Encoder
@@ -38,13 +45,38 @@ from shiftune_models.tasks.base import Task
 
 
 @dataclass(frozen=True)
+class Chunk:
+    """A few samples, at each stage on their way through a model."""
+
+    ids: list[str]
+    positions: Sequence[int]  # among the user's rows
+    encoded: Array
+    features: Array | None  # of the encoder
+    probabilities: Array
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """Its methods take a path, or data in memory, from the target domain. They answer in input order."""
+    """A trained model. Its methods take a path, or data in memory, and answer in input order.
+
+    `classes` has the classes' names, and `config` all that it was trained with.
+
+    >>> model = Predictor.load("model")
+    >>> model.predict("new.csv").columns.tolist()
+    ['id', 'label', 'confidence']
+    """
 
     config: Config
     task: Task
     model: Model
     encoder: Encoder | None = None  # such as a frozen backbone, whose features the model reads
+    profile: bytes | None = field(default=None, repr=False)  # of the data that it was adapted to
+    expected: Expected | None = None
+    cache: PathLike | None = None  # a folder that keeps the encoder's features
+    show_progress: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "task", self.task.deciding(self.config.decision))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -54,7 +86,7 @@ class Predictor:
     def load(
         cls, folder: PathLike, device: str | None = None, *, allow_factory: str | None = None
     ) -> "Predictor":
-        """No code runs, except a factory that `allow_factory` names."""
+        """Open a model folder. No code runs, except a factory that `allow_factory` names."""
         folder, chosen, encoder = Path(folder), choose_device(device), None
         described = read_description(folder)
         config, task, found = described.config, described.task, MODELS.find(described.model_name)
@@ -68,55 +100,111 @@ class Predictor:
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "
                 "or train the model again."
             ) from None
-        return cls(config, task, model, encoder)
+        profile = (folder / PROFILE).read_bytes() if (folder / PROFILE).is_file() else None
+        return cls(config, task, model, encoder, profile, described.expected)
 
     def save(self, folder: PathLike) -> None:
-        files = model_files(Description(self.config, self.task, self.model.name), self.model.weights())
-        write_model(Path(folder), files | ({BACKBONE: self.encoder.weights} if self.encoder else {}))
+        """Write it as a model folder."""
+        write_model(Path(folder), self.files())
+
+    def files(self) -> dict[str, bytes]:
+        described = Description(self.config, self.task, self.model.name, self.expected)
+        others = {BACKBONE: self.encoder and self.encoder.weights, PROFILE: self.profile}
+        return model_files(described, self.model.weights()) | {name: x for name, x in others.items() if x}
 
     def probabilities(self, data: Any, *, skip_corrupt: bool = False) -> Array:
-        """One row a sample, and one column a class."""
-        return np.concatenate([found for _, found in self.stream(data, skip_corrupt=skip_corrupt)])
+        """An array with a row for each sample, and a column for each of `classes`."""
+        return np.concatenate([chunk.probabilities for chunk in self.read(data, skip_corrupt)])
 
-    def predict(self, data: Any, *, skip_corrupt: bool = False) -> pd.DataFrame:
-        """The columns are `id`, `label` and `confidence`, or for regression `id`, `value`, `low` and `high`.
+    def predict(self, data: Any, *, probabilities: bool = False, skip_corrupt: bool = False) -> pd.DataFrame:
+        """A data frame of `id`, `label` and `confidence`, or for regression `id`, `value`, `low` and `high`.
 
-        A data frame's rows keep their index.
+        `probabilities` adds a column for each class. A data frame's rows keep their index.
         """
+        columns = self.column_maker(probabilities)
         ids, positions, parts = list[str](), list[int](), list[Array]()
-        with self._pages(data, skip_corrupt) as pages:
-            for page in pages:
-                ids += page.ids
-                positions += page.positions()
-                parts += [found for _, found in self.run(page)]
+        for chunk in self.read(data, skip_corrupt):
+            ids += chunk.ids
+            positions += chunk.positions
+            parts.append(chunk.probabilities)
         index = data.index[positions] if isinstance(data, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame({"id": ids, **self.task.columns(np.concatenate(parts))}, index)
+        return pd.DataFrame({"id": ids, **columns(np.concatenate(parts))}, index)
+
+    def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
+        """Of a table of predictions, after `id`. A class that is named like another column gets a `_`."""
+        if not with_classes:
+            return self.task.columns
+        if not self.classes:
+            raise InputError("A regression has no classes to give probabilities of. It gives intervals.")
+        names, taken = [], {*map(plain, self.classes)}
+        for name in self.classes:
+            is_reserved = plain(name) in ("id", "label", "confidence")
+            while is_reserved and plain(name) in taken:
+                name += "_"
+            names.append(name)
+        return lambda found: self.task.columns(found) | dict(zip(names, found.T, strict=True))
 
     def stream(self, data: Any, *, skip_corrupt: bool = False) -> Iterator[tuple[list[str], Array]]:
         """The ids and the probabilities of a few samples at a time."""
-        with self._pages(data, skip_corrupt) as pages:
+        return ((chunk.ids, chunk.probabilities) for chunk in self.read(data, skip_corrupt))
+
+    def read(self, data: Any, skip_corrupt: bool = False) -> Iterator[Chunk]:
+        with as_place(data, "input", self.config) as place:
+            reading = replace(self.config.data, skip_corrupt=skip_corrupt)
+            yield from self.run(open_pages(place, reading, self.config.model))
+
+    def run(self, pages: Iterable[Samples]) -> Iterator[Chunk]:
+        model = self.config.model
+        with closing(Meter(self.show_progress)) as meter, self.encoding() as encode:
             for page in pages:
-                yield from self.run(page)
+                start, positions = 0, page.positions()
+                for encoded in page.chunks(model):
+                    own, start, features = (
+                        slice(start, start + len(encoded)),
+                        start + len(encoded),
+                        encode(encoded),
+                    )
+                    yield Chunk(
+                        page.ids[own], positions[own], encoded, features, self.head(encoded, features)
+                    )
+                    meter.advance(len(encoded), None if kind_of(model).reads_pages else len(page.ids))
 
     @contextmanager
-    def _pages(self, data: Any, skip_corrupt: bool) -> Iterator[Iterator[Samples]]:
-        with as_place(data, "input", self.config) as place:
-            yield open_pages(place, replace(self.config.data, skip_corrupt=skip_corrupt), self.config.model)
+    def encoding(self) -> Iterator[Callable[[Array], Array | None]]:
+        """A function that gives the encoder's features, if there is one: from the cache where it can."""
+        encoder, model = self.encoder, self.config.model
+        if encoder is None or self.cache is None or not (model.frozen or model.last_blocks):
+            yield encoder.encode if encoder else lambda samples: None
+            return
+        store = ArrayStore(Path(self.cache))
+        parts = [(KnownFeatures(store, part.model, part.digest), part) for part in encoder.parts()]
 
-    def run(self, samples: Samples) -> Iterator[tuple[list[str], Array]]:
-        start = 0
-        for chunk in samples.chunks(self.config.model):
-            yield samples.ids[start : start + len(chunk)], self.infer(chunk)
-            start += len(chunk)
+        def features(known: KnownFeatures, part: Encoder, samples: Array) -> Array:
+            return known.find(samples, lambda rows: part.encode(samples[rows]), keeps=model.frozen)
 
-    def infer(self, encoded: Array) -> Array:
-        found = self.model.infer(self.encoder.encode(encoded) if self.encoder else encoded)
+        try:
+            yield lambda samples: np.hstack([features(*each, samples) for each in parts])
+        finally:
+            for known, _ in parts:
+                known.flush()
+
+    def head(self, encoded: Array, features: Array | None) -> Array:
+        found = self.model.infer(encoded if features is None else features)
         return self.task.tempered(found.probabilities, self.config.temperature)
 
+    def infer(self, encoded: Array) -> Array:
+        return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
 
-def as_predictor(model: Predictor | PathLike, device: str | None, allowed: str | None) -> Predictor:
 
-    return model if isinstance(model, Predictor) else Predictor.load(model, device, allow_factory=allowed)
+def as_predictor(
+    model: Predictor | PathLike,
+    device: str | None,
+    allowed: str | None,
+    cache: PathLike | None = None,
+    show_progress: bool = False,
+) -> Predictor:
+    found = model if isinstance(model, Predictor) else Predictor.load(model, device, allow_factory=allowed)
+    return replace(found, cache=cache or found.cache, show_progress=show_progress)
 
 
 @contextmanager

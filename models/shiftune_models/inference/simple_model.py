@@ -8,7 +8,8 @@ import safetensors.numpy
 import torch
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.extractor import Extractor

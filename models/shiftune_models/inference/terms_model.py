@@ -9,7 +9,8 @@ import torch
 from scipy.sparse import csr_array
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.terms import terms_of
 from shiftune_models.inference.model import Model
 from shiftune_models.tasks.base import Inference, Task

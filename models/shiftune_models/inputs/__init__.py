@@ -1,7 +1,7 @@
 """The kinds of input, by name. Each has a folder here, and no code outside it asks which kind it has."""
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import Images

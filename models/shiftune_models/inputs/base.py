@@ -11,9 +11,11 @@ import pandas as pd
 from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Start
+from shiftune_models.data.gauges import Gauge, Gauges
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.array_files import ArrayFile
@@ -211,6 +213,11 @@ class InputKind(ABC):
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
         """The parts of an encoded sample that the user could leave out."""
         return {}
+
+    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
+        """What drift is looked for in. No training has a hand in them, so new samples compare fairly."""
+        flat = samples.reshape(len(samples), -1)
+        return {Gauge(str(n), is_column=True): flat[:, n : n + 1] for n in range(flat.shape[1])}
 
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int

@@ -5,7 +5,8 @@ from dataclasses import replace
 from torch import nn
 
 from shiftune_models.arrays import Shape
-from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Choice, Setting, Value, take
 from shiftune_models.errors import unknown_name

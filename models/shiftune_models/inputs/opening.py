@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import DataConfig, ModelConfig, each_place
+from shiftune_models.configuration.config import DataConfig, each_place
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Joined, Samples, leading_role
 from shiftune_models.data.unlabelled import labelled_only
 from shiftune_models.errors import InputError
@@ -128,9 +129,9 @@ class OpenedDomains(dict[str, Samples]):
 
 def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: bool = False) -> OpenedDomains:
     """What `data` leaves open is decided from all domains together, unless a `model` shows that it was."""
-    found = {
-        role: [_container(x, role, data) for x in each_place(own)] for role, own in data.places().items()
-    }
+    places = {role: each_place(own) for role, own in data.places().items()}
+    places |= {"source": [place for place, _ in data.weighted_sources()]} if data.source else {}
+    found = {role: [_container(x, role, data) for x in own] for role, own in places.items()}
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
     is_open = not (model and KINDS[opened[leading].kind].owns(model))

@@ -29,4 +29,4 @@ def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Se
 
 def _typed(number: float) -> str:
     """Small ones keep their digits, and get no exponent."""
-    return f"{number:.{7 if abs(number) >= 0.01 or not number else 6 - math.floor(math.log10(abs(number)))}f}"
+    return f"{number:.{7 if not 0 < abs(number) < 0.01 else 6 - math.floor(math.log10(abs(number)))}f}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from shiftune_models.configuration.recipe import SOURCES
 from shiftune_models.configuration.settings import Choice, Params, Range, setting
 from shiftune_models.methods.base import Algorithm
 
@@ -16,6 +17,7 @@ _EITHER = Choice((False, True))
 class ViewSettings:
     view: str = setting("standardised", _ALL_VIEWS, search=VIEWS)
     sampling: str = setting("natural", Choice(("natural", "balanced")))
+    sources: str = setting("pooled", SOURCES)
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,17 @@ class TfidfSettings:
     penalty: float = setting(0.1, _PENALTIES, search=Range(0.01, 1, log=True))
     pseudo_labels: bool = setting(False, search=_EITHER)
     sampling: str = setting("natural", Choice(("natural", "balanced")))
+    sources: str = setting("pooled", SOURCES)
 
 
 class Simple(Algorithm):
     learner = "simple"
-    unadapted: ClassVar[Params] = {"view": "plain", "pseudo_labels": False, "use_names": False}
+    unadapted: ClassVar[Params] = {
+        "view": "plain",
+        "pseudo_labels": False,
+        "use_names": False,
+        "sources": "pooled",
+    }
 
 
 class Linear(Simple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Start
 from shiftune_models.inputs import kind_of
 from shiftune_models.tasks.base import Task

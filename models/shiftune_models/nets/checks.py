@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.nets.normalisation import ByDomain
 from shiftune_models.nets.pretrained import Body

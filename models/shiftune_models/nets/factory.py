@@ -14,7 +14,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.config import FACTORY_NAME, ModelConfig
+from shiftune_models.configuration.config import FACTORY_NAME
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.nets.checks import checked
 from shiftune_models.nets.runtime import RandomStream, dump_weights

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice
 from shiftune_models.errors import InputError

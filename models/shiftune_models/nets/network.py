@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.errors import unknown_name

@@ -1,6 +1,7 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
+from shiftune_models.data.store import digest_of
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.fastest import on_fastest
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
@@ -66,6 +68,15 @@ class Encoder(nn.Module):
     def __init__(self, model: ModelConfig, weights: bytes) -> None:
         super().__init__()
         self.model, self.weights = model, weights
+
+    def parts(self) -> "list[Encoder]":
+        """Those whose features stand side by side."""
+        return [self]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its weights, as a store names them."""
+        return digest_of(np.frombuffer(self.weights, np.uint8))
 
     def encode(self, samples: Array) -> Array:
         starts = range(0, len(samples), ENCODER_ROWS)

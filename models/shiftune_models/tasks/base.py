@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.errors import InputError
 from shiftune_models.tasks.strata import balanced_mean, is_imbalanced, neighbour_agreement
 
@@ -48,6 +49,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     metric: ClassVar[str] = "accuracy"  # what `accuracy` measures
+    metrics: ClassVar[tuple[str, ...]] = ()  # that a search can serve
     has_classes: ClassVar[bool] = True  # otherwise its `probabilities` are a value and half an interval
     label_free_scores: ClassVar[Mapping[str, Callable[[Inference], float]]] = {}  # each is a validator
 
@@ -111,8 +113,12 @@ class Task(ABC):
         """Of a table of predictions, after `id`."""
 
     @abstractmethod
-    def measure(self, probabilities: Array, labels: Array) -> dict[str, Any]:
-        """What `evaluate` reports."""
+    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
+        """What `evaluate` reports. `typed` has the labels as the user gave them."""
+
+    @abstractmethod
+    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
+        """By one of its `metrics`: 1 at best."""
 
     @abstractmethod
     def read_label(self, typed: str, where: str, decimal: str = ".") -> Any:
@@ -139,6 +145,18 @@ class Task(ABC):
     def with_unknown(self) -> Self:
         """With an answer for samples that are like none of the source's."""
         raise InputError(f"There are no classes in {self.name}. Leave out data.unknown_classes.")
+
+    def deciding(self, rule: Decision | None) -> Self:
+        """The same task, whose predictions follow that rule."""
+        return self
+
+    def fit_decision(self, rule: Decision, target: Array, known: tuple[Array, Array] | None) -> Decision:
+        """From the probabilities of a sample of the target, and those of `known` ones with their labels."""
+        raise NotImplementedError
+
+    def carry_decision(self, rule: Decision, target: Array) -> Decision:
+        """Another model's rule, for the one that gives these probabilities on the same target."""
+        raise NotImplementedError
 
     def guess_labels(self, source: Array, labels: Array, target: Array) -> tuple[Array, Array]:
         """After `with_unknown`: some of the target's rows and their labels, from descriptors of both."""
@@ -186,4 +204,5 @@ class Task(ABC):
         return neighbour_agreement(self.stratify(predictions), neighbours)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"task": self.name, **vars(self)}
+        """Without a rule, which is the config's."""
+        return {"task": self.name} | {key: value for key, value in vars(self).items() if key != "rule"}

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from shiftune_models.arrays import OpenArray
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Choice
 from shiftune_models.data.domains import Labelled
 from shiftune_models.errors import listed

@@ -1,19 +1,18 @@
 """What the fixed part of a backbone makes of the samples. It is computed once, and kept in the store."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.known_features import KnownFeatures, features_name
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.nets.pretrained import ENCODER_ROWS, Encoder, JoinedBodies
+from shiftune_models.nets.pretrained import ENCODER_ROWS, Encoder
 from shiftune_models.training.preparation import PreparedData
 
-FEATURES_VERSION = 1
+_ROWS_AT_ONCE = 256 * ENCODER_ROWS
 SAMPLE_ROWS = 8 * ENCODER_ROWS  # in whole batches, so that they need not be encoded again
 
 Encode = Callable[[ModelConfig, str, Array], Array]  # one backbone, the samples' digest, and rows of those
@@ -21,52 +20,51 @@ Encode = Callable[[ModelConfig, str, Array], Array]  # one backbone, the samples
 
 @dataclass(frozen=True)
 class FeatureCache:
-    """Features are named by the samples, weights and preprocessing that give them."""
-
     prepared: PreparedData
     store: ArrayStore
     encode: Encode  # runs only for what is not kept
 
     def features(self, model: ModelConfig, digest: str) -> str:
         """The digest of the features of the samples at `digest`."""
-        if not self.store.path(key := self._key(model, digest)).exists():
-            self.store.put(self._computed(model, digest), key)
-        return key
+        name = features_name(model, self.prepared.weights_of(model), digest)
+        if not model.joined:
+            return self._kept(model, digest, name, None)
+        parts = [self.features(part, digest) for part in model.parts()]
+        if not self.store.path(name).exists():
+            self.store.put(np.hstack([*map(self.store.open, parts)]), name)
+        return name
 
     def sample(self, model: ModelConfig, digest: str) -> Array:
         """One backbone's features of the first rows, which are a random sample."""
-        if self.store.path(whole := self._key(model, digest)).exists():
-            return self.store.open(whole)[:SAMPLE_ROWS]
-        if not self.store.path(key := self._key(model, digest, SAMPLE_ROWS)).exists():
-            count = min(len(self.store.open(digest)), SAMPLE_ROWS)
-            self.store.put(self.encode(model, digest, np.arange(count)), key)
-        return self.store.open(key)
+        name = features_name(model, self.prepared.weights_of(model), digest, SAMPLE_ROWS)
+        return self.store.open(self._kept(model, digest, name, SAMPLE_ROWS))
 
     def converted(self, model: ModelConfig) -> PreparedData:
         """With features in place of samples."""
         domains = self.prepared.domains.converted(lambda digest: self.features(model, digest))
         return replace(self.prepared, domains=domains)
 
-    def _computed(self, model: ModelConfig, digest: str) -> Array:
-        if model.joined:
-            return np.hstack([self.store.open(self.features(part, digest)) for part in model.parts()])
-        rows = np.arange(len(self.store.open(digest)))
-        if not self.store.path(self._key(model, digest, SAMPLE_ROWS)).exists():
-            return self.encode(model, digest, rows)
-        first, rest = self.sample(model, digest), rows[SAMPLE_ROWS:]
-        return np.concatenate([first, self.encode(model, digest, rest)]) if len(rest) else first
-
-    def _key(self, model: ModelConfig, digest: str, *more: int) -> str:
-        recipe = [FEATURES_VERSION, digest, self.prepared.weights_of(model), model.architecture, *more]
-        recipe += ["one length"] * (model.offset is not None) + ["blocks"] * bool(model.last_blocks)
-        return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
+    def _kept(self, model: ModelConfig, digest: str, name: str, count: int | None) -> str:
+        known, samples = (
+            KnownFeatures(self.store, model, self.prepared.weights_of(model)),
+            self.store.open(digest),
+        )
+        if not self.store.path(name).exists():
+            self.store.put(known.find(samples[:count], lambda rows: self.encode(model, digest, rows)), name)
+        known.note(samples[:count], name)
+        return name
 
 
 def encode_here(prepared: PreparedData, encoder: Encoder, store: ArrayStore) -> PreparedData:
     """With an encoder's features in place of the samples, computed in this process."""
-    parts = {x.model.label: x for x in (encoder.parts() if isinstance(encoder, JoinedBodies) else [encoder])}
+    parts = {part.model.label: part for part in encoder.parts()}
 
     def encode(model: ModelConfig, digest: str, rows: Array) -> Array:
-        return parts[model.label].encode(store.open(digest)[rows[0] : rows[-1] + 1])
+        return encode_rows(parts[model.label], store.open(digest), rows)
 
     return FeatureCache(prepared, store, encode).converted(encoder.model)
+
+
+def encode_rows(encoder: Encoder, samples: Array, rows: Array) -> Array:
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    return np.concatenate([encoder.encode(samples[rows[n : n + _ROWS_AT_ONCE]]) for n in starts])

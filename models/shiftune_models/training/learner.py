@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import torch
 
 from shiftune_models.arrays import Array, OpenArray
-from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Setting, declared
 from shiftune_models.data.pictures import Picture
 from shiftune_models.inference.model import Model

@@ -10,7 +10,8 @@ import numpy as np
 import safetensors.torch
 
 from shiftune_models.arrays import Array, OpenArray
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, Labelled
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.data.splits import prepare_domains

@@ -32,6 +32,7 @@ from shiftune_models.nets.runtime import has_bf16, placed, using_threads
 from shiftune_models.tasks import TASKS
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.features import encode_here
+from shiftune_models.training.finishing import with_profile, with_threshold
 from shiftune_models.training.intervals import with_fresh_intervals
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData, prepare_data, with_names, with_target_train
@@ -63,6 +64,9 @@ def train(
     `output`, the same call resumes after an interruption. `code` lists files and packages that register
     methods or hold the factory. The folder `cache` keeps prepared data. `labels` is a table of `id`
     and `label` for some of the target's samples, which are then trained on too.
+
+    >>> train("best.yaml", "retrained").classes
+    ('faulty', 'sound')
     """
     config = config if isinstance(config, Config) else Config.load(config)
     config = config if steps is None else config.stretched(steps)
@@ -85,7 +89,9 @@ def train(
             config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
         searched_on = config.data.hashes if config.origin and steps is None else {}
+        searched_target = config.data.hashes.get("target")
         config, prepared = _prepare(config, store)
+        samples = prepared.domains
         if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
             encoder = placed(build_encoder(config.model, weights), chosen)
@@ -99,7 +105,13 @@ def train(
         config, task = learner.config, prepared.domains.labelled.task
         if not task.has_classes and not config.data.hashes.items() <= searched_on.items():
             config = with_fresh_intervals(learner, prepared.domains, store.open)
-    predictor = Predictor(config, task, learner.model, encoder)
+        predictor = Predictor(config, task, learner.model, encoder)
+        # Another source rescales a table's target, and so changes its hash.
+        is_same = target is None and (
+            source is not None or searched_target == config.data.hashes.get("target")
+        )
+        predictor = with_threshold(predictor, prepared.domains, store.open, is_same)
+        predictor = with_profile(predictor, samples, prepared.domains, store.open)
     if output is not None and checkpoint:
         predictor.save(output)
         checkpoint.discard()
@@ -126,16 +138,19 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
     kept = {role: kept_places(data, role, folder, config) for role, data in given.items() if data is not None}
     places: dict[str, Any] = {role: map_places(locate, own) for role, own in kept.items()}
     hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
-    return replace(config, data=replace(config.data, **places, hashes=hashes))
+    weights = () if "source" in places else config.data.source_weights
+    return replace(config, data=replace(config.data, **places, hashes=hashes, source_weights=weights))
 
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
     has_intervals = config.data.task and not TASKS.find(config.data.task).has_classes
-    reads_target = (
-        method.needs_target or config.data.target_labels or config.data.unknown_classes or has_intervals
-    )
-    target = config.data.target if reads_target else None
+    has_threshold = config.decision and config.decision.is_fitted
+    if has_threshold and not (config.data.target or config.data.target_train):
+        raise InputError("The config's decision is set on the target. Give data.target, or --target.")
+    reads_target = method.needs_target or config.data.target_labels or config.data.unknown_classes
+    is_weighed = config.params.get("sources") == "nearest"
+    target = config.data.target if reads_target or has_intervals or has_threshold or is_weighed else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
     kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}
     config = replace(config, data=replace(opened.data, **kept))

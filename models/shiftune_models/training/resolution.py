@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from shiftune_models.arrays import OpenArray
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.data.samples import Opened, leading_role

@@ -1,8 +1,9 @@
 """Scoring a model during training. Target labels count only where the user gave them for that."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from shiftune_models.validation.survey import Survey
 
 SKILL = "skill"  # what labels choose a regression by: 1 - the squared error over the source's variance
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
+_OF_DECISION = {"threshold": "threshold", "flagged": "flagged_share", "labels": "threshold_labels"}
 _SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
 _FROZEN_SHARE = 0.125  # a step on stored features is mostly overhead, which scoring does not pay
 
@@ -33,7 +35,9 @@ class Evidence:
 
     @property
     def source_accuracy(self) -> float:
-        """Balanced, where the source is far from it."""
+        """By the metric that the user named. Otherwise it is balanced, where the source is far from that."""
+        if self.survey.metric and self.task.has_classes:
+            return self.task.score(self.survey.metric, self.source.probabilities, self.source_labels)
         predictions = self.task.predict(self.source.probabilities)
         return self.task.accuracy(
             predictions, self.source_labels, self.task.is_skewed(self.survey.source_shares)
@@ -45,6 +49,16 @@ class Assessment:
     measures: dict[str, float]  # empty if the model's outputs are not finite
     target: Inference
     source: Inference | None
+
+
+def as_measured(config: Config, measures: Mapping[str, float]) -> Config:
+    """With the temperature and the threshold that an assessment found."""
+    rule = config.decision
+    if rule and "threshold" in measures:
+        found: dict[str, Any] = {name: measures[key] for name, key in _OF_DECISION.items()}
+        found["labels"] = int(found["labels"])
+        rule = replace(rule, **found)
+    return replace(config, temperature=measures.get("temperature", 1.0), decision=rule)
 
 
 def sample_size(config: Config) -> int:
@@ -78,7 +92,7 @@ class Scorer:
             return open_array(part.digest)[rows], part.labels[rows]
 
         assert domains.target is not None
-        self._validator, self._survey, self._metric = validator, survey, metric
+        self._validator, self._survey, self._metric, self._rule = validator, survey, metric, config.decision
         self._task, self._is_skewed = domains.labelled.task, domains.labelled.is_skewed
         size, self._shares = sample_size(config), domains.labelled.shares
         self._target = open_array(domains.target.digest)[scored_rows(config, domains, open_array)]
@@ -105,8 +119,16 @@ class Scorer:
         measures["temperature"] = self._temperature(name, found[name].probabilities, target.probabilities)
         if task.has_classes:
             measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
+        rule, temperature, known = self._rule, measures["temperature"], None
+        if "validation" in found:
+            known = task.tempered(found["validation"].probabilities, temperature), self._labelled[name][1]
+        if rule:
+            rule = task.fit_decision(rule, task.tempered(target.probabilities, temperature), known)
+        if rule and rule.is_fitted:
+            measures |= {key: getattr(rule, name) for name, key in _OF_DECISION.items()}
         if self._survey is None:
-            score = measures[f"validation_{self._metric}"]
+            assert known is not None
+            score = task.deciding(rule).score(self._metric, *known)
         else:
             samples, labels = self._labelled["source"]
             shipped = None if task.has_classes else infer(samples)

@@ -22,6 +22,7 @@ class Survey:
     trust: float = 1.0  # in the neighbours: whether, on the source, they share a class at all
     voted_shares: Array | None = None  # the target's, by each sample's nearest in the source
     overlap: Overlap | None = None  # for regression
+    metric: str | None = None  # that the user named
     by_name: Array | None = None  # the votes of the classes' names, for each row of the scoring sample
 
     @classmethod

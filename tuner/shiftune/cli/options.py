@@ -24,3 +24,10 @@ def print_json(document: dict[str, Any]) -> None:
 
 def file_option(help: str) -> Any:
     return Option("-o", "--output", metavar="FILE", help=help)
+
+
+def show(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)

@@ -1,5 +1,6 @@
 """The commands that make and use a model."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,17 +17,20 @@ from shiftune.cli.options import (
     TrialNumber,
     Uri,
     file_option,
-    print_json,
+    show,
 )
 from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.console import explaining_interruption, note
-from shiftune.system.home import data_cache
 
 app = typer.Typer()
 
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 File = Annotated[Path, file_option("The file to write.")]
 Other = Annotated[list[str] | None, Option(metavar="DATA", help="In place of the config's. May be repeated.")]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="A table of `id` and `label`, for data that has no labels.")
+]
+DRIFTED = 3  # an exit status
 Allow = Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="Let this function build the network.")]
 
 
@@ -64,7 +68,7 @@ def train(
     if last < loaded.train.steps and loaded.train.selected_as:  # without that, `train` warns
         note(f"Training to step {last} of {loaded.train.steps}, the config's train.selected_step.")
 
-    def show(report: Any) -> None:
+    def say(report: Any) -> None:
         losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
         note(f"Step {report.step}/{last}: {', '.join(losses)}".removesuffix(": "))
 
@@ -79,10 +83,9 @@ def train(
             device=device,
             code=code or (),
             allow_factory=allow_factory,
-            cache=data_cache() if data_cache().is_dir() else None,  # a search here has computed the features
             track=track,
             tracking_uri=tracking_uri,
-            on_report=show,
+            on_report=say,
         )
     note(f"Wrote the model to {output}.")
 
@@ -91,20 +94,18 @@ def train(
 def evaluate(
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="Labelled data from the target domain.")],
+    labels: Labels = None,
     as_json: Json = False,
     device: Device = None,
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
-    """Measure a model on labelled data."""
+    """Measure a model on labelled data: overall, for each class, and with intervals."""
     keep_freed_memory()
     result = shiftune.evaluate(
-        model, data, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
+        model, data, labels=labels, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
     )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    show(result, as_json)
 
 
 @app.command()
@@ -112,6 +113,7 @@ def predict(
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="Data from the target domain.")],
     output: File,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
     device: Device = None,
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
@@ -119,9 +121,91 @@ def predict(
     """Write each sample's id, label and confidence, or its value and interval, as CSV or Parquet."""
     keep_freed_memory()
     shiftune.predict(
-        model, data, output, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
+        model,
+        data,
+        output,
+        probabilities=probabilities,
+        device=device,
+        allow_factory=allow_factory,
+        skip_corrupt=skip_corrupt,
     )
     note(f"Wrote the predictions to {output}.")
+
+
+@app.command()
+def decide(
+    model: ModelFolder,
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A random sample of the target, with labels.")
+    ] = None,
+    flag: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="The class to look for. May be repeated.")
+    ] = None,
+    catch: Annotated[str | None, Option(metavar="SHARE", help="How much of it to find, such as 95%.")] = None,
+    threshold: Annotated[str | None, Option(metavar="P", help="Or flag it from this probability.")] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CLASS=COST", help="Or the cost of missing a class, where others cost 1. May be repeated."
+        ),
+    ] = None,
+    labels: Labels = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="MODEL", help="Write a new model, and leave this one.")
+    ] = None,
+    device: Device = None,
+    allow_factory: Allow = None,
+    skip_corrupt: SkipCorrupt = False,
+) -> None:
+    """Store a threshold or costs in a model, such as to catch 95% of defects."""
+    keep_freed_memory()
+    if unpaired := [each for each in cost or () if "=" not in each]:
+        raise shiftune.InputError(
+            f"--cost takes a class and its cost, as in defective=10, not {unpaired[0]!r}."
+        )
+    decided = shiftune.decide(
+        model,
+        data,
+        flag=flag,
+        catch=catch,
+        threshold=threshold,
+        costs=dict(each.rpartition("=")[::2] for each in cost or ()),
+        labels=labels,
+        output=output,
+        device=device,
+        allow_factory=allow_factory,
+        skip_corrupt=skip_corrupt,
+    )
+    print(f"{decided.config.decision}.")
+    note(f"Wrote the model to {output or model}.")
+
+
+@app.command()
+def drift(
+    model: ModelFolder,
+    data: Annotated[str, Argument(metavar="DATA", help="The new data. It needs no labels.")],
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Compare with this, not with what the model was adapted to.")
+    ] = None,
+    as_json: Json = False,
+    device: Device = None,
+    allow_factory: Allow = None,
+    skip_corrupt: SkipCorrupt = False,
+) -> None:
+    """Say whether new data has moved from what a model was adapted to. If so, exit with status 3."""
+    keep_freed_memory()
+    result = shiftune.drift(
+        model,
+        data,
+        reference=reference,
+        device=device,
+        allow_factory=allow_factory,
+        skip_corrupt=skip_corrupt,
+    )
+    show(result, as_json)
+    if result.shifted:
+        note(f"To adapt to it: {shlex.join(['shiftune', 'adapt', str(model), data, '-o', 'new_model'])}")
+        raise typer.Exit(DRIFTED)
 
 
 @app.command()

@@ -2,7 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import shiftune
-from shiftune.cli import production
+from shiftune.cli import housekeeping, production
 from shiftune.cli.options import (
     Address,
     Json,
@@ -22,6 +23,7 @@ from shiftune.cli.options import (
     Uri,
     file_option,
     print_json,
+    show,
 )
 from shiftune.records import RECORD_VERSION, Best
 from shiftune.system.collector import collect_rarely
@@ -38,12 +40,18 @@ app = typer.Typer(
 )
 
 
-def _run_search(run: Callable[[], Best]) -> None:
+@contextmanager
+def _searching() -> Iterator[None]:
     from shiftune.ray_backend.local_head import head_in_advance
 
     collect_rarely()  # until the search begins
     # Ray takes about as long to start as the search's imports do.
     with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM), head_in_advance():
+        yield
+
+
+def _run_search(run: Callable[[], Best]) -> None:
+    with _searching():
         from shiftune.reporting.text import summary
 
         print(summary(run()))
@@ -112,10 +120,7 @@ def doctor(
 ) -> None:
     """Check the data, the classifier and gradient reversal before a search."""
     diagnosis = shiftune.doctor(spec, contact_sheet=output, on_progress=note)
-    if as_json:
-        print_json(diagnosis.to_dict())
-    else:
-        print(diagnosis)
+    show(diagnosis, as_json)
     if diagnosis.faults:
         raise shiftune.ShiftuneError(" ".join(fault.message for fault in diagnosis.faults))
 
@@ -124,6 +129,38 @@ def doctor(
 def search(spec: SpecFile, trials: TrialCount = None) -> None:
     """Run a search here. Run again, it resumes; more trials extend it."""
     _run_search(lambda: shiftune.search(spec, trials=trials))
+
+
+@app.command()
+def adapt(
+    earlier: Annotated[str, Argument(metavar="NAME", help="The earlier search, or a model folder from it.")],
+    data: Annotated[list[str], Argument(metavar="DATA", help="The new target.")],
+    name: Annotated[str | None, Option(help="The new search's name.")] = None,
+    trials: TrialCount = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="MODEL", help="Pull the new winner to this folder.")
+    ] = None,
+    tracking_uri: Uri = None,
+) -> None:
+    """Search again for new target data, starting from an earlier search."""
+    _run_search(
+        lambda: shiftune.adapt(
+            earlier, data, name=name, trials=trials, output=output, tracking_uri=tracking_uri
+        )
+    )
+    if output:
+        note(f"Wrote the model to {output}.")
+
+
+@app.command()
+def leave_one_out(spec: SpecFile, trials: TrialCount = None, as_json: Json = False) -> None:
+    """Check the score on several sources: each in turn plays the target."""
+    with _searching():
+        found = shiftune.leave_one_out(spec, trials=trials)
+    if as_json:
+        print_json({"version": RECORD_VERSION, "left_out": [each.to_dict() for each in found]})
+    else:
+        print(found.to_frame().drop(columns="search").to_string(index=False, float_format="{:.3f}".format))
 
 
 @app.command()
@@ -153,11 +190,7 @@ def submit(
 @app.command()
 def status(name: Name, address: Address = None, as_json: Json = False, tracking_uri: Uri = None) -> None:
     """Say whether a search is running, and how far it is."""
-    found = shiftune.status(name, address=address, tracking_uri=tracking_uri)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print(found)
+    show(shiftune.status(name, address=address, tracking_uri=tracking_uri), as_json)
 
 
 @app.command()
@@ -224,6 +257,8 @@ def best(
         note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
     if result.estimate and not as_json:
         note(f"Expect {result.estimate}.")
+    if result.config.decision and not as_json:
+        note(f"{result.config.decision}.")
     if labels:
         note(
             f"`pull` and `promote` now ship it. To train it on the labels too: shiftune best {name} -o "
@@ -266,3 +301,4 @@ def report(
 
 
 app.add_typer(production.app)
+app.add_typer(housekeeping.app)

@@ -12,7 +12,8 @@ import torch
 from shiftune.engine.backbones import Machine, default_backbones
 from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of, trained_kind

@@ -28,6 +28,8 @@ _REQUIRED = (
 
 @dataclass(frozen=True)
 class Promotion:
+    """A `version` of a registered model. MLflow loads and serves it by its `uri`."""
+
     name: str
     version: int
     alias: str
@@ -47,7 +49,11 @@ def promote(
     allow_factory: str | None = None,
     tracking_uri: str | None = None,
 ) -> Promotion:
-    """Register the winner, a `trial`, or a `model` folder from this search, and move the alias to it."""
+    """Register the winner, a `trial`, or a `model` folder from this search, and move the alias to it.
+
+    >>> promote("pumps", alias="champion").uri
+    'models:/pumps@champion'
+    """
     if trial is not None and model is not None:
         raise InputError("A model says which trial it is from, so give either a trial or a model.")
     registered = split_reference(name)[0] if registered_name is None else registered_name
@@ -73,7 +79,10 @@ def promote(
             search.estimate(search.trial(origin.trial)),
             "estimate" if model is None else "trial_estimate",
         )
+        if predictor.expected:  # `decide` may have measured it since
+            estimate, whose = predictor.expected.estimate, "estimate"
         tags = {f"{whose}.{key}": str(x) for key, x in vars(estimate).items()} if estimate else {}
+        tags |= {"decision": f"{rule}."} if (rule := predictor.config.decision) else {}
         version = register_model(search, origin.trial, package, registered_name, alias, tags)
     return Promotion(registered, version, alias)
 

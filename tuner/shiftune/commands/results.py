@@ -7,18 +7,25 @@ from pathlib import Path
 from shiftune.records import Best, Selection, TrialRecord
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
+from shiftune.tracking.layout import REPORT
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.frames import Records
 from shiftune_models.inference.model_folder import check_model_output, write_model
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 
 logger = logging.getLogger(__name__)
 
 
-def trials(name: str, *, tracking_uri: str | None = None) -> list[TrialRecord]:
-    """Every trial of a search, baselines included, in order of creation."""
-    return StoredSearch(name, tracking_uri).trials()
+def trials(name: str, *, tracking_uri: str | None = None) -> Records[TrialRecord]:
+    """Every trial of a search, baselines included, in order of creation. It is a list, with `to_frame`.
+
+    >>> table = trials("pumps").to_frame()
+    >>> table.sort_values("score", ascending=False)[["method", "score"]].shape[1]
+    2
+    """
+    return Records(StoredSearch(name, tracking_uri).trials())
 
 
 def selection_of(name: str, tracking_uri: str | None = None) -> Selection:
@@ -48,6 +55,9 @@ def best(
 
     `labels` is a table of `id` and `label` for some target samples. They join any earlier ones, unless those
     are forgotten, and choose among all trials. From then on, every command means that winner.
+
+    >>> winner = best("pumps")
+    >>> winner.config.save("best.yaml")
     """
     if trial is not None and (labels is not None or forget_labels):
         raise InputError("Labels choose the trial, so give either a trial or labels.")
@@ -58,7 +68,7 @@ def best(
         is_whole = len(data.target_ids) == data.target_count
         given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
         search.decide(given, forget_labels)
-        if search.selection != before and search.has_report:
+        if (search.selection != before or data.sets_threshold) and search.has(REPORT):
             from shiftune.commands.report import render  # slow to import
 
             search.keep_report(render(search, with_samples=search.is_local))
@@ -78,7 +88,13 @@ def best_of(search: StoredSearch, trial: int | None = None) -> Best:
 def suggest_labels(
     name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
 ) -> list[str]:
-    """The ids of the target samples on which the trials disagree, without those that have labels."""
+    """The ids of the target samples whose labels would best settle the pick, without those that have labels.
+
+    They are drawn by how much the trials disagree, or at random if they have to set a threshold too.
+    `output` is a CSV file to fill in.
+
+    >>> ids = suggest_labels("pumps", count=30, output="labels.csv")
+    """
     if count < 1:
         raise InputError(f"The number of samples must be 1 or more, not {count}.")
     if output is not None:
@@ -91,7 +107,8 @@ def suggest_labels(
         search.data.target_ids[row] for row in search.candidates().to_label(search.decisions.labels, count)
     ]
     if len(chosen) < count:
-        logger.warning("The trials disagree on only %d samples that have no label.", len(chosen))
+        kind = "There are" if search.data.sets_threshold else "The trials disagree on"
+        logger.warning("%s only %d samples that have no label.", kind, len(chosen))
     if output is not None:
         data, given = search.data, search.decisions.labels
         names = map(data.task.write_label, given.values())
@@ -101,7 +118,11 @@ def suggest_labels(
 
 
 def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri: str | None = None) -> Path:
-    """Write the trained model of the winner, or of the given trial, to the folder `output`."""
+    """Write the trained model of the winner, or of the given trial, to the folder `output`.
+
+    >>> pull("pumps", "model").name
+    'model'
+    """
     folder = Path(output)
     check_model_output(folder)
     search = StoredSearch(name, tracking_uri)

@@ -14,16 +14,19 @@ from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.ensembling import add_ensemble
 from shiftune.engine.identity import Submission, identity_of
 from shiftune.engine.messages import Workload
+from shiftune.engine.outcomes import predict_target
 from shiftune.engine.plan import Plan, prepare_options
+from shiftune.engine.summaries import described, profiled
+from shiftune.engine.workload import prepare_workload, with_best_backbones
 from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import with_best_backbones, with_features, with_survey
+from shiftune.ray_backend.features import encoding_on_ray, predict_on_gpu
 from shiftune.ray_backend.local_head import head_in_advance
 from shiftune.ray_backend.reverse_validation import reverse_accuracies
 from shiftune.ray_backend.tune_loop import run_trials
 from shiftune.records import Best, Selection
 from shiftune.reporting.progress import Progress
-from shiftune.selection.outputs import OutputStore, SearchData
+from shiftune.selection.outputs import OutputStore
 from shiftune.selection.pool import ReverseAccuracies
 from shiftune.selection.verdict import give_verdict
 from shiftune.specs.space import Candidate
@@ -31,6 +34,7 @@ from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
+from shiftune.system.cache import using_cache
 from shiftune.system.collector import collect_as_before
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
@@ -43,13 +47,12 @@ from shiftune.tracking.mlflow_store import TrackingError
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
-from shiftune_models.data.domains import copies_of
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.inputs import kind_of
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.io.files import PathLike, check_writable
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.training.resolution import resolve
-from shiftune_models.training.unknown import with_guessed_labels
 from shiftune_models.validation.scoring import scored_rows
 
 logger = logging.getLogger(__name__)
@@ -77,7 +80,11 @@ def search(
 ) -> Best:
     """Run a search from a spec file or mapping, and return its winner. Run again, it continues.
 
-    `report` stores the HTML report on the search's MLflow run.
+    `trials` replaces the spec's number. `report` stores the HTML report on the search's MLflow run.
+
+    >>> best = search({"name": "pumps", "data": {"source": "old.csv", "target": "new.csv"}}, trials=4)
+    >>> best.verdict in ("helped", "unsure", "no_gain")
+    True
     """
     loaded = load_spec(spec, trials)
     uri = loaded.tracking.uri or mlflow_store.default_uri()
@@ -133,6 +140,7 @@ def _drive(spec: Spec, options: Options) -> None:
             slots = cluster.slots_for(spec)
             machine = Machine(slots.count * slots.cpus, slots.gpus > 0)
         stack.enter_context(driving(lock))
+        stack.enter_context(using_cache(spec.name, arrays.used))
         stack.enter_context(head_in_advance())  # it starts while the data is prepared
 
         here = spec.moved(options.uploads)
@@ -144,7 +152,8 @@ def _drive(spec: Spec, options: Options) -> None:
             stack.enter_context(cluster.connected())
             return cluster.slots_for(spec)
 
-        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, connected)
+        encoding = encoding_on_ray(arrays, connected, lambda text: None)
+        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, encoding)
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
@@ -155,9 +164,9 @@ def _drive(spec: Spec, options: Options) -> None:
         hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
         identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
         plan = scored_as_before(plan, lock)
-        data = _described(plan, target_ids, arrays)
+        data = described(plan, target_ids, arrays.open)
         opening = open_records(
-            plan, lock, options.uri, identity, data, options.retry_seconds, options.submission
+            plan, lock, options.uri, identity, data, options.retry_seconds, options.submission, target_ids
         )
         records = stack.enter_context(opening)
         job_id = options.submission.job_id if options.submission else None
@@ -190,14 +199,6 @@ def _drive(spec: Spec, options: Options) -> None:
         records.recorder.close_search("FINISHED" if found_one else "FAILED")
 
 
-def _described(plan: Plan, target_ids: list[str], arrays: ArrayStore) -> SearchData:
-    domains, labelled = plan.prepared.domains, plan.prepared.domains.labelled
-    assert domains.target is not None
-    rows = scored_rows(plan.template, domains, arrays.open)
-    scored, copies = [target_ids[row] for row in rows], copies_of(domains.target, rows)
-    return SearchData(labelled.task, labelled.shares.tolist(), scored, len(target_ids), plan.metric, copies)
-
-
 def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
     """The best configs of the search to start from, brought within this one's ranges."""
     if not (other := plan.spec.search.start_from):
@@ -224,17 +225,15 @@ def _try_and_select(
 ) -> bool:
     """Whether any trial is usable."""
     plan, progress = coordinator.plan, observer.progress
-    workload = Workload.of(plan, observer.audit.inputs if observer.audit else None)
+    encoding = encoding_on_ray(arrays, lambda: slots, progress.note)
+    workload = prepare_workload(plan, observer.audit.inputs if observer.audit else None, arrays, encoding)
     cluster.send_by_value(workload.packages)
-    if plan.template.model.has_encoder:
-        workload = with_features(workload, plan.template, arrays, slots, progress.note)
-    workload = replace(workload, prepared=with_guessed_labels(workload.prepared, plan.template, arrays))
-    workload = with_survey(workload, plan, arrays, slots)
 
-    def select(reverse: ReverseAccuracies | None) -> bool:
-        pool = coordinator.pool(workload.survey, reverse)
-        _record_selection(give_verdict(pool, plan.validator), plan, coordinator, records.recorder, arrays)
-        return bool(pool.trials or pool.baselines)
+    def select(reverse: ReverseAccuracies | None) -> int | None:
+        selection = give_verdict(coordinator.pool(workload.survey, reverse), plan.validator)
+        _record_selection(selection, plan, coordinator, records.recorder, arrays)
+        records.recorder.keep_profile(*profiled(plan, workload, arrays.open))
+        return selection.winner
 
     try:
         if any(coordinator.remaining()):
@@ -250,7 +249,36 @@ def _try_and_select(
     if any(coordinator.remaining()):
         left = sum(coordinator.remaining())
         progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
-    return select(partial(reverse_accuracies, coordinator, workload, arrays, slots))
+    if (winner := select(partial(reverse_accuracies, coordinator, workload, arrays, slots))) is None:
+        return False
+    if not records.recorder.is_predicted_whole(winner) and winner in coordinator.outputs.with_models():
+        try:
+            _predict_whole(coordinator, winner, workload, records.recorder, arrays, slots)
+        except ShiftuneError as error:
+            logger.warning("The winner's predictions in MLflow cover only a sample of the target. %s", error)
+    return True
+
+
+def _predict_whole(
+    coordinator: Coordinator,
+    number: int,
+    workload: Workload,
+    recorder: Recorder,
+    arrays: ArrayStore,
+    slots: Slots,
+) -> None:
+    config, stored = (
+        resolve(coordinator.config(coordinator.trials[number])),
+        coordinator.outputs.model(number),
+    )
+    is_heavy, train = trained_kind(config.model).is_heavy, config.train
+    if is_heavy and slots.gpus:
+        found = predict_on_gpu(config, stored, workload, arrays, slots)
+    elif is_heavy and recorder.target_count > len(coordinator.trials) * train.steps * train.batch_size:
+        raise ShiftuneError("All of it would take too long beside this search: use `shiftune predict`.")
+    else:
+        found = predict_target(config, stored, workload, arrays.open, choose_device("cpu"))
+    recorder.keep_predictions(number, config, found)
 
 
 def _record_selection(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import shiftune_models
+from shiftune.system.cache import using_cache
 from shiftune.system.home import home
 from shiftune.system.moves import relocated
 from shiftune_models.configuration.config import Config
@@ -24,7 +25,23 @@ def train(
     on_report: Callable[[Report], None] | None = None,
     **options: Any,
 ) -> Predictor:
-    """`shiftune_models.train`, whose other options it takes. A config from a search is logged beside it."""
+    """`shiftune_models.train`, whose other options it takes. A config from a search is logged beside it.
+
+    >>> model = train("best.yaml", "retrained", steps=200)
+    """
+    with using_cache() as folder:  # a search here has computed the features
+        return _train(config, output, steps, track, tracking_uri, on_report, {"cache": folder} | options)
+
+
+def _train(
+    config: Config | PathLike,
+    output: PathLike | None,
+    steps: int | None,
+    track: bool,
+    tracking_uri: str | None,
+    on_report: Callable[[Report], None] | None,
+    options: dict[str, Any],
+) -> Predictor:
     config = config if isinstance(config, Config) else Config.load(config)
     config = _with_moved_inputs(config if steps is None else config.stretched(steps))
     if not track or config.origin is None:

@@ -11,7 +11,8 @@ from shiftune.records import Earlier
 from shiftune.specs.spec import Spec
 from shiftune.specs.values import seconds
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, Unavailable
@@ -35,11 +36,11 @@ _MOST_JOINED, _NEARLY_AS_GOOD = 2, 0.1
 @dataclass(frozen=True)
 class Machine:
     cores: float
-    has_gpu: bool
+    has_gpu: bool | None = None  # None is this machine, which is asked only if that matters
 
     @classmethod
     def here(cls) -> "Machine":
-        return cls(os.cpu_count() or 1, find_gpu() is not None)
+        return cls(os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ def default_backbones(spec: Spec, opened: OpenedDomains, machine: Machine) -> Se
     budget = spec.search.time_budget
     allowed = min(_ENCODING_SECONDS, seconds(budget) / 2 if budget else math.inf)
     count = sum(len(samples.ids) for samples in opened.values())
-    has_gpu = machine.has_gpu and spec.resources.gpus_per_trial != 0
+    if not kind.usual_backbones(opened, math.inf):
+        return ()
+    has_gpu = spec.resources.gpus_per_trial != 0 and (
+        find_gpu() if machine.has_gpu is None else machine.has_gpu
+    )
     affordable = math.inf if has_gpu else allowed * machine.cores * _CORE_RATE / count
     return next(iter(kind.usual_backbones(opened, affordable)), ())
 

@@ -14,7 +14,6 @@ from shiftune.selection.outputs import OutputStore
 from shiftune.selection.pool import Pool, ReverseAccuracies
 from shiftune.selection.ranking import baseline_runs, by_score, provisional_selection
 from shiftune.specs.space import Candidate
-from shiftune.state.study import Study
 from shiftune_models.configuration.config import Config, Member
 from shiftune_models.validation.survey import Survey
 
@@ -31,11 +30,21 @@ class Observer(Protocol):
     def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None: ...
 
 
+class Record(Protocol):
+    """What a search resumes from: its study."""
+
+    def start(self, trial: Trial) -> None: ...
+
+    def end(self, trial: Trial, retry_seconds: float = ...) -> None: ...
+
+    def check_lock(self) -> None: ...
+
+
 class Coordinator:
     def __init__(
         self,
         plan: Plan,
-        study: Study,
+        study: Record,
         trials: Sequence[Trial],
         outputs: OutputStore,
         observer: Observer,
@@ -117,7 +126,15 @@ class Coordinator:
         ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
         worth, has_classes = self.plan.effective_count, self.plan.prepared.domains.labelled.task.has_classes
         return Pool(
-            *ranked, lambda x: self.outputs[x.number], finalists, survey, count, reverse, worth, has_classes
+            *ranked,
+            lambda x: self.outputs[x.number],
+            finalists,
+            survey,
+            count,
+            reverse,
+            worth,
+            has_classes,
+            self.plan.metric,
         )
 
     def check_lock(self) -> None:
@@ -129,7 +146,7 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
-            if self.plan.may_mix and not trial.members:
+            if (self.plan.may_mix and not trial.members) or outcome.whole is None:
                 self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])
         self._observer.ended(ended, outcome, so_far)

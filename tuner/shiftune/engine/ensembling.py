@@ -7,10 +7,10 @@ from functools import partial
 import torch
 
 from shiftune.engine.coordinator import Coordinator
-from shiftune.engine.messages import Outcome, Update, Workload
+from shiftune.engine.messages import Update, Workload
+from shiftune.engine.outcomes import outcome_of
 from shiftune.records import ENSEMBLE, Trial
 from shiftune.selection.mixing import mix
-from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import OpenArray
 from shiftune_models.inference.ensemble import EnsembleModel
 from shiftune_models.inference.models import MODELS
@@ -42,14 +42,12 @@ def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenA
     models = [
         MODELS.find(name).load(config.of(member), task, content, _CPU) for member, name, content in stored
     ]
-    model, audit, steps = EnsembleModel(config, task, models), workload.audit_inputs, config.train.steps
+    model, steps = EnsembleModel(config, task, models), config.train.steps
     scorer = Scorer(config, domains, open_array, workload.validator.score, workload.survey, workload.metric)
     with using_threads(config.train.threads):
         assessment = scorer.assess(model.infer)
-        audited = task.predict(model.infer(open_array(audit.digest)).probabilities) if audit else None
+        outcome = outcome_of(config.ending_at(steps), model, assessment, workload, open_array, {})
     measures = assessment.measures
-    config = replace(config.ending_at(steps), temperature=measures["temperature"])
-    outcome = Outcome(config, model.name, model.weights(), TrialOutputs.of(task, assessment), audited, {})
     update = Update(steps, time.monotonic() - started, measures, measures, steps, last=True, outcome=outcome)
     coordinator.report(
         trial, replace(update, placement={"device": "cpu", "precision": config.train.precision})

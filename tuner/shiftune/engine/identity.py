@@ -50,6 +50,7 @@ def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[st
 def identity_of(plan: Plan) -> dict[str, Any]:
     """What has to stay the same for trials to be compared, and so for a search to be continued."""
     data, model, train = plan.template.data, plan.template.model, plan.template.train
+    rule = plan.template.decision
     return {
         "model.backbone": model.label,  # a folder may move: its content counts below
         "the listed backbones": [part.label for part in model.parts() if part.offset is not None],
@@ -77,4 +78,5 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "selection.validator": plan.spec.selection.validator,
         "selection.metric": plan.metric,
         "selection.class_shares": plan.spec.selection.class_shares,
+        "the decision": rule and [list(rule.flag), rule.catch, rule.threshold, rule.costs],
     }

@@ -87,6 +87,7 @@ class Outcome:
     outputs: TrialOutputs
     audit_predictions: Array | None
     pictures: dict[str, Picture]
+    whole: Array | None = None  # its probabilities on all of the target, where that costs little
 
 
 @dataclass(repr=False)  # Tune formats every result for a log that is off, weights and all

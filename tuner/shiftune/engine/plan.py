@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
-from shiftune.engine.portfolio import starts_for
+from shiftune.engine.portfolio import starts_for, weighs_sources
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Earlier, Trial
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
-from shiftune.specs.spec import Spec, StoppingSpec
+from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig
+from shiftune_models.configuration.decision import read_decision
+from shiftune_models.configuration.recipe import SOURCES
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs import trained_kind
@@ -28,7 +30,7 @@ from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import learner_of, resolve, settings_for
-from shiftune_models.validation.scoring import MOST_ROWS, SKILL
+from shiftune_models.validation.scoring import MOST_ROWS, SKILL, as_measured
 
 DEFAULT_METHODS, _REGRESSION_METHODS = ("dann", "cdan", "mcc"), ("dann", "coral")
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
@@ -45,6 +47,7 @@ class Plan:
     may_mix: bool = False  # if it has enough trials, now or once it is extended
     checks_neighbours: bool = True  # on the source, before the score trusts them
     earlier_rungs: list[float] | None = None
+    source_metric: str | None = None  # for the score's part on the source, if the spec names one
 
     @property
     def validation_count(self) -> int:
@@ -54,7 +57,11 @@ class Plan:
     @property
     def effective_count(self) -> float:
         """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
-        if (validation := self.prepared.domains.validation) is None or self.metric != "balanced_accuracy":
+        if (validation := self.prepared.domains.validation) is None or self.metric in (
+            "accuracy",
+            SKILL,
+            "mae",
+        ):
             return self.validation_count
         sizes = np.unique(validation.strata[validation.validation_rows[:MOST_ROWS]], return_counts=True)[1]
         return round(float(len(sizes) ** 2 / (1 / sizes).sum()), 2)
@@ -73,10 +80,12 @@ class Plan:
 
     @property
     def metric(self) -> str:
-        if not self.prepared.domains.labelled.task.has_classes:
-            return SKILL
-        is_skewed = self.prepared.domains.labelled.is_skewed
-        return self.spec.selection.metric or ("balanced_accuracy" if is_skewed else "accuracy")
+        """What target labels choose by. A threshold comes afterwards, so a rule wants the best ranking."""
+        labelled, named = self.prepared.domains.labelled, self.spec.selection.metric
+        if not labelled.task.has_classes:
+            return "mae" if named == "mae" else SKILL
+        usual = "balanced_accuracy" if labelled.is_skewed else "accuracy"
+        return named or ("auroc" if self.template.decision else usual)
 
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
@@ -88,7 +97,7 @@ class Plan:
             model = config.model.variant(str(trial.params[BACKBONE]))
             hashes = config.data.hashes | {"backbone": self.prepared.weights_of(model)}
             config = replace(config, model=model, data=replace(config.data, hashes=hashes))
-        return replace(config, temperature=trial.measures.get("temperature", 1.0))
+        return as_measured(config, trial.measures)
 
 
 def make_plan(spec: Spec, store: ArrayStore, earlier: Earlier | None = None) -> tuple[Plan, list[str]]:
@@ -138,14 +147,17 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
         threads=max(int(spec.resources.cpus_per_trial), 1),
     )
     task = labelled.task
+    _check_task_keys(spec, task)
     if not task.has_classes:
-        _refuse_class_keys(spec, task)
         methods = _REGRESSION_METHODS if methods is DEFAULT_METHODS else methods
     template = Config(methods[0], replace(option.data, hashes=prepared.hashes()), model, train)
+    if spec.decision != DecisionSpec():
+        rule = read_decision(task.strata if task.has_classes else (), **dict(spec.decision))
+        template = replace(template, decision=rule)
     is_flat = trained_kind(model).is_flat and prepared.domains.source is not None
     is_tuned = spec.search.recipe == "tuned" and not (earlier.predates_recipe and spec.method)
     known = {key for name in methods for key in settings_for(name, model)}
-    suited = {key: x for key, x in _suited_space(prepared, is_tuned).items() if key in known}
+    suited = {key: x for key, x in _suited_space(spec, prepared, is_tuned).items() if key in known}
     # A user who brings a network wants that network.
     is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
     starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
@@ -159,7 +171,8 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     mixes = spec.selection.ensemble
     mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
     stated = _stated_shares(shares, task.strata)
-    return Plan(spec, space, template, prepared, validator, stated, mixes, earlier_rungs=earlier.rungs)
+    plan = Plan(spec, space, template, prepared, validator, stated, mixes)
+    return replace(plan, earlier_rungs=earlier.rungs, source_metric=spec.selection.metric)
 
 
 def _check_methods(plan: Plan, store: ArrayStore) -> None:
@@ -168,19 +181,24 @@ def _check_methods(plan: Plan, store: ArrayStore) -> None:
         learner_of(config.method).check(config, plan.prepared, store.open)
 
 
-def _suited_space(prepared: PreparedData, is_tuned: bool) -> dict[str, Any]:
-    """What the labels call for, where the spec is silent."""
-    if (labelled := prepared.domains.labelled).task.has_classes:
-        found: dict[str, Any] = {"use_names": True} if prepared.names is not None else {}
-        return found | ({"sampling": {"choices": ["natural", "balanced"]}} if labelled.is_skewed else {})
-    # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
-    return {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
+def _suited_space(spec: Spec, prepared: PreparedData, is_tuned: bool) -> dict[str, Any]:
+    """What the data calls for, where the spec is silent."""
+    labelled, found = prepared.domains.labelled, dict[str, Any]()
+    if weighs_sources(prepared):
+        found["sources"] = {"choices": list(SOURCES.options)}
+    if not labelled.task.has_classes:
+        # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
+        return found | {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
+    if labelled.is_skewed or spec.selection.metric in ("balanced_accuracy", "macro_f1"):
+        found["sampling"] = {"choices": ["natural", "balanced"]}
+    return found | ({"use_names": True} if prepared.names is not None else {})
 
 
-def _refuse_class_keys(spec: Spec, task: Task) -> None:
-    for key in ("class_shares", "metric"):
-        if getattr(spec.selection, key):
-            raise InputError(f"There are no classes in {task.name}. Leave out selection.{key}.")
+def _check_task_keys(spec: Spec, task: Task) -> None:
+    if spec.selection.class_shares and not task.has_classes:
+        raise InputError(f"There are no classes in {task.name}. Leave out selection.class_shares.")
+    if spec.selection.metric not in (None, *task.metrics):
+        raise unknown_name(f"selection.metric for {task.name}:", spec.selection.metric, task.metrics)
 
 
 def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -> Array | None:

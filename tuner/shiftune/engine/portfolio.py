@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from shiftune.specs.space import BACKBONE
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Start
 from shiftune_models.inputs import kind_of, reads_columns
 from shiftune_models.io.documents import check_version
@@ -17,6 +18,7 @@ from shiftune_models.training.preparation import PreparedData
 
 PORTFOLIO, PORTFOLIO_VERSION = Path(__file__).with_suffix(".json"), 1
 MOST_STARTS = 10  # so that Optuna chooses half of a default search
+_NEAREST = 2  # simple learners that are also tried with most weight on the nearest source
 _LEADING = 3  # of the portfolio, before what only this data calls for
 
 
@@ -26,28 +28,43 @@ def family(model: ModelConfig, task: Task) -> str:
     return f"{task.name} of {name}"
 
 
+@cache
+def _portfolios() -> dict[str, list[Start]]:
+    stored = json.loads(PORTFOLIO.read_bytes())
+    check_version(stored["version"], PORTFOLIO_VERSION, "The portfolio")
+    return stored["portfolios"]
+
+
+def _is_simple(method: str) -> bool:
+    return METHODS.find(method).learner != Method.learner
+
+
+def weighs_sources(prepared: PreparedData) -> bool:
+    """There are several, and the user has left their weights to the search."""
+    labelled = prepared.domains.labelled
+    return labelled.origins is not None and labelled.weights is None
+
+
 def starts_for(
     model: ModelConfig, prepared: PreparedData, methods: Sequence[str], is_simple: bool
 ) -> list[Start]:
     """Networks of these `methods`, and simple learners if the search has those."""
-    stored, task = json.loads(PORTFOLIO.read_bytes()), prepared.domains.labelled.task
-    check_version(stored["version"], PORTFOLIO_VERSION, "The portfolio")
-    found = stored["portfolios"].get(family(model, task)) or (usual_starts(model, task) if is_simple else ())
-    starts = [
-        (name, own)
-        for name, own in found
-        if (name in methods if issubclass(METHODS.find(name), Method) else is_simple)
-    ]
+    task = prepared.domains.labelled.task
+    found = _portfolios().get(family(model, task)) or (usual_starts(model, task) if is_simple else ())
+    starts = [(name, own) for name, own in found if (is_simple if _is_simple(name) else name in methods)]
     return completed_starts(starts, model, prepared) if is_simple else starts
 
 
 def completed_starts(starts: Sequence[Start], model: ModelConfig, prepared: PreparedData) -> list[Start]:
-    """With each joined backbone alone, under the first simple learner, and with the classes' names."""
+    """With what only this data calls for: each joined backbone alone, names, and the nearest source."""
     starts = [suited(start, prepared) for start in starts]
-    simple = [start for start in starts if not issubclass(METHODS.find(start[0]), Method)]
+    simple = [start for start in starts if _is_simple(start[0])]
     parts = model.parts() if model.joined else []
     own: list[Start] = [("names", {"view": "rebalanced"})] * (prepared.names is not None)
     own += [(name, {**given, BACKBONE: part.label}) for name, given in simple[:1] for part in parts]
+    if weighs_sources(prepared):
+        first = dict(reversed(simple))  # of each method
+        own += [(name, {**first[name], "sources": "nearest"}) for name in [*dict(simple)][:_NEAREST]]
     every = [*starts[:_LEADING], *own, *starts[_LEADING:]]
     return [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
 

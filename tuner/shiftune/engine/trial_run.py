@@ -3,14 +3,14 @@
 import json
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
 from shiftune.engine.messages import Outcome, Update, Workload
+from shiftune.engine.outcomes import outcome_of
 from shiftune.engine.stopping import EarlyStopper, rungs_reached
-from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.ranking import sort_key
 from shiftune.state.storage import pack, unpack
 from shiftune_models.arrays import OpenArray
@@ -143,17 +143,10 @@ class TrialRun:
             self._best = _Best(step, assessment, self._learner.snapshot())
 
     def _unsent_outcome(self) -> Outcome | None:
-        best, audit = self._best, self._workload.audit_inputs
-        if best is None or best.step == self._sent_step:
+        if (best := self._best) is None or best.step == self._sent_step:
             return None
-        self._sent_step = best.step
-        with self._learner.rewound(best.snapshot):
-            model, pictures = self._learner.model, self._learner.pictures()
-            found = model.infer(self._open_array(audit.digest)) if audit else None
-            audited = self._task.predict(found.probabilities) if found else None
-            weights = model.weights()
-        outputs = TrialOutputs.of(self._task, best.assessment)
-        config = replace(
-            self._config.ending_at(best.step), temperature=best.assessment.measures["temperature"]
-        )
-        return Outcome(config, model.name, weights, outputs, audited, pictures)
+        self._sent_step, config, learner = best.step, self._config.ending_at(best.step), self._learner
+        with learner.rewound(best.snapshot):
+            return outcome_of(
+                config, learner.model, best.assessment, self._workload, self._open_array, learner.pictures()
+            )

@@ -78,9 +78,10 @@ def view(title: str, outputs: TrialOutputs) -> View | None:
     return View(title, points[: len(source)], points[len(source) :], distance)
 
 
-def compare_shares(source_shares: Sequence[float], outputs: TrialOutputs) -> list[tuple[str, float, float]]:
+def compare_shares(
+    source_shares: Sequence[float], strata: Sequence[str], predicted: Array
+) -> list[tuple[str, float, float]]:
     """Each stratum's name, source share and predicted share. Of many, those that differ most."""
-    strata, predicted = outputs.task.strata, outputs.task.shares(outputs.predictions)
     shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_STRATA])
     return [(strata[index], source_shares[index], float(predicted[index])) for index in shown]
 

@@ -1,5 +1,6 @@
 """Pictures, as PNG. No user's text is read as mathematics."""
 
+import base64
 import io
 import math
 from typing import TYPE_CHECKING
@@ -82,3 +83,7 @@ def to_png(figure: "Figure") -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
+
+
+def data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

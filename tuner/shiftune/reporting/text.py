@@ -83,10 +83,11 @@ def summary(result: Best) -> str:
 
     name, doubt = result.search, ""
     expected = f"Expect:   {result.estimate}\n" if result.estimate else ""
-    if result.verdict == "unsure":
+    expected += f"Decision: {rule}.\n" if (rule := result.config.decision) else ""
+    if result.verdict == "unsure" or (rule and rule.is_fitted and not rule.labels):
         doubt = (
-            f"To know:  shiftune suggest-labels {name} -o labels.csv, fill it in, then shiftune best {name} "
-            "--labels labels.csv\n"
+            f"To know:  shiftune suggest-labels {name}{' --count 100' * bool(rule)} -o labels.csv, fill it "
+            f"in, then shiftune best {name} --labels labels.csv\n"
         )
     return (
         f"Winner:   {line(result.trial)}\n"

@@ -8,11 +8,12 @@ import numpy as np
 
 from shiftune.records import Estimate, Selection, TrialRecord
 from shiftune.selection import regression
-from shiftune.selection.estimate import estimate, from_validation
-from shiftune.selection.labelling import disputed_rows, pick_again
+from shiftune.selection.labelling import disputed_rows, pick_again, random_rows
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune_models.arrays import Array
+from shiftune_models.validation.accuracy import estimate, from_validation
 
+_NO_MEANS = ("macro_f1", "auroc")  # of a credit for each sample
 MOST_CANDIDATES = 60  # by score: each is a file to fetch
 
 
@@ -33,6 +34,8 @@ class Candidates:
         return {x.number: self.outputs(x.number).predictions for x in usable[:MOST_CANDIDATES]}
 
     def to_label(self, labels: Mapping[int, Any], count: int) -> list[int]:
+        if self.data.sets_threshold:
+            return random_rows(self.data.sizes, labels, count)
         return disputed_rows(self.predictions(), labels, self.data.task, count)
 
     def choose(self, labels: Mapping[int, Any]) -> Selection:
@@ -40,14 +43,16 @@ class Candidates:
         if not labels:
             return self.selection
         task, baselines = self.data.task, frozenset(x.number for x in self.records if x.is_baseline)
+        metric = self.data.metric
         scores, predictions = {x.number: x.score or 0 for x in self.records}, self.predictions()
         if task.has_classes:
             earned = {number: score * self.selection.effective_count for number, score in scores.items()}
-            chosen = pick_again(
-                self.selection, predictions, labels, task, self.data.metric, baselines, earned
-            )
+            whole = (lambda n: self.outputs(n).probabilities) if metric in _NO_MEANS else None
+            chosen = pick_again(self.selection, predictions, labels, task, metric, baselines, earned, whole)
         else:
-            chosen = regression.pick_by_errors(self.selection, predictions, labels, task, baselines, scores)
+            chosen = regression.pick_by_errors(
+                self.selection, predictions, labels, task, baselines, scores, metric
+            )
         assert chosen.winner is not None
         if count := self.selection.validation_count:
             is_settled = count > len(labels) and chosen.winner == self.selection.winner
@@ -57,7 +62,8 @@ class Candidates:
         if (found := self.estimate(chosen.winner, labels)) is None:
             return chosen
         warming = task.temperature_for(self.outputs(chosen.winner).probabilities, found.value)
-        return self._beside_constant(replace(chosen, warming=warming), found.value, labels)
+        chosen = replace(chosen, warming=warming)
+        return chosen if metric in _NO_MEANS else self._beside_constant(chosen, found.value, labels)
 
     def _beside_constant(self, chosen: Selection, accuracy: float, labels: Mapping[int, Any]) -> Selection:
         """Suggested samples can be nearly all of one stratum, so the whole target has to show it too."""
@@ -75,17 +81,22 @@ class Candidates:
         evidence = f"{chosen.evidence} {facts}: the winner does no better than that."
         return replace(chosen, verdict=verdict, evidence=evidence)
 
-    def estimate(self, number: int, labels: Mapping[int, Any]) -> Estimate | None:
+    def estimate(
+        self, number: int, labels: Mapping[int, Any], answers: Array | None = None
+    ) -> Estimate | None:
+        """`answers` are the trial's, where a rule decides them."""
         if (score := next(x.score for x in self.records if x.number == number)) is None:
             return None
         task, count = self.data.task, self.selection.validation_count
         if not task.has_classes and count:
-            return regression.error_from_validation(score, count, task)
+            return regression.error_from_validation(score, count, task, self.data.metric)
         if not task.has_classes:
             return regression.estimate_error(self.outputs(number), labels, self.data.sizes)
         if count:
             return from_validation(self.data.metric, score, count, self.selection.effective_count)
-        return self._estimate(self.outputs(number).predictions, labels, number)
+        return self._estimate(
+            self.outputs(number).predictions if answers is None else answers, labels, number
+        )
 
     def _estimate(self, predictions: Array, labels: Mapping[int, Any], own: int) -> Estimate | None:
         task, numbers = self.data.task, {record.number for record in self.records}

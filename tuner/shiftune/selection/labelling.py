@@ -1,6 +1,6 @@
 """Choosing with a few labels: which samples to ask about, and what the answers say."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,10 @@ from scipy.special import bdtrc, softmax
 
 from shiftune.records import Selection
 from shiftune_models.arrays import Array
+from shiftune_models.estimate import title_of
 from shiftune_models.tasks.base import Task
 
-_LEVEL = 0.05
+_LEVEL, _DRAWS, _ALL = 0.05, 499, slice(None)
 _BELIEF = 0.5  # how much each label that a trial gets right adds to the logarithm of its weight
 _LABELS_OF_PICK = 10  # what agreeing with the label-free pick on every sample is worth
 
@@ -36,6 +37,12 @@ def disputed_rows(
     return [int(row) for row in np.argsort(keys)[:count] if disagreement[row] > 0]
 
 
+def random_rows(sizes: Array, labels: Mapping[int, Any], count: int) -> list[int]:
+    """A random sample of the target, in which each row stands for `sizes` samples. A second round goes on."""
+    keys = np.random.default_rng(0).exponential(size=len(sizes)) / sizes
+    return [int(row) for row in np.argsort(keys) if row not in labels][:count]
+
+
 def reranked(
     selection: Selection, ranked: list[int], baselines: frozenset[int]
 ) -> tuple[Selection, int, int | None]:
@@ -58,9 +65,10 @@ def pick_again(
     metric: str = "accuracy",
     baselines: frozenset[int] = frozenset(),
     earned: Mapping[int, float] | None = None,
+    probabilities: Callable[[int], Array] | None = None,
 ) -> Selection:
     """`predictions` holds each usable trial's, and `labels` the user's for some rows. `earned` is how many
-    validation labels each got right.
+    validation labels each got right. With `probabilities`, the metric is no mean over samples.
     """
     rows, truth = list(labels), np.array(list(labels.values()))
     right = {number: task.credit(found[rows], truth) for number, found in predictions.items()}
@@ -72,22 +80,34 @@ def pick_again(
         shares = np.bincount(usual, minlength=len(task.strata)) / len(usual)
         worth = 1 / shares.clip(0.5 / len(shares))[task.stratify(truth)]
 
+    def figure(number: int, drawn: Array | slice = _ALL) -> float:
+        assert probabilities is not None
+        return task.score(metric, probabilities(number)[rows][drawn], truth[drawn])
+
     def lead(number: int) -> tuple[float, bool]:
         agreement = float((task.stratify(predictions[number]) == usual).mean())
-        credit = float(worth @ right[number] / worth.mean()) + (earned or {}).get(number, 0)
+        credit = len(rows) * figure(number) if probabilities else float(worth @ right[number] / worth.mean())
+        credit += (earned or {}).get(number, 0)
         return round(credit + _LABELS_OF_PICK * agreement, 9), number == selection.winner
 
     chosen, pick, baseline = reranked(selection, sorted(predictions, key=lead, reverse=True), baselines)
     facts = f"Trial {pick} gets {right[pick].sum():.0f} of your {len(rows)} labels right"
+    if probabilities:
+        facts = f"On your {len(rows)} labels, the {title_of(metric)} of trial {pick} is {figure(pick):.3f}"
     if baseline is None:
         return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")
     if pick == baseline:
         return replace(
             chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
         )
-    facts += f", and the best baseline {right[baseline].sum():.0f}"
-    wins, losses = (int((right[a] > right[b]).sum()) for a, b in ((pick, baseline), (baseline, pick)))
-    chance = bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0
+    if probabilities:
+        facts += f", and that of the best baseline {figure(baseline):.3f}"
+        draws = np.random.default_rng(0).integers(len(rows), size=(_DRAWS, len(rows)))
+        chance = (1 + sum(figure(pick, own) <= figure(baseline, own) for own in draws)) / (1 + _DRAWS)
+    else:
+        facts += f", and the best baseline {right[baseline].sum():.0f}"
+        wins, losses = (int((right[a] > right[b]).sum()) for a, b in ((pick, baseline), (baseline, pick)))
+        chance = bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0
     if chance <= _LEVEL:
         evidence = f"{facts}: too far apart for chance (p = {chance:.2g})."
         return replace(chosen, verdict="helped", evidence=evidence)

@@ -30,6 +30,7 @@ class SearchData:
     target_count: int
     metric: str = "accuracy"  # for labels that are given to choose with
     copies: Sequence[int] = ()  # of each row of the scoring sample, in the target
+    sets_threshold: bool = False  # with any labels, which then have to be a random sample
 
     @property
     def sizes(self) -> Array:
@@ -98,7 +99,7 @@ class OutputStore:
         return TrialOutputs.from_bytes(content, self._task)
 
     def keep_model(self, number: int, name: str, weights: bytes) -> None:
-        """For an ensemble to mix."""
+        """For an ensemble to mix, or to predict the rest of the target if it wins."""
         self._storage.write(f"models/{number}.zip", pack({name: weights}))
 
     def with_models(self) -> set[int]:

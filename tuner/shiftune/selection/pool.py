@@ -27,6 +27,7 @@ class Pool:
     reverse_accuracies: ReverseAccuracies | None = None
     effective_count: float = 0  # what the validation labels are worth, for the metric
     has_classes: bool = True
+    metric: str = "accuracy"  # that the validation labels score by
 
     @property
     def finalists(self) -> list[Trial]:

@@ -12,6 +12,7 @@ from shiftune.selection.labelling import reranked
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune_models.arrays import Array
+from shiftune_models.estimate import title_of
 from shiftune_models.tasks.base import Task
 
 _Z, _LEVEL = float(ndtri(0.95)), 0.05
@@ -20,6 +21,10 @@ _SAME, _CLEAR_GAIN, _SHIFTED_AUC = 0.1, 0.2, 0.75
 _CLEAR_LOSS = 0.05
 _WORTH_OF_PICK = 1.0  # in log-likelihood
 _FEWEST_TO_CALIBRATE = 9
+
+
+def _error(metric: str) -> str:
+    return "mae" if metric == "mae" else "rmse"
 
 
 def _rms(values: Array) -> float:
@@ -59,7 +64,8 @@ def verdict_without_labels(pick: Trial, pool: Pool, domain_auc: float) -> tuple[
 def verdict_from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
     unit, count = pool.outputs(pick).task.unit, pool.validation_count
     ours, theirs = (unit * math.sqrt(1 - x.measures["score"]) for x in (pick, pool.baselines[0]))
-    facts = f"On {count} validation labels, trial {pick.number} has an RMSE of {ours:.3g}"
+    name = title_of(_error(pool.metric))
+    facts = f"On {count} validation labels, trial {pick.number} has an {name} of {ours:.3g}"
     facts += f" and the baseline {theirs:.3g}"
     # Unpaired, and so wider than need be: that allows for the pick being the best of many on these labels.
     if ours * math.exp(2 / math.sqrt(count)) < theirs:
@@ -74,25 +80,31 @@ def pick_by_errors(
     task: Task,
     baselines: frozenset[int],
     scores: Mapping[int, float],
+    metric: str = "rmse",
 ) -> Selection:
     """`scores` count only if they came from validation labels."""
     rows, truth, earlier = list(labels), np.array(list(labels.values())), selection.validation_count
-    squares = {number: np.square(found[rows] - truth) for number, found in predictions.items()}
+    power = 1 if metric == "mae" else 2  # errors are Laplace's, or normal
+    losses = {number: np.abs(found[rows] - truth) ** power for number, found in predictions.items()}
 
     def likelihood(number: int) -> float:
-        total = squares[number].sum() + earlier * (1 - scores[number]) + 1e-12
-        return -(len(rows) + earlier) / 2 * math.log(total) + _WORTH_OF_PICK * (number == selection.winner)
+        total = losses[number].sum() + (earlier and earlier * (1 - scores[number]) ** (power / 2)) + 1e-12
+        return -(len(rows) + earlier) / power * math.log(total) + _WORTH_OF_PICK * (
+            number == selection.winner
+        )
 
     chosen, pick, baseline = reranked(selection, sorted(predictions, key=likelihood, reverse=True), baselines)
-    errors = {number: task.unit * math.sqrt(own.mean()) for number, own in squares.items()}
-    facts = f"On your {len(rows)} labels, trial {pick} has an RMSE of {errors[pick]:.3g}"
+    errors = {number: task.unit * own.mean() ** (1 / power) for number, own in losses.items()}
+    facts = (
+        f"On your {len(rows)} labels, trial {pick} has an {title_of(_error(metric))} of {errors[pick]:.3g}"
+    )
     if baseline is None:
         return replace(chosen, evidence=f"{facts}. There is no baseline to compare with.")
     if pick == baseline:
         return replace(
             chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
         )
-    facts, gains = f"{facts}, and the best baseline {errors[baseline]:.3g}", squares[baseline] - squares[pick]
+    facts, gains = f"{facts}, and the best baseline {errors[baseline]:.3g}", losses[baseline] - losses[pick]
     chance = stdtr(len(rows) - 1, -gains.mean() * math.sqrt(len(rows) - 1) / (gains.std() + 1e-12))
     if chance <= _LEVEL:
         return replace(
@@ -125,9 +137,9 @@ def estimate_error(outputs: TrialOutputs, labels: Mapping[int, float], sizes: Ar
     return _around(value, precision**-0.5, len(rows))
 
 
-def error_from_validation(score: float, count: int, task: Task) -> Estimate:
+def error_from_validation(score: float, count: int, task: Task, metric: str = "rmse") -> Estimate:
     """The winner was chosen on these labels, so it flatters a little."""
-    return _around(task.unit * math.sqrt(1 - score), count**-0.5, count)
+    return replace(_around(task.unit * math.sqrt(1 - score), count**-0.5, count), metric=_error(metric))
 
 
 def _around(value: float, deviation: float, labels: int) -> Estimate:

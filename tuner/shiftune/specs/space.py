@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Start, Value
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings

@@ -28,8 +28,11 @@ from shiftune.specs.values import (
     RequirementLine,
     Share,
     as_list,
+    class_names,
     lower,
     lower_names,
+    metric_name,
+    named_keys,
 )
 from shiftune.system.home import check_name, check_reference
 from shiftune.system.urls import without_password
@@ -84,6 +87,7 @@ class DataSpec(Section):
     text_column: Annotated[list[str], BeforeValidator(as_list)] = []
     window: int | None = Field(default=None, ge=2)
     stride: int | None = Field(default=None, ge=1)
+    source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:
         """Without the audit."""
@@ -189,7 +193,16 @@ class SelectionSpec(Section):
     finalists: int = Field(default=5, ge=1)
     ensemble: bool | None = None
     class_shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
-    metric: Annotated[Literal["accuracy", "balanced_accuracy"], BeforeValidator(lower)] | None = None
+    metric: Annotated[str, BeforeValidator(metric_name)] | None = None
+
+
+class DecisionSpec(Section):
+    """docs/decisions.md explains each key."""
+
+    flag: Annotated[list[str], BeforeValidator(class_names)] = []
+    catch: str | None = None
+    threshold: str | None = None
+    costs: Annotated[dict[str, float | dict[str, float]], BeforeValidator(named_keys)] = {}
 
 
 class ResourcesSpec(Section):
@@ -216,6 +229,7 @@ class Spec(Section):
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
     selection: SelectionSpec = SelectionSpec()
+    decision: DecisionSpec = DecisionSpec()
     resources: ResourcesSpec = ResourcesSpec()
     storage: Place | None = None
     study: Database | None = None

@@ -13,6 +13,7 @@ from shiftune_models.configuration.config import FACTORY_NAME
 from shiftune_models.inference.model_folder import DESCRIPTION
 from shiftune_models.io.remote import is_uri
 
+_OTHER_SPELLINGS = {"f1_macro": "macro_f1", "roc_auc": "auroc", "auc": "auroc"}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) *"
 
@@ -44,6 +45,22 @@ def as_list(value: Any) -> Any:
 
 def lower_names(value: Any) -> Any:
     return [lower(name) for name in as_list(value)]
+
+
+def metric_name(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    name = re.sub(r"[ -]+", "_", lower(value))
+    return _OTHER_SPELLINGS.get(name, name)
+
+
+def class_names(value: Any) -> Any:
+    """YAML reads a class called `yes` as a boolean."""
+    return [str(name) if isinstance(name, bool) else name for name in as_list(value)]
+
+
+def named_keys(value: Any) -> Any:
+    return {str(key): named_keys(x) for key, x in value.items()} if isinstance(value, dict) else value
 
 
 def seconds(duration: str) -> float:

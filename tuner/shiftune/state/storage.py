@@ -67,6 +67,14 @@ class Storage:
 
         self._attempt(remove)
 
+    def delete_all(self) -> None:
+        def remove() -> None:
+            with suppress(FileNotFoundError):
+                self._system.delete_dir(self._path(""))
+
+        assert self.folder
+        self._attempt(remove)
+
     @cached_property
     def _opened(self) -> tuple[Any, str]:
         return open_uri(self.root) if is_uri(self.root) else (fs.LocalFileSystem(), self.root)

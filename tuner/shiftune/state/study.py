@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,6 +45,10 @@ class Study:
 
     def set_manifest(self, manifest: dict[str, Any]) -> None:
         self._attempt(lambda: self._storage.set_study_user_attr(self._ids[False], "shiftune", manifest))
+
+    def delete(self) -> None:
+        for study in self._ids.values():
+            self._attempt(partial(self._storage.delete_study, study))
 
     def trials(self) -> list[Trial]:
         """In order. Those that a dead driver left are still running."""

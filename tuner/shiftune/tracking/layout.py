@@ -11,6 +11,7 @@ SELECTION = "shiftune.selection"
 DECIDED = "shiftune.decided"  # the winner by the labels that users gave, if there are any
 WRITER = "shiftune.writer"  # a token of the driver that last opened the search
 USER = "shiftune.user"  # to tell namesakes apart
+REGISTRY = "shiftune.registry."  # and a hash: one that lies apart, and has a model of this search
 # Tags of a trial's run.
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
@@ -24,6 +25,8 @@ ARTIFACTS = "artifacts"  # the folder that holds those of a database
 # Artifacts of the parent run.
 DATA = "data.json"
 DECISIONS = "decisions.json"
+SPEC = "spec.yaml"
+CHANGES = "changes.json"  # from the source to the target
 REPORT = "report.html"
 THUMBNAILS = "thumbnails.json"
 LEAST_CERTAIN = 12  # of the winner's target samples have one

@@ -1,5 +1,6 @@
 """MLflow's model registry."""
 
+import hashlib
 import logging
 import os
 import re
@@ -16,9 +17,9 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from shiftune.system.urls import first_line
+from shiftune.system.urls import first_line, without_password
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import TrackingError, explaining_failure
@@ -63,6 +64,9 @@ def register_model(
     with explaining_failure(uri):
         client = MlflowClient(search.uri, uri)
         _check_holder(client, search, name, alias, is_default)
+        if uri != search.uri:  # so that `delete` knows where to ask
+            key = layout.REGISTRY + hashlib.sha256((shown := without_password(uri)).encode()).hexdigest()[:8]
+            client.set_tag(search.parent.info.run_id, key, shown, synchronous=True)
     run, place = search.run_of(trial), f"{layout.PROMOTED}/{uuid.uuid4().hex[:12]}"
     with tempfile.TemporaryDirectory() as scratch:
         _save(package, Path(scratch, "model"))
@@ -110,6 +114,7 @@ def _save(package: Package, folder: Path) -> None:
     """The signature has no inputs: MLflow would drop columns and refuse types that the model reads."""
     kinds: dict[str, Any] = {"f": "double", "i": "long", "b": "boolean"}
     outputs = [ColSpec(kinds.get(x.dtype.kind, "string"), str(name)) for name, x in package.answer.items()]
+    with_classes = ParamSpec("probabilities", "boolean", False)
     with warnings.catch_warnings(action="ignore"):
         mlflow.pyfunc.save_model(
             str(folder),
@@ -117,6 +122,6 @@ def _save(package: Package, folder: Path) -> None:
             data_path=str(package.model),
             code_paths=list(map(str, package.code)),
             pip_requirements=list(package.requirements),
-            signature=ModelSignature(outputs=Schema([*outputs])),
+            signature=ModelSignature(outputs=Schema([*outputs]), params=ParamSchema([with_classes])),
             input_example=package.example,
         )

@@ -30,9 +30,11 @@ from shiftune.tracking.mlflow_store import (
     open_client,
     uri_of_search,
 )
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.errors import InputError
-from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, WEIGHTS
+from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, PROFILE, WEIGHTS, Expected
 from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
 from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.tasks import stored_task
@@ -58,11 +60,11 @@ class StoredSearch:
         self.client = open_client(self.uri)
         send_leftovers(self.name)
         with explaining_failure(self.uri):
-            self._parent, self._namesakes = find_parent(self.client, reference)
-        tags, self.experiment_id = self._parent.data.tags, self._parent.info.experiment_id
+            self.parent, self._namesakes = find_parent(self.client, reference)
+        tags, self.experiment_id = self.parent.data.tags, self.parent.info.experiment_id
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {reference}")
-        self.id = tags.get(layout.KEY, self._parent.info.run_id)
-        self.is_local = is_local(self.uri, self._parent)
+        self.id = tags.get(layout.KEY, self.parent.info.run_id)
+        self.is_local = is_local(self.uri, self.parent)
         self._own_selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
         self._runs: dict[int, Run] = {}
         self._records: list[TrialRecord] | None = None
@@ -70,7 +72,7 @@ class StoredSearch:
 
     @cached_property
     def decisions(self) -> Decisions:
-        if layout.DECIDED not in self._parent.data.tags:
+        if layout.DECIDED not in self.parent.data.tags:
             return Decisions()
         stored = json.loads(self._read(layout.DECISIONS))
         check_version(stored["version"], DECISIONS_VERSION, f"The labels of {self.reference}")
@@ -116,21 +118,35 @@ class StoredSearch:
         shown = {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
         tags = [RunTag(key, str(x)) for key, x in (shown | {layout.DECIDED: chosen.winner}).items()]
         try:
-            Artifacts(self.client, self._parent).write(files)
-            self.client.log_batch(self._parent.info.run_id, tags=tags, synchronous=True)
+            Artifacts(self.client, self.parent).write(files)
+            self.client.log_batch(self.parent.info.run_id, tags=tags, synchronous=True)
         except Exception as error:  # each kind of artifact store raises its own
             raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
 
     def estimate(self, trial: TrialRecord) -> Estimate | None:
         """None if it has no outputs, as while it runs."""
         with suppress(TrackingError):
-            return self.candidates().estimate(trial.number, self.decisions.labels)
+            answers = None
+            if trial.score is not None and (rule := self.config(trial).decision):
+                answers = self.data.task.deciding(rule).predict(self.probabilities(trial))
+            return self.candidates().estimate(trial.number, self.decisions.labels, answers)
         return None
 
-    @property
-    def has_report(self) -> bool:
+    def probabilities(self, trial: TrialRecord) -> Array:
+        """On the scoring sample, as its model gives them today."""
+        return self.data.task.tempered(self.outputs(trial).probabilities, self._warming(trial))
+
+    def has(self, artifact: str) -> bool:
         with explaining_failure(self.uri):
-            return layout.REPORT in Artifacts(self.client, self._parent).names()
+            return artifact in Artifacts(self.client, self.parent).names()
+
+    def spec(self) -> dict[str, Any]:
+        """As it was last run, without passwords."""
+        return parse_yaml(self._read(layout.SPEC))
+
+    def changes(self) -> list[dict[str, Any]] | None:
+        """From the source to the target. None if the search did not look."""
+        return json.loads(self._read(layout.CHANGES))["changes"] if self.has(layout.CHANGES) else None
 
     @property
     def full_name(self) -> str:
@@ -141,7 +157,7 @@ class StoredSearch:
         """As they were when first asked for."""
         if self._records is None:
             with explaining_failure(self.uri):
-                found = trial_runs(self.client, self._parent)
+                found = trial_runs(self.client, self.parent)
             self._runs = {record["number"]: run for run, record in found}
             records = (_from_json(TrialRecord, record | {"run_id": run.info.run_id}) for run, record in found)
             self._records = sorted(records, key=lambda record: record.number)
@@ -188,7 +204,14 @@ class StoredSearch:
         files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
         described = json.loads(files[DESCRIPTION])
         config = self._as_of_now(described["config"], trial)
-        files[DESCRIPTION] = json.dumps(described | {"config": config.to_dict()}, indent=2).encode()
+        described["config"] = config.to_dict()
+        if estimate := self.estimate(trial):
+            certainty = np.average(
+                self.data.task.certainty(self.probabilities(trial)), weights=self.data.sizes
+            )
+            described["expected"] = Expected(estimate, float(certainty)).to_dict()
+        files[DESCRIPTION] = json.dumps(described, indent=2).encode()
+        files |= {PROFILE: self._read(PROFILE)} if self.has(PROFILE) else {}
         if not config.model.has_encoder:
             return files
         weights = self._read(BACKBONE)
@@ -210,16 +233,14 @@ class StoredSearch:
 
     def thumbnails(self) -> dict[int, bytes]:
         """PNGs by row of the scoring sample: those that MLflow has, and those that stayed in this home."""
-        with explaining_failure(self.uri):
-            is_sent = layout.THUMBNAILS in Artifacts(self.client, self._parent).names()
-        files = [self._read(layout.THUMBNAILS)] if is_sent else []
+        files = [self._read(layout.THUMBNAILS)] if self.has(layout.THUMBNAILS) else []
         files += [file.read_bytes() for file in pictures_folder(self.name, self.id).glob(layout.THUMBNAILS)]
         stored = (pair for content in files for pair in json.loads(content)["pictures"].items())
         return {int(row): base64.b64decode(picture) for row, picture in stored}
 
     def keep_report(self, page: str) -> None:
         try:
-            Artifacts(self.client, self._parent).write({layout.REPORT: page.encode()})
+            Artifacts(self.client, self.parent).write({layout.REPORT: page.encode()})
         except Exception as error:  # each kind of artifact store raises its own
             raise TrackingError(first_line(error)) from error
 
@@ -228,13 +249,27 @@ class StoredSearch:
         config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
         if trial.number == self.selection.winner:
             config = replace(config, temperature=round(config.temperature * self.selection.warming, 4))
+        config = replace(config, decision=self._by_labels(config.decision, trial))
         if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
             return config
         return config.moved({place: relocated(place) for place in config.inputs()})
 
+    def _warming(self, trial: TrialRecord) -> float:
+        return self.selection.warming if trial.number == self.selection.winner else 1.0
+
+    def _by_labels(self, rule: Decision | None, trial: TrialRecord) -> Decision | None:
+        """With its threshold from the labels that were given since, unless the search had more."""
+        if not (rule and rule.is_fitted and (labels := self.decisions.labels) and trial.score is not None):
+            return rule
+        found = self.probabilities(trial)
+        refitted = self.data.task.fit_decision(
+            rule, found, (found[list(labels)], np.array([*labels.values()]))
+        )
+        return refitted if refitted.labels >= rule.labels else rule
+
     def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
         """Of a trial's run, or else of the parent."""
-        files = Artifacts(self.client, self.run_of(trial.number) if trial else self._parent)
+        files = Artifacts(self.client, self.run_of(trial.number) if trial else self.parent)
         try:
             return files.read(artifact)
         except Exception as error:  # each kind of artifact store raises its own

@@ -6,7 +6,7 @@ import getpass
 import json
 import math
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -25,7 +25,8 @@ from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.pictures import HeatMap
-from shiftune_models.inference.model_folder import BACKBONE, Description, model_files
+from shiftune_models.inference.model_folder import BACKBONE, PROFILE, Description, model_files
+from shiftune_models.inference.profiles import Change, Profiles
 from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
 
@@ -34,8 +35,12 @@ _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # 
 
 
 class Recorder:
-    def __init__(self, journal: Journal, data: SearchData, search_id: str) -> None:
+    def __init__(
+        self, journal: Journal, data: SearchData, search_id: str, target_ids: Sequence[str] = ()
+    ) -> None:
+        """`target_ids` are all of them."""
         self._journal, self._data, self._search_id = journal, data, search_id
+        self._target_ids, self.target_count = target_ids, data.target_count
         self._histories: dict[int, list[dict[str, float]]] = {}
 
     def open_search(
@@ -57,7 +62,7 @@ class Recorder:
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
         files = {
-            "spec.yaml": document.encode(),
+            layout.SPEC: document.encode(),
             layout.DATA: _json(hashes=hashes, **self._data.to_dict()),
             "versions.json": _json(packages=versions),
         }
@@ -115,7 +120,9 @@ class Recorder:
             files |= {f"{layout.MODEL}/{name}": content for name, content in model.items()}
             files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
             files[layout.CONFIG] = self._yaml(outcome.config)
-            files[layout.PREDICTIONS] = self._predictions(outcome.outputs.probabilities)
+            files[layout.PREDICTIONS] = self._predictions(
+                outcome.config, outcome.outputs.probabilities if outcome.whole is None else outcome.whole
+            )
             files[layout.OUTPUTS] = outcome.outputs.to_bytes()
         write = Write(
             record.number, _run_name(record), tags=_tags(record), metrics=metrics, step=record.steps
@@ -125,7 +132,19 @@ class Recorder:
         write = replace(
             write, plot=history, status=_STATUS.get(record.state, "KILLED"), without_samples=plain
         )
-        self._journal.add(write, files, {"trial": trial.to_dict(), "audit_accuracy": audited})
+        ending = {"trial": trial.to_dict(), "audit_accuracy": audited}
+        self._journal.add(write, files, ending | {"is_whole": bool(outcome and outcome.whole is not None)})
+
+    def is_predicted_whole(self, number: int) -> bool:
+        return bool((self._journal.ending(number) or {}).get("is_whole"))
+
+    def keep_predictions(self, number: int, config: Config, probabilities: Array) -> None:
+        self._journal.add(Write(number), {layout.PREDICTIONS: self._predictions(config, probabilities)})
+
+    def keep_profile(self, profiles: Profiles | None, changes: Sequence[Change] | None) -> None:
+        files = {PROFILE: profiles.to_bytes()} if profiles else {}
+        files |= {} if changes is None else {layout.CHANGES: _json(changes=[*map(vars, changes)])}
+        self._journal.add(Write(PARENT_RUN), files)
 
     def settle(self, orphan: Trial) -> Trial:
         """A trial that a dead driver left running: as it ended, if the journal has that."""
@@ -170,8 +189,10 @@ class Recorder:
         sections = self._identified(config).to_dict().items()
         return b"".join(_as_yaml(json.dumps({name: section})) for name, section in sections)
 
-    def _predictions(self, probabilities: Array) -> bytes:
-        header, *rows = prediction_rows(self._data.target_ids, self._data.task.columns(probabilities))
+    def _predictions(self, config: Config, probabilities: Array) -> bytes:
+        """Of the whole target, or else of the scoring sample."""
+        ids = self._target_ids if len(probabilities) == len(self._target_ids) else self._data.target_ids
+        header, *rows = prediction_rows(ids, self._data.task.deciding(config.decision).columns(probabilities))
         return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
 
 

@@ -4,7 +4,7 @@ import copy
 import logging
 import socket
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -66,7 +66,9 @@ def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
     prepared = replace(plan.prepared, domains=plan.prepared.domains.counting_repeats())
     space = copy.copy(plan.space)
     space.starts = []
-    return replace(plan, space=space, prepared=prepared, may_mix=False, checks_neighbours=False)
+    return replace(
+        plan, space=space, prepared=prepared, may_mix=False, checks_neighbours=False, source_metric=None
+    )
 
 
 @contextmanager
@@ -78,6 +80,7 @@ def open_records(
     data: SearchData,
     retry_seconds: float,
     submission: Submission | None = None,
+    target_ids: Sequence[str] = (),
 ) -> Iterator[SearchRecords]:
     """While it is open, what the recorder is told goes to MLflow. At the end, that is waited for."""
     spec, client = plan.spec, mlflow_store.open_client(uri)
@@ -116,7 +119,7 @@ def open_records(
         study.set_manifest({**manifest, "id": search_id, "writers": writers, "home": str(home())})
 
         journal = Journal(storage)
-        recorder = Recorder(journal, data, search_id)
+        recorder = Recorder(journal, data, search_id, target_ids)
         locations.remember_search(spec.name, uri if spec.tracking.uri else None, search_id)
         kept = {"study": spec.study, "storage": storage.root, "folder": storage.folder}
         sent_to = {"uri": uri, "experiment_id": experiment.experiment_id, "search_id": search_id}

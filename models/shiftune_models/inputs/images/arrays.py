@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import ArraySamples
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.images.pixels import as_floats, resized

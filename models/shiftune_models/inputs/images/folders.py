@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.class_folders import find_files, folder_labels
 from shiftune_models.inputs.images.decoding import CorruptImage, Header, decode, read_header

@@ -16,8 +16,10 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, Framing, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import Framing, ModelConfig
 from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.data.gauges import Gauges
 from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inputs.base import Container, InputKind, ModelChoices, SpecKeys, centred_directions
@@ -29,6 +31,7 @@ from shiftune_models.inputs.images.edges import edges
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
 from shiftune_models.inputs.images.harm import harm_test
 from shiftune_models.inputs.images.libraries import LIBRARIES, describe_backbone, fetch_backbone
+from shiftune_models.inputs.images.looks import looks
 from shiftune_models.inputs.images.manifests import (
     LIST_SUFFIXES,
     ImageManifest,
@@ -209,6 +212,9 @@ class Images(InputKind):
 
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
         return centred_directions(edges(source), edges(target))
+
+    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
+        return looks(samples)
 
     def as_image(self, sample: Array) -> Array:
         return sample

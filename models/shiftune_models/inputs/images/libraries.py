@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, Unavailable, first_words, unknown_name
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.preprocessing import Transform, measure_preprocessing

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Framing
+from shiftune_models.configuration.model import Framing
 
 _LUMA = torch.tensor([0.299, 0.587, 0.114]).view(1, 3, 1, 1)
 _WHOLE = Framing("both", 1.0, "bilinear")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import FILTERS, FITS, Framing
+from shiftune_models.configuration.model import FILTERS, FITS, Framing
 from shiftune_models.inputs.images.pixels import resized
 
 Transform = Callable[[Image.Image], Tensor]  # gives what the network reads, as (channels, height, width)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig, PixelRange
+from shiftune_models.configuration.model import ModelConfig, PixelRange
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import warn_once
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.errors import InputError
 from shiftune_models.io.array_files import ArrayFile

@@ -13,9 +13,11 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Setting
+from shiftune_models.data.gauges import Gauge, Gauges
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import Container, InputKind, SpecKeys, with_keys
@@ -159,6 +161,16 @@ class Series(InputKind):
         scaler = StandardScaler().fit(theirs := kernels.extract(target))
         scaler.scale_ += 1e-3
         return normalize(scaler.transform(kernels.extract(source))), normalize(scaler.transform(theirs))
+
+    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
+        """Each channel's level, spread and roughness."""
+        values = np.stack([samples.mean(2), samples.std(2), np.abs(np.diff(samples)).mean(2)], axis=2)
+        names = [column.name for column in model.columns for _ in range(column.length)]
+        names = names or [f"channel {n}" for n in range(samples.shape[1])]
+        return {
+            Gauge(name, True, False): values[:, np.equal(names, name)].reshape(len(values), -1)
+            for name in dict.fromkeys(names)
+        }
 
     def as_image(self, sample: Array) -> Array:
         """A line for each of its first channels, on one scale."""

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.rows import Rows
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.series.arrays import check_shape

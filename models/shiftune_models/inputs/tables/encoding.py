@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Column, DataConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import Column
 from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers

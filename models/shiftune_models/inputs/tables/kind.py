@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Column, Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import Column, ModelConfig
+from shiftune_models.data.gauges import Gauge, Gauges
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
@@ -134,6 +136,16 @@ class Tables(Vectors):
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
         ends = accumulate(column.width for column in model.columns)
         return {x.name: slice(end - x.width, end) for x, end in zip(model.columns, ends, strict=True)}
+
+    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
+        """A category is its number, and one that training did not have lies far from all."""
+        found = {}
+        for column, own in zip(model.columns, Tables.named_inputs(self, model).values(), strict=True):
+            values, is_number = samples[:, own], column.categories is None
+            if not is_number:
+                values = np.where(values.any(axis=1), values.argmax(axis=1), -3 * column.width)[:, None]
+            found[Gauge(column.name, True, is_number and column.length == 1)] = values
+        return found
 
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int

@@ -11,7 +11,7 @@ import pandas as pd
 from onnx import GraphProto, ModelProto, TensorProto
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Column
+from shiftune_models.configuration.model import Column
 from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.io.csv_output import defused
 from shiftune_models.io.onnx_nodes import ML_OPSET, OWN_PREFIX, Nodes, batched

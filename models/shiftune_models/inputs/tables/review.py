@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from shiftune_models.configuration.config import Column
+from shiftune_models.configuration.model import Column
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.tables.encoding import (
     FEWEST_TO_JUDGE,

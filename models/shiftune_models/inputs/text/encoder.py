@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.terms import BUCKETS, TERMS, packed_terms
 from shiftune_models.errors import warn_once
 from shiftune_models.inputs.text.networks import FOLDED, TOKENIZER, TUNED_WINDOWS, Pooling, scaled

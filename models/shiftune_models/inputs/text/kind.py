@@ -13,9 +13,11 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import Config, DataConfig, ModelConfig
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice, Range, Start
+from shiftune_models.data.gauges import Gauge, Gauges
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container, SpecKeys
@@ -27,11 +29,12 @@ from shiftune_models.inputs.text.samples import (
     TextFiles,
     TextRows,
     Texts,
+    decode_texts,
     encode_texts,
     holds_texts,
     prose_columns,
 )
-from shiftune_models.inputs.text.words import is_english
+from shiftune_models.inputs.text.words import is_english, word_sketch
 from shiftune_models.io.cells import is_empty
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, NORMED, Backbone
@@ -205,6 +208,13 @@ class Text(Tables):
 
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
         return {}
+
+    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
+        texts, columns = decode_texts(samples, model)
+        return super().gauges(model, columns) | {
+            Gauge("the texts' length"): np.log1p([[len(text)] for text in texts]),
+            Gauge("the words used", is_ordered=False): word_sketch(texts),
+        }
 
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shiftune_models.configuration.config import ModelConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs.text.samples import column_width
 from shiftune_models.io import hub

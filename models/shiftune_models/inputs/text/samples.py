@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.ragged import ragged
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, warn_once

@@ -17,6 +17,7 @@ VECTORIZERS: list[dict[str, Any]] = [
     {"n_features": BUCKETS, "ngram_range": (n, n), "token_pattern": WORD.pattern, "alternate_sign": False}
     for n in (1, 2)
 ]
+_SKETCH = 64
 _ENGLISH_SHARE = 0.2  # of the words, that are its commonest ones
 
 
@@ -26,6 +27,13 @@ def present_terms(texts: Sequence[str]) -> Array:
     return np.hstack(
         [HashingVectorizer(**each).transform(texts).astype(bool).toarray() for each in VECTORIZERS]
     )
+
+
+def word_sketch(texts: Sequence[str]) -> Array:
+    """Each text's word counts, hashed to a short vector of length 1."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+
+    return HashingVectorizer(n_features=_SKETCH, token_pattern=WORD.pattern).transform(texts).toarray()
 
 
 def is_english(texts: Sequence[str]) -> bool:

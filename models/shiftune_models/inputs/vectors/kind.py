@@ -8,7 +8,8 @@ import numpy as np
 from torch import nn
 
 from shiftune_models.arrays import Array, Shape
-from shiftune_models.configuration.config import DataConfig, ModelConfig
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.inputs.base import Container, InputKind

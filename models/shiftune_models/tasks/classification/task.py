@@ -1,18 +1,21 @@
 """The task itself. A label is an index into `classes`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.base import Task, TypedLabels
-from shiftune_models.tasks.classification import calibration
+from shiftune_models.tasks.classification import calibration, metrics, rules
 from shiftune_models.tasks.classification.labels import find_classes, match_classes
 from shiftune_models.tasks.classification.scores import SCORES
+from shiftune_models.tasks.intervals import bootstrap
 from shiftune_models.tasks.strata import entropy
 
 if TYPE_CHECKING:
@@ -28,9 +31,11 @@ UNKNOWN = "unknown"
 class Classification(Task):
     name = "classification"
     label_free_scores = SCORES
+    metrics = ("accuracy", "balanced_accuracy", "macro_f1", "auroc")
 
     classes: tuple[str, ...]
     unknown: int | None = None  # the class that takes all that the source lacks
+    rule: Decision | None = None
 
     @classmethod
     def fit(cls, typed: TypedLabels, role: str) -> Self:
@@ -44,6 +49,15 @@ class Classification(Task):
         if (index := name_finder(self.classes)(UNKNOWN)) is not None:
             return replace(self, unknown=index)
         return replace(self, classes=(*self.classes, UNKNOWN), unknown=len(self.classes))
+
+    def deciding(self, rule: Decision | None) -> Self:
+        return replace(self, rule=rule)
+
+    def fit_decision(self, rule: Decision, target: Array, known: tuple[Array, Array] | None) -> Decision:
+        return rules.fitted(rule, self.classes, target, known) if rule.is_fitted else rule
+
+    def carry_decision(self, rule: Decision, target: Array) -> Decision:
+        return rules.flagging_alike(rule, self.classes, target)
 
     def guess_labels(self, source: Array, labels: Array, target: Array) -> tuple[Array, Array]:
         from shiftune_models.tasks.classification.novelty import guess_labels
@@ -87,7 +101,7 @@ class Classification(Task):
         return math.log(np.count_nonzero(shares)) if balanced else float(entropy(shares))
 
     def predict(self, probabilities: Array) -> Array:
-        return probabilities.argmax(axis=1)
+        return rules.answers(self.rule, self.classes, probabilities) if self.rule else probabilities.argmax(1)
 
     def credit(self, predictions: Array, labels: Array) -> Array:
         return (predictions == labels).astype(np.float64)
@@ -101,13 +115,27 @@ class Classification(Task):
         return probabilities.max(axis=1)
 
     def columns(self, probabilities: Array) -> dict[str, Array]:
-        labels = np.array(self.classes, object)[self.predict(probabilities)]
-        return {"label": labels, "confidence": self.certainty(probabilities)}
+        found = self.predict(probabilities)
+        confidence = self.expected_credit(found, probabilities)
+        return {"label": np.array(self.classes, object)[found], "confidence": confidence}
 
-    def measure(self, probabilities: Array, labels: Array) -> dict[str, Any]:
+    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
+        lacking = {labels[row]: typed[row] for row in np.flatnonzero(labels >= self.width).tolist()}
+        names = [*self.classes, *(lacking[number] for number in sorted(lacking))]
         predictions = self.predict(probabilities)
-        balanced = self.accuracy(predictions, labels, balanced=True)
-        return {"accuracy": self.accuracy(predictions, labels), "balanced_accuracy": balanced}
+        found = metrics.measure(names, probabilities, predictions, labels)
+        if self.rule and self.rule.costs:
+            costs = np.pad(rules.cost_matrix(self.rule, self.classes), (0, len(lacking)), constant_values=1)
+            paid = costs[labels, predictions]
+            found["cost"], found["intervals"]["cost"] = float(paid.mean()), bootstrap(paid[:, None], np.ravel)
+        return found
+
+    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
+        if metric == "auroc" and (area := metrics.auroc(probabilities, labels)):
+            return area[0]
+        if metric == "macro_f1":
+            return metrics.macro_f1(self.predict(probabilities), labels)[0]
+        return self.accuracy(self.predict(probabilities), labels, metric != "accuracy")
 
     def describe(self, labels: Array) -> str:
         sizes, names = np.bincount(labels), listed(self.classes, 5)
@@ -142,7 +170,10 @@ class Classification(Task):
         from shiftune_models.io.onnx_nodes import Nodes, batched
 
         nodes = Nodes("label")
-        best = nodes.add("ArgMax", "probabilities", axis=1, keepdims=0)
+        if self.rule:
+            best = rules.onnx_answers(self.rule, self.classes, nodes, "probabilities")
+        else:
+            best = nodes.add("ArgMax", "probabilities", axis=1, keepdims=0)
         nodes.add("Gather", nodes.constant(self.classes, object), best, output="label")
         graph.node.extend(nodes)
         graph.output.append(batched("label", is_text=True))

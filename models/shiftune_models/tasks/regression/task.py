@@ -1,5 +1,6 @@
 """The task itself. Labels and predictions are standardised, and only the user sees their own units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.intervals import bootstrap, wilson
 from shiftune_models.tasks.regression.labels import are_measurements, read_values
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class Regression(Task):
     """
 
     name, metric, has_classes = "regression", "r2", False
+    metrics = ("rmse", "r2", "mae")
 
     mean: float
     deviation: float
@@ -133,14 +136,30 @@ class Regression(Task):
         found = {"value": values, "low": values - margins, "high": values + margins}
         return found if self.zero is None else {name: x.clip(0) for name, x in found.items()}
 
-    def measure(self, probabilities: Array, labels: Array) -> dict[str, Any]:
-        errors = np.abs((predictions := self.predict(probabilities)) - labels)
+    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
+        errors, centred = (
+            np.abs((predictions := self.predict(probabilities)) - labels),
+            labels - labels.mean(),
+        )
+        terms = np.column_stack([errors**2, errors, centred, centred**2])
+        coverage = float((errors <= probabilities[:, 1]).mean())
         return {
             "rmse": float(np.sqrt(np.square(errors).mean()) * self.deviation),
             "mae": float(errors.mean() * self.deviation),
             "r2": self.accuracy(predictions, labels),
-            "coverage": float((errors <= probabilities[:, 1]).mean()),
+            "coverage": coverage,
+            "intervals": {
+                "rmse": bootstrap(terms, lambda x: np.sqrt(x[0]) * self.deviation),
+                "mae": bootstrap(terms, lambda x: x[1] * self.deviation),
+                "r2": bootstrap(terms, lambda x: 1 - x[0] / (x[3] - x[2] ** 2 if np.ptp(labels) else 1)),
+                "coverage": wilson(coverage, len(labels)),
+            },
         }
+
+    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
+        """1 less the square of that error, in the source's deviations."""
+        errors = np.abs(self.predict(probabilities) - labels)
+        return float(1 - (errors.mean() ** 2 if metric == "mae" else np.square(errors).mean()))
 
     def describe(self, labels: Array) -> str:
         return f"Its labels are numbers from {self.lowest:.6g} to {self.highest:.6g}, so this is regression."

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from shiftune_models.arrays import OpenArray
-from shiftune_models.configuration.config import Config, ModelConfig
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice, Range, Setting, declared, take
 from shiftune_models.errors import InputError

@@ -43,6 +43,7 @@ from shiftune_models.training.gradient.assembly import (
 )
 from shiftune_models.training.learner import REPORTS, Learner, Report
 from shiftune_models.training.preparation import PreparedData, name_prior
+from shiftune_models.training.sources import drawn_rows, row_weights
 
 
 class Trainer(Learner):
@@ -71,12 +72,15 @@ class Trainer(Learner):
         self._graph: cuda_graphs.GraphedStep | None = None
         self._replays_from = self._steady_from()
 
+        by_source = row_weights(config.model, domains, open_array, self.recipe.sources)
+
         def stream(part: Labelled | Unlabelled, number: int, most: float = math.inf) -> BatchStream:
             samples, seed = config.model.trained_part(open_array(part.digest)), (config.train.seed, number)
             size = int(min(config.train.batch_size, most))
             if isinstance(part, Labelled):
                 strata = part.strata if self.recipe.sampling == "balanced" else None
-                return BatchStream(samples, part.training_rows, size, seed, device, part.labels, strata)
+                rows = drawn_rows(part.training_rows, by_source if part is domains.source else None)
+                return BatchStream(samples, rows, size, seed, device, part.labels, strata)
             return BatchStream(samples, np.arange(len(samples)), size, seed, device)
 
         self._labelled = stream(domains.labelled, 0)

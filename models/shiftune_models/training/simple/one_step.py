@@ -18,6 +18,7 @@ from shiftune_models.methods import METHODS
 from shiftune_models.tasks.strata import round_robin
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.sources import row_weights
 
 MOST_GUESSED_ROWS = 10_000  # of the target
 _LOSS_ROWS = 1000
@@ -87,6 +88,8 @@ class OneStepLearner(Learner):
         rows = np.sort(rows[round_robin(source.strata[rows])[:most]])
         strata, shares = source.strata[rows], source.shares
         natural = (shares / self._task.shares(source.labels[rows]).clip(1e-12))[strata]
+        own = row_weights(self.config.model, self._domains, self._open_array, self._settings.sources)
+        natural = natural if own is None else natural * own[rows]
         weights = natural / shares[strata] if self._settings.sampling == "balanced" else natural
         return rows, natural, weights / weights.mean()
 

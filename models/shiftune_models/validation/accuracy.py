@@ -8,12 +8,12 @@ it does not matter that suggested ones are no random sample: they were chosen by
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, ndtr, ndtri
+from scipy.special import expit, log_expit, logit, ndtr
 
-from shiftune.records import Estimate
 from shiftune_models.arrays import Array
+from shiftune_models.estimate import Estimate
+from shiftune_models.tasks.intervals import TAIL, wilson
 
-_TAIL = 0.05
 _LEAST, _MOST = 0.02, 0.99  # of a chance
 _OFFSETS, _SLOPES = np.linspace(-6, 6, 121), np.linspace(0, 2.5, 21)
 _SLOPE, _SLOPE_DEVIATION = 1.0, 0.4
@@ -50,17 +50,14 @@ def estimate(
     accuracies = np.linspace(0, 1, 1001)
     below = weights @ ndtr((accuracies - means[:, None]) / deviations[:, None])
     value = float(weights @ means)
-    low, high = accuracies[np.searchsorted(below, [_TAIL, 1 - _TAIL]).clip(max=1000)]
+    low, high = accuracies[np.searchsorted(below, [TAIL, 1 - TAIL]).clip(max=1000)]
     return _rounded("accuracy", value, min(low, value), max(high, value), len(rows))
 
 
 def from_validation(metric: str, value: float, labels: int, effective_count: float = 0) -> Estimate:
     """Wilson's interval. The winner was chosen on these labels, so it flatters a little."""
-    z, count = ndtri(1 - _TAIL), effective_count or labels
-    value, shrink = min(max(value, 0), 1), 1 + z**2 / count
-    middle = (value + z**2 / (2 * count)) / shrink
-    margin = z * np.sqrt(value * (1 - value) / count + z**2 / (4 * count**2)) / shrink
-    return _rounded(metric, value, middle - margin, middle + margin, labels)
+    low, high = wilson(value := min(max(value, 0), 1), effective_count or labels)
+    return _rounded(metric, value, low, high, labels)
 
 
 def _rounded(metric: str, value: float, low: float, high: float, labels: int) -> Estimate:

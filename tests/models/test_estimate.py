@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy
 
-from shiftune.selection.estimate import estimate, from_validation
+from shiftune_models.validation.accuracy import estimate, from_validation
 
 
 def task(seed):

@@ -1,0 +1,41 @@
+"""What to expect of a model."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+ERRORS = ("rmse", "mae")  # lower is better, and they are in the labels' unit
+_TITLES = {"rmse": "RMSE", "mae": "MAE", "auroc": "AUROC", "macro_f1": "macro-F1", "r2": "R²"}
+
+
+def title_of(metric: str) -> str:
+    return _TITLES.get(metric, metric.replace("_", " "))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A model's `metric` on the target: its likeliest `value`, and a 90% interval from `low` to `high`.
+
+    `labels` is the number of target labels that it rests on. With none, it is a rough guess.
+    """
+
+    metric: str
+    value: float
+    low: float
+    high: float
+    labels: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def shown(self, figure: float) -> str:
+        return format(figure, ".3g" if self.metric in ERRORS else ".2f" if self.metric == "auroc" else ".0%")
+
+    def briefly(self) -> str:
+        value, low, high = map(self.shown, (self.value, self.low, self.high))
+        return f"{title_of(self.metric)} {value} ({low} to {high})"
+
+    def __str__(self) -> str:
+        basis = f"from {self.labels:,} labels" if self.labels else "a rough guess, made with no target label"
+        name = f"an {title_of(self.metric)} of" if self.metric in ERRORS else title_of(self.metric)
+        interval = f"90% interval {self.shown(self.low)} to {self.shown(self.high)}"
+        return f"{name} {self.shown(self.value)} on the target ({interval}; {basis})"

@@ -1,0 +1,181 @@
+"""`drift`: whether new data has moved from what a model was adapted to, and what to expect on it."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError
+from scipy.special import ndtri
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import each_place
+from shiftune_models.data.gauges import Gauges
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
+from shiftune_models.estimate import ERRORS, Estimate
+from shiftune_models.frames import Framed
+from shiftune_models.inference.predictor import Chunk, Predictor, as_predictor
+from shiftune_models.inference.profiles import FEWEST_ROWS, Change, Comparison, Profiles, read_gauges
+from shiftune_models.inputs.opening import open_samples
+from shiftune_models.io.files import PathLike
+from shiftune_models.io.remote import is_uri
+from shiftune_models.validation.accuracy import estimate
+
+DRIFT_VERSION = 1
+_SHOWN = 8
+# Where every sample is unusual, the share of its lead over chance that a model loses: likely, and at worst.
+_LIKELY_LOSS, _WORST_LOSS = 0.3, 1.0
+_LIKELY_GROWTH, _WORST_GROWTH = 1.5, 4.0  # the same for an error, as factors
+_ERROR_RANGE = 1.8  # of an error that only the model's own intervals tell
+
+
+@dataclass(frozen=True)
+class Drift(Framed):
+    """Whether data has `shifted`, and the `estimate` of the model on it.
+
+    `changes` says what has moved, the most first, and `columns` has the names of those that are columns.
+    `samples` has the ids of up to 100 that are least like the old data, out of `count`, and `unusual` is the
+    share of such samples beyond what the old data had.
+    """
+
+    shifted: bool
+    columns: list[str]
+    estimate: Estimate
+    changes: list[Change]
+    samples: list[str]
+    unusual: float
+    count: int
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {
+            "estimate": self.estimate.to_dict(),
+            "changes": [change.to_dict() for change in self.changes],
+        }
+        return {"version": DRIFT_VERSION, **vars(self), **parts}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each change."""
+        return pd.DataFrame(map(vars, self.changes), columns=list(Change.__annotations__))
+
+    def _repr_html_(self) -> str | None:
+        return (
+            f"<p>{self._answer()} Expect {self.estimate}.</p>{super()._repr_html_() if self.changes else ''}"
+        )
+
+    def _answer(self) -> str:
+        if self.shifted:
+            return f"These {self.count:,} samples have moved from the data that the model was adapted to."
+        return f"No drift shows in these {self.count:,} samples."
+
+    def __str__(self) -> str:
+        moved = [f"{x.name} ({x.direction}, {x.size:.2f})" for x in self.changes]
+        lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": str(self.estimate)}
+        return "\n".join([self._answer(), *(f"{title + ':':10}{x}" for title, x in lines.items() if x)])
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + " and more" * (len(names) > _SHOWN)
+
+
+def drift(
+    model: Predictor | PathLike,
+    data: Any,
+    *,
+    reference: Any = None,
+    device: str | None = None,
+    allow_factory: str | None = None,
+    skip_corrupt: bool = False,
+    cache: PathLike | None = None,
+    show_progress: bool = False,
+) -> Drift:
+    """Compare data with what a model was adapted to. It needs no labels, and reads none.
+
+    `reference` is other data to compare with, in place of the profile that the model holds.
+
+    >>> result = drift("model", "new.csv")
+    >>> result.shifted, result.columns
+    (False, [])
+    """
+    predictor = as_predictor(model, device, allow_factory, cache, show_progress)
+    comparison = Comparison(_profiles(predictor, reference, skip_corrupt), predictor.config)
+    certainties = []
+    for chunk in predictor.read(data, skip_corrupt):
+        comparison.add(_gauges(predictor, chunk), chunk.ids)
+        certainties.append(predictor.task.certainty(chunk.probabilities))
+    certainty, changes = np.concatenate(certainties), comparison.changes()
+    if len(certainty) < FEWEST_ROWS:
+        raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")
+    unusual = round(comparison.unusual_share(), 4)
+    moved = (changes[0].size + unusual) / 2 if changes else 0
+    expected = _expected(predictor, certainty, moved, is_own=reference is None)
+    columns = [change.name for change in changes if change.is_column]
+    return Drift(bool(changes), columns, expected, changes, comparison.unusual(), unusual, len(certainty))
+
+
+def _gauges(predictor: Predictor, chunk: Chunk) -> dict[str, Gauges]:
+    return read_gauges(predictor.config.model, chunk.encoded, chunk.features)
+
+
+def profile_data(predictor: Predictor, every: list[Any], skip_corrupt: bool) -> Profiles | None:
+    chunks: Iterator[Chunk] = (chunk for data in every for chunk in predictor.read(data, skip_corrupt))
+    return Profiles.of(_gauges(predictor, chunk) for chunk in chunks)
+
+
+def _profiles(predictor: Predictor, reference: Any, skip_corrupt: bool) -> Profiles:
+    if reference is not None:
+        found = profile_data(predictor, [reference], skip_corrupt)
+    elif predictor.profile:
+        try:
+            return Profiles.from_bytes(predictor.profile)
+        except (SafetensorError, KeyError, TypeError):
+            raise InputError("The model's profile is damaged. Pull or train the model again.") from None
+    else:
+        found = profile_data(predictor, _unchanged_target(predictor), predictor.config.data.skip_corrupt)
+    if found is None:
+        raise InputError(
+            f"Drift needs {FEWEST_ROWS} or more samples to compare with. Give them as --reference."
+        )
+    return found
+
+
+def _unchanged_target(predictor: Predictor) -> list[str]:
+    """For a model without a profile. Its path may hold the new data by now, which would hide any drift."""
+    data, model = predictor.config.data, predictor.config.model
+    places = each_place(data.target or ())
+    if places and all(is_uri(place) or Path(place).exists() for place in places):
+        with tempfile.TemporaryDirectory() as scratch:
+            stored = ArrayStore(Path(scratch)).prepare(open_samples(places, "target", data), model)
+        if stored.digest == data.hashes.get("target"):
+            return places
+    raise InputError(
+        "This model has no profile of the data that it was adapted to, and that data is gone or has changed. "
+        "Give it as --reference."
+    )
+
+
+def _expected(predictor: Predictor, certainty: Array, moved: float, is_own: bool) -> Estimate:
+    """What was expected before, less what the model's doubts and the size of the shift take from that."""
+    stated, task = predictor.expected if is_own else None, predictor.task
+    if stated and not moved:
+        return stated.estimate
+    if task.has_classes:
+        base = stated.estimate if stated else estimate(certainty, {}, None)
+        chance = 0.5 if base.metric == "auroc" else 1 / task.width
+        doubt = max(stated.certainty - float(certainty.mean()), 0) if stated else 0
+        value, low = (max(x - doubt, min(x, chance)) for x in (base.value, base.low))
+        value -= _LIKELY_LOSS * moved * max(value - chance, 0)
+        low -= _WORST_LOSS * moved * max(low - chance, 0)
+        return replace(base, value=round(value, 4), low=round(min(low, value), 4), labels=0)
+    # A regression's certainty is minus half of its 90% interval.
+    own = math.sqrt(np.square(certainty, dtype=np.float64).mean()) / ndtri(0.95) * task.unit
+    base = stated.estimate if stated else Estimate("rmse", own, own / _ERROR_RANGE, own * _ERROR_RANGE, 0)
+    assert base.metric in ERRORS
+    doubt = max(float(certainty.mean()) / stated.certainty, 1) if stated else 1
+    ends = base.value * doubt * _LIKELY_GROWTH**moved, base.low, base.high * doubt * _WORST_GROWTH**moved
+    value, low, high = (float(f"{x:.4g}") for x in ends)
+    return Estimate(base.metric, value, low, high, 0)

@@ -1,0 +1,51 @@
+"""How much each of several sources counts in training."""
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.domains import Domains, distinct_rows, whole_counts
+from shiftune_models.inputs import find_descriptors, trained_kind
+from shiftune_models.tasks.strata import round_robin
+
+_COMPARED_ROWS = 1000  # of the target, and of all sources together
+_LEAST_VOTE = 0.02  # so that only the user drops a source
+_COPIES = 4  # of a row of average weight, where batches are drawn
+
+
+def row_weights(model: ModelConfig, domains: Domains, open_array: OpenArray, sources: str) -> Array | None:
+    """For each row of the source, or None if all count alike. Each stratum keeps its share."""
+    source = domains.labelled
+    if source.origins is None or (sources == "pooled" and source.weights is None):
+        return None
+    weights = np.ones(len(source.labels)) if source.weights is None else source.weights
+    if sources != "pooled":
+        weights = weights / np.bincount(source.origins)[source.origins]
+    if sources == "nearest" and domains.target:
+        weights = weights * (_votes(model, domains, open_array) + _LEAST_VOTE)[source.origins]
+    return weights / pd.Series(weights).groupby(source.strata).transform("mean").to_numpy()
+
+
+def drawn_rows(rows: Array, weights: Array | None) -> Array:
+    """Each as often as its weight asks."""
+    return rows if weights is None else np.repeat(rows, whole_counts(_COPIES * weights[rows]))
+
+
+def _votes(model: ModelConfig, domains: Domains, open_array: OpenArray) -> Array:
+    """For each source, the share of the target whose nearest sample is in it."""
+    from sklearn.metrics import pairwise_distances_argmin  # slow to import
+
+    source, target = domains.labelled, domains.target
+    assert source.origins is not None and target is not None
+    origins = source.origins[source.training_rows]
+    rows = np.sort(source.training_rows[round_robin(origins)[:_COMPARED_ROWS]])
+    both = (
+        open_array(source.digest)[rows],
+        open_array(target.digest)[distinct_rows(target, _COMPARED_ROWS, open_array)],
+    )
+    if model.has_encoder and not model.frozen:  # tokens or activations, in which no distance means alike
+        return np.bincount(source.origins) / len(source.origins)
+    ours, theirs = find_descriptors(model, *both) if model.frozen else trained_kind(model).descriptors(*both)
+    nearest = source.origins[rows][pairwise_distances_argmin(theirs, ours)]
+    return np.bincount(nearest, minlength=source.origins.max() + 1) / len(nearest)

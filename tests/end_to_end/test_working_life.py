@@ -1,0 +1,221 @@
+"""After the search: rules, drift, adapting again, and clearing up. Trials run in this process."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shiftune
+import toys
+from homes import search_here, search_with, without_ray
+from shiftune.system.cache import using_cache
+from shiftune.tracking.artifacts import Artifacts
+from shiftune.tracking.mlflow_store import local_uri, open_client
+from shiftune.tracking.reader import StoredSearch
+
+CATCH = {"flag": "=bad", "catch": "99%"}
+
+
+def spec(places, name="toy", **sections):
+    return toys.spec_for(places, name, ["linear", "trees"], **sections)
+
+
+def artifact(name, trial, file):
+    search = StoredSearch(name)
+    return Artifacts(search.client, search.run_of(trial)).folder / file
+
+
+def fill_in(ids, places, path):
+    truth = pd.read_csv(places["target"])["label"]
+    truth[[*map(int, ids)]].rename_axis("id").to_csv(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    def readings(*arguments):
+        return toys.readings(*arguments).pipe(lambda x: x[["line", "label"]].assign(heat=x["heat"]))
+
+    return toys.write_tables(tmp_path_factory.mktemp("noisy"), 600, 0.3, readings)
+
+
+def test_a_rule_is_a_guess_until_labels_set_it_and_then_holds_everywhere(noisy, tmp_path, monkeypatch):
+    import mlflow.pyfunc
+
+    best = search_here(spec(noisy, decision=CATCH), report=True)
+    assert (best.config.decision.labels, best.config.decision.flag) == (0, ("=bad",))
+    assert (
+        shiftune.evaluate(shiftune.pull("toy", tmp_path / "guess"), noisy["test"]).accuracy
+        == best.trial.audit_accuracy
+    )
+
+    ids = shiftune.suggest_labels("toy", count=100)
+    best = shiftune.best("toy", labels=fill_in(ids, noisy, tmp_path / "labels.csv"))
+    assert 20 < best.config.decision.labels < 40  # as in a random sample
+    assert "AUROC" in best.evidence
+    result = shiftune.evaluate(model := shiftune.pull("toy", tmp_path / "model"), noisy["test"])
+    assert result.per_class["=bad"]["recall"] >= 0.98
+    assert best.estimate.low <= result.accuracy <= best.estimate.high
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", local_uri())
+    served, rows = (
+        mlflow.pyfunc.load_model(shiftune.promote("toy", alias="live").uri),
+        pd.read_csv(noisy["test"]),
+    )
+    expected = shiftune.Predictor.load(model).predict(rows, probabilities=True)
+    pd.testing.assert_frame_equal(served.predict(rows, {"probabilities": True}), expected)
+    assert shiftune.train(best.config, track=False).config.decision == best.config.decision
+    assert "samples being flagged" in shiftune.report("toy", tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("metric", ["macro_f1", "ROC AUC"])
+def test_the_named_metric_is_the_score_on_validation_labels(metric, noisy, tmp_path):
+    keys = {"target_validation": noisy["test"]}
+    best = search_here(spec(noisy, data_keys=keys, selection={"metric": metric}, decision=CATCH))
+    result = shiftune.evaluate(shiftune.pull("toy", tmp_path / "model"), noisy["test"])
+    assert best.estimate.metric == ("auroc" if "AUC" in metric else metric)
+    assert best.trial.score == pytest.approx(getattr(result, best.estimate.metric), abs=0.01)
+    assert best.config.decision.labels > 170
+
+
+def test_a_regression_can_serve_its_mean_error(amounts, tmp_path):
+    keys = {"target_validation": amounts["test"]}
+    best = search_here(spec(amounts, data_keys=keys, selection={"metric": "mae"}))
+    result = shiftune.evaluate(shiftune.pull("toy", tmp_path / "model"), amounts["test"])
+    assert (best.estimate.metric, best.estimate.value) == ("mae", pytest.approx(result.mae, rel=1e-3))
+
+
+def test_predictions_in_mlflow_cover_the_whole_target(images, tmp_path):
+    rows = toys.readings(4000, 1, shifted=True)
+    pd.concat([rows, rows[:50]]).to_csv(tmp_path / "target.csv", index=False)
+    (tmp_path / "made").mkdir()
+    tables = toys.write_tables(tmp_path / "made") | {"target": str(tmp_path / "target.csv")}
+    for name, places, own in (
+        ("rows", tables, spec(tables, "rows")),
+        ("shapes", images, toys.spec_for(images, "shapes")),
+    ):
+        winner = search_here(own).trial.number
+        made = shiftune.predict(shiftune.pull(name, tmp_path / name), places["target"], tmp_path / "p.csv")
+        stored = pd.read_csv(artifact(name, winner, "target_predictions.csv"))
+        pd.testing.assert_frame_equal(stored, pd.read_csv(made), atol=1e-4)
+    assert {
+        len(pd.read_csv(artifact("rows", x.number, "target_predictions.csv")))
+        for x in shiftune.trials("rows")
+    } == {4050}
+
+
+def test_drift_and_adapting_again(tables, tmp_path):
+    best = search_here(spec(tables))
+    model = shiftune.pull("toy", tmp_path / "model")
+    calm = toys.shiftune("drift", model, tables["test"], "--json")
+    assert (calm.returncode, json.loads(calm.stdout)["estimate"]) == (0, best.estimate.to_dict())
+    pd.read_csv(tables["test"]).eval("heat = heat + 9").to_csv(new := tmp_path / "latest.csv", index=False)
+    moved = toys.shiftune("drift", model, new)
+    assert (moved.returncode, "heat (higher" in moved.stdout, "shiftune adapt" in moved.stderr) == (
+        3,
+        True,
+        True,
+    )
+
+    with without_ray():
+        again = shiftune.adapt(model, new, output=tmp_path / "new", show_progress=False)
+        assert shiftune.adapt("toy", new, show_progress=False).search == again.search
+        assert shiftune.trials(again.search)[0].params == best.trial.params or best.trial.is_baseline
+        assert again.trial.audit_accuracy is None
+        assert not shiftune.drift(tmp_path / "new", new).shifted
+        shutil.copy(tables["test"], new)  # next month, under the same name
+        later = shiftune.adapt(again.search, new, show_progress=False)
+    assert later.search != again.search and later.search.count("latest") == 1
+
+
+def test_each_source_in_turn_plays_the_target(tables, cluster):
+    own = spec(
+        tables,
+        data_keys={"source": [tables["source"], "gone.csv", tables["test"]], "source_weights": [1, 0, 1]},
+    )
+    own["data"] |= {"target": "unread.csv", "audit": "unread.csv"}
+    checks = shiftune.leave_one_out(own, show_progress=False)
+    assert checks.to_frame()["source"].tolist() == ["source.csv", "test.csv"]
+    assert all(0.9 < x.pick <= x.best for x in checks)
+    assert shiftune.best(checks[0].search).config.data.source == (tables["test"],)
+
+
+def test_list_and_compare(tables):
+    assert shiftune.list_searches() == []
+    first = search_here(spec(tables, "a"))
+    search_here(spec(tables, "b", search={"seed": 1}))
+    listed = json.loads(toys.shiftune("list", "--json").stdout)["searches"]
+    assert [(x["name"], x["state"]) for x in listed] == [("b", "finished"), ("a", "finished")]
+    assert (listed[1]["winner"], listed[1]["verdict"]) == (first.trial.number, first.verdict)
+    found = shiftune.compare("a", "b")
+    assert (found.differences["search.seed"], found.same_score, found.agreement > 0.9) == ([0, 1], True, True)
+    search_here(spec(tables | {"target": tables["test"]}, "c"))
+    assert shiftune.compare("a", "c").agreement is None
+    assert "different targets" in toys.shiftune("compare", "a", "c").stdout
+
+
+def test_delete_and_clean_keep_what_is_needed(tables, vectors, home, tmp_path, monkeypatch):
+    import mlflow.pyfunc
+
+    search_here(spec(tables, "kept"))
+    uri = shiftune.promote("kept", alias="live").uri
+    needed = set(home.glob("data/*.np*"))
+    search_here(
+        spec(vectors, "gone", storage=str(tmp_path / "apart"), study=f"sqlite:///{tmp_path}/study.db")
+    )
+    assert shiftune.clean().files == []
+    with pytest.raises(shiftune.InputError, match="needs its files for kept version 1"):
+        shiftune.delete("kept")
+    assert not shiftune.delete("gone", confirm=lambda question: False)
+    files = artifact("gone", 0, "model")
+    assert toys.shiftune("delete", "gone", input="").returncode == 0
+    assert not files.exists() and not list((tmp_path / "apart").rglob("*.*"))
+    assert [x.name for x in shiftune.list_searches()] == ["kept"]
+
+    planned = shiftune.clean(dry_run=True)
+    assert planned.bytes > 0 and set(home.glob("data/*.np*")) > needed
+    with using_cache(), pytest.raises(shiftune.ShiftuneError, match="is using the prepared data"):
+        shiftune.clean()
+    assert shiftune.clean().files == planned.files
+    assert set(home.glob("data/*.np*")) == needed
+    shiftune.clean(everything=True)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", local_uri())
+    assert len(mlflow.pyfunc.load_model(uri).predict(pd.read_csv(tables["test"]))) == 300
+    assert len(search_here(spec(tables, "kept"), trials=3).members) == 1
+    # The name is free again, even for other data.
+    search_here(spec(tables, "gone", storage=str(tmp_path / "apart"), study=f"sqlite:///{tmp_path}/study.db"))
+    assert len(shiftune.trials("gone")) == 4
+
+
+def test_delete_refuses_a_search_that_runs_or_is_anothers_or_is_registered_apart(
+    tables, tmp_path, monkeypatch
+):
+    store = f"sqlite:///{tmp_path}/shared.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+
+    def meanwhile():
+        with pytest.raises(shiftune.ShiftuneError, match="is running"):
+            shiftune.delete("toy")
+
+    search_with(meanwhile, spec(tables))
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_REGISTRY_URI", registry := f"sqlite:///{tmp_path}/registry.db")
+        shiftune.promote("toy", alias="live")
+    with pytest.raises(shiftune.InputError, match="the registry needs"):
+        shiftune.delete("toy")
+    type(open_client(store))(store, registry).delete_registered_model("toy")
+    monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "other"))
+    with pytest.raises(shiftune.InputError, match="was not run from this home"):
+        shiftune.delete("toy")
+    assert shiftune.delete(shiftune.list_searches()[0].reference)
+    assert shiftune.list_searches() == []
+
+
+def test_results_are_data_frames(tables):
+    best = search_here(spec(tables))
+    table = shiftune.trials("toy").to_frame()
+    assert table.loc[best.trial.number, "view"] == best.trial.params["view"]
+    assert np.array_equal(table["number"], range(len(table)))
+    assert best.to_frame().loc["verdict", "toy"] == best.verdict

@@ -1,0 +1,1 @@
+"""The search as scikit-learn estimators."""

@@ -1,0 +1,255 @@
+"""`ShiftClassifier` and `ShiftRegressor`."""
+
+import copy
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.impute import SimpleImputer
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from shiftune.estimators.fitting import fit_here, fit_recorded
+from shiftune.estimators.pipelines import through_pipeline
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import MAX_SEED
+from shiftune_models.errors import InputError
+from shiftune_models.inference.model_folder import write_model
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.io.spellings import GAPS, bare, name_finder, plain, usual_spellings
+
+_LABEL, _LISTS = "label", (list, tuple, pd.Series, np.ndarray)
+_MOST_DENSE = 250_000_000  # values of a sparse matrix
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    """scikit-learn's tools expect those of bad input."""
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(str(error)) from error
+
+
+class _ShiftEstimator(BaseEstimator):
+    _task: str
+    # With metadata routing, a pipeline or a cross-validation passes it on without being asked.
+    __metadata_request__fit = {"X_target": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        trials: int = 24,
+        *,
+        method: str | Sequence[str] | None = None,
+        steps: int | None = None,
+        metric: str | None = None,
+        spec: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.trials, self.method, self.steps, self.metric = trials, method, steps, metric
+        self.spec, self.name, self.random_state = spec, name, random_state
+
+    def fit(self, X: Any, y: Any, X_target: Any = None) -> Self:
+        """Search for the model that best carries the labels `y` of `X` over to the unlabelled `X_target`.
+
+        Without `X_target` there is nothing to adapt to, and it fits a plain model.
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        target = X if X_target is None else through_pipeline(self, X, X_target)
+        source = self._samples(X, is_first=True)
+        labels = self._labels(
+            column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        )
+        check_consistent_length(source, labels)
+        spec = self._spec(source, adapts=X_target is not None)
+        given = (
+            source.assign(**{spec["data"]["label_column"]: labels})
+            if isinstance(source, pd.DataFrame)
+            else (source, labels)
+        )
+        with _as_value_errors():
+            fitted = (fit_recorded if self.name else fit_here)(
+                spec, {"source": given, "target": self._samples(target)}
+            )
+        self.model_, self.best_, self.trials_ = fitted.model, fitted.best, fitted.trials.to_frame()
+        return self
+
+    def _labels(self, y: Array) -> Array:
+        raise NotImplementedError
+
+    def _samples(self, X: Any, is_first: bool = False) -> Any:
+        """A data frame stays a table. Numbers become vectors, images or series."""
+        if is_first:
+            is_text = isinstance(X, _LISTS) and len(X) and all(isinstance(x, str) for x in X)
+            is_table = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+            self._form = "text" if is_text else "table" if is_table else "numbers"
+        if self._form == "text":
+            return pd.DataFrame({"text": list(X)})
+        if self._form == "table":
+            if not is_first and not isinstance(X, pd.DataFrame):
+                validate_data(self, X, reset=False, skip_check_array=True)
+                return pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
+            return validate_data(self, X, reset=is_first, skip_check_array=True).reset_index(drop=True)
+        checks: dict[str, Any] = {"allow_nd": True, "accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+        values = validate_data(self, X, reset=is_first, ensure_min_samples=1 + is_first, **checks)
+        if values.ndim > 2:
+            return values
+        if issparse(values) and np.prod(values.shape) > _MOST_DENSE:
+            raise ValueError(
+                f"A sparse matrix is made dense, and this one has over {_MOST_DENSE:,} values. Reduce it, "
+                "as with TruncatedSVD, or give the texts themselves."
+            )
+        values = np.asarray(values.toarray() if issparse(values) else values, np.float64)
+        if is_first:
+            self._imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+            self._imputer.set_output(transform="default").fit(values)
+        return self._imputer.transform(values)
+
+    def _spec(self, source: Any, adapts: bool) -> dict[str, Any]:
+        spec = copy.deepcopy(dict(self.spec or {}))
+        for section in ("data", "search", "train", "selection"):
+            spec[section] = dict(spec.get(section) or {})
+        seed = self.random_state
+        seed = int(
+            seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(MAX_SEED // 2)
+        )
+        spec |= {
+            "name": self.name or "estimator",
+            "task": self._task,
+            "method": self.method or spec.get("method"),
+        }
+        spec["search"] |= {"trials": self.trials, "seed": seed}
+        spec["train"] |= {"steps": self.steps} if self.steps else {}
+        spec["selection"] |= {"metric": self.metric} if self.metric else {}
+        if isinstance(source, pd.DataFrame):
+            label, taken = _LABEL, {*map(bare, source.columns)}
+            while bare(label) in taken:
+                label += "_y"
+            spec["data"] |= {"label_column": label} | (
+                {"text_column": "text"} if self._form == "text" else {}
+            )
+        if not adapts and not spec["method"]:
+            is_flat = source.ndim == 2
+            spec["method"] = ["linear", "trees"] if is_flat else "source_only"
+            spec["search"] |= {
+                "trials": min(self.trials, 2),
+                "baselines": 0,
+                "space": {"view": "plain"} if is_flat else {},
+            }
+            spec["selection"]["validator"] = "source_accuracy"
+        return spec
+
+    def _outputs(self, X: Any) -> Array:
+        check_is_fitted(self, "model_")
+        samples = self._samples(X)
+        with _as_value_errors():
+            chunks = list(self.model_.read(samples))
+        if missing := sorted({*range(len(samples))} - {row for chunk in chunks for row in chunk.positions}):
+            raise ValueError(
+                f"Row {missing[0]} of X is no sample: it is empty, or a row of totals. Remove it."
+            )
+        return np.concatenate([chunk.probabilities for chunk in chunks])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its model is kept in the model folder's own format, which later releases read."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            state |= {"model_": self.model_.files(), "_factory": self.model_.config.model.factory}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "model_" in state:
+            with tempfile.TemporaryDirectory() as scratch:
+                write_model(folder := Path(scratch, "model"), state["model_"])
+                state["model_"] = Predictor.load(folder, allow_factory=state.pop("_factory"))
+        super().__setstate__(state)
+
+
+class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
+    """A scikit-learn classifier that adapts to unlabelled data: `fit(X, y, X_target=...)`.
+
+    `X` is a data frame, an array or a list of texts. `trials`, `method`, `steps` and `metric` are the spec's
+    keys of those names, and `spec` is a mapping of any others. The search runs in this process and stores
+    nothing, unless it has a `name`: then it runs on Ray and is recorded in MLflow like any other.
+
+    After `fit`, `best_` has the verdict and the estimate, `trials_` is a data frame, and `model_` is the
+    `Predictor` to save, export or watch for drift.
+
+    >>> old, new = pd.read_csv("old.csv"), pd.read_csv("new.csv")
+    >>> y = old.pop("label")
+    >>> model = ShiftClassifier(trials=4, steps=100).fit(old, y, X_target=new)
+    >>> model.predict_proba(new).shape[1]
+    2
+    """
+
+    _task = "classification"
+
+    def _labels(self, y: Array) -> Array:
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class, and a classifier needs two or more.")
+        names = [str(name).strip() for name in self.classes_]
+        # Files' readers would merge two spellings of a name, and take `None` for a gap.
+        if len(usual_spellings(dict.fromkeys(names, 1))) < len(names) or GAPS & {*map(plain, names)}:
+            names = [f"class {number}" for number in range(len(names))]
+        self._names = tuple(names)
+        return np.array(names)[codes]
+
+    def _columns(self) -> list[int]:
+        find = name_finder(self.model_.classes)
+        columns = [column for name in self._names if (column := find(name)) is not None]
+        if not len(columns) == len(self._names) == len(self.model_.classes):
+            raise ValueError(
+                "The model's classes are not those of y. For unknown classes, use `model_.predict`."
+            )
+        return columns
+
+    def predict_proba(self, X: Any) -> Array:
+        """A row for each sample of the target domain, and a column for each of `classes_`."""
+        return self._outputs(X)[:, self._columns()]
+
+    def predict(self, X: Any) -> Array:
+        """The class of each sample of the target domain: the likeliest, unless the spec has a `decision`."""
+        found = self._outputs(X)
+        return self.classes_[np.argsort(self._columns())[self.model_.task.predict(found)]]
+
+
+class ShiftRegressor(RegressorMixin, _ShiftEstimator):
+    """A scikit-learn regressor that adapts to unlabelled data. It takes what `ShiftClassifier` takes.
+
+    >>> old, new = pd.read_csv("old.csv").dropna(), pd.read_csv("new.csv")
+    >>> model = ShiftRegressor(trials=4, steps=100).fit(old[["heat"]], old["load"], X_target=new[["heat"]])
+    >>> model.predict_interval(new[["heat"]]).shape[1]
+    2
+    """
+
+    _task = "regression"
+
+    def _labels(self, y: Array) -> Array:
+        return y.astype(np.float64)
+
+    def predict(self, X: Any) -> Array:
+        """The value of each sample of the target domain."""
+        found = self._outputs(X)
+        return self.model_.task.columns(found)["value"]
+
+    def predict_interval(self, X: Any) -> Array:
+        """A row for each sample: the low and the high end of its 90% interval."""
+        found = self._outputs(X)
+        columns = self.model_.task.columns(found)
+        return np.column_stack([columns["low"], columns["high"]])
