@@ -8,12 +8,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import boto3
+import pandas as pd
 import psutil
 import psycopg
 import requests
@@ -216,3 +217,31 @@ class Mlflow(Server):
             lambda: requests.get(f"{self.uri}/health", timeout=5),
             env=environment,
         )
+
+
+@contextmanager
+def serving(uri: str, store: str, folder: Path) -> Iterator[Callable[..., pd.DataFrame]]:
+    """`mlflow models serve`, from a folder that holds none of the user's code. Gives a way to post to it."""
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        uri,
+        "-p",
+        port,
+        "--env-manager",
+        "local",
+    ]
+
+    def post(**request: Any) -> pd.DataFrame:
+        answer = requests.post(f"{address}/invocations", **request)
+        assert answer.ok, answer.text
+        return pd.DataFrame(answer.json()["predictions"])
+
+    environment = os.environ | {"PATH": PATH, "MLFLOW_TRACKING_URI": store}
+    with Server(folder, command, lambda: requests.get(f"{address}/ping").raise_for_status(), env=environment):
+        yield post

@@ -219,3 +219,31 @@ def test_results_are_data_frames(tables):
     assert table.loc[best.trial.number, "view"] == best.trial.params["view"]
     assert np.array_equal(table["number"], range(len(table)))
     assert best.to_frame().loc["verdict", "toy"] == best.verdict
+
+
+def test_mlflow_shows_the_winner_and_follows_the_labels(noisy, tmp_path):
+    def starred():
+        runs = client.search_runs([experiment], "tags.role = 'winner'")
+        assert [x.info.run_id for x in client.search_runs([experiment], "run_name LIKE '★%'")] == [
+            runs[0].info.run_id
+        ]
+        return [x.info.run_id for x in runs]
+
+    best, client = search_here(spec(noisy)), open_client(local_uri())
+    experiment = (search := StoredSearch("toy")).experiment_id
+    assert starred() == [best.trial.run_id]
+    tags = client.get_experiment(experiment).tags
+    assert best.trial.run_id in tags["mlflow.note.content"]
+    view = json.loads(tags["mlflow.sharedViewState.shiftune-charts"])
+    assert client.search_runs([experiment], order_by=[f"{view['orderByKey']} DESC"])[0].data.metrics[
+        "best_score"
+    ]
+    assert json.loads(view["state"])["compareRunCharts"][0]["xaxis"]["key"] == "alpha_max"
+
+    client.set_tag(search.parent.info.run_id, "mlflow.note.content", "Mine")
+    other = next(x for x in shiftune.trials("toy") if x.method != best.trial.method)
+    answers = pd.read_csv(artifact("toy", other.number, "target_predictions.csv"))
+    answers.to_csv(tmp_path / "labels.csv", index=False)
+    chosen = shiftune.best("toy", labels=tmp_path / "labels.csv").trial
+    assert starred() == [chosen.run_id] != [best.trial.run_id]
+    assert StoredSearch("toy").parent.data.tags["mlflow.note.content"] == "Mine"

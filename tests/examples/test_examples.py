@@ -4,17 +4,15 @@ import base64
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-import requests
 from PIL import Image
 
 import shiftune
-from servers import PATH, REPOSITORY, Server, free_port
+from servers import PATH, REPOSITORY, serving
 from shiftune.tracking.mlflow_store import local_uri, open_client
 
 
@@ -43,27 +41,8 @@ def served_labels(uri, folder, **request):
 
 
 def served(uri, folder, **request):
-    """From a folder that holds none of the user's code."""
-    port = free_port()
-    address = f"http://127.0.0.1:{port}"
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "-m",
-        uri,
-        "-p",
-        port,
-        "--env-manager",
-        "local",
-    ]
-    environment = os.environ | {"PATH": PATH, "MLFLOW_TRACKING_URI": local_uri()}
-    with Server(folder, command, lambda: requests.get(f"{address}/ping").raise_for_status(), env=environment):
-        answer = requests.post(f"{address}/invocations", **request)
-    assert answer.ok, answer.text
-    return pd.DataFrame(answer.json()["predictions"])
+    with serving(uri, local_uri(), folder) as post:
+        return post(**request)
 
 
 def test_the_demo_needs_no_files_and_no_download(tmp_path, monkeypatch):

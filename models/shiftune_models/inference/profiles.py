@@ -127,6 +127,8 @@ class Comparison:
                 ):
                     direction = ("higher" if gap > 0 else "lower") if gauge.is_ordered else "different"
                     found[name] = Change(name, gauge.is_column, size, direction)
+        if len(found) > 1:
+            found.pop(_WHOLE.name, None)  # it adds nothing to what has a name
         return sorted(found.values(), key=lambda change: (-change.size, change.name))
 
     def unusual(self) -> list[str]:

@@ -8,6 +8,7 @@ from shiftune.records import Best, Selection, TrialRecord
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
 from shiftune.tracking.layout import REPORT
+from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
@@ -68,6 +69,7 @@ def best(
         is_whole = len(data.target_ids) == data.target_count
         given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
         search.decide(given, forget_labels)
+        present(search)
         if (search.selection != before or data.sets_threshold) and search.has(REPORT):
             from shiftune.commands.report import render  # slow to import
 

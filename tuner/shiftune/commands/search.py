@@ -44,6 +44,7 @@ from shiftune.tracking import mlflow_store
 from shiftune.tracking.audit import Audit, AuditingObserver
 from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.mlflow_store import TrackingError
+from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
@@ -105,6 +106,7 @@ def run(spec: Spec, options: Options) -> Best:
     try:
         if stored.decisions.labels:
             stored.keep_decisions()
+        present(stored)
         if options.report:
             from shiftune.commands.report import render  # slow to import
 

@@ -8,7 +8,8 @@ import sys
 from shiftune.system.home import home
 from shiftune.system.signals import handling
 from shiftune.system.urls import is_http, sqlite_file, without_password
-from shiftune.tracking.mlflow_store import default_uri, open_client
+from shiftune.tracking.listing import leaderboard_links
+from shiftune.tracking.mlflow_store import default_uri
 from shiftune_models.errors import InputError, ShiftuneError
 
 _HOST = "127.0.0.1"
@@ -21,7 +22,10 @@ def server_command(uri: str, port: int) -> list[str]:
 
 
 def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
-    """Serve the UI to this machine only, until interrupted."""
+    """Serve the UI to this machine only, until interrupted. It prints a link to each search's trials.
+
+    >>> ui(port=5000)  # doctest: +SKIP
+    """
     uri = tracking_uri or default_uri()
     if is_http(uri):
         raise InputError(
@@ -35,9 +39,10 @@ def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
         socket.create_server((_HOST, port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
-    if file:
-        open_client(uri)  # so that it follows artifacts that have moved
+    links = leaderboard_links(uri)  # opening the store also follows artifacts that have moved
     print(f"Starting the MLflow UI at http://{_HOST}:{port} (Ctrl-C stops it)", flush=True)
+    for name, link in links.items():
+        print(f"  {name}: http://{_HOST}:{port}/{link}", flush=True)
     with (
         handling(signal.default_int_handler, signal.SIGTERM),
         subprocess.Popen(server_command(uri, port), stdout=sys.__stderr__) as server,

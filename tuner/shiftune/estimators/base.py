@@ -72,7 +72,7 @@ class _ShiftEstimator(BaseEstimator):
         check_consistent_length(source, labels)
         spec = self._spec(source, adapts=X_target is not None)
         given = (
-            source.assign(**{spec["data"]["label_column"]: labels})
+            source.copy().assign(**{spec["data"]["label_column"]: labels})
             if isinstance(source, pd.DataFrame)
             else (source, labels)
         )

@@ -11,8 +11,10 @@ SELECTION = "shiftune.selection"
 DECIDED = "shiftune.decided"  # the winner by the labels that users gave, if there are any
 WRITER = "shiftune.writer"  # a token of the driver that last opened the search
 USER = "shiftune.user"  # to tell namesakes apart
+NOTE_DIGEST = "shiftune.note"  # of the description that we wrote, so that a user's own stays
 REGISTRY = "shiftune.registry."  # and a hash: one that lies apart, and has a model of this search
 # Tags of a trial's run.
+ROLE = "role"  # winner, finalist or baseline
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
 HOME = "shiftune.home"  # where that lay when the trial's config was written

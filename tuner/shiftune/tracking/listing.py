@@ -1,11 +1,14 @@
 """All searches in an MLflow store."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.records import RECORD_VERSION
 from shiftune.system.home import SHOWN_ID
@@ -13,7 +16,9 @@ from shiftune.system.urls import sqlite_file, without_password
 from shiftune.tracking import layout
 from shiftune.tracking.finding import fullest, pages
 from shiftune.tracking.mlflow_store import explaining_failure, open_client
+from shiftune.tracking.views import LEADERBOARD, add_views, view_link
 
+_MOST_LINKS = 5
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
 
@@ -44,15 +49,30 @@ class SearchRecord:
 
 
 def searches_in(uri: str) -> list[SearchRecord]:
+    return [_record(key, parent, uri) for key, parent in _parents(uri).items()]
+
+
+def leaderboard_links(uri: str) -> dict[str, str]:
+    """Within the UI, for the newest searches. Those of version 1 get their views now."""
+    client, links = open_client(uri), {}
+    for parent in sorted(_parents(uri).values(), key=lambda run: -run.info.start_time)[:_MOST_LINKS]:
+        with suppress(MlflowException, SQLAlchemyError):  # the store may be read-only
+            add_views(client, experiment := client.get_experiment(parent.info.experiment_id))
+            links[experiment.name] = view_link(experiment.experiment_id, LEADERBOARD)
+    return links
+
+
+def _parents(uri: str) -> dict[str, Run]:
+    """By their searches' ids."""
     if (file := sqlite_file(uri)) and not file.is_file():  # opening it would create it
-        return []
+        return {}
     client, twins = open_client(uri), dict[str, list[Run]]()
     with explaining_failure(uri):
         experiments = [found.experiment_id for found in pages(client.search_experiments)]
         condition = f"tags.`{layout.SEARCH}` != ''"
         for run in pages(client.search_runs, experiment_ids=experiments, filter_string=condition):
             twins.setdefault(run.data.tags.get(layout.KEY, run.info.run_id), []).append(run)
-    return [_record(key, parent, uri) for key, runs in twins.items() if (parent := fullest(runs))]
+    return {key: parent for key, runs in twins.items() if (parent := fullest(runs))}
 
 
 def _record(search_id: str, parent: Run, uri: str) -> SearchRecord:

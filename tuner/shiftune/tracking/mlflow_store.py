@@ -28,6 +28,7 @@ from shiftune.system.urls import (
     without_password,
 )
 from shiftune.tracking.relocation import artifact_folder, follow_artifacts
+from shiftune.tracking.views import add_views
 from shiftune_models.errors import InputError, ShiftuneError
 
 logger = logging.getLogger(__name__)
@@ -141,6 +142,8 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
         tags = {"mlflow.experimentKind": "custom_model_development"}
         with explaining_failure(uri):
             experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
+    with suppress(MlflowException):  # a server may let this user write runs, and not the experiment
+        add_views(client, experiment)
     if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
         logger.warning(
             "MLflow keeps the artifacts of %s in %s on the driver's own disk, where other machines cannot "

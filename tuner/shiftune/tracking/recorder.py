@@ -22,6 +22,7 @@ from shiftune.system.home import home
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
+from shiftune.tracking.views import as_markdown
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.pictures import HeatMap
@@ -216,6 +217,9 @@ def _run_name(record: TrialRecord) -> str:
 
 def _tags(record: TrialRecord) -> dict[str, str]:
     tags = {layout.RECORD: json.dumps(record.to_dict())}
+    if record.reason:
+        ending = "Ended early" if record.state == "complete" else record.state.capitalize()
+        tags[layout.NOTE] = f"**{ending}** at step {record.steps}. {as_markdown(record.reason)}"
     shown = ("state", "is_baseline", "reason", "retry_of")
     return tags | {name: str(value) for name in shown if (value := getattr(record, name)) is not None}
 
