@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install install-cluster install-oldest install-peers demo test test-examples test-cluster test-oldest lint
+.PHONY: install install-cluster install-oldest install-peers demo docs test test-examples test-cluster test-oldest lint
 
 install: $(INSTALLED)
 
@@ -35,6 +35,10 @@ install-peers: install .peers/.installed
 
 demo: install
 	$(BIN)/shiftune demo
+
+docs: install
+	$(BIN)/python docs/make_reference.py
+	$(BIN)/mkdocs build
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

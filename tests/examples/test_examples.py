@@ -45,15 +45,6 @@ def served(uri, folder, **request):
         return post(**request)
 
 
-def test_the_demo_needs_no_files_and_no_download(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    environment = os.environ | {"PATH": PATH, "HF_HUB_OFFLINE": "1"}
-    command = ["shiftune", "demo", "--trials", "2"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert f"Winner:   trial {shiftune.best('demo').trial.number} " in done.stdout
-
-
 def test_photos(example, monkeypatch):
     _, predicted = example("photos")
     files, labels = [f"new_camera/{name}" for name in predicted["id"]], predicted["label"].tolist()

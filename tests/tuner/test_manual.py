@@ -3,12 +3,15 @@
 import dataclasses
 import inspect
 import re
+import subprocess
+import sys
 from functools import reduce
 from pathlib import Path
 
 import pytest
 import yaml
 
+import make_reference
 import shiftune
 import shiftune_models
 from shiftune.specs.spec import load_spec, spec_keys
@@ -18,7 +21,7 @@ from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import settings_for
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def section(page, heading):
@@ -70,32 +73,34 @@ def test_every_method_setting_and_backbone_is_named():
     }
 
 
-def written(function):
-    parameters = inspect.signature(function).parameters.values()
-    bare = [each.replace(default=each.empty, annotation=each.empty) for each in parameters]
-    return function.__name__ + str(inspect.Signature(bare))
-
-
 def has(kind, attribute):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    is_set = re.search(rf"self\.{attribute}\b[^=\n]* = ", inspect.getsource(kind))
+    source = "".join(inspect.getsource(x) for x in kind.__mro__ if x.__module__.startswith("shiftune"))
+    is_set = re.search(rf"self\.{attribute}\b[^=\n]* = ", source)
     declared = [name for base in kind.__mro__ for name in getattr(base, "__annotations__", ())]
     return hasattr(kind, attribute) or attribute in [*fields, *declared] or is_set
 
 
+def test_the_reference_is_what_the_code_gives():
+    for path, text in make_reference.pages().items():
+        assert path.read_text() == text, "Run: make docs"
+
+
 @pytest.mark.parametrize("package", [shiftune, shiftune_models], ids=lambda package: package.__name__)
-def test_the_public_api_is_what_the_manual_lists(package):
-    text = section("python.md", f"`{package.__name__}`")
-    listed = [
-        name for line in re.findall(r"as well as `shiftune_models`:(.*)", text) for name in quoted(line)
-    ]
-    for first, second in rows(text):
-        listed.append(name := first.strip("`").partition("(")[0])
-        if inspect.isclass(member := getattr(package, name)):
-            assert [each for each in quoted(second) if not has(member, each)] == [], name
-        else:
-            assert first == f"`{written(member)}`"
-    assert sorted(listed) == sorted(package.__all__)
+def test_public_functions_have_an_example_and_classes_their_attributes(package):
+    for name in package.__all__:
+        if not inspect.isclass(member := getattr(package, name)):
+            assert ">>> " in member.__doc__, name
+            continue
+        assert not member.__doc__.startswith(f"{name}(")
+        assert [x for x in make_reference.ATTRIBUTES.get(name, "").split() if not has(member, x)] == [], name
+
+
+def test_the_site_builds(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path / "site"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "ShiftClassifier" in (tmp_path / "site/reference/python.html").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -106,4 +111,4 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)}" in PAGES[0].read_text()

@@ -189,6 +189,15 @@ class Member:
 
 @dataclass(frozen=True)
 class Config:
+    """All that one training needs: its `method` and `params`, `data`, `model` and `train`.
+
+    Its parts have an attribute for each key in its file. `origin` is the trial that it came from, `members`
+    are an ensemble's trials, and `decision` is any rule.
+
+    >>> Config.load("best.yaml").origin.search
+    'pumps'
+    """
+
     method: str
     data: DataConfig
     model: ModelConfig

@@ -12,12 +12,18 @@ from shiftune_models.io.spellings import name_finder
 
 @dataclass(frozen=True)
 class Decision:
-    flag: tuple[str, ...] = ()  # the answer is one of these, where their probabilities reach the threshold
-    catch: float | None = None  # the share of such samples that the threshold is set to find
+    """A model's rule: to `catch` a share of the classes in `flag`, or to pay the least of `costs`.
+
+    It flags a sample from a probability of `threshold`. `labels` counts the labelled samples of those classes
+    that set it, and `flagged` is the share of the target that reaches it.
+    """
+
+    flag: tuple[str, ...] = ()
+    catch: float | None = None
     costs: dict[str, Any] = field(default_factory=dict)  # by true class, and then by answer. Others cost 1
     threshold: float | None = None
-    labels: int = 0  # the target samples of the flagged classes that set it
-    flagged: float | None = None  # the share of the target that reaches it
+    labels: int = 0
+    flagged: float | None = None
 
     def __post_init__(self) -> None:
         if not all(x is None or 0 < x < 1 for x in (self.catch, self.threshold)):

@@ -20,7 +20,11 @@ LR_SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def alpha_at(progress: float, ceiling: float = 1.0, schedule: str = "sigmoid", warmup: float = 0.0) -> float:
-    """Zero for the first `warmup` share of the run, then a ramp to `ceiling` over the rest."""
+    """Zero for the first `warmup` share of the run, then a ramp to `ceiling` over the rest.
+
+    >>> alpha_at(0.5, 2.0, "linear", 0.0)
+    1.0
+    """
     if schedule not in ALPHA_SCHEDULES:
         raise unknown_name("alpha_schedule", schedule, ALPHA_SCHEDULES)
     if progress < warmup or warmup >= 1:
@@ -29,6 +33,11 @@ def alpha_at(progress: float, ceiling: float = 1.0, schedule: str = "sigmoid", w
 
 
 def lr_at(progress: float, initial: float, schedule: str = "inverse") -> float:
+    """The learning rate at a `progress` from 0 to 1.
+
+    >>> lr_at(0.5, 0.01, "cosine")
+    0.005
+    """
     if schedule not in LR_SCHEDULES:
         raise unknown_name("lr_schedule", schedule, LR_SCHEDULES)
     return initial * LR_SCHEDULES[schedule](progress)

@@ -86,7 +86,12 @@ class Setting:
 
 
 def setting(default: T, allowed: Range | Choice | None = None, search: Range | Choice | None = None) -> T:
-    """A dataclass field that a spec can fix or search. It is searched by default if `search` is given."""
+    """A dataclass field that a spec can fix or search. It is searched by default if `search` is given.
+
+    >>> @dataclass(frozen=True)
+    ... class Settings:
+    ...     weight: float = setting(1.0, Range(0, 100), search=Range(0.1, 10, log=True))
+    """
     assert isinstance(default, Value)
     return field(default=default, metadata={"setting": Setting(default, allowed, search)})
 

@@ -114,7 +114,9 @@ def drift(
     moved = (changes[0].size + unusual) / 2 if changes else 0
     expected = _expected(predictor, certainty, moved, is_own=reference is None)
     columns = [change.name for change in changes if change.is_column]
-    return Drift(bool(changes), columns, expected, changes, comparison.unusual(), unusual, len(certainty))
+    return Drift(
+        bool(changes), columns, expected, changes, comparison.unusual(bool(changes)), unusual, len(certainty)
+    )
 
 
 def _gauges(predictor: Predictor, chunk: Chunk) -> dict[str, Gauges]:

@@ -21,6 +21,7 @@ PROFILED_ROWS, FEWEST_ROWS = 3000, 8
 MOST_UNUSUAL = 100
 LEVEL = 0.01  # the chance of a false alarm, over all gauges
 LEAST_GAP = 0.05  # among many samples, even a shift that harms nothing is beyond chance
+_WILD = 2  # times the usual distance. Without a shift, some samples are a little far by chance
 _INPUTS, _CHUNK = "inputs", 128
 _CONTENT = Gauge("what the samples show", is_ordered=False)
 _WHOLE = Gauge("the samples as a whole", is_ordered=False)
@@ -131,9 +132,9 @@ class Comparison:
             found.pop(_WHOLE.name, None)  # it adds nothing to what has a name
         return sorted(found.values(), key=lambda change: (-change.size, change.name))
 
-    def unusual(self) -> list[str]:
+    def unusual(self, is_shifted: bool) -> list[str]:
         """The ids of the samples that are least like the profile's, the oddest first."""
-        return [name for _, name in self._unusual]
+        return [name for oddness, name in self._unusual if is_shifted or oddness > _WILD]
 
     def unusual_share(self) -> float:
         return max(tally.unusual_share() for tally, _ in self._tallies.values())

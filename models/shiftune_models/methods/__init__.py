@@ -31,7 +31,12 @@ M = TypeVar("M", bound=type[Algorithm])
 
 
 def register(method: M) -> M:
-    """A class decorator that makes a method known by its `name`."""
+    """A class decorator that makes a method known by its `name`.
+
+    >>> @register
+    ... class Plain(Method):
+    ...     name = "plain"
+    """
     return METHODS.add(method)
 
 

@@ -23,6 +23,8 @@ WITHOUT_REVERSAL: Unused = {("lambda_domain", 0): ALPHA, ("alpha_max", 0): ALPHA
 
 @dataclass(frozen=True)
 class AdversarialSettings:
+    """The settings that adversarial methods share. Subclass it to add those of your own."""
+
     alpha_max: float = setting(1.0, NON_NEGATIVE, search=Range(0.01, 10, log=True))
     alpha_schedule: str = setting("sigmoid", SCHEDULES, search=SCHEDULES)
     alpha_warmup: float = setting(0.0, FRACTION)

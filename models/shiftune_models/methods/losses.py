@@ -14,7 +14,11 @@ _BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)
 
 
 def domain_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
-    """DANN's loss for a training loop of your own: binary cross-entropy, with the target as 1."""
+    """DANN's loss for a training loop of your own: binary cross-entropy, with the target as 1.
+
+    >>> round(domain_loss(torch.zeros(4), torch.zeros(4)).item(), 3)  # chance
+    0.693
+    """
     domains = torch.cat([torch.zeros_like(source_logits), torch.ones_like(target_logits)])
     return functional.binary_cross_entropy_with_logits(torch.cat([source_logits, target_logits]), domains)
 

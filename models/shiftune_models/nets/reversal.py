@@ -18,7 +18,13 @@ class _Reversal(torch.autograd.Function):
 
 
 def reverse_gradient(features: Tensor, alpha: float | Tensor = 1.0) -> Tensor:
-    """The identity going forward; going back, the gradient is multiplied by -alpha."""
+    """The identity going forward; going back, the gradient is multiplied by -alpha.
+
+    >>> x = torch.ones(1, requires_grad=True)
+    >>> reverse_gradient(x, 0.5).backward()
+    >>> x.grad.item()
+    -0.5
+    """
     return _Reversal.apply(features, alpha)
 
 

@@ -16,7 +16,11 @@ logger = logging.getLogger(__name__)
 
 
 def status(name: str, *, address: str | None = None, tracking_uri: str | None = None) -> Status:
-    """Whether a search is running, and how many of its trials are in each state."""
+    """Whether a search is running, and how many of its trials are in each state.
+
+    >>> status("pumps").state
+    'idle'
+    """
     from shiftune.commands.results import trials
     from shiftune.tracking.finding import Ambiguous
 
@@ -32,7 +36,11 @@ def status(name: str, *, address: str | None = None, tracking_uri: str | None = 
 
 
 def logs(name: str, *, address: str | None = None, on_line: Callable[[str], None] | None = None) -> str:
-    """What a search has written so far. With `on_line`, it is followed to its end."""
+    """What a search has written so far. With `on_line`, it is followed to its end.
+
+    >>> "Trial 0" in logs("pumps")
+    True
+    """
     search = _find(name, address)
     if on_line:
         for lines, _ in follow(search):
@@ -42,7 +50,11 @@ def logs(name: str, *, address: str | None = None, on_line: Callable[[str], None
 
 
 def stop(name: str, *, address: str | None = None) -> Status:
-    """Stop a search, and wait until it has. Its running trials are interrupted, and it can be continued."""
+    """Stop a search, and wait until it has. Its running trials are interrupted, and it can be continued.
+
+    >>> stop("pumps").has_ended
+    True
+    """
     search = _find(name, address)
     if not search.status().has_ended:
         search.stop()

@@ -80,5 +80,9 @@ def write_demo(folder: Path) -> Path:
 
 
 def demo(*, trials: int | None = None, show_progress: bool = True) -> Best:
-    """A whole search, with no download and no server."""
+    """A whole search, with no download and no server.
+
+    >>> demo().verdict  # doctest: +SKIP
+    'helped'
+    """
     return search(write_demo(home() / "demo"), trials=trials, show_progress=show_progress)

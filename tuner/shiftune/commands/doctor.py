@@ -35,7 +35,11 @@ def doctor(
     contact_sheet: PathLike | None = None,
     on_progress: Callable[[str], None] = lambda message: None,
 ) -> Diagnosis:
-    """Check a spec on a small sample of its data, without Ray. It never reads audit labels."""
+    """Check a spec on a small sample of its data, without Ray. It never reads audit labels.
+
+    >>> doctor({"name": "pumps", "data": {"source": "old.csv", "target": "new.csv"}}).faults
+    []
+    """
     loaded, store = load_spec(spec), ArrayStore(data_cache())
     sheet = Path(contact_sheet or home() / "doctor" / f"{loaded.name}.png")
     if sheet.suffix.lower() != ".png" or sheet.is_dir():

@@ -56,6 +56,8 @@ def init(
     """A commented spec for this data. With a `teacher`, the one input is the labelled target.
 
     Its paths are absolute, or relative to `output` where it is written to that new file.
+
+    >>> text = init("old.csv", "new.csv", name="pumps", output="spec.yaml")
     """
     if (target is None) == (teacher is None):
         raise InputError("Give a SOURCE and a TARGET, or else --teacher NAME and one labelled TARGET.")

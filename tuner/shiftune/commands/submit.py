@@ -43,6 +43,9 @@ def submit(
     This returns once the job has checked the spec against the cluster, and raises what that check finds.
     With `wait`, it gives each line of the job's log to `on_line`, and returns when the job has ended.
     `join` is the id of a search of this name that was submitted from another home, to continue it.
+
+    >>> submit("spec.yaml", address="http://127.0.0.1:8265", wait=True).state  # doctest: +SKIP
+    'succeeded'
     """
     local: set[str] = set()
     loaded = load_spec(spec, trials, local)

@@ -27,6 +27,8 @@ class SweepRun:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `doctor` found: its `checks`, those that are `faults`, and an `alpha_range` to search."""
+
     checks: list[Check]
     class_counts: dict[str, int]
     contact_sheet: str

@@ -86,7 +86,7 @@ def advise(
     if selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC:
         reason = "The target looks like the source, so what holds on the source should hold on it."
         return Advice("ship", enough, reason, ship)
-    reason = "The target differs from the source, and without its labels every model can be wrong in one way."
+    reason = "The target differs from the source, and without its labels all trials could share a mistake."
     return Advice("check", "Check it on a few labels before you ship", reason, [*label, ship[0]])
 
 

@@ -123,7 +123,15 @@ V = TypeVar("V", bound=type[Validator])
 
 
 def register_validator(kind: V) -> V:
-    """A class decorator that makes a validator known by its `name`."""
+    """A class decorator that makes a validator known by its `name`.
+
+    >>> @register_validator
+    ... class Sure(Validator):
+    ...     name = "sure"
+    ...
+    ...     def score(self, evidence):
+    ...         return float(evidence.target.probabilities.max(axis=1).mean())
+    """
     if any(kind.name in task.label_free_scores for task in TASKS.values()):
         raise InputError(f"Give {kind.__name__} a `name` of its own, such as my_validator.")
     return VALIDATORS.add(kind)

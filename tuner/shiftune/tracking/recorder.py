@@ -219,7 +219,7 @@ def _tags(record: TrialRecord) -> dict[str, str]:
     tags = {layout.RECORD: json.dumps(record.to_dict())}
     if record.reason:
         ending = "Ended early" if record.state == "complete" else record.state.capitalize()
-        tags[layout.NOTE] = f"**{ending}** at step {record.steps}. {as_markdown(record.reason)}"
+        tags[layout.NOTE] = f"**{ending}.** {as_markdown(record.reason)}"
     shown = ("state", "is_baseline", "reason", "retry_of")
     return tags | {name: str(value) for name in shown if (value := getattr(record, name)) is not None}
 
