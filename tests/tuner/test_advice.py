@@ -20,6 +20,7 @@ CATCH = {"flag": ("bad",), "catch": 0.9, "threshold": 0.2, "flagged": 0.4}
         (APART, ("rmse", 0.9, 0.8, 1.0, 50), None, "stop"),
         (ALIKE, ("accuracy", 0.9, 0.85, 0.95, 0), Decision(**CATCH), "check"),
         (APART, ("accuracy", 0.6, 0.5, 0.7, 100), Decision(**CATCH, labels=30), "ship"),
+        (APART, ("accuracy", 0.4, 0.3, 0.5, 100), Decision(**CATCH | {"flagged": 0.85}, labels=30), "check"),
         (Selection(1), ("accuracy", 0.9, 0.85, 0.95, 50), None, "check"),
         (Selection(), None, None, "stop"),
     ],

@@ -1,4 +1,4 @@
-"""A report's thumbnails, from the target itself, where MLflow was given none."""
+"""A report's thumbnails, from the target itself, where MLflow has none of this winner's."""
 
 import tempfile
 from collections.abc import Mapping

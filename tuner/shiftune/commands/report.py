@@ -114,7 +114,7 @@ def _predictions(
     task = data.task.deciding(config.decision)
     ids = {row: data.target_ids[row] for row in search.outputs(winner).least_certain(LEAST_CERTAIN)}
     pictures = search.thumbnails() if with_samples else {}
-    if with_samples and not search.is_local and not ids.keys() <= pictures.keys():
+    if with_samples and not ids.keys() <= pictures.keys():
         pictures |= thumbnails_from_data(config, ids)
     spread = task.columns(found)["confidence" if task.has_classes else "value"]
     return {

@@ -10,7 +10,7 @@ from shiftune_models.estimate import ERRORS, title_of
 
 _ENOUGH_LABELS = 30
 _ALIKE_AUC, _APART_AUC = 0.6, 0.9
-_NAMED = 5
+_NAMED, _NEARLY_ALL = 5, 0.85
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ def advise(
             [f"shiftune best {name} --labels labels.csv", f"shiftune report {name}"],
         ),
     ]
+    more = Step("For a better model, search again with labelled samples of the target as data.target_train.")
     ship = [
         Step(
             "Take the model, or register it.",
@@ -63,8 +64,13 @@ def advise(
         if not rule.labels:
             reason = "No labels of the target have set its threshold, so it may miss more than you asked."
             return Advice("check", "Do not ship yet", reason, label)
+        if (rule.flagged or 0) > _NEARLY_ALL * rule.catch:
+            reason = (
+                f"To catch {100 * rule.catch:g}%, it flags {rule.flagged:.0%} of all samples, "
+                "which is little better than flagging at random. More labels let the threshold be less cautious."
+            )
+            return Advice("check", "Do not ship yet", reason, [*label, more])
     elif sign * estimate.value <= sign * trivial and estimate.labels >= _ENOUGH_LABELS:
-        more = Step("Get labelled samples of the target, and search again with them as data.target_train.")
         return Advice("stop", "Do not ship", f"{constant}, and this model does no better.", [look, more])
     elif sign * worst <= sign * trivial:
         return Advice("check", "Do not ship yet", f"{constant}, and this model may do no better.", label)

@@ -12,7 +12,7 @@ const short = (text) => plain(text.length > 24 ? `${text.slice(0, 23)}…` : tex
 const lines = (text) => text.match(/\S.{0,40}(?=\s|$)|\S{1,41}/g).map(plain).join("<br>");
 const figure = (value) => (typeof value === "number" ? Number(value.toPrecision(3)) : String(value));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const axis = (text, more) => ({ title: { text, standoff: 8 }, automargin: true, zeroline: false, ...more });
+const axis = (text, more) => ({ title: { text, standoff: 8 }, automargin: true, zeroline: false, ticklabelstandoff: 4, ...more });
 const named = (names, more) => axis("", { tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ...more });
 
 function draw(id, traces, layout) {
