@@ -2,19 +2,23 @@
 
 import sys
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import shiftune
+from shiftune.engine.in_process import encoding_here
 from shiftune.engine.trial_run import TrialRun
+
+CPU = torch.device("cpu")
 
 
 def _run_trials(coordinator, workload, arrays, *unused):
     while trial := coordinator.start_next():
         config = coordinator.plan.config(trial)
-        run = TrialRun(config, workload, arrays.open, torch.device("cpu"))
+        run = TrialRun(config, workload, arrays.open, CPU)
         while coordinator.report(trial, run.advance()):
             pass
 
@@ -33,6 +37,7 @@ def without_ray(run_trials=_run_trials):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(command, "cluster", no_cluster)
         patch.setattr(command, "head_in_advance", nullcontext)
+        patch.setattr(command, "encoding_on_ray", lambda store, *unused: partial(encoding_here, store, CPU))
         patch.setattr(command, "run_trials", run_trials)
         yield
 

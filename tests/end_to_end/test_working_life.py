@@ -247,3 +247,34 @@ def test_mlflow_shows_the_winner_and_follows_the_labels(noisy, tmp_path):
     chosen = shiftune.best("toy", labels=tmp_path / "labels.csv").trial
     assert starred() == [chosen.run_id] != [best.trial.run_id]
     assert StoredSearch("toy").parent.data.tags["mlflow.note.content"] == "Mine"
+
+
+def test_deleting_a_search_leaves_the_one_that_was_adapted_from_it_whole(tables):
+    rows = pd.read_csv(tables["source"])
+    with without_ray():
+        estimator = shiftune.ShiftClassifier(1, method="linear", name="old")
+        estimator.fit(rows.drop(columns="label"), rows["label"], X_target=rows.drop(columns="label"))
+        shiftune.adapt("old", tables["target"], name="new")
+    shiftune.delete("old")
+    best = search_here(StoredSearch("new").spec(), trials=2)
+    assert shiftune.train(best.config, track=False).classes == ("-1", "=bad")
+
+
+def test_deleting_in_a_copy_leaves_the_originals_search(tables, home, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
+    search_here(own := spec(tables, storage=str(tmp_path / "apart")))
+    with monkeypatch.context() as patch:
+        patch.setenv("SHIFTUNE_HOME", str(copy := shutil.copytree(home, tmp_path / "copy")))
+        assert shiftune.delete("toy") and not (copy / "searches/toy").exists()
+    search_here(own, trials=3)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    with pytest.raises(shiftune.InputError, match="is not in the MLflow store"):
+        shiftune.delete("toy")
+
+
+def test_clean_leaves_files_that_it_did_not_make(home):
+    (home / "data").mkdir(parents=True)
+    for name in ("source.csv", "x.npy", f"{'a' * 64}.npy"):
+        (home / "data" / name).write_text("1")
+    assert len(shiftune.clean(everything=True).files) == 1
+    assert {path.name for path in home.glob("data/*.*")} == {"source.csv", "x.npy"}

@@ -137,6 +137,17 @@ def test_training_again_keeps_the_share_that_is_flagged_unless_the_target_is_new
     assert again.config.decision.labels == 30
     assert train(config, target=tables["test"], device="cpu").config.decision.labels == 0
     assert "it is now a guess" in caplog.text
+    assert train(config, source=tables["test"], target=tables["target"]).config.decision.labels == 30
+    replaced = replace(config, data=replace(config.data, target=tables["test"]))  # new data at the old path
+    assert train(replaced, source=tables["test"]).config.decision.labels == 0
+
+
+def test_the_share_that_is_flagged_counts_repeated_rows(table_model, tables):
+    rows = pd.read_csv(tables["target"])
+    target = pd.concat([rows, *[rows[rows["label"] == "-1"]] * 3])
+    model = train(replace(table_model.config, decision=Decision(("=bad",), 0.9)), steps=400, target=target)
+    flagged = (model.predict(target)["label"] == "=bad").mean()
+    assert model.config.decision.flagged == pytest.approx(flagged, abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["p.csv", "p.parquet"])

@@ -84,7 +84,8 @@ def test_series_text_and_regression(series, text, amounts):
 
 
 def test_a_model_that_never_read_its_target_has_its_profile_too(tables):
-    assert train(toys.config_for("source_only", tables), device="cpu").profile
+    model = train(toys.config_for("source_only", tables), target_train=tables["source"], device="cpu")
+    assert (drift(model, fresh()).shifted, drift(model, tables["source"]).shifted) == (False, True)
 
 
 def test_a_model_without_a_profile_never_takes_new_data_for_its_old(table_model, tables, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -50,6 +51,19 @@ def test_the_target_passes_a_pipelines_steps_once(is_scaled):
     inner = make_pipeline(ShiftClassifier(**QUICK))
     model = make_pipeline(StandardScaler(), inner).fit(X, Y, pipeline__shiftclassifier__X_target=target)
     assert model.score(TARGET, TRUTH) > 0.95
+
+
+def test_a_target_on_another_scale_passes_them_too():
+    source, target = ((x - x.mean(0)) / x.std(0) for x in (X, TARGET))
+    model = make_pipeline(StandardScaler(), ShiftClassifier(**QUICK))
+    model.fit(2 * source + 2, Y, shiftclassifier__X_target=target)
+    assert model.score(target, TRUTH) > 0.95
+
+
+def test_a_step_that_wraps_the_estimator():
+    model = make_pipeline(StandardScaler(), TransformedTargetRegressor(ShiftRegressor(**QUICK)))
+    model.fit(X, Y, transformedtargetregressor__X_target=TARGET)
+    assert model.score(TARGET, TRUTH) > 0.7
 
 
 def test_with_metadata_routing():

@@ -1,7 +1,7 @@
 """The data that training sees. The target's type has nowhere to put a label."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,8 @@ import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.tasks.base import Task
+
+_MOST_COPIES = 20  # of a row, on average
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ def copies_of(part: Unlabelled, rows: Array) -> list[int]:
     return (
         [1] * len(rows) if part.contents is None else np.bincount(part.contents)[part.contents[rows]].tolist()
     )
+
+
+def as_often(copies: Sequence[int]) -> Array:
+    """The numbers of distinct rows, each in proportion to its copies."""
+    weights = np.array(copies) * min(_MOST_COPIES * len(copies) / sum(copies), 1)
+    return np.repeat(np.arange(len(copies)), whole_counts(weights))
 
 
 def whole_counts(weights: Array) -> Array:

@@ -1,6 +1,7 @@
 """Prepared data: decoded once, ordered by content, and kept as memory-mapped arrays named by their hash."""
 
 import hashlib
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.io.files import staged
 
 STORE_VERSION = 1
+_OWN_FILE = r"[0-9a-f]{64}\.(npy|index\.npz|[0-9a-f]{16}\.rows)|\.[0-9a-f]{32}\.(npy|npz|rows)"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class ArrayStore:
     def file(self, name: str) -> Path:
         self.used.add(name)
         return self.folder / name
+
+    def files(self) -> list[Path]:
+        """Its own, whole or half written. The folder may hold others."""
+        return [path for path in self.folder.glob("*") if re.fullmatch(_OWN_FILE, path.name)]
 
     def path(self, digest: str) -> Path:
         return self.file(f"{digest}.npy")

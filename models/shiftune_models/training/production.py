@@ -84,12 +84,11 @@ def train(
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
-        config = _on_other_data(config, given, store.folder / "inputs")
+        searched, config = config, _on_other_data(config, given, store.folder / "inputs")
         if labels is not None:
             config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
         searched_on = config.data.hashes if config.origin and steps is None else {}
-        searched_target = config.data.hashes.get("target")
         config, prepared = _prepare(config, store)
         samples = prepared.domains
         if config.model.has_encoder and prepared.backbone_weights:
@@ -106,11 +105,7 @@ def train(
         if not task.has_classes and not config.data.hashes.items() <= searched_on.items():
             config = with_fresh_intervals(learner, prepared.domains, store.open)
         predictor = Predictor(config, task, learner.model, encoder)
-        # Another source rescales a table's target, and so changes its hash.
-        is_same = target is None and (
-            source is not None or searched_target == config.data.hashes.get("target")
-        )
-        predictor = with_threshold(predictor, prepared.domains, store.open, is_same)
+        predictor = with_threshold(predictor, prepared.domains, store, searched)
         predictor = with_profile(predictor, samples, prepared.domains, store.open)
     if output is not None and checkpoint:
         predictor.save(output)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.domains import Domains, Labelled, distinct_rows
+from shiftune_models.data.domains import Domains, Labelled, as_often, copies_of, distinct_rows
 from shiftune_models.tasks.base import Inference, Task
 from shiftune_models.tasks.strata import balanced_mean, entropy, round_robin
 from shiftune_models.validation.regression import interval_factor
@@ -95,7 +95,9 @@ class Scorer:
         self._validator, self._survey, self._metric, self._rule = validator, survey, metric, config.decision
         self._task, self._is_skewed = domains.labelled.task, domains.labelled.is_skewed
         size, self._shares = sample_size(config), domains.labelled.shares
-        self._target = open_array(domains.target.digest)[scored_rows(config, domains, open_array)]
+        rows = scored_rows(config, domains, open_array)
+        self._target = open_array(domains.target.digest)[rows]
+        self._often = as_often(copies_of(domains.target, rows)) if config.decision else rows[:0]
         self._labelled = {"source": held_out(domains.source, max(size // 3, 500))} if domains.source else {}
         if validation := domains.validation:
             self._labelled["validation"] = held_out(validation, MOST_ROWS)
@@ -123,7 +125,9 @@ class Scorer:
         if "validation" in found:
             known = task.tempered(found["validation"].probabilities, temperature), self._labelled[name][1]
         if rule:
-            rule = task.fit_decision(rule, task.tempered(target.probabilities, temperature), known)
+            rule = task.fit_decision(
+                rule, task.tempered(target.probabilities, temperature)[self._often], known
+            )
         if rule and rule.is_fitted:
             measures |= {key: getattr(rule, name) for name, key in _OF_DECISION.items()}
         if self._survey is None:

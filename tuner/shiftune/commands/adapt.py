@@ -4,7 +4,9 @@ import hashlib
 import logging
 import os
 import re
+import shutil
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,9 @@ from shiftune.commands.results import leaders, pull
 from shiftune.commands.search import search
 from shiftune.engine.plan import methods_of
 from shiftune.records import Best
-from shiftune.specs.spec import load_spec
+from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
+from shiftune.system.home import search_folder
 from shiftune.system.moves import relocated
 from shiftune.tracking.mlflow_store import default_uri
 from shiftune.tracking.reader import StoredSearch
@@ -58,6 +61,7 @@ def adapt(
         )
     loaded = load_spec(spec)
     loaded = loaded.moved({place: relocated(place) for place in loaded.inputs()})
+    loaded = loaded.moved(_own_copies(loaded, old.name))
     spec = loaded.model_dump(mode="json", exclude_none=True)
     if leaders(old.full_name, old.uri, methods_of(loaded)):
         spec["search"]["start_from"] = old.full_name
@@ -65,6 +69,15 @@ def adapt(
     if output is not None:
         pull(best.search, output)
     return best
+
+
+def _own_copies(spec: Spec, old: str) -> dict[str, str]:
+    """Data that an estimator saved lies with its search, and goes when that is deleted."""
+    saved, own = (search_folder(name) / "inputs" for name in (old, spec.name))
+    places = [Path(place) for place in spec.inputs() if Path(place).is_relative_to(saved)]
+    for folder in {place.relative_to(saved).parts[0] for place in places}:
+        shutil.copytree(saved / folder, own / folder, dirs_exist_ok=True)
+    return {str(place): str(own / place.relative_to(saved)) for place in places}
 
 
 def _reference(earlier: PathLike) -> str:
@@ -97,6 +110,6 @@ def _new_name(old: str, places: list[str]) -> str:
         path = Path(os.path.expanduser(place))
         files = [] if is_uri(place) else sorted(file for file in (path, *path.rglob("*")) if file.is_file())
         facts = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        digest.update(ascii(facts or place).encode())
+        digest.update(ascii(facts or (place, date.today())).encode())
     stem = re.sub(r"[^\w.]", "_", Path(places[0]).stem)[:16]
     return f"{re.sub(_MADE_NAME, '', old)[:38]}--{stem}-{digest.hexdigest()[:6]}"

@@ -14,12 +14,15 @@ from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.state.own_search import own_id
 from shiftune.state.storage import Storage
 from shiftune.system.cache import holding_cache, used_by_searches
-from shiftune.system.home import check_name, data_cache, home, search_folder, split_reference
+from shiftune.system.home import SHOWN_ID, check_name, data_cache, home, search_folder, split_reference
 from shiftune.system.moves import relocated
+from shiftune.system.urls import without_password
+from shiftune.tracking.copies import original_remains
 from shiftune.tracking.listing import SearchRecord, searches_in
-from shiftune.tracking.mlflow_store import default_uri, uri_of_search
+from shiftune.tracking.mlflow_store import default_uri, local_uri, uri_of_search
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.removal import registered_from, remove_runs, runs_of
+from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
 
@@ -79,31 +82,24 @@ def delete(
     shiftune_models.errors.InputError: pumps@... is kept, because the registry needs its files...
     """
     plain, given = split_reference(name)
-    own, uri = own_id(plain), tracking_uri or uri_of_search(plain)
+    own = own_id(plain)
     is_own = search_folder(plain).is_dir() and (not given or (own or "").startswith(given))
-    is_tracked = any(x.name == plain and x.id == own for x in searches_in(uri)) if own and is_own else False
-    # A search that failed before its first trial has only its folder.
-    is_bare = is_own and not is_tracked and not locations.recall(plain, "job")
-    search = None if is_bare else StoredSearch(name, tracking_uri)
-    if is_bare and own and not _has_no_trials(plain, own) and not given:
-        raise InputError(
-            f"{plain} has trials here, but is not in its MLflow store. Give --tracking-uri. To delete only "
-            f"what this home has of it, name it as {plain}@{own[:8]}."
-        )
-    if search and not is_own and not given:
-        raise InputError(
-            f"{plain} was not run from this home. To delete it all the same, name {search.full_name}."
-        )
+    if is_own and _lock(plain).is_taken():
+        raise Busy(plain)
+    is_copy = bool(
+        is_own and own and locations.recall(plain, "driver") and original_remains(plain, {"id": own})
+    )
+    search = _stored(name, tracking_uri or uri_of_search(plain), own, is_own, is_copy)
     runs = runs_of(search) if search else []
     if search:
         _check_unused(search, registered_from(search, runs), is_own)
     with ExitStack() as stack:
         if is_own:
             stack.enter_context((lock := _lock(plain)).held(wait=0))
-        what = f"{search.full_name}, with its {len(runs) - 1} trials and their models" if search else plain
-        if confirm and not confirm(f"Delete {what}?"):
+        what = f"{search.full_name}, with its {len(runs) - 1} trials and their models" if search else ""
+        if confirm and not confirm(f"Delete {what or f'what this home has of {plain}'}?"):
             return False
-        if search and is_own and locations.recall(plain, "driver"):
+        if search and is_own and not is_copy and locations.recall(plain, "driver"):
             _delete_what_lies_apart(search, lock)
         if search:
             remove_runs(search, runs)
@@ -112,8 +108,27 @@ def delete(
     return True
 
 
-def _has_no_trials(name: str, search_id: str) -> bool:
-    return not (search_folder(name) / search_id / "ended").is_dir()
+def _stored(reference: str, uri: str, own: str | None, is_own: bool, is_copy: bool) -> StoredSearch | None:
+    """None if only this home's folder of it is to go."""
+    name, given = split_reference(reference)
+    if not is_own:
+        search = StoredSearch(reference, uri)
+        if not given:
+            raise InputError(
+                f"{name} was not run from this home. To delete it anyway, name {search.full_name}."
+            )
+        return search
+    if is_copy and uri != local_uri():
+        logger.warning("This home is a copy, so %s stays in MLflow for the original.", name)
+        return None
+    if locations.recall(name, "job") or any(search.id == own for search in searches_in(uri)):
+        return StoredSearch(reference, uri)
+    if own and not given:  # without an id, it failed before its first trial
+        raise InputError(
+            f"{name} is not in the MLflow store {without_password(uri)}. Give its own as --tracking-uri. To "
+            f"delete only what this home has of it, name it as {name}@{own[:SHOWN_ID]}."
+        )
+    return None
 
 
 def _check_unused(search: StoredSearch, versions: list[str], is_own: bool) -> None:
@@ -188,7 +203,7 @@ def clean(
             raise ShiftuneError(
                 "A search or another command is using the prepared data. Clean when it has ended."
             )
-        cached, needed = [x for x in data_cache().glob("*") if x.is_file()], used_by_searches()
+        cached, needed = ArrayStore(data_cache()).files(), used_by_searches()
         files = [file for file in cached if everything or (needed is not None and file.name not in needed)]
         kept = sum(file.stat().st_size for file in {*cached} - {*files})
         for name in _own_names():

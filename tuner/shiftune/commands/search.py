@@ -159,7 +159,7 @@ def _drive(spec: Spec, options: Options) -> None:
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
-        warm_starts = _warm_starts(plan, options.uri)
+        warm_starts = _warm_starts(plan, options.uri, is_continued=bool(earlier.backbones))
         slots = connected()
         stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 
@@ -201,16 +201,19 @@ def _drive(spec: Spec, options: Options) -> None:
         records.recorder.close_search("FINISHED" if found_one else "FAILED")
 
 
-def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
+def _warm_starts(plan: Plan, uri: str, is_continued: bool) -> list[Candidate]:
     """The best configs of the search to start from, brought within this one's ranges."""
     if not (other := plan.spec.search.start_from):
         return []
     if other == plan.spec.name:
         raise InputError("search.start_from names this search. To continue it, leave that key out.")
-    found = [
-        plan.space.nearest(Candidate(each.method, each.params))
-        for each in leaders(other, uri, plan.space.methods)
-    ]
+    try:
+        best = leaders(other, uri, plan.space.methods)
+    except InputError:
+        if is_continued:  # it has had its start, and the other search may have been deleted since
+            return []
+        raise
+    found = [plan.space.nearest(Candidate(each.method, each.params)) for each in best]
     if not any(found):
         raise InputError(
             f"search.start_from: {other} has no finished trial of {', '.join(plan.space.methods)}."

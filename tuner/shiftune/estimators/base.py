@@ -64,7 +64,7 @@ class _ShiftEstimator(BaseEstimator):
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        target = X if X_target is None else through_pipeline(self, X, X_target)
+        target = X if X_target is None else through_pipeline(X, X_target)
         source = self._samples(X, is_first=True)
         labels = self._labels(
             column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -110,7 +110,7 @@ class _ShiftEstimator(BaseEstimator):
             )
         values = np.asarray(values.toarray() if issparse(values) else values, np.float64)
         if is_first:
-            self._imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+            self._imputer = SimpleImputer(strategy="median", keep_empty_features=True)
             self._imputer.set_output(transform="default").fit(values)
         return self._imputer.transform(values)
 

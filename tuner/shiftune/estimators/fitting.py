@@ -17,7 +17,6 @@ from shiftune.system.home import search_folder
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.frames import Records
-from shiftune_models.inference.model_folder import Expected
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.memory import save_data
@@ -74,7 +73,7 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
     estimate = Candidates(chosen, records, lambda n: done.outcomes[n].outputs, about).estimate(
         winner, {}, answers
     )
-    expected = Expected(estimate, float(task.certainty(outputs.probabilities).mean())) if estimate else None
+    expected = about.expected(estimate, outputs.probabilities) if estimate else None
     model = MODELS.find(outcome.model_name).load(config, task, outcome.weights, device)
     baseline = None if chosen.baseline is None else records[chosen.baseline]
     return Fitted(

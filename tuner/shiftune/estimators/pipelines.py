@@ -5,36 +5,45 @@ adapt to unscaled columns, and say nothing.
 """
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.pipeline import Pipeline
 
+_FAR = 1.5  # about 3.5 deviations, or 4.5 times the spread
 
-def _enclosing(estimator: Any) -> list[Pipeline]:
-    """The pipelines that are fitting it as their last step, the outermost first."""
-    found, frame = list[Pipeline](), inspect.currentframe()
+
+def _enclosing() -> list[Pipeline]:
+    """The pipelines whose last step is being fitted, the outermost first. It may wrap the estimator."""
+    owners, frame = {"fit": list[Pipeline](), "_fit": list[Pipeline]()}, inspect.currentframe()
     while frame := frame and frame.f_back:
-        owner = frame.f_locals.get("self") if frame.f_code.co_name in ("fit", "fit_predict") else None
-        if isinstance(owner, Pipeline) and owner.steps[-1][1] is (found[0] if found else estimator):
-            found.insert(0, owner)
-    return found
+        if frame.f_code.co_name in owners and isinstance(owner := frame.f_locals.get("self"), Pipeline):
+            owners[frame.f_code.co_name].insert(0, owner)
+    return [owner for owner in owners["fit"] if not any(owner is early for early in owners["_fit"])]
 
 
-def through_pipeline(estimator: Any, source: Any, target: Any) -> Any:
-    """A caller may have transformed it already, so it is kept in whichever form is more like `source`."""
+def through_pipeline(source: Any, target: Any) -> Any:
+    """Unless it has plainly passed those steps already, as scikit-learn's own rule would have it."""
     moved = target
     try:
-        for pipeline in _enclosing(estimator):
+        for pipeline in _enclosing():
             if "X_target" not in (pipeline.transform_input or ()):
                 for _, step in pipeline.steps[:-1]:
                     moved = step.transform(moved) if hasattr(step, "transform") else moved
     except (ValueError, TypeError, KeyError):
-        if np.shape(target)[1:] == np.shape(source)[1:]:
-            return target
-        raise
-    return target if moved is target or _distance(source, target) < _distance(source, moved) else moved
+        if np.shape(target)[1:] != np.shape(source)[1:]:
+            raise
+    else:
+        if moved is target or not _distance(source, target) + _FAR < _distance(source, moved):
+            return moved
+    warnings.warn(
+        "X_target seems to have passed the pipeline's steps already, and is used as it is. To say that it "
+        "has not, give the pipeline transform_input=['X_target'].",
+        stacklevel=3,
+    )
+    return target
 
 
 def _distance(source: Any, other: Any) -> float:

@@ -66,8 +66,8 @@ def advise(
             return Advice("check", "Do not ship yet", reason, label)
         if (rule.flagged or 0) > _NEARLY_ALL * rule.catch:
             reason = (
-                f"To catch {100 * rule.catch:g}%, it flags {rule.flagged:.0%} of all samples, "
-                "which is little better than flagging at random. More labels let the threshold be less cautious."
+                f"To catch {100 * rule.catch:g}%, it flags {rule.flagged:.0%} of all samples, which is "
+                "little better than flagging at random. More labels let the threshold be less cautious."
             )
             return Advice("check", "Do not ship yet", reason, [*label, more])
     elif sign * estimate.value <= sign * trivial and estimate.labels >= _ENOUGH_LABELS:

@@ -11,6 +11,8 @@ import numpy as np
 from shiftune.state.storage import Storage, pack, unpack
 from shiftune_models.arrays import Array
 from shiftune_models.errors import ShiftuneError
+from shiftune_models.estimate import Estimate
+from shiftune_models.inference.model_folder import Expected
 from shiftune_models.io.documents import check_version
 from shiftune_models.tasks.base import Task
 
@@ -37,6 +39,9 @@ class SearchData:
         """How many of the target's samples each row of the scoring sample stands for."""
         copies = np.array(self.copies or [1] * len(self.target_ids))
         return copies * self.target_count / copies.sum()
+
+    def expected(self, estimate: Estimate, probabilities: Array) -> Expected:
+        return Expected(estimate, float(np.average(self.task.certainty(probabilities), weights=self.sizes)))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | self.task.to_dict()

@@ -33,8 +33,9 @@ from shiftune.tracking.mlflow_store import (
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
+from shiftune_models.data.domains import as_often
 from shiftune_models.errors import InputError
-from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, PROFILE, WEIGHTS, Expected
+from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, PROFILE, WEIGHTS
 from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
 from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.tasks import stored_task
@@ -206,10 +207,7 @@ class StoredSearch:
         config = self._as_of_now(described["config"], trial)
         described["config"] = config.to_dict()
         if estimate := self.estimate(trial):
-            certainty = np.average(
-                self.data.task.certainty(self.probabilities(trial)), weights=self.data.sizes
-            )
-            described["expected"] = Expected(estimate, float(certainty)).to_dict()
+            described["expected"] = self.data.expected(estimate, self.probabilities(trial)).to_dict()
         files[DESCRIPTION] = json.dumps(described, indent=2).encode()
         files |= {PROFILE: self._read(PROFILE)} if self.has(PROFILE) else {}
         if not config.model.has_encoder:
@@ -263,7 +261,9 @@ class StoredSearch:
             return rule
         found = self.probabilities(trial)
         refitted = self.data.task.fit_decision(
-            rule, found, (found[list(labels)], np.array([*labels.values()]))
+            rule,
+            found[as_often(self.data.copies or [1] * len(found))],
+            (found[list(labels)], np.array([*labels.values()])),
         )
         return refitted if refitted.labels >= rule.labels else rule
 
