@@ -15,7 +15,7 @@ MADE = "<!-- Made from the code by docs/make_reference.py. -->"
 _SAMPLES = "fit predict score best_ trials_ model_"
 # What is public of each class.
 ATTRIBUTES = {
-    "Best": "search trial baseline verdict evidence config estimate members to_dict to_frame",
+    "Best": "search trial baseline verdict evidence config estimate advice members to_dict to_frame",
     "Cleaning": "files bytes kept_bytes is_done to_dict",
     "Comparison": "first second differences same_target same_score agreement to_dict to_frame",
     "Config": "method params data model train origin temperature members decision "

@@ -278,3 +278,27 @@ def test_clean_leaves_files_that_it_did_not_make(home):
         (home / "data" / name).write_text("1")
     assert len(shiftune.clean(everything=True).files) == 1
     assert {path.name for path in home.glob("data/*.*")} == {"source.csv", "x.npy"}
+
+
+def test_a_file_of_labels_serves_its_own_target_alone(noisy, tmp_path):
+    search_here(spec(noisy))
+    path = fill_in(shiftune.suggest_labels("toy"), noisy, tmp_path / "labels.csv")
+    shiftune.best("toy", labels=path)
+    search_here(spec(noisy | {"source": noisy["test"]}, "same"))
+    assert shiftune.best("same", labels=path).estimate.labels > 5
+    search_here(spec(noisy | {"target": noisy["test"]}, "next"))
+    with pytest.raises(shiftune.InputError, match="whose target is other data"):
+        shiftune.best("next", labels=path)
+
+
+def test_a_rule_is_not_lost_by_pulling_over_it(tables, tmp_path):
+    best, folder = search_here(spec(tables)), tmp_path / "model"
+    rule = shiftune.decide(shiftune.pull("toy", folder), costs={"=bad": 5}).config.decision
+    assert "flags" not in str(rule)
+    for replacing in (
+        lambda: shiftune.pull("toy", folder),
+        lambda: shiftune.train(best.config, folder, track=False),
+    ):
+        with pytest.raises(shiftune.InputError, match="costs that the new one lacks"):
+            replacing()
+    assert shiftune.Predictor.load(folder).config.decision == rule

@@ -49,3 +49,8 @@ def test_a_sample_of_the_target_leaves_the_error_of_sampling():
     chances, right, _ = task(0)
     found = estimate(chances, dict(enumerate(right)), 1.0, np.full(1500, 100))
     assert found.low < right.mean() < found.high and 0.02 < found.high - found.low < 0.08
+
+
+def test_a_target_that_is_labelled_throughout_is_still_a_sample():
+    found = estimate(np.full(70, 0.5), {row: float(row < 25) for row in range(70)}, 0.9)
+    assert (found.low, found.value, found.high) == pytest.approx((0.27, 25 / 70, 0.455), abs=0.005)

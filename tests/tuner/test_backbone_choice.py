@@ -70,6 +70,7 @@ def test_a_backbone_that_is_clearly_worse_is_dropped(frozen, photos, tiny_resnet
 
 
 def test_a_list_of_text_encoders_is_ranked_too(text, tiny_bert, tmp_path, caplog):
+    caplog.set_level("INFO", "shiftune")
     model = planned(text, tmp_path, backbone=["tfidf", tiny_bert]).template.model
     assert (model.backbone, model.joined) == ("tfidf", ())
     assert "the backbones score: tfidf 1.00, tiny " in caplog.text

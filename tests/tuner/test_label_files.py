@@ -37,7 +37,7 @@ def test_the_form_holds_no_formula_and_reads_back(tmp_path):
     ("content", "message"),
     [
         ("a/1.png,Cat\n", "no header"),
-        ("id,label\n7,\n", "labels none"),
+        ("id,label\n7,\n", "is empty"),
         ("id,label\n7,Cta\n", "row 2: Unknown class 'Cta'"),
         ("id,label\n8,Cat\n", "no sample '8'"),
         ("id,label\n7,Cat\n7,3\n", "two different labels"),

@@ -143,6 +143,7 @@ class Best(Framed):
     """A search's winning `trial`, with its training `config` and the `estimate` of it on the target.
 
     `verdict` says whether it beats the `baseline`: helped, no_gain or unsure. `evidence` gives the reason.
+    `advice` says whether to ship it, as the report does.
     """
 
     search: str
@@ -150,8 +151,9 @@ class Best(Framed):
     baseline: TrialRecord | None
     verdict: Verdict
     evidence: str
-    config: Config
+    config: Config = field(repr=False)
     estimate: Estimate | None = None
+    advice: str | None = None
 
     @property
     def members(self) -> list[int]:
@@ -165,7 +167,12 @@ class Best(Framed):
     def to_frame(self) -> "pd.DataFrame":
         """One column, with a row for each fact and setting."""
         facts = {"trial": self.trial.number, "method": self.trial.method, "score": self.trial.score}
-        facts |= {"verdict": self.verdict, "evidence": self.evidence, "expect": self.estimate}
+        facts |= {
+            "verdict": self.verdict,
+            "evidence": self.evidence,
+            "expect": self.estimate,
+            "advice": self.advice,
+        }
         facts |= {"decision": self.config.decision, "members": self.config.members and self.members}
         shown = {key: str(x) for key, x in facts.items() if x not in (None, ())} | self.trial.params
         return frame({self.search: shown})

@@ -42,8 +42,17 @@ class Decision:
         if not self.is_fitted:
             return rule
         aim = f"to catch {100 * self.catch:g}% of them" if self.catch else "for the least cost"
-        basis = f"set on {self.labels:,} labelled ones" if self.labels else "a guess, made without labels"
-        return f"{rule}, {aim} ({basis}). That flags {self.flagged or 0:.0%} of the target"
+        basis = "a guess, made without labels" if self.catch else "by its own probabilities"
+        basis = f"set on {self.labels:,} labelled ones" if self.labels else basis
+        share = "" if self.flagged is None else f". That flags {self.flagged:.0%} of the target"
+        return f"{rule}, {aim} ({basis}){share}"
+
+    def is_lost_under(self, other: "Decision | None") -> bool:
+        """A model with the `other` rule would not do what this one was asked to."""
+        if other is None or (self.labels and not other.labels):
+            return True
+        asked, theirs = ((x.flag, x.catch, x.costs, x.is_fitted or x.threshold) for x in (self, other))
+        return asked != theirs
 
 
 def read_decision(

@@ -34,6 +34,8 @@ def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> d
             outside.append(name)
         elif labels.setdefault(row, label) != label:
             raise InputError(f"{where}: {name!r} has two different labels. Keep one.")
+    if not (typed != "").any():
+        raise InputError(f"The `label` column of {path} is empty. Fill it in.")
     if not labels:
         raise InputError(
             f"{path} labels none of the samples that trials were scored on. Fill in the `label` column of "

@@ -1,5 +1,6 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.label_files import read_labels
+from shiftune_models.errors import InputError
 from shiftune_models.estimate import title_of
 from shiftune_models.frames import Framed
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
@@ -121,7 +123,14 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
         using_threads(config.train.threads),
     ):  # as in the trial
         if labels is None:
-            samples, known = open_labelled(place, "evaluation", reading, config.model, task)
+            try:
+                samples, known = open_labelled(place, "evaluation", reading, config.model, task)
+            except InputError as error:
+                if not re.search("label|named after its class", str(error)):
+                    raise
+                raise InputError(
+                    f"{error} If the labels are in a table of ids, give it as --labels."
+                ) from None
             rows, typed = np.arange(len(known)), samples.labels()
         else:
             check_fit([samples := open_samples(place, "evaluation", reading)], config.model)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate
 from shiftune_models.io.documents import check_version
@@ -76,6 +78,17 @@ def check_model_output(folder: Path) -> None:
         and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE, PROFILE}
     ):
         raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
+
+
+def check_rule_stays(folder: Path, rule: Decision | None) -> None:
+    """Before a model with this rule replaces the one in `folder`, which `decide` may have given another."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # there is no model, or none to lose
+        own = json.loads((folder / DESCRIPTION).read_bytes())["config"]["decision"]
+        if Decision(**own | {"flag": tuple(own["flag"])}).is_lost_under(rule):
+            raise InputError(
+                f"The model in {folder} has a threshold or costs that the new one lacks. Name another "
+                "folder, or delete that one."
+            )
 
 
 def write_model(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -15,7 +15,7 @@ from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.inference.model_folder import check_model_output
+from shiftune_models.inference.model_folder import check_model_output, check_rule_stays
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.memory import kept_places
@@ -81,6 +81,7 @@ def train(
     chosen, encoder = choose_device(device), None
     if output is not None:
         check_model_output(Path(output))
+        check_rule_stays(Path(output), config.decision)
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}

@@ -51,7 +51,9 @@ def estimate(
     below = weights @ ndtr((accuracies - means[:, None]) / deviations[:, None])
     value = float(weights @ means)
     low, high = accuracies[np.searchsorted(below, [TAIL, 1 - TAIL]).clip(max=1000)]
-    return _rounded("accuracy", value, min(low, value), max(high, value), len(rows))
+    # Even a target that is labelled throughout is only a sample of what the model will meet.
+    least = wilson(min(max(value, 0), 1), total)
+    return _rounded("accuracy", value, min(low, least[0]), max(high, least[1]), len(rows))
 
 
 def from_validation(metric: str, value: float, labels: int, effective_count: float = 0) -> Estimate:

@@ -149,7 +149,9 @@ def adapt(
         )
     )
     if output:
-        note(f"Wrote the model to {output}.")
+        note(
+            f"Wrote the model to {output}. To serve it in the old one's place, give `promote` --as its name."
+        )
 
 
 @app.command()
@@ -259,9 +261,11 @@ def best(
         note(f"Expect {result.estimate}.")
     if result.config.decision and not as_json:
         note(f"{result.config.decision}.")
+    if result.advice and not as_json:
+        note(result.advice)
     if labels:
         note(
-            f"`pull` and `promote` now ship it. To train it on the labels too: shiftune best {name} -o "
+            f"`pull` and `promote` follow that. To train it on the labels too: shiftune best {name} -o "
             f"best.yaml, then shiftune train best.yaml --labels {labels} -o model"
         )
     if output:
@@ -269,7 +273,7 @@ def best(
         note(f"Wrote the config of trial {result.trial.number} to {output}.")
     if as_json:
         print_json(result.to_dict())
-    elif not output:
+    elif not output and not (labels and sys.stdout.isatty()):  # it would scroll the answer away
         print(to_yaml(result.config.to_dict()), end="")
 
 

@@ -22,7 +22,12 @@ from shiftune.tracking.mlflow_store import default_uri
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import each_place
 from shiftune_models.errors import InputError
-from shiftune_models.inference.model_folder import DESCRIPTION, check_model_output, read_description
+from shiftune_models.inference.model_folder import (
+    DESCRIPTION,
+    check_model_output,
+    check_rule_stays,
+    read_description,
+)
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 
@@ -53,6 +58,7 @@ def adapt(
     """
     if output is not None:
         check_model_output(Path(output))
+        check_rule_stays(Path(output), None)  # the new search has no labels to set a threshold
     old, places = StoredSearch(_reference(earlier), tracking_uri), each_place(data)
     spec = _respecified(old, places) | {"name": name or _new_name(old.name, places)}
     if spec["name"] == old.name:

@@ -135,7 +135,7 @@ def _check_unused(search: StoredSearch, versions: list[str], is_own: bool) -> No
     if versions:
         raise InputError(
             f"{search.full_name} is kept, because the registry needs its files for {', '.join(versions)}. "
-            "Delete those versions in MLflow first."
+            "Delete those first, under Model registry in `shiftune ui`."
         )
     if is_own and locations.recall(search.name, "job"):
         is_running = (
@@ -180,6 +180,7 @@ class Cleaning:
             if self.files
             else "There is nothing to free."
         )
+        kept += " Trials' models go only with `shiftune delete`."
         return said + kept * bool(self.kept_bytes and not self.is_done)
 
 

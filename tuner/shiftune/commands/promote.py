@@ -66,7 +66,11 @@ def promote(
         predictor = Predictor.load(given, "cpu", allow_factory=allow_factory)
         origin = predictor.config.origin
         if origin is None or not search.is_origin_of(predictor.config):
-            other = f", or name the search {origin.reference}" if origin and origin.reference != name else ""
+            other = (
+                f", or promote the search {origin.reference} --as {registered}"
+                if origin and origin.reference != name
+                else ""
+            )
             cure = f"Train it from `shiftune best {name}`{other}."
             raise InputError(f"{model} did not come from the search {search.full_name}. {cure}")
         if model is not None:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from shiftune.commands.pictures import thumbnails_from_data
-from shiftune.records import Estimate, TrialRecord
+from shiftune.commands.results import advice_on
+from shiftune.records import TrialRecord
 from shiftune.reporting import advice, analysis, charts
 from shiftune.reporting.png import data_uri
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
@@ -64,7 +64,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     page = environment.from_string(_part("page.html")).render(
         name=search.name,
         full_name=search.full_name,
-        advice=advice.advise(search.full_name, selection, estimate, _trivial(search, estimate), rule),
+        advice=advice_on(search, estimate, rule),
         helped=advice.did_it_help(selection),
         moved=advice.what_moved(selection.domain_auc, changes),
         selection=selection,
@@ -96,15 +96,6 @@ def _part(name: str) -> str:
 def _answers(outputs: TrialOutputs) -> list[str]:
     first = next(iter(outputs.task.columns(outputs.probabilities).values()))
     return [x if isinstance(x, str) else f"{x:.4g}" for x in first]
-
-
-def _trivial(search: StoredSearch, estimate: Estimate | None) -> float:
-    """By the source's shares, until labels that are a random sample show the target's."""
-    if estimate is None:
-        return 0
-    data, labels = search.data, np.array([*search.decisions.labels.values()])
-    shares = data.task.shares(labels).tolist() if data.sets_threshold and len(labels) else data.source_shares
-    return advice.trivial_figure(estimate.metric, shares, data.task.unit)
 
 
 def _predictions(

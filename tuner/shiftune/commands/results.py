@@ -4,16 +4,21 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from shiftune.records import Best, Selection, TrialRecord
+import numpy as np
+
+from shiftune.records import Best, Estimate, Selection, TrialRecord
+from shiftune.reporting.advice import Advice, advise, trivial_figure
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
+from shiftune.state import label_rounds
 from shiftune.tracking.layout import REPORT
 from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
-from shiftune_models.inference.model_folder import check_model_output, write_model
+from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, write_model
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 
 logger = logging.getLogger(__name__)
@@ -68,7 +73,14 @@ def best(
         data, before = search.data, search.selection
         is_whole = len(data.target_ids) == data.target_count
         given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
+        path, config = (
+            None if labels is None else Path(labels),
+            search.config(_choose(search, search.trials(), None)),
+        )
+        if path:
+            label_rounds.check_not_anothers(path, search.name, config)
         search.decide(given, forget_labels)
+        label_rounds.remember(search.name, config, path, forget_labels)
         present(search)
         if (search.selection != before or data.sets_threshold) and search.has(REPORT):
             from shiftune.commands.report import render  # slow to import
@@ -81,9 +93,21 @@ def best_of(search: StoredSearch, trial: int | None = None) -> Best:
     name, records = search.reference, search.trials()
     selection, chosen = search.selection, _choose(search, records, trial)
     baseline = next((record for record in records if record.number == selection.baseline), None)
-    config = search.config(chosen)
-    return Best(
-        name, chosen, baseline, selection.verdict, selection.evidence, config, search.estimate(chosen)
+    config, estimate = search.config(chosen), search.estimate(chosen)
+    found = advice_on(search, estimate, config.decision)
+    said = f"{found.headline}. {found.reason}"
+    return Best(name, chosen, baseline, selection.verdict, selection.evidence, config, estimate, said)
+
+
+def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
+    """A constant answer is judged by the source's shares, until a random sample shows the target's."""
+    if estimate is None:
+        return advise(search.full_name, search.selection, None, 0, rule)
+    data, labels = search.data, np.array([*search.decisions.labels.values()])
+    shares = data.task.shares(labels).tolist() if data.sets_threshold and len(labels) else data.source_shares
+    trivial = trivial_figure(estimate.metric, shares, data.task.unit)
+    return advise(
+        search.full_name, search.selection, estimate, trivial, rule, len(data.target_ids) - len(labels)
     )
 
 
@@ -128,7 +152,10 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
     folder = Path(output)
     check_model_output(folder)
     search = StoredSearch(name, tracking_uri)
-    write_model(folder, search.model_files(_choose(search, search.trials(), trial)))
+    chosen = _choose(search, search.trials(), trial)
+    files = search.model_files(chosen)
+    check_rule_stays(folder, search.config(chosen).decision)
+    write_model(folder, files)
     return folder
 
 

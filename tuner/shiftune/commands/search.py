@@ -36,6 +36,7 @@ from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.cache import using_cache
 from shiftune.system.collector import collect_as_before
+from shiftune.system.console import note
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
 from shiftune.system.signals import handling
@@ -146,7 +147,8 @@ def _drive(spec: Spec, options: Options) -> None:
         stack.enter_context(head_in_advance())  # it starts while the data is prepared
 
         here = spec.moved(options.uploads)
-        earlier = earlier_search(lock)
+        earlier, say = earlier_search(lock), note if options.show_progress else lambda text: None
+        say(f"{spec.name}: preparing the data.")
         backbones = prepare_options(here, arrays, earlier, machine)
 
         @cache
@@ -154,7 +156,7 @@ def _drive(spec: Spec, options: Options) -> None:
             stack.enter_context(cluster.connected())
             return cluster.slots_for(spec)
 
-        encoding = encoding_on_ray(arrays, connected, lambda text: None)
+        encoding = encoding_on_ray(arrays, connected, say)
         plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, encoding)
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
@@ -242,7 +244,7 @@ def _try_and_select(
 
     try:
         if any(coordinator.remaining()):
-            with progress.running(*coordinator.remaining()):
+            with progress.running(*coordinator.remaining(), plan.mixes):
                 run_trials(coordinator, workload, arrays, records.storage, slots)
     except KeyboardInterrupt:
         with suppress(ShiftuneError):

@@ -158,7 +158,7 @@ def _best(options: Sequence[Option], sample: Sample) -> list[Option]:
     order = sorted(range(len(options)), key=lambda n: -scores[n])
     most = _MOST_JOINED if options[0].model.offset is not None else 1
     kept = [options[n] for n in sorted(order[:most]) if scores[n] >= max(scores) - _NEARLY_AS_GOOD]
-    logger.warning(
+    logger.info(
         "On a sample, the backbones score: %s. The search keeps %s.",
         ", ".join(f"{options[n].model.label} {scores[n]:.2f}" for n in order),
         " and ".join(option.model.label for option in kept),

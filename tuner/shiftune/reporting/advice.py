@@ -1,5 +1,6 @@
 """What a search's result means for the person who decides, in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,12 @@ class Advice:
 
 
 def advise(
-    name: str, selection: Selection, estimate: Estimate | None, trivial: float, rule: Decision | None
+    name: str,
+    selection: Selection,
+    estimate: Estimate | None,
+    trivial: float,
+    rule: Decision | None,
+    unlabelled: float = math.inf,
 ) -> Advice:
     """`trivial` is the estimate's figure for a model that always gives the same answer."""
     look = Step("Look for wrong labels, and for columns that leak.", ["shiftune doctor spec.yaml"])
@@ -42,16 +48,27 @@ def advise(
     worst = estimate.high if sign < 0 else estimate.low
     constant = f"Always giving the same answer would reach about {estimate.shown(trivial)}"
     count = 100 if rule and rule.is_fitted else max(_ENOUGH_LABELS, estimate.labels)
+    count = int(min(count, unlabelled))
+    file = (
+        f"labels-{estimate.labels + count}.csv" if estimate.labels else "labels.csv"
+    )  # the earlier one stays
     label = [
         Step(
             f"Label {count} {'more ' * bool(estimate.labels)}samples of the target: fill in this file.",
-            [f"shiftune suggest-labels {name} --count {count} -o labels.csv"],
+            [f"shiftune suggest-labels {name} --count {count} -o {file}"],
         ),
         Step(
             "Let those labels choose the winner and measure it, and read this report again.",
-            [f"shiftune best {name} --labels labels.csv", f"shiftune report {name}"],
+            [f"shiftune best {name} --labels {file}", f"shiftune report {name}"],
         ),
     ]
+    if not count:
+        label = [
+            Step(
+                "All of the target is labelled. Collect more of it, and search again.",
+                [f"shiftune adapt {name} MORE_DATA"],
+            )
+        ]
     more = Step("For a better model, search again with labelled samples of the target as data.target_train.")
     ship = [
         Step(
@@ -87,7 +104,10 @@ def advise(
         )
     if estimate.labels >= _ENOUGH_LABELS:
         return Advice(
-            "ship", enough, f"That is the cautious end of what {estimate.labels:,} labels show.", ship
+            "ship",
+            enough,
+            f"That is the cautious end of what {estimate.labels:,} labels show. {constant}.",
+            ship,
         )
     if selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC:
         reason = "The target looks like the source, so what holds on the source should hold on it."

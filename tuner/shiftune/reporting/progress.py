@@ -64,10 +64,11 @@ class Progress:
         self._started = time.monotonic()
 
     @contextmanager
-    def running(self, trials: int, baselines: int) -> Iterator[None]:
+    def running(self, trials: int, baselines: int, mixes: bool = False) -> Iterator[None]:
         self._totals = {False: trials, True: baselines}
         counts = (f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((trials, "trial"), (baselines, "baseline")))
-        self.note(f"{self._name}: {' and '.join(counts)} to run, up to {self._slots} at a time.")
+        then = " An ensemble of them is the last trial." * mixes
+        self.note(f"{self._name}: {' and '.join(counts)} to run, up to {self._slots} at a time.{then}")
         if not self._console.is_terminal:
             yield
             return

@@ -81,16 +81,19 @@ def summary(result: Best) -> str:
         )
         return ", ".join([f"trial {record.number} ({record.method}{mixed})", *_figures(record)])
 
-    name, doubt = result.search, ""
+    name, doubt, winner = result.search, "", line(result.trial)
+    if result.baseline and result.config.members and (result.trial.score or 0) < (result.baseline.score or 0):
+        winner += ". An ensemble wins for being seldom far off, and not by its score"
     expected = f"Expect:   {result.estimate}\n" if result.estimate else ""
     expected += f"Decision: {rule}.\n" if (rule := result.config.decision) else ""
-    if result.verdict == "unsure" or (rule and rule.is_fitted and not rule.labels):
+    expected += f"Advice:   {result.advice}\n" if result.advice else ""
+    if result.verdict == "unsure" or not (result.advice or "Ship").startswith("Ship"):
         doubt = (
             f"To know:  shiftune suggest-labels {name}{' --count 100' * bool(rule)} -o labels.csv, fill it "
             f"in, then shiftune best {name} --labels labels.csv\n"
         )
     return (
-        f"Winner:   {line(result.trial)}\n"
+        f"Winner:   {winner}\n"
         f"Baseline: {line(result.baseline)}\n"
         f"Verdict:  {result.verdict}. {result.evidence}\n{expected}{doubt}"
         f"Next:     shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml"

@@ -18,8 +18,8 @@ LOCATIONS_VERSION = 2  # version 1 named neither the search's id nor the home
 
 # tracking: its MLflow store and its id. job: the cluster it was submitted to. driver: the process that ran it
 # here. unsent: where its journal is, for as long as MLflow may lack part of that.
-# submitter: the token by which a cluster knows this home.
-Part = Literal["tracking", "job", "driver", "unsent", "submitter"]
+# submitter: the token by which a cluster knows this home. labels: the files of those that it was given.
+Part = Literal["tracking", "job", "driver", "unsent", "submitter", "labels"]
 
 _stores_passwords = True
 

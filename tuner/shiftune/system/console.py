@@ -18,7 +18,8 @@ def note(message: str) -> None:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(WARNING + record.getMessage())  # to the current stderr, which the live table replaces
+        # To the current stderr, which the live table replaces.
+        note(WARNING * (record.levelno >= logging.WARNING) + record.getMessage())
 
 
 @contextmanager
@@ -27,7 +28,8 @@ def as_command() -> Iterator[None]:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for package in ("shiftune", "shiftune_models"):
-        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+        logging.getLogger(package).handlers = [_Warnings()]
+        logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).propagate = False
     try:
         yield

@@ -244,6 +244,6 @@ def _content(sample: Any) -> Any:
         return base64.b64decode("".join(sample.rpartition("base64,")[2].split()), validate=True)
     except (binascii.Error, ValueError):
         raise InputError(
-            f"{sample!r:.60} is not an image in base64. Send the file's content; in Python, its bytes or a "
-            "pathlib.Path."
+            f"{str(sample)!r:.60} is not an image in base64. Send the file's content; in Python, its "
+            "bytes or a pathlib.Path."
         ) from None
