@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
-from shiftune.selection.estimate import from_validation
 
 import shiftune
 import toys
 from homes import search_here
+from shiftune_models.validation.accuracy import from_validation
 
 
 def default_spec(data, **search):

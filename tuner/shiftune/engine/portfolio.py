@@ -62,11 +62,12 @@ def completed_starts(starts: Sequence[Start], model: ModelConfig, prepared: Prep
     parts = model.parts() if model.joined else []
     own: list[Start] = [("names", {"view": "rebalanced"})] * (prepared.names is not None)
     own += [(name, {**given, BACKBONE: part.label}) for name, given in simple[:1] for part in parts]
-    if weighs_sources(prepared):
-        first = dict(reversed(simple))  # of each method
-        own += [(name, {**first[name], "sources": "nearest"}) for name in [*dict(simple)][:_NEAREST]]
     every = [*starts[:_LEADING], *own, *starts[_LEADING:]]
-    return [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
+    every = [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
+    if weighs_sources(prepared):  # on top, so that it tries all that it would on the same rows in one file
+        first = dict(reversed(simple))  # of each method
+        every += [(name, {**first[name], "sources": "nearest"}) for name in [*dict(simple)][:_NEAREST]]
+    return every
 
 
 def suited(start: Start, prepared: PreparedData) -> Start:
