@@ -140,17 +140,18 @@ def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_p
 
     output("report", "toy", "-o", tmp_path / "report.html")
     Reader().feed((tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert "script" not in tags
+    assert tags.count("script") == 3  # its data, the charting library and our own
     assert len(links) > 5
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert set(CLASSES) <= set(texts)
+    data = json.loads(next(text for text in texts if text.startswith('{"')))
+    assert {name for name, *_ in data["shares"]} == set(CLASSES) == set(data["confusion"]["strata"])
 
 
 def test_the_report_of_a_long_search_lists_its_leaders_and_baselines(folder, monkeypatch):
     monkeypatch.setattr("shiftune.commands.report.MOST_LISTED", 2)
     stored = StoredSearch("toy")
     page, records = render(stored), stored.trials()
-    listed = re.findall(r"<tr[^>]*><td>(\d+)</td>", page.split("<h2>Progress")[0])
+    listed = re.findall(r"<tr[^>]*><td>(\d+)</td>", page.split("<h3>Progress")[0])
     baselines = {record.number for record in records if record.is_baseline}
     assert len(listed) == 2 + len(baselines) and {stored.selection.winner, *baselines} <= {*map(int, listed)}
     assert f"These are {len(listed)} of {len(records)} runs" in page

@@ -36,7 +36,7 @@ from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.cache import using_cache
 from shiftune.system.collector import collect_as_before
-from shiftune.system.console import note
+from shiftune.system.console import if_slow, note
 from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
 from shiftune.system.signals import handling
@@ -148,8 +148,8 @@ def _drive(spec: Spec, options: Options) -> None:
 
         here = spec.moved(options.uploads)
         earlier, say = earlier_search(lock), note if options.show_progress else lambda text: None
-        say(f"{spec.name}: preparing the data.")
-        backbones = prepare_options(here, arrays, earlier, machine)
+        with if_slow(lambda: say(f"{spec.name}: reading the data, and fetching any backbones.")):
+            backbones = prepare_options(here, arrays, earlier, machine)
 
         @cache
         def connected() -> Slots:

@@ -4,7 +4,8 @@ import atexit
 import gc
 import logging
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from shiftune_models.errors import InputError, ShiftuneError
@@ -14,6 +15,16 @@ WARNING, ERROR = "Warning: ", "Error: "
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def if_slow(say: Callable[[], None], seconds: float = 10) -> Iterator[None]:
+    timer = threading.Timer(seconds, say)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class _Warnings(logging.Handler):
