@@ -16,7 +16,7 @@ import yaml
 import shiftune
 import toys
 from driving import Silent
-from homes import search_here
+from homes import search_here, without_ray
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import make_plan
@@ -120,6 +120,15 @@ def test_a_search_is_read_whole(answers):
     assert holds(found, expected)
     assert_answers_as_it_did(shiftune.pull(NAME, "pulled", trial=0), "images", answers)
     assert answers["best"]["trial"]["method"] in shiftune.report(NAME, "report.html").read_text()
+
+
+def test_a_search_and_its_model_have_a_whole_working_life(answers):
+    assert not shiftune.drift(shiftune.pull(NAME, "pulled"), SAMPLES["images"]).shifted
+    with without_ray():
+        again = shiftune.adapt(NAME, SAMPLES["images"], name="again", trials=1, show_progress=False)
+    assert shiftune.compare(NAME, again.search).same_target is False
+    assert shiftune.clean().files == []  # it did not note which are its own
+    assert shiftune.delete("again") and [search.name for search in shiftune.list_searches()] == [NAME]
 
 
 def test_a_search_goes_on(answers, cluster):

@@ -94,7 +94,7 @@ def test_a_notebook(monkeypatch):
         "model.best_",
         "shiftune.trials('pumps')",
         "shiftune.evaluate(model.model_, 'labelled.csv')",
-        "shiftune.drift(model.model_, old)",
+        "shiftune.drift(model.model_, old.eval('heat = heat + 9'))",
     ]
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
     nbclient.NotebookClient(notebook).execute()
