@@ -19,8 +19,9 @@ from shiftune_models.data.store import ArrayStore
 SOURCES, TARGETS = ("b1", "b2", "b3", "b4", "b5"), ("b6", "b8", "b9")
 
 
-def measure(source: str | list[str], target: str, seed: int) -> dict[str, float]:
+def measure(source: str | list[str], target: str, seed: int, is_searched: bool) -> dict[str, float]:
     spec = {"name": "sources", "data": {"source": source, "target": target}, "search": {"seed": seed}}
+    spec["search"]["space"] = {"sources": {"choices": ["pooled", "equal", "nearest"]}} if is_searched else {}
     plan = planned(load_spec(spec), store := ArrayStore(data_cache()))
     audit = Audit.prepare(target, plan, store)
     trials, _, selection, arrays = search_here(plan, audit, store)
@@ -43,12 +44,12 @@ def main() -> None:
     places = {name: str(options.data / "tables/gas_drift" / f"{name}.csv") for name in SOURCES + TARGETS}
     forms = {"apart": [places[name] for name in SOURCES], "poured": str(folder / "poured.csv")}
     pd.concat(pd.read_csv(place, dtype=str) for place in forms["apart"]).to_csv(forms["poured"], index=False)
-    rows = []
+    forms["searched"], rows = forms["apart"], []
     for seed, target, form in product(range(options.seeds), TARGETS, forms):
         path = folder / f"{target}.{form}.{seed}.json"
         with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=0):
             if not path.exists():
-                path.write_text(json.dumps(measure(forms[form], places[target], seed)))
+                path.write_text(json.dumps(measure(forms[form], places[target], seed, form == "searched")))
             rows.append({"target": target, "form": form} | json.loads(path.read_text()))
     table = pd.DataFrame(rows).groupby(["target", "form"])
     table = table.mean().assign(lowest=table["pick"].min(), highest=table["pick"].max())

@@ -109,3 +109,14 @@ def test_a_method_gets_one_recipe_however_it_is_named(images, tmp_path):
     assert params(["dann", "cdan", "mcc"]) == params(["mcc", "dann", "dsn", "cdan"]) == default
     assert params("dann") == default | {"lambda_mcc": 0, "lambda_self_training": 0}
     assert params("dann", recipe="published")["optimizer"] == "sgd"
+
+
+def test_several_sources_are_weighed_by_the_search_only_where_labels_can_judge(vectors, tmp_path):
+    def space(**keys):
+        data = {"source": [vectors["source"], vectors["test"]], "target": vectors["target"], **keys}
+        return make_plan(load_spec({"name": "a", "data": data}), ArrayStore(tmp_path))[0].space
+
+    labelled = {"target_validation": vectors["few"]}
+    assert "sources" not in space().searched() + space(**labelled, source_weights=[1, 2]).searched()
+    assert "sources" in space(**labelled).searched()
+    assert [x.params["sources"] for x in space(**labelled).starts] == ["pooled"] * 10 + ["nearest"] * 2

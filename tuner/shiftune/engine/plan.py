@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
-from shiftune.engine.portfolio import starts_for, weighs_sources
+from shiftune.engine.portfolio import starts_for, with_nearest
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Earlier, Trial
 from shiftune.selection.validators import Validator, find_validator
@@ -161,10 +161,14 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     # A user who brings a network wants that network.
     is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
     starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
+    overrides = suited | spec.search.space
+    if (
+        isinstance(ways := overrides.get("sources"), Mapping)
+        and "nearest" in str(ways.get("choices")).lower()
+    ):
+        starts = with_nearest(starts)
     # A user who asks for DANN wants its loss, and no other's.
-    space = Space(
-        methods, model, suited | spec.search.space, is_tuned, starts, {*DEFAULT_METHODS} <= {*methods}
-    )
+    space = Space(methods, model, overrides, is_tuned, starts, {*DEFAULT_METHODS} <= {*methods})
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
     if spec.selection.ensemble and not is_flat:
         raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
@@ -184,7 +188,8 @@ def _check_methods(plan: Plan, store: ArrayStore) -> None:
 def _suited_space(spec: Spec, prepared: PreparedData, is_tuned: bool) -> dict[str, Any]:
     """What the data calls for, where the spec is silent."""
     labelled, found = prepared.domains.labelled, dict[str, Any]()
-    if weighs_sources(prepared):
+    # Without labels the score cannot tell which sources help, and trying did harm on drifting sensors.
+    if labelled.origins is not None and labelled.weights is None and prepared.domains.validation:
         found["sources"] = {"choices": list(SOURCES.options)}
     if not labelled.task.has_classes:
         # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.

@@ -18,7 +18,7 @@ from shiftune_models.training.preparation import PreparedData
 
 PORTFOLIO, PORTFOLIO_VERSION = Path(__file__).with_suffix(".json"), 1
 MOST_STARTS = 10  # so that Optuna chooses half of a default search
-_NEAREST = 2  # simple learners that are also tried with most weight on the nearest source
+_NEAREST = 2  # simple learners
 _LEADING = 3  # of the portfolio, before what only this data calls for
 
 
@@ -39,12 +39,6 @@ def _is_simple(method: str) -> bool:
     return METHODS.find(method).learner != Method.learner
 
 
-def weighs_sources(prepared: PreparedData) -> bool:
-    """There are several, and the user has left their weights to the search."""
-    labelled = prepared.domains.labelled
-    return labelled.origins is not None and labelled.weights is None
-
-
 def starts_for(
     model: ModelConfig, prepared: PreparedData, methods: Sequence[str], is_simple: bool
 ) -> list[Start]:
@@ -56,18 +50,21 @@ def starts_for(
 
 
 def completed_starts(starts: Sequence[Start], model: ModelConfig, prepared: PreparedData) -> list[Start]:
-    """With what only this data calls for: each joined backbone alone, names, and the nearest source."""
+    """With what only this data calls for: each joined backbone alone, and the classes' names."""
     starts = [suited(start, prepared) for start in starts]
     simple = [start for start in starts if _is_simple(start[0])]
     parts = model.parts() if model.joined else []
     own: list[Start] = [("names", {"view": "rebalanced"})] * (prepared.names is not None)
     own += [(name, {**given, BACKBONE: part.label}) for name, given in simple[:1] for part in parts]
     every = [*starts[:_LEADING], *own, *starts[_LEADING:]]
-    every = [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
-    if weighs_sources(prepared):  # on top, so that it tries all that it would on the same rows in one file
-        first = dict(reversed(simple))  # of each method
-        every += [(name, {**first[name], "sources": "nearest"}) for name in [*dict(simple)][:_NEAREST]]
-    return every
+    return [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
+
+
+def with_nearest(starts: Sequence[Start]) -> list[Start]:
+    """And the first simple learners again, with most weight on the source that is nearest to the target."""
+    simple = [start for start in starts if _is_simple(start[0])]
+    first = dict(reversed(simple))  # of each method
+    return [*starts, *((name, {**first[name], "sources": "nearest"}) for name in [*dict(simple)][:_NEAREST])]
 
 
 def suited(start: Start, prepared: PreparedData) -> Start:

@@ -9,9 +9,9 @@ import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.state import locations
-from shiftune.state.locking import CONNECTION, study_url, unusable_database
-from shiftune.system.home import search_folder, split_reference
-from shiftune_models.errors import ShiftuneError
+from shiftune.state.locking import CONNECTION, SearchLock, study_url, unusable_database
+from shiftune.system.home import check_name, home, search_folder, split_reference
+from shiftune_models.errors import InputError, ShiftuneError
 
 # Optuna itself takes seconds to import, and writes to a study that it opens.
 _MANIFEST = sqlalchemy.text(
@@ -61,3 +61,15 @@ def id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
     except SQLAlchemyError as error:
         raise unusable_database(url, error) from error
     return json.loads(manifest)["id"] if manifest else None
+
+
+def own_names() -> list[str]:
+    names = []
+    for folder in (home() / "searches").glob("*/"):
+        with suppress(InputError):  # no search's folder
+            names.append(check_name(folder.name))
+    return sorted(names)
+
+
+def own_lock(name: str) -> SearchLock:
+    return SearchLock(name, study_url(name, locations.recall(name, "driver").get("study")))
