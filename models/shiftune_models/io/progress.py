@@ -22,7 +22,9 @@ class Meter:
         line = f"Read {self._done:,} samples"
         if total:
             left = (now - self._started) * (total - self._done) / self._done
-            line = f"Read {self._done:,} of {total:,} samples" + f", about {left:.0f} s to go" * (not is_last)
+            line = f"Read {self._done:,} of {total:,} samples" + f", about {left:.0f} s to go" * (
+                self._done < total
+            )
         self._spoke, self._has_spoken = now, True
         print(f"\r{line}\033[K" if self._in_place else f"{line}\n", end="", file=sys.stderr, flush=True)
 
