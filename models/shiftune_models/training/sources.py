@@ -38,14 +38,14 @@ def _votes(model: ModelConfig, domains: Domains, open_array: OpenArray) -> Array
 
     source, target = domains.labelled, domains.target
     assert source.origins is not None and target is not None
+    if model.has_encoder and not model.frozen:  # tokens or activations, in which no distance means alike
+        return np.bincount(source.origins) / len(source.origins)
     origins = source.origins[source.training_rows]
     rows = np.sort(source.training_rows[round_robin(origins)[:_COMPARED_ROWS]])
     both = (
         open_array(source.digest)[rows],
         open_array(target.digest)[distinct_rows(target, _COMPARED_ROWS, open_array)],
     )
-    if model.has_encoder and not model.frozen:  # tokens or activations, in which no distance means alike
-        return np.bincount(source.origins) / len(source.origins)
     ours, theirs = find_descriptors(model, *both) if model.frozen else trained_kind(model).descriptors(*both)
     nearest = source.origins[rows][pairwise_distances_argmin(theirs, ours)]
     return np.bincount(nearest, minlength=source.origins.max() + 1) / len(nearest)

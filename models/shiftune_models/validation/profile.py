@@ -28,7 +28,8 @@ def projected(values: Array) -> Array:
 
 def counts_below(values: Array, edges: Array) -> Array:
     """`edges` has a column for each of the values'."""
-    return np.stack([(values.astype(np.float32) <= edge).sum(axis=0) for edge in edges])
+    single = values.astype(np.float32)
+    return np.stack([(single <= edge).sum(axis=0) for edge in edges])
 
 
 def _edges(values: Array) -> Array:
