@@ -1,7 +1,7 @@
 """Finding a search's runs, among others' of the same name."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,6 +37,13 @@ def fullest(twins: list[Run]) -> Run | None:
     return max(twins, key=lambda run: len(run.data.params), default=None)
 
 
+def by_search_id(parents: Iterable[Run]) -> dict[str, Run]:
+    twins: dict[str, list[Run]] = {}
+    for run in parents:
+        twins.setdefault(run.data.tags.get(layout.KEY, run.info.run_id), []).append(run)
+    return {key: parent for key, runs in twins.items() if (parent := fullest(runs))}
+
+
 def trial_runs(client: MlflowClient, parent: Run) -> list[tuple[Run, dict[str, Any]]]:
     """Each with its record."""
     condition = f"tags.`{layout.PARENT}` = '{parent.info.run_id}'"
@@ -53,10 +60,7 @@ def find_parent(client: MlflowClient, reference: str) -> tuple[Run, int]:
         condition = f"tags.`{layout.SEARCH}` {condition}"
         return pages(client.search_runs, experiment_ids=list(experiments), filter_string=condition)
 
-    twins: dict[str, list[Run]] = {}
-    for run in parents(f"= '{name}'"):
-        twins.setdefault(run.data.tags.get(layout.KEY, run.info.run_id), []).append(run)
-    named = {key: parent for key, runs in twins.items() if (parent := fullest(runs))}
+    named = by_search_id(parents(f"= '{name}'"))
     if not named:
         raise unknown_name(
             f"search in {store}:", name, {x.data.tags[layout.SEARCH] for x in parents("!= ''")}

@@ -14,7 +14,7 @@ from shiftune.records import RECORD_VERSION
 from shiftune.system.home import SHOWN_ID
 from shiftune.system.urls import sqlite_file, without_password
 from shiftune.tracking import layout
-from shiftune.tracking.finding import fullest, pages
+from shiftune.tracking.finding import by_search_id, pages
 from shiftune.tracking.mlflow_store import explaining_failure, open_client
 from shiftune.tracking.views import LEADERBOARD, add_views, view_link
 
@@ -66,13 +66,11 @@ def _parents(uri: str) -> dict[str, Run]:
     """By their searches' ids."""
     if (file := sqlite_file(uri)) and not file.is_file():  # opening it would create it
         return {}
-    client, twins = open_client(uri), dict[str, list[Run]]()
+    client = open_client(uri)
     with explaining_failure(uri):
         experiments = [found.experiment_id for found in pages(client.search_experiments)]
         condition = f"tags.`{layout.SEARCH}` != ''"
-        for run in pages(client.search_runs, experiment_ids=experiments, filter_string=condition):
-            twins.setdefault(run.data.tags.get(layout.KEY, run.info.run_id), []).append(run)
-    return {key: parent for key, runs in twins.items() if (parent := fullest(runs))}
+        return by_search_id(pages(client.search_runs, experiment_ids=experiments, filter_string=condition))
 
 
 def _record(search_id: str, parent: Run, uri: str) -> SearchRecord:
