@@ -17,6 +17,7 @@ def in_float64(images, teacher, tmp_path):
     """After some steps, so that there is momentum and the meta-networks are no longer uniform."""
     config = config_for("l2t_ww", images, [teacher], steps=100, dropout=0, lr=0.05, meta_lr=0.02)
     trainer = trained(config.ending_at(3), tmp_path)
+    torch.manual_seed(0)  # for the augmentation: some batches put a ReLU's kink between the differences
     batch = trainer.batch(3)
     teacher_maps = [
         type(x)(*(v.double() for v in vars(x).values())) for x in trainer.method.teacher_maps(batch.inputs)
