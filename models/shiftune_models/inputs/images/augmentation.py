@@ -52,15 +52,23 @@ def recolour(images: Tensor) -> Tensor:
     return (images - 0.5) * gain.copysign(sign) + 0.5 + brightness * (1 - gain) / 2
 
 
+@cache
+def _stretching(side: int, length: int, device: torch.device) -> Tensor:
+    """Linear interpolation as a matrix, by which a product is several times faster than `interpolate`."""
+    return functional.interpolate(torch.eye(side, device=device)[None], length, mode="linear")[0]
+
+
 def mottle(images: Tensor) -> Tensor:
     """Add coarse, medium and fine noise. Each is mostly faint, and at times above the image's contrast."""
-    count, size = len(images), images.shape[2:]
-    strengths = 1.5 * torch.rand(len(_GRAINS), count, 1, 1, 1, device=images.device).square()
-    blots = (torch.randn(count, 1, side, side, device=images.device) for side in _GRAINS)
+    (count, _, height, width), device = images.shape, images.device
+    strengths = 1.5 * torch.rand(len(_GRAINS), count, 1, 1, 1, device=device).square()
+    blots = (torch.randn(count, 1, side, side, device=device) for side in _GRAINS)
     noises = (
-        functional.interpolate(a * b, size, mode="bilinear") for a, b in zip(strengths, blots, strict=True)
+        _stretching(side, height, device).T @ (strength * blot) @ _stretching(side, width, device)
+        for side, strength, blot in zip(_GRAINS, strengths, blots, strict=True)
     )
-    return images + sum(noises) * images.std((2, 3), correction=0, keepdim=True)
+    contrast = (images - images.mean((2, 3), keepdim=True)).square().mean((2, 3), keepdim=True).sqrt()
+    return images + sum(noises) * contrast
 
 
 def crop(images: Tensor, mirrors: bool = False) -> Tensor:
