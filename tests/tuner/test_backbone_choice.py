@@ -124,3 +124,7 @@ def test_the_sample_that_ranked_a_backbone_is_not_encoded_again(tiny_resnet, tmp
 def test_a_bad_choice_is_refused_by_cause(model, message, photos, tmp_path):
     with pytest.raises(InputError, match=message):
         planned(photos, tmp_path, **model)
+
+
+def test_a_search_goes_on_with_the_built_in_backbone_that_it_began_with(images, tmp_path):
+    assert planned(images, tmp_path, Earlier(("digits",))).template.model.backbone == "digits"

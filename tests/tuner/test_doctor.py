@@ -28,7 +28,9 @@ def examine(data, **changes):
 
 def test_healthy_data_passes_and_gets_a_range_of_alpha(images):
     # Batch norm for each domain would remove this shift by itself, and leave alpha nothing to do.
-    diagnosis = examine(images, search={"space": {"batch_norm": "joint"}})
+    diagnosis = examine(
+        images, model={"backbone": "digits", "image_size": 16}, search={"space": {"batch_norm": "joint"}}
+    )
     assert {check.name: check.result for check in diagnosis.checks} == dict.fromkeys(
         ("classifier", "shift", "reversal"), "ok"
     )

@@ -29,7 +29,7 @@ def test_two_paths_are_enough_and_the_targets_folders_are_not_told(tmp_path):
     source = save_folders(tmp_path / "old: #1", *shapes(30, 0))
     text = init(source, save_folders(tmp_path / "no", *shapes(12, 1), names=("x-ray", "y-ray", "z-ray")))
     plan = plan_of(text, tmp_path)
-    assert (plan.spec.name, plan.template.model.backbone) == ("old-1-to-no", "digits")
+    assert (plan.spec.name, plan.template.model.backbone) == ("old-1-to-no", "glyphs")
     assert "30 grey images" in text
     assert "x-ray" not in text
 

@@ -72,7 +72,7 @@ def planned(data, folder, **spec):
 
 def test_two_paths_are_enough(images, vectors, tmp_path):
     plan = planned(images, tmp_path)
-    assert (plan.template.model.backbone, plan.template.model.input_shape) == ("digits", (1, 28, 28))
+    assert (plan.template.model.backbone, plan.template.model.input_shape) == ("glyphs", (1, 28, 28))
     assert planned(vectors, tmp_path).template.model.backbone == "mlp"
     assert all(plan.space.published(method).params["lambda_mcc"] > 0 for method in plan.space.methods)
 

@@ -94,6 +94,8 @@ def fetch_options(
     """A default that cannot be downloaded is left out."""
     kind, names = KINDS[opened[leading_role(opened)].kind], _names(spec, opened, earlier, machine)
     given = ModelChoices(**spec.model.choices(), predates_checks=earlier.predates_checks)
+    if not spec.model.backbone and earlier.backbones and earlier.backbones[0] in kind.backbones:
+        return [_option(spec, replace(given, backbone=earlier.backbones[0]), opened, store)]
     is_listed, options = len(names) > 1 or earlier.is_listed, []
     own = (
         replace(given, frozen=not given.last_blocks)

@@ -5,7 +5,7 @@ from functools import partial
 from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Setting
 from shiftune_models.inputs.images.augmentation import AUGMENTATIONS
-from shiftune_models.inputs.images.convolutional import dann_mnist, dann_svhn, digits, vgg9
+from shiftune_models.inputs.images.convolutional import dann_mnist, dann_svhn, digits, glyphs, vgg9
 from shiftune_models.nets.backbone import ADAMW, NORMED, NOT_SEARCHED, Backbone
 
 
@@ -19,8 +19,11 @@ _FOR_VGG = FOR_PHOTOS | recipe_with(dropout={"default": 0.0})
 # Colour may be what tells the classes apart, so changing it is searched, and is no default.
 FOR_COLOUR_DIGITS = ADAMW | NORMED | augmented("affine", Choice(("affine", "affine_colour")))
 
-BACKBONES = {
-    "digits": Backbone(digits, 2000, sizes=(28, 32), smallest=16, recipe=_FOR_GLYPHS, tuned=ADAMW | NORMED),
+SMALL_BACKBONES = {
+    name: Backbone(build, 2000, sizes=(28, 32), smallest=16, recipe=_FOR_GLYPHS, tuned=ADAMW | NORMED)
+    for name, build in (("glyphs", glyphs), ("digits", digits))
+}
+BACKBONES = SMALL_BACKBONES | {
     "dann_mnist": Backbone(dann_mnist, 4000, sizes=(28, 32), smallest=16, recipe=_FOR_GLYPHS),
     "dann_svhn": Backbone(dann_svhn, 4000, sizes=(32,), smallest=8, recipe=_FOR_GLYPHS),
     "vgg9": Backbone(vgg9, 4000, sizes=(32, 64), smallest=32, recipe=_FOR_VGG),

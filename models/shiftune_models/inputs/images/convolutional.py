@@ -1,7 +1,9 @@
 """Small networks that train from scratch, and DSN's encoders and decoder."""
 
 import math
+from functools import partial
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,12 +16,16 @@ from shiftune_models.nets.normalisation import batch_norm
 _CHANNELS = 16
 
 
+def _normed(convolution: nn.Conv2d, pool: nn.Module, recipe: Recipe) -> nn.Module:
+    # Pooling first leaves a quarter of the values to normalise and rectify.
+    norm = batch_norm(recipe.batch_norm, convolution.out_channels, True)
+    return nn.Sequential(convolution, pool, norm, nn.ReLU())
+
+
 def _convolution(
     inputs: int, outputs: int, recipe: Recipe, pool: nn.Module, size: int, padding: int
 ) -> nn.Module:
-    # Pooling first leaves a quarter of the values to normalise and rectify.
-    convolution = nn.Conv2d(inputs, outputs, size, padding=padding)
-    return nn.Sequential(convolution, pool, batch_norm(recipe.batch_norm, outputs, True), nn.ReLU())
+    return _normed(nn.Conv2d(inputs, outputs, size, padding=padding), pool, recipe)
 
 
 class _PooledConvolution(nn.Conv2d):
@@ -47,6 +53,30 @@ def _two_convolutions(
         for name, inputs, outputs in (("conv1", channels, first), ("conv2", first, second))
     }
     return stages, second * (((height - 4) // 2 - 4) // 2) * (((width - 4) // 2 - 4) // 2)
+
+
+def _half_unsigned(channels: int) -> nn.Module:
+    """Half of the channels start as absolute values, to which light on dark is the same as dark on light."""
+    layer = nn.PReLU(channels)
+    layer.weight.data = torch.linspace(-1, 1, channels).sign()
+    return layer
+
+
+def glyphs(shape: Shape, recipe: Recipe) -> Stages:
+    """A stride in the first convolution saves more time than the third one takes."""
+    channels, *sides = shape
+    padding = 1 if min(sides) >= 18 else 2
+    convolution = partial(nn.Conv2d, bias=recipe.batch_norm == "none")  # batch norm would remove it
+    unsigned = _half_unsigned(16) if channels > 1 else nn.Identity()
+    positions = math.prod(((side + 2 * padding - 5) // 2 - 1) // 2 - 2 for side in sides)
+    return Stages(
+        {
+            "conv1": _normed(convolution(channels, 16, 5, 2, padding), unsigned, recipe),
+            "conv2": _normed(convolution(16, 32, 3), nn.MaxPool2d(2), recipe),
+            "conv3": _normed(convolution(32, 64, 3), nn.Identity(), recipe),
+            "features": dense(64 * positions, FEATURE_WIDTH, recipe),
+        }
+    )
 
 
 def digits(shape: Shape, recipe: Recipe) -> Stages:

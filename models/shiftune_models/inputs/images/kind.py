@@ -25,7 +25,13 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inputs.base import Container, InputKind, ModelChoices, SpecKeys, centred_directions
 from shiftune_models.inputs.images.arrays import ImageArray
 from shiftune_models.inputs.images.augmentation import AUGMENTATIONS, MILDER
-from shiftune_models.inputs.images.backbones import BACKBONES, FOR_COLOUR_DIGITS, FOR_PHOTOS, augmented
+from shiftune_models.inputs.images.backbones import (
+    BACKBONES,
+    FOR_COLOUR_DIGITS,
+    FOR_PHOTOS,
+    SMALL_BACKBONES,
+    augmented,
+)
 from shiftune_models.inputs.images.convolutional import decoder, private_encoder
 from shiftune_models.inputs.images.edges import edges
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
@@ -119,7 +125,7 @@ class Images(InputKind):
     def default_backbone(self, opened: Opened) -> str:
         if "source" not in opened:
             return _STUDENT
-        return "digits" if max(opened["source"].natural_shape()[1:]) <= _LARGEST_GLYPH else PHOTO_BACKBONE
+        return "glyphs" if max(opened["source"].natural_shape()[1:]) <= _LARGEST_GLYPH else PHOTO_BACKBONE
 
     def usual_backbones(self, opened: Opened, affordable: float) -> list[Sequence[str]]:
         if self.default_backbone(opened) != PHOTO_BACKBONE:
@@ -194,7 +200,7 @@ class Images(InputKind):
         name, backbone = model.backbone, super().built_in(model)
         if min(model.input_shape[1:]) < backbone.smallest:
             raise InputError(f"The backbone {name} needs an image_size of {backbone.smallest} or more.")
-        is_colour = name == "digits" and model.input_shape[0] == 3
+        is_colour = name in SMALL_BACKBONES and model.input_shape[0] == 3
         return replace(backbone, recipe=FOR_COLOUR_DIGITS) if is_colour else backbone
 
     def teacher(self, name: str, student: ModelConfig) -> ModelConfig:
