@@ -34,10 +34,12 @@ class Task:
     data: str
     source: str
     target: str
+    backbone: str = ""  # in place of the default
 
     @property
     def name(self) -> str:
-        return f"{self.kind}.{self.data}.{self.source}-{self.target}"
+        name = f"{self.kind}.{self.data}.{self.source}-{self.target}"
+        return f"{name}.{self.backbone}" if self.backbone else name
 
     def spec(self, data: Path, home: Path) -> dict[str, Any]:
         def place(domain: str) -> str:
@@ -47,10 +49,13 @@ class Task:
             folder = data / self.data if self.kind == "photos" else data / self.kind / self.data
             return str(next(path for path in folder.iterdir() if path.stem == domain))
 
-        return {"name": "portfolio", "data": {"source": place(self.source), "target": place(self.target)}}
+        spec = {"name": "portfolio", "data": {"source": place(self.source), "target": place(self.target)}}
+        return spec | ({"model": {"backbone": self.backbone, "frozen": True}} if self.backbone else {})
 
 
 TASKS = [Task(*name.split("/"), *pair.split()) for name, pairs in PAIRS.items() for pair in pairs]
+# The default backbones and the classes' names leave little for a learner to do.
+TASKS += [Task("photos", "office31", *x.split(), "resnet50.a1_in1k") for x in PAIRS["photos/office31"][:2]]
 
 _VIEWS = ("standardised", "rebalanced", "coral")
 SIMPLE: dict[str, list[Start]] = {
@@ -93,6 +98,7 @@ SIMPLE: dict[str, list[Start]] = {
         for method, own in (
             ("propagation", {"neighbours": 3}),
             ("propagation", {"neighbours": 8}),
+            ("discriminant", {}),
             ("centroid", {"pseudo_labels": True}),
             ("linear", {"pseudo_labels": True}),
             ("linear", {"pseudo_labels": True, "penalty": 30.0}),

@@ -117,7 +117,7 @@ def test_a_pretrained_backbone_round_trips_on_the_default_methods(images, tiny_r
 def test_an_ensemble_of_heads_on_frozen_features_round_trips(images, tiny_resnet, tmp_path):
     model, search = {"backbone": tiny_resnet, "frozen": True}, {"trials": 8}
     _, records = toys.searched(toys.spec_for(images, method=None, model=model, search=search))
-    assert {"propagation", "centroid", "linear"} <= {record.method for record in records}
+    assert {"discriminant", "cdan", "linear"} <= {record.method for record in records}
     assert records[-1].method == "ensemble"
     assert_round_trip("toy", records[-1], images["test"], tmp_path)
     # An export is written only if ONNX Runtime gives the model's probabilities.

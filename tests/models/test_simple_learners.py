@@ -7,6 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import scipy
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestCentroid, kneighbors_graph
 from sklearn.preprocessing import StandardScaler
@@ -16,10 +17,11 @@ from shiftune_models import InputError, Predictor, export, train
 from shiftune_models.configuration.config import Config, Member
 from shiftune_models.methods.simple import VIEWS
 from shiftune_models.tasks.classification.calibration import fit_temperature, temperature_for, tempered
-from shiftune_models.training.simple.heads import Rows, fit_centroids, most_confident, propagate
+from shiftune_models.training.simple.guesses import most_confident, neighbour_graph, propagate
+from shiftune_models.training.simple.heads import Rows, fit_centroids, fit_discriminant
 from shiftune_models.training.simple.views import Viewer
 
-SIMPLE = ("linear", "trees", "centroid", "propagation")
+SIMPLE = ("linear", "trees", "centroid", "propagation", "discriminant")
 
 
 def two_classes(count, seed, share=0.5, offset=0.0):
@@ -40,7 +42,8 @@ def accuracy(tmp_path, source, target, method="linear", **params):
 @pytest.mark.parametrize("method", SIMPLE)
 def test_standardising_undoes_a_sensors_offset(tmp_path, method):
     domains = two_classes(400, 0), two_classes(400, 1, offset=4)
-    assert accuracy(tmp_path, *domains, method, view="plain") < 0.6
+    if method != "discriminant":  # which learns the offset from its guesses
+        assert accuracy(tmp_path, *domains, method, view="plain") < 0.6
     assert accuracy(tmp_path, *domains, method, view="standardised") > 0.94
 
 
@@ -95,8 +98,32 @@ def test_centroids_and_propagation_match_independent_calculations():
     graph = kneighbors_graph(x, 5).toarray()
     graph += graph.T
     spread = np.linalg.solve(np.eye(60) - 0.8 * graph / np.sqrt(np.outer(*[graph.sum(1)] * 2)), np.eye(2)[y])
-    assert np.allclose(propagate(x, np.eye(2)[y], 5), spread / spread.sum(1, keepdims=True), atol=0.02)
+    assert np.allclose(
+        propagate(neighbour_graph(x, 5), np.eye(2)[y]), spread / spread.sum(1, keepdims=True), atol=0.02
+    )
     assert most_confident(np.array([[0.9, 0.1], [0.8, 0.2], [0.4, 0.6]]), 0.5).tolist() == [0, 2]
+
+
+def test_a_discriminant_of_two_classes_is_fishers_with_equal_priors():
+    x, y = two_classes(200, 0, share=0.2)
+    x = x @ np.random.default_rng(0).normal(size=(4, 4))
+    logits = fit_discriminant(Rows(x, y, np.ones(200)), 3, 1e-9).logits(x)
+    fisher = LinearDiscriminantAnalysis(solver="lsqr").fit(x, y)
+    ratios = (logits[:, 1] - logits[:, 0]) / (fisher.decision_function(x) - np.log(y.mean() / (1 - y.mean())))
+    assert ratios.min() > 0 and np.allclose(ratios, ratios[0], rtol=1e-4)
+    assert (logits.argmax(axis=1) < 2).all()  # the third class has no row
+
+
+@pytest.mark.parametrize("width", [8, 600])
+def test_a_discriminant_learns_to_ignore_what_varies_only_in_the_target(tmp_path, width):
+    random, labels = np.random.default_rng(0), np.arange(600) % 2
+    source, target = (random.normal(0, 1, (600, 8)) for _ in range(2))
+    source[:, :2] += np.outer(2 * labels - 1, [3, 3])
+    target[:, :2] += np.outer(2 * labels - 1, [3, 3]) + np.outer(random.normal(0, 7, 600), [1, 0])
+    mixing = random.normal(size=(8, width))
+    domains = [((x @ mixing).astype(np.float32), labels) for x in (source, target)]
+    linear, ours = (accuracy(tmp_path, *domains, name, view="plain") for name in ("linear", "discriminant"))
+    assert ours > linear + 0.05
 
 
 def answers_agree(config, test, folder):

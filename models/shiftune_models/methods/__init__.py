@@ -14,14 +14,23 @@ from shiftune_models.methods.l2t_ww import L2tWw
 from shiftune_models.methods.mada import Mada
 from shiftune_models.methods.matching import FeatureMatching, Scratch
 from shiftune_models.methods.mcc import Mcc
-from shiftune_models.methods.simple import Centroid, Ensemble, Linear, Names, Propagation, Tfidf, Trees
+from shiftune_models.methods.simple import (
+    Centroid,
+    Discriminant,
+    Ensemble,
+    Linear,
+    Names,
+    Propagation,
+    Tfidf,
+    Trees,
+)
 from shiftune_models.methods.source_only import SourceOnly
 from shiftune_models.methods.terms import UNUSED_TERMS
 from shiftune_models.methods.weighted_mada import WeightedMada
 from shiftune_models.registry import Registry
 
 _ADAPTING = (SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc)
-_SIMPLE = (Linear, Trees, Centroid, Propagation, Names, Tfidf, Ensemble)
+_SIMPLE = (Linear, Trees, Centroid, Propagation, Discriminant, Names, Tfidf, Ensemble)
 _CURE = "For your own, name its file in the spec's `code`, or with `train --code`."
 METHODS = Registry[type[Algorithm]](
     "method", *_ADAPTING, *_SIMPLE, Scratch, FeatureMatching, L2tWw, cure=_CURE

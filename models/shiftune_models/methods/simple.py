@@ -51,6 +51,13 @@ class PropagationSettings(SpreadingSettings):
 
 
 @dataclass(frozen=True)
+class DiscriminantSettings(ViewSettings):
+    neighbours: int = setting(3, Range(1, 1000), search=Range(2, 12, log=True))
+    shrinkage: float = setting(0.3, _PENALTIES, search=Range(0.03, 3, log=True))
+    use_names: bool = setting(False)
+
+
+@dataclass(frozen=True)
 class TfidfSettings:
     penalty: float = setting(0.1, _PENALTIES, search=Range(0.01, 1, log=True))
     pseudo_labels: bool = setting(False, search=_EITHER)
@@ -91,6 +98,13 @@ class Propagation(Simple):
     """A linear model that learns the labels which its own guesses spread to along the target's neighbours."""
 
     name, Settings, baselines = "propagation", PropagationSettings, ("linear",)
+    tasks = ("classification",)
+
+
+class Discriminant(Simple):
+    """Linear discriminant analysis that learns, round by round, what varies within the target's classes."""
+
+    name, Settings, baselines = "discriminant", DiscriminantSettings, ("linear",)
     tasks = ("classification",)
 
 

@@ -186,6 +186,7 @@ class Text(Tables):
         for penalty in (100.0, 10.0, 1.0) if task.has_classes else (300.0, 30.0, 3000.0):
             found += [("linear", {"view": view, "penalty": penalty, "pseudo_labels": task.has_classes})]
             found += [("propagation", {"view": view, "penalty": penalty, "neighbours": 8})] * task.has_classes
+        found += [("discriminant", {"view": view})] * (task.has_classes and model.backbone != TFIDF)
         if model.columns:
             found += [
                 ("trees", {"view": "columns"}),

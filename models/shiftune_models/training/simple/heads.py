@@ -11,7 +11,7 @@ from shiftune_models.methods.simple import TreeSettings
 
 _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # by default: each round grows one for each class
-_SPREAD, _SPREADINGS = 0.8, 20
+_USUAL_LOGIT = 10.0  # of a discriminant, at its class's mean
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,39 @@ def fit_linear(rows: Rows, classes: int, penalty: float = 1.0) -> LinearHead:
     return LinearHead(coefficients, intercepts)
 
 
-def fit_centroids(rows: Rows, classes: int) -> LinearHead:
-    """Gaussians of one variance: -|x - mean|^2 / 2 variance, less what all classes share."""
+def _class_means(rows: Rows, classes: int) -> tuple[Array, Array]:
+    """And whether each class has a row."""
     members = csr_array(
         (rows.weights, (rows.labels, np.arange(len(rows.labels)))), (classes, len(rows.labels))
     )
     sizes = members.sum(axis=1)
-    means = (members @ rows.seen.astype(np.float64)) / sizes.clip(1e-12)[:, None]
+    return (members @ rows.seen.astype(np.float64)) / sizes.clip(1e-12)[:, None], sizes > 0
+
+
+def fit_centroids(rows: Rows, classes: int) -> LinearHead:
+    """Gaussians of one variance: -|x - mean|^2 / 2 variance, less what all classes share."""
+    means, present = _class_means(rows, classes)
     squares = np.square(rows.seen - means[rows.labels]).mean(axis=1)
     variance = max(float(np.average(squares, weights=rows.weights)), 1e-6)
-    return LinearHead(means.T / variance, np.where(sizes > 0, -np.square(means).sum(1) / 2 / variance, -1e9))
+    return LinearHead(means.T / variance, np.where(present, -np.square(means).sum(1) / 2 / variance, -1e9))
+
+
+def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
+    """How far a row lies towards each class, once the spread within classes is whitened.
+
+    With m a class's mean from the centre of all means, and S that spread, the logit is in proportion to
+    (x - centre) S^-1 m / sqrt(m S^-1 m). Plain LDA would favour the classes near the centre, to which a
+    shift tends to move every sample.
+    """
+    means, present = _class_means(rows, classes)
+    errors = (rows.seen - means[rows.labels]) * np.sqrt(rows.weights / rows.weights.sum())[:, None]
+    spread, centre = errors.T @ errors, means[present].mean(axis=0)
+    spread += max(shrinkage * spread.diagonal().mean(), 1e-9) * np.eye(len(spread))
+    offsets = (means - centre).T * present
+    directions = np.linalg.solve(spread, offsets)
+    distances = np.sqrt((directions * offsets).sum(axis=0).clip(1e-12))
+    coefficients = _USUAL_LOGIT * directions / distances / distances[present].mean()
+    return LinearHead(coefficients, np.where(present, -centre @ coefficients, -1e9))
 
 
 def fit_ridge(rows: Rows, penalty: float) -> LinearHead:
@@ -87,25 +110,3 @@ def fit_trees(rows: Rows, classes: int, settings: TreeSettings, seed: int, threa
     given = lightgbm.Dataset(rows.seen, rows.labels, weight=rows.weights)
     booster = lightgbm.train({**objective, **options, **repeatably, "verbose": -1}, given, rounds)
     return TreeHead(np.frombuffer(booster.model_to_string().encode(), np.uint8))
-
-
-def most_confident(probabilities: Array, share: float) -> Array:
-    """That share of the rows that each class is predicted for, so that no class starves."""
-    labels, order = probabilities.argmax(axis=1), np.argsort(-probabilities.max(axis=1), kind="stable")
-    by_class = (order[labels[order] == label] for label in np.unique(labels))
-    return np.concatenate([own[: int(np.ceil(share * len(own)))] for own in by_class])
-
-
-def propagate(seen: Array, probabilities: Array, neighbours: int) -> Array:
-    """Label spreading (Zhou et al., 2004): F = a S F + (1 - a) Y, on the graph of nearest neighbours."""
-    from sklearn.neighbors import kneighbors_graph  # slow to import
-
-    if len(seen) <= neighbours:
-        return probabilities
-    graph = csr_array(kneighbors_graph(seen, neighbours))
-    graph = graph + graph.T
-    roots = 1 / np.sqrt(graph.sum(axis=1))[:, None]
-    spread = probabilities
-    for _ in range(_SPREADINGS):
-        spread = _SPREAD * roots * (graph @ (roots * spread)) + (1 - _SPREAD) * probabilities
-    return spread / spread.sum(axis=1, keepdims=True)

@@ -1,6 +1,5 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +12,10 @@ from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
 from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.methods.simple import Centroid, Names, Propagation, Trees, TreeSettings
+from shiftune_models.methods.simple import Centroid, Discriminant, Names, Propagation, Trees, TreeSettings
 from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.simple import heads
+from shiftune_models.training.simple.guesses import Guesser
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
@@ -23,7 +23,6 @@ from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
 MOST_VALUES = 30_000_000  # of a domain
 _REBALANCINGS = 8
 _SPREAD_TREES = TreeSettings(rounds=40, leaves=8)
-_PSEUDO_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
 
 
 class SimpleLearner(OneStepLearner):
@@ -88,8 +87,10 @@ class SimpleLearner(OneStepLearner):
         unseen, prior = self._vectors(target[guessed]), None
         if self._method is Names or getattr(self._settings, "use_names", False):
             prior = name_prior(model, self._prepared, self._open_array)
-        by_name = partial(prior.weighed, features=unseen, alone=self._method is Names) if prior else None
-        return made(self._with_guesses(head, known, view(unseen), by_name))
+        by_name = (
+            partial(prior.weighed, features=unseen, alone=self._method is Names) if prior else np.asarray
+        )
+        return made(self._with_guesses(head, Guesser(known, view(unseen), by_name)))
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
         """The source's, and the target's."""
@@ -120,28 +121,16 @@ class SimpleLearner(OneStepLearner):
         train, classes = self.config.train, self._task.width
         if self._method is Trees:
             return heads.fit_trees(rows, classes, self._settings, train.seed, train.threads)
-        if self._method is Centroid:
+        if self._method in (Centroid, Discriminant):  # the latter needs it only to rebalance
             return heads.fit_centroids(rows, classes)
         return heads.fit_linear(rows, classes, self._settings.penalty)
 
-    def _with_guesses(
-        self, head: Head, known: Rows, seen: Array, by_name: Callable[[Array], Array] | None
-    ) -> Head:
-        def guessed() -> Array:
-            return by_name(head.logits(seen)) if by_name else head.logits(seen)
-
-        def taught(guesses: Array, rows: Array, source_weight: float = 1) -> Head:
-            pseudo = Rows(seen[rows], guesses[rows].argmax(axis=1), np.ones(len(rows)))
-            return self._head(replace(known, weights=known.weights * source_weight) + pseudo)
-
+    def _with_guesses(self, head: Head, guesser: Guesser) -> Head:
+        settings = self._settings
+        if self._method is Discriminant:
+            return guesser.discriminant(self._task.width, settings.neighbours, settings.shrinkage)
         if self._method in (Propagation, Names):
-            guesses = heads.propagate(seen, softmax(guessed(), axis=1), self._settings.neighbours)
-            return taught(guesses, np.arange(len(seen)), 0.1)
-        for share in _PSEUDO_SHARES if getattr(self._settings, "pseudo_labels", False) else ():
-            # Log-probabilities, since a centroid's probabilities all round to 1.
-            guesses = guessed()
-            guesses = guesses - np.sort(guesses, axis=1)[:, -2:-1]
-            head = taught(
-                guesses, heads.most_confident(guesses, share), 0.5 if self._method is Centroid else 1
-            )
+            return guesser.propagated(head, self._head, settings.neighbours)
+        if getattr(settings, "pseudo_labels", False):
+            return guesser.self_trained(head, self._head, 0.5 if self._method is Centroid else 1)
         return head

@@ -13,6 +13,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.terms_model import TermsModel, weighted_terms
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple import heads
+from shiftune_models.training.simple.guesses import most_confident
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 
@@ -66,7 +67,7 @@ class TermsLearner(OneStepLearner):
         if teaches_itself:
             seen = weighted_terms(others, terms, rarities)
             logits = seen @ coefficients + intercepts
-            sure = heads.most_confident(logits - np.sort(logits, axis=1)[:, -2:-1], _GUESSED_SHARE)
+            sure = most_confident(logits - np.sort(logits, axis=1)[:, -2:-1], _GUESSED_SHARE)
             coefficients, intercepts = self._line(
                 Rows(
                     csr_array(vstack([known.seen, seen[sure]])),
