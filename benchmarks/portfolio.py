@@ -21,11 +21,10 @@ from scipy.stats import t as student
 from common import arguments, print_table, use_home
 from portfolio_tasks import SIMPLE, TASKS, Task, networks, pool
 from remembered import Remembered
+from shiftune.engine.ensembling import weights_in
 from shiftune.engine.portfolio import MOST_STARTS, PORTFOLIO, PORTFOLIO_VERSION, completed_starts, family
-from shiftune.selection.mixing import mix
 from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.configuration.settings import Start
-from shiftune_models.inputs import reads_columns
 from shiftune_models.methods.starts import usual_starts
 
 RANDOM_SEARCHES, RANDOM_NETWORKS = 3, 7
@@ -49,12 +48,7 @@ class Bench:
         """The figure of the ensemble that the label-free scores make of these."""
         own, runs = self.open(task), [self.runs(task)[n] for n in (0, *(n + 1 for n in chosen))]
         trials = [replace(trial, number=n) for n, (trial, _) in enumerate(runs)]
-        weights = mix(
-            trials,
-            0,
-            own.plan.prepared.domains.labelled.task.has_classes,
-            reads_columns(own.plan.template.model),
-        )
+        weights = weights_in(own.plan, trials)
         return own.figure(sum(weight * runs[n][1] for n, weight in weights.items())) if weights else 0
 
     def greedy(self, tasks: list[Task]) -> list[Start]:

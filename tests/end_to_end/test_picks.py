@@ -59,6 +59,18 @@ def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, ho
     assert [x.method for x in shiftune.trials("toy")[len(records) :]] == ["trees", "ensemble"]
 
 
+def test_an_outranked_network_is_mixed_and_trained_again_as_it_was_stopped(drifted, tmp_path):
+    search = {"trials": 6, "stopping": {"warmup_steps": 0, "min_peers": 1}}
+    search_here(toys.spec_for(drifted, search=search, selection={"ensemble": True}))
+    records = shiftune.trials("toy")
+    mixed = shiftune.best("toy", trial=records[-1].number)
+    assert "outranked" in {records[number].state for number in mixed.members}
+    pulled = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "pulled", trial=mixed.trial.number))
+    mixed.config.save(tmp_path / "best.yaml")
+    trained = shiftune.train(tmp_path / "best.yaml", device="cpu")
+    assert np.allclose(*(x.probabilities(drifted["test"]) for x in (trained, pulled)), atol=1e-5)
+
+
 def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted, tmp_path, home):
     first = search_here(default_spec(drifted, trials=5))
     # As if the labels meant what a baseline says: no rule without labels could know.

@@ -293,8 +293,22 @@ def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winne
     assert "answers 'a' for 100.0%" in give_verdict(pool_of([0 * TRUTH], []), Validator()).evidence
 
 
+def test_an_outranked_classifier_is_mixed_and_a_dead_one_is_not():
+    states = enumerate(("outranked", "collapsed", "stalled"), 1)
+    trials = [trial(0, score=1), *(replace(trial(n, score=1), state=x, usable=False) for n, x in states)]
+    assert mix(trials) == {0: 0.5, 1: 0.5}
+    assert mix(trials, has_classes=False) == {0: 1}
+
+
+def test_on_features_the_score_counts_for_more_with_more_classes():
+    few, many = (mix([trial(0, score=1), trial(1, score=0.98)], feature_classes=n) for n in (2, 16))
+    assert (few[0] / few[1], many[0] / many[1]) == pytest.approx(np.exp([0.3, 1.2]), rel=1e-3)
+
+
 def test_on_columns_many_networks_weigh_no_more_than_one():
     kinds = [("dann", {"lr": n}) for n in range(3)] + [("trees", {"view": "plain"})]
     trials = [Trial(n, False, *kind, usable=True, measures={"score": 1.0}) for n, kind in enumerate(kinds)]
     assert mix(trials, are_columns=True) == {3: 0.5, 0: 0.1667, 1: 0.1667, 2: 0.1667}
     assert set(mix(trials).values()) == {0.25}
+    many = [*trials, *(replace(trials[0], number=n) for n in range(4, 16))]
+    assert mix(many, are_columns=True)[3] == 0.5

@@ -109,7 +109,7 @@ def test_halving_keeps_the_better_share():
 
 def climbed(*curves):
     """How each ends. A curve is a trial's best score so far, at each fifth of its run."""
-    trials, rules = [], with_rungs(StoppingSpec(min_peers=1, keep=0.5), True, True)
+    trials, rules = [], StoppingSpec(min_peers=1, keep=0.5, rungs=[0.2, 0.4, 0.6, 0.8], settled_from=0.6)
     for number, curve in enumerate(curves):
         trials.append(trial := Trial(number, False, "source_only", {}))
         for fifth, score in enumerate(curve, 1):
@@ -139,8 +139,9 @@ def test_baselines_race_each_other_and_their_further_seeds_finish():
     assert (further_seed, trial) == (None, None)
 
 
-def test_only_a_frozen_backbone_gets_an_early_rung_unless_the_user_names_them():
-    assert [with_rungs(StoppingSpec(), is_frozen).rungs[0] for is_frozen in (True, False)] == [0.2, 0.4]
+def test_columns_and_series_get_a_later_first_rung_unless_the_user_names_them():
+    kinds = (True, True), (False, True), (False, False)
+    assert [with_rungs(StoppingSpec(), *kind).rungs[0] for kind in kinds] == [0.2, 0.3, 0.2]
     assert with_rungs(StoppingSpec(rungs=[]), True).rungs == []
 
 
@@ -157,7 +158,8 @@ def test_real_trials_that_die_stop_by_half_way_and_one_that_converges_does_not(
     space, states, images, tmp_path
 ):
     data = {"source": images["source"], "target": images["target"]}
-    _, update = run_to_its_end({"data": data, "method": "dann", "search": {"space": space}}, tmp_path)
+    spec = {"data": data, "method": "dann", "model": {"backbone": "digits"}, "search": {"space": space}}
+    _, update = run_to_its_end(spec, tmp_path)
     assert (update.stop and update.stop.state) in states
     assert update.step <= 150 if update.stop else update.curves["label_loss"] < 0.1
 

@@ -10,6 +10,7 @@ from shiftune.engine.sampler import Sampler
 from shiftune.engine.stopping import halve
 from shiftune.engine.trial_queue import TrialQueue
 from shiftune.records import Selection, State, Trial
+from shiftune.selection.mixing import is_mixable
 from shiftune.selection.outputs import OutputStore
 from shiftune.selection.pool import Pool, ReverseAccuracies
 from shiftune.selection.ranking import baseline_runs, by_score, provisional_selection
@@ -146,8 +147,11 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
-            if (self.plan.may_mix and not trial.members) or outcome.whole is None:
-                self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
+        may_mix = self.plan.may_mix and is_mixable(
+            ended, self.plan.prepared.domains.labelled.task.has_classes
+        )
+        if outcome and (may_mix or (usable and outcome.whole is None)):
+            self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])
         self._observer.ended(ended, outcome, so_far)
         vars(trial).update(vars(ended))

@@ -1,14 +1,15 @@
 """A search's last trial: an ensemble of the others. The driver builds it from their weights."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.messages import Update, Workload
 from shiftune.engine.outcomes import outcome_of
+from shiftune.engine.plan import Plan
 from shiftune.records import ENSEMBLE, Trial
 from shiftune.selection.mixing import mix
 from shiftune_models.arrays import OpenArray
@@ -22,15 +23,19 @@ from shiftune_models.validation.scoring import Scorer
 _CPU = torch.device("cpu")
 
 
+def weights_in(plan: Plan, trials: Sequence[Trial]) -> dict[int, float]:
+    model, task = plan.template.model, plan.prepared.domains.labelled.task
+    classes = task.width if model.frozen else 2
+    return mix(trials, plan.effective_count, task.has_classes, reads_columns(model), classes)
+
+
 def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenArray) -> None:
     """Unless one trial outweighs all, this ensemble exists, or the best trial ran before models were kept."""
     started, domains = time.monotonic(), workload.prepared.domains
     kept, plan = coordinator.outputs.with_models(), coordinator.plan
-    has_classes, columns = domains.labelled.task.has_classes, reads_columns(plan.template.model)
-    mixed = partial(mix, validation_count=plan.effective_count, has_classes=has_classes, are_columns=columns)
-    weights = mixed(coordinator.trials)
+    weights = weights_in(plan, coordinator.trials)
     if next(iter(weights), None) in kept:
-        weights = mixed([trial for trial in coordinator.trials if trial.number in kept])
+        weights = weights_in(plan, [trial for trial in coordinator.trials if trial.number in kept])
     members = [[number, weight] for number, weight in weights.items()]
     made = [x.members for x in coordinator.trials if x.method == ENSEMBLE and x.usable]
     if len(weights) < 2 or members in made or not kept >= set(weights):

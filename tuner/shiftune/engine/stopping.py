@@ -11,7 +11,7 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.methods import METHODS
 
 Curves = Mapping[str, float]
-_SHARE_TO_ADAPT, _SETTLED_GAIN = 0.1, 0.002
+_SHARE_TO_ADAPT, _SETTLED_GAIN = 0.1, 0.01
 _FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
 _WARMUPS_TO_DISCRIMINATE = 3  # a domain classifier learns later than the label head
 _LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
@@ -114,9 +114,12 @@ def past_warmup(rules: StoppingSpec, step: int, steps: int) -> bool:
 
 
 def with_rungs(rules: StoppingSpec, is_frozen: bool, is_flat: bool = False) -> StoppingSpec:
-    """A head on frozen features shows early what it will become. One on whole images gains to its end."""
-    rungs = [0.2] * is_frozen + [0.4, 0.6] + [0.8] * is_flat
-    usual = {"rungs": rungs, "settled_from": 0.6 if is_flat else 1.0}
+    """A network on whole images gains to its end. The others settle, and are mixed even if they are stopped.
+
+    So on columns and series, where a fifth of a run has learnt too little to mix, the first rung is later.
+    """
+    rungs = [0.2] * is_frozen + [0.3, 0.4, 0.6, 0.8] if is_flat else [0.2, 0.4, 0.6]
+    usual = {"rungs": rungs, "settled_from": 0.4 if is_flat else 1.0}
     return rules.model_copy(update={key: x for key, x in usual.items() if getattr(rules, key) is None})
 
 

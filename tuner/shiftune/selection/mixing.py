@@ -11,16 +11,30 @@ from shiftune_models.arrays import Array
 
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
+_NETWORKS_ON_COLUMNS = 6  # they share one weight, and more would each fall below the least
 _SHARPNESS = 15  # a score that is lower by 0.05 gives half the weight
 _REGRESSION_SHARPNESS = 6  # an error that is larger by an eighth does
 _LEAST_WEIGHT = 0.1  # of the greatest
 
 
+def is_mixable(trial: Trial, has_classes: bool) -> bool:
+    """An outranked network often has other mistakes than the leaders, and no more of them.
+
+    A regression's is left out, since it is imprecise until its learning rate has fallen.
+    """
+    is_outranked = has_classes and trial.state == "outranked" and not trial.is_baseline
+    return (trial.usable or is_outranked) and trial.method != ENSEMBLE
+
+
 def mix(
-    trials: Sequence[Trial], validation_count: float = 0, has_classes: bool = True, are_columns: bool = False
+    trials: Sequence[Trial],
+    validation_count: float = 0,
+    has_classes: bool = True,
+    are_columns: bool = False,
+    feature_classes: int = 2,  # how many classes there are, if a frozen backbone's features are read
 ) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
-    usable = [trial for trial in trials if trial.usable and trial.method != ENSEMBLE]
+    usable = [trial for trial in trials if is_mixable(trial, has_classes)]
     if not has_classes and not validation_count:  # its first trials are the baselines, where those are right
         usable = [trial for trial in usable if not trial.is_baseline]
     members: list[Trial] = []
@@ -29,12 +43,16 @@ def mix(
         is_repeat = any(x.params == trial.params for x in kin)  # on another seed
         if not trial.is_baseline or (len(kin) < _BASELINES_OF_A_METHOD and not is_repeat):
             members.append(trial)
+    if are_columns and not validation_count:
+        spare = [x.number for x in members if "view" not in x.params][_NETWORKS_ON_COLUMNS:]
+        members = [x for x in members if x.number not in spare]
     if not (members := members[:MOST_MEMBERS]):
         return {}
     scores = np.array([trial.measures["score"] for trial in members])
+    # Any split of such features in two pleases their neighbours, but few wrong splits into many classes do.
+    sharpness = _SHARPNESS * math.log2(max(feature_classes, 2)) if has_classes else _REGRESSION_SHARPNESS
     # On labels, a standard error is about 0.5 / sqrt(n).
-    sharpness = 2 * math.sqrt(validation_count) or (_SHARPNESS if has_classes else _REGRESSION_SHARPNESS)
-    weights = np.exp(sharpness * (scores - scores[0]))
+    weights = np.exp((2 * math.sqrt(validation_count) or sharpness) * (scores - scores[0]))
     if are_columns and not validation_count:
         weights = _by_family(members, weights, has_classes)
     kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]

@@ -166,7 +166,7 @@ class StoppingSpec(Section):
     domain_patience: int | None = Field(default=None, ge=1)
     rungs: list[Annotated[float, Field(gt=0, lt=1)]] | None = None  # by the backbone
     keep: float = Field(default=0.25, gt=0, le=1)
-    min_peers: int = Field(default=3, ge=1)
+    min_peers: int = Field(default=2, ge=1)
     settled_from: Share | None = None  # by the backbone
 
 
