@@ -48,6 +48,21 @@ def small_network(name, batch_norm, input_norm=None):
     return Network(nn.Sequential(*layers), widths[-1])
 
 
+def glyphs(batch_norm, input_norm):
+    """For grey images of 28 pixels."""
+
+    def normed(*layers, norm):
+        return [*layers, *[norm] * batch_norm, nn.ReLU()]
+
+    layers = [
+        *normed(nn.Conv2d(1, 16, 5, 2, 1, bias=not batch_norm), norm=nn.BatchNorm2d(16)),
+        *normed(nn.Conv2d(16, 32, 3, bias=not batch_norm), nn.MaxPool2d(2), norm=nn.BatchNorm2d(32)),
+        *normed(nn.Conv2d(32, 64, 3, bias=not batch_norm), norm=nn.BatchNorm2d(64)),
+        *normed(nn.Flatten(), nn.Linear(64 * 3 * 3, 256), norm=nn.BatchNorm1d(256)),
+    ]
+    return Network(nn.Sequential(input_norm, *layers), 256)
+
+
 def discriminator(inputs):
     return nn.Sequential(
         nn.Linear(inputs, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 1), nn.Flatten(0)

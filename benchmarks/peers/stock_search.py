@@ -1,8 +1,8 @@
 """A DANN search on the stock stack: Tune, OptunaSearch, MLflowLoggerCallback and a DataLoader loop.
 
-It has shiftune's network, augmentation, ranges, steps and 20 reports. It picks by source accuracy plus
-InfoMax at the last step, which needs no target labels.
-Only the pick is audited, after the clock has stopped.
+It has shiftune's network, augmentation, published ranges, steps and 20 reports. It picks by source accuracy
+plus InfoMax at the last step, which needs no target labels.
+Each trial that led is audited, after the clock has stopped.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def endless(images, labels):
 def network_for(config, source):
     is_fixed = config["input_norm"] == "fixed"
     norm = plain.FixedNorm(source.mean() / 255, source.std() / 255) if is_fixed else plain.PerImageNorm()
-    return plain.small_network("digits", config["batch_norm"] != "none", norm)
+    return plain.glyphs(config["batch_norm"] != "none", norm)
 
 
 @torch.no_grad()
@@ -88,8 +88,8 @@ def score(network, config, held_out, target):
     return float(accuracy + infomax.nan_to_num().item())
 
 
-def train(config, source, held_out, target, steps):
-    torch.manual_seed(0)
+def train(config, source, held_out, target, steps, seed):
+    torch.manual_seed(seed)
     network = network_for(config, source[0])
     critic = plain.discriminator(network.width)
     optimizer, losses, latest = plain.sgd(network, critic), [], {}
@@ -124,12 +124,12 @@ def search(options, folder):
     ray.init(address="local", include_dashboard=False)
     logger = MLflowLoggerCallback(f"sqlite:///{folder}/mlflow.db", experiment_name="a", save_artifact=True)
     results = tune.Tuner(
-        tune.with_parameters(train, **data, steps=options.steps),
+        tune.with_parameters(train, **data, steps=options.steps, seed=options.seed),
         param_space=space,
         tune_config=tune.TuneConfig(
             metric="score",
             mode="max",
-            search_alg=OptunaSearch(seed=0),
+            search_alg=OptunaSearch(seed=options.seed),
             scheduler=asha if options.asha else None,
             reuse_actors=options.asha,
             num_samples=options.trials,
@@ -147,20 +147,23 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--trials", type=int, required=True)
     parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--started", type=float, required=True, help="the time at which this was launched")
     parser.add_argument("--asha", action="store_true", help="with ASHA and reuse_actors")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         results, source = search(options, folder)
-        seconds = time.time() - options.started
-        pick = max((each for each in results if each.checkpoint), key=lambda each: each.metrics["score"])
-        network = network_for(pick.config, source)
-        network.load_state_dict(torch.load(Path(pick.checkpoint.path, "weights.pt")))
-    images, labels = load(options.audit)
-    guesses = predict(network, images, pick.config["batch_norm"] == "per_domain").argmax(1).numpy()
-    steps = sum(each.metrics["step"] for each in results)
-    figures = {"seconds": seconds, "pick": (guesses == labels).mean(), "steps": steps, "config": pick.config}
-    options.output.write_text(json.dumps(figures))
+        seconds, (images, labels), leaders, best = time.time() - options.started, load(options.audit), [], -1
+        for each in sorted((x for x in results if x.checkpoint), key=lambda x: x.metrics["timestamp"]):
+            if each.metrics["score"] > best:
+                best, network = each.metrics["score"], network_for(each.config, source)
+                network.load_state_dict(torch.load(Path(each.checkpoint.path, "weights.pt")))
+                guesses = (
+                    predict(network, images, each.config["batch_norm"] == "per_domain").argmax(1).numpy()
+                )
+                leaders.append([each.metrics["timestamp"] - options.started, (guesses == labels).mean()])
+    share = sum(each.metrics["step"] for each in results) / options.trials / options.steps
+    options.output.write_text(json.dumps({"seconds": seconds, "leaders": leaders, "share": share}))
 
 
 if __name__ == "__main__":
