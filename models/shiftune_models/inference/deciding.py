@@ -14,6 +14,7 @@ from shiftune_models.inference.evaluation import answer
 from shiftune_models.inference.model_folder import Expected, check_model_output
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.io.files import PathLike
+from shiftune_models.tasks.classification.rules import FEWEST_LABELS
 
 
 def decide(
@@ -58,7 +59,8 @@ def decide(
         rule = task.fit_decision(rule, answered.probabilities, known)
         if rule.catch and not rule.labels:
             raise InputError(
-                f"Fewer than 3 of the labelled samples are {' or '.join(map(repr, rule.flag))}, which cannot "
+                f"Fewer than {FEWEST_LABELS} of the labelled samples are "
+                f"{' or '.join(map(repr, rule.flag))}, which cannot "
                 f"set a threshold. Label more: about {2.3 / (1 - rule.catch):.0f} of them give a firm one."
             )
     # Another rule gives other answers, so what was expected of the old one no longer holds.
