@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import toys
@@ -128,3 +129,10 @@ def test_a_bad_choice_is_refused_by_cause(model, message, photos, tmp_path):
 
 def test_a_search_goes_on_with_the_built_in_backbone_that_it_began_with(images, tmp_path):
     assert planned(images, tmp_path, Earlier(("digits",))).template.model.backbone == "digits"
+
+
+def test_a_discriminant_is_tried_on_photos_only_with_more_than_two_classes(images, tiny_resnet, tmp_path):
+    with np.load(images["source"]) as stored:
+        two = images | {"source": toys.save(tmp_path / "two.npz", stored["x"], stored["y"] % 2)}
+    plans = (planned(places, tmp_path, backbone=tiny_resnet, frozen=True) for places in (images, two))
+    assert ["discriminant" in {x.method for x in plan.space.starts} for plan in plans] == [True, False]

@@ -20,6 +20,39 @@ PORTFOLIO, PORTFOLIO_VERSION = Path(__file__).with_suffix(".json"), 1
 MOST_STARTS = 10  # so that Optuna chooses half of a default search
 _NEAREST = 2  # simple learners
 _LEADING = 3  # of the portfolio, before what only this data calls for
+# With two classes, any split of the photos pleases the score, so the learners that cluster most would lead.
+_FOR_TWO_CLASSES_OF_PHOTOS: tuple[Start, ...] = (
+    ("linear", {"view": "standardised", "pseudo_labels": True, "penalty": 30.0}),
+    (
+        "mcc",
+        {
+            "lambda_mcc": 0.35,
+            "mcc_temperature": 2.9,
+            "lr": 0.0083,
+            "batch_norm": "none",
+            "lambda_self_training": 0.76,
+        },
+    ),
+    ("linear", {"view": "rebalanced", "penalty": 30.0}),
+    ("linear", {"view": "standardised", "penalty": 30.0}),
+    (
+        "cdan",
+        {
+            "alpha_max": 7.8,
+            "alpha_schedule": "constant",
+            "lambda_domain": 0.38,
+            "lr": 0.0016,
+            "batch_norm": "joint",
+            "lambda_mcc": 0.24,
+            "lambda_self_training": 0.41,
+        },
+    ),
+    ("propagation", {"view": "standardised", "neighbours": 3}),
+    ("linear", {"view": "rebalanced", "pseudo_labels": True, "penalty": 30.0}),
+    ("centroid", {"view": "standardised", "pseudo_labels": True}),
+    ("mcc", {}),
+    ("linear", {"view": "standardised", "pseudo_labels": True}),
+)
 
 
 def family(model: ModelConfig, task: Task) -> str:
@@ -45,6 +78,8 @@ def starts_for(
     """Networks of these `methods`, and simple learners if the search has those."""
     task = prepared.domains.labelled.task
     found = _portfolios().get(family(model, task)) or (usual_starts(model, task) if is_simple else ())
+    if family(model, task) == "classification of frozen images" and task.width == 2:
+        found = _FOR_TWO_CLASSES_OF_PHOTOS
     starts = [(name, own) for name, own in found if (is_simple if _is_simple(name) else name in methods)]
     return completed_starts(starts, model, prepared) if is_simple else starts
 
