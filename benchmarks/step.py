@@ -18,7 +18,7 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.nets.runtime import has_bf16
 from synthetic import synthetic_trainer
 
-CASES = {"dann_mnist": "none", "digits": "per_domain"}  # Ganin et al.'s network, and our default
+CASES = {"dann_mnist": "none", "digits": "per_domain"}  # Ganin et al.'s network, and a smaller one
 LIBRARIES = ("skada", "pytorch-adapt")
 _MATRIX_SIDE = 1024
 

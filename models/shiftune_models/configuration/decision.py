@@ -9,6 +9,8 @@ from typing import Any
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.spellings import name_finder
 
+FEWEST_LABELS = 3  # of the flagged classes, to set a threshold
+
 
 @dataclass(frozen=True)
 class Decision:

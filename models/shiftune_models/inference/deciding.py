@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from shiftune_models.configuration.config import Config, each_place
-from shiftune_models.configuration.decision import read_decision
+from shiftune_models.configuration.decision import FEWEST_LABELS, read_decision
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate
 from shiftune_models.inference.evaluation import answer
 from shiftune_models.inference.model_folder import Expected, check_model_output
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.io.files import PathLike
-from shiftune_models.tasks.classification.rules import FEWEST_LABELS
 
 
 def decide(

@@ -8,14 +8,13 @@ import numpy as np
 import scipy
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.decision import Decision
+from shiftune_models.configuration.decision import FEWEST_LABELS, Decision
 from shiftune_models.tasks.classification.calibration import SMALLEST
 
 if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
 
 CONFIDENCE = 0.9  # that a threshold catches what was asked
-FEWEST_LABELS = 3  # of the flagged classes
 _MARGIN = 0.01  # in log odds, so that no runtime's last digits move a labelled sample across
 _ENDS = (1e-30, 1 - 1e-6)  # what float32 can still compare
 _PRIOR_DEVIATIONS = np.array([2.0, 0.5])  # of a and b, in sigmoid(a + b x log odds)
