@@ -91,8 +91,9 @@ def measure(row: Row, seed: int, data: Path, home: Path) -> dict[str, Any]:
         ).strip(),
     }
     if not row.backbone:  # frozen features have no augmentation
-        figures["unadapted"] = unadapted(spec["name"], found["pick"]["number"], spec["data"]["audit"])
-        figures["augmentation"] = found["pick"]["params"]["augmentation"]
+        leader = found["trials"][shiftune.best(spec["name"]).members[0]]  # an ensemble's heaviest
+        figures["unadapted"] = unadapted(spec["name"], leader["number"], spec["data"]["audit"])
+        figures["augmentation"] = leader["params"]["augmentation"]
     if seed == row.seeds[0]:
         figures["ceiling"] = ceiling(spec["name"], found["baseline"]["number"], spec["data"])
     return figures

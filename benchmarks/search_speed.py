@@ -17,6 +17,7 @@ import yaml
 import shiftune
 from common import arguments, digits, percent, print_table, processor, use_home
 from peers.stock_search import BATCH, CHOICES, RANGES
+from shiftune.records import ENSEMBLE
 from shiftune.specs.space import Space
 from shiftune.system.environment import head_environment, ray_environment
 from shiftune.tracking.mlflow_store import local_uri, open_client
@@ -54,7 +55,7 @@ def run_ours(data: dict[str, str], output: Path, seed: int) -> None:
             model = shiftune.pull("speed", Path(tempfile.mkdtemp(dir=folder), "model"), trial=number)
             return shiftune.evaluate(model, data["audit"]).accuracy
 
-        records = [record for record in shiftune.trials("speed") if not record.is_baseline]
+        records = [x for x in shiftune.trials("speed") if not x.is_baseline and x.method != ENSEMBLE]
         ends = {x.number: client.get_run(x.run_id).info.end_time / 1000 - started for x in records}
         leaders, score = [], -math.inf
         for record in sorted((x for x in records if x.state == "complete"), key=lambda x: ends[x.number]):

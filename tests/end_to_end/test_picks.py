@@ -1,4 +1,4 @@
-"""A default search of a table, from its ensemble to the labels that overrule it."""
+"""A default search, from its ensemble to the labels that overrule it."""
 
 import json
 
@@ -69,6 +69,24 @@ def test_an_outranked_network_is_mixed_and_trained_again_as_it_was_stopped(drift
     mixed.config.save(tmp_path / "best.yaml")
     trained = shiftune.train(tmp_path / "best.yaml", device="cpu")
     assert np.allclose(*(x.probabilities(drifted["test"]) for x in (trained, pulled)), atol=1e-5)
+
+
+def test_small_images_get_an_ensemble_that_ships_like_any_model(images, tmp_path):
+    search_here(default_spec(images, trials=4, stopping={"enabled": False}), report=True)
+    mixed = shiftune.best("toy", trial=shiftune.trials("toy")[-1].number)
+    assert mixed.trial.method == "ensemble" and len(mixed.members) > 1
+
+    def pulled(number):
+        return shiftune.Predictor.load(shiftune.pull("toy", tmp_path / str(number), trial=number))
+
+    found = pulled(mixed.trial.number).probabilities(images["test"])
+    parts = [x.weight * pulled(x.trial).probabilities(images["test"]) for x in mixed.config.members]
+    mean = sum(parts) ** (1 / mixed.config.temperature)
+    assert np.allclose(found, mean / mean.sum(axis=1, keepdims=True), atol=1e-4)
+    mixed.config.save(tmp_path / "best.yaml")
+    trained = shiftune.train(tmp_path / "best.yaml", device="cpu")
+    assert np.allclose(trained.probabilities(images["test"]), found, atol=1e-5)
+    assert shiftune.export(trained, tmp_path / "model.onnx").exists()  # it is checked against ONNX Runtime
 
 
 def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted, tmp_path, home):

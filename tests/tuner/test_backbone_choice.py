@@ -5,7 +5,7 @@ import toys
 from shiftune import InputError
 from shiftune.engine import backbones
 from shiftune.engine.backbones import Machine, default_backbones
-from shiftune.engine.plan import chosen_plan, prepare_options
+from shiftune.engine.plan import chosen_plan, make_plan, prepare_options
 from shiftune.records import Earlier
 from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
@@ -136,3 +136,24 @@ def test_a_discriminant_is_tried_on_photos_only_with_more_than_two_classes(image
         two = images | {"source": toys.save(tmp_path / "two.npz", stored["x"], stored["y"] % 2)}
     plans = (planned(places, tmp_path, backbone=tiny_resnet, frozen=True) for places in (images, two))
     assert ["discriminant" in {x.method for x in plan.space.starts} for plan in plans] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"method": None}, True),
+        ({"method": "dann"}, False),
+        ({"method": "dann", "selection": {"ensemble": True}}, True),
+        ({"method": None, "selection": {"ensemble": False}}, False),
+        ({"method": None, "model": {"backbone": "dann_mnist"}}, False),
+    ],
+)
+def test_only_a_default_search_on_a_small_network_mixes_images_unasked(keys, expected, images, tmp_path):
+    plan, _ = make_plan(load_spec(toys.spec_for(images, **keys)), ArrayStore(tmp_path))
+    assert plan.may_mix == expected
+
+
+def test_an_ensemble_of_large_image_networks_is_refused(images, tmp_path):
+    spec = toys.spec_for(images, model={"backbone": "dann_mnist"}, selection={"ensemble": True})
+    with pytest.raises(InputError, match="glyphs or digits"):
+        make_plan(load_spec(spec), ArrayStore(tmp_path))

@@ -300,6 +300,12 @@ def test_an_outranked_classifier_is_mixed_and_a_dead_one_is_not():
     assert mix(trials, has_classes=False) == {0: 1}
 
 
+def test_on_pixels_the_six_best_finished_networks_are_mixed():
+    finished = [trial(n, score=1 + n / 1000) for n in range(8)]
+    outranked = replace(trial(8, score=1.1), state="outranked", usable=False)
+    assert list(mix([*finished, outranked], are_pixels=True)) == [7, 6, 5, 4, 3, 2]
+
+
 def test_on_features_the_score_counts_for_more_with_more_classes():
     few, many = (mix([trial(0, score=1), trial(1, score=0.98)], feature_classes=n) for n in (2, 16))
     assert (few[0] / few[1], many[0] / many[1]) == pytest.approx(np.exp([0.3, 1.2]), rel=1e-3)

@@ -34,6 +34,7 @@ class Backbone:
     recipe: Mapping[str, Setting] = field(default_factory=dict)  # replaces the shared defaults and ranges
     tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those in a search
     settings: type[Recipe] = Recipe  # a subclass adds settings of its own, which `build` then gets
+    is_small: bool = False  # several can run as an ensemble on a CPU, even on images
 
 
 FEATURE_WIDTH = 256

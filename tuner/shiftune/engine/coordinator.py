@@ -148,7 +148,7 @@ class Coordinator:
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
         may_mix = self.plan.may_mix and is_mixable(
-            ended, self.plan.prepared.domains.labelled.task.has_classes
+            ended, self.plan.prepared.domains.labelled.task.has_classes, not self.plan.is_flat
         )
         if outcome and (may_mix or (usable and outcome.whole is None)):
             self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)

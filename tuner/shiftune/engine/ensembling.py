@@ -26,7 +26,9 @@ _CPU = torch.device("cpu")
 def weights_in(plan: Plan, trials: Sequence[Trial]) -> dict[int, float]:
     model, task = plan.template.model, plan.prepared.domains.labelled.task
     classes = task.width if model.frozen else 2
-    return mix(trials, plan.effective_count, task.has_classes, reads_columns(model), classes)
+    return mix(
+        trials, plan.effective_count, task.has_classes, reads_columns(model), classes, not plan.is_flat
+    )
 
 
 def add_ensemble(coordinator: Coordinator, workload: Workload, open_array: OpenArray) -> None:

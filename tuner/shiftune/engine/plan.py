@@ -72,11 +72,15 @@ class Plan:
         return self.may_mix and self.spec.search.trials >= _FEWEST_TO_MIX
 
     @property
+    def is_flat(self) -> bool:
+        return trained_kind(self.template.model).is_flat
+
+    @property
     def stopping(self) -> StoppingSpec:
         rules = self.spec.search.stopping
         if rules.rungs is None and self.earlier_rungs is not None:
             rules = rules.model_copy(update={"rungs": self.earlier_rungs})
-        return with_rungs(rules, self.template.model.frozen, trained_kind(self.template.model).is_flat)
+        return with_rungs(rules, self.template.model.frozen, self.is_flat)
 
     @property
     def metric(self) -> str:
@@ -170,10 +174,14 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     # A user who asks for DANN wants its loss, and no other's.
     space = Space(methods, model, overrides, is_tuned, starts, {*DEFAULT_METHODS} <= {*methods})
     validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
-    if spec.selection.ensemble and not is_flat:
-        raise InputError("selection.ensemble needs a source of tables, vectors, series or frozen features.")
-    mixes = spec.selection.ensemble
-    mixes = is_simple and spec.selection.validator == "default" if mixes is None else mixes
+    is_small = backbone.is_small and prepared.domains.source is not None
+    if spec.selection.ensemble and not (is_flat or is_small):
+        raise InputError(
+            "selection.ensemble needs a source of tables, vectors, series or frozen features, or of images "
+            "with the backbone glyphs or digits."
+        )
+    if (mixes := spec.selection.ensemble) is None:
+        mixes = (is_simple or (is_small and not spec.method)) and spec.selection.validator == "default"
     stated = _stated_shares(shares, task.strata)
     plan = Plan(spec, space, template, prepared, validator, stated, mixes)
     return replace(plan, earlier_rungs=earlier.rungs, source_metric=spec.selection.metric)

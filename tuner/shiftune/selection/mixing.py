@@ -12,17 +12,18 @@ from shiftune_models.arrays import Array
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
 _NETWORKS_ON_COLUMNS = 6  # they share one weight, and more would each fall below the least
+_NETWORKS_ON_PIXELS = 6  # each costs a whole training and a whole pass, and more gain little
 _SHARPNESS = 15  # a score that is lower by 0.05 gives half the weight
 _REGRESSION_SHARPNESS = 6  # an error that is larger by an eighth does
 _LEAST_WEIGHT = 0.1  # of the greatest
 
 
-def is_mixable(trial: Trial, has_classes: bool) -> bool:
+def is_mixable(trial: Trial, has_classes: bool, are_pixels: bool) -> bool:
     """An outranked network often has other mistakes than the leaders, and no more of them.
 
-    A regression's is left out, since it is imprecise until its learning rate has fallen.
+    In regression and on pixels it is left out, since it is imprecise until its learning rate has fallen.
     """
-    is_outranked = has_classes and trial.state == "outranked" and not trial.is_baseline
+    is_outranked = has_classes and not are_pixels and trial.state == "outranked" and not trial.is_baseline
     return (trial.usable or is_outranked) and trial.method != ENSEMBLE
 
 
@@ -32,9 +33,10 @@ def mix(
     has_classes: bool = True,
     are_columns: bool = False,
     feature_classes: int = 2,  # how many classes there are, if a frozen backbone's features are read
+    are_pixels: bool = False,
 ) -> dict[int, float]:
     """Weights by trial, the heaviest first. No score can name the best, but a mean is seldom far off."""
-    usable = [trial for trial in trials if is_mixable(trial, has_classes)]
+    usable = [trial for trial in trials if is_mixable(trial, has_classes, are_pixels)]
     if not has_classes and not validation_count:  # its first trials are the baselines, where those are right
         usable = [trial for trial in usable if not trial.is_baseline]
     members: list[Trial] = []
@@ -46,7 +48,7 @@ def mix(
     if are_columns and not validation_count:
         spare = [x.number for x in members if "view" not in x.params][_NETWORKS_ON_COLUMNS:]
         members = [x for x in members if x.number not in spare]
-    if not (members := members[:MOST_MEMBERS]):
+    if not (members := members[: _NETWORKS_ON_PIXELS if are_pixels else MOST_MEMBERS]):
         return {}
     scores = np.array([trial.measures["score"] for trial in members])
     # Any split of such features in two pleases their neighbours, but few wrong splits into many classes do.

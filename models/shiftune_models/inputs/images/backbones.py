@@ -20,7 +20,9 @@ _FOR_VGG = FOR_PHOTOS | recipe_with(dropout={"default": 0.0})
 FOR_COLOUR_DIGITS = ADAMW | NORMED | augmented("affine", Choice(("affine", "affine_colour")))
 
 SMALL_BACKBONES = {
-    name: Backbone(build, 2000, sizes=(28, 32), smallest=16, recipe=_FOR_GLYPHS, tuned=ADAMW | NORMED)
+    name: Backbone(
+        build, 2000, sizes=(28, 32), smallest=16, recipe=_FOR_GLYPHS, tuned=ADAMW | NORMED, is_small=True
+    )
     for name, build in (("glyphs", glyphs), ("digits", digits))
 }
 BACKBONES = SMALL_BACKBONES | {
