@@ -13,7 +13,7 @@ from typing import Any, get_args, get_origin
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Params
-from shiftune_models.configuration.versions import since_version_2
+from shiftune_models.configuration.versions import since_version_2, since_version_3
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document, to_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
@@ -21,7 +21,7 @@ from shiftune_models.io.remote import is_uri
 
 logger = logging.getLogger(__name__)
 
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
 ARRAY_KINDS = ("images", "series")
@@ -70,6 +70,7 @@ class DataConfig:
     window: int | None = since_version_2(None)  # the rows of a long table that make one sample
     stride: int | None = since_version_2(None)
     source_weights: tuple[float, ...] = since_version_2(())  # one for each source
+    weight_column: str | None = since_version_3(None)  # how much each labelled row counts
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
@@ -104,7 +105,7 @@ class DataConfig:
 
     def unread_columns(self) -> list[str]:
         """Those that are neither numbers nor categories to the network, besides the label."""
-        named = filter(None, (self.id_column, self.group_column, self.time_column))
+        named = filter(None, (self.id_column, self.group_column, self.time_column, self.weight_column))
         return [*named, *self.ignore_columns, *self.text_columns()]
 
     def text_columns(self) -> list[str]:

@@ -1,9 +1,15 @@
-"""Which version of the config a field came with."""
+"""Which version of the config a field came with.
+
+Such a field is written only where it is used, and a config has the version of the newest one that it uses.
+"""
 
 from dataclasses import field
 from typing import Any
 
 
 def since_version_2(default: Any, compare: bool = True) -> Any:
-    """A field that is written only where it is used. A config that uses none is still of version 1."""
     return field(default=default, compare=compare, metadata={"version": 2})
+
+
+def since_version_3(default: Any) -> Any:
+    return field(default=default, metadata={"version": 3})

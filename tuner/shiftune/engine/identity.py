@@ -64,6 +64,7 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "data.validation_fraction": data.validation_fraction,
         "data.group_column": data.group_column,
         "data.time_column": data.time_column,
+        "data.weight_column": data.weight_column,
         "data.unknown_classes": data.unknown_classes,
         "the task": plan.prepared.domains.labelled.task.name,
         "data.text_column": data.text_columns(),

@@ -76,6 +76,7 @@ class DataSpec(Section):
     id_column: str | None = None
     group_column: str | None = None
     time_column: str | None = None
+    weight_column: str | None = None
     ignore_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     category_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     number_columns: Annotated[list[str], BeforeValidator(as_list)] = []
