@@ -56,6 +56,9 @@ class Trial:
         return cls(**{names.get(key, key): value for key, value in stored.items()})
 
 
+TEXT_READINGS = ("counts", "as_published")  # keys of an architecture that a search keeps
+
+
 @dataclass(frozen=True)
 class Earlier:
     """A search goes on with the choices that it began with, so that its trials compare."""
@@ -66,6 +69,8 @@ class Earlier:
     predates_checks: bool = False  # and has the preprocessing of that time
     predates_recipe: bool = False  # a method that it names runs as published
     rungs: list[float] | None = None
+    architecture: dict[str, Any] = field(default_factory=dict)  # keys that a new search may set otherwise
+    text_columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

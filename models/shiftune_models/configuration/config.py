@@ -11,7 +11,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.model import MissingCodes, ModelConfig
 from shiftune_models.configuration.settings import Params
 from shiftune_models.configuration.versions import since_version_2, since_version_3
 from shiftune_models.errors import InputError, unknown_name
@@ -25,6 +25,7 @@ CONFIG_VERSION = 3
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
 ARRAY_KINDS = ("images", "series")
+TIME_UNITS = ("ns", "us", "ms", "s", "min", "h", "d")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
 
@@ -33,6 +34,10 @@ Places = str | tuple[str, ...]
 
 def each_place(places: PathLike | Sequence[str]) -> list[str]:
     return [os.fspath(places)] if isinstance(places, str | os.PathLike) else list(places)
+
+
+def one_or_several(names: Sequence[str]) -> Places:
+    return names[0] if len(names) == 1 else tuple(names)
 
 
 def map_places(change: Callable[[str], str], places: str | Sequence[str]) -> Places:
@@ -54,7 +59,7 @@ class DataConfig:
     label_column: str | None = None
     id_column: str | None = None
     group_column: str | None = None
-    time_column: str | None = None
+    time_column: str | tuple[str, ...] | None = None  # several make one, such as a date and a time
     ignore_columns: tuple[str, ...] = ()
     category_columns: tuple[str, ...] = ()
     decimal: str = "."  # empty until the data has been looked at
@@ -71,6 +76,13 @@ class DataConfig:
     stride: int | None = since_version_2(None)
     source_weights: tuple[float, ...] = since_version_2(())  # one for each source
     weight_column: str | None = since_version_3(None)  # how much each labelled row counts
+    time_step: float | None = since_version_3(
+        None
+    )  # between a window's steps. Without one, nothing is resampled
+    time_unit: str | None = since_version_3(None)  # of time_step, where the files show it
+    # By column, or under "*" for all others. Nothing else is a code in a column that is named here.
+    missing_codes: dict[str, list[float]] | None = since_version_3(None)  # noqa: RUF009
+    label_codes: MissingCodes = since_version_3(MissingCodes())  # noqa: RUF009  # measured, and in no spec
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
@@ -83,6 +95,10 @@ class DataConfig:
             raise InputError("data.window must be at least 2, and cannot go with data.text_column.")
         if self.stride is not None and not 1 <= self.stride <= (self.window or 0):
             raise InputError("data.stride needs data.window, and must be from 1 to that.")
+        if self.time_step is not None and not (self.window and 0 < self.time_step < math.inf):
+            raise InputError("data.time_step needs data.window, and must be above 0.")
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise unknown_name("data.time_unit", self.time_unit, TIME_UNITS)
         count, weights = len(each_place(self.source or ())), self.source_weights
         if weights and (len(weights) != count or min(weights) < 0 or not 0 < max(weights) < math.inf):
             raise InputError(
@@ -105,8 +121,11 @@ class DataConfig:
 
     def unread_columns(self) -> list[str]:
         """Those that are neither numbers nor categories to the network, besides the label."""
-        named = filter(None, (self.id_column, self.group_column, self.time_column, self.weight_column))
+        named = filter(None, (self.id_column, self.group_column, *self.time_columns(), self.weight_column))
         return [*named, *self.ignore_columns, *self.text_columns()]
+
+    def time_columns(self) -> list[str]:
+        return each_place(self.time_column or ())
 
     def text_columns(self) -> list[str]:
         return each_place(self.text_column or ())

@@ -4,15 +4,38 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from shiftune_models.configuration.versions import since_version_2
+from shiftune_models.configuration.versions import since_version_2, since_version_3
 from shiftune_models.errors import InputError, unknown_name
 
 if TYPE_CHECKING:  # `shiftune --help` does without NumPy
     from shiftune_models.arrays import Array
 
 FITS, FILTERS = ("shorter", "both", "longer"), ("bicubic", "bilinear", "nearest")
+
+
+@dataclass(frozen=True)
+class MissingCodes:
+    """The numbers that stand for a gap in one column."""
+
+    values: tuple[float, ...] = since_version_3(())  # stated, or found in training
+    # The usual codes, such as -9999, are gaps too below the first of these and above the second.
+    bounds: tuple[float, ...] = since_version_3(())
+
+    def __post_init__(self) -> None:
+        if len(self.bounds) not in (0, 2):
+            raise InputError("The bounds of a column's missing codes must be two numbers, or none.")
+
+
+@dataclass(frozen=True)
+class ArrayColumn:
+    """One column of an array. It is read as it is, unless float32 would damage it."""
+
+    median: float  # fills its gaps
+    missing: MissingCodes
+    centre: float = since_version_3(0.0)
+    deviation: float = since_version_3(1.0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +50,8 @@ class Column:
     unit: str = since_version_2("")  # typed beside its numbers
     length: int = since_version_2(1)  # of the list of numbers in each cell
     is_sparse: bool = since_version_2(False)  # mostly gaps, so a table may well have no value
+    # Stored labels know their target by the repr of its columns, so a new field has to stay out of that.
+    missing: MissingCodes = field(default=MissingCodes(), repr=False, metadata={"version": 3})
 
     @property
     def width(self) -> int:
@@ -83,6 +108,7 @@ class ModelConfig:
     # Of a backbone from a list: where its features start among joined ones. They are brought to one length.
     offset: int | None = since_version_2(None)
     last_blocks: int = since_version_2(0)  # only these are fine-tuned, on stored activations
+    array_columns: tuple[ArrayColumn, ...] = since_version_3(())  # of vectors: one for each, or one for all
 
     @property
     def label(self) -> str:
@@ -150,5 +176,13 @@ class ModelConfig:
 
     def trained_part(self, samples: "Array") -> "Array":
         """A frozen backbone's features may stand beside others, which only some learners read."""
+        return self.trained_rows(samples)[:] if samples.dtype == object else self.trained_rows(samples)
+
+    def trained_rows(self, samples: "Array") -> "Array":
+        """Return `trained_part` for a caller that only takes rows of it. Sparse ones stay so until then."""
+        from shiftune_models.sparse_rows import DenseView
+
         start, width = self.offset or 0, self.trained_shape[0]
+        if samples.dtype == object:
+            return cast("Array", DenseView(samples, width))
         return samples[:, start : start + width] if self.frozen and samples.shape[1] > width else samples

@@ -54,6 +54,7 @@ class ModelChoices:
     std: Sequence[float] = ()
     last_blocks: int = 0
     predates_checks: bool = False  # in no spec: true for a search that began before backbones were checked
+    architecture: Mapping[str, Any] = field(default_factory=dict)  # in no spec: what a search began with
     is_part: bool = False  # in no spec: its features may be joined with those of the others in its list
 
 

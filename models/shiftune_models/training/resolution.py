@@ -43,6 +43,7 @@ def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> Model
         architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
     elif name not in kind.backbones:
         architecture = kind.architecture(name, given.predates_checks)
+        architecture |= {key: kept for key, kept in given.architecture.items() if key in architecture}
         pretrained = not is_student and given.pretrained is not False
         is_usually_frozen = pretrained and (kind.prefers_frozen or not given.backbone)
         frozen = is_usually_frozen if given.frozen is None else given.frozen

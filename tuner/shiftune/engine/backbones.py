@@ -2,10 +2,11 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import joblib
 
 from shiftune.records import Earlier
 from shiftune.specs.spec import Spec
@@ -40,7 +41,7 @@ class Machine:
 
     @classmethod
     def here(cls) -> "Machine":
-        return cls(os.cpu_count() or 1)
+        return cls(joblib.cpu_count())
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def fetch_options(
 ) -> list[Option]:
     """A default that cannot be downloaded is left out."""
     kind, names = KINDS[opened[leading_role(opened)].kind], _names(spec, opened, earlier, machine)
-    given = ModelChoices(**spec.model.choices(), predates_checks=earlier.predates_checks)
+    given = ModelChoices(
+        **spec.model.choices(), predates_checks=earlier.predates_checks, architecture=earlier.architecture
+    )
     if not spec.model.backbone and earlier.backbones and earlier.backbones[0] in kind.backbones:
         return [_option(spec, replace(given, backbone=earlier.backbones[0]), opened, store)]
     is_listed, options = len(names) > 1 or earlier.is_listed, []

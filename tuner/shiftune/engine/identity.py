@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftune.engine.plan import Plan
+from shiftune.records import TEXT_READINGS
 from shiftune.system.home import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.documents import check_version
 
 SEARCH_VERSION = 2  # version 1 counted repeated rows in its scores
+_SEEN_IN_CONTENT = {"data.group_column", "data.time_column"}  # a change that matters also changes a hash
 
 
 def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,13 +40,15 @@ def with_submitter(name: str, manifest: Mapping[str, Any], submission: Submissio
 
 def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
     check_version(manifest["version"], SEARCH_VERSION, f"The search {name}")
-    for key, before in manifest["identity"].items():
-        if (now := identity.get(key)) != before:
-            change = "" if key.startswith(("the content", "the MLflow")) else f" from {before} to {now}"
-            raise InputError(
-                f"The search {name} exists, and {key} has changed{change}, so its trials would not "
-                "compare. Change it back to continue, or give the spec a new name."
-            )
+    changed = {key: x for key, x in manifest["identity"].items() if identity.get(key) != x}
+    if changed.keys() - _SEEN_IN_CONTENT:
+        key, before = next(iter(changed.items()))
+        is_hash = key.startswith(("the content", "the MLflow"))
+        change = "" if is_hash else f" from {before} to {identity.get(key)}"
+        raise InputError(
+            f"The search {name} exists, and {key} has changed{change}, so its trials would not "
+            "compare. Change it back to continue, or give the spec a new name."
+        )
 
 
 def identity_of(plan: Plan) -> dict[str, Any]:
@@ -63,11 +67,12 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "the columns": list(kind_of(model).named_inputs(model)),
         "data.validation_fraction": data.validation_fraction,
         "data.group_column": data.group_column,
-        "data.time_column": data.time_column,
+        "data.time_column": data.time_columns() if isinstance(data.time_column, tuple) else data.time_column,
         "data.weight_column": data.weight_column,
         "data.unknown_classes": data.unknown_classes,
         "the task": plan.prepared.domains.labelled.task.name,
         "data.text_column": data.text_columns(),
+        "the reading of text": [key for key in TEXT_READINGS if model.architecture.get(key)],
         "the input shape": list(model.input_shape),
         "the list of inputs": list(data.hashes),
         **{f"the content of the {role}": found for role, found in data.hashes.items()},

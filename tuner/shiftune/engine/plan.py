@@ -14,7 +14,7 @@ from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Origin, TrainConfig
+from shiftune_models.configuration.config import Config, Origin, TrainConfig, one_or_several
 from shiftune_models.configuration.decision import read_decision
 from shiftune_models.configuration.recipe import SOURCES
 from shiftune_models.data.store import ArrayStore
@@ -120,7 +120,11 @@ def prepare_options(
     """The data as each of the spec's backbones reads it."""
     methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
-    opened = open_domains(spec.data.to_config(spec.task))
+    data = spec.data.to_config(spec.task)
+    if not data.text_column and earlier.text_columns is not None:  # an empty tuple keeps it from guessing
+        data = replace(data, text_column=one_or_several(earlier.text_columns))
+    opened = open_domains(data)
+    opened.data = replace(opened.data, text_column=opened.data.text_column or None)
     options = fetch_options(spec, opened, store, earlier, machine or Machine.here())
     for option in options:  # before any sample is encoded
         _check_methods(plan_with(spec, option, earlier), store)

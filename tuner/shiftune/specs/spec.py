@@ -36,7 +36,14 @@ from shiftune.specs.values import (
 )
 from shiftune.system.home import check_name, check_reference
 from shiftune.system.urls import without_password
-from shiftune_models.configuration.config import MAX_SEED, ROLES, DataConfig, each_place, top_module
+from shiftune_models.configuration.config import (
+    MAX_SEED,
+    ROLES,
+    DataConfig,
+    each_place,
+    one_or_several,
+    top_module,
+)
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document
 from shiftune_models.io.files import PathLike
@@ -52,6 +59,11 @@ def _at_most_one(gpus: float) -> float:
             "a trial trains on one GPU, and the others would idle. Give 1, or a share such as 0.5"
         )
     return gpus
+
+
+def _by_column(codes: Any) -> Any:
+    """A plain list of codes holds for every column."""
+    return {str(name): own for name, own in codes.items()} if isinstance(codes, Mapping) else {"*": codes}
 
 
 class Section(BaseModel):
@@ -75,7 +87,7 @@ class DataSpec(Section):
     label_column: LabelColumn | None = None
     id_column: str | None = None
     group_column: str | None = None
-    time_column: str | None = None
+    time_column: Annotated[list[str], BeforeValidator(as_list)] = []
     weight_column: str | None = None
     ignore_columns: Annotated[list[str], BeforeValidator(as_list)] = []
     category_columns: Annotated[list[str], BeforeValidator(as_list)] = []
@@ -88,15 +100,20 @@ class DataSpec(Section):
     text_column: Annotated[list[str], BeforeValidator(as_list)] = []
     window: int | None = Field(default=None, ge=2)
     stride: int | None = Field(default=None, ge=1)
+    time_step: float | None = Field(default=None, gt=0)
+    time_unit: Annotated[str, BeforeValidator(lower)] | None = None
+    missing_codes: (
+        Annotated[dict[str, Annotated[list[float], BeforeValidator(as_list)]], BeforeValidator(_by_column)]
+        | None
+    ) = None
     source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:
         """Without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
         del given["audit"], given["decimal"]
-        given["text_column"] = (
-            self.text_column[0] if len(self.text_column) == 1 else given["text_column"] or None
-        )
+        for key in ("text_column", "time_column"):
+            given[key] = one_or_several(given[key]) or None
         return DataConfig(**given, decimal=self.decimal or "", task=task)
 
 

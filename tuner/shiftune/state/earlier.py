@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from shiftune.records import Earlier
+from shiftune.records import TEXT_READINGS, Earlier
 from shiftune.specs.space import Space
 from shiftune.state.locking import SearchLock
 from shiftune.state.study import Study
@@ -25,4 +25,6 @@ def earlier_search(lock: SearchLock) -> Earlier:
         not identity.get("the backbone's check"),
         "model.class_names" not in identity,
         identity.get("search.stopping.rungs"),
+        {key: key in identity.get("the reading of text", ()) for key in TEXT_READINGS},
+        tuple(identity.get("data.text_column", ())),
     )
