@@ -76,9 +76,7 @@ class DataConfig:
     stride: int | None = since_version_2(None)
     source_weights: tuple[float, ...] = since_version_2(())  # one for each source
     weight_column: str | None = since_version_3(None)  # how much each labelled row counts
-    time_step: float | None = since_version_3(
-        None
-    )  # between a window's steps. Without one, nothing is resampled
+    time_step: float | None = since_version_3(None)  # that a long table is resampled to
     time_unit: str | None = since_version_3(None)  # of time_step, where the files show it
     # By column, or under "*" for all others. Nothing else is a code in a column that is named here.
     missing_codes: dict[str, list[float]] | None = since_version_3(None)  # noqa: RUF009
