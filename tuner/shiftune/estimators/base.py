@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from shiftune.estimators.fitting import fit_here, fit_recorded
-from shiftune.estimators.pipelines import through_pipeline
+from shiftune.estimators.pipelines import PipelineStep
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import MAX_SEED
 from shiftune_models.errors import InputError
@@ -38,7 +38,7 @@ def _as_value_errors() -> Iterator[None]:
         raise ValueError(str(error)) from error
 
 
-class _ShiftEstimator(BaseEstimator):
+class _ShiftEstimator(PipelineStep):
     _task: str
     # With metadata routing, a pipeline or a cross-validation passes it on without being asked.
     __metadata_request__fit = {"X_target": True}  # noqa: RUF012
@@ -64,7 +64,7 @@ class _ShiftEstimator(BaseEstimator):
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        target = X if X_target is None else through_pipeline(X, X_target)
+        target = X if X_target is None else self._through_pipelines(X_target)
         source = self._samples(X, is_first=True)
         labels = self._labels(
             column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
