@@ -1,8 +1,12 @@
+import os
+
 import pytest
 
 from shiftune import InputError
+from shiftune.engine.backbones import Machine
 from shiftune.ray_backend.capacity import Growth, find_slots
 from shiftune.ray_backend.cluster import growth
+from shiftune.ray_backend.local_head import head_command
 from shiftune.specs.spec import ResourcesSpec, load_spec
 
 HEAD, ONE_GPU, TWO_GPUS = {}, {"CPU": 4, "GPU": 1}, {"CPU": 8, "GPU": 2}
@@ -71,3 +75,31 @@ def test_gpus_that_torch_cannot_use_give_way_to_every_core_unless_the_spec_asks_
 
 def test_a_worker_on_a_retired_gpu_does_not_count_toward_the_concurrency():
     assert [slots([TWO_GPUS], concurrency=1).wanted([TWO_GPUS], idle) for idle in (0, 1, 2)] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "workers", "spare"),
+    [
+        ([{"CPU": 16, "GPU": 1}], {}, 1, 15),
+        ([{"CPU": 16, "GPU": 1}], {}, 0, 16),
+        ([{"CPU": 16, "GPU": 1}], {"concurrency": 4}, 1, 3),
+        ([{"CPU": 16, "GPU": 1}], {"gpus_per_trial": 0.5, "cpus_per_trial": 4}, 2, 2),
+        ([ONE_GPU, {"CPU": 6}], {}, 1, 9),
+        ([{"CPU": 2, "GPU": 2}], {}, 2, 0),
+        ([{"CPU": 16}], {}, 3, 0),
+    ],
+)
+def test_the_cores_that_the_gpus_workers_leave_are_spare(nodes, options, workers, spare):
+    assert slots(nodes, **options).spare(nodes, workers) == spare
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs an affinity mask")
+def test_this_machine_has_only_the_cores_that_this_process_may_use(tmp_path):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert Machine.here().cores == 1
+        assert "--num-cpus=1" in head_command(tmp_path, {})
+        assert [x for x in head_command(tmp_path, {"num_cpus": 3}) if "num-cpus" in x] == ["--num-cpus=3"]
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -15,6 +15,7 @@ from shiftune.engine.messages import Update
 from shiftune.engine.trial_run import TrialRun
 from shiftune.state.storage import Storage
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.methods import METHODS
 
 DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
 
@@ -81,6 +82,65 @@ def die_on(dispatcher, *gpus):
         assert dispatcher.admits("w", gpu)
         dispatcher.assign("w", gpu)
         dispatcher.died("w", "CUDA error", had_started=True)
+
+
+@pytest.fixture
+def on_one_gpu(tables, tmp_path):
+    """Gives a dispatcher of a table's search on a node with one GPU, and its trials."""
+
+    def start(cores, method=None, **search):
+        spec = toys.spec_for(tables, method=method, search={"trials": 20, "baselines": 2} | search)
+        coordinator = stack.enter_context(driver({k: x for k, x in spec.items() if x}, tmp_path))
+        storage = Storage(str(tmp_path))
+        return Dispatcher(coordinator, storage, lambda idle: 1, lambda n, idle: cores - n), coordinator.trials
+
+    with ExitStack() as stack:
+        yield start
+
+
+def run_all(dispatcher, **worker):
+    """Return the learners of the trials that one worker gets."""
+    learners = []
+    while assignment := dispatcher.assign("w", **worker):
+        learners.append(METHODS[assignment.config.method].learner)
+        dispatcher.report("w", DONE)
+    return learners
+
+
+def test_trials_that_use_no_gpu_fill_the_cores_beside_it(on_one_gpu):
+    dispatcher, trials = on_one_gpu(cores=6)
+    assert (dispatcher.wanted_workers(), dispatcher.wanted_workers(is_spare=True)) == (1, 5)
+    assert set(run_all(dispatcher, gpu=A)) == {"gradient"}
+    assert (dispatcher.wanted_workers(), dispatcher.wanted_workers(is_spare=True)) == (0, 6)
+    assert set(run_all(dispatcher, is_spare=True)) == {"simple"}
+    assert (dispatcher.work, sum(not trial.is_baseline for trial in trials)) == (0, 19)  # and the ensemble
+
+
+def test_with_no_core_to_spare_the_gpus_worker_runs_every_trial(on_one_gpu):
+    dispatcher, _ = on_one_gpu(cores=1)
+    assert (dispatcher.wanted_workers(), dispatcher.wanted_workers(is_spare=True)) == (1, 0)
+    learners = run_all(dispatcher, gpu=A)
+    assert "simple" in learners[:4] and learners[-1] == "gradient" and not dispatcher.work
+
+
+def test_a_search_of_simple_learners_asks_for_no_gpu(on_one_gpu):
+    dispatcher, _ = on_one_gpu(cores=16, method="trees")
+    assert (dispatcher.wanted_workers(), dispatcher.wanted_workers(is_spare=True)) == (0, 16)
+
+
+def test_a_simple_learner_that_the_sampler_chooses_goes_to_a_free_core(on_one_gpu):
+    dispatcher, trials = on_one_gpu(cores=30, method=["dann", "linear"], sampler="random", baselines=0)
+    assert set(run_all(dispatcher, gpu=A)) == {"gradient"}
+    assert len(run_all(dispatcher, is_spare=True)) == sum(trial.method == "linear" for trial in trials) > 2
+    assert [trial.state for trial in trials] == ["complete"] * 20
+
+
+def test_a_network_whose_worker_died_waits_for_a_gpu(on_one_gpu):
+    dispatcher, _ = on_one_gpu(cores=4)
+    first = dispatcher.assign("a", A)
+    dispatcher.died("a", "Pre-empted.", had_started=True)
+    assert "gradient" not in run_all(dispatcher, is_spare=True)
+    assert dispatcher.assign("b", A).number == first.number
 
 
 def test_a_gpu_that_fails_its_test_gets_no_trial_and_another_worker_is_asked_for(dispatching, caplog):

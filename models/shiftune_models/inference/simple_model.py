@@ -12,6 +12,7 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
+from shiftune_models.nets.boosting import load_lightgbm
 from shiftune_models.nets.extractor import Extractor
 from shiftune_models.tasks.base import Inference, Task
 
@@ -70,8 +71,7 @@ class LinearHead:
 class TreeHead:
     def __init__(self, text: Array) -> None:
         """From the bytes of LightGBM's text format."""
-        import lightgbm
-
+        lightgbm = load_lightgbm()
         self.text = text
         try:
             self._booster = lightgbm.Booster(model_str=text.tobytes().decode())

@@ -37,6 +37,7 @@ class Algorithm:
     # The settings that do nothing while another has some value. Not inherited: a subclass may use them.
     unused: ClassVar[Unused] = {}
     learner: ClassVar[str]
+    uses_gpu: ClassVar[bool] = False  # otherwise a search runs it on a core, beside those that do
     tasks: ClassVar[tuple[str, ...]] = ()  # those that its mathematics allows, if not all
 
 
@@ -47,6 +48,7 @@ class Method(nn.Module, Algorithm):
     """
 
     learner = "gradient"
+    uses_gpu = True
     # Past its warm-ups, every step runs the same operations, so a CUDA graph may replay it. Not inherited.
     replayable: ClassVar[bool] = False
     recipe: ClassVar[Mapping[str, Setting]] = {}  # replaces the shared defaults and ranges

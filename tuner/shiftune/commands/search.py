@@ -17,11 +17,13 @@ from shiftune.engine.messages import Workload
 from shiftune.engine.outcomes import predict_target
 from shiftune.engine.plan import Plan, prepare_options
 from shiftune.engine.summaries import described, profiled
+from shiftune.engine.trial_queue import uses_gpu
 from shiftune.engine.workload import prepare_workload, with_best_backbones
 from shiftune.ray_backend import cluster
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.features import encoding_on_ray, predict_on_gpu
 from shiftune.ray_backend.local_head import head_in_advance
+from shiftune.ray_backend.pool import WorkerPool
 from shiftune.ray_backend.reverse_validation import reverse_accuracies
 from shiftune.ray_backend.tune_loop import run_trials
 from shiftune.records import Best, Selection
@@ -37,7 +39,7 @@ from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.cache import using_cache
 from shiftune.system.collector import collect_as_before
 from shiftune.system.console import if_slow, note
-from shiftune.system.failures import RETRY_SECONDS, is_full_disk, with_retries
+from shiftune.system.failures import RETRY_SECONDS, doing, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
 from shiftune.system.signals import handling
 from shiftune.system.urls import first_line
@@ -103,7 +105,8 @@ def run(spec: Spec, options: Options) -> Best:
         stored = StoredSearch(spec.name, options.uri)
         return stored, best_of(stored)
 
-    stored, result = with_retries(read, (TrackingError,), "MLflow")
+    with doing("reading the search's result"):
+        stored, result = with_retries(read, (TrackingError,), "MLflow")
     try:
         if stored.decisions.labels:
             stored.keep_decisions()
@@ -148,16 +151,20 @@ def _drive(spec: Spec, options: Options) -> None:
 
         here = spec.moved(options.uploads)
         earlier, say = earlier_search(lock), note if options.show_progress else lambda text: None
-        with if_slow(lambda: say(f"{spec.name}: reading the data, and fetching any backbones.")):
+        reading = "reading the data, and fetching any backbones"
+        with doing(reading), if_slow(lambda: say(f"{spec.name}: {reading}.")):
             backbones = prepare_options(here, arrays, earlier, machine)
 
         @cache
         def connected() -> Slots:
             stack.enter_context(cluster.connected())
+            stack.callback(pool.close)
             return cluster.slots_for(spec)
 
-        encoding = encoding_on_ray(arrays, connected, say)
-        plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, encoding)
+        pool = WorkerPool(connected)
+        encoding = encoding_on_ray(arrays, pool, say)
+        with doing("preparing the data"):
+            plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, encoding)
         # An upload is gone when its job ends, so configs name what it was a copy of.
         plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
         audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
@@ -191,7 +198,7 @@ def _drive(spec: Spec, options: Options) -> None:
         outputs = OutputStore(records.storage, data.task)
         coordinator = Coordinator(plan, records.study, records.trials, outputs, observer, warm_starts)
         try:
-            found_one = _try_and_select(coordinator, observer, records, arrays, slots)
+            found_one = _try_and_select(coordinator, observer, records, arrays, pool)
         except Busy:
             raise  # another driver has taken over, and the records are its own
         except BaseException as error:
@@ -228,14 +235,17 @@ def _try_and_select(
     observer: AuditingObserver,
     records: SearchRecords,
     arrays: ArrayStore,
-    slots: Slots,
+    pool: WorkerPool,
 ) -> bool:
     """Whether any trial is usable."""
     plan, progress = coordinator.plan, observer.progress
-    encoding = encoding_on_ray(arrays, lambda: slots, progress.note)
-    workload = prepare_workload(plan, observer.audit.inputs if observer.audit else None, arrays, encoding)
+    encoding = encoding_on_ray(arrays, pool, progress.note)
+    with doing("computing what the trials share"):
+        workload = prepare_workload(plan, observer.audit.inputs if observer.audit else None, arrays, encoding)
+    pool.close()  # the trials need its cores and GPUs
     cluster.send_by_value(workload.packages)
 
+    @doing("choosing and recording the winner")
     def select(reverse: ReverseAccuracies | None) -> int | None:
         selection = give_verdict(coordinator.pool(workload.survey, reverse), plan.validator)
         _record_selection(selection, plan, coordinator, records.recorder, arrays)
@@ -244,43 +254,54 @@ def _try_and_select(
 
     try:
         if any(coordinator.remaining()):
-            with progress.running(*coordinator.remaining(), plan.mixes):
-                run_trials(coordinator, workload, arrays, records.storage, slots)
+            with doing("running the trials"), progress.running(*coordinator.remaining(), plan.mixes):
+                _note_spare_cores(coordinator, pool.slots(), progress)
+                run_trials(coordinator, workload, arrays, records.storage, pool.slots())
     except KeyboardInterrupt:
         with suppress(ShiftuneError):
             coordinator.interrupt()
         select(None)  # from the trials that have ended
         raise
     if plan.mixes:
-        add_ensemble(coordinator, workload, arrays.open)
+        with doing("building the ensemble"):
+            add_ensemble(coordinator, workload, arrays.open)
     if any(coordinator.remaining()):
         left = sum(coordinator.remaining())
         progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
-    if (winner := select(partial(reverse_accuracies, coordinator, workload, arrays, slots))) is None:
+    if (winner := select(partial(reverse_accuracies, coordinator, workload, arrays, pool))) is None:
         return False
     if not records.recorder.is_predicted_whole(winner) and winner in coordinator.outputs.with_models():
         try:
-            _predict_whole(coordinator, winner, workload, records.recorder, arrays, slots)
+            _predict_whole(coordinator, winner, workload, records.recorder, arrays, pool)
         except ShiftuneError as error:
             logger.warning("The winner's predictions in MLflow cover only a sample of the target. %s", error)
     return True
 
 
+def _note_spare_cores(coordinator: Coordinator, slots: Slots, progress: Progress) -> None:
+    space = coordinator.plan.space
+    if slots.gpus and (space.simple or not all(map(uses_gpu, space.methods))):
+        spare = slots.spare(cluster.live_nodes(), slots.count)
+        if spare:
+            progress.note(f"Up to {spare} more that use no GPU run beside them, on CPU cores.")
+
+
+@doing("predicting the whole target")
 def _predict_whole(
     coordinator: Coordinator,
     number: int,
     workload: Workload,
     recorder: Recorder,
     arrays: ArrayStore,
-    slots: Slots,
+    pool: WorkerPool,
 ) -> None:
     config, stored = (
         resolve(coordinator.config(coordinator.trials[number])),
         coordinator.outputs.model(number),
     )
     is_heavy, train = trained_kind(config.model).is_heavy, config.train
-    if is_heavy and slots.gpus:
-        found = predict_on_gpu(config, stored, workload, arrays, slots)
+    if is_heavy and pool.slots().gpus:
+        found = predict_on_gpu(config, stored, workload, arrays, pool)
     elif is_heavy and recorder.target_count > len(coordinator.trials) * train.steps * train.batch_size:
         raise ShiftuneError("All of it would take too long beside this search: use `shiftune predict`.")
     else:

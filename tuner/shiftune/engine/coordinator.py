@@ -61,8 +61,11 @@ class Coordinator:
     def remaining(self) -> tuple[int, int]:
         return self.queue.remaining(self.trials)
 
-    def start_next(self) -> Trial | None:
-        if (order := self.queue.next(self.trials)) is None:
+    def start_next(self, on_gpu: bool | None = None) -> Trial | None:
+        """Start the next trial, or with `on_gpu`, the next that may use a GPU or the next that does not."""
+        orders = self.queue.startable(self.trials)
+        order = next((x for x in orders if on_gpu in (None, self.queue.may_use_gpu(x))), None)
+        if order is None:
             return None
         self.queue.start_clock()
         number = len(self.trials)

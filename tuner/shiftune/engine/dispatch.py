@@ -2,6 +2,8 @@
 
 A config is chosen only once its worker runs. So workers can be asked for long before their nodes exist,
 and the sampler still knows every trial that has ended by then.
+
+Where workers hold GPUs, the cores that they leave get *spare* workers, for the trials that use no GPU.
 """
 
 import logging
@@ -13,6 +15,7 @@ from dataclasses import dataclass, field
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.gpus import Gpu, GpuHealth
 from shiftune.engine.messages import Assignment, Update, checkpoint_name
+from shiftune.engine.trial_queue import uses_gpu
 from shiftune.records import Trial
 from shiftune.specs.values import seconds
 from shiftune.state.storage import Storage
@@ -32,17 +35,28 @@ _MOST_FALSE_STARTS = 5  # beyond one for each worker, which a lost node may take
 class _Running:
     trial: Trial
     gpu: Gpu | None
+    is_spare: bool
     heard: float = field(default_factory=time.monotonic)
 
 
 class Dispatcher:
     """Workers go by the ids of Tune's trials. One of ours may take several of those."""
 
-    def __init__(self, coordinator: Coordinator, storage: Storage, capacity: Callable[[int], int]) -> None:
-        """`capacity` gives how many workers fit, when so many of them are idle."""
-        self._coordinator, self._storage, self._capacity = coordinator, storage, capacity
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        storage: Storage,
+        capacity: Callable[[int], int],
+        spare: Callable[[int, int], int] = lambda workers, idle: 0,
+    ) -> None:
+        """`capacity` gives how many workers fit, when so many of them are idle.
+
+        `spare` gives how many spare workers fit beside so many others.
+        """
+        self._coordinator, self._storage = coordinator, storage
+        self._capacity, self._spare = capacity, spare
         self._running: dict[str, _Running] = {}
-        self._orphans: list[Trial] = []
+        self._orphans: list[Trial] = []  # started, and waiting for a worker
         self._furthest: Counter[int] = Counter()
         self._deaths: Counter[int] = Counter()
         self._checkpointed: set[int] = set()
@@ -59,12 +73,32 @@ class Dispatcher:
     @property
     def work(self) -> int:
         """How many trials run, or could."""
-        startable = 0 if self._coordinator.queue.out_of_time else self._startable
-        return len(self._running) + len(self._orphans) + startable
+        return len(self._running) + self._waiting().total()
 
-    def wanted_workers(self) -> int:
-        """At least one while there is work: nodes that are gone may come back."""
-        return min(self.work + len(self._idle), max(self._capacity(len(self._idle)), len(self._idle) + 1))
+    def wanted_workers(self, is_spare: bool = False) -> int:
+        room = self._spare_room()
+        if is_spare:
+            return min(self._spare_work(), room)
+        waiting = self._waiting()
+        return self._workers_for(waiting[True] if room else waiting.total())
+
+    def _waiting(self) -> Counter[bool]:
+        """Count the trials that could start or go on, by whether they may use a GPU."""
+        orphans = Counter(uses_gpu(trial.method) for trial in self._orphans)
+        return orphans if self._coordinator.queue.out_of_time else orphans + self._startable
+
+    def _workers_for(self, waiting: int) -> int:
+        """Return at least one while there is work, since nodes that are gone may come back."""
+        idle = len(self._idle)
+        busy = sum(not running.is_spare for running in self._running.values())
+        return min(busy + waiting + idle, max(self._capacity(idle), idle + 1))
+
+    def _spare_room(self) -> int:
+        """Return how many spare workers fit. Without any, the others run every trial."""
+        return self._spare(self._workers_for(self._waiting()[True]), len(self._idle))
+
+    def _spare_work(self) -> int:
+        return sum(running.is_spare for running in self._running.values()) + self._waiting()[False]
 
     def admits(self, worker: str, gpu: Gpu | None) -> bool:
         """Whether it may run trials. If not, it idles, and asks again."""
@@ -79,18 +113,31 @@ class Dispatcher:
             raise _no_gpu(gpu, self._health.retired[gpu])
         return False
 
-    def assign(self, worker: str, gpu: Gpu | None = None) -> Assignment | None:
+    def assign(self, worker: str, gpu: Gpu | None = None, is_spare: bool = False) -> Assignment | None:
         self._false_starts = 0
-        trial = self._orphans.pop(0) if self._orphans else self._coordinator.start_next()
-        self._count_startable()
+        room = self._spare_room()
+        on_gpu = not is_spare if is_spare or room else None
+        trial = self._take(on_gpu)
+        # The sampler may choose a method that uses no GPU, which then goes to a free core.
+        while trial and on_gpu and not uses_gpu(trial.method) and self._spare_work() < room:
+            self._orphans.append(trial)
+            trial = self._take(on_gpu)
         if trial is None:
             return None
-        self._running[worker] = _Running(trial, gpu)
+        self._running[worker] = _Running(trial, gpu, is_spare)
         config = self._coordinator.config(trial).ending_at(None)
         resumes = trial.number in self._checkpointed
         relayed = self._storage.read(checkpoint_name(trial.number)) if trial.number in self._relayed else None
         shared = self._storage if self._storage.is_shared else None
         return Assignment(trial.number, config, resumes, relayed, shared)
+
+    def _take(self, on_gpu: bool | None) -> Trial | None:
+        for place, orphan in enumerate(self._orphans):
+            if on_gpu in (None, uses_gpu(orphan.method)):
+                return self._orphans.pop(place)
+        trial = self._coordinator.start_next(on_gpu)
+        self._count_startable()
+        return trial
 
     def report(self, worker: str, update: Update) -> bool:
         """Whether the worker goes on with its trial."""
@@ -112,7 +159,8 @@ class Dispatcher:
             self._checkpointed.add(trial.number)
         update.outcome = update.checkpoint = None  # Tune keeps every worker's last report for good
         if not goes_on:
-            self._fail_doubted()
+            if not running.is_spare:
+                self._fail_doubted()
             self._release(worker)
         running.heard = self._last_busy = time.monotonic()
         return goes_on
@@ -178,7 +226,8 @@ class Dispatcher:
             self._count_startable()
 
     def _count_startable(self) -> None:
-        self._startable = self._coordinator.queue.startable(self._coordinator.trials)
+        queue = self._coordinator.queue
+        self._startable = Counter(map(queue.may_use_gpu, queue.startable(self._coordinator.trials)))
 
 
 def _no_gpu(gpu: Gpu, reason: str) -> ShiftuneError:

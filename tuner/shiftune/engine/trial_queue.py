@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shiftune.records import Trial
@@ -11,6 +11,7 @@ from shiftune.specs.space import Candidate, Space
 from shiftune.specs.spec import SearchSpec
 from shiftune.specs.values import seconds
 from shiftune_models.configuration.config import MAX_SEED
+from shiftune_models.methods import METHODS
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class NextTrial:
     seed: int
     is_baseline: bool = False
     retry_of: int | None = None
+
+
+def uses_gpu(method: str) -> bool:
+    return METHODS.find(method).uses_gpu
 
 
 class TrialQueue:
@@ -49,26 +54,26 @@ class TrialQueue:
         left = len(_untried(self._grid, baselines)) + len(self._seeds(baselines))
         return max(self._trials - len(searched), 0), left
 
-    def startable(self, trials: Sequence[Trial]) -> int:
-        """How many could start now."""
-        baselines = _counted(trials)[1]
-        waiting = 0 if self._grid_is_done(baselines) else len(self._seeds(baselines))
-        return 0 if self.out_of_time else sum(self.remaining(trials)) - waiting
-
-    def next(self, trials: Sequence[Trial]) -> NextTrial | None:
-        if not self.startable(trials):
-            return None
+    def startable(self, trials: Sequence[Trial]) -> list[NextTrial]:
+        """Return the trials that could start now, in their order."""
+        if self.out_of_time:
+            return []
         searched, baselines = _counted(trials)
-        is_full, seed = len(searched) >= self._trials, self._spec.seed
-        if (grid := _untried(self._grid, baselines)) and (searched or is_full):
-            return NextTrial(grid[0], seed, is_baseline=True)
+        seed = self._spec.seed
+        room = max(self._trials - len(searched), 0)
+        given = [NextTrial(candidate, seed) for candidate in _untried(self._given, searched)]
+        own = [*given, *self._retries(searched), *[NextTrial(None, seed)] * room][:room]
+        if grid := [NextTrial(x, seed, is_baseline=True) for x in _untried(self._grid, baselines)]:
+            return grid + own if searched else own[:1] + grid + own[1:]
+        best = self._best_of_grid(baselines)
+        seeds = self._seeds(baselines) if self._grid_is_done(baselines) else []
+        repeats = [NextTrial(best, other, is_baseline=True) for other in seeds]
         # Where time may run out, the verdict's seeds do not wait for the end.
-        if (is_full or self._spec.time_budget) and self._grid_is_done(baselines):
-            for other in self._seeds(baselines):
-                return NextTrial(self._best_of_grid(baselines), other, is_baseline=True)
-        if given := _untried(self._given, searched):
-            return NextTrial(given[0], seed)
-        return self._retry(searched) or NextTrial(None, seed)
+        return repeats + own if self._spec.time_budget else own + repeats
+
+    def may_use_gpu(self, order: NextTrial) -> bool:
+        """Return whether it uses a GPU, or the sampler may choose a method that does."""
+        return any(map(uses_gpu, [order.candidate.method] if order.candidate else self._space.methods))
 
     def _grid_is_done(self, baselines: list[Trial]) -> bool:
         running = any(run.state == "running" and run.seed == self._spec.seed for run in baselines)
@@ -84,7 +89,7 @@ class TrialQueue:
         offsets = range(1, self._spec.baseline_seeds if self._grid else 1)
         return [seed for n in offsets if (seed := (self._spec.seed + n) % (MAX_SEED + 1)) not in tried]
 
-    def _retry(self, searched: list[Trial]) -> NextTrial | None:
+    def _retries(self, searched: list[Trial]) -> Iterator[NextTrial]:
         retried = {trial.retry_of for trial in searched}
         for trial in searched:
             if trial.state == "stalled" and trial.retry_of is None and trial.number not in retried:
@@ -92,8 +97,7 @@ class TrialQueue:
                 if self._space.nearest(stalled) == stalled and (
                     lower := self._space.with_lower_alpha(stalled)
                 ):
-                    return NextTrial(lower, self._spec.seed, retry_of=trial.number)
-        return None
+                    yield NextTrial(lower, self._spec.seed, retry_of=trial.number)
 
 
 def _candidate(trial: Trial) -> Candidate:

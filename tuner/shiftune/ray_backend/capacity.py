@@ -73,6 +73,10 @@ class Slots:
             possible = limit or 2 * live + 1
         return min(max(live, possible), limit or max(live, possible))
 
+    def spare(self, nodes: Sequence[Node], workers: int, idle: int = 0) -> int:
+        """Return how many trials that use no GPU fit beside so many workers that hold one."""
+        return max(replace(self, gpus=0).wanted(nodes, idle) - workers, 0) if self.gpus else 0
+
     def without_gpus(self, nodes: Sequence[Node]) -> "Slots":
         """If that runs more trials at once."""
         count = replace(self, gpus=0).wanted(nodes)

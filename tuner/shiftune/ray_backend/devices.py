@@ -6,13 +6,12 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 import torch
 
 from shiftune.engine.gpus import Gpu
-from shiftune.ray_backend.capacity import Slots
 from shiftune_models.data import batches
 from shiftune_models.nets import devices
 
@@ -68,12 +67,6 @@ def on_own_device(work: Callable[[torch.device], T]) -> T:
             raise
         logger.warning("A GPU of %s failed, so its work moves to the CPU: %s", socket.gethostname(), error)
     return work(torch.device("cpu"))
-
-
-def as_task(function: Callable[..., Any], slots: Slots) -> Any:
-    """A process keeps its GPU's memory until it ends. One on the CPU keeps its imports for the next task."""
-    calls = 1 if slots.gpus and not slots.gpu_problem else 0
-    return ray.remote(num_cpus=slots.cpus, num_gpus=slots.gpus, max_calls=calls)(function)
 
 
 def _share() -> float:

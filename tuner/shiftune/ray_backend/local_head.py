@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import joblib
+
 from shiftune.system.environment import address_to_join, head_environment, node_environment, ray_folder
 from shiftune_models.errors import ShiftuneError
 
@@ -29,6 +31,7 @@ def head_command(folder: Path, resources: Mapping[str, int]) -> list[str]:
         "include-log-monitor": "false",  # it would pass workers' output to a driver that declines it
         "object-store-memory": _OBJECT_STORE_BYTES,
         "temp-dir": folder,  # so that no other program's `ray.init()` finds it
+        "num-cpus": joblib.cpu_count(),  # Ray's own count ignores the affinity mask
         **dict.fromkeys(_ANY_PORT, 0),
         **{name.replace("_", "-"): count for name, count in resources.items()},
     }

@@ -9,15 +9,14 @@ import torch
 
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.messages import Workload
-from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.devices import as_task, on_own_device
+from shiftune.ray_backend.devices import on_own_device
+from shiftune.ray_backend.pool import WorkerPool
 from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.records import Trial
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import ShiftuneError
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import start_learner
@@ -53,13 +52,10 @@ def reverse_accuracies(
     coordinator: Coordinator,
     workload: Workload,
     store: ArrayStore,
-    slots: Slots,
+    pool: WorkerPool,
     trials: Sequence[Trial],
 ) -> list[float]:
     runs = [(coordinator.config(x), coordinator.outputs[x.number].predictions) for x in trials]
     arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
-    task = as_task(_run, slots)
-    try:
-        return ray.get([task.remote(*run, workload, arrays) for run in runs])
-    except ray.exceptions.RayError as error:
-        raise ShiftuneError(f"Reverse validation failed: {getattr(error, 'cause', None) or error}") from error
+    found = pool.map("Reverse validation", _run, [(*run, workload, arrays) for run in runs])
+    return [float(accuracy) for accuracy in found]

@@ -55,9 +55,15 @@ class _Link:
     def __init__(self, coordinator: Coordinator, storage: Storage, slots: Slots, stop: threading.Event):
         self.slots, self._nodes, self._looked = slots, live_nodes(), -float("inf")
         self._coordinator, self._had_room = coordinator, False
-        self.dispatcher = Dispatcher(coordinator, storage, lambda idle: self.slots.wanted(self._nodes, idle))
+        self.dispatcher = Dispatcher(
+            coordinator,
+            storage,
+            lambda idle: self.slots.wanted(self._nodes, idle),
+            lambda workers, idle: self.slots.spare(self._nodes, workers, idle),
+        )
         self.stop = stop
         self.requests: dict[str, TuneTrial | None] = {}  # that have not ended, oldest first
+        self.spares: set[str] = set()  # those of them that ask for a core beside the GPUs' workers
         self.handles: dict[str, Any] = {}  # of the workers that have started
         self._unusable: set[Gpu] = set()  # by torch
         self.error: Exception | None = None
@@ -76,7 +82,13 @@ class _Link:
 
     def forget(self, trial: TuneTrial) -> None:
         self.requests.pop(trial.trial_id, None)
+        self.spares.discard(trial.trial_id)
         self.handles.pop(trial.trial_id, None)
+
+    def lacking(self, is_spare: bool) -> int:
+        """Return how many more workers of this sort to ask for. It is negative where there are too many."""
+        asked = len(self.spares) if is_spare else len(self.requests) - len(self.spares)
+        return self.dispatcher.wanted_workers(is_spare) - asked
 
     def answer(self, worker: str, greeting: Greeting) -> bool:
         """Whether the worker goes on. It gets its trial before its next step."""
@@ -90,16 +102,17 @@ class _Link:
             # A node may hold an old card beside good ones.
             if len(self._unusable) >= sum(node.get("GPU", 0) for node in live_nodes()):
                 self.slots = self.slots.without_gpus(self._nodes)
-        if assignment := None if self.is_over else self.dispatcher.assign(worker, gpu):
+        assignment = None if self.is_over else self.dispatcher.assign(worker, gpu, worker in self.spares)
+        if assignment:
             self.handles[worker].assign.remote(assignment)
         return assignment is not None
 
     def keeps(self, worker: str) -> bool:
         """Whether a worker whose trial has ended stays, to greet again. Tune then has no new trial to keep.
 
-        With requests to spare it goes, so that Tune gives it to one that waits for a node.
+        With too many requests it goes, so that Tune gives it to one that waits for a node.
         """
-        if self.is_over or len(self.requests) > self.dispatcher.wanted_workers():
+        if self.is_over or self.lacking(worker in self.spares) < 0:
             return False
         self.handles[worker].release.remote()
         return True
@@ -126,13 +139,14 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if self._link.is_over:
             return self.FINISHED
-        if len(self._link.requests) >= self._link.dispatcher.wanted_workers():
+        is_spare = self._link.lacking(is_spare=False) <= 0  # the GPUs' workers get their cores first
+        if is_spare and self._link.lacking(is_spare=True) <= 0:
             return None  # Tune asks again later
         self._link.requests[trial_id] = None
-        return {
-            "request": trial_id,
-            "resources": {"CPU": self._link.slots.cpus, "GPU": self._link.slots.gpus},
-        }
+        if is_spare:
+            self._link.spares.add(trial_id)
+        slots = self._link.slots
+        return {"request": trial_id, "resources": {"CPU": slots.cpus, "GPU": 0 if is_spare else slots.gpus}}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -150,8 +164,9 @@ class _Scheduler(FIFOScheduler):
 
     def choose_trial_to_run(self, tune_controller: Any) -> TuneTrial | None:
         """A freed worker goes to the newest request. An older one would give up its own, half started."""
-        waiting = (trial for trial in reversed(self._link.requests.values()) if trial)
-        return next((trial for trial in waiting if trial.status == TuneTrial.PENDING), None)
+        waiting = (x for x in reversed(self._link.requests.values()) if x and x.status == TuneTrial.PENDING)
+        # Tune asks Ray for this one first, and a spare worker could take the last core beside a GPU.
+        return min(waiting, key=lambda trial: trial.trial_id in self._link.spares, default=None)
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         with self._link.guarded():

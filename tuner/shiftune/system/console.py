@@ -5,9 +5,11 @@ import gc
 import logging
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from shiftune.system.failures import WHILE
 from shiftune_models.errors import InputError, ShiftuneError
 
 WARNING, ERROR = "Warning: ", "Error: "
@@ -34,7 +36,8 @@ class _Warnings(logging.Handler):
 
 
 @contextmanager
-def as_command() -> Iterator[None]:
+def as_command(name: str | None = None) -> Iterator[None]:
+    """`name` is what an error calls this process, if not the command that was typed."""
     # Imports make millions of lasting objects, and collecting among them takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -44,9 +47,25 @@ def as_command() -> Iterator[None]:
         logging.getLogger(package).propagate = False
     try:
         yield
-    except (ShiftuneError, OSError) as error:
+    except ShiftuneError as error:
         note(f"{ERROR}{error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception as error:
+        if not isinstance(error, OSError):  # it is a bug, and its report needs this
+            traceback.print_exc()
+        typed = " ".join(["shiftune", *sys.argv[1:2]])
+        note(f"{ERROR}{name or f'`{typed}`'} failed {_step_of(error)}: {str(error) or type(error).__name__}")
+        sys.exit(1)
+
+
+def _step_of(error: Exception) -> str:
+    """Return the innermost step that was noted with `doing`, or else the last function of ours that ran."""
+    steps = [text for text in getattr(error, "__notes__", ()) if text.startswith(WHILE)]
+    if steps:
+        return steps[0]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    last = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("shiftune")][-1]
+    return f"in {last.f_globals['__name__']}.{last.f_code.co_qualname}"
 
 
 @contextmanager

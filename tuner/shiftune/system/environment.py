@@ -13,6 +13,8 @@ TOKEN_CURE = (
     "RAY_AUTH_MODE=disabled."
 )
 
+IN_JOB = "SHIFTUNE_IN_JOB"  # it is set for the driver and the workers of a submitted search
+
 _RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # a head may still report that statistics are off

@@ -1,7 +1,8 @@
 """Failures that pass, or that the user can mend: a server that is away, and a full disk."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import tenacity
@@ -12,6 +13,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RETRY_SECONDS = 120.0
+WHILE = "while "
 _SIGNS = ("No space left on device", "disk is full", "quota exceeded")
 
 
@@ -27,6 +29,16 @@ def with_retries(
         logger.warning("Waiting up to %.0f minutes for %s: %s", seconds / 60, server, first_line(error))
     retry, stop = tenacity.retry_if_exception_type(passing), tenacity.stop_after_delay(seconds)
     return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(action)
+
+
+@contextmanager
+def doing(step: str) -> Iterator[None]:
+    """Note on any error what was being done, such as "writing the report", for its traceback or message."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"{WHILE}{step}")
+        raise
 
 
 def is_full_disk(error: BaseException | None) -> bool:
