@@ -9,9 +9,10 @@ from pathlib import Path
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, each_place
-from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.model import MissingCodes, ModelConfig
+from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.samples import Joined, Samples, leading_role
-from shiftune_models.data.unlabelled import labelled_only
+from shiftune_models.data.unlabelled import fit_label_codes, labelled_only, without_codes
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.base import Container, SpecKeys, with_keys
@@ -23,6 +24,7 @@ from shiftune_models.io.sheets import Known, is_sheet, read_pages, read_sheet
 from shiftune_models.io.spellings import GAPS, bare, plain
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.regression.labels import parse_labels
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +78,7 @@ def open_labelled(
     """Data to measure a model on, and its encoded labels."""
     samples = open_samples(places, role, data)
     check_fit([samples], model)
-    samples = labelled_only(samples, task.strata)
+    samples = without_codes(labelled_only(samples, task.strata), data, task.strata)
     return samples, task.encode(samples.typed_labels())
 
 
@@ -148,20 +150,32 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
         check_contents(samples, opened[leading])
     if is_open:
         adopt(KINDS[opened[leading].kind].guess_keys(opened, opened.data, drafting))
-    if is_open and not data.task and (task := _task_of(opened[leading])):
+    if is_open and not data.task and (task := _task_of(opened[leading], opened.data)):
         adopt({"task": (task, "the labels are numbers; `classification` takes them for classes")})
-    opened[leading] = labelled_only(opened[leading])
-    opened.data = data = replace(opened.data, decimal=opened.data.decimal or ".")
+    data = replace(opened.data, decimal=opened.data.decimal or ".", label_codes=MissingCodes())
+    if data.task == "regression":
+        values = parse_labels(_every_label(opened[leading])).values
+        data = replace(data, label_codes=fit_label_codes(values, data))
+    opened.data = data
+    opened[leading] = without_codes(labelled_only(opened[leading]), data)
     for role in sorted(opened.keys() - {leading, "target"}):
-        opened[role] = labelled_only(opened[role], set(opened[leading].labels()))
+        known = set(opened[leading].labels())
+        opened[role] = without_codes(labelled_only(opened[role], known), data, known)
     if data.id_column and "target" in opened:
         _check_ids(opened["target"], data.id_column)
     return opened
 
 
-def _task_of(samples: Samples) -> str | None:
+def _every_label(samples: Samples) -> TypedLabels:
+    return TypedLabels.joined([part.every_label() for part in samples.parts()], samples.path)
+
+
+def _task_of(samples: Samples, data: DataConfig) -> str | None:
     """Where whole numbers could be either, it says which it took them for."""
-    typed = TypedLabels.joined([part.every_label() for part in samples.parts()], samples.path)
+    typed = _every_label(samples)
+    values = parse_labels(typed).values
+    coded = is_code(values, fit_label_codes(values, data))
+    typed = replace(typed, texts=["" if is_gap else x for x, is_gap in zip(typed.texts, coded, strict=True)])
     if (task := guess_task(typed)) and not guess_task(typed, surely=True):
         logger.warning(
             "The labels of %s are %s different whole numbers that look like amounts, so the task is %s. If "

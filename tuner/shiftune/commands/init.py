@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import joblib
 import torch
 
 from shiftune.engine.backbones import Machine, default_backbones
@@ -42,6 +43,7 @@ def init(
     text_column: str | None = None,
     group_column: str | None = None,
     time_column: str | None = None,
+    weight_column: str | None = None,
     window: int | None = None,
     kind: str | None = None,
     task: str | None = None,
@@ -70,6 +72,7 @@ def init(
     reading: dict[str, Any] = {"label_column": label_column, "skip_corrupt": skip_corrupt, "sheet": sheet}
     reading |= {"text_column": text_column, "group_column": group_column, "time_column": time_column}
     reading |= {
+        "weight_column": weight_column,
         "window": window,
         "kind": kind and kind.lower(),
         "task": task and TASKS.find(task.lower()).name,
@@ -83,12 +86,12 @@ def init(
     check_settings(spec)
     gpus = _usable_gpus()
     model = choose_model(ModelChoices(**spec.model.choices()), opened, opened.data)
-    is_default = bool(default_backbones(spec, opened, Machine(os.cpu_count() or 1, gpus > 0)))
+    is_default = bool(default_backbones(spec, opened, Machine(joblib.cpu_count(), gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model, opened.data.task) for role, samples in opened.items()]
     admit(model, factory)
     count = len(next(iter(opened.values())).ids)
-    findings.append(f"This machine has {os.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
+    findings.append(f"This machine has {joblib.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
     for finding in findings:
         on_finding(finding)
 
@@ -156,7 +159,7 @@ def _budget(
 ) -> dict[str, SpecKeys]:
     backbone = find_backbone(model)
     is_cheap = not trained_kind(model).is_heavy
-    trials = trials or (40 if gpus else 24 if is_cheap or (os.cpu_count() or 1) >= 8 else 12)
+    trials = trials or (40 if gpus else 24 if is_cheap or joblib.cpu_count() >= 8 else 12)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
     return {

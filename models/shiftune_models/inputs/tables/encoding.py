@@ -10,7 +10,8 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
-from shiftune_models.configuration.model import Column
+from shiftune_models.configuration.model import Column, MissingCodes
+from shiftune_models.data.missing_codes import fit_codes, is_code, say_codes, stated_codes
 from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
@@ -23,7 +24,13 @@ FEWEST_TO_JUDGE, _FARTHEST, _LONGEST_CATEGORY, _GLANCE = 20, 1e6, 500, 20_000
 
 
 def read_numbers(sheet: Sheet, column: Column, decimal: str) -> tuple[Array, str]:
-    """A row of values for each cell, and the unit that is typed beside them."""
+    """Return a row of values for each cell, with NaN for a gap or its code, and the unit beside them."""
+    values, unit = read_typed_numbers(sheet, column, decimal)
+    return np.where(is_code(values, column.missing), np.nan, values), unit
+
+
+def read_typed_numbers(sheet: Sheet, column: Column, decimal: str) -> tuple[Array, str]:
+    """Return the same, with codes for a missing value still in place."""
     cells = sheet.column(column.name)
     if column.length > 1:
         return _read_lists(sheet, cells, column.length), ""
@@ -104,9 +111,16 @@ def is_mostly_distinct(cells: pd.Series) -> bool:
 
 
 def fit_columns(
-    sheets: Sequence[Sheet], data: DataConfig, label: str, like: Sequence[Column] = ()
+    sheets: Sequence[Sheet],
+    data: DataConfig,
+    label: str,
+    like: Sequence[Column] = (),
+    targets: Sequence[Sheet] = (),
 ) -> tuple[Column, ...]:
-    """Measured on the labelled data alone. `like` fixes which columns count, and their kinds."""
+    """Measure the columns of the labelled data. `like` fixes which columns count, and their kinds.
+
+    The targets show only which numbers are codes for a missing value.
+    """
     if like:
         kinds = {column.name: column.categories is None for column in like}
     else:
@@ -122,33 +136,48 @@ def fit_columns(
             for name, cells in first.cells.items()
             if name not in apart
         }
-    columns = tuple(
-        _fit_number(name, sheets, data.decimal) if is_number else _fit_categories(name, sheets)
-        for name, is_number in sorted(kinds.items(), key=lambda kind: plain(kind[0]))
-    )
+    earlier = {column.name: column.missing for column in like}
+    columns, codes = list[Column](), dict[str, Array]()
+    for name in sorted(kinds, key=plain):
+        if kinds[name]:
+            column, codes[name] = _fit_number(name, sheets, targets, data, earlier.get(name, MissingCodes()))
+        else:
+            column = _fit_categories(name, sheets)
+        columns.append(column)
+    say_codes(sheets[0].path, codes)
     if (width := sum(column.width for column in columns)) > MAX_WIDTH:
         raise InputError(
             f"The numbers and categories of {sheets[0].path} make {width:,} inputs; the limit is "
             f"{MAX_WIDTH:,}. List some columns in data.ignore_columns."
         )
-    return columns
+    return tuple(columns)
 
 
-def _fit_number(name: str, sheets: Sequence[Sheet], decimal: str) -> Column:
+def _fit_number(
+    name: str, sheets: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig, earlier: MissingCodes
+) -> tuple[Column, Array]:
+    """Return the column, and the codes among its values."""
     column, parts = Column(name, deviation=math.inf, length=_length(sheets[0].column(name))), []
     for sheet in sheets:
-        values, unit = read_numbers(sheet, column, decimal)
+        values, unit = read_typed_numbers(sheet, column, data.decimal)
         column = replace(column, unit=unit)
         parts.append(values)
     values = np.concatenate(parts)
-    known = np.sort(values[~np.isnan(values)])  # so that the order of rows cannot change a sum
+    theirs = [read_typed_numbers(sheet, column, data.decimal)[0] for sheet in targets if sheet.find(name)]
+    missing = fit_codes(values, np.concatenate(theirs) if theirs else None, stated_codes(data, name), earlier)
+    coded = is_code(values, missing)
+    known = np.sort(values[~np.isnan(values) & ~coded])  # so that the order of rows cannot change a sum
     column = replace(
-        column, deviation=1.0, marks_gaps=len(known) < values.size, is_sparse=2 * len(known) < values.size
+        column,
+        deviation=1.0,
+        marks_gaps=len(known) < values.size,
+        is_sparse=2 * len(known) < values.size,
+        missing=missing,
     )
-    if not len(known):
-        return column
-    spread = float(known.std()) if known[0] < known[-1] else max(abs(float(known[0])), 1.0)
-    return replace(column, median=float(np.median(known)), deviation=spread)
+    if len(known):
+        spread = float(known.std()) if known[0] < known[-1] else max(abs(float(known[0])), 1.0)
+        column = replace(column, median=float(np.median(known)), deviation=spread)
+    return column, values[coded]
 
 
 def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:

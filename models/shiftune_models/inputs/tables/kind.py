@@ -13,6 +13,7 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import Column, ModelConfig
 from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
@@ -63,16 +64,21 @@ def sheets_of(*every: Samples) -> list[Sheet]:
     return [part.sheet for samples in every for part in samples.parts() if isinstance(part, Rows)]
 
 
+def _target_sheets(opened: Opened) -> list[Sheet]:
+    return sheets_of(opened["target"]) if "target" in opened else []
+
+
 def guess_table_keys(opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
     sources, every = sheets_of(opened[leading_role(opened)]), sheets_of(*opened.values())
-    for name in (*data.unread_columns(), *data.category_columns, *data.number_columns):
+    with_codes = (name for name in data.missing_codes or () if name != EVERY_COLUMN)
+    for name in (*data.unread_columns(), *data.category_columns, *data.number_columns, *with_codes):
         next((sheet for sheet in every if sheet.find(name)), sources[0]).column(name, "The spec names it.")
-    return guess_roles(sources, sheets_of(opened["target"]) if "target" in opened else [], data, drafting)
+    return guess_roles(sources, _target_sheets(opened), data, drafting)
 
 
 def columns_of(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
     sheets = sheets_of(opened[leading_role(opened)])
-    return fit_columns(sheets, data, label_name(sheets[0], data), model.columns)
+    return fit_columns(sheets, data, label_name(sheets[0], data), model.columns, _target_sheets(opened))
 
 
 def required_columns(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:

@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column
+from shiftune_models.data.missing_codes import is_code_onnx
 from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.io.csv_output import defused
 from shiftune_models.io.onnx_nodes import ML_OPSET, OWN_PREFIX, Nodes, batched
@@ -60,6 +61,8 @@ def _number(nodes: Nodes, cells: str, column: Column) -> list[str]:
     scaled = nodes.add("Div", centred, nodes.constant(column.deviation, np.float64))
     scaled = nodes.add("Cast", scaled, to=TensorProto.FLOAT)
     gaps = nodes.add("IsNaN", scaled)
+    if column.missing.values or column.missing.bounds:
+        gaps = nodes.add("Or", gaps, is_code_onnx(nodes, cells, [column.missing]))
     filled = nodes.add("Where", gaps, nodes.constant(0, np.float32), scaled)
     if not column.marks_gaps:
         return [filled]
@@ -93,7 +96,9 @@ def _sample_columns(
     for column, name in zip(columns, names, strict=True):
         if column.categories is None:
             values = random.normal(column.median, column.deviation, (rows, column.length))
-            values[0], values = np.nan, values if column.length > 1 else values[:, 0]
+            values[0] = np.nan
+            values[1:2] = column.missing.values[:1] or values[1:2]
+            values = values if column.length > 1 else values[:, 0]
         else:
             values = random.choice(np.array(column.categories, object), rows)
         feed[name], cells[column.name] = values, list(values)

@@ -8,13 +8,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column
+from shiftune_models.data.missing_codes import is_code, say_codes
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.tables.encoding import (
     FEWEST_TO_JUDGE,
     MOST_CATEGORIES,
     category_indices,
-    read_numbers,
+    read_typed_numbers,
 )
 from shiftune_models.io.cells import as_text, is_empty, is_gap
 from shiftune_models.io.sheets import Sheet
@@ -31,6 +33,7 @@ class Review:
     def __init__(self, columns: Sequence[Column], decimal: str) -> None:
         self._columns, self._decimal, self._rows = columns, decimal, 0
         self._empty, self._named = [x for x in columns if not x.is_sparse], set[str]()
+        self._codes: dict[str, Array] = {}
 
     def look_at(self, sheet: Sheet) -> None:
         for column in self._columns:
@@ -45,6 +48,7 @@ class Review:
 
     def finish(self) -> None:
         """A few rows may all have a gap, and have to get the answers that they would among others."""
+        say_codes(self._path, self._codes)
         problem = f"{self._path} has no value in {listed([column.name for column in self._empty])}"
         if self._empty and self._rows >= FEWEST_TO_JUDGE:
             raise InputError(
@@ -54,8 +58,11 @@ class Review:
             logger.warning("%s, which the model has always had.", problem)
 
     def _scale(self, sheet: Sheet, column: Column) -> str | None:
-        values, _ = read_numbers(sheet, column, self._decimal)
-        if not (sizes := np.abs(values[np.isfinite(values) & (values != 0)])).size:
+        values, _ = read_typed_numbers(sheet, column, self._decimal)
+        coded = is_code(values, column.missing)
+        self._codes[column.name] = np.union1d(self._codes.get(column.name, []), values[coded])
+        sizes = np.abs(values[np.isfinite(values) & (values != 0) & ~coded])
+        if not sizes.size:
             return None
         is_larger = np.median(sizes) > _MOST_SCALE_RATIO * (abs(column.median) + column.deviation)
         usual = max(abs(column.median), column.deviation / 10 * (sizes.size >= FEWEST_TO_JUDGE))

@@ -35,8 +35,7 @@ def guess_roles(
     source, *others = *sources, *targets
     filled = {name: min((_filled(x, name) for x in targets), default=1) for name in source.cells}
     lacking = [name for name in source.cells if not filled[name]]
-    stated = data.label_column and source.column(data.label_column, "It is named as the label column.").name
-    label = str(stated or _label(source, lacking))
+    label = guess_label(sources, targets, data)
     keys: SpecKeys = {"label_column": (label, "never read in the target")}
     taken = {label, *map(source.find, (*data.unread_columns(), *data.category_columns, *data.number_columns))}
     glance = source.cells.head(_GLANCE)
@@ -79,6 +78,16 @@ def guess_roles(
             "; ".join(dict.fromkeys(map(left_out.__getitem__, ignored))),
         )
     return keys
+
+
+def guess_label(sources: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig) -> str:
+    """Return the column of labels, stated or guessed, as the first source spells it."""
+    source = sources[0]
+    if data.label_column:
+        return str(source.column(data.label_column, "It is named as the label column.").name)
+    return source.find("label") or _label(
+        source, [name for name in source.cells if not all(_filled(sheet, name) for sheet in targets)]
+    )
 
 
 def _filled(sheet: Sheet, name: str) -> float:

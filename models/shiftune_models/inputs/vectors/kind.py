@@ -1,8 +1,10 @@
 """How vectors are read, learnt from and shown."""
 
+import hashlib
 import math
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from torch import nn
@@ -11,8 +13,17 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
-from shiftune_models.data.samples import ArraySamples, Samples
+from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
+from shiftune_models.data.samples import ArraySamples, Opened, Samples, leading_role
+from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container, InputKind
+from shiftune_models.inputs.vectors.columns import (
+    array_gaps,
+    encode_array,
+    encode_array_onnx,
+    fit_array_columns,
+    is_rescaled,
+)
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (
     FEATURE_WIDTH,
@@ -23,13 +34,49 @@ from shiftune_models.nets.backbone import (
     dense,
 )
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _DECODER_WIDTH = 256
+_REVIEWED_ROWS = 2000
 # On tables, AdamW gave networks that score higher and are less often right.
 _FOR_COLUMNS = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 
 
 class VectorArray(ArraySamples):
     kind = "vectors"
+
+    def __init__(self, file: ArrayFile) -> None:
+        super().__init__(file, file.x)
+        self._refuse(np.isfinite(file.x), "a gap (NaN) or infinity")
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        digest = hashlib.sha256(f"float32{self._x.shape}".encode())
+        for chunk in self.chunks(model):
+            digest.update(chunk.tobytes())
+        return digest.hexdigest()
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        start = 0
+        for chunk in super().chunks(model):
+            encoded = encode_array(chunk, model.array_columns)
+            self._refuse(np.isfinite(encoded), "a value far off the scale of the training data", start)
+            start += len(chunk)
+            yield encoded
+
+    def _refuse(self, is_right: Array, problem: str, start: int = 0) -> None:
+        if not is_right.all():
+            row = start + is_right.all(axis=1).argmin()
+            raise InputError(f"`x` in {self.path} has {problem} in row {row}. Fill in or remove it.")
+
+    def say_codes(self, model: ModelConfig) -> None:
+        glance = self._x[:: 1 + len(self._x) // _REVIEWED_ROWS]
+        gaps = array_gaps(glance, model.array_columns)
+        say_codes(self.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(axis=0))})
+
+
+def _arrays_of(samples: Samples | None) -> list[VectorArray]:
+    return [part for part in samples.parts() if isinstance(part, VectorArray)] if samples else []
 
 
 def mlp(shape: Shape, recipe: Recipe) -> Stages:
@@ -59,8 +106,42 @@ class Vectors(InputKind):
 
     def read(self, found: Container, data: DataConfig) -> Samples | None:
         if isinstance(found, ArrayFile) and found.x.ndim == 2:
-            return VectorArray(found, found.floats(found.x))
+            return VectorArray(found)
         return None
+
+    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        sources, targets = _arrays_of(opened[leading_role(opened)]), _arrays_of(opened.get("target"))
+        width = sources[0].natural_shape()[0]
+        for name in (data.missing_codes or {}).keys() - {EVERY_COLUMN, "label"}:
+            if not (name.isdecimal() and int(name) < width):
+                raise InputError(
+                    f"data.missing_codes names {name!r}, but the columns of {sources[0].path} are 0 to "
+                    f"{width - 1}, and `label`."
+                )
+        ours, theirs = ([part.file.x for part in parts] for parts in (sources, targets))
+        model = replace(model, array_columns=fit_array_columns(ours, theirs, data, model.array_columns))
+        for part in sources:
+            part.say_codes(model)
+        return model
+
+    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
+        for page in pages:
+            for part in _arrays_of(page):
+                part.say_codes(model)
+            yield page
+
+    def onnx_inputs(
+        self, exported: "ModelProto", model: ModelConfig, rows: int
+    ) -> tuple[dict[str, Array], Array]:
+        feed, made_up = super().onnx_inputs(exported, model, rows)
+        if not model.array_columns:
+            return feed, made_up
+        raw = encode_array_onnx(exported, model.array_columns, made_up)
+        return {self.name: raw}, encode_array(raw, model.array_columns)
+
+    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
+        wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}
+        return super().onnx_preprocessing(model) | wide
 
     def contents(self, shape: Shape) -> str:
         return f"vectors of {shape[0]:,} values"
