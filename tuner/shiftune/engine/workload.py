@@ -60,7 +60,7 @@ def _with_survey(workload: Workload, plan: Plan, store: ArrayStore, encode: Enco
         if weights and model.pretrained and not model.frozen:
             frozen, digest = model.as_frozen(), plan.prepared.domains.by_role()[role].digest
             return frozen.trained_part(encode(frozen, digest, rows))
-        return model.trained_part(store.open(domains.by_role()[role].digest))[rows]
+        return model.trained_rows(store.open(domains.by_role()[role].digest))[rows]
 
     scored = scored_rows(plan.template, domains, store.open)
     rows = distinct_rows(domains.source, max(PROBE_ROWS, len(scored)), store.open)
