@@ -78,7 +78,8 @@ def test_each_source_is_drawn_as_often_as_its_weight_asks(weights, sources, shar
 
 def test_a_source_of_little_weight_counts_little_in_the_score(config, tmp_path):
     source = prepared(weighted(config, 0.01, 1), tmp_path)[0].source
-    assert source.origins[source.validation_rows].mean() > 0.7
+    rows = source.validation_rows
+    assert np.average(source.origins[rows], weights=source.weights_of(rows)) > 0.7
 
 
 @pytest.mark.parametrize("weights", [(1,), (0, 0), (1, -1)])

@@ -45,12 +45,15 @@ class Batch:
 
     def domains(self) -> Tensor:
         """0 for each source row and 1 for each target row."""
-        rows = torch.arange(len(self.inputs), device=self.inputs.device)
+        rows = torch.arange(len(self.inputs), device=self.labels.device)
         return (rows >= len(self.labels)).to(self.inputs.dtype)
 
 
 def to_float(samples: Tensor) -> Tensor:
-    return samples / 255 if samples.dtype == torch.uint8 else samples
+    """Widen what is stored compactly, so that no loss is computed in a storage format."""
+    if samples.dtype == torch.uint8:
+        return samples / 255
+    return samples.float() if samples.dtype == torch.float16 else samples
 
 
 class BatchStream:
@@ -65,10 +68,14 @@ class BatchStream:
         device: torch.device,
         labels: Array | None = None,
         strata: Array | None = None,
+        on_host: bool = False,
     ) -> None:
-        """With `strata`, a pass draws equally many rows of each."""
+        """With `strata`, a pass draws equally many rows of each. With `on_host`, inputs stay there, and
+        only labels go to the device.
+        """
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
-        self._samples = _kept_on(device, samples)
+        self._samples = samples if on_host else _kept_on(device, samples)
+        self._inputs_device = torch.device("cpu") if on_host else device
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         if labels is not None and labels.dtype == np.float64:
             labels = labels.astype(np.float32)  # MPS has no float64
@@ -83,11 +90,11 @@ class BatchStream:
         rows = self.rows_at(step)
         if isinstance(self._samples, Tensor):
             return to_float(self._samples.index_select(0, rows))
-        return to_float(_send(torch.from_numpy(self._samples[rows.numpy()]), self._device))
+        return to_float(send(torch.from_numpy(self._samples[rows.numpy()]), self._inputs_device))
 
     def labels(self, step: int) -> Tensor:
         assert self._labels is not None
-        return _send(self._labels[self.rows_at(step)], self._device)
+        return send(self._labels[self.rows_at(step)], self._device)
 
     def rows_at(self, step: int) -> Tensor:
         number, offset = divmod(step, _BLOCK_STEPS)
@@ -101,14 +108,14 @@ class BatchStream:
         passes = range(first, first + (skipped + length - 1) // count + 1)
         shuffled = np.concatenate([self._pass(np.random.default_rng((*self._seed, n))) for n in passes])
         block = torch.from_numpy(shuffled[skipped : skipped + length])
-        return _send(block.view(_BLOCK_STEPS, -1), self._home)
+        return send(block.view(_BLOCK_STEPS, -1), self._home)
 
     def _pass(self, random: np.random.Generator) -> Array:
         drawn = [np.resize(random.permutation(rows), self._stratum_size) for rows in self._strata]
         return drawn[0] if len(drawn) == 1 else random.permutation(np.concatenate(drawn))
 
 
-def _send(values: Tensor, device: torch.device) -> Tensor:
+def send(values: Tensor, device: torch.device) -> Tensor:
     """A copy from pinned memory does not wait for the GPU, so the host reads batches ahead of it."""
     if device.type == "cuda" and values.is_cpu:
         return values.pin_memory().to(device, non_blocking=True)
@@ -119,7 +126,7 @@ def _kept_on(device: torch.device, samples: Array) -> Tensor | Array:
     """The copy lasts as long as the array, so a worker's trials share it."""
     key = id(samples), device
     if key not in _resident and _fits(samples, device):
-        copy = torch.tensor(samples, device=device)
+        copy = torch.tensor(samples[:], device=device)
         _resident[key] = _copies[id(copy), device] = copy
         weakref.finalize(samples, _resident.pop, key)
     return _resident.get(key, samples)

@@ -10,6 +10,8 @@ import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.intervals import balanced_count
+from shiftune_models.tasks.strata import keeping_shares, or_ones
 
 _MOST_COPIES = 20  # of a row, on average
 
@@ -52,7 +54,32 @@ class Labelled:
     task: Task
     contents: Array | None = None  # identical rows share a number
     origins: Array | None = None  # of several sources: the one that each row is from
-    weights: Array | None = None  # that the user gave those, by row
+    source_weights: Array | None = None  # that the user gave those, by row
+    column_weights: Array | None = None  # from data.weight_column, with a mean of 1
+
+    @property
+    def weights(self) -> Array | None:
+        """Return how much each row counts, in training and in every measure, or None if all count alike."""
+        return self.column_weights if self.source_weights is None else self.reweighted(self.source_weights)
+
+    def reweighted(self, factors: Array) -> Array:
+        """Return the column's weights times these factors, which change no stratum's share."""
+        own = or_ones(self.column_weights, self.labels)
+        return keeping_shares(own * factors, self.strata, own)
+
+    def weights_of(self, rows: Array) -> Array | None:
+        """Return the weights of some validation rows. A repeated row has the mean of its copies' weights."""
+        weights = self.weights
+        if weights is not None and self.contents is not None:
+            copies = pd.Series(weights).groupby([self.contents, self.labels])
+            weights = copies.transform("mean").to_numpy()
+        return None if weights is None else weights[rows]
+
+    def effective_count(self, most: int, balanced: bool) -> float:
+        """Return what the first validation rows are worth, for a plain mean or for a mean over strata."""
+        rows = self.validation_rows[:most]
+        weights = or_ones(self.weights_of(rows), rows)
+        return round(balanced_count(self.strata[rows] * balanced, weights), 2)
 
     @property
     def training_rows(self) -> Array:
@@ -62,12 +89,6 @@ class Labelled:
     def validation_rows(self) -> Array:
         """A repeated row counts once, and not at all if it is trained on, unless that leaves none."""
         rows = np.flatnonzero(self.held_out)
-        if self.weights is not None:  # a source counts in the score as much as in training
-            rows = rows[np.argsort(strata := self.strata[rows], kind="stable")]
-            shares = self.weights[rows] / pd.Series(self.weights[rows]).groupby(np.sort(strata)).transform(
-                "max"
-            )
-            rows = np.sort(rows[whole_counts(shares.to_numpy()) > 0])
         if self.contents is None:
             return rows
         rows = rows[~pd.DataFrame({"content": self.contents[rows], "label": self.labels[rows]}).duplicated()]
@@ -80,15 +101,18 @@ class Labelled:
 
     @property
     def shares(self) -> Array:
-        return self.task.shares(self.labels[self.training_rows])
+        rows = self.training_rows
+        return self.task.shares(self.labels[rows], or_ones(self.column_weights, self.labels)[rows])
 
     @property
     def is_skewed(self) -> bool:
-        return self.task.is_skewed(self.shares)
+        """Where the user's weights make the skew, balancing would undo them."""
+        counted = self.task.shares(self.labels[self.training_rows])
+        return self.task.is_skewed(self.shares) and self.task.is_skewed(counted)
 
     def content_hash(self) -> str:
         rows = self.labels.tobytes() + self.held_out.tobytes()
-        rows += b"" if self.weights is None else self.weights.tobytes()
+        rows += b"".join(x.tobytes() for x in (self.source_weights, self.column_weights) if x is not None)
         return hashlib.sha256(f"{self.digest}{self.task.strata}".encode() + rows).hexdigest()
 
 

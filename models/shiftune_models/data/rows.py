@@ -1,11 +1,13 @@
 """Samples that are the rows of a sheet."""
 
+import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.samples import Samples
-from shiftune_models.io.cells import as_text
+from shiftune_models.io.cells import as_text, is_empty
+from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.times import read_times
 from shiftune_models.tasks.base import TypedLabels
@@ -63,3 +65,16 @@ class Rows(Samples):
     def times(self) -> Array | None:
         name = self.data.time_column
         return read_times(self.sheet, name, self.data.decimal) if name else None
+
+    def weights(self) -> Array | None:
+        name = self.sheet.find(self.data.weight_column)
+        if name is None:
+            return None
+        cells = self.sheet.cells[name]
+        found = parse_numbers(cells, self.sheet.decimal or self.data.decimal or ".")
+        has_usual_unit = found.units == pd.Series(found.units).mode()[0]
+        is_weight = np.isfinite(found.values) & (found.values >= 0) & (has_usual_unit | (found.values == 0))
+        has_label = ~is_empty(self.sheet.column(label_name(self.sheet, self.data))).to_numpy(bool)
+        problem = "is no weight. Give a number above 0, or 0 to leave the row out."
+        self.sheet.refuse(cells, has_label & ~is_weight, problem)
+        return np.where(has_label, found.values, 0.0)

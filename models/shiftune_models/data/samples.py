@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.errors import InputError
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.tasks.base import TypedLabels
 
@@ -67,6 +69,19 @@ class Samples(ABC):
         """The latest samples are the ones held out."""
         return None
 
+    def weights(self) -> Array | None:
+        """Return how much each labelled sample counts, or None if the input has no column of weights."""
+        return None
+
+    def without_weightless(self) -> "Samples":
+        """Return these labelled samples without those whose weight is 0."""
+        weights = self.weights()
+        if weights is None or weights.all():
+            return self
+        if not weights.any():
+            raise InputError(f"Every labelled row of {self.path} has the weight 0. Give some a weight.")
+        return self.only(weights > 0)
+
     def origins(self) -> Array | None:
         """Of several inputs: the number of the one that each sample is from."""
         return None
@@ -82,7 +97,10 @@ class Joined(Samples):
     def __init__(self, parts: Sequence[Samples], numbers: Sequence[int] = ()) -> None:
         self._parts, self.kind, self._numbers = parts, parts[0].kind, numbers or range(len(parts))
         self.path = Path(" and ".join(str(part.path) for part in parts))
-        self.ids = [f"{number}:{name}" for number, part in enumerate(parts, 1) for name in part.ids]
+
+    @cached_property
+    def ids(self) -> list[str]:  # type: ignore[override]
+        return [f"{number}:{name}" for number, part in enumerate(self._parts, 1) for name in part.ids]
 
     def parts(self) -> Sequence[Samples]:
         return [part for own in self._parts for part in own.parts()]
@@ -121,6 +139,14 @@ class Joined(Samples):
         found = [times for part in self._parts if (times := part.times()) is not None]
         return np.concatenate(found) if len(found) == len(self._parts) else None
 
+    def weights(self) -> Array | None:
+        each = [part.weights() for part in self._parts]
+        found = [own for own in each if own is not None]
+        lacking = [part.path for part, own in zip(self._parts, each, strict=True) if own is None]
+        if found and lacking:
+            raise InputError(f"{lacking[0]} lacks data.weight_column, which the other inputs have. Add it.")
+        return np.concatenate(found) if found else None
+
 
 class _Some(Samples):
     def __init__(self, whole: Samples, kept: Array) -> None:
@@ -157,6 +183,10 @@ class _Some(Samples):
 
     def times(self) -> Array | None:
         return None if (times := self._whole.times()) is None else times[self._kept]
+
+    def weights(self) -> Array | None:
+        weights = self._whole.weights()
+        return None if weights is None else weights[self._kept]
 
 
 Opened = Mapping[str, Samples]  # by role

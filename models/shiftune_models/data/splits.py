@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,6 +17,10 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed
 from shiftune_models.tasks import fit_task
 from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.regression.floors import pile_up_at_zero
+from shiftune_models.tasks.regression.labels import read_values
+from shiftune_models.tasks.regression.task import Regression
+from shiftune_models.tasks.strata import or_ones
 
 logger = logging.getLogger(__name__)
 
@@ -61,12 +66,43 @@ def grouped_mask(strata: Array, groups: Sequence[str] | None, times: Array | Non
     return np.isin(units, taken)
 
 
+def with_floor(opened: Opened, data: DataConfig, stated: float | str, earlier: float | str) -> DataConfig:
+    """Return `data` with a regression's floor: the stated one, that of a stored search, or the labels' own.
+
+    Either may be `auto`, and the stated one `none`.
+    """
+    if data.task != Regression.name:
+        if not isinstance(stated, str):
+            raise InputError("Classes have no floor. Leave out data.label_floor, or set `task: regression`.")
+        return data
+    labels = {role: read_values(x.typed_labels())[0] for role, x in opened.items() if role != "target"}
+    lowest = min(labels, key=lambda role: labels[role].min())
+    if not isinstance(stated, str):
+        if labels[lowest].min() < stated:
+            raise InputError(
+                f"{opened[lowest].path} has the label {labels[lowest].min():g}, which is below "
+                f"data.label_floor, {stated:g}. Correct one of them."
+            )
+        return replace(data, label_floor=float(stated))
+    if stated == "auto" and not isinstance(earlier, str):
+        return replace(data, label_floor=earlier)
+    has_floor = (
+        stated == "auto" and labels[lowest].min() >= 0 and pile_up_at_zero(labels[leading_role(opened)])
+    )
+    return replace(data, label_floor=0.0 if has_floor else None)
+
+
 def prepare_domains(
     opened: Opened, data: DataConfig, model: ModelConfig, store: ArrayStore
 ) -> tuple[Domains, list[str]]:
     """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
     leading = leading_role(opened)
     task = fit_task(opened[leading].typed_labels(), leading, data.task)
+    if data.weight_column and all(x.weights() is None for role, x in opened.items() if role != "target"):
+        raise InputError(
+            f"{opened[leading].path} has no column {data.weight_column!r}, which is data.weight_column. Add "
+            "it to a table or a manifest, or leave that key out."
+        )
     task = task.with_unknown() if data.unknown_classes else task
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
@@ -98,12 +134,14 @@ def _prepare_labelled(
             "manifest, or leave those keys out."
         )
     stored = store.prepare(samples, model)
-    # Identical samples with different labels would otherwise keep their input order.
-    order = stored.order[np.lexsort((labels[stored.order], stored.groups))]
+    weights = or_ones(samples.weights(), labels)
+    # Identical samples with different labels or weights would otherwise keep their input order.
+    order = stored.order[np.lexsort((weights[stored.order], labels[stored.order], stored.groups))]
+    column_weights = _relative(weights[order])
     strata, labels = task.stratify(labels), labels[order]
     if split is None:
         held_out = np.full(len(labels), role == "target_validation")
-        return Labelled(stored.digest, labels, held_out, task, stored.groups)
+        return Labelled(stored.digest, labels, held_out, task, stored.groups, column_weights=column_weights)
     if groups is None and times is None:
         held_out = validation_mask(strata[order], stored.groups, split.validation_fraction)
     else:
@@ -117,8 +155,17 @@ def _prepare_labelled(
     if lacking and task.has_classes:
         shown = listed(lacking)
         logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
-    origins, weights = samples.origins() if role == "source" else None, None
+    origins = samples.origins() if role == "source" else None
+    source_weights = None
     if origins is not None:
         origins, given = origins[order], np.array([weight for _, weight in split.weighted_sources()])
-        weights = (given / given.max())[origins] if np.ptp(given) else None
-    return Labelled(stored.digest, labels, held_out, task, stored.groups, origins, weights)
+        source_weights = (given / given.max())[origins] if np.ptp(given) else None
+    return Labelled(
+        stored.digest, labels, held_out, task, stored.groups, origins, source_weights, column_weights
+    )
+
+
+def _relative(weights: Array) -> Array | None:
+    """Return the weights with a mean of 1, or None if they are all the same."""
+    shares = weights / weights.max()
+    return shares / shares.mean() if np.ptp(weights) else None

@@ -17,6 +17,7 @@ from shiftune_models.inference.predictor import Predictor, as_place, as_predicto
 from shiftune_models.inputs.opening import check_fit, open_labelled, open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.runtime import using_threads
+from shiftune_models.tasks.intervals import effective_count
 
 EVALUATION_VERSION = 1
 _MOST_SHOWN, _MOST_IN_MATRIX, _MOST_ERRORS = 40, 10, 10
@@ -31,6 +32,9 @@ class Evaluation(Framed):
     for each true class and a column for each answer, in that order. `cost` is the mean, for a model that
     decides by costs. `coverage` is the share of a regression's labels that lie within their intervals.
     `intervals` gives each figure's 90% interval.
+
+    If the data has the model's `data.weight_column`, every figure is weighted, `support` and `confusion` are
+    sums of weights, and the intervals are those of `effective_samples` samples of equal weight.
     """
 
     accuracy: float | None = None
@@ -44,8 +48,9 @@ class Evaluation(Framed):
     auroc: float | None = None
     cost: float | None = None
     per_class: dict[str, dict[str, Any]] | None = None
-    confusion: list[list[int]] | None = None
+    confusion: list[list[float]] | None = None
     intervals: dict[str, list[float]] = field(default_factory=dict)
+    effective_samples: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": EVALUATION_VERSION, **asdict(self)}
@@ -65,12 +70,15 @@ class Evaluation(Framed):
     def __str__(self) -> str:
         rows = [(title_of(x), _shown(x, getattr(self, x), ends)) for x, ends in self.intervals.items()]
         figures = "\n".join(f"  {title:19}{text}" for title, text in rows)
+        samples = f"{self.samples} samples"
+        if self.effective_samples is not None:
+            samples = f"{self.samples} weighted samples, worth {self.effective_samples:.0f}"
         if self.accuracy is None:
             errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
-            head = f"{errors}, on {self.samples} samples. The 90% intervals hold {self.coverage:.1%} of them."
+            head = f"{errors}, on {samples}. The 90% intervals hold {self.coverage:.1%} of them."
         else:
             shares = f"{self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}"
-            head = f"Accuracy {shares}, on {self.samples} samples."
+            head = f"Accuracy {shares}, on {samples}."
         parts = [head, f"With 90% intervals:\n{figures}", self._classes(), self._errors()]
         return "\n\n".join(filter(None, parts))
 
@@ -91,7 +99,7 @@ class Evaluation(Framed):
             table = matrix.rename_axis(index=None, columns=None).to_string()
             return f"True classes in rows, and answers in columns:\n{table}" if len(matrix) else ""
         cells = matrix.mask(np.eye(len(matrix), dtype=bool), 0).stack().nlargest(_MOST_ERRORS)
-        lines = [f"  {n:5} x {true} taken for {answer}" for (true, answer), n in cells.items() if n]
+        lines = [f"  {round(n, 2):5} x {true} taken for {answer}" for (true, answer), n in cells.items() if n]
         return "\n".join(["The commonest errors:", *lines]) if lines else ""
 
 
@@ -108,10 +116,12 @@ class Answered:
     rows: Array
     labels: Array
     typed: list[str]
+    weights: Array | None = None
 
     def evaluation(self, predictor: Predictor) -> Evaluation:
-        figures = predictor.task.measure(self.probabilities[self.rows], self.labels, self.typed)
-        return Evaluation(samples=len(self.labels), **figures)
+        figures = predictor.task.measure(self.probabilities[self.rows], self.labels, self.typed, self.weights)
+        worth = None if self.weights is None else effective_count(self.weights)
+        return Evaluation(samples=len(self.labels), effective_samples=worth, **figures)
 
 
 def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:
@@ -132,12 +142,14 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
                     f"{error} If the labels are in a table of ids, give it as --labels."
                 ) from None
             rows, typed = np.arange(len(known)), samples.labels()
+            weights = samples.weights()
         else:
             check_fit([samples := open_samples(place, "evaluation", reading)], config.model)
             given = read_labels(Path(labels), samples.ids, task, is_whole=True)
             rows, known, typed = np.array(list(given)), np.array(list(given.values())), []
+            weights = None
         found = np.concatenate([chunk.probabilities for chunk in predictor.run([samples])])
-    return Answered(found, rows, known, typed)
+    return Answered(found, rows, known, typed, weights)
 
 
 def evaluate(

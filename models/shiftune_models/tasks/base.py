@@ -91,7 +91,7 @@ class Task(ABC):
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str: ...
 
     @abstractmethod
-    def chance_loss(self, labels: Array, balanced: bool) -> float:
+    def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
         """Of a guess that ignores the input, on natural or `balanced` batches. A dead run stays there."""
 
     @abstractmethod
@@ -113,11 +113,13 @@ class Task(ABC):
         """Of a table of predictions, after `id`."""
 
     @abstractmethod
-    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
+    def measure(
+        self, probabilities: Array, labels: Array, typed: Sequence[str] = (), weights: Array | None = None
+    ) -> dict[str, Any]:
         """What `evaluate` reports. `typed` has the labels as the user gave them."""
 
     @abstractmethod
-    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
+    def score(self, metric: str, probabilities: Array, labels: Array, weights: Array | None = None) -> float:
         """By one of its `metrics`: 1 at best."""
 
     @abstractmethod
@@ -134,9 +136,18 @@ class Task(ABC):
         return 1.0
 
     @property
-    def zero(self) -> float | None:
-        """The encoded label below which there is none, as for counts."""
+    def least(self) -> float | None:
+        """Return the encoded floor, below which nothing is predicted, as for counts."""
         return None
+
+    @property
+    def zero(self) -> float | None:
+        """Return the encoded label from which amounts are counted, if no label lies below it."""
+        return None
+
+    def with_floor(self, floor: float | None) -> Self:
+        """Return the task with this floor, in the user's units, if its labels can have one."""
+        return self
 
     def is_skewed(self, shares: Array) -> bool:
         """Whether rare strata have to be given more weight."""
@@ -150,8 +161,12 @@ class Task(ABC):
         """The same task, whose predictions follow that rule."""
         return self
 
-    def fit_decision(self, rule: Decision, target: Array, known: tuple[Array, Array] | None) -> Decision:
-        """From the probabilities of a sample of the target, and those of `known` ones with their labels."""
+    def fit_decision(
+        self, rule: Decision, target: Array, known: tuple[Array, Array] | None, weights: Array | None = None
+    ) -> Decision:
+        """From the probabilities of a sample of the target, and those of `known` ones with their labels
+        and `weights`.
+        """
         raise NotImplementedError
 
     def carry_decision(self, rule: Decision, target: Array) -> Decision:
@@ -191,13 +206,18 @@ class Task(ABC):
         """Beside `probabilities`."""
         return
 
-    def accuracy(self, predictions: Array, labels: Array, balanced: bool = False) -> float:
+    def accuracy(
+        self, predictions: Array, labels: Array, balanced: bool = False, weights: Array | None = None
+    ) -> float:
         credit = self.credit(predictions, labels)
-        return balanced_mean(credit, self.stratify(labels)) if balanced else float(credit.mean())
+        if balanced:
+            return balanced_mean(credit, self.stratify(labels), weights)
+        return float(np.average(credit, weights=weights))
 
-    def shares(self, labels: Array) -> Array:
+    def shares(self, labels: Array, weights: Array | None = None) -> Array:
         """Of each stratum, among labels or predictions."""
-        return np.bincount(self.stratify(labels), minlength=len(self.strata)) / len(labels)
+        totals = np.bincount(self.stratify(labels), weights, len(self.strata))
+        return totals / totals.sum()
 
     def agreement(self, predictions: Array, neighbours: Array) -> float:
         """Of each prediction with its neighbours': 1 at most, and 0 by chance."""

@@ -13,6 +13,28 @@ _MOST_BLOCKS = 1000
 Interval = list[float]
 
 
+def effective_count(weights: Array) -> float:
+    """Return how many samples of equal weight give a mean that is as exact (Kish, 1965)."""
+    if not weights.any():
+        return 0.0
+    relative = weights / weights.max()
+    return float(relative.sum() ** 2 / np.square(relative).sum())
+
+
+def effective_counts(strata: Array, weights: Array, width: int = 0) -> Array:
+    """Return the effective count of each stratum."""
+    relative = weights / weights.max()
+    sums, squares = (np.bincount(strata, x, width) for x in (relative, np.square(relative)))
+    return np.square(sums) / np.where(squares > 0, squares, 1)
+
+
+def balanced_count(strata: Array, weights: Array) -> float:
+    """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
+    sizes = effective_counts(strata, weights)
+    sizes = sizes[sizes > 0]
+    return float(len(sizes) ** 2 / (1 / sizes).sum())
+
+
 def wilson(share: float, count: float) -> Interval:
     z = ndtri(1 - TAIL)
     shrink = 1 + z**2 / count
@@ -30,10 +52,11 @@ def as_share(value: float, variance: float, worth: float) -> Interval:
     return expit(logit(value) + np.array([-margin, margin])).tolist()
 
 
-def bootstrap(terms: Array, figure: Callable[[Array], Array]) -> Interval:
+def bootstrap(terms: Array, figure: Callable[[Array], Array], weights: Array) -> Interval:
     """Of a function of the means of `terms`, which has a row a sample. Many rows are drawn in blocks."""
     random = np.random.default_rng(0)
     blocks = np.array_split(random.permutation(len(terms)), min(len(terms), _MOST_BLOCKS))
-    sums, sizes = np.stack([terms[rows].sum(axis=0) for rows in blocks]), np.array([*map(len, blocks)])
-    weights = random.exponential(size=(DRAWS, len(blocks)))
-    return np.quantile(figure((weights @ sums).T / (weights @ sizes)), [TAIL, 1 - TAIL]).tolist()
+    sums = np.stack([weights[rows] @ terms[rows] for rows in blocks])
+    sizes = np.array([weights[rows].sum() for rows in blocks])
+    draws = random.exponential(size=(DRAWS, len(blocks)))
+    return np.quantile(figure((draws @ sums).T / (draws @ sizes)), [TAIL, 1 - TAIL]).tolist()

@@ -18,10 +18,21 @@ def entropy(probabilities: Array) -> Array:
     return -(p * np.log(np.where(p > 0, p, 1))).sum(axis=-1)
 
 
-def balanced_mean(values: Array, strata: Array) -> float:
+def or_ones(weights: Array | None, labels: Array) -> Array:
+    """Return the weights, or a weight of 1 for each label if there are none."""
+    return np.ones(len(labels), int) if weights is None else weights
+
+
+def balanced_mean(values: Array, strata: Array, weights: Array | None = None) -> float:
     """Each stratum that is present counts the same."""
-    counts = np.bincount(strata)
-    return float(np.mean(np.bincount(strata, values)[counts > 0] / counts[counts > 0]))
+    totals = np.bincount(strata, weights)
+    sums = np.bincount(strata, values * or_ones(weights, strata))
+    return float(np.mean(sums[totals > 0] / totals[totals > 0]))
+
+
+def keeping_shares(weights: Array, strata: Array, like: Array | None = None) -> Array:
+    """Return the weights, scaled so that each stratum has its count, or else the total that `like` has."""
+    return weights / (np.bincount(strata, weights)[strata] / np.bincount(strata, like)[strata])
 
 
 def round_robin(strata: Array) -> Array:

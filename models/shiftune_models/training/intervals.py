@@ -23,6 +23,8 @@ def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArr
             described = trained_kind(config.model).descriptors(samples, target)
         overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
         outputs = infer(target).probabilities
-    factor = interval_factor(found.probabilities, labelled.labels[rows], overlap, outputs)
+    factor = interval_factor(
+        found.probabilities, labelled.labels[rows], overlap, outputs, labelled.weights_of(rows)
+    )
     # Target labels may have shown the search that they have to be wider than the source suggests.
     return replace(config, temperature=max(factor, config.temperature) if config.origin else factor)

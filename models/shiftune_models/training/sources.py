@@ -1,13 +1,12 @@
-"""How much each of several sources counts in training."""
+"""How much each labelled row counts in training, by its own weight and by that of its source."""
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, distinct_rows, whole_counts
 from shiftune_models.inputs import find_descriptors, trained_kind
-from shiftune_models.tasks.strata import round_robin
+from shiftune_models.tasks.strata import or_ones, round_robin
 
 _COMPARED_ROWS = 1000  # of the target, and of all sources together
 _LEAST_VOTE = 0.02  # so that only the user drops a source
@@ -15,21 +14,25 @@ _COPIES = 4  # of a row of average weight, where batches are drawn
 
 
 def row_weights(model: ModelConfig, domains: Domains, open_array: OpenArray, sources: str) -> Array | None:
-    """For each row of the source, or None if all count alike. Each stratum keeps its share."""
+    """Return the weight of each row of `domains.labelled`, or None if all count alike."""
     source = domains.labelled
-    if source.origins is None or (sources == "pooled" and source.weights is None):
-        return None
-    weights = np.ones(len(source.labels)) if source.weights is None else source.weights
-    if sources != "pooled":
-        weights = weights / np.bincount(source.origins)[source.origins]
+    if source.origins is None or sources == "pooled":
+        return source.weights
+    sizes = np.bincount(source.origins, source.column_weights)
+    factors = or_ones(source.source_weights, source.labels) / sizes[source.origins]
     if sources == "nearest" and domains.target:
-        weights = weights * (_votes(model, domains, open_array) + _LEAST_VOTE)[source.origins]
-    return weights / pd.Series(weights).groupby(source.strata).transform("mean").to_numpy()
+        factors = factors * (_votes(model, domains, open_array) + _LEAST_VOTE)[source.origins]
+    return source.reweighted(factors)
 
 
 def drawn_rows(rows: Array, weights: Array | None) -> Array:
     """Each as often as its weight asks."""
-    return rows if weights is None else np.repeat(rows, whole_counts(_COPIES * weights[rows]))
+    if weights is None:
+        return rows
+    counts = whole_counts(_COPIES * weights[rows])
+    if counts.sum() < len(rows):  # Most of the weight is held out.
+        counts = whole_counts(_COPIES * weights[rows] / weights[rows].mean())
+    return np.repeat(rows, counts)
 
 
 def _votes(model: ModelConfig, domains: Domains, open_array: OpenArray) -> Array:

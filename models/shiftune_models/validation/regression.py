@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.tasks.strata import or_ones
 from shiftune_models.validation.measures import target_log_odds
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ def is_miscalibrated(source: Array, target: Array) -> bool:
     return bool(np.median(strains.mean(axis=1)) > _BROKEN)
 
 
-def interval_factor(outputs: Array, labels: Array, overlap: Overlap | None, target: Array | None) -> float:
+def interval_factor(
+    outputs: Array, labels: Array, overlap: Overlap | None, target: Array | None, weights: Array | None = None
+) -> float:
     """Split conformal prediction, weighted for the shift (Tibshirani et al., 2019).
 
     That gives an endless interval where the source has nothing alike. Here a share of a constant answer's
@@ -81,11 +84,12 @@ def interval_factor(outputs: Array, labels: Array, overlap: Overlap | None, targ
     """
     values, spreads = outputs.astype(np.float64).T
     ratios, count = np.abs(labels - values) / spreads, len(labels)
-    weights = np.ones(count)
+    weights = or_ones(weights, labels).astype(np.float64)
+    weights /= weights.mean()
     if overlap and target is not None:
-        own = overlap.weights[:count] / overlap.weights[:count].mean()
+        own = overlap.weights[:count] * weights
         blind = np.maximum(_BLIND_SHARE * np.abs(labels - labels.mean()) / np.median(target[:, 1]), ratios)
-        weights = np.concatenate([(1 - overlap.unseen) * own, np.full(count, overlap.unseen)])
+        weights = np.concatenate([(1 - overlap.unseen) * own / own.mean(), overlap.unseen * weights])
         ratios = overlap.allowance * np.concatenate([ratios, blind])
     level = min(LEVEL * (1 + weights.sum() ** -2 * np.square(weights).sum()) - 1e-9, 1)
     found = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
@@ -97,15 +101,17 @@ def regression_score(evidence: "Evidence") -> float:
     task, overlap, labels = evidence.task, evidence.survey.overlap, evidence.source_labels
     assert overlap is not None and evidence.as_shipped is not None
     values = task.predict(evidence.target.probabilities)
+    weights = or_ones(evidence.source_weights, labels)
     if overlap.is_real:  # then the source's samples are fair samples of the target, once they are weighted
         errors = task.log_losses(evidence.as_shipped.probabilities, labels)
-        risk = np.average(errors, weights=np.sqrt(overlap.weights[: len(labels)]))
+        risk = np.average(errors, weights=weights * np.sqrt(overlap.weights[: len(labels)]))
         risk += overlap.unseen * _BLIND_SHARE**2
     else:
         usual = task.predict(evidence.source.probabilities)
         mismatch = (values.mean() - usual.mean()) ** 2 + (values.std() - usual.std()) ** 2
         roughness = np.square(values[evidence.survey.neighbours] - values[:, None]).mean()
-        risk = task.log_losses(evidence.source.probabilities, labels).mean() + _MISMATCH_WEIGHT * mismatch
+        risk = np.average(task.log_losses(evidence.source.probabilities, labels), weights=weights)
+        risk += _MISMATCH_WEIGHT * mismatch
         risk += _ROUGHNESS_WEIGHT * evidence.survey.trust * roughness
     margin = np.ptp(labels) / 2
     risk += np.square(values - values.clip(labels.min() - margin, labels.max() + margin)).mean()

@@ -11,7 +11,7 @@ from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Domains, Labelled, as_often, copies_of, distinct_rows
 from shiftune_models.tasks.base import Inference, Task
-from shiftune_models.tasks.strata import balanced_mean, entropy, round_robin
+from shiftune_models.tasks.strata import balanced_mean, entropy, or_ones, round_robin
 from shiftune_models.validation.regression import interval_factor
 from shiftune_models.validation.survey import Survey
 
@@ -32,16 +32,19 @@ class Evidence:
     survey: Survey
     task: Task
     as_shipped: Inference | None = None  # for regression: the source's samples, as if they were the target's
+    source_weights: Array | None = None  # None if all count alike
+    may_balance: bool = True  # unless the user's weights make the source skewed
 
     @property
     def source_accuracy(self) -> float:
         """By the metric that the user named. Otherwise it is balanced, where the source is far from that."""
         if self.survey.metric and self.task.has_classes:
-            return self.task.score(self.survey.metric, self.source.probabilities, self.source_labels)
+            return self.task.score(
+                self.survey.metric, self.source.probabilities, self.source_labels, self.source_weights
+            )
         predictions = self.task.predict(self.source.probabilities)
-        return self.task.accuracy(
-            predictions, self.source_labels, self.task.is_skewed(self.survey.source_shares)
-        )
+        balanced = self.may_balance and self.task.is_skewed(self.survey.source_shares)
+        return self.task.accuracy(predictions, self.source_labels, balanced, self.source_weights)
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,12 @@ class Scorer:
         survey: Survey | None,  # None if labels were given to choose with
         metric: str = "accuracy",
     ) -> None:
-        def held_out(part: Labelled, most: int) -> tuple[Array, Array]:
+        def held_out(part: Labelled, most: int) -> tuple[Array, Array, Array | None]:
             rows = part.validation_rows
             if part is domains.source and self._is_skewed:
                 rows = rows[round_robin(part.strata[rows])]
             rows = rows[:most]
-            return open_array(part.digest)[rows], part.labels[rows]
+            return open_array(part.digest)[rows], part.labels[rows], part.weights_of(rows)
 
         assert domains.target is not None
         self._validator, self._survey, self._metric, self._rule = validator, survey, metric, config.decision
@@ -104,51 +107,60 @@ class Scorer:
 
     def assess(self, infer: Callable[..., Inference]) -> Assessment:
         task, target, measures = self._task, infer(self._target, keep_features=True), {}
-        found = {name: infer(x, name == "source", True) for name, (x, _) in self._labelled.items()}
+        found = {name: infer(x, name == "source", True) for name, (x, *_) in self._labelled.items()}
         if not all(np.isfinite(x).all() for part in (target, *found.values()) for x in vars(part).values()):
             return Assessment({}, target, None)
-        for name, (_, labels) in self._labelled.items():
+        for name, (_, labels, weights) in self._labelled.items():
             predictions = task.predict(found[name].probabilities)
             balanced = name == "source" and self._is_skewed
             losses = task.log_losses(found[name].probabilities, labels)
-            measures[f"{name}_accuracy"] = task.accuracy(predictions, labels, balanced)
-            measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced)
+            measures[f"{name}_accuracy"] = task.accuracy(predictions, labels, balanced, weights)
+            measures[f"{name}_log_loss"] = balanced_mean(losses, task.stratify(labels) * balanced, weights)
             if name == "validation" and task.has_classes:
-                measures["validation_balanced_accuracy"] = task.accuracy(predictions, labels, balanced=True)
+                measures["validation_balanced_accuracy"] = task.accuracy(predictions, labels, True, weights)
             elif name == "validation":
-                measures[f"validation_{SKILL}"] = float(task.credit(predictions, labels).mean())
+                measures[f"validation_{SKILL}"] = task.score(
+                    SKILL, found[name].probabilities, labels, weights
+                )
         name = "validation" if "validation" in found else "source"
         measures["temperature"] = self._temperature(name, found[name].probabilities, target.probabilities)
         if task.has_classes:
             measures["effective_classes"] = math.exp(entropy(task.shares(task.predict(target.probabilities))))
         rule, temperature, known = self._rule, measures["temperature"], None
+        weights = self._labelled[name][2]
         if "validation" in found:
             known = task.tempered(found["validation"].probabilities, temperature), self._labelled[name][1]
         if rule:
             rule = task.fit_decision(
-                rule, task.tempered(target.probabilities, temperature)[self._often], known
+                rule,
+                task.tempered(target.probabilities, temperature)[self._often],
+                known,
+                weights if known else None,
             )
         if rule and rule.is_fitted:
             measures |= {key: getattr(rule, name) for name, key in _OF_DECISION.items()}
         if self._survey is None:
             assert known is not None
-            score = task.deciding(rule).score(self._metric, *known)
+            score = task.deciding(rule).score(self._metric, *known, weights)
         else:
-            samples, labels = self._labelled["source"]
+            samples, labels, _ = self._labelled["source"]
             shipped = None if task.has_classes else infer(samples)
-            score = float(
-                self._validator(Evidence(target, found["source"], labels, self._survey, task, shipped))
+            evidence = Evidence(
+                target, found["source"], labels, self._survey, task, shipped, weights, self._is_skewed
             )
+            score = float(self._validator(evidence))
         return Assessment({"score": score, **measures}, target, found.get("source"))
 
     def _temperature(self, name: str, probabilities: Array, target: Array) -> float:
-        task, labels = self._task, self._labelled[name][1]
+        task = self._task
+        _, labels, given = self._labelled[name]
+        weights = or_ones(given, labels)
         if not task.has_classes:
             return interval_factor(
-                probabilities, labels, self._survey.overlap if self._survey else None, target
+                probabilities, labels, self._survey.overlap if self._survey else None, target, weights
             )
         if name != "source":
-            return task.fit_temperature(probabilities, labels, np.ones(len(labels)))
+            return task.fit_temperature(probabilities, labels, weights)
         # Rare strata were drawn first, and a temperature has to suit their true shares.
-        weights = (self._shares / task.shares(labels).clip(1e-12))[task.stratify(labels)]
+        weights = weights * (self._shares / task.shares(labels, weights).clip(1e-12))[task.stratify(labels)]
         return task.fit_temperature(probabilities, labels, weights)

@@ -17,7 +17,7 @@ from shiftune_models.arrays import OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
-from shiftune_models.tasks.strata import entropy
+from shiftune_models.tasks.strata import entropy, or_ones
 from shiftune_models.training.learner import REPORTS, Learner
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.validation.measures import probe_accuracy
@@ -45,7 +45,8 @@ def _expected_entropy(workload: Workload) -> float:
     domains, survey = workload.prepared.domains, workload.survey
     told = survey.stated_shares if survey else None
     if validation := domains.validation:
-        told = validation.task.shares(validation.labels[validation.validation_rows])
+        rows = validation.validation_rows
+        told = validation.task.shares(validation.labels[rows], validation.weights_of(rows))
     elif survey and told is None and (told := survey.voted_shares) is not None and told.max() > _MOSTLY_ONE:
         return 0.0  # a vote is noisy, so the truth may be nearly all one stratum
     return min(float(entropy(shares)) for shares in (domains.labelled.shares, told) if shares is not None)
@@ -68,7 +69,9 @@ class TrialRun:
         self._scorer = Scorer(config, domains, open_array, score, survey, workload.metric)
         labelled, balanced = domains.labelled, self._config.params.get("sampling") == "balanced"
         self._task = labelled.task
-        chance = self._task.chance_loss(labelled.labels[labelled.training_rows], balanced)
+        rows = labelled.training_rows
+        weights = or_ones(labelled.weights, labelled.labels)[rows]
+        chance = self._task.chance_loss(labelled.labels[rows], balanced, weights)
         # A bound method here would be a cycle, and keep ended trials in a reused worker's memory.
         self._probe = partial(_probe, self._learner)
         steps, expected = config.train.steps, _expected_entropy(workload)

@@ -89,7 +89,9 @@ class Candidates:
             return None
         task, count = self.data.task, self.selection.validation_count
         if not task.has_classes and count:
-            return regression.error_from_validation(score, count, task, self.data.metric)
+            return regression.error_from_validation(
+                score, count, task, self.data.metric, self.selection.effective_count
+            )
         if not task.has_classes:
             return regression.estimate_error(self.outputs(number), labels, self.data.sizes)
         if count:

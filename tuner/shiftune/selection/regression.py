@@ -68,7 +68,7 @@ def verdict_from_validation(pick: Trial, pool: Pool) -> tuple[Verdict, str]:
     facts = f"On {count} validation labels, trial {pick.number} has an {name} of {ours:.3g}"
     facts += f" and the baseline {theirs:.3g}"
     # Unpaired, and so wider than need be: that allows for the pick being the best of many on these labels.
-    if ours * math.exp(2 / math.sqrt(count)) < theirs:
+    if ours * math.exp(2 / math.sqrt(pool.effective_count or count)) < theirs:
         return "helped", f"{facts}: more than chance allows."
     return ("no_gain", f"{facts}.") if ours > theirs else ("unsure", f"{facts}: within what chance allows.")
 
@@ -83,7 +83,8 @@ def pick_by_errors(
     metric: str = "rmse",
 ) -> Selection:
     """`scores` count only if they came from validation labels."""
-    rows, truth, earlier = list(labels), np.array(list(labels.values())), selection.validation_count
+    rows, truth = list(labels), np.array(list(labels.values()))
+    earlier = selection.effective_count or selection.validation_count
     power = 1 if metric == "mae" else 2  # errors are Laplace's, or normal
     losses = {number: np.abs(found[rows] - truth) ** power for number, found in predictions.items()}
 
@@ -137,9 +138,12 @@ def estimate_error(outputs: TrialOutputs, labels: Mapping[int, float], sizes: Ar
     return _around(value, precision**-0.5, len(rows))
 
 
-def error_from_validation(score: float, count: int, task: Task, metric: str = "rmse") -> Estimate:
+def error_from_validation(
+    score: float, count: int, task: Task, metric: str = "rmse", effective_count: float = 0
+) -> Estimate:
     """The winner was chosen on these labels, so it flatters a little."""
-    return replace(_around(task.unit * math.sqrt(1 - score), count**-0.5, count), metric=_error(metric))
+    deviation = (effective_count or count) ** -0.5
+    return replace(_around(task.unit * math.sqrt(1 - score), deviation, count), metric=_error(metric))
 
 
 def _around(value: float, deviation: float, labels: int) -> Estimate:

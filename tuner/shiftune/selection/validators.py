@@ -92,6 +92,8 @@ class Dev(Validator):
 
     def score(self, evidence: Evidence) -> float:
         losses = evidence.task.log_losses(evidence.source.probabilities, evidence.source_labels)
+        if evidence.source_weights is not None:
+            losses = losses * evidence.source_weights / evidence.source_weights.mean()
         return dev(losses, evidence.source.features, evidence.target.features)
 
 

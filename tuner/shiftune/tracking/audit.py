@@ -24,16 +24,19 @@ class Audit:
     inputs: Unlabelled
     labels: Array
     task: Task
+    weights: Array | None = None
 
     @classmethod
     def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
         task = plan.prepared.domains.labelled.task
         samples, labels = open_labelled(place, "audit", plan.template.data, plan.template.model, task)
         stored = store.prepare(samples, plan.template.model)
-        return cls(Unlabelled(stored.digest), labels[stored.order], task)
+        weights = samples.weights()
+        weights = None if weights is None else weights[stored.order]
+        return cls(Unlabelled(stored.digest), labels[stored.order], task, weights)
 
     def accuracy(self, predictions: Array) -> float:
-        return self.task.accuracy(predictions, self.labels)
+        return self.task.accuracy(predictions, self.labels, weights=self.weights)
 
     def confusion(self, predictions: Array) -> list[list[int]]:
         """The true stratum, the predicted one and the count of each cell that is not empty."""
@@ -41,7 +44,8 @@ class Audit:
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
     def content_hash(self) -> str:
-        return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes()).hexdigest()
+        weights = b"" if self.weights is None else self.weights.tobytes()
+        return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes() + weights).hexdigest()
 
 
 @dataclass

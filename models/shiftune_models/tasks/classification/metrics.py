@@ -6,35 +6,48 @@ from typing import Any
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.tasks.intervals import Interval, as_share, wilson
+from shiftune_models.tasks.intervals import (
+    Interval,
+    as_share,
+    balanced_count,
+    effective_count,
+    effective_counts,
+    wilson,
+)
+from shiftune_models.tasks.strata import or_ones
 
 MOST_CONFUSED = 1000  # classes, in a confusion matrix
 
 
-def _counts(predictions: Array, labels: Array, width: int = 0) -> tuple[Array, Array, Array]:
+def _totals(classes: Array, weights: Array, width: int) -> Array:
+    """Return the weight of each class. Counts stay whole numbers."""
+    return np.bincount(classes, weights, width).astype(weights.dtype)
+
+
+def _counts(predictions: Array, labels: Array, weights: Array, width: int = 0) -> tuple[Array, Array, Array]:
     """Of each class: right answers, samples and answers."""
     width = max(width, predictions.max() + 1, labels.max() + 1)
-    right, samples, given = (
-        np.bincount(x, minlength=width) for x in (labels[predictions == labels], labels, predictions)
-    )
-    return right, samples, given
+    right = _totals(labels, weights * (predictions == labels), width)
+    return right, _totals(labels, weights, width), _totals(predictions, weights, width)
 
 
-def macro_f1(predictions: Array, labels: Array) -> tuple[float, float]:
+def macro_f1(predictions: Array, labels: Array, weights: Array | None = None) -> tuple[float, float]:
     """Over the classes that occur or are answered, with its variance by the delta method."""
-    right, samples, given = _counts(predictions, labels)
-    totals = (samples + given).clip(1)
+    weights = or_ones(weights, labels)
+    right, samples, given = _counts(predictions, labels, weights)
+    totals = np.where(samples + given > 0, samples + given, 1)
     scores, present = 2 * right / totals, np.count_nonzero(samples + given)
     slopes = scores / totals
     effects = 2 * (predictions == labels) / totals[labels] - slopes[labels] - slopes[predictions]
-    return float(scores.sum() / present), float(np.square(effects / present).sum())
+    return float(scores.sum() / present), float(np.square(weights * effects / present).sum())
 
 
-def auroc(probabilities: Array, labels: Array) -> tuple[float, float] | None:
+def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[float, float] | None:
     """The mean over the classes that occur, each against the rest, with DeLong's variance."""
     present = np.unique(labels)
     if len(present) < 2:
         return None
+    weights = or_ones(weights, labels)
     judged = present[present < probabilities.shape[1]]
     # Near 1, float32 loses the order that the other class's small probabilities keep.
     is_pair = probabilities.shape[1] == len(judged) == len(present) == 2
@@ -42,52 +55,60 @@ def auroc(probabilities: Array, labels: Array) -> tuple[float, float] | None:
     for own in judged[-1:] if is_pair else judged:
         scores, is_own = probabilities[:, own].astype(np.float64), labels == own
         scores = scores / probabilities[:, 0].clip(1e-38) if is_pair else scores
-        above = _placements(scores[is_own], scores[~is_own])
-        below = 1 - _placements(scores[~is_own], scores[is_own])
-        areas.append(above.mean())
-        effects[is_own] += (above - areas[-1]) / len(above)
-        effects[~is_own] += (below - areas[-1]) / len(below)
+        ours, theirs = weights[is_own], weights[~is_own]
+        above = _placements(scores[is_own], scores[~is_own], theirs)
+        below = 1 - _placements(scores[~is_own], scores[is_own], ours)
+        areas.append(np.average(above, weights=ours))
+        effects[is_own] += (above - areas[-1]) * ours / ours.sum()
+        effects[~is_own] += (below - areas[-1]) * theirs / theirs.sum()
     return (float(np.mean(areas)), float(np.square(effects / len(areas)).sum())) if areas else None
 
 
-def _placements(values: Array, others: Array) -> Array:
-    """The share of the others that each value is above. A tie counts half."""
-    others = np.sort(others)
-    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2 / len(others)
+def _placements(values: Array, others: Array, weights: Array) -> Array:
+    """The share of the others' weight that each value is above. A tie counts half."""
+    order = np.argsort(others)
+    below = np.concatenate([[0], np.cumsum(weights[order])])
+    left, right = others[order].searchsorted(values, "left"), others[order].searchsorted(values, "right")
+    return (below[left] + below[right]) / 2 / below[-1]
 
 
-def measure(names: Sequence[str], probabilities: Array, predictions: Array, labels: Array) -> dict[str, Any]:
+def measure(
+    names: Sequence[str], probabilities: Array, predictions: Array, labels: Array, weights: Array
+) -> dict[str, Any]:
     """`names` has the classes that the model lacks too."""
-    right, samples, given = _counts(predictions, labels, len(names))
-    sizes = samples[samples > 0]
-    recalls, worth = right[samples > 0] / sizes, len(sizes) ** 2 / (1 / sizes).sum()
+    count = len(names)
+    right, samples, given = _counts(predictions, labels, weights, count)
+    sizes, answers = (effective_counts(x, weights, count) for x in (labels, predictions))
+    recalls = right[samples > 0] / samples[samples > 0]
+    variances = recalls * (1 - recalls) / sizes[samples > 0]
     figures = {
-        "balanced_accuracy": (recalls.mean(), (recalls * (1 - recalls) / sizes).sum() / len(sizes) ** 2),
-        "macro_f1": macro_f1(predictions, labels),
-        "auroc": auroc(probabilities, labels),
+        "balanced_accuracy": (recalls.mean(), variances.sum() / len(recalls) ** 2),
+        "macro_f1": macro_f1(predictions, labels, weights),
+        "auroc": auroc(probabilities, labels, weights),
     }
-    accuracy = float(right.sum() / len(labels))
-    intervals = {"accuracy": wilson(accuracy, len(labels))}
+    accuracy = float(right.sum() / samples.sum())
+    worth = balanced_count(labels, weights)
+    intervals = {"accuracy": wilson(accuracy, effective_count(weights))}
     intervals |= {name: as_share(found[0], found[1], worth) for name, found in figures.items() if found}
     confusion = None
-    if (count := len(names)) <= MOST_CONFUSED:
-        confusion = np.bincount(labels * count + predictions, minlength=count**2).reshape(count, -1).tolist()
+    if count <= MOST_CONFUSED:
+        confusion = _totals(labels * count + predictions, weights, count**2).reshape(count, -1).tolist()
+    of_classes = zip(names, *(x.tolist() for x in (right, samples, given, sizes, answers)), strict=True)
     return {
         "accuracy": accuracy,
         **{name: found and float(found[0]) for name, found in figures.items()},
-        "per_class": {
-            name: _of_class(*map(int, x)) for name, *x in zip(names, right, samples, given, strict=True)
-        },
+        "per_class": {name: _of_class(*own) for name, *own in of_classes},
         "confusion": confusion,
         "intervals": intervals,
     }
 
 
-def _of_class(right: int, samples: int, given: int) -> dict[str, Any]:
-    shares = {"precision": given, "recall": samples}
-    intervals: dict[str, Interval] = {name: wilson(right / n, n) for name, n in shares.items() if n}
+def _of_class(right: float, samples: float, given: float, size: float, answers: float) -> dict[str, Any]:
+    """`size` and `answers` are the effective counts of `samples` and `given`."""
+    shares = {"precision": (given, answers), "recall": (samples, size)}
+    intervals: dict[str, Interval] = {x: wilson(right / total, n) for x, (total, n) in shares.items() if n}
     return {
-        **{name: right / n if n else None for name, n in shares.items()},
+        **{name: right / total if total else None for name, (total, _) in shares.items()},
         "f1": 2 * right / (samples + given) if samples + given else None,
         "support": samples,
         "intervals": intervals,

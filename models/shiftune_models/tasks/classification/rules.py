@@ -10,6 +10,8 @@ import scipy
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.decision import FEWEST_LABELS, Decision
 from shiftune_models.tasks.classification.calibration import SMALLEST
+from shiftune_models.tasks.intervals import effective_count
+from shiftune_models.tasks.strata import or_ones
 
 if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
@@ -53,19 +55,24 @@ def onnx_answers(rule: Decision, classes: Sequence[str], nodes: "Nodes", probabi
 
 
 def fitted(
-    rule: Decision, classes: Sequence[str], target: Array, known: tuple[Array, Array] | None
+    rule: Decision,
+    classes: Sequence[str],
+    target: Array,
+    known: tuple[Array, Array] | None,
+    weights: Array | None = None,
 ) -> Decision:
     """`target` holds the probabilities of a sample of it, and `known` those of labelled ones, with labels."""
     is_flag = _is_flag(rule, classes)
     odds = _log_odds(known[0] if known else target[:0], is_flag)
     is_wanted = np.isin(known[1] if known else [], np.flatnonzero(is_flag))
-    count = int(is_wanted.sum()) if is_wanted.sum() >= FEWEST_LABELS else 0
+    weights = or_ones(weights, odds)
+    count = int(is_wanted.sum()) if round(effective_count(weights[is_wanted])) >= FEWEST_LABELS else 0
     if rule.catch is None:
         costs, wanted = cost_matrix(rule, classes), int(is_flag.argmax())
         even = float(np.log(costs[1 - wanted, wanted] / costs[wanted, 1 - wanted]))
-        edge = _recalibrated(even, odds, is_wanted) if count else even
+        edge = _recalibrated(even, odds, is_wanted, weights) if count else even
     elif count:
-        edge = lower_bound(odds[is_wanted], rule.catch) - _MARGIN
+        edge = lower_bound(odds[is_wanted], rule.catch, weights[is_wanted]) - _MARGIN
         # Down to the next labelled sample that it must not flag, a lower threshold costs nothing.
         edge = (edge + below.max()) / 2 if len(below := odds[~is_wanted & (odds < edge)]) else edge
     else:
@@ -82,19 +89,24 @@ def flagging_alike(rule: Decision, classes: Sequence[str], target: Array) -> Dec
     return _at(rule, float(edge), target, is_flag)
 
 
-def lower_bound(values: Array, share: float) -> float:
+def lower_bound(values: Array, share: float, weights: Array | None = None) -> float:
     """A tolerance limit: nine times in ten, at least that share of new values lie above it.
 
     The share above the k-th lowest of n follows Beta(n + 1 - k, k) (Wilks, 1941). Where even the lowest is
-    too high, the values are taken to be normal.
+    too high, the values are taken to be normal. With weights, n is the effective count.
     """
-    count = len(values)
-    ranks = np.arange(1, count + 1)
+    order = np.argsort(values)
+    values, weights = values[order], or_ones(weights, values)[order]
+    count = effective_count(weights)
+    weights = weights * count / weights.sum()
+    # However light a sample is, the gap below it holds as much as that below any other.
+    ranks = (np.cumsum(weights) + (1 - weights).clip(0)).clip(max=count)
     chances = 1 - scipy.special.betainc(count + 1 - ranks, ranks, share)
     if chances[0] >= CONFIDENCE:
-        return float(np.interp(-CONFIDENCE, -chances, np.sort(values)))
+        return float(np.interp(-CONFIDENCE, -chances, values))
     reach = scipy.stats.nct.ppf(CONFIDENCE, count - 1, scipy.special.ndtri(share) * count**0.5) / count**0.5
-    return float(min(values.min(), values.mean() - reach * values.std(ddof=1)))
+    deviation = np.sqrt(np.cov(values, aweights=weights))
+    return float(min(values[0], np.average(values, weights=weights) - reach * deviation))
 
 
 def _guess(odds: Array, share: float) -> float:
@@ -104,13 +116,14 @@ def _guess(odds: Array, share: float) -> float:
     return min(float(odds[np.searchsorted(missed, (1 - share) / 2 * missed[-1])]) - _MARGIN, 0.0)
 
 
-def _recalibrated(even: float, odds: Array, is_wanted: Array) -> float:
+def _recalibrated(even: float, odds: Array, is_wanted: Array, weights: Array) -> float:
     """The model's log odds at which the true ones are `even`, by Platt's scaling with a prior."""
+    weights = weights / weights.sum() * effective_count(weights)
 
     def loss(line: Array) -> float:
         margins = np.where(is_wanted, 1, -1) * (line[0] + line[1] * odds)
         prior = np.square((line - [0, 1]) / _PRIOR_DEVIATIONS).sum() / 2
-        return float(prior - scipy.special.log_expit(margins).sum())
+        return float(prior - weights @ scipy.special.log_expit(margins))
 
     offset, slope = scipy.optimize.minimize(loss, [0, 1], bounds=[(None, None), (0.01, None)]).x
     return float((even - offset) / slope)

@@ -16,7 +16,7 @@ from shiftune_models.tasks.classification import calibration, metrics, rules
 from shiftune_models.tasks.classification.labels import find_classes, match_classes
 from shiftune_models.tasks.classification.scores import SCORES
 from shiftune_models.tasks.intervals import bootstrap
-from shiftune_models.tasks.strata import entropy
+from shiftune_models.tasks.strata import entropy, or_ones
 
 if TYPE_CHECKING:
     from onnx import GraphProto
@@ -53,8 +53,10 @@ class Classification(Task):
     def deciding(self, rule: Decision | None) -> Self:
         return replace(self, rule=rule)
 
-    def fit_decision(self, rule: Decision, target: Array, known: tuple[Array, Array] | None) -> Decision:
-        return rules.fitted(rule, self.classes, target, known) if rule.is_fitted else rule
+    def fit_decision(
+        self, rule: Decision, target: Array, known: tuple[Array, Array] | None, weights: Array | None = None
+    ) -> Decision:
+        return rules.fitted(rule, self.classes, target, known, weights) if rule.is_fitted else rule
 
     def carry_decision(self, rule: Decision, target: Array) -> Decision:
         return rules.flagging_alike(rule, self.classes, target)
@@ -96,8 +98,8 @@ class Classification(Task):
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         return nodes.add("Softmax", logits, axis=1)
 
-    def chance_loss(self, labels: Array, balanced: bool) -> float:
-        shares = self.shares(labels)
+    def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
+        shares = self.shares(labels, weights)
         return math.log(np.count_nonzero(shares)) if balanced else float(entropy(shares))
 
     def predict(self, probabilities: Array) -> Array:
@@ -119,23 +121,27 @@ class Classification(Task):
         confidence = self.expected_credit(found, probabilities)
         return {"label": np.array(self.classes, object)[found], "confidence": confidence}
 
-    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
+    def measure(
+        self, probabilities: Array, labels: Array, typed: Sequence[str] = (), weights: Array | None = None
+    ) -> dict[str, Any]:
         lacking = {labels[row]: typed[row] for row in np.flatnonzero(labels >= self.width).tolist()}
         names = [*self.classes, *(lacking[number] for number in sorted(lacking))]
         predictions = self.predict(probabilities)
-        found = metrics.measure(names, probabilities, predictions, labels)
+        weights = or_ones(weights, labels)
+        found = metrics.measure(names, probabilities, predictions, labels, weights)
         if self.rule and self.rule.costs:
             costs = np.pad(rules.cost_matrix(self.rule, self.classes), (0, len(lacking)), constant_values=1)
             paid = costs[labels, predictions]
-            found["cost"], found["intervals"]["cost"] = float(paid.mean()), bootstrap(paid[:, None], np.ravel)
+            found["cost"] = float(np.average(paid, weights=weights))
+            found["intervals"]["cost"] = bootstrap(paid[:, None], np.ravel, weights)
         return found
 
-    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
-        if metric == "auroc" and (area := metrics.auroc(probabilities, labels)):
+    def score(self, metric: str, probabilities: Array, labels: Array, weights: Array | None = None) -> float:
+        if metric == "auroc" and (area := metrics.auroc(probabilities, labels, weights)):
             return area[0]
         if metric == "macro_f1":
-            return metrics.macro_f1(self.predict(probabilities), labels)[0]
-        return self.accuracy(self.predict(probabilities), labels, metric != "accuracy")
+            return metrics.macro_f1(self.predict(probabilities), labels, weights)[0]
+        return self.accuracy(self.predict(probabilities), labels, metric != "accuracy", weights)
 
     def describe(self, labels: Array) -> str:
         sizes, names = np.bincount(labels), listed(self.classes, 5)

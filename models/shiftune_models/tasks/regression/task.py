@@ -1,7 +1,7 @@
 """The task itself. Labels and predictions are standardised, and only the user sees their own units."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,8 +11,9 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.tasks.base import Task, TypedLabels
-from shiftune_models.tasks.intervals import bootstrap, wilson
+from shiftune_models.tasks.intervals import bootstrap, effective_count, wilson
 from shiftune_models.tasks.regression.labels import are_measurements, read_values
+from shiftune_models.tasks.strata import or_ones
 
 if TYPE_CHECKING:
     from onnx import GraphProto
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 _STRATA = 5
 _LOG_SPREADS = (-7.0, 2.0)
 _LEAST_ERROR, _SPREAD_WEIGHT = 0.02, 0.05
+
+
+def _variance(labels: Array, weights: Array | None) -> float:
+    return float(np.average(np.square(labels - np.average(labels, weights=weights)), weights=weights))
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Regression(Task):
     lowest: float
     highest: float
     typed_unit: str = ""
+    floor: float | None = 0.0  # It holds only if no label lies below it.
 
     @classmethod
     def claims(cls, typed: TypedLabels, surely: bool) -> bool:
@@ -76,8 +82,21 @@ class Regression(Task):
     def unit(self) -> float:
         return self.deviation
 
+    def with_floor(self, floor: float | None) -> Self:
+        return replace(self, floor=floor)
+
+    @property
+    def _least_value(self) -> float:
+        return self.floor if self.floor is not None and self.lowest >= self.floor else -np.inf
+
+    @property
+    def least(self) -> float | None:
+        return float(self._standardised(self._least_value)) if np.isfinite(self._least_value) else None
+
     @property
     def zero(self) -> float | None:
+        if self.least is not None:
+            return self.least
         return -self.mean / self.deviation if self.lowest >= 0 else None
 
     @property
@@ -100,19 +119,20 @@ class Regression(Task):
     def activate(self, logits: "Tensor") -> "Tensor":
         import torch
 
-        values = logits[:, :1] if self.zero is None else logits[:, :1].clamp(min=self.zero)
+        values = logits[:, :1] if self.least is None else logits[:, :1].clamp(min=self.least)
         return torch.cat([values, logits[:, 1:].clamp(*_LOG_SPREADS).exp()], 1)
 
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         values, sizes = nodes.column(logits, 0), nodes.column(logits, 1)
-        if self.zero is not None:
-            values = nodes.add("Max", values, nodes.constant(self.zero, np.float32))
+        if self.least is not None:
+            values = nodes.add("Max", values, nodes.constant(self.least, np.float32))
         sizes = nodes.add("Clip", sizes, *(nodes.constant(x, np.float32) for x in _LOG_SPREADS))
         return nodes.add("Concat", values, nodes.add("Exp", sizes), axis=1)
 
-    def chance_loss(self, labels: Array, balanced: bool) -> float:
-        weights = 1 / self.shares(labels)[self.stratify(labels)] if balanced else None
-        return float(np.average(np.square(labels - np.average(labels, weights=weights)), weights=weights))
+    def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
+        if balanced:
+            weights = or_ones(weights, labels) / self.shares(labels, weights)[self.stratify(labels)]
+        return _variance(labels, weights)
 
     def predict(self, probabilities: Array) -> Array:
         return probabilities[:, 0].astype(np.float64)
@@ -120,9 +140,12 @@ class Regression(Task):
     def credit(self, predictions: Array, labels: Array) -> Array:
         return 1 - np.square(predictions - labels)
 
-    def accuracy(self, predictions: Array, labels: Array, balanced: bool = False) -> float:
+    def accuracy(
+        self, predictions: Array, labels: Array, balanced: bool = False, weights: Array | None = None
+    ) -> float:
         """R^2. Labels that are all alike are given the variance of the source's."""
-        return float(1 - np.square(predictions - labels).mean() / (labels.var() if np.ptp(labels) else 1))
+        error = np.average(np.square(predictions - labels), weights=weights)
+        return float(1 - error / (_variance(labels, weights) if np.ptp(labels) else 1))
 
     def log_losses(self, probabilities: Array, labels: Array) -> Array:
         return np.square(self.predict(probabilities) - labels)
@@ -134,32 +157,38 @@ class Regression(Task):
         centred, margins = probabilities.astype(np.float64).T * self.deviation
         values = centred + self.mean
         found = {"value": values, "low": values - margins, "high": values + margins}
-        return found if self.zero is None else {name: x.clip(0) for name, x in found.items()}
+        return {name: x.clip(self._least_value) for name, x in found.items()}
 
-    def measure(self, probabilities: Array, labels: Array, typed: Sequence[str] = ()) -> dict[str, Any]:
-        errors, centred = (
-            np.abs((predictions := self.predict(probabilities)) - labels),
-            labels - labels.mean(),
-        )
+    def measure(
+        self, probabilities: Array, labels: Array, typed: Sequence[str] = (), weights: Array | None = None
+    ) -> dict[str, Any]:
+        predictions = self.predict(probabilities)
+        errors = np.abs(predictions - labels)
+        weights = or_ones(weights, labels)
+        centred = labels - np.average(labels, weights=weights)
         terms = np.column_stack([errors**2, errors, centred, centred**2])
-        coverage = float((errors <= probabilities[:, 1]).mean())
+        is_covered = errors <= probabilities[:, 1]
+        if self.least is not None:  # No interval reaches below the floor.
+            is_covered &= labels >= self.least
+        coverage = float(np.average(is_covered, weights=weights))
+        figures: dict[str, Callable[[Array], Array]] = {
+            "rmse": lambda x: np.sqrt(x[0]) * self.deviation,
+            "mae": lambda x: x[1] * self.deviation,
+            "r2": lambda x: 1 - x[0] / (x[3] - x[2] ** 2 if np.ptp(labels) else 1),
+        }
+        means = np.average(terms, axis=0, weights=weights)
+        intervals = {name: bootstrap(terms, figure, weights) for name, figure in figures.items()}
         return {
-            "rmse": float(np.sqrt(np.square(errors).mean()) * self.deviation),
-            "mae": float(errors.mean() * self.deviation),
-            "r2": self.accuracy(predictions, labels),
+            **{name: float(figure(means)) for name, figure in figures.items()},
             "coverage": coverage,
-            "intervals": {
-                "rmse": bootstrap(terms, lambda x: np.sqrt(x[0]) * self.deviation),
-                "mae": bootstrap(terms, lambda x: x[1] * self.deviation),
-                "r2": bootstrap(terms, lambda x: 1 - x[0] / (x[3] - x[2] ** 2 if np.ptp(labels) else 1)),
-                "coverage": wilson(coverage, len(labels)),
-            },
+            "intervals": intervals | {"coverage": wilson(coverage, effective_count(weights))},
         }
 
-    def score(self, metric: str, probabilities: Array, labels: Array) -> float:
+    def score(self, metric: str, probabilities: Array, labels: Array, weights: Array | None = None) -> float:
         """1 less the square of that error, in the source's deviations."""
         errors = np.abs(self.predict(probabilities) - labels)
-        return float(1 - (errors.mean() ** 2 if metric == "mae" else np.square(errors).mean()))
+        power = 1 if metric == "mae" else 2
+        return float(1 - np.average(errors**power, weights=weights) ** (2 / power))
 
     def describe(self, labels: Array) -> str:
         return f"Its labels are numbers from {self.lowest:.6g} to {self.highest:.6g}, so this is regression."
@@ -181,8 +210,6 @@ class Regression(Task):
         for name, side in (("value", 0), ("low", -1), ("high", 1)):
             scaled = nodes.add("MatMul", wide, nodes.constant([self.unit, side * self.unit], np.float64))
             found = nodes.add("Add", scaled, nodes.constant(self.mean, np.float64))
-            nodes.add(
-                "Max", found, nodes.constant(-np.inf if self.zero is None else 0, np.float64), output=name
-            )
+            nodes.add("Max", found, nodes.constant(self._least_value, np.float64), output=name)
             graph.output.append(batched(name, is_text=False))
         graph.node.extend(nodes)

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import LinearHead, TreeHead
 from shiftune_models.methods.simple import TreeSettings
+from shiftune_models.nets.boosting import load_lightgbm
 
 _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # by default: each round grows one for each class
@@ -88,8 +89,7 @@ def log_errors(rows: Rows, values: Array) -> Rows:
 
 def fit_trees(rows: Rows, classes: int, settings: TreeSettings, seed: int, threads: int) -> TreeHead:
     """One class means regression. With the log link, its labels are amounts, and it gives their logarithm."""
-    import lightgbm
-
+    lightgbm = load_lightgbm()
     objective = {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
     if classes == 1:
         objective = {"objective": "tweedie" if settings.link == "log" else "regression"}

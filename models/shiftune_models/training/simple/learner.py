@@ -61,10 +61,10 @@ class SimpleLearner(OneStepLearner):
         assert self._domains.target is not None
         most = max(MOST_VALUES // self._width, 2 * self._task.width)
         rows, natural, weights = self._source_rows(most)
-        samples, labels = model.trained_part(self._open_array(source.digest))[rows], source.labels[rows]
+        samples, labels = model.trained_rows(self._open_array(source.digest))[rows], source.labels[rows]
         if self._extractor:
             self._extractor.fit(samples)
-        target = model.trained_part(self._open_array(self._domains.target.digest))
+        target = model.trained_rows(self._open_array(self._domains.target.digest))
         length = FEATURE_LENGTH / self._width**0.5 if self._extractor else 1
         viewer = Viewer(self._vectors(samples), self._vectors(target[:most]), model.frozen, length)
         weights = weights * (viewer.importance_weights() if name == "weighted" else 1)
@@ -72,7 +72,8 @@ class SimpleLearner(OneStepLearner):
         own, view = self._views(viewer, natural)
         known = Rows(own(viewer.source), labels, weights)
         if name == "rebalanced":
-            head, shares = self._head(known), source.shares
+            head = self._head(known)
+            shares = self._task.shares(source.labels[source.training_rows])
             for _ in range(_REBALANCINGS):
                 # Other class shares move the target's mean too, and that is no offset to correct.
                 found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)

@@ -15,7 +15,7 @@ from shiftune_models.configuration.settings import take
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model import Model
 from shiftune_models.methods import METHODS
-from shiftune_models.tasks.strata import round_robin
+from shiftune_models.tasks.strata import keeping_shares, or_ones, round_robin
 from shiftune_models.training.learner import Learner, Report
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.sources import row_weights
@@ -69,9 +69,9 @@ class OneStepLearner(Learner):
         source = self._domains.labelled
         rows = source.training_rows[:_LOSS_ROWS]
         found = self._model.infer(self._open_array(source.digest)[rows], from_source=True).probabilities
-        yield Report(
-            self.steps_done, {"label_loss": float(self._task.log_losses(found, source.labels[rows]).mean())}
-        )
+        losses = self._task.log_losses(found, source.labels[rows])
+        loss = np.average(losses, weights=or_ones(source.weights, source.labels)[rows])
+        yield Report(self.steps_done, {"label_loss": float(loss)})
 
     def checkpoint(self) -> bytes:
         return self._model.weights() + bytes([bool(self.steps_done)])
@@ -86,11 +86,17 @@ class OneStepLearner(Learner):
         rows = source.training_rows
         # Past the limit, common classes give up rows first, and their weights make up for that.
         rows = np.sort(rows[round_robin(source.strata[rows])[:most]])
-        strata, shares = source.strata[rows], source.shares
-        natural = (shares / self._task.shares(source.labels[rows]).clip(1e-12))[strata]
+        strata = source.strata[rows]
+        counted = self._task.shares(source.labels[source.training_rows])
+        natural = (counted / self._task.shares(source.labels[rows]).clip(1e-12))[strata]
+        weights = natural
         own = row_weights(self.config.model, self._domains, self._open_array, self._settings.sources)
-        natural = natural if own is None else natural * own[rows]
-        weights = natural / shares[strata] if self._settings.sampling == "balanced" else natural
+        if own is not None:
+            weights = natural * own[rows]
+            # The target is not weighted, so weights that favour a stratum must not look like a shift.
+            natural = natural * keeping_shares(own, source.strata)[rows]
+        if self._settings.sampling == "balanced":
+            weights = weights / source.shares[strata]
         return rows, natural, weights / weights.mean()
 
     def _labelled_target(self, source_count: int) -> tuple[Array, Array, Array] | None:
@@ -99,4 +105,5 @@ class OneStepLearner(Learner):
             return None
         given = few.training_rows
         weight = max(_TARGET_LABELS_SHARE * source_count / len(given), 1)
-        return self._open_array(few.digest)[given], few.labels[given], np.full(len(given), weight)
+        own = or_ones(few.weights, few.labels)[given]
+        return self._open_array(few.digest)[given], few.labels[given], weight * own / own.mean()
