@@ -21,12 +21,13 @@ from shiftune_models.errors import InputError, first_words
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.model_folder import (
     BACKBONE,
+    LEARNT,
     PROFILE,
     WEIGHTS,
     Description,
     Expected,
     model_files,
-    read_description,
+    read_model,
     write_model,
 )
 from shiftune_models.inference.models import MODELS
@@ -74,6 +75,7 @@ class Predictor:
     expected: Expected | None = None
     cache: PathLike | None = None  # a folder that keeps the encoder's features
     show_progress: bool = False
+    learnt: bytes | None = field(default=None, repr=False)  # hashes of its training samples
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", self.task.deciding(self.config.decision))
@@ -88,20 +90,21 @@ class Predictor:
     ) -> "Predictor":
         """Open a model folder. No code runs, except a factory that `allow_factory` names."""
         folder, chosen, encoder = Path(folder), choose_device(device), None
-        described = read_description(folder)
+        described, files = read_model(folder)
         config, task, found = described.config, described.task, MODELS.find(described.model_name)
         admit(config.model, allow_factory)
         try:
-            model = found.load(config, task, (folder / WEIGHTS).read_bytes(), chosen)
+            model = found.load(config, task, files[WEIGHTS], chosen)
             if config.model.has_encoder:
-                encoder = placed(build_encoder(config.model, (folder / BACKBONE).read_bytes()), chosen)
+                encoder = placed(build_encoder(config.model, files[BACKBONE]), chosen)
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "
                 "or train the model again."
             ) from None
-        profile = (folder / PROFILE).read_bytes() if (folder / PROFILE).is_file() else None
-        return cls(config, task, model, encoder, profile, described.expected)
+        return cls(
+            config, task, model, encoder, files.get(PROFILE), described.expected, learnt=files.get(LEARNT)
+        )
 
     def save(self, folder: PathLike) -> None:
         """Write it as a model folder."""
@@ -109,7 +112,7 @@ class Predictor:
 
     def files(self) -> dict[str, bytes]:
         described = Description(self.config, self.task, self.model.name, self.expected)
-        others = {BACKBONE: self.encoder and self.encoder.weights, PROFILE: self.profile}
+        others = {BACKBONE: self.encoder and self.encoder.weights, PROFILE: self.profile, LEARNT: self.learnt}
         return model_files(described, self.model.weights()) | {name: x for name, x in others.items() if x}
 
     def probabilities(self, data: Any, *, skip_corrupt: bool = False) -> Array:
@@ -148,15 +151,20 @@ class Predictor:
         """The ids and the probabilities of a few samples at a time."""
         return ((chunk.ids, chunk.probabilities) for chunk in self.read(data, skip_corrupt))
 
-    def read(self, data: Any, skip_corrupt: bool = False) -> Iterator[Chunk]:
+    def read(
+        self, data: Any, skip_corrupt: bool = False, on_page: Callable[[Samples], None] = lambda page: None
+    ) -> Iterator[Chunk]:
         with as_place(data, "input", self.config) as place:
             reading = replace(self.config.data, skip_corrupt=skip_corrupt)
-            yield from self.run(open_pages(place, reading, self.config.model))
+            yield from self.run(open_pages(place, reading, self.config.model), on_page)
 
-    def run(self, pages: Iterable[Samples]) -> Iterator[Chunk]:
+    def run(
+        self, pages: Iterable[Samples], on_page: Callable[[Samples], None] = lambda page: None
+    ) -> Iterator[Chunk]:
         model = self.config.model
         with closing(Meter(self.show_progress)) as meter, self.encoding() as encode:
             for page in pages:
+                on_page(page)
                 start, positions = 0, page.positions()
                 for encoded in page.chunks(model):
                     own, start, features = (
