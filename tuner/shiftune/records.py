@@ -71,6 +71,8 @@ class Earlier:
     rungs: list[float] | None = None
     architecture: dict[str, Any] = field(default_factory=dict)  # keys that a new search may set otherwise
     text_columns: tuple[str, ...] | None = None
+    label_floor: float | str = "auto"
+    extrapolates: bool = True
 
 
 @dataclass(frozen=True)

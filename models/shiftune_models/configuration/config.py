@@ -12,11 +12,12 @@ from typing import Any, get_args, get_origin
 
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.model import MissingCodes, ModelConfig
+from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.configuration.settings import Params
 from shiftune_models.configuration.versions import since_version_2, since_version_3
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document, to_yaml
-from shiftune_models.io.files import PathLike, check_output_file, write_text
+from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 from shiftune_models.io.remote import is_uri
 
 logger = logging.getLogger(__name__)
@@ -81,6 +82,10 @@ class DataConfig:
     # By column, or under "*" for all others. Nothing else is a code in a column that is named here.
     missing_codes: dict[str, list[float]] | None = since_version_3(None)  # noqa: RUF009
     label_codes: MissingCodes = since_version_3(MissingCodes())  # noqa: RUF009  # measured, and in no spec
+    label_floor: float | None = since_version_3(
+        0.0
+    )  # of a regression. It holds only if no label lies below it
+    header: tuple[str, ...] = since_version_3((), compare=False)  # the source's, for files that have none
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
@@ -139,6 +144,7 @@ class TrainConfig:
     threads: int = 1
     # `selected_step` and `steps` as they were written, which shows when `steps` alone has been edited.
     selected_as: tuple[int, ...] = since_version_2((), compare=False)
+    extrapolates: bool = since_version_3(False)  # a regression follows the source's trend beyond its range
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("batch_size", 2), ("threads", 1)):
@@ -303,11 +309,23 @@ class Config:
     def save(self, path: PathLike) -> None:
         """Write JSON if the name ends in .json, and YAML otherwise."""
         path = Path(path)
-        check_output_file(path, "best.yaml")
+        check_output_file(path, "best.yaml", lambda file: _earlier_config(file) is not None)
         document = self.ending_at(self.train.selected_step).to_dict()
         as_json = path.suffix.lower() == ".json"
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
-        write_text(path, text)
+        with locked(path):
+            earlier = _earlier_config(path)
+            if earlier:
+                searches = (config.origin and config.origin.reference for config in (earlier, self))
+                check_same_search(path, "config", *searches)
+            write_text(path, text)
+
+
+def _earlier_config(path: Path) -> Config | None:
+    try:
+        return Config.load(path)
+    except InputError:
+        return None
 
 
 def _build(kind: Any, value: Any, where: str) -> Any:

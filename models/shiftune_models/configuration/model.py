@@ -52,6 +52,7 @@ class Column:
     is_sparse: bool = since_version_2(False)  # mostly gaps, so a table may well have no value
     # Stored labels know their target by the repr of its columns, so a new field has to stay out of that.
     missing: MissingCodes = field(default=MissingCodes(), repr=False, metadata={"version": 3})
+    heeds_prefixes: bool = field(default=False, repr=False, metadata={"version": 3})  # mW does not match MW
 
     @property
     def width(self) -> int:

@@ -11,5 +11,5 @@ def since_version_2(default: Any, compare: bool = True) -> Any:
     return field(default=default, compare=compare, metadata={"version": 2})
 
 
-def since_version_3(default: Any) -> Any:
-    return field(default=default, metadata={"version": 3})
+def since_version_3(default: Any, compare: bool = True) -> Any:
+    return field(default=default, compare=compare, metadata={"version": 3})

@@ -70,6 +70,8 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "data.time_column": data.time_columns() if isinstance(data.time_column, tuple) else data.time_column,
         "data.weight_column": data.weight_column,
         "data.unknown_classes": data.unknown_classes,
+        "data.label_floor": data.label_floor,
+        "train.extrapolates": train.extrapolates,
         "the task": plan.prepared.domains.labelled.task.name,
         "data.text_column": data.text_columns(),
         "the reading of text": [key for key in TEXT_READINGS if model.architecture.get(key)],

@@ -17,9 +17,10 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin, TrainConfig, one_or_several
 from shiftune_models.configuration.decision import read_decision
 from shiftune_models.configuration.recipe import SOURCES
+from shiftune_models.data.splits import with_floor
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
-from shiftune_models.inputs import trained_kind
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
@@ -56,15 +57,9 @@ class Plan:
 
     @property
     def effective_count(self) -> float:
-        """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
-        if (validation := self.prepared.domains.validation) is None or self.metric in (
-            "accuracy",
-            SKILL,
-            "mae",
-        ):
-            return self.validation_count
-        sizes = np.unique(validation.strata[validation.validation_rows[:MOST_ROWS]], return_counts=True)[1]
-        return round(float(len(sizes) ** 2 / (1 / sizes).sum()), 2)
+        validation = self.prepared.domains.validation
+        is_balanced = self.metric not in ("accuracy", SKILL, "mae")
+        return validation.effective_count(MOST_ROWS, is_balanced) if validation else 0
 
     @property
     def mixes(self) -> bool:
@@ -125,6 +120,7 @@ def prepare_options(
         data = replace(data, text_column=one_or_several(earlier.text_columns))
     opened = open_domains(data)
     opened.data = replace(opened.data, text_column=opened.data.text_column or None)
+    opened.data = with_floor(opened, opened.data, spec.data.label_floor, earlier.label_floor)
     options = fetch_options(spec, opened, store, earlier, machine or Machine.here())
     for option in options:  # before any sample is encoded
         _check_methods(plan_with(spec, option, earlier), store)
@@ -153,6 +149,9 @@ def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
         seed=spec.search.seed,
         precision=spec.train.precision,
         threads=max(int(spec.resources.cpus_per_trial), 1),
+        extrapolates=earlier.extrapolates
+        and option.data.task == "regression"
+        and kind_of(model).holds_causes,
     )
     task = labelled.task
     _check_task_keys(spec, task)
@@ -201,7 +200,7 @@ def _suited_space(spec: Spec, prepared: PreparedData, is_tuned: bool) -> dict[st
     """What the data calls for, where the spec is silent."""
     labelled, found = prepared.domains.labelled, dict[str, Any]()
     # Without labels the score cannot tell which sources help, and trying did harm on drifting sensors.
-    if labelled.origins is not None and labelled.weights is None and prepared.domains.validation:
+    if labelled.origins is not None and labelled.source_weights is None and prepared.domains.validation:
         found["sources"] = {"choices": list(SOURCES.options)}
     if not labelled.task.has_classes:
         # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.

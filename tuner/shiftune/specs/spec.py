@@ -106,12 +106,13 @@ class DataSpec(Section):
         Annotated[dict[str, Annotated[list[float], BeforeValidator(as_list)]], BeforeValidator(_by_column)]
         | None
     ) = None
+    label_floor: Annotated[float | Literal["auto", "none"], BeforeValidator(lower)] = "auto"
     source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:
         """Without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
-        del given["audit"], given["decimal"]
+        del given["audit"], given["decimal"], given["label_floor"]
         for key in ("text_column", "time_column"):
             given[key] = one_or_several(given[key]) or None
         return DataConfig(**given, decimal=self.decimal or "", task=task)

@@ -27,4 +27,6 @@ def earlier_search(lock: SearchLock) -> Earlier:
         identity.get("search.stopping.rungs"),
         {key: key in identity.get("the reading of text", ()) for key in TEXT_READINGS},
         tuple(identity.get("data.text_column", ())),
+        "auto" if "data.label_floor" in identity else 0.0,
+        identity.get("train.extrapolates", False),
     )
