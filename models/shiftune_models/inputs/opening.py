@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -78,8 +78,13 @@ def open_labelled(
     """Data to measure a model on, and its encoded labels."""
     samples = open_samples(places, role, data)
     check_fit([samples], model)
-    samples = without_codes(labelled_only(samples, task.strata), data, task.strata)
+    samples = _usable(samples, data, task.strata)
     return samples, task.encode(samples.typed_labels())
+
+
+def _usable(samples: Samples, data: DataConfig, known: Collection[str] | None = None) -> Samples:
+    """Return those of labelled data's samples that have a label and a weight."""
+    return without_codes(labelled_only(samples, known), data, known or ()).without_weightless()
 
 
 def check_fit(every: Iterable[Samples], model: ModelConfig) -> None:
@@ -157,10 +162,9 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
         values = parse_labels(_every_label(opened[leading])).values
         data = replace(data, label_codes=fit_label_codes(values, data))
     opened.data = data
-    opened[leading] = without_codes(labelled_only(opened[leading]), data)
+    opened[leading] = _usable(opened[leading], data)
     for role in sorted(opened.keys() - {leading, "target"}):
-        known = set(opened[leading].labels())
-        opened[role] = without_codes(labelled_only(opened[role], known), data, known)
+        opened[role] = _usable(opened[role], data, set(opened[leading].labels()))
     if data.id_column and "target" in opened:
         _check_ids(opened["target"], data.id_column)
     return opened

@@ -15,12 +15,14 @@ from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
+from shiftune_models.inputs.tables.groups import group_count, groups_rows
 from shiftune_models.io.documents import parse_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
@@ -65,8 +67,6 @@ def init(
         raise InputError("Give a SOURCE and a TARGET, or else --teacher NAME and one labelled TARGET.")
     if output is not None:
         check_output_file(Path(output), "spec.yaml")
-        if Path(output).exists():
-            raise InputError(f"{output} exists, and may hold your edits. Name a new file.")
     given = {"target_train": source} if target is None else {"source": source, "target": target}
     places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
     reading: dict[str, Any] = {"label_column": label_column, "skip_corrupt": skip_corrupt, "sheet": sheet}
@@ -92,6 +92,7 @@ def init(
     admit(model, factory)
     count = len(next(iter(opened.values())).ids)
     findings.append(f"This machine has {joblib.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
+    findings += _group_offers(next(iter(opened.values())))
     for finding in findings:
         on_finding(finding)
 
@@ -114,6 +115,8 @@ def init(
         sections[""]["code"] = [locate(place) for place in spec.code], "holds the factory"
     text = _render(findings, sections)
     if output is not None:
+        if Path(output).exists() and Path(output).read_bytes() not in (b"", text.encode()):
+            raise InputError(f"{output} exists, and may hold your edits. Name a new file.")
         write_text(Path(output), text)
     return text
 
@@ -133,6 +136,19 @@ def _describe(role: str, samples: Samples, model: ModelConfig, task_name: str | 
         task.shares(labels)
     )
     return f"{found} {task.describe(labels)}{skewed}"
+
+
+def _group_offers(labelled: Samples) -> list[str]:
+    """Name the columns that group the rows, where the target does not show that their values will be new."""
+    rows = labelled.parts()[0]
+    if not isinstance(rows, Rows) or rows.data.group_column:
+        return []
+    label = label_name(rows.sheet, rows.data)
+    return [
+        f"Rows share their {name!r}. If new data will have others, add `group_column: {name}` to `data`."
+        for name, cells in rows.sheet.cells.items()
+        if name != label and groups_rows(cells) and group_count([rows.sheet], name, label)
+    ]
 
 
 def _name(places: Mapping[str, str]) -> str:

@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,22 +9,30 @@ import pandas as pd
 
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.base import SpecKeys
+from shiftune_models.inputs.base import SpecKeys, with_keys
+from shiftune_models.inputs.tables.counters import (
+    ID_NAME,
+    counts_rows,
+    is_named_like_a_counter,
+    is_named_like_a_quantity,
+)
 from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, holds_numbers, is_mostly_distinct
+from shiftune_models.inputs.tables.groups import group_count, groups_rows, is_new_in
+from shiftune_models.inputs.tables.weights import holds_weights, is_named_like_sample_weights
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import bare
-from shiftune_models.io.times import holds_dates, is_named_like_a_time
+from shiftune_models.io.times import holds_clock_times, holds_dates, is_named_like_a_time
 
 logger = logging.getLogger(__name__)
 
 _LABELS = ("label", "class", "target", "y")
-_ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid|serial)|index|row)|.*[a-z]I[Dd]")
-_SAVED_INDEX = re.compile(r"(?i:unnamed: ?\d+(\.\d+)?|__index_level_\d__|level_0|\.\.\.1)")
-_COUNTER = re.compile(r"(?i:index|idx|row( ?(no|number))?|no|nr|s/?n|s\.? ?no|#)\.?")
 _MOST_GUESSED_CLASSES, _FEWEST_TIMES, _GLANCE, _LONGEST_ID = 100, 10, 5000, 80
 _FEWEST_AMOUNTS = 20  # different values
+# Why a column is no input.
+_DATES, _ROW_NUMBERS, _IDS = "dates", "row numbers", "ids or free text"
+_WEIGHTS, _GROUPS = "sample weights", "groups that are new in the target"
 
 
 def guess_roles(
@@ -45,7 +52,18 @@ def guess_roles(
     if decimal == "," and not data.decimal:
         keys["decimal"] = decimal, "numbers are written like 1,5"
 
-    left_out = {name: why for name in open_columns if (why := _no_input(glance[name], decimal or "."))}
+    def why_no_input(name: str) -> str | None:
+        if holds_weights(source, targets, name, label, decimal or "."):
+            return _WEIGHTS
+        theirs = [sheet.column(name).head(_GLANCE) for sheet in targets if sheet.find(name)]
+        why = _no_input(glance[name], decimal or ".", theirs, glance.get(label))
+        # A long table's groups are its recordings, which the series find for themselves.
+        may_group = why != _DATES and not data.window and groups_rows(source.cells[name])
+        return _GROUPS if may_group and is_new_in(targets, sources, name) else why
+
+    left_out = {name: why for name in open_columns if (why := why_no_input(name))}
+    if len(taken - {None}) == len(open_columns) == 1 and not is_named_like_a_counter(open_columns[0]):
+        left_out = {name: why for name, why in left_out.items() if why != _ROW_NUMBERS}  # it is all there is
     for name in (name for name in open_columns if name not in left_out and filled[name] < 0.8):
         if _copies(source.cells[name], source.cells[label]):
             left_out[name] = "a copy of the label"
@@ -62,21 +80,50 @@ def guess_roles(
     elsewhere = {x: [each.column(x).head(_GLANCE) for each in others if each.find(x)] for x in inputs}
     if codes := tuple(name for name in inputs if _are_codes(glance[name], elsewhere[name])):
         keys["category_columns"] = (*data.category_columns, *codes), "codes with leading zeros"
-    if not data.id_column and (name := _id(left_out, source, targets)):
-        keys["id_column"] = name, "names each row in predictions"
-    dates = (name for name, why in left_out.items() if why == "dates")
-    if not data.time_column and (name := next((x for x in dates if _orders_rows(source, x)), None)):
-        keys["time_column"] = name, "the latest rows are held out"
+    keys |= _uses(left_out, sources, targets, data, label)
 
     if left_out:
         reasons = ", ".join(f"{name!r} ({why})" for name, why in left_out.items())
-        cure = "To use one, list it in data.number_columns or data.category_columns."
+        cure = "To use one, list it in data.number_columns, data.category_columns or data.text_column."
         logger.warning("These columns of %s are no inputs: %s. %s", source.path, reasons, cure)
-    if ignored := [name for name in left_out if name not in [value for value, _ in keys.values()]]:
+    unread = with_keys(data, keys).unread_columns()
+    if ignored := [name for name in left_out if name not in unread]:
         keys["ignore_columns"] = (
             (*data.ignore_columns, *ignored),
             "; ".join(dict.fromkeys(map(left_out.__getitem__, ignored))),
         )
+    return keys
+
+
+def _uses(
+    left_out: Mapping[str, str],
+    sources: Sequence[Sheet],
+    targets: Sequence[Sheet],
+    data: DataConfig,
+    label: str,
+) -> SpecKeys:
+    """Return the keys that give columns which are no inputs another role."""
+
+    def those(reason: str) -> list[str]:
+        return [name for name, why in left_out.items() if why == reason]
+
+    source = sources[0]
+    keys: SpecKeys = {}
+    if those(_WEIGHTS) and not data.weight_column:
+        keys["weight_column"] = those(_WEIGHTS)[0], "how much each labelled row counts"
+    counts = {name: group_count(sources, name, label) for name in those(_GROUPS)}
+    usable = {name: count for name, count in counts.items() if count}
+    if usable and not data.group_column:  # the coarsest, since a patient's sessions belong together
+        keys["group_column"] = min(usable, key=usable.__getitem__), "whole groups are held out"
+    dates = [name for name in those(_DATES) if _orders_rows(source, name)]
+    clocks = [name for name in those(_IDS) if holds_clock_times(source.cells[name].head(_GLANCE))]
+    if those(_DATES) and clocks and not data.time_column:
+        keys["time_column"] = ((*dates, *those(_DATES))[0], clocks[0]), "the latest rows are held out"
+    elif dates and not data.time_column:
+        keys["time_column"] = dates[0], "the latest rows are held out"
+    name = _id({name: why for name, why in left_out.items() if name not in clocks}, source, targets)
+    if name and not data.id_column:
+        keys["id_column"] = name, "names each row in predictions"
     return keys
 
 
@@ -85,9 +132,11 @@ def guess_label(sources: Sequence[Sheet], targets: Sequence[Sheet], data: DataCo
     source = sources[0]
     if data.label_column:
         return str(source.column(data.label_column, "It is named as the label column.").name)
-    return source.find("label") or _label(
-        source, [name for name in source.cells if not all(_filled(sheet, name) for sheet in targets)]
-    )
+    if source.find("label"):
+        return str(source.find("label"))
+    taken = set(map(source.find, data.unread_columns()))
+    free = [name for name in source.cells if name not in taken and not is_named_like_sample_weights(name)]
+    return _label(source, [name for name in free if not all(_filled(sheet, name) for sheet in targets)])
 
 
 def _filled(sheet: Sheet, name: str) -> float:
@@ -130,8 +179,10 @@ def _holds_amounts(cells: pd.Series) -> bool:
     return not holds_lists(glance) and holds_numbers(glance, ".") and not _no_input(glance, ".")
 
 
-def _no_input(cells: pd.Series, decimal: str) -> str | None:
-    """Why it is none."""
+def _no_input(
+    cells: pd.Series, decimal: str, targets: Sequence[pd.Series] = (), labels: pd.Series | None = None
+) -> str | None:
+    """Return why it is none. `targets` are the same column in the target's files."""
     numbers = parse_numbers(cells, decimal)
     if (
         (np.abs(np.modf(numbers.values)[0]) > 0).any()
@@ -141,12 +192,19 @@ def _no_input(cells: pd.Series, decimal: str) -> str | None:
         return None  # the usual cases are quick to tell
     if numbers.is_other.any() and not is_mostly_distinct(cells) and not has_digits(cells):
         return None
-    if holds_dates(cells):
-        return "dates"
-    if _counts_rows(cells):
-        return "row numbers"
+    # Nothing but its name and its range makes a bare number a date, so either may speak against that.
+    is_bare = not numbers.is_other.any() and not is_named_like_a_time(cells)
+    if holds_dates(cells) and not (is_bare and _is_measured(cells, targets)):
+        return _DATES
+    if counts_rows(cells, targets, labels):
+        return _ROW_NUMBERS
     is_text = is_mostly_distinct(cells) and (_holds_codes(cells) or not holds_numbers(cells, decimal))
-    return "ids or free text" if is_text else None
+    return _IDS if is_text else None
+
+
+def _is_measured(cells: pd.Series, targets: Sequence[pd.Series]) -> bool:
+    filled = [own for own in targets if not is_gap(own).all()]
+    return is_named_like_a_quantity(str(cells.name)) or not all(map(holds_dates, filled))
 
 
 def _holds_codes(cells: pd.Series) -> bool:
@@ -160,27 +218,6 @@ def _are_codes(cells: pd.Series, elsewhere: Sequence[pd.Series]) -> bool:
         and cells.nunique() <= MOST_CATEGORIES
         and not is_mostly_distinct(cells)
     )
-
-
-def _counts_rows(cells: pd.Series) -> bool:
-    """Also after rows were shuffled or filtered, or files joined."""
-    if _SAVED_INDEX.fullmatch(str(cells.name)):
-        return True
-    values = (numbers := parse_numbers(cells)).values
-    values = values[np.isfinite(values)]
-    if (count := len(values)) < max(0.9 * len(cells), 3) or (values % 1).any() or numbers.unit:
-        return False
-    distinct, steps = len(np.unique(values)), np.abs(np.diff(values))
-    is_counter = bool(_COUNTER.fullmatch(str(cells.name)))
-    if (is_counter or _ID.fullmatch(str(cells.name))) and distinct > 0.9 * count:
-        return True
-    if (
-        steps == max(np.median(steps), 1)
-    ).mean() > 0.9:  # what starts again may be a day, or a machine's cycle
-        return is_counter or distinct == count >= _FEWEST_TIMES
-    # Measurements in so narrow a range would repeat, as birthdays do.
-    expected = count**2 / 2 / (np.ptp(values) + 1)
-    return distinct > 0.9 * count and expected > 10 * max(count - distinct, 1)
 
 
 def _copies(cells: pd.Series, labels: pd.Series) -> bool:
@@ -197,8 +234,10 @@ def _is_misspelt(name: str, source: Sheet, targets: Sequence[Sheet]) -> bool:
 
 
 def _id(left_out: Mapping[str, str], source: Sheet, targets: Sequence[Sheet]) -> str | None:
-    named = [name for name, why in left_out.items() if _ID.fullmatch(name) and why != "dates"]
-    for name in (*named, *(name for name, why in left_out.items() if why == "ids or free text")):
+    named = [
+        name for name, why in left_out.items() if ID_NAME.fullmatch(name) and why in (_ROW_NUMBERS, _IDS)
+    ]
+    for name in (*named, *(name for name, why in left_out.items() if why == _IDS)):
         texts = [as_text(x.column(name)) if x.find(name) else None for x in targets or [source]]
         if all(x is not None and x.is_unique and x.str.len().max() <= _LONGEST_ID for x in texts):
             return name
