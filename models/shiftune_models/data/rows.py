@@ -10,6 +10,7 @@ from shiftune_models.io.cells import as_text, is_empty
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.times import read_times
+from shiftune_models.io.unbuilt import MULTI_LABEL
 from shiftune_models.tasks.base import TypedLabels
 
 ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
@@ -48,7 +49,7 @@ class Rows(Samples):
         known, parts = set(names), names.str.split(r"\s*[,;|]\s*", regex=True)
         joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not _is_whole(each[0]))
         several = names[joined.to_numpy(bool) | names.str.fullmatch(_LIST_OF_LABELS).to_numpy(bool)]
-        self.sheet.refuse(text, text.isin(several), "holds multiple labels, and shiftune takes one a sample.")
+        self.sheet.refuse(text, text.isin(several), f"holds multiple labels. {MULTI_LABEL}")
         return text.str.normalize("NFC").tolist()
 
     def typed_labels(self) -> TypedLabels:

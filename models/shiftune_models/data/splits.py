@@ -97,7 +97,7 @@ def prepare_domains(
 ) -> tuple[Domains, list[str]]:
     """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
     leading = leading_role(opened)
-    task = fit_task(opened[leading].typed_labels(), leading, data.task)
+    task = fit_task(opened[leading].typed_labels(), leading, data.task).with_floor(data.label_floor)
     if data.weight_column and all(x.weights() is None for role, x in opened.items() if role != "target"):
         raise InputError(
             f"{opened[leading].path} has no column {data.weight_column!r}, which is data.weight_column. Add "

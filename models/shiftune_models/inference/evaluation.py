@@ -10,6 +10,7 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.label_files import read_labels
+from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import title_of
 from shiftune_models.frames import Framed
@@ -117,6 +118,7 @@ class Answered:
     labels: Array
     typed: list[str]
     weights: Array | None = None
+    samples: Samples | None = None  # one for each row of `probabilities`
 
     def evaluation(self, predictor: Predictor) -> Evaluation:
         figures = predictor.task.measure(self.probabilities[self.rows], self.labels, self.typed, self.weights)
@@ -149,7 +151,7 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
             rows, known, typed = np.array(list(given)), np.array(list(given.values())), []
             weights = None
         found = np.concatenate([chunk.probabilities for chunk in predictor.run([samples])])
-    return Answered(found, rows, known, typed, weights)
+    return Answered(found, rows, known, typed, weights, samples)
 
 
 def evaluate(

@@ -10,6 +10,7 @@ import torch
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.inference.beyond import Trend, Widening
 from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.boosting import load_lightgbm
@@ -22,7 +23,7 @@ if TYPE_CHECKING:  # a served model does without
     from shiftune_models.io.onnx_nodes import Nodes
 
 _ROWS, _MOST_FEATURES, _SHORTEST = 4096, 256, 1e-12
-_PARTS = ("source", "target", "head", "spread", "link")
+_PARTS = ("source", "target", "head", "spread", "link", "trend", "widening")
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,8 @@ class SimpleModel(Model):
     spread: Head | None = None  # of a regression: the logarithm of its usual error
     link: LogLink | None = None
     extractor: Extractor | None = None
+    trend: Trend | None = None  # of a regression, whose head has learnt what this leaves
+    widening: Widening | None = None
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
@@ -153,6 +156,8 @@ class SimpleModel(Model):
             head(parts["spread"]) if "spread" in parts else None,
             LogLink(**parts["link"]) if "link" in parts else None,
             extractor,
+            Trend(**parts["trend"]) if "trend" in parts else None,
+            Widening(**parts["widening"]) if "widening" in parts else None,
         )
 
     def weights(self) -> bytes:
@@ -166,8 +171,14 @@ class SimpleModel(Model):
     def logits(self, seen: Array) -> Array:
         if self.spread is None:
             return self.head.logits(seen)
+        sizes = self.spread.logits(seen)[:, -1]
+        return np.column_stack([self.values(seen), sizes + self.widening(seen) if self.widening else sizes])
+
+    def values(self, seen: Array) -> Array:
+        """Return a regression's predictions."""
         values = self.head.logits(seen)[:, -1]
-        return np.column_stack([self.link(values) if self.link else values, self.spread.logits(seen)[:, -1]])
+        values = self.link(values) if self.link else values
+        return values + self.trend(seen) if self.trend else values
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         view, probabilities, features = self.source if from_source else self.target, [], []
@@ -190,6 +201,10 @@ class SimpleModel(Model):
                 values = nodes.add(
                     "Add", nodes.add("Exp", values), nodes.constant(self.link.zero, np.float32)
                 )
+            if self.trend:
+                values = nodes.add("Add", values, self.trend.to_onnx(nodes, seen))
+            if self.widening:
+                sizes = nodes.add("Add", sizes, self.widening.to_onnx(nodes, seen))
             logits = nodes.add("Concat", values, sizes, axis=1)
         nodes.add("Identity", self.task.activate_onnx(nodes, logits), output="probabilities")
         return nodes.as_model(input_name, *self.described.trained_shape)

@@ -7,6 +7,7 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Domains, distinct_rows
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.training.learner import Learner
+from shiftune_models.training.simple.extrapolation import with_reference
 from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap, interval_factor
 
 
@@ -22,6 +23,8 @@ def with_fresh_intervals(learner: Learner, domains: Domains, open_array: OpenArr
         else:
             described = trained_kind(config.model).descriptors(samples, target)
         overlap = Overlap.of(*described, kind_of(config.model).holds_causes)
+        if config.train.extrapolates:
+            overlap = with_reference(overlap, labelled, open_array, samples, target)
         outputs = infer(target).probabilities
     factor = interval_factor(
         found.probabilities, labelled.labels[rows], overlap, outputs, labelled.weights_of(rows)

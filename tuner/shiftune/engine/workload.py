@@ -14,6 +14,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors, kind_of
 from shiftune_models.training.features import Encode, FeatureCache
 from shiftune_models.training.preparation import name_prior
+from shiftune_models.training.simple.extrapolation import with_reference
 from shiftune_models.training.unknown import with_guessed_labels
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap
@@ -74,5 +75,7 @@ def _with_survey(workload: Workload, plan: Plan, store: ArrayStore, encode: Enco
     if not domains.source.task.has_classes:
         held_out = described("source", domains.source.validation_rows[:CALIBRATED_ROWS])
         overlap = Overlap.of(*find_descriptors(model, held_out, target), kind_of(model).holds_causes)
+        if plan.template.train.extrapolates:
+            overlap = with_reference(overlap, domains.source, store.open, held_out, target)
         survey = replace(survey, overlap=overlap)
     return replace(workload, survey=replace(survey, metric=plan.source_metric))

@@ -21,6 +21,9 @@ class Rows:
     labels: Array
     weights: Array
 
+    def __getitem__(self, rows: Array | slice) -> "Rows":
+        return Rows(self.seen[rows], self.labels[rows], self.weights[rows])
+
     def __add__(self, other: "Rows") -> "Rows":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Rows(*map(np.concatenate, pairs))

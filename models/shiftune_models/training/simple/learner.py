@@ -1,5 +1,6 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, Si
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.methods.simple import Centroid, Discriminant, Names, Propagation, Trees, TreeSettings
 from shiftune_models.training.preparation import PreparedData, name_prior
-from shiftune_models.training.simple import heads
+from shiftune_models.training.simple import extrapolation, heads
 from shiftune_models.training.simple.guesses import Guesser
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
@@ -82,7 +83,7 @@ class SimpleLearner(OneStepLearner):
             known += Rows(view(self._vectors(few[0])), *few[1:])
         made = partial(SimpleModel, model, self._task, own, view, extractor=self._extractor)
         if not self._task.has_classes:
-            return made(*self._regression(known))
+            return self._regression(made, known, len(labels), view(viewer.target[: extrapolation.MOST_ROWS]))
         head = head if name == "rebalanced" and not few else self._head(known)
         guessed = distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)
         unseen, prior = self._vectors(target[guessed]), None
@@ -105,18 +106,29 @@ class SimpleLearner(OneStepLearner):
         moved = {"coral": viewer.coral, "adjusted": viewer.adjusted}
         return viewer.plain, moved[name]() if name in moved else viewer.plain
 
-    def _regression(self, rows: Rows) -> tuple[Head, Head, LogLink | None]:
-        settings, train, zero = self._settings, self.config.train, self._task.zero
+    def _regression(
+        self, made: Callable[..., SimpleModel], rows: Rows, count: int, target: Array
+    ) -> SimpleModel:
+        """The first `count` rows are the source's."""
+        settings, train = self._settings, self.config.train
+        edge = extrapolation.check_edge(rows[:count], target) if train.extrapolates else None
+        made = partial(made, widening=edge and edge.widening)
         if self._method is not Trees:
             line = heads.fit_ridge(rows, settings.penalty)
             errors = heads.log_errors(rows, line.logits(rows.seen)[:, 0])
-            return line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)), None
-        link = LogLink(np.array([zero])) if settings.link == "log" else None
-        amounts = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
-        head = heads.fit_trees(amounts, 1, settings, train.seed, train.threads)
-        values = head.logits(rows.seen)[:, -1]
-        errors = heads.log_errors(rows, link(values) if link else values)
-        return head, heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads), link
+            return made(line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)))
+        labels = rows.labels
+        if edge and edge.bent is not None:
+            trend = extrapolation.fit_trend(rows, target, edge.bent)
+            made, settings = partial(made, trend=trend), replace(settings, link="plain")
+            labels = labels - trend(rows.seen)
+        elif settings.link == "log":
+            link = LogLink(np.array([self._task.zero]))
+            made = partial(made, link=link)
+            labels = (labels - link.zero).clip(0)
+        model = made(heads.fit_trees(replace(rows, labels=labels), 1, settings, train.seed, train.threads))
+        errors = heads.log_errors(rows, model.values(rows.seen))
+        return replace(model, spread=heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads))
 
     def _head(self, rows: Rows) -> Head:
         train, classes = self.config.train, self._task.width

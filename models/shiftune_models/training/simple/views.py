@@ -17,6 +17,11 @@ _FAR = 5  # of the source's deviations
 _MENDED = 4  # times smaller, in mean square
 
 
+def are_numbers(samples: Array) -> Array:
+    """Return whether each column has more than two values."""
+    return ((samples > samples.min(axis=0)) & (samples < samples.max(axis=0))).any(axis=0)
+
+
 @dataclass(frozen=True)
 class Viewer:
     """Every view ends on the source's standardised scale. Flags, such as a category's, stay as they are."""
@@ -28,8 +33,7 @@ class Viewer:
 
     @cached_property
     def _are_numbers(self) -> Array:
-        low, high = self.source.min(axis=0), self.source.max(axis=0)
-        return ((self.source > low) & (self.source < high)).any(axis=0)
+        return are_numbers(self.source)
 
     def _moments(self, samples: Array, weights: Array | None = None) -> tuple[Array, Array]:
         mean = np.average(samples, axis=0, weights=np.ones(len(samples)) if weights is None else weights)
