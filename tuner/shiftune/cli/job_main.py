@@ -21,10 +21,12 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 12 * 3600  # with MLflow at the end: nobody is there to submit again
 
 
-def main() -> None:
+def main(folder: Path) -> None:
+    """`folder` holds what was uploaded."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with as_command(), explaining_interruption("Stopped. Submit the same spec to continue the search."):
-        job = json.loads(Path(JOB_FILE).read_bytes())
+    stopped = "Stopped. Submit the same spec to continue the search."
+    with as_command("The job"), explaining_interruption(stopped):
+        job = json.loads((folder / JOB_FILE).read_bytes())
         request = job["request"] or credentials.receive(job["id"])
         os.environ.update(request["credentials"])
         locations.store_no_passwords()
@@ -41,7 +43,7 @@ def main() -> None:
         }  # the cluster's
         stores = {key: place for key, place in stores.items() if place and not request["spec"].get(key)}
         spec = load_spec(request["spec"] | stores, local=set())
-        uploads = {place: str(Path(name).resolve()) for place, name in job["uploads"].items()}
+        uploads = {place: str(folder / name) for place, name in job["uploads"].items()}
         for place, key in spec.inputs().items():
             if place not in uploads and not is_uri(place) and not Path(place).exists():
                 raise InputError(

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -24,11 +30,25 @@ def problem(python: str, supported: str, requirements: list[str]) -> str | None:
     return f"The cluster's Python lacks {', '.join(unmet)}. Install shiftune on every node."
 
 
+@contextmanager
+def own_copy(unpacked: Path) -> Iterator[Path]:
+    """Work in a copy of the job's folder, and import from it.
+
+    Each node that shares Ray's temporary folder deletes the original, and unpacks it again.
+    """
+    with tempfile.TemporaryDirectory(prefix="shiftune-", dir=unpacked.parent) as folder:
+        shutil.copytree(unpacked, folder, dirs_exist_ok=True)
+        sys.path[:] = [folder if Path(entry).resolve() == unpacked else entry for entry in sys.path]
+        os.chdir(folder)
+        yield Path(folder)
+
+
 if __name__ == "__main__":
     own = metadata.metadata("shiftune")
     running = ".".join(map(str, sys.version_info[:3]))
     if message := problem(running, own["Requires-Python"], own.get_all("Requires-Dist") or []):
         sys.exit(f"Error: {message}")
-    from shiftune.cli.job_main import main
+    with own_copy(Path(__file__).resolve().parent) as copied:
+        from shiftune.cli.job_main import main
 
-    main()
+        main(copied)

@@ -17,7 +17,7 @@ from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
 from shiftune.state.own_search import identified, own_id, submitter_token
 from shiftune.system.console import WARNING
-from shiftune.system.environment import mlflow_environment
+from shiftune.system.environment import IN_JOB, mlflow_environment
 from shiftune.system.urls import is_http, without_password
 from shiftune.tracking import mlflow_store
 from shiftune_models.errors import InputError, ShiftuneError
@@ -100,7 +100,7 @@ def submit(
 
 def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any]:
     """Ray keeps this in the job's record, so nothing in it comes from this machine's environment."""
-    variables = mlflow_environment({})
+    variables = mlflow_environment({}) | {IN_JOB: "1"}
     variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3
     packages = {"pip": requirements} if requirements else {}
     return {"working_dir": str(archive), "env_vars": variables, **packages}
