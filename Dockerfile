@@ -2,8 +2,10 @@
 # torch's build needs CUDA 13, and so NVIDIA's driver 580 or later. This image has not been built.
 FROM nvidia/cuda:13.0.0-base-ubuntu24.04
 
-# KubeRay's probes call wget.
-RUN apt-get update -q && apt-get install -qy --no-install-recommends ca-certificates python3.12-venv wget \
+# KubeRay's probes call wget, and LightGBM needs libgomp1.
+# Triton compiles with gcc and Python's headers, wherever a network of yours uses it.
+RUN apt-get update -q && apt-get install -qy --no-install-recommends \
+    ca-certificates gcc libc6-dev libgomp1 python3.12-dev python3.12-venv wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md /checkout/

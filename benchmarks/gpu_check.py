@@ -1,4 +1,7 @@
-"""Checks and times every method on a GPU. It needs only torch, torchvision and safetensors."""
+"""Checks every method, kind of input and task on a GPU, and times a step.
+
+It needs only torch, torchvision and safetensors, except for text and for reading and exporting files.
+"""
 
 # ruff: noqa: E402
 
@@ -9,6 +12,8 @@ import time
 import traceback
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -24,11 +29,12 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model import NetworkModel
-from shiftune_models.inputs import KINDS
+from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.devices import choose_device, device_fault
 from shiftune_models.nets.runtime import placed
+from shiftune_models.tasks import TASKS
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient import cuda_graphs
 from shiftune_models.training.preparation import StoredTeacher
@@ -38,7 +44,7 @@ CPU = torch.device("cpu")
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0.0}
 STEADY = {"dropout": 0.0, "augmentation": "none"}  # devices draw other random numbers
 _TOLERANCE = 0.03  # a GPU sums in another order at each run, and training makes that grow
-_LAST_START, _TIMING_SECONDS = 420, 45  # which leave the whole within ten minutes
+_LAST_START, _TIMING_SECONDS = 1020, 45  # which leave the whole within twenty minutes
 
 
 def assert_close(found, expected):
@@ -71,7 +77,9 @@ class Case:
             self.data.model.frozen or not self.data.model.architecture
         )
         if self.device.type == "cuda" and is_captured:
-            found |= {"CUDA graph": self.replays, "never waits": self.never_waits}
+            found["CUDA graph"] = self.replays
+        if self.device.type == "cuda" and vars(METHODS[self.method]).get("replayable"):
+            found["never waits"] = self.never_waits
         return found
 
     def agrees(self):
@@ -101,7 +109,7 @@ class Case:
         reports = list(self.trainer({}, steps=1 if self.is_tiny else 100, precision="auto").run())
         losses = [report.curves["label_loss"] for report in reports]
         assert all(report.finite for report in reports), losses
-        assert self.is_tiny or min(losses) < 0.9 * losses[0], losses
+        assert self.is_tiny or min(losses) < losses[0] - 0.1 * abs(losses[0]), losses
 
     def replays(self):
         expected, captured, capture = list(self.trainer().run()), [], cuda_graphs.capture
@@ -143,29 +151,53 @@ def checks(folder, device, is_tiny):
     digits = Synthetic(folder, ModelConfig("digits", (3, 16, 16) if is_tiny else (3, 32, 32)), rows)
     tuned = Synthetic(folder, ModelConfig(library, (3, 72, 72)), rows)
     frozen = Synthetic(folder, replace(tuned.model, frozen=True), rows)
-    encoder = partial(build_encoder, frozen.model, frozen.store.open(frozen.weights).tobytes())
+    blocks = Synthetic(folder, ModelConfig(library, (3, 72, 72), last_blocks=1), rows)
     teachers = (StoredTeacher("teacher", frozen.model, frozen.weights),)
 
     def case(data, method, params, prepared=None):
         return Case(data, method, params, device, is_tiny, prepared)
 
+    def encoder(data):
+        return build_encoder(data.model, data.store.open(data.weights).tobytes())
+
     def encodes():
-        found, expected = (placed(encoder(), x).encode(frozen.source[:8]) for x in (device, CPU))
-        assert_close(found / abs(expected).max(), expected / abs(expected).max())
+        """To more digits than TF32 keeps."""
+        found, expected = (placed(encoder(frozen), x).encode(frozen.source[:8]) for x in (device, CPU))
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * abs(expected).max())
 
     yield "frozen features, as on the CPU", encodes
     yield "dann, streamed", case(digits, "dann", {}).streams
-    for name in KINDS["images"].augmentations:
-        yield f"dann, with {name}", case(digits, "dann", {"augmentation": name}).resumes
+    series = ModelConfig(next(iter(KINDS["series"].backbones)), (3, 48))
+    for data in (digits, Synthetic(folder, series, rows)):
+        for name in kind_of(data.model).augmentations:
+            yield f"{data.model.backbone}, with {name}", case(data, "dann", {"augmentation": name}).resumes
     on_device = [name for name, method in METHODS.items() if method.learner == "gradient"]
     cases = {name: case(digits, name, {}, digits.prepared(name, teachers)) for name in on_device}
     cases["dann with AdamW and added terms"] = case(digits, "dann", TERMS | {"optimizer": "adamw"})
     cases["dsn with mmd"] = case(digits, "dsn", {"similarity": "mmd", "batch_norm": "joint"})
     cases[f"dsn on {library}"] = case(tuned, "dsn", {"backbone_lr_scale": 0.1})
-    features = encode_here(frozen.prepared(), encoder(), frozen.store)
-    cases["cdan on frozen features"] = case(frozen, "cdan", {}, features)
+    for name, data in (("frozen features", frozen), ("last blocks", blocks)):
+        cases[f"cdan on {name}"] = case(
+            data, "cdan", {}, encode_here(data.prepared(), encoder(data), data.store)
+        )
+    for model, task in product((digits.model, series, ModelConfig("mlp", (16,))), TASKS):
+        data = Synthetic(folder, model, rows, task)
+        for method in ("dann", "dan", "dsn"):
+            if not (model is digits.model and task == "classification"):  # those are above
+                cases[f"{method}, {task} of {kind_of(model).name}"] = case(data, method, {})
     for name, each in cases.items():
         yield from ((f"{name}, {what}", check) for what, check in each.checks().items())
+
+
+def file_checks(folder, device, is_tiny):
+    """Each kind and task, from a user's files to an export."""
+    from gpu_files import FromFiles, variants
+
+    for (name, (kind, choices)), task in product(variants(folder).items(), TASKS):
+        data = FromFiles(f"{folder}/{name} {task}", kind, choices, task, 100 if is_tiny else 640)
+        case = Case(data, "dann", {}, device, is_tiny)
+        found = case.checks() | {"ships": partial(data.ships, case.short, device, exports=not is_tiny)}
+        yield from ((f"{name} from files, {task}, {what}", check) for what, check in found.items())
 
 
 def main():
@@ -197,10 +229,13 @@ def main():
         print(f"{verdict:6} {name} ({time.monotonic() - begun:.1f} s)", *lines, sep="\n", flush=True)
 
     with tempfile.TemporaryDirectory() as folder, graphs(False):
-        torch.backends.cudnn.allow_tf32 = False  # to compare with the CPU
         for name, check in checks(folder, device, options.tiny):
             attempt(name, check)
-        torch.backends.cudnn.allow_tf32 = True
+        if all(map(find_spec, ("pandas", "transformers", "onnxruntime"))):
+            for name, check in file_checks(folder, device, options.tiny):
+                attempt(name, check)
+        else:
+            print("Text, files and exports are not checked, since shiftune is not installed.")
         torch.backends.cudnn.benchmark = True  # for the plain loop too
         for name, case in (TINY_CASES if options.tiny else CASES).items():
             seconds = 0 if options.tiny else _TIMING_SECONDS

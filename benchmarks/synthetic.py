@@ -1,4 +1,4 @@
-"""Trainers on made-up images. They read no file of a user's, so they need only what `bare.py` imports."""
+"""Trainers on made-up samples. They read no file of a user's, so they need only what `bare.py` imports."""
 
 from pathlib import Path
 
@@ -26,16 +26,29 @@ def images(shape, rows, seed):
     return patterns[:, :, blocks][..., blocks][labels] + noise + np.uint8(16 * seed), labels
 
 
+def measurements(shape, rows, seed):
+    """Vectors or windows of a series. Each class is a pattern under noise, and each seed adds an offset."""
+    labels = np.arange(rows) % CLASSES
+    patterns = np.random.default_rng(0).normal(size=(CLASSES, *shape))
+    noise = np.random.default_rng(seed + 1).normal(0.2 * seed, 0.5, (rows, *shape))
+    return (patterns[labels] + noise).astype(np.float32), labels
+
+
 class Synthetic:
     """A source and a target, and the model that reads them."""
 
-    def __init__(self, folder, model: ModelConfig, rows):
+    def __init__(self, folder, model: ModelConfig, rows, task="classification"):
         self.store, self.model, self.weights = ArrayStore(Path(folder, "store")), model, None
         if model.backbone not in kind_of(model).backbones:
             self.model, weights = kind_of(model).fetch(model)
             self.weights = self.store.put(np.frombuffer(weights, np.uint8))
-        (self.source, labels), (self.target, _) = (images(model.input_shape, rows, seed) for seed in (0, 1))
-        task = TASKS["classification"](tuple(map(str, range(CLASSES))))
+        make = images if len(model.input_shape) == 3 else measurements
+        (self.source, labels), (self.target, _) = (make(model.input_shape, rows, seed) for seed in (0, 1))
+        if task == "classification":
+            task = TASKS[task](tuple(map(str, range(CLASSES))))
+        else:  # the number of the class is the value to predict
+            task = TASKS[task](labels.mean(), labels.std(), (labels.mean(),), 0, CLASSES - 1)
+            labels = (labels - labels.mean()) / labels.std()
         self._labelled = Labelled(self.store.put(self.source), labels, np.zeros(rows, bool), task)
         self._unlabelled = Unlabelled(self.store.put(self.target))
 

@@ -146,9 +146,8 @@ def test_chunks_share_one_process_a_gpu_and_outlive_its_death(cluster, tmp_path)
             raise ValueError("no such layer")
         return number, os.getpid(), ray.get_gpu_ids()[0]
 
-    with closing(
-        WorkerPool(lambda: Slots(1, 1, 5))
-    ) as pool:  # three of these wait for a node that never comes
+    # Three of these workers wait for a node that never comes.
+    with closing(WorkerPool(lambda: Slots(1, 1, 5))) as pool:
         found = [row for _ in range(2) for row in pool.map("Encoding", chunk, [(n,) for n in range(20)])]
         assert [int(number) for number, _, _ in found] == [*range(20)] * 2
         assert len({pid for _, pid, _ in found}) == len({gpu for _, _, gpu in found}) <= 2

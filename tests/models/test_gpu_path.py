@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import re
 import subprocess
 import sys
 import weakref
@@ -17,14 +18,27 @@ from packaging.requirements import Requirement
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from in_process import planned, workload_here
+from shiftune.engine.in_process import search_here
+from shiftune.specs.spec import load_spec
+from shiftune_models import ShiftuneError
+from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.data.batches import BatchStream
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.dann import Dann
+from shiftune_models.nets.pretrained import Encoder
+from shiftune_models.nets.runtime import placed
+from shiftune_models.tasks import TASKS
 from shiftune_models.training import resolution
+from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient import cuda_graphs
-from toys import GRADIENT_METHODS, config_for, same_weights, trained, trainer_for
+from synthetic import Synthetic
+from toys import GRADIENT_METHODS, config_for, same_weights, spec_for, trained, trainer_for
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
 VARIANTS = [
@@ -114,26 +128,101 @@ def test_a_subclass_is_not_replayed_unless_it_says_so(images, recordings, monkey
     assert not recordings
 
 
-def test_training_goes_on_if_the_capture_fails(images, recordings, monkeypatch, tmp_path, caplog):
+@pytest.fixture
+def failing_capture(recordings, monkeypatch):
     def refuse(work):
-        raise RuntimeError("not permitted")
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
-    config = config_for("dann", images, steps=8)
-    expected = list(trainer_for(config, tmp_path).run())
     monkeypatch.setattr(cuda_graphs, "are_on", lambda device: True)
     monkeypatch.setattr(cuda_graphs, "capture", refuse)
-    assert_same_run(list(trainer_for(config, tmp_path).run()), expected)
-    assert caplog.text.count("without a CUDA graph: not permitted") == 1
+
+
+def test_no_step_follows_a_failed_capture(images, failing_capture, tmp_path):
+    trainer = trainer_for(config_for("dann", images, steps=8), tmp_path)
+    with pytest.raises(ShiftuneError, match=r"not permitted.*Unset SHIFTUNE_CUDA_GRAPHS"):
+        list(trainer.run())
+    assert trainer.steps_done == cuda_graphs._REHEARSALS
+
+
+def test_a_failed_capture_ends_a_search_and_not_only_its_trial(vectors, failing_capture, tmp_path):
+    store = ArrayStore(tmp_path)
+    plan = planned(load_spec(spec_for(vectors)), store)
+    with pytest.raises(ShiftuneError, match="Unset SHIFTUNE_CUDA_GRAPHS"):
+        search_here(plan, workload_here(plan, None, store), store.open, torch.device("cpu"))
+
+
+def test_nothing_called_float32_runs_in_tf32(images, tiny_resnet, tmp_path):
+    cudnn, seen = torch.backends.cudnn, []
+
+    def look(*unused):
+        seen.append((cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision, cudnn.allow_tf32))
+
+    trainer = trainer_for(config_for("dann", images, steps=2), tmp_path)
+    model, weights = KINDS["images"].fetch(ModelConfig(tiny_resnet, (3, 32, 32), True, True))
+    encoder = build_encoder(model, weights)
+    trainer.network.register_forward_hook(look)
+    encoder.register_forward_hook(look)
+    list(trainer.run())
+    trainer.model.infer(np.zeros((1, 1, 16, 16), np.uint8))
+    Encoder.encode(encoder, np.zeros((1, 3, 32, 32), np.uint8))  # the way that it takes on a GPU
+    assert seen == [("ieee", "ieee", False)] * 4
+    assert (cudnn.conv.fp32_precision, cudnn.allow_tf32) == ("tf32", True)
+
+
+def test_no_operator_of_a_network_on_cuda_needs_triton_and_its_compiler(monkeypatch):
+    native = pytest.importorskip("torch.backends.python_native")
+    overridden = native.get_dsl_operations("triton")
+    if not overridden:
+        pytest.skip("this build of torch sends nothing to Triton")
+
+    def in_python():
+        tables = {name: torch._C._dispatch_dump(f"aten::{name}").splitlines() for name in overridden}
+        return [name for name, rows in tables.items() if any(re.match("CUDA: .*_native", x) for x in rows)]
+
+    native.triton.enabled = True
+    assert "bmm" in in_python()
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: module)
+    placed(torch.nn.Identity(), torch.device("cuda"))
+    assert in_python() == []
+
+
+@pytest.mark.parametrize("method", ["dann", "cdan", "mada"])
+def test_losses_on_activations_stored_in_float16_are_float32(method, tmp_path):
+    data = Synthetic(tmp_path, ModelConfig("torchvision/shufflenet_v2_x0_5", (3, 32, 32), last_blocks=1), 20)
+    encoder = build_encoder(data.model, data.store.open(data.weights).tobytes())
+    prepared = encode_here(data.prepared(), encoder, data.store)
+    assert data.store.open(prepared.domains.source.digest).dtype == np.float16
+    values = data.trainer(method, TrainConfig(2, batch_size=4, precision="fp32"), "cpu", {}, prepared).step()
+    assert "domain_loss" in values and {value.dtype for value in values.values()} == {torch.float32}
+
+
+COUNTS_THREADS = """
+import sys, numpy, psutil, torch, lightgbm
+from shiftune_models.nets.boosting import load_lightgbm
+
+sys.platform, real = sys.argv[1], sys.platform
+load_lightgbm()
+sys.platform, before = real, psutil.Process().num_threads()
+x = numpy.random.default_rng(0).random((2000, 8))
+trees = lightgbm.train({"num_threads": 3, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 3)
+lightgbm.Booster(model_str=trees.model_to_string()).predict(x, num_threads=3)
+print(psutil.Process().num_threads() - before)
+"""
+
+
+@pytest.mark.parametrize(("system", "starts_threads"), [("darwin", False), ("linux", True)])
+def test_lightgbm_starts_no_thread_beside_torchs_on_macos(system, starts_threads):
+    started = subprocess.check_output([sys.executable, "-c", COUNTS_THREADS, system])
+    assert (int(started) > 0) == starts_threads
 
 
 @needs_gpu
-def test_a_cuda_graph_trains_as_eager_steps_do(config, monkeypatch, tmp_path, caplog):
+def test_a_cuda_graph_trains_as_eager_steps_do(config, monkeypatch, tmp_path):
     config = replace(config, params=config.params | {"dropout": 0, "augmentation": "none"})
     monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "1")
     graphed = list(trainer_for(config, tmp_path, "cuda").run())
     monkeypatch.setenv("SHIFTUNE_CUDA_GRAPHS", "0")
     assert_same_run(graphed, list(trainer_for(config, tmp_path, "cuda").run()), tolerance=0.02)
-    assert "without a CUDA graph" not in caplog.text
 
 
 @needs_gpu
@@ -174,6 +263,18 @@ def test_the_gpu_check_needs_only_torch_torchvision_and_safetensors(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert all(f"ok     {method}, checkpoint" in done.stdout for method in GRADIENT_METHODS)
     assert done.stdout.count("times as fast as plain") == 4
+
+
+def test_the_gpu_check_covers_every_kind_and_task(tmp_path):
+    import gpu_check
+    import gpu_files
+
+    assert {kind for kind, _ in gpu_files.variants(tmp_path).values()} == set(KINDS)
+    shipped = 0
+    for name, check in gpu_check.file_checks(tmp_path, torch.device("cpu"), is_tiny=True):
+        check()
+        shipped += name.endswith("ships")
+    assert shipped == len(gpu_files.variants(tmp_path)) * len(TASKS)
 
 
 def test_the_gpu_check_tells_a_sound_graph_from_a_stale_or_missing_one(recordings, monkeypatch, tmp_path):

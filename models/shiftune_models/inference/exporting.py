@@ -1,17 +1,20 @@
-"""`export`: a model as one ONNX file, with its preprocessing and its task's outputs inside."""
+"""`export`: a model as ONNX, with its preprocessing and its task's outputs inside."""
 
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, ShiftuneError, first_words
+from shiftune_models.inference.onnx_files import save_onnx
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs import kind_of
-from shiftune_models.io.files import PathLike, check_output_file, staged
+from shiftune_models.io.files import PathLike, check_output_file
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
 
 EXPORT_VERSION = 1
@@ -21,32 +24,49 @@ _TOLERANCE, _CHECKED_ROWS = 1e-3, 3
 def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str | None = None) -> Path:
     """Write ONNX with a free batch size. ONNX Runtime has to agree with the model before the file is kept.
 
-    The file holds the preprocessing, the classes' names and any threshold.
+    The file holds the preprocessing, the classes' names and any threshold. Weights of over 2 GB go into a
+    second file beside it, `NAME.onnx.HASH.data`, which has to stay with it.
 
     >>> export("model", "model.onnx").name
     'model.onnx'
     """
     path = Path(output)
-    check_output_file(path, "model.onnx")
-    if path.suffix.lower() != ".onnx":
+    if path.suffix.lower() != ".onnx" and not path.is_dir():
         raise InputError(f"The export is ONNX. Name a file such as {path.with_suffix('.onnx')}.")
+    check_output_file(path, "model.onnx", _is_export)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before anything imports ONNX Runtime
     predictor = as_predictor(model, "cpu", allow_factory)
     described, task = predictor.config.model, predictor.task
     kind, encoder = kind_of(described), predictor.encoder
     exported = predictor.model.to_onnx("features" if encoder else kind.name)
     exported = encoder.onnx_before(exported, kind.name) if encoder else exported
+    inputs = [each.name for each in exported.graph.input]
     _calibrate(exported.graph, predictor)
     task.add_onnx_outputs(exported.graph)
     feed, encoded = kind.onnx_inputs(exported, described, _CHECKED_ROWS)
-    facts = {"version": EXPORT_VERSION, **task.to_dict(), "preprocessing": kind.onnx_preprocessing(described)}
+    facts: dict[str, Any] = {
+        "version": EXPORT_VERSION,
+        **task.to_dict(),
+        "preprocessing": kind.onnx_preprocessing(described),
+    }
+    data = predictor.config.data
+    if data.time_step:
+        facts["preprocessing"] |= {"time_step": data.time_step, "time_unit": data.time_unit}
     facts |= {"decision": vars(rule)} if (rule := predictor.config.decision) else {}
     if encoder:
-        feed, facts = feed | encoder.onnx_feed(encoded), facts | encoder.onnx_facts()
+        feed, facts = feed | encoder.onnx_feed(encoded, inputs), facts | encoder.onnx_facts(inputs)
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})
-    with staged(path) as scratch:
-        _save_checked(exported, scratch, feed, predictor.infer(encoded))
+    expected = predictor.infer(encoded)
+    save_onnx(exported, path, lambda written: _check(written, feed, expected))
     return path
+
+
+def _is_export(path: Path) -> bool:
+    try:
+        earlier = onnx.load(path, load_external_data=False)
+    except DecodeError:
+        return False
+    return {"version", "preprocessing"} <= {entry.key for entry in earlier.metadata_props}
 
 
 def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
@@ -58,16 +78,15 @@ def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
         graph.node.extend(nodes)
 
 
-def _save_checked(exported: onnx.ModelProto, path: Path, feed: dict[str, Array], expected: Array) -> None:
+def _check(path: Path, feed: dict[str, Array], expected: Array) -> None:
     import onnxruntime
 
     try:
-        onnx.save(exported, path)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         found = session.run(["probabilities"], feed)[0]
     except OSError:
         raise
-    except Exception as error:  # such as a network over ONNX's 2 GB, or one that fixes its batch size
+    except Exception as error:  # such as from a network that fixes its batch size
         raise ShiftuneError(f"The ONNX export of this network does not run: {first_words(error)}") from error
     if found.shape != expected.shape or not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
         raise ShiftuneError("ONNX Runtime gives other probabilities than the model, so nothing was written.")

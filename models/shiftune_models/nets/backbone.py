@@ -35,6 +35,7 @@ class Backbone:
     tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those in a search
     settings: type[Recipe] = Recipe  # a subclass adds settings of its own, which `build` then gets
     is_small: bool = False  # several can run as an ensemble on a CPU, even on images
+    reads_on_host: bool = False  # its inputs decide the shapes of its work, so it sends them to the device
 
 
 FEATURE_WIDTH = 256

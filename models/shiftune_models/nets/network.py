@@ -12,7 +12,7 @@ from shiftune_models.data.batches import to_float
 from shiftune_models.errors import unknown_name
 from shiftune_models.nets.backbone import Backbone, Layers
 from shiftune_models.nets.normalisation import ByDomain, FixedNorm, PerImageNorm
-from shiftune_models.nets.runtime import laid_out, widened
+from shiftune_models.nets.runtime import laid_out, widened, without_tf32
 from shiftune_models.tasks.base import Inference, Task
 
 _INFERENCE_ROWS, _INFERENCE_VALUES = 128, 2_500_000
@@ -44,6 +44,7 @@ class Network(nn.Module):
         self.model, self.task, self.input_shape = model, task, model.trained_shape
         self.class_count = task.width  # as methods for classification call it
         self.input_norm = FixedNorm(self.input_shape) if recipe.input_norm == "fixed" else PerImageNorm()
+        self.reads_on_host = backbone.reads_on_host
         self.backbone = backbone.build(self.input_shape, recipe)
         self._domain_norms = [module for module in self.modules() if isinstance(module, ByDomain)]
         with torch.no_grad():
@@ -71,15 +72,16 @@ class Network(nn.Module):
         """The first `source_rows` rows come from the source, and the rest from the target."""
         for norm in self._domain_norms:
             norm.source_rows, norm.rows = source_rows, len(inputs) if source_rows else 0
-        layers = self.backbone(laid_out(self.input_norm(inputs)))
+        layers = self.backbone(inputs if self.reads_on_host else laid_out(self.input_norm(inputs)))
         return Outputs(layers, widened(self.head(layers["features"])))
 
     @torch.no_grad()
+    @without_tf32()
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """Run prepared samples in evaluation mode and full precision. Changes nothing that training uses."""
         was_training, device = self.training, next(self.parameters()).device
         self.eval()
-        samples, probabilities, features = self.model.trained_part(samples), [], []
+        samples, probabilities, features = self.model.trained_rows(samples), [], []
         rows = min(_INFERENCE_ROWS, max(_INFERENCE_VALUES // samples[0].size, 1))
         for start in range(0, len(samples), rows):
             inputs = to_float(torch.tensor(samples[start : start + rows], device=device))

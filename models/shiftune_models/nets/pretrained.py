@@ -1,6 +1,6 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from shiftune_models.data.store import digest_of
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
 from shiftune_models.nets.fastest import on_fastest
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
-from shiftune_models.nets.runtime import RandomStream, laid_out
+from shiftune_models.nets.runtime import RandomStream, laid_out, without_tf32
 from shiftune_models.nets.stages import find_stages, watching
 from shiftune_models.nets.tracing import trace
 
@@ -80,7 +80,7 @@ class Encoder(nn.Module):
 
     def encode(self, samples: Array) -> Array:
         starts = range(0, len(samples), ENCODER_ROWS)
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             return np.concatenate([self.encode_batch(samples[n : n + ENCODER_ROWS]) for n in starts])
 
     def encode_batch(self, samples: Array) -> Array:
@@ -90,11 +90,11 @@ class Encoder(nn.Module):
         """One graph of this and the `head`, which reads `features`."""
         raise NotImplementedError
 
-    def onnx_feed(self, samples: Array) -> dict[str, Array]:
+    def onnx_feed(self, samples: Array, inputs: Sequence[str]) -> dict[str, Array]:
         """Those of that graph's inputs that only the encoder can make."""
         return {}
 
-    def onnx_facts(self) -> dict[str, Any]:
+    def onnx_facts(self, inputs: Sequence[str]) -> dict[str, Any]:
         """What a caller needs to make them."""
         return {}
 
@@ -117,11 +117,19 @@ class NetworkEncoder(Encoder):
         return self(inputs)["pooled"].cpu().numpy().copy()
 
     def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
-        from onnx import compose
+        from onnx import compose, helper
 
-        body = compose.add_prefix(self._traced(input_name), "backbone/", rename_inputs=False)
-        head.ir_version = body.ir_version
-        return compose.merge_models(body, head, [("backbone/features", "features")])
+        # onnx's `merge_models` ends with a check that refuses a model of over 2 GB.
+        whole = self._traced(input_name)
+        compose.add_prefix(whole, "backbone/", rename_inputs=False, inplace=True)
+        graph = whole.graph
+        graph.node.append(helper.make_node("Identity", [graph.output.pop().name], ["features"]))
+        for part in ("node", "initializer", "output"):
+            getattr(graph, part).extend(getattr(head.graph, part))
+        domains = {opset.domain for opset in whole.opset_import}
+        whole.opset_import.extend(opset for opset in head.opset_import if opset.domain not in domains)
+        whole.functions.extend(head.functions)
+        return whole
 
 
 class FrozenBody(NetworkEncoder):

@@ -37,6 +37,25 @@ def tuning_convolutions() -> Iterator[None]:
 
 
 @contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make float32 mean float32. By default cuDNN convolves in TF32, which keeps three digits."""
+    cudnn: Any = torch.backends.cudnn
+    operators = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul
+    before = [operator.fp32_precision for operator in operators]
+
+    def use(precisions: list[str]) -> None:
+        cudnn.allow_tf32 = precisions[0] == "tf32"  # torch raises where this older flag disagrees
+        for operator, precision in zip(operators, precisions, strict=True):
+            operator.fp32_precision = precision
+
+    use(["ieee"] * len(operators))
+    try:
+        yield
+    finally:
+        use(before)
+
+
+@contextmanager
 def using_threads(count: int) -> Iterator[None]:
     """The thread count changes the order of sums, and so the last digits of every result."""
     before = torch.get_num_threads()
@@ -89,12 +108,24 @@ def laid_out(values: torch.Tensor) -> torch.Tensor:
 
 def placed(module: M, device: torch.device) -> M:
     """On the device, in a layout that suits it."""
+    if device.type == "cuda":
+        _do_without_triton()
     if device.type in _ROW_MAJOR_DEVICES:
         module.to(memory_format=torch.contiguous_format)
         for layer in module.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):  # a network may permute its own maps
                 layer.register_forward_pre_hook(_contiguous)
     return module.to(device)
+
+
+def _do_without_triton() -> None:
+    """Newer torch sends a `bmm` of inner size 1 to Triton, which fails on a machine without a C compiler.
+
+    MADA's gradient and rotary embeddings have such a product. cuBLAS gives the same numbers.
+    """
+    triton = getattr(getattr(torch.backends, "python_native", None), "triton", None)
+    if triton and triton.enabled:
+        triton.enabled = False
 
 
 def _contiguous(module: nn.Module, inputs: Any) -> Tensor:

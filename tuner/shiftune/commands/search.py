@@ -53,6 +53,7 @@ from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.io.files import PathLike, check_writable
 from shiftune_models.nets.devices import choose_device
@@ -108,14 +109,15 @@ def run(spec: Spec, options: Options) -> Best:
     with doing("reading the search's result"):
         stored, result = with_retries(read, (TrackingError,), "MLflow")
     try:
-        if stored.decisions.labels:
-            stored.keep_decisions()
-        present(stored)
-        if options.report:
-            from shiftune.commands.report import render  # slow to import
+        with stored.changing():
+            if stored.decisions.labels:
+                stored.keep_decisions()
+            present(stored)
+            if options.report:
+                from shiftune.commands.report import render  # slow to import
 
-            stored.keep_report(render(stored, with_samples=stored.is_local or spec.tracking.send_samples))
-    except ShiftuneError as error:
+                stored.keep_report(render(stored, with_samples=stored.is_local or spec.tracking.send_samples))
+    except (ShiftuneError, OSError) as error:
         logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
     return result
 
@@ -250,6 +252,7 @@ def _try_and_select(
         selection = give_verdict(coordinator.pool(workload.survey, reverse), plan.validator)
         _record_selection(selection, plan, coordinator, records.recorder, arrays)
         records.recorder.keep_profile(*profiled(plan, workload, arrays.open))
+        records.recorder.keep_learnt(Learnt.of_domains(plan.template, plan.prepared.domains, arrays.open))
         return selection.winner
 
     try:

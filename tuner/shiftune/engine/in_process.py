@@ -25,6 +25,7 @@ from shiftune_models.errors import first_words
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.runtime import placed
 from shiftune_models.training.features import Encode, encode_rows
+from shiftune_models.training.gradient.cuda_graphs import CaptureError
 
 
 class Unrecorded:
@@ -85,6 +86,8 @@ def search_here(plan: Plan, workload: Workload, open_array: OpenArray, device: t
                 run = TrialRun(plan.config(trial), workload, open_array, device)
                 while coordinator.report(trial, run.advance()):
                     pass
+            except CaptureError:
+                raise
             except Exception as error:  # as on a worker, one trial's failure does not end the search
                 coordinator.end(trial, "failed", f"{type(error).__name__}: {first_words(error)}")
         if plan.mixes:

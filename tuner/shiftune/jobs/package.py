@@ -18,6 +18,7 @@ import shiftune_models
 from shiftune.jobs.credentials import forwarded, holds_secrets
 from shiftune.specs.spec import Spec
 from shiftune_models.errors import InputError
+from shiftune_models.io.files import staged
 
 JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
 CHECKED = "The spec, the data and the cluster are in order. The search is "
@@ -90,9 +91,12 @@ def write_package(
     }
     own = {str(Path(str(x.__file__)).parent): x.__name__ for x in (shiftune, shiftune_models)}
     installed, keys = metadata.distribution("shiftune"), spec.inputs()
-    with zipfile.ZipFile(
-        path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-    ) as archive:
+    with (
+        staged(path) as scratch,
+        zipfile.ZipFile(
+            scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+        ) as archive,
+    ):
         archive.writestr(JOB_FILE, json.dumps(job))
         archive.write(Path(shiftune.__file__).parent / "cli" / "job_start.py", BOOTSTRAP)
         described = installed.read_text("METADATA") or ""
@@ -105,7 +109,7 @@ def write_package(
                 with file.open("rb") as source, archive.open(inside, "w") as target:
                     while part := source.read(2**20):  # in parts, to refuse a huge file quickly
                         target.write(part)
-                        _check_size(path, keys.get(place, name))
+                        _check_size(scratch, keys.get(place, name))
     _check_size(path, "the last file")
 
 

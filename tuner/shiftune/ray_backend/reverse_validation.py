@@ -40,7 +40,9 @@ def reverse_accuracy(
     rows = source.validation_rows
     with using_threads(config.train.threads):
         found = learner.model.infer(open_array(source.digest)[rows]).probabilities
-    return source.task.accuracy(source.task.predict(found), source.labels[rows])
+    return source.task.accuracy(
+        source.task.predict(found), source.labels[rows], weights=source.weights_of(rows)
+    )
 
 
 def _run(config: Config, predictions: Array, workload: Workload, arrays: DriverArrays) -> float:

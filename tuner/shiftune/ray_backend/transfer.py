@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ray
-from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import locked, staged
 
 _PART_BYTES = 64 * 2**20
 
@@ -38,7 +37,7 @@ class DriverArrays:
     def fetch(self, digest: str, cache: ArrayStore) -> Array:
         path = cache.path(digest)
         cache.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with locked(path):
             if not path.exists():
                 on_driver = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
                 reader = _read_part.options(scheduling_strategy=on_driver)

@@ -22,6 +22,7 @@ from shiftune.ray_backend.transfer import DriverArrays
 from shiftune.system.failures import is_full_disk
 from shiftune.system.optimisers import spare_the_compiler
 from shiftune_models.errors import ShiftuneError
+from shiftune_models.training.gradient.cuda_graphs import CaptureError
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ class ShiftuneTrial(tune.Trainable):
             update = self._run.advance()
             if not update.last and time.monotonic() - self._saved >= self._workload.checkpoint_seconds:
                 self._save(assignment, self._run.checkpoint(), update)
+        except CaptureError as error:  # it would recur on any worker, and is no fault of the GPU
+            return Update(0, 0.0, trouble=str(error))
         except Exception as error:
             if isinstance(error, ray.exceptions.RayError) or may_be_the_gpus(error):
                 raise  # the trial goes on with another worker

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from shiftune_models.io.files import write_text
+
 TOKEN_CURE = (
     "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN. For a cluster without one, set "
     "RAY_AUTH_MODE=disabled."
@@ -94,8 +96,7 @@ def node_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 def head_environment(private_home: Path) -> dict[str, str]:
     """A head asks the cloud metadata addresses where it runs, unless its home holds this file."""
-    private_home.mkdir(parents=True, exist_ok=True)
-    (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    write_text(private_home / "ray_bootstrap_config.yaml", "{}\n")
     return {"HOME": str(private_home)}
 
 

@@ -1,7 +1,6 @@
 """Replaying a training step as one CUDA graph. A small network's step is otherwise mostly kernel launches."""
 
 import functools
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,11 +8,15 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-logger = logging.getLogger(__name__)
+from shiftune_models.errors import ShiftuneError, first_words
 
 _REHEARSALS = 3  # real steps, in which the optimiser and CUDA's libraries allocate what they keep
 
 Values = dict[str, Tensor]
+
+
+class CaptureError(ShiftuneError):
+    """The process cannot go on: a failed capture can leave CUDA's generator and allocator capturing."""
 
 
 def are_on(device: torch.device) -> bool:
@@ -43,15 +46,16 @@ class GraphedStep:
         if self._steps <= _REHEARSALS:
             with self._aside():
                 return step(inputs)
-        if self._steps == _REHEARSALS + 1:
+        if self._captured is None:
             self._inputs = {name: given.clone() for name, given in inputs.items()}
             try:
                 with self._aside():
                     self._captured = capture(lambda: step(self._inputs))
             except RuntimeError as error:
-                logger.warning("Training goes on without a CUDA graph: %s", error)
-        if self._captured is None:
-            return step(inputs)
+                raise CaptureError(
+                    f"A training step cannot be captured as a CUDA graph ({first_words(error)}). Unset "
+                    "SHIFTUNE_CUDA_GRAPHS, and run the same command in a new process."
+                ) from error
         for name, given in inputs.items():
             self._inputs[name].copy_(given)
         values, replay = self._captured

@@ -32,6 +32,7 @@ from shiftune_models.nets.runtime import (
     tuning_convolutions,
     using_threads,
     widened,
+    without_tf32,
 )
 from shiftune_models.training.gradient import checkpoints, cuda_graphs
 from shiftune_models.training.gradient.assembly import (
@@ -75,13 +76,14 @@ class Trainer(Learner):
         by_source = row_weights(config.model, domains, open_array, self.recipe.sources)
 
         def stream(part: Labelled | Unlabelled, number: int, most: float = math.inf) -> BatchStream:
-            samples, seed = config.model.trained_part(open_array(part.digest)), (config.train.seed, number)
+            samples, seed = config.model.trained_rows(open_array(part.digest)), (config.train.seed, number)
             size = int(min(config.train.batch_size, most))
+            on_host = self.network.reads_on_host
             if isinstance(part, Labelled):
                 strata = part.strata if self.recipe.sampling == "balanced" else None
-                rows = drawn_rows(part.training_rows, by_source if part is domains.source else None)
-                return BatchStream(samples, rows, size, seed, device, part.labels, strata)
-            return BatchStream(samples, np.arange(len(samples)), size, seed, device)
+                rows = drawn_rows(part.training_rows, by_source if part is domains.labelled else part.weights)
+                return BatchStream(samples, rows, size, seed, device, part.labels, strata, on_host)
+            return BatchStream(samples, np.arange(len(samples)), size, seed, device, on_host=on_host)
 
         self._labelled = stream(domains.labelled, 0)
         self._target = stream(domains.target, 1) if needs.needs_target and domains.target else None
@@ -106,7 +108,7 @@ class Trainer(Learner):
         if isinstance(norm, FixedNorm) and is_stated and not model.frozen:
             norm.fix_as(model.architecture)
         elif isinstance(norm, FixedNorm):
-            samples = model.trained_part(open_array(labelled.digest))
+            samples = model.trained_rows(open_array(labelled.digest))
             norm.measure(samples, labelled.training_rows, f"{labelled.digest}{model.offset}")
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
@@ -178,6 +180,7 @@ class Trainer(Learner):
             if end > self.steps_done:
                 yield self._train_until(end)
 
+    @without_tf32()
     def _train_until(self, end: int) -> Report:
         sums: dict[str, Tensor] = {}
         counts: Counter[str] = Counter()  # a loss may start within a report
