@@ -102,10 +102,9 @@ def test_no_row_is_in_two_groups_or_on_both_sides_of_the_split(units, stride, tm
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x: x.drop(100), r"row 102, column 't': '2.02' follows a gap"),
-        (lambda x: x.assign(b=x["b"].mask(x.index == 9)), r"row 11, column 'b': an empty cell is a gap"),
-        (lambda x: x.assign(t=x["t"].mask(x.index == 9, 0.16)), "is the time of another row too"),
-        (lambda x: x[:-540], "group '2', has 36 rows, and a window takes 48"),
+        (lambda x: x.assign(t=x["t"].mask(x.index == 0)), r"row 2, column 't': an empty cell is no time"),
+        (lambda x: x.assign(unit=0).sample(frac=1, random_state=0), "is the time of another row too"),
+        (lambda x: x.assign(unit=x.index // 36), "a window takes 48 steps, and most rows .* at most 36"),
     ],
 )
 def test_a_broken_table_is_refused_by_its_place(change, message, tmp_path):
@@ -124,9 +123,9 @@ def test_broken_arrays_are_refused(series, tmp_path):
             series
             | {"source": save(tmp_path / "ragged.npz", np.fromiter([x[0], x[1, :, :9]], object), y[:2])},
         )
-    x[4, 1, 7] = np.nan
-    with pytest.raises(InputError, match=r"a gap \(NaN\) or infinity in row 4"):
-        drafted("linear", series | {"source": save(tmp_path / "gap.npz", x, y)})
+    tiny = save(tmp_path / "tiny.npz", 1e-30 * x.astype(float), y)
+    with pytest.raises(InputError, match=r"channel 0 has .* far off the scale"):
+        train(drafted("linear", {"source": tiny, "target": tiny})).predict(1e12 * x)
 
 
 def test_a_model_of_a_long_table_serves_tables_and_windows(tmp_path):

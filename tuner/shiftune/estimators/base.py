@@ -4,6 +4,7 @@ import copy
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,14 +19,21 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from shiftune.estimators.fitting import fit_here, fit_recorded
 from shiftune.estimators.pipelines import PipelineStep
+from shiftune.specs.spec import load_spec
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import MAX_SEED
+from shiftune_models.configuration.config import MAX_SEED, DataConfig
+from shiftune_models.data.unlabelled import coded_labels
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import write_model
 from shiftune_models.inference.predictor import Predictor
+from shiftune_models.inputs.series.windows import RowWindows
+from shiftune_models.io.sheets import frame_sheet
 from shiftune_models.io.spellings import GAPS, bare, name_finder, plain, usual_spellings
+from shiftune_models.io.unbuilt import refuse_unbuilt_labels
+from shiftune_models.tasks.base import TypedLabels
 
-_LABEL, _LISTS = "label", (list, tuple, pd.Series, np.ndarray)
+_LABEL, _WEIGHT = "label", "sample_weight"
+_LISTS = (list, tuple, pd.Series, pd.Index, np.ndarray, pd.api.extensions.ExtensionArray)
 _MOST_DENSE = 250_000_000  # values of a sparse matrix
 
 
@@ -36,6 +44,42 @@ def _as_value_errors() -> Iterator[None]:
         yield
     except InputError as error:
         raise ValueError(str(error)) from error
+
+
+def _free_name(name: str, table: pd.DataFrame) -> str:
+    taken = set(map(bare, table.columns))
+    while bare(name) in taken:
+        name += "_y"
+    return name
+
+
+def _checked_weights(given: Any, count: int) -> Array:
+    weights = np.asarray(given, np.float64)
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"sample_weight needs a number of 0 or more for each of the {count:,} rows of X.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some a weight above zero.")
+    return weights
+
+
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a long table whose index has become columns, if it has names or holds times."""
+    if table.index.dtype.kind in "mM" and not table.index.name:
+        table = table.rename_axis(_free_name("time", table))
+    named = [name for name in table.index.names if name and name not in table.columns]
+    return table.reset_index(named).reset_index(drop=True)
+
+
+def _outputs_by_row(model: Predictor, table: pd.DataFrame) -> Array:
+    """Each row of a long table gets its window's answer. A value is that of the window that ends on it."""
+    data = model.config.data
+    data = replace(data, stride=1) if data.task == "regression" else data
+    windows = RowWindows(frame_sheet(table, Path("X")), data)
+    windows.say_repairs(model.config.model)
+    return np.concatenate([chunk.probabilities for chunk in model.run([windows])])[
+        windows.window_of_each_row()
+    ]
 
 
 class _ShiftEstimator(PipelineStep):
@@ -57,48 +101,66 @@ class _ShiftEstimator(PipelineStep):
         self.trials, self.method, self.steps, self.metric = trials, method, steps, metric
         self.spec, self.name, self.random_state = spec, name, random_state
 
-    def fit(self, X: Any, y: Any, X_target: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, X_target: Any = None, sample_weight: Any = None) -> Self:
         """Search for the model that best carries the labels `y` of `X` over to the unlabelled `X_target`.
 
-        Without `X_target` there is nothing to adapt to, and it fits a plain model.
+        Without `X_target` there is nothing to adapt to, and it fits a plain model. `sample_weight` says how
+        much each row of `X` counts.
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         target = X if X_target is None else self._through_pipelines(X_target)
         source = self._samples(X, is_first=True)
-        labels = self._labels(
-            column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
-        )
-        check_consistent_length(source, labels)
         spec = self._spec(source, adapts=X_target is not None)
-        given = (
-            source.copy().assign(**{spec["data"]["label_column"]: labels})
-            if isinstance(source, pd.DataFrame)
-            else (source, labels)
-        )
         with _as_value_errors():
+            refuse_unbuilt_labels(y, "y")
+            y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+            check_consistent_length(source, y)
+            weights = None if sample_weight is None else _checked_weights(sample_weight, len(y))
+            keys = spec["data"] | {"source": "X", "target": "X_target"}
+            labels = self._labels(y, weights, load_spec(spec | {"data": keys}).data.to_config())
+            given: Any = (source, labels) if weights is None else (source, labels, weights)
+            if isinstance(source, pd.DataFrame):
+                given = source.assign(**{spec["data"]["label_column"]: labels})
+                if weights is not None:
+                    spec["data"]["weight_column"] = _free_name(_WEIGHT, source)
+                    given[spec["data"]["weight_column"]] = weights
             fitted = (fit_recorded if self.name else fit_here)(
                 spec, {"source": given, "target": self._samples(target)}
             )
         self.model_, self.best_, self.trials_ = fitted.model, fitted.best, fitted.trials.to_frame()
         return self
 
-    def _labels(self, y: Array) -> Array:
+    def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         raise NotImplementedError
+
+    @property
+    def _is_long(self) -> bool:
+        """Whether `X` has a row for each moment, and is cut into windows."""
+        return bool(((self.spec or {}).get("data") or {}).get("window"))
 
     def _samples(self, X: Any, is_first: bool = False) -> Any:
         """A data frame stays a table. Numbers become vectors, images or series."""
         if is_first:
-            is_text = isinstance(X, _LISTS) and len(X) and all(isinstance(x, str) for x in X)
+            is_text = isinstance(X, _LISTS) and pd.api.types.infer_dtype(X, skipna=True) == "string"
+            is_text = is_text and getattr(X, "ndim", 1) == 1
             is_table = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
             self._form = "text" if is_text else "table" if is_table else "numbers"
+            if self._form == "numbers" and self._is_long and np.ndim(X) == 2:
+                self._form = "rows"
         if self._form == "text":
-            return pd.DataFrame({"text": list(X)})
+            return pd.DataFrame({"text": pd.Series(list(X), dtype="string").fillna("")})
+        if self._form == "rows":
+            values = validate_data(self, X, reset=is_first, ensure_all_finite="allow-nan")
+            return _with_index(
+                pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None).add_prefix("channel ")
+            )
         if self._form == "table":
             if not is_first and not isinstance(X, pd.DataFrame):
                 validate_data(self, X, reset=False, skip_check_array=True)
                 return pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
-            return validate_data(self, X, reset=is_first, skip_check_array=True).reset_index(drop=True)
+            table = validate_data(self, X, reset=is_first, skip_check_array=True)
+            return _with_index(table) if self._is_long else table.reset_index(drop=True)
         checks: dict[str, Any] = {"allow_nd": True, "accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
         values = validate_data(self, X, reset=is_first, ensure_min_samples=1 + is_first, **checks)
         if values.ndim > 2:
@@ -131,12 +193,8 @@ class _ShiftEstimator(PipelineStep):
         spec["train"] |= {"steps": self.steps} if self.steps else {}
         spec["selection"] |= {"metric": self.metric} if self.metric else {}
         if isinstance(source, pd.DataFrame):
-            label, taken = _LABEL, {*map(bare, source.columns)}
-            while bare(label) in taken:
-                label += "_y"
-            spec["data"] |= {"label_column": label} | (
-                {"text_column": "text"} if self._form == "text" else {}
-            )
+            spec["data"]["label_column"] = _free_name(_LABEL, source)
+            spec["data"] |= {"text_column": "text"} if self._form == "text" else {}
         if not adapts and not spec["method"]:
             is_flat = source.ndim == 2
             spec["method"] = ["linear", "trees"] if is_flat else "source_only"
@@ -152,6 +210,8 @@ class _ShiftEstimator(PipelineStep):
         check_is_fitted(self, "model_")
         samples = self._samples(X)
         with _as_value_errors():
+            if self.model_.config.data.window:
+                return _outputs_by_row(self.model_, samples)
             chunks = list(self.model_.read(samples))
         if missing := sorted({*range(len(samples))} - {row for chunk in chunks for row in chunk.positions}):
             raise ValueError(
@@ -198,17 +258,22 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
 
     _task = "classification"
 
-    def _labels(self, y: Array) -> Array:
+    def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        is_kept = ~coded_labels(TypedLabels([*map(str, y)], Path("y"), "cells"), data)
+        is_kept &= True if weights is None else np.isin(y, y[weights > 0])
+        self.classes_, codes = np.unique(y[is_kept], return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, and a classifier needs two or more.")
         names = [str(name).strip() for name in self.classes_]
+        counts = dict(zip(names, np.bincount(codes).tolist(), strict=True))
         # Files' readers would merge two spellings of a name, and take `None` for a gap.
-        if len(usual_spellings(dict.fromkeys(names, 1))) < len(names) or GAPS & {*map(plain, names)}:
+        if len(usual_spellings(counts)) < len(names) or GAPS & {*map(plain, names)}:
             names = [f"class {number}" for number in range(len(names))]
         self._names = tuple(names)
-        return np.array(names)[codes]
+        labels = np.full(len(y), "", object)
+        labels[is_kept] = np.array(names)[codes]
+        return labels
 
     def _columns(self) -> list[int]:
         find = name_finder(self.model_.classes)
@@ -240,7 +305,7 @@ class ShiftRegressor(RegressorMixin, _ShiftEstimator):
 
     _task = "regression"
 
-    def _labels(self, y: Array) -> Array:
+    def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         return y.astype(np.float64)
 
     def predict(self, X: Any) -> Array:

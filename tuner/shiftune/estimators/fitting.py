@@ -17,6 +17,7 @@ from shiftune.system.home import search_folder
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.frames import Records
+from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.memory import save_data
@@ -68,6 +69,7 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
             weights = store.open(plan.prepared.weights_of(config.model)).tobytes()
             encoder = placed(build_encoder(config.model, weights), device)
         profiles = profiled(plan, workload, store.open)[0]
+        learnt = Learnt.of_domains(plan.template, plan.prepared.domains, store.open).to_bytes()
     records, chosen, outputs = Records(map(TrialRecord.of, done.trials)), done.selection, outcome.outputs
     answers = task.deciding(config.decision).predict(outputs.probabilities)
     estimate = Candidates(chosen, records, lambda n: done.outcomes[n].outputs, about).estimate(
@@ -77,7 +79,9 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
     model = MODELS.find(outcome.model_name).load(config, task, outcome.weights, device)
     baseline = None if chosen.baseline is None else records[chosen.baseline]
     return Fitted(
-        Predictor(config, task, model, encoder, profiles.to_bytes() if profiles else None, expected),
+        Predictor(
+            config, task, model, encoder, profiles.to_bytes() if profiles else None, expected, learnt=learnt
+        ),
         Best(loaded.name, records[winner], baseline, chosen.verdict, chosen.evidence, config, estimate),
         records,
     )

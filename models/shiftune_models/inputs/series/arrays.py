@@ -1,5 +1,6 @@
 """Windows in an array, and telling them from grey images."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,12 +8,16 @@ import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.missing_codes import say_codes
 from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.series.resampling import interpolated
+from shiftune_models.inputs.vectors.columns import array_gaps, encode_array
 from shiftune_models.io.array_files import ArrayFile
 
 MAX_STEPS, MAX_CHANNELS = 100_000, 1000
 _SMALLEST_SIDE, _MOST_CHANNELS, _LONGER, _GLANCE = 8, 32, 4, 64
+_REVIEWED_VALUES = 5_000_000
 
 
 class SeriesArray(ArraySamples):
@@ -23,11 +28,53 @@ class SeriesArray(ArraySamples):
             raise InputError(
                 f"`x` in {file.path} has shape {file.x.shape}. Give series as N x channels x time."
             )
-        super().__init__(file, file.floats(file.x if file.x.ndim == 3 else file.x[:, None]))
+        super().__init__(file, file.x if file.x.ndim == 3 else file.x[:, None])
+
+    @property
+    def windows(self) -> Array:
+        return self._x
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        digest = hashlib.sha256(f"float32{self._x.shape}".encode())
+        for chunk in self.chunks(model):
+            digest.update(chunk.tobytes())
+        return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         check_shape(self.path, self.natural_shape(), model.input_shape)
-        return super().chunks(model)
+        return (encode_windows(self.path, _filled(chunk, model), model) for chunk in super().chunks(model))
+
+    def say_repairs(self, model: ModelConfig) -> None:
+        """Name the codes for a missing value that a glance finds."""
+        glance = self._x[:: 1 + self._x.size // _REVIEWED_VALUES]
+        gaps = array_gaps(glance, model.array_columns)
+        say_codes(self.path, {str(n): glance[:, n][gaps[:, n]] for n in range(glance.shape[1])})
+
+
+def _filled(windows: Array, model: ModelConfig) -> Array:
+    """Return the windows with each gap filled from its neighbours in time, or by the channel's median."""
+    gaps = np.isnan(windows) | array_gaps(
+        np.nan_to_num(windows, posinf=np.inf, neginf=-np.inf), model.array_columns
+    )
+    if not gaps.any():
+        return windows
+    windows, steps = np.where(gaps, np.nan, windows), np.arange(windows.shape[2])
+    for row, channel in zip(*np.nonzero(gaps.any(axis=2)), strict=True):
+        windows[row, channel] = interpolated(steps, steps, windows[row, channel])
+    medians = np.array([column.median for column in model.array_columns] or [np.nan])
+    return np.where(np.isnan(windows), medians[:, None], windows)
+
+
+def encode_windows(path: Path, values: Array, model: ModelConfig) -> Array:
+    """Return values with channels along their second axis as the network reads them."""
+    encoded = encode_array(values, model.array_columns)
+    is_finite = np.isfinite(encoded).all(axis=(0, *range(2, encoded.ndim)))
+    if not is_finite.all():
+        raise InputError(
+            f"{path}: channel {is_finite.argmin()} has a window without any value, or one that is far off "
+            "the scale of the training data. Correct or remove it."
+        )
+    return encoded
 
 
 def check_shape(path: Path, found: Shape, wanted: Shape) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,11 @@ from torch import nn
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
-from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.model import ArrayColumn, ModelConfig
 from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Setting
 from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import Container, InputKind, SpecKeys, with_keys
@@ -25,9 +26,16 @@ from shiftune_models.inputs.series.arrays import SeriesArray, holds_series
 from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.series.kernels import RandomKernels
 from shiftune_models.inputs.series.networks import SeriesRecipe, conv1d
-from shiftune_models.inputs.series.roles import guess_order, without_words
+from shiftune_models.inputs.series.roles import guess_order, guess_rate, without_words
 from shiftune_models.inputs.series.windows import TableWindows
 from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
+from shiftune_models.inputs.tables.roles import guess_label
+from shiftune_models.inputs.vectors.columns import (
+    encode_array,
+    encode_array_onnx,
+    fit_array_columns,
+    is_rescaled,
+)
 from shiftune_models.inputs.vectors.kind import Vectors
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.cells import holds_lists
@@ -35,6 +43,9 @@ from shiftune_models.io.sheets import Sheet, frame_sheet
 from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.tasks.strata import balanced_mean, round_robin
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _PROBED_ROWS, _FEWEST_PROBED, _MOST_LOST = 600, 40, 0.1
 _PICTURE, _SHOWN_CHANNELS = (96, 64), 6
@@ -75,10 +86,15 @@ class Series(InputKind):
         return {"kind": (self.name, "N x channels x time; for grey images, give `images`")}
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        if sheets := sheets_of(leading := opened[leading_role(opened)]):
-            keys = guess_table_keys(opened, data, drafting)
-            keys |= guess_order(sheets[0], with_keys(data, keys))
-            return keys | without_words(sheets[0], with_keys(data, keys))
+        leading = opened[leading_role(opened)]
+        if sheets_of(leading):
+            others = {role: sheets_of(own) for role, own in opened.items() if own is not leading}
+            sheets = [*sheets_of(leading), *(sheet for own in others.values() for sheet in own)]
+            label = guess_label(sheets_of(leading), others.get("target", []), data)
+            keys = guess_order(sheets, label, data)
+            keys |= guess_table_keys(opened, with_keys(data, keys), drafting)
+            keys |= without_words(sheets[0], with_keys(data, keys))
+            return keys | guess_rate(sheets, with_keys(data, keys))
         if data.window:
             raise InputError(
                 f"{leading.path} holds windows already. Leave out data.window, and set data.kind: series."
@@ -94,7 +110,9 @@ class Series(InputKind):
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         for page in pages:
-            next(page.chunks(model))  # refuses gaps, and another shape
+            next(page.chunks(model))  # refuses another shape
+            if isinstance(page, TableWindows | SeriesArray):
+                page.say_repairs(model)
             yield page
 
     def from_request(self, given: Any, config: Config) -> Any:
@@ -118,6 +136,15 @@ class Series(InputKind):
                 )
             shape = sum(column.length for column in columns), leading.natural_shape()[1]
             model = replace(model, columns=columns, input_shape=shape)
+            channels = _channels_of(leading, model, data)
+        else:
+            channels = fit_array_columns(
+                _windows_of(leading, model),
+                _windows_of(opened.get("target"), model),
+                data,
+                model.array_columns,
+            )
+        model = replace(model, array_columns=channels)
         list(self.review(leading.parts(), model))
         return model
 
@@ -183,5 +210,30 @@ class Series(InputKind):
             )
         return np.asarray(picture).transpose(2, 0, 1)
 
+    def onnx_inputs(
+        self, exported: "ModelProto", model: ModelConfig, rows: int
+    ) -> tuple[dict[str, Array], Array]:
+        feed, made_up = super().onnx_inputs(exported, model, rows)
+        if not model.array_columns:
+            return feed, made_up
+        raw = encode_array_onnx(exported, model.array_columns, made_up)
+        return {self.name: raw}, encode_array(raw, model.array_columns)
+
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
-        return super().onnx_preprocessing(model) | {"channels": [column.name for column in model.columns]}
+        wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}
+        return super().onnx_preprocessing(model) | {"channels": [x.name for x in model.columns]} | wide
+
+
+def _windows_of(samples: Samples | None, model: ModelConfig) -> list[Array]:
+    """Return its arrays of the model's shape. Any other is refused when it is read."""
+    parts = [part for part in samples.parts() if isinstance(part, SeriesArray)] if samples else []
+    return [part.windows for part in parts if part.natural_shape()[0] == model.input_shape[0]]
+
+
+def _channels_of(samples: Samples, model: ModelConfig, data: DataConfig) -> tuple[ArrayColumn, ...]:
+    """Describe a long table's channels as an array's, since the model also takes windows in arrays."""
+    readings = np.concatenate([x.readings(model) for x in samples.parts() if isinstance(x, TableWindows)])
+    codes = [column.missing for column in model.columns for _ in range(column.length)]
+    without_codes = replace(data, missing_codes={EVERY_COLUMN: []})  # they are gaps already
+    fitted = (fit_array_columns([own[:, None]], [], without_codes)[0] for own in readings.T)
+    return tuple(replace(own, missing=missing) for own, missing in zip(fitted, codes, strict=True))

@@ -1,65 +1,193 @@
-"""A long table's columns of time and of groups. As channels, they would give a window's place away."""
+"""A long table's columns of time and of groups, and its rate. As channels, they would give a window away."""
 
 import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.config import DataConfig, one_or_several
 from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.base import SpecKeys
-from shiftune_models.inputs.tables.encoding import holds_numbers
+from shiftune_models.inputs.base import SpecKeys, with_keys
+from shiftune_models.inputs.series.clocks import Naming, find_clock, is_named_like_a_run, naming_of
+from shiftune_models.inputs.series.recordings import read_timeline
+from shiftune_models.inputs.series.resampling import SAME_RATE
+from shiftune_models.inputs.tables.encoding import holds_numbers, is_mostly_distinct
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.times import SECONDS, read_times
 
 logger = logging.getLogger(__name__)
 
-_EVEN_SHARE, _JITTER, _FEWEST_STEPS = 0.9, 0.3, 5
+_FEWEST_NUMBERED_RUNS, _FEWEST_STEPS = 8, 4
+_CALENDAR = r"(?i)year|month|week(day)?|day|hour"
 
 
-def guess_order(sheet: Sheet, data: DataConfig) -> SpecKeys:
-    """`data` has the keys that any table gets."""
-    label = sheet.find(data.label_column)
-    if label in map(sheet.find, (data.group_column, data.time_column)):
+def guess_order(sheets: Sequence[Sheet], label: str, data: DataConfig) -> SpecKeys:
+    """Return the keys that put the rows in order, and that keep whatever else does so from the channels.
+
+    The first of the `sheets` is the labelled one.
+    """
+    source = sheets[0]
+    if label in map(source.find, (data.group_column, *data.time_columns())):
         raise InputError(
             f"{label!r} holds the labels, which must not decide where the target's windows lie. Name another "
             "column as data.group_column or data.time_column, or none."
         )
-    taken = {label, *map(sheet.find, (data.id_column, data.group_column, *data.number_columns))}
-    free = [name for name, cells in sheet.cells.items() if name not in taken and not holds_lists(cells)]
-    times = {
-        name: parse_numbers(sheet.cells[name], sheet.decimal or data.decimal or ".").values for name in free
-    }
     keys: SpecKeys = {}
-    channels = [name for name in free if name not in map(sheet.find, data.unread_columns())]
-    if not (time := sheet.find(data.time_column)):
-        if not (time := next((name for name in channels if _rises_evenly(np.diff(times[name]))), None)):
-            return keys
-        keys["time_column"] = time, "it rises evenly"
+
+    def free(also: Sequence[str] = ()) -> list[str]:
+        unread = set(map(source.find, with_keys(data, keys).unread_columns())) - set(map(source.find, also))
+        taken = {label, *unread, *map(source.find, data.number_columns)}
+        return [name for name, cells in source.cells.items() if name not in taken and not holds_lists(cells)]
+
+    decimal, window = source.decimal or data.decimal or ".", data.window or 0
+    clock = data.time_columns() or find_clock(source, free(), label, window, decimal)
+    if clock and not data.time_column:
+        keys["time_column"] = one_or_several(clock), "puts the rows in order"
+    times = read_times(source, clock, decimal) if clock else np.arange(len(source.cells))
+    numbering = [
+        name for name in free(data.ignore_columns) if _numbers_runs(source.cells[name], times, window)
+    ]
     if not data.group_column:
-        restarts = as_text(sheet.cells[time]).duplicated().any()
-        for name in (name for name in free if restarts and name != time):
-            text = as_text(sheet.cells[name])
-            is_key = not sheet.cells[[name, time]].duplicated().any()
-            if is_key and text.value_counts().min() >= (data.window or 0):
-                return keys | {"group_column": (name, "each has its own run of times")}
+        shared = [name for name in numbering if all(sheet.find(name) for sheet in sheets)]
+        group = _best_group(sheets, shared or numbering, times, data)
+        keys |= {"group_column": (group, "tells the recordings apart")} if group else {}
+    without_runs = replace(with_keys(data, keys), ignore_columns=(*data.ignore_columns, *numbering))
+    recordings = [each.rows for each in read_timeline(source, without_runs).recordings]
+    others = [name for name in free() if holds_numbers(source.cells[name].head(200), decimal)]
+    steps = {
+        name: _steps_within(parse_numbers(source.cells[name], decimal).values, recordings) for name in others
+    }
+    counting = [name for name in others if name in numbering or _tells_time(source.cells[name], steps[name])]
+    if counting:
+        keys["ignore_columns"] = (
+            (*data.ignore_columns, *counting),
+            "times and numbers of runs are no channels",
+        )
+    rising = [name for name in others if name not in counting and _is_tally(source.cells[name], steps[name])]
+    if rising:
+        keys["number_columns"] = (*data.number_columns, *rising), "channels, although they only rise"
     return keys
+
+
+def _repeats(times: Array, cells: pd.Series | None = None) -> float:
+    """Return the share of rows that have an earlier row's time, within each value of `cells`."""
+    return float(
+        pd.DataFrame({"time": times, "group": 0 if cells is None else cells.array}).duplicated().mean()
+    )
+
+
+def _numbers_runs(cells: pd.Series, times: Array, window: int) -> bool:
+    """Return whether a column says which recording a row is from, and is no reading."""
+    if cells.nunique() > max(2 * len(cells) / window, 1):
+        return False
+    text = as_text(cells)
+    codes, names = text.factorize()
+    if np.median(np.bincount(codes)) < window / 2:
+        return False
+    values = parse_numbers(pd.Series(names)).values
+    is_reading = naming_of(cells) == Naming.QUANTITY or (values % 1 > 0).any()
+    changes = np.flatnonzero(np.diff(codes)) + 1
+    is_in_blocks = len(changes) < len(names)
+    if _repeats(times) > 0.05 and _repeats(times, text) < 0.2 * _repeats(times):
+        # Where the time starts again with each block, a reading need not be spent on telling them apart.
+        return not (is_reading and is_in_blocks)
+    if is_reading or (text == "").any():
+        return False
+    if is_named_like_a_run(str(cells.name)):
+        switches = np.count_nonzero(np.diff(codes[np.argsort(times, kind="stable")]))
+        return is_in_blocks or switches < len(names) or not set(values) <= {0, 1}  # `run` may mean running
+    if not (is_in_blocks and len(changes) and values[0] in (0, 1) and (np.diff(values) == 1).all()):
+        return False
+    steps = np.diff(times)
+    is_break = (steps[changes - 1] < 0) | (steps[changes - 1] > 10 * np.median(steps))
+    return bool(is_break.all() or len(names) >= _FEWEST_NUMBERED_RUNS)
+
+
+def _best_group(sheets: Sequence[Sheet], names: Sequence[str], times: Array, data: DataConfig) -> str | None:
+    """Return the column that leaves the fewest rows with one time, and of those the finest."""
+    source, ignored = sheets[0], set(map(sheets[0].find, data.ignore_columns))
+
+    def rank(name: str) -> tuple[float, bool, int]:
+        cells = source.cells[name]
+        return round(_repeats(times, cells), 2), not is_named_like_a_run(name), -cells.nunique()
+
+    varied = [x for x in names if any(sheet.find(x) and sheet.column(x).nunique() > 1 for sheet in sheets)]
+    return min((x for x in varied if x not in ignored or _repeats(times) > 0.05), key=rank, default=None)
+
+
+def _steps_within(values: Array, recordings: Sequence[Array]) -> Array:
+    """Return the steps of a column from each row to the next in its recording."""
+    return np.concatenate([np.diff(values[rows]) for rows in recordings])
+
+
+def _rises(steps: Array) -> bool:
+    return bool((steps > 0).any() and (steps < 0).sum() <= 0.02 * (steps > 0).sum())
+
+
+def _tells_time(cells: pd.Series, steps: Array) -> bool:
+    """Return whether it is a second clock or a counter. Tables find the columns that number all their rows."""
+    naming = naming_of(cells)
+    if naming >= Naming.MENTION:
+        return _rises(steps) and not re.fullmatch(_CALENDAR, str(cells.name))
+    is_whole = not (parse_numbers(cells.head(1)).values % 1).any()
+    return naming == Naming.NONE and is_whole and bool((steps == 1).mean() > 0.9)
+
+
+def _is_tally(cells: pd.Series, steps: Array) -> bool:
+    """Return whether it is a channel, such as an odometer, that a table might take for row numbers."""
+    is_whole = not (steps % 1 > 0).any() and (_rises(steps) or _rises(-steps))
+    return is_whole and naming_of(cells) in (Naming.QUANTITY, Naming.NONE) and is_mostly_distinct(cells)
 
 
 def without_words(sheet: Sheet, data: DataConfig) -> SpecKeys:
     """A channel is a number."""
     taken = set(map(sheet.find, (data.label_column, *data.unread_columns(), *data.number_columns)))
     decimal = sheet.decimal or data.decimal or "."
-    if not (
-        words := [x for x in sheet.cells if x not in taken and not holds_numbers(sheet.cells[x], decimal)]
-    ):
+    words = [x for x in sheet.cells if x not in taken and not holds_numbers(sheet.cells[x], decimal)]
+    if not words:
         return {}
     logger.warning("These columns of %s hold no numbers, so are no channels: %s.", sheet.path, listed(words))
     return {"ignore_columns": ((*data.ignore_columns, *words), "no channels")}
 
 
-def _rises_evenly(steps: Array) -> bool:
-    if len(steps) < _FEWEST_STEPS or not (usual := np.median(steps)) > 0:
-        return False
-    return bool((np.abs(steps - usual) < _JITTER * usual).mean() > _EVEN_SHARE)
+def guess_rate(sheets: Sequence[Sheet], data: DataConfig) -> SpecKeys:
+    """Return the slowest input's step, since no resampling can give it what it has not recorded.
+
+    A window then lasts as long as `data.window` rows of the first input do.
+    """
+    if data.time_step and data.time_unit:
+        return {}
+    timed = [(x, x.step) for x in (read_timeline(sheet, data) for sheet in sheets) if x.step]
+    if not timed:
+        return {}
+    first, own = timed[0]
+    unit = first.unit if data.time_step else data.time_unit or first.unit
+    keys: SpecKeys = {"time_unit": (unit, "")} if unit else {}
+    if data.time_step:
+        return keys
+    own *= first.scale(own, unit)
+    slowest, step = max(((x, step * x.scale(own, unit)) for x, step in timed), key=lambda pair: pair[1])
+    if step <= SAME_RATE * own:
+        return {"time_step": (float(f"{own:.6g}"), f"{_hertz(own, unit)}other rates are resampled")} | keys
+    assert data.window is not None
+    window = max(round(data.window * own / step), min(data.window, _FEWEST_STEPS))
+    logger.warning(
+        "%s is sampled %.3g times as slowly as %s, so all data is resampled to its rate, at which a window "
+        "has %d steps.",
+        *(slowest.sheet.path, step / own, first.sheet.path, window),
+    )
+    keys["time_step"] = float(f"{step:.6g}"), f"{_hertz(step, unit)}the slowest input's; others are resampled"
+    keys["window"] = window, f"steps, for {data.window} rows of {first.sheet.path.name}"
+    if data.stride:
+        keys["stride"] = max(round(data.stride * window / data.window), 1), "steps"
+    return keys
+
+
+def _hertz(step: float, unit: str | None) -> str:
+    return f"{1 / (step * SECONDS[unit]):.5g} Hz; " if unit and step * SECONDS[unit] <= 1 else ""

@@ -1,0 +1,206 @@
+"""The recordings in a long table: their rows in order of time, and their rates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.errors import InputError
+from shiftune_models.inputs.series.clocks import Naming, find_clock, is_named_like_a_run, naming_of
+from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.times import SECONDS, read_clock
+
+MOST_UNEVEN = 1.75  # times the usual step. A longer one has skipped a row
+_LONGEST_BRIDGED = 5.5  # times the upper quartile of the steps
+_MOST_RATIO, _MOST_RATIO_IN_OTHER_UNIT = 50, 8
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str  # of its group, or else empty
+    rows: Array  # in the sheet, in order of time
+    times: Array
+    step: float | None  # None where the times only count the rows
+
+
+@dataclass(frozen=True)
+class Timeline:
+    sheet: Sheet
+    columns: list[str]  # those that the times are from
+    unit: str | None
+    recordings: list[Recording]
+
+    @property
+    def step(self) -> float | None:
+        """Return the time from one row to the next in the recordings that hold most rows."""
+        timed = [(each.step, len(each.rows)) for each in self.recordings if each.step]
+        if not timed:
+            return None
+        steps, counts = zip(*timed, strict=True)
+        return float(np.quantile(steps, 0.5, weights=counts, method="inverted_cdf"))
+
+    def scale(self, step: float, unit: str | None) -> float:
+        """Return what turns its times into `unit`. Where a unit is not known, `step` has to show it."""
+        scale = SECONDS[self.unit or unit or "s"] / SECONDS[unit or self.unit or "s"]
+        if self.step is None or (self.unit and unit):
+            return scale
+        ratio = self.step / step
+        if 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
+            return scale
+        prefix = 1000.0 ** round(np.log10(ratio) / 3)
+        if 1 / _MOST_RATIO_IN_OTHER_UNIT <= ratio / prefix <= _MOST_RATIO_IN_OTHER_UNIT:
+            return 1 / prefix
+        raise InputError(
+            f"{self.sheet.path}: its rows are {self.step:g} {self.unit or 'units'} apart in "
+            f"{self.columns[0]!r}, and those of the other data {step:g} {unit or 'units'}. That may be "
+            "another rate, or another unit. Put the unit in the column's name in every file, as in time_ms."
+        )
+
+
+def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
+    assert data.window is not None
+    columns, names = _time_columns(sheet, data), np.full(len(sheet.cells), "", object)
+    if sheet.find(data.group_column):
+        names = sheet.filled(str(data.group_column), "names no group. Fill it in.").to_numpy(object)
+    codes = pd.factorize(names)[0]
+    if not columns:
+        return Timeline(
+            sheet, [], None, [Recording(names[x[0]], x, np.arange(len(x)), None) for x in _rows_by(codes)]
+        )
+    clock = read_clock(sheet, columns, data.decimal or ".")
+    times, cells = clock.values.copy(), sheet.column(columns[0])
+    if (
+        pd.DataFrame({"group": codes, "time": times}).duplicated().any()
+    ):  # a trial may number within a subject
+        others = filter(None, (sheet.find(name) for name in data.ignore_columns if is_named_like_a_run(name)))
+        runs = [as_text(sheet.cells[name]).to_numpy() for name in others]
+        codes = pd.MultiIndex.from_arrays(
+            [codes, *(x for x in runs if 2 * len(set(x)) < len(x))]
+        ).factorize()[0]
+    groups = _rows_by(codes)
+    for rows in groups if np.isnan(times).any() else ():
+        if _direction(times[rows]):
+            times[rows] = pd.Series(times[rows]).interpolate(limit_area="inside")
+    sheet.refuse(cells, np.isnan(times), "is no time. Fill it in.")
+    is_copy = _copies(sheet, data, pd.DataFrame({"group": codes, "time": times}))
+    day, recordings = SECONDS["d"] / SECONDS[clock.unit] if clock.unit else np.inf, []
+    for group in groups:
+        for rows in _in_order(group, times, data.window):
+            own = times[rows] - times[rows[0]]
+            is_shared = np.append(False, np.diff(own) == 0) & ~is_copy[rows]
+            if is_shared.mean() > 0.1 and not _direction(times[group]):
+                cure = "Name the column that tells the series apart as data.group_column, or sort the rows."
+                sheet.refuse(cells.iloc[rows], is_shared, f"is the time of another row too. {cure}")
+            ticks = _ticks(own, is_shared, data.window)
+            timed = (own, _usual_step(np.diff(own))) if ticks is None else _between_ticks(own, ticks, day)
+            recordings.append(Recording(names[rows[0]], rows, *timed))
+    return Timeline(sheet, columns, clock.unit, recordings)
+
+
+def _rows_by(codes: Array) -> list[Array]:
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _time_columns(sheet: Sheet, data: DataConfig) -> list[str]:
+    """Another file may call its time otherwise, as it does to give another unit."""
+    if all(map(sheet.find, data.time_columns())):
+        return data.time_columns()
+    label = sheet.find(data.label_column)
+    named = [x for x, cells in sheet.cells.items() if x != label and not holds_lists(cells)]
+    named = [x for x in named if naming_of(sheet.cells[x]) == Naming.TIME]
+    return find_clock(sheet, named, None, data.window or 0, sheet.decimal or data.decimal or ".")
+
+
+def _copies(sheet: Sheet, data: DataConfig, moments: pd.DataFrame) -> Array:
+    """Return which rows repeat an earlier row's time and readings."""
+    is_copy = moments.duplicated().to_numpy()
+    if not is_copy.any():
+        return is_copy
+    unread = set(map(sheet.find, (data.label_column, *data.unread_columns())))
+    names = [name for name, cells in sheet.cells.items() if name not in unread and not holds_lists(cells)]
+    return pd.concat([moments, sheet.cells[names].reset_index(drop=True)], axis=1).duplicated().to_numpy()
+
+
+def _direction(times: Array) -> int:
+    """Return 1 if they mostly rise, -1 if they mostly fall, and 0 if they are in no order."""
+    signs = np.sign(np.diff(times[~np.isnan(times)]))
+    if abs(signs.sum()) < 0.4 * np.count_nonzero(signs):
+        return 0
+    return -1 if signs.sum() < 0 else 1
+
+
+def _in_order(rows: Array, times: Array, window: int) -> list[Array]:
+    """Return one group's rows in order of time, in several recordings if its time starts again."""
+    direction = _direction(times[rows])
+    rows = rows[:: direction or 1]
+    own, near = times[rows], int(np.clip(window // 2, 1, 8))
+    # A row that is merely out of place is followed by later ones.
+    restarts = [
+        place
+        for place in (np.flatnonzero(np.diff(own) < 0) + 1 if direction else ())
+        if own[place : place + near].max() <= own[max(place - near, 0) : place].min()
+    ]
+    if restarts and _overlap(own):
+        return [x[np.argsort(times[x], kind="stable")] for x in np.split(rows, restarts)]
+    return [rows[np.argsort(own, kind="stable")]]
+
+
+def _overlap(times: Array) -> bool:
+    """Return whether rows that go back in time cover the same time again, rather than fill in the rest."""
+    given, merged = np.diff(times), np.diff(np.sort(times))
+    if 0 < merged.max() <= MOST_UNEVEN * np.median(merged) and merged.min() > 0.25 * np.median(merged):
+        return False
+    usual = np.median(given[given > 0])
+    before, after = (steps[(steps > 0) & (steps <= 2 * usual)].sum() for steps in (given, merged))
+    return bool(before > after + 0.5 * usual * (given < 0).sum())
+
+
+def _ticks(times: Array, is_shared: Array, window: int) -> Array | None:
+    """Return the rows at which the clock moves on, if it is coarse or stamps the rows in bursts."""
+    steps = np.diff(times)
+    if is_shared.sum() > 0.25 * (np.count_nonzero(steps) + 1):
+        return np.append(0, np.flatnonzero(steps) + 1)
+    is_pause = steps > _LONGEST_BRIDGED * np.median(steps[steps > 0]) if steps.any() else steps > 0
+    if is_pause.sum() * window > 1.5 * len(times) and steps[is_pause].sum() > 0.7 * steps.sum():
+        return np.append(0, np.flatnonzero(is_pause) + 1)
+    return None
+
+
+def _between_ticks(times: Array, ticks: Array, day: float) -> tuple[Array, float | None]:
+    """Return times that are spread evenly between the ticks, and their step if the ticks show it."""
+    durations, counts = np.diff(times[ticks]), np.diff(ticks)
+    if len(durations) < 2:
+        return np.arange(len(times)), None
+    usual = np.median(durations)
+    is_whole = durations <= MOST_UNEVEN * usual
+    places = np.ones(len(times))
+    places[ticks[1:][~is_whole]] += (durations[~is_whole] / usual - 1) * np.median(counts)
+    places = places.cumsum() - 1
+    # The first tick, and one after a gap, may have begun before the recording did.
+    is_whole[1:] &= is_whole[:-1].copy()
+    is_whole[0] = False
+    counts = counts[is_whole]
+    # A date may mark a session of any length, which says nothing of the rate.
+    if not len(counts) or usual >= day or counts.std() > 0.25 * counts.mean() + 0.5:
+        return places, None
+    step = float(durations[is_whole].sum() / counts.sum())
+    return places * step, step
+
+
+def longest_step(steps: Array) -> float:
+    """Return the longest that is bridged. A longer one is a gap, which no window crosses."""
+    return float(_LONGEST_BRIDGED * np.quantile(steps[steps > 0], 0.75)) if steps.any() else np.inf
+
+
+def _usual_step(steps: Array) -> float | None:
+    """A steady clock keeps its step when rows are missing. An unsteady one has a mean step."""
+    steps = steps[steps > 0]
+    if not len(steps):
+        return None
+    middle = np.quantile(steps, 0.5, method="lower")
+    is_steady = (np.abs(steps - middle) < 0.25 * middle).mean() > 0.6
+    return float(steps[steps <= (1.6 * middle if is_steady else longest_step(steps))].mean())

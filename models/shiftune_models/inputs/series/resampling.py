@@ -1,0 +1,99 @@
+"""From a recording's rows to steps that are evenly spaced, at the model's rate."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.inputs.series.recordings import MOST_UNEVEN, Recording, longest_step
+
+SAME_RATE = 1.03  # the ratio up to which two rates count as one
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """An unbroken part of a recording."""
+
+    recording: int  # its number
+    rows: Array  # in the sheet
+    places: Array  # of each row, in the recording's usual steps from the first
+    ratio: Fraction  # of the model's rate to the recording's
+
+    @property
+    def _count(self) -> int:
+        return round(self.places[-1]) + 1
+
+    @property
+    def _skipped(self) -> int:
+        """Each of a slower rate's steps falls on the last of the rows that it stands for."""
+        return int(np.clip(int(1 / self.ratio), 1, self._count)) - 1
+
+    def __len__(self) -> int:
+        return -((self._skipped - self._count) * self.ratio.numerator // self.ratio.denominator)
+
+    def rows_at(self, steps: Array) -> Array:
+        """Return the index in `rows` that is nearest to each of the model's steps. The last is the last."""
+        nearest = np.searchsorted(
+            (self.places[1:] + self.places[:-1]) / 2, self._skipped + steps / float(self.ratio), "right"
+        )
+        return np.where(steps >= len(self) - 1, len(self.rows) - 1, nearest)
+
+    def resampled(self, values: Array) -> Array:
+        """Return a row for each of the model's steps, from `values` with one for each of `rows`."""
+        grid = np.arange(self._count)
+        if np.isnan(values).any() or not np.array_equal(self.places, grid):
+            values = np.column_stack([interpolated(grid, self.places, own) for own in values.T])
+        if self.ratio == 1:
+            return values
+        from scipy.signal import resample_poly  # slow to import
+
+        # Its filter removes what a slower rate cannot hold. Its ripple would show on a large level.
+        level = np.median(values, axis=0)
+        return level + resample_poly(
+            values[self._skipped :] - level, *self.ratio.as_integer_ratio(), padtype="edge"
+        )
+
+
+def interpolated(grid: Array, places: Array, values: Array) -> Array:
+    """Return the values at `grid`, on straight lines between those that are known."""
+    is_known = ~np.isnan(values)
+    return (
+        np.interp(grid, places[is_known], values[is_known]) if is_known.any() else np.full(len(grid), np.nan)
+    )
+
+
+def stretches_of(recording: Recording, number: int, step: float | None, window: int) -> list[Stretch]:
+    """Cut it at its gaps. `step` is the model's, in the recording's unit. Without one, nothing moves."""
+    own = recording.step or 1.0
+    ratio = _ratio(own, step) if recording.step and step else Fraction(1)
+    steps = np.diff(recording.times)
+    gaps = np.flatnonzero(steps > max(longest_step(steps), MOST_UNEVEN * own / ratio)) + 1
+    found = []
+    for rows, times in zip(np.split(recording.rows, gaps), np.split(recording.times, gaps), strict=True):
+        places = (times - times[0]) / own
+        if step is None or _is_even(places, window):
+            places = np.arange(len(rows))
+        elif np.abs(places - places.round()).max() < 0.01:  # so that rounding does not blur the readings
+            places = places.round()
+        found.append(Stretch(number, rows, places, ratio))
+    return found
+
+
+def _ratio(own: float, wanted: float) -> Fraction:
+    """Small terms keep the filter short."""
+    factor = max(own / wanted, wanted / own)
+    if factor <= SAME_RATE:
+        return Fraction(1)
+    near = Fraction(factor).limit_denominator(max(int(100 / factor), 1))
+    return near if own > wanted else 1 / near
+
+
+def _is_even(places: Array, window: int) -> bool:
+    """Return whether only the stamps jitter: no row is skipped or repeated, and windows last equally long."""
+    steps, span = np.diff(places), min(window, len(places)) - 1
+    if not span:
+        return True
+    errors = np.abs(places[span:] - places[:-span] - span)
+    is_steady = (errors <= max(1, (SAME_RATE - 1) * span)).mean() > 0.95
+    return bool(is_steady and steps.min() > 0 and steps.max() <= MOST_UNEVEN)
