@@ -10,10 +10,11 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.ragged import stacked
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import write_bytes
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 _BYTES_A_FILE, _MOST_KEPT_BYTES = 20_000_000, 1_000_000_000
 
 
@@ -21,6 +22,7 @@ def features_name(model: ModelConfig, weights: str, samples: str, *more: int) ->
     """Features are named by the samples, weights and preprocessing that give them."""
     recipe = [FEATURES_VERSION, samples, weights, model.architecture, *more]
     recipe += ["one length"] * (model.offset is not None) + ["blocks"] * bool(model.last_blocks)
+    recipe += ["sparse"] * bool(model.architecture.get("tokenizes"))
     return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
 
 
@@ -53,13 +55,13 @@ class KnownFeatures:
         fresh: Array = encode(lacking) if len(lacking) else np.zeros(0)
         if keeps and self._kept_bytes < _MOST_KEPT_BYTES:
             self._new |= {hashes[row]: own for row, own in zip(lacking, fresh, strict=True)}
-            self._new_bytes += fresh.nbytes
+            self._new_bytes += sum(row.nbytes for row in fresh)
             if self._new_bytes >= _BYTES_A_FILE:
                 self.flush()
         if len(lacking) == len(samples):
             return fresh
         others = iter(fresh)
-        return np.stack([x[0][x[1]] if (x := self._rows.get(own)) else next(others) for own in hashes])
+        return stacked([x[0][x[1]] if (x := self._rows.get(own)) else next(others) for own in hashes])
 
     def note(self, samples: Array, digest: str) -> None:
         """The store has the features of these samples at `digest`."""
@@ -68,12 +70,11 @@ class KnownFeatures:
 
     def flush(self) -> None:
         if self._new:
-            features = np.stack(list(self._new.values()))
+            features = stacked(list(self._new.values()))
             digest = hashlib.sha256(self._name.encode() + b"".join(self._new)).hexdigest()
             with suppress(OSError):  # a home that is full or read-only costs only time
                 self._write(list(self._new), self._store.put(features, digest))
         self._new, self._new_bytes, self._kept_bytes = {}, 0, self._kept_bytes + self._new_bytes
 
     def _write(self, hashes: list[bytes], digest: str) -> None:
-        with staged(self._store.file(f"{digest}.{self._name}.rows")) as scratch:
-            scratch.write_bytes(b"".join(hashes))
+        write_bytes(self._store.file(f"{digest}.{self._name}.rows"), b"".join(hashes))

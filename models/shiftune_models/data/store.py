@@ -5,6 +5,8 @@ import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,10 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import ragged
 from shiftune_models.data.samples import Samples
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import WORKING_FILE, staged
 
 STORE_VERSION = 1
-_OWN_FILE = r"[0-9a-f]{64}\.(npy|index\.npz|[0-9a-f]{16}\.rows)|\.[0-9a-f]{32}\.(npy|npz|rows)"
+_OWN_FILE = r"[0-9a-f]{64}\.(npy|index\.npz|[0-9a-f]{16}\.rows)|" + WORKING_FILE
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ def digest_of(array: Array) -> str:
     content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()
+
+
+def write_array(path: Path, array: Array) -> None:
+    """Given a real file, `numpy.save` loses its last bytes to a full disk without an error."""
+    with staged(path) as scratch, scratch.open("wb") as stream:
+        only_writes: Any = SimpleNamespace(write=stream.write)
+        np.save(only_writes, array, allow_pickle=False)
 
 
 class ArrayStore:
@@ -59,8 +68,7 @@ class ArrayStore:
         array = ragged.packed(array) if array.dtype == object else array
         digest = digest or digest_of(array)
         if not self.path(digest).exists():
-            with staged(self.path(digest)) as scratch:
-                np.save(scratch, array)
+            write_array(self.path(digest), array)
         return digest
 
     def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:

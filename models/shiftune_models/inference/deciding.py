@@ -1,19 +1,31 @@
 """`decide`: giving a trained model a threshold or costs."""
 
-import os
+import logging
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
-from shiftune_models.configuration.config import Config, each_place
-from shiftune_models.configuration.decision import FEWEST_LABELS, read_decision
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import each_place
+from shiftune_models.configuration.decision import FEWEST_LABELS, Decision, read_decision
+from shiftune_models.data.label_files import read_labels
+from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate
-from shiftune_models.inference.evaluation import answer
-from shiftune_models.inference.model_folder import Expected, check_model_output
+from shiftune_models.inference.evaluation import Answered, answer
+from shiftune_models.inference.learnt import Learnt
+from shiftune_models.inference.model_folder import Expected, check_model_output, check_search_stays
 from shiftune_models.inference.predictor import Predictor, as_predictor
-from shiftune_models.io.files import PathLike
+from shiftune_models.inputs.opening import open_samples
+from shiftune_models.io.files import PathLike, locked
+
+logger = logging.getLogger(__name__)
 
 
 def decide(
@@ -37,7 +49,8 @@ def decide(
     The rule is to `catch` a share of the classes in `flag`, to flag them from a `threshold`, or to pay the
     least of `costs`. A cost is that of missing a class, or a mapping from each wrong answer to its cost.
     `data` is a random sample of the target with labels, or with a table of them as `labels`. Only `catch`
-    needs it. A model folder is changed in place, unless `output` names another.
+    needs it. Samples that the model was trained on are left out. A model folder is changed in place, unless
+    `output` names another.
 
     >>> model = decide("model", "labelled.csv", flag="faulty", catch=0.9, output="careful")
     >>> model.config.decision.labels > 0
@@ -46,16 +59,27 @@ def decide(
     folder = model if output is None and not isinstance(model, Predictor) else output
     if folder is not None:
         check_model_output(Path(folder))
-    predictor = as_predictor(model, device, allow_factory, cache, show_progress)
+    # Otherwise a model that is pulled meanwhile would be replaced by the old one, with its new rule.
+    with nullcontext() if folder is None else locked(Path(folder)):
+        predictor = as_predictor(model, device, allow_factory, cache, show_progress)
+        origin = predictor.config.origin
+        if folder is not None:
+            check_search_stays(Path(folder), origin.reference if origin else None)
+        rule = read_decision(predictor.classes, flag, catch, threshold, costs)
+        if data is None and (rule.catch or labels):
+            raise InputError("Give labelled data from the target too: its samples set the threshold.")
+        answered = None if data is None else _fresh(predictor, answer(predictor, data, labels, skip_corrupt))
+        decided = _with_rule(predictor, rule, answered)
+        if folder is not None:
+            decided.save(folder)
+    return decided
+
+
+def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) -> Predictor:
     config, task = predictor.config, predictor.task
-    rule, answered = read_decision(predictor.classes, flag, catch, threshold, costs), None
-    if data is None and (rule.catch or labels):
-        raise InputError("Give labelled data from the target too: its samples set the threshold.")
-    if data is not None:
-        _refuse_training_data(config, data if labels is None else labels)
-        answered = answer(predictor, data, labels, skip_corrupt)
+    if answered:
         known = answered.probabilities[answered.rows], answered.labels
-        rule = task.fit_decision(rule, answered.probabilities, known)
+        rule = task.fit_decision(rule, answered.probabilities, known, answered.weights)
         if rule.catch and not rule.labels:
             raise InputError(
                 f"Fewer than {FEWEST_LABELS} of the labelled samples are "
@@ -70,17 +94,62 @@ def decide(
         estimate = Estimate("accuracy", round(found.accuracy or 0, 4), low, high, found.samples)
         certainty = float(task.certainty(answered.probabilities).mean())
         decided = replace(decided, expected=Expected(estimate, certainty))
-    if folder is not None:
-        decided.save(folder)
     return decided
 
 
-def _refuse_training_data(config: Config, given: Any) -> None:
-    """A model is too sure of what it has learnt, so the threshold would miss new samples."""
-    roles = (config.data.source, config.data.target_train, config.data.target_labels)
-    learnt = {Path(place).resolve() for own in roles for place in each_place(own or ())}
-    if isinstance(given, str | os.PathLike) and Path(given).resolve() in learnt:
+def _fresh(predictor: Predictor, answered: Answered) -> Answered:
+    """A model is too sure of what it has learnt, so a threshold from that would miss new samples."""
+    config = predictor.config
+    learnt = Learnt.from_bytes(predictor.learnt) if predictor.learnt else _learnt_from_files(predictor)
+    if learnt is None:
+        return answered
+    assert answered.samples is not None
+    is_labelled = np.isin(np.arange(len(answered.probabilities)), answered.rows)
+    chunks = answered.samples.only(is_labelled).chunks(config.model)
+    is_learnt = np.zeros_like(is_labelled)
+    is_learnt[is_labelled] = learnt.recognises(config, chain.from_iterable(chunks))
+    is_kept = ~is_learnt[answered.rows]
+    if is_kept.all():
+        return answered
+    if not is_kept.any():
         raise InputError(
-            f"The model was trained on {given}, so a threshold from it would not hold on new samples. Label "
-            "other samples of the target."
+            "The model was trained on these samples, so a threshold from them would not hold on new ones. "
+            "Label other samples of the target."
         )
+    logger.warning(
+        "The model was trained on %d of these samples, so only the other %d count.",
+        *(is_learnt.sum(), is_kept.sum()),
+    )
+    return Answered(
+        answered.probabilities[~is_learnt],
+        (np.cumsum(~is_learnt) - 1)[answered.rows[is_kept]],
+        answered.labels[is_kept],
+        list(compress(answered.typed, is_kept)),
+        None if answered.weights is None else answered.weights[is_kept],
+    )
+
+
+def _learnt_from_files(predictor: Predictor) -> Learnt | None:
+    """A model that holds no hashes of its training data still names the files, which may be here."""
+    config, data = predictor.config, predictor.config.data
+    with tempfile.TemporaryDirectory() as scratch:
+        store = ArrayStore(Path(predictor.cache or scratch))
+
+        def encoded(places: list[str]) -> tuple[Array, list[str]]:
+            samples = open_samples(places, "training", data)
+            stored = store.prepare(samples, config.model)
+            return store.open(stored.digest), [samples.ids[row] for row in stored.order]
+
+        parts = []
+        target = None
+        sources = [place for place, _ in data.weighted_sources()]
+        for places in filter(None, (sources, each_place(data.target_train or ()))):
+            with suppress(InputError):
+                parts.append(encoded(places)[0])
+        with suppress(InputError):
+            if data.target:
+                target, ids = encoded(each_place(data.target))
+                if data.target_labels:
+                    given = read_labels(Path(data.target_labels), ids, predictor.task, is_whole=True)
+                    parts.append(target[list(given)])
+        return Learnt.of(config, chain.from_iterable(parts), target) if parts else None

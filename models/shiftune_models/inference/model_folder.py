@@ -1,18 +1,20 @@
 """The files of a stored model."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
+from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate
 from shiftune_models.io.documents import check_version
-from shiftune_models.io.files import check_writable, staged
+from shiftune_models.io.files import check_writable, locked, recover, write_folder
 from shiftune_models.tasks import stored_task
 from shiftune_models.tasks.base import Task
 
@@ -20,6 +22,8 @@ MODEL_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 BACKBONE = "backbone.safetensors"  # only of a model that has an encoder
 PROFILE = "profile.safetensors"  # of the data that it was adapted to
+LEARNT = "learnt.safetensors"  # hashes of the samples that it was trained on
+_FILES = (DESCRIPTION, WEIGHTS, BACKBONE, PROFILE, LEARNT)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,31 @@ def model_files(described: Description, weights: bytes) -> dict[str, bytes]:
     return {DESCRIPTION: json.dumps(document, indent=2).encode(), WEIGHTS: weights}
 
 
+def read_model(folder: Path) -> tuple[Description, dict[str, bytes]]:
+    """Return the description and the files of one model, even while another is taking its place."""
+    while True:
+        recover(folder)
+        before = _identity(folder)
+        try:
+            described = read_description(folder)
+            files = {name: (folder / name).read_bytes() for name in _FILES if (folder / name).is_file()}
+        except (InputError, FileNotFoundError):
+            if _identity(folder) == before:
+                raise
+        else:
+            if _identity(folder) == before:
+                return described, files
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = (folder / DESCRIPTION).stat()
+        return found.st_ino, found.st_mtime_ns
+    return None
+
+
 def read_description(folder: Path) -> Description:
+    recover(folder)
     if not (folder / DESCRIPTION).is_file():
         raise InputError(
             f"{folder} is not a model: that is a folder with {DESCRIPTION} and {WEIGHTS}, "
@@ -71,12 +99,15 @@ def read_description(folder: Path) -> Description:
 
 
 def check_model_output(folder: Path) -> None:
-    """A model may replace an earlier model, and nothing else."""
+    """A model may replace an earlier model, even a damaged one, and nothing else."""
+    recover(folder)
     check_writable(folder)
-    if folder.is_file() or (
-        folder.is_dir()
-        and {entry.name for entry in folder.iterdir()} - {DESCRIPTION, WEIGHTS, BACKBONE, PROFILE}
-    ):
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    is_model = (folder / DESCRIPTION).is_file() and all(
+        entry.name in _FILES and entry.is_file() for entry in folder.iterdir()
+    )
+    if not (is_model and re.match(rb'\{\s*"version": \d+,|$', (folder / DESCRIPTION).read_bytes())):
         raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
 
 
@@ -91,9 +122,19 @@ def check_rule_stays(folder: Path, rule: Decision | None) -> None:
             )
 
 
-def write_model(folder: Path, files: Mapping[str, bytes]) -> None:
-    check_model_output(folder)
-    with staged(folder) as scratch:
-        scratch.mkdir()
-        for name, content in files.items():
-            (scratch / name).write_bytes(content)
+def check_search_stays(folder: Path, search: str | None, follows: str | None = None) -> None:
+    """Before a model from this search replaces the one in `folder`."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # there is no model, or none to lose
+        check_same_search(folder, "model", _search_of((folder / DESCRIPTION).read_bytes()), search, follows)
+
+
+def _search_of(description: bytes) -> str | None:
+    origin = json.loads(description)["config"].get("origin")
+    return Origin(**origin).reference if origin else None
+
+
+def write_model(folder: Path, files: Mapping[str, bytes], follows: str | None = None) -> None:
+    with locked(folder):
+        check_model_output(folder)
+        check_search_stays(folder, _search_of(files[DESCRIPTION]), follows)
+        write_folder(folder, files)

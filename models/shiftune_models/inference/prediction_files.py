@@ -1,8 +1,10 @@
 """`predict`: a file of labels, written as the data is read."""
 
+import csv
 import os
+import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,10 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.io.csv_output import prediction_rows, write_rows
 from shiftune_models.io.files import PathLike, check_output_file, staged
+
+_HEADERS = (["id", "label", "confidence"], ["id", "value", "low", "high"])
+_WRITTEN_NUMBER = r"-?(\d+\.\d{7,}|inf)|nan"
+_CHECKED_ROWS = 10_000
 
 
 def predict(
@@ -34,17 +40,50 @@ def predict(
     'predictions.parquet'
     """
     path = Path(output)
-    check_output_file(path, "predictions.csv")
-    if path.suffix.lower() not in (".csv", ".txt", "", ".parquet"):
+    if not path.is_dir() and path.suffix.lower() not in (".csv", ".txt", "", ".parquet"):
         raise InputError(f"Predictions are CSV or Parquet. Name a file such as {path.with_suffix('.csv')}.")
     if isinstance(data, str | os.PathLike) and Path(os.path.expanduser(data)).resolve() == path.resolve():
         raise InputError(f"{path} is the input, which the predictions would replace. Name another file.")
+    check_output_file(path, "predictions.csv", _holds_predictions)
     predictor = as_predictor(model, device, allow_factory, cache, show_progress)
     columns, found = predictor.column_maker(probabilities), predictor.stream(data, skip_corrupt=skip_corrupt)
     with staged(path) as scratch:
         write = _write_parquet if path.suffix.lower() == ".parquet" else _write_csv
         write(scratch, ((ids, columns(each)) for ids, each in found))
+        check_output_file(path, "predictions.csv", _holds_predictions)  # predicting may have taken hours
     return path
+
+
+def _holds_predictions(path: Path) -> bool:
+    """A table with the same columns may be the user's own, or corrected by hand. Its numbers show that."""
+    if path.suffix.lower() == ".parquet":
+        return _is_own_parquet(path)
+    try:
+        with path.open(encoding="utf-8", newline="") as stream:
+            header, *rows = islice(csv.reader(stream), _CHECKED_ROWS)
+    except (ValueError, csv.Error):
+        return False
+    numbers = (cell for row in rows for cell in row[1 + ("label" in header) :])
+    return _is_header(header) and all(re.fullmatch(_WRITTEN_NUMBER, cell) for cell in numbers)
+
+
+def _is_own_parquet(path: Path) -> bool:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        schema = parquet.read_schema(path)
+    except (pa.ArrowException, OSError):
+        return False
+    if schema.metadata or not _is_header(schema.names):  # pandas and Spark leave their mark there
+        return False
+    numbers = schema.types[1 + ("label" in schema.names) :]
+    return pa.types.is_string(schema.types[0]) and all(map(pa.types.is_floating, numbers))
+
+
+def _is_header(names: list[str]) -> bool:
+    """A classifier's may go on with its classes."""
+    return names in _HEADERS or names[:3] == _HEADERS[0]
 
 
 Answers = Iterator[tuple[list[str], dict[str, Array]]]

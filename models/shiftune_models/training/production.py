@@ -15,13 +15,14 @@ from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.inference.model_folder import check_model_output, check_rule_stays
+from shiftune_models.inference.learnt import Learnt
+from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, check_search_stays
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.memory import kept_places
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.io.files import PathLike
+from shiftune_models.io.files import PathLike, locked
 from shiftune_models.io.remote import is_uri
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.simple import Names
@@ -82,6 +83,7 @@ def train(
     if output is not None:
         check_model_output(Path(output))
         check_rule_stays(Path(output), config.decision)
+        check_search_stays(Path(output), config.origin and config.origin.reference)
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
@@ -105,11 +107,14 @@ def train(
         config, task = learner.config, prepared.domains.labelled.task
         if not task.has_classes and not config.data.hashes.items() <= searched_on.items():
             config = with_fresh_intervals(learner, prepared.domains, store.open)
-        predictor = Predictor(config, task, learner.model, encoder)
+        learnt = Learnt.of_domains(config, samples, store.open)
+        predictor = Predictor(config, task, learner.model, encoder, learnt=learnt.to_bytes())
         predictor = with_threshold(predictor, prepared.domains, store, searched)
-        predictor = with_profile(predictor, samples, prepared.domains, store.open)
+        predictor = with_profile(predictor, samples, prepared.domains, store.open, prepared.target_columns)
     if output is not None and checkpoint:
-        predictor.save(output)
+        with locked(Path(output)):
+            check_rule_stays(Path(output), searched.decision)  # `decide` may have run meanwhile
+            predictor.save(output)
         checkpoint.discard()
     return predictor
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.errors import InputError
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import write_bytes
 from shiftune_models.methods import METHODS
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.resolution import settings_for, with_defaults
@@ -49,8 +49,7 @@ class CheckpointFile:
         logger.warning("Resuming from step %d, in %s.", self._learner.steps_done, self._folder)
 
     def save(self) -> None:
-        with staged(self._file) as scratch:
-            scratch.write_bytes(self._learner.checkpoint())
+        write_bytes(self._file, self._learner.checkpoint())
 
     def discard(self) -> None:
         self._file.unlink(missing_ok=True)

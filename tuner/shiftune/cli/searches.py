@@ -72,6 +72,9 @@ def init(
     label_column: Annotated[str | None, Option(help="A table's column of labels.")] = None,
     text_column: Annotated[str | None, Option(help="A table's column of text.")] = None,
     group_column: Annotated[str | None, Option(help="Its rows stay on one side of the split.")] = None,
+    weight_column: Annotated[
+        str | None, Option(help="The column that says how much each labelled row counts.")
+    ] = None,
     time_column: Annotated[str | None, Option(help="A table's column of times.")] = None,
     window: Annotated[int | None, Option(help="Cut a long table into series of this many rows.")] = None,
     kind: Annotated[str | None, Option(help="images or series, for an array that may be either.")] = None,
@@ -94,6 +97,7 @@ def init(
         label_column=label_column,
         text_column=text_column,
         group_column=group_column,
+        weight_column=weight_column,
         time_column=time_column,
         window=window,
         kind=kind,

@@ -4,13 +4,13 @@ import hashlib
 import logging
 import os
 import re
-import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from shiftune.commands.results import leaders, pull
+from shiftune.commands.results import leaders, write_trial
 from shiftune.commands.search import search
 from shiftune.engine.plan import methods_of
 from shiftune.records import Best
@@ -21,20 +21,22 @@ from shiftune.system.moves import relocated
 from shiftune.tracking.mlflow_store import default_uri
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import each_place
+from shiftune_models.configuration.decision import Decision, read_decision
+from shiftune_models.configuration.origins import lineage
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import (
     DESCRIPTION,
     check_model_output,
     check_rule_stays,
+    check_search_stays,
     read_description,
 )
-from shiftune_models.io.files import PathLike
+from shiftune_models.io.files import PathLike, copy, recover
 from shiftune_models.io.remote import is_uri
 
 logger = logging.getLogger(__name__)
 
 _OF_OLD_TARGET = (("data", "audit"), ("data", "target_validation"), ("selection", "class_shares"))
-_MADE_NAME = r"--[\w.]*-[0-9a-f]{6}$"
 
 
 def adapt(
@@ -51,6 +53,7 @@ def adapt(
 
     `earlier` is that search's name, or a model folder from it. The new search's name is made from the old one
     and the data's, unless you give one. `output` is a folder to pull its winner to. Run again, it continues.
+    A rule that `decide` gave the model carries over. Labels that set its threshold do not.
 
     >>> best = adapt("pumps", "next_month.csv", name="pumps-2", trials=2, output="model-2")
     >>> best.search
@@ -58,13 +61,23 @@ def adapt(
     """
     if output is not None:
         check_model_output(Path(output))
-        check_rule_stays(Path(output), None)  # the new search has no labels to set a threshold
-    old, places = StoredSearch(_reference(earlier), tracking_uri), each_place(data)
-    spec = _respecified(old, places) | {"name": name or _new_name(old.name, places)}
+    reference, rule = _read_earlier(earlier)
+    old, places = StoredSearch(reference, tracking_uri), each_place(data)
+    spec = _respecified(old, places)
+    asked = {key: value for key, value in spec.get("decision", {}).items() if value}
+    searched = read_decision(old.data.task.strata, **asked) if asked else None
+    rule = rule or searched
+    is_decided = rule is not None and replace(rule, labels=0).is_lost_under(searched)
+    if rule and is_decided:
+        spec["decision"] = _as_asked(rule)
+    spec["name"] = name or _new_name(old.name, places, spec["decision"] if is_decided else None)
     if spec["name"] == old.name:
         raise InputError(
             f"{name} is the earlier search, which stays as it is. Give the new one another name."
         )
+    if output is not None:
+        check_rule_stays(Path(output), rule and replace(rule, labels=0))
+        check_search_stays(Path(output), spec["name"], follows=old.full_name)
     loaded = load_spec(spec)
     loaded = loaded.moved({place: relocated(place) for place in loaded.inputs()})
     loaded = loaded.moved(_own_copies(loaded, old.name))
@@ -73,7 +86,13 @@ def adapt(
         spec["search"]["start_from"] = old.full_name
     best = search(spec, trials=trials, show_progress=show_progress)
     if output is not None:
-        pull(best.search, output)
+        write_trial(StoredSearch(best.search), Path(output), None, follows=old.full_name)
+    if rule and rule.catch:
+        logger.warning(
+            "The rule to catch %g%% carries over, but its threshold is a guess until you set it on labelled "
+            "samples of the new target, with `shiftune decide`.",
+            100 * rule.catch,
+        )
     return best
 
 
@@ -82,16 +101,27 @@ def _own_copies(spec: Spec, old: str) -> dict[str, str]:
     saved, own = (search_folder(name) / "inputs" for name in (old, spec.name))
     places = [Path(place) for place in spec.inputs() if Path(place).is_relative_to(saved)]
     for folder in {place.relative_to(saved).parts[0] for place in places}:
-        shutil.copytree(saved / folder, own / folder, dirs_exist_ok=True)
+        copy(saved / folder, own / folder)
     return {str(place): str(own / place.relative_to(saved)) for place in places}
 
 
-def _reference(earlier: PathLike) -> str:
+def _read_earlier(earlier: PathLike) -> tuple[str, Decision | None]:
+    """Return the search, and the rule of its model if that is what was given."""
+    recover(Path(earlier))
     if not (Path(earlier) / DESCRIPTION).is_file():
-        return os.fspath(earlier)
-    if (origin := read_description(Path(earlier)).config.origin) is None:
+        return os.fspath(earlier), None
+    config = read_description(Path(earlier)).config
+    if config.origin is None:
         raise InputError(f"{earlier} did not come from a search. Train its config with --target instead.")
-    return origin.reference
+    return config.origin.reference, config.decision
+
+
+def _as_asked(rule: Decision) -> dict[str, Any]:
+    """Return the rule as a spec states it, without a threshold that was fitted to the old weights."""
+    if rule.costs:
+        return {"costs": rule.costs}
+    aim = {"catch": rule.catch} if rule.catch else {"threshold": rule.threshold}
+    return {"flag": list(rule.flag)} | {key: str(value) for key, value in aim.items()}
 
 
 def _respecified(old: StoredSearch, places: list[str]) -> dict[str, Any]:
@@ -109,13 +139,13 @@ def _respecified(old: StoredSearch, places: list[str]) -> dict[str, Any]:
     return spec
 
 
-def _new_name(old: str, places: list[str]) -> str:
+def _new_name(old: str, places: list[str], rule: dict[str, Any] | None) -> str:
     """Next month's data often has this month's path, so it ends in a hash of the files' sizes and times."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(ascii(rule).encode() if rule else b"")  # another rule makes another search
     for place in places:
         path = Path(os.path.expanduser(place))
         files = [] if is_uri(place) else sorted(file for file in (path, *path.rglob("*")) if file.is_file())
         facts = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         digest.update(ascii(facts or (place, date.today())).encode())
     stem = re.sub(r"[^\w.]", "_", Path(places[0]).stem)[:16]
-    return f"{re.sub(_MADE_NAME, '', old)[:38]}--{stem}-{digest.hexdigest()[:6]}"
+    return f"{lineage(old)}--{stem}-{digest.hexdigest()[:6]}"

@@ -1,7 +1,6 @@
 """`delete`: a search goes, unless something still needs it."""
 
 import logging
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
@@ -17,8 +16,9 @@ from shiftune.tracking.copies import original_remains
 from shiftune.tracking.listing import searches_in
 from shiftune.tracking.mlflow_store import local_uri, uri_of_search
 from shiftune.tracking.reader import StoredSearch
-from shiftune.tracking.removal import registered_from, remove_runs, runs_of
+from shiftune.tracking.removal import begin_removal, check_unregistered, remove_runs, runs_of
 from shiftune_models.errors import InputError
+from shiftune_models.io.files import remove_folder
 
 logger = logging.getLogger(__name__)
 
@@ -46,19 +46,25 @@ def delete(
     search = _stored(name, tracking_uri or uri_of_search(plain), own, is_own, is_copy)
     runs = runs_of(search) if search else []
     if search:
-        _check_unused(search, registered_from(search, runs), is_own)
+        check_unregistered(search, runs)
+        _check_idle(search, is_own)
     with ExitStack() as stack:
         if is_own:
             stack.enter_context((lock := own_lock(plain)).held(wait=0))
         what = f"{search.full_name}, with its {len(runs) - 1} trials and their models" if search else ""
         if confirm and not confirm(f"Delete {what or f'what this home has of {plain}'}?"):
             return False
-        if search and is_own and not is_copy and locations.recall(plain, "driver"):
-            _delete_what_lies_apart(search, lock)
         if search:
+            search.refresh()  # much can happen while the question waits
+            _check_idle(search, is_own)
+            runs = begin_removal(search)
+            if is_own and not locations.recall(plain, "deleting"):
+                if not is_copy and locations.recall(plain, "driver"):
+                    _delete_what_lies_apart(search, lock)
+                locations.remember(plain, "deleting", search_id=search.id)
             remove_runs(search, runs)
         if is_own:
-            shutil.rmtree(search_folder(plain))
+            remove_folder(search_folder(plain))
     return True
 
 
@@ -66,7 +72,7 @@ def _stored(reference: str, uri: str, own: str | None, is_own: bool, is_copy: bo
     """None if only this home's folder of it is to go."""
     name, given = split_reference(reference)
     if not is_own:
-        search = StoredSearch(reference, uri)
+        search = StoredSearch(reference, uri, to_delete=True)
         if not given:
             raise InputError(
                 f"{name} was not run from this home. To delete it anyway, name {search.full_name}."
@@ -75,9 +81,11 @@ def _stored(reference: str, uri: str, own: str | None, is_own: bool, is_copy: bo
     if is_copy and uri != local_uri():
         logger.warning("This home is a copy, so %s stays in MLflow for the original.", name)
         return None
-    if locations.recall(name, "job") or any(search.id == own for search in searches_in(uri)):
-        return StoredSearch(reference, uri)
-    if own and not given:  # without an id, it failed before its first trial
+    is_begun = bool(locations.recall(name, "deleting"))
+    may_be_unlisted = locations.recall(name, "job") and not is_begun
+    if may_be_unlisted or any(search.id == own for search in searches_in(uri)):
+        return StoredSearch(reference, uri, to_delete=True)
+    if own and not given and not is_begun:  # without an id, it failed before its first trial
         raise InputError(
             f"{name} is not in the MLflow store {without_password(uri)}. Give its own as --tracking-uri. To "
             f"delete only what this home has of it, name it as {name}@{own[:SHOWN_ID]}."
@@ -85,12 +93,7 @@ def _stored(reference: str, uri: str, own: str | None, is_own: bool, is_copy: bo
     return None
 
 
-def _check_unused(search: StoredSearch, versions: list[str], is_own: bool) -> None:
-    if versions:
-        raise InputError(
-            f"{search.full_name} is kept, because the registry needs its files for {', '.join(versions)}. "
-            "Delete those first, under Model registry in `shiftune ui`."
-        )
+def _check_idle(search: StoredSearch, is_own: bool) -> None:
     if is_own and locations.recall(search.name, "job"):
         is_running = (
             search.parent.info.status == "RUNNING" and not find_search(search.name, None).status().has_ended

@@ -13,7 +13,7 @@ from shiftune.diagnosis.findings import Diagnosis
 from shiftune.diagnosis.leaks import check_columns
 from shiftune.diagnosis.short_runs import ShortRuns
 from shiftune.engine.plan import Plan, make_plan
-from shiftune.reporting.png import draw
+from shiftune.reporting.png import draw, is_grid
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache, home
 from shiftune_models.data.domains import Domains
@@ -22,7 +22,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.base import InputKind
-from shiftune_models.io.files import PathLike, check_writable, staged
+from shiftune_models.io.files import PathLike, check_output_file, write_bytes
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.adversarial import Adversarial
 
@@ -46,12 +46,11 @@ def doctor(
         raise InputError(
             f"The contact sheet is a PNG file. Name one, such as sheet.png, in place of {sheet}."
         )
-    check_writable(sheet)
+    check_output_file(sheet, "sheet.png", is_grid if contact_sheet else None)
     with warnings_as_checks() as warned:
         plan, _ = make_plan(loaded, store)
     domains, kind = plan.prepared.domains, kind_of(plan.template.model)
-    with staged(sheet) as scratch:
-        scratch.write_bytes(draw(_contact_sheet(domains, kind, store)))
+    write_bytes(sheet, draw(_contact_sheet(domains, kind, store)))
     labelled = domains.labelled
     counts = {labelled.task.strata[n]: int(x) for n, x in enumerate(np.bincount(labelled.strata))}
     with tempfile.TemporaryDirectory() as folder:

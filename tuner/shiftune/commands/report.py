@@ -1,5 +1,6 @@
 """`report`: gathers a stored search, and fills the page."""
 
+import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,14 @@ from shiftune.selection.outputs import TrialOutputs
 from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.estimate import title_of
-from shiftune_models.io.files import PathLike, check_output_file, write_text
+from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 
 MOST_LISTED = 200  # trials in each table. Their curves are drawn, and each is a file to fetch
 _MOST_CHANGES = 20
+_TITLE = rb"<!doctype html>.*?<title>([^<]*): shiftune report</title>"
+_HEAD_BYTES = 1000
 
 
 def report(name: str, output: PathLike, *, tracking_uri: str | None = None) -> Path:
@@ -30,9 +34,26 @@ def report(name: str, output: PathLike, *, tracking_uri: str | None = None) -> P
     'report.html'
     """
     path = Path(output)
-    check_output_file(path, "report.html")
-    write_text(path, render(StoredSearch(name, tracking_uri)))
+    check_output_file(path, "report.html", lambda file: _search_in(file) is not None)
+    search = StoredSearch(name, tracking_uri)
+    page = render(search)
+    with locked(path):
+        earlier = _search_in(path) if path.exists() else None
+        if earlier:
+            check_same_search(path, "report", earlier, search.full_name)
+        write_text(path, page)
     return path
+
+
+def _search_in(path: Path) -> str | None:
+    """Return the search that a file is the report of. One with a winner gives its id too."""
+    with path.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+        title = re.match(_TITLE, head, re.DOTALL)
+        if not title:
+            return None
+        named = re.search(rb"<code>shiftune best (" + re.escape(title[1]) + rb"@\w+)", head + stream.read())
+    return (named or title)[1].decode(errors="replace")
 
 
 def render(search: StoredSearch, with_samples: bool = True) -> str:

@@ -1,5 +1,6 @@
 """A search's results. These read MLflow alone, and import neither torch nor Ray."""
 
+import csv
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
 from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, write_model
-from shiftune_models.io.files import PathLike, check_output_file, write_text
+from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -69,24 +70,27 @@ def best(
         raise InputError("Labels choose the trial, so give either a trial or labels.")
     search = StoredSearch(name, tracking_uri)
     if labels is not None or forget_labels:
-        _check_finished(search, search.trials())
-        data, before = search.data, search.selection
-        is_whole = len(data.target_ids) == data.target_count
-        given = {} if labels is None else read_labels(Path(labels), data.target_ids, data.task, is_whole)
-        path, config = (
-            None if labels is None else Path(labels),
-            search.config(_choose(search, search.trials(), None)),
-        )
-        if path:
-            label_rounds.check_not_anothers(path, search.name, config)
-        search.decide(given, forget_labels)
-        label_rounds.remember(search.name, config, path, forget_labels)
-        present(search)
-        if (search.selection != before or data.sets_threshold) and search.has(REPORT):
-            from shiftune.commands.report import render  # slow to import
-
-            search.keep_report(render(search, with_samples=search.is_local))
+        with search.changing():
+            search.check_kept()
+            _take_labels(search, None if labels is None else Path(labels), forget_labels)
     return best_of(search, trial)
+
+
+def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
+    _check_finished(search, search.trials())
+    data = search.data
+    is_whole = len(data.target_ids) == data.target_count
+    given = read_labels(path, data.target_ids, data.task, is_whole) if path else {}
+    config = search.config(_choose(search, search.trials(), None))
+    if path:
+        label_rounds.check_not_anothers(path, search.name, config)
+    search.decide(given, forgets)
+    label_rounds.remember(search.name, config, path, forgets)
+    present(search)
+    if search.has(REPORT):
+        from shiftune.commands.report import render  # slow to import
+
+        search.keep_report(render(search, with_samples=search.is_local))
 
 
 def best_of(search: StoredSearch, trial: int | None = None) -> Best:
@@ -125,8 +129,6 @@ def suggest_labels(
         raise InputError(f"The number of samples must be 1 or more, not {count}.")
     if output is not None:
         check_output_file(Path(output), "labels.csv")
-        if Path(output).exists():
-            raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
     search = StoredSearch(name, tracking_uri)
     _check_finished(search, search.trials())
     chosen = [
@@ -138,9 +140,29 @@ def suggest_labels(
     if output is not None:
         data, given = search.data, search.decisions.labels
         names = map(data.task.write_label, given.values())
-        earlier = zip((data.target_ids[row] for row in given), names, strict=True)
-        write_text(Path(output), label_form(chosen, earlier))
+        earlier = list(zip((data.target_ids[row] for row in given), names, strict=True))
+        path = Path(output)
+        form = label_form(chosen, earlier)
+        if path.exists() and not _is_unfilled(path, form):
+            raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
+        write_text(path, form)
     return chosen
+
+
+def _is_unfilled(path: Path, form: str) -> bool:
+    """Return whether the file is empty, or a form with no label that this one lacks."""
+    header, *known = csv.reader(form.splitlines())
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as stream:
+            rows = csv.reader(stream)
+            if next(rows, header) != header:
+                return False
+            every = list(rows)
+    except (ValueError, csv.Error):
+        return False
+    filled = [row for row in every if row[1:] != [""]]
+    is_form = len(filled) < len(every) or every in ([], known)
+    return is_form and all(row in known for row in filled)
 
 
 def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri: str | None = None) -> Path:
@@ -151,12 +173,17 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
     """
     folder = Path(output)
     check_model_output(folder)
-    search = StoredSearch(name, tracking_uri)
+    write_trial(StoredSearch(name, tracking_uri), folder, trial)
+    return folder
+
+
+def write_trial(search: StoredSearch, folder: Path, trial: int | None, follows: str | None = None) -> None:
+    """Write a trial's model, which may replace one of the search that this one `follows`."""
     chosen = _choose(search, search.trials(), trial)
     files = search.model_files(chosen)
-    check_rule_stays(folder, search.config(chosen).decision)
-    write_model(folder, files)
-    return folder
+    with locked(folder):
+        check_rule_stays(folder, search.config(chosen).decision)
+        write_model(folder, files, follows)
 
 
 def _check_finished(search: StoredSearch, records: list[TrialRecord]) -> None:

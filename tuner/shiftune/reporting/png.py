@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,6 +38,21 @@ def _grid(grid: Grid) -> "Figure":
         middle = bottom + height / 2
         figure.text(0.97 * margin, middle, caption[:28], ha="right", va="center", parse_math=False)
     return figure
+
+
+def is_grid(path: Path) -> bool:
+    """Return whether `draw` made this file of a grid, by its maker, its size and its captions' margin."""
+    try:
+        with Image.open(path, formats=["png"]) as image:
+            margin = round(100 * _CAPTION_INCHES)
+            # A figure's size is rounded down to whole pixels.
+            has_size = (image.width - margin) % 70 in (0, 69) and image.height % 75 in (0, 74)
+            if not (has_size and image.info.get("Software", "").startswith("Matplotlib")):
+                return False
+            pixels = np.asarray(image.convert("L"))
+    except (OSError, Image.DecompressionBombError):
+        return False
+    return bool((pixels[:, margin - 4 : margin - 2] == 255).all() and (pixels[:, :margin] < 255).any())
 
 
 def _visible(sample: Array) -> Array:

@@ -39,9 +39,9 @@ def check_not_anothers(path: Path, name: str, config: Config) -> None:
 
 
 def remember(name: str, config: Config, path: Path | None, forgets: bool) -> None:
-    files = [] if forgets else locations.recall(name, "labels").get("files", [])
     if search_folder(name).is_dir():
-        with suppress(OSError):  # the home may be read-only
+        with suppress(OSError), locations.changing(name, "labels"):  # the home may be read-only
+            files = [] if forgets else locations.recall(name, "labels").get("files", [])
             files = [*files, _digest(path)] if path else files
             locations.remember(
                 name, "labels", files=files, target=_target(config), place=str(config.data.target)

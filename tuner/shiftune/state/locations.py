@@ -4,7 +4,7 @@ An address may hold a password, so only the owner can read these files.
 """
 
 import json
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,14 +12,15 @@ from shiftune.system.home import home, search_folder
 from shiftune.system.moves import relocated, remember_place
 from shiftune.system.urls import sqlite_file, sqlite_uri, without_password
 from shiftune_models.io.documents import check_version
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import locked, write_text
 
 LOCATIONS_VERSION = 2  # version 1 named neither the search's id nor the home
 
 # tracking: its MLflow store and its id. job: the cluster it was submitted to. driver: the process that ran it
 # here. unsent: where its journal is, for as long as MLflow may lack part of that.
 # submitter: the token by which a cluster knows this home. labels: the files of those that it was given.
-Part = Literal["tracking", "job", "driver", "unsent", "submitter", "labels"]
+# deleting: it exists from the moment at which `delete` starts to remove the search.
+Part = Literal["tracking", "job", "driver", "unsent", "submitter", "labels", "deleting"]
 
 _stores_passwords = True
 
@@ -36,9 +37,17 @@ def remember(name: str, part: Part, **values: Any) -> None:
     with suppress(ValueError):  # damaged, and about to be replaced
         recall(name, part)  # it may be all that says where the home lay
     remember_place(home())
-    with staged(search_folder(name) / f"{part}.json") as scratch:
-        scratch.touch(mode=0o600)
-        scratch.write_text(json.dumps({"version": LOCATIONS_VERSION, "home": str(home()), **values}))
+    document = {"version": LOCATIONS_VERSION, "home": str(home()), **values}
+    write_text(_file(name, part), json.dumps(document), mode=0o600)
+
+
+def changing(name: str, part: Part) -> AbstractContextManager[object]:
+    """Hold this between recalling a part and remembering it again."""
+    return locked(_file(name, part))
+
+
+def _file(name: str, part: Part) -> Path:
+    return search_folder(name) / f"{part}.json"
 
 
 def remember_search(name: str, uri: str | None, search_id: str | None) -> None:
@@ -48,7 +57,7 @@ def remember_search(name: str, uri: str | None, search_id: str | None) -> None:
 
 def recall(name: str, part: Part) -> dict[str, Any]:
     """With each path as it is now, if the home has moved."""
-    path = search_folder(name) / f"{part}.json"
+    path = _file(name, part)
     if not path.exists():
         return {}
     location = json.loads(path.read_bytes())
@@ -62,7 +71,7 @@ def recall(name: str, part: Part) -> dict[str, Any]:
 
 
 def forget(name: str, part: Part) -> None:
-    (search_folder(name) / f"{part}.json").unlink(missing_ok=True)
+    _file(name, part).unlink(missing_ok=True)
 
 
 def _moved(place: str) -> str:

@@ -36,8 +36,11 @@ def own_id(name: str) -> str | None:
 
 def submitter_token(name: str) -> str:
     """It tells this home from others that submit the same name. It is no secret."""
-    if not (token := locations.recall(name, "submitter").get("token")):
-        locations.remember(name, "submitter", token=(token := uuid.uuid4().hex))
+    with locations.changing(name, "submitter"):
+        token = locations.recall(name, "submitter").get("token")
+        if not token:
+            token = uuid.uuid4().hex
+            locations.remember(name, "submitter", token=token)
     return token
 
 

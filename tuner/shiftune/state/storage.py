@@ -1,11 +1,13 @@
 """A search's files, in a folder or behind a URI: its journal, checkpoints and trials' outputs."""
 
 import io
+import re
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pyarrow import fs
@@ -13,6 +15,7 @@ from pyarrow import fs
 from shiftune.system.failures import RETRY_SECONDS, with_retries
 from shiftune.system.urls import first_line
 from shiftune_models.errors import ShiftuneError
+from shiftune_models.io.files import WORKING_FILE, write_bytes
 from shiftune_models.io.remote import is_uri, open_uri
 
 T = TypeVar("T")
@@ -36,6 +39,9 @@ class Storage:
         system, path = self._system, self._path(name)
 
         def put() -> None:
+            if isinstance(system, fs.LocalFileSystem):
+                write_bytes(Path(path), content)
+                return
             # An object appears only once its upload is complete.
             is_object = system.type_name in ("s3", "gcs")
             if not is_object:
@@ -58,7 +64,8 @@ class Storage:
     def names(self, folder: str) -> list[str]:
         selector = fs.FileSelector(self._path(folder), allow_not_found=True)
         found = (file.base_name for file in self._attempt(lambda: self._system.get_file_info(selector)))
-        return sorted(f"{folder}/{name}" for name in found if not name.endswith(_UNFINISHED))
+        whole = (x for x in found if not x.endswith(_UNFINISHED) and not re.fullmatch(WORKING_FILE, x))
+        return sorted(f"{folder}/{name}" for name in whole)
 
     def delete(self, name: str) -> None:
         def remove() -> None:

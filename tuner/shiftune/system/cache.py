@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from shiftune.system.home import data_cache, home, search_folder
 from shiftune_models.io.documents import check_version
-from shiftune_models.io.files import write_text
+from shiftune_models.io.files import locked, write_text
 
 USES_VERSION = 1
 _USERS, _GATE, _USES = "users", "gate", "cached.json"
@@ -32,7 +32,7 @@ def using_cache(name: str | None = None, files: Set[str] = frozenset()) -> Itera
             yield data_cache()
         finally:
             if name:
-                with suppress(OSError):
+                with suppress(OSError), locked(search_folder(name) / _USES):
                     document = {
                         "version": USES_VERSION,
                         "files": sorted({*files, *_noted(search_folder(name))}),

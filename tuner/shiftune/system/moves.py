@@ -2,12 +2,11 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from shiftune.system.home import home
 from shiftune_models.io.documents import check_version
-from shiftune_models.io.files import write_text
+from shiftune_models.io.files import locked, write_text
 
 PLACES_VERSION = 1
 _PLACES = "places.json"
@@ -30,13 +29,16 @@ def former_homes() -> list[Path]:
 
 def remember_place(place: Path) -> None:
     """The home lies there, or once did."""
-    if place not in (known := _places()):
-        _unwritten[home()] = places = [*known, place]
-        with suppress(OSError):
-            write_text(
-                home() / _PLACES, json.dumps({"version": PLACES_VERSION, "places": [*map(str, places)]})
-            )
-            del _unwritten[home()]
+    if place in _places():
+        return
+    path = home() / _PLACES
+    try:
+        with locked(path):
+            places = dict.fromkeys(map(str, [*_places(), place]))
+            write_text(path, json.dumps({"version": PLACES_VERSION, "places": [*places]}))
+        _unwritten.pop(home(), None)
+    except OSError:
+        _unwritten[home()] = [*_places(), place]
 
 
 def relocated(place: str) -> str:

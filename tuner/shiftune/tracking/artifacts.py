@@ -1,10 +1,10 @@
 """A run's files.
 
 Those on this machine are not left to MLflow: it remembers each run's folder for as long as the process lives,
-and so would go on using a home's old place.
+and so would go on using a home's old place. It also copies over a file in place, which a full disk cuts short.
 """
 
-import shutil
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +14,7 @@ from mlflow.entities import Run
 
 from shiftune.system.urls import local_path, sqlite_file
 from shiftune.tracking import layout
+from shiftune_models.io.files import WORKING_FILE, copy, write_bytes
 
 
 class Artifacts:
@@ -28,7 +29,8 @@ class Artifacts:
     def names(self, folder: str = "") -> list[str]:
         if self.folder is None:
             return [found.path for found in self._client.list_artifacts(self._id, folder or None)]
-        return [found.relative_to(self.folder).as_posix() for found in (self.folder / folder).glob("*")]
+        whole = (x for x in (self.folder / folder).glob("*") if not re.fullmatch(WORKING_FILE, x.name))
+        return [found.relative_to(self.folder).as_posix() for found in whole]
 
     def read(self, name: str) -> bytes:
         if self.folder:
@@ -46,12 +48,11 @@ class Artifacts:
 
     def write_folder(self, source: Path, name: str) -> None:
         if self.folder:
-            shutil.copytree(source, self.folder / name, dirs_exist_ok=True)
+            copy(source, self.folder / name)
         else:
             self._client.log_artifacts(self._id, str(source), name)
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        write_bytes(folder / name, content)

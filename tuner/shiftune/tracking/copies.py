@@ -1,7 +1,6 @@
 """One home writes to a search. A copy of that home goes on with a copy of the search."""
 
 import logging
-import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +21,7 @@ from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.finding import trial_runs
 from shiftune.tracking.mlflow_store import TrackingError
 from shiftune_models.inference.model_folder import BACKBONE
+from shiftune_models.io.files import copy as copy_folder
 
 logger = logging.getLogger(__name__)
 
@@ -72,21 +72,21 @@ def copy_search(
             if known.intersection(run) and (content := storage.read(file)) is not None:
                 copy.write(file, content)
     if pictures_folder(name, old).is_dir():
-        shutil.copytree(pictures_folder(name, old), pictures_folder(name, new))
+        copy_folder(pictures_folder(name, old), pictures_folder(name, new))
     return new
 
 
 def _copy_runs(client: MlflowClient, parent: Run, search_id: str, trials: Sequence[Trial]) -> None:
     experiment, ours = parent.info.experiment_id, {x.number: (x.method, x.params, x.seed) for x in trials}
     tags = {layout.KEY: search_id, layout.VERSION: str(layout.LAYOUT_VERSION)}
-    tags |= {key: x for key, x in parent.data.tags.items() if key == layout.DECIDED}
+    tags |= {key: x for key, x in parent.data.tags.items() if key.startswith((layout.DECIDED, layout.ROUND))}
     new_parent, files = (
         client.create_run(experiment, None, tags, parent.info.run_name),
         Artifacts(client, parent),
     )
-    Artifacts(client, new_parent).write(
-        {name: files.read(name) for name in files.names() if name in (BACKBONE, layout.DECISIONS)}
-    )
+    kept = [name for name in files.names() if name in (BACKBONE, layout.DECISIONS)]
+    kept += files.names(layout.LABELS)
+    Artifacts(client, new_parent).write({name: files.read(name) for name in kept})
     for run, record in trial_runs(client, parent):
         if ours.get(record["number"]) != (record["method"], record["params"], record["seed"]):
             continue

@@ -9,6 +9,8 @@ KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creat
 SEARCH = "shiftune.search"
 SELECTION = "shiftune.selection"
 DECIDED = "shiftune.decided"  # the winner by the labels that users gave, if there are any
+ROUND = "shiftune.labels."  # and the key of a round of labels, once its file is whole
+DELETING = "shiftune.deleting"  # `delete` has begun, and may have been interrupted
 WRITER = "shiftune.writer"  # a token of the driver that last opened the search
 USER = "shiftune.user"  # to tell namesakes apart
 NOTE_DIGEST = "shiftune.note"  # of the description that we wrote, so that a user's own stays
@@ -27,6 +29,7 @@ ARTIFACTS = "artifacts"  # the folder that holds those of a database
 # Artifacts of the parent run.
 DATA = "data.json"
 DECISIONS = "decisions.json"
+LABELS = "labels"  # a folder with a file for each round, which is never changed
 SPEC = "spec.yaml"
 CHANGES = "changes.json"  # from the source to the target
 REPORT = "report.html"

@@ -24,7 +24,10 @@ _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
 @dataclass(frozen=True)
 class SearchRecord:
-    """One search in a list. `state` is running, finished, failed or stopped, and `trials` is its budget."""
+    """One search in a list. `trials` is its budget.
+
+    `state` is running, finished, failed or stopped, or deleting if `delete` was interrupted.
+    """
 
     name: str
     id: str
@@ -77,8 +80,9 @@ def _record(search_id: str, parent: Run, uri: str) -> SearchRecord:
     tags, started = parent.data.tags, datetime.fromtimestamp(parent.info.start_time / 1000, UTC)
     is_chosen = json.loads(tags.get(layout.SELECTION, "{}")).get("winner") is not None
     winner = int(tags["winner"]) if is_chosen else None  # the tag follows the user's labels
+    state = "deleting" if layout.DELETING in tags else _STATES.get(parent.info.status, "stopped")
     return SearchRecord(
-        *(tags[layout.SEARCH], search_id, _STATES.get(parent.info.status, "stopped")),
+        *(tags[layout.SEARCH], search_id, state),
         *(started.isoformat(timespec="milliseconds"), tags.get(layout.USER)),
         *(int(tags["trials"]) if "trials" in tags else None, winner),
         *(tags.get("verdict") if is_chosen else None, without_password(uri)),

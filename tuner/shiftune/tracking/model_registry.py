@@ -59,6 +59,14 @@ def register_model(
 
     Without a `name` it takes the search's, unless another search has.
     """
+    with search.changing():
+        search.check_kept()
+        return _register(search, trial, package, name, alias, tags)
+
+
+def _register(
+    search: StoredSearch, trial: int, package: Package, name: str | None, alias: str, tags: dict[str, str]
+) -> int:
     uri = os.environ.get("MLFLOW_REGISTRY_URI") or search.uri
     is_default, name = name is None, name or search.name
     with explaining_failure(uri):
@@ -83,6 +91,12 @@ def register_model(
         # A registry that lies apart would not hear that a home has moved.
         root = f"runs:/{run.info.run_id}" if search.is_local and uri != search.uri else run.info.artifact_uri
         version = client.create_model_version(name, f"{root}/{place}", run.info.run_id, tags).version
+        search.refresh()
+        try:
+            search.check_kept()  # `delete` may have looked at the registry just before
+        except InputError:
+            client.delete_model_version(name, version)
+            raise
         client.set_registered_model_alias(name, alias, version)
     return int(version)
 

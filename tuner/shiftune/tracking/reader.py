@@ -2,9 +2,10 @@
 
 import base64
 import json
+import logging
 import posixpath
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -35,21 +36,29 @@ from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.data.domains import as_often
 from shiftune_models.errors import InputError
-from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, PROFILE, WEIGHTS
+from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT, PROFILE, WEIGHTS
 from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
+from shiftune_models.io.files import locked
 from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.tasks import stored_task
 
 if TYPE_CHECKING:
     from shiftune.selection.choice import Candidates
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T", Decisions, SearchData, Selection, TrialRecord)
+
+
+class HalfDeleted(InputError):
+    def __init__(self, reference: str) -> None:
+        super().__init__(f"The search {reference} is being deleted. To finish: shiftune delete {reference}")
 
 
 class StoredSearch:
     """NAME@ID, or by NAME alone this home's search, or else the only one of that name."""
 
-    def __init__(self, reference: str, uri: str | None = None) -> None:
+    def __init__(self, reference: str, uri: str | None = None, *, to_delete: bool = False) -> None:
         self.reference, self.name = reference, split_reference(reference)[0]
         self.uri = uri or uri_of_search(self.name)
         if (file := sqlite_file(self.uri)) and not file.is_file():  # opening it would create it
@@ -65,19 +74,65 @@ class StoredSearch:
         tags, self.experiment_id = self.parent.data.tags, self.parent.info.experiment_id
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {reference}")
         self.id = tags.get(layout.KEY, self.parent.info.run_id)
+        if layout.DELETING in tags and not to_delete:
+            raise HalfDeleted(self.full_name)
         self.is_local = is_local(self.uri, self.parent)
         self._own_selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
         self._runs: dict[int, Run] = {}
         self._records: list[TrialRecord] | None = None
         self._outputs: dict[int, TrialOutputs] = {}
 
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Take turns with other commands that change the search, and see what they have done.
+
+        Only files on this machine can be locked, so a change must also be safe where it is not alone.
+        """
+        folder = Artifacts(self.client, self.parent).folder
+        with locked(folder.parent) if folder and folder.is_dir() else nullcontext():
+            self.refresh()
+            yield
+
+    def refresh(self) -> None:
+        with explaining_failure(self.uri):
+            self.parent = self.client.get_run(self.parent.info.run_id)
+        for name in ("decisions", "selection"):
+            vars(self).pop(name, None)
+
+    def check_kept(self) -> None:
+        """Refuse a search that was deleted, or began to be, before it was last refreshed."""
+        if self.parent.info.lifecycle_stage != "active":
+            raise InputError(f"The search {self.full_name} has just been deleted.")
+        if layout.DELETING in self.parent.data.tags:
+            raise HalfDeleted(self.full_name)
+
     @cached_property
     def decisions(self) -> Decisions:
         if layout.DECIDED not in self.parent.data.tags:
             return Decisions()
-        stored = json.loads(self._read(layout.DECISIONS))
+        gathered = self._gathered_decisions()
+        others = self._tagged_rounds() - gathered.by_key().keys()
+        rounds = [json.loads(self._read(f"{layout.LABELS}/{key}.json"))["round"] for key in others]
+        return gathered.joined(rounds) if rounds else gathered
+
+    def _gathered_decisions(self) -> Decisions:
+        content = self._read(layout.DECISIONS)
+        try:
+            stored = json.loads(content)
+        except ValueError:
+            salvaged = Decisions.salvaged(content)
+            if not self._tagged_rounds():
+                logger.warning(
+                    "The labels of %s were cut short as they were stored, and %d whole rounds remain. Give "
+                    "any others again, with `shiftune best %s --labels FILE`.",
+                    *(self.reference, len(salvaged.rounds), self.reference),
+                )
+            return salvaged
         check_version(stored["version"], DECISIONS_VERSION, f"The labels of {self.reference}")
         return _from_json(Decisions, stored)
+
+    def _tagged_rounds(self) -> set[str]:
+        return {x.removeprefix(layout.ROUND) for x in self.parent.data.tags if x.startswith(layout.ROUND)}
 
     @cached_property
     def selection(self) -> Selection:
@@ -102,24 +157,31 @@ class StoredSearch:
         """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
         known = {} if forgets else self.decisions.labels
         if not forgets and labels.items() <= known.items():
+            if self.decisions.by_key().keys() != self._tagged_rounds():  # its command was interrupted
+                self.keep_decisions()
             return
         self.selection = chosen = self.candidates().choose(known | dict(labels))
         given = [(row, self.data.target_ids[row], np.asarray(x).item()) for row, x in labels.items()]
         self.decisions = self.decisions.then(given, forgets, self._basis(), chosen)
         self.keep_decisions()
+        self.refresh()  # another machine may have given labels meanwhile
 
     def keep_decisions(self) -> None:
         """And show their winner on the parent run, where a search that has gone on has put its own."""
         chosen = self.selection
         assert chosen.winner is not None
+        tagged = self._tagged_rounds()
+        new = {key: each for key, each in self.decisions.by_key().items() if key not in tagged}
+        rounds = {f"{layout.LABELS}/{key}.json": _decisions_file(round=each) for key, each in new.items()}
         files = {
-            layout.DECISIONS: json.dumps({"version": DECISIONS_VERSION, **vars(self.decisions)}).encode(),
             "winner.yaml": to_yaml(self.config(self.trial(chosen.winner)).to_dict()).encode(),
+            layout.DECISIONS: _decisions_file(**vars(self.decisions)),
         }
         shown = {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
-        tags = [RunTag(key, str(x)) for key, x in (shown | {layout.DECIDED: chosen.winner}).items()]
+        shown |= {layout.DECIDED: chosen.winner} | {layout.ROUND + key: x["time"] for key, x in new.items()}
+        tags = [RunTag(key, str(x)) for key, x in shown.items()]
         try:
-            Artifacts(self.client, self.parent).write(files)
+            Artifacts(self.client, self.parent).write(rounds | files)
             self.client.log_batch(self.parent.info.run_id, tags=tags, synchronous=True)
         except Exception as error:  # each kind of artifact store raises its own
             raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
@@ -209,7 +271,7 @@ class StoredSearch:
         if estimate := self.estimate(trial):
             described["expected"] = self.data.expected(estimate, self.probabilities(trial)).to_dict()
         files[DESCRIPTION] = json.dumps(described, indent=2).encode()
-        files |= {PROFILE: self._read(PROFILE)} if self.has(PROFILE) else {}
+        files |= {name: self._read(name) for name in (PROFILE, LEARNT) if self.has(name)}
         if not config.model.has_encoder:
             return files
         weights = self._read(BACKBONE)
@@ -297,6 +359,10 @@ class StoredSearch:
         if trial and trial.state != "complete":
             return f"It is {trial.state}. {trial.reason or ''}"
         return f"The file is gone from {files.folder or 'the artifact store'}. Restore it from a backup."
+
+
+def _decisions_file(**content: Any) -> bytes:
+    return json.dumps({"version": DECISIONS_VERSION, **content}).encode()
 
 
 def _from_json(kind: type[T], stored: dict[str, Any]) -> T:

@@ -26,8 +26,10 @@ from shiftune.tracking.views import as_markdown
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.pictures import HeatMap
-from shiftune_models.inference.model_folder import BACKBONE, PROFILE, Description, model_files
-from shiftune_models.inference.profiles import Change, Profiles
+from shiftune_models.inference.changes import Change
+from shiftune_models.inference.learnt import Learnt
+from shiftune_models.inference.model_folder import BACKBONE, LEARNT, PROFILE, Description, model_files
+from shiftune_models.inference.profiles import Profiles
 from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
 
@@ -146,6 +148,9 @@ class Recorder:
         files = {PROFILE: profiles.to_bytes()} if profiles else {}
         files |= {} if changes is None else {layout.CHANGES: _json(changes=[*map(vars, changes)])}
         self._journal.add(Write(PARENT_RUN), files)
+
+    def keep_learnt(self, learnt: Learnt) -> None:
+        self._journal.add(Write(PARENT_RUN), {LEARNT: learnt.to_bytes()})
 
     def settle(self, orphan: Trial) -> Trial:
         """A trial that a dead driver left running: as it ended, if the journal has that."""

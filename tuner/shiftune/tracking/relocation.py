@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from pathlib import Path
 
 import sqlalchemy
@@ -15,6 +14,7 @@ from shiftune.system.moves import former_homes, relocated, remember_place
 from shiftune.system.urls import first_line, local_path, sqlite_file
 from shiftune.tracking import layout
 from shiftune.tracking.finding import pages
+from shiftune_models.io.files import copy
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +70,9 @@ def _new_place(client: MlflowClient, experiment: Experiment, old: Path, here: Pa
 def _gather(runs: list[str], old: Path, here: Path) -> None:
     """Version 1 went on writing to the old folder."""
     for file in (file for run in runs for file in (old / run).rglob("*") if file.is_file()):
-        if not (copy := here / file.relative_to(old)).exists():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+        place = here / file.relative_to(old)
+        if not place.exists():
+            copy(file, place)
 
 
 def _repoint(uri: str, experiment: Experiment, here: Path) -> None:

@@ -1,7 +1,7 @@
 """Taking a search out of MLflow."""
 
 import os
-import shutil
+from contextlib import suppress
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
@@ -13,6 +13,8 @@ from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.finding import pages, trial_runs
 from shiftune.tracking.mlflow_store import explaining_failure
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.errors import InputError
+from shiftune_models.io.files import remove_folder
 
 
 def runs_of(search: StoredSearch) -> list[Run]:
@@ -21,7 +23,7 @@ def runs_of(search: StoredSearch) -> list[Run]:
         return [*(run for run, _ in trial_runs(search.client, search.parent)), search.parent]
 
 
-def registered_from(search: StoredSearch, runs: list[Run]) -> list[str]:
+def _registered_from(search: StoredSearch, runs: list[Run]) -> list[str]:
     """The versions whose files lie in these runs, in every registry that the search is known to be in."""
     noted = [uri for key, uri in search.parent.data.tags.items() if key.startswith(layout.REGISTRY)]
     known = [*noted, search.uri, os.environ.get("MLFLOW_REGISTRY_URI") or search.uri]
@@ -37,16 +39,44 @@ def registered_from(search: StoredSearch, runs: list[Run]) -> list[str]:
     return sorted(set(found))
 
 
+def check_unregistered(search: StoredSearch, runs: list[Run]) -> None:
+    versions = _registered_from(search, runs)
+    if not versions:
+        return
+    if layout.DELETING in search.parent.data.tags:
+        with explaining_failure(search.uri):
+            search.client.delete_tag(search.parent.info.run_id, layout.DELETING)
+    raise InputError(
+        f"{search.full_name} is kept, because the registry needs its files for {', '.join(versions)}. "
+        "Delete those first, under Model registry in `shiftune ui`."
+    )
+
+
+def begin_removal(search: StoredSearch) -> list[Run]:
+    """Mark the search as being deleted, unless a model is registered from it, and return its runs.
+
+    This marks and then looks at the registry, and `promote` registers and then looks for the mark. So one of
+    them always sees the other, even from another machine.
+    """
+    with search.changing():
+        with explaining_failure(search.uri):
+            search.client.set_tag(search.parent.info.run_id, layout.DELETING, "true", synchronous=True)
+        search.refresh()
+        runs = runs_of(search)
+        check_unregistered(search, runs)
+    return runs
+
+
 def remove_runs(search: StoredSearch, runs: list[Run]) -> None:
     """Their files go too, where they lie on this machine. A server frees its own with `mlflow gc`."""
     client = search.client
     with explaining_failure(search.uri):
         for run in runs:
-            client.delete_run(run.info.run_id)
-            if search.is_local and (folder := Artifacts(client, run).folder):
-                shutil.rmtree(
-                    folder.parent if folder.parent.name == run.info.run_id else folder, ignore_errors=True
-                )
+            folder = Artifacts(client, run).folder
+            if search.is_local and folder and folder.is_dir():
+                with suppress(PermissionError):  # they may be another user's
+                    remove_folder(folder.parent if folder.parent.name == run.info.run_id else folder)
+            client.delete_run(run.info.run_id)  # only now, so that no files are left without their run
         experiment = client.get_experiment(search.experiment_id)
         if experiment.name == search.name and not client.search_runs([search.experiment_id], max_results=1):
             # A deleted experiment keeps its name from any later search.

@@ -28,6 +28,7 @@ from shiftune.tracking.copies import copy_search, has_gone_on, original_remains
 from shiftune.tracking.finding import fullest, runs_with_key
 from shiftune.tracking.journal import Journal
 from shiftune.tracking.mlflow_store import experiment_identity, explaining_failure
+from shiftune.tracking.reader import HalfDeleted
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.sender import Sender
 from shiftune_models.errors import InputError, ShiftuneError
@@ -52,6 +53,8 @@ class SearchRecords:
 @contextmanager
 def driving(lock: SearchLock) -> Iterator[None]:
     with lock.held():
+        if locations.recall(lock.name, "deleting"):
+            raise HalfDeleted(lock.name)
         url, process = lock.url.render_as_string(hide_password=False), psutil.Process()
         driver = {"host": socket.gethostname(), "pid": process.pid, "started": process.create_time()}
         locations.remember(lock.name, "driver", study=url, **driver)
