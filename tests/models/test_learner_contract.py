@@ -14,7 +14,7 @@ from shiftune_models.inference.exporting import export
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs.text.words import present_terms
+from shiftune_models.inputs.text.words import term_counts
 from shiftune_models.training.resolution import LEARNERS
 from toys import drafted, trainer_for
 
@@ -89,6 +89,6 @@ def test_a_model_learns_reopens_and_exports(name, configure, tmp_path):
     assert header.split(",") == list(opened.predict(test))
     session = onnxruntime.InferenceSession(export(opened, tmp_path / "model.onnx"))
     found = session.run(
-        ["probabilities"], {session.get_inputs()[0].name: present_terms(x) if name == "terms" else x}
+        ["probabilities"], {session.get_inputs()[0].name: term_counts(x).toarray() if name == "terms" else x}
     )[0]
     assert np.allclose(found, made.probabilities(test), atol=1e-4)

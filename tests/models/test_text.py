@@ -1,6 +1,5 @@
 """Text: finding it, reading all of it in any script, and shipping its tokenizer."""
 
-import json
 import shutil
 from dataclasses import replace
 
@@ -9,19 +8,23 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from tokenizers import Tokenizer
 
 from shiftune.specs.spec import load_spec
-from shiftune_models import Predictor, evaluate, export, train
+from shiftune_models import Predictor, drift, evaluate, export, train
 from shiftune_models.configuration.config import DataConfig, Member
-from shiftune_models.data.terms import packed_terms, terms_of
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.data.terms import terms_of
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.inputs.text.words import is_english, present_terms
+from shiftune_models.inputs.text.samples import decode_texts, encode_texts
+from shiftune_models.inputs.text.words import WORD, is_english, term_counts
 from shiftune_models.serving import Served
-from toys import drafted, readings, reviews, trained, trainer_for
+from shiftune_models.sparse_rows import DenseView
+from shiftune_models.training.preparation import prepare_data
+from text_feed import onnx_text_feed
+from toys import drafted, opened_for, readings, reviews, trainer_for
 
 TFIDF = {"backbone": "tfidf"}
 
@@ -48,21 +51,79 @@ def test_a_table_json_lines_and_folders_give_one_model(text, tmp_path):
     assert evaluate(models[2], text["test"]).accuracy == evaluate(models[0], sources[2]).accuracy == 1
 
 
-def test_tfidf_is_scikit_learns(text, tmp_path):
-    learner = trained(drafted("tfidf", text, choices=TFIDF), tmp_path)
-    source = learner._domains.source
-    features = learner._open_array(source.digest)[source.training_rows]
-    present = terms_of(features).toarray()
-    weighted = TfidfTransformer().fit_transform(present[:, present.sum(axis=0) > 1])
-    expected = (
-        LogisticRegression(C=10).fit(weighted, source.labels[source.training_rows]).predict_proba(weighted)
+@pytest.mark.parametrize("counts", [True, False])
+def test_tfidf_is_scikit_learns(counts, tmp_path):
+    """A model that was stored without the key `counts` takes each term once."""
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(["pass", "fail", "ok"], random.integers(9, 30))) for _ in range(120)]
+    labels = np.array([x.count("pass") > x.count("fail") for x in texts])
+    config = drafted("tfidf", saved(tmp_path, pd.DataFrame({"text": texts, "label": labels})), choices=TFIDF)
+    if not counts:
+        del config.model.architecture["counts"]
+    model = train(config)
+    rows = learnt_texts(config, tmp_path)
+    words = TfidfVectorizer(
+        token_pattern=WORD.pattern, ngram_range=(1, 2), sublinear_tf=True, binary=not counts
     )
-    assert np.allclose(learner.model.infer(features).probabilities, expected, atol=1e-4)
+    line = LogisticRegression(C=10).fit(words.fit_transform(rows), labels[[*map(texts.index, rows)]])
+    expected = line.predict_proba(words.transform(texts))
+    np.testing.assert_allclose(model.probabilities(texts), expected, atol=1e-3)
+    session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
+    terms = onnx_text_feed(session, texts)["terms"]
+    found = session.run(["probabilities"], {"terms": terms if counts else terms > 0})[0]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-def test_terms_survive_packing():
-    present = present_terms(["a b c", "", "猫 が 好き!"])
-    assert np.array_equal(terms_of(packed_terms(present)).toarray(), present)
+def learnt_texts(config, folder):
+    store, (opened, model) = ArrayStore(folder / "store"), opened_for(config.data, config.model)
+    source = prepare_data(opened, config.data, model, store)[0].domains.source
+    return decode_texts(store.open(source.digest)[source.training_rows], model)[0]
+
+
+@pytest.mark.parametrize("method", ["linear", "dann"])
+def test_every_learner_sees_how_often_a_word_occurs(method, tmp_path):
+    random = np.random.default_rng(0)
+    words = [["pass", "fail"][:: (-1) ** n] for n in range(200)]
+    texts = [" ".join(random.permutation([often] * 10 + [seldom] * 2)) for often, seldom in words]
+    places = saved(tmp_path, pd.DataFrame({"text": texts, "label": [often for often, _ in words]}))
+    assert evaluate(train(drafted(method, places, choices=TFIDF)), places["target"]).accuracy == 1
+
+
+def test_a_short_text_takes_few_bytes_and_loses_no_term(text):
+    model, texts = train(drafted("tfidf", text, choices=TFIDF)), ["a b a a", "", "猫 が 好き!"]
+    features = model.encoder.encode(encode_texts(texts, np.zeros((3, 0), np.float32)))
+    assert [row.nbytes for row in features] == [8 * 7, 0, 8 * 14]  # Words are held twice, and pairs once.
+    frequencies = terms_of(features, model.config.model)
+    assert np.array_equal(frequencies.indices, term_counts(texts).indices)
+    assert sorted(frequencies[[0]].data) == pytest.approx([1, 1, 1, 1, 1 + np.log(3)])
+
+
+@pytest.mark.parametrize("method", ["tfidf", "dann"])
+def test_texts_stay_sparse_through_training_predicting_and_drift(method, tmp_path, monkeypatch):
+    densify, densified = DenseView.__getitem__, []
+
+    def counting(view, index):
+        rows = densify(view, index)
+        densified.append(rows.nbytes)
+        return rows
+
+    monkeypatch.setattr(DenseView, "__getitem__", counting)
+    places = saved(tmp_path, reviews(1000, 0))
+    model = train(drafted(method, places, choices=TFIDF), cache=tmp_path / "cache")
+    assert len(model.predict(places["target"])) == 1000
+    drift(model, places["target"])
+    assert max(densified) <= 128 * 8192
+    assert sum(file.stat().st_size for file in (tmp_path / "cache").glob("*.npy")) < 1000 * 400
+
+
+def test_cached_features_give_the_same_answers(text, tmp_path):
+    model, texts = (
+        train(drafted("tfidf", text, choices=TFIDF)),
+        ["great book", "awful book", "the", "was awful"],
+    )
+    cached = replace(model, cache=tmp_path)
+    for part in (texts[:2], texts, texts[:2]):
+        assert np.array_equal(cached.probabilities(part), model.probabilities(part))
 
 
 @pytest.mark.parametrize(
@@ -108,18 +169,27 @@ def test_a_lone_column_of_texts_may_hold_any_mark(marks, text, tmp_path):
 
 def test_bad_input_is_refused_by_its_place(text, tmp_path):
     table = pd.read_csv(text["source"])
-    with pytest.raises(InputError, match=r"row 7, column 'review': an empty cell has no text"):
-        drafted("tfidf", saved(tmp_path, table.assign(review=table["review"].mask(table.index == 5, " "))))
+    with pytest.raises(InputError, match=r"Most texts of .*source\.csv are empty"):
+        mostly_empty = table.assign(review=table["review"].where(table.index < 30, " "))
+        drafted("tfidf", saved(tmp_path, mostly_empty), data_keys={"text_column": "review"})
     with pytest.raises(InputError, match="over 1,000,000 characters"):
         drafted("tfidf", saved(tmp_path, table, pd.DataFrame({"review": ["so good " * 130_000]})))
-    (as_folders(tmp_path / "folders", table) / "good/blank.txt").write_text("\n")
-    with pytest.raises(InputError, match=r"blank\.txt is empty"):
-        drafted("tfidf", text | {"source": tmp_path / "folders"})
     (tmp_path / "torn.jsonl").write_text('{"review": "good", "label": 1}\n\n{"review": "ba')
     with pytest.raises(InputError, match=r"line 3: .* is not a JSON object"):
         drafted("tfidf", text | {"source": tmp_path / "torn.jsonl"})
     with pytest.raises(InputError, match="Cannot find the text encoder"):
         drafted("linear", text, choices={"backbone": "nobody/nothing"})
+
+
+def test_an_empty_text_is_a_text_without_words(text, tmp_path, caplog):
+    table = pd.read_csv(text["source"])
+    table.loc[5, "review"] = np.nan
+    sources = saved(tmp_path, table)["source"], as_folders(tmp_path / "folders", table.fillna(""))
+    models = [train(drafted("tfidf", text | {"source": x}, choices=TFIDF)) for x in sources]
+    assert models[0].model.weights() == models[1].model.weights()
+    assert "has empty texts, such as in row 7" in caplog.text
+    found = models[0].probabilities(["great", np.nan, "", None, "unheard"])
+    assert found[0].max() > 0.7 and np.array_equal(found[1:4], found[[4, 4, 4]])
 
 
 def test_a_long_text_is_the_mean_of_all_its_windows(text, tiny_bert):
@@ -132,28 +202,9 @@ def test_a_long_text_is_the_mean_of_all_its_windows(text, tiny_bert):
         bert = AutoModel.from_pretrained(tiny_bert)
         expected = torch.cat([bert(**each).last_hidden_state[0] for each in windows]).mean(0)
     found = model.encoder.encode(np.fromiter([np.frombuffer(" ".join(words).encode(), np.uint8)], object))
-    assert np.allclose(found[0, :32], expected / expected.square().mean().sqrt(), atol=1e-5)
-
-
-def onnx_feed(session, texts):
-    """As the manual has it."""
-    facts = {key: json.loads(x) for key, x in session.get_modelmeta().custom_metadata_map.items()}
-    feed = {}
-    if "vectorizers" in facts:
-        each = [
-            HashingVectorizer(**own | {"ngram_range": tuple(own["ngram_range"])})
-            for own in facts["vectorizers"]
-        ]
-        feed["terms"] = np.hstack([vectorizer.transform(texts).toarray() > 0 for vectorizer in each])
-    if "tokenizer" in facts:
-        found = Tokenizer.from_str(json.dumps(facts["tokenizer"])).encode_batch(
-            [facts["prefix"] + x for x in texts]
-        )
-        feed["tokens"] = np.full((len(texts), 4, 16), -1)
-        for rows, first in zip(feed["tokens"], found, strict=True):
-            for row, window in zip(rows, [first, *first.overflowing], strict=False):
-                row[: len(window.ids)] = window.ids
-    return feed
+    assert np.allclose(
+        model.config.model.trained_part(found)[0], expected / expected.square().mean().sqrt(), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("backbone", ["tfidf", "frozen", "tuned"])
@@ -180,7 +231,7 @@ def test_text_beside_columns_ships_whole(backbone, tiny_bert, tmp_path):
     model = Predictor.load(tmp_path / "model", "cpu")
     assert evaluate(model, table).accuracy > 0.9
     session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
-    feed = onnx_feed(session, table["review"].tolist())
+    feed = onnx_text_feed(session, table["review"].tolist())
     feed |= {
         "tokens" + "_" * ("tokens" in feed): table["tokens"].to_numpy(),
         "shop": table["shop"].to_numpy(object),
@@ -230,14 +281,58 @@ def test_no_text_of_a_lone_column_is_lost(text, tmp_path):
     )
     assert len(model.predict(tmp_path / "typed.csv")) == 31
     texts.mask(texts.index == 1, "").to_csv(tmp_path / "gap.csv", index=False)
-    with pytest.raises(InputError, match="row 3: an empty cell has no text"):
-        model.predict(tmp_path / "gap.csv")
+    expected = model.probabilities([texts[0], "unheard", *texts[2:]])
+    assert np.array_equal(model.probabilities(tmp_path / "gap.csv"), expected)
 
 
 def test_short_texts_are_found_beside_a_label_of_any_name(tmp_path):
     table = pd.DataFrame({"headline": [f"Prices Rise {n} Times" for n in range(60)], "desk": ["a", "b"] * 30})
     data = open_domains(DataConfig(*map(str, saved(tmp_path, table, table[["headline"]]).values()))).data
     assert (data.text_column, data.label_column) == ("headline", "desk")
+
+
+def short_texts(labels, shape):
+    """Return texts whose last word tells the label."""
+    random = np.random.default_rng(0)
+    words = [f"{a}{b}{c}" for a in "bcdfg" for b in "aeiou" for c in "lmnr"]
+    telling = {label: words[n::20] for n, label in enumerate(sorted(set(labels)))}
+    return [shape.format(*random.choice(words, 2), random.choice(telling[x])) for x in labels]
+
+
+def guessed(folder, table):
+    """Return the data as it is read from two paths, where the target lacks the last column."""
+    return open_domains(DataConfig(*map(str, saved(folder, table, table.iloc[:, :-1]).values()))).data
+
+
+@pytest.mark.parametrize("shape", ["{} {} {}", "{};{};{}", "title", "rare", "amounts"])
+def test_short_texts_beside_numbers_are_read_if_they_tell_the_label(shape, tmp_path):
+    random = np.random.default_rng(0)
+    outcome = random.integers(2, size=400)
+    notes = pd.Series(short_texts(outcome, shape if "{" in shape else "{} {} {}"))
+    notes = {"title": notes.str.title(), "rare": notes.where(notes.index % 3 == 0)}.get(shape, notes)
+    outcome = outcome + random.normal(0, 0.3, 400) * (shape == "amounts")
+    table = pd.DataFrame({"size": random.normal(size=400), "note": notes, "outcome": outcome})
+    assert guessed(tmp_path, table).text_column == "note"
+    assert guessed(tmp_path, table.assign(outcome=random.permutation(outcome))).text_column is None
+
+
+@pytest.mark.parametrize("case", [str.lower, str.title])
+def test_a_title_beside_a_body_is_learnt_from(case, tmp_path):
+    labels = np.random.default_rng(1).choice(["a", "b"], 300)
+    titles = [*map(case, short_texts(labels, "{} {} {}"))]
+    authors = [x.title() for x in short_texts(["any"] * 300, "{}x {}x {}x")]
+    table = pd.DataFrame(
+        {"author": authors, "title": titles, "body": reviews(300, 0)["review"], "label": labels}
+    )
+    assert guessed(tmp_path, table).text_column == ("title", "body")
+    assert evaluate(train(drafted("tfidf", saved(tmp_path, table), choices=TFIDF)), table).accuracy > 0.95
+
+
+def test_dates_and_units_are_no_text_even_if_they_tell_the_label(tmp_path):
+    days = pd.date_range("2020-01-01", periods=300)
+    sizes = [f"{x:.3f} kg" for x in np.random.default_rng(0).random(300)]
+    table = pd.DataFrame({"day": days.strftime("%d %b %Y"), "size": sizes, "label": days.month > 5})
+    assert guessed(tmp_path, table).text_column is None
 
 
 def test_notes_that_the_target_lacks_are_left_out(tmp_path):

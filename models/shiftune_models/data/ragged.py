@@ -26,3 +26,8 @@ def unpacked(stored: Array) -> Array:
     content = stored.view(np.uint8)
     start = 8 * (1 + int(content[:8].view(np.int64)[0]))
     return ragged(np.split(content[start:], content[8:start].view(np.int64)[:-1]))
+
+
+def stacked(rows: Sequence[Array]) -> Array:
+    """Join rows of features. Rows of bytes are ragged, even if these happen to have one length."""
+    return ragged(rows) if rows[0].dtype == np.uint8 else np.stack(rows)

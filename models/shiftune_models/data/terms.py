@@ -1,26 +1,23 @@
-"""Which words, and which pairs of words, a text has: a bit for each hashed term, sixteen to a number."""
+"""A text's hashed words and pairs of words. They follow a frozen backbone's features, in sparse rows."""
 
-import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.sparse_rows import cells_between
 
 BUCKETS = 2**15  # for words, and as many for pairs
 TERMS = 2 * BUCKETS
-_WIDTH, _CHUNK = TERMS // 16, 256
+ONNX_FREQUENCIES = "shiftune/frequencies"  # their name inside an exported graph
+_CHUNK = 1024
 
 
-def packed_terms(present: Array) -> Array:
-    """To follow a frozen backbone's features."""
-    return np.packbits(present, axis=1).view("<u2").astype(np.float32)
-
-
-def terms_of(features: Array) -> csr_array:
-    def unpacked(part: Array) -> csr_array:
-        rows, places = np.nonzero(part)
-        which, bits = np.nonzero(np.unpackbits(part[rows, places, None].astype("<u2").view(np.uint8), axis=1))
-        cells = rows[which].astype(np.int32), (16 * places[which] + bits).astype(np.int32)
-        return csr_array((np.ones(len(which)), cells), (len(part), TERMS))
-
-    parts = [unpacked(features[n : n + _CHUNK, -_WIDTH:]) for n in range(0, len(features), _CHUNK)]
+def terms_of(features: Array, model: ModelConfig) -> csr_array:
+    """Return each term's frequency: 1 + log(count), or just 1 for a model that does not count."""
+    start = model.trained_shape[0]
+    parts = []
+    for first in range(0, len(features), _CHUNK):
+        chunk = features[first : first + _CHUNK]
+        rows, terms, frequencies = cells_between(chunk, start, start + TERMS)
+        parts.append(csr_array((frequencies.astype(float), (rows, terms)), (len(chunk), TERMS)))
     return csr_array(vstack(parts))

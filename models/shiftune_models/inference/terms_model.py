@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.terms import terms_of
+from shiftune_models.data.terms import ONNX_FREQUENCIES, terms_of
 from shiftune_models.inference.model import Model
 from shiftune_models.tasks.base import Inference, Task
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 _ARRAYS = ("terms", "rarities", "coefficients", "intercepts")
 
 
-def weighted_terms(present: csr_array, terms: Array, rarities: Array) -> csr_array:
+def weighted_terms(frequencies: csr_array, terms: Array, rarities: Array) -> csr_array:
     """Of unit length."""
     from sklearn.preprocessing import normalize  # slow to import
 
-    return normalize(csr_array(present[:, terms] * rarities))
+    return normalize(csr_array(frequencies[:, terms] * rarities))
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,23 @@ class TermsModel(Model):
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """Its features are its logits."""
-        seen = weighted_terms(terms_of(samples), self.terms, self.rarities)
+        seen = weighted_terms(terms_of(samples, self.described), self.terms, self.rarities)
         logits = (seen @ self.coefficients + self.intercepts).astype(np.float32)
         found = self.task.activate(torch.from_numpy(logits)).numpy()
         return Inference(found, logits[:, : None if keep_features else 0])
 
     def to_onnx(self, input_name: str) -> "ModelProto":
-        """It reads the input `terms`, which the text's encoder adds to the graph."""
+        """It reads the terms' frequencies, which the text's encoder adds to the graph."""
         from shiftune_models.io.onnx_nodes import Nodes
 
         nodes = Nodes("terms")
         rarities, coefficients, intercepts = (
             nodes.constant(getattr(self, x), np.float32) for x in _ARRAYS[1:]
         )
-        present = nodes.add("Gather", "terms", nodes.constant(self.terms, np.int64), axis=1)
-        seen = nodes.unit_rows(nodes.add("Mul", nodes.cast(present, np.float32), rarities))
+        frequencies = nodes.add("Gather", ONNX_FREQUENCIES, nodes.constant(self.terms, np.int64), axis=1)
+        seen = nodes.unit_rows(nodes.add("Mul", frequencies, rarities))
         logits = nodes.add("Add", nodes.add("MatMul", seen, coefficients), intercepts)
         nodes.add("Identity", self.task.activate_onnx(nodes, logits), output="probabilities")
         found = nodes.as_model(input_name, *self.described.trained_shape)
-        found.graph.input.add(name="terms")
+        found.graph.input.add(name=ONNX_FREQUENCIES)
         return found

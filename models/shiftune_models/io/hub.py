@@ -1,6 +1,9 @@
 """Hugging Face's library, quietly."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 _UNUSED = ("id2label", "label2id", "auto_map", "architectures", "dtype", "transformers_version")
@@ -14,20 +17,42 @@ def transformers() -> Any:
     return transformers
 
 
-def stored_config(name: str) -> dict[str, Any]:
+def find_file(name: str, file: str) -> Path | None:
+    """Return one file of a model's folder or repository, or None if it has no such file."""
+    found = transformers().utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return Path(found) if found else None
+
+
+def stored_config(name: str, subfolder: str = "") -> dict[str, Any]:
     """What builds the network again, without the hub."""
-    config = transformers().AutoConfig.from_pretrained(name, trust_remote_code=False).to_diff_dict()
+    loaded = transformers().AutoConfig.from_pretrained(name, subfolder=subfolder, trust_remote_code=False)
+    config = loaded.to_diff_dict()
     return json.loads(json.dumps({key: config[key] for key in config if key not in _UNUSED}))
 
 
-def build_model(config: dict[str, Any], weights_of: str | None) -> Any:
+def build_model(config: dict[str, Any], weights_of: str | None, subfolder: str = "") -> Any:
     """With the published weights of the name `weights_of`, or else with random ones."""
     library = transformers()
     if not weights_of:
         return library.AutoModel.from_config(library.AutoConfig.for_model(**config), trust_remote_code=False)
     model, loading = library.AutoModel.from_pretrained(
-        weights_of, trust_remote_code=False, output_loading_info=True, dtype="float32"
+        weights_of, subfolder=subfolder, trust_remote_code=False, output_loading_info=True, dtype="float32"
     )
     if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
         raise ValueError(f"its file lacks {len(missing)} tensors, such as {min(missing)}")
     return model
+
+
+@contextmanager
+def keeping_masks(model: Any) -> Iterator[None]:
+    """Keep the library from reading an attention mask to see if it is needed, which waits for the device."""
+    from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as makers
+
+    name = model.config._attn_implementation
+    usual = makers[name]
+    kept = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    makers[name] = lambda *arguments, **options: usual(*arguments, **options | kept)
+    try:
+        yield
+    finally:
+        del makers[name]

@@ -22,6 +22,7 @@ from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container, SpecKeys
 from shiftune_models.inputs.tables.kind import TableRows, Tables, columns_of, sheets_of
+from shiftune_models.inputs.text.choosing import text_columns
 from shiftune_models.inputs.text.encoder import TextEncoder
 from shiftune_models.inputs.text.networks import TFIDF, TunedText, describe_encoder, fetch_encoder
 from shiftune_models.inputs.text.samples import (
@@ -32,10 +33,8 @@ from shiftune_models.inputs.text.samples import (
     decode_texts,
     encode_texts,
     holds_texts,
-    prose_columns,
 )
 from shiftune_models.inputs.text.words import is_english, word_sketch
-from shiftune_models.io.cells import is_empty
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, NORMED, Backbone
 from shiftune_models.tasks.base import Task
@@ -77,23 +76,22 @@ class Text(Tables):
 
     def read(self, found: Container, data: DataConfig) -> Samples | None:
         if isinstance(found, Sheet):
-            return TextRows(found, data) if data.text_column else None
+            return TextRows.of(found, data) if data.text_column else None
         if not isinstance(found, Path):
             return None
         is_own = holds_texts(found) if found.is_dir() else data.text_column and found.suffix.lower() == ".txt"
         return TextFiles(found) if is_own else None
 
     def takes_over(self, opened: Opened, data: DataConfig) -> SpecKeys:
-        if data.text_column:
+        if data.text_column is not None:
             return {}
         has_files = isinstance(leading := opened[leading_role(opened)].parts()[0], TextFiles)
         if not (has_files or isinstance(leading, TableRows)):
             return {}
         sheets = sheets_of(opened[leading_role(opened)], *opened.values())
-        found = prose_columns(sheets[0], data) if sheets else []
-        names = [
-            x for x in found if all(own.find(x) and is_empty(own.column(x)).mean() < 0.5 for own in sheets)
-        ]
+        sources = sheets_of(opened[leading_role(opened)]) or sheets
+        targets = sheets_of(opened["target"]) if "target" in opened else []
+        names = text_columns(sources, targets, sheets, data) if sheets else []
         if not names and not has_files:
             return {}
         value = tuple(names) if len(names) > 1 else (*names, USUAL_COLUMN)[0]
@@ -167,6 +165,12 @@ class Text(Tables):
         model = model if is_alone or has_files else replace(model, columns=columns_of(opened, data, model))
         for samples in opened.values():
             samples.fingerprint(model)  # before an encoder is downloaded
+            texts = _texts(samples)
+            if not model.columns and 2 * texts.count("") > len(texts):
+                raise InputError(
+                    f"Most texts of {samples.path} are empty, and there is nothing else to learn from. Fill "
+                    "them in, or name another data.text_column."
+                )
         return model
 
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
@@ -196,7 +200,7 @@ class Text(Tables):
         return found
 
     def fine_tuning(self, model: ModelConfig, build: Callable[[Shape, Recipe], nn.Module]) -> Backbone:
-        return Backbone(build, 600, 16, recipe=_FINE_TUNING)
+        return Backbone(build, 600, 16, recipe=_FINE_TUNING, reads_on_host=True)
 
     def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
         raise InputError("The method dsn cannot rebuild tokens. Set model.frozen: true, or choose another.")

@@ -1,13 +1,13 @@
 """Texts as samples. Each is encoded as bytes: its other columns' values, and then its UTF-8."""
 
 import hashlib
-import re
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -20,19 +20,16 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.class_folders import find_files, folder_labels
 from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES
-from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, encode_rows, is_mostly_distinct
+from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.inputs.tables.kind import TableRows
-from shiftune_models.inputs.text.words import WORD
+from shiftune_models.inputs.text.choosing import prose_columns
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.grids import open_text
 from shiftune_models.io.sheets import Sheet
 
 MAX_CHARACTERS, USUAL_COLUMN = 1_000_000, "text"
-_CHUNK, _GLANCE, _SENTENCE, _FEWEST_TEXTS = 1024, 1000, 5, 10
-_TEXT_NAME = re.compile(
-    r"(?i)(.*[ _])?(text|sentence|review|message|comment|body|content|tweet|query|utterance)s?"
-)
-_NO_TEXT = "has no text to read. Fill it in, or remove the row."
+_CHUNK = 1024
+_NO_WORDS = "Each is read as a text without words."
 _TOO_LONG = f"has over {MAX_CHARACTERS:,} characters, the limit for a text. Split it."
 
 
@@ -81,6 +78,17 @@ class Texts(Samples):
 class TextRows(Texts, TableRows):
     label_form = "cells"
 
+    @classmethod
+    def of(cls, sheet: Sheet, data: DataConfig) -> Self:
+        """In a lone column, what the reader took for an empty row is an empty text."""
+        if (
+            sheet.cells.shape[1] == 1
+            and sheet.positions is not None
+            and ".xls" not in sheet.path.suffix.lower()
+        ):
+            sheet = replace(sheet, cells=sheet.cells.reindex(sheet.positions.index))
+        return cls(sheet, data)
+
     @cached_property
     def _cells(self) -> pd.Series:
         """Several columns are joined. A model of files has no name for its column, so any one will do."""
@@ -92,13 +100,6 @@ class TextRows(Texts, TableRows):
         ):
             warn_once(f"{self.path} has no column {USUAL_COLUMN!r}, so {found[0]!r} is read as the text.")
             names = found
-        if (
-            sheet.cells.shape[1] == 1
-            and sheet.positions is not None
-            and ".xls" not in self.path.suffix.lower()
-        ):
-            for row in sheet.positions.index.difference(sheet.cells.index):  # it was taken for an empty row
-                raise InputError(f"{self.path}, row {row}: an empty cell {_NO_TEXT}")
         first, *others = (as_text(self.sheet.column(x, "It is data.text_column. Add it.")) for x in names)
         return first.str.cat(others, "\n").str.strip() if others else first
 
@@ -109,13 +110,11 @@ class TextRows(Texts, TableRows):
     def columns(self, model: ModelConfig, rows: slice) -> Array:
         cells, page = self._cells.iloc[rows], replace(self.sheet, cells=self.sheet.cells.iloc[rows])
         page.refuse(cells, cells.str.len() > MAX_CHARACTERS, _TOO_LONG)
+        if (self._cells == "").any():
+            row = (self._cells == "").idxmax()
+            warn_once(f"{self.path} has empty texts, such as in row {row}. {_NO_WORDS}")
         if not model.columns:
-            page.refuse(cells, cells == "", _NO_TEXT)
             return np.zeros((len(cells), 0), np.float32)
-        if (cells == "").any():
-            warn_once(
-                f"{self.path} has empty texts in {cells.name!r}. Those rows are read by their other columns."
-            )
         return encode_rows(page, model.columns, self.data.decimal)
 
 
@@ -154,7 +153,7 @@ def _read(file: Path) -> str:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{file} {_TOO_LONG}")
     if not text.strip():
-        raise InputError(f"{file} is empty, and has no text to read. Fill it in, or remove it.")
+        warn_once(f"{file.parent} has empty files. {_NO_WORDS}")
     return text.strip()
 
 
@@ -166,38 +165,3 @@ def holds_texts(folder: Path) -> bool:
             return False
         found = found or file.suffix.lower() == ".txt"
     return found
-
-
-def prose_columns(sheet: Sheet, data: DataConfig) -> list[str]:
-    """Those that hold sentences, and neither names, codes nor categories."""
-    named = (
-        data.label_column or "label",
-        *data.unread_columns(),
-        *data.category_columns,
-        *data.number_columns,
-    )
-    apart, glance = set(map(sheet.find, named)), sheet.cells.iloc[:: 1 + len(sheet.cells) // _GLANCE]
-    free = [name for name in glance if name not in apart]
-    is_alone = len(free) <= 1 + (not sheet.find(named[0]))  # one of them has yet to be found as the label
-    return [x for x in free if glance[x].dtype.kind == "O" and _is_prose(glance[x], is_alone)]
-
-
-def _is_prose(cells: pd.Series, is_alone: bool) -> bool:
-    if not isinstance(next(iter(cells.dropna()), None), str):
-        return False
-    text = as_text(cells)
-    if (text := text[text != ""]).empty:
-        return False
-    words = [word for own in text for word in WORD.findall(own[:500]) if word[0].isalpha()]
-    length, distinct = len(words) / len(text), text.nunique()
-    has_spaces = text.str.contains(r"\s|[^\x00-\x7f]").mean() > 0.5  # paths and addresses have words too
-    is_varied = is_mostly_distinct(text) or distinct > max(MOST_CATEGORIES, 0.3 * len(text))
-    if is_alone or _TEXT_NAME.fullmatch(str(cells.name)):
-        is_few = distinct > 0.5 * len(text) and len(text) <= MOST_CATEGORIES
-        return bool(
-            has_spaces
-            and length >= 2
-            and (is_varied or is_few or (is_alone and length >= _SENTENCE and distinct > _FEWEST_TEXTS))
-        )
-    are_names = 2 * sum(word.istitle() for word in words) > len(words)
-    return bool(has_spaces and is_varied and length >= _SENTENCE and not are_names)

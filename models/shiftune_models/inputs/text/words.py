@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from shiftune_models.arrays import Array
 from shiftune_models.data.terms import BUCKETS
@@ -13,20 +14,17 @@ from shiftune_models.data.terms import BUCKETS
 _UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # which \w leaves out
 WORD = re.compile(rf"(?:(?![{_UNSPACED}])[\w{_MARKS}])+|\S")
-VECTORIZERS: list[dict[str, Any]] = [
-    {"n_features": BUCKETS, "ngram_range": (n, n), "token_pattern": WORD.pattern, "alternate_sign": False}
-    for n in (1, 2)
-]
+_HASHING = {"n_features": BUCKETS, "token_pattern": WORD.pattern, "alternate_sign": False, "norm": None}
+VECTORIZERS: list[dict[str, Any]] = [_HASHING | {"ngram_range": (n, n)} for n in (1, 2)]
 _SKETCH = 64
 _ENGLISH_SHARE = 0.2  # of the words, that are its commonest ones
 
 
-def present_terms(texts: Sequence[str]) -> Array:
+def term_counts(texts: Sequence[str]) -> csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
-    return np.hstack(
-        [HashingVectorizer(**each).transform(texts).astype(bool).toarray() for each in VECTORIZERS]
-    )
+    counts = [HashingVectorizer(**each).transform(texts) for each in VECTORIZERS]
+    return csr_array(hstack(counts), dtype=np.float32)
 
 
 def word_sketch(texts: Sequence[str]) -> Array:

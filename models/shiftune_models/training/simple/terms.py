@@ -17,7 +17,7 @@ from shiftune_models.training.simple.guesses import most_confident
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 
-_MOST_ROWS, _MOST_COEFFICIENTS, _CHUNK = 200_000, 2_000_000, 2048
+_MOST_ROWS, _MOST_COEFFICIENTS = 200_000, 2_000_000
 _GUESSED_SHARE = 0.6  # in one round: more of them drift towards the target's own words
 _RIDGE_SCALE = 10  # so that one penalty suits both tasks
 
@@ -40,29 +40,26 @@ class TermsLearner(OneStepLearner):
         )
 
     def _terms(self, digest: str, rows: Array) -> csr_array:
-        features = self._open_array(digest)
-        return csr_array(
-            vstack([terms_of(features[rows[n : n + _CHUNK]]) for n in range(0, len(rows), _CHUNK)])
-        )
+        return terms_of(self._open_array(digest)[rows], self.config.model)
 
     def _fit(self) -> TermsModel:
         source, target, width = self._domains.labelled, self._domains.target, self._task.width
         assert target is not None
         rows, _, weights = self._source_rows(_MOST_ROWS)
-        present, labels = self._terms(source.digest, rows), source.labels[rows]
+        frequencies, labels = self._terms(source.digest, rows), source.labels[rows]
         if few := self._labelled_target(len(rows)):
-            present = csr_array(vstack([present, terms_of(few[0])]))
+            frequencies = csr_array(vstack([frequencies, terms_of(few[0], self.config.model)]))
             labels, weights = np.concatenate([labels, few[1]]), np.concatenate([weights, few[2]])
         teaches_itself = self._settings.pseudo_labels and self._task.has_classes
-        every = present
+        every = frequencies
         if teaches_itself:
             others = self._terms(target.digest, distinct_rows(target, MOST_GUESSED_ROWS, self._open_array))
-            every = csr_array(vstack([present, others]))
-        counts = every.sum(axis=0)
+            every = csr_array(vstack([frequencies, others]))
+        counts = (every > 0).sum(axis=0)  # of the texts that have each term
         commonest = np.argsort(-counts, kind="stable")[: _MOST_COEFFICIENTS // width]
         terms = np.sort(commonest[counts[commonest] >= min(counts.max(), 2)])
         rarities = np.log((1 + every.shape[0]) / (1 + counts[terms])) + 1
-        known = Rows(weighted_terms(present, terms, rarities), labels, weights)
+        known = Rows(weighted_terms(frequencies, terms, rarities), labels, weights)
         coefficients, intercepts = self._line(known)
         if teaches_itself:
             seen = weighted_terms(others, terms, rarities)
@@ -92,5 +89,5 @@ class TermsLearner(OneStepLearner):
             head = heads.fit_linear(rows, self._task.width, self._settings.penalty)
             return head.coefficients, head.intercepts
         line = Ridge(_RIDGE_SCALE * self._settings.penalty).fit(rows.seen, rows.labels, rows.weights)
-        spread = heads.log_errors(rows, line.predict(rows.seen)).labels.mean()
+        spread = np.average(heads.log_errors(rows, line.predict(rows.seen)).labels, weights=rows.weights)
         return np.column_stack([line.coef_, 0 * line.coef_]), np.array([line.intercept_, spread])
