@@ -157,6 +157,113 @@ def test_measurements_in_whole_numbers_stay_inputs_and_the_spec_can_insist(tmp_p
     assert inputs(config) == {*INPUTS, *whole, "day"}
 
 
+def trial(values, name, noise=0.05):
+    """Return rows whose label follows the values, with a few slips near the threshold."""
+    blurred = values + np.random.default_rng(0).normal(0, noise * np.ptp(values), len(values))
+    label = np.where(blurred > np.median(values), "cured", "ill")
+    return FRAME[["heat"]].assign(**{name: values}, label=label)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "target", "noise"),
+    [
+        ("x", 25 * np.arange(200), 25 * (DAYS // 2), 0),
+        ("x", 25 * np.arange(200), 25 * np.arange(200), 0),
+        ("x", 25 * np.arange(200), 25 * np.arange(200, 400), 0.05),
+        ("x", 25 * DAYS, 25 * DAYS, 0),
+        ("x", np.arange(200), DAYS // 2, 0),
+        ("x", np.arange(200), np.arange(200), 0.05),
+        ("x", np.arange(300, 500), np.arange(300, 500), 0),
+        ("age", np.arange(200), np.arange(200), 0),
+        ("salary", 41_000 + 10 * np.arange(200), 41_000 + 10 * DAYS, 0),
+        ("x", 45_000 + DAYS // 2, 52_000 + DAYS // 2, 0),
+        ("Unnamed: 3", DAYS % 7, DAYS % 7, 0),
+    ],
+)
+def test_a_measurement_is_an_input_however_it_is_sorted_or_named(name, source, target, noise, tmp_path):
+    config, _ = domains(tmp_path, trial(source, name, noise), trial(target, name).drop(columns="label"))
+    assert inputs(config) == {"heat", name}
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_numbers_that_go_on_in_the_target_are_no_input(step, tmp_path):
+    source = FRAME.sort_values("label").assign(ref=5000 + step * np.arange(200))
+    assert inputs(domains(tmp_path, source, FRAME.assign(ref=9000 + step * np.arange(200)))[0]) == INPUTS
+
+
+def test_a_date_and_a_time_of_day_order_the_rows_together(tmp_path):
+    moments = pd.Timestamp("2024-01-01") + pd.to_timedelta(DAYS * 17, "min")
+    clock = {"Date": moments.strftime("%Y-%m-%d"), "Time": moments.strftime("%H:%M")}
+    config, found = domains(tmp_path, FRAME.assign(**clock, heat=DAYS + 0.5))
+    assert (inputs(config), config.data.time_column, config.data.id_column) == (
+        INPUTS,
+        ("Date", "Time"),
+        None,
+    )
+    heat = ArrayStore(tmp_path / "store").open(found.source.digest)[:, 0]
+    assert found.source.held_out[heat.argsort()].tolist() == [False] * 180 + [True] * 20
+
+
+BY_CLASS = np.where(FRAME["label"] == "=bad", 4.5, 1.0)
+BODIES = 50 + DAYS / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "target"),
+    [
+        ("sample_weight", BY_CLASS, 1.0),
+        ("Sample Weight", 0.5 + DAYS / 100, 0.5 + DAYS / 100),
+        ("sampleWeights", 1 + DAYS, None),
+        ("survey_weight", 10 * BODIES, 10 * BODIES),
+        ("weight", BY_CLASS, None),
+        ("w", 0.5 + DAYS / 50, 1),
+    ],
+)
+def test_sample_weights_are_taken_as_such_and_are_no_input(name, source, target, tmp_path):
+    label = "label" if name == "weight" else "state"  # a weight that the target lacks might be the label
+    frame = FRAME.assign(**{name: source}).rename(columns={"label": label})
+    unlabelled = FRAME.drop(columns="label").assign(**{} if target is None else {name: target})
+    config, _ = domains(tmp_path, frame, unlabelled)
+    assert (inputs(config), config.data.weight_column, config.data.label_column) == (INPUTS, name, label)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("weight", BODIES), ("wt", 0.5 + DAYS / 199), ("sample_weight", BODIES), ("birth_weight", BY_CLASS)],
+)
+def test_the_weight_of_a_body_stays_an_input(name, values, tmp_path):
+    config, _ = domains(tmp_path, FRAME.assign(**{name: values}))
+    assert (inputs(config), config.data.weight_column) == ({*INPUTS, name}, None)
+
+
+@pytest.mark.parametrize("name", ["patient", "Subject ID", "session", "store_id"])
+@pytest.mark.parametrize("form", ["{}", "P{:03}"])
+def test_groups_that_are_new_in_the_target_are_held_out_whole_and_are_no_input(name, form, tmp_path):
+    source, target = (FRAME.assign(**{name: [*map(form.format, DAYS // 10 + n)]}) for n in (0, 20))
+    config, found = domains(tmp_path, source.assign(heat=DAYS + 0.5), target)
+    assert (inputs(config), config.data.group_column) == (INPUTS, name)
+    heat = ArrayStore(tmp_path / "store").open(found.source.digest)[:, 0]
+    assert set(found.source.held_out[heat.argsort()].reshape(20, 10).sum(axis=1)) == {0, 10}
+
+
+def test_the_coarsest_groups_are_held_out_and_those_that_the_target_shares_are_inputs(tmp_path):
+    source = FRAME.assign(session=DAYS // 5, patient=DAYS // 20, site=DAYS % 4, visits=DAYS // 10)
+    target = source.assign(session=DAYS // 5 + 40, patient=DAYS // 20 + 10, visits=DAYS // 10 + 20)
+    config, _ = domains(tmp_path, source, target)
+    assert (inputs(config), config.data.group_column) == ({*INPUTS, "site", "visits"}, "patient")
+
+
+def test_groups_that_cannot_be_held_out_are_only_left_out(tmp_path):
+    config, _ = domains(tmp_path, FRAME.assign(patient=DAYS % 2), FRAME.assign(patient=2))
+    assert (inputs(config), config.data.group_column) == (INPUTS, None)
+
+
+def test_several_columns_of_flags_for_labels_are_refused_by_name(tmp_path):
+    rows = FRAME.drop(columns="label")
+    with pytest.raises(InputError, match=r"'bent', 'rusty' all labels.*multi-label"):
+        domains(tmp_path, rows.assign(rusty=DAYS % 2, bent=DAYS // 100), rows)
+
+
 def test_a_counter_in_a_frame_is_no_input_either(tmp_path):
     config = replace(domains(tmp_path, FRAME)[0], model=ModelConfig("mlp", (1,)))
     frame = FRAME.sort_values("label", ignore_index=True)

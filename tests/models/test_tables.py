@@ -68,7 +68,7 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
     ("text", "message"),
     [
         ("a,label\n1,x\n2,y\n3o,x\n", r"row 4, column 'a': '3o' is not a finite number"),
-        ("a,A,label\n1,1,x\n", "two columns named"),
+        ("heat,Heat,label\n1,1,x\n", "two columns named"),
         ("a,b\n1,x\n", "data.label_column"),
         ("label,a,b\nx,1,2\ny,3\n", "line 3: it has 2 cells"),
         ('a,label\n1,"x\n2,y\n', "unexpected end"),

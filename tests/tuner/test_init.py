@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 from shiftune import InputError, doctor, init
 from shiftune.engine.identity import identity_of, new_manifest
@@ -174,3 +175,26 @@ def test_a_search_from_before_backbones_were_checked_keeps_its_pixels(images, ti
         with closing(Study(lock, new.space)) as study:
             study.set_manifest(new_manifest(identity))
         assert earlier_search(lock).predates_checks == expected
+
+
+def test_weights_and_groups_are_written_into_the_spec_or_offered(tmp_path):
+    old, new = tmp_path / "old.csv", tmp_path / "new.csv"
+    frame = readings(120, 0).assign(patient=np.arange(120) // 10, trust=np.arange(120) % 7 / 2 + 1)
+    frame.to_csv(old, index=False)
+    frame.assign(patient=frame["patient"] + 12).drop(columns=["label", "trust"]).to_csv(new, index=False)
+    config = plan_of(init(old, new, weight_column="trust"), tmp_path).template
+    assert (config.data.weight_column, config.data.group_column) == ("trust", "patient")
+    assert [column.name for column in config.model.columns] == ["heat", "line", "load", "Speed rpm"]
+    text = init(old, old)
+    assert "add `group_column: patient`" in text and yaml.safe_load(text)["data"].get("group_column") is None
+
+
+def test_a_spec_is_written_again_unless_it_was_edited(tmp_path):
+    table = tmp_path / "old.csv"
+    readings(60, 0).to_csv(table, index=False)
+    spec = tmp_path / "spec.yaml"
+    assert init(table, table, output=spec) == init(table, table, output=spec) == spec.read_text()
+    spec.write_text("name: mine")
+    with pytest.raises(InputError, match="may hold your edits"):
+        init(table, table, output=spec)
+    assert spec.read_text() == "name: mine"

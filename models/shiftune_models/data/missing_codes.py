@@ -112,9 +112,10 @@ def find_codes(values: Array) -> MissingCodes:
     # A suspect that turns out to be a measurement widens the range for those beyond it.
     for index in sorted(np.flatnonzero(~is_real), key=lambda index: abs(distinct[index] - low)):
         is_real[index] = not _stands_apart(distinct[index], counts[index], distinct[is_real], counts[is_real])
-    real = distinct[is_real]
+    real, real_counts = distinct[is_real], counts[is_real]
     found = distinct[((distinct < real[0]) | (distinct > real[-1])) & (counts >= _FEWEST_REPEATS)]
-    return MissingCodes(tuple(found.tolist()), (-_bound(-real[::-1]), _bound(real)))
+    bounds = -_bound(-real[::-1], real_counts[::-1]), _bound(real, real_counts)
+    return MissingCodes(tuple(found.tolist()), bounds)
 
 
 def widened(codes: MissingCodes, other: MissingCodes) -> MissingCodes:
@@ -155,7 +156,7 @@ def _stands_apart(value: float, count: int, real: Array, counts: Array) -> bool:
     is_usual = _single(np.array(value)) in _USUAL
     if is_negative:  # mirrored, so that a code always lies above
         value, real, counts = -value, -real[::-1], counts[::-1]
-    if is_usual and value > _bound(real):
+    if is_usual and value > _bound(real, counts):
         return True
     if count < _FEWEST_REPEATS or len(real) < _FEWEST_VALUES or value < real[-1]:
         return False
@@ -168,15 +169,16 @@ def _stands_apart(value: float, count: int, real: Array, counts: Array) -> bool:
         return bool(is_isolated and gap > real[-1] - middle)
     if value < _NEAREST_BOUND and real[-1] > 0:  # among small changes of either sign, -1 is a total loss
         return False
-    return bool(value > _reach(real))
+    return bool(value > _reach(real, counts))
 
 
-def _reach(real: Array) -> float:
+def _reach(real: Array, counts: Array) -> float:
     """Return how high measurements like these may plausibly go."""
     top = float(real[-1])
     quarter, middle = map(float, np.quantile(real, [0.75, 0.5]))
     growth = 1.5
-    if len(real) < _FEWEST_VALUES or (real[0] >= 0 and _are_prices(real)):
+    is_sparse = real[0] == 0 and 2 * counts[0] > counts.sum()  # so its few amounts say little of the tail
+    if len(real) < _FEWEST_VALUES or is_sparse or (real[0] >= 0 and _are_prices(real)):
         growth = 10.0
     elif real[0] >= 0:  # amounts with a long tail grow by factors
         growth = float(np.clip(min(top / quarter, 10) ** 3, growth, 5 if len(real) >= _TAIL_VALUES else 10))
@@ -189,11 +191,11 @@ def _are_prices(real: Array) -> bool:
     return 2 * sum(f"{value:.10g}".endswith("9") for value in highest) > len(highest) >= _FEWEST_VALUES
 
 
-def _bound(real: Array) -> float:
+def _bound(real: Array, counts: Array) -> float:
     """Return the value above which a usual code is a gap even if it occurs once."""
     top = float(real[-1])
     if top > 0:  # 99 is so common a number that it has to lie further out
-        bound = max(_reach(real), _NEAREST_BOUND, min(10 * top, 500))
+        bound = max(_reach(real, counts), _NEAREST_BOUND, min(10 * top, 500))
         return min(float(f"{bound:.3g}"), _LARGEST)
     middle = float(np.median(real))
     is_far_from_zero = (

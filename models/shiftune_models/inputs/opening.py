@@ -16,11 +16,12 @@ from shiftune_models.data.unlabelled import fit_label_codes, labelled_only, with
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.base import Container, SpecKeys, with_keys
+from shiftune_models.inputs.sheet_files import holds_table, read_table, table_pages, with_headers
 from shiftune_models.io.array_files import open_arrays
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
-from shiftune_models.io.sheets import Known, is_sheet, read_pages, read_sheet
+from shiftune_models.io.sheets import Known
 from shiftune_models.io.spellings import GAPS, bare, plain
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import Task, TypedLabels
@@ -50,7 +51,7 @@ def _container(place: PathLike, role: str, data: DataConfig) -> Container:
     path = _locate(place, role)
     if (path / "x.npy").is_file() or (path.is_file() and path.suffix.lower() in (".npz", ".npy")):
         return open_arrays(path)
-    return read_sheet(path, data.sheet) if is_sheet(path) else path
+    return read_table(path, data) if holds_table(path, data) else path
 
 
 def _claim(found: Container, role: str, data: DataConfig) -> Samples:
@@ -111,8 +112,10 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
 
 def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
     """To predict, in one pass. A long sheet is not held whole."""
-    if (kind := kind_of(model)).reads_pages and is_sheet(path := _locate(place, "input")):
-        sheets = read_pages(path, data.sheet, known=_known(model))
+    kind = kind_of(model)
+    path = _locate(place, "input") if kind.reads_pages else None
+    if path and holds_table(path, data):
+        sheets = table_pages(path, data, _known(model))
         pages: Iterable[Samples] = filter(None, (kind.read(x, data) for x in sheets))
     else:
         pages = [samples := open_samples(place, "input", data)]
@@ -139,6 +142,7 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
     places = {role: each_place(own) for role, own in data.places().items()}
     places |= {"source": [place for place, _ in data.weighted_sources()]} if data.source else {}
     found = {role: [_container(x, role, data) for x in own] for role, own in places.items()}
+    found, data = with_headers(found, data)
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
     is_open = not (model and KINDS[opened[leading].kind].owns(model))

@@ -16,7 +16,14 @@ from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.spellings import NUMBER, TRUTHS, name_finder, plain, usual_spellings
+from shiftune_models.io.spellings import (
+    NUMBER,
+    TRUTHS,
+    has_prefixed_unit,
+    name_finder,
+    plain,
+    usual_spellings,
+)
 
 MOST_CATEGORIES, MAX_WIDTH, _MOST_LEVELS = 100, 10_000, 20
 _NEARLY_A_NUMBER = r"[-+(<>≤≥=~ $€£]*[.,]?[0-9][0-9.,' ]*[ $€£%)-]*"
@@ -40,7 +47,7 @@ def read_typed_numbers(sheet: Sheet, column: Column, decimal: str) -> tuple[Arra
     is_slip = not column.unit and not is_known_unit(unit) and 2 * (found.units == unit).sum() < len(cells)
     sheet.refuse(cells, found.is_other | np.isinf(found.values), f"is not a finite number. {cure}")
     if unit:
-        is_odd = (found.units != "") & ((found.units != unit) | is_slip)
+        is_odd = found.units != "" if is_slip else found.are_not_in(unit)
         sheet.refuse(
             cells, is_odd, f"is not {'a number' if is_slip else f'in {unit}, like the others'}. {cure}"
         )
@@ -138,7 +145,7 @@ def fit_columns(
         }
     earlier = {column.name: column.missing for column in like}
     columns, codes = list[Column](), dict[str, Array]()
-    for name in sorted(kinds, key=plain):
+    for name in sorted(kinds, key=lambda name: (plain(name), name)):
         if kinds[name]:
             column, codes[name] = _fit_number(name, sheets, targets, data, earlier.get(name, MissingCodes()))
         else:
@@ -190,7 +197,12 @@ def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:
         )
     names = [x for x in usual_spellings(text.value_counts().to_dict()) if len(x) <= _LONGEST_CATEGORY]
     categories = tuple(sorted(names[:MOST_CATEGORIES], key=lambda name: (plain(name), name)))
-    return Column(name, categories=categories or ("",), is_sparse=bool((text == "").mean() > 0.5))
+    return Column(
+        name,
+        categories=categories or ("",),
+        is_sparse=bool((text == "").mean() > 0.5),
+        heeds_prefixes=has_prefixed_unit(categories),
+    )
 
 
 def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
@@ -216,5 +228,5 @@ def fill_gaps(scaled: Array, column: Column) -> list[Array]:
 def category_indices(sheet: Sheet, column: Column) -> Array:
     """-1 for a category that was rare or unseen, which then sets no flag."""
     codes, found = as_text(sheet.column(column.name)).factorize()
-    indices = map(name_finder(column.categories or ()), found)
+    indices = map(name_finder(column.categories or (), heeds_prefixes=column.heeds_prefixes), found)
     return np.array([-1 if index is None else index for index in indices])[codes]

@@ -93,7 +93,7 @@ def required_columns(opened: Opened, data: DataConfig, model: ModelConfig) -> tu
 
 class Tables(Vectors):
     name = "tables"
-    formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet table"
+    formats = "a .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table"
     reads_pages = True
 
     def owns(self, model: ModelConfig) -> bool:

@@ -81,7 +81,7 @@ def _flags(nodes: Nodes, cells: str, column: Column) -> list[str]:
     }
     typed |= {form for x in typed for form in (x.lower(), x.upper(), x.title(), x.capitalize())}
     typed |= {form for x in typed for form in (f" {x}", f"{x} ", f" {x} ", unicodedata.normalize("NFD", x))}
-    find = name_finder(categories)
+    find = name_finder(categories, heeds_prefixes=column.heeds_prefixes)
     known = {text: index for text in sorted(typed) if (index := find(text.strip())) is not None}
     table: dict[str, Any] = {"keys_strings": list(known), "values_int64s": list(known.values())}
     indices = nodes.add("LabelEncoder", cells, domain="ai.onnx.ml", **table)

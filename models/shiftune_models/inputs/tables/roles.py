@@ -24,6 +24,7 @@ from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import bare
 from shiftune_models.io.times import holds_clock_times, holds_dates, is_named_like_a_time
+from shiftune_models.io.unbuilt import MULTI_LABEL
 
 logger = logging.getLogger(__name__)
 
@@ -160,9 +161,12 @@ def _label(source: Sheet, lacking: list[str]) -> str:
     for candidates in (*guesses, [] if any(named) or few else amounts):
         if len(found := [name for name in candidates if name]) == 1:
             return found[0]
+    flags = pd.DataFrame({name: parse_numbers(source.cells[name]).values for name in sorted(few)})
+    flags = flags.loc[:, flags.isin((0, 1)).all()]
+    several = f" Are {listed(list(flags))} all labels? {MULTI_LABEL}" if flags.sum(axis=1).max() > 1 else ""
     raise InputError(
         f"Cannot tell which column of {source.path} holds the labels. Name it as data.label_column, or with "
-        f"--label-column. The columns are {listed(list(source.cells), 30)}."
+        f"--label-column. The columns are {listed(list(source.cells), 30)}.{several}"
     )
 
 

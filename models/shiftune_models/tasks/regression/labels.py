@@ -32,7 +32,7 @@ def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
         and 2 * (found.units == found.unit).sum() < len(found.units)
     )
     unit = unit or found.unit
-    is_odd = (found.units != "") & ((found.units != unit) | is_slip)
+    is_odd = found.units != "" if is_slip else found.are_not_in(unit)
     if len(wrong := np.flatnonzero(~np.isfinite(found.values) | is_odd)):
         first = int(wrong[0])
         where = f", row {typed.rows[first]}" if typed.rows else f", sample {first}" * (len(is_odd) > 1)
