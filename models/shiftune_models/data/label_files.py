@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.data.unlabelled import coded_labels
 from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.sheets import read_sheet
 from shiftune_models.io.spellings import name_finder
-from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.base import Task, TypedLabels
 
 logger = logging.getLogger(__name__)
 
 MAX_LABEL_BYTES = 50_000_000
+_PLAIN = DataConfig()
 
 
-def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> dict[int, Any]:
+def read_labels(
+    path: Path, ids: Sequence[str], task: Task, is_whole: bool, data: DataConfig = _PLAIN
+) -> dict[int, Any]:
     """Each labelled sample's label, by its index. `is_whole` says that `ids` are all of the target's."""
     if not path.is_file():
         raise InputError(f"There is no label file at {path}. Check the path.")
@@ -24,6 +29,8 @@ def read_labels(path: Path, ids: Sequence[str], task: Task, is_whole: bool) -> d
         raise InputError(f"{path} is larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file.")
     sheet, find = read_sheet(path, names=("id", "label")), name_finder(tuple(ids))
     names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
+    given = TypedLabels(typed.tolist(), path, "cells", [sheet.decimal or "."] * len(typed))
+    typed = typed.mask(coded_labels(given, data, task.strata), "")
     labels, outside = dict[int, Any](), []
     for number, text in typed[typed != ""].items():
         name, where = names[number], f"{path}, row {number}"

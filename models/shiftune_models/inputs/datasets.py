@@ -1,14 +1,72 @@
-"""The class names of a torch data set, however it is wrapped or relabelled."""
+"""The items of a torch data set, and its class names, however it is wrapped or relabelled."""
 
+import hashlib
 import operator
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import ConcatDataset, Dataset, Subset
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from shiftune_models.arrays import Array
+from shiftune_models.errors import InputError
+
+_PROBES, _MOST_PROBES = 32, 1000
+
+
+def each_item(dataset: Any, role: str) -> Iterator[Any]:
+    """Yield a data set's items. Each is stored once, so random transforms are refused, except to predict."""
+    may_vary = role != "input" and not isinstance(dataset, list | tuple)
+    if not isinstance(dataset, IterableDataset):
+        if may_vary and _has_random_items(dataset):
+            raise _random_transforms(role)
+        yield from (dataset[index] for index in range(len(dataset)))
+        return
+    digests = set[bytes]()
+    for item in dataset:
+        digests.add(_digest(item))
+        yield item
+    # A stream may come in another order each time, but it must give the same items.
+    if may_vary and any(_digest(item) not in digests for item in islice(dataset, _MOST_PROBES)):
+        raise _random_transforms(role)
+
+
+def _random_transforms(role: str) -> InputError:
+    return InputError(
+        f"The {role} data has random transforms: it gives different values each time an item is read. "
+        "shiftune reads each item once, which would freeze one draw of them. Remove the random transforms, "
+        "such as RandomCrop. The search tries augmentations of its own."
+    )
+
+
+def _has_random_items(dataset: Any) -> bool:
+    """Read items twice. A transform may apply rarely, so more are read while random numbers are drawn."""
+    state, count = _random_state(), len(dataset)
+    indices = np.random.default_rng(0).permutation(count)
+    for probe, index in enumerate(np.resize(indices, _MOST_PROBES if count else 0).tolist()):
+        if probe == _PROBES and _random_state() == state:
+            break
+        if _digest(dataset[index]) != _digest(dataset[index]):
+            return True
+    return False
+
+
+def _random_state() -> bytes:
+    return _digest([torch.get_rng_state(), np.random.get_state(), random.getstate()[1]])
+
+
+def _digest(item: Any) -> bytes:
+    if isinstance(item, Mapping):
+        item = list(item.values())
+    if isinstance(item, list | tuple):
+        return hashlib.sha256(b"".join(map(_digest, item))).digest()
+    values = item.detach().cpu().numpy() if isinstance(item, torch.Tensor) else np.asarray(item)
+    return hashlib.sha256(b"" if values.dtype == object else values.tobytes()).digest()
 
 
 @dataclass(frozen=True)

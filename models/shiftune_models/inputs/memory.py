@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,15 @@ import torch
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, DataConfig, Places
 from shiftune_models.data.rows import ROW_COLUMN
+from shiftune_models.data.store import write_array
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs import KINDS, kind_of
-from shiftune_models.inputs.datasets import named_labels
+from shiftune_models.inputs.datasets import each_item, named_labels
+from shiftune_models.io.array_files import WEIGHTS
 from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.io.files import staged
 from shiftune_models.io.sheets import frame_sheet
+from shiftune_models.io.unbuilt import refuse_unbuilt_label, refuse_unbuilt_labels
 
 MANIFEST = "images.csv"
 
@@ -51,8 +56,7 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
             given, keys = data, config.data if config else DataConfig()
             for kind in [kind_of(config.model)] if config else KINDS.values():
                 given = kind.from_memory(given, keys)
-            with_labels = role not in ("target", "input")
-            name = _write(given, scratch, with_labels, keys.label_column or "label")
+            name = _write(given, scratch, role, keys.label_column or "label")
         except (TypeError, ValueError, IndexError, KeyError) as error:
             raise InputError(
                 f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
@@ -64,13 +68,19 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
                 digest.update(hashlib.file_digest(stream, "sha256").digest())
         kept = folder / f"{role}-{digest.hexdigest()[:16]}"
         if not kept.exists():
-            scratch.rename(kept)
+            with staged(kept) as place:
+                scratch.rename(place)
     return kept / name
 
 
-def _write(data: Any, folder: Path, with_labels: bool, label_column: str) -> str:
+def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
     """Returns the name to open within the folder."""
-    x, y = data if isinstance(data, tuple) else (data, None)
+    x, y, *weights = data if isinstance(data, tuple) else (data, None)
+    if weights and (len(weights) > 1 or not isinstance(x, np.ndarray | torch.Tensor)):
+        raise TypeError("only an array may come with weights, as (x, y, weights)")
+    with_labels = role not in ("target", "input")
+    if with_labels and y is not None:
+        refuse_unbuilt_labels(y, f"The {role} data")
     if isinstance(x, pd.DataFrame):
         frame = x.assign(**{label_column: _array(y)}) if with_labels and y is not None else x
         cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()
@@ -78,7 +88,7 @@ def _write(data: Any, folder: Path, with_labels: bool, label_column: str) -> str
         cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
         return "table.parquet"
     if not isinstance(x, np.ndarray | torch.Tensor):
-        x, paired = _items(x, folder, with_labels)
+        x, paired = _items(x, folder, role, with_labels)
         y = paired if y is None else y
     labels = _array(y) if with_labels and y is not None else None
     if labels is not None and labels.dtype == object:
@@ -89,18 +99,21 @@ def _write(data: Any, folder: Path, with_labels: bool, label_column: str) -> str
             rows = zip(x, range(len(x)), names, strict=True)
             csv.writer(stream).writerows([("path", ROW_COLUMN, "label"), *rows])
         return MANIFEST
-    np.save(folder / "x.npy", _array(x), allow_pickle=False)
+    write_array(folder / "x.npy", _array(x))
     if labels is not None:
-        np.save(folder / "y.npy", labels.astype(str) if labels.dtype == object else labels)
+        write_array(folder / "y.npy", labels.astype(str) if labels.dtype == object else labels)
+    if with_labels and weights:
+        write_array(folder / f"{WEIGHTS}.npy", _array(weights[0]))
     return ""
 
 
-def _items(dataset: Any, folder: Path, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
+def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
     """A sample that no array can hold becomes a file, and its name takes its place."""
-    streams = isinstance(dataset, torch.utils.data.IterableDataset)
     samples, labels = list[Any](), list[Any]()
-    for item in dataset if streams else (dataset[index] for index in range(len(dataset))):
+    for item in each_item(dataset, role):
         sample, *rest = item if isinstance(item, tuple) else (item,)
+        for label in [sample] if isinstance(sample, Mapping) else rest[:with_labels]:
+            refuse_unbuilt_label(label, f"The {role} data")
         if isinstance(sample, str | os.PathLike):
             raise TypeError("paths go in a list file")
         files = (kind.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())

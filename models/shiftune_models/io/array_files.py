@@ -5,20 +5,37 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, first_words
+from shiftune_models.io.unbuilt import refuse_unbuilt_labels
 
 MAX_ARCHIVED_BYTES = 16 * 10**9
+WEIGHTS = "sample_weight"
 
 
 def open_arrays(path: Path) -> "ArrayFile":
     """An .npz, a lone .npy of samples, or a folder with x.npy and y.npy."""
     if path.is_dir():
-        return ArrayFile(path, {file.stem: file for file in path.glob("[xy].npy")})
+        return ArrayFile(path, {x.stem: x for x in path.glob("*.npy") if x.stem in ("x", "y", WEIGHTS)})
     return ArrayFile(path, {"x": path} if path.suffix.lower() == ".npy" else None)
+
+
+def _check_header(stream: IO[bytes], size: int, where: str) -> None:
+    """Refuse an array that is larger than the `size` bytes that store it, before memory is set aside."""
+    form = np.lib.format
+    read = form.read_array_header_1_0 if form.read_magic(stream) == (1, 0) else form.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    claimed, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    if claimed > held and not dtype.hasobject:
+        raise InputError(
+            f"The header of {where} claims the shape {shape} of {dtype}, which is {claimed:,} bytes "
+            f"({claimed / 2**30:,.1f} GiB), but it holds only {held:,} bytes. The file is cut short or "
+            f"damaged: save or copy it again. The limit for an .npz is {MAX_ARCHIVED_BYTES // 10**9} GB."
+        )
 
 
 class ArrayFile:
@@ -36,11 +53,8 @@ class ArrayFile:
         """And their form."""
         y = self._load("y", "the labels")
         count = len(self.x)
-        if y.ndim == 2 and y.shape[1] > 1:
-            raise InputError(
-                f"`y` in {self.path} has multiple labels a sample (shape {y.shape}), and shiftune takes one. "
-                "If they are one-hot, save y.argmax(1)."
-            )
+        if y.ndim > 1 and len(y) == count:
+            refuse_unbuilt_labels(y[:1], f"`y` in {self.path}, of shape {y.shape},")
         if y.shape not in ((count,), (count, 1)):
             raise InputError(
                 f"{self.path} has {count} samples, but `y` has shape {y.shape}. Give one label each."
@@ -53,11 +67,29 @@ class ArrayFile:
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
         return texts, "integers" if y.dtype.kind in "iu" else "names"
 
+    def weights(self) -> Array | None:
+        """Return how much each labelled sample counts, if the file has an array for that."""
+        if self._held is None:
+            with zipfile.ZipFile(self.path) as archive:
+                is_given = f"{WEIGHTS}.npy" in archive.namelist()
+        else:
+            is_given = WEIGHTS in self._held
+        if not is_given:
+            return None
+        weights = self._load(WEIGHTS, "the weights")
+        is_usable = weights.shape == (len(self.x),) and weights.dtype.kind in "buif"
+        if not is_usable or not (np.isfinite(weights) & (weights >= 0)).all():
+            raise InputError(f"`{WEIGHTS}` in {self.path} must hold a number of 0 or more for each sample.")
+        return weights.astype(np.float64)
+
     def _load(self, key: str, meaning: str) -> Array:
         try:
             if self._held is None:
                 return self._unpack(key, meaning)
-            if isinstance(found := self._held.get(key), Path):
+            found = self._held.get(key)
+            if isinstance(found, Path):
+                with found.open("rb") as stream:
+                    _check_header(stream, found.stat().st_size, f"{found}")
                 return np.asarray(np.lib.format.open_memmap(found, mode="r"))
         except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
@@ -73,13 +105,17 @@ class ArrayFile:
 
     def _unpack(self, key: str, meaning: str) -> Array:
         with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-            if any(member.file_size > MAX_ARCHIVED_BYTES for member in archive.zip.infolist()):  # type: ignore[union-attr]
+            members = {x.filename: x.file_size for x in archive.zip.infolist()}  # type: ignore[union-attr]
+            if any(size > MAX_ARCHIVED_BYTES for size in members.values()):
                 raise InputError(
                     f"{self.path} unpacks to over {MAX_ARCHIVED_BYTES // 10**9} GB, the limit for an .npz. "
                     "Give a folder with x.npy and y.npy, or a list of smaller files."
                 )
             for name in (key, key.upper()):
                 if name in archive:
+                    member = name if name in members else f"{name}.npy"
+                    with archive.zip.open(member) as unpacked:  # type: ignore[union-attr]
+                        _check_header(unpacked, members[member], f"`{name}` in {self.path}")
                     return np.asarray(archive[name])
             held = ", ".join(archive.files) or "nothing"
         raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")

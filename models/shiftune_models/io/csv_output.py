@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
 from shiftune_models.arrays import Array
+from shiftune_models.io.spellings import FORMULA_START
 
-FORMULA = r"'*[-=+@\t\r]"  # our readers take one apostrophe off again
+FORMULA = f"'*{FORMULA_START}"
 
 
 def defused(cell: str) -> str:
@@ -17,16 +18,37 @@ def defused(cell: str) -> str:
     return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
 
 
+def restored(cells: Sequence[str]) -> list[str]:
+    """Undo `defused` in a column. One that holds a bare formula was never defused, and stays as it is."""
+    originals = [re.sub(f"^'(?={FORMULA})", "", cell) for cell in cells]
+    is_defused = all(cell.startswith("'") or defused(cell) == cell for cell in cells)
+    return originals if is_defused else list(cells)
+
+
+def is_predictions(header: Sequence[str]) -> bool:
+    """Return whether `predict` writes this header."""
+    return list(header[:3]) == ["id", "label", "confidence"] or list(header) == ["id", "value", "low", "high"]
+
+
 def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
     csv.writer(stream, lineterminator="\n").writerows(map(defused, row) for row in rows)
 
 
 def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
     """The header first."""
-    cells = [[_typed(x) if isinstance(x, float) else x for x in own.tolist()] for own in columns.values()]
+    is_regression = columns.keys() == {"value", "low", "high"}
+    margins = (columns["high"] - columns["low"]).tolist() if is_regression else [0.0] * len(ids)
+    cells = [
+        [
+            _typed(x, margin) if isinstance(x, float) else x
+            for x, margin in zip(own.tolist(), margins, strict=True)
+        ]
+        for own in columns.values()
+    ]
     return [("id", *columns), *zip(ids, *cells, strict=True)]
 
 
-def _typed(number: float) -> str:
-    """Small ones keep their digits, and get no exponent."""
-    return f"{number:.{7 if not 0 < abs(number) < 0.01 else 6 - math.floor(math.log10(abs(number)))}f}"
+def _typed(number: float, margin: float) -> str:
+    """Return it without an exponent, and with the digits that a small number or a narrow interval needs."""
+    sizes = (size for size in (abs(number), 1000 * margin) if 0 < size < 0.01)
+    return f"{number:.{max((6 - math.floor(math.log10(size)) for size in sizes), default=7)}f}"

@@ -1,4 +1,4 @@
-"""The cells of a text file or a workbook, before any row is known for a header.
+"""The cells of a text file, before any row is known for a header.
 
 A grid is indexed by the rows that a spreadsheet shows. An empty cell is "", and one that a line lacks is NA.
 """
@@ -7,32 +7,27 @@ import csv
 import io
 import logging
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.io.csv_output import FORMULA
-from shiftune_models.io.spellings import plain
+from shiftune_models.errors import InputError
+from shiftune_models.io.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, bounded_lines, too_long, too_wide
+from shiftune_models.io.quoting import delimited_rows
+from shiftune_models.io.spaced import Spacing, find_spacing
 
 logger = logging.getLogger(__name__)
 
-MAX_COLUMNS, PAGE_ROWS, _FEWEST_ROWS = 4000, 20_000, 100
+PAGE_ROWS, _FEWEST_ROWS, _BLOCK = 20_000, 100, 2**16
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the likeliest first. Among more, short text is often misjudged
 _MOST_EVEN = 0.5  # of the lines of prose, that have a separator equally often
-_SNIFFED_LINES, _SNIFFED_CHARACTERS, _NO_SEPARATOR = 40, 4000, "\x1f"
-
-
-def too_wide(path: Path) -> InputError:
-    return InputError(f"{path} has over {MAX_COLUMNS:,} columns, the limit. Delete some, or save an .npz.")
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 40, 4000
+_SEPARATORS, _NO_SEPARATOR = ",;\t|", "\x1f"
 
 
 def _open(path: Path) -> io.BufferedReader:
@@ -43,8 +38,16 @@ def open_text(path: Path) -> TextIO:
     """Whatever its encoding and compression."""
     from charset_normalizer import from_bytes
 
-    with _open(path) as stream:
-        telling = b"".join(islice((line for line in stream if not line.isascii()), 200))
+    telling = b""
+    with io.TextIOWrapper(_open(path), "latin-1", newline="") as stream:  # a character for each byte
+        while telling.isascii():
+            block, rest = stream.read(_BLOCK), stream.readline(4 * MAX_ROW_CHARACTERS)
+            if len(rest) == 4 * MAX_ROW_CHARACTERS:
+                raise too_long(path)
+            if not block:
+                break
+            telling = (block + rest).encode("latin-1")
+    telling = b"" if telling.isascii() else telling
     telling += b" " * (len(telling) % 2)  # a line of UTF-16 ends within a character
     fitting = [match.encoding for match in from_bytes(telling, cp_isolation=_ENCODINGS, threshold=1)]
     if not fitting:
@@ -56,31 +59,75 @@ def open_text(path: Path) -> TextIO:
 
 
 def text_grids(path: Path) -> Iterator[pd.DataFrame]:
-    """Some thousands of lines at a time, without the blank ones. `attrs` holds the separator."""
+    """Yield some thousands of lines at a time, without the blank ones. `attrs` holds the separator."""
+    with open_text(path) as stream:
+        lines = bounded_lines(stream, path)
+        head = list(islice(lines, _SNIFFED_LINES))
+        shown = _shown(head)
+        found = _find_separator(shown)
+        if isinstance(found, Spacing):
+            separator, fewest = " ", 2
+            table: Iterator[list[str]] = map(found.cells, chain(head, lines))
+        else:
+            separator, table = found, delimited_rows(path, chain(head, lines), found)
+            # In a lone column, "" is an empty cell, and no blank line.
+            fewest = 1 if all(len(row) == 1 for row in csv.reader(shown, delimiter=found) if row) else 2
+        rows = _filled_rows(path, table, fewest)
+        page = dict(islice(rows, PAGE_ROWS))
+        following = dict(islice(rows, PAGE_ROWS))
+        while len(following) > _FEWEST_ROWS:
+            yield _grid(page, separator)
+            page, following = following, dict(islice(rows, PAGE_ROWS))
+        yield _grid(page | following, separator)  # a footnote is known by the rows above it
+
+
+def _filled_rows(path: Path, table: Iterator[list[str]], fewest: int) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(table, 1):
+        if len(row) > MAX_COLUMNS + 1:
+            raise too_wide(path)
+        if len(row) >= fewest or "".join(row).strip():
+            yield number, row
+
+
+def first_rows(path: Path) -> tuple[list[list[str]], str]:
+    """Return the cells of the first lines, however they are quoted, and their separator."""
+    with open_text(path) as stream:
+        shown = _shown(list(islice(bounded_lines(stream, path), _SNIFFED_LINES)))
+    found = _find_separator(shown)
+    if isinstance(found, Spacing):
+        return [*map(found.cells, shown)], " "
+    return [next(csv.reader([line], delimiter=found, skipinitialspace=True)) for line in shown], found
+
+
+def _shown(lines: Sequence[str]) -> list[str]:
+    csv.field_size_limit(2**31 - 1)
+    return [line.rstrip("\r\n").replace("\0", "") + "\n" for line in lines if line.strip()]
+
+
+def _find_separator(lines: Sequence[str]) -> str | Spacing:
+    # Between spaces, a comma can only be a decimal mark or be within quotes.
+    unquoted = re.sub(r'(?<!\S)"[^"\n]*"(?!\S)|(?<!\S)-?\d+,\d+(?!\S)|(?m:^#.*)', "", "".join(lines))
+    usual = [mark for mark in _SEPARATORS if 2 * sum(mark in x for x in unquoted.split("\n")) >= len(lines)]
+    is_padded = usual == ["\t"] and len({line.count("\t") for line in lines}) > 1
+    if is_padded and len({len(line.split()) for line in lines}) > 1:
+        is_padded = False
+    spacing = find_spacing(lines) if is_padded or not usual else None
+    if spacing:
+        return spacing
+    even = [mark for mark in _SEPARATORS if _is_even(lines, mark)]
+    if len(even) == 1 or "\t" in even:  # lone quotes would mislead the sniffer
+        return "\t" if "\t" in even else even[0]
     import clevercsv
 
-    csv.field_size_limit(2**31 - 1)
-    with open_text(path) as stream:
-        head = list(islice(stream, _SNIFFED_LINES))
-        shown = [line.rstrip("\r\n").replace("\0", "") + "\n" for line in head if line.strip()]
-        count = max(_SNIFFED_CHARACTERS // max(map(len, shown), default=1), 4)
-        dialect = clevercsv.Sniffer().sniff("".join(shown[:count])[: 10 * _SNIFFED_CHARACTERS], ",;\t|")
-        separator = (dialect and dialect.delimiter) or ","
-        if _is_one_column(shown, separator):
-            separator = _NO_SEPARATOR
-        # Not pandas' reader, which pads a short row as though its last cells were empty.
-        table = csv.reader(chain(head, stream), delimiter=separator, skipinitialspace=True, strict=True)
-        # In a lone column, "" is an empty cell, and no blank line.
-        fewest = 1 if all(len(row) == 1 for row in csv.reader(shown, delimiter=separator) if row) else 2
-        rows = ((n, row) for n, row in enumerate(table, 1) if len(row) >= fewest or "".join(row).strip())
-        try:
-            page = dict(islice(rows, PAGE_ROWS))
-            while len(following := dict(islice(rows, PAGE_ROWS))) > _FEWEST_ROWS:
-                yield _grid(path, page, separator)
-                page = following
-            yield _grid(path, page | following, separator)  # a row of totals is known by the rows above it
-        except csv.Error as error:
-            raise InputError(f"{path}, line {table.line_num}: {error}. Close every quote.") from None
+    count = max(_SNIFFED_CHARACTERS // max(map(len, lines), default=1), 4)
+    dialect = clevercsv.Sniffer().sniff("".join(lines[:count])[: 10 * _SNIFFED_CHARACTERS], _SEPARATORS)
+    separator = (dialect and dialect.delimiter) or ","
+    return _NO_SEPARATOR if _is_one_column(lines, separator) else separator
+
+
+def _is_even(lines: Sequence[str], mark: str) -> bool:
+    counts = {line.count(mark) for line in lines}
+    return len(lines) > 2 and len(counts) == 1 and 0 not in counts
 
 
 def _is_one_column(lines: Sequence[str], separator: str) -> bool:
@@ -100,65 +147,11 @@ def _is_one_column(lines: Sequence[str], separator: str) -> bool:
     )
 
 
-def _grid(path: Path, rows: Mapping[int, list[str]], separator: str) -> pd.DataFrame:
-    if (width := max(map(len, rows.values()), default=0)) > MAX_COLUMNS + 1:
-        raise too_wide(path)
+def _grid(rows: Mapping[int, list[str]], separator: str) -> pd.DataFrame:
+    width = max(map(len, rows.values()), default=0)
     cells = pa.array([*chain.from_iterable(zip_longest(*rows.values()))], pa.large_string())
     cells = compute.utf8_trim_whitespace(compute.utf8_rtrim(cells, "\0"))
-    if compute.any(compute.starts_with(cells, "'")).as_py():
-        cells = compute.replace_substring_regex(cells, f"^'({FORMULA})", r"\1")
     columns = {n: pd.arrays.ArrowStringArray(cells.slice(n * len(rows), len(rows))) for n in range(width)}
     grid = pd.DataFrame(columns, list(rows), copy=False)
     grid.attrs["separator"] = separator
     return grid
-
-
-def workbook_grid(path: Path, name: str | None) -> pd.DataFrame:
-    """What Excel shows of the named sheet, or else of the first visible one that holds a table."""
-    import openpyxl
-
-    with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it leaves out
-        book = openpyxl.load_workbook(path, data_only=True)
-        page = _choose_sheet(path, book.worksheets, name)
-        with closing(openpyxl.load_workbook(path, read_only=True)) as typed:
-            typed[page.title].reset_dimensions()
-            formulas = [
-                page[x.coordinate] for row in typed[page.title].rows for x in row if x.data_type == "f"
-            ]
-    # A program that writes formulas leaves no value, or else 0 and a request to calculate.
-    blank = [x for x in formulas if x.value is None and x.data_type == "n"]
-    if blank or (formulas and not any(x.value for x in formulas) and _asks_to_calculate(path)):
-        raise InputError(
-            f"{path}, cell {(blank or formulas)[0].coordinate}: its formula has never been calculated. "
-            "Open the workbook in Excel or LibreOffice, and save it."
-        )
-    grid = pd.DataFrame([[*map(_shown, row)] for row in page.rows], dtype=object)
-    for merged in page.merged_cells.ranges:
-        top, left = merged.min_row - 1, merged.min_col - 1
-        grid.iloc[top : merged.max_row, left : merged.max_col] = grid.iat[top, left]
-    return grid.set_axis(grid.index + 1)
-
-
-def _choose_sheet(path: Path, pages: Sequence[Any], name: str | None) -> Any:
-    if named := [page for page in pages if name and plain(page.title) == plain(name)]:
-        return named[0]
-    visible = [x for x in pages if x.sheet_state == "visible" and x.max_row > 1] or pages[:1]
-    visible = [page for page in visible if page.max_column > 1] or visible  # a cover is one column of prose
-    if name and len(visible) > 1:
-        raise InputError(f"{path}: {unknown_name('data.sheet', name, (page.title for page in pages))}")
-    if len(visible) > 1:
-        logger.warning("%s is read from its sheet %r. For another, set data.sheet.", path, visible[0].title)
-    return visible[0]
-
-
-def _asks_to_calculate(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-
-
-def _shown(cell: Any) -> Any:
-    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):  # a code with leading zeros
-        return str(cell.value).zfill(len(cell.number_format))
-    if isinstance(cell.value, str):
-        return re.sub(f"^'(?={FORMULA})", "", cell.value)
-    return "" if cell.value is None else cell.value

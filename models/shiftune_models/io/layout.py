@@ -1,21 +1,21 @@
-"""Which of a table's rows is its header, and which are no samples: units, totals and footnotes."""
+"""Which of a table's rows is its header, if any, and which are its units and footnotes."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.io.cells import as_text, holds_lists, is_gap
-from shiftune_models.io.numbers import parse_numbers
-from shiftune_models.io.spellings import NUMBER, plain
+from shiftune_models.io.numbers import is_known_unit, parse_numbers
+from shiftune_models.io.spellings import GAPS, NUMBER, plain
 
-_HEAD, _FEWEST_ROWS, _FEWEST_TERMS, _FEWEST_NAMES = 60, 4, 3, 10
+_HEAD, _FEWEST_ROWS, _SENTENCE = 60, 10, 4
 _HEADER_WORDS = ("label", "class", "id", "path", "file", "filename")
-_TOTAL = r"(?:.* )?(?:sub-? ?)?totals?:?|totals? .*|(?:sum|summe|gesamt\w*|average|avg|mean):?"
+_NAMING_WORDS = (*_HEADER_WORDS, "text", "target", "name", "date", "time", "image", "review", "comment")
+_LIKE_A_UNIT = r"[(\[].*[)\]]|.*[/°%].*|\S{1,4}|(?i:float|int|double|real|num|cont).*"
 FILE_NAME = r".*\.[A-Za-z]\w{1,4}"
 
 
@@ -23,7 +23,7 @@ def _is_number(cells: pd.Series) -> Array:
     return ~np.isnan(parse_numbers(cells).values)
 
 
-def _is_measured(cells: pd.Series) -> bool:
+def is_measured(cells: pd.Series) -> bool:
     cells = cells.head(_HEAD)
     return holds_lists(cells) or bool(2 * _is_number(cells).sum() > (~is_gap(cells)).sum())
 
@@ -64,77 +64,110 @@ def _holds_names(number: int, rows: dict[int, list[str]]) -> bool:
     )
 
 
+def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
+    """Return whether a row of text names the columns beneath it, or is one more sample. None is a tie."""
+    rest = rest[(rest != first).any(axis=1)]  # joined files repeat their header
+    values = parse_numbers(first).values
+    numbers = values[~np.isnan(values)]
+    if len(numbers) > 1 and first[~np.isnan(values)].tolist() == [*map(str, range(len(numbers)))]:
+        return True  # as pandas names columns
+    if rest.empty:
+        return False if (first.str.split().map(len) > _SENTENCE).any() else None
+    votes, has_name = 0, False
+    for value, cell, (_, column) in zip(values, first, rest.items(), strict=True):
+        column = column[column != ""]
+        if cell.lower() in GAPS or is_gap(column).all():
+            continue
+        if not is_measured(column):
+            if plain(cell) in _NAMING_WORDS and cell not in column.array:
+                return True
+            vote = _is_like_texts(cell, column)
+            votes, has_name = votes + vote, has_name or vote < 0
+        elif np.isnan(value):
+            return True
+        else:
+            votes += 1 if _is_like_numbers(cell, value, column) else -1
+    steps = np.diff(numbers)
+    is_scale = len(steps) > 0 and steps[0] > 0 and np.allclose(steps, steps[0])  # years, or wavelengths
+    if is_scale and has_name:
+        return True
+    is_repeated = first[first != ""].duplicated().any()
+    return False if votes > 0 or (is_repeated and len(numbers)) else True if votes < 0 else None
+
+
+def _is_like_texts(cell: str, column: pd.Series) -> int:
+    """Return 1 if the cell is like the column's, -1 if it is unlike them, and 0 if nothing shows."""
+    if cell in column.array or (re.fullmatch(FILE_NAME, cell) and column.str.fullmatch(FILE_NAME).all()):
+        return 1
+    shapes = {re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", text)) for text in column}
+    if all("0" in shape for shape in shapes) and len(shapes) <= 2:  # dates and ids
+        return 1 if re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell)) in shapes else -1
+    if 2 * column.nunique() <= len(column):
+        return -1
+    is_prose = min(len(cell.split()), column.str.split().map(len).median()) >= _SENTENCE
+    return int(is_prose and not cell.endswith(("?", ":")) and len(cell.split()) > _SENTENCE)
+
+
+def _is_like_numbers(cell: str, value: float, column: pd.Series) -> bool:
+    values = parse_numbers(column).values
+    values = values[np.isfinite(values)]
+    if len(values) < _FEWEST_ROWS:
+        return not cell.isdecimal() or bool((values % 1 == 0).any())
+    if cell.isdecimal() and (values % 1 != 0).all():
+        return False
+    return bool(values.min() - np.ptp(values) <= value <= values.max() + np.ptp(values))
+
+
 def has_units_row(cells: pd.DataFrame, categories: Collection[str] = ()) -> bool:
-    """Whether the first row has words where the others have numbers, and nothing that they have."""
+    """Return whether the first row has units where the others have numbers, and nothing that they have."""
     first, rest = as_text(cells.iloc[0]) if len(cells) else None, cells.iloc[1:_HEAD]
     if first is None or len(rest) < 2 or first.str.fullmatch(NUMBER).any():
         return False
-    measured = [name for name in cells if _is_measured(rest[name])]
+    measured = [name for name in cells if is_measured(rest[name])]
     marks = first[measured]
     if marks.empty or _is_number(marks).any() or any(map(holds_lists, (rest[name] for name in measured))):
         return False
     others = first.drop(measured)
     others = others[~others.isin(("", "-"))]
-    is_sample = any((as_text(cells[name].iloc[1:]) == cell).any() for name, cell in others.items())
-    is_sample = is_sample or any(plain(cell) in categories for cell in others)
-    return not is_sample and bool(not is_gap(marks).all() or (others.empty and (marks == "-").any()))
+    words = marks[~is_gap(marks)]
+    if words.empty:
+        return bool(others.empty and (marks == "-").any())
+    for name, cell in others.items():
+        column = as_text(cells[name].iloc[1:])
+        if plain(cell) in categories or _is_like_texts(cell, column[column != ""].head(_HEAD)) > 0:
+            return False
+        if (column == cell).any():
+            return False
+    if words.str.match(r"[<>≤≥~]").any():  # a reading beyond what the instrument can measure
+        return False
+    # A sample may have a word such as `pending` in place of each number.
+    is_unit = words.str.fullmatch(_LIKE_A_UNIT) | words.map(is_known_unit).astype(bool)
+    return bool(is_unit.any() or words.nunique() > 1 or (others.empty and len(words) == 1))
 
 
 def footnote_rows(text: pd.DataFrame, categories: Collection[str] = ()) -> list[int]:
-    """Lines of prose at the end, in the first column alone, and unlike that column's other cells."""
+    """Return the lines of prose at the end that fill the first column alone, and are unlike its cells."""
     rest = text.iloc[:, 1:]
     if rest.empty or (rest.iloc[-1].fillna("") != "").any():
         return []
     is_short = rest.isna().all(axis=1)
     is_alone = is_short | ((rest.fillna("") == "").all(axis=1) & (rest.shape[1] > 1))
+    is_last = is_alone[::-1].astype(bool).cummin()[::-1]
     first = text.iloc[:, 0]
-    usual = first[~is_alone].head(_HEAD)
-    if usual.empty:
+    usual, last = first[~is_alone], first[is_last]
+    if usual.empty or last.empty:
         return []
-    most_words = 1 if _is_measured(usual) else usual.str.split().map(len).max() + 1
-    is_unlike = is_short | (first.str.split().map(len) > most_words) | first.str.contains(":")
-    is_note = first.str.contains(r"^[#`*]") | (first.str.contains(r"\D\s") & is_unlike)
-    is_file = first.str.fullmatch(FILE_NAME) & (usual.str.fullmatch(FILE_NAME).mean() > 0.5)
-    is_known = first.duplicated(keep=False) | first.map(plain).isin(categories)
-    return text.index[(is_alone & is_note & ~is_file & ~is_known)[::-1].astype(bool).cummin()[::-1]].tolist()
-
-
-def total_rows(cells: pd.DataFrame, categories: Collection[str] = ()) -> list[int]:
-    """The word alone is not enough, since `total` may be a category."""
-    if len(cells) < _FEWEST_ROWS or (cells.shape[1] == 1 and not _is_measured(cells.iloc[:, 0])):
-        return []
-    last = int(cells.index[-1])
-    found = {last} if all(_are_sums(cells, last)) and sum(_are_sums(cells, last)) > 1 else set()
-    texts = {name: as_text(x) for name, x in cells.items() if x.dtype.kind == "O" and not holds_lists(x)}
-    every = pd.concat([pd.Series(dtype="string"), *texts.values()], ignore_index=True)  # for one search
-    has_word = every.str.fullmatch(_TOTAL, case=False).to_numpy(bool).reshape(len(texts), len(cells))
-    for (name, text), own in zip(texts.items(), has_word, strict=True):
-        rows = cells.index[own]
-        if not 0 < 2 * own.sum() <= len(own) or text[rows].map(plain).isin(categories).any():
-            continue
-        rest = cells.drop(rows).head(10 * _HEAD)
-        is_foreign = _is_measured(rest[name]) or (len(rest) >= _FEWEST_NAMES and text.drop(rows).is_unique)
-        filled = [x for x in rest if x != name and not _is_measured(rest[x]) and is_gap(rest[x]).mean() < 0.1]
-        blanks = cells.loc[rows, filled].apply(is_gap).sum(axis=1).reindex(rows, fill_value=0)
-        are_blank = filled and (blanks == len(filled)).all()
-        for row in rows if is_foreign or are_blank else rows.intersection(cells.index[-3:]):
-            is_last, is_single = row in cells.index[-3:], (text == text[row]).sum() == 1
-            is_blank = are_blank or (is_last and is_single and filled and blanks[row] == len(filled))
-            is_apart = is_foreign and (
-                blanks[row] or (is_last and " " not in text[row].lower().removeprefix("grand "))
-            )
-            if is_blank or is_apart or (is_last and any(_are_sums(cells.drop(rows.drop(row)), row))):
-                found.add(int(row))
-    return sorted(found)
-
-
-def _are_sums(cells: pd.DataFrame, row: int) -> Iterator[bool]:
-    """For each of the row's numbers, whether it adds up its column. Among few, that happens by chance."""
-    own = cells.loc[row].map(lambda cell: cell if np.ndim(cell) == 0 else None).astype(object)
-    for name, value in zip(cells, np.nan_to_num(parse_numbers(own).values), strict=True):
-        if value:
-            terms = np.nan_to_num(parse_numbers(cells[name]).values)
-            is_telling = np.count_nonzero(terms) > _FEWEST_TERMS and (
-                len(terms) > _FEWEST_NAMES or value > 99
-            )
-            yield bool(is_telling and math.isclose(2 * value, terms.sum(), rel_tol=1e-4))
+    lengths = usual.str.split().map(len)
+    is_prose = lengths.median() >= _SENTENCE
+    most_words = 1 if is_measured(usual) else np.inf if is_prose else 2 * lengths.max() + 1
+    # A blank line or a missing separator sets a note apart, but a text may lack its separator too.
+    is_apart = pd.Series(np.diff(text.index, prepend=text.index[0]) > 1, text.index)[is_last].cummax()
+    is_long = (last.str.split().map(len) > most_words) & (~last.str.istitle() | (most_words == 1))
+    is_unlike = is_long | (is_short[is_last] & (is_apart | (not is_prose)))
+    if not usual.str.contains(":").any():
+        is_unlike |= last.str.contains(":") & (is_apart | (not is_prose))
+    is_marked = last.str.contains(r"^[#`*]") & ~last.str[:1].isin(usual.str[:1].unique())
+    is_note = is_marked | (last.str.contains(r"\D\s") & is_unlike)
+    is_file = last.str.fullmatch(FILE_NAME) & (usual.str.fullmatch(FILE_NAME).mean() > 0.5)
+    is_known = first.duplicated(keep=False)[is_last] | last.map(plain).isin(categories)
+    return last.index[(is_note & ~is_file & ~is_known)[::-1].astype(bool).cummin()[::-1]].tolist()

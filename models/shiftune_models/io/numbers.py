@@ -15,7 +15,7 @@ from pyarrow import compute
 
 from shiftune_models.arrays import Array
 from shiftune_models.io.cells import as_text
-from shiftune_models.io.spellings import GAPS, NUMBER, TRUTHS
+from shiftune_models.io.spellings import GAPS, NUMBER, PREFIXED_UNIT, TRUTHS
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF"
 # Only these may touch their number: 3o is a slip, 5k is not 5, and 4G is a name.
@@ -23,6 +23,7 @@ _UNIT = re.compile(
     rf"{_CURRENCY}|%|‰|°[CF]?|[kcmμn]?m[23]?|[kmμ]?g|[mμn]?s|m?[lL]|[kMm]?(?:V|Wh?|Hz)|mA|[khM]?Pa|m?bar|psi"
     r"|rpm|ppm|min|h|km/h|m/s|mph|lbs?|oz|ft|dB|[kKMGT]B"
 )
+_CASED_UNIT = re.compile(rf"{PREFIXED_UNIT}|[kKMGT][bB](?:ps|/s)")
 _CELL = re.compile(
     rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<before>{_CURRENCY}) ?(?P<late_sign>-?))?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?P<exponent>(?:[eE][-+]?[0-9]+)?)(?P<last_sign>-?)"
@@ -49,14 +50,25 @@ class Numbers:
         """The commonest, if any cell has one."""
         return next(iter(Counter(self.units[self.units != ""]).most_common(1)), ("",))[0]
 
+    def are_not_in(self, unit: str) -> Array:
+        """Return which cells have another unit. A stored model may hold its own in lower case."""
+        others = [own for own in set(self.units.tolist()) if own and unit not in (own, _folded(own))]
+        return np.isin(self.units, others)
+
 
 def is_known_unit(unit: str) -> bool:
     return bool(_UNIT.fullmatch(unit))
 
 
+def _folded(unit: str) -> str:
+    return unit if is_known_unit(unit) else unit.casefold().removesuffix("s")
+
+
 def _readings(text: str) -> tuple[float, float, str]:
     """With a decimal point, with a decimal comma, and its unit."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
+    if text.startswith(("'-", "'+")):  # an export keeps a spreadsheet from running it
+        text = text[1:]
     if truth := TRUTHS.get(text.lower()):
         return float(truth), float(truth), ""
     cell = _CELL.fullmatch(text)
@@ -72,7 +84,7 @@ def _readings(text: str) -> tuple[float, float, str]:
         for mark, pattern in _DIGITS.items()
     )
     unit = cell["before"] or cell["after"] or ""
-    return point, comma, unit if is_known_unit(unit) else unit.casefold().removesuffix("s")
+    return point, comma, unit if _CASED_UNIT.fullmatch(unit) else _folded(unit)
 
 
 def _table(texts: pd.Index) -> tuple[Array, Array, Array]:

@@ -1,33 +1,41 @@
-"""The one reader of tables: CSV, Excel, Parquet and JSON Lines. Cells stay as they were typed."""
+"""The one reader of tables: delimited text, Excel, Parquet and JSON Lines. Cells stay as they were typed."""
 
 import difflib
 import json
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.io.cells import as_text, holds_lists
-from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, open_text, text_grids, too_wide, workbook_grid
-from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, total_rows
+from shiftune_models.io.csv_output import is_predictions, restored
+from shiftune_models.io.grids import PAGE_ROWS, open_text, text_grids
+from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, is_header
+from shiftune_models.io.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, bounded_lines, too_long, too_wide
 from shiftune_models.io.numbers import decimal_mark
-from shiftune_models.io.spellings import bare, plain
+from shiftune_models.io.spellings import NUMBER, bare, differ_as_symbols, differ_in_prefix, plain
+from shiftune_models.io.totals import Page, total_rows
+from shiftune_models.io.workbooks import workbook_grid
 
 logger = logging.getLogger(__name__)
 
 _EXCEL, _PARQUET, _PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".bz2", ".zst")
 _GLANCED_CELLS = 3000
-_CSV, _JSON_LINES = (
+_CSV, _JSON_LINES, PLAIN_TEXT = (
     tuple(text + packed for text in own for packed in ("", *_PACKED))
-    for own in ((".csv", ".tsv"), (".jsonl", ".ndjson"))
+    for own in ((".csv", ".tsv", ".tab", ".dat", ".data"), (".jsonl", ".ndjson"), (".txt",))
 )
+_LARGE_CHUNK = 2**27  # bytes of one column of a Parquet file
 _SUFFIXES = (*_EXCEL, *_PARQUET, *_CSV, *_JSON_LINES)
 
 
@@ -37,13 +45,15 @@ class Sheet:
     cells: pd.DataFrame  # indexed by the row numbers that messages give
     positions: pd.Series | None = None  # by those: each one's place among the user's rows, from 0
     decimal: str | None = None  # the mark that its numbers show
+    has_header: bool | None = True  # None if its first row, which gives the names, could be a sample
 
     def find(self, name: str | None) -> str | None:
         """The column's name as this file spells it."""
         if name is None or name in self.cells:
             return name
         for key in (plain, bare):
-            if len(found := [own for own in self.cells if key(own) == key(name)]) == 1:
+            found = [own for own in self.cells if key(own) == key(name) and not differ_in_prefix(own, name)]
+            if len(found) == 1:
                 return found[0]
         return None
 
@@ -75,6 +85,7 @@ class Known:
 
     numbers: frozenset[str] | None = None  # the `bare` names of its columns of numbers
     categories: frozenset[str] = frozenset()  # `plain`
+    headers: tuple[tuple[str, ...], ...] = ()  # that a file without one may stand for, the fullest first
 
 
 _NOTHING = Known()
@@ -88,20 +99,25 @@ def read_pages(
     path: Path, sheet: str | None = None, names: Sequence[str] = (), known: Known = _NOTHING
 ) -> Iterator[Sheet]:
     """A file's rows, some thousands at a time. Given `names`, only those columns are read."""
-    suffix, count = path.suffix.lower(), 0
+    dropped: list[int] = []
+
+    def earlier() -> Iterator[Page]:
+        for page in islice(_pages(path, sheet, names, known), number):
+            yield Page(page.cells.drop(dropped, errors="ignore"), page.decimal or ".")
+
+    count, previous = 0, None
     try:
-        if path.is_dir() or suffix in _PARQUET:
-            pages = _frame_pages(path, _parquet_frames(path), known)
-        elif path.name.lower().endswith(_JSON_LINES):
-            pages = _frame_pages(path, _json_frames(path), known)
-        else:
-            grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
-            pages = _under_header(path, grids, names, known)
-        for page in pages:
-            cells = _without(
-                path, page.cells, [] if names else total_rows(page.cells, known.categories), "totals"
+        pages = chain(_pages(path, sheet, names, known), [None])
+        for number, (page, following) in enumerate(pairwise(pages)):  # noqa: B007  # `earlier` reads it
+            assert page is not None
+            own = Page(page.cells, page.decimal or ".")
+            totals = (
+                [] if names else total_rows(own, previous, None if following else earlier, known.categories)
             )
+            cells = _without(path, page.cells, totals, "totals")
+            dropped += totals
             count += len(cells)
+            previous = own
             if len(cells):
                 yield replace(page, cells=cells)
     except InputError:
@@ -112,10 +128,24 @@ def read_pages(
         raise InputError(f"{path} has no rows. Give a header, and a row for each sample.")
 
 
-def read_sheet(path: Path, sheet: str | None = None, names: Sequence[str] = ()) -> Sheet:
-    pages = list(read_pages(path, sheet, names))
+def _pages(path: Path, sheet: str | None, names: Sequence[str], known: Known) -> Iterator[Sheet]:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in _PARQUET:
+        pages = _frame_pages(path, _parquet_frames(path), known)
+    elif path.name.lower().endswith(_JSON_LINES):
+        pages = _frame_pages(path, _json_frames(path), known)
+    else:
+        grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
+        pages = _under_header(path, grids, names, known)
+    return (page for page in pages if len(page.cells))
+
+
+def read_sheet(
+    path: Path, sheet: str | None = None, names: Sequence[str] = (), known: Known = _NOTHING
+) -> Sheet:
+    pages = list(read_pages(path, sheet, names, known))
     cells, positions = (pd.concat([getattr(page, x) for page in pages]) for x in ("cells", "positions"))
-    return Sheet(path, cells, positions, pages[0].decimal)
+    return replace(pages[0], cells=cells, positions=positions)
 
 
 def _without(path: Path, cells: pd.DataFrame, rows: Sequence[int], what: str) -> pd.DataFrame:
@@ -149,17 +179,44 @@ def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
 
     if path.is_dir():  # its folders' names may be columns, as in site=north
         parts = dataset.dataset(_parquet_parts(path), partitioning="hive", partition_base_dir=str(path))
-        yield from (batch.to_pandas() for batch in parts.to_batches(batch_size=PAGE_ROWS, use_threads=False))
+        for part in parts.files:
+            _check_chunks(Path(part), parquet.read_metadata(part))
+        for batch in parts.to_batches(batch_size=PAGE_ROWS, use_threads=False):
+            yield _to_frame(path, batch)
         return
     with parquet.ParquetFile(path) as file:
+        _check_chunks(path, file.metadata)
         start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         for batch in file.iter_batches(PAGE_ROWS):
-            frame = batch.to_pandas()
+            frame = _to_frame(path, batch)
             for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
                 numbers = range(kept["start"], kept["stop"], kept["step"])[start : start + len(frame)]
                 frame.index = pd.Index(numbers, name=kept["name"])
             yield frame
             start += len(frame)
+
+
+def _check_chunks(path: Path, metadata: Any) -> None:
+    """Refuse a huge cell while it is still packed. Only the size of each column's chunks is stored."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size <= _LARGE_CHUNK:
+            continue
+        for chunk in map(group.column, range(group.num_columns)):
+            size = chunk.total_uncompressed_size
+            if chunk.physical_type != "BYTE_ARRAY" or size <= _LARGE_CHUNK:
+                continue
+            # Only a long run of one pattern packs so well. Snappy packs nothing over 22-fold.
+            is_run = size > chunk.total_compressed_size * (20 if chunk.compression == "SNAPPY" else 200)
+            if is_run or size > 4 * MAX_ROW_CHARACTERS * chunk.num_values:
+                raise too_long(f"{path}, column {chunk.path_in_schema!r}")
+
+
+def _to_frame(path: Path, batch: Any) -> pd.DataFrame:
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        is_text = column.type in (pa.string(), pa.large_string())
+        if is_text and (compute.max(compute.utf8_length(column)).as_py() or 0) > MAX_ROW_CHARACTERS:
+            raise too_long(f"{path}, column {name!r}")
+    return batch.to_pandas()
 
 
 def _json_frames(path: Path) -> Iterator[pd.DataFrame]:
@@ -174,7 +231,7 @@ def _json_frames(path: Path) -> Iterator[pd.DataFrame]:
         )
 
     with open_text(path) as stream:
-        records = (record(*pair) for pair in enumerate(stream, 1) if pair[1].strip())
+        records = (record(*pair) for pair in enumerate(bounded_lines(stream, path), 1) if pair[1].strip())
         names: dict[str, None] = {}
         while page := list(islice(records, PAGE_ROWS)):
             names |= dict.fromkeys(chain.from_iterable(page))
@@ -214,32 +271,87 @@ def _under_header(
     path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str], known: Known
 ) -> Iterator[Sheet]:
     first = next(grids)
-    if (top := find_header(_text_of(first.head(200)).fillna(""), names)) is None:
+    head = _text_of(first.head(200))
+    top = find_header(head.fillna(""), names)
+    if top is None:
         if names:
             raise InputError(f"{path} has no header. Add the line `{','.join(names)}`.")
         return
-    header, start, decimal = _text_of(first.loc[[top]]).iloc[0].dropna(), 0, None
+    header, start, decimal = head.loc[top].dropna(), 0, None
+    has_header = True if names else _has_header(head.loc[top:], known)
+    if has_header is False:
+        top, header = _first_sample(head, top) - 1, _missing_header(path, head.loc[top:], known)
     named = header[header.map(plain).isin(names) if names else header != ""]
     _check_names(path, list(named))
     for grid in chain([first.loc[top + 1 :]], grids):
         text = _text_of(grid).reindex(columns=grid.columns.union(header.index))
         filled = (text.fillna("") != "").to_numpy(bool)
         repeats = text.index[(text[named.index[0]] == named.iloc[0]).fillna(False)]  # joined files have them
+        repeats = repeats if len(named) > 1 else repeats[:0]  # a lone text may equal its column's name
         repeats = [row for row in repeats if text.loc[row, named.index].fillna("").tolist() == list(named)]
         text = text[filled.any(axis=1)].drop(repeats)
         text = _without(path, text, [] if names else footnote_rows(text, known.categories), "footnotes")
         _check_cells(path, text, header, bool(names))
         cells = (grid if "separator" not in grid.attrs else text).loc[text.index, named.index]
         cells = cells.fillna("").set_axis(list(named), axis=1)
+        if "separator" in grid.attrs and (names or is_predictions(list(named))):  # we may have written it
+            cells = cells.apply(lambda column: pd.Series(restored(column.tolist()), column.index, "string"))
         counted = grid.index
-        if not start and not names and has_units_row(cells, known.categories):  # they belong to the header
+        may_have_units = not start and not names and has_header is not False
+        if may_have_units and has_units_row(cells, known.categories):  # they belong to the header
             counted, cells = (
                 counted.drop(cells.index[0]),
                 _without(path, cells, [int(cells.index[0])], "units"),
             )
         decimal = decimal or _decimal_of(cells, grid.attrs.get("separator", ""), known)
-        yield Sheet(path, cells, pd.Series(range(start, start + len(counted)), counted), decimal)
+        yield Sheet(path, cells, pd.Series(range(start, start + len(counted)), counted), decimal, has_header)
         start += len(counted)
+
+
+def numbered_names(count: int) -> tuple[str, ...]:
+    """Return the names of the columns of a file that has no header."""
+    return tuple(f"column_{number}" for number in range(1, count + 1))
+
+
+def _has_header(rows: pd.DataFrame, known: Known) -> bool | None:
+    first = rows.iloc[0].dropna()
+    expected = known.headers[0] if known.headers else ()
+    shared = {*map(bare, first)} & {*map(bare, expected)}
+    if shared and 2 * len(shared) >= min(len(first), len(expected)):
+        return True
+    found = is_header(first, rows.iloc[1:][first.index].fillna(""))
+    if found is None and expected and not shared:
+        has_numbers = first.str.fullmatch(NUMBER).any()
+        return False if has_numbers or expected == numbered_names(len(expected)) else None
+    return found
+
+
+def _first_sample(head: pd.DataFrame, top: int) -> int:
+    """Return the row at which a table without a header starts. Rows with gaps may look like titles."""
+    rest = head.loc[top:].dropna(axis=1, how="all")
+    for number, row in head.loc[: top - 1, rest.columns][::-1].iterrows():
+        is_title = row.isna().any() or ((row != "").any() and is_header(row, rest.fillna("")))
+        if is_title:
+            break
+        top = int(number)  # type: ignore[call-overload]
+    return top
+
+
+def _missing_header(path: Path, rows: pd.DataFrame, known: Known) -> pd.Series:
+    first = rows.iloc[0].dropna()
+    is_used = (rows[first.index].fillna("") != "").any().to_numpy()
+    start, end = is_used.argmax(), len(is_used) - is_used[::-1].argmax()
+    # Empty columns at the sides are a sheet's margin or a closing separator, unless they are expected.
+    for left, right in ((0, len(first)), (0, len(first) - 1), (start, end)) if known.headers else ():
+        names = next((names for names in known.headers if len(names) == right - left), None)
+        if names and right >= end:
+            return pd.Series(names, first.index[left:right]).reindex(first.index, fill_value="")
+    if known.headers:
+        raise InputError(
+            f"{path} has no header, and its {end - start} columns do not match the source's "
+            f"{len(known.headers[0])}, with or without the label. Add a first row that names them."
+        )
+    return pd.Series(numbered_names(end - start), first.index[start:end]).reindex(first.index, fill_value="")
 
 
 def _text_of(grid: pd.DataFrame) -> pd.DataFrame:
@@ -267,8 +379,9 @@ def _check_cells(path: Path, text: pd.DataFrame, header: pd.Series, may_differ: 
 def _check_names(path: Path, names: list[str]) -> None:
     if len(names) > MAX_COLUMNS:
         raise too_wide(path)
-    spellings = pd.Index([plain(name) for name in names])
-    if spellings.has_duplicates:
-        raise InputError(
-            f"{path} has two columns named {names[spellings.duplicated().argmax()]!r}. Rename one."
-        )
+    seen = defaultdict[str, list[str]](list)
+    for name in names:
+        alike = seen[plain(name)]
+        if not all(differ_as_symbols(name, other) for other in alike):
+            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
+        alike.append(name)

@@ -13,6 +13,7 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.class_folders import find_files, folder_labels
+from shiftune_models.inputs.images.annotations import refuse_annotation_files, refuse_masks
 from shiftune_models.inputs.images.decoding import CorruptImage, Header, decode, read_header
 from shiftune_models.inputs.images.pixels import as_floats, resized
 from shiftune_models.inputs.images.ranges import ImageSamples, scaled
@@ -97,15 +98,18 @@ class ImageFolder(ImageFiles):
     def __init__(self, path: Path, skip_corrupt: bool = False) -> None:
         root, files = (path, find_files(path)) if path.is_dir() else (path.parent, [path])
         everything = sorted(file.relative_to(root).as_posix() for file in files)
-        if others := [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]:
+        names = [name for name in everything if name.lower().endswith(IMAGE_SUFFIXES)]
+        self._others = others = [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]
+        refuse_masks(root, names)
+        if others:
             counts = Counter(Path(name).suffix.lower() or "without a suffix" for name in others)
             warn_once(
                 f"Files in {path} that are in no format that shiftune reads are passed over: "
                 f"{', '.join(f'{count:,} {suffix}' for suffix, count in counts.most_common())}. Convert any "
                 "that are images to PNG or TIFF."
             )
-        names = [name for name in everything if name.lower().endswith(IMAGE_SUFFIXES)]
         self.ids = [names[n] for n in self._keep(path, [root / name for name in names], skip_corrupt)]
 
     def labels(self) -> list[str]:
+        refuse_annotation_files(self.path, self.ids, self._others)
         return folder_labels(self.path, self.ids, "image")

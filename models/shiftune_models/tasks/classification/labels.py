@@ -1,6 +1,7 @@
 """Class names: their order, and matching them between labelled inputs."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,11 +10,22 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
 from shiftune_models.io.spellings import name_finder, usual_spellings
+from shiftune_models.io.unbuilt import MULTI_LABEL
 from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 10_000
+_MOST_WORDS = 30
+_NUMERIC = r"[-+]?[\d.,:e]+|[\d.,]+ ?[-/] ?[\d.,]+"  # a number, a range or a ratio
+# Two of these name what lies between them, as `north east` and `low-medium` do.
+_PLACES = frozenset(
+    (
+        *("north", "south", "east", "west", "left", "right", "top", "bottom", "upper", "lower", "up", "down"),
+        *("front", "back", "rear", "centre", "center", "middle", "very", "low", "medium", "high", "mild"),
+        *("moderate", "severe", "small", "large"),
+    )
+)
 
 
 def sort_classes(names: set[str]) -> tuple[str, ...]:
@@ -63,4 +75,54 @@ def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some.")
+    combined = _combinations(classes)
+    if combined:
+        raise InputError(
+            f"{path} has multiple labels a sample: {listed(combined, 3)} join labels that also occur apart. "
+            f"{MULTI_LABEL} If these are classes of their own, give them names of their own."
+        )
     return classes
+
+
+def _combinations(classes: Sequence[str]) -> list[str]:
+    """Return the names that join other labels, unless they are a few compounds such as `orange juice`."""
+    words = {
+        name: tuple(x for x in re.findall(r"[^\W_]+", name.casefold()) if x != "and") for name in classes
+    }
+    known = set(words.values())
+    parts = {
+        name: _parts(own, known)
+        for name, own in words.items()
+        if len(own) <= _MOST_WORDS and not re.fullmatch(_NUMERIC, name)
+    }
+    joined = {
+        name: own
+        for name, own in parts.items()
+        if len(set(own)) == len(own) > 1 and not _PLACES.issuperset(words[name])
+    }
+    uses = Counter(part for own in joined.values() for part in own)
+    is_usual = 2 * len(uses) >= len(classes) - len(joined)
+    do_recur = len(joined) >= 3 and sum(uses.values()) > 1.5 * len(uses)
+    return list(joined) if joined and (is_usual or do_recur) else _tag_lists(classes)
+
+
+def _parts(words: tuple[str, ...], known: set[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Return shorter labels that make up these words, if there are any."""
+    ways: dict[int, list[tuple[str, ...]]] = {0: []}
+    for end in range(1, len(words) + 1):
+        for start in list(ways):
+            if end - start < len(words) and words[start:end] in known:
+                ways[end] = [*ways[start], words[start:end]]
+    return ways.get(len(words), [])
+
+
+def _tag_lists(classes: Sequence[str]) -> list[str]:
+    """Return names such as `a;b`, where tags recur in several lists, even if not all of them occur alone."""
+    tags = {name: [x.strip() for x in re.split(r"[;|+&]|,(?!\d)", name) if x.strip()] for name in classes}
+    uses = Counter(tag for own in tags.values() for tag in set(own))
+    lists = {
+        name: own for name, own in tags.items() if len(set(own)) > 1 and min(map(uses.__getitem__, own)) > 1
+    }
+    # In `shirt|red` and `shoe|red`, each part has its own place. A tag may come first or later.
+    firsts = {own[0] for own in tags.values() if own}
+    return list(lists) if any(firsts.intersection(own[1:]) for own in lists.values()) else []

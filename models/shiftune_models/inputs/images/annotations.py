@@ -1,0 +1,150 @@
+"""Masks and boxes beside images. Their tasks are refused, so that neither is taken for a class."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.images.decoding import CorruptImage, decode
+from shiftune_models.io.cells import as_text
+from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.unbuilt import DETECTION, MULTI_LABEL, SEGMENTATION
+
+# Four numbers of which some are too large for classes or flags, or have fractions.
+BOX = r"(?=.*(?:\d{2}.*\d{2}.*\d{2}|\.\d))[\[( ]*(?:[\d.]+[, ]+){3}[\d.]+"
+
+_MASK = re.compile(
+    r"masks?|labels?|lbls?|gts?|truths?|groundtruths?|segs?|segmaps?|segmentations?|trimaps?|manual|anns?"
+    r"|\w*annot\w*|targets?|mattes?"
+)
+_IMAGE = re.compile(r"im(?:g|age)?s?|jpegimages|photos?|pictures?|frames?|inputs?|originals?|raw|rgb|scans?")
+_PLAIN_FOLDER = re.compile(r"(?:train|test|val|dev|eval)\w*|data\w*|obj|all|jpeg|voc\w*|coco")
+_BOX_FILE = re.compile(
+    r"<bndbox|\"bbox\"|\"annotations\"|\"shapes\"|\"images\" *: *\[|(?i:x_?min|\bbbox)"
+    r"|^\d+(?: +[\d.e-]+){4,}\s*$",
+    re.MULTILINE,
+)
+_BOX_COLUMN = re.compile(r"(?i)(?:b?box\w*|bounding.?box\w*|[xy].?(?:min|max|1|2|cent(?:er|re))|[xy])")
+_MASK_COLUMN = re.compile(r"(?i)(?:rle\w*|encoded.?pixels|segmentation|polygons?|masks?.?rle)")
+_ARRAYS = (".npy", ".npz", ".nii", ".nii.gz", ".mat", ".nrrd")
+_NOTES = (".txt", ".xml", ".json", ".jsonl", ".csv")
+_GLANCE, _MOST_MASK_VALUES, _PEEK = 5, 40, 2**16
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+
+
+def _has_word(name: str, words: re.Pattern[str]) -> bool:
+    return any(map(words.fullmatch, _words(name)))
+
+
+def refuse_masks(root: Path, names: Sequence[str]) -> None:
+    """Refuse images of which some are the others' masks. A name is not enough: `mask` may be a class."""
+    folders = {name: name.rpartition("/")[0] for name in names}
+    own_words = {name: re.sub(r"\d+", "", name.rpartition(".")[0]) for name in names}
+    is_mask = {words: _has_word(words, _MASK) for words in set(own_words.values())}
+    is_image = {folder: _has_word(folder, _IMAGE) for folder in set(folders.values())}
+    masks = [name for name in names if is_mask[own_words[name]]]
+    are_named = 0 < len(masks) < len(names)
+    if not are_named:
+        masks = [name for name in names if not is_image[folders[name]]]
+    images = sorted(set(names) - set(masks))
+    if not masks or not images:
+        return
+    mask_folders = {folders[name] for name in masks}
+    are_placed = all(is_image[folders[name]] or folders[name] in mask_folders for name in images)
+    keys = {*map(_pairing_key, images)}
+    are_paired = 2 * sum(_pairing_key(name) in keys for name in masks) > max(len(masks), len(keys) / 2)
+    signs = are_named + are_placed + are_paired
+    if signs == 3 or (signs == 2 and _are_flat(root, masks) and not _are_flat(root, images)):
+        raise InputError(f"{root} holds images and their masks, such as {masks[0]}. {SEGMENTATION}")
+
+
+def _pairing_key(name: str) -> tuple[str, ...]:
+    """Return what an image and its mask have in common, as in 21_training.tif and 21_manual.gif."""
+    stem = PurePosixPath(name).stem
+    first_number = re.search(r"\d+", stem)
+    if first_number:
+        return (first_number[0].lstrip("0"),)
+    return tuple(word for word in _words(stem) if not _MASK.fullmatch(word) and not _IMAGE.fullmatch(word))
+
+
+def _are_flat(root: Path, names: Sequence[str]) -> bool:
+    """Return whether a few values make up nearly all of their pixels. JPEG blurs a mask's edges."""
+    shares = []
+    for name in names[:: 1 + len(names) // _GLANCE]:
+        try:
+            values = decode(root / name).values[0]
+        except CorruptImage:
+            continue
+        counts = np.sort(np.unique(values, return_counts=True)[1])
+        shares.append(1.0 if len(counts) <= _MOST_MASK_VALUES else counts[-4:].sum() / values.size)
+    return bool(shares and np.median(shares) > 0.7)
+
+
+def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[str]) -> None:
+    """Refuse labelled images that have files of boxes or masks, and no class folders."""
+    parts = {part for name in images for part in name.split("/")[:-1]}
+    is_plain = {
+        part: all(_IMAGE.fullmatch(x) or _PLAIN_FOLDER.fullmatch(x) for x in _words(part)) for part in parts
+    }
+    has_folder_of_images = all(
+        _has_word(name.rpartition("/")[0], _IMAGE) for name in images[:: 1 + len(images) // 100]
+    )
+    last = {name.split("/")[-2] for name in images if "/" in name}
+    classes = [part for part in last if not (is_plain[part] and _words(part))]
+    if len(classes) > 1 and not (has_folder_of_images and all(_has_word(x, _IMAGE) for x in classes)):
+        return
+    arrays = [name for name in others if name.lower().endswith(_ARRAYS) and _has_word(name, _MASK)]
+    if arrays:
+        raise InputError(f"{root} holds images and their masks, such as {arrays[0]}. {SEGMENTATION}")
+    for suffix in _NOTES:
+        notes = [name for name in others if name.lower().endswith(suffix)]
+        for name in notes[:: 1 + len(notes) // (10 * _GLANCE)]:
+            with (root / name).open(encoding="latin-1") as stream:
+                start = stream.read(_PEEK)
+            if _BOX_FILE.search(start):
+                has_outlines = re.search(r'"segmentation" *: *(?:\{|\[\s*\[)|^\d+(?: +[\d.e-]+){6,}', start)
+                what = (
+                    f"outlines, in {name}. {SEGMENTATION}"
+                    if has_outlines
+                    else f"boxes, in {name}. {DETECTION}"
+                )
+                raise InputError(f"{root} holds images and their {what}")
+
+
+def refuse_annotation_columns(
+    sheet: Sheet, paths: pd.Series, label: str | None, others: Sequence[str], image_suffixes: tuple[str, ...]
+) -> None:
+    """Refuse a list of images whose labels are masks or boxes. Beside a label, those go unused."""
+    is_repeated = bool(paths.duplicated().any())
+    for name in [label] if label else others:
+        cells = as_text(sheet.cells[name].head(100)).str.lower()
+        cells = cells[cells != ""]
+        if cells.str.endswith((*image_suffixes, *_ARRAYS)).sum() * 2 > len(cells):
+            raise InputError(f"{sheet.path} lists images and their masks, in {name!r}. {SEGMENTATION}")
+        if (cells.str.endswith(_NOTES) | cells.map(lambda x: bool(re.match(BOX, x)))).sum() * 2 > len(cells):
+            what = (
+                f"masks, in {name!r}. {SEGMENTATION}"
+                if _MASK_COLUMN.fullmatch(name)
+                else f"boxes, in {name!r}. {DETECTION}"
+            )
+            raise InputError(f"{sheet.path} lists images and their {what}")
+    if label and not is_repeated:
+        return
+    masks = [name for name in others if _MASK_COLUMN.fullmatch(name)]
+    if masks:
+        raise InputError(f"{sheet.path} lists images and their masks, in {masks[0]!r}. {SEGMENTATION}")
+    boxes = [name for name in others if _BOX_COLUMN.fullmatch(name)]
+    if len(boxes) > 1 or any("box" in name.lower() for name in boxes):
+        raise InputError(f"{sheet.path} lists images and their boxes, in {listed(boxes)}. {DETECTION}")
+    flags = [name for name in others if set(as_text(sheet.cells[name])) == {"0", "1"}]
+    if not label and len(flags) > 1 and ((sheet.cells[flags].apply(as_text) == "1").sum(axis=1) > 1).any():
+        raise InputError(
+            f"{sheet.path} has multiple labels a sample, in {listed(flags)}. {MULTI_LABEL} To learn one of "
+            "them, name it as data.label_column."
+        )

@@ -1,0 +1,163 @@
+"""Which files are tables, and what the columns of one without a header are called."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.errors import InputError
+from shiftune_models.inputs.base import Container
+from shiftune_models.inputs.images.manifests import is_image_list
+from shiftune_models.io.cells import as_text, is_gap
+from shiftune_models.io.grids import first_rows
+from shiftune_models.io.layout import is_measured
+from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.io.sheets import PLAIN_TEXT, Known, Sheet, is_sheet, read_pages, read_sheet
+from shiftune_models.io.spellings import bare
+
+logger = logging.getLogger(__name__)
+
+Domains = dict[str, list[Container]]
+
+_LABELS = ("label", "class", "target", "y")
+_GLANCE, _MOST_CLASSES = 1000, 100
+_MARGIN = 0.3  # by which another place for the label must fit better than the last one
+
+
+def holds_table(path: Path, data: DataConfig) -> bool:
+    """Return whether it is a table. A .txt file may also be a list of images, or one text."""
+    if not (path.is_file() and path.name.lower().endswith(PLAIN_TEXT)):
+        return is_sheet(path)
+    if is_image_list(path):
+        return False
+    rows, separator = first_rows(path)
+    widths = [len(row) for row in rows]
+    width = max(set(widths), key=widths.count, default=0)
+    if width < 2 or 2 * widths.count(width) <= len(widths):
+        return False
+    if not data.text_column:
+        return True
+    is_named = {*map(bare, data.text_columns())} <= {*map(bare, rows[0])} and len(rows) > 1
+    return is_named or (separator != " " and len(rows) > 2 and {*widths} <= {*map(len, _headers(data))})
+
+
+def read_table(path: Path, data: DataConfig) -> Sheet:
+    return read_sheet(path, data.sheet, known=Known(headers=_headers(data)))
+
+
+def table_pages(path: Path, data: DataConfig, known: Known) -> Iterator[Sheet]:
+    return read_pages(path, data.sheet, known=replace(known, headers=_headers(data)))
+
+
+def _headers(data: DataConfig) -> tuple[tuple[str, ...], ...]:
+    """Return the source's columns, and what is left of them as those that a model does not need go."""
+    if not data.header:
+        return ()
+    headers, gone = [data.header], set[str]()
+    for names in ([data.label_column], [data.weight_column], data.ignore_columns):
+        gone |= {bare(name) for name in names if name}
+        headers.append(tuple(name for name in data.header if bare(name) not in gone))
+    return (*headers, tuple(data.text_columns())) if len(data.text_columns()) == 1 else tuple(headers)
+
+
+def with_headers(found: Domains, data: DataConfig) -> tuple[Domains, DataConfig]:
+    """Return each domain's inputs with their columns named alike, and `data` with those names."""
+    labelled = found.get("source") or found["target_train"]
+    data = _with_header(labelled[0], found["target"][0] if "target" in found else None, data)
+    return {
+        role: [read_table(x.path, data) if isinstance(x, Sheet) and not x.has_header else x for x in own]
+        for role, own in found.items()
+    }, data
+
+
+def _with_header(source: object, target: object, data: DataConfig) -> DataConfig:
+    """Return `data` with the source's columns in order, and with its label if only its place shows that."""
+    if not isinstance(source, Sheet):
+        return data
+    if source.has_header is False and data.header:
+        return data
+    names = list(source.cells)
+    target = target if isinstance(target, Sheet) else None
+    if source.has_header is not False and (target is None or target.has_header is not False):
+        return replace(data, header=tuple(names))
+    label = (
+        source.find(data.label_column)
+        if data.label_column
+        else next(filter(None, map(source.find, _LABELS)), None)
+    )
+    if target is not None and target.cells.shape[1] == len(names) - 1:
+        label = label or _lacking_column(source, target)
+    elif source.has_header is False and not (target and target.has_header):
+        label = label or _end_with_classes(source)
+    else:
+        label = None  # the names say which it is
+    if source.has_header is False and target and target.has_header:
+        names = list(target.cells)
+        if label:
+            place, label = list(source.cells).index(label), data.label_column or "label"
+            names.insert(place, label)
+        if len(names) != source.cells.shape[1]:
+            raise InputError(
+                f"{source.path} has no header, and its {source.cells.shape[1]} columns do not match the "
+                f"{target.cells.shape[1]} of {target.path}. Add a first row that names them."
+            )
+    if source.has_header is False:
+        logger.warning("%s has no header. Its columns are called %r to %r.", source.path, names[0], names[-1])
+    return replace(data, header=tuple(names), label_column=data.label_column or label)
+
+
+def _end_with_classes(source: Sheet) -> str | None:
+    """Return the first or the last column, if it alone of the two could hold classes."""
+    ends = source.cells.iloc[:, [0, -1]]
+    counts = {str(name): as_text(cells).nunique() for name, cells in ends.items()}
+    few = [name for name, count in counts.items() if 1 < count <= min(_MOST_CLASSES, len(ends) / 2)]
+    if len(few) != 1:
+        return None
+    # A category may also come first in a table whose last column is an amount to predict.
+    others = source.cells.iloc[:_GLANCE, 1:]
+    is_doubtful = few[0] == ends.columns[0] and not is_measured(ends.iloc[:, 0]) and others.shape[1] > 1
+    if is_doubtful:
+        logger.warning(
+            "%r of %s is taken for the label. If it is not, set data.label_column.", few[0], source.path
+        )
+    return few[0]
+
+
+def _lacking_column(source: Sheet, target: Sheet) -> str:
+    """Return the source's column without which the others are most like the target's, in their order."""
+    own, other = (
+        [cells for _, cells in x.cells.iloc[:: 1 + len(x.cells) // _GLANCE].items()] for x in (source, target)
+    )
+    before, after = (
+        np.array([_difference(*pair) for pair in zip(part, other, strict=True)])
+        for part in (own[:-1], own[1:])
+    )
+    costs = np.r_[0, before.cumsum()] + np.r_[after[::-1].cumsum()[::-1], 0]
+    costs[-1] -= _MARGIN
+    costs[0] -= _MARGIN / 2
+    return str(own[costs.argmin()].name)
+
+
+def _difference(first: pd.Series, second: pd.Series) -> float:
+    """Return how unlike two columns are. Their kinds count most, since their values may have shifted."""
+    pair: Sequence[pd.Series] = [as_text(cells[~is_gap(cells)]) for cells in (first, second)]
+    if pair[0].empty or pair[1].empty:
+        return float(pair[0].empty != pair[1].empty)
+    if is_measured(pair[0]) != is_measured(pair[1]):
+        return 3.0
+    size = min(map(len, pair))
+    variety = [cells.iloc[:: len(cells) // size].head(size).nunique() / size for cells in pair]
+    cost = abs(variety[0] - variety[1])
+    if not is_measured(pair[0]):
+        lengths = [cells.str.len().mean() for cells in pair]
+        return float(cost + 1 - pair[1].isin(pair[0]).mean() + 1 - min(lengths) / max(lengths))
+    a, b = (np.sort(np.nan_to_num(parse_numbers(cells).values)) for cells in pair)
+    points = np.r_[a, b]
+    apart = np.abs(
+        np.searchsorted(a, points, "right") / len(a) - np.searchsorted(b, points, "right") / len(b)
+    )
+    return float(cost + abs((a % 1 == 0).mean() - (b % 1 == 0).mean()) + apart.max() / 2)
