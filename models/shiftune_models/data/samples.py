@@ -217,3 +217,6 @@ class ArraySamples(Samples):
     def labels(self) -> list[str]:
         labels, self.label_form = self.file.labels()
         return labels
+
+    def weights(self) -> Array | None:
+        return self.file.weights()

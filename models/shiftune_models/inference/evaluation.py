@@ -147,7 +147,7 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
             weights = samples.weights()
         else:
             check_fit([samples := open_samples(place, "evaluation", reading)], config.model)
-            given = read_labels(Path(labels), samples.ids, task, is_whole=True)
+            given = read_labels(Path(labels), samples.ids, task, is_whole=True, data=config.data)
             rows, known, typed = np.array(list(given)), np.array(list(given.values())), []
             weights = None
         found = np.concatenate([chunk.probabilities for chunk in predictor.run([samples])])

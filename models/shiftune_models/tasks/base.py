@@ -136,13 +136,8 @@ class Task(ABC):
         return 1.0
 
     @property
-    def least(self) -> float | None:
-        """Return the encoded floor, below which nothing is predicted, as for counts."""
-        return None
-
-    @property
     def zero(self) -> float | None:
-        """Return the encoded label from which amounts are counted, if no label lies below it."""
+        """Return the encoded label from which `link: log` counts amounts, if no label lies below it."""
         return None
 
     def with_floor(self, floor: float | None) -> Self:

@@ -105,6 +105,6 @@ def with_nearest(starts: Sequence[Start]) -> list[Start]:
 def suited(start: Start, prepared: PreparedData) -> Start:
     """With what these labels allow."""
     method, own = start[0], dict(start[1])
-    if own.get("link") == "log" and prepared.domains.labelled.task.least is None:
+    if own.get("link") == "log" and prepared.domains.labelled.task.zero is None:
         own["link"] = "plain"
     return method, own

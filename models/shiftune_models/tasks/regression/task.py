@@ -91,17 +91,25 @@ class Regression(Task):
 
     @property
     def least(self) -> float | None:
+        """Return the encoded floor, if it holds."""
         return float(self._standardised(self._least_value)) if np.isfinite(self._least_value) else None
 
     @property
     def zero(self) -> float | None:
-        if self.least is not None:
-            return self.least
-        return -self.mean / self.deviation if self.lowest >= 0 else None
+        """Without a floor it is the lowest label, so that the origin of the labels' scale cannot matter."""
+        return float(self._standardised(self.lowest)) if self.floor is None else self.least
 
     @property
     def strata(self) -> tuple[str, ...]:
-        return tuple(f"{a:.6g} to {b:.6g}" for a, b in pairwise((self.lowest, *self.edges, self.highest)))
+        return tuple(
+            f"{a} to {b}" for a, b in pairwise(self._written(self.lowest, *self.edges, self.highest))
+        )
+
+    def _written(self, *values: float) -> list[str]:
+        """Return them with six digits, or with as many as it takes to tell the strata apart."""
+        size = max(abs(self.lowest), abs(self.highest)) / (self.highest - self.lowest)
+        digits = 6 if size < 1e4 else min(4 + int(np.log10(size)), 17)
+        return [f"{value:.{digits}g}" for value in values]
 
     def stratify(self, labels: Array) -> Array:
         return np.searchsorted(self._standardised(self.edges), labels)
@@ -191,7 +199,8 @@ class Regression(Task):
         return float(1 - np.average(errors**power, weights=weights) ** (2 / power))
 
     def describe(self, labels: Array) -> str:
-        return f"Its labels are numbers from {self.lowest:.6g} to {self.highest:.6g}, so this is regression."
+        lowest, highest = self._written(self.lowest, self.highest)
+        return f"Its labels are numbers from {lowest} to {highest}, so this is regression."
 
     def guesses(self, probabilities: Array) -> list[str]:
         return [f"{name}: {x[0]:.4g}" for name, x in self.columns(probabilities[None]).items()]

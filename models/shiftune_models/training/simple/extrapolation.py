@@ -31,7 +31,7 @@ _LEAST_MOVE, _FARTHEST = 0.04, 30
 # A trend must remove this share of the error that the edge adds. A near target has less to gain by it.
 _MOVES, _NEEDED_GAINS = (0.05, 0.5), (0.9, 0.4)
 _CLEAR = 2  # standard errors
-_LEAST_GROWTH = 0.05  # of a trend's error, in the labels' deviations for each of an input's
+_LEAST_GROWTH = 0.03  # of a trend's error, in the labels' deviations for each of an input's
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,17 @@ def check_edge(source: Rows, target: Array) -> Extrapolation | None:
     best = 2 if _is_clearly_less(errors[2], errors[1], outer.weights) else 1
     needed = np.interp(moves.max(), _MOVES, _NEEDED_GAINS) * (means[0] - noises[best])
     goes_on = means[0] - means[best] > needed and _is_clearly_less(errors[best], errors[0], outer.weights)
-    if not (goes_on and _is_like_edge(source.seen, inner.seen, outer.seen, target)):
+    bulk = _bulk(source.seen, moved)
+    farthest = target[np.argsort(-bulk.squared_distances(target))[: len(target) // 5 + 1]]
+    if not (goes_on and _is_like_edge(source.seen, inner.seen, outer.seen, farthest)):
         best = 0
 
     noise = max(noises[best], 1e-4)
     reach = _bulk(inner.seen, moved).squared_distances(outer.seen).mean()
     growth = max((means[best] - noise) / (reach + 0.1), _LEAST_GROWTH**2)
-    # Without a trend, an answer is off by about as much as the labels vary. With one, there is no limit.
-    most = np.inf if best else 1 / noise
-    widening = replace(_bulk(source.seen, moved), rate=np.array([growth / noise]), most=np.array([most]))
+    # Without a trend, an answer is off by less than the labels vary. With one, there is no limit.
+    most = np.inf if best else 0.5 / noise
+    widening = replace(bulk, rate=np.array([growth / noise]), most=np.array([most]))
     return Extrapolation(widening, float(np.sqrt(noise)), shapes[best])
 
 

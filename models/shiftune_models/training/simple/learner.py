@@ -41,7 +41,7 @@ class SimpleLearner(OneStepLearner):
         if not task.has_classes and params.get("view") == "rebalanced":
             raise InputError(f"The view rebalanced cannot do {task.name}. Choose another.")
         if params.get("link") == "log" and task.zero is None:
-            raise InputError("`link: log` needs a regression whose labels are never below 0.")
+            raise InputError("`link: log` needs a regression whose labels are never below data.label_floor.")
         if params.get("view") == "columns" and not config.model.columns:
             raise InputError("The view `columns` needs a table with columns beside its text.")
 
