@@ -10,7 +10,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.inputs.tables.groups import is_named_like_a_group
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
-from shiftune_models.io.times import words_of
+from shiftune_models.io.times import holds_dates, words_of
 
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|serial)|index|row)|.*[a-z]I[Dd]")
 _SAVED_INDEX = re.compile(r"(?i:|unnamed: ?\d+(\.\d+)?|__index_level_\d__|level_0|\.\.\.1)")
@@ -64,6 +64,16 @@ def counts_rows(cells: pd.Series, targets: Sequence[pd.Series] = (), labels: pd.
     if not (is_dense and starts_low) and (is_shared or not theirs):
         return False
     return labels is None or _trend(cells, labels) < (0.5 if is_shared or not is_dense else 0.9)
+
+
+def unnamed_counters(frame: pd.DataFrame) -> list[str]:
+    """Return the columns that could pass for row numbers, though nothing but their values says so."""
+    found = []
+    for name, cells in frame.select_dtypes("number").items():
+        values = None if is_named_like_a_counter(str(name).strip()) else _whole_numbers(cells)
+        if values is not None and _never_repeats(values) and not holds_dates(cells):
+            found.append(str(name).strip())
+    return found
 
 
 def _whole_numbers(cells: pd.Series) -> Array | None:
