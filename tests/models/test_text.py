@@ -17,6 +17,7 @@ from shiftune_models.configuration.config import DataConfig, Member
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.data.terms import terms_of
 from shiftune_models.errors import InputError
+from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.inputs.text.samples import decode_texts, encode_texts
 from shiftune_models.inputs.text.words import WORD, is_english, term_counts
@@ -108,12 +109,21 @@ def test_texts_stay_sparse_through_training_predicting_and_drift(method, tmp_pat
         return rows
 
     monkeypatch.setattr(DenseView, "__getitem__", counting)
+    monkeypatch.setattr("shiftune_models.inputs.text.samples._CHUNK", 128)
     places = saved(tmp_path, reviews(1000, 0))
     model = train(drafted(method, places, choices=TFIDF), cache=tmp_path / "cache")
     assert len(model.predict(places["target"])) == 1000
     drift(model, places["target"])
     assert max(densified) <= 128 * 8192
     assert sum(file.stat().st_size for file in (tmp_path / "cache").glob("*.npy")) < 1000 * 400
+
+
+def test_a_search_of_words_alone_starts_from_sparse_learners(text):
+    model, task = (
+        drafted("tfidf", text, choices=TFIDF).model,
+        train(drafted("tfidf", text, choices=TFIDF)).task,
+    )
+    assert {method for method, _ in kind_of(model).starts(model, task)} == {"tfidf"}
 
 
 def test_cached_features_give_the_same_answers(text, tmp_path):

@@ -24,7 +24,7 @@ from shiftune_models.inputs.base import Container, SpecKeys
 from shiftune_models.inputs.tables.kind import TableRows, Tables, columns_of, sheets_of
 from shiftune_models.inputs.text.choosing import text_columns
 from shiftune_models.inputs.text.encoder import TextEncoder
-from shiftune_models.inputs.text.networks import TFIDF, TunedText, describe_encoder, fetch_encoder
+from shiftune_models.inputs.text.networks import COUNTS, TFIDF, TunedText, describe_encoder, fetch_encoder
 from shiftune_models.inputs.text.samples import (
     USUAL_COLUMN,
     TextFiles,
@@ -186,6 +186,8 @@ class Text(Tables):
         found: list[Start] = [("tfidf", {"pseudo_labels": task.has_classes})]
         if model.backbone == TFIDF:
             found += [("tfidf", {"pseudo_labels": task.has_classes, "penalty": x}) for x in (0.02, 0.5)]
+            if model.architecture.get(COUNTS) and not model.columns:
+                return found  # the others would read the same words, but fewer and in dense rows
         view = "rebalanced" if task.has_classes else "standardised"
         for penalty in (100.0, 10.0, 1.0) if task.has_classes else (300.0, 30.0, 3000.0):
             found += [("linear", {"view": view, "penalty": penalty, "pseudo_labels": task.has_classes})]
