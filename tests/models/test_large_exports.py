@@ -23,7 +23,7 @@ def low_limit(monkeypatch):
 def save(path, factor, width=32):
     nodes = Nodes("test")
     nodes.add("MatMul", "x", nodes.constant(factor * np.eye(width), np.float32), output="probabilities")
-    onnx_files.save_onnx(nodes.as_model("x", width), path, factor_of)
+    onnx_files.save_onnx(nodes.as_model("x", width), {}, path, factor_of)
 
 
 def factor_of(path):

@@ -16,6 +16,7 @@ from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_output_file
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
+from shiftune_models.nets.tracing import weights_aside
 
 EXPORT_VERSION = 1
 _TOLERANCE, _CHECKED_ROWS = 1e-3, 3
@@ -38,8 +39,9 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
     predictor = as_predictor(model, "cpu", allow_factory)
     described, task = predictor.config.model, predictor.task
     kind, encoder = kind_of(described), predictor.encoder
-    exported = predictor.model.to_onnx("features" if encoder else kind.name)
-    exported = encoder.onnx_before(exported, kind.name) if encoder else exported
+    with weights_aside() as aside:
+        exported = predictor.model.to_onnx("features" if encoder else kind.name)
+        exported = encoder.onnx_before(exported, kind.name) if encoder else exported
     inputs = [each.name for each in exported.graph.input]
     _calibrate(exported.graph, predictor)
     task.add_onnx_outputs(exported.graph)
@@ -57,7 +59,7 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
         feed, facts = feed | encoder.onnx_feed(encoded, inputs), facts | encoder.onnx_facts(inputs)
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})
     expected = predictor.infer(encoded)
-    save_onnx(exported, path, lambda written: _check(written, feed, expected))
+    save_onnx(exported, aside, path, lambda written: _check(written, feed, expected))
     return path
 
 

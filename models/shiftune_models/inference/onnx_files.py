@@ -6,57 +6,66 @@ earlier export keeps its own until the model's file has been replaced.
 
 import glob
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
-from onnx.external_data_helper import set_external_data
+from onnx.external_data_helper import ExternalDataInfo, set_external_data
 
 from shiftune_models.io.files import locked, staged
+from shiftune_models.nets.tracing import LARGE_BYTES
 
-_MOST_BYTES = 2_000_000_000  # this leaves room for the metadata, within protobuf's 2 GiB
-_LEAST_MOVED_BYTES = 1024  # ONNX Runtime needs shapes and the like in the graph itself
+_MOST_BYTES = 2_000_000_000
 
 
-def save_onnx(model: onnx.ModelProto, path: Path, check: Callable[[Path], None]) -> None:
-    """`check` is given a copy of the file, and raises to keep it from replacing `path`."""
+def save_onnx(
+    model: onnx.ModelProto, aside: Mapping[str, Any], path: Path, check: Callable[[Path], None]
+) -> None:
+    """`aside` is from `weights_aside`. `check` gets a draft, and raises to keep it from replacing `path`."""
+
+    def content(tensor: onnx.TensorProto) -> bytes:
+        return aside[ExternalDataInfo(tensor).location].tobytes() if tensor.external_data else tensor.raw_data
+
+    constants = (attribute.t for node in model.graph.node for attribute in node.attribute)
+    every = (*model.graph.initializer, *constants)
+    tensors = [tensor for tensor in every if tensor.external_data or len(tensor.raw_data) >= LARGE_BYTES]
     path = path.resolve()
-    size = sum(part.ByteSize() for part in (*model.graph.initializer, *model.graph.node))
     with locked(path):
         files = _weight_files(path)
         try:
             with staged(path) as scratch:
-                if size < _MOST_BYTES:
+                if model.ByteSize() + sum(tensor.nbytes for tensor in aside.values()) < _MOST_BYTES:
+                    for tensor in tensors:
+                        tensor.raw_data = content(tensor)
+                        tensor.ClearField("external_data")
+                        tensor.ClearField("data_location")
                     onnx.save(model, scratch)
                     check(scratch)
-                else:
-                    files.add(_save_apart(model, scratch, path, check))
+                    return
+                digest = hashlib.sha256()
+                for tensor in tensors:
+                    digest.update(content(tensor))
+                weights = path.with_name(f"{path.name}.{digest.hexdigest()[:12]}.data")
+                files.add(weights)
+                with staged(weights) as draft:
+                    with draft.open("wb") as stream:
+                        spans = [(stream.tell(), stream.write(content(tensor))) for tensor in tensors]
+                    _point_at(draft, tensors, spans)
+                    onnx.save(model, scratch)
+                    check(scratch)
+                _point_at(weights, tensors, spans)
+                onnx.save(model, scratch)
         finally:
             for unused in files - _weight_files(path):
                 unused.unlink(missing_ok=True)
 
 
-def _save_apart(model: onnx.ModelProto, scratch: Path, path: Path, check: Callable[[Path], None]) -> Path:
-    """Write the graph to `scratch` and its weights beside `path`, and return the weights' file."""
-    constants = (attribute.t for node in model.graph.node for attribute in node.attribute)
-    tensors = [x for x in (*model.graph.initializer, *constants) if len(x.raw_data) >= _LEAST_MOVED_BYTES]
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.raw_data)
-    weights = path.with_name(f"{path.name}.{digest.hexdigest()[:12]}.data")
-    with staged(weights) as written:
-        with written.open("wb") as stream:
-            for tensor in tensors:
-                offset = stream.tell()
-                set_external_data(tensor, written.name, offset, stream.write(tensor.raw_data))
-                tensor.ClearField("raw_data")
-        onnx.save(model, scratch)
-        check(scratch)
-        for entry in (entry for tensor in tensors for entry in tensor.external_data):
-            if entry.key == "location":
-                entry.value = weights.name
-        onnx.save(model, scratch)
-    return weights
+def _point_at(file: Path, tensors: Sequence[onnx.TensorProto], spans: Sequence[tuple[int, int]]) -> None:
+    for tensor, (offset, length) in zip(tensors, spans, strict=True):
+        tensor.raw_data = b""  # `set_external_data` wants the field to be there
+        set_external_data(tensor, file.name, offset, length)
+        tensor.ClearField("raw_data")
 
 
 def _weight_files(path: Path) -> set[Path]:

@@ -119,7 +119,7 @@ class NetworkEncoder(Encoder):
     def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
         from onnx import compose, helper
 
-        # onnx's `merge_models` ends with a check that refuses a model of over 2 GB.
+        # onnx's `merge_models` ends with a check that refuses weights that are set aside.
         whole = self._traced(input_name)
         compose.add_prefix(whole, "backbone/", rename_inputs=False, inplace=True)
         graph = whole.graph

@@ -3,7 +3,9 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +16,33 @@ from shiftune_models.errors import ShiftuneError, first_words
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+LARGE_BYTES = 1024  # ONNX Runtime needs smaller tensors, such as shapes, in the graph itself
+_aside = ContextVar[dict[str, Any] | None]("aside", default=None)
+
+
+@contextmanager
+def weights_aside() -> Iterator[dict[str, Any]]:
+    """Yield the weights of the graphs traced in here, which hold only their keys as external locations.
+
+    Joining graphs copies them several times, and protobuf cannot merge a message of over 2 GB.
+    """
+    weights: dict[str, Any] = {}
+    token = _aside.set(weights)
+    try:
+        yield weights
+    finally:
+        _aside.reset(token)
+
+
+def _set_aside(graph: Any, weights: dict[str, Any]) -> None:
+    from onnxscript import ir
+
+    for value in graph.initializers.values():
+        tensor, key = value.const_value, str(len(weights))
+        if tensor.nbytes >= LARGE_BYTES:
+            weights[key] = tensor
+            value.const_value = ir.ExternalTensor(key, None, None, tensor.dtype, shape=tensor.shape, name=key)
 
 
 def trace(
@@ -44,6 +73,9 @@ def trace(
                 verbose=False,
             )
         assert program is not None
+        weights = _aside.get()
+        if weights is not None:
+            _set_aside(program.model.graph, weights)
         exported = program.model_proto
     except Exception as error:  # of tracing, or of an operator that ONNX lacks
         raise ShiftuneError(
