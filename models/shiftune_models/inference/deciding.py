@@ -150,6 +150,6 @@ def _learnt_from_files(predictor: Predictor) -> Learnt | None:
             if data.target:
                 target, ids = encoded(each_place(data.target))
                 if data.target_labels:
-                    given = read_labels(Path(data.target_labels), ids, predictor.task, is_whole=True)
+                    given = read_labels(Path(data.target_labels), ids, predictor.task, True, data)
                     parts.append(target[list(given)])
         return Learnt.of(config, chain.from_iterable(parts), target) if parts else None

@@ -11,10 +11,9 @@ from typing import Any
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor, as_predictor
-from shiftune_models.io.csv_output import prediction_rows, write_rows
+from shiftune_models.io.csv_output import is_predictions, prediction_rows, write_rows
 from shiftune_models.io.files import PathLike, check_output_file, staged
 
-_HEADERS = (["id", "label", "confidence"], ["id", "value", "low", "high"])
 _WRITTEN_NUMBER = r"-?(\d+\.\d{7,}|inf)|nan"
 _CHECKED_ROWS = 10_000
 
@@ -64,7 +63,7 @@ def _holds_predictions(path: Path) -> bool:
     except (ValueError, csv.Error):
         return False
     numbers = (cell for row in rows for cell in row[1 + ("label" in header) :])
-    return _is_header(header) and all(re.fullmatch(_WRITTEN_NUMBER, cell) for cell in numbers)
+    return is_predictions(header) and all(re.fullmatch(_WRITTEN_NUMBER, cell) for cell in numbers)
 
 
 def _is_own_parquet(path: Path) -> bool:
@@ -75,15 +74,10 @@ def _is_own_parquet(path: Path) -> bool:
         schema = parquet.read_schema(path)
     except (pa.ArrowException, OSError):
         return False
-    if schema.metadata or not _is_header(schema.names):  # pandas and Spark leave their mark there
+    if schema.metadata or not is_predictions(schema.names):  # pandas and Spark leave their mark there
         return False
     numbers = schema.types[1 + ("label" in schema.names) :]
     return pa.types.is_string(schema.types[0]) and all(map(pa.types.is_floating, numbers))
-
-
-def _is_header(names: list[str]) -> bool:
-    """A classifier's may go on with its classes."""
-    return names in _HEADERS or names[:3] == _HEADERS[0]
 
 
 Answers = Iterator[tuple[list[str], dict[str, Array]]]

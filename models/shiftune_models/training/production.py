@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftune_models.configuration.config import Config, Member, map_places
+from shiftune_models.configuration.config import Config, DataConfig, Member, map_places
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
@@ -162,11 +162,12 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     if any(run.method == Names.name or run.params.get("use_names") for run in runs):
         prepared = with_names(prepared, model, store)
     if config.data.target_labels:
-        prepared = _with_target_labels(prepared, Path(config.data.target_labels), target_ids, store)
+        prepared = _with_target_labels(prepared, config.data, target_ids, store)
     if "augmentation" not in config.params:
         model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
-    is_rescaled = encoded != config.model  # by a new source, which may change every input's encoding
+    # A new source may change every input's encoding.
+    is_rescaled = encoded != config.model and config.data.hashes.get("source") != hashes.get("source")
     for role, found in hashes.items():
         if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
             logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
@@ -174,10 +175,11 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
 
 
 def _with_target_labels(
-    prepared: PreparedData, path: Path, ids: Sequence[str], store: ArrayStore
+    prepared: PreparedData, data: DataConfig, ids: Sequence[str], store: ArrayStore
 ) -> PreparedData:
     source, target = prepared.domains.source, prepared.domains.target
     if source is None or target is None:
         raise InputError("Labels by id need a source and a target. Add them to target_train instead.")
-    rows, labels = zip(*sorted(read_labels(path, ids, source.task, is_whole=True).items()), strict=True)
+    given = read_labels(Path(str(data.target_labels)), ids, source.task, True, data)
+    rows, labels = zip(*sorted(given.items()), strict=True)
     return with_target_train(prepared, store.open(target.digest)[list(rows)], np.array(labels), store)

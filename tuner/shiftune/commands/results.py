@@ -80,8 +80,8 @@ def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None
     _check_finished(search, search.trials())
     data = search.data
     is_whole = len(data.target_ids) == data.target_count
-    given = read_labels(path, data.target_ids, data.task, is_whole) if path else {}
     config = search.config(_choose(search, search.trials(), None))
+    given = read_labels(path, data.target_ids, data.task, is_whole, config.data) if path else {}
     if path:
         label_rounds.check_not_anothers(path, search.name, config)
     search.decide(given, forgets)

@@ -1,7 +1,7 @@
 """A run's files.
 
 Those on this machine are not left to MLflow: it remembers each run's folder for as long as the process lives,
-and so would go on using a home's old place. It also copies over a file in place, which a full disk cuts short.
+and so would go on using a home's old place. It also overwrites in place, which a full disk cuts short.
 """
 
 import re
