@@ -50,6 +50,7 @@ def with_heat(value, frame=PUMPS):
     [
         *((HEAT, [code]) for code in (-9999, -999, 9999, 99999, -99.9, -200, 1e30, 9.96921e36, 65535, -1)),
         (HEAT, [-9999, -999, 999.9]),
+        (HEAT, [-9.99e33, -5555]),
         (HEAT, [float(np.float32(-999.9))]),
         (RANDOM.integers(18, 90, 300), [-1]),
         (RANDOM.integers(0, 2000, 300), [-1]),

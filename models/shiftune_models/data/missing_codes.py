@@ -27,12 +27,15 @@ _EITHER_SIGN = [*_NINES, *_REPEATED, *_HUGE, *_FILL_VALUES, 9998, 2**15 - 1, 2**
 _NEGATIVE = [1, 9, 200, 777, 888, 998, 999.25, 6999, 7999, 9997, 2**15, 3276.8, 1e6]
 _UNSIGNED = [2**16 - 1, 6553.5, 655.35, 2**32 - 1]
 # Stored models read this list, so it cannot change. It is in float32, as many of the files that hold them.
-_USUAL = np.unique(np.float32([*_EITHER_SIGN, *_UNSIGNED, *np.negative([*_EITHER_SIGN, *_NEGATIVE])]))
+_USUAL = np.unique(np.array([*_EITHER_SIGN, *_UNSIGNED, *np.negative(_EITHER_SIGN + _NEGATIVE)], np.float32))
 # These are ordinary values too, so they count only where they recur in training.
 _ROUND = [*range(1, 10), 9.9, 9.99, 100, 127, 128, 300, 500, 1e3, 1e4, 1e5]
 _OF_SURVEYS = [77, 88, 97, 98, 777, 888, 997, 998, 9997]
-_PLAUSIBLE = np.union1d(_USUAL, np.float32([255, *_OF_SURVEYS, *np.negative([*_ROUND, *_OF_SURVEYS])]))
-_FEWEST_REPEATS = 3
+_PATTERNS = [float(digit * count) for digit in "123456" for count in range(3, 7)]
+_PLAUSIBLE = np.array(
+    [*_USUAL, 255, *_OF_SURVEYS, *np.negative(_ROUND + _OF_SURVEYS + _PATTERNS)], np.float32
+)
+_FEWEST_REPEATS, _OUT_OF_SCALE = 3, 1e6
 _FEWEST_VALUES, _MANY_VALUES, _TAIL_VALUES = 5, 20, 100  # distinct ones
 _SPREADS, _NEAREST_BOUND, _LARGEST = 3, 50.0, float(np.finfo(np.float64).max)
 
@@ -102,8 +105,11 @@ def find_codes(values: Array) -> MissingCodes:
     is_suspect = np.isin(singles, _PLAUSIBLE)
     for single in np.unique(singles[is_suspect]):  # in float32, all of 1e9 ± 0.2 would look like a code
         is_suspect[singles == single] = (singles == single).sum() <= 2 or np.isinf(single)
+    sizes = np.abs(distinct)
+    if len(distinct) >= _MANY_VALUES:  # no measurement recurs so far out, whatever it looks like
+        is_suspect |= sizes / _OUT_OF_SCALE > np.sort(sizes)[-_FEWEST_VALUES]
     if is_suspect.all():
-        is_suspect &= np.abs(distinct) >= _NEAREST_BOUND
+        is_suspect &= sizes >= _NEAREST_BOUND
     if is_suspect.all():
         return MissingCodes()
     is_real = ~is_suspect

@@ -60,7 +60,7 @@ def coded_labels(typed: TypedLabels, data: DataConfig, known: Collection[str] = 
         are_numbers = typed.form != "names" and not numbers.is_other.any()
         coded &= are_numbers and _are_no_classes(numbers.values, coded)
         find = name_finder(tuple(known))
-        coded[coded] = [find(typed.texts[row]) is None for row in np.flatnonzero(coded)]
+        coded[coded] = [find(typed.texts[row]) is None for row in np.flatnonzero(coded).tolist()]
     if coded.any():
         problem = f"{typed.path}: the label {list_codes(numbers.values[coded])} stands for a missing value"
         cure = "To say which numbers are codes, set data.missing_codes."
