@@ -82,9 +82,7 @@ class DataConfig:
     # By column, or under "*" for all others. Nothing else is a code in a column that is named here.
     missing_codes: dict[str, list[float]] | None = since_version_3(None)  # noqa: RUF009
     label_codes: MissingCodes = since_version_3(MissingCodes())  # noqa: RUF009  # measured, and in no spec
-    label_floor: float | None = since_version_3(
-        0.0
-    )  # of a regression. It holds only if no label lies below it
+    label_floor: float | None = since_version_3(0.0)  # of a regression, if no label lies below it
     header: tuple[str, ...] = since_version_3((), compare=False)  # the source's, for files that have none
 
     def __post_init__(self) -> None:

@@ -14,13 +14,14 @@ from scipy.special import ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import each_place
-from shiftune_models.data.gauges import Gauges
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import ERRORS, Estimate
 from shiftune_models.frames import Framed
+from shiftune_models.inference.changes import Change, Comparison
+from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader
 from shiftune_models.inference.predictor import Chunk, Predictor, as_predictor
-from shiftune_models.inference.profiles import FEWEST_ROWS, Change, Comparison, Profiles, read_gauges
+from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, read_gauges
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
@@ -73,7 +74,7 @@ class Drift(Framed):
         return f"No drift shows in these {self.count:,} samples."
 
     def __str__(self) -> str:
-        moved = [f"{x.name} ({x.direction}, {x.size:.2f})" for x in self.changes]
+        moved = [f"{x.name} ({x.filling or f'{x.direction}, {x.size:.2f}'})" for x in self.changes]
         lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": str(self.estimate)}
         return "\n".join([self._answer(), *(f"{title + ':':10}{x}" for title, x in lines.items() if x)])
 
@@ -103,13 +104,14 @@ def drift(
     """
     predictor = as_predictor(model, device, allow_factory, cache, show_progress)
     comparison = Comparison(_profiles(predictor, reference, skip_corrupt), predictor.config)
-    certainties = []
-    for chunk in predictor.read(data, skip_corrupt):
-        comparison.add(_gauges(predictor, chunk), chunk.ids)
+    certainties, reader = [], ColumnReader(predictor.config.model)
+    for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
+        comparison.add(gauged, chunk.ids)
         certainties.append(predictor.task.certainty(chunk.probabilities))
-    certainty, changes = np.concatenate(certainties), comparison.changes()
+    certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
         raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")
+    changes = comparison.changes(reader)
     unusual = round(comparison.unusual_share(), 4)
     moved = (changes[0].size + unusual) / 2 if changes else 0
     expected = _expected(predictor, certainty, moved, is_own=reference is None)
@@ -119,13 +121,19 @@ def drift(
     )
 
 
-def _gauges(predictor: Predictor, chunk: Chunk) -> dict[str, Gauges]:
-    return read_gauges(predictor.config.model, chunk.encoded, chunk.features)
+def _gauged(
+    predictor: Predictor, data: Any, skip_corrupt: bool, reader: ColumnReader
+) -> Iterator[tuple[Chunk, Gauged]]:
+    for chunk in predictor.read(data, skip_corrupt, reader.add_page):
+        gauged = read_gauges(predictor.config.model, chunk.encoded, chunk.features)
+        reader.add(gauged[INPUTS])
+        yield chunk, gauged
 
 
 def profile_data(predictor: Predictor, every: list[Any], skip_corrupt: bool) -> Profiles | None:
-    chunks: Iterator[Chunk] = (chunk for data in every for chunk in predictor.read(data, skip_corrupt))
-    return Profiles.of(_gauges(predictor, chunk) for chunk in chunks)
+    reader = ColumnReader(predictor.config.model)
+    found = Profiles.of(x for data in every for _, x in _gauged(predictor, data, skip_corrupt, reader))
+    return found and replace(found, columns=reader.profile())
 
 
 def _profiles(predictor: Predictor, reference: Any, skip_corrupt: bool) -> Profiles:

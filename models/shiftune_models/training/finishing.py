@@ -9,6 +9,7 @@ from shiftune_models.configuration.config import Config, each_place
 from shiftune_models.data.domains import Domains, as_often, copies_of
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
+from shiftune_models.inference.column_profiles import ColumnProfile
 from shiftune_models.inference.drifting import profile_data
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inference.profiles import Profiles, stored_gauges
@@ -19,14 +20,18 @@ logger = logging.getLogger(__name__)
 
 
 def with_profile(
-    predictor: Predictor, samples: Domains, features: Domains, open_array: OpenArray
+    predictor: Predictor,
+    samples: Domains,
+    features: Domains,
+    open_array: OpenArray,
+    columns: ColumnProfile | None,
 ) -> Predictor:
     """`features` is what the model reads: `samples` again, unless it has an encoder."""
     config, found = predictor.config, None
     is_read = "target" in config.data.hashes or not config.data.target  # or else labelled ones stand in
     if is_read and samples.target and features.target:
         arrays = (open_array(each.digest) for each in (samples.target, features.target))
-        found = Profiles.of(stored_gauges(config.model, *arrays))
+        found = Profiles.of(stored_gauges(config.model, *arrays), columns)
     elif (places := each_place(config.data.target or ())) and all(Path(x).exists() for x in places):
         try:  # training did without the target, and so does the model
             found = profile_data(predictor, places, config.data.skip_corrupt)

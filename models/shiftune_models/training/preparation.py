@@ -17,6 +17,7 @@ from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, first_words
+from shiftune_models.inference.column_profiles import ColumnProfile
 from shiftune_models.inference.model_folder import (
     BACKBONE,
     DESCRIPTION,
@@ -24,6 +25,7 @@ from shiftune_models.inference.model_folder import (
     Description,
     read_description,
 )
+from shiftune_models.inference.profiles import stored_columns
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.networks import build_encoder, build_network
 from shiftune_models.inputs.opening import check_contents, check_fit
@@ -59,6 +61,7 @@ class PreparedData:
     teachers: tuple[StoredTeacher, ...] = ()
     part_weights: Mapping[str, str] = field(default_factory=dict)  # of joined backbones, by label
     names: Array | None = None  # a row for each class: its name, among a backbone's features
+    target_columns: ColumnProfile | None = None  # for the model's profile
 
     def weights_of(self, model: ModelConfig) -> str:
         weights = self.part_weights.get(model.label, self.backbone_weights)
@@ -102,7 +105,11 @@ def prepare_data(
     kind.check_encoded(
         {role: store.open(x.digest) for role, x in domains.by_role().items() if role in opened}
     )
-    return PreparedData(domains, weights, teachers, parts), model, target_ids
+    prepared = PreparedData(domains, weights, teachers, parts)
+    if domains.target and "target" in opened:
+        columns = stored_columns(model, opened["target"], target_ids, store.open(domains.target.digest))
+        prepared = replace(prepared, target_columns=columns)
+    return prepared, model, target_ids
 
 
 def joined_weights(parts: Mapping[str, str], store: ArrayStore) -> str:
@@ -172,12 +179,16 @@ def with_target_train(
     prepared: PreparedData, samples: Array, labels: Array, store: ArrayStore
 ) -> PreparedData:
     """With these target samples among the labelled ones. Those that have a label keep it."""
-    domains = prepared.domains
+    domains, weights = prepared.domains, None
     if given := domains.target_train:
         own = store.open(given.digest)[given.training_rows]
         labelled = {sample.tobytes() for sample in own}
         is_free = np.array([sample.tobytes() not in labelled for sample in samples])
         samples = np.concatenate([own, samples[is_free]])
         labels = np.concatenate([given.labels[given.training_rows], labels[is_free]])
-    joined = Labelled(store.put(samples), labels, np.zeros(len(labels), bool), domains.labelled.task)
+        if given.weights is not None:
+            weights = np.concatenate([given.weights[given.training_rows], np.ones(is_free.sum())])
+    joined = Labelled(
+        store.put(samples), labels, np.zeros(len(labels), bool), domains.labelled.task, column_weights=weights
+    )
     return replace(prepared, domains=replace(domains, target_train=joined))

@@ -93,10 +93,16 @@ class Tally:
         gaps = self._profile.shares - self._below / self.count
         return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], 0)[0]
 
-    def chances(self, worth: float = 1) -> Array:
-        """Of gaps this large without a shift. A sample that overlaps others is `worth` less than one."""
-        sizes = worth * self.count * self._profile.counts / (self.count + self._profile.counts)
-        return scipy.special.kolmogorov(np.abs(self.gaps()) * np.sqrt(sizes))
+    def chances(self, worth: float = 1, excess: Array | float = 0, freedom: Array | float = 1e9) -> Array:
+        """Return the chance of gaps this large without a shift.
+
+        A sample that overlaps others is `worth` less than one, and dependent ones have `excess` variance. As in
+        Student's t, a large gap is likelier where that is known with few degrees of `freedom`.
+        """
+        variances = 1 / self.count + 1 / self._profile.counts
+        sizes = 1 / np.maximum(variances / worth, variances + excess)
+        squares = 4 * np.square(self.gaps()) * sizes
+        return scipy.special.kolmogorov(np.sqrt(freedom * np.log1p(squares / freedom)) / 2)
 
     def unusual_share(self) -> float:
         """Beyond the share that the profile's own samples have."""

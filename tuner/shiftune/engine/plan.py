@@ -143,15 +143,14 @@ def chosen_plan(
 def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
     model, prepared, methods = option.model, option.prepared, methods_of(spec)
     backbone, labelled = find_backbone(model), prepared.domains.labelled
+    has_trend = option.data.task == "regression" and kind_of(model).holds_causes
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
         seed=spec.search.seed,
         precision=spec.train.precision,
         threads=max(int(spec.resources.cpus_per_trial), 1),
-        extrapolates=earlier.extrapolates
-        and option.data.task == "regression"
-        and kind_of(model).holds_causes,
+        extrapolates=earlier.extrapolates and has_trend,
     )
     task = labelled.task
     _check_task_keys(spec, task)

@@ -5,7 +5,8 @@ from shiftune.engine.plan import Plan
 from shiftune.selection.outputs import SearchData
 from shiftune_models.arrays import OpenArray
 from shiftune_models.data.domains import copies_of
-from shiftune_models.inference.profiles import Change, Comparison, Gauged, Profiles, stored_gauges
+from shiftune_models.inference.changes import Change, Comparison
+from shiftune_models.inference.profiles import Gauged, Profiles, stored_gauges
 from shiftune_models.validation.scoring import scored_rows
 
 
@@ -28,9 +29,10 @@ def profiled(
         return list(stored_gauges(plan.template.model, *(open_array(part.digest) for part in parts)))
 
     target = gauged("target")
+    profiles = Profiles.of(target, plan.prepared.target_columns)
     if plan.prepared.domains.source is None or (source := Profiles.of(gauged("source"))) is None:
-        return Profiles.of(target), None
+        return profiles, None
     comparison = Comparison(source, plan.template)
     for chunk in target:
         comparison.add(chunk)
-    return Profiles.of(target), comparison.changes()
+    return profiles, comparison.changes()

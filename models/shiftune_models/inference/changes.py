@@ -1,0 +1,151 @@
+"""Comparing data with a profile: what has changed by more than chance allows."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.inference.column_profiles import GAP_KINDS, ColumnReader
+from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, side_by_side
+from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueProfile, ValueTests
+from shiftune_models.validation.dependence import Dependence
+from shiftune_models.validation.profile import DIRECTIONS, Tally
+
+MOST_UNUSUAL = 100
+LEVEL = 0.01  # the chance of a false alarm, over all tests
+LEAST_GAP = 0.05  # among many samples, even a shift that harms nothing is beyond chance
+_WILD = 2  # times the usual distance. Without a shift, some samples are a little far by chance
+_WHOLE = Gauge("the samples as a whole", is_ordered=False)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What has moved. `size` runs from 0 to 1, at which no new value is like an old one.
+
+    `filling` says so if a column is now filled in another way.
+    """
+
+    name: str
+    is_column: bool
+    size: float
+    direction: str  # higher, lower or different
+    filling: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+Test = tuple[float, Change]  # with the chance of that change
+
+
+class Comparison:
+    """It holds counts, and no samples."""
+
+    def __init__(self, profiles: Profiles, config: Config) -> None:
+        self._profiles, data = profiles, config.data
+        self._worth = data.stride / data.window if data.window and data.stride else 1
+        self._columns = [column.name for column in config.model.columns]
+        self._tallies: dict[str, tuple[Tally, list[Gauge]]] = {}
+        self._unusual: list[tuple[float, str]] = []
+
+    def add(self, chunk: Gauged, ids: Sequence[str] = ()) -> None:
+        oddness = []
+        for name in sorted(chunk.keys() & self._profiles.groups.keys()):
+            if name not in self._tallies:
+                self._tallies[name] = Tally(self._profiles.groups[name]), _owners(chunk[name])
+            oddness.append(self._tallies[name][0].add(side_by_side(chunk[name])))
+        found = [(x, own) for x, own in zip(np.max(oddness, axis=0).tolist(), ids, strict=False) if x > 1]
+        self._unusual = heapq.nlargest(MOST_UNUSUAL, [*self._unusual, *found])
+
+    def changes(self, columns: ColumnReader | None = None) -> list[Change]:
+        """Return those beyond chance, by Bonferroni's bound, with the largest first.
+
+        Without the `columns` in their order, rows count as independent.
+        """
+        tests, found = list(self._tests(columns)), dict[str, Change]()
+        for change in (change for chance, change in tests if chance * len(tests) < LEVEL):
+            other = found.get(change.name, change)
+            largest = max(other, change, key=lambda each: each.size)
+            found[change.name] = replace(largest, filling=other.filling or change.filling)
+        if len(found) > 1:
+            found.pop(_WHOLE.name, None)  # it adds nothing to what has a name
+        return sorted(found.values(), key=lambda change: (-change.size, change.name))
+
+    def _tests(self, columns: ColumnReader | None) -> Iterator[Test]:
+        for name, (tally, owners) in self._tallies.items():
+            if name == INPUTS and columns:
+                yield from self._column_tests(tally, owners, columns)
+            else:
+                yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
+
+    def _column_tests(self, tally: Tally, owners: list[Gauge], columns: ColumnReader) -> Iterator[Test]:
+        rows, gaps, profile = columns.values(), columns.gaps(), self._profiles.columns
+        if rows is None:
+            yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
+            return
+        is_column = np.array([gauge.is_column for gauge in owners])
+        named = [gauge for gauge in owners if gauge.is_column]
+        tests = ValueTests(profile.values if profile else _stand_in(rows, self._profiles, is_column), rows)
+        excess = np.zeros(len(owners))
+        excess[is_column] = tests.excess.old + tests.excess.new
+        # A covariance from few independent rows makes all later rows seem far.
+        excess[-1] = excess.max() + (min(len(owners), DIRECTIONS) ** 1.5 * tests.excess.old.mean()) ** 2
+        freedom = np.full(len(owners), 1e9)
+        freedom[is_column] = tests.freedom
+        yield from _moves(owners, tally.gaps(), tally.chances(self._worth, excess, freedom))
+        yield from _moves(named, tally.gaps()[is_column], tests.level())
+        if profile and profile.gaps and gaps:
+            names = [name for name in self._columns for _ in GAP_KINDS]
+            yield from _fillings(names, GAP_KINDS * len(self._columns), profile.gaps.test(gaps, tests.copies))
+        names = [gauge.name for gauge in named]
+        yield from _fillings(names, ["lie far outside the old values"] * len(names), tests.wild())
+        yield from _fillings(names, ["hold its commonest value"] * len(names), tests.ties())
+
+    def unusual(self, is_shifted: bool) -> list[str]:
+        """The ids of the samples that are least like the profile's, the oddest first."""
+        return [name for oddness, name in self._unusual if is_shifted or oddness > _WILD]
+
+    def unusual_share(self) -> float:
+        return max(tally.unusual_share() for tally, _ in self._tallies.values())
+
+
+def _stand_in(rows: Excerpt, profiles: Profiles, is_column: Array) -> ValueProfile:
+    """Return what a profile of version 1 says of the columns. It knows nothing of the rows' order."""
+    old, own = profiles.groups[INPUTS], ValueProfile.of(rows)
+    centre, spread = old.centre[is_column[:-1]], old.scale[is_column[:-1]]
+    sizes = np.full(2, old.counts[0])
+    times = Dependence.of(np.zeros((sizes[0], len(centre))), sizes[0]).times
+    reach = np.sqrt(sizes[0] / 2) * spread  # no value behind that deviation can lie farther out
+    return ValueProfile(
+        centre, spread, centre - reach, centre + reach, own.ties, np.zeros(1), sizes, times, times
+    )
+
+
+def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Test]:
+    for gauge, gap, chance in zip(owners, gaps.tolist(), chances.tolist(), strict=True):
+        size = round(abs(gap), 4)
+        direction = ("higher" if gap > 0 else "lower") if gauge.is_ordered else "different"
+        yield chance if size >= LEAST_GAP else 1.0, Change(gauge.name, gauge.is_column, size, direction)
+
+
+def _fillings(names: Sequence[str], kinds: Sequence[str], outcome: Outcome) -> Iterator[Test]:
+    for name, kind, chance, old, new in zip(
+        names, kinds, outcome.chances, outcome.old, outcome.new, strict=True
+    ):
+        filling = f"{new:.1%} of its cells {kind}, against {old:.1%}"
+        yield chance, Change(name, True, round(abs(float(new - old)), 4), "different", filling)
+
+
+def _owners(gauges: Gauges) -> list[Gauge]:
+    """Of each value. Only a gauge's first has its order: a column's second marks its gaps."""
+    each = (
+        replace(gauge, is_ordered=gauge.is_ordered and not n)
+        for gauge, values in gauges.items()
+        for n in range(values.shape[1])
+    )
+    return [*each, _WHOLE]

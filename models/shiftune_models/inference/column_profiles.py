@@ -1,0 +1,115 @@
+"""What `drift` knows of a table besides its quantiles: the rows' order, and how its cells are filled."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.model import Column, ModelConfig
+from shiftune_models.data.gauges import Gauges
+from shiftune_models.data.missing_codes import is_code
+from shiftune_models.data.rows import Rows
+from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError
+from shiftune_models.io.cells import is_empty, is_gap
+from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.validation.column_tests import Excerpt, GapProfile, ValueProfile
+
+GAP_KINDS = ("are empty", "hold a code for a missing value")
+PROFILED_ROWS, FEWEST_ROWS = 3000, 8
+_MOST_VALUES, _MOST_ROWS = 5_000_000, 20_000
+
+
+class Reservoir:
+    """A random sample of rows that arrive a few at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._random = size, np.random.default_rng(0)
+        self._parts: list[tuple[Array, Array, Array]] = []
+        self.total = 0
+
+    def add(self, values: Array) -> None:
+        count = len(values)
+        self._parts.append((self._random.random(count), self.total + np.arange(count), values))
+        self.total += count
+        if sum(len(keys) for keys, _, _ in self._parts) > 2 * self._size:
+            self.rows()
+
+    def rows(self) -> tuple[Array, Array]:
+        """Return the rows' numbers and their values, in random order."""
+        keys, numbers, values = map(np.concatenate, zip(*self._parts, strict=True))
+        kept = np.argsort(keys)[: self._size]
+        self._parts = [(keys[kept], numbers[kept], values[kept])]
+        return numbers[kept], values[kept]
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    values: ValueProfile
+    gaps: GapProfile | None = None  # an array has no cells to leave empty
+
+
+class ColumnReader:
+    """Collects one input's columns in the order of its groups and times, or else in that of its rows."""
+
+    def __init__(self, model: ModelConfig) -> None:
+        self._columns, self._keys = model.columns, list[Array]()
+        size = int(np.clip(_MOST_VALUES // np.prod(model.input_shape), PROFILED_ROWS, _MOST_ROWS))
+        self._values, self._gaps = Reservoir(size), Reservoir(_MOST_ROWS)
+
+    def add_page(self, page: Samples) -> None:
+        self._keys.append(_sequence(page))
+        for part in page.parts():
+            if self._columns and isinstance(part, Rows):
+                self._gaps.add(np.hstack([_gaps(part, column) for column in self._columns]))
+
+    def add(self, gauges: Gauges) -> None:
+        columns = [values for gauge, values in gauges.items() if gauge.is_column]
+        if columns:
+            self._values.add(np.hstack(columns))
+
+    def values(self, positions: Sequence[int] | None = None) -> Excerpt | None:
+        """Return those that were added. Given `positions`, they are only these of the pages' samples."""
+        if self._values.total < FEWEST_ROWS:
+            return None
+        numbers, values = self._values.rows()
+        keys = np.concatenate(self._keys)
+        numbers = numbers if positions is None else np.array(positions)[numbers]
+        return Excerpt(values[np.lexsort((numbers, *keys[numbers].T))], len(keys))
+
+    def gaps(self) -> Excerpt | None:
+        if self._gaps.total < FEWEST_ROWS:
+            return None
+        numbers, flags = self._gaps.rows()
+        keys = np.concatenate(self._keys)
+        known = keys[numbers].T if len(keys) == self._gaps.total else ()  # a window has several rows
+        return Excerpt(flags[np.lexsort((numbers, *known))], self._gaps.total)
+
+    def profile(self, positions: Sequence[int] | None = None) -> ColumnProfile | None:
+        values, gaps = self.values(positions), self.gaps()
+        return values and ColumnProfile(ValueProfile.of(values), gaps and GapProfile.of(gaps))
+
+
+def _sequence(page: Samples) -> Array:
+    """Return each sample's time and group. A model needs neither, so new data may lack them."""
+    keys = np.zeros((len(page.ids), 2))
+    with suppress(InputError):
+        times = page.times()
+        keys[:, 0] = 0 if times is None else times
+    with suppress(InputError):
+        groups = page.groups()
+        keys[:, 1] = 0 if groups is None else pd.util.hash_array(np.array(groups, object))
+    return keys
+
+
+def _gaps(rows: Rows, column: Column) -> Array:
+    """Return a flag for each of the kinds of gap."""
+    cells = rows.sheet.column(column.name)
+    if column.categories is not None or column.length > 1:
+        is_missing = is_gap(cells) if column.categories is None else is_empty(cells)
+        return np.column_stack([is_missing.to_numpy(bool), np.zeros(len(cells), bool)])
+    numbers = parse_numbers(cells, rows.sheet.decimal or rows.data.decimal or ".").values
+    return np.column_stack([np.isnan(numbers), is_code(numbers, column.missing)])

@@ -1,0 +1,131 @@
+"""How much less rows tell when they follow each other in time than when they are independent."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from shiftune_models.arrays import Array
+
+_BEYOND_CHANCE = 3.0  # standard errors
+_FEWEST_SPANS = 6  # that the rows must hold of the longest span
+_POOLED_COLUMNS = 16  # columns go together, so more of them tell little more
+_LONG_SPANS, _NEARLY = 3, 0.8
+_MOST_BLOCKS, _BLOCK_ROWS, _JUDGED_COLUMNS = 10, 100, 32
+_LEAST_STEP = 0.1  # the share of a column's variance that lies between the blocks of a sorted table
+
+
+def _spans(count: int) -> Array:
+    longest = max(count // _FEWEST_SPANS, 2)
+    return np.unique(np.geomspace(2, longest, 6).round().astype(int))
+
+
+def _errors(count: int) -> Array:
+    """Return the standard error of each span's variance ratio among independent rows (Lo and MacKinlay)."""
+    spans = _spans(count)[:, None]
+    return np.sqrt(2 * (2 * spans - 1) * (spans - 1) / (3 * spans * count))
+
+
+def _window_variances(series: Array) -> tuple[Array, Array]:
+    """Return, for each span, the variance of the mean of that many consecutive rows, as a share of one row's.
+
+    Also return by how many standard errors that exceeds the variance for independent rows.
+    """
+    count, spans = len(series), _spans(len(series))[:, None]
+    is_varied = np.ptp(series, axis=0) > 0
+    scaled = (series - series.mean(axis=0)) / np.where(is_varied, series.std(axis=0), np.inf)
+    sums = np.cumsum(np.vstack([0 * series[:1], scaled]), axis=0)
+    squares = np.stack([np.square(sums[span:] - sums[:-span]).mean(axis=0) for span in spans[:, 0]])
+    ratios = np.where(is_varied, squares / spans / (1 - spans / count), 1).clip(1e-3)
+    return ratios / spans, np.log(ratios) / _errors(count)
+
+
+def _is_dependent(scores: Array) -> Array:
+    return scores.max(axis=0) > _BEYOND_CHANCE
+
+
+def _ranks(values: Array) -> Array:
+    return pd.DataFrame(values).rank(pct=True).to_numpy()
+
+
+def is_sorted(values: Array) -> bool:
+    """Return whether the rows were sorted, by a column or by their class, so that their order is no time."""
+    count = len(values)
+    if count < 2 * _BLOCK_ROWS:
+        return False
+    steps = np.diff(values, axis=0)
+    is_varied = (values != np.median(values, axis=0)).mean(axis=0) > 0.1
+    if (is_varied & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))).any():
+        return True
+    variances, scores = _window_variances(values)
+    is_dependent = _is_dependent(scores)
+    strongest = np.argsort(-variances[-1] * is_dependent)[: min(is_dependent.sum(), _JUDGED_COLUMNS)]
+    if not len(strongest):
+        return False
+    from sklearn.tree import DecisionTreeRegressor  # slow to import
+
+    ranks, positions = _ranks(values[:, strongest]), np.arange(count)[:, None]
+    blocks = DecisionTreeRegressor(max_leaf_nodes=min(count // _BLOCK_ROWS, _MOST_BLOCKS), random_state=0)
+    rest = ranks - blocks.fit(positions, ranks).predict(positions).reshape(ranks.shape)
+    has_steps = (rest.var(axis=0) < (1 - _LEAST_STEP) * ranks.var(axis=0)).any()
+    return bool(has_steps and _is_dependent(_window_variances(rest)[1]).mean() <= 0.1)
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Each column's autocorrelation time, which is 1 for independent rows, as several spans show it.
+
+    The mean of n consecutive rows has about time / (time + n - 1) of one row's variance.
+    """
+
+    times: Array  # a row for each span
+    sizes: Array  # of the random sample that was measured, and of the whole table
+
+    @classmethod
+    def of(cls, series: Array, total: int, narrowing: Array | float = 1.0) -> Self:
+        """Measure a random sample of `total` rows, in their order.
+
+        Rows that cover only the share `narrowing` of a column's variance are that much more alike.
+        """
+        count, series = len(series), series.astype(np.float64)
+        variances, scores = _window_variances(series)
+        is_dependent = _is_dependent(scores)
+        variances = np.where(is_dependent, 1 - narrowing * (1 - variances), variances).clip(0, 1 - 1e-6)
+        times = (_spans(count)[:, None] - 1) * variances / (1 - variances)
+        # Among many columns, some show too little by chance. Each is raised towards the others.
+        if scores.size and _is_dependent(scores.mean(axis=1) * min(scores.shape[1], _POOLED_COLUMNS) ** 0.5):
+            usual = np.quantile(times, 0.8, axis=1, keepdims=True)
+            times = np.maximum(times, np.minimum(usual, times * np.exp(_BEYOND_CHANCE * _errors(count))))
+            is_dependent = np.ptp(series, axis=0) > 0
+        times = 1 + (times.clip(1) - 1) * total / count
+        return cls(np.where(is_dependent, times, 1.0), np.array([count, total]))
+
+    @classmethod
+    def of_shares(cls, values: Array, total: int, narrowing: Array | float = 1.0) -> Self:
+        """Measure it for the shares of rows below any value, which follow both level and spread."""
+        ranks = _ranks(values)
+        level, spread = cls.of(ranks, total, narrowing), cls.of(np.abs(ranks - 0.5), total)
+        return cls(np.maximum(level.times, spread.times), level.sizes)
+
+    def independent(self) -> Self:
+        return type(self)(np.ones_like(self.times), self.sizes)
+
+    def time(self, rows: int) -> Array:
+        """Return it for a batch of so many rows, on which much shorter spans have no bearing."""
+        count, total = self.sizes
+        spans = _spans(count) * total / count
+        return self.times[spans >= min(rows, spans[-1]) / 4].max(axis=0)
+
+    def freedom(self) -> Array:
+        """Return each time's degrees of freedom. One that only the long spans show rests on few of them."""
+        count, total = self.sizes
+        times, spans = self.times[-_LONG_SPANS:], _spans(count)[-_LONG_SPANS:]
+        shortest = spans[(times >= _NEARLY * times.max(axis=0)).argmax(axis=0)]
+        freedom = np.minimum(1.5 * count / shortest, 2 / (self.excess(total) + 1 / count))
+        return np.where(self.times.max(axis=0) > 1, freedom, count)
+
+    def excess(self, rows: int) -> Array:
+        """Return how much more the mean of so many consecutive rows varies than that of independent ones."""
+        time = self.time(rows)
+        return time / (time + rows - 1) - 1 / rows
