@@ -1,13 +1,15 @@
 import pickle
+from functools import partial
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import toys
@@ -45,18 +47,67 @@ def test_the_default_search_adapts_and_leaves_nothing_behind(home):
     assert not home.exists()
 
 
-@pytest.mark.parametrize("is_scaled", [False, True])
-def test_the_target_passes_a_pipelines_steps_once(is_scaled):
-    target = StandardScaler().fit(X).transform(TARGET) if is_scaled else TARGET
-    inner = make_pipeline(ShiftClassifier(**QUICK))
-    model = make_pipeline(StandardScaler(), inner).fit(X, Y, pipeline__shiftclassifier__X_target=target)
-    assert model.score(TARGET, TRUTH) > 0.95
+class Keeping(ShiftClassifier):
+    """It searches nothing, and keeps the target that it would adapt to."""
+
+    def fit(self, X, y, X_target=None):
+        self.target_, self.classes_ = self._through_pipelines(X_target), np.unique(y)
+        return self
+
+    def score(self, X, y):
+        return self.target_[0, 0]
 
 
-def test_a_target_on_another_scale_passes_them_too():
-    source, target = ((x - x.mean(0)) / x.std(0) for x in (X, TARGET))
+class OwnPipeline(Pipeline):
+    def fit(self, X, y, **params):
+        return super().fit(X, y, **params)
+
+
+def plus(amount):
+    return FunctionTransformer(partial(np.add, amount))
+
+
+def times(factor):
+    return FunctionTransformer(partial(np.multiply, factor))
+
+
+ONES = np.ones((7, 3))
+
+
+@pytest.mark.parametrize("outer", [Pipeline, OwnPipeline])
+def test_the_target_passes_nested_pipelines_once_and_in_order(outer):
+    model = outer([("add", plus(1)), ("inner", make_pipeline(times(10), Keeping()))])
+    assert (model.fit(X, Y, inner__keeping__X_target=ONES)[-1][-1].target_ == 20).all()
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(None, None), (["X_target"], None), (["X_target"],) * 2])
+def test_routing_never_transforms_the_target_twice(outer, inner):
+    last = Pipeline([("scale", times(10)), ("adapt", Keeping())], transform_input=inner)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Pipeline([("add", plus(1)), ("inner", last)], transform_input=outer).fit(X, Y, X_target=ONES)
+    assert (model[-1][-1].target_ == 20).all()
+
+
+def test_steps_that_routing_would_take_in_the_wrong_order_are_refused():
+    last = Pipeline([("scale", times(10)), ("adapt", Keeping())], transform_input=["X_target"])
+    with sklearn.config_context(enable_metadata_routing=True), pytest.raises(ValueError, match="both"):
+        make_pipeline(plus(1), last).fit(X, Y, X_target=ONES)
+
+
+@pytest.mark.parametrize("transform_input", [None, ["new"]])
+def test_a_grid_search_in_other_threads_gets_the_transformed_target(transform_input):
+    with sklearn.config_context(enable_metadata_routing=True), joblib.parallel_config("threading"):
+        grid = GridSearchCV(Keeping().set_fit_request(X_target="new"), {"trials": [1, 2]}, cv=2, n_jobs=2)
+        Pipeline([("add", plus(1)), ("grid", grid)], transform_input=transform_input).fit(X, Y, new=ONES)
+    assert grid.cv_results_["mean_test_score"].tolist() == [2, 2]
+    assert (grid.best_estimator_.target_ == 2).all()
+    assert (grid.best_estimator_.fit(X, Y, ONES).target_ == 1).all()
+
+
+def test_a_raw_target_that_looks_scaled_passes_the_steps_too():
+    target = StandardScaler().fit_transform(TARGET)
     model = make_pipeline(StandardScaler(), ShiftClassifier(**QUICK))
-    model.fit(2 * source + 2, Y, shiftclassifier__X_target=target)
+    model.fit(2 * StandardScaler().fit_transform(X) + 20, Y, shiftclassifier__X_target=target)
     assert model.score(target, TRUTH) > 0.95
 
 

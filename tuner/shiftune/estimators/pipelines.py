@@ -5,55 +5,55 @@ adapt to unscaled columns, and say nothing.
 """
 
 import inspect
-import warnings
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-from scipy.sparse import issparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-_FAR = 1.5  # about 3.5 deviations, or 4.5 times the spread
 
+class PipelineStep(BaseEstimator):
+    """An estimator that finds the pipelines that it ends."""
 
-def _enclosing() -> list[Pipeline]:
-    """The pipelines whose last step is being fitted, the outermost first. It may wrap the estimator."""
-    owners, frame = {"fit": list[Pipeline](), "_fit": list[Pipeline]()}, inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name in owners and isinstance(owner := frame.f_locals.get("self"), Pipeline):
-            owners[frame.f_code.co_name].insert(0, owner)
-    return [owner for owner in owners["fit"] if not any(owner is early for early in owners["_fit"])]
+    def __sklearn_clone__(self) -> Self:
+        """A grid search may fit the clone in another process, where the pipelines are not to be seen."""
+        clone = super().__sklearn_clone__()
+        pipelines = self._pipelines()
+        if pipelines:
+            clone._cloned_within = pipelines
+        return clone
 
+    def _pipelines(self) -> list[Pipeline]:
+        """Return those whose last step is being fitted, the outermost first."""
+        fitting, early = list[Pipeline](), list[Pipeline]()
+        frame = inspect.currentframe()
+        while frame:
+            found = {"fit": fitting, "_fit": early}.get(frame.f_code.co_name)
+            if found is not None and isinstance(frame.f_locals.get("self"), Pipeline):
+                found.insert(0, frame.f_locals["self"])
+            frame = frame.f_back
+        every = dict.fromkeys([*getattr(self, "_cloned_within", ()), *fitting])
+        return [pipeline for pipeline in every if pipeline not in early]
 
-def through_pipeline(source: Any, target: Any) -> Any:
-    """Unless it has plainly passed those steps already, as scikit-learn's own rule would have it."""
-    moved = target
-    try:
-        for pipeline in _enclosing():
-            if "X_target" not in (pipeline.transform_input or ()):
-                for _, step in pipeline.steps[:-1]:
-                    moved = step.transform(moved) if hasattr(step, "transform") else moved
-    except (ValueError, TypeError, KeyError):
-        if np.shape(target)[1:] != np.shape(source)[1:]:
-            raise
-    else:
-        if moved is target or not _distance(source, target) + _FAR < _distance(source, moved):
-            return moved
-    warnings.warn(
-        "X_target seems to have passed the pipeline's steps already, and is used as it is. To say that it "
-        "has not, give the pipeline transform_input=['X_target'].",
-        stacklevel=3,
-    )
-    return target
+    def _through_pipelines(self, target: Any) -> Any:
+        pipelines = self._pipelines()
+        vars(self).pop("_cloned_within", None)  # they have nothing to do with a later fit
+        steps = list[Any]()
+        for pipeline in pipelines:
+            own = [step for _, step in pipeline.steps[:-1] if hasattr(step, "transform")]
+            if not self._is_transformed_by(pipeline):
+                steps += own
+            elif steps and own:
+                raise ValueError(
+                    "An inner pipeline has transformed X_target before the pipeline around it. Give both "
+                    "transform_input=['X_target'], or neither."
+                )
+        for step in steps:
+            target = step.transform(target)
+        return target
 
-
-def _distance(source: Any, other: Any) -> float:
-    """Between the columns' means and spreads."""
-    try:
-        ours, theirs = (np.asarray(x.toarray() if issparse(x) else x, float) for x in (source, other))
-    except (ValueError, TypeError):
-        return np.inf
-    if ours.shape[1:] != theirs.shape[1:]:
-        return np.inf
-    spread, other_spread = (np.nanstd(x, axis=0) + 1e-9 for x in (ours, theirs))
-    gaps = np.abs(np.nanmean(ours, axis=0) - np.nanmean(theirs, axis=0)) / spread
-    return float(np.nanmean(np.log1p(gaps) + np.abs(np.log(other_spread / spread))))
+    def _is_transformed_by(self, pipeline: Pipeline) -> bool:
+        """scikit-learn goes by the name under which the last step takes it. A wrapper takes its alias."""
+        alias = self.get_metadata_routing().fit.requests["X_target"]
+        is_wrapped = not isinstance(pipeline.steps[-1][1], PipelineStep)
+        name = alias if is_wrapped and isinstance(alias, str) else "X_target"
+        return name in (pipeline.transform_input or ())
