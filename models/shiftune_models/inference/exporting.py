@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, ShiftuneError, first_words
