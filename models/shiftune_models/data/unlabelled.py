@@ -12,10 +12,9 @@ from shiftune_models.configuration.model import MissingCodes
 from shiftune_models.data.missing_codes import fit_codes, is_code, list_codes, stated_codes
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.io.numbers import parse_numbers
+from shiftune_models.io.numbers import Numbers, parse_numbers
 from shiftune_models.io.spellings import EXCEL_ERRORS, GAPS, bare, name_finder, plain, spelling
 from shiftune_models.tasks.base import TypedLabels
-from shiftune_models.tasks.regression.labels import parse_labels
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +45,10 @@ def without_codes(samples: Samples, data: DataConfig, known: Collection[str] = (
     return samples.only(~coded) if coded.any() else samples
 
 
+def as_numbers(typed: TypedLabels) -> Numbers:
+    return parse_numbers(pd.Series(typed.texts, dtype="string"), (*typed.decimals[:1], ".")[0])
+
+
 def fit_label_codes(values: Array, data: DataConfig) -> MissingCodes:
     """Return the codes among labels that are amounts, with those that `data` knows from training."""
     return fit_codes(values, None, stated_codes(data, data.label_column or "label"), data.label_codes)
@@ -53,7 +56,7 @@ def fit_label_codes(values: Array, data: DataConfig) -> MissingCodes:
 
 def coded_labels(typed: TypedLabels, data: DataConfig, known: Collection[str] = ()) -> Array:
     """Return which labels are codes for a missing value, and say so. A `known` class is none."""
-    numbers = parse_labels(typed)
+    numbers = as_numbers(typed)
     coded = is_code(numbers.values, fit_label_codes(numbers.values, data))
     is_named = bare(data.label_column or "label") in map(bare, data.missing_codes or ())
     if data.task != "regression" and not is_named:

@@ -12,7 +12,7 @@ from shiftune_models.configuration.config import DataConfig, each_place
 from shiftune_models.configuration.model import MissingCodes, ModelConfig
 from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.samples import Joined, Samples, leading_role
-from shiftune_models.data.unlabelled import fit_label_codes, labelled_only, without_codes
+from shiftune_models.data.unlabelled import as_numbers, fit_label_codes, labelled_only, without_codes
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.base import Container, SpecKeys, with_keys
@@ -25,7 +25,6 @@ from shiftune_models.io.sheets import Known
 from shiftune_models.io.spellings import GAPS, bare, plain
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import Task, TypedLabels
-from shiftune_models.tasks.regression.labels import parse_labels
 
 logger = logging.getLogger(__name__)
 
@@ -163,7 +162,7 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
         adopt({"task": (task, "the labels are numbers; `classification` takes them for classes")})
     data = replace(opened.data, decimal=opened.data.decimal or ".", label_codes=MissingCodes())
     if data.task == "regression":
-        values = parse_labels(_every_label(opened[leading])).values
+        values = as_numbers(_every_label(opened[leading])).values
         data = replace(data, label_codes=fit_label_codes(values, data))
     opened.data = data
     opened[leading] = _usable(opened[leading], data)
@@ -181,7 +180,7 @@ def _every_label(samples: Samples) -> TypedLabels:
 def _task_of(samples: Samples, data: DataConfig) -> str | None:
     """Where whole numbers could be either, it says which it took them for."""
     typed = _every_label(samples)
-    values = parse_labels(typed).values
+    values = as_numbers(typed).values
     coded = is_code(values, fit_label_codes(values, data))
     typed = replace(typed, texts=["" if is_gap else x for x, is_gap in zip(typed.texts, coded, strict=True)])
     if (task := guess_task(typed)) and not guess_task(typed, surely=True):

@@ -11,7 +11,7 @@ from shiftune_models.tasks.base import TypedLabels
 _FEW_CLASSES, _SOME_CLASSES, _MANY_CLASSES, _FEW_SAMPLES = 20, 50, 100, 10
 
 
-def parse_labels(typed: TypedLabels) -> Numbers:
+def _parsed(typed: TypedLabels) -> Numbers:
     texts, marks = (
         pd.Series(typed.texts, dtype="string"),
         np.array(typed.decimals or ["."] * len(typed.texts)),
@@ -25,7 +25,7 @@ def parse_labels(typed: TypedLabels) -> Numbers:
 
 def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
     """And the unit that is typed beside them. Given one, it has to be that."""
-    found = parse_labels(typed)
+    found = _parsed(typed)
     is_slip = (
         not unit
         and not is_known_unit(found.unit)
@@ -46,7 +46,7 @@ def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
 
 def are_measurements(typed: TypedLabels, surely: bool) -> bool:
     """A few that are no numbers count as slips, for `read_values` to name."""
-    found = parse_labels(typed)
+    found = _parsed(typed)
     is_number = np.isfinite(found.values)
     values, counts = np.unique(found.values[is_number], return_counts=True)
     if len(values) < 2 or len(values) <= 0.9 * (
