@@ -59,7 +59,9 @@ class Published:
     def pooling(self) -> dict[str, Any]:
         """Return what builds `Pooling`."""
         modules = self._after_network()
-        configs = [self._json(path, "config.json") if kind != "Normalize" else {} for kind, path in modules]
+        configs: list[Any] = [
+            {} if x == "Normalize" else self._json(path, "config.json") for x, path in modules
+        ]
         if modules and self._is_listed and not configs[0]:
             raise ValueError(f"it lacks {modules[0][1]}/config.json")
         own = configs[0] if configs else {}
@@ -77,7 +79,7 @@ class Published:
         }
 
     def layer_weights(self) -> dict[str, Tensor]:
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for number, (kind, path) in enumerate(self._after_network()[1:]):
             if kind != "Normalize":
                 weights |= {f"{number}.{key}": values for key, values in self._weights(path).items()}
