@@ -8,11 +8,11 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from shiftune_models import evaluate, export, train
+from shiftune_models import drift, evaluate, export, train
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import ModelChoices
-from shiftune_models.inputs.opening import open_domains
+from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.serving import Served
 from shiftune_models.training.resolution import choose_model
 from toys import drafted, save, waves
@@ -64,6 +64,7 @@ CLOCKS = {
     "whole milliseconds": {"ms": 10 * ROW},
     "rounded milliseconds": {"Time (ms)": (ROW * 7.8125).round()},
     "jittering stamps": {"elapsed": (ROW + np.random.default_rng(0).uniform(-0.3, 0.3, ROWS)) / 100},
+    "a name that mentions it": {"host_time": (ROW + np.random.default_rng(0).uniform(-0.3, 0.3, ROWS)) / 100},
     "epoch seconds": {"timestamp": 1.7e9 + ROW / 100},
     "epoch nanoseconds": {"logged": 1_700_000_000_000_000_000 + 10_000_000 * ROW},
     "a name that says nothing": {"k": 500 + 20 * ROW},
@@ -129,15 +130,16 @@ def test_channels_that_rise_or_are_named_like_a_time_stay(with_time, tmp_path):
     channels = {
         "T": np.linspace(20, 80, ROWS) + random.normal(0, 0.01, ROWS),
         "gear": 1 + ROW // 64,
+        "hour": ROW % 24,
         "odometer": 1000 + 3 * ROW,
         "response_time": random.uniform(1, 9, ROWS),
         "run": ROW // 64 % 2,
         "s1": random.uniform(0.9, 1.1, ROWS).cumsum(),
         "temperature": 20 + ROW / 100,
     }
-    read = Read(tmp_path, (SHAFT if with_time else BARE).assign(**channels))
+    read = Read(tmp_path, (SHAFT if with_time else BARE).assign(**channels), window=16)
     assert set(read.channels) == {"shake", *channels}
-    assert np.array_equal(read.windows()[:, read.channels.index("shake")], EXPECTED[:, 0])
+    assert np.array_equal(read.windows()[:, read.channels.index("shake")], EXPECTED.reshape(-1, 16))
 
 
 RUN, AGAIN = ROW // 48, ROW % 48 / 100  # a recording holds a window and a half
@@ -152,6 +154,7 @@ JITTER = np.random.default_rng(1).uniform(0, 0.002, ROWS)
         ({"time": ROW / 100, "k": RUN}, False),
         ({"session": RUN}, False),
         ({"time": AGAIN}, False),
+        ({"time": ROW % 48 // 4}, False),
         ({"time": AGAIN + JITTER}, False),
         ({"time": AGAIN + JITTER, "run": RUN}, True),
         ({"time": AGAIN, "k": 3 * RUN}, True),
@@ -240,6 +243,38 @@ def test_a_step_that_may_be_another_unit_or_another_rate_is_refused(tmp_path):
     assert np.array_equal(Read(tmp_path, seconds, minutes).windows(), EXPECTED)
 
 
+def test_a_long_table_that_is_saved_in_other_ways_gives_the_same_windows(tmp_path):
+    table = BARE.assign(stamp=pd.date_range(START.floor("h"), periods=ROWS, freq="h"), run=1 + ROW // 128)
+    read = Read(tmp_path, table)
+    serials = (table["stamp"] - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    ways = {
+        "german.csv": lambda to: table.to_csv(
+            to, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", index=False
+        ),
+        "american.tsv": lambda to: table.to_csv(to, sep="\t", date_format="%m/%d/%Y %I:%M %p"),
+        "serials.csv": lambda to: table.assign(stamp=serials.round(6)).to_csv(to, index=False),
+        "capitals.csv": lambda to: table.rename(columns=str.upper).to_csv(
+            to, encoding="utf-8-sig", index=False
+        ),
+        "book.xlsx": lambda to: table.to_excel(to, index=False),
+        "indexed.parquet": lambda to: table.set_index("stamp").tz_localize("Asia/Tokyo").to_parquet(to),
+        "lines.jsonl": lambda to: table.to_json(to, orient="records", lines=True, date_format="iso"),
+    }
+    for name, write in ways.items():
+        write(tmp_path / name)
+        opened = open_domains(
+            DataConfig(str(tmp_path / name), str(tmp_path / "0.csv"), window=WINDOW, decimal="")
+        )
+        model = choose_model(ModelChoices(), opened, opened.data)
+        new = open_samples(tmp_path / name, "input", read.data)
+        for chunks in (
+            opened["source"].chunks(model),
+            opened["target"].chunks(model),
+            new.chunks(read.model),
+        ):
+            assert np.array_equal(next(chunks), EXPECTED), name
+
+
 def model_of(folder, source, target):
     source.to_csv(folder / "old.csv", index=False)
     target.to_csv(folder / "new.csv", index=False)
@@ -260,6 +295,16 @@ def test_a_model_keeps_its_rate_for_new_data(tmp_path):
     assert (facts["time_step"], facts["time_unit"], facts["shape"]) == (0.02, "s", [1, 16])
     with pytest.raises(InputError, match="a row for every 25 of the model's steps"):
         model.predict(shaft(2, 30))
+
+
+def test_drift_sees_codes_arrive_and_takes_a_faster_rate_for_no_change(tmp_path):
+    old, new, later = (shaft(100, 60, 0.2, seed) for seed in range(3))
+    model = model_of(tmp_path, old, new)
+    coded = later.assign(shake=later["shake"].mask(np.random.default_rng(0).random(6000) < 0.04, -9999))
+    assert not drift(model, later, reference=new).shifted
+    assert drift(model, coded, reference=new).columns == ["shake"]
+    fast = shaft(400, 60, 0.4, 3)  # with the same noise in each hertz
+    assert not drift(model, fast, reference=shaft(200, 60, 0.2 * 2**0.5, 4)).shifted
 
 
 def test_a_model_without_a_rate_takes_the_rows_as_they_are(tmp_path):

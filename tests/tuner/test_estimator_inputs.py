@@ -81,3 +81,9 @@ def test_a_code_or_a_class_without_weight_is_no_class():
     assert ShiftClassifier().fit(x, y).classes_.tolist() == [0, 1, 2]
     model = ShiftClassifier().fit(x, y, sample_weight=y != 2)
     assert model.classes_.tolist() == [0, 1] and model.predict_proba(x).shape == (120, 2)
+
+
+def test_a_feature_that_counts_up_is_kept():
+    X = pd.DataFrame({"f": np.arange(100), "id": np.arange(100), "g": np.arange(100) % 7})
+    model = ShiftClassifier(trials=2).fit(X, X["f"] > 50)
+    assert [column.name for column in model.model_.config.model.columns] == ["f", "g"]

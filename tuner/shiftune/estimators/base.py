@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from shiftune.estimators.fitting import fit_here, fit_recorded
 from shiftune.estimators.pipelines import PipelineStep
 from shiftune.specs.spec import load_spec
+from shiftune.specs.values import as_list
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import MAX_SEED, DataConfig
 from shiftune_models.data.unlabelled import coded_labels
@@ -27,6 +28,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import write_model
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.series.windows import RowWindows
+from shiftune_models.inputs.tables.counters import unnamed_counters
 from shiftune_models.io.sheets import frame_sheet
 from shiftune_models.io.spellings import GAPS, bare, name_finder, plain, usual_spellings
 from shiftune_models.io.unbuilt import refuse_unbuilt_labels
@@ -34,6 +36,8 @@ from shiftune_models.tasks.base import TypedLabels
 
 _LABEL, _WEIGHT = "label", "sample_weight"
 _LISTS = (list, tuple, pd.Series, pd.Index, np.ndarray, pd.api.extensions.ExtensionArray)
+_STATED_COLUMNS = ("number_columns", "category_columns", "ignore_columns", "id_column", "time_column")
+_MOST_REPEATS = 10
 _MOST_DENSE = 250_000_000  # values of a sparse matrix
 
 
@@ -61,6 +65,10 @@ def _checked_weights(given: Any, count: int) -> Array:
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some a weight above zero.")
     return weights
+
+
+def _are_counts(weights: Array | None) -> bool:
+    return weights is not None and not (weights % 1).any() and weights.mean() <= _MOST_REPEATS
 
 
 def _with_index(table: pd.DataFrame) -> pd.DataFrame:
@@ -109,7 +117,6 @@ class _ShiftEstimator(PipelineStep):
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        target = X if X_target is None else self._through_pipelines(X_target)
         source = self._samples(X, is_first=True)
         spec = self._spec(source, adapts=X_target is not None)
         with _as_value_errors():
@@ -117,17 +124,22 @@ class _ShiftEstimator(PipelineStep):
             y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
             check_consistent_length(source, y)
             weights = None if sample_weight is None else _checked_weights(sample_weight, len(y))
+            if X_target is None and not self._is_long and _are_counts(weights):
+                # A plain fit keeps scikit-learn's rule exactly: a weight of 2 is the row twice.
+                rows = np.repeat(np.arange(len(y)), np.asarray(weights, int))
+                source = source.iloc[rows] if isinstance(source, pd.DataFrame) else source[rows]
+                y = y[rows]
+                weights = None
+            target = source if X_target is None else self._samples(self._through_pipelines(X_target))
             keys = spec["data"] | {"source": "X", "target": "X_target"}
             labels = self._labels(y, weights, load_spec(spec | {"data": keys}).data.to_config())
             given: Any = (source, labels) if weights is None else (source, labels, weights)
             if isinstance(source, pd.DataFrame):
-                given = source.assign(**{spec["data"]["label_column"]: labels})
+                given = source.copy().assign(**{spec["data"]["label_column"]: labels})
                 if weights is not None:
                     spec["data"]["weight_column"] = _free_name(_WEIGHT, source)
                     given[spec["data"]["weight_column"]] = weights
-            fitted = (fit_recorded if self.name else fit_here)(
-                spec, {"source": given, "target": self._samples(target)}
-            )
+            fitted = (fit_recorded if self.name else fit_here)(spec, {"source": given, "target": target})
         self.model_, self.best_, self.trials_ = fitted.model, fitted.best, fitted.trials.to_frame()
         return self
 
@@ -195,6 +207,11 @@ class _ShiftEstimator(PipelineStep):
         if isinstance(source, pd.DataFrame):
             spec["data"]["label_column"] = _free_name(_LABEL, source)
             spec["data"] |= {"text_column": "text"} if self._form == "text" else {}
+            if not self._is_long:  # every column of X is a feature, even if it counts up
+                stated = {key: as_list(spec["data"].get(key) or []) for key in _STATED_COLUMNS}
+                taken = {name for names in stated.values() for name in names}
+                counters = [name for name in unnamed_counters(source) if name not in taken]
+                spec["data"]["number_columns"] = [*stated["number_columns"], *counters]
         if not adapts and not spec["method"]:
             is_flat = source.ndim == 2
             spec["method"] = ["linear", "trees"] if is_flat else "source_only"

@@ -52,6 +52,10 @@ class Naming(IntEnum):
     TIME = 5
 
 
+def has_fractions(values: Array) -> bool:
+    return bool((np.abs(np.modf(values)[0]) > 0).any())
+
+
 def is_named_like_a_run(name: str) -> bool:
     return not re.search(r"\d", name) and bool(re.fullmatch(_RUN, " ".join(words_of(name))))
 
@@ -132,7 +136,7 @@ def _parts(sheet: Sheet, named: Sequence[str], free: Sequence[str], decimal: str
         return np.inf if is_date else SECONDS.get(unit_named(name) or "", SECONDS["h"] / 2)
 
     whole = [
-        x for x in named if not (parse_numbers(sheet.cells[x].head(_GLANCE), decimal).values % 1 > 0).any()
+        x for x in named if not has_fractions(parse_numbers(sheet.cells[x].head(_GLANCE), decimal).values)
     ]
     calendar = [x for x in map(sheet.find, ("year", "month", "day")) if x in free and x]
     chain = calendar if sheet.find("year") in free and sheet.find("month") in free else []
@@ -160,17 +164,21 @@ def _judge(times: Array, naming: Naming, window: int) -> bool | None:
         return False
     falls = int((moves < 0).sum())
     against = min(falls, len(moves) - falls)
-    if against <= 0.1 * len(moves) or (against * window <= len(times) and against <= 0.3 * len(moves)):
-        if naming >= Naming.MENTION:
-            # What starts again in every window is an hour of the day.
-            is_periodic = against * window > len(times) and len(np.unique(times)) < window
-            return not is_periodic
-        return naming == Naming.NONE and _is_steady(np.abs(steps))
     distinct = np.unique(times)
+    # What goes round within every window, or through the hours of a day, does not say which row is later.
+    is_round = len(distinct) < window and against * window > len(times)
+    if is_round or (against > 1 and np.array_equal(distinct, np.arange(24))):
+        return False
+    if against <= 0.1 * len(moves) or (against * window <= len(times) and against <= 0.3 * len(moves)):
+        return naming >= Naming.MENTION or (naming == Naming.NONE and _is_steady(np.abs(steps)))
     is_counted = len(distinct) > 0.9 * len(times) and _is_steady(np.diff(distinct))
     if naming >= Naming.COUNTER:
-        return True if is_counted else None if len(distinct) >= window else False
-    return None if is_counted or (naming == Naming.MENTION and len(distinct) > 0.9 * len(times)) else False
+        return is_counted or None
+    # A clock's values fill their range evenly, and a measurement's crowd together.
+    is_level = np.abs(
+        np.sort(times) - np.linspace(distinct[0], distinct[-1], len(times))
+    ).max() < 0.1 * np.ptp(distinct)
+    return None if is_counted or (naming == Naming.MENTION and is_level) else False
 
 
 def _is_steady(steps: Array) -> bool:

@@ -190,8 +190,12 @@ class Series(InputKind):
         return normalize(scaler.transform(kernels.extract(source))), normalize(scaler.transform(theirs))
 
     def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
-        """Each channel's level, spread and roughness."""
-        values = np.stack([samples.mean(2), samples.std(2), np.abs(np.diff(samples)).mean(2)], axis=2)
+        """Each channel's level, spread and roughness, and for a model that fills gaps, their share."""
+        parts = [samples.mean(2), samples.std(2), np.abs(np.diff(samples)).mean(2)]
+        if model.array_columns and samples.shape[2] > 2:  # a filled gap lies on a line with its neighbours
+            rounding = 4 * np.spacing(np.abs(samples).max(2, keepdims=True))
+            parts.append((np.abs(np.diff(samples, 2)) <= rounding).mean(2, dtype=np.float32))
+        values = np.stack(parts, axis=2)
         names = [column.name for column in model.columns for _ in range(column.length)]
         names = names or [f"channel {n}" for n in range(samples.shape[1])]
         return {

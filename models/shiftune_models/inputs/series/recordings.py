@@ -50,6 +50,9 @@ class Timeline:
         ratio = self.step / step
         if 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
             return scale
+        for days in (SECONDS["d"], 1 / SECONDS["d"]):  # in which a spreadsheet counts
+            if np.isclose(ratio, days, 0.03, 0):
+                return 1 / days
         prefix = 1000.0 ** round(np.log10(ratio) / 3)
         if 1 / _MOST_RATIO_IN_OTHER_UNIT <= ratio / prefix <= _MOST_RATIO_IN_OTHER_UNIT:
             return 1 / prefix

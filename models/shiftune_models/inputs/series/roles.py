@@ -12,7 +12,13 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, one_or_several
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import SpecKeys, with_keys
-from shiftune_models.inputs.series.clocks import Naming, find_clock, is_named_like_a_run, naming_of
+from shiftune_models.inputs.series.clocks import (
+    Naming,
+    find_clock,
+    has_fractions,
+    is_named_like_a_run,
+    naming_of,
+)
 from shiftune_models.inputs.series.recordings import read_timeline
 from shiftune_models.inputs.series.resampling import SAME_RATE
 from shiftune_models.inputs.tables.encoding import holds_numbers, is_mostly_distinct
@@ -91,7 +97,7 @@ def _numbers_runs(cells: pd.Series, times: Array, window: int) -> bool:
     if np.median(np.bincount(codes)) < window / 2:
         return False
     values = parse_numbers(pd.Series(names)).values
-    is_reading = naming_of(cells) == Naming.QUANTITY or (values % 1 > 0).any()
+    is_reading = naming_of(cells) == Naming.QUANTITY or has_fractions(values)
     changes = np.flatnonzero(np.diff(codes)) + 1
     is_in_blocks = len(changes) < len(names)
     if _repeats(times) > 0.05 and _repeats(times, text) < 0.2 * _repeats(times):
@@ -101,7 +107,8 @@ def _numbers_runs(cells: pd.Series, times: Array, window: int) -> bool:
         return False
     if is_named_like_a_run(str(cells.name)):
         switches = np.count_nonzero(np.diff(codes[np.argsort(times, kind="stable")]))
-        return is_in_blocks or switches < len(names) or not set(values) <= {0, 1}  # `run` may mean running
+        is_switch = set(values) <= {0, 1} and not is_in_blocks and switches >= len(names)
+        return not is_switch  # `run` may say whether a machine is running
     if not (is_in_blocks and len(changes) and values[0] in (0, 1) and (np.diff(values) == 1).all()):
         return False
     steps = np.diff(times)
@@ -131,17 +138,17 @@ def _rises(steps: Array) -> bool:
 
 
 def _tells_time(cells: pd.Series, steps: Array) -> bool:
-    """Return whether it is a second clock or a counter. Tables find the columns that number all their rows."""
+    """Return whether it is a second clock or a counter. Tables find their own row numbers."""
     naming = naming_of(cells)
     if naming >= Naming.MENTION:
         return _rises(steps) and not re.fullmatch(_CALENDAR, str(cells.name))
-    is_whole = not (parse_numbers(cells.head(1)).values % 1).any()
+    is_whole = not has_fractions(parse_numbers(cells.head(200)).values)
     return naming == Naming.NONE and is_whole and bool((steps == 1).mean() > 0.9)
 
 
 def _is_tally(cells: pd.Series, steps: Array) -> bool:
     """Return whether it is a channel, such as an odometer, that a table might take for row numbers."""
-    is_whole = not (steps % 1 > 0).any() and (_rises(steps) or _rises(-steps))
+    is_whole = not has_fractions(steps) and (_rises(steps) or _rises(-steps))
     return is_whole and naming_of(cells) in (Naming.QUANTITY, Naming.NONE) and is_mostly_distinct(cells)
 
 

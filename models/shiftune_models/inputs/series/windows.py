@@ -186,7 +186,11 @@ class TableWindows(Rows):
             logger.warning(
                 "%s lacks %s, so its rows are taken in order, at the model's rate.", self.path, lacking
             )
-        left_out = np.setdiff1d(np.arange(len(self.sheet.cells)), self._order)
+        if self.data.group_column and not self.sheet.find(self.data.group_column):
+            logger.warning(
+                "%s lacks %r, so its rows are taken as one group.", self.path, self.data.group_column
+            )
+        left_out = np.flatnonzero(np.bincount(self._order, minlength=len(self.sheet.cells)) == 0)
         if len(left_out):
             logger.warning(
                 "%s: %s rows, such as row %s, are in recordings too short for a window, and are left out.",
