@@ -1,9 +1,11 @@
 """A regression's verdict, estimate and use of labels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+from shiftune import ShiftRegressor
 from shiftune.records import Selection, Trial
 from shiftune.selection import regression
 from shiftune.selection.outputs import TrialOutputs
@@ -59,3 +61,20 @@ def test_labels_choose_the_smaller_error_by_a_paired_t_test():
     )
     chance = stats.ttest_rel(far**2, near**2, alternative="greater").pvalue
     assert (chosen.winner, chosen.verdict) == (2, "helped") and f"p = {chance:.2g}" in chosen.evidence
+
+
+@pytest.mark.parametrize("trials", [2, 8])
+def test_a_search_follows_a_trend_beyond_its_source_and_below_zero(trials):
+    random = np.random.default_rng(0)
+
+    def season(low):
+        table = pd.DataFrame({"air": random.uniform(low, low + 10, 500), "wind": random.normal(size=500)})
+        return table, 2 * table["air"] + 2 * np.sin(2 * table["wind"]) + random.normal(0, 0.5, 500)
+
+    summer, (winter, truth) = season(5), season(-6)
+    model = ShiftRegressor(trials, steps=40, spec={"search": {"baselines": 1, "baseline_seeds": 1}})
+    model.fit(*summer, X_target=winter)
+    assert np.sqrt(np.mean(np.square(model.predict(winter) - truth))) < 1
+    low, high = model.predict_interval(winter).T
+    assert truth.between(low, high).mean() > 0.88
+    assert np.mean(high - low) < truth.std()

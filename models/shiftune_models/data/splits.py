@@ -15,11 +15,8 @@ from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed
-from shiftune_models.tasks import fit_task
+from shiftune_models.tasks import TASKS, fit_task
 from shiftune_models.tasks.base import Task
-from shiftune_models.tasks.regression.floors import pile_up_at_zero
-from shiftune_models.tasks.regression.labels import read_values
-from shiftune_models.tasks.regression.task import Regression
 from shiftune_models.tasks.strata import or_ones
 
 logger = logging.getLogger(__name__)
@@ -71,25 +68,11 @@ def with_floor(opened: Opened, data: DataConfig, stated: float | str, earlier: f
 
     Either may be `auto`, and the stated one `none`.
     """
-    if data.task != Regression.name:
-        if not isinstance(stated, str):
-            raise InputError("Classes have no floor. Leave out data.label_floor, or set `task: regression`.")
-        return data
-    labels = {role: read_values(x.typed_labels())[0] for role, x in opened.items() if role != "target"}
-    lowest = min(labels, key=lambda role: labels[role].min())
-    if not isinstance(stated, str):
-        if labels[lowest].min() < stated:
-            raise InputError(
-                f"{opened[lowest].path} has the label {labels[lowest].min():g}, which is below "
-                f"data.label_floor, {stated:g}. Correct one of them."
-            )
-        return replace(data, label_floor=float(stated))
     if stated == "auto" and not isinstance(earlier, str):
         return replace(data, label_floor=earlier)
-    has_floor = (
-        stated == "auto" and labels[lowest].min() >= 0 and pile_up_at_zero(labels[leading_role(opened)])
-    )
-    return replace(data, label_floor=0.0 if has_floor else None)
+    roles = dict.fromkeys([leading_role(opened), *opened])
+    labelled = (opened[role].typed_labels() for role in roles if role != "target")
+    return replace(data, label_floor=TASKS.find(data.task or "classification").find_floor(labelled, stated))
 
 
 def prepare_domains(

@@ -21,25 +21,32 @@ def _clipped(nodes: "Nodes", values: str, low: Array, high: Array) -> str:
 
 @dataclass(frozen=True)
 class Trend:
-    """A sum of lines and hinges, max(x - knot, 0). Trees go flat outside their data, and this does not."""
+    """A sum of terms max(x, knot) * partner ** power. Trees go flat outside their data, and this does not."""
 
     low: Array  # Each column is clipped to these, so that a wild value gives no wild answer.
     high: Array
     columns: Array  # of each term
     knots: Array  # of each term. A knot at its column's `low` makes a line.
+    partners: Array  # of each term: a second column,
+    powers: Array  # which counts only where this is 1, and not 0
     coefficients: Array
     intercept: Array
 
     def terms(self, seen: Array) -> Array:
-        return np.maximum(seen.astype(np.float64).clip(self.low, self.high)[:, self.columns], self.knots)
+        clipped = seen.astype(np.float64).clip(self.low, self.high)
+        return np.maximum(clipped[:, self.columns], self.knots) * clipped[:, self.partners] ** self.powers
 
     def __call__(self, seen: Array) -> Array:
         return self.terms(seen) @ self.coefficients + self.intercept
 
     def to_onnx(self, nodes: "Nodes", seen: str) -> str:
         clipped = _clipped(nodes, nodes.cast(seen, np.float64), self.low, self.high)
-        columns = nodes.add("Gather", clipped, nodes.constant(self.columns, np.int64), axis=1)
-        terms = _applied(nodes, "Max", columns, self.knots)
+        columns, partners = (
+            nodes.add("Gather", clipped, nodes.constant(x, np.int64), axis=1)
+            for x in (self.columns, self.partners)
+        )
+        hinges = _applied(nodes, "Max", columns, self.knots)
+        terms = nodes.add("Mul", hinges, _applied(nodes, "Pow", partners, self.powers))
         total = _applied(nodes, "MatMul", terms, self.coefficients[:, None])
         return nodes.cast(_applied(nodes, "Add", total, self.intercept), np.float32)
 

@@ -1,7 +1,7 @@
 """What a task owns: labels, the head and its loss, metrics, agreement and a prediction's columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -139,6 +139,13 @@ class Task(ABC):
     def zero(self) -> float | None:
         """Return the encoded label from which `link: log` counts amounts, if no label lies below it."""
         return None
+
+    @classmethod
+    def find_floor(cls, labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
+        """Return data.label_floor, from a number, `auto` or `none`. The first labels are those to fit."""
+        if not isinstance(stated, str):
+            raise InputError("Classes have no floor. Leave out data.label_floor, or set `task: regression`.")
+        return 0.0
 
     def with_floor(self, floor: float | None) -> Self:
         """Return the task with this floor, in the user's units, if its labels can have one."""

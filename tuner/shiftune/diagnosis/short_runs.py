@@ -43,7 +43,10 @@ class ShortRuns:
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
         held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
-        few = Labelled(scratch.put(samples), labelled.labels[taken], held_out, labelled.task)
+        weights = None if labelled.weights is None else labelled.weights[taken]
+        few = Labelled(
+            scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=weights
+        )
         parts: dict[str, Any] = {"source" if domains.source else "target_train": few}
         if domains.source and domains.target:
             parts["target"] = Unlabelled(scratch.put(stored.open(domains.target.digest)[:rows]))

@@ -97,7 +97,9 @@ def lower_bound(values: Array, share: float, weights: Array | None = None) -> fl
     """
     order = np.argsort(values)
     values, weights = values[order], or_ones(weights, values)[order]
-    count = effective_count(weights)
+    # The lowest values set the limit. If they are heavier than the others, fewer of them do.
+    lowest = weights[: np.searchsorted(np.cumsum(weights), 2 * (1 - share) * weights.sum()) + 1]
+    count = max(min(effective_count(weights), weights.sum() / np.average(lowest, weights=lowest)), 2)
     weights = weights * count / weights.sum()
     # However light a sample is, the gap below it holds as much as that below any other.
     ranks = (np.cumsum(weights) + (1 - weights).clip(0)).clip(max=count)

@@ -1,6 +1,6 @@
 """The task itself. Labels and predictions are standardised, and only the user sees their own units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +12,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.intervals import bootstrap, effective_count, wilson
+from shiftune_models.tasks.regression.floors import find_floor
 from shiftune_models.tasks.regression.labels import are_measurements, read_values
 from shiftune_models.tasks.strata import or_ones
 
@@ -76,11 +77,15 @@ class Regression(Task):
 
     def write_label(self, label: float) -> str:
         value = round(label * self.deviation + self.mean, 10 - int(np.log10(self.deviation)))
-        return np.format_float_positional(value + 0.0, 12, fractional=False, trim="-")
+        return np.format_float_positional(value + 0.0, 15, fractional=False, trim="-")
 
     @property
     def unit(self) -> float:
         return self.deviation
+
+    @classmethod
+    def find_floor(cls, labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
+        return find_floor(labelled, stated)
 
     def with_floor(self, floor: float | None) -> Self:
         return replace(self, floor=floor)

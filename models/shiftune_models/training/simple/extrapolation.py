@@ -3,7 +3,7 @@
 The edge of the source that faces the target is held out, and stands in for it. No target label is read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,17 +21,27 @@ from shiftune_models.training.simple.views import Viewer, are_numbers
 from shiftune_models.validation.regression import BROKEN, Overlap, Reference, strain
 
 MOST_ROWS = 3000  # of a domain
-_FEWEST_ROWS, _MOST_COLUMNS = 20, 256
+_FEWEST_ROWS, _MOST_COLUMNS, _MOST_MULTIPLIED = 20, 256, 3
 _TREES = TreeSettings(rounds=50, leaves=8)
-_BULK, _KNOTS = (0.025, 0.975), (0.25, 0.5, 0.75)  # quantiles of a column
-_EDGE_SHARE = 0.3  # of the source
+_BULK, _KNOTS = (0.025, 0.975), (0.25, 0.5, 0.75, 0.875)  # quantiles of a column
+_EDGE_SHARE, _RIM_SHARE = 0.3, 0.1  # of the source
 _NOISE_STEP = 6  # Every sixth of the other rows shows the error inside the source.
 # These are in the source's deviations. A target beyond the farthest is likelier to be in another unit.
 _LEAST_MOVE, _FARTHEST = 0.04, 30
 # A trend must remove this share of the error that the edge adds. A near target has less to gain by it.
 _MOVES, _NEEDED_GAINS = (0.05, 0.5), (0.9, 0.4)
-_CLEAR = 2  # standard errors
+_CLEAR, _BOLDER = 2, 0.8  # standard errors, and the most that a bolder form may keep of the error
+_MISSED = 2.5  # times the squared error inside the source
+_CURVED_SHARE = 0.1  # of a straight trend's error on the edge, which a curved one is expected to keep
 _LEAST_GROWTH = 0.03  # of a trend's error, in the labels' deviations for each of an input's
+
+
+@dataclass(frozen=True)
+class Form:
+    """A trend has a line in every column. It bends in some, and multiplies some by every column."""
+
+    bent: tuple[int, ...] = ()
+    multiplied: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,32 @@ class Extrapolation:
 
     widening: Widening
     noise: float  # the error inside the source
-    bent: Array | None  # the columns in which the trend bends, or None if no trend goes on
+    form: Form | None  # None if no trend goes on
+
+
+class _HeldOut:
+    """How each form does on the outermost rows of the source, when it has learnt from the others."""
+
+    def __init__(self, source: Rows, order: Array, share: float, forms: Sequence[Form | None]) -> None:
+        outermost, rest = np.split(order, [round(share * len(order))])
+        self.outer, self.inner = source[outermost], source[np.delete(rest, np.s_[::_NOISE_STEP])]
+        usual = source[rest[::_NOISE_STEP]]
+        self._errors: dict[Form | None, Array] = {}
+        self.error: dict[Form | None, float] = {}
+        self.noise: dict[Form | None, float] = {}
+        for form in forms:
+            model = _fit_model(self.inner, source.seen, form)
+            self._errors[form] = np.square(model(self.outer.seen) - self.outer.labels)
+            self.error[form] = np.average(self._errors[form], weights=self.outer.weights)
+            noise = np.average(np.square(model(usual.seen) - usual.labels), weights=usual.weights)
+            self.noise[form] = max(noise, 1e-4)
+
+    def beats(self, ours: Form | None, theirs: Form | None) -> bool:
+        """Return whether the one errs less than the other, beyond chance."""
+        gains, weights = self._errors[theirs] - self._errors[ours], self.outer.weights
+        gain = np.average(gains, weights=weights)
+        variance = np.average(np.square(gains - gain), weights=weights)
+        return bool(gain > _CLEAR * np.sqrt(variance / effective_count(weights)))
 
 
 def check_edge(source: Rows, target: Array) -> Extrapolation | None:
@@ -54,30 +89,51 @@ def check_edge(source: Rows, target: Array) -> Extrapolation | None:
         return None
     facing = (-source.seen).clip(0) @ below + source.seen.clip(0) @ above
     order = np.argsort(-facing, kind="stable")
-    edge, rest = np.split(order, [round(_EDGE_SHARE * len(order))])
-    outer, usual = source[edge], source[rest[::_NOISE_STEP]]
-    inner = source[np.delete(rest, np.s_[::_NOISE_STEP])]
+    columns = tuple(np.argsort(-moves.max(axis=0), kind="stable")[: moved.sum()].tolist())
+    forms = [Form(), Form(bent=columns), Form(multiplied=columns[:_MOST_MULTIPLIED])]
+    edge = _HeldOut(source, order, _EDGE_SHARE, [None, *forms])
 
-    shapes = [None, np.zeros(0, np.int64), np.flatnonzero(moved)]
-    models = [_fit_model(inner, source.seen, bent) for bent in shapes]
-    errors = [np.square(model(outer.seen) - outer.labels) for model in models]
-    noises = [np.average(np.square(x(usual.seen) - usual.labels), weights=usual.weights) for x in models]
-    means = np.average(errors, axis=1, weights=outer.weights)
-    best = 2 if _is_clearly_less(errors[2], errors[1], outer.weights) else 1
-    needed = np.interp(moves.max(), _MOVES, _NEEDED_GAINS) * (means[0] - noises[best])
-    goes_on = means[0] - means[best] > needed and _is_clearly_less(errors[best], errors[0], outer.weights)
     bulk = _bulk(source.seen, moved)
     farthest = target[np.argsort(-bulk.squared_distances(target))[: len(target) // 5 + 1]]
-    if not (goes_on and _is_like_edge(source.seen, inner.seen, outer.seen, farthest)):
-        best = 0
+    needed = float(np.interp(moves.max(), _MOVES, _NEEDED_GAINS))
+    forms = [form for form in forms if _goes_on(form, edge, needed)]
+    best = None
+    if forms and _is_like_edge(source.seen, edge, farthest):
+        rim = _HeldOut(source, order, _RIM_SHARE, [None, *forms])
+        best = _plainest(forms, edge, rim)
+        # A line that misses the rim is known to curve there, and a bent one leaves with the rim's own slope.
+        if best == Form() and rim.error[best] > _MISSED * max(edge.noise[best], rim.noise[best]):
+            best = Form(bent=columns)
 
-    noise = max(noises[best], 1e-4)
-    reach = _bulk(inner.seen, moved).squared_distances(outer.seen).mean()
-    growth = max((means[best] - noise) / (reach + 0.1), _LEAST_GROWTH**2)
+    noise = edge.noise[best]
+    added = max(edge.error[best] - noise, _CURVED_SHARE * (edge.error[Form()] - noise) if best else 0)
+    reach = _bulk(edge.inner.seen, moved).squared_distances(edge.outer.seen).mean()
+    growth = max(added / (reach + 0.1), _LEAST_GROWTH**2)
     # Without a trend, an answer is off by less than the labels vary. With one, there is no limit.
     most = np.inf if best else 0.5 / noise
     widening = replace(bulk, rate=np.array([growth / noise]), most=np.array([most]))
-    return Extrapolation(widening, float(np.sqrt(noise)), shapes[best])
+    return Extrapolation(widening, float(np.sqrt(noise)), best)
+
+
+def _goes_on(form: Form, edge: _HeldOut, needed: float) -> bool:
+    """Products grow fastest, so they have to do about as well on the edge as inside it."""
+    if form.multiplied and edge.error[form] > _MISSED * edge.noise[form]:
+        return False
+    gain = edge.error[None] - edge.error[form]
+    return edge.beats(form, None) and gain > needed * (edge.error[None] - edge.noise[form])
+
+
+def _plainest(forms: Sequence[Form], edge: _HeldOut, rim: _HeldOut) -> Form | None:
+    """Return the first form that no later one betters. Only the rim shows a trend that levels off late."""
+    best = None
+    for form in forms:
+        if rim.beats(None, form):
+            continue
+        if best is None or any(
+            x.beats(form, best) and x.error[form] < _BOLDER * x.error[best] for x in (edge, rim)
+        ):
+            best = form
+    return best
 
 
 def _moves(source: Array, target: Array) -> Array:
@@ -97,37 +153,34 @@ def _bulk(seen: Array, moved: Array) -> Widening:
     return Widening(low, high, np.zeros(1), np.zeros(1))
 
 
-def _is_clearly_less(ours: Array, theirs: Array, weights: Array) -> bool:
-    gain = np.average(theirs - ours, weights=weights)
-    variance = np.average(np.square(theirs - ours - gain), weights=weights)
-    return bool(gain > _CLEAR * np.sqrt(variance / effective_count(weights)))
-
-
-def _is_like_edge(source: Array, inner: Array, edge: Array, target: Array) -> bool:
+def _is_like_edge(source: Array, edge: _HeldOut, target: Array) -> bool:
     """The edge cannot speak for a target that breaks ties between columns which it keeps, as offsets do."""
     numbers = are_numbers(source)
     if np.median(np.abs(target[:, numbers]).max(axis=1)) > _FARTHEST:
         return False
     if strain(source[:, numbers], target[:, numbers]) <= BROKEN:
         return True
-    return strain(inner[:, numbers], edge[:, numbers]) > BROKEN
+    return strain(edge.inner.seen[:, numbers], edge.outer.seen[:, numbers]) > BROKEN
 
 
-def fit_trend(rows: Rows, target: Array, bent: Array) -> Trend:
+def fit_trend(rows: Rows, target: Array, form: Form) -> Trend:
     """Return a trend that goes on for as far again as the rows and most of the target reach."""
     first, last = np.quantile(target[:MOST_ROWS].astype(np.float64), [0.01, 0.99], axis=0)
     first, last = np.minimum(first, rows.seen.min(axis=0)), np.maximum(last, rows.seen.max(axis=0))
     low, high = 2 * first - last, 2 * last - first
-    columns = np.concatenate([np.arange(len(low)), np.tile(bent, len(_KNOTS))])
-    knots = np.concatenate([low, np.quantile(rows.seen, _KNOTS, axis=0)[:, bent].ravel()])
-    trend = Trend(low, high, columns, knots, np.zeros(len(knots)), np.zeros(1))
+    every, bends = range(len(low)), np.quantile(rows.seen, _KNOTS, axis=0)
+    terms = [(n, low[n], n, 0.0) for n in every]
+    terms += [(n, knot, n, 0.0) for n in form.bent for knot in bends[:, n]]
+    terms += [(n, low[n], partner, 1.0) for n in form.multiplied for partner in every]
+    columns, knots, partners, powers = map(np.array, zip(*terms, strict=True))
+    trend = Trend(low, high, columns, knots, partners, powers, np.zeros(len(terms)), np.zeros(1))
     line = heads.fit_ridge(replace(rows, seen=trend.terms(rows.seen)), 0.1)
     return replace(trend, coefficients=line.coefficients[:, 0], intercept=line.intercepts)
 
 
-def _fit_model(rows: Rows, target: Array, bent: Array | None) -> Callable[[Array], Array]:
-    """Return a few trees, on what a trend leaves unless `bent` is None."""
-    trend = (lambda seen: np.zeros(len(seen))) if bent is None else fit_trend(rows, target, bent)
+def _fit_model(rows: Rows, target: Array, form: Form | None) -> Callable[[Array], Array]:
+    """Return a few trees, on what a trend leaves unless `form` is None."""
+    trend = (lambda seen: np.zeros(len(seen))) if form is None else fit_trend(rows, target, form)
     trees = heads.fit_trees(replace(rows, labels=rows.labels - trend(rows.seen)), 1, _TREES, 0, 1)
     return lambda seen: trend(seen) + trees.logits(seen)[:, -1]
 
@@ -145,9 +198,9 @@ def with_reference(
     known, seen = Rows(view(samples), source.labels[rows], weights / weights.mean()), view(target)
     with threadpool_limits(1):
         found = check_edge(known, seen)
-        if found is None or found.bent is None:
+        if found is None or found.form is None:
             return overlap
-        model = _fit_model(known, seen, found.bent)
+        model = _fit_model(known, seen, found.form)
     errors = found.noise * np.exp(found.widening(seen))
     outside = float(np.mean(found.widening.squared_distances(seen) > 0))
     reference = Reference(model(view(held_out)), model(seen), errors)

@@ -118,8 +118,8 @@ class SimpleLearner(OneStepLearner):
             errors = heads.log_errors(rows, line.logits(rows.seen)[:, 0])
             return made(line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)))
         labels = rows.labels
-        if edge and edge.bent is not None:
-            trend = extrapolation.fit_trend(rows, target, edge.bent)
+        if edge and edge.form:
+            trend = extrapolation.fit_trend(rows, target, edge.form)
             made, settings = partial(made, trend=trend), replace(settings, link="plain")
             labels = labels - trend(rows.seen)
         elif settings.link == "log":
