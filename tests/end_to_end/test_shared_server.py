@@ -335,3 +335,22 @@ def test_a_file_that_a_server_lacks_is_told_from_a_server_that_fails(server, vec
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "no header may hold\nthis")
     with pytest.raises(shiftune.ShiftuneError, match=r"cannot read its curves\.json"):
         stored.curves(best.trial)
+
+
+def test_labels_from_two_machines_at_once_are_all_kept(server, vectors):
+    search_here(spec_on(server, vectors, "labelled"))
+    ada, bob = StoredSearch("labelled"), StoredSearch("labelled")
+    assert ada.decisions.labels == bob.decisions.labels == {}
+    ada.decide({0: 0, 1: 1}, forgets=False)
+    bob.decide({2: 2}, forgets=False)
+    assert StoredSearch("labelled").decisions.labels == bob.decisions.labels == {0: 0, 1: 1, 2: 2}
+    assert shiftune.best("labelled").estimate.labels == 3
+
+
+def test_a_colleagues_promotion_while_delete_asks_keeps_the_search(server, vectors):
+    search_here(spec_on(server, vectors, "wanted"))
+    with pytest.raises(shiftune.InputError, match="the registry needs its files"):
+        shiftune.delete("wanted", confirm=lambda question: bool(shiftune.promote("wanted", alias="champion")))
+    server.client.delete_registered_model("wanted")
+    assert shiftune.best("wanted").trial.number == 0
+    assert shiftune.delete("wanted")

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from shiftune_models.errors import InputError
-from shiftune_models.io.files import staged
+from shiftune_models.io.files import locked, staged
 
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "file")
 
@@ -57,10 +57,12 @@ def downloaded(uri: str, role: str) -> Path:
     cache = download_folder() / _hash(uri)
     copy = cache / state / (Path(path).name or "data")
     if not copy.exists():
-        with staged(cache) as scratch:  # in place of any earlier copy
-            target = scratch / copy.relative_to(cache)
-            (target.parent if found.is_file else target).mkdir(parents=True)
-            fs.copy_files(path, str(target), source_filesystem=system)
+        with locked(cache):
+            if not copy.exists():  # another process may have fetched it meanwhile
+                with staged(cache) as scratch:  # in place of any earlier copy
+                    target = scratch / copy.relative_to(cache)
+                    (target.parent if found.is_file else target).mkdir(parents=True)
+                    fs.copy_files(path, str(target), source_filesystem=system)
     return copy
 
 

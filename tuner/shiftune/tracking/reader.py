@@ -108,9 +108,7 @@ class StoredSearch:
 
     @cached_property
     def decisions(self) -> Decisions:
-        if layout.DECIDED not in self.parent.data.tags:
-            return Decisions()
-        gathered = self._gathered_decisions()
+        gathered = self._gathered_decisions() if layout.DECIDED in self.parent.data.tags else Decisions()
         others = self._tagged_rounds() - gathered.by_key().keys()
         rounds = [json.loads(self._read(f"{layout.LABELS}/{key}.json"))["round"] for key in others]
         return gathered.joined(rounds) if rounds else gathered
@@ -157,7 +155,7 @@ class StoredSearch:
         """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
         known = {} if forgets else self.decisions.labels
         if not forgets and labels.items() <= known.items():
-            if self.decisions.by_key().keys() != self._tagged_rounds():  # its command was interrupted
+            if known:  # the command that gave them may have been interrupted
                 self.keep_decisions()
             return
         self.selection = chosen = self.candidates().choose(known | dict(labels))
@@ -178,11 +176,15 @@ class StoredSearch:
             layout.DECISIONS: _decisions_file(**vars(self.decisions)),
         }
         shown = {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
-        shown |= {layout.DECIDED: chosen.winner} | {layout.ROUND + key: x["time"] for key, x in new.items()}
+        shown |= {layout.ROUND + key: x["time"] for key, x in new.items()}
         tags = [RunTag(key, str(x)) for key, x in shown.items()]
+        artifacts = Artifacts(self.client, self.parent)
+        run_id = self.parent.info.run_id
         try:
-            Artifacts(self.client, self.parent).write(rounds | files)
-            self.client.log_batch(self.parent.info.run_id, tags=tags, synchronous=True)
+            artifacts.write(rounds)
+            self.client.log_batch(run_id, tags=tags, synchronous=True)  # from here on, the rounds count
+            artifacts.write(files)
+            self.client.set_tag(run_id, layout.DECIDED, chosen.winner, synchronous=True)
         except Exception as error:  # each kind of artifact store raises its own
             raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
 

@@ -112,6 +112,8 @@ def open_records(
             )
         with explaining_failure(uri):
             parent = fullest(runs_with_key(client, experiment.experiment_id, search_id))
+            if parent and parent.info.lifecycle_stage == "active" and layout.DELETING in parent.data.tags:
+                raise HalfDeleted(spec.name)
             if parent and _is_anothers(client, parent, spec, manifest, storage):
                 search_id = copy_search(client, parent, spec.name, trials, storage)
                 storage = replace(storage, folder=f"{spec.name}/{search_id}")
