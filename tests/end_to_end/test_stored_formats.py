@@ -35,6 +35,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.training.resolution import settings_for
 from shiftune_models.validation.scoring import scored_rows
 from stored.make import FACTORY, NAME, SAMPLES
+from stored.make_guessed import CASES
 from stored.make_unfinished import INTERRUPTED_STEP, KILLED, KILLED_TRIALS, PROMOTED
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -215,3 +216,24 @@ def test_an_interrupted_training_resumes_even_with_a_new_setting(unfinished, wit
     assert np.allclose(
         model.probabilities("images/test.npz"), unfinished["training"]["probabilities"], atol=0.02
     )
+
+
+@pytest.fixture
+def guessed(unpack):
+    return unpack(STORED / "version_2_guessed.zip")["probabilities"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_was_made_with_earlier_guesses_keeps_its_answers_and_goes_on(name, guessed):
+    samples, stored = f"{name}/new.csv", pytest.approx(np.array(guessed[name]), abs=1e-4)
+    assert shiftune.Predictor.load(f"{name}/model").probabilities(samples) == stored
+    assert not shiftune.drift(f"{name}/model", samples).shifted
+    retrained = shiftune.train(f"{name}/best.yaml", track=False, device="cpu")
+    if name == "codes":  # a new model no longer takes them for measurements
+        assert [x.missing.values for x in retrained.config.model.columns if x.name == "load"] == [(-9999,)]
+    else:
+        assert retrained.probabilities(samples) == stored
+    for count in (2, 3):
+        search_here(f"{name}/spec.yaml", trials=count)
+        assert len(shiftune.trials(name)) == count
+    assert shiftune.Predictor.load(shiftune.pull(name, "pulled", trial=0)).probabilities(samples) == stored

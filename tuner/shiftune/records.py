@@ -73,6 +73,10 @@ class Earlier:
     text_columns: tuple[str, ...] | None = None
     label_floor: float | str = "auto"
     extrapolates: bool = True
+    # Of a search whose columns got their roles by earlier rules: a table's inputs, and two other roles.
+    columns: tuple[str, ...] | None = None
+    group_column: str | None = None
+    time_column: str | None = None
 
 
 @dataclass(frozen=True)

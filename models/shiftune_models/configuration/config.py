@@ -314,7 +314,7 @@ class Config:
         with locked(path):
             earlier = _earlier_config(path)
             if earlier:
-                searches = (config.origin and config.origin.reference for config in (earlier, self))
+                searches = (config.origin.reference if config.origin else None for config in (earlier, self))
                 check_same_search(path, "config", *searches)
             write_text(path, text)
 

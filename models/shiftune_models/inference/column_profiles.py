@@ -90,7 +90,9 @@ class ColumnReader:
 
     def profile(self, positions: Sequence[int] | None = None) -> ColumnProfile | None:
         values, gaps = self.values(positions), self.gaps()
-        return values and ColumnProfile(ValueProfile.of(values), gaps and GapProfile.of(gaps))
+        if values is None:
+            return None
+        return ColumnProfile(ValueProfile.of(values), GapProfile.of(gaps) if gaps else None)
 
 
 def _sequence(page: Samples) -> Array:

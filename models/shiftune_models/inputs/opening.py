@@ -136,7 +136,9 @@ class OpenedDomains(dict[str, Samples]):
     guessed: SpecKeys
 
 
-def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: bool = False) -> OpenedDomains:
+def open_domains(
+    data: DataConfig, model: ModelConfig | None = None, drafting: bool = False, guesses: bool = True
+) -> OpenedDomains:
     """What `data` leaves open is decided from all domains together, unless a `model` shows that it was."""
     places = {role: each_place(own) for role, own in data.places().items()}
     places |= {"source": [place for place, _ in data.weighted_sources()]} if data.source else {}
@@ -144,7 +146,7 @@ def open_domains(data: DataConfig, model: ModelConfig | None = None, drafting: b
     found, data = with_headers(found, data)
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
-    is_open = not (model and KINDS[opened[leading].kind].owns(model))
+    is_open = guesses and not (model and KINDS[opened[leading].kind].owns(model))
     opened.data, opened.guessed = data, {}
 
     def adopt(guessed: SpecKeys) -> None:

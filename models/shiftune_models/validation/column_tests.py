@@ -169,7 +169,7 @@ class GapProfile:
     def of(cls, rows: Excerpt) -> Self:
         is_varied = rows.values.any(axis=0)
         found = Dependence.of(rows.values[:, is_varied], rows.total)
-        times = np.ones((len(found.times), len(is_varied)))
+        times = np.ones((len(found.times), rows.values.shape[1]))
         times[:, is_varied] = found.times
         return cls(rows.values.mean(axis=0), found.sizes, times)
 

@@ -96,8 +96,8 @@ class Tally:
     def chances(self, worth: float = 1, excess: Array | float = 0, freedom: Array | float = 1e9) -> Array:
         """Return the chance of gaps this large without a shift.
 
-        A sample that overlaps others is `worth` less than one, and dependent ones have `excess` variance. As in
-        Student's t, a large gap is likelier where that is known with few degrees of `freedom`.
+        A sample that overlaps others is `worth` less than one, and dependent ones have `excess` variance.
+        As in Student's t, a large gap is likelier where that is known with few degrees of `freedom`.
         """
         variances = 1 / self.count + 1 / self._profile.counts
         sizes = 1 / np.maximum(variances / worth, variances + excess)

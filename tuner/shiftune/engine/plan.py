@@ -8,24 +8,23 @@ import numpy as np
 
 from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
 from shiftune.engine.portfolio import starts_for, with_nearest
+from shiftune.engine.reading import open_as_before
 from shiftune.engine.stopping import with_rungs
 from shiftune.records import Earlier, Trial
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Origin, TrainConfig, one_or_several
+from shiftune_models.configuration.config import Config, Origin, TrainConfig
 from shiftune_models.configuration.decision import read_decision
 from shiftune_models.configuration.recipe import SOURCES
-from shiftune_models.data.splits import with_floor
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.networks import find_backbone
-from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import Names
+from shiftune_models.methods.simple import VIEWS, Names
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
@@ -115,12 +114,7 @@ def prepare_options(
     """The data as each of the spec's backbones reads it."""
     methods_of(spec)
     find_validator(spec.selection.validator)  # before the slow part
-    data = spec.data.to_config(spec.task)
-    if not data.text_column and earlier.text_columns is not None:  # an empty tuple keeps it from guessing
-        data = replace(data, text_column=one_or_several(earlier.text_columns))
-    opened = open_domains(data)
-    opened.data = replace(opened.data, text_column=opened.data.text_column or None)
-    opened.data = with_floor(opened, opened.data, spec.data.label_floor, earlier.label_floor)
+    opened = open_as_before(spec, earlier)
     options = fetch_options(spec, opened, store, earlier, machine or Machine.here())
     for option in options:  # before any sample is encoded
         _check_methods(plan_with(spec, option, earlier), store)
@@ -203,6 +197,7 @@ def _suited_space(spec: Spec, prepared: PreparedData, is_tuned: bool) -> dict[st
         found["sources"] = {"choices": list(SOURCES.options)}
     if not labelled.task.has_classes:
         # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
+        found["view"] = {"choices": [view for view in VIEWS.options if view != "rebalanced"]}
         return found | {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
     if labelled.is_skewed or spec.selection.metric in ("balanced_accuracy", "macro_f1"):
         found["sampling"] = {"choices": ["natural", "balanced"]}

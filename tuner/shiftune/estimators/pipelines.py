@@ -36,7 +36,7 @@ class PipelineStep(BaseEstimator):
 
     def _through_pipelines(self, target: Any) -> Any:
         pipelines = self._pipelines()
-        vars(self).pop("_cloned_within", None)  # they have nothing to do with a later fit
+        self.__dict__.pop("_cloned_within", None)  # they have nothing to do with a later fit
         steps = list[Any]()
         for pipeline in pipelines:
             own = [step for _, step in pipeline.steps[:-1] if hasattr(step, "transform")]

@@ -19,14 +19,17 @@ def earlier_search(lock: SearchLock) -> Earlier:
     identity = manifest["identity"]
     listed = identity.get("the listed backbones")
     return Earlier(
-        tuple(listed or [identity["model.backbone"]]),
-        bool(listed),
-        identity.get("model.class_names", False),
-        not identity.get("the backbone's check"),
-        "model.class_names" not in identity,
-        identity.get("search.stopping.rungs"),
-        {key: key in identity.get("the reading of text", ()) for key in TEXT_READINGS},
-        tuple(identity.get("data.text_column", ())),
-        "auto" if "data.label_floor" in identity else 0.0,
-        identity.get("train.extrapolates", False),
+        backbones=tuple(listed or [identity["model.backbone"]]),
+        is_listed=bool(listed),
+        uses_names=identity.get("model.class_names", False),
+        predates_checks=not identity.get("the backbone's check"),
+        predates_recipe="model.class_names" not in identity,
+        rungs=identity.get("search.stopping.rungs"),
+        architecture={key: key in identity.get("the reading of text", ()) for key in TEXT_READINGS},
+        text_columns=tuple(identity.get("data.text_column", ())),
+        label_floor="auto" if "data.label_floor" in identity else 0.0,
+        extrapolates=identity.get("train.extrapolates", False),
+        columns=None if "data.weight_column" in identity else tuple(identity.get("the columns", ())),
+        group_column=identity.get("data.group_column"),
+        time_column=identity.get("data.time_column"),
     )
