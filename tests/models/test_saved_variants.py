@@ -13,7 +13,7 @@ from shiftune.selection.label_files import label_form
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column
 from shiftune_models.data.label_files import read_labels
-from shiftune_models.inputs.opening import open_domains
+from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
 from shiftune_models.io.sheets import frame_sheet, read_sheet
 from shiftune_models.io.spellings import usual_spellings
@@ -110,6 +110,14 @@ def test_the_label_is_the_column_that_a_target_without_a_header_lacks(place, is_
     opened = open_domains(DataConfig(*paths, decimal=""))
     assert opened["source"].labels() == source["label"].astype(str).tolist()
     assert [*opened["target"].sheet.cells] == [f"column_{n + 1}" for n in range(4) if n != place]
+
+
+@pytest.mark.parametrize("form", ["order {} came late", "well, number {} broke at last"])
+def test_a_target_may_be_bare_lines_of_text(form, tmp_path):
+    texts = [form.format(n).replace("," * (n % 2), "") for n in range(30)]
+    (tmp_path / "new.csv").write_text("\n".join(texts))
+    data = DataConfig(label_column="label", text_column="text", header=("label", "text"))
+    assert open_samples(tmp_path / "new.csv", "target", data).texts == texts
 
 
 def test_a_source_without_a_header_takes_the_targets_names(tmp_path):

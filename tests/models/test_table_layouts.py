@@ -59,6 +59,11 @@ def test_lone_quotes_and_quoted_cells_share_a_file(tmp_path):
     assert found["three"].tolist() == ['"', '"', "f", '"', '"']
 
 
+def test_a_short_row_is_not_split_within_its_quotes(tmp_path):
+    with pytest.raises(InputError, match="line 3: it has 2 cells"):
+        cells_of(tmp_path, 'one,two,three\n1,a,b\n2,"c, d"\n3,e,f\n')
+
+
 @settings(max_examples=60, derandomize=True)
 @given(
     st.lists(st.lists(st.sampled_from(["well", ", ", "\n", '"', " ", "1,000"]), max_size=8), min_size=3),
@@ -74,6 +79,9 @@ def test_rightly_quoted_text_is_read_as_it_was_written(tmp_path_factory, texts, 
 
 SPACED = PUMPS.assign(line=PUMPS["line"].replace("south", "south side"))
 GAPPY = SPACED.astype(str).mask(np.eye(60, 4, -50, dtype=bool) | np.eye(60, 4, -2, dtype=bool), "")
+STAMPED = pd.DataFrame(
+    {"time": pd.date_range("2024", periods=60, freq="min"), "Speed rpm": PUMPS["count"] % 90}
+)
 SPACINGS = {
     "single": (PUMPS, PUMPS.to_csv(index=False, sep=" ")),
     "quoted": (SPACED, SPACED.to_csv(index=False, sep=" ")),
@@ -82,6 +90,11 @@ SPACINGS = {
     "aligned": (SPACED, SPACED.astype(str).to_string(index=False)),
     "aligned with gaps": (GAPPY, GAPPY.to_string(index=False)),
     "aligned with row numbers": (SPACED, SPACED.astype(str).to_string()),
+    "a tab among spaces": (
+        SPACED,
+        SPACED.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).replace(',"', '\t"').replace(",", "   "),
+    ),
+    "aligned times": (STAMPED, STAMPED.to_string(index=False)),
     "a title": (PUMPS, "Plant 4 export of last March\n\n" + TEXT.replace(",", " ")),
     "a comment for a header": (PUMPS, "# made today, by hand\n# " + TEXT.replace(",", " ")),
     "a rule": (PUMPS, TEXT.replace(",", "  ").replace("\n", "\n-----  ----  -----  ----\n", 1)),
@@ -127,6 +140,13 @@ TABLES = {
     ),
     "categories": pd.DataFrame(RANDOM.choice(list("xyz"), (60, 3)), columns=["cap", "stem", "kind"]),
     "text": REVIEWS,
+    "few different rows": pd.DataFrame({"colour": ["red", "blue"] * 30, "kind": ["apple", "plum"] * 30}),
+    "pandas' names for text": pd.DataFrame({0: REVIEWS["body"], 1: [0, 1] * 30}),
+    "flags": pd.DataFrame({"worn": [0, 1] * 30, "sealed": [1, 1, 0] * 20, "line": PUMPS["line"]}),
+    "answers": pd.DataFrame(
+        {"loan": ["unknown", "no", "yes", "no"] * 15, "late": "no", "age": PUMPS["count"]}
+    ),
+    "a code first": pd.DataFrame({"heat": [-9999.5, *PUMPS["heat"][1:]], "line": PUMPS["line"]}),
     "gaps at the top": PUMPS.astype(object).mask(np.eye(60, 4, 2, dtype=bool)),
     "mostly zeros": pd.DataFrame(np.eye(60, 9, -1, dtype=int) + np.eye(60, 9, -9, dtype=int)).add_prefix("p"),
 }

@@ -37,8 +37,10 @@ def holds_table(path: Path, data: DataConfig) -> bool:
     rows, separator = first_rows(path)
     widths = [len(row) for row in rows]
     width = max(set(widths), key=widths.count, default=0)
-    if width < 2 or 2 * widths.count(width) <= len(widths):
+    if not rows or 2 * widths.count(width) <= len(widths):
         return False
+    if width <= 1:
+        return not data.text_column and is_measured(pd.Series([row[0] for row in rows if row]))
     if not data.text_column:
         return True
     is_named = {*map(bare, data.text_columns())} <= {*map(bare, rows[0])} and len(rows) > 1
@@ -46,11 +48,17 @@ def holds_table(path: Path, data: DataConfig) -> bool:
 
 
 def read_table(path: Path, data: DataConfig) -> Sheet:
-    return read_sheet(path, data.sheet, known=Known(headers=_headers(data)))
+    return read_sheet(path, data.sheet, known=_with_names(Known(), data))
 
 
 def table_pages(path: Path, data: DataConfig, known: Known) -> Iterator[Sheet]:
-    return read_pages(path, data.sheet, known=replace(known, headers=_headers(data)))
+    return read_pages(path, data.sheet, known=_with_names(known, data))
+
+
+def _with_names(known: Known, data: DataConfig) -> Known:
+    names = (data.label_column or "", *data.unread_columns())
+    words = frozenset(bare(name) for name in names if any(map(str.isalpha, name)))
+    return replace(known, names=words, headers=_headers(data))
 
 
 def _headers(data: DataConfig) -> tuple[tuple[str, ...], ...]:
@@ -84,6 +92,8 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
     target = target if isinstance(target, Sheet) else None
     if source.has_header is not False and (target is None or target.has_header is not False):
         return replace(data, header=tuple(names))
+    if data.label_column and source.has_header is False and not (target and target.has_header):
+        source.column(data.label_column, "It has no header, so name the label by its place.")
     label = (
         source.find(data.label_column)
         if data.label_column
@@ -93,7 +103,7 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
         label = label or _lacking_column(source, target)
     elif source.has_header is False and not (target and target.has_header):
         label = label or _end_with_classes(source)
-    else:
+    elif target is not None and target.cells.shape[1] == len(names):
         label = None  # the names say which it is
     if source.has_header is False and target and target.has_header:
         names = list(target.cells)
@@ -106,25 +116,20 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
                 f"{target.cells.shape[1]} of {target.path}. Add a first row that names them."
             )
     if source.has_header is False:
-        logger.warning("%s has no header. Its columns are called %r to %r.", source.path, names[0], names[-1])
+        taken = f" {label!r} is taken for the label." * bool(label and not data.label_column)
+        logger.warning(
+            "%s has no header. Its columns are called %r to %r.%s", source.path, names[0], names[-1], taken
+        )
     return replace(data, header=tuple(names), label_column=data.label_column or label)
 
 
 def _end_with_classes(source: Sheet) -> str | None:
-    """Return the first or the last column, if it alone of the two could hold classes."""
-    ends = source.cells.iloc[:, [0, -1]]
-    counts = {str(name): as_text(cells).nunique() for name, cells in ends.items()}
-    few = [name for name, count in counts.items() if 1 < count <= min(_MOST_CLASSES, len(ends) / 2)]
-    if len(few) != 1:
-        return None
-    # A category may also come first in a table whose last column is an amount to predict.
-    others = source.cells.iloc[:_GLANCE, 1:]
-    is_doubtful = few[0] == ends.columns[0] and not is_measured(ends.iloc[:, 0]) and others.shape[1] > 1
-    if is_doubtful:
-        logger.warning(
-            "%r of %s is taken for the label. If it is not, set data.label_column.", few[0], source.path
-        )
-    return few[0]
+    """Return the last column if it has the fewer classes of the two ends, or the first if only it has any."""
+    first, last = (as_text(source.cells.iloc[:, place]) for place in (0, -1))
+    most = min(_MOST_CLASSES, len(first) / 2)
+    if 1 < last.nunique() <= most:
+        return str(last.name) if last.nunique() < first.nunique() else None
+    return str(first.name) if 1 < first.nunique() <= most else None
 
 
 def _lacking_column(source: Sheet, target: Sheet) -> str:

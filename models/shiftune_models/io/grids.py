@@ -19,7 +19,8 @@ from pyarrow import compute
 from shiftune_models.errors import InputError
 from shiftune_models.io.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, bounded_lines, too_long, too_wide
 from shiftune_models.io.quoting import delimited_rows
-from shiftune_models.io.spaced import Spacing, find_spacing
+from shiftune_models.io.spaced import Spacing, count_words, find_spacing
+from shiftune_models.io.spellings import bare
 
 logger = logging.getLogger(__name__)
 
@@ -58,18 +59,25 @@ def open_text(path: Path) -> TextIO:
     return io.TextIOWrapper(_open(path), "utf-8-sig" if encoding == "utf_8" else encoding, newline="")
 
 
-def text_grids(path: Path) -> Iterator[pd.DataFrame]:
-    """Yield some thousands of lines at a time, without the blank ones. `attrs` holds the separator."""
+def text_grids(path: Path, headers: Sequence[Sequence[str]] = ()) -> Iterator[pd.DataFrame]:
+    """Yield some thousands of lines at a time, without the blank ones. `attrs` holds the separator.
+
+    `headers` are those that the file is expected to have, or to stand for.
+    """
     with open_text(path) as stream:
         lines = bounded_lines(stream, path)
         head = list(islice(lines, _SNIFFED_LINES))
         shown = _shown(head)
         found = _find_separator(shown)
+        if _are_lone_texts(shown, found, headers):
+            found = _NO_SEPARATOR
         if isinstance(found, Spacing):
             separator, fewest = " ", 2
             table: Iterator[list[str]] = map(found.cells, chain(head, lines))
         else:
-            separator, table = found, delimited_rows(path, chain(head, lines), found)
+            separator = found
+            width = shown[0].count(found) + 1 if _is_even(shown, found) else 0
+            table = delimited_rows(path, chain(head, lines), found, width)
             # In a lone column, "" is an empty cell, and no blank line.
             fewest = 1 if all(len(row) == 1 for row in csv.reader(shown, delimiter=found) if row) else 2
         rows = _filled_rows(path, table, fewest)
@@ -108,10 +116,7 @@ def _find_separator(lines: Sequence[str]) -> str | Spacing:
     # Between spaces, a comma can only be a decimal mark or be within quotes.
     unquoted = re.sub(r'(?<!\S)"[^"\n]*"(?!\S)|(?<!\S)-?\d+,\d+(?!\S)|(?m:^#.*)', "", "".join(lines))
     usual = [mark for mark in _SEPARATORS if 2 * sum(mark in x for x in unquoted.split("\n")) >= len(lines)]
-    is_padded = usual == ["\t"] and len({line.count("\t") for line in lines}) > 1
-    if is_padded and len({len(line.split()) for line in lines}) > 1:
-        is_padded = False
-    spacing = find_spacing(lines) if is_padded or not usual else None
+    spacing = find_spacing(lines) if not usual or (usual == ["\t"] and _are_tabs_padding(lines)) else None
     if spacing:
         return spacing
     even = [mark for mark in _SEPARATORS if _is_even(lines, mark)]
@@ -123,6 +128,26 @@ def _find_separator(lines: Sequence[str]) -> str | Spacing:
     dialect = clevercsv.Sniffer().sniff("".join(lines[:count])[: 10 * _SNIFFED_CHARACTERS], _SEPARATORS)
     separator = (dialect and dialect.delimiter) or ","
     return _NO_SEPARATOR if _is_one_column(lines, separator) else separator
+
+
+def _are_tabs_padding(lines: Sequence[str]) -> bool:
+    """Return whether tabs only line the columns up, as spaces may."""
+    has_runs = 2 * sum(bool(re.search(r"\S  +\S", line)) for line in lines) > len(lines)
+    is_uneven = len({line.count("\t") for line in lines}) > 1
+    return (has_runs or is_uneven) and len({*map(count_words, lines)}) == 1
+
+
+def _are_lone_texts(lines: Sequence[str], found: str | Spacing, headers: Sequence[Sequence[str]]) -> bool:
+    """Return whether one column is expected, and the lines neither name nor fill any others."""
+    widths = {len(header) for header in headers}
+    if 1 not in widths or not lines:
+        return False
+    rows = list(map(found.cells, lines) if isinstance(found, Spacing) else csv.reader(lines, delimiter=found))
+    is_named = {bare(cell) for row in rows for cell in row if len(row) > 1} & {*map(bare, headers[0])}
+    counts = {len(row) for row in rows}
+    if isinstance(found, Spacing):
+        return not is_named and not counts <= widths
+    return not is_named and found == "," and 1 in counts and len(counts) > 1
 
 
 def _is_even(lines: Sequence[str], mark: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.io.cells import as_text, holds_lists, is_gap
+from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.spellings import GAPS, NUMBER, plain
 
@@ -66,10 +66,15 @@ def _holds_names(number: int, rows: dict[int, list[str]]) -> bool:
 
 def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
     """Return whether a row of text names the columns beneath it, or is one more sample. None is a tie."""
-    rest = rest[(rest != first).any(axis=1)]  # joined files repeat their header
+    # Joined files repeat their header, though not as often as a sample may recur.
+    is_copy = (rest == first).all(axis=1)
+    is_common = is_copy.sum() > max(len(rest) / 10, 2)
+    rest = rest[~is_copy]
     values = parse_numbers(first).values
     numbers = values[~np.isnan(values)]
-    if len(numbers) > 1 and first[~np.isnan(values)].tolist() == [*map(str, range(len(numbers)))]:
+    counted = first[first.str.isdecimal().to_numpy(bool)].tolist()
+    is_counted = any(counted == [*map(str, range(n, n + len(numbers)))] for n in (0, 1))
+    if is_counted and len(counted) >= (3 if counted == first.tolist() and counted[0] == "0" else 5):
         return True  # as pandas names columns
     if rest.empty:
         return False if (first.str.split().map(len) > _SENTENCE).any() else None
@@ -78,21 +83,27 @@ def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
         column = column[column != ""]
         if cell.lower() in GAPS or is_gap(column).all():
             continue
-        if not is_measured(column):
-            if plain(cell) in _NAMING_WORDS and cell not in column.array:
-                return True
-            vote = _is_like_texts(cell, column)
-            votes, has_name = votes + vote, has_name or vote < 0
-        elif np.isnan(value):
+        is_number = not np.isnan(value)
+        if not is_number and cell in column.array:
+            votes += 2
+        elif plain(cell) in _NAMING_WORDS or (is_measured(column) and not is_number):
+            return True
+        elif is_measured(column):
+            votes += 1 if _is_like_numbers(cell, value, column) else -1
+        elif cell.isdecimal() and not has_digits(column):
             return True
         else:
-            votes += 1 if _is_like_numbers(cell, value, column) else -1
+            vote = _is_like_texts(cell, column)
+            votes += vote
+            has_name = has_name or vote < 0
     steps = np.diff(numbers)
     is_scale = len(steps) > 0 and steps[0] > 0 and np.allclose(steps, steps[0])  # years, or wavelengths
     if is_scale and has_name:
         return True
     is_repeated = first[first != ""].duplicated().any()
-    return False if votes > 0 or (is_repeated and len(numbers)) else True if votes < 0 else None
+    if votes > 0 or is_common or (is_repeated and len(numbers)) or (votes == 0 and (numbers % 1).any()):
+        return False
+    return True if votes else None
 
 
 def _is_like_texts(cell: str, column: pd.Series) -> int:

@@ -39,12 +39,15 @@ class _Lines:
         self._again.extendleft(reversed(self.taken[1:]))
 
 
-def delimited_rows(path: Path, text: Iterator[str], separator: str) -> Iterator[list[str]]:
-    """Yield each row's cells. This is not pandas' reader, which pads a short row with empty cells."""
+def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) -> Iterator[list[str]]:
+    """Yield each row's cells. `width` is the first row's, or 0 if that is not known.
+
+    This is not pandas' reader, which pads a short row with empty cells.
+    """
     csv.field_size_limit(2**31 - 1)
     lines = _Lines(text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    width = number = 0
+    number = 0
     while True:
         try:
             row, error = next(reader), None
@@ -90,9 +93,9 @@ def _has_lone_quotes(lines: Sequence[str], separator: str, width: int, row: list
     if row is None:  # one quote near the end may start a cell that was cut off
         return is_sure or "".join(filled).count('"') > 1
     if len(row) != width:
-        return True
+        return is_sure or len(filled) > 1
     if width == 1:
-        return False
+        return first and last and len(filled) == 2
     # A quoted text of several lines may have a comma in each by chance. Prose has a space after it.
     is_prose = any(re.search(rf"{re.escape(separator)}(?:\s|$)", cell) for cell in row if "\n" in cell)
     return separator == "\t" or (first and last) or (is_sure and not is_prose)

@@ -85,6 +85,7 @@ class Known:
 
     numbers: frozenset[str] | None = None  # the `bare` names of its columns of numbers
     categories: frozenset[str] = frozenset()  # `plain`
+    names: frozenset[str] = frozenset()  # `bare`, of the columns that have a role, such as the label
     headers: tuple[tuple[str, ...], ...] = ()  # that a file without one may stand for, the fullest first
 
 
@@ -135,7 +136,7 @@ def _pages(path: Path, sheet: str | None, names: Sequence[str], known: Known) ->
     elif path.name.lower().endswith(_JSON_LINES):
         pages = _frame_pages(path, _json_frames(path), known)
     else:
-        grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path)
+        grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path, known.headers)
         pages = _under_header(path, grids, names, known)
     return (page for page in pages if len(page.cells))
 
@@ -316,8 +317,9 @@ def numbered_names(count: int) -> tuple[str, ...]:
 def _has_header(rows: pd.DataFrame, known: Known) -> bool | None:
     first = rows.iloc[0].dropna()
     expected = known.headers[0] if known.headers else ()
-    shared = {*map(bare, first)} & {*map(bare, expected)}
-    if shared and 2 * len(shared) >= min(len(first), len(expected)):
+    own, names = {*map(bare, first)}, {*map(bare, expected), *(known.numbers or ())}
+    shared = own & names
+    if own & known.names or (shared and 2 * len(shared) >= min(len(first), len(names))):
         return True
     found = is_header(first, rows.iloc[1:][first.index].fillna(""))
     if found is None and expected and not shared:

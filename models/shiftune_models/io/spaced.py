@@ -13,6 +13,7 @@ from shiftune_models.io.spellings import GAPS, NUMBER
 _CELL = re.compile(r'"(?:[^"\\]|\\.|"")*+"(?!\S)|[^ \t\r\n]+')
 _NUMBER = re.compile(rf"{NUMBER}|-?\d+,\d+", re.IGNORECASE)
 _RULE = re.compile(r"[-=]{2}[-=+ ]*\s*")
+_WITHIN_STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:)")
 _MOST_TITLES, _FEWEST_LINES = 4, 3
 
 
@@ -31,6 +32,7 @@ class Spacing:
     spans: tuple[tuple[int, int], ...] = ()  # where each column starts and ends, if they line up
     index_header: str = ""  # a header that has no name for the row numbers, as R writes it
     comment_header: str = ""  # the last comment above the table, where NumPy writes its header
+    has_stamps: bool = False  # a date and its time of day are one cell
 
     def cells(self, line: str) -> list[str]:
         """Return a line's cells. A comment is one cell."""
@@ -41,6 +43,7 @@ class Spacing:
             return text[1:].split()
         if line.startswith("# "):
             return [text]
+        text = _WITHIN_STAMP.sub("T", text) if self.has_stamps else text
         cells = [*map(_unquoted, _CELL.findall(text))] if '"' in text else text.split()
         if text == self.index_header:
             return ["", *cells]
@@ -96,14 +99,22 @@ def _is_table(rows: list[list[str]], is_padded: bool) -> bool:
     return has_categories and (is_padded or is_named or is_coded)
 
 
+def count_words(line: str) -> int:
+    """Return how many there are, with a quoted text as one."""
+    return len(_CELL.findall(line))
+
+
 def _by_words(lines: Sequence[str]) -> Spacing | None:
-    counts = [len(_CELL.findall(line)) for line in lines]
+    counts = [*map(count_words, lines)]
     width, count = Counter(counts[1:] or counts).most_common(1)[0]
     if width < 2 or count < 0.9 * (len(lines) - 1):
         return None
     aligned = _by_spans(lines)
     if counts[0] == width:
-        return aligned if aligned and aligned.width == width else Spacing(width)
+        is_padded = any("  " in line for line in lines)
+        return aligned if aligned and (aligned.width == width or is_padded) else Spacing(width)
+    if not aligned and 1 < counts[0] == width - len(_WITHIN_STAMP.findall(lines[-1])):
+        return Spacing(counts[0], has_stamps=True)
     names = [_CELL.findall(line)[0] for line in lines[1:]]
     is_index = all(re.fullmatch(r'\d+|".*"', name) for name in names) and len(set(names)) == len(names)
     if is_index and counts[0] == width - 1 > 1 and not aligned and _are_names([x.split() for x in lines]):
@@ -133,4 +144,5 @@ def _by_spans(lines: Sequence[str]) -> Spacing | None:
         else:  # a part of a name or of a value that has a space in it
             number -= before < after
             spans[number : number + 2] = [(spans[number][0], spans[number + 1][1])]
-    return Spacing(len(spans), tuple(spans)) if len(spans) > 1 else None
+    is_ragged = any("  " in text[start:end].strip() for text in texts for start, end in spans)
+    return Spacing(len(spans), tuple(spans)) if len(spans) > 1 and not is_ragged else None

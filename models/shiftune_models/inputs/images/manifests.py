@@ -71,9 +71,10 @@ def image_column(sheet: Sheet, data: DataConfig) -> str | None:
 
 def listed_images(path: Path, data: DataConfig) -> list[Path]:
     """As a list file or a manifest writes them. They need not exist."""
-    if path.suffix.lower() in LIST_SUFFIXES:
+    is_text = path.suffix.lower() in LIST_SUFFIXES
+    if is_text and is_image_list(path):
         return _as_paths(read_list(path).cells["path"])
-    name = image_column(next(read_pages(path, data.sheet)), data) if is_sheet(path) else None
+    name = image_column(next(read_pages(path, data.sheet)), data) if is_text or is_sheet(path) else None
     return _as_paths(read_sheet(path, data.sheet).cells[name]) if name else []
 
 
