@@ -137,12 +137,12 @@ def test_a_sources_weight_multiplies_those_of_its_rows(tmp_path):
 
 
 def test_tfidf_follows_the_weights(tmp_path):
-    texts = pd.DataFrame({"text": [f"the pump {n} {'runs' if n % 2 else 'leaks'}" for n in range(300)]})
+    texts = pd.DataFrame({"text": [f"the pump {n % 25} {'runs' if n % 2 else 'leaks'}" for n in range(300)]})
     texts["label"] = np.where(np.arange(300) % 2, "sound", "faulty")
     mostly_wrong(texts).to_csv(tmp_path / "old.csv", index=False)
     texts[["text"]].to_csv(tmp_path / "new.csv", index=False)
     places = {"source": tmp_path / "old.csv", "target": tmp_path / "new.csv"}
-    choices = {"backbone": "words"}
+    choices = {"backbone": "tfidf"}
     config = toys.drafted("tfidf", places, choices=choices, data_keys=KEYS | {"text_column": "text"})
     assert evaluate(train(config), texts).accuracy == 1
 

@@ -10,7 +10,7 @@ from shiftune.engine.plan import Plan
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params, Value
-from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled, whole_counts
 from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.networks import build_encoder
@@ -43,9 +43,9 @@ class ShortRuns:
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
         held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
-        weights = None if labelled.weights is None else labelled.weights[taken]
+        own = None if labelled.weights is None else labelled.weights[taken]
         few = Labelled(
-            scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=weights
+            scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=own
         )
         parts: dict[str, Any] = {"source" if domains.source else "target_train": few}
         if domains.source and domains.target:
@@ -74,6 +74,10 @@ class ShortRuns:
     def validate(self, trainer: Trainer) -> tuple[Array, Array]:
         """The predictions for the held-out samples, and their labels."""
         labelled = self.prepared.domains.labelled
-        samples = self.store.open(labelled.digest)[labelled.validation_rows]
+        rows = labelled.validation_rows
+        weights = labelled.weights_of(rows)
+        if weights is not None:
+            rows = np.repeat(rows, whole_counts(weights / weights.mean()))
+        samples = self.store.open(labelled.digest)[rows]
         predictions = labelled.task.predict(trainer.network.infer(samples, from_source=True).probabilities)
-        return predictions, labelled.labels[labelled.validation_rows]
+        return predictions, labelled.labels[rows]

@@ -31,7 +31,7 @@ _LEAST_MOVE, _FARTHEST = 0.04, 30
 # A trend must remove this share of the error that the edge adds. A near target has less to gain by it.
 _MOVES, _NEEDED_GAINS = (0.05, 0.5), (0.9, 0.4)
 _CLEAR, _BOLDER = 2, 0.8  # standard errors, and the most that a bolder form may keep of the error
-_MISSED = 2.5  # times the squared error inside the source
+_MET, _MISSED = 2, 2.5  # times the squared error inside the source
 _CURVED_SHARE = 0.1  # of a straight trend's error on the edge, which a curved one is expected to keep
 _LEAST_GROWTH = 0.03  # of a trend's error, in the labels' deviations for each of an input's
 
@@ -84,7 +84,7 @@ def check_edge(source: Rows, target: Array) -> Extrapolation | None:
     if len(source.labels) < _FEWEST_ROWS or target.shape[1] > _MOST_COLUMNS:
         return None
     below, above = moves = _moves(source.seen, target)
-    moved = moves.any(axis=0)
+    moved = below + above > 0
     if not moved.any():
         return None
     facing = (-source.seen).clip(0) @ below + source.seen.clip(0) @ above
@@ -117,7 +117,7 @@ def check_edge(source: Rows, target: Array) -> Extrapolation | None:
 
 def _goes_on(form: Form, edge: _HeldOut, needed: float) -> bool:
     """Products grow fastest, so they have to do about as well on the edge as inside it."""
-    if form.multiplied and edge.error[form] > _MISSED * edge.noise[form]:
+    if form.multiplied and edge.error[form] > _MET * edge.noise[form]:
         return False
     gain = edge.error[None] - edge.error[form]
     return edge.beats(form, None) and gain > needed * (edge.error[None] - edge.noise[form])
