@@ -63,7 +63,7 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
                 del taken[1:]
                 reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
             elif lines.is_too_long:
-                raise InputError(f"{too_long(f'{path}, line {number + 1}')} Or else close its quote.")
+                raise InputError(f"{too_long(f'{path}, line {number + 1}')} It may lack a closing quote.")
             elif error:
                 raise InputError(f"{path}, line {number + 1}: {error}. Close every quote.")
         number += len(taken)

@@ -335,7 +335,7 @@ def _first_sample(head: pd.DataFrame, top: int) -> int:
         is_title = row.isna().any() or ((row != "").any() and is_header(row, rest.fillna("")))
         if is_title:
             break
-        top = int(number)  # type: ignore[call-overload]
+        top = int(number)
     return top
 
 

@@ -44,7 +44,7 @@ def total_rows(
     if len(cells) < _FEWEST_ROWS and previous is None:
         return []
     groups = _named_rows(cells, categories)
-    is_named = np.any([np.zeros(len(cells), bool), *groups], axis=0)
+    is_named = _any_of(groups, len(cells))
     may_end = earlier is not None and not is_named[-1] and _stands_out(page, previous)
     if not is_named.any() and not may_end:
         return []
@@ -56,7 +56,7 @@ def total_rows(
     above = values[:0]
     if previous is not None:
         above = previous.numbers(names)
-        above[np.any([np.zeros(len(above), bool), *_named_rows(previous.cells, categories)], axis=0)] = np.inf
+        above[_any_of(_named_rows(previous.cells, categories), len(above))] = np.inf
     spread = _spread(np.vstack([above, values[:-1][~is_named[:-1]]]))
     found = _subtotals(np.vstack([above, values]), len(above), groups, spread)
     if earlier is None:
@@ -89,6 +89,10 @@ def _named_rows(cells: pd.DataFrame, categories: Collection[str]) -> list[Array]
     ]
 
 
+def _any_of(groups: list[Array], count: int) -> Array:
+    return np.asarray(np.any([np.zeros(count, bool), *groups], axis=0))
+
+
 def _stands_out(page: Page, previous: Page | None) -> bool:
     """Return whether the last row is worth checking. That reads a file of several pages once more."""
     if previous is None:
@@ -116,8 +120,8 @@ def _tally(values: Array) -> Array:
 def _subtotals(values: Array, start: int, groups: list[Array], spread: Array) -> Array:
     """Return which rows from `start` on sum up those since the one before. Earlier ones are infinite."""
     found = np.zeros(len(values) - start, bool)
-    ends = np.isinf(values).any(axis=1)
-    ends[start:] = np.any([found, *groups], axis=0)
+    ends = np.asarray(np.isinf(values).any(axis=1))
+    ends[start:] = _any_of(groups, len(found))
     bounds = np.r_[-1, np.flatnonzero(ends)]
     for is_named in groups:
         rows = np.flatnonzero(is_named)
