@@ -110,6 +110,7 @@ class ModelConfig:
     offset: int | None = since_version_2(None)
     last_blocks: int = since_version_2(0)  # only these are fine-tuned, on stored activations
     array_columns: tuple[ArrayColumn, ...] = since_version_3(())  # of vectors: one for each, or one for all
+    keeps_aliases: bool = since_version_3(False)  # a faster series is thinned without a low-pass filter
 
     @property
     def label(self) -> str:
