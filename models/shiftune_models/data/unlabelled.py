@@ -1,7 +1,7 @@
 """Samples of labelled data that have no label."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,20 @@ logger = logging.getLogger(__name__)
 _NEVER_LABELS = {"", "nan", *EXCEL_ERRORS}
 
 
-def labelled_only(samples: Samples, known: Collection[str] | None = None) -> Samples:
+def gap_labels(names: Set[str], known: Collection[str] | None = None) -> set[str]:
     """`NA` is a gap where the `known` labels lack it. Without those, it is unless the labels are words."""
-    labels = samples.labels()
-    names = set(labels)
     gaps = {name for name in names if plain(name) in GAPS}
     if known is not None:
-        gaps = {name for name in gaps if name_finder(tuple(known), by_value=False)(name) is None}
-    elif len(others := {*map(spelling, names - gaps)}) < 2 or _are_words(others):
-        gaps = {name for name in gaps if name.lower() in _NEVER_LABELS and name != "Nan"}
+        return {name for name in gaps if name_finder(tuple(known), by_value=False)(name) is None}
+    others = {*map(spelling, names - gaps)}
+    if len(others) < 2 or _are_words(others):
+        return {name for name in gaps if name.lower() in _NEVER_LABELS and name != "Nan"}
+    return gaps
+
+
+def labelled_only(samples: Samples, known: Collection[str] | None = None) -> Samples:
+    labels = samples.labels()
+    gaps = gap_labels(set(labels), known)
     if not gaps:
         return samples
     kept = ~pd.Series(labels).isin(gaps).to_numpy()
