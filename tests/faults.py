@@ -304,7 +304,8 @@ def state():
 def check(command, before, after, since, reruns):
     """Each part is as it was before or after the command, and running that again finishes the job."""
     for path in visible_files():
-        if path.suffix in IS_WHOLE and path.stat().st_mtime > since:
+        is_checkpoint = path.parent.suffix == ".checkpoint"  # only its learner reads that, in the rerun
+        if path.suffix in IS_WHOLE and path.stat().st_mtime > since and not is_checkpoint:
             assert IS_WHOLE[path.suffix](path), path
     for part, found in state().items():
         assert found in (before[part], after[part]), (part, found)

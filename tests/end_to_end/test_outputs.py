@@ -106,12 +106,25 @@ def test_a_damaged_model_can_be_pulled_again(project, tmp_path):
     assert shiftune.Predictor.load(shiftune.pull("pumps", folder)).config.origin.search == "pumps"
 
 
-@pytest.mark.parametrize(("other_home", "name"), [("home", "valves"), ("other", "pumps")])
-def test_another_searchs_files_stay(other_home, name, project, tables, tmp_path, monkeypatch):
+def test_a_namesakes_files_give_way_by_name(project, tmp_path, monkeypatch, caplog):
+    references = []
+    for place in ("home", "other"):
+        monkeypatch.setenv("SHIFTUNE_HOME", str(project / place))
+        shiftune.report("pumps", tmp_path / "report.html")
+        shiftune.pull("pumps", tmp_path / "model")
+        config = shiftune.best("pumps").config
+        config.save(tmp_path / "best.yaml")
+        references.append(f"pumps@{config.origin.search_id[:8]}")
+    for kind in ("report", "model", "config"):
+        assert f"The {kind} from the search {references[0]} in" in caplog.text
+    assert references[1] in (tmp_path / "report.html").read_text()
+
+
+def test_another_searchs_files_stay(tables, tmp_path):
+    name = "valves"
     shiftune.report("pumps", tmp_path / "report.html")
     shiftune.best("pumps").config.save(tmp_path / "best.yaml")
     model = shiftune.pull("pumps", tmp_path / "model")
-    monkeypatch.setenv("SHIFTUNE_HOME", str(project / other_home))
     theirs, config = shiftune.pull(name, tmp_path / "theirs"), shiftune.best(name).config
     before = contents(tmp_path)
     for write in (

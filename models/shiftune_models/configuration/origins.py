@@ -18,12 +18,12 @@ def check_same_search(
 ) -> None:
     """Refuse an output of the search `new` in place of one of `earlier`. Each is NAME, NAME@ID or None.
 
-    A search that `adapt` made is the next version of the one that it `follows`, and may take its place.
+    A later search of the same name is its next version, and may take its place. So is one that `adapt` named
+    after it, or that `follows` it.
     """
     if _is_same(earlier, new):
         return
-    names = {(reference or "").partition("@")[0] for reference in (earlier, new)}
-    is_related = len(names) == 2 and len({lineage(name) for name in names}) == 1
+    is_related = len({lineage((x or "").partition("@")[0]) for x in (earlier, new)}) == 1
     if not (is_related or (follows and _is_same(earlier, follows))):
         raise InputError(
             f"{path} holds a {kind} from {_shown(earlier)}, and this one is from {_shown(new)}. Name another "
