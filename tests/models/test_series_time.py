@@ -72,6 +72,7 @@ CLOCKS = {
     "past midnight": {"clock": stamps("10ms", "%H:%M:%S.%f")},
     "ISO": {"when": stamps("10ms", "%Y-%m-%dT%H:%M:%S.%f")},
     "20200131": {"date": stamps("D", "%Y%m%d")},
+    "143005": {"time": stamps("s", "%H%M%S").astype(int)},
     "months": {"period": stamps("MS", "%Y%m")},
     "two columns": {"Time": stamps("h", "%H:%M"), "Date": stamps("h", "%d/%m/%Y")},
     "a date and an hour": {"day": stamps("h", "%Y-%m-%d"), "hr": stamps("h", "%H")},
@@ -156,6 +157,8 @@ JITTER = np.random.default_rng(1).uniform(0, 0.002, ROWS)
         ({"time": AGAIN}, False),
         ({"time": ROW % 48 // 4}, False),
         ({"time": AGAIN + JITTER}, False),
+        ({"time": AGAIN, "run": pd.Series(RUN).where(AGAIN == 0)}, False),
+        ({"time": AGAIN + RUN / 1e4, "Pump ID": [f"p{x}" for x in RUN]}, True),
         ({"time": AGAIN + JITTER, "run": RUN}, True),
         ({"time": AGAIN, "k": 3 * RUN}, True),
         ({"time": AGAIN, "subject": RUN // 4, "trial": RUN % 4}, False),
@@ -170,6 +173,28 @@ def test_no_window_crosses_from_one_recording_to_the_next(columns, is_shuffled, 
     runs = SHAFT["shake"].to_numpy(np.float32).reshape(-1, 48)
     assert read.channels == ["shake"]
     assert sorted(read.windows()[:, 0].tolist()) == sorted([*runs[:, :32].tolist(), *runs[:, 16:].tolist()])
+
+
+def test_two_recordings_whose_clocks_are_out_of_step_are_not_merged(tmp_path):
+    read = Read(tmp_path, BARE.assign(time=ROW % 384 / 100 + 0.004 * (ROW >= 384)))
+    assert np.array_equal(read.windows(), EXPECTED)
+
+
+@pytest.mark.parametrize("name", ["Date", "Time"])
+def test_a_time_column_that_is_half_of_the_time_gets_its_other_half(name, tmp_path):
+    split = BARE.assign(**CLOCKS["two columns"]).sample(frac=1, random_state=0)
+    whole = BARE.assign(**{name: stamps("h", "%Y-%m-%d %H:%M")})
+    for source in (split, whole):
+        assert np.array_equal(Read(tmp_path, source, split, time_column=name).windows(), EXPECTED)
+
+
+def test_a_long_outage_takes_the_median_unless_the_channel_changes_slowly(tmp_path):
+    table = SHAFT.assign(warmth=20 + ROW / 100)
+    is_out = (ROW > 300) & (ROW < 500)
+    out = table.assign(shake=table["shake"].mask(is_out, -9999), warmth=table["warmth"].mask(is_out))
+    shake, warmth = Read(tmp_path, table, out).windows().transpose(1, 0, 2).reshape(2, -1)
+    assert np.allclose(shake, table["shake"].mask(is_out, table["shake"][~is_out].median()))
+    assert np.allclose(warmth, table["warmth"])
 
 
 def test_missing_rows_cells_and_codes_are_filled_from_their_neighbours(tmp_path):
@@ -223,6 +248,14 @@ def test_what_the_slower_rate_cannot_hold_does_not_come_back_as_an_alias(tmp_pat
     assert read.source.ids[:2] == ["31", "63"] and read.source.ids[-1] == "799"
 
 
+@pytest.mark.parametrize("rate", [50, 60])
+def test_the_source_keeps_its_aliases_if_the_slower_device_does(rate, tmp_path):
+    first = (100 // rate - 1) / 100
+    read = Read(tmp_path, tone(100, extra=1), tone(rate, first + np.arange(8 * rate) / rate, extra=1))
+    assert read.model.keeps_aliases
+    assert np.allclose(read.windows("source")[1:-1], read.windows()[1:-1], atol=0.02)
+
+
 def test_uneven_times_are_put_on_an_even_grid(tmp_path):
     time = np.append(0, np.random.default_rng(0).uniform(0.001, 0.009, 1600).cumsum())
     read = Read(tmp_path, tone(100), tone(None, time))
@@ -236,7 +269,9 @@ def test_each_recording_in_a_file_has_its_own_rate(tmp_path):
     assert np.allclose(first[1:-1], slow[1:-1], atol=0.01)
 
 
-def test_a_step_that_may_be_another_unit_or_another_rate_is_refused(tmp_path):
+def test_a_step_that_may_be_another_unit_or_another_rate_is_refused(tmp_path, caplog):
+    Read(tmp_path, SHAFT, SHAFT.assign(time=SHAFT["time"] * 1000))
+    assert "taken for another unit" in caplog.text
     with pytest.raises(InputError, match="another rate, or another unit"):
         Read(tmp_path, SHAFT, SHAFT.assign(time=SHAFT["time"] / 60))
     seconds, minutes = BARE.assign(time_s=ROW), BARE.assign(time_min=ROW / 60)
@@ -303,6 +338,10 @@ def test_drift_sees_codes_arrive_and_takes_a_faster_rate_for_no_change(tmp_path)
     coded = later.assign(shake=later["shake"].mask(np.random.default_rng(0).random(6000) < 0.04, -9999))
     assert not drift(model, later, reference=new).shifted
     assert drift(model, coded, reference=new).columns == ["shake"]
+    for dead in (-9999, np.nan):
+        assert drift(model, later.assign(shake=dead), reference=new).columns == ["shake"]
+    with pytest.raises(InputError, match="has no value in 'shake'"):
+        model.predict(later.assign(shake=np.nan))
     fast = shaft(400, 60, 0.4, 3)  # with the same noise in each hertz
     assert not drift(model, fast, reference=shaft(200, 60, 0.2 * 2**0.5, 4)).shifted
 

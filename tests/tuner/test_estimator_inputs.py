@@ -34,6 +34,14 @@ def test_each_row_of_a_long_table_gets_its_windows_class_in_any_order_and_at_any
     assert model.predict(with_a_stub).tolist() == truth[with_a_stub.index].tolist()
 
 
+def test_a_long_table_may_have_moments_without_a_label_and_a_class_too_brief_for_a_window():
+    (old, labels), (new, truth) = shaft(100, 0), shaft(100, 1)
+    labels = labels.mask(labels.index % 100 < 10).mask(labels.index == 50, "bump")
+    model = quick(window=32).fit(old, labels, X_target=new)
+    assert model.classes_.tolist() == ["bump", "fast", "slow"] and model.score(new, truth) == 1
+    assert np.allclose(model.predict_proba(new)[0], [0, 0, 1], atol=0.1)
+
+
 @pytest.mark.parametrize("form", ["index", "array"])
 def test_a_long_table_may_have_its_time_in_the_index_or_be_an_array(form):
     def given(table):

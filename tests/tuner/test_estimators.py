@@ -153,3 +153,16 @@ def test_a_regressors_intervals():
     model = ShiftRegressor(trials=4, steps=40, metric="mae").fit(x, y, X_target=target)
     low, high = model.predict_interval(target).T
     assert model.score(target, truth) > 0.7 and ((low <= truth) & (truth <= high)).mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("names", "are_kept"), [(["None", "Crack"], True), (["NA", "1", "2"], False), (["Crack", "crack"], False)]
+)
+def test_a_decision_names_classes_as_y_does(names, are_kept):
+    codes = np.arange(120) % len(names)
+    x = np.random.default_rng(0).normal(size=(120, 2)) + codes[:, None]
+    rule = {"decision": {"flag": names[0], "threshold": 0.1}}
+    model = ShiftClassifier(trials=1, method="linear", spec=rule).fit(x, np.array(names)[codes], X_target=x)
+    chance = model.predict_proba(x)[:, list(model.classes_).index(names[0])]
+    assert np.array_equal(model.predict(x) == names[0], chance >= 0.1)
+    assert (set(model.model_.classes) == set(names)) == are_kept

@@ -28,7 +28,7 @@ _TIME_NAME = re.compile(r"(?i:time|stamp)")
 _SERIALS, _RECENT_SERIALS = (25_569, 55_000), (40_179, 49_310)  # 1970 to 2050, 2010 to 2035
 _UNIX_SECONDS, _TWO_YEARS, _FEWEST_DAYS = (9e8, 2.2e9), 731, 10
 _GLANCE, _MOST_UNEVEN = 200, 1.75
-_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[T_ -]?(\d\d)(\d\d)?(\d\d)?(?:\.?(\d+))?)?Z?$"
+_COMPACT = r"^((?:19|20)\d{6})[T_ -]?((?:\d\d){0,3})\.?(\d*)Z?$"
 _CLOCK = (
     r"(?i)^(?:(?P<days>\d+) days?,? )?(?P<first>\d+)[:h](?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?"
     r"(?:[.,:](?P<fraction>\d+))? ?(?:(?P<half>[ap])\.?m\.?|z)?$"
@@ -157,7 +157,8 @@ def _read_column(sheet: Sheet, cells: pd.Series, decimal: str) -> Times:
     if holds_clock_times(cells):
         return Times(_read_clock_times(sheet, cells), "s")
     if _typed(cells.head(_GLANCE)).dropna().str.fullmatch(_COMPACT).all():
-        seconds = _read_compact(_typed(cells))
+        iso = _typed(cells).str.replace(_COMPACT, r"\1T\2.\3", regex=True).str.rstrip("T.")
+        seconds = _since_1970(pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce"))
         if np.array_equal(np.isnan(seconds), is_gap(cells)):
             return Times(seconds, "s")
     text = _typed(cells) if _typed(cells.head(_GLANCE)).str.contains("/").any() else cells
@@ -187,26 +188,15 @@ def _with_unit(values: Array, typed: str, name: str) -> Times:
 
 def unix_unit(values: Array) -> str | None:
     """Return the unit in which these numbers would be recent times since 1970, if there is one."""
+    low, high = _UNIX_SECONDS
     for unit in ("s", "ms", "us", "ns") if len(values) else ():
-        if (
-            _UNIX_SECONDS[0] <= values.min() * SECONDS[unit]
-            and values.max() * SECONDS[unit] <= _UNIX_SECONDS[1]
-        ):
+        if low <= values.min() * SECONDS[unit] and values.max() * SECONDS[unit] <= high:
             return unit
     return None
 
 
 def _since_1970(moments: pd.Series) -> Array:
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float, na_value=np.nan)
-
-
-def _read_compact(text: pd.Series) -> Array:
-    """Read 20200131, 202001311430 and the like. What is no such time becomes NaN."""
-    parts = text.str.extract(_COMPACT)
-    iso = parts[0] + "-" + parts[1] + "-" + parts[2]
-    for number, mark in enumerate("T::.", 3):
-        iso += mark + parts[number].fillna("00")
-    return _since_1970(pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce"))
 
 
 def _read_clock_times(sheet: Sheet, cells: pd.Series) -> Array:
@@ -225,15 +215,27 @@ def _read_clock_times(sheet: Sheet, cells: pd.Series) -> Array:
     return 3600 * first + 60 * second + rest
 
 
+def from_clock_digits(times: Times) -> Times:
+    """Read bare numbers that skip from 59 to 100, as no count does, as times of day."""
+    if times.unit is None and _are_clock_digits(times.values) and len(np.unique(times.values)) > 61:
+        return Times(_past_midnight(_time_of_day(times.values)), "s")
+    return times
+
+
+def _are_clock_digits(values: Array) -> bool:
+    """Return whether all could be times of day without their colons, such as 1430 or 143000."""
+    is_wrong = (values < 0) | (values % 1 > 0) | (values % 100 >= 60) | (values // 100 % 100 >= 60)
+    return not (is_wrong | (values > 240_000)).any()
+
+
 def _time_of_day(values: Array) -> Array:
     """Return the seconds since midnight that bare numbers beside a date stand for."""
-    known = values[~np.isnan(values)]
-    latest = known.max(initial=0)
+    latest = np.nan_to_num(values).max()
     if latest <= 24:
         return values * SECONDS["d" if latest < 1 else "h"]
-    if (known % 100 >= 60).any() or (known // 100 % 100 >= 60).any():
+    if not _are_clock_digits(values):
         return values
-    digits = values * (100 if latest <= 2400 else 1)  # 1430 or 143000
+    digits = values * (100 if latest <= 2400 else 1)
     return digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
 
 

@@ -19,18 +19,18 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from shiftune.estimators.fitting import fit_here, fit_recorded
 from shiftune.estimators.pipelines import PipelineStep
-from shiftune.specs.spec import load_spec
+from shiftune.specs.spec import DecisionSpec, load_spec
 from shiftune.specs.values import as_list
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import MAX_SEED, DataConfig
-from shiftune_models.data.unlabelled import coded_labels
+from shiftune_models.data.unlabelled import coded_labels, gap_labels
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import write_model
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.series.windows import RowWindows
 from shiftune_models.inputs.tables.counters import unnamed_counters
 from shiftune_models.io.sheets import frame_sheet
-from shiftune_models.io.spellings import GAPS, bare, name_finder, plain, usual_spellings
+from shiftune_models.io.spellings import bare, name_finder, usual_spellings
 from shiftune_models.io.unbuilt import refuse_unbuilt_labels
 from shiftune_models.tasks.base import TypedLabels
 
@@ -71,6 +71,16 @@ def _are_counts(weights: Array | None) -> bool:
     return weights is not None and not (weights % 1).any() and weights.mean() <= _MOST_REPEATS
 
 
+def _renamed(rule: DecisionSpec, names: Mapping[str, str]) -> dict[str, Any]:
+    """Return a spec's decision with the `names` that the model has for the classes of `y`."""
+
+    def renamed(costs: Any) -> Any:
+        is_table = isinstance(costs, dict)
+        return {names.get(name, name): renamed(cost) for name, cost in costs.items()} if is_table else costs
+
+    return rule.model_dump() | {"flag": [names.get(x, x) for x in rule.flag], "costs": renamed(rule.costs)}
+
+
 def _with_index(table: pd.DataFrame) -> pd.DataFrame:
     """Return a long table whose index has become columns, if it has names or holds times."""
     if table.index.dtype.kind in "mM" and not table.index.name:
@@ -85,9 +95,8 @@ def _outputs_by_row(model: Predictor, table: pd.DataFrame) -> Array:
     data = replace(data, stride=1) if data.task == "regression" else data
     windows = RowWindows(frame_sheet(table, Path("X")), data)
     windows.say_repairs(model.config.model)
-    return np.concatenate([chunk.probabilities for chunk in model.run([windows])])[
-        windows.window_of_each_row()
-    ]
+    found = np.concatenate([chunk.probabilities for chunk in model.run([windows])])
+    return found[windows.window_of_each_row()]
 
 
 class _ShiftEstimator(PipelineStep):
@@ -121,7 +130,9 @@ class _ShiftEstimator(PipelineStep):
         spec = self._spec(source, adapts=X_target is not None)
         with _as_value_errors():
             refuse_unbuilt_labels(y, "y")
-            y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+            is_finite = not self._is_long  # a moment may lack a label
+            y = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=is_finite, input_name="y")
+            y = column_or_1d(y, warn=True)
             check_consistent_length(source, y)
             weights = None if sample_weight is None else _checked_weights(sample_weight, len(y))
             if X_target is None and not self._is_long and _are_counts(weights):
@@ -132,7 +143,10 @@ class _ShiftEstimator(PipelineStep):
                 weights = None
             target = source if X_target is None else self._samples(self._through_pipelines(X_target))
             keys = spec["data"] | {"source": "X", "target": "X_target"}
-            labels = self._labels(y, weights, load_spec(spec | {"data": keys}).data.to_config())
+            loaded = load_spec(spec | {"data": keys})
+            labels = self._labels(y, weights, loaded.data.to_config())
+            if spec.get("decision"):
+                spec["decision"] = _renamed(loaded.decision, dict(zip(map(str, y), labels, strict=True)))
             given: Any = (source, labels) if weights is None else (source, labels, weights)
             if isinstance(source, pd.DataFrame):
                 given = source.copy().assign(**{spec["data"]["label_column"]: labels})
@@ -276,39 +290,44 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
     _task = "classification"
 
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
-        check_classification_targets(y)
-        is_kept = ~coded_labels(TypedLabels([*map(str, y)], Path("y"), "cells"), data)
+        is_kept = pd.notna(y)
+        check_classification_targets(y[is_kept])
+        is_kept[is_kept] = ~coded_labels(TypedLabels([*map(str, y[is_kept])], Path("y"), "cells"), data)
         is_kept &= True if weights is None else np.isin(y, y[weights > 0])
         self.classes_, codes = np.unique(y[is_kept], return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, and a classifier needs two or more.")
         names = [str(name).strip() for name in self.classes_]
         counts = dict(zip(names, np.bincount(codes).tolist(), strict=True))
-        # Files' readers would merge two spellings of a name, and take `None` for a gap.
-        if len(usual_spellings(counts)) < len(names) or GAPS & {*map(plain, names)}:
+        # Files' readers would merge two spellings of a name, and take `NA` among numbers for a gap.
+        if len(usual_spellings(counts)) < len(names) or gap_labels(set(names)):
             names = [f"class {number}" for number in range(len(names))]
         self._names = tuple(names)
         labels = np.full(len(y), "", object)
         labels[is_kept] = np.array(names)[codes]
         return labels
 
-    def _columns(self) -> list[int]:
+    def _places(self) -> list[int]:
+        """Return where the model's classes are in `classes_`. It lacks one that is too brief for a window."""
         find = name_finder(self.model_.classes)
-        columns = [column for name in self._names if (column := find(name)) is not None]
-        if not len(columns) == len(self._names) == len(self.model_.classes):
+        places = {find(name): place for place, name in enumerate(self._names)}
+        if len(places.keys() - {None}) < len(self.model_.classes):
             raise ValueError(
                 "The model's classes are not those of y. For unknown classes, use `model_.predict`."
             )
-        return columns
+        return [places[column] for column in range(len(self.model_.classes))]
 
     def predict_proba(self, X: Any) -> Array:
         """A row for each sample of the target domain, and a column for each of `classes_`."""
-        return self._outputs(X)[:, self._columns()]
+        found = self._outputs(X)
+        probabilities = np.zeros((len(found), len(self.classes_)), found.dtype)
+        probabilities[:, self._places()] = found
+        return probabilities
 
     def predict(self, X: Any) -> Array:
         """The class of each sample of the target domain: the likeliest, unless the spec has a `decision`."""
         found = self._outputs(X)
-        return self.classes_[np.argsort(self._columns())[self.model_.task.predict(found)]]
+        return self.classes_[self._places()][self.model_.task.predict(found)]
 
 
 class ShiftRegressor(RegressorMixin, _ShiftEstimator):

@@ -53,14 +53,12 @@ class SeriesArray(ArraySamples):
 
 def _filled(windows: Array, model: ModelConfig) -> Array:
     """Return the windows with each gap filled from its neighbours in time, or by the channel's median."""
-    gaps = np.isnan(windows) | array_gaps(
-        np.nan_to_num(windows, posinf=np.inf, neginf=-np.inf), model.array_columns
-    )
+    gaps = np.isnan(windows) | array_gaps(windows, model.array_columns)
     if not gaps.any():
         return windows
     windows, steps = np.where(gaps, np.nan, windows), np.arange(windows.shape[2])
     for row, channel in zip(*np.nonzero(gaps.any(axis=2)), strict=True):
-        windows[row, channel] = interpolated(steps, steps, windows[row, channel])
+        windows[row, channel] = interpolated(steps, steps, windows[row, channel], len(steps))
     medians = np.array([column.median for column in model.array_columns] or [np.nan])
     return np.where(np.isnan(windows), medians[:, None], windows)
 

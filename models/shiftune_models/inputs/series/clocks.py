@@ -31,7 +31,7 @@ _ROW_NUMBER = r"(.* )?id|index|idx|row( (no|number))?|no|nr|unnamed|"
 _RUN = (
     r"(run|rec(ording)?|session|trial|experiment|exp|test|take|rep(etition)?|episode|segment|series|sequence"
     r"|seq|group|batch|subject|subj|participant|patient|person|user|unit|machine|engine|device|sensor"
-    r"|station|vehicle|trip|flight|file) ?(id|no|nr|num|number|name|index|idx)?|id"
+    r"|station|vehicle|trip|flight|file) ?(id|no|nr|num|number|name|index|idx)?|(.+ )?id"
 )
 _QUANTITY = (
     r"\b(temp(erature)?|heat|press(ure)?|volt(s|age)?|current|level|wear|dist(ance)?|odo(meter)?|mileage"
@@ -175,9 +175,8 @@ def _judge(times: Array, naming: Naming, window: int) -> bool | None:
     if naming >= Naming.COUNTER:
         return is_counted or None
     # A clock's values fill their range evenly, and a measurement's crowd together.
-    is_level = np.abs(
-        np.sort(times) - np.linspace(distinct[0], distinct[-1], len(times))
-    ).max() < 0.1 * np.ptp(distinct)
+    evenly = np.linspace(distinct[0], distinct[-1], len(times))
+    is_level = np.abs(np.sort(times) - evenly).max() < 0.1 * np.ptp(distinct)
     return None if is_counted or (naming == Naming.MENTION and is_level) else False
 
 

@@ -111,9 +111,9 @@ class Series(InputKind):
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         for page in pages:
             next(page.chunks(model))  # refuses another shape
+            yield page
             if isinstance(page, TableWindows | SeriesArray):
                 page.say_repairs(model)
-            yield page
 
     def from_request(self, given: Any, config: Config) -> Any:
         if not isinstance(given, dict | pd.DataFrame) and not isinstance(next(iter(given), None), dict):
@@ -138,15 +138,11 @@ class Series(InputKind):
             model = replace(model, columns=columns, input_shape=shape)
             channels = _channels_of(leading, model, data)
         else:
-            channels = fit_array_columns(
-                _windows_of(leading, model),
-                _windows_of(opened.get("target"), model),
-                data,
-                model.array_columns,
-            )
+            source, target = (_windows_of(own, model) for own in (leading, opened.get("target")))
+            channels = fit_array_columns(source, target, data, model.array_columns)
         model = replace(model, array_columns=channels)
         list(self.review(leading.parts(), model))
-        return model
+        return _nearest_thinning(model, [part for own in opened.values() for part in own.parts()])
 
     def extractor(self, model: ModelConfig) -> RandomKernels:
         return RandomKernels(model.input_shape)
@@ -226,6 +222,24 @@ class Series(InputKind):
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}
         return super().onnx_preprocessing(model) | {"channels": [x.name for x in model.columns]} | wide
+
+
+def _nearest_thinning(model: ModelConfig, parts: list[Samples]) -> ModelConfig:
+    """Thin the faster inputs as the slower device did: with a low-pass filter, or by skipping readings."""
+    fast = [part for part in parts if isinstance(part, TableWindows) and part.is_thinned()]
+    slow = [part for part in parts if part not in fast]
+    if not fast or not slow:
+        return model
+    wanted, skipping = _spectra(slow, model), replace(model, keeps_aliases=True)
+    return max(model, skipping, key=lambda own: np.sum(_spectra(fast, own) * wanted))
+
+
+def _spectra(parts: Iterable[Samples], model: ModelConfig) -> Array:
+    """Return each channel's amplitude at each frequency, as a vector of length 1."""
+    from scipy.signal import periodogram  # slow to import
+
+    power = sum(periodogram(x, window="hann")[1].sum(0) for part in parts for x in part.chunks(model))
+    return np.sqrt(power / np.maximum(np.sum(power, axis=1, keepdims=True), 1e-30))
 
 
 def _windows_of(samples: Samples | None, model: ModelConfig) -> list[Array]:

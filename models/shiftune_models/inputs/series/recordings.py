@@ -1,5 +1,6 @@
 """The recordings in a long table: their rows in order of time, and their rates."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs.series.clocks import Naming, find_clock, is_named_like_a_run, naming_of
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.times import SECONDS, read_clock
+from shiftune_models.io.times import SECONDS, from_clock_digits, read_clock
+
+logger = logging.getLogger(__name__)
 
 MOST_UNEVEN = 1.75  # times the usual step. A longer one has skipped a row
 _LONGEST_BRIDGED = 5.5  # times the upper quartile of the steps
@@ -50,39 +53,37 @@ class Timeline:
         ratio = self.step / step
         if 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
             return scale
+        problem = (
+            f"{self.sheet.path}: its rows are {self.step:g} {self.unit or 'units'} apart in "
+            f"{self.columns[0]!r}, and those of the other data {step:g} {unit or 'units'}."
+        )
+        cure = "Put the unit in the column's name in every file, as in time_ms."
         for days in (SECONDS["d"], 1 / SECONDS["d"]):  # in which a spreadsheet counts
             if np.isclose(ratio, days, 0.03, 0):
                 return 1 / days
         prefix = 1000.0 ** round(np.log10(ratio) / 3)
-        if 1 / _MOST_RATIO_IN_OTHER_UNIT <= ratio / prefix <= _MOST_RATIO_IN_OTHER_UNIT:
-            return 1 / prefix
-        raise InputError(
-            f"{self.sheet.path}: its rows are {self.step:g} {self.unit or 'units'} apart in "
-            f"{self.columns[0]!r}, and those of the other data {step:g} {unit or 'units'}. That may be "
-            "another rate, or another unit. Put the unit in the column's name in every file, as in time_ms."
-        )
+        if not 1 / _MOST_RATIO_IN_OTHER_UNIT <= ratio / prefix <= _MOST_RATIO_IN_OTHER_UNIT:
+            raise InputError(f"{problem} That may be another rate, or another unit. {cure}")
+        logger.warning("%s That is taken for another unit, and not for another rate. %s", problem, cure)
+        return 1 / prefix
 
 
 def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
     assert data.window is not None
-    columns, names = _time_columns(sheet, data), np.full(len(sheet.cells), "", object)
+    columns, names = time_columns(sheet, data), np.full(len(sheet.cells), "", object)
     if sheet.find(data.group_column):
         names = sheet.filled(str(data.group_column), "names no group. Fill it in.").to_numpy(object)
     codes = pd.factorize(names)[0]
     if not columns:
-        return Timeline(
-            sheet, [], None, [Recording(names[x[0]], x, np.arange(len(x)), None) for x in _rows_by(codes)]
-        )
-    clock = read_clock(sheet, columns, data.decimal or ".")
+        untimed = [Recording(names[x[0]], x, np.arange(len(x)), None) for x in _rows_by(codes)]
+        return Timeline(sheet, [], None, untimed)
+    clock = from_clock_digits(read_clock(sheet, columns, data.decimal or "."))
     times, cells = clock.values.copy(), sheet.column(columns[0])
-    if (
-        pd.DataFrame({"group": codes, "time": times}).duplicated().any()
-    ):  # a trial may number within a subject
+    if pd.MultiIndex.from_arrays([codes, times]).has_duplicates:  # a trial may number within a subject
         others = filter(None, (sheet.find(name) for name in data.ignore_columns if is_named_like_a_run(name)))
         runs = [as_text(sheet.cells[name]).to_numpy() for name in others]
-        codes = pd.MultiIndex.from_arrays(
-            [codes, *(x for x in runs if 2 * len(set(x)) < len(x))]
-        ).factorize()[0]
+        runs = [x for x in runs if all(x) and 2 * len(set(x)) < len(x)]
+        codes = pd.MultiIndex.from_arrays([codes, *runs]).factorize()[0]
     groups = _rows_by(codes)
     for rows in groups if np.isnan(times).any() else ():
         if _direction(times[rows]):
@@ -104,18 +105,20 @@ def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
 
 
 def _rows_by(codes: Array) -> list[Array]:
-    order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return list(pd.Series(codes).groupby(codes).indices.values())
 
 
-def _time_columns(sheet: Sheet, data: DataConfig) -> list[str]:
-    """Another file may call its time otherwise, as it does to give another unit."""
-    if all(map(sheet.find, data.time_columns())):
-        return data.time_columns()
-    label = sheet.find(data.label_column)
-    named = [x for x, cells in sheet.cells.items() if x != label and not holds_lists(cells)]
+def time_columns(sheet: Sheet, data: DataConfig) -> list[str]:
+    """A file may call its time otherwise than `data` does, or split it into a date and a time of day."""
+    stated = [*filter(None, map(sheet.find, data.time_columns()))]
+    is_found = len(stated) == len(data.time_columns())
+    if is_found and (len(stated) != 1 or sheet.cells[stated[0]].is_unique):
+        return stated
+    taken = set(map(sheet.find, (data.label_column, data.group_column, *data.number_columns)))
+    named = [x for x, cells in sheet.cells.items() if x not in taken and not holds_lists(cells)]
     named = [x for x in named if naming_of(sheet.cells[x]) == Naming.TIME]
-    return find_clock(sheet, named, None, data.window or 0, sheet.decimal or data.decimal or ".")
+    found = find_clock(sheet, named, None, data.window or 0, sheet.decimal or data.decimal or ".")
+    return stated if is_found and stated[0] not in found else found
 
 
 def _copies(sheet: Sheet, data: DataConfig, moments: pd.DataFrame) -> Array:
@@ -155,7 +158,7 @@ def _in_order(rows: Array, times: Array, window: int) -> list[Array]:
 def _overlap(times: Array) -> bool:
     """Return whether rows that go back in time cover the same time again, rather than fill in the rest."""
     given, merged = np.diff(times), np.diff(np.sort(times))
-    if 0 < merged.max() <= MOST_UNEVEN * np.median(merged) and merged.min() > 0.25 * np.median(merged):
+    if np.ptp(merged) < 0.25 * np.median(merged):
         return False
     usual = np.median(given[given > 0])
     before, after = (steps[(steps > 0) & (steps <= 2 * usual)].sum() for steps in (given, merged))

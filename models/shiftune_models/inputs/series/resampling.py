@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.inputs.series.recordings import MOST_UNEVEN, Recording, longest_step
@@ -39,28 +40,39 @@ class Stretch:
         )
         return np.where(steps >= len(self) - 1, len(self.rows) - 1, nearest)
 
-    def resampled(self, values: Array) -> Array:
+    def resampled(self, values: Array, window: int, keeps_aliases: bool) -> Array:
         """Return a row for each of the model's steps, from `values` with one for each of `rows`."""
         grid = np.arange(self._count)
         if np.isnan(values).any() or not np.array_equal(self.places, grid):
-            values = np.column_stack([interpolated(grid, self.places, own) for own in values.T])
+            longest = window / float(self.ratio)
+            values = np.column_stack([interpolated(grid, self.places, own, longest) for own in values.T])
         if self.ratio == 1:
             return values
-        from scipy.signal import resample_poly  # slow to import
+        from scipy.signal import firwin, resample_poly  # slow to import
 
-        # Its filter removes what a slower rate cannot hold. Its ripple would show on a large level.
-        level = np.median(values, axis=0)
-        return level + resample_poly(
-            values[self._skipped :] - level, *self.ratio.as_integer_ratio(), padtype="edge"
-        )
+        up, down = self.ratio.as_integer_ratio()
+        band = up if keeps_aliases else max(up, down)
+        taps = firwin(20 * band + 1, 1 / band, window=("kaiser", 5)) if band > 1 else np.ones(1)
+        level = np.median(values, axis=0)  # on a large one, the filter's ripple would show
+        return level + resample_poly(values[self._skipped :] - level, up, down, window=taps, padtype="edge")
 
 
-def interpolated(grid: Array, places: Array, values: Array) -> Array:
-    """Return the values at `grid`, on straight lines between those that are known."""
-    is_known = ~np.isnan(values)
-    return (
-        np.interp(grid, places[is_known], values[is_known]) if is_known.any() else np.full(len(grid), np.nan)
-    )
+def interpolated(grid: Array, places: Array, values: Array, longest: float) -> Array:
+    """Return the values at `grid`, on straight lines between those that are known.
+
+    An outage of over `longest` takes their median, unless they change so slowly that a line is nearer.
+    """
+    places, values = places[~np.isnan(values)], values[~np.isnan(values)]
+    if not len(values):
+        return np.full(len(grid), np.nan)
+    line = np.interp(grid, places, values)
+    spans = np.diff(places, prepend=grid[0], append=grid[-1])
+    if spans.max() > longest:
+        trend = pd.Series(values).groupby(places // spans.max()).transform("mean")
+        if 2 * np.var(trend) < np.var(values):
+            is_out = (spans[np.searchsorted(places, grid)] > longest) & ~np.isin(grid, places)
+            line[is_out] = np.median(values)
+    return line
 
 
 def stretches_of(recording: Recording, number: int, step: float | None, window: int) -> list[Stretch]:

@@ -19,13 +19,13 @@ from shiftune_models.inputs.series.clocks import (
     is_named_like_a_run,
     naming_of,
 )
-from shiftune_models.inputs.series.recordings import read_timeline
+from shiftune_models.inputs.series.recordings import read_timeline, time_columns
 from shiftune_models.inputs.series.resampling import SAME_RATE
-from shiftune_models.inputs.tables.encoding import holds_numbers, is_mostly_distinct
-from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.inputs.tables.encoding import holds_numbers
+from shiftune_models.io.cells import as_text, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.times import SECONDS, read_times
+from shiftune_models.io.times import read_times
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +52,11 @@ def guess_order(sheets: Sequence[Sheet], label: str, data: DataConfig) -> SpecKe
         return [name for name, cells in source.cells.items() if name not in taken and not holds_lists(cells)]
 
     decimal, window = source.decimal or data.decimal or ".", data.window or 0
-    clock = data.time_columns() or find_clock(source, free(), label, window, decimal)
-    if clock and not data.time_column:
+    if data.time_column:
+        clock = time_columns(source, replace(data, label_column=label)) or data.time_columns()
+    else:
+        clock = find_clock(source, free(), label, window, decimal)
+    if len(clock) > len(data.time_columns()):
         keys["time_column"] = one_or_several(clock), "puts the rows in order"
     times = read_times(source, clock, decimal) if clock else np.arange(len(source.cells))
     numbering = [
@@ -66,26 +69,16 @@ def guess_order(sheets: Sequence[Sheet], label: str, data: DataConfig) -> SpecKe
     without_runs = replace(with_keys(data, keys), ignore_columns=(*data.ignore_columns, *numbering))
     recordings = [each.rows for each in read_timeline(source, without_runs).recordings]
     others = [name for name in free() if holds_numbers(source.cells[name].head(200), decimal)]
-    steps = {
-        name: _steps_within(parse_numbers(source.cells[name], decimal).values, recordings) for name in others
-    }
-    counting = [name for name in others if name in numbering or _tells_time(source.cells[name], steps[name])]
+    counting = [x for x in others if x in numbering or _tells_time(source.cells[x], recordings, decimal)]
     if counting:
-        keys["ignore_columns"] = (
-            (*data.ignore_columns, *counting),
-            "times and numbers of runs are no channels",
-        )
-    rising = [name for name in others if name not in counting and _is_tally(source.cells[name], steps[name])]
-    if rising:
-        keys["number_columns"] = (*data.number_columns, *rising), "channels, although they only rise"
+        keys["ignore_columns"] = (*data.ignore_columns, *counting), "times and numbers of runs"
     return keys
 
 
 def _repeats(times: Array, cells: pd.Series | None = None) -> float:
     """Return the share of rows that have an earlier row's time, within each value of `cells`."""
-    return float(
-        pd.DataFrame({"time": times, "group": 0 if cells is None else cells.array}).duplicated().mean()
-    )
+    moments = pd.DataFrame({"time": times, "group": 0 if cells is None else cells.array})
+    return float(moments.duplicated().mean())
 
 
 def _numbers_runs(cells: pd.Series, times: Array, window: int) -> bool:
@@ -93,6 +86,8 @@ def _numbers_runs(cells: pd.Series, times: Array, window: int) -> bool:
     if cells.nunique() > max(2 * len(cells) / window, 1):
         return False
     text = as_text(cells)
+    if is_named_like_a_run(str(cells.name)):  # a spreadsheet names a run only in its first row
+        text = text.mask(is_gap(cells)).ffill().fillna("")
     codes, names = text.factorize()
     if np.median(np.bincount(codes)) < window / 2:
         return False
@@ -124,32 +119,19 @@ def _best_group(sheets: Sequence[Sheet], names: Sequence[str], times: Array, dat
         cells = source.cells[name]
         return round(_repeats(times, cells), 2), not is_named_like_a_run(name), -cells.nunique()
 
+    names = [x for x in names if not is_empty(source.cells[x]).any()]
     varied = [x for x in names if any(sheet.find(x) and sheet.column(x).nunique() > 1 for sheet in sheets)]
     return min((x for x in varied if x not in ignored or _repeats(times) > 0.05), key=rank, default=None)
 
 
-def _steps_within(values: Array, recordings: Sequence[Array]) -> Array:
-    """Return the steps of a column from each row to the next in its recording."""
-    return np.concatenate([np.diff(values[rows]) for rows in recordings])
-
-
-def _rises(steps: Array) -> bool:
-    return bool((steps > 0).any() and (steps < 0).sum() <= 0.02 * (steps > 0).sum())
-
-
-def _tells_time(cells: pd.Series, steps: Array) -> bool:
+def _tells_time(cells: pd.Series, recordings: Sequence[Array], decimal: str) -> bool:
     """Return whether it is a second clock or a counter. Tables find their own row numbers."""
-    naming = naming_of(cells)
+    naming, values = naming_of(cells), parse_numbers(cells, decimal).values
+    steps = np.concatenate([np.diff(values[rows]) for rows in recordings])
     if naming >= Naming.MENTION:
-        return _rises(steps) and not re.fullmatch(_CALENDAR, str(cells.name))
-    is_whole = not has_fractions(parse_numbers(cells.head(200)).values)
-    return naming == Naming.NONE and is_whole and bool((steps == 1).mean() > 0.9)
-
-
-def _is_tally(cells: pd.Series, steps: Array) -> bool:
-    """Return whether it is a channel, such as an odometer, that a table might take for row numbers."""
-    is_whole = not has_fractions(steps) and (_rises(steps) or _rises(-steps))
-    return is_whole and naming_of(cells) in (Naming.QUANTITY, Naming.NONE) and is_mostly_distinct(cells)
+        rises = (steps < 0).sum() < 0.02 * (steps > 0).sum()
+        return rises and not re.fullmatch(_CALENDAR, str(cells.name))
+    return naming == Naming.NONE and not has_fractions(values) and bool((steps == 1).mean() > 0.9)
 
 
 def without_words(sheet: Sheet, data: DataConfig) -> SpecKeys:
@@ -181,7 +163,7 @@ def guess_rate(sheets: Sequence[Sheet], data: DataConfig) -> SpecKeys:
     own *= first.scale(own, unit)
     slowest, step = max(((x, step * x.scale(own, unit)) for x, step in timed), key=lambda pair: pair[1])
     if step <= SAME_RATE * own:
-        return {"time_step": (float(f"{own:.6g}"), f"{_hertz(own, unit)}other rates are resampled")} | keys
+        return {"time_step": (float(f"{own:.6g}"), "other rates are resampled")} | keys
     assert data.window is not None
     window = max(round(data.window * own / step), min(data.window, _FEWEST_STEPS))
     logger.warning(
@@ -189,12 +171,8 @@ def guess_rate(sheets: Sequence[Sheet], data: DataConfig) -> SpecKeys:
         "has %d steps.",
         *(slowest.sheet.path, step / own, first.sheet.path, window),
     )
-    keys["time_step"] = float(f"{step:.6g}"), f"{_hertz(step, unit)}the slowest input's; others are resampled"
+    keys["time_step"] = float(f"{step:.6g}"), "the slowest input's; others are resampled"
     keys["window"] = window, f"steps, for {data.window} rows of {first.sheet.path.name}"
     if data.stride:
         keys["stride"] = max(round(data.stride * window / data.window), 1), "steps"
     return keys
-
-
-def _hertz(step: float, unit: str | None) -> str:
-    return f"{1 / (step * SECONDS[unit]):.5g} Hz; " if unit and step * SECONDS[unit] <= 1 else ""

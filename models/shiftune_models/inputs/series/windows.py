@@ -11,13 +11,14 @@ import numpy as np
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.missing_codes import is_code, say_codes
 from shiftune_models.data.rows import Rows
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.series.arrays import check_shape, encode_windows
 from shiftune_models.inputs.series.recordings import Timeline, read_timeline
 from shiftune_models.inputs.series.resampling import Stretch, stretches_of
-from shiftune_models.inputs.tables.encoding import read_numbers, read_typed_numbers
+from shiftune_models.inputs.tables.encoding import read_numbers
+from shiftune_models.inputs.tables.review import Review
+from shiftune_models.io.cells import is_gap
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.tasks.base import TypedLabels
 
@@ -74,6 +75,10 @@ class TableWindows(Rows):
                 f"recordings of at most {max(map(len, short)):,}. Give longer ones, or lower data.window."
             )
         return kept
+
+    def is_thinned(self) -> bool:
+        """Return whether a recording is faster than the model's rate."""
+        return any(stretch.ratio < 1 for stretch in self._stretches)
 
     def _size(self, stretch: Stretch) -> int:
         return max(len(stretch), self._window)
@@ -140,14 +145,7 @@ class TableWindows(Rows):
             raise InputError(
                 f"{self.path} is a table, and the model learnt from an array. Give arrays everywhere."
             )
-        parts = [read_numbers(self.sheet, column, self.data.decimal)[0] for column in model.columns]
-        for column, values in zip(model.columns, parts, strict=True):
-            if np.isnan(values).all() and not column.is_sparse:
-                raise InputError(
-                    f"{self.path} has no value in the channel {column.name!r}. Fill it in, or search again "
-                    "with it in data.ignore_columns."
-                )
-        return np.column_stack(parts)
+        return np.column_stack([read_numbers(self.sheet, x, self.data.decimal)[0] for x in model.columns])
 
     def _values(self, model: ModelConfig) -> Array:
         """Return a row for each step of each stretch, encoded."""
@@ -156,9 +154,8 @@ class TableWindows(Rows):
         medians = [column.median for column in model.columns for _ in range(column.length)]
         parts = []
         for stretch in self._stretches:
-            values = stretch.resampled(readings[stretch.rows])
-            lacking = self._size(stretch) - len(values)
-            parts.append(np.pad(values, ((lacking, 0), (0, 0)), "reflect") if lacking else values)
+            values = stretch.resampled(readings[stretch.rows], self._window, model.keeps_aliases)
+            parts.append(np.pad(values, ((self._size(stretch) - len(values), 0), (0, 0)), "reflect"))
         values = np.concatenate(parts)
         return encode_windows(self.path, np.where(np.isnan(values), medians, values), model)
 
@@ -171,16 +168,12 @@ class TableWindows(Rows):
 
     def say_repairs(self, model: ModelConfig) -> None:
         """Name what had to be assumed, filled in or left out."""
-        codes, empty = {}, []
-        for column in model.columns:
-            values = read_typed_numbers(self.sheet, column, self.data.decimal)[0]
-            codes[column.name] = values[is_code(values, column.missing)]
-            empty += [column.name] * bool(np.isnan(values).any())
-        say_codes(self.path, codes)
+        review = Review(model.columns, self.data.decimal)
+        review.look_at(self.sheet)
+        review.finish()
+        empty = [x.name for x in model.columns if x.length == 1 and is_gap(self.sheet.column(x.name)).any()]
         if empty:
-            logger.warning(
-                "%s: the empty cells of %s are filled from their neighbours.", self.path, listed(empty)
-            )
+            logger.warning("%s: the empty cells of %s are filled in.", self.path, listed(empty))
         if self.data.time_column and not self._timeline.columns:
             lacking = listed(self.data.time_columns())
             logger.warning(
@@ -263,9 +256,7 @@ class RowWindows(TableWindows):
         borders = lasts.astype(float)
         if self.data.task != "regression":
             middles = (firsts + lasts) / 2
-            borders[:-1] = np.clip((middles[:-1] + middles[1:]) / 2, firsts[1:] - 1, None).clip(
-                None, lasts[:-1]
-            )
+            borders[:-1] = np.clip((middles[:-1] + middles[1:]) / 2, firsts[1:] - 1, lasts[:-1])
         found = np.empty(len(self._order), int)
         found[self._order] = np.searchsorted(borders, np.arange(len(self._order)))
         return found
