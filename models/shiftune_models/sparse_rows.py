@@ -19,12 +19,12 @@ def sparse_rows(matrix: "csr_array") -> Array:
     return np.fromiter(np.split(cells.view(np.uint8), _CELL.itemsize * matrix.indptr[1:-1]), object)
 
 
-def cells_between(rows: Array, start: int, stop: int) -> tuple[Array, Array, Array]:
-    """Return the row, the column and the value of each cell in these columns, which count from `start`."""
+def columns_between(rows: Array, start: int, stop: int) -> "csr_array":
+    from scipy.sparse import csr_array  # slow to import
+
     cells = np.frombuffer(b"".join(rows), _CELL)
-    owners = np.repeat(np.arange(len(rows), dtype=np.int32), [len(row) // _CELL.itemsize for row in rows])
-    kept = (cells["column"] >= start) & (cells["column"] < stop)
-    return owners[kept], cells["column"][kept] - start, cells["value"][kept]
+    ends = np.cumsum([0, *(len(row) // _CELL.itemsize for row in rows)], dtype=np.int32)
+    return csr_array((cells["value"], cells["column"], ends), (len(rows), 2**31 - 1))[:, start:stop]
 
 
 class DenseView:
@@ -41,8 +41,4 @@ class DenseView:
     def __getitem__(self, index: Any) -> Array:
         if isinstance(index, int | np.integer):
             return self[[index]][0]
-        rows = self._rows[index]
-        dense = np.zeros((len(rows), self.shape[1]), np.float32)
-        owners, columns, values = cells_between(rows, 0, self.shape[1])
-        dense[owners, columns] = values
-        return dense
+        return columns_between(self._rows[index], 0, self.shape[1]).toarray()

@@ -24,18 +24,20 @@ class Looking(Dann):
 
     def after_step(self, batch, optimizer, step):
         os.getcwd()  # as torch's compiler does when it is imported
+        assert os.path.getsize("looking/__init__.py")  # A relative path starts at the top of the upload.
 """
 
 
 def test_a_job_ends_well_where_nodes_share_a_temporary_folder(own_network, tmp_path, monkeypatch):
-    (tmp_path / "looking.py").write_text(NEEDS_A_WORKING_DIRECTORY)
+    (tmp_path / "looking").mkdir()
+    (tmp_path / "looking" / "__init__.py").write_text(NEEDS_A_WORKING_DIRECTORY)
     monkeypatch.chdir(tmp_path)
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     spec = {
         "name": "shared",
         "data": tiny_domains(tmp_path),
         "method": "looking",
-        "code": "looking.py",
+        "code": "looking",
         "train": {"steps": 20, "batch_size": 16},
         "search": {"trials": 3, "baselines": 1, "baseline_seeds": 1, "stopping": {"enabled": False}},
         "tracking": {"uri": uri},

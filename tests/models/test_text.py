@@ -200,6 +200,7 @@ def test_an_empty_text_is_a_text_without_words(text, tmp_path, caplog):
     assert "has empty texts, such as in row 7" in caplog.text
     found = models[0].probabilities(["great", np.nan, "", None, "unheard"])
     assert found[0].max() > 0.7 and np.array_equal(found[1:4], found[[4, 4, 4]])
+    assert np.array_equal(models[0].probabilities([np.nan, None]), found[1:3])
 
 
 def test_a_long_text_is_the_mean_of_all_its_windows(text, tiny_bert):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +20,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs.text.encoder import TextEncoder
 from shiftune_models.inputs.text.networks import Pooling, TunedText, fetch_encoder
 from shiftune_models.inputs.text.samples import encode_texts
+from shiftune_models.io import hub
 from text_feed import onnx_text_feed
 from toys import drafted, trainer_for
 
@@ -188,6 +191,20 @@ def test_a_step_of_fine_tuning_never_waits_for_the_device(method, published, tex
     with PretendGpu():
         assert {value.device.type for value in trainer.step().values()} == {"meta"}
     assert shapes[0] == (3 * 16, 11)  # It reads one window of each text, without padding.
+
+
+def test_threads_may_run_an_encoder_on_a_gpu_at_once(tiny_bert):
+    from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as makers
+
+    model, usual = AutoModel.from_pretrained(tiny_bert), dict(makers)
+
+    def run(seconds):
+        with hub.keeping_masks(model):
+            time.sleep(seconds)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(run, [0.05] * 3))
+    assert dict(makers) == usual
 
 
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "modernbert", "t5", "qwen3"])

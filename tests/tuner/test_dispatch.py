@@ -143,6 +143,14 @@ def test_a_network_whose_worker_died_waits_for_a_gpu(on_one_gpu):
     assert dispatcher.assign("b", A).number == first.number
 
 
+def test_a_lost_node_may_take_every_spare_worker_before_it_starts(on_one_gpu):
+    dispatcher, _ = on_one_gpu(cores=16, method="trees")
+    for _ in range(16 + 5):
+        dispatcher.died("w", "Pre-empted.", had_started=False)
+    with pytest.raises(ShiftuneError, match="die before they start"):
+        dispatcher.died("w", "Pre-empted.", had_started=False)
+
+
 def test_a_gpu_that_fails_its_test_gets_no_trial_and_another_worker_is_asked_for(dispatching, caplog):
     dispatcher, trials = dispatching(trials=1)
     assert not dispatcher.admits("a", replace(A, fault="It computes wrong numbers."))

@@ -4,7 +4,7 @@ from scipy.sparse import csr_array, vstack
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.sparse_rows import cells_between
+from shiftune_models.sparse_rows import columns_between
 
 BUCKETS = 2**15  # for words, and as many for pairs
 TERMS = 2 * BUCKETS
@@ -15,9 +15,5 @@ _CHUNK = 1024
 def terms_of(features: Array, model: ModelConfig) -> csr_array:
     """Return each term's frequency: 1 + log(count), or just 1 for a model that does not count."""
     start = model.trained_shape[0]
-    parts = []
-    for first in range(0, len(features), _CHUNK):
-        chunk = features[first : first + _CHUNK]
-        rows, terms, frequencies = cells_between(chunk, start, start + TERMS)
-        parts.append(csr_array((frequencies.astype(float), (rows, terms)), (len(chunk), TERMS)))
-    return csr_array(vstack(parts))
+    chunks = (features[n : n + _CHUNK] for n in range(0, len(features), _CHUNK))
+    return csr_array(vstack([columns_between(chunk, start, start + TERMS) for chunk in chunks], dtype=float))

@@ -6,7 +6,7 @@ earlier export keeps its own until the model's file has been replaced.
 
 import glob
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,38 +34,29 @@ def save_onnx(
     with locked(path):
         files = _weight_files(path)
         try:
-            with staged(path) as scratch:
-                if model.ByteSize() + sum(tensor.nbytes for tensor in aside.values()) < _MOST_BYTES:
-                    for tensor in tensors:
-                        tensor.raw_data = content(tensor)
-                        tensor.ClearField("external_data")
-                        tensor.ClearField("data_location")
-                    onnx.save(model, scratch)
-                    check(scratch)
-                    return
+            if model.ByteSize() + sum(tensor.nbytes for tensor in aside.values()) < _MOST_BYTES:
+                for tensor in tensors:
+                    tensor.raw_data = content(tensor)
+                    tensor.ClearField("external_data")
+                    tensor.ClearField("data_location")
+            else:
                 digest = hashlib.sha256()
                 for tensor in tensors:
                     digest.update(content(tensor))
                 weights = path.with_name(f"{path.name}.{digest.hexdigest()[:12]}.data")
                 files.add(weights)
-                with staged(weights) as draft:
-                    with draft.open("wb") as stream:
-                        spans = [(stream.tell(), stream.write(content(tensor))) for tensor in tensors]
-                    _point_at(draft, tensors, spans)
-                    onnx.save(model, scratch)
-                    check(scratch)
-                _point_at(weights, tensors, spans)
+                with staged(weights) as draft, draft.open("wb") as stream:
+                    for tensor in tensors:
+                        span = stream.tell(), stream.write(content(tensor))
+                        tensor.raw_data = b""  # `set_external_data` wants the field to be there
+                        set_external_data(tensor, weights.name, *span)
+                        tensor.ClearField("raw_data")
+            with staged(path) as scratch:
                 onnx.save(model, scratch)
+                check(scratch)
         finally:
             for unused in files - _weight_files(path):
                 unused.unlink(missing_ok=True)
-
-
-def _point_at(file: Path, tensors: Sequence[onnx.TensorProto], spans: Sequence[tuple[int, int]]) -> None:
-    for tensor, (offset, length) in zip(tensors, spans, strict=True):
-        tensor.raw_data = b""  # `set_external_data` wants the field to be there
-        set_external_data(tensor, file.name, offset, length)
-        tensor.ClearField("raw_data")
 
 
 def _weight_files(path: Path) -> set[Path]:

@@ -1,12 +1,14 @@
 """Hugging Face's library, quietly."""
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 _UNUSED = ("id2label", "label2id", "auto_map", "architectures", "dtype", "transformers_version")
+_MASKS = threading.Lock()  # a served model's threads share the library's table of mask makers
 
 
 def transformers() -> Any:
@@ -49,10 +51,11 @@ def keeping_masks(model: Any) -> Iterator[None]:
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as makers
 
     name = model.config._attn_implementation
-    usual = makers[name]
     kept = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-    makers[name] = lambda *arguments, **options: usual(*arguments, **options | kept)
-    try:
-        yield
-    finally:
-        del makers[name]
+    with _MASKS:
+        usual = makers[name]
+        makers[name] = lambda *arguments, **options: usual(*arguments, **options | kept)
+        try:
+            yield
+        finally:
+            del makers[name]

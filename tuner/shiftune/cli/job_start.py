@@ -36,8 +36,8 @@ def own_copy(unpacked: Path) -> Iterator[Path]:
 
     Each node that shares Ray's temporary folder deletes the original, and unpacks it again.
     """
-    with tempfile.TemporaryDirectory(prefix="shiftune-", dir=unpacked.parent) as folder:
-        shutil.copytree(unpacked, folder, dirs_exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="shiftune-", dir=unpacked.parent) as scratch:
+        folder = shutil.copytree(unpacked, f"{scratch}/job")
         sys.path[:] = [folder if Path(entry).resolve() == unpacked else entry for entry in sys.path]
         os.chdir(folder)
         yield Path(folder)

@@ -171,7 +171,7 @@ class Dispatcher:
             self._lose(worker, cause, f"Its worker died {_MOST_DEATHS} times: {cause}", 1)
         elif not had_started and not self._running:  # otherwise it is one bad device among good ones
             self._false_starts += 1
-            if self._false_starts > _MOST_FALSE_STARTS + self.wanted_workers():
+            if self._false_starts > _MOST_FALSE_STARTS + self.wanted_workers() + self.wanted_workers(True):
                 raise ShiftuneError(f"Workers die before they start a trial: {cause}")
 
     def _lose(self, worker: str, cause: str, reason: str, deaths: int) -> None:

@@ -26,14 +26,12 @@ _TEXT_NAME = re.compile(
 )
 
 
-def text_columns(
-    sources: Sequence[Sheet], targets: Sequence[Sheet], every: Sequence[Sheet], data: DataConfig
-) -> list[str]:
+def text_columns(every: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig) -> list[str]:
     """Return the columns of sentences, and those of shorter texts that go with them or tell the label."""
-    source = sources[0]
+    source = every[0]
     label = None
     with suppress(InputError):  # the guess of the other roles says so later
-        label = guess_label(sources, targets, data)
+        label = guess_label([source], targets, data)
 
     def filled(sheet: Sheet, name: str) -> float:
         return 1 - float(is_empty(sheet.column(name)).mean()) if sheet.find(name) else 0
@@ -48,8 +46,7 @@ def text_columns(
         text = _glance(source.cells[name])
         if not _has_spaces(text) or not _is_varied(text) or holds_dates(text):
             return False
-        words = _words(text)
-        if prose and len(words) >= 2 * len(text) and not _are_names(words):
+        if prose and _are_phrases(text, 2):
             return True
         return label is not None and _tells_label(source.cells[name], source.cells[label])
 
@@ -88,10 +85,6 @@ def _own_words(text: str) -> list[str]:
     return [word for word in WORD.findall(text[:500]) if word[0].isalpha()]
 
 
-def _words(text: pd.Series) -> list[str]:
-    return [word for own in text for word in _own_words(own)]
-
-
 def _has_spaces(text: pd.Series) -> bool:
     """Paths and addresses have words too, but nothing between them that a sentence or a list has."""
     return bool(text.str.contains(r"[\s,;|]|[^\x00-\x7f]").mean() > 0.5)
@@ -102,18 +95,19 @@ def _is_varied(text: pd.Series) -> bool:
     return is_mostly_distinct(text) or text.nunique() > max(MOST_CATEGORIES, 0.3 * len(text))
 
 
-def _are_names(words: Sequence[str]) -> bool:
-    return 2 * sum(word.istitle() for word in words) > len(words)
+def _are_phrases(text: pd.Series, length: int) -> bool:
+    """Return whether its cells have so many words on average, and do not look like names."""
+    words = [word for own in text for word in _own_words(own)]
+    return len(words) >= length * len(text) and 2 * sum(word.istitle() for word in words) <= len(words)
 
 
 def _is_prose(cells: pd.Series, is_alone: bool) -> bool:
     text = _glance(cells)
     if not _has_spaces(text):
         return False
-    words = _words(text)
-    length = len(words) / len(text)
     if not (is_alone or _TEXT_NAME.fullmatch(str(cells.name))):
-        return _is_varied(text) and length >= _SENTENCE and not _are_names(words)
+        return _is_varied(text) and _are_phrases(text, _SENTENCE)
+    length = text.map(_own_words).map(len).mean()
     is_few = text.nunique() > 0.5 * len(text) and len(text) <= MOST_CATEGORIES
     are_sentences = is_alone and length >= _SENTENCE and text.nunique() > _FEWEST_TEXTS
     return length >= 2 and (_is_varied(text) or is_few or are_sentences)

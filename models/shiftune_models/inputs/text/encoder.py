@@ -138,14 +138,12 @@ class TextEncoder(Encoder):
 
         nodes, graph = Nodes("text"), head.graph
         reads_terms = not self._tokenizer or any(ONNX_FREQUENCIES in node.input for node in graph.node)
-        terms = []
+        terms = [declared("terms", TensorProto.FLOAT if self._counts else TensorProto.BOOL, TERMS)]
         if reads_terms and self._counts:
-            terms = [declared("terms", TensorProto.FLOAT, TERMS)]
             one = nodes.constant(1, np.float32)
             logarithms = nodes.add("Log", nodes.add("Max", "terms", one))
             nodes.add("Add", nodes.add("Min", "terms", one), logarithms, output=ONNX_FREQUENCIES)
         elif reads_terms:
-            terms = [declared("terms", TensorProto.BOOL, TERMS)]
             nodes.add("Cast", "terms", to=TensorProto.FLOAT, output=ONNX_FREQUENCIES)
         if not self.model.frozen:
             inputs = [declared("tokens", TensorProto.INT64, TUNED_WINDOWS, self.model.architecture["window"])]
@@ -165,7 +163,7 @@ class TextEncoder(Encoder):
                 "ReduceMax", nodes.add("Reshape", words, shape(0, -1, FOLDED)), shape(1), keepdims=0
             )
             features = nodes.add("Mul", nodes.unit_rows(folded), nodes.constant(FOLDED**0.5, np.float32))
-        inputs += terms
+        inputs += terms * reads_terms
         columns = [declared("columns", TensorProto.FLOAT, column_width(self.model))] * bool(
             self.model.columns
         )

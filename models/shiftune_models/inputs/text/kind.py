@@ -89,9 +89,8 @@ class Text(Tables):
         if not (has_files or isinstance(leading, TableRows)):
             return {}
         sheets = sheets_of(opened[leading_role(opened)], *opened.values())
-        sources = sheets_of(opened[leading_role(opened)]) or sheets
         targets = sheets_of(opened["target"]) if "target" in opened else []
-        names = text_columns(sources, targets, sheets, data) if sheets else []
+        names = text_columns(sheets, targets, data) if sheets else []
         if not names and not has_files:
             return {}
         value = tuple(names) if len(names) > 1 else (*names, USUAL_COLUMN)[0]
@@ -123,7 +122,8 @@ class Text(Tables):
         if isinstance(one := next(iter(given), None), tuple) and len(one) == 2 and isinstance(one[0], str):
             texts, labels = zip(*given, strict=True)
             return self.from_memory(list(texts), data), list(labels)
-        if not any(isinstance(each, str) for each in given):
+        are_missing = data.text_column and len(given) and pd.Series(list(given)).isna().all()
+        if not any(isinstance(each, str) for each in given) and not are_missing:
             return given
         first, *others = data.text_columns() or [USUAL_COLUMN]
         frame = pd.DataFrame({first: list(given)}, dtype="string").assign(**dict.fromkeys(others, ""))
