@@ -226,4 +226,4 @@ def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
         try:
             yield place
         except InputError as error:
-            raise InputError(str(error).replace(str(place), f"the {role} data")) from None
+            raise type(error)(str(error).replace(str(place), f"the {role} data")) from None
