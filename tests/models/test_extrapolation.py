@@ -68,6 +68,29 @@ def test_a_line_is_followed_on_either_side_and_far_out(low, high, tmp_path):
     assert evaluate(train(config_of(tmp_path, plant("line", 0, 0), target[0])), target).rmse < 1
 
 
+@pytest.mark.parametrize(("low", "high"), [(-10, 0), (10, 15)])
+def test_counts_are_followed_by_factors_also_when_stored_and_in_onnx(low, high, tmp_path):
+    def rentals(x):
+        return np.exp(3 + 0.25 * x[:, 0] + 0.1 * x[:, 1])
+
+    old, new = plant("line", 0, 0)[0], plant("line", low, 1, high)[0]
+    train(config_of(tmp_path, (old, np.random.default_rng(0).poisson(rentals(old))), new), tmp_path / "model")
+    model = Predictor.load(tmp_path / "model")
+    found = model.predict(new)["value"]
+    assert np.abs(np.log(found / rentals(new))).mean() < 0.15
+    session = onnxruntime.InferenceSession(export(model, tmp_path / "m.onnx"))
+    assert np.allclose(session.run(["value"], {"vectors": new})[0], found, rtol=1e-4, atol=1e-3)
+
+
+def test_a_line_is_followed_among_hundreds_of_columns(tmp_path):
+    def wide(low, seed):
+        x, labels = plant("line", low, seed)
+        return np.hstack([x, np.random.default_rng(seed).random((600, 280), np.float32) < 0.1]), labels
+
+    target = wide(12, 1)
+    assert evaluate(train(config_of(tmp_path, wide(0, 0), target[0])), target).rmse < 1.5
+
+
 def test_a_trend_that_the_edge_belies_is_not_followed_and_the_intervals_widen(tmp_path):
     target = plant("wave", 8, 1)
     model = train(config_of(tmp_path, plant("wave", 0, 0), target[0]))

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
 
 
-def _applied(nodes: "Nodes", operator: str, values: str, constant: Array | float) -> str:
+def applied(nodes: "Nodes", operator: str, values: str, constant: Array | float) -> str:
     return nodes.add(operator, values, nodes.constant(constant, np.float64))
 
 
 def _clipped(nodes: "Nodes", values: str, low: Array, high: Array) -> str:
-    return _applied(nodes, "Min", _applied(nodes, "Max", values, low), high)
+    return applied(nodes, "Min", applied(nodes, "Max", values, low), high)
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Trend:
             nodes.add("Gather", clipped, nodes.constant(x, np.int64), axis=1)
             for x in (self.columns, self.partners)
         )
-        hinges = _applied(nodes, "Max", columns, self.knots)
-        terms = nodes.add("Mul", hinges, _applied(nodes, "Pow", partners, self.powers))
-        total = _applied(nodes, "MatMul", terms, self.coefficients[:, None])
-        return nodes.cast(_applied(nodes, "Add", total, self.intercept), np.float32)
+        hinges = applied(nodes, "Max", columns, self.knots)
+        terms = nodes.add("Mul", hinges, applied(nodes, "Pow", partners, self.powers))
+        total = applied(nodes, "MatMul", terms, self.coefficients[:, None])
+        return nodes.cast(applied(nodes, "Add", total, self.intercept), np.float32)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,6 @@ class Widening:
         wide = nodes.cast(seen, np.float64)
         outside = nodes.add("Sub", wide, _clipped(nodes, wide, self.low, self.high))
         squares = nodes.add("ReduceSumSquare", outside, nodes.constant([1], np.int64))
-        growth = _applied(nodes, "Min", _applied(nodes, "Mul", squares, self.rate), self.most)
-        factor = nodes.cast(nodes.add("Sqrt", _applied(nodes, "Add", growth, 1.0)), np.float32)
+        growth = applied(nodes, "Min", applied(nodes, "Mul", squares, self.rate), self.most)
+        factor = nodes.cast(nodes.add("Sqrt", applied(nodes, "Add", growth, 1.0)), np.float32)
         return nodes.add("Log", factor)

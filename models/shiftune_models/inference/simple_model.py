@@ -10,7 +10,7 @@ import torch
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.inference.beyond import Trend, Widening
+from shiftune_models.inference.beyond import Trend, Widening, applied
 from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.boosting import load_lightgbm
@@ -43,15 +43,13 @@ class View:
         return seen.astype(np.float32)
 
     def to_onnx(self, nodes: "Nodes", samples: str) -> str:
-        def applied(operator: str, values: str, constant: Any) -> str:
-            return nodes.add(operator, values, nodes.constant(constant, np.float64))
-
-        seen = applied("Mul", applied("Sub", nodes.cast(samples, np.float64), self.centre), self.scale)
-        seen = seen if self.matrix is None else applied("MatMul", seen, self.matrix)
+        centred = applied(nodes, "Sub", nodes.cast(samples, np.float64), self.centre)
+        seen = applied(nodes, "Mul", centred, self.scale)
+        seen = seen if self.matrix is None else applied(nodes, "MatMul", seen, self.matrix)
         if self.length is not None:
             squares = nodes.add("ReduceSumSquare", seen, nodes.constant([1], np.int64))
-            unit = nodes.add("Div", seen, nodes.add("Sqrt", applied("Add", squares, _SHORTEST)))
-            seen = applied("Mul", unit, self.length)
+            unit = nodes.add("Div", seen, nodes.add("Sqrt", applied(nodes, "Add", squares, _SHORTEST)))
+            seen = applied(nodes, "Mul", unit, self.length)
         return nodes.cast(seen, np.float32)
 
 
@@ -64,9 +62,8 @@ class LinearHead:
         return seen.astype(np.float64) @ self.coefficients + self.intercepts
 
     def to_onnx(self, nodes: "Nodes", seen: str) -> str:
-        terms = (nodes.constant(x, np.float64) for x in (self.coefficients, self.intercepts))
-        products = nodes.add("MatMul", nodes.cast(seen, np.float64), next(terms))
-        return nodes.cast(nodes.add("Add", products, next(terms)), np.float32)
+        products = applied(nodes, "MatMul", nodes.cast(seen, np.float64), self.coefficients)
+        return nodes.cast(applied(nodes, "Add", products, self.intercepts), np.float32)
 
 
 class TreeHead:
@@ -126,6 +123,19 @@ class LogLink:
 
 
 @dataclass(frozen=True)
+class Values:
+    """A regression's predictions."""
+
+    head: Head
+    trend: Trend | None
+    link: LogLink | None
+
+    def __call__(self, seen: Array) -> Array:
+        values = self.head.logits(seen)[:, -1] + (self.trend(seen) if self.trend else 0)
+        return self.link(values) if self.link else values
+
+
+@dataclass(frozen=True)
 class SimpleModel(Model):
     name = "simple"
 
@@ -171,14 +181,8 @@ class SimpleModel(Model):
     def logits(self, seen: Array) -> Array:
         if self.spread is None:
             return self.head.logits(seen)
-        sizes = self.spread.logits(seen)[:, -1]
-        return np.column_stack([self.values(seen), sizes + self.widening(seen) if self.widening else sizes])
-
-    def values(self, seen: Array) -> Array:
-        """Return a regression's predictions."""
-        values = self.head.logits(seen)[:, -1]
-        values = self.link(values) if self.link else values
-        return values + self.trend(seen) if self.trend else values
+        values, sizes = Values(self.head, self.trend, self.link)(seen), self.spread.logits(seen)[:, -1]
+        return np.column_stack([values, sizes + self.widening(seen) if self.widening else sizes])
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         view, probabilities, features = self.source if from_source else self.target, [], []
@@ -197,12 +201,12 @@ class SimpleModel(Model):
         logits = self.head.to_onnx(nodes, seen := self.target.to_onnx(nodes, rows))
         if self.spread:
             values, sizes = (nodes.column(x, -1) for x in (logits, self.spread.to_onnx(nodes, seen)))
+            if self.trend:
+                values = nodes.add("Add", values, self.trend.to_onnx(nodes, seen))
             if self.link:
                 values = nodes.add(
                     "Add", nodes.add("Exp", values), nodes.constant(self.link.zero, np.float32)
                 )
-            if self.trend:
-                values = nodes.add("Add", values, self.trend.to_onnx(nodes, seen))
             if self.widening:
                 sizes = nodes.add("Add", sizes, self.widening.to_onnx(nodes, seen))
             logits = nodes.add("Concat", values, sizes, axis=1)

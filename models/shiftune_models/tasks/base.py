@@ -140,8 +140,12 @@ class Task(ABC):
         """Return the encoded label from which `link: log` counts amounts, if no label lies below it."""
         return None
 
-    @classmethod
-    def find_floor(cls, labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
+    def origin(self, labels: Array) -> float | None:
+        """Return the encoded 0, if these labels may be amounts that grow by factors."""
+        return None
+
+    @staticmethod
+    def find_floor(labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
         """Return data.label_floor, from a number, `auto` or `none`. The first labels are those to fit."""
         if not isinstance(stated, str):
             raise InputError("Classes have no floor. Leave out data.label_floor, or set `task: regression`.")

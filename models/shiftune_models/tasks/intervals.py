@@ -15,10 +15,7 @@ Interval = list[float]
 
 def effective_count(weights: Array) -> float:
     """Return how many samples of equal weight give a mean that is as exact (Kish, 1965)."""
-    if not weights.any():
-        return 0.0
-    relative = weights / weights.max()
-    return float(relative.sum() ** 2 / np.square(relative).sum())
+    return float(effective_counts(np.zeros(len(weights), int), weights)[0]) if weights.any() else 0.0
 
 
 def effective_counts(strata: Array, weights: Array, width: int = 0) -> Array:

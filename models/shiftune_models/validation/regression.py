@@ -105,10 +105,8 @@ def interval_factor(
     if overlap and target is not None:
         own = overlap.weights[:count] * weights
         if overlap.reference:
-            unseen, others = (
-                _ratios_beyond(overlap.reference, target),
-                np.full(len(target), count / len(target)),
-            )
+            unseen = _ratios_beyond(overlap.reference, target)
+            others = np.full(len(target), count / len(target))
         else:
             errors = _BLIND_SHARE * np.abs(labels - np.average(labels, weights=weights))
             unseen, others = np.maximum(errors / np.median(target[:, 1]), ratios), weights

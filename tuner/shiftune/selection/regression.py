@@ -16,7 +16,7 @@ from shiftune_models.estimate import title_of
 from shiftune_models.tasks.base import Task
 
 _Z, _LEVEL = float(ndtri(0.95)), 0.05
-_PRIOR_DEVIATION = 0.35  # of the logarithm of the true error, about the expected one
+_PRIOR_DEVIATION = 0.6  # of the logarithm of the true error, about the expected one
 _SAME, _CLEAR_GAIN, _SHIFTED_AUC = 0.1, 0.2, 0.75
 _CLEAR_LOSS = 0.05
 _WORTH_OF_PICK = 1.0  # in log-likelihood
@@ -130,9 +130,7 @@ def estimate_error(outputs: TrialOutputs, labels: Mapping[int, float], sizes: Ar
         # Each label shows the factor as well as a normal error would, or worse if a few errors are large.
         own = 4 * len(rows) / max(float(squares.var() / squares.mean() ** 2), 2)
         shift = math.log(squares.sum() / np.square(expected[rows]).sum()) / 2
-        precision = min(
-            precision, shift**-2 if shift else precision
-        )  # labels that far off overrule the prior
+        precision = 1 / max(_PRIOR_DEVIATION, abs(shift)) ** 2  # Labels that far off overrule the prior.
         shift, precision = shift * own / (own + precision), own + precision
     value = math.sqrt(np.average(np.square(expected), weights=sizes)) * math.exp(shift) * outputs.task.unit
     return _around(value, precision**-0.5, len(rows))

@@ -1,6 +1,6 @@
 """The task itself. Labels and predictions are standardised, and only the user sees their own units."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -23,12 +23,9 @@ if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
 
 _STRATA = 5
+_FARTHEST_ORIGIN = 6  # in deviations. Labels farther from 0 hardly show whether they grow by factors.
 _LOG_SPREADS = (-7.0, 2.0)
 _LEAST_ERROR, _SPREAD_WEIGHT = 0.02, 0.05
-
-
-def _variance(labels: Array, weights: Array | None) -> float:
-    return float(np.average(np.square(labels - np.average(labels, weights=weights)), weights=weights))
 
 
 @dataclass(frozen=True)
@@ -83,9 +80,7 @@ class Regression(Task):
     def unit(self) -> float:
         return self.deviation
 
-    @classmethod
-    def find_floor(cls, labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
-        return find_floor(labelled, stated)
+    find_floor = staticmethod(find_floor)
 
     def with_floor(self, floor: float | None) -> Self:
         return replace(self, floor=floor)
@@ -103,6 +98,10 @@ class Regression(Task):
     def zero(self) -> float | None:
         """Without a floor it is the lowest label, so that the origin of the labels' scale cannot matter."""
         return float(self._standardised(self.lowest)) if self.floor is None else self.least
+
+    def origin(self, labels: Array) -> float | None:
+        origin = float(self._standardised(0))
+        return origin if -_FARTHEST_ORIGIN < origin <= labels.min() else None
 
     @property
     def strata(self) -> tuple[str, ...]:
@@ -145,7 +144,7 @@ class Regression(Task):
     def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
         if balanced:
             weights = or_ones(weights, labels) / self.shares(labels, weights)[self.stratify(labels)]
-        return _variance(labels, weights)
+        return float(np.cov(labels, aweights=weights, bias=True))
 
     def predict(self, probabilities: Array) -> Array:
         return probabilities[:, 0].astype(np.float64)
@@ -158,7 +157,7 @@ class Regression(Task):
     ) -> float:
         """R^2. Labels that are all alike are given the variance of the source's."""
         error = np.average(np.square(predictions - labels), weights=weights)
-        return float(1 - error / (_variance(labels, weights) if np.ptp(labels) else 1))
+        return float(1 - error / (np.cov(labels, aweights=weights, bias=True) if np.ptp(labels) else 1))
 
     def log_losses(self, probabilities: Array, labels: Array) -> Array:
         return np.square(self.predict(probabilities) - labels)

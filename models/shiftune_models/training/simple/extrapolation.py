@@ -3,7 +3,7 @@
 The edge of the source that faces the target is held out, and stands in for it. No target label is read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.data.domains import Labelled
 from shiftune_models.inference.beyond import Trend, Widening
+from shiftune_models.inference.simple_model import LogLink, Values
 from shiftune_models.methods.simple import TreeSettings
 from shiftune_models.tasks.intervals import effective_count
 from shiftune_models.tasks.strata import or_ones
@@ -21,7 +22,7 @@ from shiftune_models.training.simple.views import Viewer, are_numbers
 from shiftune_models.validation.regression import BROKEN, Overlap, Reference, strain
 
 MOST_ROWS = 3000  # of a domain
-_FEWEST_ROWS, _MOST_COLUMNS, _MOST_MULTIPLIED = 20, 256, 3
+_FEWEST_ROWS, _MOST_COLUMNS, _MOST_MOVED, _MOST_MULTIPLIED = 20, 1000, 256, 3
 _TREES = TreeSettings(rounds=50, leaves=8)
 _BULK, _KNOTS = (0.025, 0.975), (0.25, 0.5, 0.75, 0.875)  # quantiles of a column
 _EDGE_SHARE, _RIM_SHARE = 0.3, 0.1  # of the source
@@ -32,6 +33,7 @@ _LEAST_MOVE, _FARTHEST = 0.04, 30
 _MOVES, _NEEDED_GAINS = (0.05, 0.5), (0.9, 0.4)
 _CLEAR, _BOLDER = 2, 0.8  # standard errors, and the most that a bolder form may keep of the error
 _MET, _MISSED = 2, 2.5  # times the squared error inside the source
+_MOST_BIAS = 0.25  # squared, as a share of the squared error
 _CURVED_SHARE = 0.1  # of a straight trend's error on the edge, which a curved one is expected to keep
 _LEAST_GROWTH = 0.03  # of a trend's error, in the labels' deviations for each of an input's
 
@@ -42,6 +44,7 @@ class Form:
 
     bent: tuple[int, ...] = ()
     multiplied: tuple[int, ...] = ()
+    origin: float | None = None  # If it has one, it is the trend of the logarithm of the amount above that.
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,13 @@ class _HeldOut:
         usual = source[rest[::_NOISE_STEP]]
         self._errors: dict[Form | None, Array] = {}
         self.error: dict[Form | None, float] = {}
+        self.bias: dict[Form | None, float] = {}
         self.noise: dict[Form | None, float] = {}
         for form in forms:
-            model = _fit_model(self.inner, source.seen, form)
-            self._errors[form] = np.square(model(self.outer.seen) - self.outer.labels)
+            model = fit_values(self.inner, source.seen, form)
+            misses = model(self.outer.seen) - self.outer.labels
+            self._errors[form] = np.square(misses)
+            self.bias[form] = np.average(misses, weights=self.outer.weights)
             self.error[form] = np.average(self._errors[form], weights=self.outer.weights)
             noise = np.average(np.square(model(usual.seen) - usual.labels), weights=usual.weights)
             self.noise[form] = max(noise, 1e-4)
@@ -73,24 +79,25 @@ class _HeldOut:
     def beats(self, ours: Form | None, theirs: Form | None) -> bool:
         """Return whether the one errs less than the other, beyond chance."""
         gains, weights = self._errors[theirs] - self._errors[ours], self.outer.weights
-        gain = np.average(gains, weights=weights)
-        variance = np.average(np.square(gains - gain), weights=weights)
-        return bool(gain > _CLEAR * np.sqrt(variance / effective_count(weights)))
+        error = np.sqrt(np.cov(gains, aweights=weights, bias=True) / effective_count(weights))
+        return bool(np.average(gains, weights=weights) > _CLEAR * error)
 
 
-def check_edge(source: Rows, target: Array) -> Extrapolation | None:
+def check_edge(source: Rows, target: Array, origin: float | None) -> Extrapolation | None:
     """Return None if the target lies inside the source. Both are on the source's standardised scale."""
     source, target = source[:MOST_ROWS], target[:MOST_ROWS]
     if len(source.labels) < _FEWEST_ROWS or target.shape[1] > _MOST_COLUMNS:
         return None
     below, above = moves = _moves(source.seen, target)
     moved = below + above > 0
-    if not moved.any():
+    if not 0 < moved.sum() <= _MOST_MOVED:
         return None
     facing = (-source.seen).clip(0) @ below + source.seen.clip(0) @ above
     order = np.argsort(-facing, kind="stable")
     columns = tuple(np.argsort(-moves.max(axis=0), kind="stable")[: moved.sum()].tolist())
     forms = [Form(), Form(bent=columns), Form(multiplied=columns[:_MOST_MULTIPLIED])]
+    if origin is not None:
+        forms.insert(2, Form(origin=origin))
     edge = _HeldOut(source, order, _EDGE_SHARE, [None, *forms])
 
     bulk = _bulk(source.seen, moved)
@@ -116,8 +123,10 @@ def check_edge(source: Rows, target: Array) -> Extrapolation | None:
 
 
 def _goes_on(form: Form, edge: _HeldOut, needed: float) -> bool:
-    """Products grow fastest, so they have to do about as well on the edge as inside it."""
+    """Products and factors grow fastest, so they have to meet the edge, and not only do better there."""
     if form.multiplied and edge.error[form] > _MET * edge.noise[form]:
+        return False
+    if form.origin is not None and edge.bias[form] ** 2 > _MOST_BIAS * edge.error[form]:
         return False
     gain = edge.error[None] - edge.error[form]
     return edge.beats(form, None) and gain > needed * (edge.error[None] - edge.noise[form])
@@ -163,7 +172,7 @@ def _is_like_edge(source: Array, edge: _HeldOut, target: Array) -> bool:
     return strain(edge.inner.seen[:, numbers], edge.outer.seen[:, numbers]) > BROKEN
 
 
-def fit_trend(rows: Rows, target: Array, form: Form) -> Trend:
+def _fit_trend(rows: Rows, target: Array, form: Form, link: str) -> Trend:
     """Return a trend that goes on for as far again as the rows and most of the target reach."""
     first, last = np.quantile(target[:MOST_ROWS].astype(np.float64), [0.01, 0.99], axis=0)
     first, last = np.minimum(first, rows.seen.min(axis=0)), np.maximum(last, rows.seen.max(axis=0))
@@ -174,15 +183,27 @@ def fit_trend(rows: Rows, target: Array, form: Form) -> Trend:
     terms += [(n, low[n], partner, 1.0) for n in form.multiplied for partner in every]
     columns, knots, partners, powers = map(np.array, zip(*terms, strict=True))
     trend = Trend(low, high, columns, knots, partners, powers, np.zeros(len(terms)), np.zeros(1))
-    line = heads.fit_ridge(replace(rows, seen=trend.terms(rows.seen)), 0.1)
+    line = heads.fit_ridge(replace(rows, seen=trend.terms(rows.seen)), 0.1, link)
     return replace(trend, coefficients=line.coefficients[:, 0], intercept=line.intercepts)
 
 
-def _fit_model(rows: Rows, target: Array, form: Form | None) -> Callable[[Array], Array]:
-    """Return a few trees, on what a trend leaves unless `form` is None."""
-    trend = (lambda seen: np.zeros(len(seen))) if form is None else fit_trend(rows, target, form)
-    trees = heads.fit_trees(replace(rows, labels=rows.labels - trend(rows.seen)), 1, _TREES, 0, 1)
-    return lambda seen: trend(seen) + trees.logits(seen)[:, -1]
+def fit_values(
+    rows: Rows,
+    target: Array,
+    form: Form | None,
+    settings: TreeSettings = _TREES,
+    zero: float | None = None,
+    seed: int = 0,
+    threads: int = 1,
+) -> Values:
+    """Return trees, on top of a trend unless `form` is None. A form's own link overrules the settings'."""
+    if form:
+        settings, zero = replace(settings, link="plain" if form.origin is None else "log"), form.origin
+    link = LogLink(np.array([zero])) if settings.link == "log" else None
+    rows = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
+    trend = _fit_trend(rows, target, form, settings.link) if form else None
+    trees = heads.fit_trees(rows, 1, settings, seed, threads, trend(rows.seen) if trend else None)
+    return Values(trees, trend, link)
 
 
 def with_reference(
@@ -197,10 +218,10 @@ def with_reference(
     weights = or_ones(source.weights, source.labels)[rows]
     known, seen = Rows(view(samples), source.labels[rows], weights / weights.mean()), view(target)
     with threadpool_limits(1):
-        found = check_edge(known, seen)
+        found = check_edge(known, seen, source.task.origin(known.labels))
         if found is None or found.form is None:
             return overlap
-        model = _fit_model(known, seen, found.form)
+        model = fit_values(known, seen, found.form)
     errors = found.noise * np.exp(found.widening(seen))
     outside = float(np.mean(found.widening.squared_distances(seen) > 0))
     reference = Reference(model(view(held_out)), model(seen), errors)

@@ -77,10 +77,14 @@ def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
     return LinearHead(coefficients, np.where(present, -centre @ coefficients, -1e9))
 
 
-def fit_ridge(rows: Rows, penalty: float) -> LinearHead:
-    from sklearn.linear_model import Ridge  # slow to import
+def fit_ridge(rows: Rows, penalty: float, link: str = "plain") -> LinearHead:
+    """The log link is that of `fit_trees`."""
+    from sklearn.linear_model import Ridge, TweedieRegressor  # slow to import
 
-    model = Ridge(penalty).fit(rows.seen.astype(np.float64), rows.labels, rows.weights)
+    model = Ridge(penalty)
+    if link == "log":
+        model = TweedieRegressor(power=1.5, alpha=penalty / len(rows.labels), solver="newton-cholesky")
+    model.fit(rows.seen.astype(np.float64), rows.labels, rows.weights)
     return LinearHead(model.coef_[:, None], np.array([model.intercept_], np.float64))
 
 
@@ -90,7 +94,9 @@ def log_errors(rows: Rows, values: Array) -> Rows:
     return replace(rows, labels=np.log(errors + 0.25 * errors.mean() + 1e-3))
 
 
-def fit_trees(rows: Rows, classes: int, settings: TreeSettings, seed: int, threads: int) -> TreeHead:
+def fit_trees(
+    rows: Rows, classes: int, settings: TreeSettings, seed: int, threads: int, start: Array | None = None
+) -> TreeHead:
     """One class means regression. With the log link, its labels are amounts, and it gives their logarithm."""
     lightgbm = load_lightgbm()
     objective = {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
@@ -110,6 +116,6 @@ def fit_trees(rows: Rows, classes: int, settings: TreeSettings, seed: int, threa
     rounds = settings.rounds
     if rounds == TreeSettings.rounds:
         rounds = min(rounds, max(_MOST_TREES // classes, 10))
-    given = lightgbm.Dataset(rows.seen, rows.labels, weight=rows.weights)
+    given = lightgbm.Dataset(rows.seen, rows.labels, weight=rows.weights, init_score=start)
     booster = lightgbm.train({**objective, **options, **repeatably, "verbose": -1}, given, rounds)
     return TreeHead(np.frombuffer(booster.model_to_string().encode(), np.uint8))

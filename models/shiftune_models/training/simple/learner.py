@@ -1,7 +1,6 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
-from shiftune_models.inference.simple_model import Head, LinearHead, LogLink, SimpleModel, View
+from shiftune_models.inference.simple_model import Head, LinearHead, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.methods.simple import Centroid, Discriminant, Names, Propagation, Trees, TreeSettings
 from shiftune_models.training.preparation import PreparedData, name_prior
@@ -111,24 +110,21 @@ class SimpleLearner(OneStepLearner):
     ) -> SimpleModel:
         """The first `count` rows are the source's."""
         settings, train = self._settings, self.config.train
-        edge = extrapolation.check_edge(rows[:count], target) if train.extrapolates else None
+        origin = self._task.origin(rows.labels)
+        edge = extrapolation.check_edge(rows[:count], target, origin) if train.extrapolates else None
         made = partial(made, widening=edge and edge.widening)
         if self._method is not Trees:
             line = heads.fit_ridge(rows, settings.penalty)
             errors = heads.log_errors(rows, line.logits(rows.seen)[:, 0])
             return made(line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)))
-        labels = rows.labels
-        if edge and edge.form:
-            trend = extrapolation.fit_trend(rows, target, edge.form)
-            made, settings = partial(made, trend=trend), replace(settings, link="plain")
-            labels = labels - trend(rows.seen)
-        elif settings.link == "log":
-            link = LogLink(np.array([self._task.zero]))
-            made = partial(made, link=link)
-            labels = (labels - link.zero).clip(0)
-        model = made(heads.fit_trees(replace(rows, labels=labels), 1, settings, train.seed, train.threads))
-        errors = heads.log_errors(rows, model.values(rows.seen))
-        return replace(model, spread=heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads))
+        form = edge.form if edge else None
+        values = extrapolation.fit_values(
+            rows, target, form, settings, self._task.zero, train.seed, train.threads
+        )
+        errors = heads.log_errors(rows, values(rows.seen))
+        return made(
+            **vars(values), spread=heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads)
+        )
 
     def _head(self, rows: Rows) -> Head:
         train, classes = self.config.train, self._task.width
