@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 import toys
 from shiftune_models import drift, train
 from shiftune_models.inference.profiles import Profiles
-from shiftune_models.validation.column_tests import Variances
+from shiftune_models.validation.column_tests import Excerpt, ValueProfile, ValueTests, Variances
 from shiftune_models.validation.dependence import Dependence
 
 
@@ -116,6 +116,7 @@ def test_a_move_in_the_middle_of_a_batch_shows(independent):
         ("stops", np.nan, "empty"),
         ("stops", -9999, "code"),
         ("line", "", "empty"),
+        ("line", "east", "new category"),
     ],
 )
 @pytest.mark.parametrize("places", [slice(None, None, 50), slice(500, 539)], ids=["scattered", "a_stretch"])
@@ -126,11 +127,34 @@ def test_a_few_gaps_show_where_there_were_none(model, column, value, words, plac
     assert change.name == column and words in change.filling and change.filling.startswith("2.0%")
 
 
-@pytest.mark.parametrize("value", [0, 20.5, 1234])
-def test_a_default_that_fills_a_few_cells_shows(value, independent):
-    rows = wandering(2, 2000)
-    rows.loc[::40, "flow"] = value
-    assert drift(independent, rows).columns == ["flow"]
+@pytest.mark.parametrize("model", ["in_time", "independent"])
+@pytest.mark.parametrize(("column", "value"), [("flow", 0), ("flow", 20.5), ("flow", 1234), ("stops", -1)])
+def test_a_default_that_fills_a_few_cells_shows(model, column, value, request):
+    rows = wandering(2, 2000, 0.95 * (model == "in_time"))
+    rows.loc[::40, column] = value
+    assert drift(request.getfixturevalue(model), rows).columns == [column]
+
+
+@pytest.mark.parametrize("model", ["in_time", "independent"])
+@pytest.mark.parametrize(
+    "refill",
+    [
+        pytest.param(lambda heat: heat.mask(heat.index % 10 == 5).ffill(), id="carried_forward"),
+        pytest.param(lambda heat: heat.mask(heat.index // 100 == 3).ffill(), id="stuck"),
+        pytest.param(lambda heat: heat.round(2), id="rounded"),
+        pytest.param(lambda heat: np.nan, id="wholly_empty"),
+    ],
+)
+def test_a_column_that_is_filled_in_another_way_shows(model, refill, request):
+    rows = wandering(2, 1000, 0.95 * (model == "in_time"))
+    (change,) = drift(request.getfixturevalue(model), rows.assign(heat=refill(rows["heat"]))).changes
+    assert change.name == "heat" and change.filling
+
+
+def test_a_few_large_counts_are_no_move_of_the_level():
+    old, new = np.zeros((2, 80, 1))
+    old[::16], new[::30] = 1, 40
+    assert ValueTests(ValueProfile.of(Excerpt(old, 80)), Excerpt(new, 80)).level().tolist() == [1]
 
 
 @pytest.mark.parametrize(("value", "moved"), [(np.nan, []), (-9999, ["load"]), (20, ["load"])])

@@ -51,6 +51,8 @@ def with_heat(value, frame=PUMPS):
         *((HEAT, [code]) for code in (-9999, -999, 9999, 99999, -99.9, -200, 1e30, 9.96921e36, 65535, -1)),
         (HEAT, [-9999, -999, 999.9]),
         (HEAT, [-9.99e33, -5555]),
+        (HEAT, [-273.15, 9990]),
+        (np.linspace(0, 1, 300), [-1]),
         (HEAT, [float(np.float32(-999.9))]),
         (RANDOM.integers(18, 90, 300), [-1]),
         (RANDOM.integers(0, 2000, 300), [-1]),
@@ -139,12 +141,20 @@ def test_a_code_in_an_array_takes_its_columns_median(dtype, tmp_path, caplog):
     x = with_heat(-99.9)[["heat", "load"]].to_numpy(dtype)
     model = train(prepared(tmp_path, (x, PUMPS["label"].to_numpy()), x)[0])
     assert "-99.9 in column '0'" in caplog.text
-    rows = np.array([[-99.9, 510], [1e30, 510], [20.5, -9999]], dtype)
-    filled = np.where(np.abs(rows - [20, 500]) > 100, [np.median(HEAT[~EVERY_TENTH]), np.median(LOAD)], rows)
+    rows = np.array([[-99.9, 510], [1e30, 510], [20.5, -9999], [np.nan, 510]], dtype)
+    filled = np.where(np.abs(rows - [20, 500]) < 100, rows, [np.median(HEAT[~EVERY_TENTH]), np.median(LOAD)])
     assert np.allclose(model.probabilities(rows), model.probabilities(filled), atol=1e-4)
     session = onnxruntime.InferenceSession(export(model, tmp_path / "model.onnx"))
     found = session.run(["probabilities"], {"vectors": rows.astype(np.float32)})[0]
     assert np.allclose(found, model.probabilities(filled), atol=1e-4)
+
+
+def test_nan_in_an_array_is_a_gap_unless_it_fills_a_column(tmp_path):
+    coded, empty = (with_heat(value)[["heat", "load"]].to_numpy() for value in (-9999, np.nan))
+    labels = PUMPS["label"].to_numpy()
+    assert prepared(tmp_path, (coded, labels), coded)[1] == prepared(tmp_path, (empty, labels), empty)[1]
+    with pytest.raises(InputError, match="a gap"):
+        prepared(tmp_path, (coded, labels), coded * [np.nan, 1])
 
 
 def test_a_wide_array_of_clean_columns_is_described_once_and_still_knows_codes(tmp_path):

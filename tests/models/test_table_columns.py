@@ -185,6 +185,16 @@ def test_a_measurement_is_an_input_however_it_is_sorted_or_named(name, source, t
     assert inputs(config) == {"heat", name}
 
 
+def test_a_count_from_zero_is_a_measurement_if_the_target_has_only_some_of_its_values(tmp_path):
+    target = FRAME[["heat"]].head(120).assign(x=np.sort(DAYS[:120]))
+    assert inputs(domains(tmp_path, trial(np.arange(200), "x", 0), target)[0]) == {"heat", "x"}
+
+
+def test_the_size_of_an_engine_is_no_group(tmp_path):
+    source, target = (FRAME.assign(engine=size + 200 * (DAYS % 4)) for size in (1200, 1250))
+    assert inputs(domains(tmp_path, source, target)[0]) == {*INPUTS, "engine"}
+
+
 @pytest.mark.parametrize("step", [1, 10])
 def test_numbers_that_go_on_in_the_target_are_no_input(step, tmp_path):
     source = FRAME.sort_values("label").assign(ref=5000 + step * np.arange(200))
@@ -216,6 +226,7 @@ BODIES = 50 + DAYS / 4
         ("sampleWeights", 1 + DAYS, None),
         ("survey_weight", 10 * BODIES, 10 * BODIES),
         ("weight", BY_CLASS, None),
+        ("weight", BY_CLASS, BY_CLASS),
         ("w", 0.5 + DAYS / 50, 1),
     ],
 )

@@ -29,7 +29,7 @@ _UNSIGNED = [2**16 - 1, 6553.5, 655.35, 2**32 - 1]
 # Stored models read this list, so it cannot change. It is in float32, as many of the files that hold them.
 _USUAL = np.unique(np.array([*_EITHER_SIGN, *_UNSIGNED, *np.negative(_EITHER_SIGN + _NEGATIVE)], np.float32))
 # These are ordinary values too, so they count only where they recur in training.
-_ROUND = [*range(1, 10), 9.9, 9.99, 100, 127, 128, 300, 500, 1e3, 1e4, 1e5]
+_ROUND = [*range(1, 10), 9.9, 9.99, 100, 127, 128, 300, 500, 900, 1e3, 9990, 1e4, 1e5]
 _OF_SURVEYS = [77, 88, 97, 98, 777, 888, 997, 998, 9997]
 _PATTERNS = [float(digit * count) for digit in "123456" for count in range(3, 7)]
 _PLAUSIBLE = np.array(
@@ -92,7 +92,9 @@ def fit_codes(
     own = find_codes(source)
     if not own.bounds:  # the source has no measurement to compare with
         return earlier
-    return widened(own, earlier if target is None else find_codes(np.append(source, target)))
+    other = earlier if target is None else find_codes(np.append(source, target))
+    bounds = [*own.bounds, *other.bounds]
+    return MissingCodes(tuple(sorted({*own.values, *other.values})), (min(bounds), max(bounds)))
 
 
 def find_codes(values: Array) -> MissingCodes:
@@ -107,6 +109,9 @@ def find_codes(values: Array) -> MissingCodes:
         is_suspect[singles == single] = (singles == single).sum() <= 2 or np.isinf(single)
     sizes = np.abs(distinct)
     if len(distinct) >= _MANY_VALUES:  # no measurement recurs so far out, whatever it looks like
+        low, high = distinct[[_FEWEST_VALUES - 1, -_FEWEST_VALUES]]
+        is_far = (distinct < min(low - 10 * (high - low), 0)) | (distinct > max(high + 100 * (high - low), 0))
+        is_suspect |= is_far & (100 * counts > counts.sum())
         is_suspect |= sizes / _OUT_OF_SCALE > np.sort(sizes)[-_FEWEST_VALUES]
     if is_suspect.all():
         is_suspect &= sizes >= _NEAREST_BOUND
@@ -122,13 +127,6 @@ def find_codes(values: Array) -> MissingCodes:
     found = distinct[((distinct < real[0]) | (distinct > real[-1])) & (counts >= _FEWEST_REPEATS)]
     bounds = -_bound(-real[::-1], real_counts[::-1]), _bound(real, real_counts)
     return MissingCodes(tuple(found.tolist()), bounds)
-
-
-def widened(codes: MissingCodes, other: MissingCodes) -> MissingCodes:
-    """Return what two sets of one column's values show together."""
-    bounds = [*codes.bounds, *other.bounds]
-    values = tuple(sorted({*codes.values, *other.values}))
-    return MissingCodes(values, (min(bounds), max(bounds)) if bounds else ())
 
 
 def say_codes(path: Path, found: Mapping[str, Array]) -> None:
@@ -168,9 +166,9 @@ def _stands_apart(value: float, count: int, real: Array, counts: Array) -> bool:
         return False
     gap, middle = value - real[-1], np.median(real)
     is_isolated = gap > 5 * np.median(np.diff(real[-10:]))
-    if is_negative and real[-1] <= 0 and -middle >= 10 * value:  # such as -1 among large positives
-        is_spike = len(real) >= _MANY_VALUES and count > 5 * counts[-5:].mean()
-        return bool(is_isolated or is_spike)
+    is_varied = len(real) >= _MANY_VALUES
+    if is_negative and real[-1] <= 0 and (is_varied or -middle >= 10 * value):  # such as -1 among amounts
+        return bool(is_isolated or (is_varied and count > 5 * counts[-5:].mean()))
     if is_negative and is_usual and value > _NEAREST_BOUND:
         return bool(is_isolated and gap > real[-1] - middle)
     if value < _NEAREST_BOUND and real[-1] > 0:  # among small changes of either sign, -1 is a total loss

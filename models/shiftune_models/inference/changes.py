@@ -10,7 +10,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.gauges import Gauge, Gauges
-from shiftune_models.inference.column_profiles import GAP_KINDS, ColumnReader
+from shiftune_models.inference.column_profiles import ColumnReader, gap_kinds
 from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, side_by_side
 from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueProfile, ValueTests
 from shiftune_models.validation.dependence import Dependence
@@ -49,7 +49,7 @@ class Comparison:
     def __init__(self, profiles: Profiles, config: Config) -> None:
         self._profiles, data = profiles, config.data
         self._worth = data.stride / data.window if data.window and data.stride else 1
-        self._columns = [column.name for column in config.model.columns]
+        self._columns = config.model.columns
         self._tallies: dict[str, tuple[Tally, list[Gauge]]] = {}
         self._unusual: list[tuple[float, str]] = []
 
@@ -77,17 +77,17 @@ class Comparison:
         return sorted(found.values(), key=lambda change: (-change.size, change.name))
 
     def _tests(self, columns: ColumnReader | None) -> Iterator[Test]:
+        rows = columns and columns.values()
         for name, (tally, owners) in self._tallies.items():
-            if name == INPUTS and columns:
-                yield from self._column_tests(tally, owners, columns)
+            if name == INPUTS and columns and rows:
+                yield from self._column_tests(tally, owners, rows, columns.gaps())
             else:
                 yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
 
-    def _column_tests(self, tally: Tally, owners: list[Gauge], columns: ColumnReader) -> Iterator[Test]:
-        rows, gaps, profile = columns.values(), columns.gaps(), self._profiles.columns
-        if rows is None:
-            yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
-            return
+    def _column_tests(
+        self, tally: Tally, owners: list[Gauge], rows: Excerpt, gaps: Excerpt | None
+    ) -> Iterator[Test]:
+        profile = self._profiles.columns
         is_column = np.array([gauge.is_column for gauge in owners])
         named = [gauge for gauge in owners if gauge.is_column]
         tests = ValueTests(profile.values if profile else _stand_in(rows, self._profiles, is_column), rows)
@@ -100,11 +100,11 @@ class Comparison:
         yield from _moves(owners, tally.gaps(), tally.chances(self._worth, excess, freedom))
         yield from _moves(named, tally.gaps()[is_column], tests.level())
         if profile and profile.gaps and gaps:
-            names = [name for name in self._columns for _ in GAP_KINDS]
-            yield from _fillings(names, GAP_KINDS * len(self._columns), profile.gaps.test(gaps, tests.copies))
-        names = [gauge.name for gauge in named]
-        yield from _fillings(names, ["lie far outside the old values"] * len(names), tests.wild())
-        yield from _fillings(names, ["hold its commonest value"] * len(names), tests.ties())
+            flags = [(column.name, kind) for column in self._columns for kind in gap_kinds(column)]
+            yield from _fillings(flags, profile.gaps.test(gaps, tests.copies))
+        yield from _fillings([(x.name, "lie outside the old values") for x in named], tests.wild())
+        yield from _fillings([(x.name, "hold its commonest value") for x in named], tests.ties())
+        yield from _fillings([(x.name, "repeat another's value") for x in named], tests.repeats())
 
     def unusual(self, is_shifted: bool) -> list[str]:
         """The ids of the samples that are least like the profile's, the oddest first."""
@@ -121,9 +121,8 @@ def _stand_in(rows: Excerpt, profiles: Profiles, is_column: Array) -> ValueProfi
     sizes = np.full(2, old.counts[0])
     times = Dependence.of(np.zeros((sizes[0], len(centre))), sizes[0]).times
     reach = np.sqrt(sizes[0] / 2) * spread  # no value behind that deviation can lie farther out
-    return ValueProfile(
-        centre, spread, centre - reach, centre + reach, own.ties, np.zeros(1), sizes, times, times
-    )
+    ends = centre - reach, centre + reach
+    return ValueProfile(centre, spread, *ends, own.ties, own.repeats, np.zeros(1), sizes, times, times)
 
 
 def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Test]:
@@ -133,10 +132,8 @@ def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Tes
         yield chance if size >= LEAST_GAP else 1.0, Change(gauge.name, gauge.is_column, size, direction)
 
 
-def _fillings(names: Sequence[str], kinds: Sequence[str], outcome: Outcome) -> Iterator[Test]:
-    for name, kind, chance, old, new in zip(
-        names, kinds, outcome.chances, outcome.old, outcome.new, strict=True
-    ):
+def _fillings(flags: Sequence[tuple[str, str]], outcome: Outcome) -> Iterator[Test]:
+    for (name, kind), chance, old, new in zip(flags, *outcome, strict=True):
         filling = f"{new:.1%} of its cells {kind}, against {old:.1%}"
         yield chance, Change(name, True, round(abs(float(new - old)), 4), "different", filling)
 

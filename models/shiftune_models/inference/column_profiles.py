@@ -14,11 +14,11 @@ from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.rows import Rows
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.tables.encoding import category_indices
 from shiftune_models.io.cells import is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.validation.column_tests import Excerpt, GapProfile, ValueProfile
 
-GAP_KINDS = ("are empty", "hold a code for a missing value")
 PROFILED_ROWS, FEWEST_ROWS = 3000, 8
 _MOST_VALUES, _MOST_ROWS = 5_000_000, 20_000
 
@@ -73,26 +73,27 @@ class ColumnReader:
 
     def values(self, positions: Sequence[int] | None = None) -> Excerpt | None:
         """Return those that were added. Given `positions`, they are only these of the pages' samples."""
-        if self._values.total < FEWEST_ROWS:
-            return None
-        numbers, values = self._values.rows()
-        keys = np.concatenate(self._keys)
-        numbers = numbers if positions is None else np.array(positions)[numbers]
-        return Excerpt(values[np.lexsort((numbers, *keys[numbers].T))], len(keys))
+        return self._in_order(self._values, positions)
 
     def gaps(self) -> Excerpt | None:
-        if self._gaps.total < FEWEST_ROWS:
+        return self._in_order(self._gaps)
+
+    def _in_order(self, kept: Reservoir, positions: Sequence[int] | None = None) -> Excerpt | None:
+        if kept.total < FEWEST_ROWS:
             return None
-        numbers, flags = self._gaps.rows()
+        numbers, values = kept.rows()
         keys = np.concatenate(self._keys)
-        known = keys[numbers].T if len(keys) == self._gaps.total else ()  # a window has several rows
-        return Excerpt(flags[np.lexsort((numbers, *known))], self._gaps.total)
+        if positions is not None:
+            numbers = np.array(positions)[numbers]
+        elif len(keys) != kept.total:  # a window has several rows
+            keys = np.zeros((kept.total, 0))
+        return Excerpt(values[np.lexsort((numbers, *keys[numbers].T))], len(keys))
 
     def profile(self, positions: Sequence[int] | None = None) -> ColumnProfile | None:
         values, gaps = self.values(positions), self.gaps()
-        if values is None:
-            return None
-        return ColumnProfile(ValueProfile.of(values), GapProfile.of(gaps) if gaps else None)
+        return (
+            ColumnProfile(ValueProfile.of(values), GapProfile.of(gaps) if gaps else None) if values else None
+        )
 
 
 def _sequence(page: Samples) -> Array:
@@ -107,11 +108,18 @@ def _sequence(page: Samples) -> Array:
     return keys
 
 
+def gap_kinds(column: Column) -> tuple[str, str]:
+    """Return the two ways in which its cells may tell the model nothing."""
+    return "are empty", "hold a new category" if column.categories else "hold a code for a missing value"
+
+
 def _gaps(rows: Rows, column: Column) -> Array:
     """Return a flag for each of the kinds of gap."""
     cells = rows.sheet.column(column.name)
-    if column.categories is not None or column.length > 1:
-        is_missing = is_gap(cells) if column.categories is None else is_empty(cells)
-        return np.column_stack([is_missing.to_numpy(bool), np.zeros(len(cells), bool)])
+    if column.categories:
+        is_missing = is_empty(cells).to_numpy(bool)
+        return np.column_stack([is_missing, (category_indices(rows.sheet, column) < 0) & ~is_missing])
+    if column.length > 1:
+        return np.column_stack([is_gap(cells).to_numpy(bool), np.zeros(len(cells), bool)])
     numbers = parse_numbers(cells, rows.sheet.decimal or rows.data.decimal or ".").values
     return np.column_stack([np.isnan(numbers), is_code(numbers, column.missing)])

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader
 from shiftune_models.inference.predictor import Chunk, Predictor, as_predictor
 from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, read_gauges
 from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.tables.review import EmptyColumnError
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 from shiftune_models.validation.accuracy import estimate
@@ -105,9 +107,10 @@ def drift(
     predictor = as_predictor(model, device, allow_factory, cache, show_progress)
     comparison = Comparison(_profiles(predictor, reference, skip_corrupt), predictor.config)
     certainties, reader = [], ColumnReader(predictor.config.model)
-    for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
-        comparison.add(gauged, chunk.ids)
-        certainties.append(predictor.task.certainty(chunk.probabilities))
+    with suppress(EmptyColumnError):  # it is a change to report
+        for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
+            comparison.add(gauged, chunk.ids)
+            certainties.append(predictor.task.certainty(chunk.probabilities))
     certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
         raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")

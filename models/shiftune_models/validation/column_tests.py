@@ -1,16 +1,17 @@
 """Tests of a batch's columns against those of earlier data, which allow for rows that are not independent."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
 from shiftune_models.arrays import Array
-from shiftune_models.validation.dependence import Dependence, is_sorted
+from shiftune_models.validation.dependence import Dependence, is_dependent, is_sorted, ranks_of
 
 _MOST_COPIED = 1 / 25  # the share of pairs of rows. Rows that are more alike than that are stuck
 _FARTHEST = 20  # deviations
+_MOST_CROWDED = 20  # times as dense as the old values
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Excerpt:
     total: int
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """One test of each column."""
 
     chances: Array  # of such a change, without drift
@@ -47,15 +47,8 @@ class Variances:
 
 def _commonest(values: Array) -> Array:
     """Return which rows hold their column's commonest value."""
-    found = [np.unique(column, return_counts=True) for column in values.T]
+    found = [np.unique(column, return_counts=True, equal_nan=False) for column in values.T]
     return values == np.array([distinct[counts.argmax()] for distinct, counts in found])
-
-
-def _equal_pairs(values: Array) -> float:
-    """Return the share of pairs of rows that are identical."""
-    whole_rows = np.ascontiguousarray(values).view(f"V{values.shape[1] * values.itemsize}")
-    counts = np.unique(whole_rows, return_counts=True)[1]
-    return float((counts * (counts - 1)).sum() / (len(values) * (len(values) - 1)))
 
 
 def _variances(old: Dependence, new: Dependence, copies: Array) -> Variances:
@@ -77,7 +70,8 @@ class ValueProfile:
     lowest: Array
     highest: Array
     ties: Array  # the share of the commonest value
-    equal_pairs: Array
+    repeats: Array  # the share of the different rows whose value an earlier one has too
+    equal_pairs: Array  # the share of pairs of rows that are identical
     sizes: Array
     times: Array  # these two are of a Dependence
     tie_times: Array
@@ -88,16 +82,22 @@ class ValueProfile:
         values = rows.values.astype(np.float64)
         spread, is_tied = values.std(axis=0), _commonest(values)
         narrowing = np.square(spread / np.maximum(like.spread, spread).clip(1e-300)) if like else 1.0
-        shares, ties = Dependence.of_shares(values, rows.total, narrowing), Dependence.of(is_tied, rows.total)
-        if shares.times.max() > 1 and is_sorted(values):
-            shares, ties = shares.independent(), ties.independent()
+        ranks = ranks_of(values)  # the share of rows below any value follows both level and spread
+        level, width = (
+            Dependence.of(ranks, rows.total, narrowing),
+            Dependence.of(abs(ranks - 0.5), rows.total),
+        )
+        times = np.stack([np.maximum(level.times, width.times), Dependence.of(is_tied, rows.total).times])
+        if times[0].max() > 1 and is_sorted(values):
+            times[:] = 1
+        different, counts = np.unique(values, axis=0, return_counts=True)
         return cls(
             *(np.sort(values, axis=0).mean(axis=0), spread, values.min(axis=0), values.max(axis=0)),
             is_tied.mean(axis=0),
-            np.array([_equal_pairs(values)]),
-            shares.sizes,
-            shares.times,
-            np.maximum(shares.times, ties.times),
+            (np.diff(np.sort(different, axis=0), axis=0) == 0).sum(axis=0) / len(different),
+            np.array([counts @ (counts - 1) / (len(values) * (len(values) - 1))]),
+            level.sizes,
+            *times,
         )
 
 
@@ -115,12 +115,15 @@ class ValueTests:
         freedom = np.where(old.times.max(axis=0) > 1, earlier.freedom(), later.freedom())
         measured = (self.excess.old + self.excess.new) / (self.variances.old + self.variances.new)
         self.freedom = freedom / measured.clip(1e-3) ** 2  # by Satterthwaite's rule
+        # However slowly a column moves, its values tie by chance only as often as they lie close together.
+        self._crowding = (old.spread / new.spread.clip(1e-30)).clip(1, _MOST_CROWDED)
+        self._of_ties = self._variances(old.tie_times, np.ones_like(new.times))
 
     def _variances(self, old: Array, new: Array) -> Variances:
         return _variances(Dependence(old, self._old.sizes), Dependence(new, self._new.sizes), self.copies)
 
     def level(self) -> Array:
-        """Return the chance of so large a move of the mean, by Student's t.
+        """Return the chance of so large a move of both mean and median, by Student's t.
 
         Ranks cannot show any move in a few independent samples, however far it goes. A long tail counts as a
         larger deviation.
@@ -128,31 +131,48 @@ class ValueTests:
         old = self._old
         reach = np.maximum(old.highest - old.centre, old.centre - old.lowest)
         scale = np.where(reach > 0, np.maximum(old.spread, reach / 3.5), np.inf)
-        moved = ((self._values - old.centre) / scale).clip(-_FARTHEST, _FARTHEST).mean(axis=0)
+        moves = ((self._values - old.centre) / scale).clip(-_FARTHEST, _FARTHEST)
+        moved = np.abs([moves.mean(axis=0), np.median(moves, axis=0)]).min(axis=0)
         seen = (1 - self.variances.old).clip(0.01)  # a short series shows only this share of its variance
-        distance = np.abs(moved) * np.sqrt(seen / (self.variances.old + self.variances.new))
-        chances = 2 * scipy.special.stdtr(self.freedom, -distance)
-        return np.where(np.abs(moved) > 1, chances, 1.0)
+        distance = moved * np.sqrt(seen / (self.variances.old + self.variances.new))
+        return np.where(moved > 1, 2 * scipy.special.stdtr(self.freedom, -distance), 1.0)
 
     def ties(self) -> Outcome:
         """Test for a value that now fills many rows, as a default, an imputed mean or a stuck sensor does."""
         old, new = self._old.ties, self._new.ties
-        chances = self._variances(self._old.tie_times, self._new.tie_times).chance_of_more(old, new)
+        slowest = (np.maximum(own.times, own.tie_times) for own in (self._old, self._new))
+        usual = old * self._crowding
+        chances = np.where(
+            new > 5 * usual,
+            self._of_ties.chance_of_more(usual, new),
+            self._variances(*slowest).chance_of_more(old, new),
+        )
         candidates = np.minimum(1 / old, len(self._values))
         return Outcome(np.where(new > 2 * old, chances * candidates, 1.0), old, new)
 
-    def wild(self) -> Outcome:
-        """Test for values outside all earlier ones by more than their whole range.
+    def repeats(self) -> Outcome:
+        """Test for values that recur where hardly any did, as they do once rounded or carried forward."""
+        old, new = self._old.repeats, self._new.repeats
+        count, total = self._old.sizes
+        usual = (old + 1 / count) * self._crowding * max(total, len(self._values)) / count
+        is_widespread = new > np.maximum(5 * usual, 3 * self._new.ties)
+        return Outcome(np.where(is_widespread, self._of_ties.chance_of_more(usual, new), 1.0), old, new)
 
-        No slow wandering explains values that are extreme, or most of a batch that is half a range outside.
+    def wild(self) -> Outcome:
+        """Test for values outside all earlier ones by their whole range, or for one that recurs nearer.
+
+        No slow wandering explains values that are extreme or scattered, or a batch that has left the range.
         """
         old = self._old
         width = (old.highest - old.lowest).clip(1e-6 * np.abs(old.centre) + 1e-30)
         outside = np.maximum(old.lowest - self._values, self._values - old.highest) / width
         has_left = (outside > 0.5).mean(axis=0) > 0.9
-        share = np.where(has_left, outside > 0.5, outside > 1).mean(axis=0)
+        is_stray = _commonest(np.where(outside > 0.1, self._values, np.nan))
+        is_stray &= 2 * is_stray.sum(axis=0) > (outside > 0.1).sum(axis=0)
+        is_wild = is_stray | np.where(has_left, outside > 0.5, outside > 1)
+        share = is_wild.mean(axis=0)
         independent = Variances(*(1 / np.array([old.sizes[0], len(outside)]) + self.copies))
-        is_plain = has_left | (outside.max(axis=0) > _FARTHEST)
+        is_plain = has_left | (outside.max(axis=0) > _FARTHEST) | ~is_dependent(is_wild)
         chances = [each.chance_of_more(0 * share, share) for each in (independent, self.variances)]
         return Outcome(np.where(is_plain, *chances), 0 * share, share)
 

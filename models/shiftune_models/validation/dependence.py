@@ -33,19 +33,20 @@ def _window_variances(series: Array) -> tuple[Array, Array]:
     Also return by how many standard errors that exceeds the variance for independent rows.
     """
     count, spans = len(series), _spans(len(series))[:, None]
-    is_varied = np.ptp(series, axis=0) > 0
+    is_varied = (series != series[0]).any(axis=0)
     scaled = (series - series.mean(axis=0)) / np.where(is_varied, series.std(axis=0), np.inf)
-    sums = np.cumsum(np.vstack([0 * series[:1], scaled]), axis=0)
+    sums = np.cumsum(np.vstack([0 * scaled[:1], scaled]), axis=0)
     squares = np.stack([np.square(sums[span:] - sums[:-span]).mean(axis=0) for span in spans[:, 0]])
     ratios = np.where(is_varied, squares / spans / (1 - spans / count), 1).clip(1e-3)
     return ratios / spans, np.log(ratios) / _errors(count)
 
 
-def _is_dependent(scores: Array) -> Array:
-    return scores.max(axis=0) > _BEYOND_CHANCE
+def is_dependent(series: Array) -> Array:
+    """Return for each column whether neighbouring rows are more alike than chance allows."""
+    return _window_variances(series)[1].max(axis=0) > _BEYOND_CHANCE
 
 
-def _ranks(values: Array) -> Array:
+def ranks_of(values: Array) -> Array:
     return pd.DataFrame(values).rank(pct=True).to_numpy()
 
 
@@ -59,17 +60,17 @@ def is_sorted(values: Array) -> bool:
     if (is_varied & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))).any():
         return True
     variances, scores = _window_variances(values)
-    is_dependent = _is_dependent(scores)
-    strongest = np.argsort(-variances[-1] * is_dependent)[: min(is_dependent.sum(), _JUDGED_COLUMNS)]
+    is_slow = scores.max(axis=0) > _BEYOND_CHANCE
+    strongest = np.argsort(-variances[-1] * is_slow)[: min(is_slow.sum(), _JUDGED_COLUMNS)]
     if not len(strongest):
         return False
     from sklearn.tree import DecisionTreeRegressor  # slow to import
 
-    ranks, positions = _ranks(values[:, strongest]), np.arange(count)[:, None]
+    ranks, positions = ranks_of(values[:, strongest]), np.arange(count)[:, None]
     blocks = DecisionTreeRegressor(max_leaf_nodes=min(count // _BLOCK_ROWS, _MOST_BLOCKS), random_state=0)
     rest = ranks - blocks.fit(positions, ranks).predict(positions).reshape(ranks.shape)
     has_steps = (rest.var(axis=0) < (1 - _LEAST_STEP) * ranks.var(axis=0)).any()
-    return bool(has_steps and _is_dependent(_window_variances(rest)[1]).mean() <= 0.1)
+    return bool(has_steps and is_dependent(rest).mean() <= 0.1)
 
 
 @dataclass(frozen=True)
@@ -90,32 +91,17 @@ class Dependence:
         """
         count, series = len(series), series.astype(np.float64)
         variances, scores = _window_variances(series)
-        is_dependent = _is_dependent(scores)
-        variances = np.where(is_dependent, 1 - narrowing * (1 - variances), variances).clip(0, 1 - 1e-6)
+        is_slow = scores.max(axis=0) > _BEYOND_CHANCE
+        variances = np.where(is_slow, 1 - narrowing * (1 - variances), variances).clip(0, 1 - 1e-6)
         times = (_spans(count)[:, None] - 1) * variances / (1 - variances)
         # Among many columns, some show too little by chance. Each is raised towards the others.
-        if scores.size and _is_dependent(scores.mean(axis=1) * min(scores.shape[1], _POOLED_COLUMNS) ** 0.5):
+        pooled = min(scores.shape[1], _POOLED_COLUMNS)
+        if pooled and scores.mean(axis=1).max() * pooled**0.5 > _BEYOND_CHANCE:
             usual = np.quantile(times, 0.8, axis=1, keepdims=True)
             times = np.maximum(times, np.minimum(usual, times * np.exp(_BEYOND_CHANCE * _errors(count))))
-            is_dependent = np.ptp(series, axis=0) > 0
+            is_slow = np.ptp(series, axis=0) > 0
         times = 1 + (times.clip(1) - 1) * total / count
-        return cls(np.where(is_dependent, times, 1.0), np.array([count, total]))
-
-    @classmethod
-    def of_shares(cls, values: Array, total: int, narrowing: Array | float = 1.0) -> Self:
-        """Measure it for the shares of rows below any value, which follow both level and spread."""
-        ranks = _ranks(values)
-        level, spread = cls.of(ranks, total, narrowing), cls.of(np.abs(ranks - 0.5), total)
-        return cls(np.maximum(level.times, spread.times), level.sizes)
-
-    def independent(self) -> Self:
-        return type(self)(np.ones_like(self.times), self.sizes)
-
-    def time(self, rows: int) -> Array:
-        """Return it for a batch of so many rows, on which much shorter spans have no bearing."""
-        count, total = self.sizes
-        spans = _spans(count) * total / count
-        return self.times[spans >= min(rows, spans[-1]) / 4].max(axis=0)
+        return cls(np.where(is_slow, times, 1.0), np.array([count, total]))
 
     def freedom(self) -> Array:
         """Return each time's degrees of freedom. One that only the long spans show rests on few of them."""
@@ -127,5 +113,7 @@ class Dependence:
 
     def excess(self, rows: int) -> Array:
         """Return how much more the mean of so many consecutive rows varies than that of independent ones."""
-        time = self.time(rows)
+        count, total = self.sizes
+        spans = _spans(count) * total / count
+        time = self.times[spans >= min(rows, spans[-1]) / 4].max(axis=0)  # shorter spans have no bearing
         return time / (time + rows - 1) - 1 / rows

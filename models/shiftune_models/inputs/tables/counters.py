@@ -20,9 +20,21 @@ _RECORD = re.compile(
     r"[ _.-]?(no|nr|num|number|key|#)?\.?|.*[ _.-](no|nr|key|idx)\.?|key)"
 )
 _QUANTITIES = {
-    *("age", "amount", "angle", "area", "cost", "depth", "distance", "dose", "duration", "frequency"),
-    *("height", "income", "length", "load", "mass", "power", "pressure", "price", "salary", "size"),
-    *("speed", "temp", "temperature", "voltage", "volume", "weight", "width", "year", "years"),
+    *("age", "amount", "angle", "area", "cost", "count", "counts", "depth", "distance", "dose", "duration"),
+    *("frequency", "height", "income", "length", "load", "mass", "power", "pressure", "price", "rpm"),
+    *(
+        "salary",
+        "size",
+        "speed",
+        "temp",
+        "temperature",
+        "voltage",
+        "volume",
+        "weight",
+        "width",
+        "year",
+        "years",
+    ),
 }
 _FEWEST_ROWS, _DISTINCT_SHARE = 10, 0.9
 
@@ -53,12 +65,16 @@ def counts_rows(cells: pd.Series, targets: Sequence[pd.Series] = (), labels: pd.
         return False
     if is_named_like_a_counter(name):
         return True
-    theirs = [_whole_numbers(own) for own in targets if len(own) >= _FEWEST_ROWS]
-    if is_named_like_a_quantity(name) or not all(own is not None and _is_distinct(own) for own in theirs):
+    found = [_whole_numbers(own) for own in targets if len(own) >= _FEWEST_ROWS]
+    theirs = [own for own in found if own is not None and _is_distinct(own)]
+    if is_named_like_a_quantity(name) or len(theirs) < len(found):
         return False
     # A measurement takes the same values in both domains. So does a row number that starts again.
-    is_shared = any(own is not None and np.isin(own, values).mean() > 0.1 for own in theirs)
+    is_shared = any(np.isin(own, values).mean() > 0.1 for own in theirs)
     ordered = np.unique(values)
+    # Row numbers that start again would leave out no more in the target than they do in the source.
+    if is_shared and all(_coverage(own) < 0.8 * _coverage(values) for own in theirs):
+        return False
     is_dense = np.diff(ordered).min() == 1
     starts_low = 0 <= ordered[0] <= 10 * np.ptp(ordered) / len(ordered)
     if not (is_dense and starts_low) and (is_shared or not theirs):
@@ -87,6 +103,10 @@ def _is_distinct(values: Array, share: float = _DISTINCT_SHARE) -> bool:
     return len(np.unique(values)) > share * len(values)
 
 
+def _coverage(values: Array) -> float:
+    return float(len(values) / (np.ptp(values) + 1))
+
+
 def _steps_evenly(values: Array) -> bool:
     steps = np.abs(np.diff(values))
     return bool((steps == max(np.median(steps), 1)).mean() > 0.9)
@@ -98,7 +118,7 @@ def _never_repeats(values: Array) -> bool:
     if _steps_evenly(values):
         return distinct == count >= _FEWEST_ROWS
     # Measurements in so narrow a range would repeat, as birthdays do.
-    expected = count**2 / 2 / (np.ptp(values) + 1)
+    expected = count / 2 * _coverage(values)
     return _is_distinct(values) and expected > 10 * max(count - distinct, 1)
 
 

@@ -206,7 +206,6 @@ def _fit_categories(name: str, sheets: Sequence[Sheet]) -> Column:
 
 
 def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
-
     parts = []
     for column in columns:
         if column.categories is None:
@@ -214,15 +213,11 @@ def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
             scaled, cells = (values - column.median) / column.deviation, sheet.column(column.name)
             far = f"is far off the scale of the training data, whose median is {column.median:g}. Correct it."
             sheet.refuse(cells, (np.abs(scaled) > _FARTHEST).any(axis=1), far)
-            parts += fill_gaps(scaled, column)
+            # A gap takes the median, which scales to 0. Where training had gaps, a flag marks each.
+            parts += [np.nan_to_num(scaled), *[np.isnan(scaled).max(axis=1)] * column.marks_gaps]
         else:
             parts.append(category_indices(sheet, column)[:, None] == np.arange(column.width))
     return np.column_stack(parts).astype(np.float32)
-
-
-def fill_gaps(scaled: Array, column: Column) -> list[Array]:
-    """A gap takes the median, which scales to 0. Where the training data had gaps, a flag marks each."""
-    return [np.nan_to_num(scaled), *[np.isnan(scaled).max(axis=1)] * column.marks_gaps]
 
 
 def category_indices(sheet: Sheet, column: Column) -> Array:

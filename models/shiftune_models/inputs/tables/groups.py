@@ -13,9 +13,10 @@ from shiftune_models.io.spellings import spelling
 _GROUP = re.compile(
     r"(?i:(patient|subject|subj|session|participant|person|volunteer|user|customer|client|speaker|student"
     r"|donor|animal|mouse|household|family|device|machine|engine|unit|vehicle|recording|video|run|trial"
-    r"|batch|lot|site|hospital|clinic|group)[ _.-]?(id|no|nr|num|number|code|name|#)?\.?|.+[ _.-]id)"
-    r"|.*[a-z]I[Dd]"
+    r"|batch|lot|site|hospital|clinic|group)[ _.-]?(id|no|nr|num|number|code|key|name|#)?\.?"
+    r"|.+[ _.-]id|pid|mrn)|.*[a-z]I[Dd]"
 )
+_OR_SIZES = ("engine", "family", "household", "lot")
 _FEWEST_GROUPS, _MOST_CLASSES = 3, 20
 
 
@@ -28,7 +29,8 @@ def groups_rows(cells: pd.Series) -> bool:
     if not is_named_like_a_group(str(cells.name)) or holds_lists(cells):
         return False
     text, numbers = as_text(cells), parse_numbers(cells)
-    is_measured = not numbers.is_other.any() and ((numbers.values % 1 > 0).any() or numbers.unit)
+    is_size = str(cells.name).lower() in _OR_SIZES and (text != text.shift()).sum() > 2 * text.nunique()
+    is_measured = not numbers.is_other.any() and ((numbers.values % 1 > 0).any() or numbers.unit or is_size)
     return not is_measured and 1 < text[text != ""].nunique() <= 0.9 * (text != "").sum()
 
 

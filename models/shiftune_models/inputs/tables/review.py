@@ -27,6 +27,10 @@ logger = logging.getLogger(__name__)
 _ROWS, _MOST_SCALE_RATIO, _MOST_UNSEEN = 2000, 50, 0.2
 
 
+class EmptyColumnError(InputError):
+    """It is raised once every page has been read."""
+
+
 class Review:
     """Of one input, a page at a time. Each column is named once."""
 
@@ -51,7 +55,7 @@ class Review:
         say_codes(self._path, self._codes)
         problem = f"{self._path} has no value in {listed([column.name for column in self._empty])}"
         if self._empty and self._rows >= FEWEST_TO_JUDGE:
-            raise InputError(
+            raise EmptyColumnError(
                 f"{problem}, which the model reads. Fill it in, or train with it in data.ignore_columns."
             )
         if any(not column.marks_gaps and "" not in (column.categories or ()) for column in self._empty):

@@ -36,7 +36,7 @@ def fit_array_columns(
     if len(source) <= _MOST_COLUMNS:
         each = tuple(fit(index, str(index), like[index:]) for index in range(len(source)))
         is_special = any(x.missing.values or not x.missing.bounds or is_rescaled([x]) for x in each)
-        if len(each) <= _FEW_COLUMNS or is_special:
+        if len(each) <= _FEW_COLUMNS or is_special or np.isnan(source).any():
             return each
     return (fit(slice(None), "", like),)
 
@@ -82,9 +82,9 @@ def array_gaps(samples: Array, columns: Sequence[ArrayColumn]) -> Array:
 
 
 def encode_array(samples: Array, columns: Sequence[ArrayColumn]) -> Array:
-    """Return the samples as float32, with each code replaced by its column's median."""
-    gaps = array_gaps(samples, columns)
-    if gaps.any() or is_rescaled(columns):
+    """Return the samples as float32, with each NaN or code replaced by its column's median."""
+    gaps = array_gaps(samples, columns) | np.isnan(samples)
+    if columns and (gaps.any() or is_rescaled(columns)):
         medians, centres, deviations = _constants(columns, samples.ndim)
         samples = (np.where(gaps, medians, samples) - centres) / deviations
     with np.errstate(over="ignore"):
@@ -112,6 +112,7 @@ def encode_array_onnx(exported: "ModelProto", columns: Sequence[ArrayColumn], ma
     medians, centres, deviations = _constants(columns, made_up.ndim)
     values = nodes.cast(given.name, np.float64)
     gaps = is_code_onnx(nodes, values, [column.missing for column in columns], medians.shape)
+    gaps = nodes.add("Or", gaps, nodes.add("IsNaN", nodes.cast(values, np.float32)))
     values = nodes.add("Where", gaps, nodes.constant(medians, np.float64), values)
     values = nodes.add("Sub", values, nodes.constant(centres, np.float64))
     encoded = nodes.cast(nodes.add("Div", values, nodes.constant(deviations, np.float64)), np.float32)

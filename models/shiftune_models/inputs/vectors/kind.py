@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _DECODER_WIDTH = 256
-_REVIEWED_ROWS = 2000
+_REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
 _FOR_COLUMNS = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 
@@ -48,7 +48,10 @@ class VectorArray(ArraySamples):
 
     def __init__(self, file: ArrayFile) -> None:
         super().__init__(file, file.x)
-        self._refuse(np.isfinite(file.x), "a gap (NaN) or infinity")
+        # A gap is filled, unless its whole column or row is empty.
+        gaps = np.isnan(file.x)
+        is_empty = gaps.all(axis=1, keepdims=True) | (gaps.all(axis=0) & (len(gaps) >= _FEWEST_ROWS))
+        self._refuse(~np.isinf(file.x) & ~is_empty, "a gap (NaN) or infinity")
 
     def fingerprint(self, model: ModelConfig) -> str:
         digest = hashlib.sha256(f"float32{self._x.shape}".encode())
@@ -60,7 +63,9 @@ class VectorArray(ArraySamples):
         start = 0
         for chunk in super().chunks(model):
             encoded = encode_array(chunk, model.array_columns)
-            self._refuse(np.isfinite(encoded), "a value far off the scale of the training data", start)
+            self._refuse(
+                np.isfinite(encoded), "a gap, or a value far off the scale of the training data", start
+            )
             start += len(chunk)
             yield encoded
 
@@ -68,11 +73,6 @@ class VectorArray(ArraySamples):
         if not is_right.all():
             row = start + is_right.all(axis=1).argmin()
             raise InputError(f"`x` in {self.path} has {problem} in row {row}. Fill in or remove it.")
-
-    def say_codes(self, model: ModelConfig) -> None:
-        glance = self._x[:: 1 + len(self._x) // _REVIEWED_ROWS]
-        gaps = array_gaps(glance, model.array_columns)
-        say_codes(self.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(axis=0))})
 
 
 def _arrays_of(samples: Samples | None) -> list[VectorArray]:
@@ -120,14 +120,15 @@ class Vectors(InputKind):
                 )
         ours, theirs = ([part.file.x for part in parts] for parts in (sources, targets))
         model = replace(model, array_columns=fit_array_columns(ours, theirs, data, model.array_columns))
-        for part in sources:
-            part.say_codes(model)
+        list(self.review(sources, model))
         return model
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
         for page in pages:
             for part in _arrays_of(page):
-                part.say_codes(model)
+                glance = part.file.x[:: 1 + len(part.ids) // _REVIEWED_ROWS]
+                gaps = array_gaps(glance, model.array_columns)
+                say_codes(part.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(0))})
             yield page
 
     def onnx_inputs(
