@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import each_place
+from shiftune_models.data.columns import EmptyColumnError
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import ERRORS, Estimate
@@ -24,7 +25,6 @@ from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader
 from shiftune_models.inference.predictor import Chunk, Predictor, as_predictor
 from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, read_gauges
 from shiftune_models.inputs.opening import open_samples
-from shiftune_models.inputs.tables.review import EmptyColumnError
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 from shiftune_models.validation.accuracy import estimate

@@ -11,19 +11,13 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column, MissingCodes
+from shiftune_models.data.columns import category_indices
 from shiftune_models.data.missing_codes import fit_codes, is_code, say_codes, stated_codes
 from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.spellings import (
-    NUMBER,
-    TRUTHS,
-    has_prefixed_unit,
-    name_finder,
-    plain,
-    usual_spellings,
-)
+from shiftune_models.io.spellings import NUMBER, TRUTHS, has_prefixed_unit, plain, usual_spellings
 
 MOST_CATEGORIES, MAX_WIDTH, _MOST_LEVELS = 100, 10_000, 20
 _NEARLY_A_NUMBER = r"[-+(<>≤≥=~ $€£]*[.,]?[0-9][0-9.,' ]*[ $€£%)-]*"
@@ -218,10 +212,3 @@ def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
         else:
             parts.append(category_indices(sheet, column)[:, None] == np.arange(column.width))
     return np.column_stack(parts).astype(np.float32)
-
-
-def category_indices(sheet: Sheet, column: Column) -> Array:
-    """-1 for a category that was rare or unseen, which then sets no flag."""
-    codes, found = as_text(sheet.column(column.name)).factorize()
-    indices = map(name_finder(column.categories or (), heeds_prefixes=column.heeds_prefixes), found)
-    return np.array([-1 if index is None else index for index in indices])[codes]

@@ -10,14 +10,10 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column
+from shiftune_models.data.columns import EmptyColumnError, category_indices
 from shiftune_models.data.missing_codes import is_code, say_codes
-from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.tables.encoding import (
-    FEWEST_TO_JUDGE,
-    MOST_CATEGORIES,
-    category_indices,
-    read_typed_numbers,
-)
+from shiftune_models.errors import listed
+from shiftune_models.inputs.tables.encoding import FEWEST_TO_JUDGE, MOST_CATEGORIES, read_typed_numbers
 from shiftune_models.io.cells import as_text, is_empty, is_gap
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import GAPS, plain
@@ -25,10 +21,6 @@ from shiftune_models.io.spellings import GAPS, plain
 logger = logging.getLogger(__name__)
 
 _ROWS, _MOST_SCALE_RATIO, _MOST_UNSEEN = 2000, 50, 0.2
-
-
-class EmptyColumnError(InputError):
-    """It is raised once every page has been read."""
 
 
 class Review:
