@@ -120,6 +120,18 @@ def test_a_target_may_be_bare_lines_of_text(form, tmp_path):
     assert open_samples(tmp_path / "new.csv", "target", data).texts == texts
 
 
+@pytest.mark.parametrize("source_way", ["t.csv", "headless.csv"])
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_row_numbers_in_a_target_without_a_header_shift_no_column(source_way, has_ids, tmp_path):
+    source = saved(pumps(0).reset_index() if has_ids else pumps(0), tmp_path, "old", source_way)
+    target = pumps(1) if has_ids else pumps(1).drop(columns="label")
+    target.to_csv(tmp_path / "new.csv", header=False)
+    opened = open_domains(DataConfig(source, str(tmp_path / "new.csv"), decimal=""))
+    heat = opened["source"].sheet.cells.columns[int(has_ids)]
+    for samples in (opened["target"], open_samples(tmp_path / "new.csv", "input", opened.data)):
+        assert samples.sheet.column(heat).astype(float).tolist() == target["heat"].tolist()
+
+
 def test_a_source_without_a_header_takes_the_targets_names(tmp_path):
     target = saved(pumps(1).drop(columns="label"), tmp_path, "new", "t.csv")
     opened = open_domains(DataConfig(saved(pumps(0), tmp_path, "old", "headless.csv"), target, decimal=""))
@@ -138,6 +150,7 @@ def test_a_source_without_a_header_takes_the_targets_names(tmp_path):
         ({"Co": 30, "CO": 20, "Mbps": 9, "MBps": 8}, None),
         ({"AA": 30, "Aa": 20, "aa": 10}, None),
         ({"Type A": 30, "Type a": 20}, None),
+        ({"NY": 50, "ny": 20, "TX": 30, "tx": 9}, {"NY": 70, "TX": 39}),
         ({"CO": 300, "Co": 2}, {"CO": 302}),
         ({"Yes": 30, "yes": 25, "No": 9, "NO": 8}, {"Yes": 55, "No": 17}),
         ({"M": 30, "m": 25, "F": 9, "f": 8}, {"M": 55, "F": 17}),
@@ -173,6 +186,15 @@ def test_a_unit_beside_a_number_or_in_a_name_keeps_its_prefix(tmp_path):
     both = sheet_of(tmp_path, power_mW=[1], power_MW=[2], t=[3], T=[4])
     assert [both.column(name).item() for name in ("power_mW", "power_MW", "t", "T")] == [1, 2, 3, 4]
     assert sheet_of(tmp_path, power_MW=[2]).find("power_mW") is None
+
+
+def test_a_column_does_not_stand_in_for_one_that_differs_in_case(tmp_path):
+    source = pumps(0).rename(columns={"heat": "T", "load": "t"})
+    paths = saved(source, tmp_path, "old", "t.csv"), saved(source[["t", "unit"]], tmp_path, "new", "t.csv")
+    opened = open_domains(DataConfig(*paths, decimal=""), drafting=True)
+    assert opened.data.ignore_columns == ("T",)
+    for samples in (opened["target"], open_samples(paths[1], "input", opened.data)):
+        assert [samples.sheet.find(name) for name in ("t", "T", "UNIT")] == ["t", None, "unit"]
 
 
 IDS = ["=B", "'=B", "''=B", "-5", "'-5", "@x", "'tis"]

@@ -59,6 +59,12 @@ def test_lone_quotes_and_quoted_cells_share_a_file(tmp_path):
     assert found["three"].tolist() == ['"', '"', "f", '"', '"']
 
 
+def test_a_quoted_text_may_be_indented_with_tabs(tmp_path):
+    frame = pd.DataFrame({"kind": "code", "body": [f"def f{n}():\n\treturn {n}" for n in range(20)]})
+    found = cells_of(tmp_path, frame.to_csv(index=False, sep="\t"))
+    assert found["body"].tolist() == frame["body"].tolist()
+
+
 def test_a_short_row_is_not_split_within_its_quotes(tmp_path):
     with pytest.raises(InputError, match="line 3: it has 2 cells"):
         cells_of(tmp_path, 'one,two,three\n1,a,b\n2,"c, d"\n3,e,f\n')
@@ -85,6 +91,7 @@ STAMPED = pd.DataFrame(
 SPACINGS = {
     "single": (PUMPS, PUMPS.to_csv(index=False, sep=" ")),
     "quoted": (SPACED, SPACED.to_csv(index=False, sep=" ")),
+    "single with gaps": (GAPPY, GAPPY.to_csv(index=False, sep=" ")),
     "runs": (PUMPS, TEXT.replace(",", "   ").replace("\n", " \r\n  ")),
     "tabs and spaces": (PUMPS, TEXT.replace(",", " \t", 30).replace(",", " ")),
     "aligned": (SPACED, SPACED.astype(str).to_string(index=False)),
@@ -114,6 +121,16 @@ def test_columns_between_spaces_are_a_table(name, tmp_path):
     assert found.to_numpy().tolist() == frame.astype(str).to_numpy().tolist()
 
 
+def test_numbers_that_happen_to_line_up_stay_apart(tmp_path):
+    rows = [["1", str(n), "-0.0007", "100.0", "518.67"] for n in range(1, 61)]
+    assert cells_of(tmp_path, joined(rows, " ").replace("\n", "  \n")).to_numpy().tolist() == rows
+
+
+def test_a_header_that_numpy_wrote_names_the_first_column_too(tmp_path):
+    np.savetxt(tmp_path / "t.csv", [[1, 2.5], [0, 3.5]], "%g", ",", header="label,heat")
+    assert read_sheet(tmp_path / "t.csv").column("label").tolist() == ["1", "0"]
+
+
 def test_spaces_may_separate_numbers_with_decimal_commas(tmp_path):
     found = cells_of(tmp_path, PUMPS.to_csv(index=False, sep=" ", decimal=","))
     assert found["heat"].str.replace(",", ".").astype(float).tolist() == PUMPS["heat"].tolist()
@@ -140,6 +157,8 @@ TABLES = {
     ),
     "categories": pd.DataFrame(RANDOM.choice(list("xyz"), (60, 3)), columns=["cap", "stem", "kind"]),
     "text": REVIEWS,
+    "a name that is a class too": REVIEWS.rename(columns={"mood": "north"}),
+    "a rare category first": PUMPS.assign(customer=["Gov", *["Private"] * 59], count=PUMPS["count"] + 30),
     "few different rows": pd.DataFrame({"colour": ["red", "blue"] * 30, "kind": ["apple", "plum"] * 30}),
     "pandas' names for text": pd.DataFrame({0: REVIEWS["body"], 1: [0, 1] * 30}),
     "flags": pd.DataFrame({"worn": [0, 1] * 30, "sealed": [1, 1, 0] * 20, "line": PUMPS["line"]}),
@@ -175,6 +194,7 @@ HEAT, COUNT = PUMPS["heat"], PUMPS["count"]
     [
         "Total,18.2,23,north",
         "Mean,21.7,120,",
+        f"Mean,{HEAT.mean():.1f},120,north",
         "Average,,7,",
         "Total S.A.,19.1,800,",
         "Acme Holding Group Ltd,,,",
@@ -213,6 +233,11 @@ def test_totals_are_found_across_pages(count, has_subtotals, tmp_path):
         text += f"Subtotal,{part['heat'].sum():.2f},{part['count'].sum()}\n" * has_subtotals
     text += f"{'Total' * has_subtotals},{frame['heat'].sum():.2f},{frame['count'].sum()}\n"
     assert cells_of(tmp_path, text)["line"].tolist() == ["north"] * count
+
+
+def test_a_total_may_come_first(tmp_path):
+    text = TEXT.replace("\n", f"\nTotal,{HEAT.sum():.2f},{COUNT.sum()},\n", 1)
+    assert cells_of(tmp_path, text)["customer"].tolist() == PUMPS["customer"].tolist()
 
 
 def test_a_category_called_average_keeps_all_its_rows(tmp_path):

@@ -79,6 +79,12 @@ def test_classes_that_are_named_like_masks_or_have_boxes_beside_them_are_classes
     assert sorted(set(open_samples(tmp_path, "source").labels())) == list(classes)
 
 
+@pytest.mark.parametrize("folder", ["images/{}", "{}_images"])
+def test_a_word_that_all_folders_have_makes_no_class_a_mask(folder, tmp_path):
+    lay_out(tmp_path, [folder.format(name) + "/{}.png" for name in ("mask", "helmet")])
+    assert len(set(open_samples(tmp_path, "source").labels())) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "header", "row", "task"),
     [
@@ -112,7 +118,13 @@ def test_labels_that_join_others_are_multi_label(separator):
 
 
 @pytest.mark.parametrize(
-    "names", [["a", "a;b", "b;c", "a;c"], ["1", "2", "1 2"], ["['a']", "['b']", "['a', 'b']"]]
+    "names",
+    [
+        ["a", "a;b", "b;c", "a;c"],
+        ["1", "2", "1 2"],
+        ["0", "1", "2", "0,1,2"],
+        ["['a']", "['b']", "['a', 'b']"],
+    ],
 )
 def test_lists_of_tags_are_multi_label(names):
     with pytest.raises(InputError, match="multi-label"):
@@ -129,6 +141,7 @@ def test_lists_of_tags_are_multi_label(names):
         ["north", "east", "north-east"],
         ["orange", "juice", "orange juice", "milk", "tea", "water"],
         ["1", "2", "1-2", "1.2"],
+        ["Home & Garden", "Home & Kitchen", "Kitchen & Dining"],
         ["shirt", "shirt|red", "shoe|red", "shoe|blue", "shirt|blue"],
     ],
 )

@@ -27,6 +27,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     assert read(tmp_path, content) == {0: 0, 2: 2}
 
 
+def test_a_file_without_a_header_has_the_id_and_then_the_label(tmp_path):
+    assert read(tmp_path, "a/1.png,Cat\n7,猫\n'=2+2.png,Cat\n") == {0: 0, 2: 1, 1: 0}
+
+
 def test_the_form_holds_no_formula_and_reads_back(tmp_path):
     form = label_form(IDS)
     assert "\n'=2+2.png" in form
@@ -36,7 +40,7 @@ def test_the_form_holds_no_formula_and_reads_back(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a/1.png,Cat\n", "no header"),
+        ("file,class\na/1.png,Cat\n", "no header with the names 'id', 'label'"),
         ("id,label\n7,\n", "is empty"),
         ("id,label\n7,Cta\n", "row 2: Unknown class 'Cta'"),
         ("id,label\n8,Cat\n", "no sample '8'"),

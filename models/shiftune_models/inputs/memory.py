@@ -52,16 +52,7 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch = Path(temporary, role)
         scratch.mkdir()
-        try:
-            given, keys = data, config.data if config else DataConfig()
-            for kind in [kind_of(config.model)] if config else KINDS.values():
-                given = kind.from_memory(given, keys)
-            name = _write(given, scratch, role, keys.label_column or "label")
-        except (TypeError, ValueError, IndexError, KeyError) as error:
-            raise InputError(
-                f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
-                "a data frame, an array, a pair (x, y), or a Dataset of samples or of (sample, label) pairs."
-            ) from error
+        name = write_data(data, role, scratch, config).relative_to(scratch)
         digest = hashlib.sha256()
         for file in sorted(scratch.iterdir()):
             with file.open("rb") as stream:
@@ -71,6 +62,20 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
             with staged(kept) as place:
                 scratch.rename(place)
     return kept / name
+
+
+def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Path:
+    """Write it into an empty folder that need not outlast a crash, and return what to open."""
+    try:
+        given, keys = data, config.data if config else DataConfig()
+        for kind in [kind_of(config.model)] if config else KINDS.values():
+            given = kind.from_memory(given, keys)
+        return scratch / _write(given, scratch, role, keys.label_column or "label")
+    except (TypeError, ValueError, IndexError, KeyError) as error:
+        raise InputError(
+            f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
+            "a data frame, an array, a pair (x, y), or a Dataset of samples or of (sample, label) pairs."
+        ) from error
 
 
 def _write(data: Any, folder: Path, role: str, label_column: str) -> str:

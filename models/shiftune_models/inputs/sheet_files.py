@@ -11,12 +11,12 @@ import pandas as pd
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container
-from shiftune_models.inputs.images.manifests import is_image_list
 from shiftune_models.io.cells import as_text, is_gap
 from shiftune_models.io.grids import first_rows
+from shiftune_models.io.image_lists import is_image_list
 from shiftune_models.io.layout import is_measured
 from shiftune_models.io.numbers import parse_numbers
-from shiftune_models.io.sheets import PLAIN_TEXT, Known, Sheet, is_sheet, read_pages, read_sheet
+from shiftune_models.io.sheets import PLAIN_TEXT, Known, Sheet, counts_rows, is_sheet, read_pages, read_sheet
 from shiftune_models.io.spellings import bare
 
 logger = logging.getLogger(__name__)
@@ -47,16 +47,16 @@ def holds_table(path: Path, data: DataConfig) -> bool:
     return is_named or (separator != " " and len(rows) > 2 and {*widths} <= {*map(len, _headers(data))})
 
 
-def read_table(path: Path, data: DataConfig) -> Sheet:
-    return read_sheet(path, data.sheet, known=_with_names(Known(), data))
+def read_table(path: Path, data: DataConfig, ids: Sequence[str] = ()) -> Sheet:
+    return read_sheet(path, data.sheet, known=_with_names(Known(), data, ids))
 
 
 def table_pages(path: Path, data: DataConfig, known: Known) -> Iterator[Sheet]:
     return read_pages(path, data.sheet, known=_with_names(known, data))
 
 
-def _with_names(known: Known, data: DataConfig) -> Known:
-    names = (data.label_column or "", *data.unread_columns())
+def _with_names(known: Known, data: DataConfig, ids: Sequence[str] = ()) -> Known:
+    names = (data.label_column or "", *data.unread_columns(), *ids)
     words = frozenset(bare(name) for name in names if any(map(str.isalpha, name)))
     return replace(known, names=words, headers=_headers(data))
 
@@ -76,10 +76,18 @@ def with_headers(found: Domains, data: DataConfig) -> tuple[Domains, DataConfig]
     """Return each domain's inputs with their columns named alike, and `data` with those names."""
     labelled = found.get("source") or found["target_train"]
     data = _with_header(labelled[0], found["target"][0] if "target" in found else None, data)
-    return {
-        role: [read_table(x.path, data) if isinstance(x, Sheet) and not x.has_header else x for x in own]
-        for role, own in found.items()
-    }, data
+    ids = data.header[:1] if isinstance(labelled[0], Sheet) and _starts_with_ids(labelled[0]) else ()
+
+    def named(sheet: Sheet) -> Sheet:
+        return replace(sheet, expected=data.header) if sheet.has_header else read_table(sheet.path, data, ids)
+
+    return {role: [named(x) if isinstance(x, Sheet) else x for x in own] for role, own in found.items()}, data
+
+
+def _starts_with_ids(source: Sheet) -> bool:
+    """Return whether its first column may number its rows. Otherwise, such numbers in a target are extra."""
+    first = as_text(source.cells.iloc[:_GLANCE, 0])
+    return counts_rows(first.head(3)) or bool(first.is_unique and first.str.isdecimal().all())
 
 
 def _with_header(source: object, target: object, data: DataConfig) -> DataConfig:
@@ -92,13 +100,12 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
     target = target if isinstance(target, Sheet) else None
     if source.has_header is not False and (target is None or target.has_header is not False):
         return replace(data, header=tuple(names))
+    if target and target.has_header is False and not _starts_with_ids(source):
+        start = int(counts_rows(target.cells.iloc[:_GLANCE, 0]))
+        target = replace(target, cells=target.cells.iloc[:, start:])
     if data.label_column and source.has_header is False and not (target and target.has_header):
         source.column(data.label_column, "It has no header, so name the label by its place.")
-    label = (
-        source.find(data.label_column)
-        if data.label_column
-        else next(filter(None, map(source.find, _LABELS)), None)
-    )
+    label = next(filter(None, map(source.find, [data.label_column] if data.label_column else _LABELS)), None)
     if target is not None and target.cells.shape[1] == len(names) - 1:
         label = label or _lacking_column(source, target)
     elif source.has_header is False and not (target and target.has_header):

@@ -119,13 +119,3 @@ class ArrayFile:
                     return np.asarray(archive[name])
             held = ", ".join(archive.files) or "nothing"
         raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")
-
-    def floats(self, x: Array) -> Array:
-        values = x.astype(np.float32, copy=False)
-        finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-        if not finite.all():
-            row = np.flatnonzero(~finite)[0]
-            raise InputError(
-                f"`x` in {self.path} has a gap (NaN) or infinity in row {row}. Fill in or remove it."
-            )
-        return values

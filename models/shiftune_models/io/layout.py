@@ -13,6 +13,7 @@ from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.spellings import GAPS, NUMBER, plain
 
 _HEAD, _FEWEST_ROWS, _SENTENCE = 60, 10, 4
+_VOTERS = 40  # the most columns that are asked whether a row is a header
 _HEADER_WORDS = ("label", "class", "id", "path", "file", "filename")
 _NAMING_WORDS = (*_HEADER_WORDS, "text", "target", "name", "date", "time", "image", "review", "comment")
 _LIKE_A_UNIT = r"[(\[].*[)\]]|.*[/°%].*|\S{1,4}|(?i:float|int|double|real|num|cont).*"
@@ -79,7 +80,8 @@ def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
     if rest.empty:
         return False if (first.str.split().map(len) > _SENTENCE).any() else None
     votes, has_name = 0, False
-    for value, cell, (_, column) in zip(values, first, rest.items(), strict=True):
+    for place in np.unique(np.linspace(0, len(first) - 1, _VOTERS).round().astype(int)):
+        value, cell, column = float(values[place]), first.iloc[place], rest.iloc[:, place]
         column = column[column != ""]
         if cell.lower() in GAPS or is_gap(column).all():
             continue
@@ -97,8 +99,8 @@ def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
             votes += vote
             has_name = has_name or vote < 0
     steps = np.diff(numbers)
-    is_scale = len(steps) > 0 and steps[0] > 0 and np.allclose(steps, steps[0])  # years, or wavelengths
-    if is_scale and has_name:
+    is_scale = steps.tolist() == [1] or (len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0]))
+    if is_scale and has_name:  # years, or wavelengths
         return True
     is_repeated = first[first != ""].duplicated().any()
     if votes > 0 or is_common or (is_repeated and len(numbers)) or (votes == 0 and (numbers % 1).any()):
@@ -107,16 +109,22 @@ def is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
 
 
 def _is_like_texts(cell: str, column: pd.Series) -> int:
-    """Return 1 if the cell is like the column's, -1 if it is unlike them, and 0 if nothing shows."""
+    """Return 1 if the cell is like the column's, less than 0 if it is unlike them, and otherwise 0."""
     if cell in column.array or (re.fullmatch(FILE_NAME, cell) and column.str.fullmatch(FILE_NAME).all()):
         return 1
-    shapes = {re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", text)) for text in column}
+    is_prose = column.str.split().map(len).median() >= _SENTENCE
+    if is_prose and re.fullmatch(r"\w+", cell):  # this outweighs a name that is a class too: message,spam
+        return -2
+    shapes = set(map(_shape, column))
     if all("0" in shape for shape in shapes) and len(shapes) <= 2:  # dates and ids
-        return 1 if re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell)) in shapes else -1
+        return 1 if _shape(cell) in shapes else -1
     if 2 * column.nunique() <= len(column):
         return -1
-    is_prose = min(len(cell.split()), column.str.split().map(len).median()) >= _SENTENCE
     return int(is_prose and not cell.endswith(("?", ":")) and len(cell.split()) > _SENTENCE)
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", text))
 
 
 def _is_like_numbers(cell: str, value: float, column: pd.Series) -> bool:
@@ -131,9 +139,9 @@ def _is_like_numbers(cell: str, value: float, column: pd.Series) -> bool:
 
 def has_units_row(cells: pd.DataFrame, categories: Collection[str] = ()) -> bool:
     """Return whether the first row has units where the others have numbers, and nothing that they have."""
-    first, rest = as_text(cells.iloc[0]) if len(cells) else None, cells.iloc[1:_HEAD]
-    if first is None or len(rest) < 2 or first.str.fullmatch(NUMBER).any():
+    if len(cells) < 3 or any(re.fullmatch(NUMBER, str(cell)) for cell in cells.iloc[0]):
         return False
+    first, rest = as_text(cells.iloc[0]), cells.iloc[1:_HEAD]
     measured = [name for name in cells if is_measured(rest[name])]
     marks = first[measured]
     if marks.empty or _is_number(marks).any() or any(map(holds_lists, (rest[name] for name in measured))):
@@ -158,9 +166,9 @@ def has_units_row(cells: pd.DataFrame, categories: Collection[str] = ()) -> bool
 
 def footnote_rows(text: pd.DataFrame, categories: Collection[str] = ()) -> list[int]:
     """Return the lines of prose at the end that fill the first column alone, and are unlike its cells."""
-    rest = text.iloc[:, 1:]
-    if rest.empty or (rest.iloc[-1].fillna("") != "").any():
+    if min(text.shape) < 2 or any(text.iloc[-1, 1:].dropna()):
         return []
+    rest = text.iloc[:, 1:]
     is_short = rest.isna().all(axis=1)
     is_alone = is_short | ((rest.fillna("") == "").all(axis=1) & (rest.shape[1] > 1))
     is_last = is_alone[::-1].astype(bool).cummin()[::-1]

@@ -12,62 +12,55 @@ from shiftune_models.io.limits import MAX_ROW_CHARACTERS, too_long
 _FEWEST_SWALLOWED, _CHECKED_LINES = 3, 100
 
 
-class _Lines:
-    """A file's lines. Those of the current row are kept, so that they can be read again."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-        self._again = deque[str]()
-        self.taken: list[str] = []
-        self.is_too_long = False
-
-    def __iter__(self) -> Iterator[str]:
-        size = 0
-        while True:
-            line = self._again.popleft() if self._again else next(self._lines, "")
-            size = size + len(line) if self.taken else len(line)
-            if not line:
-                return
-            self.taken.append(line)
-            self.is_too_long = size > MAX_ROW_CHARACTERS
-            if self.is_too_long:
-                return
-            yield line
-
-    def put_back(self) -> None:
-        """Have all but the first of the current row's lines read again."""
-        self._again.extendleft(reversed(self.taken[1:]))
-
-
 def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) -> Iterator[list[str]]:
     """Yield each row's cells. `width` is the first row's, or 0 if that is not known.
 
     This is not pandas' reader, which pads a short row with empty cells.
     """
     csv.field_size_limit(2**31 - 1)
-    lines = _Lines(text)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    again = deque[str]()  # lines that a lone quote has swallowed
+
+    def lines() -> Iterator[str]:
+        while again:
+            yield again.popleft()
+        for line in text:
+            yield line
+            while again:
+                yield again.popleft()
+
+    def row_lines(taken: list[str]) -> Iterator[str]:
+        size = len(taken[0])
+        yield taken[0]
+        for line in lines():
+            taken.append(line)
+            size += len(line)
+            if size > MAX_ROW_CHARACTERS:
+                return
+            yield line
+
     number = 0
-    while True:
-        try:
-            row, error = next(reader), None
-        except StopIteration:
-            return
-        except csv.Error as caught:
-            row, error = [], caught
-        taken = lines.taken
-        if error or len(taken) > 1 or (len(row) != width and '"' in taken[0]):
-            if _has_lone_quotes(taken, separator, width, None if error else row):
-                row = _literal_cells(taken[0], separator, width)
-                lines.put_back()
-                del taken[1:]
-                reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-            elif lines.is_too_long:
-                raise InputError(f"{too_long(f'{path}, line {number + 1}')} It may lack a closing quote.")
+    for line in lines():
+        number += 1
+        if '"' not in line:
+            line = line.rstrip("\r\n")
+            row = line.split(separator) if line else []
+        else:
+            taken, error = [line], None
+            reader = csv.reader(row_lines(taken), delimiter=separator, skipinitialspace=True, strict=True)
+            try:
+                row = next(reader)
+            except csv.Error as caught:
+                row, error = [], caught
+            is_odd = error or len(taken) > 1 or len(row) != width
+            if is_odd and _has_lone_quotes(taken, separator, width, None if error else row):
+                row = _literal_cells(line, separator, width)
+                again.extendleft(reversed(taken[1:]))
+            elif error and sum(map(len, taken)) > MAX_ROW_CHARACTERS:
+                raise InputError(f"{too_long(f'{path}, line {number}')} It may lack a closing quote.")
             elif error:
-                raise InputError(f"{path}, line {number + 1}: {error}. Close every quote.")
-        number += len(taken)
-        taken.clear()
+                raise InputError(f"{path}, line {number}: {error}. Close every quote.")
+            else:
+                number += len(taken) - 1
         if len(row) > 1 or (row and not width):
             width = len(row)
         yield row
@@ -96,6 +89,6 @@ def _has_lone_quotes(lines: Sequence[str], separator: str, width: int, row: list
         return is_sure or len(filled) > 1
     if width == 1:
         return first and last and len(filled) == 2
-    # A quoted text of several lines may have a comma in each by chance. Prose has a space after it.
-    is_prose = any(re.search(rf"{re.escape(separator)}(?:\s|$)", cell) for cell in row if "\n" in cell)
-    return separator == "\t" or (first and last) or (is_sure and not is_prose)
+    # A quoted text may have a separator in each line: a comma before a space, or a tab that indents.
+    within_text = r"\n\t" if separator == "\t" else rf"{re.escape(separator)}(?:\s|$)"
+    return (first and last) or (is_sure and not any(re.search(within_text, x) for x in row if "\n" in x))

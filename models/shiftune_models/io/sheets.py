@@ -1,42 +1,37 @@
 """The one reader of tables: delimited text, Excel, Parquet and JSON Lines. Cells stay as they were typed."""
 
 import difflib
-import json
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-from pyarrow import compute
 
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.csv_output import is_predictions, restored
-from shiftune_models.io.grids import PAGE_ROWS, open_text, text_grids
+from shiftune_models.io.frames import PARQUET, json_frames, parquet_frames, parquet_parts
+from shiftune_models.io.grids import text_grids
 from shiftune_models.io.layout import FILE_NAME, find_header, footnote_rows, has_units_row, is_header
-from shiftune_models.io.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, bounded_lines, too_long, too_wide
+from shiftune_models.io.limits import MAX_COLUMNS, too_wide
 from shiftune_models.io.numbers import decimal_mark
 from shiftune_models.io.spellings import NUMBER, bare, differ_as_symbols, differ_in_prefix, plain
-from shiftune_models.io.totals import Page, total_rows
+from shiftune_models.io.totals import Totals
 from shiftune_models.io.workbooks import workbook_grid
 
 logger = logging.getLogger(__name__)
 
-_EXCEL, _PARQUET, _PACKED = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".gz", ".bz2", ".zst")
+_EXCEL, _PACKED = (".xlsx", ".xlsm"), (".gz", ".bz2", ".zst")
 _GLANCED_CELLS = 3000
 _CSV, _JSON_LINES, PLAIN_TEXT = (
     tuple(text + packed for text in own for packed in ("", *_PACKED))
-    for own in ((".csv", ".tsv", ".tab", ".dat", ".data"), (".jsonl", ".ndjson"), (".txt",))
+    for own in ((".csv", ".tsv", ".tab", ".dat", ".data", ".prn"), (".jsonl", ".ndjson"), (".txt",))
 )
-_LARGE_CHUNK = 2**27  # bytes of one column of a Parquet file
-_SUFFIXES = (*_EXCEL, *_PARQUET, *_CSV, *_JSON_LINES)
+_SUFFIXES = (*_EXCEL, *PARQUET, *_CSV, *_JSON_LINES)
 
 
 @dataclass(frozen=True)
@@ -46,13 +41,16 @@ class Sheet:
     positions: pd.Series | None = None  # by those: each one's place among the user's rows, from 0
     decimal: str | None = None  # the mark that its numbers show
     has_header: bool | None = True  # None if its first row, which gives the names, could be a sample
+    expected: tuple[str, ...] = ()  # the source's columns
 
     def find(self, name: str | None) -> str | None:
         """The column's name as this file spells it."""
         if name is None or name in self.cells:
             return name
+        taken = set(self.expected) if name in self.expected else ()  # where the source has both, t is not T
         for key in (plain, bare):
-            found = [own for own in self.cells if key(own) == key(name) and not differ_in_prefix(own, name)]
+            alike = (own for own in self.cells if key(own) == key(name) and own not in taken)
+            found = [own for own in alike if not differ_in_prefix(own, name)]
             if len(found) == 1:
                 return found[0]
         return None
@@ -93,34 +91,24 @@ _NOTHING = Known()
 
 
 def is_sheet(path: Path) -> bool:
-    return bool(_parquet_parts(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
+    return bool(parquet_parts(path)) if path.is_dir() else path.name.lower().endswith(_SUFFIXES)
 
 
 def read_pages(
     path: Path, sheet: str | None = None, names: Sequence[str] = (), known: Known = _NOTHING
 ) -> Iterator[Sheet]:
     """A file's rows, some thousands at a time. Given `names`, only those columns are read."""
-    dropped: list[int] = []
-
-    def earlier() -> Iterator[Page]:
-        for page in islice(_pages(path, sheet, names, known), number):
-            yield Page(page.cells.drop(dropped, errors="ignore"), page.decimal or ".")
-
-    count, previous = 0, None
+    totals = Totals((page.cells for page in _pages(path, sheet, names, known)), known.categories)
+    count, expected = 0, known.headers[0] if known.headers else ()
     try:
         pages = chain(_pages(path, sheet, names, known), [None])
-        for number, (page, following) in enumerate(pairwise(pages)):  # noqa: B007  # `earlier` reads it
+        for number, (page, following) in enumerate(pairwise(pages)):
             assert page is not None
-            own = Page(page.cells, page.decimal or ".")
-            totals = (
-                [] if names else total_rows(own, previous, None if following else earlier, known.categories)
-            )
-            cells = _without(path, page.cells, totals, "totals")
-            dropped += totals
+            rows = [] if names else totals.rows(number, page.cells, page.decimal or ".", following is None)
+            cells = _without(path, page.cells, rows, "totals")
             count += len(cells)
-            previous = own
             if len(cells):
-                yield replace(page, cells=cells)
+                yield replace(page, cells=cells, expected=expected)
     except InputError:
         raise
     except Exception as error:  # each format's library raises its own
@@ -131,10 +119,10 @@ def read_pages(
 
 def _pages(path: Path, sheet: str | None, names: Sequence[str], known: Known) -> Iterator[Sheet]:
     suffix = path.suffix.lower()
-    if path.is_dir() or suffix in _PARQUET:
-        pages = _frame_pages(path, _parquet_frames(path), known)
+    if path.is_dir() or suffix in PARQUET:
+        pages = _frame_pages(path, parquet_frames(path), known)
     elif path.name.lower().endswith(_JSON_LINES):
-        pages = _frame_pages(path, _json_frames(path), known)
+        pages = _frame_pages(path, json_frames(path), known)
     else:
         grids = iter([workbook_grid(path, sheet)]) if suffix in _EXCEL else text_grids(path, known.headers)
         pages = _under_header(path, grids, names, known)
@@ -163,80 +151,6 @@ def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
     _check_names(path, names)
     rows = pd.RangeIndex(start + 1, start + 1 + len(frame))
     return Sheet(path, frame.set_axis(names, axis=1).set_axis(rows), pd.Series(rows - 1, rows))
-
-
-def _parquet_parts(folder: Path) -> list[str]:
-    """In order, if it holds nothing else."""
-    parts = []
-    for file in folder.rglob("[!._]*"):
-        if file.is_file() and file.suffix.lower() not in _PARQUET:
-            return []
-        parts += [str(file)] * file.is_file()
-    return sorted(parts, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-
-
-def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
-    from pyarrow import dataset, parquet
-
-    if path.is_dir():  # its folders' names may be columns, as in site=north
-        parts = dataset.dataset(_parquet_parts(path), partitioning="hive", partition_base_dir=str(path))
-        for part in parts.files:
-            _check_chunks(Path(part), parquet.read_metadata(part))
-        for batch in parts.to_batches(batch_size=PAGE_ROWS, use_threads=False):
-            yield _to_frame(path, batch)
-        return
-    with parquet.ParquetFile(path) as file:
-        _check_chunks(path, file.metadata)
-        start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        for batch in file.iter_batches(PAGE_ROWS):
-            frame = _to_frame(path, batch)
-            for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
-                numbers = range(kept["start"], kept["stop"], kept["step"])[start : start + len(frame)]
-                frame.index = pd.Index(numbers, name=kept["name"])
-            yield frame
-            start += len(frame)
-
-
-def _check_chunks(path: Path, metadata: Any) -> None:
-    """Refuse a huge cell while it is still packed. Only the size of each column's chunks is stored."""
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if group.total_byte_size <= _LARGE_CHUNK:
-            continue
-        for chunk in map(group.column, range(group.num_columns)):
-            size = chunk.total_uncompressed_size
-            if chunk.physical_type != "BYTE_ARRAY" or size <= _LARGE_CHUNK:
-                continue
-            # Only a long run of one pattern packs so well. Snappy packs nothing over 22-fold.
-            is_run = size > chunk.total_compressed_size * (20 if chunk.compression == "SNAPPY" else 200)
-            if is_run or size > 4 * MAX_ROW_CHARACTERS * chunk.num_values:
-                raise too_long(f"{path}, column {chunk.path_in_schema!r}")
-
-
-def _to_frame(path: Path, batch: Any) -> pd.DataFrame:
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        is_text = column.type in (pa.string(), pa.large_string())
-        if is_text and (compute.max(compute.utf8_length(column)).as_py() or 0) > MAX_ROW_CHARACTERS:
-            raise too_long(f"{path}, column {name!r}")
-    return batch.to_pandas()
-
-
-def _json_frames(path: Path) -> Iterator[pd.DataFrame]:
-    """A key that a line lacks is an empty cell."""
-
-    def record(number: int, line: str) -> dict[str, Any]:
-        with suppress(ValueError):
-            if isinstance(found := json.loads(line, strict=False), dict):
-                return found
-        raise InputError(
-            f"{path}, line {number}: {line.strip()!r:.60} is not a JSON object. Give one a line."
-        )
-
-    with open_text(path) as stream:
-        records = (record(*pair) for pair in enumerate(bounded_lines(stream, path), 1) if pair[1].strip())
-        names: dict[str, None] = {}
-        while page := list(islice(records, PAGE_ROWS)):
-            names |= dict.fromkeys(chain.from_iterable(page))
-            yield pd.DataFrame(page, columns=list(names), dtype=object).infer_objects()
 
 
 def _frame_pages(path: Path, frames: Iterator[pd.DataFrame], known: Known) -> Iterator[Sheet]:
@@ -272,16 +186,22 @@ def _under_header(
     path: Path, grids: Iterator[pd.DataFrame], names: Sequence[str], known: Known
 ) -> Iterator[Sheet]:
     first = next(grids)
+    has_header: bool | None
     head = _text_of(first.head(200))
     top = find_header(head.fillna(""), names)
-    if top is None:
-        if names:
-            raise InputError(f"{path} has no header. Add the line `{','.join(names)}`.")
+    if top is None and names and len(head):  # it has just those columns, or lacks one of their names
+        header = head.iloc[0].dropna()
+        if len(header) != len(names) or is_header(header, head.iloc[1:][header.index].fillna("")):
+            raise InputError(f"{path} has no header with the names {listed(names)}. Add or correct it.")
+        top, header, has_header = 0, pd.Series(names), False
+    elif top is None:
         return
-    header, start, decimal = head.loc[top].dropna(), 0, None
-    has_header = True if names else _has_header(head.loc[top:], known)
-    if has_header is False:
-        top, header = _first_sample(head, top) - 1, _missing_header(path, head.loc[top:], known)
+    else:
+        header = head.loc[top].dropna()
+        has_header = True if names else _has_header(head.loc[top:], known)
+        if has_header is False:
+            top, header = _first_sample(head, top) - 1, _missing_header(path, head.loc[top:], known)
+    start, decimal = 0, None
     named = header[header.map(plain).isin(names) if names else header != ""]
     _check_names(path, list(named))
     for grid in chain([first.loc[top + 1 :]], grids):
@@ -300,10 +220,8 @@ def _under_header(
         counted = grid.index
         may_have_units = not start and not names and has_header is not False
         if may_have_units and has_units_row(cells, known.categories):  # they belong to the header
-            counted, cells = (
-                counted.drop(cells.index[0]),
-                _without(path, cells, [int(cells.index[0])], "units"),
-            )
+            counted = counted.drop(cells.index[0])
+            cells = _without(path, cells, [int(cells.index[0])], "units")
         decimal = decimal or _decimal_of(cells, grid.attrs.get("separator", ""), known)
         yield Sheet(path, cells, pd.Series(range(start, start + len(counted)), counted), decimal, has_header)
         start += len(counted)
@@ -339,12 +257,19 @@ def _first_sample(head: pd.DataFrame, top: int) -> int:
     return top
 
 
+def counts_rows(cells: pd.Series) -> bool:
+    return len(cells) > 2 and as_text(cells).tolist() == [*map(str, range(len(cells)))]
+
+
 def _missing_header(path: Path, rows: pd.DataFrame, known: Known) -> pd.Series:
     first = rows.iloc[0].dropna()
     is_used = (rows[first.index].fillna("") != "").any().to_numpy()
     start, end = is_used.argmax(), len(is_used) - is_used[::-1].argmax()
     # Empty columns at the sides are a sheet's margin or a closing separator, unless they are expected.
-    for left, right in ((0, len(first)), (0, len(first) - 1), (start, end)) if known.headers else ():
+    spans = [(0, len(first)), (0, len(first) - 1), (start, end)]
+    if known.headers and counts_rows(rows[first.index[0]]) and bare(known.headers[0][0]) not in known.names:
+        spans.insert(0, (1, len(first)))  # pandas has saved its index
+    for left, right in spans:
         names = next((names for names in known.headers if len(names) == right - left), None)
         if names and right >= end:
             return pd.Series(names, first.index[left:right]).reindex(first.index, fill_value="")

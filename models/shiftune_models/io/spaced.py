@@ -1,5 +1,6 @@
 """Tables whose cells are separated by spaces: single ones, runs of them, or columns that line up."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,11 @@ _MOST_TITLES, _FEWEST_LINES = 4, 3
 
 def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def _singly(line: str) -> list[str]:
+    """Return the cells between single spaces. pandas writes a gap as an empty one."""
+    return next(csv.reader([line], delimiter=" "), [])
 
 
 def _unquoted(cell: str) -> str:
@@ -49,7 +55,7 @@ class Spacing:
             return ["", *cells]
         if self.spans and (len(cells) != self.width or "  " in line):
             return self._by_position(line) or (cells if len(cells) == self.width else [text])
-        return cells
+        return _singly(line) if len(cells) < self.width == len(_singly(line)) else cells
 
     def _by_position(self, line: str) -> list[str]:
         columns: list[list[str]] = [[] for _ in self.spans]
@@ -106,13 +112,16 @@ def count_words(line: str) -> int:
 
 def _by_words(lines: Sequence[str]) -> Spacing | None:
     counts = [*map(count_words, lines)]
+    if min(counts) < max(counts) and {len(_singly(line)) for line in lines} == {max(counts)}:
+        return Spacing(max(counts))
     width, count = Counter(counts[1:] or counts).most_common(1)[0]
     if width < 2 or count < 0.9 * (len(lines) - 1):
         return None
     aligned = _by_spans(lines)
     if counts[0] == width:
-        is_padded = any("  " in line for line in lines)
-        return aligned if aligned and (aligned.width == width or is_padded) else Spacing(width)
+        # A name may have as many spaces in it as the cells beneath it, but only where columns are padded.
+        may_join = any("  " in line.strip() for line in lines) and not any(map(_is_number, lines[0].split()))
+        return aligned if aligned and (aligned.width == width or may_join) else Spacing(width)
     if not aligned and 1 < counts[0] == width - len(_WITHIN_STAMP.findall(lines[-1])):
         return Spacing(counts[0], has_stamps=True)
     names = [_CELL.findall(line)[0] for line in lines[1:]]

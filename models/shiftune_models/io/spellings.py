@@ -57,7 +57,8 @@ def _are_symbols(first: str, second: str) -> bool:
 
 def bare(name: str) -> str:
     """A column's name without what parts its words: Pump Id is pump_id. But s1.1 is not s11."""
-    return re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\w)|(?<=\d)[ _.-]+(?=[^\W\d_])", "", plain(name))
+    name = re.sub(r"^# ?(?=\w)", "", plain(name))  # NumPy writes its header as a comment
+    return re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\w)|(?<=\d)[ _.-]+(?=[^\W\d_])", "", name)
 
 
 def spelling(text: str) -> str:
@@ -110,7 +111,10 @@ def _is_slip(count: int, usual: int) -> bool:
 
 def _is_careless(groups: Mapping[str, list[str]], counts: Mapping[str, int]) -> bool:
     """Return whether the column shows that its case means nothing, as `North` beside `NORTH` does."""
-    return any(set(groups) - GAPS == initials for initials in _INITIALS) or any(
+    codes = sum(len(name) > 1 and set(texts) == {name, name.upper()} for name, texts in groups.items())
+    if codes > 1 or set(groups) - GAPS in _INITIALS:  # NY, ny, TX and tx
+        return True
+    return any(
         _differing_words(text, usual)
         and not differ_as_symbols(text, usual)
         and not _is_slip(counts[text], counts[usual])

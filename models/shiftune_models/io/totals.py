@@ -1,7 +1,7 @@
 """Rows that sum up other rows. Only their numbers show that, since `Total` may be a name."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -18,97 +18,87 @@ _FEWEST_ROWS, _LAST_ROWS, _GLANCE = 4, 5, 20
 _CHANCE_IF_NAMED, _CHANCE_IF_UNNAMED = 0.05, 1e-4
 
 
-@dataclass(frozen=True)
-class Page:
-    cells: pd.DataFrame
-    decimal: str
+class Totals:
+    """Finds them in a file's pages, which it is shown in order.
 
-    def numbers(self, names: list[str]) -> Array:
-        columns = (self.cells.get(name, pd.Series(np.nan, self.cells.index)) for name in names)
-        values = np.column_stack([parse_numbers(cells, self.decimal).values for cells in columns])
+    Most files have none, so pages are only added up, from `again`, once a row may be a total.
+    """
+
+    def __init__(self, again: Iterator[pd.DataFrame], categories: Collection[str]) -> None:
+        self._again = again
+        self._categories = categories
+        self._names: list[str] = []
+        self._read = self._added = 0  # pages
+        self._whole = self._section = np.zeros((3, 1))
+
+    def rows(self, number: int, cells: pd.DataFrame, decimal: str, is_last: bool) -> list[int]:
+        """Return the rows of a page whose numbers are the sums, means or counts of others."""
+        if len(cells) < _FEWEST_ROWS and not number:
+            return []
+        is_named = _are_named(cells, self._categories)
+        is_candidate = is_named.copy()
+        is_candidate[-1] |= is_last and _stands_out(cells, decimal)
+        if not is_candidate.any():
+            return []
+        if not self._names:
+            self._names = [name for name, own in cells.items() if is_measured(own) and not holds_lists(own)]
+        if not self._names:
+            return []
+        if number > self._added:
+            for skipped in islice(self._again, self._added - self._read, number - self._read):
+                self._add(self._numbers(skipped, decimal))
+            self._read = number
+        self._added = number + 1
+        values = self._numbers(cells, decimal)
+        spread = np.ma.filled(np.ma.masked_invalid(values[~is_candidate]).std(axis=0), 0.0)
+        tries = int(is_candidate.sum())
+        # Some reports put their total first.
+        is_first = is_named[0] and _sums_up(values[0], _tally(values[1:]), spread, True, tries)
+        found, start = [0] * bool(is_first), int(is_first)
+        for count, row in enumerate(np.flatnonzero(is_candidate)[start:]):
+            if count >= _GLANCE and not found and row < len(cells) - _LAST_ROWS:
+                continue  # `Average` is a category here
+            self._add(values[start:row])
+            tallies = self._section, self._whole
+            if any(_sums_up(values[row], tally, spread, is_named[row], tries) for tally in tallies):
+                found.append(row)
+            else:
+                self._add(values[row : row + 1])
+            self._section = np.zeros_like(self._whole)
+            start = row + 1
+        self._add(values[start:])
+        return cells.index[found].tolist()
+
+    def _numbers(self, cells: pd.DataFrame, decimal: str) -> Array:
+        columns = cells.reindex(columns=self._names).items()
+        values = np.column_stack([parse_numbers(own, decimal).values for _, own in columns])
         return np.where(np.isfinite(values), values, np.nan)
 
-
-def total_rows(
-    page: Page,
-    previous: Page | None,
-    earlier: Callable[[], Iterable[Page]] | None,
-    categories: Collection[str],
-) -> list[int]:
-    """Return the rows of a page whose numbers are the sums, means or counts of others.
-
-    `previous` is the page before, with its totals. For a file's last page, `earlier` reads the samples of all
-    pages before it again.
-    """
-    cells = page.cells
-    if len(cells) < _FEWEST_ROWS and previous is None:
-        return []
-    groups = _named_rows(cells, categories)
-    is_named = _any_of(groups, len(cells))
-    may_end = earlier is not None and not is_named[-1] and _stands_out(page, previous)
-    if not is_named.any() and not may_end:
-        return []
-    known = cells[~is_named] if previous is None else previous.cells
-    names = [name for name, own in known.items() if is_measured(own) and not holds_lists(own)]
-    if not names:
-        return []
-    values = page.numbers(names)
-    above = values[:0]
-    if previous is not None:
-        above = previous.numbers(names)
-        above[_any_of(_named_rows(previous.cells, categories), len(above))] = np.inf
-    spread = _spread(np.vstack([above, values[:-1][~is_named[:-1]]]))
-    found = _subtotals(np.vstack([above, values]), len(above), groups, spread)
-    if earlier is None:
-        return cells.index[found].tolist()
-    candidates = np.zeros(len(cells), bool)
-    candidates[-_LAST_ROWS:] = is_named[-_LAST_ROWS:]
-    candidates[0] |= is_named[0] and previous is None  # some reports put their total first
-    candidates[-1] |= may_end
-    if (candidates & ~found).any():
-        samples = values[~found & ~candidates]
-        before = sum(_tally(other.numbers(names)) for other in earlier())
-        for row in np.flatnonzero(candidates & ~found):
-            # The other candidates may be samples that only have such a name.
-            others = values[candidates & ~found & (np.arange(len(cells)) < row)]
-            tallies = before + _tally(samples), before + _tally(samples) + _tally(others)
-            found[row] = any(_sums_up(values[row], tally, spread, is_named[row]) for tally in tallies)
-    return cells.index[found].tolist()
+    def _add(self, values: Array) -> None:
+        self._whole = self._whole + _tally(values)
+        self._section = self._section + _tally(values)
 
 
-def _named_rows(cells: pd.DataFrame, categories: Collection[str]) -> list[Array]:
-    """Return, for each column that has a word for a total in some rows, which rows those are."""
+def _are_named(cells: pd.DataFrame, categories: Collection[str]) -> Array:
+    """Return which rows have a word for a total, in a column where it is no usual value."""
     texts = [as_text(x) for _, x in cells.items() if x.dtype.kind == "O" and not holds_lists(x)]
     every = pd.concat([pd.Series(dtype="string"), *texts], ignore_index=True)  # for one search
     has_word = every.str.fullmatch(_WORD, case=False).to_numpy(bool).reshape(len(texts), len(cells))
-    return [
-        own
-        for text, own in zip(texts, has_word, strict=True)
-        if 0 < 2 * own.sum() <= max(len(own), 2 * _LAST_ROWS)
+    is_telling = [
+        0 < 2 * own.sum() <= max(len(own), 2 * _LAST_ROWS)
         and not any(plain(word) in categories for word in text[own].unique())
+        for text, own in zip(texts, has_word, strict=True)
     ]
+    return np.asarray(has_word[np.array(is_telling, bool)].any(axis=0))
 
 
-def _any_of(groups: list[Array], count: int) -> Array:
-    return np.asarray(np.any([np.zeros(count, bool), *groups], axis=0))
-
-
-def _stands_out(page: Page, previous: Page | None) -> bool:
-    """Return whether the last row is worth checking. That reads a file of several pages once more."""
-    if previous is None:
-        return True
-    usual, last = (
-        np.nan_to_num(
-            np.abs(parse_numbers(pd.Series(x.to_numpy(object).ravel()).map(str), page.decimal).values)
-        )
-        for x in (previous.cells.tail(_GLANCE), page.cells.tail(1).reindex(columns=previous.cells.columns))
-    )
-    largest = usual.reshape(-1, len(last)).max(axis=0)
-    return bool(((last > 100 * largest) & (largest > 0)).sum() > 1)
-
-
-def _spread(values: Array) -> Array:
-    return np.ma.filled(np.ma.masked_invalid(values).std(axis=0), 0.0)
+def _stands_out(cells: pd.DataFrame, decimal: str) -> bool:
+    """Return whether most of the last row's numbers exceed those above them, as sums do."""
+    tail = cells.iloc[-_GLANCE:, :: 1 + cells.shape[1] // _GLANCE].to_numpy(object)
+    texts = pd.Series([str(cell) for cell in tail.ravel()])
+    sizes = np.nan_to_num(np.abs(parse_numbers(texts, decimal).values)).reshape(tail.shape)
+    is_largest = sizes[-1] > sizes[:-1].max(axis=0, initial=0)
+    return bool(is_largest.any() and 2 * is_largest.sum() >= np.count_nonzero(sizes[-1]))
 
 
 def _tally(values: Array) -> Array:
@@ -117,27 +107,8 @@ def _tally(values: Array) -> Array:
     return np.array([terms.sum(axis=0), (~np.isnan(values)).sum(axis=0), (terms != 0).sum(axis=0)])
 
 
-def _subtotals(values: Array, start: int, groups: list[Array], spread: Array) -> Array:
-    """Return which rows from `start` on sum up those since the one before. Earlier ones are infinite."""
-    found = np.zeros(len(values) - start, bool)
-    ends = np.asarray(np.isinf(values).any(axis=1))
-    ends[start:] = _any_of(groups, len(found))
-    bounds = np.r_[-1, np.flatnonzero(ends)]
-    for is_named in groups:
-        rows = np.flatnonzero(is_named)
-        passed = []
-        for count, row in enumerate(rows, 1):
-            first = bounds[np.searchsorted(bounds, start + row) - 1] + 1
-            if _sums_up(values[start + row], _tally(values[first : start + row]), spread, is_named=True):
-                passed.append(row)
-            if count == _GLANCE and 2 * len(passed) < count:
-                break
-        # Among the many rows of a category called `Average`, a few match by chance.
-        found[passed] = 2 * len(passed) >= len(rows) - (len(rows) > 2)
-    return found
-
-
-def _sums_up(row: Array, tally: Array, spread: Array, is_named: bool) -> bool:
+def _sums_up(row: Array, tally: Array, spread: Array, is_named: bool, tries: int) -> bool:
+    """Return whether it matches more closely than any of `tries` samples would by chance."""
     is_given = ~np.isnan(row) & (row != 0) & (tally[1] > 0)
     row, spread, (sums, counts, terms) = row[is_given], spread[is_given], tally[:, is_given]
     means = sums / counts
@@ -155,6 +126,5 @@ def _sums_up(row: Array, tally: Array, spread: Array, is_named: bool) -> bool:
     best = np.min(
         [chances(sums, counts > 0), chances(means, counts > 1), chances(counts, counts > 2)], axis=0
     )
-    chance = np.minimum(best, 1).prod()
-    is_mostly = 2 * np.isfinite(best).sum() > len(row)
-    return bool(chance < (_CHANCE_IF_NAMED if is_mostly else _CHANCE_IF_NAMED**2 / max(len(row), 1)))
+    most = _CHANCE_IF_NAMED if np.isfinite(best).all() else _CHANCE_IF_NAMED**2 / len(row)
+    return bool(np.minimum(best, 1).prod() * tries < most)

@@ -10,6 +10,7 @@ import pandas as pd
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.decoding import CorruptImage, decode
 from shiftune_models.io.cells import as_text
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.unbuilt import DETECTION, MULTI_LABEL, SEGMENTATION
 
@@ -38,16 +39,24 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
 
 
-def _has_word(name: str, words: re.Pattern[str]) -> bool:
-    return any(map(words.fullmatch, _words(name)))
+def _names_a_mask(name: str) -> bool:
+    return any(map(_MASK.fullmatch, _words(name)))
+
+
+def _annotated(path: Path, example: str, are_masks: bool) -> InputError:
+    what, task = ("masks", SEGMENTATION) if are_masks else ("boxes", DETECTION)
+    return InputError(f"{path} holds images and their {what}, as in {example}. {task}")
 
 
 def refuse_masks(root: Path, names: Sequence[str]) -> None:
     """Refuse images of which some are the others' masks. A name is not enough: `mask` may be a class."""
     folders = {name: name.rpartition("/")[0] for name in names}
     own_words = {name: re.sub(r"\d+", "", name.rpartition(".")[0]) for name in names}
-    is_mask = {words: _has_word(words, _MASK) for words in set(own_words.values())}
-    is_image = {folder: _has_word(folder, _IMAGE) for folder in set(folders.values())}
+    is_mask = {own: _names_a_mask(own) for own in set(own_words.values())}
+    # A word that every folder has, as in images/cat and images/mask, sets none of them apart.
+    words = {folder: set(_words(folder)) for folder in set(folders.values())}
+    shared = set.intersection(*words.values()) if words else set()
+    is_image = {folder: any(map(_IMAGE.fullmatch, own - shared)) for folder, own in words.items()}
     masks = [name for name in names if is_mask[own_words[name]]]
     are_named = 0 < len(masks) < len(names)
     if not are_named:
@@ -61,7 +70,7 @@ def refuse_masks(root: Path, names: Sequence[str]) -> None:
     are_paired = 2 * sum(_pairing_key(name) in keys for name in masks) > max(len(masks), len(keys) / 2)
     signs = are_named + are_placed + are_paired
     if signs == 3 or (signs == 2 and _are_flat(root, masks) and not _are_flat(root, images)):
-        raise InputError(f"{root} holds images and their masks, such as {masks[0]}. {SEGMENTATION}")
+        raise _annotated(root, masks[0], are_masks=True)
 
 
 def _pairing_key(name: str) -> tuple[str, ...]:
@@ -88,20 +97,13 @@ def _are_flat(root: Path, names: Sequence[str]) -> bool:
 
 def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[str]) -> None:
     """Refuse labelled images that have files of boxes or masks, and no class folders."""
-    parts = {part for name in images for part in name.split("/")[:-1]}
-    is_plain = {
-        part: all(_IMAGE.fullmatch(x) or _PLAIN_FOLDER.fullmatch(x) for x in _words(part)) for part in parts
-    }
-    has_folder_of_images = all(
-        _has_word(name.rpartition("/")[0], _IMAGE) for name in images[:: 1 + len(images) // 100]
-    )
-    last = {name.split("/")[-2] for name in images if "/" in name}
-    classes = [part for part in last if not (is_plain[part] and _words(part))]
-    if len(classes) > 1 and not (has_folder_of_images and all(_has_word(x, _IMAGE) for x in classes)):
+    folders = map(_words, {name.split("/")[-2] for name in images if "/" in name})
+    plain = [own and all(_IMAGE.fullmatch(x) or _PLAIN_FOLDER.fullmatch(x) for x in own) for own in folders]
+    if sum(not is_plain for is_plain in plain) > 1:
         return
-    arrays = [name for name in others if name.lower().endswith(_ARRAYS) and _has_word(name, _MASK)]
+    arrays = [name for name in others if name.lower().endswith(_ARRAYS) and _names_a_mask(name)]
     if arrays:
-        raise InputError(f"{root} holds images and their masks, such as {arrays[0]}. {SEGMENTATION}")
+        raise _annotated(root, arrays[0], are_masks=True)
     for suffix in _NOTES:
         notes = [name for name in others if name.lower().endswith(suffix)]
         for name in notes[:: 1 + len(notes) // (10 * _GLANCE)]:
@@ -109,39 +111,28 @@ def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[
                 start = stream.read(_PEEK)
             if _BOX_FILE.search(start):
                 has_outlines = re.search(r'"segmentation" *: *(?:\{|\[\s*\[)|^\d+(?: +[\d.e-]+){6,}', start)
-                what = (
-                    f"outlines, in {name}. {SEGMENTATION}"
-                    if has_outlines
-                    else f"boxes, in {name}. {DETECTION}"
-                )
-                raise InputError(f"{root} holds images and their {what}")
+                raise _annotated(root, name, are_masks=bool(has_outlines))
 
 
 def refuse_annotation_columns(
-    sheet: Sheet, paths: pd.Series, label: str | None, others: Sequence[str], image_suffixes: tuple[str, ...]
+    sheet: Sheet, paths: pd.Series, label: str | None, others: Sequence[str]
 ) -> None:
     """Refuse a list of images whose labels are masks or boxes. Beside a label, those go unused."""
-    is_repeated = bool(paths.duplicated().any())
     for name in [label] if label else others:
         cells = as_text(sheet.cells[name].head(100)).str.lower()
         cells = cells[cells != ""]
-        if cells.str.endswith((*image_suffixes, *_ARRAYS)).sum() * 2 > len(cells):
-            raise InputError(f"{sheet.path} lists images and their masks, in {name!r}. {SEGMENTATION}")
+        if cells.str.endswith((*IMAGE_SUFFIXES, *_ARRAYS)).sum() * 2 > len(cells):
+            raise _annotated(sheet.path, repr(name), are_masks=True)
         if (cells.str.endswith(_NOTES) | cells.map(lambda x: bool(re.match(BOX, x)))).sum() * 2 > len(cells):
-            what = (
-                f"masks, in {name!r}. {SEGMENTATION}"
-                if _MASK_COLUMN.fullmatch(name)
-                else f"boxes, in {name!r}. {DETECTION}"
-            )
-            raise InputError(f"{sheet.path} lists images and their {what}")
-    if label and not is_repeated:
+            raise _annotated(sheet.path, repr(name), are_masks=bool(_MASK_COLUMN.fullmatch(name)))
+    if label and paths.is_unique:
         return
     masks = [name for name in others if _MASK_COLUMN.fullmatch(name)]
     if masks:
-        raise InputError(f"{sheet.path} lists images and their masks, in {masks[0]!r}. {SEGMENTATION}")
+        raise _annotated(sheet.path, listed(masks), are_masks=True)
     boxes = [name for name in others if _BOX_COLUMN.fullmatch(name)]
     if len(boxes) > 1 or any("box" in name.lower() for name in boxes):
-        raise InputError(f"{sheet.path} lists images and their boxes, in {listed(boxes)}. {DETECTION}")
+        raise _annotated(sheet.path, listed(boxes), are_masks=False)
     flags = [name for name in others if set(as_text(sheet.cells[name])) == {"0", "1"}]
     if not label and len(flags) > 1 and ((sheet.cells[flags].apply(as_text) == "1").sum(axis=1) > 1).any():
         raise InputError(

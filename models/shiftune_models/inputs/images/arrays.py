@@ -19,7 +19,12 @@ class ImageArray(ArraySamples, ImageSamples):
     def __init__(self, file: ArrayFile) -> None:
         super().__init__(file, _channels_first(file.x, file.path))
         if file.x.dtype.kind == "f":
-            file.floats(file.x)  # refuses NaN
+            finite = np.isfinite(file.x.astype(np.float32, copy=False))
+            rows = np.flatnonzero(~finite.reshape(len(finite), -1).all(axis=1))
+            if len(rows):
+                raise InputError(
+                    f"`x` in {file.path} has a gap (NaN) or infinity in row {rows[0]}. Fill in or remove it."
+                )
 
     def deep_images(self) -> Iterator[Array]:
         return iter(() if self._x.dtype == np.uint8 else self._x)

@@ -17,13 +17,10 @@ from shiftune_models.inputs.images.annotations import refuse_annotation_files, r
 from shiftune_models.inputs.images.decoding import CorruptImage, Header, decode, read_header
 from shiftune_models.inputs.images.pixels import as_floats, resized
 from shiftune_models.inputs.images.ranges import ImageSamples, scaled
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
-    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
-)
 _CHUNK, _TWELVE_BITS = 64, 4096
 
 

@@ -12,27 +12,16 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.annotations import BOX, refuse_annotation_columns
-from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFiles
+from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.grids import open_text
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES, LIST_LINE, is_image_list
 from shiftune_models.io.limits import bounded_lines
 from shiftune_models.io.sheets import Sheet, is_sheet, read_pages, read_sheet
 from shiftune_models.io.unbuilt import MULTI_LABEL
 
-_GLANCE, _LONGEST_LINE = 100, 5000
+_GLANCE = 100
 LIST_SUFFIXES = (".txt", ".lst", ".list")
-_LINE = re.compile(
-    rf'"?(.*?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:[\s,;|]+(.*))?', re.IGNORECASE
-)
-
-
-def is_image_list(path: Path) -> bool:
-    """Return whether the first line that is no comment starts with the path of an image."""
-    with open_text(path) as stream:
-        lines = (line.strip() for line in bounded_lines(stream, path))
-        return bool(
-            _LINE.fullmatch(next((x for x in lines if x and not x.startswith("#")), "")[:_LONGEST_LINE])
-        )
 
 
 def read_list(path: Path) -> Sheet:
@@ -43,7 +32,7 @@ def read_list(path: Path) -> Sheet:
         raise InputError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from None
     rows = {}
     for number, line in enumerate(map(str.strip, lines), 1):
-        if found := _LINE.fullmatch(line):
+        if found := LIST_LINE.fullmatch(line):
             label = found[2] or ""
             is_several = re.fullmatch(r"\d[\d\s,]*\d", label) and not re.match(BOX, label)
             rows[number] = found[1], re.sub(r"[\s,]+", ";", label) if is_several else label
@@ -113,7 +102,7 @@ class ImageManifest(Rows, ImageFiles):
         self.ids = self._own_ids() or self._paths.tolist()
 
     def labels(self) -> list[str]:
-        refuse_annotation_columns(self.sheet, self._paths, self._label, self._others, IMAGE_SUFFIXES)
+        refuse_annotation_columns(self.sheet, self._paths, self._label, self._others)
         labels = super().labels()
         pairs = pd.DataFrame({"path": self._paths, "label": labels})
         is_twice = pairs["path"].duplicated() & ~pairs.duplicated()

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 10_000
 _MOST_WORDS = 30
-_NUMERIC = r"[-+]?[\d.,:e]+|[\d.,]+ ?[-/] ?[\d.,]+"  # a number, a range or a ratio
+_NUMERIC = r"[-+]?[\d.:e]+(?:,\d+)?|[\d.,]+ ?[-/] ?[\d.,]+"  # a number, a range or a ratio
 # Two of these name what lies between them, as `north east` and `low-medium` do.
 _PLACES = frozenset(
     (
@@ -118,7 +118,7 @@ def _parts(words: tuple[str, ...], known: set[tuple[str, ...]]) -> list[tuple[st
 
 def _tag_lists(classes: Sequence[str]) -> list[str]:
     """Return names such as `a;b`, where tags recur in several lists, even if not all of them occur alone."""
-    tags = {name: [x.strip() for x in re.split(r"[;|+&]|,(?!\d)", name) if x.strip()] for name in classes}
+    tags = {name: [x.strip() for x in re.split(r"[;|+]|,(?!\d)", name) if x.strip()] for name in classes}
     uses = Counter(tag for own in tags.values() for tag in set(own))
     lists = {
         name: own for name, own in tags.items() if len(set(own)) > 1 and min(map(uses.__getitem__, own)) > 1

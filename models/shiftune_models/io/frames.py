@@ -1,0 +1,94 @@
+"""Parquet and JSON Lines files, which name their own columns, a page at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+
+from shiftune_models.errors import InputError
+from shiftune_models.io.grids import PAGE_ROWS, open_text
+from shiftune_models.io.limits import MAX_ROW_CHARACTERS, bounded_lines, too_long
+
+PARQUET = (".parquet", ".pq")
+_LARGE_CHUNK = 2**27  # bytes of one column of a Parquet file
+
+
+def parquet_parts(folder: Path) -> list[str]:
+    """In order, if it holds nothing else."""
+    parts = []
+    for file in folder.rglob("[!._]*"):
+        if file.is_file() and file.suffix.lower() not in PARQUET:
+            return []
+        parts += [str(file)] * file.is_file()
+    return sorted(parts, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
+    from pyarrow import dataset, parquet
+
+    if path.is_dir():  # its folders' names may be columns, as in site=north
+        parts = dataset.dataset(parquet_parts(path), partitioning="hive", partition_base_dir=str(path))
+        for part in parts.files:
+            _check_chunks(Path(part), parquet.read_metadata(part))
+        for batch in parts.to_batches(batch_size=PAGE_ROWS, use_threads=False):
+            yield _to_frame(path, batch)
+        return
+    with parquet.ParquetFile(path) as file:
+        _check_chunks(path, file.metadata)
+        start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        for batch in file.iter_batches(PAGE_ROWS):
+            frame = _to_frame(path, batch)
+            for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
+                numbers = range(kept["start"], kept["stop"], kept["step"])[start : start + len(frame)]
+                frame.index = pd.Index(numbers, name=kept["name"])
+            yield frame
+            start += len(frame)
+
+
+def _check_chunks(path: Path, metadata: Any) -> None:
+    """Refuse a huge cell while it is still packed. Only the size of each column's chunks is stored."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size <= _LARGE_CHUNK:
+            continue
+        for chunk in map(group.column, range(group.num_columns)):
+            size = chunk.total_uncompressed_size
+            if chunk.physical_type != "BYTE_ARRAY" or size <= _LARGE_CHUNK:
+                continue
+            # Only a long run of one pattern packs so well. Snappy packs nothing over 22-fold.
+            is_run = size > chunk.total_compressed_size * (20 if chunk.compression == "SNAPPY" else 200)
+            if is_run or size > 4 * MAX_ROW_CHARACTERS * chunk.num_values:
+                raise too_long(f"{path}, column {chunk.path_in_schema!r}")
+
+
+def _to_frame(path: Path, batch: Any) -> pd.DataFrame:
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        is_text = column.type in (pa.string(), pa.large_string())
+        if is_text and (compute.max(compute.utf8_length(column)).as_py() or 0) > MAX_ROW_CHARACTERS:
+            raise too_long(f"{path}, column {name!r}")
+    return batch.to_pandas()
+
+
+def json_frames(path: Path) -> Iterator[pd.DataFrame]:
+    """A key that a line lacks is an empty cell."""
+
+    def record(number: int, line: str) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(found := json.loads(line, strict=False), dict):
+                return found
+        raise InputError(
+            f"{path}, line {number}: {line.strip()!r:.60} is not a JSON object. Give one a line."
+        )
+
+    with open_text(path) as stream:
+        records = (record(*pair) for pair in enumerate(bounded_lines(stream, path), 1) if pair[1].strip())
+        names: dict[str, None] = {}
+        while page := list(islice(records, PAGE_ROWS)):
+            names |= dict.fromkeys(chain.from_iterable(page))
+            yield pd.DataFrame(page, columns=list(names), dtype=object).infer_objects()
