@@ -32,7 +32,7 @@ from shiftune_models.inference.model_folder import (
 )
 from shiftune_models.inference.models import MODELS
 from shiftune_models.inputs import kind_of
-from shiftune_models.inputs.memory import save_data
+from shiftune_models.inputs.memory import write_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
@@ -222,8 +222,9 @@ def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
         yield data
         return
     with tempfile.TemporaryDirectory() as scratch:
-        place = save_data(data, role, Path(scratch), config)
+        place = write_data(data, role, Path(scratch), config)
         try:
             yield place
         except InputError as error:
-            raise type(error)(str(error).replace(str(place), f"the {role} data")) from None
+            error.args = (str(error).replace(str(place), f"the {role} data"),)
+            raise
