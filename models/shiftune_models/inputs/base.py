@@ -119,6 +119,10 @@ class InputKind(ABC):
         """Data in memory, from whichever form JSON, CSV or Python gave a served model."""
         return pd.DataFrame(given).to_numpy() if isinstance(given, dict | pd.DataFrame) else given
 
+    def covering_rows(self, table: Any, config: Config) -> tuple[Samples, Array] | None:
+        """If a sample spans several rows, return samples that cover them all, and the one for each row."""
+        return None
+
     def example_request(self, config: Config) -> Any:
         """One made-up sample, from nothing but what the model itself holds."""
         return np.zeros((1, *config.model.input_shape), np.float32)

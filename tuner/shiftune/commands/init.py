@@ -15,6 +15,7 @@ from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.groups import group_count, groups_rows
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
@@ -22,7 +23,6 @@ from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
-from shiftune_models.inputs.tables.groups import group_count, groups_rows
 from shiftune_models.io.documents import parse_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri

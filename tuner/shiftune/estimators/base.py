@@ -4,7 +4,6 @@ import copy
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,13 +22,12 @@ from shiftune.specs.spec import DecisionSpec, load_spec
 from shiftune.specs.values import as_list
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import MAX_SEED, DataConfig
+from shiftune_models.data.counters import unnamed_counters
 from shiftune_models.data.unlabelled import coded_labels, gap_labels
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import write_model
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs.series.windows import RowWindows
-from shiftune_models.inputs.tables.counters import unnamed_counters
-from shiftune_models.io.sheets import frame_sheet
+from shiftune_models.inputs import kind_of
 from shiftune_models.io.spellings import bare, name_finder, usual_spellings
 from shiftune_models.io.unbuilt import refuse_unbuilt_labels
 from shiftune_models.tasks.base import TypedLabels
@@ -87,16 +85,6 @@ def _with_index(table: pd.DataFrame) -> pd.DataFrame:
         table = table.rename_axis(_free_name("time", table))
     named = [name for name in table.index.names if name and name not in table.columns]
     return table.reset_index(named).reset_index(drop=True)
-
-
-def _outputs_by_row(model: Predictor, table: pd.DataFrame) -> Array:
-    """Each row of a long table gets its window's answer. A value is that of the window that ends on it."""
-    data = model.config.data
-    data = replace(data, stride=1) if data.task == "regression" else data
-    windows = RowWindows(frame_sheet(table, Path("X")), data)
-    windows.say_repairs(model.config.model)
-    found = np.concatenate([chunk.probabilities for chunk in model.run([windows])])
-    return found[windows.window_of_each_row()]
 
 
 class _ShiftEstimator(PipelineStep):
@@ -241,8 +229,10 @@ class _ShiftEstimator(PipelineStep):
         check_is_fitted(self, "model_")
         samples = self._samples(X)
         with _as_value_errors():
-            if self.model_.config.data.window:
-                return _outputs_by_row(self.model_, samples)
+            covering = kind_of(self.model_.config.model).covering_rows(samples, self.model_.config)
+            if covering:
+                windows, of_each_row = covering
+                return np.concatenate([x.probabilities for x in self.model_.run([windows])])[of_each_row]
             chunks = list(self.model_.read(samples))
         if missing := sorted({*range(len(samples))} - {row for chunk in chunks for row in chunk.positions}):
             raise ValueError(

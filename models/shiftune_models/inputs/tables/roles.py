@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.configuration.config import DataConfig
-from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.base import SpecKeys, with_keys
-from shiftune_models.inputs.tables.counters import (
+from shiftune_models.data.counters import (
     ID_NAME,
     counts_rows,
     is_named_like_a_counter,
     is_named_like_a_quantity,
 )
+from shiftune_models.data.groups import group_count, groups_rows, is_new_in
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.base import SpecKeys, with_keys
 from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, holds_numbers, is_mostly_distinct
-from shiftune_models.inputs.tables.groups import group_count, groups_rows, is_new_in
 from shiftune_models.inputs.tables.weights import holds_weights, is_named_like_sample_weights
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers

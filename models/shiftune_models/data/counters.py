@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.inputs.tables.groups import is_named_like_a_group
+from shiftune_models.data.groups import is_named_like_a_group
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.numbers import is_known_unit, parse_numbers
 from shiftune_models.io.times import holds_dates, words_of
