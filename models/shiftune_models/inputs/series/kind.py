@@ -27,7 +27,7 @@ from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.series.kernels import RandomKernels
 from shiftune_models.inputs.series.networks import SeriesRecipe, conv1d
 from shiftune_models.inputs.series.roles import guess_order, guess_rate, without_words
-from shiftune_models.inputs.series.windows import TableWindows
+from shiftune_models.inputs.series.windows import RowWindows, TableWindows
 from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
 from shiftune_models.inputs.tables.roles import guess_label
 from shiftune_models.inputs.vectors.columns import (
@@ -184,6 +184,15 @@ class Series(InputKind):
         scaler = StandardScaler().fit(theirs := kernels.extract(target))
         scaler.scale_ += 1e-3
         return normalize(scaler.transform(kernels.extract(source))), normalize(scaler.transform(theirs))
+
+    def covering_rows(self, table: Any, config: Config) -> tuple[Samples, Array] | None:
+        """A row gets its window's class, or the value of the window that ends on it."""
+        if not config.data.window:
+            return None
+        data = replace(config.data, stride=1) if config.data.task == "regression" else config.data
+        windows = RowWindows(frame_sheet(table, Path("X")), data)
+        windows.say_repairs(config.model)
+        return windows, windows.window_of_each_row()
 
     def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
         """Each channel's level, spread and roughness, and for a model that fills gaps, their share."""
