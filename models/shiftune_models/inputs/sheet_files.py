@@ -92,9 +92,7 @@ def _starts_with_ids(source: Sheet) -> bool:
 
 def _with_header(source: object, target: object, data: DataConfig) -> DataConfig:
     """Return `data` with the source's columns in order, and with its label if only its place shows that."""
-    if not isinstance(source, Sheet):
-        return data
-    if source.has_header is False and data.header:
+    if not isinstance(source, Sheet) or (source.has_header is False and data.header):
         return data
     names = list(source.cells)
     target = target if isinstance(target, Sheet) else None
@@ -156,7 +154,7 @@ def _lacking_column(source: Sheet, target: Sheet) -> str:
 
 def _difference(first: pd.Series, second: pd.Series) -> float:
     """Return how unlike two columns are. Their kinds count most, since their values may have shifted."""
-    pair: Sequence[pd.Series] = [as_text(cells[~is_gap(cells)]) for cells in (first, second)]
+    pair = [as_text(cells[~is_gap(cells)]) for cells in (first, second)]
     if pair[0].empty or pair[1].empty:
         return float(pair[0].empty != pair[1].empty)
     if is_measured(pair[0]) != is_measured(pair[1]):

@@ -55,8 +55,6 @@ def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
 def _check_chunks(path: Path, metadata: Any) -> None:
     """Refuse a huge cell while it is still packed. Only the size of each column's chunks is stored."""
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if group.total_byte_size <= _LARGE_CHUNK:
-            continue
         for chunk in map(group.column, range(group.num_columns)):
             size = chunk.total_uncompressed_size
             if chunk.physical_type != "BYTE_ARRAY" or size <= _LARGE_CHUNK:

@@ -153,9 +153,8 @@ def has_units_row(cells: pd.DataFrame, categories: Collection[str] = ()) -> bool
         return bool(others.empty and (marks == "-").any())
     for name, cell in others.items():
         column = as_text(cells[name].iloc[1:])
-        if plain(cell) in categories or _is_like_texts(cell, column[column != ""].head(_HEAD)) > 0:
-            return False
-        if (column == cell).any():
+        usual = column[column != ""].head(_HEAD)
+        if plain(cell) in categories or (column == cell).any() or _is_like_texts(cell, usual) > 0:
             return False
     if words.str.match(r"[<>≤≥~]").any():  # a reading beyond what the instrument can measure
         return False

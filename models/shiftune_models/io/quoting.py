@@ -20,18 +20,13 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
     csv.field_size_limit(2**31 - 1)
     again = deque[str]()  # lines that a lone quote has swallowed
 
-    def lines() -> Iterator[str]:
-        while again:
-            yield again.popleft()
-        for line in text:
-            yield line
-            while again:
-                yield again.popleft()
+    def next_line() -> str:
+        return again.popleft() if again else next(text, "")
 
     def row_lines(taken: list[str]) -> Iterator[str]:
         size = len(taken[0])
         yield taken[0]
-        for line in lines():
+        for line in iter(next_line, ""):
             taken.append(line)
             size += len(line)
             if size > MAX_ROW_CHARACTERS:
@@ -39,7 +34,7 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
             yield line
 
     number = 0
-    for line in lines():
+    for line in iter(next_line, ""):
         number += 1
         if '"' not in line:
             line = line.rstrip("\r\n")

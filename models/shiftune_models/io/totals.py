@@ -38,11 +38,9 @@ class Totals:
         is_named = _are_named(cells, self._categories)
         is_candidate = is_named.copy()
         is_candidate[-1] |= is_last and _stands_out(cells, decimal)
-        if not is_candidate.any():
-            return []
-        if not self._names:
+        if is_candidate.any() and not self._names:
             self._names = [name for name, own in cells.items() if is_measured(own) and not holds_lists(own)]
-        if not self._names:
+        if not is_candidate.any() or not self._names:
             return []
         if number > self._added:
             for skipped in islice(self._again, self._added - self._read, number - self._read):

@@ -34,7 +34,7 @@ from shiftune_models.inputs.images.backbones import (
 )
 from shiftune_models.inputs.images.convolutional import decoder, private_encoder
 from shiftune_models.inputs.images.edges import edges
-from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES, ImageFolder
+from shiftune_models.inputs.images.folders import ImageFolder
 from shiftune_models.inputs.images.harm import harm_test
 from shiftune_models.inputs.images.libraries import LIBRARIES, describe_backbone, fetch_backbone
 from shiftune_models.inputs.images.looks import looks
@@ -48,6 +48,7 @@ from shiftune_models.inputs.images.manifests import (
 from shiftune_models.inputs.images.names import name_vectors
 from shiftune_models.inputs.images.ranges import fit_ranges, limits
 from shiftune_models.io.array_files import ArrayFile
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import FINE_TUNING, Backbone
 from shiftune_models.nets.factory import build_own
