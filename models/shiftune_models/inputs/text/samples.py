@@ -19,12 +19,12 @@ from shiftune_models.data.ragged import ragged
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.class_folders import find_files, folder_labels
-from shiftune_models.inputs.images.folders import IMAGE_SUFFIXES
 from shiftune_models.inputs.tables.encoding import encode_rows
 from shiftune_models.inputs.tables.kind import TableRows
 from shiftune_models.inputs.text.choosing import prose_columns
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.grids import open_text
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 from shiftune_models.io.sheets import Sheet
 
 MAX_CHARACTERS, USUAL_COLUMN = 1_000_000, "text"
