@@ -100,6 +100,19 @@ def test_a_folder_is_not_a_model_by_its_files_names(name, tmp_path):
         shiftune.pull("pumps", tmp_path)
 
 
+def test_what_git_and_file_managers_leave_does_not_stop_a_model(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.safetensors")
+    shiftune.pull("pumps", tmp_path)
+    for name in (".DS_Store", "._model.json", "Thumbs.db"):
+        (tmp_path / name).touch()
+    shiftune.decide(tmp_path, costs={"=bad": 2})
+    assert shiftune.Predictor.load(tmp_path).config.decision.costs
+    assert (tmp_path / ".gitignore").read_text() == "*.safetensors"
+    (tmp_path / ".env").touch()
+    with pytest.raises(shiftune.InputError, match=r"such as \.env"):
+        shiftune.decide(tmp_path, costs={"=bad": 3})
+
+
 def test_a_damaged_model_can_be_pulled_again(project, tmp_path):
     folder = shutil.copytree(project / "model", tmp_path / "model")
     (folder / "model.json").write_bytes((folder / "model.json").read_bytes()[:50])
@@ -151,7 +164,7 @@ def test_each_months_adapted_model_replaces_the_last_and_says_so(project, tables
     first = adapt(project / "model", tables["test"], output=tmp_path / "candidate")
     second = adapt(project / "model", tables["source"], output=tmp_path / "candidate")
     assert shiftune.Predictor.load(tmp_path / "candidate").config.origin.search == second.search
-    assert f"The model from the search {first.search}@" in caplog.text
+    assert caplog.text.count(f"The model from the search {first.search}@") == 1
 
 
 @pytest.mark.parametrize(

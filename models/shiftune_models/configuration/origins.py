@@ -29,7 +29,7 @@ def check_same_search(
             f"{path} holds a {kind} from {_shown(earlier)}, and this one is from {_shown(new)}. Name another "
             "place, or delete that one."
         )
-    warn_once(f"The {kind} from {_shown(earlier)} in {path} gives way to one from {_shown(new)}.")
+    warn_once(f"The {kind} from {_shown(earlier)} in {path} gives way to the new one.")
 
 
 def _is_same(first: str | None, second: str | None) -> bool:

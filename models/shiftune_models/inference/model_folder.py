@@ -24,6 +24,8 @@ BACKBONE = "backbone.safetensors"  # only of a model that has an encoder
 PROFILE = "profile.safetensors"  # of the data that it was adapted to
 LEARNT = "learnt.safetensors"  # hashes of the samples that it was trained on
 _FILES = (DESCRIPTION, WEIGHTS, BACKBONE, PROFILE, LEARNT)
+_GIT_FILES = (".gitignore", ".gitkeep", ".gitattributes")  # they pass on to the next model
+_LITTER = r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini"  # what file managers leave behind
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,17 @@ def check_model_output(folder: Path) -> None:
     """A model may replace an earlier model, even a damaged one, and nothing else."""
     recover(folder)
     check_writable(folder)
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    is_model = (folder / DESCRIPTION).is_file() and all(
-        entry.name in _FILES and entry.is_file() for entry in folder.iterdir()
-    )
-    if not (is_model and re.match(rb'\{\s*"version": \d+,|$', (folder / DESCRIPTION).read_bytes())):
+    if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} exists and holds something other than a model. Name a new folder.")
+    description = folder / DESCRIPTION
+    is_model = description.is_file() and re.match(rb'\{\s*"version": ?\d+,|$', description.read_bytes())
+    known = (*_GIT_FILES, *_FILES) if is_model else _GIT_FILES
+    for entry in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not (entry.is_file() and (entry.name in known or re.fullmatch(_LITTER, entry.name))):
+            raise InputError(
+                f"{folder} exists and holds something other than a model, such as {entry.name}. Move that "
+                "away, or name a new folder."
+            )
 
 
 def check_rule_stays(folder: Path, rule: Decision | None) -> None:
@@ -137,4 +143,5 @@ def write_model(folder: Path, files: Mapping[str, bytes], follows: str | None = 
     with locked(folder):
         check_model_output(folder)
         check_search_stays(folder, _search_of(files[DESCRIPTION]), follows)
-        write_folder(folder, files)
+        kept = {name: (folder / name).read_bytes() for name in _GIT_FILES if (folder / name).is_file()}
+        write_folder(folder, {**kept, **files})

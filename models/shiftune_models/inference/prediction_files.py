@@ -54,7 +54,7 @@ def predict(
 
 
 def _holds_predictions(path: Path) -> bool:
-    """A table with the same columns may be the user's own, or corrected by hand. Its numbers show that."""
+    """A table with the same columns may be the user's own, or saved by a spreadsheet, as its numbers show."""
     if path.suffix.lower() == ".parquet":
         return _is_own_parquet(path)
     try:

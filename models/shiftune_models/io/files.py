@@ -72,7 +72,6 @@ def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
     with staged(path) as scratch:
         scratch.mkdir()
         for name, content in files.items():
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).write_bytes(content)
 
 
