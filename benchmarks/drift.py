@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 import shiftune
 from common import arguments, percent, print_table
 
-SPLITS, BATCHES, SIZES = 6, 4, (50, 200, 1000, 5000)
+SPLITS, BATCHES, SIZES = 12, 2, (50, 200, 1000, 5000)
 # The source, the target that the model is adapted to, and later data.
 LIVES = {
     "design": [
@@ -73,7 +73,7 @@ def wandering(random: np.random.Generator, rows: int, correlation: float) -> pd.
 
 def rows_in_time(correlation: float) -> dict[str, object]:
     found = {"false": list[bool](), "1": list[bool](), "3": list[bool]()}
-    for seed in range(4 * SPLITS):
+    for seed in range(2 * SPLITS):
         random = np.random.default_rng(seed)
         source = wandering(random, 500, 0).eval("label = a > 0")
         model = quick_model("classification", source, wandering(random, 3000, correlation))

@@ -71,7 +71,9 @@ def test_tune_keeps_one_trial_for_a_worker_however_many_it_runs(vectors, monkeyp
 
 
 def test_concurrent_trials_get_different_gpus(vectors, home):
-    spec = toys.spec_for(vectors, steps=1000, search={"trials": 4, "concurrency": None}, resources={})
+    # The search has to outlast the start of the second worker.
+    search = {"trials": 5, "concurrency": None, "stopping": {"enabled": False}}
+    spec = toys.spec_for(vectors, steps=5000, search=search, resources={})
     _, records = toys.searched(spec)
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
     runs = [client.get_run(record.run_id) for record in records]
