@@ -1,6 +1,5 @@
 """Windows in an array, and telling them from grey images."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from shiftune_models.data.missing_codes import say_codes
 from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.series.resampling import interpolated
+from shiftune_models.inputs.vectors.arrays import EncodedArray
 from shiftune_models.inputs.vectors.columns import array_gaps, encode_array
 from shiftune_models.io.array_files import ArrayFile
 
@@ -20,7 +20,7 @@ _SMALLEST_SIDE, _MOST_CHANNELS, _LONGER, _GLANCE = 8, 32, 4, 64
 _REVIEWED_VALUES = 5_000_000
 
 
-class SeriesArray(ArraySamples):
+class SeriesArray(EncodedArray):
     kind = "series"
 
     def __init__(self, file: ArrayFile) -> None:
@@ -33,12 +33,6 @@ class SeriesArray(ArraySamples):
     @property
     def windows(self) -> Array:
         return self._x
-
-    def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256(f"float32{self._x.shape}".encode())
-        for chunk in self.chunks(model):
-            digest.update(chunk.tobytes())
-        return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         check_shape(self.path, self.natural_shape(), model.input_shape)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from shiftune_models.data.gauges import Gauge, Gauges
 from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.base import Container, InputKind, SpecKeys, with_keys
+from shiftune_models.inputs.base import Container, SpecKeys, with_keys
 from shiftune_models.inputs.series.arrays import SeriesArray, holds_series
 from shiftune_models.inputs.series.augmentation import AUGMENTATIONS, MILDER
 from shiftune_models.inputs.series.kernels import RandomKernels
@@ -30,11 +30,9 @@ from shiftune_models.inputs.series.roles import guess_order, guess_rate, without
 from shiftune_models.inputs.series.windows import RowWindows, TableWindows
 from shiftune_models.inputs.tables.kind import guess_table_keys, required_columns, sheets_of
 from shiftune_models.inputs.tables.roles import guess_label
+from shiftune_models.inputs.vectors.arrays import ArrayKind
 from shiftune_models.inputs.vectors.columns import (
-    encode_array,
-    encode_array_onnx,
     fit_array_columns,
-    is_rescaled,
 )
 from shiftune_models.inputs.vectors.kind import Vectors
 from shiftune_models.io.array_files import ArrayFile
@@ -43,9 +41,6 @@ from shiftune_models.io.sheets import Sheet, frame_sheet
 from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.tasks.strata import balanced_mean, round_robin
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _PROBED_ROWS, _FEWEST_PROBED, _MOST_LOST = 600, 40, 0.1
 _PICTURE, _SHOWN_CHANNELS = (96, 64), 6
@@ -57,7 +52,7 @@ _RECIPE = {
 }
 
 
-class Series(InputKind):
+class Series(ArrayKind):
     name = "series"
     formats = "an array of N x channels x time, or a table with data.window"
     backbones: ClassVar[Mapping[str, Backbone]] = {
@@ -219,18 +214,8 @@ class Series(InputKind):
             )
         return np.asarray(picture).transpose(2, 0, 1)
 
-    def onnx_inputs(
-        self, exported: "ModelProto", model: ModelConfig, rows: int
-    ) -> tuple[dict[str, Array], Array]:
-        feed, made_up = super().onnx_inputs(exported, model, rows)
-        if not model.array_columns:
-            return feed, made_up
-        raw = encode_array_onnx(exported, model.array_columns, made_up)
-        return {self.name: raw}, encode_array(raw, model.array_columns)
-
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
-        wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}
-        return super().onnx_preprocessing(model) | {"channels": [x.name for x in model.columns]} | wide
+        return super().onnx_preprocessing(model) | {"channels": [x.name for x in model.columns]}
 
 
 def _nearest_thinning(model: ModelConfig, parts: list[Samples]) -> ModelConfig:

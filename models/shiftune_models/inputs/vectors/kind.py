@@ -1,10 +1,9 @@
 """How vectors are read, learnt from and shown."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from torch import nn
@@ -14,15 +13,14 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
-from shiftune_models.data.samples import ArraySamples, Opened, Samples, leading_role
+from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.base import Container, InputKind
+from shiftune_models.inputs.base import Container
+from shiftune_models.inputs.vectors.arrays import ArrayKind, EncodedArray
 from shiftune_models.inputs.vectors.columns import (
     array_gaps,
     encode_array,
-    encode_array_onnx,
     fit_array_columns,
-    is_rescaled,
 )
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (
@@ -34,16 +32,13 @@ from shiftune_models.nets.backbone import (
     dense,
 )
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
 _DECODER_WIDTH = 256
 _REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
 _FOR_COLUMNS = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 
 
-class VectorArray(ArraySamples):
+class VectorArray(EncodedArray):
     kind = "vectors"
 
     def __init__(self, file: ArrayFile) -> None:
@@ -52,12 +47,6 @@ class VectorArray(ArraySamples):
         gaps = np.isnan(file.x)
         is_empty = gaps.all(axis=1, keepdims=True) | (gaps.all(axis=0) & (len(gaps) >= _FEWEST_ROWS))
         self._refuse(~np.isinf(file.x) & ~is_empty, "a gap (NaN) or infinity")
-
-    def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256(f"float32{self._x.shape}".encode())
-        for chunk in self.chunks(model):
-            digest.update(chunk.tobytes())
-        return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         start = 0
@@ -88,7 +77,7 @@ def dense_encoder(values: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(values, width), nn.BatchNorm1d(width), nn.ReLU())
 
 
-class Vectors(InputKind):
+class Vectors(ArrayKind):
     name = "vectors"
     formats = "an .npz or .npy of N x features"
     is_flat = holds_causes = True
@@ -130,19 +119,6 @@ class Vectors(InputKind):
                 gaps = array_gaps(glance, model.array_columns)
                 say_codes(part.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(0))})
             yield page
-
-    def onnx_inputs(
-        self, exported: "ModelProto", model: ModelConfig, rows: int
-    ) -> tuple[dict[str, Array], Array]:
-        feed, made_up = super().onnx_inputs(exported, model, rows)
-        if not model.array_columns:
-            return feed, made_up
-        raw = encode_array_onnx(exported, model.array_columns, made_up)
-        return {self.name: raw}, encode_array(raw, model.array_columns)
-
-    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
-        wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}
-        return super().onnx_preprocessing(model) | wide
 
     def contents(self, shape: Shape) -> str:
         return f"vectors of {shape[0]:,} values"
