@@ -1,6 +1,7 @@
 """Comparing data with a profile: what has changed by more than chance allows."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from shiftune_models.validation.profile import DIRECTIONS, Tally
 
 MOST_UNUSUAL = 100
 LEVEL = 0.01  # the chance of a false alarm, over all tests
+_FILLINGS_SHARE = 0.25  # of that chance. A real change of filling is far beyond chance, and needs little
 LEAST_GAP = 0.05  # among many samples, even a shift that harms nothing is beyond chance
 _WILD = 2  # times the usual distance. Without a shift, some samples are a little far by chance
 _WHOLE = Gauge("the samples as a whole", is_ordered=False)
@@ -68,7 +70,12 @@ class Comparison:
         Without the `columns` in their order, rows count as independent.
         """
         tests, found = list(self._tests(columns)), dict[str, Change]()
-        for change in (change for chance, change in tests if chance * len(tests) < LEVEL):
+        counts = Counter(bool(change.filling) for _, change in tests)
+        for chance, change in tests:
+            is_filling = bool(change.filling)
+            level = LEVEL * (_FILLINGS_SHARE if is_filling else 1 - _FILLINGS_SHARE)
+            if not chance * counts[is_filling] < level:
+                continue
             other = found.get(change.name, change)
             largest = max(other, change, key=lambda each: each.size)
             found[change.name] = replace(largest, filling=other.filling or change.filling)

@@ -10,7 +10,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.validation.dependence import Dependence, is_dependent, is_sorted, ranks_of
 
 _MOST_COPIED = 1 / 25  # the share of pairs of rows. Rows that are more alike than that are stuck
-_FARTHEST = 20  # deviations
+_LEAST_MOVE, _FARTHEST = 0.3, 20  # deviations
 _MOST_CROWDED = 20  # times as dense as the old values
 
 
@@ -135,7 +135,8 @@ class ValueTests:
         moved = np.abs([moves.mean(axis=0), np.median(moves, axis=0)]).min(axis=0)
         seen = (1 - self.variances.old).clip(0.01)  # a short series shows only this share of its variance
         distance = moved * np.sqrt(seen / (self.variances.old + self.variances.new))
-        return np.where(moved > 1, 2 * scipy.special.stdtr(self.freedom, -distance), 1.0)
+        least = np.where(old.times.max(axis=0) > 1, _LEAST_MOVE, 1)  # among independent rows, ranks do better
+        return np.where(moved > least, 2 * scipy.special.stdtr(self.freedom, -distance), 1.0)
 
     def ties(self) -> Outcome:
         """Test for a value that now fills many rows, as a default, an imputed mean or a stuck sensor does."""
