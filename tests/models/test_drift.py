@@ -44,6 +44,11 @@ def test_the_column_that_moved_is_named(column, change, direction, table_model):
     assert {x.name: x.direction for x in result.changes}[column] == direction
 
 
+def test_a_column_in_another_unit_is_said_to_be_lower(table_model):
+    rows = fresh()
+    assert "heat (lower" in str(drift(table_model, rows.assign(heat=rows["heat"] / 1000 - 50)))
+
+
 def test_columns_that_no_longer_go_together_are_noticed(table_model):
     rows = fresh(count=1000)
     result = drift(table_model, rows.assign(heat=rows["heat"].to_numpy()[::-1]))

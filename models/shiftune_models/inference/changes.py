@@ -77,7 +77,7 @@ class Comparison:
             if not chance * counts[is_filling] < level:
                 continue
             other = found.get(change.name, change)
-            largest = max(other, change, key=lambda each: each.size)
+            largest = max(other, change, key=_clarity)
             found[change.name] = replace(largest, filling=other.filling or change.filling)
         if len(found) > 1:
             found.pop(_WHOLE.name, None)  # it adds nothing to what has a name
@@ -119,6 +119,11 @@ class Comparison:
 
     def unusual_share(self) -> float:
         return max(tally.unusual_share() for tally, _ in self._tallies.values())
+
+
+def _clarity(change: Change) -> float:
+    """Of two changes of about one size, the one with a direction says more."""
+    return change.size * (1 if change.direction == "different" else 1.25)
 
 
 def _stand_in(rows: Excerpt, profiles: Profiles, is_column: Array) -> ValueProfile:

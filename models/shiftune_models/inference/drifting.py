@@ -76,9 +76,15 @@ class Drift(Framed):
         return f"No drift shows in these {self.count:,} samples."
 
     def __str__(self) -> str:
-        moved = [f"{x.name} ({x.filling or f'{x.direction}, {x.size:.2f}'})" for x in self.changes]
+        moved = [f"{change.name} ({_how(change)})" for change in self.changes]
         lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": str(self.estimate)}
         return "\n".join([self._answer(), *(f"{title + ':':10}{x}" for title, x in lines.items() if x)])
+
+
+def _how(change: Change) -> str:
+    if change.filling and change.direction == "different":
+        return change.filling
+    return f"{change.direction}, {change.size:.2f}"
 
 
 def _some(names: list[str]) -> str:
