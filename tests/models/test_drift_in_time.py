@@ -101,6 +101,22 @@ def test_a_sorted_table_is_not_taken_for_a_slow_series(key, independent):
     assert drift(independent, new.eval("heat = heat + 0.4"), reference=old).columns == ["heat"]
 
 
+def test_a_small_table_that_is_sorted_by_class_shows_a_move(independent):
+    def by_class(seed, rows):
+        return wandering(seed, rows).assign(heat=lambda x: x["heat"] + 3 * (3 * x.index // rows))
+
+    old, new = by_class(2, 105), by_class(3, 60)
+    assert not drift(independent, new, reference=old).shifted
+    assert drift(independent, new.eval("heat = heat + 4"), reference=old).columns == ["heat"]
+
+
+def test_the_profiled_rows_themselves_are_no_drift(tmp_path):
+    wide = np.random.default_rng(0).normal(size=(120, 90))
+    places = {"source": toys.save(tmp_path / "old.npz", wide, np.arange(120) % 2)}
+    places["target"] = toys.save(tmp_path / "new.npz", wide[::-1] + 1)
+    assert not drift(train(toys.drafted("linear", places), device="cpu"), places["target"]).shifted
+
+
 def test_a_move_in_the_middle_of_a_batch_shows(independent):
     rows = wandering(2, 1000)
     rows.loc[600:, "load"] += 1

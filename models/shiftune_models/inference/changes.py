@@ -141,7 +141,11 @@ def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Tes
     for gauge, gap, chance in zip(owners, gaps.tolist(), chances.tolist(), strict=True):
         size = round(abs(gap), 4)
         direction = ("higher" if gap > 0 else "lower") if gauge.is_ordered else "different"
-        yield chance if size >= LEAST_GAP else 1.0, Change(gauge.name, gauge.is_column, size, direction)
+        is_nearer = gauge == _WHOLE and gap < 0  # as the samples are that the centre was fitted to
+        yield (
+            1.0 if size < LEAST_GAP or is_nearer else chance,
+            Change(gauge.name, gauge.is_column, size, direction),
+        )
 
 
 def _fillings(flags: Sequence[tuple[str, str]], outcome: Outcome) -> Iterator[Test]:

@@ -12,7 +12,8 @@ _BEYOND_CHANCE = 3.0  # standard errors
 _FEWEST_SPANS = 6  # that the rows must hold of the longest span
 _POOLED_COLUMNS = 16  # columns go together, so more of them tell little more
 _LONG_SPANS, _NEARLY = 3, 0.8
-_MOST_BLOCKS, _BLOCK_ROWS, _JUDGED_COLUMNS = 10, 100, 32
+_BLOCKS, _BLOCK_ROWS = (4, 10), 100  # of a sorted table: one for so many rows, within these limits
+_FEWEST_SORTED, _JUDGED_COLUMNS = 40, 32
 _LEAST_STEP = 0.1  # the share of a column's variance that lies between the blocks of a sorted table
 
 
@@ -53,11 +54,11 @@ def ranks_of(values: Array) -> Array:
 def is_sorted(values: Array) -> bool:
     """Return whether the rows were sorted, by a column or by their class, so that their order is no time."""
     count = len(values)
-    if count < 2 * _BLOCK_ROWS:
+    if count < _FEWEST_SORTED:
         return False
     steps = np.diff(values, axis=0)
     is_varied = (values != np.median(values, axis=0)).mean(axis=0) > 0.1
-    if (is_varied & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))).any():
+    if count >= _BLOCK_ROWS and (is_varied & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))).any():
         return True
     variances, scores = _window_variances(values)
     is_slow = scores.max(axis=0) > _BEYOND_CHANCE
@@ -67,10 +68,13 @@ def is_sorted(values: Array) -> bool:
     from sklearn.tree import DecisionTreeRegressor  # slow to import
 
     ranks, positions = ranks_of(values[:, strongest]), np.arange(count)[:, None]
-    blocks = DecisionTreeRegressor(max_leaf_nodes=min(count // _BLOCK_ROWS, _MOST_BLOCKS), random_state=0)
+    blocks = DecisionTreeRegressor(
+        max_leaf_nodes=int(np.clip(count // _BLOCK_ROWS, *_BLOCKS)), random_state=0
+    )
     rest = ranks - blocks.fit(positions, ranks).predict(positions).reshape(ranks.shape)
     has_steps = (rest.var(axis=0) < (1 - _LEAST_STEP) * ranks.var(axis=0)).any()
-    return bool(has_steps and is_dependent(rest).mean() <= 0.1)
+    has_free_neighbours = _window_variances(rest)[1][0].mean() < _BEYOND_CHANCE / 2
+    return bool(has_steps and has_free_neighbours and is_dependent(rest).mean() <= 0.1)
 
 
 @dataclass(frozen=True)
