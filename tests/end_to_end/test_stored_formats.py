@@ -218,18 +218,19 @@ def test_an_interrupted_training_resumes_even_with_a_new_setting(unfinished, wit
     )
 
 
-@pytest.fixture
-def guessed(unpack):
-    return unpack(STORED / "version_2_guessed.zip")["probabilities"]
+@pytest.fixture(params=[2, 3], ids="version {}".format)
+def version(request):
+    return request.param
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_what_was_made_with_earlier_guesses_keeps_its_answers_and_goes_on(name, guessed):
+def test_what_was_made_with_earlier_guesses_keeps_its_answers_and_goes_on(name, version, unpack):
+    guessed = unpack(STORED / f"version_{version}_guessed.zip")["probabilities"]
     samples, stored = f"{name}/new.csv", pytest.approx(np.array(guessed[name]), abs=1e-4)
     assert shiftune.Predictor.load(f"{name}/model").probabilities(samples) == stored
     assert not shiftune.drift(f"{name}/model", samples).shifted
     retrained = shiftune.train(f"{name}/best.yaml", track=False, device="cpu")
-    if name == "codes":  # a new model no longer takes them for measurements
+    if (name, version) == ("codes", 2):  # a new model no longer takes them for measurements
         assert [x.missing.values for x in retrained.config.model.columns if x.name == "load"] == [(-9999,)]
     else:
         assert retrained.probabilities(samples) == stored

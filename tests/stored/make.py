@@ -33,10 +33,11 @@ def make_search() -> None:
     spec["tracking"] = {"send_samples": True}
     Path("spec.yaml").write_text(yaml.safe_dump(spec))
     shiftune.search("spec.yaml", show_progress=False, report=False)
-    shiftune.best(NAME, trial=0).config.save("best.yaml")
     shiftune.pull(NAME, "images/model", trial=0)
     shiftune.Predictor.load("images/model").predict(data["target"]).head(20).to_csv("labels.csv")
     shiftune.best(NAME, labels="labels.csv")
+    shiftune.best(NAME, trial=0).config.save("best.yaml")
+    shiftune.pull(NAME, "images/model", trial=0)  # the labels may have calibrated it
     shutil.rmtree("home/data")  # a cache
     Path("home/searches", NAME, "driver.json").unlink()  # names this machine
 
