@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shiftune_models.errors import InputError, warn_once
 
-_SHOWN_ID = 8
+SHOWN_ID = 8  # characters of a search's id
 
 
 def lineage(name: str) -> str:
@@ -41,4 +41,4 @@ def _is_same(first: str | None, second: str | None) -> bool:
 
 def _shown(reference: str | None) -> str:
     name, mark, search_id = (reference or "").partition("@")
-    return f"the search {name}{mark}{search_id[:_SHOWN_ID]}" if reference else "no stored search"
+    return f"the search {name}{mark}{search_id[:SHOWN_ID]}" if reference else "no stored search"

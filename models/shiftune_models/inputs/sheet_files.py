@@ -17,13 +17,12 @@ from shiftune_models.io.image_lists import is_image_list
 from shiftune_models.io.layout import is_measured
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import PLAIN_TEXT, Known, Sheet, counts_rows, is_sheet, read_pages, read_sheet
-from shiftune_models.io.spellings import bare
+from shiftune_models.io.spellings import LABEL_NAMES, bare
 
 logger = logging.getLogger(__name__)
 
 Domains = dict[str, list[Container]]
 
-_LABELS = ("label", "class", "target", "y")
 _GLANCE, _MOST_CLASSES = 1000, 100
 _MARGIN = 0.3  # by which another place for the label must fit better than the last one
 
@@ -103,7 +102,9 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
         target = replace(target, cells=target.cells.iloc[:, start:])
     if data.label_column and source.has_header is False and not (target and target.has_header):
         source.column(data.label_column, "It has no header, so name the label by its place.")
-    label = next(filter(None, map(source.find, [data.label_column] if data.label_column else _LABELS)), None)
+    label = next(
+        filter(None, map(source.find, [data.label_column] if data.label_column else LABEL_NAMES)), None
+    )
     if target is not None and target.cells.shape[1] == len(names) - 1:
         label = label or _lacking_column(source, target)
     elif source.has_header is False and not (target and target.has_header):

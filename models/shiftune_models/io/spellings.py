@@ -10,6 +10,7 @@ Finder = Callable[[str], int | None]
 
 EXCEL_ERRORS = frozenset(("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"))
 GAPS = frozenset(("", "na", "n/a", "nan", "<na>", "nat", "null", "none", "?", "-", "--", *EXCEL_ERRORS))
+LABEL_NAMES = ("label", "class", "target", "y")  # of a column, the likeliest first
 TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 FORMULA_START = r"[-=+@\t\r]"  # a spreadsheet runs a cell that starts so

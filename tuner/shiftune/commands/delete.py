@@ -9,7 +9,7 @@ from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock
 from shiftune.state.own_search import own_id, own_lock
 from shiftune.state.storage import Storage
-from shiftune.system.home import SHOWN_ID, search_folder, split_reference
+from shiftune.system.home import search_folder, split_reference
 from shiftune.system.moves import relocated
 from shiftune.system.urls import without_password
 from shiftune.tracking.copies import original_remains
@@ -17,6 +17,7 @@ from shiftune.tracking.listing import searches_in
 from shiftune.tracking.mlflow_store import local_uri, uri_of_search
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.removal import begin_removal, check_unregistered, remove_runs, runs_of
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import remove_folder
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from shiftune.engine.plan import Plan
 from shiftune.records import TEXT_READINGS
-from shiftune.system.home import SHOWN_ID
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.documents import check_version

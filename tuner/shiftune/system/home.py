@@ -6,8 +6,6 @@ from pathlib import Path
 
 from shiftune_models.errors import InputError
 
-SHOWN_ID = 8  # characters of a search's id
-
 
 def home() -> Path:
     return Path(os.path.expanduser(os.environ.get("SHIFTUNE_HOME") or ".shiftune")).resolve()

@@ -13,13 +13,14 @@ from shiftune.records import Trial
 from shiftune.state.locking import study_url
 from shiftune.state.own_search import id_in_study
 from shiftune.state.storage import Storage
-from shiftune.system.home import SHOWN_ID, home, pictures_folder
+from shiftune.system.home import home, pictures_folder
 from shiftune.system.moves import former_homes
 from shiftune.system.urls import first_line
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.finding import trial_runs
 from shiftune.tracking.mlflow_store import TrackingError
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.inference.model_folder import BACKBONE
 from shiftune_models.io.files import copy as copy_folder
 

@@ -10,9 +10,10 @@ from mlflow.entities import Run, ViewType
 
 from shiftune.state import locations
 from shiftune.state.own_search import own_id
-from shiftune.system.home import SHOWN_ID, split_reference
+from shiftune.system.home import split_reference
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError, unknown_name
 
 

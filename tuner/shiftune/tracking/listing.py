@@ -11,12 +11,12 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.records import RECORD_VERSION
-from shiftune.system.home import SHOWN_ID
 from shiftune.system.urls import sqlite_file, without_password
 from shiftune.tracking import layout
 from shiftune.tracking.finding import by_search_id, pages
 from shiftune.tracking.mlflow_store import explaining_failure, open_client
 from shiftune.tracking.views import LEADERBOARD, add_views, view_link
+from shiftune_models.configuration.origins import SHOWN_ID
 
 _MOST_LINKS = 5
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}

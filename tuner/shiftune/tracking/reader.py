@@ -16,7 +16,7 @@ from mlflow.entities import Run, RunTag
 from shiftune.records import Estimate, Selection, TrialRecord
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.state import locations
-from shiftune.system.home import SHOWN_ID, home, pictures_folder, split_reference
+from shiftune.system.home import home, pictures_folder, split_reference
 from shiftune.system.moves import relocated
 from shiftune.system.urls import first_line, sqlite_file, without_password
 from shiftune.tracking import layout
@@ -34,6 +34,7 @@ from shiftune.tracking.mlflow_store import (
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.data.domains import as_often
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT, PROFILE, WEIGHTS

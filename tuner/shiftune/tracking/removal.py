@@ -6,13 +6,13 @@ from contextlib import suppress
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from shiftune.system.home import SHOWN_ID
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.finding import pages, trial_runs
 from shiftune.tracking.mlflow_store import explaining_failure
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import remove_folder
 

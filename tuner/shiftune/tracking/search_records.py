@@ -22,7 +22,7 @@ from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock
 from shiftune.state.storage import Storage
 from shiftune.state.study import Study
-from shiftune.system.home import SHOWN_ID, home, pictures_folder
+from shiftune.system.home import home, pictures_folder
 from shiftune.tracking import layout, mlflow_store
 from shiftune.tracking.copies import copy_search, has_gone_on, original_remains
 from shiftune.tracking.finding import fullest, runs_with_key
@@ -31,6 +31,7 @@ from shiftune.tracking.mlflow_store import experiment_identity, explaining_failu
 from shiftune.tracking.reader import HalfDeleted
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.sender import Sender
+from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import with_defaults

@@ -22,13 +22,12 @@ from shiftune_models.inputs.tables.weights import holds_weights, is_named_like_s
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.spellings import bare
+from shiftune_models.io.spellings import LABEL_NAMES, bare
 from shiftune_models.io.times import holds_clock_times, holds_dates, is_named_like_a_time
 from shiftune_models.io.unbuilt import MULTI_LABEL
 
 logger = logging.getLogger(__name__)
 
-_LABELS = ("label", "class", "target", "y")
 _MOST_GUESSED_CLASSES, _FEWEST_TIMES, _GLANCE, _LONGEST_ID = 100, 10, 5000, 80
 _FEWEST_AMOUNTS = 20  # different values
 # Why a column is no input.
@@ -153,7 +152,7 @@ def _label(source: Sheet, lacking: list[str]) -> str:
     """Only if its name and its absence from the target do not point to different columns."""
     few = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_GUESSED_CLASSES}
     amounts = {name for name in lacking if _holds_amounts(source.cells[name])}
-    label, usual, *_ = named = [source.find(name) for name in _LABELS]
+    label, usual, *_ = named = [source.find(name) for name in LABEL_NAMES]
     if {*few, *amounts} - {*named}:  # then a measurement that is named `y` may well be an input
         named = [x for x in named if x and (x in lacking or not _has_fractions(source.cells[x]))]
         usual = usual if usual in named else None
