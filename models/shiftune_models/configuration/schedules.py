@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from shiftune_models.errors import unknown_name
 
+ALPHA_CURVE = "alpha"  # the name under which reports log it
+
 ALPHA_SCHEDULES: dict[str, Callable[[float], float]] = {
     "sigmoid": lambda t: 2 / (1 + math.exp(-10 * t)) - 1,  # Ganin et al.
     "linear": lambda t: t,
@@ -20,7 +22,7 @@ LR_SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def alpha_at(progress: float, ceiling: float = 1.0, schedule: str = "sigmoid", warmup: float = 0.0) -> float:
-    """Zero for the first `warmup` share of the run, then a ramp to `ceiling` over the rest.
+    """Return alpha, which is 0 for the first `warmup` share of the run, and then rises to `ceiling`.
 
     >>> alpha_at(0.5, 2.0, "linear", 0.0)
     1.0
@@ -33,7 +35,7 @@ def alpha_at(progress: float, ceiling: float = 1.0, schedule: str = "sigmoid", w
 
 
 def lr_at(progress: float, initial: float, schedule: str = "inverse") -> float:
-    """The learning rate at a `progress` from 0 to 1.
+    """Return the learning rate at a `progress` from 0 to 1.
 
     >>> lr_at(0.5, 0.01, "cosine")
     0.005

@@ -1,8 +1,9 @@
-"""Declaring a setting: its default, the values it allows, and the range a search tries."""
+"""Declaring a setting: its default, the values that it allows, the range that a search tries, and its role."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from shiftune_models.errors import InputError, listed, unknown_name
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` to `high`, both included."""
+    """A range holds the numbers from `low` to `high`, both included."""
 
     low: float
     high: float
@@ -27,7 +28,7 @@ class Range:
 
 @dataclass(frozen=True, init=False)
 class Choice:
-    """One of some `options`, as in Choice(["mean", "sum"])."""
+    """A choice holds a few `options`, as in Choice(["mean", "sum"])."""
 
     options: tuple[Value, ...]
 
@@ -49,11 +50,23 @@ NON_NEGATIVE = Range(0, math.inf)
 FRACTION = Range(0, 1)
 
 
+class Role(Enum):
+    """A search, its stopping rules and its plots know a setting by its role, and not by its name."""
+
+    ALPHA_CEILING = auto()  # the highest strength of the gradient reversal
+    ALPHA_SCHEDULE = auto()
+    WARMUP = auto()  # the share of the run for which adaptation is held back
+    LOSS_WEIGHT = auto()
+    TERM_WEIGHT = auto()  # the weight of a loss that any method can add
+    LEARNING_RATE = auto()
+
+
 @dataclass(frozen=True)
 class Setting:
     default: Value
     allowed: Range | Choice | None = None
     search: Range | Choice | None = None
+    role: Role | None = None
 
     def __post_init__(self) -> None:
         # Range(1, 4) would otherwise be searched in whole numbers.
@@ -62,7 +75,7 @@ class Setting:
             object.__setattr__(self, "search", floats)
 
     def check(self, name: str, value: object) -> Value:
-        """`value` as this setting's type, or an error that says what is allowed."""
+        """Return `value` as this setting's type, or raise an error that says what is allowed."""
         kind = type(self.default)
         if isinstance(self.allowed, Choice) and kind is str:
             typed = "none" if value is None else str(value).strip().lower()
@@ -85,24 +98,39 @@ class Setting:
         return value
 
 
-def setting(default: T, allowed: Range | Choice | None = None, search: Range | Choice | None = None) -> T:
-    """A dataclass field that a spec can fix or search. It is searched by default if `search` is given.
+def setting(
+    default: T,
+    allowed: Range | Choice | None = None,
+    search: Range | Choice | None = None,
+    role: Role | None = None,
+) -> T:
+    """Return a dataclass field that a spec can fix or search. With `search`, it is searched by default.
 
     >>> @dataclass(frozen=True)
     ... class Settings:
     ...     weight: float = setting(1.0, Range(0, 100), search=Range(0.1, 10, log=True))
     """
     assert isinstance(default, Value)
-    return field(default=default, metadata={"setting": Setting(default, allowed, search)})
+    return field(default=default, metadata={"setting": Setting(default, allowed, search, role)})
+
+
+def loss_weight(default: float, low: float, high: float) -> float:
+    """Return the field of a loss's weight, which is searched from `low` to `high` on a log scale."""
+    return setting(default, NON_NEGATIVE, Range(low, high, log=True), Role.LOSS_WEIGHT)
+
+
+def with_role(settings: Mapping[str, Setting], *roles: Role) -> list[str]:
+    """Return the names of the settings that have one of these roles, in the order of the roles."""
+    return [name for role in roles for name, each in settings.items() if each.role is role]
 
 
 def declared(settings_class: Any) -> dict[str, Setting]:
-    """The settings of a dataclass, by name."""
+    """Return the settings of a dataclass, by name."""
     defaults = vars(settings_class())
     return {x.name: x.metadata.get("setting") or Setting(defaults[x.name]) for x in fields(settings_class)}
 
 
 def take(settings_class: type[T], params: Mapping[str, object]) -> T:
-    """An instance of `settings_class` from those of `params` that it declares."""
+    """Return an instance of `settings_class`, from those of `params` that it declares."""
     known = declared(settings_class)
     return settings_class(**{name: known[name].check(name, params[name]) for name in known if name in params})

@@ -1,10 +1,89 @@
-"""The kinds of model, by the name that a model's folder gives."""
+"""The kinds of model, by the name that a model's folder gives, and the ensemble that is made of others."""
 
-from shiftune_models.inference.ensemble import EnsembleModel
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
 from shiftune_models.inference.model import Model, NetworkModel
 from shiftune_models.inference.simple_model import SimpleModel
 from shiftune_models.inference.terms_model import TermsModel
 from shiftune_models.registry import Registry
+from shiftune_models.tasks.base import Inference, Task
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: torch.device) -> Model:
+    """Return a stored model, from the name of its kind and its weights."""
+    name, weights = stored
+    return MODELS.find(name).load(config, task, weights, device)
+
+
+@dataclass(frozen=True)
+class EnsembleModel(Model):
+    """It predicts a weighted mean of its members' calibrated predictions."""
+
+    name = "ensemble"
+
+    config: Config
+    task: Task
+    models: list[Model]  # one for each of the config's members
+
+    @classmethod
+    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+        states = defaultdict[tuple[int, str], dict[str, torch.Tensor]](dict)
+        for key, values in safetensors.torch.load(weights).items():
+            number, name, own_key = key.split("/", 2)
+            states[int(number), name][own_key] = values
+        stored = {number: (name, safetensors.torch.save(state)) for (number, name), state in states.items()}
+        models = [load_model(config.of(x), task, stored[n], device) for n, x in enumerate(config.members)]
+        return cls(config, task, models)
+
+    def weights(self) -> bytes:
+        state = {
+            f"{number}/{model.name}/{key}": values
+            for number, model in enumerate(self.models)
+            for key, values in safetensors.torch.load(model.weights()).items()
+        }
+        return safetensors.torch.save(state)
+
+    @property
+    def _shares(self) -> list[float]:
+        total = sum(member.weight for member in self.config.members)
+        return [member.weight / total for member in self.config.members]
+
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        """The features are the first member's."""
+        found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
+        members = zip(found, self.config.members, self._shares, strict=True)
+        terms = (share * self.task.tempered(x.probabilities, own.temperature) for x, own, share in members)
+        return Inference(sum(terms, np.zeros(1)).astype(np.float32), found[0].features)
+
+    def to_onnx(self, input_name: str) -> "ModelProto":
+        from shiftune_models.io.onnx_nodes import Nodes
+
+        nodes = Nodes("ensemble")
+        terms = []
+        members = zip(self.models, self.config.members, self._shares, strict=True)
+        for number, (model, member, share) in enumerate(members):
+            read = input_name
+            part = self.config.of(member).model
+            if part != self.config.model and part.offset is not None:  # It reads one of several backbones.
+                ends = part.offset, part.offset + part.trained_shape[0]
+                read = nodes.add("Slice", input_name, *(nodes.constant([x], np.int64) for x in (*ends, 1)))
+            own = nodes.include(model.to_onnx(read), f"member{number}/")
+            tempered = self.task.tempered_onnx(nodes, own, member.temperature)
+            terms.append(nodes.add("Mul", tempered, nodes.constant(share, np.float32)))
+        nodes.add("Sum", *terms, output="probabilities")
+        return nodes.as_model(input_name, *self.config.model.trained_shape)
+
 
 MODELS = Registry[type[Model]](
     "model", NetworkModel, SimpleModel, TermsModel, EnsembleModel, cure="Upgrade shiftune."

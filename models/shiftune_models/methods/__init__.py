@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.settings import Params
 from shiftune_models.errors import InputError
 from shiftune_models.methods.adda import Adda
 from shiftune_models.methods.base import Algorithm, Unused
@@ -51,6 +53,15 @@ def register(method: M) -> M:
 
 def unused_settings(method: str) -> Unused:
     return {**UNUSED_TERMS, **vars(METHODS.find(method)).get("unused", {})}
+
+
+def warmup_of(method: str, params: Params) -> float:
+    return max((float(params[name]) for name in METHODS.find(method).warmups), default=0)
+
+
+def packages_for(config: Config) -> set[str]:
+    methods = [config.method, *(member.method for member in config.members)]
+    return {package for name in methods if name in METHODS for package in METHODS[name].packages}
 
 
 def check_needs(method: str, roles: Sequence[str], teachers: Sequence[str]) -> None:

@@ -31,6 +31,9 @@ class Algorithm:
     needs_source: ClassVar[bool] = True  # otherwise it learns from target_train
     needs_target: ClassVar[bool] = True
     needs_teachers: ClassVar[bool] = False
+    needs_names: ClassVar[bool] = False
+    fits_at_once: ClassVar[bool] = False
+    packages: ClassVar[tuple[str, ...]] = ()
     baselines: ClassVar[tuple[str, ...]] = ("source_only",)  # the first is the one to beat
     unadapted: ClassVar[Params] = {}  # the settings with which it is a baseline
     warmups: ClassVar[tuple[str, ...]] = ()  # settings that hold adaptation back for a share of the run

@@ -67,6 +67,7 @@ class TfidfSettings:
 
 class Simple(Algorithm):
     learner = "simple"
+    fits_at_once = True
     unadapted: ClassVar[Params] = {
         "view": "plain",
         "pseudo_labels": False,
@@ -85,6 +86,7 @@ class Trees(Simple):
     """Gradient-boosted trees."""
 
     name, Settings, baselines = "trees", TreeSettings, ("trees",)
+    packages = ("lightgbm",)
 
 
 class Centroid(Simple):
@@ -112,6 +114,7 @@ class Names(Simple):
     """A linear model that learns only the labels which the classes' names give the target."""
 
     name, Settings, baselines = "names", SpreadingSettings, ("linear",)
+    needs_names = True
     tasks = ("classification",)
 
 

@@ -1,11 +1,16 @@
-"""What a learner is: a config and prepared data in, reports and a model out."""
+"""The protocol of a trial: a learner takes a config and prepared data, yields reports, and has a model.
+
+What only some learners can do is a small protocol of its own, which a caller asks for with `isinstance`.
+"""
 
 import math
+import queue
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 
@@ -15,6 +20,7 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Setting, declared
 from shiftune_models.data.pictures import Picture
 from shiftune_models.inference.model import Model
+from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.preparation import PreparedData
 
 REPORTS = 20  # in a run, at most
@@ -30,65 +36,131 @@ class Report:
         return all(map(math.isfinite, self.curves.values()))
 
 
+Reports = Generator[Report, None, None]
+
+
 class Learner(ABC):
-    """One run of one resolved config. Trials and production both iterate it."""
+    """A learner runs one resolved config, for a trial and for production alike."""
 
     name: ClassVar[str]
 
     def __init__(
         self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
     ) -> None:
-        """A subclass takes the data that it needs."""
-        self.config, self.device, self.steps_done = config, device, 0
+        self.config = config
+        self.prepared = prepared
+        self.open_array = open_array
+        self.device = device
+        self.steps_done = 0
 
     @classmethod
     def settings(
         cls, method: Any, model: ModelConfig | None, optimizer: str | None, tuned: bool
     ) -> dict[str, Setting]:
-        """The method's own, and any that this learner's methods share."""
+        """Return the method's own settings, and any that this learner's methods share."""
         return declared(method.Settings)
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
-        """Before any trial, refuse a config that it could not run."""
+        """Refuse a config that it could not run. A search asks this before any trial."""
         return
 
+    @property
+    def last_step(self) -> int:
+        return self.config.train.selected_step or self.config.train.steps
+
     @abstractmethod
-    def run(self) -> Iterator[Report]:
-        """Learn up to the config's selected step, or else its last. The final report is at that step."""
+    def run(self) -> Reports:
+        """Learn up to `last_step`, and make the final report there. Closing the generator stops it."""
 
     @property
     @abstractmethod
     def model(self) -> Model:
-        """As it is now."""
+        """Return the model with its current weights."""
+
+
+class Stopped(BaseException):
+    """This ends a trial's own loop. It is no `Exception`, so that the loop's handlers let it pass."""
+
+
+class OwnLoop(Learner):
+    """This learner owns its loop. The loop runs in a thread, and waits while its report is looked at."""
 
     @abstractmethod
+    def train(self, report: Callable[[Report], None]) -> None:
+        """Learn up to `last_step`, calling `report` on the way. That raises `Stopped` to end the trial."""
+
+    def run(self) -> Reports:
+        events = queue.SimpleQueue[Report | BaseException | None]()  # None means that `train` has returned
+        goes_on = queue.SimpleQueue[bool]()
+        final = Report(self.last_step, {})
+
+        def report(made: Report) -> None:
+            nonlocal final
+            if made.step >= self.last_step:  # It is held back, since `train` may still change the weights.
+                final = Report(self.last_step, made.curves)
+                return
+            events.put(made)
+            if not goes_on.get():
+                goes_on.put(False)  # for any later report
+                raise Stopped
+
+        def train() -> None:
+            try:
+                with using_threads(self.config.train.threads):
+                    self.train(report)
+                events.put(None)
+            except BaseException as error:
+                events.put(error)
+
+        thread = threading.Thread(target=train, daemon=True)
+        thread.start()
+        try:
+            for event in iter(events.get, None):
+                if isinstance(event, BaseException):
+                    raise event
+                self.steps_done = event.step
+                yield event
+                goes_on.put(True)
+        finally:
+            goes_on.put(False)
+            thread.join()
+        self.steps_done = final.step
+        yield final
+
+
+@runtime_checkable
+class Resumable(Protocol):
     def checkpoint(self) -> bytes:
-        """Everything needed to go on exactly from here."""
+        """Return everything that is needed to go on exactly from here."""
 
-    @abstractmethod
     def restore(self, checkpoint: bytes) -> None: ...
 
-    def snapshot(self) -> bytes:
-        """Enough for `rewound`."""
-        return self.checkpoint()
 
-    def load_snapshot(self, snapshot: bytes) -> None:
-        self.restore(snapshot)
+@runtime_checkable
+class Rewindable(Protocol):
+    """Such a learner is judged by its best step. Any other is judged by the weights that it ends with."""
 
-    @contextmanager
-    def rewound(self, snapshot: bytes) -> Iterator[None]:
-        """For a look at an earlier step."""
-        current = self.snapshot()
-        self.load_snapshot(snapshot)
-        try:
-            yield
-        finally:
-            self.load_snapshot(current)
+    def snapshot(self) -> bytes: ...
 
-    def pictures(self) -> dict[str, Picture]:
-        return {}
+    def rewound(self, snapshot: bytes) -> AbstractContextManager[None]:
+        """Give the model the snapshot's weights for the length of a `with` block."""
 
+
+@runtime_checkable
+class Illustrated(Protocol):
+    def pictures(self) -> dict[str, Picture]: ...
+
+
+@runtime_checkable
+class Probed(Protocol):
     def discriminator_inputs(self, rows: int) -> tuple[Array, Array] | None:
-        """About `rows` samples a domain as its domain classifier sees them, if it has one."""
-        return None
+        """Return about `rows` samples of each domain as the domain classifier sees them, if there is one."""
+
+
+@runtime_checkable
+class Combining(Protocol):
+    """Such a learner is made of other trials, whose finished models spare it from training them again."""
+
+    def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
+        """Take the models. `stored` gives the name and the weights of one, by its trial's number."""

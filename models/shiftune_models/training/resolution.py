@@ -1,30 +1,33 @@
 """The one place where a config is completed: its model from the data, and then its params and precision."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import torch
 
 from shiftune_models.arrays import OpenArray
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.configuration.settings import Params, Setting, take
+from shiftune_models.configuration.recipe import Recipe, role_of
+from shiftune_models.configuration.settings import Params, Role, Setting, take
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.inference.model import Model
+from shiftune_models.inference.models import EnsembleModel, load_model
 from shiftune_models.inputs import KINDS, trained_kind
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
-from shiftune_models.training.ensemble import EnsembleLearner
 from shiftune_models.training.gradient.trainer import Trainer
-from shiftune_models.training.learner import Learner
+from shiftune_models.training.learner import Learner, Report, Reports
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple.learner import SimpleLearner
 from shiftune_models.training.simple.terms import TermsLearner
-
-LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner)
 
 
 def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> ModelConfig:
@@ -77,7 +80,10 @@ def settings_for(
 
     A search is `tuned`: it takes what works best, in place of what was published.
     """
-    return learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
+    found = METHODS.find(method)
+    settings = learner_of(method).settings(found, model, optimizer, tuned)
+    roles = {x: Role.WARMUP if x in found.warmups else role_of(x) for x in settings}
+    return {name: replace(each, role=each.role or roles[name]) for name, each in settings.items()}
 
 
 def with_defaults(method: str, model: ModelConfig, params: Params) -> Params:
@@ -107,3 +113,67 @@ def start_learner(
     config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
 ) -> Learner:
     return learner_of(config.method)(resolve(config, device), prepared, open_array, device)
+
+
+class EnsembleLearner(Learner):
+    """It trains each member in turn, as that member's own trial did, unless it is given their models."""
+
+    name = "ensemble"
+
+    def __init__(
+        self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
+    ) -> None:
+        self.check(config, prepared, open_array)
+        members = tuple(replace(x, params=resolve(config.of(x)).params) for x in config.members)
+        super().__init__(replace(config, members=members), prepared, open_array, device)
+        self._task = prepared.domains.labelled.task
+        self._given: list[Model] = []
+        self._trained = 0
+
+    @classmethod
+    def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
+        if not config.members:
+            raise InputError(
+                "An ensemble is made by a search, from its trials. Leave it out of `method`, and set "
+                "selection.ensemble: true."
+            )
+
+    @cached_property
+    def _learners(self) -> list[Any]:
+        configs = map(self.config.of, self.config.members)
+        return [start_learner(each, self.prepared, self.open_array, self.device) for each in configs]
+
+    @property
+    def model(self) -> EnsembleModel:
+        return EnsembleModel(self.config, self._task, self._given or [x.model for x in self._learners])
+
+    def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
+        config = self.config
+        self._given = [
+            load_model(config.of(x), self._task, stored(x.trial), self.device) for x in config.members
+        ]
+
+    def run(self) -> Reports:
+        """Report once for each member that is trained, at an equal share of the steps."""
+        if self._given:
+            self.steps_done = self.last_step
+            yield Report(self.steps_done, {})
+            return
+        for learner in self._learners[self._trained :]:
+            reports = list(learner.run())
+            self._trained += 1
+            self.steps_done = self.last_step * self._trained // len(self._learners)
+            yield Report(self.steps_done, next((x for x in reports if not x.finite), reports[-1]).curves)
+
+    def checkpoint(self) -> bytes:
+        states = {str(n): np.frombuffer(x.checkpoint(), np.uint8) for n, x in enumerate(self._learners)}
+        return safetensors.numpy.save(states | {"progress": np.array([self._trained, self.steps_done])})
+
+    def restore(self, checkpoint: bytes) -> None:
+        states = safetensors.numpy.load(checkpoint)
+        for number, learner in enumerate(self._learners):
+            learner.restore(states[str(number)].tobytes())
+        self._trained, self.steps_done = states["progress"].tolist()
+
+
+LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner)

@@ -223,8 +223,14 @@ class Trainer(Learner):
     def snapshot(self) -> bytes:
         return dump_weights(self.method)
 
-    def load_snapshot(self, snapshot: bytes) -> None:
+    @contextmanager
+    def rewound(self, snapshot: bytes) -> Iterator[None]:
+        current = self.snapshot()
         self.method.load_state_dict(safetensors.torch.load(snapshot))
+        try:
+            yield
+        finally:
+            self.method.load_state_dict(safetensors.torch.load(current))
 
     def checkpoint(self) -> bytes:
 

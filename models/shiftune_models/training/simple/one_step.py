@@ -73,6 +73,15 @@ class OneStepLearner(Learner):
         loss = np.average(losses, weights=or_ones(source.weights, source.labels)[rows])
         yield Report(self.steps_done, {"label_loss": float(loss)})
 
+    def snapshot(self) -> bytes:  # goes once the engine has moved
+        return b""
+
+    def rewound(self, snapshot: bytes) -> Any:
+        return __import__("contextlib").nullcontext()
+
+    def pictures(self) -> dict[str, Any]:
+        return {}
+
     def checkpoint(self) -> bytes:
         return self._model.weights() + bytes([bool(self.steps_done)])
 
