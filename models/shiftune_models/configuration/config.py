@@ -5,20 +5,20 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.model import MissingCodes, ModelConfig
 from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.configuration.settings import Params
-from shiftune_models.configuration.versions import since_version_2, since_version_3
+from shiftune_models.configuration.typed import build, optional, to_document
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document, to_yaml
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 from shiftune_models.io.remote import is_uri
+from shiftune_models.migrations.configs import upgrade_config
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def map_places(change: Callable[[str], str], places: str | Sequence[str]) -> Pla
 
 
 def top_module(factory: str) -> str:
-    """The file or package that a factory's name starts with."""
+    """Return the file or package that a factory's name starts with."""
     return factory.partition(":")[0].partition(".")[0]
 
 
@@ -66,24 +66,24 @@ class DataConfig:
     decimal: str = "."  # empty until the data has been looked at
     skip_corrupt: bool = False
     hashes: dict[str, str] = field(default_factory=dict)
-    number_columns: tuple[str, ...] = since_version_2(())
-    sheet: str | None = since_version_2(None)
-    target_labels: str | None = since_version_2(None)  # a table of some of the target's ids and labels
-    unknown_classes: bool = since_version_2(False)
-    task: str | None = since_version_2(None)  # None is classification, once the labels have been looked at
-    kind: str | None = since_version_2(None)  # where an array's shape does not say
-    text_column: str | tuple[str, ...] | None = since_version_2(None)
-    window: int | None = since_version_2(None)  # the rows of a long table that make one sample
-    stride: int | None = since_version_2(None)
-    source_weights: tuple[float, ...] = since_version_2(())  # one for each source
-    weight_column: str | None = since_version_3(None)  # how much each labelled row counts
-    time_step: float | None = since_version_3(None)  # that a long table is resampled to
-    time_unit: str | None = since_version_3(None)  # of time_step, where the files show it
+    number_columns: tuple[str, ...] = optional(())
+    sheet: str | None = optional(None)
+    target_labels: str | None = optional(None)  # a table of some of the target's ids and labels
+    unknown_classes: bool = optional(False)
+    task: str | None = optional(None)  # None is classification, once the labels have been looked at
+    kind: str | None = optional(None)  # where an array's shape does not say
+    text_column: str | tuple[str, ...] | None = optional(None)
+    window: int | None = optional(None)  # the rows of a long table that make one sample
+    stride: int | None = optional(None)
+    source_weights: tuple[float, ...] = optional(())  # one for each source
+    weight_column: str | None = optional(None)  # how much each labelled row counts
+    time_step: float | None = optional(None)  # that a long table is resampled to
+    time_unit: str | None = optional(None)  # of time_step, where the files show it
     # By column, or under "*" for all others. Nothing else is a code in a column that is named here.
-    missing_codes: dict[str, list[float]] | None = since_version_3(None)  # noqa: RUF009
-    label_codes: MissingCodes = since_version_3(MissingCodes())  # noqa: RUF009  # measured, and in no spec
-    label_floor: float | None = since_version_3(0.0)  # of a regression, if no label lies below it
-    header: tuple[str, ...] = since_version_3((), compare=False)  # the source's, for files that have none
+    missing_codes: dict[str, list[float]] | None = optional(None)
+    label_codes: MissingCodes = optional(MissingCodes())  # Measured, so in no spec.
+    label_floor: float | None = optional(0.0)  # of a regression, if no label lies below it
+    header: tuple[str, ...] = optional((), compare=False)  # the source's, for files that have none
 
     def __post_init__(self) -> None:
         if not 0 < self.validation_fraction <= 0.5:
@@ -100,7 +100,8 @@ class DataConfig:
             raise InputError("data.time_step needs data.window, and must be above 0.")
         if self.time_unit not in (None, *TIME_UNITS):
             raise unknown_name("data.time_unit", self.time_unit, TIME_UNITS)
-        count, weights = len(each_place(self.source or ())), self.source_weights
+        count = len(each_place(self.source or ()))
+        weights = self.source_weights
         if weights and (len(weights) != count or min(weights) < 0 or not 0 < max(weights) < math.inf):
             raise InputError(
                 f"data.source_weights needs one weight for each of the {count} sources, in their order. Give "
@@ -108,20 +109,20 @@ class DataConfig:
             )
 
     def weighted_sources(self) -> list[tuple[str, float]]:
-        """Without those that are dropped."""
+        """Return each source with its weight, leaving out those of weight 0."""
         places = each_place(self.source or ())
         return [(x, w) for x, w in zip(places, self.source_weights or [1.0] * len(places), strict=True) if w]
 
     def places(self) -> dict[str, Places]:
-        """The paths that are given, by role."""
-        return {role: place for role in ROLES if (place := getattr(self, role))}
+        """Return the paths that are given, by role."""
+        return {role: getattr(self, role) for role in ROLES if getattr(self, role)}
 
     def moved(self, change: Callable[[str], str]) -> "DataConfig":
         places: dict[str, Any] = {role: map_places(change, own) for role, own in self.places().items()}
         return replace(self, **places, target_labels=self.target_labels and change(self.target_labels))
 
     def unread_columns(self) -> list[str]:
-        """Those that are neither numbers nor categories to the network, besides the label."""
+        """Return the columns that the network reads neither as numbers nor as categories."""
         named = filter(None, (self.id_column, self.group_column, *self.time_columns(), self.weight_column))
         return [*named, *self.ignore_columns, *self.text_columns()]
 
@@ -141,8 +142,8 @@ class TrainConfig:
     precision: str = "auto"  # `auto` is resolved by the device
     threads: int = 1
     # `selected_step` and `steps` as they were written, which shows when `steps` alone has been edited.
-    selected_as: tuple[int, ...] = since_version_2((), compare=False)
-    extrapolates: bool = since_version_3(False)  # a regression follows the source's trend beyond its range
+    selected_as: tuple[int, ...] = optional((), compare=False)
+    extrapolates: bool = optional(False)  # a regression follows the source's trend beyond its range
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("batch_size", 2), ("threads", 1)):
@@ -182,7 +183,7 @@ def _same_share(step: int, steps: int, new_steps: int) -> int:
 class Origin:
     search: str
     trial: int
-    search_id: str | None = since_version_2(None)  # others may have used its name
+    search_id: str | None = optional(None)  # others may have used its name
 
     @property
     def reference(self) -> str:
@@ -191,7 +192,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Member:
-    """One of an ensemble's trials. It shares the rest of the ensemble's config."""
+    """A member is one of an ensemble's trials. It shares the rest of the ensemble's config."""
 
     trial: int
     weight: float
@@ -200,7 +201,7 @@ class Member:
     seed: int = 0
     ends_at: float = 1.0  # a share of train.steps
     temperature: float = 1.0
-    backbone: str | None = since_version_2(None)  # the one that it reads, of those that are joined
+    backbone: str | None = optional(None)  # the one that it reads, of those that are joined
 
     def __post_init__(self) -> None:
         if not (self.weight > 0 and self.temperature > 0 and 0 < self.ends_at <= 1):
@@ -226,15 +227,20 @@ class Config:
     train: TrainConfig
     params: Params = field(default_factory=dict)
     origin: Origin | None = None
-    temperature: float = since_version_2(1.0)  # calibrates the probabilities
-    members: tuple[Member, ...] = since_version_2(())  # of an ensemble
-    decision: Decision | None = since_version_2(None)  # noqa: RUF009
+    temperature: float = optional(1.0)  # calibrates the probabilities
+    members: tuple[Member, ...] = optional(())  # of an ensemble
+    decision: Decision | None = optional(None)
 
     def __post_init__(self) -> None:
         if not self.temperature > 0:
             raise InputError("The temperature must be above 0.")
 
+    @property
+    def search_reference(self) -> str | None:
+        return self.origin.reference if self.origin else None
+
     def of(self, member: Member) -> "Config":
+        """Return the config that trains one of this ensemble's members."""
         train = replace(self.train, seed=member.seed, selected_as=())
         model = self.model.variant(member.backbone)
         own = Config(member.method, self.data, model, train, member.params, None, member.temperature)
@@ -245,13 +251,13 @@ class Config:
         return replace(self, train=replace(self.train, selected_step=step, selected_as=written))
 
     def inputs(self) -> list[str]:
-        """All that `moved` can rename: paths, URIs and networks' names."""
+        """Return all that `moved` can rename: paths, URIs and networks' names."""
         data = [place for own in self.data.places().values() for place in each_place(own)]
         backbones = self.model.joined or [self.model.backbone]
         return [*data, *backbones, *self.model.teachers, *filter(None, [self.model.weights])]
 
     def moved(self, places: Mapping[str, str]) -> "Config":
-        """With other names for some of its inputs."""
+        """Return the config with other names for some of its inputs."""
         model = self.model
         backbone, *teachers = (places.get(name, name) for name in (model.backbone, *model.teachers))
         weights = model.weights and places.get(model.weights, model.weights)
@@ -260,7 +266,7 @@ class Config:
         return replace(self, data=self.data.moved(lambda place: places.get(place, place)), model=model)
 
     def stretched(self, steps: int) -> "Config":
-        """With longer or shorter schedules, and ending at the same share of them."""
+        """Return the config with longer or shorter schedules, and ending at the same share of them."""
         selected = self.train.selected_step
         train = replace(self.train, steps=steps, selected_step=None)
         return replace(self, train=train).ending_at(
@@ -268,15 +274,7 @@ class Config:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        versions = [1]
-
-        def written(part: Any) -> dict[str, Any]:
-            kept = [x for x in fields(part) if not x.metadata or getattr(part, x.name) != x.default]
-            versions.extend(x.metadata["version"] for x in kept if x.metadata)
-            return {x.name: getattr(part, x.name) for x in kept}
-
-        document = json.loads(json.dumps(self, default=written))
-        return {"version": max(versions), **document}
+        return {"version": CONFIG_VERSION, **to_document(self)}
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Config":
@@ -285,7 +283,7 @@ class Config:
                 "This is a search spec. Get a training config with `shiftune best NAME -o FILE`."
             )
         check_version(document.get("version"), CONFIG_VERSION, "The config")
-        return _build(cls, {key: value for key, value in document.items() if key != "version"}, "config")
+        return build(cls, upgrade_config(document), "config")
 
     @classmethod
     def load(cls, path: PathLike) -> "Config":
@@ -307,47 +305,19 @@ class Config:
     def save(self, path: PathLike) -> None:
         """Write JSON if the name ends in .json, and YAML otherwise."""
         path = Path(path)
-        check_output_file(path, "best.yaml", lambda file: _earlier_config(file) is not None)
         document = self.ending_at(self.train.selected_step).to_dict()
         as_json = path.suffix.lower() == ".json"
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n" if as_json else to_yaml(document)
+        check_output_file(path, "best.yaml", lambda file: _config_in(file) is not None)
         with locked(path):
-            earlier = _earlier_config(path)
+            earlier = _config_in(path)
             if earlier:
-                searches = (config.origin.reference if config.origin else None for config in (earlier, self))
-                check_same_search(path, "config", *searches)
+                check_same_search(path, "config", earlier.search_reference, self.search_reference)
             write_text(path, text)
 
 
-def _earlier_config(path: Path) -> Config | None:
+def _config_in(path: Path) -> Config | None:
     try:
         return Config.load(path)
     except InputError:
         return None
-
-
-def _build(kind: Any, value: Any, where: str) -> Any:
-    """`value` as the annotated type `kind`. Production machines need not have pydantic."""
-    if isinstance(kind, UnionType):
-        first, *others = get_args(kind)
-        listing = next((other for other in others if get_origin(other) is tuple), first)
-        return None if value is None else _build(listing if type(value) is list else first, value, where)
-    plain = get_origin(kind) or kind
-    exact = dict if is_dataclass(kind) else plain
-    accepted = {float: (int, float), tuple: (list, tuple)}.get(plain, (exact,))
-    if type(value) not in accepted:
-        raise InputError(f"{where} must be of type {accepted[0].__name__}, not {type(value).__name__}.")
-    if plain is tuple:
-        return tuple(_build(get_args(kind)[0], entry, f"Each of {where}") for entry in value)
-    if not is_dataclass(kind):
-        return plain(value)
-    known = {item.name: item for item in fields(kind)}
-    for key in value:
-        if key not in known:
-            raise unknown_name(f"key in {where}:", key, known)
-    for key, item in known.items():
-        if key not in value and item.default is MISSING and item.default_factory is MISSING:
-            raise InputError(
-                f"{where}.{key} is missing. `shiftune best NAME -o FILE` writes a complete config."
-            )
-    return plain(**{key: _build(known[key].type, entry, f"{where}.{key}") for key, entry in value.items()})
