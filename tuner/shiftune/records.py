@@ -154,7 +154,7 @@ class Best(Framed):
     """A search's winning `trial`, with its training `config` and the `estimate` of it on the target.
 
     `verdict` says whether it beats the `baseline`: helped, no_gain or unsure. `evidence` gives the reason.
-    `advice` says whether to ship it, as the report does.
+    `advice` says whether to ship it, as the report does, and `should_ship` is false where it says not to.
     """
 
     search: str
@@ -165,6 +165,7 @@ class Best(Framed):
     config: Config = field(repr=False)
     estimate: Estimate | None = None
     advice: str | None = None
+    should_ship: bool = True  # This is what `advice` comes to.
 
     @property
     def members(self) -> list[int]:

@@ -11,10 +11,9 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.gauges import Gauge, Gauges
-from shiftune_models.inference.column_profiles import ColumnReader, gap_kinds
+from shiftune_models.inference.column_profiles import ColumnProfile, ColumnReader, gap_kinds
 from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, side_by_side
-from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueProfile, ValueTests
-from shiftune_models.validation.dependence import Dependence
+from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueTests
 from shiftune_models.validation.profile import DIRECTIONS, Tally
 
 MOST_UNUSUAL = 100
@@ -46,10 +45,11 @@ Test = tuple[float, Change]  # with the chance of that change
 
 
 class Comparison:
-    """It holds counts, and no samples."""
+    """Compare new samples with a profile, a chunk at a time. It keeps counts, and no samples."""
 
     def __init__(self, profiles: Profiles, config: Config) -> None:
-        self._profiles, data = profiles, config.data
+        data = config.data
+        self._profiles = profiles
         self._worth = data.stride / data.window if data.window and data.stride else 1
         self._columns = config.model.columns
         self._tallies: dict[str, tuple[Tally, list[Gauge]]] = {}
@@ -69,7 +69,8 @@ class Comparison:
 
         Without the `columns` in their order, rows count as independent.
         """
-        tests, found = list(self._tests(columns)), dict[str, Change]()
+        tests = list(self._tests(columns))
+        found: dict[str, Change] = {}
         counts = Counter(bool(change.filling) for _, change in tests)
         for chance, change in tests:
             is_filling = bool(change.filling)
@@ -85,19 +86,19 @@ class Comparison:
 
     def _tests(self, columns: ColumnReader | None) -> Iterator[Test]:
         rows = columns and columns.values()
+        profile = self._profiles.columns
         for name, (tally, owners) in self._tallies.items():
-            if name == INPUTS and columns and rows:
-                yield from self._column_tests(tally, owners, rows, columns.gaps())
+            if name == INPUTS and profile and columns and rows:
+                yield from self._column_tests(tally, owners, profile, rows, columns.gaps())
             else:
                 yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
 
     def _column_tests(
-        self, tally: Tally, owners: list[Gauge], rows: Excerpt, gaps: Excerpt | None
+        self, tally: Tally, owners: list[Gauge], profile: ColumnProfile, rows: Excerpt, gaps: Excerpt | None
     ) -> Iterator[Test]:
-        profile = self._profiles.columns
         is_column = np.array([gauge.is_column for gauge in owners])
         named = [gauge for gauge in owners if gauge.is_column]
-        tests = ValueTests(profile.values if profile else _stand_in(rows, self._profiles, is_column), rows)
+        tests = ValueTests(profile.values, rows)
         excess = np.zeros(len(owners))
         excess[is_column] = tests.excess.old + tests.excess.new
         # A covariance from few independent rows makes all later rows seem far.
@@ -106,7 +107,7 @@ class Comparison:
         freedom[is_column] = tests.freedom
         yield from _moves(owners, tally.gaps(), tally.chances(self._worth, excess, freedom))
         yield from _moves(named, tally.gaps()[is_column], tests.level())
-        if profile and profile.gaps and gaps:
+        if profile.gaps and gaps:
             flags = [(column.name, kind) for column in self._columns for kind in gap_kinds(column)]
             yield from _fillings(flags, profile.gaps.test(gaps, tests.copies))
         yield from _fillings([(x.name, "lie outside the old values") for x in named], tests.wild())
@@ -114,7 +115,7 @@ class Comparison:
         yield from _fillings([(x.name, "repeat another's value") for x in named], tests.repeats())
 
     def unusual(self, is_shifted: bool) -> list[str]:
-        """The ids of the samples that are least like the profile's, the oddest first."""
+        """Return the ids of the samples that are least like the profile's, the oddest first."""
         return [name for oddness, name in self._unusual if is_shifted or oddness > _WILD]
 
     def unusual_share(self) -> float:
@@ -124,17 +125,6 @@ class Comparison:
 def _clarity(change: Change) -> float:
     """Of two changes of about one size, the one with a direction says more."""
     return change.size * (1 if change.direction == "different" else 1.25)
-
-
-def _stand_in(rows: Excerpt, profiles: Profiles, is_column: Array) -> ValueProfile:
-    """Return what a profile of version 1 says of the columns. It knows nothing of the rows' order."""
-    old, own = profiles.groups[INPUTS], ValueProfile.of(rows)
-    centre, spread = old.centre[is_column[:-1]], old.scale[is_column[:-1]]
-    sizes = np.full(2, old.counts[0])
-    times = Dependence.of(np.zeros((sizes[0], len(centre))), sizes[0]).times
-    reach = np.sqrt(sizes[0] / 2) * spread  # no value behind that deviation can lie farther out
-    ends = centre - reach, centre + reach
-    return ValueProfile(centre, spread, *ends, own.ties, own.repeats, np.zeros(1), sizes, times, times)
 
 
 def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Test]:
@@ -155,7 +145,7 @@ def _fillings(flags: Sequence[tuple[str, str]], outcome: Outcome) -> Iterator[Te
 
 
 def _owners(gauges: Gauges) -> list[Gauge]:
-    """Of each value. Only a gauge's first has its order: a column's second marks its gaps."""
+    """Return the gauge of each value. Only its first is ordered, as a column's second marks its gaps."""
     each = (
         replace(gauge, is_ordered=gauge.is_ordered and not n)
         for gauge, values in gauges.items()

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
@@ -15,6 +14,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate
 from shiftune_models.io.documents import check_version
 from shiftune_models.io.files import check_writable, locked, recover, write_folder
+from shiftune_models.migrations.configs import upgrade_description
 from shiftune_models.tasks import stored_task
 from shiftune_models.tasks.base import Task
 
@@ -30,13 +30,10 @@ _LITTER = r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini"  # what file managers leav
 
 @dataclass(frozen=True)
 class Expected:
-    """On the data that it was adapted to."""
+    """This is how a model should do on the data that it was adapted to."""
 
     estimate: Estimate
-    certainty: float  # its own, on average
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    certainty: float  # This is the model's own, on average.
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Description:
 def model_files(described: Description, weights: bytes) -> dict[str, bytes]:
     document = {"version": MODEL_VERSION, "model": described.model_name, **described.task.to_dict()}
     document["config"] = described.config.to_dict()
-    document |= {"expected": described.expected.to_dict()} if described.expected else {}
+    document |= {"expected": asdict(described.expected)} if described.expected else {}
     return {DESCRIPTION: json.dumps(document, indent=2).encode(), WEIGHTS: weights}
 
 
@@ -87,7 +84,9 @@ def read_description(folder: Path) -> Description:
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         check_version(description["version"], MODEL_VERSION, f"The model {folder}")
-        config, task = Config.from_dict(description["config"]), stored_task(description)
+        description = upgrade_description(description)
+        config = Config.from_dict(description["config"])
+        task = stored_task(description)
         stated = description.get("expected")
         expected = stated and Expected(Estimate(**stated["estimate"]), stated["certainty"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -97,7 +96,7 @@ def read_description(folder: Path) -> Description:
     for name in (WEIGHTS, *[BACKBONE] * config.model.has_encoder):
         if not (folder / name).is_file():
             raise InputError(f"{folder} lacks its {name}. Get the whole model with `shiftune pull`.")
-    return Description(config, task, description.get("model", "network"), expected)  # version 1 had networks
+    return Description(config, task, description["model"], expected)
 
 
 def check_model_output(folder: Path) -> None:
@@ -118,7 +117,7 @@ def check_model_output(folder: Path) -> None:
 
 
 def check_rule_stays(folder: Path, rule: Decision | None) -> None:
-    """Before a model with this rule replaces the one in `folder`, which `decide` may have given another."""
+    """Refuse to replace the model in `folder` by one with this rule, if `decide` gave it another."""
     with suppress(OSError, ValueError, KeyError, TypeError):  # there is no model, or none to lose
         own = json.loads((folder / DESCRIPTION).read_bytes())["config"]["decision"]
         if Decision(**own | {"flag": tuple(own["flag"])}).is_lost_under(rule):
@@ -129,7 +128,7 @@ def check_rule_stays(folder: Path, rule: Decision | None) -> None:
 
 
 def check_search_stays(folder: Path, search: str | None, follows: str | None = None) -> None:
-    """Before a model from this search replaces the one in `folder`."""
+    """Refuse to replace the model in `folder` by one from this search, if it came from another."""
     with suppress(OSError, ValueError, KeyError, TypeError):  # there is no model, or none to lose
         check_same_search(folder, "model", _search_of((folder / DESCRIPTION).read_bytes()), search, follows)
 

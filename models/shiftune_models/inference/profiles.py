@@ -21,23 +21,25 @@ from shiftune_models.inference.column_profiles import (
 )
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.documents import check_version
+from shiftune_models.migrations.profiles import upgrade_profile
 from shiftune_models.validation.column_tests import GapProfile, ValueProfile
 from shiftune_models.validation.profile import Profile, projected
 
-PROFILE_VERSION = 2  # version 1 had no profile of the columns
-INPUTS, _CHUNK = "inputs", 128
+PROFILE_VERSION = 2
+INPUTS = "inputs"
+_CHUNK = 128
 _CONTENT = Gauge("what the samples show", is_ordered=False)
 
 Gauged = dict[str, Gauges]  # by what they are measured on
 
 
 def profiled_rows(count: int) -> Array:
-    """A random sample. A store's first rows are none where rows repeat."""
+    """Return a random sample. A store's first rows would not be one, where rows repeat."""
     return np.sort(np.random.default_rng(0).permutation(count)[:PROFILED_ROWS])
 
 
 def read_gauges(model: ModelConfig, samples: Array, features: Array | None) -> Gauged:
-    """Of the samples themselves, and of what each frozen backbone sees in them."""
+    """Measure the samples themselves, and what each frozen backbone sees in them."""
     found = {INPUTS: kind_of(model).gauges(model, samples)}
     if model.frozen and features is not None:
         for part in model.parts():
@@ -54,7 +56,7 @@ def _in_chunks(rows: Array) -> list[Array]:
 
 
 def stored_gauges(model: ModelConfig, samples: Array, features: Array | None) -> Iterator[Gauged]:
-    """Of a random sample of arrays that may be larger than memory."""
+    """Measure a random sample of arrays that may be larger than memory."""
     for own in _in_chunks(profiled_rows(len(samples))):
         yield read_gauges(model, samples[own], None if features is None else features[own])
 
@@ -81,7 +83,7 @@ class Profiles:
 
     @classmethod
     def of(cls, chunks: Iterable[Gauged], columns: ColumnProfile | None = None) -> Self | None:
-        """None if the samples are too few. Of many, it keeps a random sample."""
+        """Profile a random sample of the chunks, or return None if they hold too few samples."""
         kept = defaultdict[str, Reservoir](lambda: Reservoir(PROFILED_ROWS))
         for chunk in chunks:
             for name, gauges in chunk.items():
@@ -98,11 +100,14 @@ class Profiles:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        arrays, parts = safetensors.numpy.load(content), dict[str, dict[str, Array]]()
-        check_version(int(arrays.pop("version")[0]), PROFILE_VERSION, "The model's profile")
+        arrays = safetensors.numpy.load(content)
+        version = int(arrays.pop("version")[0])
+        check_version(version, PROFILE_VERSION, "The model's profile")
+        parts: dict[str, dict[str, Array]] = {}
         for key, array in arrays.items():
             name, _, field = key.rpartition("/")
             parts.setdefault(name, {})[field] = array
+        parts = upgrade_profile(parts, version)
         values, gaps = parts.pop("values", None), parts.pop("gaps", None)
         columns = (
             ColumnProfile(ValueProfile(**values), GapProfile(**gaps) if gaps else None) if values else None

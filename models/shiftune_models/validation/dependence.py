@@ -119,5 +119,6 @@ class Dependence:
         """Return how much more the mean of so many consecutive rows varies than that of independent ones."""
         count, total = self.sizes
         spans = _spans(count) * total / count
-        time = self.times[spans >= min(rows, spans[-1]) / 4].max(axis=0)  # shorter spans have no bearing
+        has_bearing = spans >= min(rows, spans[-1]) / 4
+        time = np.where(has_bearing[:, None], self.times, 1).max(axis=0)
         return time / (time + rows - 1) - 1 / rows
