@@ -1,13 +1,14 @@
 """The part of a config that says what a model reads, and how its network is built."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from shiftune_models.configuration.versions import since_version_2, since_version_3
+from shiftune_models.configuration.typed import build, optional, to_document
 from shiftune_models.errors import InputError, unknown_name
+from shiftune_models.migrations.backbones import implied_kind
 
 if TYPE_CHECKING:  # `shiftune --help` does without NumPy
     from shiftune_models.arrays import Array
@@ -19,9 +20,9 @@ FITS, FILTERS = ("shorter", "both", "longer"), ("bicubic", "bilinear", "nearest"
 class MissingCodes:
     """The numbers that stand for a gap in one column."""
 
-    values: tuple[float, ...] = since_version_3(())  # stated, or found in training
+    values: tuple[float, ...] = optional(())  # stated, or found in training
     # The usual codes, such as -9999, are gaps too below the first of these and above the second.
-    bounds: tuple[float, ...] = since_version_3(())
+    bounds: tuple[float, ...] = optional(())
 
     def __post_init__(self) -> None:
         if len(self.bounds) not in (0, 2):
@@ -34,8 +35,8 @@ class ArrayColumn:
 
     median: float  # fills its gaps
     missing: MissingCodes
-    centre: float = since_version_3(0.0)
-    deviation: float = since_version_3(1.0)
+    centre: float = optional(0.0)
+    deviation: float = optional(1.0)
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ class Column:
     deviation: float = 1.0
     marks_gaps: bool = False  # with a flag of their own
     categories: tuple[str, ...] | None = None
-    unit: str = since_version_2("")  # typed beside its numbers
-    length: int = since_version_2(1)  # of the list of numbers in each cell
-    is_sparse: bool = since_version_2(False)  # mostly gaps, so a table may well have no value
+    unit: str = optional("")  # typed beside its numbers
+    length: int = optional(1)  # of the list of numbers in each cell
+    is_sparse: bool = optional(False)  # mostly gaps, so a table may well have no value
     # Stored labels know their target by the repr of its columns, so a new field has to stay out of that.
-    missing: MissingCodes = field(default=MissingCodes(), repr=False, metadata={"version": 3})
-    heeds_prefixes: bool = field(default=False, repr=False, metadata={"version": 3})  # mW does not match MW
+    missing: MissingCodes = optional(MissingCodes(), repr=False)
+    heeds_prefixes: bool = optional(False, repr=False)  # mW does not match MW
 
     @property
     def width(self) -> int:
@@ -91,40 +92,91 @@ class Framing:
 
 
 @dataclass(frozen=True)
+class Architecture:
+    """How to build a library's or a factory's backbone again, so that opening a stored model needs no hub.
+
+    A kind of input subclasses this with the keys of its own library.
+    """
+
+    library: str | None = optional(None)
+    name: str | None = optional(None)
+    args: dict[str, Any] | None = optional(None)  # of a factory
+    mean: tuple[float, ...] | None = optional(None)  # of each channel, as the weights expect
+    std: tuple[float, ...] | None = optional(None)
+    width: int = optional(0)  # of its features, once it has been fetched
+    # An unchecked backbone reads whole images, scaled by its stated mean and std. A fault is only a warning.
+    checked: bool = True
+    tokenizes: bool = optional(False)
+    mixes_domains: bool = optional(False)  # its batch norms cannot keep each domain's statistics apart
+    blocks: tuple[str, ...] = optional(())  # the paths of the last blocks, if only those are fine-tuned
+    block_shape: tuple[int, ...] = optional(())  # of what they read
+    parts: tuple[dict[str, Any], ...] = optional(())  # the architectures of joined backbones
+
+    @classmethod
+    def of(cls, model: "ModelConfig") -> Self:
+        known = {x.name: model.architecture[x.name] for x in fields(cls) if x.name in model.architecture}
+        return cast(Self, build(cls, known, "config.model.architecture"))
+
+
+@dataclass(frozen=True)
 class ModelConfig:
+    kind: str = field(default="", kw_only=True)  # of input. If it is left out, the other fields imply it
     backbone: str
     input_shape: tuple[int, ...]  # of one sample, as its kind of input encodes it
     pretrained: bool = False
     frozen: bool = False
     teachers: tuple[str, ...] = ()
-    # How to rebuild a library's backbone, so that opening a stored model needs no hub. Empty for built-ins.
+    # An `Architecture` as it is stored. Its class belongs to the kind, which opening a config cannot import.
     architecture: dict[str, Any] = field(default_factory=dict)
     weights: str | None = None  # the file that a factory's network starts from
     columns: tuple[Column, ...] = ()
-    pixel_ranges: tuple[PixelRange, ...] = since_version_2(())  # of images that are not 8-bit
-    harmful_augmentations: tuple[str, ...] = since_version_2(())  # to the source; used only where named
+    pixel_ranges: tuple[PixelRange, ...] = optional(())  # of images that are not 8-bit
+    harmful_augmentations: tuple[str, ...] = optional(())  # to the source; used only where named
     # Without one, the whole image is resized bilinearly.
-    framing: Framing | None = since_version_2(None)  # noqa: RUF009
-    joined: tuple[str, ...] = since_version_2(())  # the frozen backbones whose features stand side by side
-    # Of a backbone from a list: where its features start among joined ones. They are brought to one length.
-    offset: int | None = since_version_2(None)
-    last_blocks: int = since_version_2(0)  # only these are fine-tuned, on stored activations
-    array_columns: tuple[ArrayColumn, ...] = since_version_3(())  # of vectors: one for each, or one for all
-    keeps_aliases: bool = since_version_3(False)  # a faster series is thinned without a low-pass filter
+    framing: Framing | None = optional(None)
+    joined: tuple[str, ...] = optional(())  # the frozen backbones whose features stand side by side
+    # Where a listed backbone's features start among joined ones. They are all brought to one length.
+    offset: int | None = optional(None)
+    last_blocks: int = optional(0)  # only these are fine-tuned, on stored activations
+    array_columns: tuple[ArrayColumn, ...] = optional(())  # of vectors: one for each, or one for all
+    keeps_aliases: bool = optional(False)  # a faster series is thinned without a low-pass filter
+    encoding: dict[str, Any] | None = optional(None)  # what any other kind measured
+
+    def __post_init__(self) -> None:
+        if not self.input_shape or not all(type(n) is int and n > 0 for n in self.input_shape):
+            raise InputError("model.input_shape must list whole numbers above 0, such as [3, 224, 224].")
+        if not self.kind:
+            object.__setattr__(self, "kind", implied_kind(vars(self)))
+
+    @cached_property
+    def network(self) -> Architecture:
+        """The part of its architecture that every kind of input shares."""
+        return Architecture.of(self)
+
+    def with_architecture(self, architecture: Architecture) -> "ModelConfig":
+        return replace(self, architecture=to_document(architecture))
+
+    @property
+    def is_built_in(self) -> bool:
+        return not self.architecture
 
     @property
     def label(self) -> str:
         """Its backbone's short name, which stays when a folder moves."""
         return Path(self.backbone).name
 
+    @property
+    def factory(self) -> str | None:
+        """The user's function that builds the backbone, as module:function."""
+        return str(self.network.name) if self.network.library == "factory" else None
+
     @classmethod
     def joining(cls, parts: Sequence["ModelConfig"]) -> "ModelConfig":
-        """They read the same inputs."""
-        own = [part.architecture for part in parts]
+        """Return one model of frozen backbones that read the same inputs."""
+        width = sum(part.network.width for part in parts)
         return replace(
-            parts[0],
+            parts[0].with_architecture(Architecture(width=width, parts=tuple(x.architecture for x in parts))),
             backbone="+".join(part.label for part in parts),
-            architecture={"parts": own, "width": sum(each["width"] for each in own), "checked": True},
             joined=tuple(part.backbone for part in parts),
             offset=None,
         )
@@ -133,51 +185,36 @@ class ModelConfig:
         return replace(self, frozen=True, last_blocks=0)
 
     def parts(self) -> list["ModelConfig"]:
-        """Each joined backbone as a model of its own, or else this one."""
-        own = self.architecture.get("parts", [])
-        if len(own) != len(self.joined):
+        """Return each joined backbone as a model of its own, or else this model."""
+        if len(self.network.parts) != len(self.joined):
             raise InputError("model.joined must name one backbone for each of model.architecture.parts.")
-        offsets = itertools.accumulate((each["width"] for each in own), initial=0)
-        return [
-            replace(self, backbone=name, architecture=architecture, joined=(), offset=offset)
-            for name, architecture, offset in zip(self.joined, own, offsets, strict=False)
-        ] or [self]
+        parts: list[ModelConfig] = []
+        for name, architecture in zip(self.joined, self.network.parts, strict=True):
+            offset = sum(part.network.width for part in parts)
+            parts.append(replace(self, backbone=name, architecture=architecture, joined=(), offset=offset))
+        return parts or [self]
 
     def variant(self, label: str | None) -> "ModelConfig":
-        """One of the joined backbones, or all of them."""
+        """Return the joined backbone with this label, or without a label the whole model."""
         known = {model.label: model for model in (self, *self.parts())}
         if label and label not in known:
             raise unknown_name("backbone", label, known)
         return known[label] if label else self
 
     @property
-    def predates_checks(self) -> bool:
-        """Its backbone was fetched before backbones were checked, and has to read images as it did then."""
-        return "width" in self.architecture and not self.architecture.get("checked")
-
-    @property
-    def factory(self) -> str | None:
-        """The user's function that builds the backbone, as module:function."""
-        return str(self.architecture.get("name")) if self.architecture.get("library") == "factory" else None
-
-    def __post_init__(self) -> None:
-        if not self.input_shape or not all(type(n) is int and n > 0 for n in self.input_shape):
-            raise InputError("model.input_shape must list whole numbers above 0, such as [3, 224, 224].")
-
-    @property
     def trained_shape(self) -> tuple[int, ...]:
         """What the trained network reads: the inputs, or what the fixed part of a backbone makes of them."""
         if self.frozen:
-            return (self.architecture["width"],)
-        return tuple(self.architecture["block_shape"]) if self.last_blocks else self.input_shape
+            return (self.network.width,)
+        return self.network.block_shape if self.last_blocks else self.input_shape
 
     @property
     def has_encoder(self) -> bool:
-        """Something fixed, and stored with the model, stands before it: a frozen backbone, or a tokenizer."""
-        return self.frozen or bool(self.last_blocks or self.architecture.get("tokenizes"))
+        """Whether a frozen network or a tokenizer stands before the part that trains."""
+        return self.frozen or bool(self.last_blocks) or self.network.tokenizes
 
     def trained_part(self, samples: "Array") -> "Array":
-        """A frozen backbone's features may stand beside others, which only some learners read."""
+        """Return what the network reads of these rows. Only some learners read the other columns."""
         return self.trained_rows(samples)[:] if samples.dtype == object else self.trained_rows(samples)
 
     def trained_rows(self, samples: "Array") -> "Array":

@@ -1,40 +1,57 @@
 """The kinds of input, by name. Each has a folder here, and no code outside it asks which kind it has."""
 
+from dataclasses import replace
+
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import InputKind, centred_directions
-from shiftune_models.inputs.images.kind import Images
-from shiftune_models.inputs.series.kind import Series
-from shiftune_models.inputs.tables.kind import Tables
-from shiftune_models.inputs.text.kind import Text
-from shiftune_models.inputs.vectors.kind import Vectors
+from shiftune_models.inputs.images.kind import IMAGES
+from shiftune_models.inputs.old import SERIES, TABLES, TEXT
+from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
-KINDS = Registry[InputKind](
-    "kind", Vectors(), Tables(), Images(), Series(), Text()
-)  # later ones are asked first
+# Later kinds are asked first whether some data is theirs.
+KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT)
 
 
 def kind_of(model: ModelConfig) -> InputKind:
-    for kind in reversed(KINDS.values()):
-        if kind.owns(model):
-            return kind
-    raise InputError(f"No kind of input has the model.input_shape {list(model.input_shape)}. Correct it.")
+    if not model.kind:
+        raise InputError(f"No kind of input has the model.input_shape {list(model.input_shape)}. Correct it.")
+    return KINDS.find(model.kind)
+
+
+def kind_of_data(opened: Opened) -> InputKind:
+    return KINDS[opened[leading_role(opened)].kind]
 
 
 def trained_kind(model: ModelConfig) -> InputKind:
-    """What the part that trains reads."""
-    return KINDS[Vectors.name] if model.frozen else kind_of(model)
+    """Return the kind that the trained part reads. A frozen backbone gives it vectors."""
+    return VECTORS if model.frozen else kind_of(model)
+
+
+def fit_encoding(model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+    """Return the model with what its encoding measures on this data."""
+    fitted = kind_of_data(opened).encoding.fit(model, opened, data)
+    # A model that was written by hand passes for one of vectors until it has been given a table's columns.
+    return replace(fitted, kind="") if fitted.kind == VECTORS.name else fitted
 
 
 def reads_columns(model: ModelConfig) -> bool:
-    """What trains reads the user's own measurements, and no features of them."""
-    return kind_of(model).holds_causes and not model.frozen
+    """Return whether the trained part reads the user's own measurements, and no features of them."""
+    return kind_of(model).views.are_measurements and not model.frozen
+
+
+def reads_names(model: ModelConfig) -> bool:
+    """Return whether the backbone can read the names of classes."""
+    names = kind_of(model).class_names
+    return names is not None and names.reads_names(model)
 
 
 def find_descriptors(model: ModelConfig, source: Array, target: Array) -> tuple[Array, Array]:
-    """Of samples, or of their features where the backbone is pretrained or frozen."""
-    is_features = model.pretrained or (model.frozen and kind_of(model).prefers_frozen)
-    describe = centred_directions if is_features else trained_kind(model).descriptors
+    """Return the descriptors of samples, or of their features where the backbone is pretrained or frozen."""
+    are_learnt = model.pretrained or (model.frozen and model.network.tokenizes)
+    describe = centred_directions if are_learnt else trained_kind(model).views.descriptors
     return describe(model.trained_part(source), model.trained_part(target))

@@ -69,7 +69,7 @@ def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Pa
     try:
         given, keys = data, config.data if config else DataConfig()
         for kind in [kind_of(config.model)] if config else KINDS.values():
-            given = kind.from_memory(given, keys)
+            given = kind.memory.from_memory(given, keys)
         return scratch / _write(given, scratch, role, keys.label_column or "label")
     except (TypeError, ValueError, IndexError, KeyError) as error:
         raise InputError(
@@ -121,7 +121,7 @@ def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[li
             refuse_unbuilt_label(label, f"The {role} data")
         if isinstance(sample, str | os.PathLike):
             raise TypeError("paths go in a list file")
-        files = (kind.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())
+        files = (kind.memory.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())
         samples.append(next(filter(None, files), None) or _array(sample))
         labels += map(_array, rest[:with_labels])
     return samples, named_labels(dataset, labels) if labels else None

@@ -32,7 +32,7 @@ _PLAIN = DataConfig()
 
 
 def _formats() -> str:
-    return f"Give {'; or '.join(kind.formats for kind in reversed(KINDS.values()))}."
+    return f"Give {'; or '.join(kind.reader.formats for kind in reversed(KINDS.values()))}."
 
 
 def _locate(place: PathLike, role: str) -> Path:
@@ -55,7 +55,7 @@ def _container(place: PathLike, role: str, data: DataConfig) -> Container:
 
 def _claim(found: Container, role: str, data: DataConfig) -> Samples:
     for kind in reversed(KINDS.values()):
-        if samples := kind.read(found, data):
+        if samples := kind.reader.read(found, data):
             return samples
     raise InputError(f"Cannot read the {role} data {getattr(found, 'path', found)}. {_formats()}")
 
@@ -78,6 +78,11 @@ def open_labelled(
     """Data to measure a model on, and its encoded labels."""
     samples = open_samples(places, role, data)
     check_fit([samples], model)
+    return with_labels(samples, data, task)
+
+
+def with_labels(samples: Samples, data: DataConfig, task: Task) -> tuple[Samples, Array]:
+    """Return the samples that have a label, and their encoded labels."""
     samples = _usable(samples, data, task.strata)
     return samples, task.encode(samples.typed_labels())
 
@@ -92,14 +97,14 @@ def check_fit(every: Iterable[Samples], model: ModelConfig) -> None:
     for samples in every:
         check_contents(samples, model)
         for part in samples.parts():
-            list(kind_of(model).review([part], model))
+            list(kind_of(model).reader.review([part], model))
 
 
 def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
     def contents(of: ModelConfig | Samples) -> str:
         if isinstance(of, Samples):
-            return KINDS[of.kind].contents(of.natural_shape())
-        return kind_of(of).contents(of.input_shape)
+            return KINDS[of.kind].reader.contents(of.natural_shape())
+        return kind_of(of).reader.contents(of.input_shape)
 
     for part in samples.parts():
         if contents(part) != contents(like):
@@ -112,14 +117,14 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
 def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
     """To predict, in one pass. A long sheet is not held whole."""
     kind = kind_of(model)
-    path = _locate(place, "input") if kind.reads_pages else None
+    path = _locate(place, "input") if kind.reader.reads_pages else None
     if path and holds_table(path, data):
         sheets = table_pages(path, data, _known(model))
-        pages: Iterable[Samples] = filter(None, (kind.read(x, data) for x in sheets))
+        pages: Iterable[Samples] = filter(None, (kind.reader.read(x, data) for x in sheets))
     else:
         pages = [samples := open_samples(place, "input", data)]
         check_contents(samples, model)
-    for page in kind.review(pages, model):
+    for page in kind.reader.review(pages, model):
         page.check_ids()
         yield page
 
@@ -146,7 +151,7 @@ def open_domains(
     found, data = with_headers(found, data)
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
-    is_open = guesses and not (model and KINDS[opened[leading].kind].owns(model))
+    is_open = guesses and not (model and model.kind == opened[leading].kind)
     opened.data, opened.guessed = data, {}
 
     def adopt(guessed: SpecKeys) -> None:
@@ -155,11 +160,11 @@ def open_domains(
             opened.update({role: _joined(own, role, opened.data) for role, own in found.items()})
 
     for kind in KINDS.values() if is_open else ():
-        adopt(kind.takes_over(opened, opened.data))
+        adopt(kind.reader.takes_over(opened, opened.data))
     for samples in opened.values():
         check_contents(samples, opened[leading])
     if is_open:
-        adopt(KINDS[opened[leading].kind].guess_keys(opened, opened.data, drafting))
+        adopt(KINDS[opened[leading].kind].reader.guess_keys(opened, opened.data, drafting))
     if is_open and not data.task and (task := _task_of(opened[leading], opened.data)):
         adopt({"task": (task, "the labels are numbers; `classification` takes them for classes")})
     data = replace(opened.data, decimal=opened.data.decimal or ".", label_codes=MissingCodes())

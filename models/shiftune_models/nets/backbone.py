@@ -1,5 +1,6 @@
 """What a backbone is: a network of named layers, and the way it likes to be trained."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -11,6 +12,10 @@ from shiftune_models.configuration.settings import Choice, Range, Setting
 from shiftune_models.nets.normalisation import batch_norm
 
 Layers = dict[str, Tensor]
+# The module returns its named layers; "features" is the vector that the label head reads.
+Build = Callable[[Shape, Recipe], nn.Module]
+
+FEATURE_WIDTH = 256
 
 
 class Stages(nn.ModuleDict):
@@ -25,8 +30,7 @@ class Stages(nn.ModuleDict):
 
 @dataclass(frozen=True)
 class Backbone:
-    # The module returns its named layers; "features" is the vector that the label head reads.
-    build: Callable[[Shape, Recipe], nn.Module]
+    build: Build
     steps: int
     batch_size: int = 64
     sizes: tuple[int, ...] = ()  # the sides of a sample that it prefers, ascending
@@ -38,11 +42,8 @@ class Backbone:
     reads_on_host: bool = False  # its inputs decide the shapes of its work, so it sends them to the device
 
 
-FEATURE_WIDTH = 256
-
-
 class _Flatten(nn.Module):
-    """In the order of channels-last memory, which needs no copy either way."""
+    """Flattens in the order of channels-last memory, which needs no copy either way."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).flatten(1)
@@ -51,6 +52,21 @@ class _Flatten(nn.Module):
 def dense(inputs: int, outputs: int, recipe: Recipe) -> nn.Module:
     norm = batch_norm(recipe.batch_norm, outputs, False)
     return nn.Sequential(_Flatten(), nn.Linear(inputs, outputs), norm, nn.ReLU())
+
+
+def dense_encoder(values: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(values, width), nn.BatchNorm1d(width), nn.ReLU())
+
+
+def dense_autoencoder(shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+    """Return two encoders of samples of any shape, and a decoder."""
+    values = math.prod(shape)
+    source, target = (dense_encoder(values, width) for _ in range(2))
+    decoder = nn.Sequential(nn.Linear(width, FEATURE_WIDTH), nn.ReLU(), nn.Linear(FEATURE_WIDTH, values))
+    if len(shape) == 1:
+        return source, target, decoder
+    source, target = (nn.Sequential(nn.Flatten(), encoder) for encoder in (source, target))
+    return source, target, nn.Sequential(decoder, nn.Unflatten(1, shape))
 
 
 NOT_SEARCHED = {"search": None}

@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.model import Architecture, ModelConfig
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.nets.normalisation import ByDomain
 from shiftune_models.nets.pretrained import Body
-from shiftune_models.nets.runtime import RandomStream, laid_out
+from shiftune_models.nets.runtime import RandomStream, dump_weights, laid_out
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +20,13 @@ _TOLERANCE = 1e-3  # of the largest feature
 
 @torch.no_grad()
 def checked(
-    model: ModelConfig, original: nn.Module, weights: bytes, build: Callable[[], nn.Module]
-) -> ModelConfig:
-    """The `original` is as its maker loaded it, and `build` makes it again, as a trial does."""
+    model: ModelConfig, architecture: Architecture, original: nn.Module, build: Callable[[], nn.Module]
+) -> tuple[ModelConfig, bytes]:
+    """Return the model with its checked architecture, and its weights.
+
+    The `original` is as its maker loaded it, and `build` makes it again, as a trial does.
+    """
+    weights = dump_weights(original)
     # A frozen backbone is always built from the seed 0, as the original was. Any other is not.
     with RandomStream(0 if model.frozen else 1, torch.device("cpu")).active():
         try:
@@ -33,7 +37,7 @@ def checked(
             fault = _fault(body, original.eval(), pair, alone)
         except Exception as error:  # the network's own
             fault = f"it fails once it is built again from its settings and weights ({first_words(error)})"
-        if fault and not model.predates_checks:
+        if fault and architecture.checked:
             raise InputError(
                 f"The backbone {model.backbone} cannot be used: {fault}. Mend it, or use another."
             )
@@ -41,13 +45,13 @@ def checked(
             logger.warning(
                 "The backbone %s is unsound, and a new search would refuse it: %s.", model.backbone, fault
             )
-        if model.predates_checks or _parts_domains(body, pair, alone):
-            return model
-    logger.warning(
-        "The batch norms of %s do not see samples in order, so batch_norm cannot be per_domain.",
-        model.backbone,
-    )
-    return replace(model, architecture=model.architecture | {"mixes_domains": True})
+        mixes_domains = architecture.checked and not _keeps_domains_apart(body, pair, alone)
+    if mixes_domains:
+        logger.warning(
+            "The batch norms of %s do not see samples in order, so batch_norm cannot be per_domain.",
+            model.backbone,
+        )
+    return model.with_architecture(replace(architecture, mixes_domains=mixes_domains)), weights
 
 
 def _fault(body: Body, original: nn.Module, pair: Tensor, alone: Tensor) -> str | None:
@@ -60,9 +64,10 @@ def _fault(body: Body, original: nn.Module, pair: Tensor, alone: Tensor) -> str 
     return None
 
 
-def _parts_domains(body: Body, pair: Tensor, alone: Tensor) -> bool:
-    """In a joint batch, each domain has to get its own statistics. This spoils the target's."""
-    if not (norms := [module for module in body.modules() if isinstance(module, ByDomain)]):
+def _keeps_domains_apart(body: Body, pair: Tensor, alone: Tensor) -> bool:
+    """Return whether each domain of a joint batch gets its own statistics. This spoils the target's."""
+    norms = [module for module in body.modules() if isinstance(module, ByDomain)]
+    if not norms:
         return True
     for norm in norms:
         norm.get_buffer("running_var").mul_(1.5)

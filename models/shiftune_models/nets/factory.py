@@ -5,20 +5,20 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from shiftune_models.configuration.config import FACTORY_NAME
-from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.model import Architecture, ModelConfig
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.nets.checks import checked
-from shiftune_models.nets.runtime import RandomStream, dump_weights
+from shiftune_models.nets.runtime import RandomStream
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,8 @@ FACTORIES: dict[str, Callable[..., nn.Module]] = {}  # those that are allowed, a
 
 def admit(model: ModelConfig, allowed: str | None) -> None:
     """Import the model's factory, if it has one. `allowed` or the environment has to name it."""
-    if (name := model.factory) is None:
+    name = model.factory
+    if name is None:
         return
     if not re.fullmatch(FACTORY_NAME, name):
         raise InputError(f"The factory {name!r} is not a name like my_module:my_function. Correct it.")
@@ -51,13 +52,13 @@ def admit(model: ModelConfig, allowed: str | None) -> None:
 
 
 class OwnNetwork(nn.Module):
-    """Kept in torch's usual memory layout, which `view` in a user's forward pass relies on."""
+    """A user's network. It stays in torch's usual memory layout, which `view` relies on."""
 
-    def __init__(self, architecture: Mapping[str, Any]) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        name = architecture["name"]
+        name = str(architecture.name)
         try:
-            self.own = FACTORIES[name](**architecture["args"])
+            self.own = FACTORIES[name](**architecture.args or {})
         except Exception as error:  # the user's own code
             cause = f"{type(error).__name__}: {first_words(error)}"
             raise InputError(f"The factory {name} failed ({cause}). Check it, and model.args.") from error
@@ -74,7 +75,7 @@ class OwnNetwork(nn.Module):
         return features.mean((2, 3)) if features.ndim == 4 else features.reshape(inputs.shape[0], -1)
 
     def start_from(self, file: str) -> None:
-        """The file may hold more, such as a classifier's head, but nothing may be missing."""
+        """Load weights. The file may hold more, such as a classifier's head, but nothing may be missing."""
         state = _read_weights(Path(file))
         try:
             missing, unused = self.own.load_state_dict(state, strict=False)
@@ -109,9 +110,10 @@ def _read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def build_own(model: ModelConfig, cure: str) -> tuple[ModelConfig, bytes]:
-    """The model with the width of its features, and its starting weights."""
+    """Return the model with the width of its features, and its starting weights."""
     with RandomStream(0, torch.device("cpu")).active(), torch.no_grad():
-        network, shape = OwnNetwork(model.architecture), (2, *model.input_shape)
+        network = OwnNetwork(model.network)
+        shape = (2, *model.input_shape)
         if model.weights:
             network.start_from(model.weights)
         try:
@@ -119,6 +121,4 @@ def build_own(model: ModelConfig, cure: str) -> tuple[ModelConfig, bytes]:
         except Exception as error:
             problem = f"fails on a batch of shape {shape} ({first_words(error)})"
             raise InputError(f"The network of {model.factory} {problem}. {cure}") from error
-    found = {"width": width} | ({} if model.predates_checks else {"checked": True})
-    model, weights = replace(model, architecture=model.architecture | found), dump_weights(network)
-    return checked(model, network, weights, lambda: OwnNetwork(model.architecture)), weights
+    return checked(model, replace(model.network, width=width), network, lambda: OwnNetwork(model.network))

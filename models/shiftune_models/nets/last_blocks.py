@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -36,8 +35,8 @@ def _run(block: nn.Module, inputs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def find_blocks(network: nn.Module, model: ModelConfig) -> dict[str, Any]:
-    """For its architecture: the paths of the last `model.last_blocks`, and the shape that they read."""
+def find_blocks(network: nn.Module, model: ModelConfig) -> tuple[tuple[str, ...], Shape]:
+    """Return the paths of the last `model.last_blocks`, and the shape that they read."""
     lists = [path for path, x in network.named_modules() if isinstance(x, nn.Sequential | nn.ModuleList)]
     held = [
         (f"{path}.{name}", x) for path in lists for name, x in network.get_submodule(path).named_children()
@@ -59,7 +58,7 @@ def find_blocks(network: nn.Module, model: ModelConfig) -> dict[str, Any]:
             f"{model.backbone} ends in {len(chain)} blocks that could learn alone. Set model.last_blocks to "
             "no more than that, or leave it out."
         )
-    return {"blocks": chain[-model.last_blocks :], "block_shape": list(seen[chain[-1]].output.shape[1:])}
+    return tuple(chain[-model.last_blocks :]), tuple(seen[chain[-1]].output.shape[1:])
 
 
 def _leads_to(inputs: Tensor, block: nn.Module, expected: Tensor) -> bool:
@@ -81,7 +80,7 @@ class EarlyBlocks(FrozenBody):
 
     def forward(self, inputs: Tensor) -> Layers:
         seen: list[Tensor] = []
-        first = self.body.network.get_submodule(self.model.architecture["blocks"][0])
+        first = self.body.network.get_submodule(self.model.network.blocks[0])
         with first.register_forward_pre_hook(lambda module, given: seen.append(given[0].clone())):
             super().forward(inputs)
         return {"pooled": seen[0]}
@@ -116,7 +115,7 @@ def last_blocks(
         network = body(model)
         if weights is not None:
             network.load_state_dict(safetensors.torch.load(weights))
-        blocks = _Blocks([network.get_submodule(path) for path in model.architecture["blocks"]])
+        blocks = _Blocks([network.get_submodule(path) for path in model.network.blocks])
         return FineTuned(blocks, 2 * shape[0 if len(shape) == 3 else -1], recipe)
 
     return Backbone(build, _STEPS, _BATCH, recipe=_RECIPE)

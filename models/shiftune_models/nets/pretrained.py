@@ -138,7 +138,8 @@ class FrozenBody(NetworkEncoder):
     def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
         super().__init__(model, weights)
         self.input_norm = FixedNorm(model.input_shape)
-        self.input_norm.fix_as(model.architecture)
+        if model.network.mean and model.network.std:
+            self.input_norm.fix(model.network.mean, model.network.std)
         with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
             self.body = Body(build(model), model.input_shape, weights)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)

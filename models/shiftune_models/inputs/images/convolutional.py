@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.inputs.vectors.kind import dense_encoder
-from shiftune_models.nets.backbone import FEATURE_WIDTH, Stages, dense
+from shiftune_models.nets.backbone import FEATURE_WIDTH, Stages, dense, dense_encoder
 from shiftune_models.nets.normalisation import batch_norm
 
 _CHANNELS = 16
@@ -121,19 +120,18 @@ def vgg9(shape: Shape, recipe: Recipe, width: int = 64) -> Stages:
     return Stages(stages | {"features": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())})
 
 
-def private_encoder(shape: Shape, width: int) -> nn.Module:
-    positions = math.ceil(shape[1] / 4) * math.ceil(shape[2] / 4)
-    return nn.Sequential(
-        *_block(shape[0], _CHANNELS, stride=2),
-        *_block(_CHANNELS, _CHANNELS, stride=2),
-        nn.Flatten(),
-        dense_encoder(_CHANNELS * positions, width),
+def autoencoder(shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+    rows, columns = (math.ceil(side / 4) for side in shape[1:])
+    source, target = (
+        nn.Sequential(
+            *_block(shape[0], _CHANNELS, stride=2),
+            *_block(_CHANNELS, _CHANNELS, stride=2),
+            nn.Flatten(),
+            dense_encoder(_CHANNELS * rows * columns, width),
+        )
+        for _ in range(2)
     )
-
-
-def decoder(shape: Shape, width: int) -> nn.Module:
-    rows, columns = math.ceil(shape[1] / 4), math.ceil(shape[2] / 4)
-    return nn.Sequential(
+    decoder = nn.Sequential(
         nn.Linear(width, _CHANNELS * rows * columns),
         nn.ReLU(),
         nn.Unflatten(1, (_CHANNELS, rows, columns)),
@@ -143,6 +141,7 @@ def decoder(shape: Shape, width: int) -> nn.Module:
         nn.PixelShuffle(2),  # the last convolution then works on a quarter of the positions
         nn.ZeroPad2d((0, shape[2] - 4 * columns, 0, shape[1] - 4 * rows)),  # negative, so it crops
     )
+    return source, target, decoder
 
 
 def _block(inputs: int, outputs: int, stride: int) -> list[nn.Module]:

@@ -10,8 +10,8 @@ from torch.nn import functional
 from shiftune_models.arrays import Array
 from shiftune_models.data.batches import to_float
 from shiftune_models.inputs.images.augmentation import AUGMENTATIONS
-from shiftune_models.inputs.images.edges import edges
 from shiftune_models.inputs.images.pixels import resized
+from shiftune_models.inputs.images.views import edges
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.tasks.strata import round_robin
 

@@ -7,9 +7,19 @@ import torch
 from torch.nn import functional
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.inputs.images.libraries import ImageArchitecture
 from shiftune_models.io import hub
 
 _ROWS = 32
+
+
+class Captions:
+    def reads_names(self, model: ModelConfig) -> bool:
+        return model.pretrained and "text_config" in (ImageArchitecture.of(model).config or {})
+
+    def name_vectors(self, model: ModelConfig, names: Sequence[str]) -> Array:
+        return name_vectors(model.backbone, names)
 
 
 def caption(name: str) -> str:
@@ -20,7 +30,7 @@ def caption(name: str) -> str:
 
 @torch.no_grad()
 def name_vectors(backbone: str, names: Sequence[str]) -> Array:
-    """A row for each name, whose product with a photo's features says how well the two match."""
+    """Return a row for each name, whose product with a photo's features says how well the two match."""
     config = hub.stored_config(backbone)
     model, library = hub.build_model(config, backbone).eval(), hub.transformers()
     length = model.config.text_config.max_position_embeddings

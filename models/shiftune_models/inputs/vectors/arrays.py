@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import ArraySamples
-from shiftune_models.inputs.base import InputKind
+from shiftune_models.inputs.base import Encoding
 from shiftune_models.inputs.vectors.columns import encode_array, encode_array_onnx, is_rescaled
 
 if TYPE_CHECKING:  # a served model does without
@@ -21,7 +21,7 @@ class EncodedArray(ArraySamples):
         return digest.hexdigest()
 
 
-class ArrayKind(InputKind):
+class ArrayEncoding(Encoding):
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int
     ) -> tuple[dict[str, Array], Array]:
@@ -29,7 +29,7 @@ class ArrayKind(InputKind):
         if not model.array_columns:
             return feed, made_up
         raw = encode_array_onnx(exported, model.array_columns, made_up)
-        return {self.name: raw}, encode_array(raw, model.array_columns)
+        return {model.kind: raw}, encode_array(raw, model.array_columns)
 
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         wide = {"dtype": "float64"} if is_rescaled(model.array_columns) else {}

@@ -1,12 +1,10 @@
 """How vectors are read, learnt from and shown."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
-from torch import nn
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig
@@ -15,13 +13,9 @@ from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.base import Container
-from shiftune_models.inputs.vectors.arrays import ArrayKind, EncodedArray
-from shiftune_models.inputs.vectors.columns import (
-    array_gaps,
-    encode_array,
-    fit_array_columns,
-)
+from shiftune_models.inputs.base import Container, InputKind, Networks, Reader, Views
+from shiftune_models.inputs.vectors.arrays import ArrayEncoding, EncodedArray
+from shiftune_models.inputs.vectors.columns import array_gaps, encode_array, fit_array_columns
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.nets.backbone import (
     FEATURE_WIDTH,
@@ -32,10 +26,10 @@ from shiftune_models.nets.backbone import (
     dense,
 )
 
-_DECODER_WIDTH = 256
 _REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
-_FOR_COLUMNS = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
+_TUNED = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
+_RECIPE = recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED)
 
 
 class VectorArray(EncodedArray):
@@ -58,6 +52,11 @@ class VectorArray(EncodedArray):
             start += len(chunk)
             yield encoded
 
+    def say_codes(self, model: ModelConfig) -> None:
+        glance = self.file.x[:: 1 + len(self.ids) // _REVIEWED_ROWS]
+        gaps = array_gaps(glance, model.array_columns)
+        say_codes(self.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(0))})
+
     def _refuse(self, is_right: Array, problem: str, start: int = 0) -> None:
         if not is_right.all():
             row = start + is_right.all(axis=1).argmin()
@@ -68,38 +67,25 @@ def _arrays_of(samples: Samples | None) -> list[VectorArray]:
     return [part for part in samples.parts() if isinstance(part, VectorArray)] if samples else []
 
 
-def mlp(shape: Shape, recipe: Recipe) -> Stages:
-    hidden = dense(shape[0], FEATURE_WIDTH, recipe)
-    return Stages({"hidden": hidden, "features": dense(FEATURE_WIDTH, FEATURE_WIDTH, recipe)})
-
-
-def dense_encoder(values: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(values, width), nn.BatchNorm1d(width), nn.ReLU())
-
-
-class Vectors(ArrayKind):
-    name = "vectors"
+class VectorReader(Reader):
     formats = "an .npz or .npy of N x features"
-    is_flat = holds_causes = True
-    backbones: ClassVar[Mapping[str, Backbone]] = {
-        "mlp": Backbone(
-            mlp,
-            1000,
-            recipe=recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED),
-            tuned=_FOR_COLUMNS,
-        )
-    }
-
-    def owns(self, model: ModelConfig) -> bool:
-        return len(model.input_shape) == 1
 
     def read(self, found: Container, data: DataConfig) -> Samples | None:
-        if isinstance(found, ArrayFile) and found.x.ndim == 2:
-            return VectorArray(found)
-        return None
+        return VectorArray(found) if isinstance(found, ArrayFile) and found.x.ndim == 2 else None
 
-    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
-        sources, targets = _arrays_of(opened[leading_role(opened)]), _arrays_of(opened.get("target"))
+    def contents(self, shape: Shape) -> str:
+        return f"vectors of {shape[0]:,} values"
+
+    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
+        for page in pages:
+            for part in _arrays_of(page):
+                part.say_codes(model)
+            yield page
+
+
+class VectorEncoding(ArrayEncoding):
+    def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        sources = _arrays_of(opened[leading_role(opened)])
         width = sources[0].natural_shape()[0]
         for name in (data.missing_codes or {}).keys() - {EVERY_COLUMN, "label"}:
             if not (name.isdecimal() and int(name) < width):
@@ -107,34 +93,25 @@ class Vectors(ArrayKind):
                     f"data.missing_codes names {name!r}, but the columns of {sources[0].path} are 0 to "
                     f"{width - 1}, and `label`."
                 )
-        ours, theirs = ([part.file.x for part in parts] for parts in (sources, targets))
+        ours, theirs = ([x.file.x for x in parts] for parts in (sources, _arrays_of(opened.get("target"))))
         model = replace(model, array_columns=fit_array_columns(ours, theirs, data, model.array_columns))
-        list(self.review(sources, model))
+        for part in sources:
+            part.say_codes(model)
         return model
 
-    def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
-        for page in pages:
-            for part in _arrays_of(page):
-                glance = part.file.x[:: 1 + len(part.ids) // _REVIEWED_ROWS]
-                gaps = array_gaps(glance, model.array_columns)
-                say_codes(part.path, {str(n): glance[gaps[:, n], n] for n in np.flatnonzero(gaps.any(0))})
-            yield page
 
-    def contents(self, shape: Shape) -> str:
-        return f"vectors of {shape[0]:,} values"
+def mlp(shape: Shape, recipe: Recipe) -> Stages:
+    hidden = dense(shape[0], FEATURE_WIDTH, recipe)
+    return Stages({"hidden": hidden, "features": dense(FEATURE_WIDTH, FEATURE_WIDTH, recipe)})
 
-    def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
-        source, target = (dense_encoder(shape[0], width) for _ in range(2))
-        layers = nn.Linear(width, _DECODER_WIDTH), nn.ReLU(), nn.Linear(_DECODER_WIDTH, shape[0])
-        return source, target, nn.Sequential(*layers)
 
-    def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
-        from sklearn.preprocessing import StandardScaler  # slow to import
+class VectorNetworks(Networks):
+    backbones: ClassVar[Mapping[str, Backbone]] = {"mlp": Backbone(mlp, 1000, recipe=_RECIPE, tuned=_TUNED)}
+    suits_simple_learners = True
 
-        scaler = StandardScaler().fit(target)  # columns may be in any unit
-        return scaler.transform(source), scaler.transform(target)
 
-    def as_image(self, sample: Array) -> Array:
-        """Folded into a square."""
-        side = math.ceil(len(sample) ** 0.5)
-        return np.pad(sample, (0, side**2 - len(sample)), "maximum").reshape(1, side, side)
+class VectorViews(Views):
+    are_measurements = True
+
+
+VECTORS = InputKind("vectors", VectorReader(), VectorEncoding(), VectorNetworks(), VectorViews())
