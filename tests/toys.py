@@ -14,17 +14,16 @@ from PIL import Image
 
 from shiftune_models.configuration.config import Config, DataConfig, TrainConfig
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs import KINDS
+from shiftune_models.inputs import fit_encoding
 from shiftune_models.inputs.base import ModelChoices
-from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.networks import build_encoder, choose_model
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.methods import METHODS
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.preparation import prepare_data
-from shiftune_models.training.resolution import choose_model, start_learner
+from shiftune_models.training.resolution import start_learner
 
 CLASSES = ("across", "down", "square")
 
@@ -191,16 +190,15 @@ def drafted(method, places, steps=20, choices=None, data_keys=None, **params):
 def opened_for(data, model=None):
     """The samples by role, and a model whose encoding is fitted to them."""
     opened = open_domains(data, model)
-    data, kind = opened.data, KINDS[opened[leading_role(opened)].kind]
-    return opened, kind.fit_encoding(model, opened, data) if model else choose_model(
-        ModelChoices(), opened, data
-    )
+    if model:
+        return opened, fit_encoding(model, opened, opened.data)
+    return opened, choose_model(ModelChoices(), opened, opened.data)
 
 
 def trainer_for(config, folder, device="cpu"):
     store, (opened, model) = ArrayStore(Path(folder) / "store"), opened_for(config.data, config.model)
     prepared, model, _ = prepare_data(opened, config.data, model, store)
-    if model.has_encoder and model.architecture.get("tokenizes"):
+    if model.network.tokenizes:
         prepared = encode_here(
             prepared, build_encoder(model, store.open(prepared.backbone_weights).tobytes()), store
         )

@@ -15,15 +15,15 @@ class Served:
         self.predictor = predictor
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        samples = kind_of(self.predictor.config.model).from_request(model_input, self.predictor.config)
+        config = self.predictor.config
+        samples = kind_of(config.model).memory.from_request(model_input, config)
         found = self.predictor.predict(samples, probabilities=bool((params or {}).get("probabilities")))
-        has_lost_index = isinstance(model_input, pd.DataFrame | pd.Series) and not isinstance(
-            samples, pd.DataFrame
-        )
-        return found.set_axis(model_input.index) if has_lost_index else found
+        if isinstance(model_input, pd.DataFrame | pd.Series) and not isinstance(samples, pd.DataFrame):
+            return found.set_axis(model_input.index)
+        return found
 
 
 def _load_pyfunc(path: str) -> Served:
-    """MLflow's entry point. Whoever registered the model allowed its factory, whose code is stored too."""
+    """MLflow calls this. Whoever registered the model allowed its factory, whose code is stored too."""
     config = read_description(Path(path)).config
     return Served(Predictor.load(path, allow_factory=config.model.factory))

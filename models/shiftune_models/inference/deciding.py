@@ -78,8 +78,8 @@ def decide(
 def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) -> Predictor:
     config, task = predictor.config, predictor.task
     if answered:
-        known = answered.probabilities[answered.rows], answered.labels
-        rule = task.fit_decision(rule, answered.probabilities, known, answered.weights)
+        known = answered.outputs[answered.rows], answered.labels
+        rule = task.fit_decision(rule, answered.outputs, known, answered.weights)
         if rule.catch and not rule.labels:
             raise InputError(
                 f"Fewer than {FEWEST_LABELS} of the labelled samples are "
@@ -92,7 +92,7 @@ def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) 
         found = answered.evaluation(decided)
         low, high = (round(end, 4) for end in found.intervals["accuracy"])
         estimate = Estimate("accuracy", round(found.accuracy or 0, 4), low, high, found.samples)
-        certainty = float(task.certainty(answered.probabilities).mean())
+        certainty = float(task.certainty(answered.outputs).mean())
         decided = replace(decided, expected=Expected(estimate, certainty))
     return decided
 
@@ -104,7 +104,7 @@ def _fresh(predictor: Predictor, answered: Answered) -> Answered:
     if learnt is None:
         return answered
     assert answered.samples is not None
-    is_labelled = np.isin(np.arange(len(answered.probabilities)), answered.rows)
+    is_labelled = np.isin(np.arange(len(answered.outputs)), answered.rows)
     chunks = answered.samples.only(is_labelled).chunks(config.model)
     is_learnt = np.zeros_like(is_labelled)
     is_learnt[is_labelled] = learnt.recognises(config, chain.from_iterable(chunks))
@@ -121,7 +121,7 @@ def _fresh(predictor: Predictor, answered: Answered) -> Answered:
         *(is_learnt.sum(), is_kept.sum()),
     )
     return Answered(
-        answered.probabilities[~is_learnt],
+        answered.outputs[~is_learnt],
         (np.cumsum(~is_learnt) - 1)[answered.rows[is_kept]],
         answered.labels[is_kept],
         list(compress(answered.typed, is_kept)),

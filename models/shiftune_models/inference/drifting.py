@@ -27,6 +27,7 @@ from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, read_ga
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
+from shiftune_models.same_target import as_target_of
 from shiftune_models.validation.accuracy import estimate
 
 DRIFT_VERSION = 1
@@ -62,7 +63,7 @@ class Drift(Framed):
         return {"version": DRIFT_VERSION, **vars(self), **parts}
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each change."""
+        """Return a row for each change."""
         return pd.DataFrame(map(vars, self.changes), columns=list(Change.__annotations__))
 
     def _repr_html_(self) -> str | None:
@@ -116,7 +117,7 @@ def drift(
     with suppress(EmptyColumnError):  # it is a change to report
         for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
             comparison.add(gauged, chunk.ids)
-            certainties.append(predictor.task.certainty(chunk.probabilities))
+            certainties.append(predictor.task.certainty(chunk.outputs))
     certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
         raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")
@@ -163,14 +164,15 @@ def _profiles(predictor: Predictor, reference: Any, skip_corrupt: bool) -> Profi
 
 
 def _unchanged_target(predictor: Predictor) -> list[str]:
-    """For a model without a profile. Its path may hold the new data by now, which would hide any drift."""
-    data, model = predictor.config.data, predictor.config.model
+    """Return the target's files, unless they hold other data by now, which would hide any drift."""
+    data = predictor.config.data
     places = each_place(data.target or ())
     if places and all(is_uri(place) or Path(place).exists() for place in places):
         with tempfile.TemporaryDirectory() as scratch:
-            stored = ArrayStore(Path(scratch)).prepare(open_samples(places, "target", data), model)
-        if stored.digest == data.hashes.get("target"):
-            return places
+            if as_target_of(
+                predictor.config, open_samples(places, "target", data), ArrayStore(Path(scratch))
+            ):
+                return places
     raise InputError(
         "This model has no profile of the data that it was adapted to, and that data is gone or has changed. "
         "Give it as --reference."

@@ -1,6 +1,5 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
-import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,14 @@ from shiftune_models.errors import InputError
 from shiftune_models.estimate import title_of
 from shiftune_models.frames import Framed
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
-from shiftune_models.inputs.opening import check_fit, open_labelled, open_samples
+from shiftune_models.inputs.opening import check_fit, open_samples, with_labels
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.intervals import effective_count
 
 EVALUATION_VERSION = 1
 _MOST_SHOWN, _MOST_IN_MATRIX, _MOST_ERRORS = 40, 10, 10
+_FORMATS = {"rmse": ".4g", "mae": ".4g", "cost": ".4g", "r2": ".3f", "auroc": ".3f"}
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Evaluation(Framed):
         return {"version": EVALUATION_VERSION, **asdict(self)}
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each figure, and for each class's precision and recall."""
+        """Return a row for each figure, and for each class's precision and recall."""
         rows = [(name, "all", getattr(self, name), *ends) for name, ends in self.intervals.items()]
         for name, own in (self.per_class or {}).items():
             rows += [(key, name, own[key], *ends) for key, ends in own["intervals"].items()]
         return pd.DataFrame(rows, columns=["metric", "class", "value", "low", "high"])
 
     def confusion_frame(self) -> pd.DataFrame:
-        """The confusion matrix, with the classes' names."""
+        """Return the confusion matrix, with the classes' names."""
         names = list(self.per_class or ()) if self.confusion else []
         return pd.DataFrame(self.confusion, pd.Index(names, name="true"), pd.Index(names, name="answer"))
 
@@ -86,17 +86,17 @@ class Evaluation(Framed):
     def _classes(self) -> str:
         met = {name: own for name, own in (self.per_class or {}).items() if own["f1"] is not None}
         worst = sorted(met, key=lambda name: met[name]["f1"])[:_MOST_SHOWN]
-        rows = {
-            name: {key: _shown(key, own[key], own["intervals"].get(key)) for key in ("precision", "recall")}
-            | {"samples": own["support"]}
-            for name in worst
-            for own in [met[name]]
-        }
+        rows = {}
+        for name in worst:
+            own = met[name]
+            rows[name] = {x: _shown(x, own[x], own["intervals"].get(x)) for x in ("precision", "recall")}
+            rows[name]["samples"] = own["support"]
         title = "Classes, the weakest first" + f" ({len(worst)} of {len(met)})" * (len(met) > len(worst))
         return f"{title}:\n{pd.DataFrame(rows).T.to_string()}" if rows else ""
 
     def _errors(self) -> str:
-        if len(matrix := self.confusion_frame()) <= _MOST_IN_MATRIX:
+        matrix = self.confusion_frame()
+        if len(matrix) <= _MOST_IN_MATRIX:
             table = matrix.rename_axis(index=None, columns=None).to_string()
             return f"True classes in rows, and answers in columns:\n{table}" if len(matrix) else ""
         cells = matrix.mask(np.eye(len(matrix), dtype=bool), 0).stack().nlargest(_MOST_ERRORS)
@@ -105,53 +105,50 @@ class Evaluation(Framed):
 
 
 def _shown(metric: str, value: float | None, ends: list[float] | None) -> str:
-    form = ".4g" if metric in ("rmse", "mae", "cost") else ".3f" if metric in ("r2", "auroc") else ".1%"
+    form = _FORMATS.get(metric, ".1%")
     return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "none"
 
 
 @dataclass(frozen=True)
 class Answered:
-    """A model's outputs on some data, of which `rows` have labels."""
+    """These are a model's outputs on some data, of which `rows` have labels."""
 
-    probabilities: Array
+    outputs: Array
     rows: Array
     labels: Array
     typed: list[str]
     weights: Array | None = None
-    samples: Samples | None = None  # one for each row of `probabilities`
+    samples: Samples | None = None  # one for each row of `outputs`
 
     def evaluation(self, predictor: Predictor) -> Evaluation:
-        figures = predictor.task.measure(self.probabilities[self.rows], self.labels, self.typed, self.weights)
+        figures = predictor.task.measure(self.outputs[self.rows], self.labels, self.typed, self.weights)
         worth = None if self.weights is None else effective_count(self.weights)
         return Evaluation(samples=len(self.labels), effective_samples=worth, **figures)
 
 
 def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:
-    """The labels are the data's own, or else those in a table of `id` and `label`."""
-    config, task = predictor.config, predictor.task
+    """Run the model on data whose labels are its own, or else in a table of `id` and `label`."""
+    config = predictor.config
     reading = replace(config.data, skip_corrupt=skip_corrupt)
-    with (
-        as_place(data, "evaluation", config) as place,
-        using_threads(config.train.threads),
-    ):  # as in the trial
-        if labels is None:
-            try:
-                samples, known = open_labelled(place, "evaluation", reading, config.model, task)
-            except InputError as error:
-                if not re.search("label|named after its class", str(error)):
-                    raise
-                raise InputError(
-                    f"{error} If the labels are in a table of ids, give it as --labels."
-                ) from None
-            rows, typed = np.arange(len(known)), samples.labels()
-            weights = samples.weights()
-        else:
-            check_fit([samples := open_samples(place, "evaluation", reading)], config.model)
-            given = read_labels(Path(labels), samples.ids, task, is_whole=True, data=config.data)
-            rows, known, typed = np.array(list(given)), np.array(list(given.values())), []
-            weights = None
-        found = np.concatenate([chunk.probabilities for chunk in predictor.run([samples])])
-    return Answered(found, rows, known, typed, weights, samples)
+
+    def outputs(samples: Samples) -> Array:
+        with using_threads(config.train.threads):  # Other threads would round otherwise than the trial did.
+            return np.concatenate([chunk.outputs for chunk in predictor.run([samples])])
+
+    with as_place(data, "evaluation", config) as place:
+        samples = open_samples(place, "evaluation", reading)
+        check_fit([samples], config.model)
+        if labels is not None:
+            given = read_labels(Path(labels), samples.ids, predictor.task, is_whole=True, data=config.data)
+            return Answered(
+                outputs(samples), np.array([*given]), np.array([*given.values()]), [], None, samples
+            )
+        try:
+            samples, known = with_labels(samples, reading, predictor.task)
+        except InputError as error:
+            raise InputError(f"{error} If the labels are in a table of ids, give it as --labels.") from None
+        rows = np.arange(len(known))
+        return Answered(outputs(samples), rows, known, samples.labels(), samples.weights(), samples)
 
 
 def evaluate(

@@ -37,26 +37,28 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
     check_output_file(path, "model.onnx", _is_export)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before anything imports ONNX Runtime
     predictor = as_predictor(model, "cpu", allow_factory)
-    described, task = predictor.config.model, predictor.task
-    kind, encoder = kind_of(described), predictor.encoder
+    config = predictor.config
+    encoder = predictor.encoder
+    kind = kind_of(config.model)
     with weights_aside() as aside:
         exported = predictor.model.to_onnx("features" if encoder else kind.name)
         exported = encoder.onnx_before(exported, kind.name) if encoder else exported
     inputs = [each.name for each in exported.graph.input]
     _calibrate(exported.graph, predictor)
-    task.add_onnx_outputs(exported.graph)
-    feed, encoded = kind.onnx_inputs(exported, described, _CHECKED_ROWS)
+    predictor.task.add_onnx_outputs(exported.graph)
+    feed, encoded = kind.encoding.onnx_inputs(exported, config.model, _CHECKED_ROWS)
     facts: dict[str, Any] = {
         "version": EXPORT_VERSION,
-        **task.to_dict(),
-        "preprocessing": kind.onnx_preprocessing(described),
+        **predictor.task.to_dict(),
+        "preprocessing": kind.encoding.onnx_preprocessing(config.model),
     }
-    data = predictor.config.data
-    if data.time_step:
-        facts["preprocessing"] |= {"time_step": data.time_step, "time_unit": data.time_unit}
-    facts |= {"decision": vars(rule)} if (rule := predictor.config.decision) else {}
+    if config.data.time_step:
+        facts["preprocessing"] |= {"time_step": config.data.time_step, "time_unit": config.data.time_unit}
+    if config.decision:
+        facts["decision"] = vars(config.decision)
     if encoder:
-        feed, facts = feed | encoder.onnx_feed(encoded, inputs), facts | encoder.onnx_facts(inputs)
+        feed |= encoder.onnx_feed(encoded, inputs)
+        facts |= encoder.onnx_facts(inputs)
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})
     expected = predictor.infer(encoded)
     save_onnx(exported, aside, path, lambda written: _check(written, feed, expected))
@@ -72,11 +74,13 @@ def _is_export(path: Path) -> bool:
 
 
 def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
-    nodes, raw = Nodes("temperature"), f"{OWN_PREFIX}uncalibrated"
-    if (tempered := predictor.task.tempered_onnx(nodes, raw, predictor.config.temperature)) != raw:
+    nodes = Nodes("temperature")
+    raw = f"{OWN_PREFIX}uncalibrated"
+    calibrated = predictor.task.tempered_onnx(nodes, raw, predictor.config.temperature)
+    if calibrated != raw:
         last = next(node for node in graph.node if "probabilities" in node.output)
         last.output[0] = raw
-        nodes.add("Identity", tempered, output="probabilities")
+        nodes.add("Identity", calibrated, output="probabilities")
         graph.node.extend(nodes)
 
 

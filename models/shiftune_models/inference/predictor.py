@@ -1,16 +1,19 @@
 """A trained model with its preprocessing and its task."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
+from tqdm import tqdm
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
@@ -36,7 +39,6 @@ from shiftune_models.inputs.memory import write_data
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
-from shiftune_models.io.progress import Meter
 from shiftune_models.io.spellings import plain
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
@@ -44,16 +46,18 @@ from shiftune_models.nets.pretrained import Encoder
 from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.base import Task
 
+_QUIET_SECONDS = {True: 1, False: 10}  # A terminal is told of progress more often than a log.
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """A few samples, at each stage on their way through a model."""
+    """A chunk holds a few samples, at each stage on their way through a model."""
 
     ids: list[str]
     positions: Sequence[int]  # among the user's rows
     encoded: Array
     features: Array | None  # of the encoder
-    probabilities: Array
+    outputs: Array
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,14 @@ class Predictor:
         cls, folder: PathLike, device: str | None = None, *, allow_factory: str | None = None
     ) -> "Predictor":
         """Open a model folder. No code runs, except a factory that `allow_factory` names."""
-        folder, chosen, encoder = Path(folder), choose_device(device), None
-        described, files = read_model(folder)
-        config, task, found = described.config, described.task, MODELS.find(described.model_name)
+        chosen = choose_device(device)
+        described, files = read_model(Path(folder))
+        config = described.config
+        model_class = MODELS.find(described.model_name)
         admit(config.model, allow_factory)
+        encoder = None
         try:
-            model = found.load(config, task, files[WEIGHTS], chosen)
+            model = model_class.load(config, described.task, files[WEIGHTS], chosen)
             if config.model.has_encoder:
                 encoder = placed(build_encoder(config.model, files[BACKBONE]), chosen)
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
@@ -102,9 +108,8 @@ class Predictor:
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "
                 "or train the model again."
             ) from None
-        return cls(
-            config, task, model, encoder, files.get(PROFILE), described.expected, learnt=files.get(LEARNT)
-        )
+        profile, learnt = map(files.get, (PROFILE, LEARNT))
+        return cls(config, described.task, model, encoder, profile, described.expected, learnt=learnt)
 
     def save(self, folder: PathLike) -> None:
         """Write it as a model folder."""
@@ -116,31 +121,30 @@ class Predictor:
         return model_files(described, self.model.weights()) | {name: x for name, x in others.items() if x}
 
     def probabilities(self, data: Any, *, skip_corrupt: bool = False) -> Array:
-        """An array with a row for each sample, and a column for each of `classes`."""
-        return np.concatenate([chunk.probabilities for chunk in self.read(data, skip_corrupt)])
+        """Return an array with a row for each sample, and a column for each of `classes`."""
+        return np.concatenate([chunk.outputs for chunk in self.read(data, skip_corrupt)])
 
     def predict(self, data: Any, *, probabilities: bool = False, skip_corrupt: bool = False) -> pd.DataFrame:
-        """A data frame of `id`, `label` and `confidence`, or for regression `id`, `value`, `low` and `high`.
+        """Return a data frame of `id`, `label` and `confidence`.
 
-        `probabilities` adds a column for each class. A data frame's rows keep their index.
+        A regression has `value`, `low` and `high` instead. `probabilities` adds a column for each class.
+        A data frame's rows keep their index.
         """
         columns = self.column_maker(probabilities)
-        ids, positions, parts = list[str](), list[int](), list[Array]()
-        for chunk in self.read(data, skip_corrupt):
-            ids += chunk.ids
-            positions += chunk.positions
-            parts.append(chunk.probabilities)
-        index = data.index[positions] if isinstance(data, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame({"id": ids, **columns(np.concatenate(parts))}, index)
+        chunks = ((chunk.ids, chunk.positions, chunk.outputs) for chunk in self.read(data, skip_corrupt))
+        ids, positions, outputs = zip(*chunks, strict=True)
+        index = data.index[[*chain(*positions)]] if isinstance(data, pd.DataFrame | pd.Series) else None
+        return pd.DataFrame({"id": [*chain(*ids)], **columns(np.concatenate(outputs))}, index)
 
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
-        """Of a table of predictions, after `id`. A class that is named like another column gets a `_`."""
+        """Return the function that turns outputs into a table's columns, after `id`."""
         if not with_classes:
             return self.task.columns
         if not self.classes:
             raise InputError("A regression has no classes to give probabilities of. It gives intervals.")
-        names, taken = [], {*map(plain, self.classes)}
-        for name in self.classes:
+        taken = {*map(plain, self.classes)}
+        names = []
+        for name in self.classes:  # One that is named like another column gets a `_`.
             is_reserved = plain(name) in ("id", "label", "confidence")
             while is_reserved and plain(name) in taken:
                 name += "_"
@@ -148,8 +152,8 @@ class Predictor:
         return lambda found: self.task.columns(found) | dict(zip(names, found.T, strict=True))
 
     def stream(self, data: Any, *, skip_corrupt: bool = False) -> Iterator[tuple[list[str], Array]]:
-        """The ids and the probabilities of a few samples at a time."""
-        return ((chunk.ids, chunk.probabilities) for chunk in self.read(data, skip_corrupt))
+        """Yield the ids and the probabilities of a few samples at a time."""
+        return ((chunk.ids, chunk.outputs) for chunk in self.read(data, skip_corrupt))
 
     def read(
         self, data: Any, skip_corrupt: bool = False, on_page: Callable[[Samples], None] = lambda page: None
@@ -162,25 +166,28 @@ class Predictor:
         self, pages: Iterable[Samples], on_page: Callable[[Samples], None] = lambda page: None
     ) -> Iterator[Chunk]:
         model = self.config.model
-        with closing(Meter(self.show_progress)) as meter, self.encoding() as encode:
+        pause = _QUIET_SECONDS[sys.stderr.isatty()]
+        meter = tqdm(
+            desc="Read", unit=" samples", delay=pause, mininterval=pause, disable=not self.show_progress
+        )
+        with meter, self.encoding() as encode:
             for page in pages:
                 on_page(page)
-                start, positions = 0, page.positions()
+                meter.total = None if kind_of(model).reader.reads_pages else len(page.ids)
+                positions = page.positions()
+                rows = slice(0, 0)
                 for encoded in page.chunks(model):
-                    own, start, features = (
-                        slice(start, start + len(encoded)),
-                        start + len(encoded),
-                        encode(encoded),
-                    )
-                    yield Chunk(
-                        page.ids[own], positions[own], encoded, features, self.head(encoded, features)
-                    )
-                    meter.advance(len(encoded), None if kind_of(model).reads_pages else len(page.ids))
+                    rows = slice(rows.stop, rows.stop + len(encoded))
+                    features = encode(encoded)
+                    outputs = self.head(encoded, features)
+                    yield Chunk(page.ids[rows], positions[rows], encoded, features, outputs)
+                    meter.update(len(encoded))
 
     @contextmanager
     def encoding(self) -> Iterator[Callable[[Array], Array | None]]:
-        """A function that gives the encoder's features, if there is one: from the cache where it can."""
-        encoder, model = self.encoder, self.config.model
+        """Provide a function that gives any encoder's features, from the cache where it can."""
+        encoder = self.encoder
+        model = self.config.model
         if encoder is None or self.cache is None or not (model.frozen or model.last_blocks):
             yield encoder.encode if encoder else lambda samples: None
             return

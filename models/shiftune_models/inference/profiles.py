@@ -40,7 +40,7 @@ def profiled_rows(count: int) -> Array:
 
 def read_gauges(model: ModelConfig, samples: Array, features: Array | None) -> Gauged:
     """Measure the samples themselves, and what each frozen backbone sees in them."""
-    found = {INPUTS: kind_of(model).gauges(model, samples)}
+    found = {INPUTS: kind_of(model).views.drift_indicators(model, samples)}
     if model.frozen and features is not None:
         for part in model.parts():
             found[f"features of {part.label}"] = {_CONTENT: projected(part.trained_part(features))}
@@ -65,13 +65,14 @@ def stored_columns(
     model: ModelConfig, target: Samples, ids: Sequence[str], stored: Array
 ) -> ColumnProfile | None:
     """Profile a target's columns. The `ids` of its `stored` rows give their order, which no trial sees."""
-    kind, reader = kind_of(model), ColumnReader(model)
-    if not any(gauge.is_column for gauge in kind.gauges(model, stored[:1])):
+    measure = kind_of(model).views.drift_indicators
+    if not any(gauge.is_column for gauge in measure(model, stored[:1])):
         return None
+    reader = ColumnReader(model)
     reader.add_page(target)
     rows = profiled_rows(len(stored))
     for own in _in_chunks(rows):
-        reader.add(kind.gauges(model, stored[own]))
+        reader.add(measure(model, stored[own]))
     positions = {name: position for position, name in enumerate(target.ids)}
     return reader.profile([positions[ids[row]] for row in rows])
 
