@@ -1,11 +1,13 @@
 """What is known of a trial and of a search: inside it, and as users read it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params
 from shiftune_models.estimate import Estimate as Estimate
+from shiftune_models.estimate import title_of
 from shiftune_models.frames import Framed, frame
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
 RECORD_VERSION = 1
 ENSEMBLE = "ensemble"  # the method of a trial that mixes others
-_STORED_AS = {"rung_scores": "rung_merits"}
+_STORED_AS = {"rung_scores": "rung_merits", "recalibration": "warming"}
 
 State = Literal[
     "running", "complete", "stalled", "diverged", "collapsed", "outranked", "failed", "interrupted"
@@ -22,9 +24,21 @@ Verdict = Literal["helped", "no_gain", "unsure"]
 JobState = Literal["pending", "running", "succeeded", "failed", "stopped", "idle"]
 
 
+class Stored:
+    """A dataclass that is stored as a document. Keys that a later release added are ignored."""
+
+    def to_dict(self: Any) -> dict[str, Any]:
+        return {_STORED_AS.get(name, name): value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        keys = {name: _STORED_AS.get(name, name) for name in cls.__annotations__}
+        return cls(**{name: stored[key] for name, key in keys.items() if key in stored})
+
+
 @dataclass
-class Trial:
-    """All that searching and selection may see. It has no audit accuracy."""
+class Trial(Stored):
+    """This is all that searching and selection may see of a trial. It holds nothing of the audit."""
 
     number: int
     is_baseline: bool
@@ -46,14 +60,6 @@ class Trial:
     @property
     def score(self) -> float | None:
         return self.measures.get("score")
-
-    def to_dict(self) -> dict[str, Any]:
-        return {_STORED_AS.get(name, name): value for name, value in asdict(self).items()}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Trial":
-        names = {key: name for name, key in _STORED_AS.items()}
-        return cls(**{names.get(key, key): value for key, value in stored.items()})
 
 
 TEXT_READINGS = ("counts", "as_published")  # keys of an architecture that a search keeps
@@ -94,45 +100,58 @@ class TrialRecord:
     reason: str | None
     params: Params
     score: float | None
-    audit_accuracy: float | None
     steps: int
     seconds: float
     retry_of: int | None
     seed: int
-    run_id: str | None
-    audit_r2: float | None = None  # of a regression, which has no audit_accuracy
+    run_id: str | None = None
+    audit: dict[str, float] = field(default_factory=dict)  # It holds the task's one metric, by its name.
 
     @classmethod
-    def of(cls, trial: Trial, audited: float | None = None, metric: str = "accuracy") -> "TrialRecord":
-        shared: dict[str, Any] = {
-            name: getattr(trial, name) for name in cls.__annotations__ if hasattr(trial, name)
-        }
-        shared |= {"audit_accuracy": None, f"audit_{metric}": audited}
-        return cls(**shared, run_id=None)
+    def of(cls, trial: Trial, audited: float | None = None, metric: str = "accuracy") -> Self:
+        return cls.from_dict({**vars(trial), "score": trial.score, f"audit_{metric}": audited})
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        known = {name: stored[name] for name in cls.__annotations__ if name in stored}
+        figures = {key: x for key, x in stored.items() if key.startswith("audit_") and x is not None}
+        return cls(**known, audit={key.removeprefix("audit_"): x for key, x in figures.items()})
+
+    @property
+    def audit_accuracy(self) -> float | None:
+        return self.audit.get("accuracy")
+
+    @property
+    def audit_r2(self) -> float | None:
+        return self.audit.get("r2")
 
     @property
     def audited(self) -> float | None:
-        return self.audit_r2 if self.audit_accuracy is None else self.audit_accuracy
+        return next(iter(self.audit.values()), None)
 
     @property
     def audit_metric(self) -> str:
-        return "accuracy" if self.audit_r2 is None else "R²"
+        return title_of(next(iter(self.audit), "accuracy"))
 
     @property
     def audit_figure(self) -> str:
-        return "" if self.audited is None else format(self.audited, ".1%" if self.audit_r2 is None else ".3f")
+        return "".join(
+            format(value, ".3f" if metric == "r2" else ".1%") for metric, value in self.audit.items()
+        )
 
     def to_row(self) -> dict[str, Any]:
-        own = {key: value for key, value in vars(self).items() if key != "params"}
+        own = {key: value for key, value in self.to_dict().items() if key not in ("version", "params")}
         return own | {key: value for key, value in self.params.items() if key not in own}
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": RECORD_VERSION, **asdict(self)}
+        document = {"version": RECORD_VERSION, **asdict(self)}
+        figures = dict.fromkeys(("accuracy", "r2")) | document.pop("audit")
+        return document | {f"audit_{metric}": value for metric, value in figures.items()}
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Trials by number. On `no_gain` the winner is the baseline."""
+class Selection(Stored):
+    """It names the chosen trials by number. On `no_gain` the winner is the baseline."""
 
     winner: int | None = None
     baseline: int | None = None
@@ -141,8 +160,12 @@ class Selection:
     finalists: list[int] = field(default_factory=list)  # the best first
     domain_auc: float | None = None  # 0.5 with no shift
     validation_count: int = 0  # of the labels that trials were scored on
-    warming: float = 1.0  # multiplies the winner's temperature, once labels have calibrated it
+    recalibration: float = 1.0  # Labels set this factor on the winner's own calibration.
     effective_count: float = 0  # the validation labels' worth: less, where a few rare ones weigh much
+
+    @property
+    def warming(self) -> float:  # TEMPORARY
+        return self.recalibration
 
     @property
     def contenders(self) -> list[int]:
@@ -169,7 +192,7 @@ class Best(Framed):
 
     @property
     def members(self) -> list[int]:
-        """The trials that it is made of: one, unless it is an ensemble."""
+        """These are the trials that it is made of: one, unless it is an ensemble."""
         return [member.trial for member in self.config.members] or [self.trial.number]
 
     def to_dict(self) -> dict[str, Any]:
@@ -177,7 +200,7 @@ class Best(Framed):
         return {"version": RECORD_VERSION, **parts, "members": self.members}
 
     def to_frame(self) -> "pd.DataFrame":
-        """One column, with a row for each fact and setting."""
+        """Return one column, with a row for each fact and setting."""
         facts = {"trial": self.trial.number, "method": self.trial.method, "score": self.trial.score}
         facts |= {
             "verdict": self.verdict,
