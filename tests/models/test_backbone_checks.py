@@ -17,10 +17,10 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.inputs.images import libraries
 from shiftune_models.inputs.images.folders import ImageFolder
-from shiftune_models.inputs.images.libraries import describe_backbone, fetch_backbone
+from shiftune_models.inputs.images.libraries import describe_backbone
 from shiftune_models.inputs.images.pixels import resized
 from shiftune_models.inputs.images.preprocessing import measure_preprocessing
-from shiftune_models.inputs.networks import build_encoder, find_backbone
+from shiftune_models.inputs.networks import build_encoder, fetch_backbone, find_backbone
 from shiftune_models.nets import checks
 from shiftune_models.nets.factory import FACTORIES, build_own
 from shiftune_models.nets.normalisation import ByDomain
@@ -83,7 +83,7 @@ def saved(name, folder):
 
 
 def pretrained(folder, frozen=True, **facts):
-    side = describe_backbone(str(folder))["image_size"]
+    side = describe_backbone(str(folder))[0].image_size
     return ModelConfig(str(folder), (3, side, side), True, frozen, **facts)
 
 
@@ -171,11 +171,12 @@ def test_onnx_answers_as_predict_does_when_it_is_fed_as_the_manual_shows(images,
 def test_an_earlier_config_and_its_model_read_images_as_they_did(images, tmp_path, caplog):
     theirs, _ = saved("mobilevit", tmp_path / "net")
     earlier = pretrained(tmp_path / "net", architecture={"library": "transformers", "width": 8})
-    train(config_for("dann", images, steps=1, model=earlier), tmp_path / "model", device="cpu")
+    stored = config_for("dann", images, steps=1, model=earlier).to_dict() | {"version": 1}
+    del stored["model"]["kind"]
+    train(Config.from_dict(stored), tmp_path / "model", device="cpu")
     assert "A new search uses its library's own preprocessing" in caplog.text
     model = Predictor.load(tmp_path / "model", "cpu")
-    assert model.config.to_dict()["version"] == 1
-    assert Config.from_dict(model.config.to_dict()).model.predates_checks
+    assert not Config.from_dict(model.config.to_dict()).model.network.checked
     mean, std = (torch.tensor(model.config.model.architecture[key])[:, None, None] for key in ("mean", "std"))
     pixels = torch.tensor(np.array(PHOTO)).permute(2, 0, 1)[None]
     whole = functional.interpolate(pixels, 64, mode="bilinear", antialias=True)
@@ -262,7 +263,7 @@ def faulty(monkeypatch):
 def test_an_unsound_backbone_is_refused_with_the_cause_unless_it_is_in_use(fault, cause, faulty, caplog):
     with pytest.raises(InputError, match=cause):
         faulty(fault)
-    assert faulty(fault, width=8).predates_checks
+    assert not faulty(fault, checked=False).network.checked
     assert cause in caplog.text
 
 
@@ -279,4 +280,4 @@ def test_a_librarys_backbone_is_checked_once_and_not_by_trials(images, tiny_resn
     model = pretrained(tiny_resnet, frozen=False)
     predictor = train(config_for("dann", images, steps=1, model=model), tmp_path / "model", device="cpu")
     Predictor.load(tmp_path / "model", "cpu")
-    assert calls == [1] and not predictor.config.model.predates_checks
+    assert calls == [1] and predictor.config.model.network.checked

@@ -16,9 +16,9 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data import batches
 from shiftune_models.inputs.images.backbones import BACKBONES
 from shiftune_models.inputs.images.convolutional import digits
-from shiftune_models.inputs.images.libraries import fetch_backbone
-from shiftune_models.inputs.networks import build_encoder
-from shiftune_models.nets.pretrained import FrozenBody
+from shiftune_models.inputs.networks import build_encoder, fetch_backbone
+from shiftune_models.nets import pretrained
+from shiftune_models.nets.pretrained import Encoder, FrozenBody
 from toys import config_for, same_weights, trained, trainer_for, write_timm_model
 
 RGB = (3, 32, 32)
@@ -140,3 +140,19 @@ def test_the_digit_network_is_convolution_pooling_and_relu(size, training):
     for layer in (network["conv1"][0], network["conv2"][0]):
         expected = functional.max_pool2d(functional.conv2d(expected, layer.weight, layer.bias).relu(), 2)
     torch.testing.assert_close(network(images)["conv2"], expected)
+
+
+@pytest.mark.parametrize(("long", "error", "batches"), [(0, 0, 1), (0, 1, 3), (1000, 0, 3)])
+def test_onnx_runtime_takes_over_long_work_if_it_agrees(long, error, batches, monkeypatch):
+    monkeypatch.setattr(pretrained, "_LONG_SECONDS", long)
+    network, seen = torch.nn.Linear(4, 2), []
+    weights = safetensors.torch.save(network.state_dict())
+    encoder = FrozenBody(ModelConfig("own", (4,), frozen=True), weights, lambda model: network)
+    on_torch = encoder.encode_batch
+    monkeypatch.setattr(
+        encoder, "encode_batch", lambda rows: seen.append(len(rows)) or on_torch(rows) + error
+    )
+    samples = np.random.default_rng(0).random((2 * pretrained.ENCODER_ROWS + 7, 4), np.float32)
+    found = encoder.encode(samples)
+    assert len(seen) == batches
+    assert found == pytest.approx(Encoder.encode(encoder, samples), abs=1e-5)

@@ -1,6 +1,6 @@
 """What every kind of input has to do. A new one needs a fixture of its name, with a source and a target."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,13 @@ import torch
 
 from shiftune_models import export, train
 from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.batches import to_float
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, find_descriptors, kind_of
-from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.base import InputKind
+from shiftune_models.inputs.networks import build_encoder, fetch_backbone, find_backbone
 from shiftune_models.inputs.opening import open_domains, open_pages, open_samples
 from shiftune_models.serving import Served
 from shiftune_models.tasks import fit_task
@@ -33,14 +35,20 @@ def encoded(samples, model):
     found = np.concatenate(list(samples.chunks(model)))
     if not model.has_encoder:
         return found, model
-    model, weights = kind_of(model).fetch(model)
+    model, weights = fetch_backbone(model)
     return model.trained_part(build_encoder(model, weights).encode(found)), model
+
+
+def test_a_kind_has_at_most_15_members():
+    members = {x.name for x in fields(InputKind)} | {x for x in dir(InputKind) if not x.startswith("__")}
+    assert len(members) <= 15
+    assert all(type(kind) is InputKind for kind in KINDS.values())
 
 
 def test_it_alone_claims_its_data_and_its_model(case):
     kind, _, opened, config = case
     assert {samples.kind for samples in opened.values()} == {kind.name}
-    assert kind_of(config.model) is kind and kind.describe(opened["source"], config.model)
+    assert kind_of(config.model) is kind and kind.reader.describe(opened["source"], config.model)
 
 
 def test_its_encoding_has_the_models_shape_and_a_fingerprint_of_its_content(case):
@@ -70,6 +78,30 @@ def test_its_encoding_survives_a_config_file(case, tmp_path):
     assert np.array_equal(encoded(again, stored.model)[0], encoded(opened["target"], config.model)[0])
 
 
+def test_a_config_stores_its_name_and_may_leave_it_out(case):
+    kind, _, _, config = case
+    document = config.to_dict()
+    assert document["model"].pop("kind") == kind.name
+    assert Config.from_dict(document).model.kind == kind.name
+
+
+def test_a_model_that_is_written_by_hand_for_a_table_becomes_one_of_tables(table_model):
+    assert table_model.config.model.kind == "tables"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"kind": "imgaes"}, "images"),
+        ({"input_shape": (1, 2, 3, 4)}, "No kind of input has the model.input_shape"),
+        ({"architecture": {"width": "wide"}}, "model.architecture.width must be of type int"),
+    ],
+)
+def test_a_wrong_model_is_refused_by_its_key(keys, message):
+    with pytest.raises(InputError, match=message):
+        find_backbone(ModelConfig(**{"backbone": "mlp", "input_shape": (4,)} | keys))
+
+
 def test_another_kinds_data_is_refused(case, request):
     kind, _, _, config = case
     # An array of series is one of grey images too.
@@ -84,9 +116,9 @@ def test_another_kinds_data_is_refused(case, request):
 def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(case):
     kind, _, opened, config = case
     batch = to_float(torch.tensor(encoded(opened["source"], config.model)[0][:4]))
-    for backbone in kind.backbones.values():
+    for backbone in kind.networks.backbones.values():
         for name in set(backbone.recipe["augmentation"].allowed.options) - {"none"}:
-            assert kind.augmentations[name](batch).shape == batch.shape
+            assert kind.augmentations.transforms[name](batch).shape == batch.shape
 
 
 def test_neighbours_share_their_label_more_often_than_by_chance(case):
@@ -100,8 +132,15 @@ def test_neighbours_share_their_label_more_often_than_by_chance(case):
 
 def test_a_sample_can_be_shown(case):
     kind, _, opened, config = case
-    image = kind.as_image(next(opened["source"].chunks(config.model))[0])
+    image = kind.views.as_image(next(opened["source"].chunks(config.model))[0])
     assert image.ndim == 3 and len(image) in (1, 3)
+
+
+def test_each_drift_indicator_has_a_row_for_each_sample(case):
+    kind, _, opened, config = case
+    samples = next(opened["source"].chunks(config.model))[:5]
+    indicators = kind.views.drift_indicators(config.model, samples)
+    assert {(values.ndim, len(values)) for values in indicators.values()} == {(2, 5)}
 
 
 def test_dsn_trains_on_it_and_shows_what_it_rebuilds(case, tmp_path):
@@ -114,7 +153,7 @@ def test_a_served_model_takes_its_samples_in_memory(case):
     predictor = train(replace(config, method="source_only"), device="cpu")
     given = pd.read_csv(places["test"]) if places["test"].endswith(".csv") else np.load(places["test"])["x"]
     pd.testing.assert_frame_equal(Served(predictor).predict(given), predictor.predict(places["test"]))
-    assert len(Served(predictor).predict(kind.example_request(predictor.config))) == 1
+    assert len(Served(predictor).predict(kind.memory.example_request(predictor.config))) == 1
 
 
 def test_it_has_regression_which_exports(case, tmp_path):

@@ -14,9 +14,9 @@ def found(name, count, side=64, **arguments):
 
 
 def test_the_last_blocks_are_those_that_keep_their_shape():
-    assert found("resnet18", 1) == {"blocks": ["layer4.1"], "block_shape": [512, 2, 2]}
-    assert found("test_vit", 2, img_size=64) == {"blocks": ["blocks.4", "blocks.5"], "block_shape": [17, 64]}
-    assert found("convnext_atto", 2)["blocks"] == ["stages.3.blocks.0", "stages.3.blocks.1"]
+    assert found("resnet18", 1) == (("layer4.1",), (512, 2, 2))
+    assert found("test_vit", 2, img_size=64) == (("blocks.4", "blocks.5"), (17, 64))
+    assert found("convnext_atto", 2)[0] == ("stages.3.blocks.0", "stages.3.blocks.1")
 
 
 def test_more_than_there_are_is_refused():

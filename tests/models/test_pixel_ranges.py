@@ -18,9 +18,9 @@ from shiftune_models.configuration.model import ModelConfig, PixelRange
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.images.pixels import as_floats
+from shiftune_models.inputs.networks import choose_model
 from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.serving import Served
-from shiftune_models.training.resolution import choose_model
 from toys import config_for, opened_for, save, shapes
 
 RAMP = np.linspace(0, 1, 1024).reshape(32, 32)
@@ -133,7 +133,7 @@ def test_the_store_tells_ranges_apart(form, tmp_path):
 
 
 def test_a_model_without_a_range_reads_what_it_did(images, tmp_path):
-    assert train(config_for("dann", images, steps=1), device="cpu").config.to_dict()["version"] == 1
+    assert not train(config_for("dann", images, steps=1), device="cpu").config.model.pixel_ranges
     deep = np.uint16(RAMP * 65535)
     assert np.array_equal(
         encoded(open_samples(write(tmp_path / "a", deep), "input"), PLAIN)[0, 0],

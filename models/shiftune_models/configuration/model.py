@@ -221,7 +221,8 @@ class ModelConfig:
         """Return `trained_part` for a caller that only takes rows of it. Sparse ones stay so until then."""
         from shiftune_models.sparse_rows import DenseView
 
-        start, width = self.offset or 0, self.trained_shape[0]
+        start = self.offset or 0
+        width = self.trained_shape[0]
         if samples.dtype == object:
             return cast("Array", DenseView(samples, width))
         return samples[:, start : start + width] if self.frozen and samples.shape[1] > width else samples

@@ -38,7 +38,7 @@ def find_files(root: Path) -> Iterator[Path]:
 
 
 def folder_labels(root: Path, ids: Sequence[str], noun: str) -> list[str]:
-    """Of the files with these paths beneath it. `noun` says what one holds."""
+    """Return the label of each file with these paths beneath `root`. `noun` says what a file holds."""
     depth = _class_depth(root, ids, noun)
     loose = [name for name in ids if name.count("/") <= depth]
     if loose:
@@ -49,38 +49,39 @@ def folder_labels(root: Path, ids: Sequence[str], noun: str) -> list[str]:
     folders = [name.split("/")[depth] for name in ids]
     parents = [root.joinpath(*above) for above in {tuple(x.split("/")[:depth]) for x in ids}]
     everything = {x.name for own in parents for x in own.iterdir() if x.is_dir() and not _is_clutter(x.name)}
-    if empty := sorted(everything - set(folders)):
+    empty = sorted(everything - set(folders))
+    if empty:
         logger.warning("%s has class folders without %ss, which are left out: %s.", root, noun, listed(empty))
     # macOS stores accents as separate characters.
     return [unicodedata.normalize("NFC", folder) for folder in folders]
 
 
 def _class_depth(root: Path, ids: Sequence[str], noun: str) -> int:
-    """How many folders lie above the classes: wrappers, and parts such as train and test."""
-    paths, depth, settled = {tuple(name.split("/")[:-1]) for name in ids}, 0, 0
-    while names := sorted({path[depth] for path in paths if len(path) > depth}):
-        is_last = all(len(path) <= depth + 1 for path in paths)
-        if len(names) > 1 and not _are_parts(names, {path[depth:] for path in paths}):
+    """Return how many folders lie above the classes: wrappers, and parts such as train and test."""
+    paths = {tuple(name.split("/")[:-1]) for name in ids}
+    deepest = max(map(len, paths), default=0)
+    below_parts = 0
+    for depth in range(deepest):
+        names = sorted({path[depth] for path in paths if len(path) > depth})
+        if len(names) == 1:
+            continue
+        if not _are_parts(names, {path[depth:] for path in paths}):
             return depth
-        if len(names) > 1:
-            if is_last:
-                raise InputError(
-                    f"{root} holds the parts of a data set ({', '.join(names)}), and no classes. Put each "
-                    f"{noun} in a folder named after its class."
-                )
-            warn_once(
-                f"{root} holds the parts {listed(names)}. The classes beneath them are read as one set."
+        if depth + 1 == deepest:
+            raise InputError(
+                f"{root} holds the parts of a data set ({', '.join(names)}), and no classes. Put each "
+                f"{noun} in a folder named after its class."
             )
-            settled = depth + 1
-        depth += 1
-    return settled  # a lone class, however it nests
+        warn_once(f"{root} holds the parts {listed(names)}. The classes beneath them are read as one set.")
+        below_parts = depth + 1
+    return below_parts  # a lone class, however it nests
 
 
 def _are_parts(names: Sequence[str], paths: set[tuple[str, ...]]) -> bool:
     """`train` is a class beside `bus`, and so are `freight_train` and `night_train`."""
-    found = {name: part for name in names if (part := _PART.search(name.lower()))}
+    found = {name: _PART.findall(name.lower())[0] for name in names if _PART.search(name.lower())}
     affixes = {re.sub(r"[\W\d_]", "", _PART.sub("", name.lower())) for name in found}
-    if len({part[1] for part in found.values()}) < 2 or len(affixes) > 1:
+    if len(set(found.values())) < 2 or len(affixes) > 1:
         return False
     beneath = [{path[1] for path in paths if len(path) > 1 and path[0] == name} for name in found]
     return len(found) == len(names) or len(set.intersection(*beneath)) > 1

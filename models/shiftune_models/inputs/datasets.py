@@ -46,9 +46,9 @@ def _random_transforms(role: str) -> InputError:
 
 def _has_random_items(dataset: Any) -> bool:
     """Read items twice. A transform may apply rarely, so more are read while random numbers are drawn."""
-    state, count = _random_state(), len(dataset)
-    indices = np.random.default_rng(0).permutation(count)
-    for probe, index in enumerate(np.resize(indices, _MOST_PROBES if count else 0).tolist()):
+    state = _random_state()
+    indices = np.random.default_rng(0).permutation(len(dataset))
+    for probe, index in enumerate(np.resize(indices, _MOST_PROBES if len(indices) else 0).tolist()):
         if probe == _PROBES and _random_state() == state:
             break
         if _digest(dataset[index]) != _digest(dataset[index]):
@@ -88,7 +88,7 @@ class _Origin:
 
 
 def named_labels(dataset: Any, labels: Sequence[Array]) -> list[Any]:
-    """Names where every label's is certain, and otherwise the labels as given."""
+    """Return the classes' names where every label's is certain, and otherwise the labels as given."""
     try:
         numbers = [operator.index(label.item()) for label in labels]
         pairs = list(zip(_origins(dataset, len(labels)), numbers, strict=True))
@@ -116,7 +116,8 @@ def _origins(dataset: Any, count: int) -> list[_Origin]:
         return [origin for part in dataset.datasets for origin in _origins(part, len(part))]
     classes = getattr(dataset, "classes", None)
     held: Any = getattr(dataset, "__dict__", {}).values()
-    if inner := [x for x in held if isinstance(x, Dataset) or hasattr(x, "classes")]:
+    inner = [x for x in held if isinstance(x, Dataset) or hasattr(x, "classes")]
+    if inner:
         return _wrapped(_origins(inner[0], len(inner[0])), classes, count)
     if classes is None:
         return [_Origin()] * count
@@ -125,9 +126,11 @@ def _origins(dataset: Any, count: int) -> list[_Origin]:
     if isinstance(dataset, DatasetFolder):
         folders = [Path(file).relative_to(dataset.root).parts[0] for file, _ in dataset.samples]
         if set(folders) <= set(dataset.classes):
-            rows, is_plain = zip(dataset.samples, folders, strict=True), reader is DatasetFolder.__getitem__
+            rows = zip(dataset.samples, folders, strict=True)
+            is_plain = reader is DatasetFolder.__getitem__
             return [_Origin(classes, number, folder, is_plain) for (_, number), folder in rows]
-    if len(numbers := getattr(dataset, "targets", ())) == count:
+    numbers = getattr(dataset, "targets", ())
+    if len(numbers) == count:
         return [_Origin(classes, number) for number in numbers]
     return [_Origin(None if getattr(dataset, "target_transform", None) else classes)] * count
 

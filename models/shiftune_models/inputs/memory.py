@@ -41,13 +41,13 @@ def kept_places(data: Any, role: str, folder: Path, config: Config) -> Places:
 
 
 def _is_like_a_place(text: str) -> bool:
-    """And not like a text to read."""
+    """Return whether it looks like a path, and not like a text to read."""
     exists = os.path.exists(text)  # noqa: PTH110  # no error for a long name
     return exists or bool(re.fullmatch(r"\S*[/\\]\S*|.*\w\.[a-z]{2,7}", text))
 
 
 def save_data(data: Any, role: str, folder: Path, config: Config | None = None) -> Path:
-    """A data frame, an array, a pair (x, y), or a Dataset or list of samples or pairs. Named by content."""
+    """Save a data frame, an array, a pair (x, y), or a Dataset or list, under the hash of its content."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch = Path(temporary, role)
@@ -65,9 +65,10 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
 
 
 def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Path:
-    """Write it into an empty folder that need not outlast a crash, and return what to open."""
+    """Write data into an empty folder that need not outlast a crash, and return what to open."""
+    keys = config.data if config else DataConfig()
+    given = data
     try:
-        given, keys = data, config.data if config else DataConfig()
         for kind in [kind_of(config.model)] if config else KINDS.values():
             given = kind.memory.from_memory(given, keys)
         return scratch / _write(given, scratch, role, keys.label_column or "label")
@@ -79,7 +80,7 @@ def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Pa
 
 
 def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
-    """Returns the name to open within the folder."""
+    """Return the name to open within the folder."""
     x, y, *weights = data if isinstance(data, tuple) else (data, None)
     if weights and (len(weights) > 1 or not isinstance(x, np.ndarray | torch.Tensor)):
         raise TypeError("only an array may come with weights, as (x, y, weights)")
@@ -114,7 +115,8 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
 
 def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
     """A sample that no array can hold becomes a file, and its name takes its place."""
-    samples, labels = list[Any](), list[Any]()
+    samples: list[Any] = []
+    labels: list[Array] = []
     for item in each_item(dataset, role):
         sample, *rest = item if isinstance(item, tuple) else (item,)
         for label in [sample] if isinstance(sample, Mapping) else rest[:with_labels]:

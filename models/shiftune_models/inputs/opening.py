@@ -55,7 +55,8 @@ def _container(place: PathLike, role: str, data: DataConfig) -> Container:
 
 def _claim(found: Container, role: str, data: DataConfig) -> Samples:
     for kind in reversed(KINDS.values()):
-        if samples := kind.reader.read(found, data):
+        samples = kind.reader.read(found, data)
+        if samples:
             return samples
     raise InputError(f"Cannot read the {role} data {getattr(found, 'path', found)}. {_formats()}")
 
@@ -68,14 +69,14 @@ def _joined(containers: Sequence[Container], role: str, data: DataConfig) -> Sam
 
 
 def open_samples(places: PathLike | Sequence[str], role: str, data: DataConfig = _PLAIN) -> Samples:
-    """`role` names the data in messages: source, target, audit."""
+    """Open one input or several. `role` names the data in messages: source, target, audit."""
     return _joined([_container(place, role, data) for place in each_place(places)], role, data)
 
 
 def open_labelled(
     places: PathLike | Sequence[str], role: str, data: DataConfig, model: ModelConfig, task: Task
 ) -> tuple[Samples, Array]:
-    """Data to measure a model on, and its encoded labels."""
+    """Return data to measure a model on, and its encoded labels."""
     samples = open_samples(places, role, data)
     check_fit([samples], model)
     return with_labels(samples, data, task)
@@ -115,15 +116,16 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
 
 
 def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
-    """To predict, in one pass. A long sheet is not held whole."""
+    """Yield the samples to predict, in one pass. A long sheet is not held whole."""
     kind = kind_of(model)
     path = _locate(place, "input") if kind.reader.reads_pages else None
     if path and holds_table(path, data):
         sheets = table_pages(path, data, _known(model))
         pages: Iterable[Samples] = filter(None, (kind.reader.read(x, data) for x in sheets))
     else:
-        pages = [samples := open_samples(place, "input", data)]
+        samples = open_samples(place, "input", data)
         check_contents(samples, model)
+        pages = [samples]
     for page in kind.reader.review(pages, model):
         page.check_ids()
         yield page
@@ -135,7 +137,7 @@ def _known(model: ModelConfig) -> Known:
 
 
 class OpenedDomains(dict[str, Samples]):
-    """By role."""
+    """The samples of each role."""
 
     data: DataConfig  # with what was guessed
     guessed: SpecKeys
@@ -144,7 +146,7 @@ class OpenedDomains(dict[str, Samples]):
 def open_domains(
     data: DataConfig, model: ModelConfig | None = None, drafting: bool = False, guesses: bool = True
 ) -> OpenedDomains:
-    """What `data` leaves open is decided from all domains together, unless a `model` shows that it was."""
+    """Open all domains, and guess from them what `data` leaves open, unless a `model` has settled it."""
     places = {role: each_place(own) for role, own in data.places().items()}
     places |= {"source": [place for place, _ in data.weighted_sources()]} if data.source else {}
     found = {role: [_container(x, role, data) for x in own] for role, own in places.items()}
@@ -152,11 +154,13 @@ def open_domains(
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
     is_open = guesses and not (model and model.kind == opened[leading].kind)
-    opened.data, opened.guessed = data, {}
+    opened.data = data
+    opened.guessed = {}
 
     def adopt(guessed: SpecKeys) -> None:
-        opened.data, opened.guessed = with_keys(opened.data, guessed), opened.guessed | guessed
         if guessed:
+            opened.data = with_keys(opened.data, guessed)
+            opened.guessed |= guessed
             opened.update({role: _joined(own, role, opened.data) for role, own in found.items()})
 
     for kind in KINDS.values() if is_open else ():
@@ -165,8 +169,8 @@ def open_domains(
         check_contents(samples, opened[leading])
     if is_open:
         adopt(KINDS[opened[leading].kind].reader.guess_keys(opened, opened.data, drafting))
-    if is_open and not data.task and (task := _task_of(opened[leading], opened.data)):
-        adopt({"task": (task, "the labels are numbers; `classification` takes them for classes")})
+    if is_open and not data.task:
+        adopt(_guess_task(opened[leading], opened.data))
     data = replace(opened.data, decimal=opened.data.decimal or ".", label_codes=MissingCodes())
     if data.task == "regression":
         values = as_numbers(_every_label(opened[leading])).values
@@ -184,19 +188,20 @@ def _every_label(samples: Samples) -> TypedLabels:
     return TypedLabels.joined([part.every_label() for part in samples.parts()], samples.path)
 
 
-def _task_of(samples: Samples, data: DataConfig) -> str | None:
-    """Where whole numbers could be either, it says which it took them for."""
+def _guess_task(samples: Samples, data: DataConfig) -> SpecKeys:
+    """Where whole numbers could be classes or amounts, a warning says which they are taken for."""
     typed = _every_label(samples)
     values = as_numbers(typed).values
     coded = is_code(values, fit_label_codes(values, data))
     typed = replace(typed, texts=["" if is_gap else x for x, is_gap in zip(typed.texts, coded, strict=True)])
-    if (task := guess_task(typed)) and not guess_task(typed, surely=True):
+    task = guess_task(typed)
+    if task and not guess_task(typed, surely=True):
         logger.warning(
             "The labels of %s are %s different whole numbers that look like amounts, so the task is %s. If "
             "they number classes, set `task: classification`.",
             *(samples.path, f"{len({*map(plain, typed.texts)} - GAPS):,}", task),
         )
-    return task
+    return {"task": (task, "the labels are numbers; `classification` takes them for classes")} if task else {}
 
 
 def _check_ids(target: Samples, column: str) -> None:

@@ -1,4 +1,4 @@
-"""Vectors for the simple learners, from samples that are none."""
+"""Making vectors for the simple learners, from samples of another shape."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ class Extractor(ABC):
 
     @abstractmethod
     def fit(self, samples: Array) -> None:
-        """On the labelled data, without its labels."""
+        """Fit it to the labelled data, without its labels."""
 
     @abstractmethod
     def extract(self, samples: Array) -> Array: ...
@@ -30,12 +30,13 @@ class Extractor(ABC):
     def to_onnx(self, nodes: "Nodes", samples: str) -> str: ...
 
     def __call__(self, samples: Array) -> Array:
-        """A worker's trials, and an ensemble's members, share the work."""
+        """Return `extract(samples)`. A worker's trials, and an ensemble's members, share the work."""
         digest = hashlib.sha256(f"{type(self)}{samples.shape}".encode())
         for values in (*(self.state[name] for name in sorted(self.state)), samples):
             digest.update(np.ascontiguousarray(values).data)
-        found = _recent.pop(key := digest.digest(), None)
-        _recent[key] = found = self.extract(samples) if found is None else found
+        key = digest.digest()
+        found = _recent.pop(key) if key in _recent else self.extract(samples)
+        _recent[key] = found
         while sum(each.nbytes for each in _recent.values()) > _KEPT_BYTES:
             del _recent[next(iter(_recent))]
         return found

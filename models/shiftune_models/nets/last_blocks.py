@@ -27,7 +27,7 @@ _RECIPE = {
 
 
 def _run(block: nn.Module, inputs: Tensor) -> Tensor:
-    """A transformer's block may want a mask, and give more than its tokens."""
+    """Run one block. A transformer's may want a mask, and may give more than its tokens."""
     wanted = inspect.signature(block.forward).parameters.values()
     required = [x for x in wanted if x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD]
     found = block(inputs, *[None] * len(required[1:]))
@@ -47,12 +47,15 @@ def find_blocks(network: nn.Module, model: ModelConfig) -> tuple[tuple[str, ...]
     paths = [path for path, call in seen.items() if call.input_shape == call.output.shape]
     paths = [path for path in paths if not any(path.startswith(f"{x}.") for x in paths if x not in lists)]
     paths = [path for path in paths if path not in lists and seen[path].output.ndim in (3, 4)]
-    chain: list[str] = []
-    for path in reversed(paths):
-        if chain and not _leads_to(seen[path].output, network.get_submodule(chain[0]), seen[chain[0]].output):
+    # Going backwards, each block's output has to give the next block's.
+    chain = paths[-1:]
+    for path in reversed(paths[:-1]):
+        found = _run_alone(network.get_submodule(chain[0]), seen[path].output)
+        expected = seen[chain[0]].output
+        if found is None or found.shape != expected.shape or not torch.allclose(found, expected, atol=1e-4):
             break
         chain.insert(0, path)
-    chain = [path for path in chain if _stands_alone(network, path, seen[path].output)]
+    chain = [path for path in chain if _run_alone(network.get_submodule(path), seen[path].output) is not None]
     if len(chain) < model.last_blocks:
         raise InputError(
             f"{model.backbone} ends in {len(chain)} blocks that could learn alone. Set model.last_blocks to "
@@ -61,22 +64,17 @@ def find_blocks(network: nn.Module, model: ModelConfig) -> tuple[tuple[str, ...]
     return tuple(chain[-model.last_blocks :]), tuple(seen[chain[-1]].output.shape[1:])
 
 
-def _leads_to(inputs: Tensor, block: nn.Module, expected: Tensor) -> bool:
+def _run_alone(block: nn.Module, inputs: Tensor) -> Tensor | None:
+    """Return the block's output, if the block needs nothing but its input and keeps that shape."""
     try:
-        return inputs.shape == expected.shape and torch.allclose(_run(block, inputs), expected, atol=1e-4)
-    except Exception:  # it needs more than its input, as a Swin's does
-        return False
-
-
-def _stands_alone(network: nn.Module, path: str, like: Tensor) -> bool:
-    try:
-        return _run(network.get_submodule(path), like).shape == like.shape
-    except Exception:  # as above
-        return False
+        outputs = _run(block, inputs)
+        return outputs if outputs.shape == inputs.shape else None
+    except Exception:  # it needs more, as a Swin's block does
+        return None
 
 
 class EarlyBlocks(FrozenBody):
-    """What the first of the last blocks reads, stored in half the bytes."""
+    """Gives what the first of the last blocks reads, as float16 to halve the bytes that are stored."""
 
     def forward(self, inputs: Tensor) -> Layers:
         seen: list[Tensor] = []
@@ -94,7 +92,7 @@ class EarlyBlocks(FrozenBody):
 
 
 class _Blocks(nn.Module):
-    """Pooled by the mean and by the greatest value, since a flaw may fill only one patch."""
+    """The blocks are pooled by the mean and by the greatest value, since a flaw may fill only one patch."""
 
     def __init__(self, blocks: list[nn.Module]) -> None:
         super().__init__()

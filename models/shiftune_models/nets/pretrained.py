@@ -1,6 +1,9 @@
 """A library's network in shiftune's terms: with named stages, to be fine-tuned or frozen."""
 
+import os
+import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -17,7 +20,6 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.data.store import digest_of
 from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers, dense
-from shiftune_models.nets.fastest import on_fastest
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.runtime import RandomStream, laid_out, without_tf32
 from shiftune_models.nets.stages import find_stages, watching
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 PART_LENGTH = 20.0  # of each joined backbone's features, so that none outweighs another
 ENCODER_ROWS = 32  # fixed, since a sample's last digits can depend on the size of its batch
+_LONG_SECONDS = 120  # of encoding on a CPU, which repay an export to ONNX Runtime
+_ONNX_ROWS = 4  # ONNX Runtime keeps the memory of its largest batch
 
 
 class Body(nn.Module):
@@ -51,11 +55,12 @@ class Body(nn.Module):
 
 
 class FineTuned(nn.Module):
-    """The body, and a new bottleneck on it."""
+    """A library's network is fine-tuned under a new bottleneck."""
 
     def __init__(self, body: nn.Module, width: int, recipe: Recipe) -> None:
         super().__init__()
-        self.body, self.bottleneck = body, dense(width, FEATURE_WIDTH, recipe)
+        self.body = body
+        self.bottleneck = dense(width, FEATURE_WIDTH, recipe)
 
     def forward(self, inputs: Tensor) -> Layers:
         layers = self.body(inputs)
@@ -63,19 +68,20 @@ class FineTuned(nn.Module):
 
 
 class Encoder(nn.Module):
-    """What stands before the part that trains. It runs once on each sample, and is stored with a model."""
+    """An encoder stands before the part that trains, runs once on each sample, and is stored with it."""
 
     def __init__(self, model: ModelConfig, weights: bytes) -> None:
         super().__init__()
-        self.model, self.weights = model, weights
+        self.model = model
+        self.weights = weights
 
     def parts(self) -> "list[Encoder]":
-        """Those whose features stand side by side."""
+        """Return the encoders whose features stand side by side."""
         return [self]
 
     @cached_property
     def digest(self) -> str:
-        """Of its weights, as a store names them."""
+        """A store knows its weights by this name."""
         return digest_of(np.frombuffer(self.weights, np.uint8))
 
     def encode(self, samples: Array) -> Array:
@@ -87,27 +93,51 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
-        """One graph of this and the `head`, which reads `features`."""
+        """Return one graph of this encoder and the `head`, which reads `features`."""
         raise NotImplementedError
 
     def onnx_feed(self, samples: Array, inputs: Sequence[str]) -> dict[str, Array]:
-        """Those of that graph's inputs that only the encoder can make."""
+        """Return the inputs of that graph that only the encoder can make."""
         return {}
 
     def onnx_facts(self, inputs: Sequence[str]) -> dict[str, Any]:
-        """What a caller needs to make them."""
+        """Describe what a caller needs to make those inputs."""
         return {}
+
+
+def _on_onnx_runtime(graph: "ModelProto") -> Callable[[Array], Array]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def run(samples: Array) -> Array:
+        starts = range(0, len(samples), _ONNX_ROWS)
+        parts = (to_float(torch.tensor(samples[n : n + _ONNX_ROWS])) for n in starts)
+        return np.concatenate([session.run(None, {"samples": part.numpy()})[0] for part in parts])
+
+    return run
 
 
 class NetworkEncoder(Encoder):
     """Its `forward` gives named layers, and what trains reads `pooled`."""
 
     def encode(self, samples: Array) -> Array:
-        if not next(self.buffers()).is_cpu:
+        """Long work on a CPU goes to ONNX Runtime, which is faster and differs only in the last digits."""
+        if len(samples) <= ENCODER_ROWS or not next(self.buffers()).is_cpu:
             return super().encode(samples)
-        batches = [samples[n : n + ENCODER_ROWS] for n in range(0, len(samples), ENCODER_ROWS)]
-        run = torch.no_grad()(self.encode_batch)
-        return np.concatenate([*on_fastest(run, lambda: self._traced("samples"), batches)])
+        started = time.process_time()
+        first = super().encode(samples[:ENCODER_ROWS])
+        seconds = (time.process_time() - started) / torch.get_num_threads()
+        rest = samples[ENCODER_ROWS:]
+        if seconds * len(rest) / ENCODER_ROWS > _LONG_SECONDS:
+            with suppress(Exception):  # not every network exports, and torch does the same work
+                run = _on_onnx_runtime(self._traced("samples"))
+                if np.allclose(run(samples[:ENCODER_ROWS]), first, rtol=0, atol=1e-3 * abs(first).max()):
+                    return np.concatenate([first, run(rest)])
+        return np.concatenate([first, super().encode(rest)])
 
     def _traced(self, input_name: str) -> "ModelProto":
         return trace(self, itemgetter("pooled"), self.model.input_shape, input_name, "features")
@@ -133,8 +163,6 @@ class NetworkEncoder(Encoder):
 
 
 class FrozenBody(NetworkEncoder):
-    """With its input normalisation."""
-
     def __init__(self, model: ModelConfig, weights: bytes, build: Callable[[ModelConfig], nn.Module]) -> None:
         super().__init__(model, weights)
         self.input_norm = FixedNorm(model.input_shape)

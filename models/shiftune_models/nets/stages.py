@@ -29,24 +29,21 @@ class Stage:
     layout: str  # channels_first, channels_last or tokens
 
     def maps(self, output: Tensor) -> Tensor:
-        """As (samples, channels, rows, columns)."""
-        if self.layout == "channels_first":
-            return output
-        return (output.unflatten(1, (self.side, -1)) if self.layout == "tokens" else output).permute(
-            0, 3, 1, 2
-        )
+        """Return the output in the shape (samples, channels, rows, columns)."""
+        if self.layout == "tokens":
+            output = output.unflatten(1, (self.side, -1))
+        return output if self.layout == "channels_first" else output.permute(0, 3, 1, 2)
 
 
 @contextmanager
 def watching(network: nn.Module, paths: Iterable[str]) -> Iterator[dict[str, Call]]:
-    """The calls of the modules at `paths`, in the order that they ended."""
+    """Record the calls of the modules at `paths`, in the order that they end."""
     seen: dict[str, Call] = {}
 
     def keep(path: str, module: nn.Module, inputs: Any, output: Any) -> None:
         seen.pop(path, None)
-        first = (
-            output[0] if isinstance(output, tuple) and output else output
-        )  # transformers' blocks give more
+        # The blocks of transformers give more than their tokens.
+        first = output[0] if isinstance(output, tuple) and output else output
         if isinstance(first, Tensor) and (first is output or first.ndim == 3):
             seen[path] = Call(inputs[0].shape if inputs and isinstance(inputs[0], Tensor) else (), first)
 
@@ -58,7 +55,7 @@ def watching(network: nn.Module, paths: Iterable[str]) -> Iterator[dict[str, Cal
 
 @torch.no_grad()
 def find_stages(network: nn.Module, shape: Shape) -> dict[str, Stage]:
-    """At each size, the outermost module that gives it, and of those the last."""
+    """Return a stage for each size: the outermost module that gives it, and of those the last."""
     with watching(network, [path for path, _ in network.named_modules() if path]) as seen:
         network.eval()(torch.zeros(1, *shape))
     network.train()
@@ -73,9 +70,8 @@ def find_stages(network: nn.Module, shape: Shape) -> dict[str, Stage]:
     if any(type(module).__name__.startswith("Hiera") for module in network.modules()):
         stages = [stage for stage in stages if stage.layout != "tokens"]  # they do not lie row by row
     by_size = {stage.side: stage for stage in sorted(stages, key=lambda stage: -stage.path.count("."))}
-    usual = (
-        "channels_last" if any(x.layout == "channels_last" for x in by_size.values()) else "channels_first"
-    )
+    has_channels_last = any(stage.layout == "channels_last" for stage in by_size.values())
+    usual = "channels_last" if has_channels_last else "channels_first"
     # In a transformer, the outermost module of a size may only embed or merge patches for the blocks.
     unsure = {side for side, stage in by_size.items() if (stage.layout or usual) != "channels_first"}
     whole = [x for x in stages if x.path in blocks and list(network.get_submodule(x.path).children())]
@@ -87,12 +83,11 @@ def find_stages(network: nn.Module, shape: Shape) -> dict[str, Stage]:
 
 
 def _stage(path: str, shape: Shape) -> Stage | None:
-    """A cube gets no layout, and later takes that of the other stages."""
     match tuple(shape):
+        case (1, first, middle, last) if first == middle == last:
+            return Stage(path, middle, "")  # a cube later takes the layout of the other stages
         case (1, first, middle, last) if middle in (first, last):
-            return Stage(
-                path, middle, "" if first == last else "channels_first" if middle == last else "channels_last"
-            )
+            return Stage(path, middle, "channels_first" if middle == last else "channels_last")
         case (1, tokens, channels) if channels > 1 and math.isqrt(tokens) ** 2 == tokens:
             return Stage(path, math.isqrt(tokens), "tokens")
     return None

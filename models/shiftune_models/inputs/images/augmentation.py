@@ -12,13 +12,13 @@ _GRAINS = (4, 10, 24)  # blots of noise along an image's side
 
 
 def _uniform(images: Tensor, count: int) -> Tensor:
-    """`count` draws from [-1, 1] for each image."""
+    """Return `count` draws from [-1, 1] for each image."""
     return torch.rand(count, len(images), device=images.device) * 2 - 1
 
 
 @cache
 def _places(height: int, width: int, device: torch.device) -> Tensor:
-    """Three rows: the x and the y of each pixel's centre, between -1 and 1, and 1."""
+    """Return three rows: the x and the y of each pixel's centre, between -1 and 1, and 1."""
     down, across = ((2 * torch.arange(side, device=device) + 1) / side - 1 for side in (height, width))
     y, x = torch.meshgrid(down, across, indexing="ij")
     return torch.stack([x, y, torch.ones_like(x)]).flatten(1)
@@ -54,13 +54,14 @@ def recolour(images: Tensor) -> Tensor:
 
 @cache
 def _stretching(side: int, length: int, device: torch.device) -> Tensor:
-    """Linear interpolation as a matrix, by which a product is several times faster than `interpolate`."""
+    """Return linear interpolation as a matrix. Its product is several times faster than `interpolate`."""
     return functional.interpolate(torch.eye(side, device=device)[None], length, mode="linear")[0]
 
 
 def mottle(images: Tensor) -> Tensor:
     """Add coarse, medium and fine noise. Each is mostly faint, and at times above the image's contrast."""
-    (count, _, height, width), device = images.shape, images.device
+    count, _, height, width = images.shape
+    device = images.device
     strengths = 1.5 * torch.rand(len(_GRAINS), count, 1, 1, 1, device=device).square()
     blots = (torch.randn(count, 1, side, side, device=device) for side in _GRAINS)
     noises = (
@@ -74,7 +75,8 @@ def mottle(images: Tensor) -> Tensor:
 def crop(images: Tensor, mirrors: bool = False) -> Tensor:
     """Crop to between 70% and 100% of each side, and perhaps mirror half of the images. It suits photos."""
     mirror, size, right, down = _uniform(images, 4)
-    side, zero = 0.85 + 0.15 * size, torch.zeros_like(size)
+    side = 0.85 + 0.15 * size
+    zero = torch.zeros_like(size)
     across = side.copysign(mirror) if mirrors else side
     return _warp(images, across, zero, (1 - side) * right, zero, side, (1 - side) * down)
 

@@ -21,12 +21,6 @@ def _normed(convolution: nn.Conv2d, pool: nn.Module, recipe: Recipe) -> nn.Modul
     return nn.Sequential(convolution, pool, norm, nn.ReLU())
 
 
-def _convolution(
-    inputs: int, outputs: int, recipe: Recipe, pool: nn.Module, size: int, padding: int
-) -> nn.Module:
-    return _normed(nn.Conv2d(inputs, outputs, size, padding=padding), pool, recipe)
-
-
 class _PooledConvolution(nn.Conv2d):
     """A 5 x 5 convolution and 2 x 2 pooling. The bias is added last, to a quarter of the values."""
 
@@ -43,7 +37,7 @@ class _PooledConvolution(nn.Conv2d):
 def _two_convolutions(
     shape: Shape, recipe: Recipe, first: int, second: int
 ) -> tuple[dict[str, nn.Module], int]:
-    """The stages, and how many values they give."""
+    """Return the stages, and how many values they give."""
     channels, height, width = shape
     stages: dict[str, nn.Module] = {
         name: nn.Sequential(
@@ -79,26 +73,26 @@ def glyphs(shape: Shape, recipe: Recipe) -> Stages:
 
 
 def digits(shape: Shape, recipe: Recipe) -> Stages:
-    """After Ganin et al.'s MNIST network: narrower convolutions, and one wider dense layer."""
+    """Build Ganin et al.'s MNIST network, with narrower convolutions and one wider dense layer."""
     stages, values = _two_convolutions(shape, recipe, 16, 32)
     return Stages(stages | {"features": dense(values, FEATURE_WIDTH, recipe)})
 
 
 def dann_mnist(shape: Shape, recipe: Recipe) -> Stages:
-    """Ganin et al.'s MNIST network. Their discriminator reads `conv2`."""
+    """Build Ganin et al.'s MNIST network. Their discriminator reads `conv2`."""
     stages, values = _two_convolutions(shape, recipe, 32, 48)
     return Stages(stages | {"hidden": dense(values, 100, recipe), "features": dense(100, 100, recipe)})
 
 
 def dann_svhn(shape: Shape, recipe: Recipe) -> Stages:
-    """Ganin et al.'s SVHN network. Their discriminator reads `conv3`."""
+    """Build Ganin et al.'s SVHN network. Their discriminator reads `conv3`."""
     channels, height, width = shape
     positions = (((height - 1) // 2 - 1) // 2) * (((width - 1) // 2 - 1) // 2)
     return Stages(
         {
-            "conv1": _convolution(channels, 64, recipe, nn.MaxPool2d(3, 2), 5, 2),
-            "conv2": _convolution(64, 64, recipe, nn.MaxPool2d(3, 2), 5, 2),
-            "conv3": _convolution(64, 128, recipe, nn.Identity(), 5, 2),
+            "conv1": _normed(nn.Conv2d(channels, 64, 5, padding=2), nn.MaxPool2d(3, 2), recipe),
+            "conv2": _normed(nn.Conv2d(64, 64, 5, padding=2), nn.MaxPool2d(3, 2), recipe),
+            "conv3": _normed(nn.Conv2d(64, 128, 5, padding=2), nn.Identity(), recipe),
             "hidden": dense(128 * positions, 3072, recipe),
             "features": dense(3072, 2048, recipe),
         }
@@ -106,16 +100,14 @@ def dann_svhn(shape: Shape, recipe: Recipe) -> Stages:
 
 
 def vgg9(shape: Shape, recipe: Recipe, width: int = 64) -> Stages:
-    """Eight 3 x 3 convolutions in five pooled stages; the label head is the ninth layer."""
+    """Build eight 3 x 3 convolutions in five pooled stages. The label head is the ninth layer."""
     stages: dict[str, nn.Module] = {}
     channels = shape[0]
     for number, (factor, depth) in enumerate([(1, 1), (2, 1), (4, 2), (8, 2), (8, 2)], 1):
-        pools = [*(nn.Identity() for _ in range(depth - 1)), nn.MaxPool2d(2)]
-        inputs = [channels] + [factor * width] * (depth - 1)
-        channels = factor * width
-        layers = [
-            _convolution(x, channels, recipe, pool, 3, 1) for x, pool in zip(inputs, pools, strict=True)
-        ]
+        layers = []
+        for pool in [nn.Identity()] * (depth - 1) + [nn.MaxPool2d(2)]:
+            layers.append(_normed(nn.Conv2d(channels, factor * width, 3, padding=1), pool, recipe))
+            channels = factor * width
         stages[f"stage{number}"] = nn.Sequential(*layers)
     return Stages(stages | {"features": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())})
 

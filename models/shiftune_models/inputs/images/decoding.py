@@ -77,9 +77,10 @@ def _within_limit(header: Header) -> Header:
 
 
 def _only_page(file: tifffile.TiffFile) -> tifffile.TiffPage:
-    """Smaller pages are previews of it."""
+    """Return the first page. Smaller pages are previews of it."""
     page = file.pages.first
-    if (count := sum(other.size >= page.size for other in file.pages)) > 1:
+    count = sum(other.size >= page.size for other in file.pages)
+    if count > 1:
         raise ValueError(f"it has {count} pages, and a sample is one image, so save each page as a file")
     if page.samplesperpixel > _CHANNELS.get(tifffile.PHOTOMETRIC(page.photometric), 4) + 1:
         raise ValueError(f"it has {page.samplesperpixel} bands, and an image is grey or RGB")
@@ -98,12 +99,11 @@ def decode(path: Path) -> Decoded:
             has_alpha = any(image.extrasamples) and len(values) > header.shape[0]
             kept = values[: header.shape[0] + has_alpha]
             return _deep(kept, image.tags.valueof(ExifTags.Base.Orientation, 1))
-        if image.format != "MPO" and image.format != "TIFF" and getattr(image, "is_animated", False):
+        if image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False):
             warn_once(f"Some images in {path.parent} have several frames. Only the first is read.")
         if header.is_deep:
-            stored = (
-                np.asarray(image) if image.mode in _DEEP_MODES else imagecodecs.png_decode(path.read_bytes())
-            )
+            is_kept_deep = image.mode in _DEEP_MODES
+            stored = np.asarray(image) if is_kept_deep else imagecodecs.png_decode(path.read_bytes())
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             return _deep(np.atleast_3d(stored).transpose(2, 0, 1), orientation)
         upright = ImageOps.exif_transpose(image)

@@ -51,11 +51,12 @@ def _pixels(file: Path, model: ModelConfig) -> Array:
 
 class ImageFiles(ImageSamples):
     def _keep(self, path: Path, files: list[Path], skip_corrupt: bool) -> list[int]:
-        """Returns the numbers of the files that are kept."""
+        """Return the numbers of the files that are kept."""
         kept = [number for number, file in enumerate(files) if not skip_corrupt or _is_whole(file)]
         if not kept:
             raise InputError(f"There are no images in {path}. Looked for {', '.join(IMAGE_SUFFIXES)} files.")
-        self.path, self._files = path, [files[number] for number in kept]
+        self.path = path
+        self._files = [files[number] for number in kept]
         return kept
 
     @cached_property
@@ -96,10 +97,10 @@ class ImageFolder(ImageFiles):
         root, files = (path, find_files(path)) if path.is_dir() else (path.parent, [path])
         everything = sorted(file.relative_to(root).as_posix() for file in files)
         names = [name for name in everything if name.lower().endswith(IMAGE_SUFFIXES)]
-        self._others = others = [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]
+        self._others = [name for name in everything if not name.lower().endswith(IMAGE_SUFFIXES)]
         refuse_masks(root, names)
-        if others:
-            counts = Counter(Path(name).suffix.lower() or "without a suffix" for name in others)
+        if self._others:
+            counts = Counter(Path(name).suffix.lower() or "without a suffix" for name in self._others)
             warn_once(
                 f"Files in {path} that are in no format that shiftune reads are passed over: "
                 f"{', '.join(f'{count:,} {suffix}' for suffix, count in counts.most_common())}. Convert any "

@@ -43,7 +43,7 @@ class _Probe:
         self._alone = self._separations(self._features(self._images)[None])
 
     def is_harmed_by(self, name: str) -> bool:
-        """If two classes are told apart far worse once their samples are augmented."""
+        """Return whether two classes are told apart far worse once their samples are augmented."""
         with RandomStream(0, torch.device("cpu")).active():
             copies = torch.stack([self._features(AUGMENTATIONS[name](self._images)) for _ in range(_COPIES)])
         lost = self._alone - self._separations(copies).clamp(min=0.5)  # below chance is only luck
@@ -56,7 +56,8 @@ class _Probe:
     def _features(self, images: Tensor) -> Tensor:
         parts = []
         for chunk in images.split(_CHUNK):
-            maps, found = (chunk - chunk.mean((1, 2, 3), keepdim=True)), []
+            maps = chunk - chunk.mean((1, 2, 3), keepdim=True)
+            found = []
             for layer in self._layers:
                 maps = layer(maps).relu()
                 found += [maps.mean((2, 3)), maps.amax((2, 3))]
@@ -65,14 +66,13 @@ class _Probe:
         return torch.cat(parts)
 
     def _separations(self, copies: Tensor) -> Tensor:
-        """The area under the ROC curve of each two classes. Each half is scored by what the other teaches."""
+        """Return the area under the ROC curve of each two classes. Each half is scored by the other."""
         truth = functional.one_hot(self._labels).float()
-        scores, deviation = torch.zeros_like(truth), copies.std((0, 1)) + 1e-6
+        scores = torch.zeros_like(truth)
+        copies = copies / (copies.std((0, 1)) + 1e-6)
         for half in (0, 1):
-            known, asked = (
-                copies[:, half::2].flatten(0, 1) / deviation,
-                copies[0, 1 - half :: 2] / deviation,
-            )
+            known = copies[:, half::2].flatten(0, 1)
+            asked = copies[0, 1 - half :: 2]
             distances = torch.cdist(known, known).square()
             width = distances.mean() + 1e-6
             kernel = (-distances / width).exp() + _RIDGE * torch.eye(len(known))

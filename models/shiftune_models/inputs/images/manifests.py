@@ -32,7 +32,8 @@ def read_list(path: Path) -> Sheet:
         raise InputError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from None
     rows = {}
     for number, line in enumerate(map(str.strip, lines), 1):
-        if found := LIST_LINE.fullmatch(line):
+        found = LIST_LINE.fullmatch(line)
+        if found:
             label = found[2] or ""
             is_several = re.fullmatch(r"\d[\d\s,]*\d", label) and not re.match(BOX, label)
             rows[number] = found[1], re.sub(r"[\s,]+", ";", label) if is_several else label
@@ -47,7 +48,7 @@ def read_list(path: Path) -> Sheet:
 
 
 def image_column(sheet: Sheet, data: DataConfig) -> str | None:
-    """A sheet that has one is a manifest."""
+    """Return the column that holds paths of images. A sheet that has one is a manifest."""
     if any(name.lower().endswith(IMAGE_SUFFIXES) for name in sheet.cells):
         raise InputError(f"{sheet.path} has no header. Add a first row such as `path,label`.")
     apart = set(map(sheet.find, data.unread_columns()))
@@ -59,7 +60,7 @@ def image_column(sheet: Sheet, data: DataConfig) -> str | None:
 
 
 def listed_images(path: Path, data: DataConfig) -> list[Path]:
-    """As a list file or a manifest writes them. They need not exist."""
+    """Return the paths as a list file or a manifest writes them. They need not exist."""
     is_text = path.suffix.lower() in LIST_SUFFIXES
     if is_text and is_image_list(path):
         return _as_paths(read_list(path).cells["path"])
@@ -72,7 +73,7 @@ def _as_paths(cells: pd.Series) -> list[Path]:
 
 
 class ImageManifest(Rows, ImageFiles):
-    """Relative paths start at its folder."""
+    """The images that a sheet lists. Relative paths start at the sheet's folder."""
 
     def __init__(self, sheet: Sheet, data: DataConfig, name: str) -> None:
         if ROW_COLUMN in sheet.cells:
@@ -91,7 +92,8 @@ class ImageManifest(Rows, ImageFiles):
         self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
         self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
         label = sheet.find(self.data.label_column) or sheet.find("label") or sheet.find("class")
-        if unused := [other for other in others if other != label]:
+        unused = [other for other in others if other != label]
+        if unused:
             warn_once(
                 f"{sheet.path} is read as a list of images, so the network sees none of {listed(unused)}. If "
                 f"those are the data, name {name!r} as data.id_column."

@@ -31,8 +31,8 @@ def caption(name: str) -> str:
 @torch.no_grad()
 def name_vectors(backbone: str, names: Sequence[str]) -> Array:
     """Return a row for each name, whose product with a photo's features says how well the two match."""
-    config = hub.stored_config(backbone)
-    model, library = hub.build_model(config, backbone).eval(), hub.transformers()
+    model = hub.build_model(hub.stored_config(backbone), backbone).eval()
+    library = hub.transformers()
     length = model.config.text_config.max_position_embeddings
     is_clip = hasattr(model, "visual_projection")
     # SigLIP's own tokenizer class wants sentencepiece, which its tokenizer.json does without.

@@ -30,7 +30,8 @@ def _zoomed(images: Tensor, size: Sequence[int], framing: Framing) -> Tensor:
     if framing.fit == "shorter":  # a thin strip would grow huge, only to be cut off
         longest = _MOST_ASPECT * min(images.shape[2:])
         images = _centre(images, [min(side, longest) for side in images.shape[2:]], framing)
-    own, wanted = list(images.shape[2:]), [round(framing.zoom * side) for side in size]
+    own = list(images.shape[2:])
+    wanted = [round(framing.zoom * side) for side in size]
     if framing.fit == "shorter":
         wanted = [wanted[0] * side // min(own) for side in own]
     elif framing.fit == "longer":
@@ -44,7 +45,8 @@ def _zoomed(images: Tensor, size: Sequence[int], framing: Framing) -> Tensor:
 
 def _centre(images: Tensor, size: Sequence[int], framing: Framing) -> Tensor:
     for axis, side in enumerate(size, 2):
-        if (spare := images.shape[axis] - side) >= 0:
+        spare = images.shape[axis] - side
+        if spare >= 0:
             images = images.narrow(axis, spare // 2 if framing.rounds_down else round(spare / 2), side)
             continue
         fill = torch.tensor(framing.fill[: images.shape[1]]).view(1, -1, 1, 1)

@@ -26,9 +26,8 @@ def measure_preprocessing(transform: Transform, rounds_down: bool) -> dict[str, 
         found = transform(Image.fromarray(pixels.astype(np.uint8))).float()
         if found.ndim != 3 or len(found) != 3:
             raise ValueError(f"it makes values of shape {tuple(found.shape)}, and no colour image")
-        return functional.interpolate(
-            found[None], [min(found.shape[1:])] * 2, mode="bilinear", antialias=True
-        )[0]
+        square = [min(found.shape[1:])] * 2
+        return functional.interpolate(found[None], square, mode="bilinear", antialias=True)[0]
 
     plain = [read(np.full((*_WIDE, 3), colour)) for colour in (0, 255, (255, 0, 0))]
     side = plain[0].shape[-1]
@@ -69,16 +68,15 @@ def _framing(seen: Callable[[Array], Array], side: int, rounds_down: bool) -> Fr
         return Framing(fit, zoom, filter, rounds_down, fill)
 
     rough = min((candidate(fit, 0, FILTERS[0]) for fit in FITS), key=difference)
-    best = min(
-        (candidate(rough.fit, *x) for x in itertools.product((0, -1, 1, -2, 2), FILTERS)), key=difference
-    )
+    near = itertools.product((0, -1, 1, -2, 2), FILTERS)
+    best = min((candidate(rough.fit, miss, filter) for miss, filter in near), key=difference)
     if not difference(best) < _TOLERANCE:
         raise ValueError("it does more than resize, crop and scale an image")
     return best
 
 
 def _picture(size: tuple[int, int]) -> Array:
-    """Blots of colour, with some grain, by which filters differ."""
+    """Return blots of colour with some grain, on which filters differ."""
     random = np.random.default_rng(0)
     blots = resized(random.integers(20, 236, (1, 3, 9, 9), np.uint8), (3, *size))[0].transpose(1, 2, 0)
     return (blots + random.integers(-10, 11, blots.shape)).astype(np.uint8)

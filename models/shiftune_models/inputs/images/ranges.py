@@ -22,7 +22,7 @@ class ImageSamples(Samples):
 
     @abstractmethod
     def deep_images(self) -> Iterator[Array]:
-        """Those that are not plain bytes, as they are stored."""
+        """Yield the images that are not plain bytes, as they are stored."""
 
 
 def fit_ranges(inputs: Iterable[Samples], known: Sequence[PixelRange]) -> tuple[PixelRange, ...]:
@@ -30,7 +30,8 @@ def fit_ranges(inputs: Iterable[Samples], known: Sequence[PixelRange]) -> tuple[
     measured = (own for x in inputs if isinstance(x, ImageSamples) for own in _measure(x.deep_images()))
     merged: dict[tuple[str, bool], PixelRange] = {}
     for own in (*measured, *known):
-        other = merged.pop(key := (own.dtype, _is_unit(own)), own)
+        key = own.dtype, _is_unit(own)
+        other = merged.pop(key, own)
         merged[key] = PixelRange(own.dtype, min(own.black, other.black), max(own.white, other.white))
     return tuple(merged.values())
 
@@ -38,7 +39,8 @@ def fit_ranges(inputs: Iterable[Samples], known: Sequence[PixelRange]) -> tuple[
 def _measure(images: Iterable[Array]) -> Iterator[PixelRange]:
     facts = defaultdict(list)
     for image in images:
-        if (values := np.sort(image[np.isfinite(image)])).size:
+        values = np.sort(image[np.isfinite(image)])
+        if values.size:
             stray = min(int(np.ceil(_STRAY_PIXELS * values.size)), (values.size - 1) // 2)
             facts[_type_of(image)].append([*values[[0, stray, -1 - stray, -1]], _is_whole(values)])
     for dtype, rows in sorted(facts.items()):
@@ -52,7 +54,7 @@ def _measure(images: Iterable[Array]) -> Iterator[PixelRange]:
 
 
 def _rounded(low: float, high: float, is_whole: bool) -> tuple[float, float]:
-    """To the scale that the data was most likely saved on."""
+    """Return black and white on the scale that the data was most likely saved on."""
     peak = max(-low, high)
     if peak == 0 or (peak == 1 if is_whole else _SCALED_PEAK[0] <= peak <= _SCALED_PEAK[1]):
         return 0.0, 1.0
@@ -64,15 +66,14 @@ def _rounded(low: float, high: float, is_whole: bool) -> tuple[float, float]:
 
 
 def scaled(image: Array, model: ModelConfig) -> Array:
-    """uint8 where it holds 8-bit pixels; otherwise float32, on the scale where white is 1."""
+    """Return uint8 for 8-bit pixels, and otherwise float32 on the scale where white is 1."""
     if image.dtype == np.uint8:
         return image
     values = image.astype(np.float32)
     high = np.fmax.reduce(values, None)
     is_bytes = bool(values.min() >= 0 and high <= 255 and _is_whole(values))
     own = _range_for(_type_of(image), high <= (1 if is_bytes else _SCALED_PEAK[1]), model.pixel_ranges)
-    if own is None:
-        own = _usual_range(image, high, is_bytes)
+    own = own or _usual_range(image, high, is_bytes)
     if is_bytes and own.black == 0 and (own.white == 255 or (own.white == 1 and high > 1)):
         return values.astype(np.uint8)
     values[np.isnan(values)] = own.black
@@ -87,7 +88,7 @@ def scaled(image: Array, model: ModelConfig) -> Array:
 
 
 def limits(own: PixelRange) -> tuple[float, float]:
-    """Of scaled values. They leave room for a brighter image, and none for a stray pixel."""
+    """Return the limits of scaled values, with room for a brighter image and none for a stray pixel."""
     return (-2.0 * _SCALED_PEAK[1], 2.0 * _SCALED_PEAK[1]) if _is_unit(own) else (-1.0, 2.0)
 
 
@@ -100,11 +101,12 @@ def _range_for(dtype: str, is_scaled: bool, ranges: Sequence[PixelRange]) -> Pix
 
 
 def _usual_range(image: Array, high: float, is_bytes: bool) -> PixelRange:
-    """For a model that has none: one of 8-bit data, or of version 1."""
+    """Guess the range of one image, for a model that measured none."""
+    if image.dtype == np.uint16:
+        return PixelRange(_type_of(image), 0, 65535)
     darkest = _SCALED_PEAK[1] if image.min() >= 0 else _EIGHT_BIT_PEAK[0]
     is_eight_bit = (is_bytes and high != 1) or darkest < high < _EIGHT_BIT_PEAK[1]
-    white = 65535 if image.dtype == np.uint16 else 255 if is_eight_bit else 1
-    return PixelRange(_type_of(image), 0, white)
+    return PixelRange(_type_of(image), 0, 255 if is_eight_bit else 1)
 
 
 def _type_of(image: Array) -> str:

@@ -20,7 +20,8 @@ class ImageViews(Views):
 
     def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
         images = to_float(torch.tensor(samples))
-        grey, colours = images.mean(1), images.mean((2, 3))
+        grey = images.mean(1)
+        colours = images.mean((2, 3))
         steps = sum(torch.diff(grey, dim=axis).abs().sum((1, 2)) for axis in (1, 2)) / grey[0].numel()
         found = {
             Gauge("brightness"): grey.mean((1, 2)),

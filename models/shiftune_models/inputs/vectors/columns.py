@@ -107,7 +107,8 @@ def encode_array_onnx(exported: "ModelProto", columns: Sequence[ArrayColumn], ma
 
     if all(opset.domain != "ai.onnx.ml" for opset in exported.opset_import):
         exported.opset_import.add(domain="ai.onnx.ml", version=ML_OPSET)
-    graph, nodes = exported.graph, Nodes("array")
+    graph = exported.graph
+    nodes = Nodes("array")
     given = graph.input[-1]
     medians, centres, deviations = _constants(columns, made_up.ndim)
     values = nodes.cast(given.name, np.float64)
