@@ -13,9 +13,8 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.splits import prepare_domains
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.inputs.series.augmentation import AUGMENTATIONS
+from shiftune_models.inputs.series.augmentation import harm_test, sensor_tilt
 from shiftune_models.inputs.series.kernels import RandomKernels
 from shiftune_models.inputs.series.networks import _Spectrum
 from shiftune_models.serving import Served
@@ -183,7 +182,7 @@ def test_windows_of_any_length_train(shape, method, tmp_path):
 def test_a_tilt_keeps_each_sensors_magnitude(monkeypatch):
     monkeypatch.setattr("shiftune_models.inputs.series.augmentation.sensor", lambda x: x)
     x = torch.randn(5, 6, 20)
-    turned = AUGMENTATIONS["sensor_tilt"](x)
+    turned = sensor_tilt(x)
     assert not torch.allclose(turned, x, atol=1e-2)
     assert torch.allclose(
         turned.unflatten(1, (2, 3)).norm(dim=2), x.unflatten(1, (2, 3)).norm(dim=2), atol=1e-5
@@ -194,8 +193,8 @@ def test_an_augmentation_that_erases_the_classes_is_found():
     labels = np.arange(300) % 2
     close = np.sin(np.arange(64) * (0.5 + 0.01 * labels[:, None, None])).astype(np.float32)
     close += np.random.default_rng(0).normal(0, 0.02, close.shape).astype(np.float32)
-    assert KINDS["series"].harm_test(close, labels)("sensor")
-    assert not KINDS["series"].harm_test(*waves(300, 0))("sensor")
+    assert harm_test(close, labels)("sensor")
+    assert not harm_test(*waves(300, 0))("sensor")
 
 
 def test_time_and_groups_are_found_and_are_no_channels(tmp_path):

@@ -123,7 +123,7 @@ def test_a_search_of_words_alone_starts_from_sparse_learners(text):
         drafted("tfidf", text, choices=TFIDF).model,
         train(drafted("tfidf", text, choices=TFIDF)).task,
     )
-    assert {method for method, _ in kind_of(model).starts(model, task)} == {"tfidf"}
+    assert {method for method, _ in kind_of(model).networks.starts(model, task)} == {"tfidf"}
 
 
 def test_cached_features_give_the_same_answers(text, tmp_path):

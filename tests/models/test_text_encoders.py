@@ -18,7 +18,8 @@ from pretend_gpu import PretendGpu
 from shiftune_models import Predictor, export, train
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.text.encoder import TextEncoder
-from shiftune_models.inputs.text.networks import Pooling, TunedText, fetch_encoder
+from shiftune_models.inputs.text.library import TextLibrary
+from shiftune_models.inputs.text.networks import Pooling, TextArchitecture, TunedText
 from shiftune_models.inputs.text.samples import encode_texts
 from shiftune_models.io import hub
 from text_feed import onnx_text_feed
@@ -75,7 +76,7 @@ def check(text):
         for frozen in (True, False):
             model = drafted("dann", text, choices={"backbone": folder, "frozen": frozen}).model
             model.architecture.pop(without, None)
-            model, weights = fetch_encoder(model)
+            model, weights = TextLibrary().fetch(model)
             found = model.trained_part(TextEncoder(model, weights).encode(samples))
             if not frozen:
                 body = TunedText(model).eval()
@@ -211,7 +212,7 @@ def test_threads_may_run_an_encoder_on_a_gpu_at_once(tiny_bert):
 def test_other_families_of_encoders_do_not_wait_either(family):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = AutoConfig.for_model(family, **sizes, vocab_size=20, pad_token_id=1, num_key_value_heads=2)
-    pooling = Pooling({}, AutoModel.from_config(config)).to("meta").train()
+    pooling = Pooling(TextArchitecture(), AutoModel.from_config(config)).to("meta").train()
     with PretendGpu():
         features = pooling(torch.tensor([[[3, 4, 5], [3, -1, -1]], [[6, 7, -1], [-1, -1, -1]]]))
         features.sum().backward()

@@ -13,17 +13,18 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container
 from shiftune_models.io.cells import as_text, is_gap
 from shiftune_models.io.grids import first_rows
+from shiftune_models.io.headers import Known, counts_rows
 from shiftune_models.io.image_lists import is_image_list
-from shiftune_models.io.layout import is_measured
-from shiftune_models.io.numbers import parse_numbers
-from shiftune_models.io.sheets import PLAIN_TEXT, Known, Sheet, counts_rows, is_sheet, read_pages, read_sheet
+from shiftune_models.io.numbers import is_measured, parse_numbers
+from shiftune_models.io.sheets import PLAIN_TEXT, Sheet, is_sheet, read_pages, read_sheet
 from shiftune_models.io.spellings import LABEL_NAMES, bare
 
 logger = logging.getLogger(__name__)
 
 Domains = dict[str, list[Container]]
 
-_GLANCE, _MOST_CLASSES = 1000, 100
+_GLANCE = 1000  # rows
+_MOST_CLASSES = 100
 _MARGIN = 0.3  # by which another place for the label must fit better than the last one
 
 
@@ -64,10 +65,10 @@ def _headers(data: DataConfig) -> tuple[tuple[str, ...], ...]:
     """Return the source's columns, and what is left of them as those that a model does not need go."""
     if not data.header:
         return ()
-    headers, gone = [data.header], set[str]()
+    headers = [data.header]
     for names in ([data.label_column], [data.weight_column], data.ignore_columns):
-        gone |= {bare(name) for name in names if name}
-        headers.append(tuple(name for name in data.header if bare(name) not in gone))
+        gone = {bare(name) for name in names if name}
+        headers.append(tuple(name for name in headers[-1] if bare(name) not in gone))
     return (*headers, tuple(data.text_columns())) if len(data.text_columns()) == 1 else tuple(headers)
 
 
@@ -95,37 +96,36 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
         return data
     names = list(source.cells)
     target = target if isinstance(target, Sheet) else None
-    if source.has_header is not False and (target is None or target.has_header is not False):
+    if target and target.has_header is False:
+        if not _starts_with_ids(source) and counts_rows(target.cells.iloc[:_GLANCE, 0]):
+            target = replace(target, cells=target.cells.iloc[:, 1:])
+    elif source.has_header is not False:
         return replace(data, header=tuple(names))
-    if target and target.has_header is False and not _starts_with_ids(source):
-        start = int(counts_rows(target.cells.iloc[:_GLANCE, 0]))
-        target = replace(target, cells=target.cells.iloc[:, start:])
-    if data.label_column and source.has_header is False and not (target and target.has_header):
+    has_no_names = source.has_header is False and not (target and target.has_header)
+    if data.label_column and has_no_names:
         source.column(data.label_column, "It has no header, so name the label by its place.")
-    label = next(
-        filter(None, map(source.find, [data.label_column] if data.label_column else LABEL_NAMES)), None
-    )
-    if target is not None and target.cells.shape[1] == len(names) - 1:
+    stated = [data.label_column] if data.label_column else LABEL_NAMES
+    label = next(filter(None, map(source.find, stated)), None)
+    if target and target.cells.shape[1] == len(names) - 1:
         label = label or _lacking_column(source, target)
-    elif source.has_header is False and not (target and target.has_header):
+    elif has_no_names:
         label = label or _end_with_classes(source)
-    elif target is not None and target.cells.shape[1] == len(names):
+    elif target and target.cells.shape[1] == len(names):
         label = None  # the names say which it is
-    if source.has_header is False and target and target.has_header:
-        names = list(target.cells)
-        if label:
-            place, label = list(source.cells).index(label), data.label_column or "label"
-            names.insert(place, label)
-        if len(names) != source.cells.shape[1]:
-            raise InputError(
-                f"{source.path} has no header, and its {source.cells.shape[1]} columns do not match the "
-                f"{target.cells.shape[1]} of {target.path}. Add a first row that names them."
-            )
     if source.has_header is False:
-        taken = f" {label!r} is taken for the label." * bool(label and not data.label_column)
-        logger.warning(
-            "%s has no header. Its columns are called %r to %r.%s", source.path, names[0], names[-1], taken
-        )
+        if target and target.has_header:
+            names = list(target.cells)
+            if label:
+                names.insert(source.cells.columns.get_loc(label), data.label_column or "label")
+                label = "label"
+            if len(names) != source.cells.shape[1]:
+                raise InputError(
+                    f"{source.path} has no header, and its {source.cells.shape[1]} columns do not match the "
+                    f"{target.cells.shape[1]} of {target.path}. Add a first row that names them."
+                )
+        taken = f" {label!r} is taken for the label." if label and not data.label_column else ""
+        called = f"Its columns are called {names[0]!r} to {names[-1]!r}."
+        logger.warning("%s has no header. %s%s", source.path, called, taken)
     return replace(data, header=tuple(names), label_column=data.label_column or label)
 
 
@@ -140,17 +140,14 @@ def _end_with_classes(source: Sheet) -> str | None:
 
 def _lacking_column(source: Sheet, target: Sheet) -> str:
     """Return the source's column without which the others are most like the target's, in their order."""
-    own, other = (
-        [cells for _, cells in x.cells.iloc[:: 1 + len(x.cells) // _GLANCE].items()] for x in (source, target)
-    )
-    before, after = (
-        np.array([_difference(*pair) for pair in zip(part, other, strict=True)])
-        for part in (own[:-1], own[1:])
-    )
+    own, other = (x.cells.iloc[:: 1 + len(x.cells) // _GLANCE] for x in (source, target))
+    # How unlike each of the target's columns is to the source's, if it lies before or after the lacking one.
+    before = np.array([_difference(own.iloc[:, n], other[name]) for n, name in enumerate(other)])
+    after = np.array([_difference(own.iloc[:, n + 1], other[name]) for n, name in enumerate(other)])
     costs = np.r_[0, before.cumsum()] + np.r_[after[::-1].cumsum()[::-1], 0]
     costs[-1] -= _MARGIN
     costs[0] -= _MARGIN / 2
-    return str(own[costs.argmin()].name)
+    return str(own.columns[costs.argmin()])
 
 
 def _difference(first: pd.Series, second: pd.Series) -> float:
@@ -166,9 +163,7 @@ def _difference(first: pd.Series, second: pd.Series) -> float:
     if not is_measured(pair[0]):
         lengths = [cells.str.len().mean() for cells in pair]
         return float(cost + 1 - pair[1].isin(pair[0]).mean() + 1 - min(lengths) / max(lengths))
-    a, b = (np.sort(np.nan_to_num(parse_numbers(cells).values)) for cells in pair)
-    points = np.r_[a, b]
-    apart = np.abs(
-        np.searchsorted(a, points, "right") / len(a) - np.searchsorted(b, points, "right") / len(b)
-    )
-    return float(cost + abs((a % 1 == 0).mean() - (b % 1 == 0).mean()) + apart.max() / 2)
+    a, b = (np.nan_to_num(parse_numbers(cells).values) for cells in pair)
+    below_a, below_b = (np.searchsorted(np.sort(x), np.r_[a, b], "right") / len(x) for x in (a, b))
+    distance = np.abs(below_a - below_b).max()  # Kolmogorov and Smirnov's
+    return float(cost + abs((a % 1 == 0).mean() - (b % 1 == 0).mean()) + distance / 2)

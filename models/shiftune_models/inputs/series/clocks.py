@@ -1,7 +1,7 @@
 """Which of a long table's columns tell the time. A name makes a column likelier, and its values decide."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.tables.contents import has_fractions
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
@@ -38,7 +39,9 @@ _QUANTITY = (
     r"|charge|energy|power|pos(ition)?|angle|speed|rpm|gear|load|force|strain|weight|mass|height|altitude"
     r"|volume|dose|flow|humidity|wind|total|ramp|drift|trend|setpoint|remaining|left|until|to|rul|life)\b"
 )
-_GLANCE, _FEWEST_STEPS, _COMPARED_COLUMNS = 500, 5, 8
+_GLANCE = 500  # rows
+_FEWEST_STEPS = 5
+_COMPARED_COLUMNS = 8
 
 
 class Naming(IntEnum):
@@ -52,22 +55,18 @@ class Naming(IntEnum):
     TIME = 5
 
 
-def has_fractions(values: Array) -> bool:
-    return bool((np.abs(np.modf(values)[0]) > 0).any())
-
-
 def is_named_like_a_run(name: str) -> bool:
     return not re.search(r"\d", name) and bool(re.fullmatch(_RUN, " ".join(words_of(name))))
 
 
 def naming_of(cells: pd.Series) -> Naming:
     name = str(cells.name)
-    words, glance = words_of(name), cells.head(_GLANCE)
+    words = words_of(name)
     phrase = " ".join(words)
     timely = [x for x in words if re.fullmatch(_TIME_WORD, x) or (len(x) > 1 and unit_named(x))]
     others = [x for x in words if x not in timely and not unit_named(x) and not re.fullmatch(_QUALIFIER, x)]
     is_stamp = (timely and phrase != "min") or (re.fullmatch(r"t([ _(\[]+\w+[)\]]?)?", name) and "t" in words)
-    if (is_stamp and not others and not re.search(r"\d", name)) or _holds_moments(glance):
+    if (is_stamp and not others and not re.search(r"\d", name)) or _holds_moments(cells):
         return Naming.TIME
     if re.fullmatch(_COUNTER, phrase):
         return Naming.COUNTER
@@ -75,29 +74,30 @@ def naming_of(cells: pd.Series) -> Naming:
         return Naming.ROW_NUMBER
     if re.search(_QUANTITY, phrase):
         return Naming.QUANTITY
-    is_mentioned = (
-        timely or re.search("time|stamp|period", phrase) or unix_unit(parse_numbers(glance[:20]).values)
-    )
-    return Naming.MENTION if is_mentioned else Naming.NONE
+    if timely or re.search("time|stamp|period", phrase) or unix_unit(parse_numbers(cells.head(20)).values):
+        return Naming.MENTION
+    return Naming.NONE
 
 
 def _holds_moments(cells: pd.Series) -> bool:
-    """Bare numbers that could be dates, such as 45,000, may as well be readings."""
+    """Return whether the cells are plainly dates or times. A bare 45,000 may as well be a reading."""
     if cells.dtype.kind in "mM":
         return True
     numbers = parse_numbers(cells.head(20))
     if numbers.is_other.any():
-        return holds_clock_times(cells) or holds_dates(cells)
-    return bool((numbers.values > 1e7).any()) and holds_dates(cells)
+        return holds_clock_times(cells) or holds_dates(cells.head(_GLANCE))
+    return bool((numbers.values > 1e7).any()) and holds_dates(cells.head(_GLANCE))
 
 
 def find_clock(sheet: Sheet, free: Sequence[str], label: str | None, window: int, decimal: str) -> list[str]:
     """Return the one or more of the `free` columns that make the time, or none."""
     namings = {name: naming_of(sheet.cells[name]) for name in free}
     candidates = [([name], naming) for name, naming in namings.items() if naming > Naming.QUANTITY]
-    parts = _parts(sheet, [name for name in free if namings[name] == Naming.TIME], free, decimal)
-    best, best_rank = list[str](), (False, 0, 0)
-    for names, naming in [(parts, Naming.TIME)] * (len(parts) > 1) + candidates:
+    parts = _parts_of_time(sheet, namings, decimal)
+    if len(parts) > 1:
+        candidates.insert(0, (parts, Naming.TIME))
+    best, best_rank = list[str](), (False, False, 0)
+    for names, naming in candidates:
         if naming >= Naming.MENTION:
             times = _read(sheet, names, decimal)
         else:
@@ -107,56 +107,51 @@ def find_clock(sheet: Sheet, free: Sequence[str], label: str | None, window: int
         rank = (naming >= Naming.MENTION, naming == Naming.TIME, len(np.unique(known)))
         if rank <= best_rank or len(known) < 0.9 * len(times):
             continue
-        others = [name for name in free if name not in names and namings[name] <= Naming.NONE]
-        verdict = _judge(known, naming, window)
-        if verdict is None:
-            most = 1.1 if naming >= Naming.COUNTER else 0.9
-            verdict = _roughness(sheet, times, [*filter(None, [label]), *others], decimal) < most
-        if verdict:
+        is_clock = _runs_like_a_clock(known, naming, window)
+        if is_clock is None:
+            others = [name for name in free if name not in names and namings[name] <= Naming.NONE]
+            roughness = _roughness(sheet, times, [label, *others] if label else others, decimal)
+            is_clock = roughness < (1.1 if naming >= Naming.COUNTER else 0.9)
+        if is_clock:
             best, best_rank = names, rank
     return best
 
 
 def _read(sheet: Sheet, names: Sequence[str], decimal: str) -> Array:
-    """A column of dates is the time even if a cell is wrong, so that error is the user's to see."""
     try:
         return read_clock(sheet, names, decimal).values
     except InputError:
-        if _holds_moments(sheet.cells[names[0]].head(_GLANCE)):
-            raise
+        if _holds_moments(sheet.cells[names[0]]):
+            raise  # dates are the time even if one cell is wrong, so the user has to see this
         return parse_numbers(sheet.cells[names[0]], decimal).values
 
 
-def _parts(sheet: Sheet, named: Sequence[str], free: Sequence[str], decimal: str) -> list[str]:
+def _parts_of_time(sheet: Sheet, namings: Mapping[str, Naming], decimal: str) -> list[str]:
     """Return columns of which each divides the one before, as hours do a date."""
 
     def coarseness(name: str) -> float:
-        glance = sheet.cells[name].head(_GLANCE)
-        is_date = not holds_clock_times(glance) and _holds_moments(glance)
+        is_date = not holds_clock_times(sheet.cells[name]) and _holds_moments(sheet.cells[name])
         return np.inf if is_date else SECONDS.get(unit_named(name) or "", SECONDS["h"] / 2)
 
-    whole = [
-        x for x in named if not has_fractions(parse_numbers(sheet.cells[x].head(_GLANCE), decimal).values)
-    ]
-    calendar = [x for x in map(sheet.find, ("year", "month", "day")) if x in free and x]
-    chain = calendar if sheet.find("year") in free and sheet.find("month") in free else []
-    if len(whole) + len(chain) < 2:
-        return []
+    named = {name: sheet.cells[name].head(_GLANCE) for name in namings if namings[name] == Naming.TIME}
+    whole = [name for name, cells in named.items() if not has_fractions(parse_numbers(cells, decimal).values)]
+    calendar = [sheet.find(name) for name in ("year", "month", "day")]
+    chain = [x for x in calendar if x and x in namings] if set(calendar[:2]) <= set(namings) else []
     for name in sorted((x for x in whole if x not in chain), key=coarseness, reverse=True):
         if not chain:
             chain = [name]
             continue
         before, after = _read(sheet, chain, decimal), _read(sheet, [*chain, name], decimal)
-        ticks = np.unique(before[np.isfinite(before)])
+        tick = np.diff(np.unique(before[np.isfinite(before)])).min(initial=SECONDS["d"])
         added = (after - before)[np.isfinite(after)]
-        if len(added) and 0 < np.ptp(added) < np.diff(ticks).min(initial=SECONDS["d"]):
-            is_clock = holds_clock_times(sheet.cells[name])
-            if is_clock or len(np.unique(after)) > as_text(sheet.cells[name]).nunique():
-                chain = [*chain, name]
+        cells = sheet.cells[name]
+        divides = len(added) and 0 < np.ptp(added) < tick
+        if divides and (holds_clock_times(cells) or len(np.unique(after)) > as_text(cells).nunique()):
+            chain.append(name)
     return chain
 
 
-def _judge(times: Array, naming: Naming, window: int) -> bool | None:
+def _runs_like_a_clock(times: Array, naming: Naming, window: int) -> bool | None:
     """Return whether these are the rows' times, or None where only the other columns can tell."""
     steps = np.diff(times)
     moves = steps[steps != 0]

@@ -5,6 +5,8 @@ Two things differ. A quarter of the kernels do not sum to 0, so that they see a 
 threshold is a short ramp, so that runtimes which round differently still agree.
 """
 
+import math
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING
 
@@ -28,22 +30,22 @@ class RandomKernels(Extractor):
     def __init__(self, shape: Shape) -> None:
         self._channels, steps = shape
         widest = max((steps - 1) // (_LENGTH - 1), 1)
-        self._dilations = (
-            np.geomspace(1, min(widest, 32 * -(-steps // _PLACES)), _DILATIONS).round().astype(int).tolist()
-        )
+        widest = min(widest, 32 * math.ceil(steps / _PLACES))
+        self._dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
         self._padding = max(_LENGTH - steps + 1, 0) // 2
-        self._stride = -(-steps // _PLACES) | 1  # odd, so that it does not keep step with a dilation
-        self.width, self.state = _DILATIONS * len(_PATTERNS) * len(_QUANTILES), {}
+        self._stride = math.ceil(steps / _PLACES) | 1  # odd, so that it does not keep step with a dilation
+        self.width = _DILATIONS * len(_PATTERNS) * len(_QUANTILES)
+        self.state = {}
 
     def fit(self, samples: Array) -> None:
-        random, shown = np.random.default_rng(0), samples[:: -(-len(samples) // _FITTED_ROWS)]
+        random = np.random.default_rng(0)
         kernels = np.zeros((_DILATIONS, len(_PATTERNS), self._channels, _LENGTH), np.float32)
-        for each in kernels:
-            for kernel, pattern in zip(each, _PATTERNS, strict=True):
-                count = int(2 ** random.uniform(0, np.log2(min(self._channels, _MOST_MIXED) + 1)))
-                kernel[random.choice(self._channels, count, replace=False)] = pattern + (
-                    random.random() < _LEVEL_SHARE
-                )
+        for dilation, pattern in np.ndindex(kernels.shape[:2]):
+            count = int(2 ** random.uniform(0, np.log2(min(self._channels, _MOST_MIXED) + 1)))
+            level = random.random() < _LEVEL_SHARE
+            channels = random.choice(self._channels, count, replace=False)
+            kernels[dilation, pattern, channels] = _PATTERNS[pattern] + level
+        shown = samples[:: math.ceil(len(samples) / _FITTED_ROWS)]
         mean, deviation = (np.asarray(x(shown, (0, 2), np.float64, keepdims=True)) for x in (np.mean, np.std))
         self.state = {"mean": mean, "deviation": np.where(deviation > 1e-8, deviation, 1), "kernels": kernels}
         self.state = {name: values.astype(np.float32) for name, values in self.state.items()}
@@ -61,32 +63,36 @@ class RandomKernels(Extractor):
         ]
 
     def extract(self, samples: Array) -> Array:
-        thresholds, parts = torch.tensor(self.state["thresholds"])[..., None], []
+        thresholds = torch.tensor(self.state["thresholds"])[..., None]
+        parts = []
         for start in range(0, len(samples), _CHUNK):
             pairs = zip(self._convolved(samples[start : start + _CHUNK]), thresholds, strict=True)
             parts.append(torch.cat([(x - one).clamp_(0, 1).mean(2) for x, own in pairs for one in own], 1))
         return torch.cat(parts).numpy()
 
     def to_onnx(self, nodes: "Nodes", samples: str) -> str:
-        def constant(values: Array | float) -> str:
-            return nodes.constant(values, np.float32)
-
-        state, parts = self.state, []
-        windows = nodes.add(
-            "Div", nodes.add("Sub", samples, constant(state["mean"])), constant(state["deviation"])
-        )
-        ends, last = (constant(0), constant(1)), nodes.constant([2], np.int64)
-        for kernels, dilation, own in zip(
-            state["kernels"], self._dilations, state["thresholds"], strict=True
-        ):
-            found = nodes.add(
-                "Conv",
-                windows,
-                constant(kernels),
-                dilations=[dilation],
-                strides=[self._stride],
-                pads=[self._padding] * 2,
-            )
-            above = (nodes.add("Clip", nodes.add("Sub", found, constant(x[:, None])), *ends) for x in own)
-            parts += [nodes.add("ReduceMean", x, last, keepdims=0) for x in above]
+        state = self.state
+        constant = partial(nodes.constant, kind=np.float32)
+        centred = nodes.add("Sub", samples, constant(state["mean"]))
+        windows = nodes.add("Div", centred, constant(state["deviation"]))
+        convolve = partial(nodes.add, "Conv", windows, strides=[self._stride], pads=[self._padding] * 2)
+        parts = []
+        for number, dilation in enumerate(self._dilations):
+            found = convolve(constant(state["kernels"][number]), dilations=[dilation])
+            for thresholds in state["thresholds"][number]:
+                excess = nodes.add("Sub", found, constant(thresholds[:, None]))
+                above = nodes.add("Clip", excess, constant(0), constant(1))
+                parts.append(nodes.add("ReduceMean", above, nodes.constant([2], np.int64), keepdims=0))
         return nodes.add("Concat", *parts, axis=1)
+
+
+def kernel_descriptors(source: Array, target: Array) -> tuple[Array, Array]:
+    """Return the windows' features, standardised as the target's are, as vectors of length 1."""
+    from sklearn.preprocessing import StandardScaler, normalize  # slow to import
+
+    kernels = RandomKernels(source.shape[1:])
+    kernels.fit(target)
+    theirs = kernels.extract(target)
+    scaler = StandardScaler().fit(theirs)
+    scaler.scale_ += 1e-3
+    return normalize(scaler.transform(kernels.extract(source))), normalize(scaler.transform(theirs))

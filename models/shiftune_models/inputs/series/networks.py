@@ -8,13 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.arrays import Shape
-from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.configuration.settings import Choice, setting
-from shiftune_models.nets.backbone import Stages, dense
+from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.settings import Choice, Setting, setting
+from shiftune_models.inputs.series.augmentation import TRANSFORMS
+from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone, Stages, dense
 from shiftune_models.nets.normalisation import batch_norm
 
 _SIGNALS = Choice(("time", "frequency", "both"))
 _WIDTHS, _FEATURES, _KERNEL, _LENGTH, _FRAME = (32, 48, 64), 128, 5, 64, 256
+_RECIPE = {
+    **ADAMW,
+    **recipe_with(input_norm=NOT_SEARCHED, dropout={"default": 0.2}, batch_norm=NOT_SEARCHED),
+    "augmentation": Setting("jitter", Choice(("none", *TRANSFORMS)), Choice(TRANSFORMS)),
+}
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,9 @@ class SeriesRecipe(Recipe):
 
 
 class _Spectrum(nn.Module):
-    """The log power at each frequency, over half-overlapping frames (Welch, 1967). As a convolution, since
-    not every runtime has a Fourier transform.
+    """Gives the log power at each frequency, over half-overlapping frames (Welch, 1967).
+
+    It is a convolution, since not every runtime has a Fourier transform.
     """
 
     kernels: Tensor
@@ -32,7 +39,8 @@ class _Spectrum(nn.Module):
     def __init__(self, steps: int) -> None:
         super().__init__()
         frame = min(steps, _FRAME)
-        self.count, self._hop = frame // 2 + 1, max(frame // 2, 1)
+        self.count = frame // 2 + 1
+        self._hop = max(frame // 2, 1)
         angles = 2 * math.pi * torch.outer(torch.arange(self.count), torch.arange(frame)) / frame
         waves = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(frame + 2, False)[1:-1]
         self.register_buffer("kernels", waves[:, None] / frame**0.5, persistent=False)
@@ -44,20 +52,21 @@ class _Spectrum(nn.Module):
 
 
 def _tower(channels: int, length: int, recipe: Recipe) -> tuple[list[nn.Module], int]:
-    """The first layer strides over a long window, so that the rest cost the same for any."""
+    """Return three convolutions and their output's length. The first one's stride bounds the cost."""
     layers: list[nn.Module] = []
-    for width, stride in zip(_WIDTHS, (-(-length // _LENGTH), 2, 2), strict=True):
+    for width, stride in zip(_WIDTHS, (math.ceil(length / _LENGTH), 2, 2), strict=True):
         kernel = max(_KERNEL, 4 * stride - 1 if not layers else 0)
         layers += [nn.Conv1d(channels, width, kernel, stride, kernel // 2, bias=recipe.batch_norm == "none")]
         layers += [batch_norm(recipe.batch_norm, width, False), nn.ReLU()]
-        channels, length = width, -(-length // stride)
+        channels, length = width, math.ceil(length / stride)
     return layers, length
 
 
 class _Towers(nn.Module):
     def __init__(self, shape: Shape, recipe: SeriesRecipe) -> None:
         super().__init__()
-        self.width, self.time, self.frequency = 0, None, None
+        self.width = 0
+        self.time = self.frequency = None
         if recipe.signal != "frequency":
             self.time = nn.Sequential(*_tower(shape[0], shape[1], recipe)[0])
             self.width += 2 * _WIDTHS[-1]
@@ -65,9 +74,8 @@ class _Towers(nn.Module):
             spectrum = _Spectrum(shape[1])
             layers, length = _tower(shape[0], spectrum.count, recipe)
             # Where in the spectrum something lies is what counts, so this is not pooled.
-            self.frequency = nn.Sequential(
-                spectrum, *layers, nn.Flatten(), nn.Linear(length * _WIDTHS[-1], _WIDTHS[-1])
-            )
+            mixing = nn.Linear(length * _WIDTHS[-1], _WIDTHS[-1])
+            self.frequency = nn.Sequential(spectrum, *layers, nn.Flatten(), mixing)
             self.width += _WIDTHS[-1]
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -86,3 +94,6 @@ def conv1d(shape: Shape, recipe: Recipe) -> Stages:
     assert isinstance(recipe, SeriesRecipe)
     towers = _Towers(shape, recipe)
     return Stages({"pooled": towers, "features": dense(towers.width, _FEATURES, recipe)})
+
+
+CONV1D = Backbone(conv1d, 300, 32, recipe=_RECIPE, settings=SeriesRecipe)

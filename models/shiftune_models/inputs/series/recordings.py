@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.series.clocks import Naming, find_clock, is_named_like_a_run, naming_of
-from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.inputs.tables.contents import scalars_besides
+from shiftune_models.io.cells import as_text
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.times import SECONDS, from_clock_digits, read_clock
 
@@ -23,39 +25,36 @@ _MOST_RATIO, _MOST_RATIO_IN_OTHER_UNIT = 50, 8
 
 @dataclass(frozen=True)
 class Recording:
-    name: str  # of its group, or else empty
+    group: str  # empty if the table names none
     rows: Array  # in the sheet, in order of time
     times: Array
-    step: float | None  # None where the times only count the rows
+    step: float  # 0 where the times only count the rows
 
 
 @dataclass(frozen=True)
 class Timeline:
-    sheet: Sheet
-    columns: list[str]  # those that the times are from
-    unit: str | None
+    path: Path
     recordings: list[Recording]
+    column: str | None = None  # that the times are from
+    unit: str | None = None
 
     @property
-    def step(self) -> float | None:
-        """Return the time from one row to the next in the recordings that hold most rows."""
+    def step(self) -> float:
+        """The time from one row to the next in the recordings that hold most rows, or 0 if unknown."""
         timed = [(each.step, len(each.rows)) for each in self.recordings if each.step]
-        if not timed:
-            return None
-        steps, counts = zip(*timed, strict=True)
+        steps, counts = zip(*timed or [(0, 1)], strict=True)
         return float(np.quantile(steps, 0.5, weights=counts, method="inverted_cdf"))
 
     def scale(self, step: float, unit: str | None) -> float:
         """Return what turns its times into `unit`. Where a unit is not known, `step` has to show it."""
-        scale = SECONDS[self.unit or unit or "s"] / SECONDS[unit or self.unit or "s"]
-        if self.step is None or (self.unit and unit):
-            return scale
+        if self.unit and unit:
+            return SECONDS[self.unit] / SECONDS[unit]
         ratio = self.step / step
-        if 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
-            return scale
+        if not self.step or 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
+            return 1.0
         problem = (
-            f"{self.sheet.path}: its rows are {self.step:g} {self.unit or 'units'} apart in "
-            f"{self.columns[0]!r}, and those of the other data {step:g} {unit or 'units'}."
+            f"{self.path}: its rows are {self.step:g} {self.unit or 'units'} apart in {self.column!r}, and "
+            f"those of the other data {step:g} {unit or 'units'}."
         )
         cure = "Put the unit in the column's name in every file, as in time_ms."
         for days in (SECONDS["d"], 1 / SECONDS["d"]):  # in which a spreadsheet counts
@@ -70,27 +69,31 @@ class Timeline:
 
 def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
     assert data.window is not None
-    columns, names = time_columns(sheet, data), np.full(len(sheet.cells), "", object)
+    names = np.full(len(sheet.cells), "", object)
     if sheet.find(data.group_column):
         names = sheet.filled(str(data.group_column), "names no group. Fill it in.").to_numpy(object)
     codes = pd.factorize(names)[0]
+    columns = time_columns(sheet, data)
     if not columns:
-        untimed = [Recording(names[x[0]], x, np.arange(len(x)), None) for x in _rows_by(codes)]
-        return Timeline(sheet, [], None, untimed)
+        return Timeline(
+            sheet.path, [Recording(names[x[0]], x, np.arange(len(x)), 0) for x in _rows_by(codes)]
+        )
     clock = from_clock_digits(read_clock(sheet, columns, data.decimal or "."))
-    times, cells = clock.values.copy(), sheet.column(columns[0])
+    times = clock.values.copy()
     if pd.MultiIndex.from_arrays([codes, times]).has_duplicates:  # a trial may number within a subject
         others = filter(None, (sheet.find(name) for name in data.ignore_columns if is_named_like_a_run(name)))
         runs = [as_text(sheet.cells[name]).to_numpy() for name in others]
         runs = [x for x in runs if all(x) and 2 * len(set(x)) < len(x)]
         codes = pd.MultiIndex.from_arrays([codes, *runs]).factorize()[0]
     groups = _rows_by(codes)
-    for rows in groups if np.isnan(times).any() else ():
-        if _direction(times[rows]):
+    for rows in groups:
+        if np.isnan(times[rows]).any() and _direction(times[rows]):
             times[rows] = pd.Series(times[rows]).interpolate(limit_area="inside")
+    cells = sheet.column(columns[0])
     sheet.refuse(cells, np.isnan(times), "is no time. Fill it in.")
     is_copy = _copies(sheet, data, pd.DataFrame({"group": codes, "time": times}))
-    day, recordings = SECONDS["d"] / SECONDS[clock.unit] if clock.unit else np.inf, []
+    day = SECONDS["d"] / SECONDS[clock.unit] if clock.unit else np.inf
+    recordings = []
     for group in groups:
         for rows in _in_order(group, times, data.window):
             own = times[rows] - times[rows[0]]
@@ -101,7 +104,7 @@ def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
             ticks = _ticks(own, is_shared, data.window)
             timed = (own, _usual_step(np.diff(own))) if ticks is None else _between_ticks(own, ticks, day)
             recordings.append(Recording(names[rows[0]], rows, *timed))
-    return Timeline(sheet, columns, clock.unit, recordings)
+    return Timeline(sheet.path, recordings, columns[0], clock.unit)
 
 
 def _rows_by(codes: Array) -> list[Array]:
@@ -109,26 +112,23 @@ def _rows_by(codes: Array) -> list[Array]:
 
 
 def time_columns(sheet: Sheet, data: DataConfig) -> list[str]:
-    """A file may call its time otherwise than `data` does, or split it into a date and a time of day."""
+    """Return this file's columns of time. It may name them otherwise than `data`, or split one in two."""
     stated = [*filter(None, map(sheet.find, data.time_columns()))]
     is_found = len(stated) == len(data.time_columns())
     if is_found and (len(stated) != 1 or sheet.cells[stated[0]].is_unique):
         return stated
-    taken = set(map(sheet.find, (data.label_column, data.group_column, *data.number_columns)))
-    named = [x for x, cells in sheet.cells.items() if x not in taken and not holds_lists(cells)]
-    named = [x for x in named if naming_of(sheet.cells[x]) == Naming.TIME]
+    free = scalars_besides(sheet, data.label_column, data.group_column, *data.number_columns)
+    named = [name for name in free if naming_of(sheet.cells[name]) == Naming.TIME]
     found = find_clock(sheet, named, None, data.window or 0, sheet.decimal or data.decimal or ".")
     return stated if is_found and stated[0] not in found else found
 
 
 def _copies(sheet: Sheet, data: DataConfig, moments: pd.DataFrame) -> Array:
     """Return which rows repeat an earlier row's time and readings."""
-    is_copy = moments.duplicated().to_numpy()
-    if not is_copy.any():
-        return is_copy
-    unread = set(map(sheet.find, (data.label_column, *data.unread_columns())))
-    names = [name for name, cells in sheet.cells.items() if name not in unread and not holds_lists(cells)]
-    return pd.concat([moments, sheet.cells[names].reset_index(drop=True)], axis=1).duplicated().to_numpy()
+    if not moments.duplicated().any():
+        return np.zeros(len(moments), bool)
+    readings = sheet.cells[scalars_besides(sheet, data.label_column, *data.unread_columns())]
+    return pd.concat([moments, readings.reset_index(drop=True)], axis=1).duplicated().to_numpy()
 
 
 def _direction(times: Array) -> int:
@@ -143,16 +143,13 @@ def _in_order(rows: Array, times: Array, window: int) -> list[Array]:
     """Return one group's rows in order of time, in several recordings if its time starts again."""
     direction = _direction(times[rows])
     rows = rows[:: direction or 1]
-    own, near = times[rows], int(np.clip(window // 2, 1, 8))
+    own = times[rows]
+    near = int(np.clip(window // 2, 1, 8))
+    falls = np.flatnonzero(np.diff(own) < 0) + 1 if direction else ()
     # A row that is merely out of place is followed by later ones.
-    restarts = [
-        place
-        for place in (np.flatnonzero(np.diff(own) < 0) + 1 if direction else ())
-        if own[place : place + near].max() <= own[max(place - near, 0) : place].min()
-    ]
-    if restarts and _overlap(own):
-        return [x[np.argsort(times[x], kind="stable")] for x in np.split(rows, restarts)]
-    return [rows[np.argsort(own, kind="stable")]]
+    restarts = [n for n in falls if own[n : n + near].max() <= own[max(n - near, 0) : n].min()]
+    parts = np.split(rows, restarts) if restarts and _overlap(own) else [rows]
+    return [part[np.argsort(times[part], kind="stable")] for part in parts]
 
 
 def _overlap(times: Array) -> bool:
@@ -176,11 +173,11 @@ def _ticks(times: Array, is_shared: Array, window: int) -> Array | None:
     return None
 
 
-def _between_ticks(times: Array, ticks: Array, day: float) -> tuple[Array, float | None]:
+def _between_ticks(times: Array, ticks: Array, day: float) -> tuple[Array, float]:
     """Return times that are spread evenly between the ticks, and their step if the ticks show it."""
     durations, counts = np.diff(times[ticks]), np.diff(ticks)
     if len(durations) < 2:
-        return np.arange(len(times)), None
+        return np.arange(len(times)), 0
     usual = np.median(durations)
     is_whole = durations <= MOST_UNEVEN * usual
     places = np.ones(len(times))
@@ -192,21 +189,21 @@ def _between_ticks(times: Array, ticks: Array, day: float) -> tuple[Array, float
     counts = counts[is_whole]
     # A date may mark a session of any length, which says nothing of the rate.
     if not len(counts) or usual >= day or counts.std() > 0.25 * counts.mean() + 0.5:
-        return places, None
+        return places, 0
     step = float(durations[is_whole].sum() / counts.sum())
     return places * step, step
 
 
 def longest_step(steps: Array) -> float:
-    """Return the longest that is bridged. A longer one is a gap, which no window crosses."""
+    """Return the longest step that is bridged. A longer one is a gap, which no window crosses."""
     return float(_LONGEST_BRIDGED * np.quantile(steps[steps > 0], 0.75)) if steps.any() else np.inf
 
 
-def _usual_step(steps: Array) -> float | None:
-    """A steady clock keeps its step when rows are missing. An unsteady one has a mean step."""
+def _usual_step(steps: Array) -> float:
+    """Return a steady clock's step, whatever rows are missing, or an unsteady one's mean step."""
     steps = steps[steps > 0]
     if not len(steps):
-        return None
+        return 0
     middle = np.quantile(steps, 0.5, method="lower")
     is_steady = (np.abs(steps - middle) < 0.25 * middle).mean() > 0.6
     return float(steps[steps <= (1.6 * middle if is_steady else longest_step(steps))].mean())

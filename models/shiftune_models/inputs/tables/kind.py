@@ -13,18 +13,18 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import Column, ModelConfig
 from shiftune_models.data.gauges import Gauge, Gauges
-from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.data.rows import Rows, label_name
-from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.base import Container, SpecKeys
+from shiftune_models.inputs.base import Container, Encoding, InputKind, Memory, Reader, SpecKeys
+from shiftune_models.inputs.tables.contents import Sheets, sheets_of
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
-from shiftune_models.inputs.tables.review import Review
-from shiftune_models.inputs.tables.roles import guess_roles
-from shiftune_models.inputs.vectors.kind import Vectors
+from shiftune_models.inputs.tables.review import review_columns
+from shiftune_models.inputs.tables.roles import Roles, guess_roles
+from shiftune_models.inputs.vectors.kind import VectorNetworks, VectorViews
 from shiftune_models.io.sheets import Sheet
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a served model does not need onnx
     from onnx import ModelProto
 
 _CHUNK_VALUES = 2_000_000
@@ -34,7 +34,9 @@ class TableRows(Rows):
     kind, label_form = "tables", "table"
 
     def __init__(self, sheet: Sheet, data: DataConfig) -> None:
-        self.path, self.sheet, self.data = sheet.path, sheet, data
+        self.path = sheet.path
+        self.sheet = sheet
+        self.data = data
         self.ids = self._own_ids() or list(map(str, self.positions()))
 
     def positions(self) -> Sequence[int]:
@@ -60,44 +62,9 @@ class TableRows(Rows):
             yield encode_rows(page, model.columns, self.data.decimal)
 
 
-def sheets_of(*every: Samples) -> list[Sheet]:
-    return [part.sheet for samples in every for part in samples.parts() if isinstance(part, Rows)]
-
-
-def _target_sheets(opened: Opened) -> list[Sheet]:
-    return sheets_of(opened["target"]) if "target" in opened else []
-
-
-def guess_table_keys(opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-    sources, every = sheets_of(opened[leading_role(opened)]), sheets_of(*opened.values())
-    with_codes = (name for name in data.missing_codes or () if name != EVERY_COLUMN)
-    for name in (*data.unread_columns(), *data.category_columns, *data.number_columns, *with_codes):
-        next((sheet for sheet in every if sheet.find(name)), sources[0]).column(name, "The spec names it.")
-    return guess_roles(sources, _target_sheets(opened), data, drafting)
-
-
-def columns_of(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
-    sheets = sheets_of(opened[leading_role(opened)])
-    return fit_columns(sheets, data, label_name(sheets[0], data), model.columns, _target_sheets(opened))
-
-
-def required_columns(opened: Opened, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
-    if not (columns := columns_of(opened, data, model)):
-        first = sheets_of(opened[leading_role(opened)])[0]
-        raise InputError(
-            f"{first.path} has no column to learn from besides {label_name(first, data)!r}. Add some. For a "
-            "column of text, name it as data.text_column."
-        )
-    return columns
-
-
-class Tables(Vectors):
-    name = "tables"
+class TableReader(Reader):
     formats = "a .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table"
     reads_pages = True
-
-    def owns(self, model: ModelConfig) -> bool:
-        return bool(model.columns)
 
     def read(self, found: Container, data: DataConfig) -> Samples | None:
         return TableRows(found, data) if isinstance(found, Sheet) else None
@@ -111,47 +78,37 @@ class Tables(Vectors):
         return f"rows, with {numbers} columns of numbers and {len(model.columns) - numbers} of categories"
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        return guess_table_keys(opened, data, drafting)
+        sheets = sheets_of(opened)
+        return guess_roles(Roles(sheets, data), drafting) if sheets.sources else {}
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
-        review = None
-        for page in pages:
-            if not isinstance(page, TableRows):
-                raise InputError(f"{page.path} has no columns, and the model reads some. Give a table.")
-            review = review or Review(model.columns, page.data.decimal)
-            review.look_at(page.sheet)
-            yield page
-        if review:
-            review.finish()
+        return review_columns(pages, model.columns) if model.columns else iter(pages)
 
-    def from_request(self, given: Any, config: Config) -> Any:
-        return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
 
-    def example_request(self, config: Config) -> Any:
-        row: dict[str, Any] = {config.data.id_column: "example"} if config.data.id_column else {}
-        for column in config.model.columns:
-            numbers = column.median if column.length == 1 else [column.median] * column.length
-            row[column.name] = numbers if column.categories is None else column.categories[0]
-        return pd.DataFrame([row])
+def required_columns(sheets: Sheets, data: DataConfig, model: ModelConfig) -> tuple[Column, ...]:
+    """Measure the model's columns again, or find them if it has none."""
+    columns = fit_columns(sheets, data, model.columns)
+    if not columns:
+        first = sheets.sources[0]
+        raise InputError(
+            f"{first.path} has no column to learn from besides {label_name(first, data)!r}. Add some. For a "
+            "column of text, name it as data.text_column."
+        )
+    return columns
 
-    def fit_encoding(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
-        """A model that has columns keeps them, and they are measured again."""
-        columns = required_columns(opened, data, model)
+
+def _places(columns: Sequence[Column]) -> dict[str, slice]:
+    ends = accumulate(column.width for column in columns)
+    return {column.name: slice(end - column.width, end) for column, end in zip(columns, ends, strict=True)}
+
+
+class TableEncoding(Encoding):
+    def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
+        columns = required_columns(sheets_of(opened), data, model)
         return replace(model, columns=columns, input_shape=(sum(column.width for column in columns),))
 
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
-        ends = accumulate(column.width for column in model.columns)
-        return {x.name: slice(end - x.width, end) for x, end in zip(model.columns, ends, strict=True)}
-
-    def gauges(self, model: ModelConfig, samples: Array) -> Gauges:
-        """A category is its number, and one that training did not have lies far from all."""
-        found = {}
-        for column, own in zip(model.columns, Tables.named_inputs(self, model).values(), strict=True):
-            values, is_number = samples[:, own], column.categories is None
-            if not is_number:
-                values = np.where(values.any(axis=1), values.argmax(axis=1), -3 * column.width)[:, None]
-            found[Gauge(column.name, True, is_number and column.length == 1)] = values
-        return found
+        return _places(model.columns)
 
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int
@@ -163,3 +120,30 @@ class Tables(Vectors):
     def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
         units = {column.name: column.unit for column in model.columns if column.unit}
         return {"kind": "table", "columns": [column.name for column in model.columns], "units": units}
+
+
+class TableViews(VectorViews):
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+        """Return each column's values. A category is its number, and an unseen one lies far from all."""
+        found = {}
+        for column, place in zip(model.columns, _places(model.columns).values(), strict=True):
+            values = samples[:, place]
+            if column.categories is not None:
+                values = np.where(values.any(axis=1), values.argmax(axis=1), -3 * column.width)[:, None]
+            found[Gauge(column.name, True, column.categories is None and column.length == 1)] = values
+        return found
+
+
+class TableMemory(Memory):
+    def from_request(self, given: Any, config: Config) -> Any:
+        return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
+
+    def example_request(self, config: Config) -> Any:
+        row: dict[str, Any] = {config.data.id_column: "example"} if config.data.id_column else {}
+        for column in config.model.columns:
+            numbers = column.median if column.length == 1 else [column.median] * column.length
+            row[column.name] = numbers if column.categories is None else column.categories[0]
+        return pd.DataFrame([row])
+
+
+TABLES = InputKind("tables", TableReader(), TableEncoding(), VectorNetworks(), TableViews(), TableMemory())

@@ -1,8 +1,8 @@
-"""Naming the columns of new data that are unlike those that a model learnt from."""
+"""Warnings about the columns of new data that are unlike those that a model learnt from."""
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,75 +12,83 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column
 from shiftune_models.data.columns import EmptyColumnError, category_indices
 from shiftune_models.data.missing_codes import is_code, say_codes
-from shiftune_models.errors import listed
-from shiftune_models.inputs.tables.encoding import FEWEST_TO_JUDGE, MOST_CATEGORIES, read_typed_numbers
-from shiftune_models.io.cells import as_text, is_empty, is_gap
+from shiftune_models.data.rows import Rows
+from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.tables.contents import FEWEST_TO_JUDGE, MOST_CATEGORIES, has_only_gaps
+from shiftune_models.inputs.tables.encoding import read_raw_numbers
+from shiftune_models.io.cells import as_text, is_empty
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import GAPS, plain
 
 logger = logging.getLogger(__name__)
 
-_ROWS, _MOST_SCALE_RATIO, _MOST_UNSEEN = 2000, 50, 0.2
+_GLANCE = 2000  # rows of each page
+_MOST_SCALE_RATIO = 50
+_MOST_UNSEEN = 0.2
 
 
-class Review:
-    """Of one input, a page at a time. Each column is named once."""
-
-    def __init__(self, columns: Sequence[Column], decimal: str) -> None:
-        self._columns, self._decimal, self._rows = columns, decimal, 0
-        self._empty, self._named = [x for x in columns if not x.is_sparse], set[str]()
-        self._codes: dict[str, Array] = {}
-
-    def look_at(self, sheet: Sheet) -> None:
-        for column in self._columns:
+def review_columns(pages: Iterable[Samples], columns: Sequence[Column]) -> Iterator[Samples]:
+    """Pass one input's pages on, and warn of each unlike column once."""
+    empty = [column for column in columns if not column.is_sparse]
+    unnamed = list(columns)
+    codes: dict[str, Array] = {}
+    rows = 0
+    for page in pages:
+        if not isinstance(page, Rows):
+            raise InputError(f"{page.path} has no columns, and the model reads some. Give a table.")
+        sheet = page.sheet
+        for column in columns:
             sheet.column(column.name, "The model reads it. Add it, or train with it in data.ignore_columns.")
-        self._path, self._rows = sheet.path, self._rows + len(sheet.cells)
-        self._empty = [x for x in self._empty if _has_no_value(sheet.column(x.name), x)]
-        glance = replace(sheet, cells=sheet.cells.iloc[:: 1 + len(sheet.cells) // _ROWS])
-        for column in (column for column in self._columns if column.name not in self._named):
-            if problem := (self._scale if column.categories is None else _unseen)(glance, column):
+        rows += len(sheet.cells)
+        empty = [column for column in empty if _has_no_value(sheet.column(column.name), column)]
+        glance = replace(sheet, cells=sheet.cells.iloc[:: 1 + len(sheet.cells) // _GLANCE])
+        for column in list(unnamed):
+            if column.categories is None:
+                values, _ = read_raw_numbers(glance, column, page.data.decimal)
+                coded = is_code(values, column.missing)
+                codes[column.name] = np.union1d(codes.get(column.name, []), values[coded])
+                problem = _other_scale(values[~coded], column)
+            else:
+                problem = _other_categories(glance, column)
+            if problem:
                 logger.warning("%s, column %r: %s", sheet.path, column.name, problem)
-                self._named.add(column.name)
-
-    def finish(self) -> None:
-        """A few rows may all have a gap, and have to get the answers that they would among others."""
-        say_codes(self._path, self._codes)
-        problem = f"{self._path} has no value in {listed([column.name for column in self._empty])}"
-        if self._empty and self._rows >= FEWEST_TO_JUDGE:
-            raise EmptyColumnError(
-                f"{problem}, which the model reads. Fill it in, or train with it in data.ignore_columns."
-            )
-        if any(not column.marks_gaps and "" not in (column.categories or ()) for column in self._empty):
-            logger.warning("%s, which the model has always had.", problem)
-
-    def _scale(self, sheet: Sheet, column: Column) -> str | None:
-        values, _ = read_typed_numbers(sheet, column, self._decimal)
-        coded = is_code(values, column.missing)
-        self._codes[column.name] = np.union1d(self._codes.get(column.name, []), values[coded])
-        sizes = np.abs(values[np.isfinite(values) & (values != 0) & ~coded])
-        if not sizes.size:
-            return None
-        is_larger = np.median(sizes) > _MOST_SCALE_RATIO * (abs(column.median) + column.deviation)
-        usual = max(abs(column.median), column.deviation / 10 * (sizes.size >= FEWEST_TO_JUDGE))
-        is_smaller = sizes.max() * _MOST_SCALE_RATIO < usual and column.deviation < 20 * (
-            abs(column.median) or math.inf
-        )
-        if not is_larger and not is_smaller:
-            return None
-        return (
-            f"its values are far {'larger' if is_larger else 'smaller'} than in the training data: about "
-            f"{np.median(sizes):.3g}, against {column.median:.3g} ± {column.deviation:.3g}. Check its unit."
-        )
+                unnamed.remove(column)
+        yield page
+    if not rows:
+        return
+    say_codes(sheet.path, codes)
+    problem = f"{sheet.path} has no value in {listed([column.name for column in empty])}"
+    # A few rows may all have a gap, and have to get the answers that they would among others.
+    if empty and rows >= FEWEST_TO_JUDGE:
+        cure = "Fill it in, or train with it in data.ignore_columns."
+        raise EmptyColumnError(f"{problem}, which the model reads. {cure}")
+    if any(not column.marks_gaps and "" not in (column.categories or ()) for column in empty):
+        logger.warning("%s, which the model has always had.", problem)
 
 
 def _has_no_value(cells: pd.Series, column: Column) -> bool:
     if column.categories is None:
-        first = cells.iloc[0]  # which mostly settles it
-        return (not isinstance(first, str) or first.strip().lower() in GAPS) and bool(is_gap(cells).all())
+        return has_only_gaps(cells)
     return bool(is_empty(cells).all() and not GAPS.intersection(map(plain, column.categories)) - {""})
 
 
-def _unseen(sheet: Sheet, column: Column) -> str | None:
+def _other_scale(values: Array, column: Column) -> str | None:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not sizes.size:
+        return None
+    is_larger = np.median(sizes) > _MOST_SCALE_RATIO * (abs(column.median) + column.deviation)
+    usual = max(abs(column.median), column.deviation / 10 if sizes.size >= FEWEST_TO_JUDGE else 0)
+    has_long_tail = column.deviation >= 20 * (abs(column.median) or math.inf)
+    if not is_larger and (has_long_tail or sizes.max() * _MOST_SCALE_RATIO >= usual):
+        return None
+    return (
+        f"its values are far {'larger' if is_larger else 'smaller'} than in the training data: about "
+        f"{np.median(sizes):.3g}, against {column.median:.3g} ± {column.deviation:.3g}. Check its unit."
+    )
+
+
+def _other_categories(sheet: Sheet, column: Column) -> str | None:
     cells = as_text(sheet.column(column.name))
     unseen = cells[(category_indices(sheet, column) < 0) & (cells != "")]
     if column.width >= MOST_CATEGORIES or len(unseen) <= _MOST_UNSEEN * len(cells):

@@ -2,23 +2,22 @@
 
 import difflib
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shiftune_models.configuration.config import DataConfig
-from shiftune_models.data.counters import (
-    ID_NAME,
-    counts_rows,
-    is_named_like_a_counter,
-    is_named_like_a_quantity,
-)
-from shiftune_models.data.groups import group_count, groups_rows, is_new_in
+from shiftune_models.data import counters, groups
+from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.base import SpecKeys, with_keys
-from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, holds_numbers, is_mostly_distinct
-from shiftune_models.inputs.tables.weights import holds_weights, is_named_like_sample_weights
+from shiftune_models.inputs.tables import contents
+from shiftune_models.inputs.tables.contents import Sheets, holds_numbers, is_mostly_distinct
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
@@ -28,139 +27,94 @@ from shiftune_models.io.unbuilt import MULTI_LABEL
 
 logger = logging.getLogger(__name__)
 
-_MOST_GUESSED_CLASSES, _FEWEST_TIMES, _GLANCE, _LONGEST_ID = 100, 10, 5000, 80
-_FEWEST_AMOUNTS = 20  # different values
-# Why a column is no input.
-_DATES, _ROW_NUMBERS, _IDS = "dates", "row numbers", "ids or free text"
-_WEIGHTS, _GROUPS = "sample weights", "groups that are new in the target"
+_GLANCE = 5000  # rows
+_LONGEST_ID = 80  # characters
+_MOST_CLASSES, _FEWEST_AMOUNTS, _FEWEST_TIMES = 100, 20, 10  # different values
+_WEIGHT = r"[ _.-]?(weights?|wts?|wgts?)"
+_ROW_WEIGHT = re.compile(
+    rf"(?i:(sampling|survey|row|instance|example|obs|observation|record|class|label|importance|loss|training"
+    rf"|frequency|freq|propensity|design){_WEIGHT}|ipw|iptw|[pf]weight"
+    rf"|(?P<may_be_mass>samples?|case|train){_WEIGHT})"
+)
+_ANY_WEIGHT = re.compile(rf"(?i:{_WEIGHT}|s?w)")
 
 
-def guess_roles(
-    sources: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig, drafting: bool
-) -> SpecKeys:
-    """Keys of the spec's `data`, each with its reason. Of the target's labels, only their absence is seen."""
-    source, *others = *sources, *targets
-    filled = {name: min((_filled(x, name) for x in targets), default=1) for name in source.cells}
-    lacking = [name for name in source.cells if not filled[name]]
-    label = guess_label(sources, targets, data)
-    keys: SpecKeys = {"label_column": (label, "never read in the target")}
-    taken = {label, *map(source.find, (*data.unread_columns(), *data.category_columns, *data.number_columns))}
-    glance = source.cells.head(_GLANCE)
-    glance = glance[[name for name in glance if not holds_lists(glance[name])]].drop_duplicates()
-    open_columns = [name for name in glance if name not in taken]
-    decimal = data.decimal or next((x.decimal for x in (source, *targets) if x.decimal), "")
-    if decimal == "," and not data.decimal:
-        keys["decimal"] = decimal, "numbers are written like 1,5"
+class _NoInput(StrEnum):
+    """Why a column is no input."""
 
-    def why_no_input(name: str) -> str | None:
-        if holds_weights(source, targets, name, label, decimal or "."):
-            return _WEIGHTS
-        theirs = [sheet.column(name).head(_GLANCE) for sheet in targets if sheet.find(name)]
-        why = _no_input(glance[name], decimal or ".", theirs, glance.get(label))
-        # A long table's groups are its recordings, which the series find for themselves.
-        may_group = why != _DATES and not data.window and groups_rows(source.cells[name])
-        return _GROUPS if may_group and is_new_in(targets, sources, name) else why
-
-    left_out = {name: why for name in open_columns if (why := why_no_input(name))}
-    if len(taken - {None}) == len(open_columns) == 1 and not is_named_like_a_counter(open_columns[0]):
-        left_out = {name: why for name, why in left_out.items() if why != _ROW_NUMBERS}  # it is all there is
-    for name in (name for name in open_columns if name not in left_out and filled[name] < 0.8):
-        if _copies(source.cells[name], source.cells[label]):
-            left_out[name] = "a copy of the label"
-        elif (
-            drafting
-            and name in lacking
-            and _filled(source, name) > 0.5
-            and not _is_misspelt(name, source, targets)
-        ):
-            left_out[name] = "not in the target"
-    inputs = [name for name in open_columns if name not in left_out]
-    if not decimal:
-        _refuse_ambiguous(source, inputs + [label] * (_is_varied(source.cells[label]) and label in glance))
-    elsewhere = {x: [each.column(x).head(_GLANCE) for each in others if each.find(x)] for x in inputs}
-    if codes := tuple(name for name in inputs if _are_codes(glance[name], elsewhere[name])):
-        keys["category_columns"] = (*data.category_columns, *codes), "codes with leading zeros"
-    keys |= _uses(left_out, sources, targets, data, label)
-
-    if left_out:
-        reasons = ", ".join(f"{name!r} ({why})" for name, why in left_out.items())
-        cure = "To use one, list it in data.number_columns, data.category_columns or data.text_column."
-        logger.warning("These columns of %s are no inputs: %s. %s", source.path, reasons, cure)
-    unread = with_keys(data, keys).unread_columns()
-    if ignored := [name for name in left_out if name not in unread]:
-        keys["ignore_columns"] = (
-            (*data.ignore_columns, *ignored),
-            "; ".join(dict.fromkeys(map(left_out.__getitem__, ignored))),
-        )
-    return keys
+    DATES = "dates"
+    ROW_NUMBERS = "row numbers"
+    IDS = "ids or free text"
+    WEIGHTS = "sample weights"
+    GROUPS = "groups that are new in the target"
+    COPY = "a copy of the label"
+    ABSENT = "not in the target"
 
 
-def _uses(
-    left_out: Mapping[str, str],
-    sources: Sequence[Sheet],
-    targets: Sequence[Sheet],
-    data: DataConfig,
-    label: str,
-) -> SpecKeys:
-    """Return the keys that give columns which are no inputs another role."""
+class Roles:
+    """The roles of the columns while they are guessed. Of the target's labels, only their absence is seen."""
 
-    def those(reason: str) -> list[str]:
-        return [name for name, why in left_out.items() if why == reason]
+    def __init__(self, sheets: Sheets, data: DataConfig) -> None:
+        self.sheets = sheets
+        self.source = sheets.every[0]
+        self.data = data  # with the guesses so far
+        self.keys: SpecKeys = {}  # those guesses, each with its reason
 
-    source = sources[0]
-    keys: SpecKeys = {}
-    if those(_WEIGHTS) and not data.weight_column:
-        keys["weight_column"] = those(_WEIGHTS)[0], "how much each labelled row counts"
-    counts = {name: group_count(sources, name, label) for name in those(_GROUPS)}
-    usable = {name: count for name, count in counts.items() if count}
-    if usable and not data.group_column:  # the coarsest, since a patient's sessions belong together
-        keys["group_column"] = min(usable, key=usable.__getitem__), "whole groups are held out"
-    dates = [name for name in those(_DATES) if _orders_rows(source, name)]
-    clocks = [name for name in those(_IDS) if holds_clock_times(source.cells[name].head(_GLANCE))]
-    if those(_DATES) and clocks and not data.time_column:
-        keys["time_column"] = ((*dates, *those(_DATES))[0], clocks[0]), "the latest rows are held out"
-    elif dates and not data.time_column:
-        keys["time_column"] = dates[0], "the latest rows are held out"
-    name = _id({name: why for name, why in left_out.items() if name not in clocks}, source, targets)
-    if name and not data.id_column:
-        keys["id_column"] = name, "names each row in predictions"
-    return keys
+    def assign(self, key: str, value: Any, reason: str) -> None:
+        self.keys[key] = value, reason
+        self.data = with_keys(self.data, self.keys)
+
+    def offer(self, key: str, candidates: Sequence[Any], reason: str) -> None:
+        """Give a role to the first candidate, unless the role is taken."""
+        if candidates and not getattr(self.data, key):
+            self.assign(key, candidates[0], reason)
+
+    def add(self, key: str, names: Sequence[str], reason: str) -> None:
+        """Add columns to a key that lists some."""
+        if names:
+            self.assign(key, (*getattr(self.data, key), *names), reason)
+
+    def in_target(self, name: str) -> list[pd.Series]:
+        return [sheet.column(name) for sheet in self.sheets.targets if sheet.find(name)]
+
+    def filled_in_target(self, name: str) -> float:
+        return min((_filled_share(sheet, name) for sheet in self.sheets.targets), default=1)
+
+    @cached_property
+    def glance(self) -> pd.DataFrame:
+        """The source's first rows, each once, without its columns of lists."""
+        return self.source.cells.head(_GLANCE)[contents.scalars_besides(self.source)].drop_duplicates()
+
+    @cached_property
+    def label(self) -> str:
+        """The column of labels, stated or guessed, as the first source spells it."""
+        if self.data.label_column or self.source.find("label"):
+            stated = self.data.label_column or "label"
+            return str(self.source.column(stated, "It is named as the label column.").name)
+        free = contents.columns_besides(self.source, *self.data.unread_columns())
+        lacking = [x for x in free if not _ROW_WEIGHT.fullmatch(x) and not self.filled_in_target(x)]
+        return _guess_label(self.source, lacking)
 
 
-def guess_label(sources: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig) -> str:
-    """Return the column of labels, stated or guessed, as the first source spells it."""
-    source = sources[0]
-    if data.label_column:
-        return str(source.column(data.label_column, "It is named as the label column.").name)
-    if source.find("label"):
-        return str(source.find("label"))
-    taken = set(map(source.find, data.unread_columns()))
-    free = [name for name in source.cells if name not in taken and not is_named_like_sample_weights(name)]
-    return _label(source, [name for name in free if not all(_filled(sheet, name) for sheet in targets)])
-
-
-def _filled(sheet: Sheet, name: str) -> float:
-    """`none` may be a category, but not the only one."""
-    if (own := sheet.find(name)) is None or (
-        is_gap(sheet.cells[own][:1]).all() and is_gap(sheet.cells[own]).all()
-    ):
+def _filled_share(sheet: Sheet, name: str) -> float:
+    """Return the share of the column's cells that have a value. `none` may be one, but not the only one."""
+    if not sheet.find(name) or contents.has_only_gaps(sheet.column(name)):
         return 0.0
-    return 1 - float(is_empty(sheet.cells[own]).mean())
+    return 1 - float(is_empty(sheet.column(name)).mean())
 
 
-def _label(source: Sheet, lacking: list[str]) -> str:
-    """Only if its name and its absence from the target do not point to different columns."""
-    few = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_GUESSED_CLASSES}
-    amounts = {name for name in lacking if _holds_amounts(source.cells[name])}
-    label, usual, *_ = named = [source.find(name) for name in LABEL_NAMES]
-    if {*few, *amounts} - {*named}:  # then a measurement that is named `y` may well be an input
-        named = [x for x in named if x and (x in lacking or not _has_fractions(source.cells[x]))]
-        usual = usual if usual in named else None
-    guesses = {label}, {*few, *amounts}.intersection(named), [] if few else {usual}, {*named, *few}
-    for candidates in (*guesses, [] if any(named) or few else amounts):
-        if len(found := [name for name in candidates if name]) == 1:
-            return found[0]
-    flags = pd.DataFrame({name: parse_numbers(source.cells[name]).values for name in sorted(few)})
+def _guess_label(source: Sheet, lacking: list[str]) -> str:
+    """Return the one column that stands out by its name, or by being among those that the target lacks."""
+    classes = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_CLASSES}
+    amounts = {name for name in lacking if _holds_amounts(source.cells[name].head(_GLANCE))}
+    named = {*filter(None, map(source.find, LABEL_NAMES))}
+    if (classes | amounts) - named:  # then a measurement that is named `y` may well be an input
+        named = {name for name in named if name in lacking or not _holds_fractions(source.cells[name])}
+    named_class = set() if classes else named & {source.find("class")}
+    for candidates in ((classes | amounts) & named, named_class, (named | classes) or amounts):
+        if len(candidates) == 1:
+            return candidates.pop()
+    flags = pd.DataFrame({name: parse_numbers(source.cells[name]).values for name in sorted(classes)})
     flags = flags.loc[:, flags.isin((0, 1)).all()]
     several = f" Are {listed(list(flags))} all labels? {MULTI_LABEL}" if flags.sum(axis=1).max() > 1 else ""
     raise InputError(
@@ -173,97 +127,179 @@ def _is_varied(cells: pd.Series) -> bool:
     return bool(as_text(cells.head(_GLANCE)).nunique() > _FEWEST_AMOUNTS)
 
 
-def _has_fractions(cells: pd.Series) -> bool:
-    return _is_varied(cells) and bool((parse_numbers(cells.head(_GLANCE)).values % 1 > 0).any())
+def _holds_fractions(cells: pd.Series) -> bool:
+    return _is_varied(cells) and contents.has_fractions(parse_numbers(cells.head(_GLANCE)).values)
 
 
 def _holds_amounts(cells: pd.Series) -> bool:
-    glance = cells.head(_GLANCE)
-    return not holds_lists(glance) and holds_numbers(glance, ".") and not _no_input(glance, ".")
+    return not holds_lists(cells) and holds_numbers(cells, ".") and not _judge_cells(cells, ".")
 
 
-def _no_input(
+def guess_roles(roles: Roles, drafting: bool) -> SpecKeys:
+    """Return the keys for the label, the decimal mark, the codes, and the columns that are no inputs."""
+    source, data = roles.source, roles.data
+    stated = (*data.unread_columns(), *data.category_columns, *data.number_columns)
+    for name in (*stated, *(data.missing_codes or ())):
+        if name != EVERY_COLUMN and not any(sheet.find(name) for sheet in roles.sheets.every):
+            source.column(name, "The spec names it.")
+    roles.assign("label_column", roles.label, "never read in the target")
+    decimal = next((x.decimal for x in (source, *roles.sheets.targets) if x.decimal), None)
+    if decimal == ",":
+        roles.offer("decimal", [decimal], "numbers are written like 1,5")
+
+    free = contents.scalars_besides(source, roles.label, *stated)
+    left_out = _find_non_inputs(roles, free, drafting)
+    inputs = [name for name in free if name not in left_out]
+    if not (data.decimal or decimal):
+        are_amounts = roles.label in roles.glance and _is_varied(source.cells[roles.label])
+        for name in [*inputs, roles.label] if are_amounts else inputs:
+            _refuse_ambiguous(source, source.cells[name].head(_GLANCE))
+    codes = [name for name in inputs if _are_codes(roles, name)]
+    roles.add("category_columns", codes, "codes with leading zeros")
+    if left_out:
+        _use_non_inputs(roles, left_out)
+    return roles.keys
+
+
+def _find_non_inputs(roles: Roles, free: Sequence[str], drafting: bool) -> dict[str, _NoInput]:
+    source, sheets, glance = roles.source, roles.sheets, roles.glance
+    found = {}
+    for name in free:
+        theirs = [cells.head(_GLANCE) for cells in roles.in_target(name)]
+        why = _judge_cells(glance[name], roles.data.decimal or ".", theirs, glance.get(roles.label))
+        # A long table's groups are its recordings, which the series find for themselves.
+        may_group = why != _NoInput.DATES and not roles.data.window and groups.groups_rows(source.cells[name])
+        is_all_there_is = glance.shape[1] == 2 and not counters.is_named_like_a_counter(name)
+        if _holds_weights(roles, name):
+            found[name] = _NoInput.WEIGHTS
+        elif may_group and groups.is_new_in(sheets.targets, sheets.sources, name):
+            found[name] = _NoInput.GROUPS
+        elif why and not (why == _NoInput.ROW_NUMBERS and is_all_there_is):
+            found[name] = why
+    for name in [name for name in free if name not in found and roles.filled_in_target(name) < 0.8]:
+        if _gives_label(source.cells[name], source.cells[roles.label]):
+            found[name] = _NoInput.COPY
+        elif drafting and not roles.filled_in_target(name) and _filled_share(source, name) > 0.5:
+            strangers = [bare(own) for sheet in sheets.targets for own in sheet.cells if not source.find(own)]
+            if not difflib.get_close_matches(bare(name), strangers, cutoff=0.7):  # else it is misspelt there
+                found[name] = _NoInput.ABSENT
+    return found
+
+
+def _judge_cells(
     cells: pd.Series, decimal: str, targets: Sequence[pd.Series] = (), labels: pd.Series | None = None
-) -> str | None:
-    """Return why it is none. `targets` are the same column in the target's files."""
+) -> _NoInput | None:
+    """Return why these cells are no input, if so. `targets` are the same column in the target's files."""
     numbers = parse_numbers(cells, decimal)
-    if (
-        (np.abs(np.modf(numbers.values)[0]) > 0).any()
-        and not numbers.is_other.any()
-        and not is_named_like_a_time(cells)
-    ):
-        return None  # the usual cases are quick to tell
+    is_bare = not numbers.is_other.any() and not is_named_like_a_time(cells)
+    if is_bare and contents.has_fractions(numbers.values):
+        return None  # measurements and categories are the usual cases, and quick to tell
     if numbers.is_other.any() and not is_mostly_distinct(cells) and not has_digits(cells):
         return None
-    # Nothing but its name and its range makes a bare number a date, so either may speak against that.
-    is_bare = not numbers.is_other.any() and not is_named_like_a_time(cells)
-    if holds_dates(cells) and not (is_bare and _is_measured(cells, targets)):
-        return _DATES
-    if counts_rows(cells, targets, labels):
-        return _ROW_NUMBERS
-    is_text = is_mostly_distinct(cells) and (_holds_codes(cells) or not holds_numbers(cells, decimal))
-    return _IDS if is_text else None
+    if holds_dates(cells):
+        # Nothing but its name and its range makes a bare number a date, so either may speak against that.
+        agrees = all(holds_dates(own) for own in targets if not is_gap(own).all())
+        if not is_bare or (agrees and not counters.is_named_like_a_quantity(str(cells.name))):
+            return _NoInput.DATES
+    if counters.counts_rows(cells, targets, labels):
+        return _NoInput.ROW_NUMBERS
+    is_text = is_mostly_distinct(cells) and (_has_leading_zeros(cells) or not holds_numbers(cells, decimal))
+    return _NoInput.IDS if is_text else None
 
 
-def _is_measured(cells: pd.Series, targets: Sequence[pd.Series]) -> bool:
-    filled = [own for own in targets if not is_gap(own).all()]
-    return is_named_like_a_quantity(str(cells.name)) or not all(map(holds_dates, filled))
+def _holds_weights(roles: Roles, name: str) -> bool:
+    """Return whether the column says how much each row counts. The plainer its name, the more must show."""
+    named = _ROW_WEIGHT.fullmatch(name)
+    if not named and not _ANY_WEIGHT.fullmatch(name):
+        return False
+    decimal = roles.data.decimal or "."
+    numbers = parse_numbers(roles.source.cells[name], decimal)
+    values = numbers.values[np.isfinite(numbers.values)]
+    if numbers.is_other.any() or numbers.unit or not values.any() or (values < 0).mean() > 0.1:
+        return False
+    parts = [parse_numbers(cells, decimal).values for cells in roles.in_target(name)]
+    theirs = pd.Series(np.concatenate([[], *parts])).dropna()
+    if named and named["may_be_mass"] and theirs.nunique() > 1 and 10 < values.mean() > 2 * values.std():
+        logger.warning("Column %r is an input. If it weighs the rows, name it as data.weight_column.", name)
+        return False
+    if named:
+        return True
+    by_class = (
+        pd.Series(numbers.values).groupby(as_text(roles.source.cells[roles.label]).to_numpy()).nunique()
+    )
+    follows_class = by_class.max() == 1 < len(set(values)) and 2 * len(by_class) < len(values)
+    is_normalised = np.isclose([values.mean(), values.sum()], 1, atol=0.01).any()
+    if follows_class and (is_normalised or 1 in values):  # in the target, these would give its labels away
+        return True
+    is_uniform_there = roles.sheets.targets and ((theirs == 1).all() or np.allclose(theirs * len(theirs), 1))
+    return bool(is_uniform_there and np.ptp(values) and (len(theirs) >= 10 or follows_class or is_normalised))
 
 
-def _holds_codes(cells: pd.Series) -> bool:
+def _gives_label(cells: pd.Series, labels: pd.Series) -> bool:
+    """Return whether the column has few values, from which the label follows."""
+    pairs = pd.DataFrame({"cell": as_text(cells), "label": as_text(labels)}).value_counts()
+    values, classes = pairs.index.levshape
+    errors = len(cells) - pairs.groupby(level="cell").max().sum()
+    errors_without = len(cells) - pairs.groupby(level="label").sum().max()
+    return values <= 2 * classes + 1 and errors <= 0.05 * errors_without
+
+
+def _has_leading_zeros(cells: pd.Series) -> bool:
     return cells.dtype.kind == "O" and bool(as_text(cells).str.fullmatch(r"0[0-9]+").any())
 
 
-def _are_codes(cells: pd.Series, elsewhere: Sequence[pd.Series]) -> bool:
-    """A spreadsheet may have taken the zeros from one of the files."""
-    return _holds_codes(cells) or (
-        any(map(_holds_codes, elsewhere))
-        and cells.nunique() <= MOST_CATEGORIES
-        and not is_mostly_distinct(cells)
+def _are_codes(roles: Roles, name: str) -> bool:
+    """Return whether the column holds codes. A spreadsheet may have taken the zeros from the source's."""
+    cells = roles.glance[name]
+    others = [x.column(name) for x in roles.sheets.sources[1:] + roles.sheets.targets if x.find(name)]
+    has_them_elsewhere = any(_has_leading_zeros(own.head(_GLANCE)) for own in others)
+    return _has_leading_zeros(cells) or (
+        has_them_elsewhere and cells.nunique() <= contents.MOST_CATEGORIES and not is_mostly_distinct(cells)
     )
 
 
-def _copies(cells: pd.Series, labels: pd.Series) -> bool:
-    """Whether its few values give the label."""
-    pairs = pd.DataFrame({"cell": as_text(cells), "label": as_text(labels)}).value_counts()
-    values, classes = pairs.index.levshape
-    told, guessed = pairs.groupby(level="cell").max().sum(), pairs.groupby(level="label").sum().max()
-    return values <= 2 * classes + 1 and len(cells) - told <= 0.05 * (len(cells) - guessed)
+def _refuse_ambiguous(source: Sheet, cells: pd.Series) -> None:
+    """Refuse 1,113, unless whole numbers beside it, or a currency, show that its comma groups thousands."""
+    has_comma = as_text(cells).str.contains(",").to_numpy(bool)
+    if not has_comma.any() or not (has_comma | is_gap(cells)).all():
+        return
+    numbers = parse_numbers(cells)
+    if not numbers.is_other.any() and numbers.unit not in ("$", "£"):
+        cure = 'Set data.decimal: "." if it groups thousands, or "," if it marks decimals.'
+        source.refuse(cells, numbers.is_ambiguous, f"has a comma that may mean either. {cure}")
 
 
-def _is_misspelt(name: str, source: Sheet, targets: Sequence[Sheet]) -> bool:
-    strangers = [bare(own) for sheet in targets for own in sheet.cells if not source.find(own)]
-    return bool(difflib.get_close_matches(bare(name), strangers, cutoff=0.7))
+def _use_non_inputs(roles: Roles, left_out: Mapping[str, _NoInput]) -> None:
+    """Make these columns the weight, the group, the time and the id where they suit, and ignore the rest."""
+    source = roles.source
+    those = {reason: [name for name, why in left_out.items() if why == reason] for reason in _NoInput}
+    roles.offer("weight_column", those[_NoInput.WEIGHTS], "how much each labelled row counts")
+
+    counts = {
+        x: groups.group_count(roles.sheets.sources, x, roles.label) or 0 for x in those[_NoInput.GROUPS]
+    }
+    # The coarsest comes first, since a patient's sessions belong together.
+    usable = sorted(filter(counts.get, counts), key=counts.__getitem__)
+    roles.offer("group_column", usable, "whole groups are held out")
+
+    dates = [name for name in those[_NoInput.DATES] if as_text(source.cells[name]).nunique() >= _FEWEST_TIMES]
+    clocks = [name for name in those[_NoInput.IDS] if holds_clock_times(source.cells[name].head(_GLANCE))]
+    pairs = [(date, clock) for date in dates or those[_NoInput.DATES] for clock in clocks]
+    roles.offer("time_column", pairs or dates, "the latest rows are held out")
+
+    counting = (_NoInput.ROW_NUMBERS, _NoInput.IDS)
+    named = [name for name, why in left_out.items() if why in counting and counters.ID_NAME.fullmatch(name)]
+    predicted = roles.sheets.targets or [source]
+    ids = [x for x in named + those[_NoInput.IDS] if x not in clocks and _names_each_row(x, predicted)]
+    roles.offer("id_column", ids, "names each row in predictions")
+
+    reasons = ", ".join(f"{name!r} ({why})" for name, why in left_out.items())
+    cure = "To use one, list it in data.number_columns, data.category_columns or data.text_column."
+    logger.warning("These columns of %s are no inputs: %s. %s", source.path, reasons, cure)
+    ignored = {name: why for name, why in left_out.items() if name not in roles.data.unread_columns()}
+    roles.add("ignore_columns", list(ignored), "; ".join(dict.fromkeys(ignored.values())))
 
 
-def _id(left_out: Mapping[str, str], source: Sheet, targets: Sequence[Sheet]) -> str | None:
-    named = [
-        name for name, why in left_out.items() if ID_NAME.fullmatch(name) and why in (_ROW_NUMBERS, _IDS)
-    ]
-    for name in (*named, *(name for name, why in left_out.items() if why == _IDS)):
-        texts = [as_text(x.column(name)) if x.find(name) else None for x in targets or [source]]
-        if all(x is not None and x.is_unique and x.str.len().max() <= _LONGEST_ID for x in texts):
-            return name
-    return None
-
-
-def _orders_rows(source: Sheet, name: str) -> bool:
-    return as_text(source.cells[name]).nunique() >= _FEWEST_TIMES
-
-
-def _refuse_ambiguous(source: Sheet, names: Sequence[str]) -> None:
-    """Whole numbers beside 1,113 show that its comma groups thousands, and so does a currency."""
-    for name in names:
-        cells = source.cells[name].head(_GLANCE)
-        has_comma = as_text(cells).str.contains(",").to_numpy(bool)
-        if (
-            has_comma.any()
-            and (has_comma | is_gap(cells)).all()
-            and not (numbers := parse_numbers(cells)).is_other.any()
-        ):
-            cure = 'Set data.decimal: "." if it groups thousands, or "," if it marks decimals.'
-            source.refuse(
-                cells,
-                numbers.is_ambiguous & (numbers.unit not in ("$", "£")),
-                f"has a comma that may mean either. {cure}",
-            )
+def _names_each_row(name: str, sheets: Sequence[Sheet]) -> bool:
+    texts = (as_text(sheet.column(name)) if sheet.find(name) else None for sheet in sheets)
+    return all(x is not None and x.is_unique and x.str.len().max() <= _LONGEST_ID for x in texts)

@@ -1,7 +1,6 @@
 """Which of a table's columns are read as text."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,84 +9,84 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.tables.encoding import MOST_CATEGORIES, is_mostly_distinct
-from shiftune_models.inputs.tables.roles import guess_label
+from shiftune_models.inputs.tables.contents import (
+    MOST_CATEGORIES,
+    Sheets,
+    columns_besides,
+    is_mostly_distinct,
+)
+from shiftune_models.inputs.tables.roles import Roles
 from shiftune_models.inputs.text.words import WORD
 from shiftune_models.io.cells import as_text, is_empty
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.times import holds_dates
 
-_GLANCE, _SENTENCE, _FEWEST_TEXTS = 1000, 5, 10
-_TESTED_ROWS = 5000
+_GLANCE, _TESTED_ROWS = 1000, 5000
+_SENTENCE = 5  # words
+_FEWEST_TEXTS = 10
 _BEYOND_CHANCE = 3.7  # standard errors, which chance passes once in 10,000 columns
 _TEXT_NAME = re.compile(
     r"(?i)(.*[ _])?(text|sentence|review|message|comment|body|content|tweet|query|utterance)s?"
 )
 
 
-def text_columns(every: Sequence[Sheet], targets: Sequence[Sheet], data: DataConfig) -> list[str]:
+def text_columns(sheets: Sheets, data: DataConfig) -> list[str]:
     """Return the columns of sentences, and those of shorter texts that go with them or tell the label."""
-    source = every[0]
+    source = sheets.every[0]
     label = None
     with suppress(InputError):  # the guess of the other roles says so later
-        label = guess_label([source], targets, data)
+        label = Roles(sheets, data).label
 
     def filled(sheet: Sheet, name: str) -> float:
         return 1 - float(is_empty(sheet.column(name)).mean()) if sheet.find(name) else 0
 
-    candidates = [name for name in _free_columns(source, data) if name != label and _is_typed(source, name)]
-    least = {name: min(filled(sheet, name) for sheet in every) for name in candidates}
+    candidates = {name: text for name, text in _candidates(source, data).items() if name != label}
+    least = {name: min(filled(sheet, name) for sheet in sheets.every) for name in candidates}
     prose = [name for name in prose_columns(source, data) if least.get(name, 0) > 0.5]
 
-    def is_read(name: str) -> bool:
+    def is_read(name: str, text: pd.Series) -> bool:
         if least[name] <= filled(source, name) / 4:  # such as notes that are written with the label
             return False
-        text = _glance(source.cells[name])
-        if not _has_spaces(text) or not _is_varied(text) or holds_dates(text):
+        if not _is_varied(text) or holds_dates(text):
             return False
         if prose and _are_phrases(text, 2):
             return True
         return label is not None and _tells_label(source.cells[name], source.cells[label])
 
-    return [name for name in candidates if name in prose or is_read(name)]
+    return [name for name, text in candidates.items() if name in prose or is_read(name, text)]
 
 
 def prose_columns(sheet: Sheet, data: DataConfig) -> list[str]:
-    """Return those that hold sentences, and neither names, codes nor categories."""
-    free = _free_columns(sheet, data)
-    # One of them may yet be found to be the label.
-    is_alone = len(free) <= 1 + (not sheet.find(data.label_column or "label"))
-    return [name for name in free if _is_typed(sheet, name) and _is_prose(sheet.cells[name], is_alone)]
+    """Return the columns that hold sentences, and neither names, codes nor categories."""
+    # One of the free columns may yet be found to be the label.
+    is_alone = len(_free_columns(sheet, data)) <= (1 if sheet.find(data.label_column or "label") else 2)
+    return [name for name, text in _candidates(sheet, data).items() if _is_prose(text, is_alone)]
 
 
 def _free_columns(sheet: Sheet, data: DataConfig) -> list[str]:
-    named = data.label_column or "label", *data.unread_columns(), *data.category_columns, *data.number_columns
-    taken = set(map(sheet.find, named))
-    return [name for name in sheet.cells if name not in taken]
+    stated = (*data.unread_columns(), *data.category_columns, *data.number_columns)
+    return columns_besides(sheet, data.label_column or "label", *stated)
 
 
-def _is_typed(sheet: Sheet, name: str) -> bool:
-    """Return whether it holds strings, of which some are no numbers."""
-    cells = sheet.cells[name]
-    if cells.dtype.kind != "O" or not isinstance(next(iter(cells.dropna()), None), str):
-        return False
-    return bool(parse_numbers(_glance(cells)).is_other.any())
+def _candidates(sheet: Sheet, data: DataConfig) -> dict[str, pd.Series]:
+    """Return some filled cells, from all over it, of each free column that holds words with spaces between.
 
-
-def _glance(cells: pd.Series) -> pd.Series:
-    """Return some of its filled cells, from all over it."""
-    filled = cells[~is_empty(cells)]
-    return as_text(filled.iloc[:: 1 + len(filled) // _GLANCE])
+    Paths and addresses have words too, but nothing between them that a sentence or a list has.
+    """
+    found = {}
+    for name in _free_columns(sheet, data):
+        cells = sheet.cells[name]
+        if cells.dtype.kind == "O" and isinstance(next(iter(cells.dropna()), None), str):
+            filled = cells[~is_empty(cells)]
+            text = as_text(filled.iloc[:: 1 + len(filled) // _GLANCE])
+            if parse_numbers(text).is_other.any() and text.str.contains(r"[\s,;|]|[^\x00-\x7f]").mean() > 0.5:
+                found[name] = text
+    return found
 
 
 def _own_words(text: str) -> list[str]:
     return [word for word in WORD.findall(text[:500]) if word[0].isalpha()]
-
-
-def _has_spaces(text: pd.Series) -> bool:
-    """Paths and addresses have words too, but nothing between them that a sentence or a list has."""
-    return bool(text.str.contains(r"[\s,;|]|[^\x00-\x7f]").mean() > 0.5)
 
 
 def _is_varied(text: pd.Series) -> bool:
@@ -101,11 +100,8 @@ def _are_phrases(text: pd.Series, length: int) -> bool:
     return len(words) >= length * len(text) and 2 * sum(word.istitle() for word in words) <= len(words)
 
 
-def _is_prose(cells: pd.Series, is_alone: bool) -> bool:
-    text = _glance(cells)
-    if not _has_spaces(text):
-        return False
-    if not (is_alone or _TEXT_NAME.fullmatch(str(cells.name))):
+def _is_prose(text: pd.Series, is_alone: bool) -> bool:
+    if not (is_alone or _TEXT_NAME.fullmatch(str(text.name))):
         return _is_varied(text) and _are_phrases(text, _SENTENCE)
     length = text.map(_own_words).map(len).mean()
     is_few = text.nunique() > 0.5 * len(text) and len(text) <= MOST_CATEGORIES

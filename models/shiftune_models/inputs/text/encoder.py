@@ -16,8 +16,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.terms import BUCKETS, ONNX_FREQUENCIES, TERMS
 from shiftune_models.errors import warn_once
-from shiftune_models.inputs.text.networks import COUNTS, FOLDED, TOKENIZER, TUNED_WINDOWS, Pooling, scaled
-from shiftune_models.inputs.text.published import own_span
+from shiftune_models.inputs.text.networks import TOKENIZER, TUNED_WINDOWS, Pooling, TextArchitecture, scaled
 from shiftune_models.inputs.text.samples import column_width, decode_texts
 from shiftune_models.inputs.text.words import VECTORIZERS, term_counts
 from shiftune_models.nets.pretrained import Encoder
@@ -28,7 +27,9 @@ from shiftune_models.sparse_rows import sparse_rows
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_BATCH_TOKENS, _MOST_UNKNOWN = 4096, 0.2
+FOLDED = 2048  # words that networks read where there is no encoder
+_BATCH_TOKENS = 4096
+_MOST_UNKNOWN = 0.2  # of the tokens
 Windows = list[list[int]]  # of one text
 
 
@@ -37,6 +38,12 @@ def _padded(windows: Windows, count: int, length: int) -> Array:
     for row, window in zip(found, windows, strict=False):
         row[: len(window)] = window
     return found
+
+
+def own_span(encoding: Any) -> range:
+    """Return where a text's own tokens lie, between the special ones."""
+    places = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+    return range(places[0], places[-1] + 1) if places else range(0)
 
 
 def _cut(encoding: Any, length: int) -> Windows:
@@ -61,7 +68,7 @@ def _folded(frequencies: csr_array) -> Tensor:
 class TextEncoder(Encoder):
     def __init__(self, model: ModelConfig, weights: bytes) -> None:
         super().__init__(model, weights)
-        self._counts = bool(model.architecture.get(COUNTS))
+        self._architecture = TextArchitecture.of(model)
         state = safetensors.torch.load(weights)
         self._tokenizer: Any = None
         self.pooling: Pooling | None = None
@@ -73,21 +80,20 @@ class TextEncoder(Encoder):
             self._tokenizer.no_truncation()
         if state and model.frozen:
             with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
-                self.pooling = Pooling(model.architecture).requires_grad_(False).eval()
+                self.pooling = Pooling(self._architecture).requires_grad_(False).eval()
             self.pooling.load_state_dict(state)
 
     def _windows(self, texts: list[str]) -> list[Windows]:
-        found = [self._tokenizer.encode(self.model.architecture["prefix"] + text) for text in texts]
+        found = [self._tokenizer.encode(f"{self._architecture.prefix}{text}") for text in texts]
         tokens = [token for each in found for token in each.tokens]
         if sum(token.lower() in ("[unk]", "<unk>") for token in tokens) > _MOST_UNKNOWN * len(tokens):
-            warn_once(
-                f"{self.model.backbone} does not know the script of some texts. Name a multilingual "
-                "model.backbone."
-            )
-        return [_cut(each, self.model.architecture["window"]) for each in found]
+            problem = f"{self.model.backbone} does not know the script of some texts."
+            warn_once(f"{problem} Name a multilingual model.backbone.")
+        return [_cut(each, self._architecture.window) for each in found]
 
     def _tuned_tokens(self, texts: list[str]) -> Array:
-        length, rows = self.model.architecture["window"], []
+        length = self._architecture.window
+        rows = []
         for windows in self._windows(texts):
             if len(windows) > TUNED_WINDOWS:
                 warn_once(
@@ -99,7 +105,7 @@ class TextEncoder(Encoder):
         return np.stack(rows)
 
     def _pooled(self, pooling: Pooling, texts: list[str]) -> Tensor:
-        """Windows of about one length go together, so that little is spent on padding."""
+        """Return the texts' features. Windows of about one length go together, to spend little on padding."""
         device = next(pooling.parameters()).device
         every = [(number, window) for number, own in enumerate(self._windows(texts)) for window in own]
         every.sort(key=lambda pair: len(pair[1]))
@@ -114,62 +120,54 @@ class TextEncoder(Encoder):
         return pooling.features(totals.to(device)).cpu()
 
     def encode_batch(self, samples: Array) -> Array:
-        """A frozen one gives sparse rows, of the columns, the features and the terms' frequencies."""
+        """Return the columns with the tokens, or if frozen, sparse rows of columns, features and terms."""
         texts, columns = decode_texts(samples, self.model)
         if not self.model.frozen:
             return np.hstack([columns, self._tuned_tokens(texts).reshape(len(texts), -1).astype(np.float32)])
         frequencies = term_counts(texts)
-        frequencies.data[:] = 1 + np.log(frequencies.data) if self._counts else 1
+        frequencies.data[:] = 1 + np.log(frequencies.data) if self._architecture.counts else 1
         features = self._pooled(self.pooling, texts) if self.pooling else _folded(frequencies)
         leading = csr_array(np.hstack([columns, features.numpy()]))
         return sparse_rows(hstack([leading, frequencies], format="csr"))
 
     def onnx_before(self, head: "ModelProto", input_name: str) -> "ModelProto":
-        """Its inputs are `tokens` for an encoder, `terms` for TF-IDF, and last any columns."""
+        """Return one graph that reads `tokens` for an encoder, `terms` for TF-IDF, and last any columns."""
         from onnx import TensorProto, helper
 
         from shiftune_models.io.onnx_nodes import Nodes
 
-        def declared(name: str, kind: int, *shape: int | str) -> Any:
-            return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+        def declared(name: str, kind: int, *shape: int | str) -> str:
+            inputs.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+            return name
 
-        def shape(*sizes: int) -> str:
-            return nodes.constant(sizes, np.int64)
+        def sizes(*values: int) -> str:
+            return nodes.constant(values, np.int64)
 
         nodes, graph = Nodes("text"), head.graph
-        reads_terms = not self._tokenizer or any(ONNX_FREQUENCIES in node.input for node in graph.node)
-        terms = [declared("terms", TensorProto.FLOAT if self._counts else TensorProto.BOOL, TERMS)]
-        if reads_terms and self._counts:
-            one = nodes.constant(1, np.float32)
-            logarithms = nodes.add("Log", nodes.add("Max", "terms", one))
-            nodes.add("Add", nodes.add("Min", "terms", one), logarithms, output=ONNX_FREQUENCIES)
-        elif reads_terms:
-            nodes.add("Cast", "terms", to=TensorProto.FLOAT, output=ONNX_FREQUENCIES)
+        inputs: list[Any] = []
         if not self.model.frozen:
-            inputs = [declared("tokens", TensorProto.INT64, TUNED_WINDOWS, self.model.architecture["window"])]
-            features = nodes.add("Flatten", nodes.cast("tokens", np.float32))
+            tokens = declared("tokens", TensorProto.INT64, TUNED_WINDOWS, self._architecture.window)
+            features = nodes.add("Flatten", nodes.cast(tokens, np.float32))
         elif self.pooling:
-            inputs = [declared("tokens", TensorProto.INT64, "windows", "length")]
-            body = trace(self.pooling, lambda x: x, (3, 5), "tokens", "features", ("windows", "length"))
-            nodes.add("Cast", "tokens", to=TensorProto.FLOAT, output=(given := "backbone/given"))
-            for node in body.graph.node:
-                node.input[:] = [given if name == "tokens" else name for name in node.input]
-            body.graph.input[0].name = given
+            tokens = nodes.cast(declared("tokens", TensorProto.INT64, "windows", "length"), np.float32)
+            body = trace(self.pooling, lambda x: x, (3, 5), tokens, "features", ("windows", "length"))
             features = nodes.include(body, "backbone/")
-        else:
-            inputs = []
-            words = nodes.add("Slice", ONNX_FREQUENCIES, shape(0), shape(BUCKETS), shape(1))
-            folded = nodes.add(
-                "ReduceMax", nodes.add("Reshape", words, shape(0, -1, FOLDED)), shape(1), keepdims=0
-            )
-            features = nodes.add("Mul", nodes.unit_rows(folded), nodes.constant(FOLDED**0.5, np.float32))
-        inputs += terms * reads_terms
-        columns = [declared("columns", TensorProto.FLOAT, column_width(self.model))] * bool(
-            self.model.columns
-        )
-        nodes.add("Concat", *(each.name for each in columns), features, axis=1, output="features")
+        if not self._tokenizer or any(ONNX_FREQUENCIES in node.input for node in graph.node):
+            kind = TensorProto.FLOAT if self._architecture.counts else TensorProto.BOOL
+            counts = nodes.cast(declared("terms", kind, TERMS), np.float32)
+            one = nodes.constant(1, np.float32)
+            logarithms = nodes.add("Log", nodes.add("Max", counts, one))
+            nodes.add("Add", nodes.add("Min", counts, one), logarithms, output=ONNX_FREQUENCIES)
+        if not self._tokenizer:
+            words = nodes.add("Slice", ONNX_FREQUENCIES, sizes(0), sizes(BUCKETS), sizes(1))
+            stacked = nodes.add("Reshape", words, sizes(0, -1, FOLDED))
+            folded = nodes.unit_rows(nodes.add("ReduceMax", stacked, sizes(1), keepdims=0))
+            features = nodes.add("Mul", folded, nodes.constant(FOLDED**0.5, np.float32))
+        width = column_width(self.model)
+        columns = [declared("columns", TensorProto.FLOAT, width)] if width else []
+        nodes.add("Concat", *columns, features, axis=1, output="features")
         nodes.extend(graph.node)
-        graph.CopyFrom(helper.make_graph(nodes, "text", inputs + columns, graph.output, graph.initializer))
+        graph.CopyFrom(helper.make_graph(nodes, "text", inputs, graph.output, graph.initializer))
         return head
 
     def onnx_feed(self, samples: Array, inputs: Sequence[str]) -> dict[str, Array]:
@@ -179,7 +177,7 @@ class TextEncoder(Encoder):
         feed = {}
         if "terms" in inputs:
             counts = term_counts(texts).toarray()
-            feed["terms"] = counts if self._counts else counts > 0
+            feed["terms"] = counts if self._architecture.counts else counts > 0
         if self.pooling:
             every = self._windows(texts)
             size = max(map(len, every)), max(len(window) for own in every for window in own)
@@ -190,7 +188,7 @@ class TextEncoder(Encoder):
         facts: dict[str, Any] = {"vectorizers": VECTORIZERS} if "terms" in inputs else {}
         if self._tokenizer:
             tokenizer = copy.deepcopy(self._tokenizer)
-            tokenizer.enable_truncation(self.model.architecture["window"])
+            tokenizer.enable_truncation(self._architecture.window)
             facts["tokenizer"] = json.loads(tokenizer.to_str())
-            facts["prefix"] = self.model.architecture["prefix"]
+            facts["prefix"] = self._architecture.prefix
         return facts

@@ -28,7 +28,7 @@ def term_counts(texts: Sequence[str]) -> csr_array:
 
 
 def word_sketch(texts: Sequence[str]) -> Array:
-    """Each text's word counts, hashed to a short vector of length 1."""
+    """Return each text's word counts, hashed to a short vector of length 1."""
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     return HashingVectorizer(n_features=_SKETCH, token_pattern=WORD.pattern).transform(texts).toarray()
