@@ -47,4 +47,4 @@ from .selection.validators import Validator as Validator
 from .selection.validators import register_validator as register_validator
 from .system.console import InputError as InputError
 from .system.console import ShiftuneError as ShiftuneError
-from .tracking.listing import SearchRecord as SearchRecord
+from .tracking.finding import SearchRecord as SearchRecord
