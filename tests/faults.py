@@ -193,7 +193,7 @@ class Fault:
             self.in_folder[folder] = self.in_folder.get(folder, 0) + (folder != path)
             if self.in_folder[folder] <= MOST_IN_A_FOLDER:
                 self.write(8)
-        elif event == "sqlite3.connect" and re.search(r"/\.new-|mode=rw$", path):
+        elif event == "sqlite3.connect" and "/.new-" in path:
             self.write(8)
         elif event == "os.remove" and arguments[1] == -1 and "-new" not in path:  # noqa: SIM114
             self.write(None)
@@ -290,7 +290,7 @@ def state():
         finished = [trial for trial in shiftune.trials(search.name) if trial.state == "complete"]
         if search.name in ("pumps", "valves") or search.state == "finished":
             stored = StoredSearch(search.name)
-            searches[search.name] = [len(finished), len(stored.decisions.labels), best_of(stored).verdict]
+            searches[search.name] = [len(finished), len(stored.labels), best_of(stored).verdict]
     champion = open_client(local_uri()).get_model_version_by_alias("pumps", "champion")
     assert (local_path(champion.source) / "MLmodel").is_file()
     model = shiftune.Predictor.load("model")

@@ -28,7 +28,7 @@ def columns_between(rows: Array, start: int, stop: int) -> "csr_array":
 
 
 class DenseView:
-    """The first columns of sparse rows. Indexing it gives an array, so only the rows in use take memory."""
+    """Shows the first columns of sparse rows as an array. Only the rows that are indexed take memory."""
 
     def __init__(self, rows: Array, width: int) -> None:
         self._rows = rows

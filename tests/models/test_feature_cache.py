@@ -1,12 +1,14 @@
 """No sample is encoded twice."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import toys
 from shiftune_models import drift, evaluate, predict, train
-from shiftune_models.io import progress
+from shiftune_models.inference import predictor
 from shiftune_models.nets.pretrained import NetworkEncoder
 
 
@@ -55,6 +57,6 @@ def test_a_long_pass_shows_its_progress(photos, tiny_resnet, monkeypatch, capsys
     model = trained(photos, tiny_resnet, None)
     evaluate(model, photos["target"], show_progress=True)
     assert "Read" not in capsys.readouterr().err
-    monkeypatch.setitem(progress._QUIET_SECONDS, False, 0)
+    monkeypatch.setitem(predictor._QUIET_SECONDS, False, 0)
     evaluate(model, photos["target"], show_progress=True)
-    assert capsys.readouterr().err.splitlines()[-1] == "Read 90 of 90 samples"
+    assert re.match(r"Read: 100%.* 90/90 ", capsys.readouterr().err.splitlines()[-1])

@@ -161,7 +161,7 @@ EXCEPTIONS = {
     "reporting/progress.py": {"note"},  # appends to the log
     "ray_backend/local_head.py": {"_new_head"},  # Ray's log, in a temporary folder
     "state/new_database.py": {"create_if_missing"},  # links a whole file, so as to replace none
-    "state/storage.py": {"write", "pack"},  # to an object store, and to memory
+    "state/storage.py": {"_write", "pack"},  # to an object store, and to memory
     "tracking/artifacts.py": {"write", "write_folder"},  # to a server
     "tracking/model_registry.py": {"_save"},  # to a temporary folder
 }

@@ -14,6 +14,7 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.inputs.opening import open_domains, open_samples
+from shiftune_models.inputs.tables.contents import Sheets
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
 from shiftune_models.io.sheets import frame_sheet, read_sheet
 from shiftune_models.io.spellings import usual_spellings
@@ -167,7 +168,7 @@ def sheet_of(folder, **columns):
 
 
 def test_megawatts_are_no_milliwatts_except_to_a_model_that_merged_them(tmp_path):
-    columns = fit_columns([sheet_of(tmp_path, unit=["mW", "kW"] * 9, label=1)], DataConfig(), "label")
+    columns = fit_columns(Sheets([sheet_of(tmp_path, unit=["mW", "kW"] * 9, label=1)], [], []), DataConfig())
     new = sheet_of(tmp_path, unit=["mW", "MW", "KW"])
     assert encode_rows(new, columns, ".").tolist() == [[0, 1], [0, 0], [1, 0]]
     assert encode_rows(new, [Column("unit", categories=("kW", "mW"))], ".").tolist() == [
@@ -179,7 +180,7 @@ def test_megawatts_are_no_milliwatts_except_to_a_model_that_merged_them(tmp_path
 
 def test_a_unit_beside_a_number_or_in_a_name_keeps_its_prefix(tmp_path):
     cells = [f"{n} mJ" for n in range(30)]
-    columns = fit_columns([sheet_of(tmp_path, work=cells, label=1)], DataConfig(), "label")
+    columns = fit_columns(Sheets([sheet_of(tmp_path, work=cells, label=1)], [], []), DataConfig())
     with pytest.raises(InputError, match="'3 MJ' is not in mJ"):
         encode_rows(sheet_of(tmp_path, work=["3 MJ"]), columns, ".")
     assert encode_rows(sheet_of(tmp_path, work=["3 MJ"]), [Column("work", unit="mj")], ".").tolist() == [[3]]

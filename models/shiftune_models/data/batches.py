@@ -12,15 +12,14 @@ from shiftune_models.arrays import Array
 
 _BLOCK_STEPS = 256
 _RESIDENT_SHARE = 0.25  # of this process's share of a GPU's free memory, for all arrays together
-_resident: dict[tuple[int, torch.device], Tensor] = {}  # by the id of the array that it copies
-_copies = weakref.WeakValueDictionary[
-    tuple[int, torch.device], Tensor
-]()  # also those that outlive their array
+_Key = tuple[int, torch.device]
+_resident: dict[_Key, Tensor] = {}  # by the id of the array that it copies
+_copies = weakref.WeakValueDictionary[_Key, Tensor]()  # these include those that outlive their array
 _gpu_share = 1.0
 
 
 def set_gpu_share(share: float) -> None:
-    """How much of its GPU this process may count on, where trials share one."""
+    """Set how much of its GPU this process may count on, where trials share one."""
     global _gpu_share
     _gpu_share = min(share, 1.0)
 
@@ -44,7 +43,7 @@ class Batch:
         return rows[len(self.labels) :]
 
     def domains(self) -> Tensor:
-        """0 for each source row and 1 for each target row."""
+        """Return 0 for each source row and 1 for each target row."""
         rows = torch.arange(len(self.inputs), device=self.labels.device)
         return (rows >= len(self.labels)).to(self.inputs.dtype)
 
@@ -80,9 +79,11 @@ class BatchStream:
         if labels is not None and labels.dtype == np.float64:
             labels = labels.astype(np.float32)  # MPS has no float64
         self._labels = None if labels is None else torch.tensor(labels, device=self._home)
-        self._batch_size, self._seed, self._device = batch_size, seed, device
-        self._strata = [rows] if strata is None else [rows[strata[rows] == x] for x in np.unique(strata)]
-        self._strata = [own for own in self._strata if len(own)]
+        self._batch_size = batch_size
+        self._seed = seed
+        self._device = device
+        own = np.zeros(len(rows)) if strata is None else strata[rows]
+        self._strata = [rows[own == stratum] for stratum in np.unique(own)]
         self._stratum_size = -(-len(rows) // len(self._strata))
         self._block: tuple[int, Tensor] | None = None
 
@@ -103,7 +104,8 @@ class BatchStream:
         return self._block[1][offset]
 
     def _draw_block(self, number: int) -> Tensor:
-        length, count = _BLOCK_STEPS * self._batch_size, self._stratum_size * len(self._strata)
+        length = _BLOCK_STEPS * self._batch_size
+        count = self._stratum_size * len(self._strata)
         first, skipped = divmod(number * length, count)
         passes = range(first, first + (skipped + length - 1) // count + 1)
         shuffled = np.concatenate([self._pass(np.random.default_rng((*self._seed, n))) for n in passes])
@@ -116,14 +118,14 @@ class BatchStream:
 
 
 def send(values: Tensor, device: torch.device) -> Tensor:
-    """A copy from pinned memory does not wait for the GPU, so the host reads batches ahead of it."""
+    """Copy to the device. From pinned memory that does not wait for a GPU, so the host can read ahead."""
     if device.type == "cuda" and values.is_cpu:
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)
 
 
 def _kept_on(device: torch.device, samples: Array) -> Tensor | Array:
-    """The copy lasts as long as the array, so a worker's trials share it."""
+    """Return a copy on the device if it fits. It lasts as long as the array, so that trials share it."""
     key = id(samples), device
     if key not in _resident and _fits(samples, device):
         copy = torch.tensor(samples[:], device=device)

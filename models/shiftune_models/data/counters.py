@@ -19,24 +19,11 @@ _RECORD = re.compile(
     r"(?i:(ticket|invoice|order|record|receipt|transaction|case|sample|obs|observation|instance|entry|item)"
     r"[ _.-]?(no|nr|num|number|key|#)?\.?|.*[ _.-](no|nr|key|idx)\.?|key)"
 )
-_QUANTITIES = {
-    *("age", "amount", "angle", "area", "cost", "count", "counts", "depth", "distance", "dose", "duration"),
-    *("frequency", "height", "income", "length", "load", "mass", "power", "pressure", "price", "rpm"),
-    *(
-        "salary",
-        "size",
-        "speed",
-        "temp",
-        "temperature",
-        "voltage",
-        "volume",
-        "weight",
-        "width",
-        "year",
-        "years",
-    ),
-}
-_FEWEST_ROWS, _DISTINCT_SHARE = 10, 0.9
+_QUANTITY = re.compile(
+    "age|amount|angle|area|cost|counts?|depth|distance|dose|duration|frequency|height|income|length|load|mass"
+    "|power|pressure|price|rpm|salary|size|speed|temp|temperature|voltage|volume|weight|width|years?"
+)
+_FEWEST_ROWS = 10
 
 
 def is_named_like_a_counter(name: str) -> bool:
@@ -46,7 +33,7 @@ def is_named_like_a_counter(name: str) -> bool:
 
 def is_named_like_a_quantity(name: str) -> bool:
     words = words_of(name)
-    return bool(_QUANTITIES.intersection(words) or (words[1:] and is_known_unit(words[-1])))
+    return bool(any(map(_QUANTITY.fullmatch, words)) or (words[1:] and is_known_unit(words[-1])))
 
 
 def counts_rows(cells: pd.Series, targets: Sequence[pd.Series] = (), labels: pd.Series | None = None) -> bool:
@@ -54,7 +41,8 @@ def counts_rows(cells: pd.Series, targets: Sequence[pd.Series] = (), labels: pd.
 
     `targets` are the same column in the target's files, and `labels` are those of the rows of `cells`.
     """
-    values, name = _whole_numbers(cells), str(cells.name)
+    name = str(cells.name)
+    values = _whole_numbers(cells)
     if values is None:
         return False
     if _SAVED_INDEX.fullmatch(name):  # each of several joined files has its own
@@ -99,7 +87,7 @@ def _whole_numbers(cells: pd.Series) -> Array | None:
     return values if is_whole else None
 
 
-def _is_distinct(values: Array, share: float = _DISTINCT_SHARE) -> bool:
+def _is_distinct(values: Array, share: float = 0.9) -> bool:
     return len(np.unique(values)) > share * len(values)
 
 
@@ -113,7 +101,7 @@ def _steps_evenly(values: Array) -> bool:
 
 
 def _never_repeats(values: Array) -> bool:
-    """What starts again may be a day, or a machine's cycle."""
+    """Return whether they are too distinct for measurements, or for a cycle that starts again."""
     count, distinct = len(values), len(np.unique(values))
     if _steps_evenly(values):
         return distinct == count >= _FEWEST_ROWS
@@ -127,7 +115,8 @@ def _trend(cells: pd.Series, labels: pd.Series) -> float:
 
     In a file that was sorted by its labels they follow the row numbers without a slip, which counts as 0.
     """
-    amounts, text = parse_numbers(labels), as_text(labels)
+    amounts = parse_numbers(labels)
+    text = as_text(labels)
     pairs = pd.DataFrame({"value": parse_numbers(cells).values, "label": amounts.values})
     if amounts.is_other.any() or text.nunique() <= _FEWEST_ROWS:  # classes, in the order that they come in
         pairs["label"] = pairs["value"].groupby(text.mask(text == "").to_numpy()).transform("mean")

@@ -23,26 +23,26 @@ class Unlabelled:
 
 
 def distinct_rows(part: "Labelled | Unlabelled", count: int, open_array: OpenArray) -> Array:
-    """The first `count`, without repeats. Rows are in hash order, so these are a fixed random sample."""
+    """Return the first `count` without repeats. Rows are in hash order, so they are a random sample."""
     if part.contents is None:
         return np.arange(min(count, len(open_array(part.digest))))
     return np.unique(part.contents, return_index=True)[1][:count]
 
 
 def copies_of(part: Unlabelled, rows: Array) -> list[int]:
-    return (
-        [1] * len(rows) if part.contents is None else np.bincount(part.contents)[part.contents[rows]].tolist()
-    )
+    if part.contents is None:
+        return [1] * len(rows)
+    return np.bincount(part.contents)[part.contents[rows]].tolist()
 
 
 def as_often(copies: Sequence[int]) -> Array:
-    """The numbers of distinct rows, each in proportion to its copies."""
+    """Return the numbers of distinct rows, each repeated in proportion to its copies."""
     weights = np.array(copies) * min(_MOST_COPIES * len(copies) / sum(copies), 1)
     return np.repeat(np.arange(len(copies)), whole_counts(weights))
 
 
 def whole_counts(weights: Array) -> Array:
-    """How often to take each row. What rounding takes from one is carried to the next."""
+    """Return how often to take each row. What rounding takes from one is carried to the next."""
     return np.diff(np.floor(np.cumsum(weights) + 0.5), prepend=0).astype(int)
 
 
@@ -53,8 +53,8 @@ class Labelled:
     held_out: Array  # true for validation rows
     task: Task
     contents: Array | None = None  # identical rows share a number
-    origins: Array | None = None  # of several sources: the one that each row is from
-    source_weights: Array | None = None  # that the user gave those, by row
+    origins: Array | None = None  # the number of the source that each row is from, if there are several
+    source_weights: Array | None = None  # the weight that the user gave each row's source
     column_weights: Array | None = None  # from data.weight_column, with a mean of 1
 
     @property
@@ -87,7 +87,7 @@ class Labelled:
 
     @property
     def validation_rows(self) -> Array:
-        """A repeated row counts once, and not at all if it is trained on, unless that leaves none."""
+        """Return the held-out rows without repeats or copies of training rows, unless that leaves none."""
         rows = np.flatnonzero(self.held_out)
         if self.contents is None:
             return rows
@@ -106,7 +106,7 @@ class Labelled:
 
     @property
     def is_skewed(self) -> bool:
-        """Where the user's weights make the skew, balancing would undo them."""
+        """Return whether balancing may help. Where the user's weights make the skew, it would undo them."""
         counted = self.task.shares(self.labels[self.training_rows])
         return self.task.is_skewed(self.shares) and self.task.is_skewed(counted)
 
@@ -118,7 +118,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Domains:
-    """The last two hold the only target labels that may steer: the user's for that, and guessed ones."""
+    """The data of each role. The only target labels that may steer are in the last two."""
 
     source: Labelled | None = None
     target: Unlabelled | None = None
@@ -127,14 +127,14 @@ class Domains:
 
     @property
     def labelled(self) -> Labelled:
-        """The data that the task is fitted to."""
+        """Return the data that the task is fitted to."""
         labelled = self.source or self.target_train
         assert labelled is not None
         return labelled
 
     @property
     def validation(self) -> Labelled | None:
-        """The target labels that the user gave to choose with."""
+        """Return the target labels that the user gave to choose with."""
         return self.target_validation or (None if self.source else self.target_train)
 
     def by_role(self) -> dict[str, Labelled | Unlabelled]:
@@ -144,13 +144,15 @@ class Domains:
         parts = self.by_role().items()
         return {role: x.content_hash() if isinstance(x, Labelled) else x.digest for role, x in parts}
 
-    def counting_repeats(self) -> "Domains":
-        """As searches of version 1 scored their trials."""
+    def with_repeats_counted(self) -> "Domains":
+        """Return the same data, in which each copy of a repeated row counts as a row of its own."""
         parts: dict[str, Any] = {role: replace(x, contents=None) for role, x in self.by_role().items()}
         return Domains(**parts)
 
+    counting_repeats = with_repeats_counted
+
     def converted(self, convert: Callable[[str], str]) -> "Domains":
-        """The same rows in other arrays, such as a frozen backbone's features. `convert` maps digests."""
+        """Return the same rows in other arrays, such as a backbone's features. `convert` maps digests."""
         parts: dict[str, Any] = {
             role: replace(x, digest=convert(x.digest)) for role, x in self.by_role().items()
         }

@@ -16,8 +16,9 @@ _GROUP = re.compile(
     r"|batch|lot|site|hospital|clinic|group)[ _.-]?(id|no|nr|num|number|code|key|name|#)?\.?"
     r"|.+[ _.-]id|pid|mrn)|.*[a-z]I[Dd]"
 )
-_OR_SIZES = ("engine", "family", "household", "lot")
-_FEWEST_GROUPS, _MOST_CLASSES = 3, 20
+_OR_SIZES = ("engine", "family", "household", "lot")  # a column of this name may also hold their sizes
+_FEWEST_GROUPS = 3
+_MOST_CLASSES = 20
 
 
 def is_named_like_a_group(name: str) -> bool:
@@ -28,7 +29,8 @@ def groups_rows(cells: pd.Series) -> bool:
     """Return whether it is named like a group, and holds names or whole numbers that rows share."""
     if not is_named_like_a_group(str(cells.name)) or holds_lists(cells):
         return False
-    text, numbers = as_text(cells), parse_numbers(cells)
+    text = as_text(cells)
+    numbers = parse_numbers(cells)
     is_size = str(cells.name).lower() in _OR_SIZES and (text != text.shift()).sum() > 2 * text.nunique()
     is_measured = not numbers.is_other.any() and ((numbers.values % 1 > 0).any() or numbers.unit or is_size)
     return not is_measured and 1 < text[text != ""].nunique() <= 0.9 * (text != "").sum()
@@ -46,12 +48,13 @@ def group_count(sources: Sequence[Sheet], name: str, label: str) -> int | None:
     """Return the number of its groups, or None if some of them cannot be held out for validation."""
     pairs = pd.DataFrame({"group": _values(sources, name), "label": _values(sources, label)})
     pairs = pairs[pairs["label"] != ""]
-    spread, count = pairs.groupby("label")["group"].nunique(), int(pairs["group"].nunique())
+    spread = pairs.groupby("label")["group"].nunique()
+    count = int(pairs["group"].nunique())
     has_spares = len(spread) > _MOST_CLASSES or (spread > 1).mean() > 0.5
     return count if count >= _FEWEST_GROUPS and has_spares and (pairs["group"] != "").all() else None
 
 
 def _values(sheets: Sequence[Sheet], name: str) -> pd.Series:
-    """A file without the column has an empty cell in each row."""
+    """Return the column of all the files. A file without it has an empty cell in each row."""
     parts = [as_text(x.column(name)) if x.find(name) else pd.Series("", x.cells.index) for x in sheets]
     return pd.concat(parts, ignore_index=True) if parts else pd.Series([], dtype="string")

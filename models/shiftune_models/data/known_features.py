@@ -2,27 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, ragged
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.ragged import stacked
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.io.files import write_bytes
 
 FEATURES_VERSION = 2
-_BYTES_A_FILE, _MOST_KEPT_BYTES = 20_000_000, 1_000_000_000
+_BYTES_A_FILE = 20_000_000
+_MOST_KEPT_BYTES = 1_000_000_000
 
 
 def features_name(model: ModelConfig, weights: str, samples: str, *more: int) -> str:
-    """Features are named by the samples, weights and preprocessing that give them."""
+    """Name features by the samples, weights and preprocessing that give them."""
     recipe = [FEATURES_VERSION, samples, weights, model.architecture, *more]
     recipe += ["one length"] * (model.offset is not None) + ["blocks"] * bool(model.last_blocks)
-    recipe += ["sparse"] * bool(model.architecture.get("tokenizes"))
+    recipe += ["sparse"] * bool(model.network.tokenizes)
     return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
 
 
@@ -30,13 +30,20 @@ def _hashes(samples: Array) -> list[bytes]:
     return [hashlib.sha256(row.tobytes()).digest() for row in samples]
 
 
+def _stacked(rows: Sequence[Array]) -> Array:
+    """Join rows of features. Rows of bytes are ragged, even if these happen to have one length."""
+    return ragged(rows) if rows[0].dtype == np.uint8 else np.stack(rows)
+
+
 class KnownFeatures:
-    """Of one backbone. Beside each stored array of them, a file lists the hashes of its samples."""
+    """Caches one backbone's features. Beside each array of them, a file lists the hashes of its samples."""
 
     def __init__(self, store: ArrayStore, model: ModelConfig, weights: str) -> None:
-        self._store, self._name = store, features_name(model, weights, str(model.input_shape))[:16]
+        self._store = store
+        self._name = features_name(model, weights, str(model.input_shape))[:16]
         self._new: dict[bytes, Array] = {}
-        self._new_bytes = self._kept_bytes = 0
+        self._bytes = 0  # of all the features that it has kept
+        self._flushed_bytes = 0
 
     @cached_property
     def _rows(self) -> dict[bytes, tuple[Array, int]]:
@@ -44,37 +51,39 @@ class KnownFeatures:
         others = ArrayStore(self._store.folder)  # looking at an array is no use of it
         for file in sorted(self._store.folder.glob(f"*.{self._name}.rows")):
             with suppress(FileNotFoundError):  # a cache may lose any file
-                features, hashes = others.open(file.name.partition(".")[0]), file.read_bytes()
+                features = others.open(file.name.partition(".")[0])
+                hashes = file.read_bytes()
                 found |= {hashes[32 * n : 32 * n + 32]: (features, n) for n in range(len(features))}
         return found
 
     def find(self, samples: Array, encode: Callable[[Array], Array], keeps: bool = False) -> Array:
-        """`encode` is given the rows that are not known. With `keeps`, `flush` stores what it gives."""
+        """Return the samples' features. `encode` gives those of the unknown rows, which `keeps` stores."""
         hashes = _hashes(samples)
         lacking = np.flatnonzero([own not in self._rows for own in hashes])
         fresh: Array = encode(lacking) if len(lacking) else np.zeros(0)
-        if keeps and self._kept_bytes < _MOST_KEPT_BYTES:
+        if keeps and self._flushed_bytes < _MOST_KEPT_BYTES:
             self._new |= {hashes[row]: own for row, own in zip(lacking, fresh, strict=True)}
-            self._new_bytes += sum(row.nbytes for row in fresh)
-            if self._new_bytes >= _BYTES_A_FILE:
+            self._bytes += sum(row.nbytes for row in fresh)
+            if self._bytes - self._flushed_bytes >= _BYTES_A_FILE:
                 self.flush()
         if len(lacking) == len(samples):
             return fresh
         others = iter(fresh)
-        return stacked([x[0][x[1]] if (x := self._rows.get(own)) else next(others) for own in hashes])
+        return _stacked([at[0][at[1]] if at else next(others) for at in map(self._rows.get, hashes)])
 
     def note(self, samples: Array, digest: str) -> None:
-        """The store has the features of these samples at `digest`."""
+        """Record that the store has the features of these samples at `digest`."""
         if not self._store.file(f"{digest}.{self._name}.rows").exists():
             self._write(_hashes(samples), digest)
 
     def flush(self) -> None:
         if self._new:
-            features = stacked(list(self._new.values()))
+            features = _stacked(list(self._new.values()))
             digest = hashlib.sha256(self._name.encode() + b"".join(self._new)).hexdigest()
             with suppress(OSError):  # a home that is full or read-only costs only time
                 self._write(list(self._new), self._store.put(features, digest))
-        self._new, self._new_bytes, self._kept_bytes = {}, 0, self._kept_bytes + self._new_bytes
+        self._new = {}
+        self._flushed_bytes = self._bytes
 
     def _write(self, hashes: list[bytes], digest: str) -> None:
         write_bytes(self._store.file(f"{digest}.{self._name}.rows"), b"".join(hashes))

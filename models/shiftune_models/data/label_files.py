@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.unlabelled import coded_labels
 from shiftune_models.errors import InputError
@@ -22,24 +24,28 @@ _PLAIN = DataConfig()
 def read_labels(
     path: Path, ids: Sequence[str], task: Task, is_whole: bool, data: DataConfig = _PLAIN
 ) -> dict[int, Any]:
-    """Each labelled sample's label, by its index. `is_whole` says that `ids` are all of the target's."""
+    """Return the labels by their samples' indices. `is_whole` says that `ids` are all of the target's."""
     if not path.is_file():
         raise InputError(f"There is no label file at {path}. Check the path.")
     if path.stat().st_size > MAX_LABEL_BYTES:
         raise InputError(f"{path} is larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file.")
-    sheet, find = read_sheet(path, names=("id", "label")), name_finder(tuple(ids))
+    sheet = read_sheet(path, names=("id", "label"))
+    find = name_finder(tuple(ids))
     names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
     given = TypedLabels(typed.tolist(), path, "cells", [sheet.decimal or "."] * len(typed))
     typed = typed.mask(coded_labels(given, data, task.strata), "")
-    labels, outside = dict[int, Any](), []
+    labels: dict[int, Any] = {}
+    outside = []
     for number, text in typed[typed != ""].items():
-        name, where = names[number], f"{path}, row {number}"
-        row, label = find(name), task.read_label(text, where, sheet.decimal or ".")
+        name = names[number]
+        where = f"{path}, row {number}"
+        row = find(name)
+        label = task.read_label(text, where, sheet.decimal or ".")
         if row is None and (is_whole or not name):
             raise InputError(f"{where}: the target has no sample {name!r}. Keep the ids as given.")
         if row is None:
             outside.append(name)
-        elif labels.setdefault(row, label) != label:
+        elif not np.array_equal(labels.setdefault(row, label), label):
             raise InputError(f"{where}: {name!r} has two different labels. Keep one.")
     if not (typed != "").any():
         raise InputError(f"The `label` column of {path} is empty. Fill it in.")

@@ -35,16 +35,14 @@ _PATTERNS = [float(digit * count) for digit in "123456" for count in range(3, 7)
 _PLAUSIBLE = np.array(
     [*_USUAL, 255, *_OF_SURVEYS, *np.negative(_ROUND + _OF_SURVEYS + _PATTERNS)], np.float32
 )
-_FEWEST_REPEATS, _OUT_OF_SCALE = 3, 1e6
+_FEWEST_REPEATS = 3
 _FEWEST_VALUES, _MANY_VALUES, _TAIL_VALUES = 5, 20, 100  # distinct ones
-_SPREADS, _NEAREST_BOUND, _LARGEST = 3, 50.0, float(np.finfo(np.float64).max)
+_NEAREST_BOUND = 50.0
 
 
 def is_code(values: Array, codes: MissingCodes) -> Array:
     """Return which values are gaps. Each answer depends on its own value alone."""
-    found = np.zeros(values.shape, bool)
-    if codes.values:
-        found |= np.isin(values, _spellings(codes))
+    found = np.isin(values, _spellings(codes))
     if codes.bounds:
         low, high = np.array(codes.bounds)
         is_outside = (values < low) | (values > high)
@@ -112,7 +110,7 @@ def find_codes(values: Array) -> MissingCodes:
         low, high = distinct[[_FEWEST_VALUES - 1, -_FEWEST_VALUES]]
         is_far = (distinct < min(low - 10 * (high - low), 0)) | (distinct > max(high + 100 * (high - low), 0))
         is_suspect |= is_far & (100 * counts > counts.sum())
-        is_suspect |= sizes / _OUT_OF_SCALE > np.sort(sizes)[-_FEWEST_VALUES]
+        is_suspect |= sizes / 1e6 > np.sort(sizes)[-_FEWEST_VALUES]
     if is_suspect.all():
         is_suspect &= sizes >= _NEAREST_BOUND
     if is_suspect.all():
@@ -150,7 +148,7 @@ def _single(values: Array) -> Array:
 
 
 def _spellings(codes: MissingCodes) -> Array:
-    """A file of float32 holds -99.9 as another number."""
+    """Return the codes in both precisions, since a file of float32 holds -99.9 as another number."""
     return np.union1d(codes.values, _single(np.array(codes.values)))
 
 
@@ -186,7 +184,7 @@ def _reach(real: Array, counts: Array) -> float:
         growth = 10.0
     elif real[0] >= 0:  # amounts with a long tail grow by factors
         growth = float(np.clip(min(top / quarter, 10) ** 3, growth, 5 if len(real) >= _TAIL_VALUES else 10))
-    return max(top + _SPREADS * (top - middle), top * growth)
+    return max(top + 3 * (top - middle), top * growth)
 
 
 def _are_prices(real: Array) -> bool:
@@ -200,7 +198,7 @@ def _bound(real: Array, counts: Array) -> float:
     top = float(real[-1])
     if top > 0:  # 99 is so common a number that it has to lie further out
         bound = max(_reach(real, counts), _NEAREST_BOUND, min(10 * top, 500))
-        return min(float(f"{bound:.3g}"), _LARGEST)
+        return min(float(f"{bound:.3g}"), float(np.finfo(np.float64).max))
     middle = float(np.median(real))
     is_far_from_zero = (
         top <= -10 and len(real) >= _FEWEST_VALUES and (middle <= -100 or -top > 4 * (top - middle))

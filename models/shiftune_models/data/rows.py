@@ -5,10 +5,13 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import Column
 from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError
 from shiftune_models.io.cells import as_text, is_empty
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
+from shiftune_models.io.spellings import name_finder
 from shiftune_models.io.times import read_times
 from shiftune_models.io.unbuilt import MULTI_LABEL
 from shiftune_models.tasks.base import TypedLabels
@@ -18,22 +21,30 @@ ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
 _LIST_OF_LABELS = r"\['.*' *,? *'.*'\]|\[[0-9]+(?:[, ]+[0-9]+)+\]|[0-9]+(?:[;|] ?[0-9]+)+"
 
 
+class EmptyColumnError(InputError):
+    """An input column has no value on any page."""
+
+
+def category_indices(sheet: Sheet, column: Column) -> Array:
+    """Return each cell's index among the column's categories, or -1 for one that was rare or unseen."""
+    codes, found = as_text(sheet.column(column.name)).factorize()
+    indices = map(name_finder(column.categories or (), heeds_prefixes=column.heeds_prefixes), found)
+    return np.array([-1 if index is None else index for index in indices])[codes]
+
+
 def label_name(sheet: Sheet, data: DataConfig) -> str:
     name = data.label_column or sheet.find("label") or sheet.find("class") or "label"
     return str(sheet.column(name, "Name the column of labels as data.label_column.").name)
 
 
-def _is_whole(text: str) -> bool:
-    """As before a decimal comma."""
-    return text.lstrip("-+").isdecimal()
-
-
 class Rows(Samples):
-    """What the columns that are not inputs say of each sample."""
+    """Reads the ids, labels, groups, times and weights of samples from their columns."""
 
-    sheet: Sheet
-    data: DataConfig
     label_form = "cells"
+
+    def __init__(self, sheet: Sheet, data: DataConfig) -> None:
+        self.sheet, self.path = sheet, sheet.path
+        self.data = data
 
     def _own_ids(self) -> list[str] | None:
         name = self.sheet.find(self.data.id_column)
@@ -46,9 +57,11 @@ class Rows(Samples):
     def labels(self) -> list[str]:
         text = as_text(self.sheet.column(label_name(self.sheet, self.data)))
         names = pd.Series(text.unique(), dtype="string")
-        known, parts = set(names), names.str.split(r"\s*[,;|]\s*", regex=True)
-        joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each) and not _is_whole(each[0]))
-        several = names[joined.to_numpy(bool) | names.str.fullmatch(_LIST_OF_LABELS).to_numpy(bool)]
+        known = set(names)
+        parts = names.str.split(r"\s*[,;|]\s*", regex=True)
+        is_joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each)).astype(bool)
+        is_joined &= ~names.str.match(r"[-+]*\d+\s*[,;|]")  # that may be a decimal comma
+        several = names[is_joined | names.str.fullmatch(_LIST_OF_LABELS)]
         self.sheet.refuse(text, text.isin(several), f"holds multiple labels. {MULTI_LABEL}")
         return text.str.normalize("NFC").tolist()
 

@@ -26,47 +26,48 @@ class Samples(ABC):
 
     @abstractmethod
     def natural_shape(self) -> Shape:
-        """Of a typical sample, as it is stored."""
-
-    @abstractmethod
-    def fingerprint(self, model: ModelConfig) -> str:
-        """A hash of the stored content that is cheaper than decoding it."""
+        """Return the shape of a typical sample, as it is stored."""
 
     @abstractmethod
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        """The samples as the model reads them, a few at a time: float32, uint8 on a scale of 255, or else
-        `ragged` bytes for an encoder.
-        """
+        """Yield the encoded samples, a few at a time: float32, uint8 from 0 to 255, or `ragged` bytes."""
 
     @abstractmethod
     def labels(self) -> list[str]:
-        """As the user typed them."""
+        """Return the labels as the user typed them."""
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        """Return a hash of the content. Where decoding is slow, override this to hash what is stored."""
+        digest = hashlib.sha256()
+        for chunk in self.chunks(model):
+            for part in chunk if chunk.dtype == object else [chunk]:
+                digest.update(f"{part.dtype}{part.shape}".encode() + part.tobytes())
+        return digest.hexdigest()
 
     def positions(self) -> Sequence[int]:
-        """Of each among the user's rows, some of which may be no samples."""
+        """Return the place of each among the user's rows, some of which may be no samples."""
         return range(len(self.ids))
 
-    def check_ids(self) -> None:
-        """Before they name predictions."""
-        return
+    def check_ids(self) -> None:  # noqa: B027
+        """Refuse the input if it lacks the ids that are to name predictions."""
 
     def only(self, kept: Array) -> "Samples":
-        """Those where `kept` is true."""
-        return _Some(self, kept)
+        """Return the samples where `kept` is true."""
+        return _Subset(self, kept)
 
     def typed_labels(self) -> TypedLabels:
         return TypedLabels(self.labels(), self.path, self.label_form)
 
     def every_label(self) -> TypedLabels:
-        """To tell the task by. A sample of several rows has a label for each."""
+        """Return the labels to tell the task by. A sample of several rows has one for each."""
         return self.typed_labels()
 
     def groups(self) -> list[str] | None:
-        """Samples of one group stay on one side of the validation split. "" would straddle two."""
+        """Return groups that stay on one side of the validation split. "" marks a sample between two."""
         return None
 
     def times(self) -> Array | None:
-        """The latest samples are the ones held out."""
+        """Return each sample's time, by which the latest ones are held out."""
         return None
 
     def weights(self) -> Array | None:
@@ -83,11 +84,11 @@ class Samples(ABC):
         return self.only(weights > 0)
 
     def origins(self) -> Array | None:
-        """Of several inputs: the number of the one that each sample is from."""
+        """Return the number of the input that each sample is from, if there are several."""
         return None
 
     def parts(self) -> "Sequence[Samples]":
-        """The inputs, as their kind read them."""
+        """Return the inputs as their kind read them."""
         return [self]
 
 
@@ -95,7 +96,9 @@ class Joined(Samples):
     """Several inputs as one domain. An id starts with the number of its input."""
 
     def __init__(self, parts: Sequence[Samples], numbers: Sequence[int] = ()) -> None:
-        self._parts, self.kind, self._numbers = parts, parts[0].kind, numbers or range(len(parts))
+        self._parts = parts
+        self._numbers = numbers or range(len(parts))
+        self.kind = parts[0].kind
         self.path = Path(" and ".join(str(part.path) for part in parts))
 
     @cached_property
@@ -136,7 +139,7 @@ class Joined(Samples):
         return [name for own in found for name in own or ()] if all(found) else None
 
     def times(self) -> Array | None:
-        found = [times for part in self._parts if (times := part.times()) is not None]
+        found = [times for times in (part.times() for part in self._parts) if times is not None]
         return np.concatenate(found) if len(found) == len(self._parts) else None
 
     def weights(self) -> Array | None:
@@ -148,9 +151,10 @@ class Joined(Samples):
         return np.concatenate(found) if found else None
 
 
-class _Some(Samples):
+class _Subset(Samples):
     def __init__(self, whole: Samples, kept: Array) -> None:
-        self._whole, self._kept = whole, kept
+        self._whole = whole
+        self._kept = kept
         self.kind, self.path = whole.kind, whole.path
         self.ids = list(compress(whole.ids, kept))
 
@@ -166,7 +170,8 @@ class _Some(Samples):
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         start = 0
         for chunk in self._whole.chunks(model):
-            kept, start = self._kept[start : start + len(chunk)], start + len(chunk)
+            kept = self._kept[start : start + len(chunk)]
+            start += len(chunk)
             if kept.any():
                 yield chunk[kept]
 
@@ -179,10 +184,12 @@ class _Some(Samples):
         return TypedLabels(texts, self.path, typed.form, decimals, list(compress(typed.rows, self._kept)))
 
     def groups(self) -> list[str] | None:
-        return (groups := self._whole.groups()) and list(compress(groups, self._kept))
+        groups = self._whole.groups()
+        return groups and list(compress(groups, self._kept))
 
     def times(self) -> Array | None:
-        return None if (times := self._whole.times()) is None else times[self._kept]
+        times = self._whole.times()
+        return None if times is None else times[self._kept]
 
     def weights(self) -> Array | None:
         weights = self._whole.weights()
@@ -193,13 +200,14 @@ Opened = Mapping[str, Samples]  # by role
 
 
 def leading_role(opened: Opened) -> str:
-    """Whose labels the task is fitted to, and whose samples the encoding."""
+    """Return the role of the data that the task and the encoding are fitted to."""
     return "source" if "source" in opened else "target_train"
 
 
 class ArraySamples(Samples):
     def __init__(self, file: ArrayFile, x: Array) -> None:
-        self.path, self.file, self._x = file.path, file, x
+        self.file, self.path = file, file.path
+        self._x = x
         self.ids = [str(row) for row in range(len(x))]
 
     def natural_shape(self) -> Shape:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, ragged
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data import ragged
 from shiftune_models.data.samples import Samples
 from shiftune_models.io.files import WORKING_FILE, staged
 
 STORE_VERSION = 1
 _OWN_FILE = r"[0-9a-f]{64}\.(npy|index\.npz|[0-9a-f]{16}\.rows)|" + WORKING_FILE
+_PACKED = np.dtype([("ragged", np.uint8)])  # marks a file that holds the count, each row's end, and the rows
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,18 @@ def digest_of(array: Array) -> str:
 
 
 def write_array(path: Path, array: Array) -> None:
-    """Given a real file, `numpy.save` loses its last bytes to a full disk without an error."""
+    """Write an .npy. Given a real file, `numpy.save` loses its last bytes to a full disk without an error."""
     with staged(path) as scratch, scratch.open("wb") as stream:
         only_writes: Any = SimpleNamespace(write=stream.write)
         np.save(only_writes, array, allow_pickle=False)
 
 
+def _ragged_index(sizes: Sequence[int]) -> bytes:
+    return np.array([len(sizes), *np.cumsum(sizes)], np.int64).tobytes()
+
+
 class ArrayStore:
-    """A cache: deleting its folder costs only the time to prepare again."""
+    """A cache of arrays. Deleting its folder costs only the time to prepare again."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -52,20 +57,25 @@ class ArrayStore:
         return self.folder / name
 
     def files(self) -> list[Path]:
-        """Its own, whole or half written. The folder may hold others."""
+        """Return its own files, whole or half written. The folder may hold others."""
         return [path for path in self.folder.glob("*") if re.fullmatch(_OWN_FILE, path.name)]
 
     def path(self, digest: str) -> Path:
         return self.file(f"{digest}.npy")
 
     def open(self, digest: str) -> Array:
-        """Mapped, not read: an array may be larger than memory, and processes share its pages."""
+        """Map an array without reading it: it may be larger than memory, and processes share its pages."""
         stored = np.asarray(np.load(self.path(digest), mmap_mode="r"))
-        return ragged.unpacked(stored) if stored.dtype == ragged.PACKED else stored
+        if stored.dtype != _PACKED:
+            return stored
+        content = stored.view(np.uint8)
+        start = 8 * (1 + int(content[:8].view(np.int64)[0]))
+        return ragged(np.split(content[start:], content[8:start].view(np.int64)[:-1]))
 
     def put(self, array: Array, digest: str | None = None) -> str:
         """Keep an array under `digest`, or else under the hash of its content."""
-        array = ragged.packed(array) if array.dtype == object else array
+        if array.dtype == object:
+            array = np.frombuffer(b"".join([_ragged_index([*map(len, array)]), *array]), _PACKED)
         digest = digest or digest_of(array)
         if not self.path(digest).exists():
             write_array(self.path(digest), array)
@@ -100,10 +110,11 @@ class ArrayStore:
             hashes.sort()
             digest = hashlib.sha256(f"{chunk.dtype}{shape}".encode() + b"".join(hashes)).hexdigest()
             header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (len(order), *shape)}
-            starts, index = np.cumsum([0, *sizes]), b""
+            starts = np.cumsum([0, *sizes])
+            index = b""
             if chunk.dtype == object:
-                index = ragged.index_of([sizes[row] for row in order])
-                header |= {"descr": ragged.PACKED.descr, "shape": (len(index) + sum(sizes),)}
+                index = _ragged_index([sizes[row] for row in order])
+                header |= {"descr": _PACKED.descr, "shape": (len(index) + sum(sizes),)}
             spool.flush()
             with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
                 np.lib.format.write_array_header_1_0(stream, header)

@@ -22,12 +22,13 @@ _NEVER_LABELS = {"", "nan", *EXCEL_ERRORS}
 
 
 def gap_labels(names: Set[str], known: Collection[str] | None = None) -> set[str]:
-    """`NA` is a gap where the `known` labels lack it. Without those, it is unless the labels are words."""
+    """Return the names that mean no label. `NA` is a class if it is `known`, or else among words."""
     gaps = {name for name in names if plain(name) in GAPS}
     if known is not None:
         return {name for name in gaps if name_finder(tuple(known), by_value=False)(name) is None}
     others = {*map(spelling, names - gaps)}
-    if len(others) < 2 or _are_words(others):
+    numbers = parse_numbers(pd.Series([*others], dtype="string"))
+    if len(others) < 2 or numbers.is_other.any() or numbers.unit:
         return {name for name in gaps if name.lower() in _NEVER_LABELS and name != "Nan"}
     return gaps
 
@@ -79,7 +80,7 @@ def coded_labels(typed: TypedLabels, data: DataConfig, known: Collection[str] = 
 
 
 def _are_no_classes(values: Array, coded: Array) -> Array:
-    """A class may well be numbered -1, 99 or 999, so a code has to lie further out than among amounts."""
+    """Return which values lie too far out for a class, which may well be numbered -1, 99 or 999."""
     classes = np.unique(values[np.isfinite(values) & ~coded])
     if len(classes) < 2:
         return np.zeros(len(values), bool)
@@ -89,8 +90,3 @@ def _are_no_classes(values: Array, coded: Array) -> Array:
 
 def _counted(left_out: Array) -> tuple[str, str]:
     return f"{left_out.sum():,}", f"{len(left_out):,}"
-
-
-def _are_words(labels: Collection[str]) -> bool:
-    numbers = parse_numbers(pd.Series([*labels], dtype="string"))
-    return bool(numbers.is_other.any() or numbers.unit)

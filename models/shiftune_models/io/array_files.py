@@ -18,7 +18,7 @@ WEIGHTS = "sample_weight"
 
 
 def open_arrays(path: Path) -> "ArrayFile":
-    """An .npz, a lone .npy of samples, or a folder with x.npy and y.npy."""
+    """Open an .npz, a lone .npy of samples, or a folder with x.npy and y.npy."""
     if path.is_dir():
         return ArrayFile(path, {x.stem: x for x in path.glob("*.npy") if x.stem in ("x", "y", WEIGHTS)})
     return ArrayFile(path, {"x": path} if path.suffix.lower() == ".npy" else None)
@@ -29,7 +29,8 @@ def _check_header(stream: IO[bytes], size: int, where: str) -> None:
     form = np.lib.format
     read = form.read_array_header_1_0 if form.read_magic(stream) == (1, 0) else form.read_array_header_2_0
     shape, _, dtype = read(stream)
-    claimed, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
+    claimed = math.prod(shape) * dtype.itemsize
+    held = size - stream.tell()
     if claimed > held and not dtype.hasobject:
         raise InputError(
             f"The header of {where} claims the shape {shape} of {dtype}, which is {claimed:,} bytes "
@@ -41,7 +42,8 @@ def _check_header(stream: IO[bytes], size: int, where: str) -> None:
 class ArrayFile:
     def __init__(self, path: Path, held: Mapping[str, Array | Path] | None) -> None:
         """Without `held`, `path` is an archive."""
-        self.path, self._held = path, held
+        self.path = path
+        self._held = held
         self.x = x = self._load("x", "the samples")
         if x.dtype.kind not in "buif" or x.ndim < 2 or x.size == 0:
             raise InputError(
@@ -50,7 +52,7 @@ class ArrayFile:
             )
 
     def labels(self) -> tuple[list[str], str]:
-        """And their form."""
+        """Return the labels as text, and the form in which they were stored."""
         y = self._load("y", "the labels")
         count = len(self.x)
         if y.ndim > 1 and len(y) == count:
@@ -104,18 +106,18 @@ class ArrayFile:
         return found
 
     def _unpack(self, key: str, meaning: str) -> Array:
-        with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-            members = {x.filename: x.file_size for x in archive.zip.infolist()}  # type: ignore[union-attr]
-            if any(size > MAX_ARCHIVED_BYTES for size in members.values()):
+        with zipfile.ZipFile(self.path) as archive:
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            if any(member.file_size > MAX_ARCHIVED_BYTES for member in members.values()):
                 raise InputError(
                     f"{self.path} unpacks to over {MAX_ARCHIVED_BYTES // 10**9} GB, the limit for an .npz. "
                     "Give a folder with x.npy and y.npy, or a list of smaller files."
                 )
-            for name in (key, key.upper()):
-                if name in archive:
-                    member = name if name in members else f"{name}.npy"
-                    with archive.zip.open(member) as unpacked:  # type: ignore[union-attr]
-                        _check_header(unpacked, members[member], f"`{name}` in {self.path}")
-                    return np.asarray(archive[name])
-            held = ", ".join(archive.files) or "nothing"
+            member = members.get(key) or members.get(key.upper())
+            if member:
+                with archive.open(member) as stream:
+                    _check_header(stream, member.file_size, f"`{key}` in {self.path}")
+                    stream.seek(0)
+                    return np.lib.format.read_array(stream, allow_pickle=False)
+        held = ", ".join(members) or "nothing"
         raise InputError(f"{self.path} has no array `{key}` (it holds: {held}). Save {meaning} as `{key}`.")

@@ -13,7 +13,7 @@ FORMULA = f"'*{FORMULA_START}"
 
 
 def defused(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. A plain number is safe."""
+    """Put an apostrophe before a cell that a spreadsheet would run. A plain number is safe."""
     is_formula = cell[:1] in "'-=+@\t\r" and re.match(FORMULA, cell)
     return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell
 
@@ -35,7 +35,7 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
 
 
 def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
-    """The header first."""
+    """Return the header, and then a row for each sample."""
     is_regression = columns.keys() == {"value", "low", "high"}
     margins = (columns["high"] - columns["low"]).tolist() if is_regression else [0.0] * len(ids)
     cells = [

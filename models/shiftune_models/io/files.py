@@ -138,7 +138,7 @@ def _beside(path: Path, ending: str) -> Path:
 
 
 def _acquire(lock: Path) -> int | None:
-    """Unlike filelock's, this lock's file can be removed afterwards, so none stays among a user's files."""
+    """Wait for the lock. Unlike filelock's, its file can be removed, so none stays among a user's files."""
     if sys.platform == "win32":
         return None
     import fcntl

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,20 @@ import pyarrow as pa
 from pyarrow import compute
 
 from shiftune_models.errors import InputError
-from shiftune_models.io.grids import PAGE_ROWS, open_text
-from shiftune_models.io.limits import MAX_ROW_CHARACTERS, bounded_lines, too_long
+from shiftune_models.io.grids import PAGE_ROWS
+from shiftune_models.io.text_files import MAX_ROW_CHARACTERS, text_lines, too_long
 
 PARQUET = (".parquet", ".pq")
 _LARGE_CHUNK = 2**27  # bytes of one column of a Parquet file
 
 
 def parquet_parts(folder: Path) -> list[str]:
-    """In order, if it holds nothing else."""
+    """Return the Parquet files of a folder in order, or none if it holds other files too."""
     parts = []
-    for file in folder.rglob("[!._]*"):
-        if file.is_file() and file.suffix.lower() not in PARQUET:
+    for file in filter(Path.is_file, folder.rglob("[!._]*")):
+        if file.suffix.lower() not in PARQUET:
             return []
-        parts += [str(file)] * file.is_file()
+        parts.append(str(file))
     return sorted(parts, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
@@ -42,7 +41,8 @@ def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
         return
     with parquet.ParquetFile(path) as file:
         _check_chunks(path, file.metadata)
-        start, indices = 0, (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        start = 0
         for batch in file.iter_batches(PAGE_ROWS):
             frame = _to_frame(path, batch)
             for kept in (x for x in indices if isinstance(x, dict)):  # a range is stored as its ends alone
@@ -74,19 +74,17 @@ def _to_frame(path: Path, batch: Any) -> pd.DataFrame:
 
 
 def json_frames(path: Path) -> Iterator[pd.DataFrame]:
-    """A key that a line lacks is an empty cell."""
+    """Yield the file's objects as rows. A key that a line lacks is an empty cell."""
+    records = (_record(path, *numbered) for numbered in enumerate(text_lines(path), 1) if numbered[1].strip())
+    names: dict[str, None] = {}
+    for page in iter(lambda: list(islice(records, PAGE_ROWS)), []):
+        names |= dict.fromkeys(chain.from_iterable(page))
+        yield pd.DataFrame(page, columns=list(names), dtype=object).infer_objects()
 
-    def record(number: int, line: str) -> dict[str, Any]:
-        with suppress(ValueError):
-            if isinstance(found := json.loads(line, strict=False), dict):
-                return found
-        raise InputError(
-            f"{path}, line {number}: {line.strip()!r:.60} is not a JSON object. Give one a line."
-        )
 
-    with open_text(path) as stream:
-        records = (record(*pair) for pair in enumerate(bounded_lines(stream, path), 1) if pair[1].strip())
-        names: dict[str, None] = {}
-        while page := list(islice(records, PAGE_ROWS)):
-            names |= dict.fromkeys(chain.from_iterable(page))
-            yield pd.DataFrame(page, columns=list(names), dtype=object).infer_objects()
+def _record(path: Path, number: int, line: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(line, strict=False)}
+    except (ValueError, TypeError):
+        problem = f"{line.strip()!r:.60} is not a JSON object"
+        raise InputError(f"{path}, line {number}: {problem}. Give one a line.") from None

@@ -1,4 +1,4 @@
-"""Hugging Face's library, quietly."""
+"""Calls to Hugging Face's library, without its logs and progress bars."""
 
 import json
 import threading
@@ -26,21 +26,22 @@ def find_file(name: str, file: str) -> Path | None:
 
 
 def stored_config(name: str, subfolder: str = "") -> dict[str, Any]:
-    """What builds the network again, without the hub."""
+    """Return the config that builds the network again without the hub."""
     loaded = transformers().AutoConfig.from_pretrained(name, subfolder=subfolder, trust_remote_code=False)
     config = loaded.to_diff_dict()
     return json.loads(json.dumps({key: config[key] for key in config if key not in _UNUSED}))
 
 
 def build_model(config: dict[str, Any], weights_of: str | None, subfolder: str = "") -> Any:
-    """With the published weights of the name `weights_of`, or else with random ones."""
+    """Build the network with the published weights of the name `weights_of`, or else with random ones."""
     library = transformers()
     if not weights_of:
         return library.AutoModel.from_config(library.AutoConfig.for_model(**config), trust_remote_code=False)
     model, loading = library.AutoModel.from_pretrained(
         weights_of, subfolder=subfolder, trust_remote_code=False, output_loading_info=True, dtype="float32"
     )
-    if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
+    missing = [key for key in loading["missing_keys"] if not key.startswith("pooler.")]
+    if missing:
         raise ValueError(f"its file lacks {len(missing)} tensors, such as {min(missing)}")
     return model
 

@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from shiftune_models.io.grids import open_text
-from shiftune_models.io.limits import bounded_lines
+from shiftune_models.io.text_files import text_lines
 
 IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
@@ -18,7 +17,5 @@ _LONGEST_LINE = 5000
 
 def is_image_list(path: Path) -> bool:
     """Return whether the first line that is no comment starts with the path of an image."""
-    with open_text(path) as stream:
-        lines = (line.strip() for line in bounded_lines(stream, path))
-        first = next((line for line in lines if line and not line.startswith("#")), "")
+    first = next((line for line in map(str.strip, text_lines(path)) if line[:1] not in "#"), "")
     return bool(LIST_LINE.fullmatch(first[:_LONGEST_LINE]))

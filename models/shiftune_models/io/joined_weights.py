@@ -13,6 +13,6 @@ def join_weights(parts: Mapping[str, bytes]) -> bytes:
 
 
 def split_weights(content: bytes) -> dict[str, bytes]:
-    """By each backbone's label. It is empty for one backbone's weights."""
+    """Return the weights by each backbone's label, or nothing if they are those of one backbone."""
     stored = safetensors.deserialize(content)
     return {key.removeprefix(_PREFIX): bytes(x["data"]) for key, x in stored if key.startswith(_PREFIX)}

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from shiftune_models.arrays import Array
-from shiftune_models.io.cells import as_text
+from shiftune_models.io.cells import as_text, holds_lists, is_gap
 from shiftune_models.io.spellings import GAPS, NUMBER, PREFIXED_UNIT, TRUTHS
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF"
@@ -38,16 +38,16 @@ _MANY = 500
 
 @dataclass(frozen=True)
 class Numbers:
-    """Each has an entry a cell."""
+    """A column that was read as numbers. Each array has an entry for each cell."""
 
     values: Array  # NaN for a gap, and for other text
     is_other: Array
-    units: Array  # as `unit_of` gives them
+    units: Array
     is_ambiguous: Array  # such as 1,113, where no cell of the column shows the decimal mark
 
     @property
     def unit(self) -> str:
-        """The commonest, if any cell has one."""
+        """Return the commonest unit, or "" if no cell has one."""
         return next(iter(Counter(self.units[self.units != ""]).most_common(1)), ("",))[0]
 
     def are_not_in(self, unit: str) -> Array:
@@ -65,12 +65,11 @@ def _folded(unit: str) -> str:
 
 
 def _readings(text: str) -> tuple[float, float, str]:
-    """With a decimal point, with a decimal comma, and its unit."""
+    """Return its value with a decimal point, its value with a decimal comma, and its unit."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
     if text.startswith(("'-", "'+")):  # an export keeps a spreadsheet from running it
         text = text[1:]
-    if truth := TRUTHS.get(text.lower()):
-        return float(truth), float(truth), ""
+    text = TRUTHS.get(text.lower(), text)
     cell = _CELL.fullmatch(text)
     if not cell and re.fullmatch(NUMBER, text.lower()):  # such as 5. or inf
         return float(text), float(text), ""
@@ -87,28 +86,29 @@ def _readings(text: str) -> tuple[float, float, str]:
     return point, comma, unit if _CASED_UNIT.fullmatch(unit) else _folded(unit)
 
 
-def _table(texts: pd.Index) -> tuple[Array, Array, Array]:
-    """`_readings` of each, with a short cut for what has no unit and no groups of digits."""
+def _all_readings(texts: pd.Index) -> tuple[Array, Array, Array]:
+    """Return the `_readings` of each text, with a short cut for what has no unit and no groups of digits."""
     found = np.full((len(texts), 2), np.nan)
-    units, is_read = np.full(len(texts), "", object), np.zeros(len(texts), bool)
+    units = np.full(len(texts), "", object)
     if len(texts) > _MANY:
         for side, mark in enumerate(".,"):
             is_own = texts.str.fullmatch(rf"-?[0-9]+[{mark}](?:[0-9][0-9]?|[0-9]{{4,}})")
             found[is_own, side] = texts[is_own].str.replace(mark, ".").astype(float)
-            is_read |= is_own
-    rest = np.array([*map(_readings, texts[~is_read].tolist())], object).reshape(-1, 3)
-    found[~is_read], units[~is_read] = rest[:, :2], rest[:, 2]
+    is_left = np.isnan(found).all(axis=1)
+    rest = np.array([*map(_readings, texts[is_left].tolist())], object).reshape(-1, 3)
+    found[is_left], units[is_left] = rest[:, :2], rest[:, 2]
     return found[:, 0], found[:, 1], units
 
 
 def decimal_mark(columns: Iterable[list[str]], unusual: str | None) -> str | None:
-    """The one that most columns of numbers show. A few values, which may be codes, cannot show `unusual`."""
+    """Return the mark that most columns show. A few values, which may be codes, cannot show `unusual`."""
     marks = Counter[str | None]()
     for cells in columns:
         texts = {cell for cell in cells if cell.lower() not in GAPS}
         if any("." in text or "," in text for text in texts):
             point, comma = np.array([_readings(text)[:2] for text in texts]).T
-            mark, is_varied = _mark_of(point, comma), len(texts) >= min(len(cells) / 2, 10)
+            mark = _mark_of(point, comma)
+            is_varied = len(texts) >= min(len(cells) / 2, 10)
             is_numbers = (np.isnan(point) & np.isnan(comma)).mean() <= 0.1
             marks[mark] += bool(is_numbers and (is_varied or mark != unusual))
     return None if marks["."] == marks[","] else max(".,", key=marks.__getitem__)
@@ -116,17 +116,18 @@ def decimal_mark(columns: Iterable[list[str]], unusual: str | None) -> str | Non
 
 def _mark_of(point: Array, comma: Array) -> str | None:
     points, commas = (np.isnan(b[~np.isnan(a)]).sum() for a, b in ((point, comma), (comma, point)))
-    return None if points == commas else "." if points > commas else ","
+    return {1: ".", -1: ","}.get(np.sign(points - commas))
 
 
 def parse_numbers(cells: pd.Series, decimal: str = ".") -> Numbers:
-    """`decimal` decides only where the column's own cells do not."""
+    """Read a column as numbers. `decimal` decides only where its own cells do not."""
     if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells):
         return _plain_numbers(cells.to_numpy(np.float64, na_value=np.nan))
     text = as_text(cells)
     if decimal == ".":
         with suppress(pa.ArrowInvalid):  # a clean column needs no more
-            clean = compute.if_else(compute.equal(clean := pa.array(text.array), ""), None, clean)
+            typed = pa.array(text.array)
+            clean = compute.if_else(compute.equal(typed, ""), None, typed)
             clean[:8].cast(pa.float64())  # on many cells, it takes long to fail
             return _plain_numbers(clean.cast(pa.float64()).to_numpy(zero_copy_only=False))
     if cells.dtype == object:  # a workbook's own numbers say nothing of how its text is written
@@ -134,13 +135,20 @@ def parse_numbers(cells: pd.Series, decimal: str = ".") -> Numbers:
         found = parse_numbers(text.mask(is_typed, ""), decimal)
         return replace(found, values=np.where(is_typed, cells.where(is_typed).astype(float), found.values))
     codes, texts = text.factorize()
-    point, comma, units = _table(texts)
+    point, comma, units = _all_readings(texts)
     shown = _mark_of(point, comma)
     first, second = (comma, point) if (shown or decimal) == "," else (point, comma)
     values = np.where(np.isnan(first), second, first)
     is_other = np.isnan(values) & ~texts.str.lower().isin(GAPS)
-    return Numbers(
-        values[codes], is_other[codes], units[codes], (abs(point - comma) > 0)[codes] & (not shown)
+    is_ambiguous = ((point < comma) | (point > comma)) & (not shown)
+    return Numbers(values[codes], is_other[codes], units[codes], is_ambiguous[codes])
+
+
+def is_measured(cells: pd.Series) -> bool:
+    """Return whether most of a column's first cells that are no gaps are numbers, or lists of them."""
+    head = cells.head(60)
+    return holds_lists(head) or bool(
+        2 * (~np.isnan(parse_numbers(head).values)).sum() > (~is_gap(head)).sum()
     )
 
 

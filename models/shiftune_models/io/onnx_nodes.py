@@ -27,23 +27,23 @@ class Nodes(list[onnx.NodeProto]):
         return self.add("Cast", values, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
 
     def column(self, values: str, index: int) -> str:
-        """As a matrix of one column."""
+        """Take one column, as a matrix."""
         return self.add("Gather", values, self.constant([index], np.int64), axis=1)
 
     def unit_rows(self, values: str) -> str:
-        """A row of zeros stays as it is."""
+        """Scale each row to length 1. A row of zeros stays as it is."""
         lengths = self.add("ReduceL2", values, self.constant([1], np.int64))
         return self.add("Div", values, self.add("Max", lengths, self.constant(1e-12, np.float32)))
 
     def include(self, model: onnx.ModelProto, prefix: str) -> str:
-        """A model's nodes, which read its input by the same name. Gives its one output."""
+        """Add a model's nodes, which read its input by the same name, and return its one output."""
         graph = onnx.compose.add_prefix_graph(model.graph, prefix, rename_inputs=False)
         self.extend(helper.make_node("Constant", [], [x.name], value=x) for x in graph.initializer)
         self.extend(graph.node)
         return str(graph.output[0].name)
 
     def as_model(self, input_name: str, *shape: int) -> onnx.ModelProto:
-        """These nodes have to end in `probabilities`."""
+        """Return a model of these nodes, which have to end in `probabilities`."""
         given = helper.make_tensor_value_info(input_name, TensorProto.FLOAT, ["batch", *shape])
         found = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", None])
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
@@ -52,6 +52,6 @@ class Nodes(list[onnx.NodeProto]):
 
 
 def batched(name: str, is_text: bool, length: int = 1) -> onnx.ValueInfoProto:
-    """An input or output with one text, or `length` numbers, a sample."""
+    """Describe an input or output with one text, or `length` numbers, a sample."""
     kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
     return helper.make_tensor_value_info(name, kind, ["batch", length] if length > 1 else ["batch"])

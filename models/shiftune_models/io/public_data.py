@@ -16,7 +16,9 @@ def open_public(place: str) -> ArrayFile:
     from torchvision import datasets
 
     name, _, split = place.lower().removeprefix(SCHEME).partition("/")
-    name, split, folder = name.replace("-", ""), split or "train", download_folder() / "torchvision"
+    name = name.replace("-", "")
+    split = split or "train"
+    folder = download_folder() / "torchvision"
     if name not in PUBLIC:
         raise unknown_name("torchvision data set", name, PUBLIC)
     if split not in ("train", "test"):

@@ -7,9 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shiftune_models.errors import InputError
-from shiftune_models.io.limits import MAX_ROW_CHARACTERS, too_long
-
-_FEWEST_SWALLOWED, _CHECKED_LINES = 3, 100
+from shiftune_models.io.text_files import MAX_ROW_CHARACTERS, too_long
 
 
 def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) -> Iterator[list[str]]:
@@ -17,7 +15,6 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
 
     This is not pandas' reader, which pads a short row with empty cells.
     """
-    csv.field_size_limit(2**31 - 1)
     again = deque[str]()  # lines that a lone quote has swallowed
 
     def next_line() -> str:
@@ -25,13 +22,10 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
 
     def row_lines(taken: list[str]) -> Iterator[str]:
         size = len(taken[0])
-        yield taken[0]
-        for line in iter(next_line, ""):
-            taken.append(line)
-            size += len(line)
-            if size > MAX_ROW_CHARACTERS:
-                return
-            yield line
+        while taken[-1] and size <= MAX_ROW_CHARACTERS:
+            yield taken[-1]
+            taken.append(next_line())
+            size += len(taken[-1])
 
     number = 0
     for line in iter(next_line, ""):
@@ -40,16 +34,16 @@ def delimited_rows(path: Path, text: Iterator[str], separator: str, width: int) 
             line = line.rstrip("\r\n")
             row = line.split(separator) if line else []
         else:
-            taken, error = [line], None
+            taken = [line]
             reader = csv.reader(row_lines(taken), delimiter=separator, skipinitialspace=True, strict=True)
             try:
-                row = next(reader)
+                row, error = next(reader), None
             except csv.Error as caught:
                 row, error = [], caught
             is_odd = error or len(taken) > 1 or len(row) != width
             if is_odd and _has_lone_quotes(taken, separator, width, None if error else row):
                 row = _literal_cells(line, separator, width)
-                again.extendleft(reversed(taken[1:]))
+                again.extendleft(filter(None, reversed(taken[1:])))
             elif error and sum(map(len, taken)) > MAX_ROW_CHARACTERS:
                 raise InputError(f"{too_long(f'{path}, line {number}')} It may lack a closing quote.")
             elif error:
@@ -71,13 +65,13 @@ def _literal_cells(line: str, separator: str, width: int) -> list[str]:
 
 def _has_lone_quotes(lines: Sequence[str], separator: str, width: int, row: list[str] | None) -> bool:
     """Return whether each of these lines is a row of its own. CSV's rules make them `row`, or else fail."""
-    filled = [line for line in lines[:_CHECKED_LINES] if line.strip()]
+    filled = [line for line in lines[:100] if line.strip()]
     # Where the rules fail, the last line may be the start of a rightly quoted row.
     whole = filled[:-1] or filled if row is None else filled
     if not all(_literal_cells(line, separator, width) for line in whole):
         return False
     first, last = ('"' in map(str.strip, line.split(separator)) for line in (filled[0], filled[-1]))
-    is_sure = separator == "\t" or first or len(filled) >= _FEWEST_SWALLOWED
+    is_sure = separator == "\t" or first or len(filled) > 2
     if row is None:  # one quote near the end may start a cell that was cut off
         return is_sure or "".join(filled).count('"') > 1
     if len(row) != width:

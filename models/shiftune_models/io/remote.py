@@ -19,7 +19,7 @@ def is_uri(place: object) -> bool:
 
 
 def open_uri(uri: str) -> tuple[Any, str]:
-    """A pyarrow file system, and the path within it. fsspec serves the schemes that pyarrow lacks."""
+    """Return a pyarrow file system and the path within it. fsspec serves the schemes that pyarrow lacks."""
     try:
         from pyarrow import fs
 
@@ -38,7 +38,7 @@ def download_folder() -> Path:
 
 
 def downloaded(uri: str, role: str) -> Path:
-    """The local copy of a file or folder. It is fetched again when a name, size or date has changed."""
+    """Return the local copy of a file or folder. It is fetched again when a name, size or date changes."""
     system, path = open_uri(uri)
     from pyarrow import fs
 

@@ -28,7 +28,7 @@ def _cased(name: str) -> str:
 
 
 def plain(name: str) -> str:
-    """Without letter case, spacing and the encoding of accents."""
+    """Return it with one letter case, spacing and encoding of accents."""
     return _cased(name).casefold()
 
 
@@ -57,26 +57,29 @@ def _are_symbols(first: str, second: str) -> bool:
 
 
 def bare(name: str) -> str:
-    """A column's name without what parts its words: Pump Id is pump_id. But s1.1 is not s11."""
+    """Return a column's name without what parts its words: Pump Id is pump_id, but s1.1 is not s11."""
     name = re.sub(r"^# ?(?=\w)", "", plain(name))  # NumPy writes its header as a comment
     return re.sub(r"(?<=[^\W\d_])[ _.-]+(?=\w)|(?<=\d)[ _.-]+(?=[^\W\d_])", "", name)
 
 
 def spelling(text: str) -> str:
-    """The same for `Good` and `good.`, for `1` and `1.0`, and for `Yes` and `true`. Not for `007` and `7`."""
+    """Return one key for `Good` and `good.`, `1` and `1.0`, or `Yes` and `true`, but not `007` and `7`."""
     text = re.sub(r"^(-?(?:0|[1-9]\d*))(?:\.0+|,00?)$|(?<=[^\W\d]{2})\.$", r"\1", plain(text))
     return {"yes": "true", "no": "false"}.get(text, "" if text in EXCEL_ERRORS else text)
 
 
 def _as_digit(text: str) -> str:
-    return TRUTHS.get(key := spelling(text), key)
+    key = spelling(text)
+    return TRUTHS.get(key, key)
 
 
 def _by_value(text: str) -> str:
-    """What survives a pass through pandas or a spreadsheet: 01 is 1, and NA is a gap."""
+    """Return what survives a pass through pandas or a spreadsheet: 01 is 1, and NA is a gap."""
     text = re.sub(r"^0+(?=\d)", "", _as_digit(text).removeprefix("'").replace("\\", "/"))
     is_fraction = re.fullmatch(NUMBER, text) and not text.isdecimal()  # a long id has too many digits
-    return "" if text in GAPS else f"{float(text):.15g}" if is_fraction else text
+    if text in GAPS:
+        return ""
+    return f"{float(text):.15g}" if is_fraction else text
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, int]:
@@ -128,19 +131,14 @@ def has_prefixed_unit(names: Collection[str]) -> bool:
     return any(re.search(rf"(?<![^\W\d_]){PREFIXED_UNIT}(?![^\W\d_])", _cased(name)) for name in names)
 
 
-def _unescaped(text: str) -> str:
-    """Return it without the apostrophes that keep a formula from running."""
-    return re.sub(f"^'+(?={FORMULA_START})", "", text)
-
-
 @functools.lru_cache(256)
 def name_finder(names: tuple[str, ...], by_value: bool = True, heeds_prefixes: bool = True) -> Finder:
     """Return a function that gives a name's index, by the strictest spelling that fits.
 
     A spelling that two names share finds neither. With `heeds_prefixes`, `MW` does not find `mW`.
     """
-    loose = [plain, spelling, _as_digit, *[_by_value] * by_value]
-    keys: list[Callable[[str], str]] = [str, _cased, *loose, lambda text: plain(_unescaped(text))]
+    keys: list[Callable[[str], str]] = [str, _cased, plain, spelling, _as_digit, *[_by_value] * by_value]
+    keys.append(lambda text: plain(re.sub(f"^'+(?={FORMULA_START})", "", text)))  # a formula was defused
     tables: list[dict[str, int | None]] = [{} for _ in keys]
     for key, table in zip(keys, tables, strict=True):
         for index, own in enumerate(map(key, names)):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -25,15 +26,19 @@ _DATE = (
 )
 _DATE_NAME = re.compile(r"(?i:(?<!up)(?<!candi)date|datum|fecha|when|(?:^|[ _])day$|[ _](?:at|on)$)")
 _TIME_NAME = re.compile(r"(?i:time|stamp)")
-_SERIALS, _RECENT_SERIALS = (25_569, 55_000), (40_179, 49_310)  # 1970 to 2050, 2010 to 2035
-_UNIX_SECONDS, _TWO_YEARS, _FEWEST_DAYS = (9e8, 2.2e9), 731, 10
-_GLANCE, _MOST_UNEVEN = 200, 1.75
+_SERIALS = (25_569, 55_000)  # Excel's numbers of the days from 1970 to 2050
+_RECENT_SERIALS = (40_179, 49_310)  # from 2010 to 2035
+_UNIX_SECONDS = (9e8, 2.2e9)
+_FEWEST_DAYS = 10
+_GLANCE = 200
+_JOINED = r"^([0-3]?\d)([0-3]\d)((?:19|20)\d\d)$"
 _COMPACT = r"^((?:19|20)\d{6})[T_ -]?((?:\d\d){0,3})\.?(\d*)Z?$"
 _CLOCK = (
     r"(?i)^(?:(?P<days>\d+) days?,? )?(?P<first>\d+)[:h](?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?"
     r"(?:[.,:](?P<fraction>\d+))? ?(?:(?P<half>[ap])\.?m\.?|z)?$"
 )
 _CURE = "Write times as 2024-01-31 or 2024-01-31 14:30, or list the column in data.ignore_columns."
+_NO_TIME = f"is not a time like the others. {_CURE}"
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNIT_WORDS = {
@@ -59,11 +64,8 @@ def words_of(name: str) -> list[str]:
 
 
 def unit_named(name: str) -> str | None:
-    for word in reversed(words_of(name)):
-        for unit, pattern in _UNIT_WORDS.items():
-            if re.fullmatch(pattern, word):
-                return unit
-    return None
+    pairs = product(reversed(words_of(name)), _UNIT_WORDS)
+    return next((unit for word, unit in pairs if re.fullmatch(_UNIT_WORDS[unit], word)), None)
 
 
 def is_named_like_a_time(cells: pd.Series) -> bool:
@@ -71,37 +73,37 @@ def is_named_like_a_time(cells: pd.Series) -> bool:
 
 
 def _typed(cells: pd.Series) -> pd.Series:
-    """With separators in 03012024, where the column's name says that it is a date."""
-    text, joined = as_text(cells).mask(is_gap(cells)), r"^([0-3]?\d)([0-3]\d)((?:19|20)\d\d)$"
-    if _DATE_NAME.search(str(cells.name)) and text.dropna().str.fullmatch(joined).all():
-        return text.str.replace(joined, r"\1/\2/\3", regex=True)
+    """Return the cells' text, with NA for a gap. Only a column's name shows 03012024 to be a date."""
+    text = as_text(cells).mask(is_gap(cells))
+    if _DATE_NAME.search(str(cells.name)) and text.dropna().str.fullmatch(_JOINED).all():
+        return text.str.replace(_JOINED, r"\1/\2/\3", regex=True)
     return text
 
 
+def _lie_within(values: Array, bounds: tuple[float, float]) -> bool:
+    return bool(len(values) and bounds[0] <= values.min() and values.max() <= bounds[1])
+
+
 def holds_dates(cells: pd.Series) -> bool:
-    """Also as 20240303, or as the number that Excel or Unix keeps for one."""
-    if (text := _typed(cells).dropna()).empty:
+    """Return whether they are dates, also as 20240303 or as the number that Excel or Unix keeps for one."""
+    text = _typed(cells).dropna()
+    if text.empty:
         return False
     if text.head(50).str.fullmatch(r"(?:19|20)\d{6}(?:T?[0-2]\d(?:[0-5]\d){1,2})?").all():
         return bool(pd.to_datetime(text.str[:8], format="%Y%m%d", errors="coerce").notna().mean() > 0.98)
-    values = parse_numbers(text.head(200)).values
+    values = parse_numbers(text.head(_GLANCE)).values
+    is_named = is_named_like_a_time(cells)
     if np.isnan(values).any():
         is_code = text.nunique() < _FEWEST_DAYS and text.str.fullmatch(r"\d\d?[-.]\d\d?[-.]\d\d").all()
-        is_dates = text.head(200).str.fullmatch(_DATE, case=False).mean() > 0.9
-        return bool(is_dates and (is_named_like_a_time(cells) or not is_code))
-
-    def within(bounds: tuple[float, float], scale: float = 1) -> bool:
-        return bool(bounds[0] * scale <= values.min() and values.max() <= bounds[1] * scale)
-
-    if is_named_like_a_time(cells) and (within(_UNIX_SECONDS) or within(_UNIX_SECONDS, 1000)):
+        is_dates = text.head(_GLANCE).str.fullmatch(_DATE, case=False).mean() > 0.9
+        return bool(is_dates and (is_named or not is_code))
+    if is_named and unix_unit(values) in ("s", "ms"):
         return True
     if _DATE_NAME.search(str(cells.name)):
-        return within(_SERIALS)
-    # Otherwise they have to be unlike a salary: within 2% of each other, or in order.
-    is_orderly = np.ptp(values) < _TWO_YEARS or (np.diff(values) >= 0).all()
-    return bool(
-        within(_RECENT_SERIALS) and is_orderly and (is_named_like_a_time(cells) or not (values % 1).any())
-    )
+        return _lie_within(values, _SERIALS)
+    # Otherwise they have to be unlike a salary: within two years of each other, or in order.
+    is_orderly = np.ptp(values) <= 730 or (np.diff(values) >= 0).all()
+    return bool(_lie_within(values, _RECENT_SERIALS) and is_orderly and (is_named or not (values % 1).any()))
 
 
 def holds_clock_times(cells: pd.Series) -> bool:
@@ -113,7 +115,7 @@ def holds_clock_times(cells: pd.Series) -> bool:
 
 
 def _with_colons(text: pd.Series) -> pd.Series:
-    """Only a column's name tells the time 18.05.20 from a date."""
+    """Write 18.05.20 as a time of day. Only the column's name tells that from a date."""
     if _TIME_NAME.search(str(text.name)) and not _DATE_NAME.search(str(text.name)):
         return text.str.replace(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", regex=True)
     return text
@@ -165,34 +167,24 @@ def _read_column(sheet: Sheet, cells: pd.Series, decimal: str) -> Times:
     # Text is slow to read as numbers, and a glance shows that it is not.
     if not parse_numbers(text.head(_GLANCE)).is_other.any():
         numbers = parse_numbers(text, sheet.decimal or decimal)
-        sheet.refuse(
-            cells, numbers.is_other | np.isinf(numbers.values), f"is not a time like the others. {_CURE}"
-        )
+        sheet.refuse(cells, numbers.is_other | np.isinf(numbers.values), _NO_TIME)
         return _with_unit(numbers.values, numbers.unit, str(cells.name))
     return Times(_read_dates(sheet, cells), "s")
 
 
 def _with_unit(values: Array, typed: str, name: str) -> Times:
     known = values[~np.isnan(values)]
-
-    def within(bounds: tuple[float, float]) -> bool:
-        return bool(len(known) and bounds[0] <= known.min() and known.max() <= bounds[1])
-
-    if within((190_001, 210_012)) and re.search("(?i)date|month|period", name):
+    if _lie_within(known, (190_001, 210_012)) and re.search("(?i)date|month|period", name):
         months = pd.to_datetime(as_text(pd.Series(values)), format="%Y%m", errors="coerce", utc=True)
         if months.count() == len(known):
             return Times(_since_1970(months), "s")
-    serial = "d" if _DATE_NAME.search(name) and within(_SERIALS) else None
+    serial = "d" if _DATE_NAME.search(name) and _lie_within(known, _SERIALS) else None
     return Times(values, unit_named(typed) or unit_named(name) or unix_unit(known) or serial)
 
 
 def unix_unit(values: Array) -> str | None:
     """Return the unit in which these numbers would be recent times since 1970, if there is one."""
-    low, high = _UNIX_SECONDS
-    for unit in ("s", "ms", "us", "ns") if len(values) else ():
-        if low <= values.min() * SECONDS[unit] and values.max() * SECONDS[unit] <= high:
-            return unit
-    return None
+    return next((x for x in ("s", "ms", "us", "ns") if _lie_within(values * SECONDS[x], _UNIX_SECONDS)), None)
 
 
 def _since_1970(moments: pd.Series) -> Array:
@@ -202,7 +194,7 @@ def _since_1970(moments: pd.Series) -> Array:
 def _read_clock_times(sheet: Sheet, cells: pd.Series) -> Array:
     text = _with_colons(_typed(cells))
     parts = text.str.extract(_CLOCK)
-    sheet.refuse(cells, parts["first"].isna() & text.notna(), f"is not a time like the others. {_CURE}")
+    sheet.refuse(cells, parts["first"].isna() & text.notna(), _NO_TIME)
     parts["fraction"] = "0." + parts["fraction"]
     days, first, second, third, fraction = (
         parts[name].astype(float).to_numpy() for name in ("days", "first", "second", "third", "fraction")
@@ -241,20 +233,18 @@ def _time_of_day(values: Array) -> Array:
 
 def _past_midnight(seconds: Array) -> Array:
     """Count on into the next day, where a clock without dates starts again."""
-    day, is_known = SECONDS["d"], ~np.isnan(seconds)
-    known = seconds[is_known]
+    day = SECONDS["d"]
+    known = seconds[~np.isnan(seconds)]
     if len(known) < 2 or known.max() >= day:
         return seconds
-    unwrapped = np.unwrap(known, period=day)
-    signs = np.sign(np.diff(unwrapped))
-    if abs(signs.sum()) < 0.5 * np.count_nonzero(signs):
-        # The rows are in no order, so they began after the longest pause of the day.
-        moments = np.unique(known)
-        start = moments[np.diff(moments, prepend=moments[-1] - day).argmax()]
-        unwrapped = known + day * (known < start)
-    seconds = seconds.copy()
-    seconds[is_known] = unwrapped
-    return seconds
+    unwrapped = seconds.copy()
+    unwrapped[~np.isnan(seconds)] = np.unwrap(known, period=day)
+    signs = np.sign(np.diff(unwrapped[~np.isnan(seconds)]))
+    if abs(signs.sum()) >= 0.5 * np.count_nonzero(signs):
+        return unwrapped
+    # The rows are in no order, so they began after the longest pause of the day.
+    moments = np.unique(known)
+    return seconds + day * (seconds < moments[np.diff(moments, prepend=moments[-1] - day).argmax()])
 
 
 def _read_dates(sheet: Sheet, cells: pd.Series) -> Array:
@@ -270,7 +260,7 @@ def _read_dates(sheet: Sheet, cells: pd.Series) -> Array:
             times.fillna(pd.to_datetime(rest, format="mixed", dayfirst=order, utc=True, errors="coerce"))
             for order in ([bool(day_first)] if day_first != month_first or parts.empty else [True, False])
         ]
-    sheet.refuse(cells, readings[0].isna() & text.notna(), f"is not a time like the others. {_CURE}")
+    sheet.refuse(cells, readings[0].isna() & text.notna(), _NO_TIME)
     # Read the wrong way round, days that follow each other lie in bunches.
     best = max(map(_regularity, readings))
     readings = [each for each in readings if _regularity(each) == best]
@@ -284,4 +274,4 @@ def _regularity(moments: pd.Series) -> int:
     steps = np.diff(np.unique(_since_1970(moments.dropna()) // SECONDS["d"]))
     if len(steps) and (steps == 1).all():
         return 2
-    return int(len(steps) >= _FEWEST_DAYS and steps.max() <= _MOST_UNEVEN * np.median(steps))
+    return int(len(steps) >= _FEWEST_DAYS and steps.max() <= 1.75 * np.median(steps))

@@ -13,7 +13,8 @@ SEGMENTATION = f"That is segmentation, {_CURE}"
 DETECTION = f"That is object detection, {_CURE}"
 MULTI_LABEL = f"That is multi-label classification, {_CURE}"
 
-_GLANCE, _BOX_WIDTHS = 1000, (4, 5)
+_GLANCE = 1000
+_BOX_WIDTHS = (4, 5)
 
 
 def refuse_unbuilt_labels(labels: Any, where: str) -> None:

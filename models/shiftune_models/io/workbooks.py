@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from shiftune_models.errors import InputError, unknown_name
-from shiftune_models.io.limits import MAX_ROW_CHARACTERS, too_long
 from shiftune_models.io.spellings import plain
+from shiftune_models.io.text_files import MAX_ROW_CHARACTERS, too_long
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +24,13 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|0020|005F|D[89AB][0-9A-F]{2}__xD[C-F][0
 
 
 def workbook_grid(path: Path, name: str | None) -> pd.DataFrame:
-    """What Excel shows of the named sheet, or else of the first visible one that holds a table."""
+    """Return the cells of the named sheet, or else of the first visible one that holds a table."""
     import openpyxl
 
-    _check_lengths(path)
-    with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it leaves out
+    with zipfile.ZipFile(path) as archive:
+        _check_lengths(path, archive)
+        asks_to_calculate = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+    with warnings.catch_warnings(action="ignore"):  # openpyxl warns of the styles that it leaves out
         page = _choose_sheet(path, _load(path).worksheets, name)
         if page.max_row * page.max_column > MAX_CELLS:
             raise InputError(
@@ -42,7 +44,7 @@ def workbook_grid(path: Path, name: str | None) -> pd.DataFrame:
             ]
     # A program that writes formulas leaves no value, or else 0 and a request to calculate.
     blank = [x for x in formulas if x.value is None and x.data_type == "n"]
-    if blank or (formulas and not any(x.value for x in formulas) and _asks_to_calculate(path)):
+    if blank or (formulas and not any(x.value for x in formulas) and asks_to_calculate):
         raise InputError(
             f"{path}, cell {(blank or formulas)[0].coordinate}: its formula has never been calculated. "
             "Open the workbook in Excel or LibreOffice, and save it."
@@ -54,16 +56,14 @@ def workbook_grid(path: Path, name: str | None) -> pd.DataFrame:
     return grid.set_axis(grid.index + 1)
 
 
-def _check_lengths(path: Path) -> None:
+def _check_lengths(path: Path, archive: zipfile.ZipFile) -> None:
     """Refuse a huge cell while it is still packed."""
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.infolist():
-            if member.file_size <= MAX_ROW_CHARACTERS or not member.filename.endswith(".xml"):
-                continue
+    for member in archive.infolist():
+        if member.file_size > MAX_ROW_CHARACTERS and member.filename.endswith(".xml"):
             with archive.open(member) as stream:
-                for block in iter(partial(stream.read, MAX_ROW_CHARACTERS), b""):
-                    if len(block) == MAX_ROW_CHARACTERS and b"<" not in block:
-                        raise too_long(path)
+                blocks = iter(partial(stream.read, MAX_ROW_CHARACTERS), b"")
+                if any(len(block) == MAX_ROW_CHARACTERS and b"<" not in block for block in blocks):
+                    raise too_long(path)
 
 
 def _load(path: Path) -> Any:
@@ -90,7 +90,8 @@ def _load(path: Path) -> Any:
 
 
 def _choose_sheet(path: Path, pages: Sequence[Any], name: str | None) -> Any:
-    if named := [page for page in pages if name and plain(page.title) == plain(name)]:
+    named = [page for page in pages if name and plain(page.title) == plain(name)]
+    if named:
         return named[0]
     visible = [x for x in pages if x.sheet_state == "visible" and x.max_row > 1] or pages[:1]
     visible = [page for page in visible if page.max_column > 1] or visible  # a cover is one column of prose
@@ -99,11 +100,6 @@ def _choose_sheet(path: Path, pages: Sequence[Any], name: str | None) -> Any:
     if len(visible) > 1:
         logger.warning("%s is read from its sheet %r. For another, set data.sheet.", path, visible[0].title)
     return visible[0]
-
-
-def _asks_to_calculate(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
 
 
 def _shown(cell: Any) -> Any:
