@@ -40,7 +40,7 @@ def without_locks(monkeypatch):
 
 def labels_after(**options):
     shiftune.best("toy", **options)
-    return len(StoredSearch("toy").decisions.labels)
+    return len(StoredSearch("toy").labels)
 
 
 def first(monkeypatch, owner, name, action):
@@ -59,12 +59,12 @@ def test_rounds_of_labels_at_once_are_all_kept(rounds):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda path: shiftune.best("toy", labels=path), rounds))
     assert labels_after() == 30
-    assert [each["number"] for each in StoredSearch("toy").decisions.rounds] == [0, 1, 2]
+    assert [each["number"] for each in StoredSearch("toy").label_rounds.rounds] == [0, 1, 2]
 
 
 def test_rounds_are_all_kept_where_nothing_can_be_locked(rounds, without_locks, monkeypatch):
     shiftune.best("toy", labels=rounds[0])
-    first(monkeypatch, StoredSearch, "keep_decisions", lambda: shiftune.best("toy", labels=rounds[1]))
+    first(monkeypatch, StoredSearch, "store_labels", lambda: shiftune.best("toy", labels=rounds[1]))
     assert labels_after(labels=rounds[2]) == 30
     assert labels_after() == 30
     assert labels_after(forget_labels=True) == 0

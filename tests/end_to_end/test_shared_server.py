@@ -226,7 +226,7 @@ def test_a_moved_home_keeps_its_search_and_a_copy_gets_one_of_its_own(server, ve
 def test_of_copies_on_two_machines_one_writes_and_the_other_loses_nothing(
     server, vectors, use, home, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("shiftune.tracking.copies.former_homes", list)  # neither can see the other's disk
+    monkeypatch.setattr("shiftune.state.own_search.former_homes", list)  # neither can see the other's disk
     search_here(spec_on(server, vectors, "twins"))
     ours = spec_on(server, vectors, "twins", 0.03)
 
@@ -340,10 +340,10 @@ def test_a_file_that_a_server_lacks_is_told_from_a_server_that_fails(server, vec
 def test_labels_from_two_machines_at_once_are_all_kept(server, vectors):
     search_here(spec_on(server, vectors, "labelled"))
     ada, bob = StoredSearch("labelled"), StoredSearch("labelled")
-    assert ada.decisions.labels == bob.decisions.labels == {}
-    ada.decide({0: 0, 1: 1}, forgets=False)
-    bob.decide({2: 2}, forgets=False)
-    assert StoredSearch("labelled").decisions.labels == bob.decisions.labels == {0: 0, 1: 1, 2: 2}
+    assert ada.labels == bob.labels == {}
+    ada.give_labels({0: 0, 1: 1}, forgets=False)
+    bob.give_labels({2: 2}, forgets=False)
+    assert StoredSearch("labelled").labels == bob.labels == {0: 0, 1: 1, 2: 2}
     assert shiftune.best("labelled").estimate.labels == 3
 
 

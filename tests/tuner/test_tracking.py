@@ -1,12 +1,10 @@
 import json
-import math
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
-from mlflow.entities import Metric
 from optuna.storages import RDBStorage
 
 import shiftune
@@ -16,7 +14,6 @@ from shiftune.state.new_database import create_if_missing
 from shiftune.state.storage import Storage
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
-from shiftune.tracking.histories import insert_earlier_points
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.mlflow_store import open_client
 from shiftune.tracking.sender import Sender
@@ -54,25 +51,6 @@ def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_pat
     run_id = runs["first"].info.run_id
     assert [(point.step, point.value) for point in client.get_metric_history(run_id, "loss")] == [(3, 0.5)]
     assert (blocked / run_id / "artifacts" / "note.txt").read_bytes() == b"kept"
-
-
-@pytest.mark.oldest
-def test_curves_put_straight_into_the_database_read_as_if_mlflow_had_logged_them(client, tmp_path):
-    values = {"loss": [2, 0.5, math.nan, math.inf, 0.25], "score": [0.1, 0.2], "seconds": [3.0]}
-    points = [Metric(key, x, 1000 + n, n) for key, own in values.items() for n, x in enumerate(own)]
-    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
-    client.log_batch(theirs, points)
-    for _ in range(2):  # as after a failure
-        rest = insert_earlier_points(tmp_path / "mlflow.db", ours, points)
-    client.log_batch(ours, rest)
-    assert len(rest) == 5
-
-    def read(run):
-        history = [x for key in values for x in client.get_metric_history(run, key)]
-        return client.get_run(run).data.metrics, [(x.key, x.step, x.timestamp, str(x.value)) for x in history]
-
-    assert read(ours) == read(theirs)
-    assert insert_earlier_points(tmp_path / "absent.db", ours, points) == points
 
 
 def test_an_end_that_was_only_half_written_is_dropped(tmp_path):
@@ -119,7 +97,7 @@ def test_a_password_is_cut_out_however_it_is_typed(address):
 
 def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors):
     experiment, count = client.create_experiment("toy", (tmp_path / "artifacts").as_uri()), 1005
-    selection = json.dumps(vars(Selection(winner=0)))
+    selection = json.dumps(Selection(winner=0).to_dict())
     tags = {layout.SEARCH: "toy", layout.VERSION: "1", layout.SELECTION: selection}
     parent, config = client.create_run(experiment, 0, tags).info.run_id, toys.config_for("dann", vectors)
     for number in range(count):  # MLflow lists the newest first, so the winner is on the second page

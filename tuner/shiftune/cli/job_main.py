@@ -18,11 +18,17 @@ from shiftune_models.io.remote import is_uri
 
 logger = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 12 * 3600  # with MLflow at the end: nobody is there to submit again
+_RETRY_SECONDS = 12 * 3600  # MLflow is waited for this long, since nobody is there to submit again.
+
+
+def _stores_of_cluster(spec: dict[str, object]) -> dict[str, str]:
+    """Return the study and the storage that the head's environment names, where the spec names none."""
+    stores = {key: os.environ.get(f"SHIFTUNE_{key.upper()}") for key in ("study", "storage")}
+    return {key: place for key, place in stores.items() if place and not spec.get(key)}
 
 
 def main(folder: Path) -> None:
-    """`folder` holds what was uploaded."""
+    """Run the job whose package is unpacked in `folder`."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stopped = "Stopped. Submit the same spec to continue the search."
     with as_command("The job"), explaining_interruption(stopped):
@@ -30,7 +36,7 @@ def main(folder: Path) -> None:
         request = job["request"] or credentials.receive(job["id"])
         os.environ.update(request["credentials"])
         locations.store_no_passwords()
-        # Not in the uploaded folder, which goes with the job.
+        # The home must not lie in the uploaded folder, which goes with the job.
         os.environ["SHIFTUNE_HOME"] = str(Path.home() / (os.environ.get("SHIFTUNE_HOME") or ".shiftune"))
         if tuple(job["python"]) != sys.version_info[:2]:
             logger.warning(
@@ -38,11 +44,7 @@ def main(folder: Path) -> None:
                 *sys.version_info[:2],
                 *job["python"],
             )
-        stores = {
-            key: os.environ.get(f"SHIFTUNE_{key.upper()}") for key in ("study", "storage")
-        }  # the cluster's
-        stores = {key: place for key, place in stores.items() if place and not request["spec"].get(key)}
-        spec = load_spec(request["spec"] | stores, local=set())
+        spec = load_spec(request["spec"] | _stores_of_cluster(request["spec"]), local=set())
         uploads = {place: str(folder / name) for place, name in job["uploads"].items()}
         for place, key in spec.inputs().items():
             if place not in uploads and not is_uri(place) and not Path(place).exists():

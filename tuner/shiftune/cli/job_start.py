@@ -46,7 +46,8 @@ def own_copy(unpacked: Path) -> Iterator[Path]:
 if __name__ == "__main__":
     own = metadata.metadata("shiftune")
     running = ".".join(map(str, sys.version_info[:3]))
-    if message := problem(running, own["Requires-Python"], own.get_all("Requires-Dist") or []):
+    message = problem(running, own["Requires-Python"], own.get_all("Requires-Dist") or [])
+    if message:
         sys.exit(f"Error: {message}")
     with own_copy(Path(__file__).resolve().parent) as copied:
         from shiftune.cli.job_main import main

@@ -26,15 +26,13 @@ class Cleaning:
         return {"version": RECORD_VERSION, **vars(self)}
 
     def __str__(self) -> str:
-        kept = f" Your searches use {_shown(self.kept_bytes)} of prepared data, which --all frees too."
+        verb = "Freed" if self.is_done else "This will free"
         freed = f"{_shown(self.bytes)} in {len(self.files):,} files of prepared data and old checkpoints"
-        said = (
-            f"{'Freed' if self.is_done else 'This will free'} {freed}."
-            if self.files
-            else "There is nothing to free."
-        )
-        kept += " Trials' models go only with `shiftune delete`."
-        return said + kept * bool(self.kept_bytes and not self.is_done)
+        said = f"{verb} {freed}." if self.files else "There is nothing to free."
+        if self.kept_bytes and not self.is_done:
+            said += f" Your searches use {_shown(self.kept_bytes)} of prepared data, which --all frees too."
+            said += " Trials' models go only with `shiftune delete`."
+        return said
 
 
 def _shown(size: int) -> str:
@@ -52,17 +50,15 @@ def clean(
     >>> clean(dry_run=True).is_done
     False
     """
-    with holding_cache() as is_free, ExitStack() as stack:
-        if not is_free:
-            raise ShiftuneError(
-                "A search or another command is using the prepared data. Clean when it has ended."
-            )
-        cached, needed = ArrayStore(data_cache()).files(), used_by_searches()
+    with holding_cache(), ExitStack() as stack:
+        cached = ArrayStore(data_cache()).files()
+        needed = used_by_searches()
         files = [file for file in cached if everything or (needed is not None and file.name not in needed)]
         kept = sum(file.stat().st_size for file in {*cached} - {*files})
         for name in own_names():
-            if checkpoints := list(search_folder(name).glob("*/checkpoints/*")):
-                with suppress(ShiftuneError):  # another home drives it
+            checkpoints = list(search_folder(name).glob("*/checkpoints/*"))
+            if checkpoints:
+                with suppress(ShiftuneError):  # Another home drives it.
                     stack.enter_context(own_lock(name).held(wait=0))
                     files += checkpoints
         found = Cleaning(sorted(map(str, files)), sum(file.stat().st_size for file in files), kept)

@@ -2,26 +2,26 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from shiftune.jobs.following import find_search
 from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock
-from shiftune.state.own_search import own_id, own_lock
+from shiftune.state.own_search import is_own, original_remains, own_id, own_lock
 from shiftune.state.storage import Storage
-from shiftune.system.home import search_folder, split_reference
+from shiftune.system.home import full_name, search_folder, split_reference
 from shiftune.system.moves import relocated
 from shiftune.system.urls import without_password
-from shiftune.tracking.copies import original_remains
-from shiftune.tracking.listing import searches_in
+from shiftune.tracking.finding import searches_in
 from shiftune.tracking.mlflow_store import local_uri, uri_of_search
 from shiftune.tracking.reader import StoredSearch
-from shiftune.tracking.removal import begin_removal, check_unregistered, remove_runs, runs_of
-from shiftune_models.configuration.origins import SHOWN_ID
+from shiftune.tracking.removal import begin_removal, removable_runs, remove_runs
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import remove_folder
 
 logger = logging.getLogger(__name__)
+
+Confirm = Callable[[str], bool]
 
 
 def delete(
@@ -36,73 +36,81 @@ def delete(
     Traceback (most recent call last):
     shiftune_models.errors.InputError: pumps@... is kept, because the registry needs its files...
     """
-    plain, given = split_reference(name)
-    own = own_id(plain)
-    is_own = search_folder(plain).is_dir() and (not given or (own or "").startswith(given))
-    if is_own and own_lock(plain).is_taken():
-        raise Busy(plain)
-    is_copy = bool(
-        is_own and own and locations.recall(plain, "driver") and original_remains(plain, {"id": own})
-    )
-    search = _stored(name, tracking_uri or uri_of_search(plain), own, is_own, is_copy)
-    runs = runs_of(search) if search else []
-    if search:
-        check_unregistered(search, runs)
-        _check_idle(search, is_own)
-    with ExitStack() as stack:
-        if is_own:
-            stack.enter_context((lock := own_lock(plain)).held(wait=0))
-        what = f"{search.full_name}, with its {len(runs) - 1} trials and their models" if search else ""
-        if confirm and not confirm(f"Delete {what or f'what this home has of {plain}'}?"):
-            return False
-        if search:
-            search.refresh()  # much can happen while the question waits
-            _check_idle(search, is_own)
-            runs = begin_removal(search)
-            if is_own and not locations.recall(plain, "deleting"):
-                if not is_copy and locations.recall(plain, "driver"):
-                    _delete_what_lies_apart(search, lock)
-                locations.remember(plain, "deleting", search_id=search.id)
-            remove_runs(search, runs)
-        if is_own:
-            remove_folder(search_folder(plain))
+    plain, given_id = split_reference(name)
+    uri = tracking_uri or uri_of_search(plain)
+    if search_folder(plain).is_dir() and is_own(name):
+        return _delete_own(name, uri, confirm)
+    search = StoredSearch(name, uri, to_delete=True)
+    if not given_id:
+        raise InputError(f"{plain} was not run from this home. To delete it anyway, name {search.full_name}.")
+    if not _is_agreed(search, confirm, is_running=lambda: True):
+        return False
+    remove_runs(search, begin_removal(search))
     return True
 
 
-def _stored(reference: str, uri: str, own: str | None, is_own: bool, is_copy: bool) -> StoredSearch | None:
-    """None if only this home's folder of it is to go."""
-    name, given = split_reference(reference)
-    if not is_own:
-        search = StoredSearch(reference, uri, to_delete=True)
-        if not given:
-            raise InputError(
-                f"{name} was not run from this home. To delete it anyway, name {search.full_name}."
-            )
-        return search
+def _delete_own(reference: str, uri: str, confirm: Confirm | None) -> bool:
+    name, _ = split_reference(reference)
+    lock = own_lock(name)
+    if lock.is_taken():
+        raise Busy(name)
+    search_id = own_id(name)
+    was_driven_here = bool(locations.recall(name, "driver"))
+    is_copy = bool(search_id and was_driven_here and original_remains(name, search_id))
     if is_copy and uri != local_uri():
         logger.warning("This home is a copy, so %s stays in MLflow for the original.", name)
-        return None
-    is_begun = bool(locations.recall(name, "deleting"))
-    may_be_unlisted = locations.recall(name, "job") and not is_begun
-    if may_be_unlisted or any(search.id == own for search in searches_in(uri)):
+        search = None
+    else:
+        search = _in_store(reference, uri, search_id)  # This sends what is left over, which takes the lock.
+    with lock.held(wait=0):
+        if search:
+            if not _is_agreed(search, confirm, is_running=lambda: _is_job_running(name)):
+                return False
+            runs = begin_removal(search)
+            if not locations.recall(name, "deleting"):
+                if was_driven_here and not is_copy:
+                    _delete_what_lies_apart(search, lock)
+                locations.remember(name, "deleting", search_id=search.id)
+            remove_runs(search, runs)
+        elif confirm and not confirm(f"Delete what this home has of {name}?"):
+            return False
+        remove_folder(search_folder(name))
+    return True
+
+
+def _in_store(reference: str, uri: str, search_id: str | None) -> StoredSearch | None:
+    """Return this home's search in MLflow, or None if only the home's folder of it is to go."""
+    name, given_id = split_reference(reference)
+    has_begun = bool(locations.recall(name, "deleting"))
+    may_be_unlisted = locations.recall(name, "job") and not has_begun
+    if may_be_unlisted or any(search.id == search_id for search in searches_in(uri)):
         return StoredSearch(reference, uri, to_delete=True)
-    if own and not given and not is_begun:  # without an id, it failed before its first trial
+    if search_id and not given_id and not has_begun:  # Without an id, it failed before its first trial.
         raise InputError(
             f"{name} is not in the MLflow store {without_password(uri)}. Give its own as --tracking-uri. To "
-            f"delete only what this home has of it, name it as {name}@{own[:SHOWN_ID]}."
+            f"delete only what this home has of it, name it as {full_name(name, search_id)}."
         )
     return None
 
 
-def _check_idle(search: StoredSearch, is_own: bool) -> None:
-    if is_own and locations.recall(search.name, "job"):
-        is_running = (
-            search.parent.info.status == "RUNNING" and not find_search(search.name, None).status().has_ended
-        )
-    else:
-        is_running = not is_own and search.parent.info.status == "RUNNING"
-    if is_running:
-        raise Busy(search.name)
+def _is_agreed(search: StoredSearch, confirm: Confirm | None, is_running: Callable[[], bool]) -> bool:
+    """Ask the user, unless the search has to stay. `is_running` is asked if MLflow says that it runs."""
+
+    def check_idle() -> None:
+        if search.parent.info.status == "RUNNING" and is_running():
+            raise Busy(search.name)
+
+    trials = len(removable_runs(search)) - 1
+    check_idle()
+    if confirm and not confirm(f"Delete {search.full_name}, with its {trials} trials and their models?"):
+        return False
+    search.refresh()  # Much can happen while the question waits.
+    check_idle()
+    return True
+
+
+def _is_job_running(name: str) -> bool:
+    return bool(locations.recall(name, "job")) and not find_search(name, None).status().has_ended
 
 
 def _delete_what_lies_apart(search: StoredSearch, lock: SearchLock) -> None:

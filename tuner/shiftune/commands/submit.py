@@ -5,27 +5,28 @@ import os
 import re
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from shiftune.jobs import credentials, package
-from shiftune.jobs.client import Jobs, address_from_environment, new_job_id
+from shiftune.jobs.client import Dashboard, address_from_environment, new_job_id
 from shiftune.jobs.following import STOP_SECONDS, Job, follow
 from shiftune.records import Status
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
-from shiftune.state.own_search import identified, own_id, submitter_token
+from shiftune.state.own_search import identified, own_id
 from shiftune.system.console import WARNING
 from shiftune.system.environment import IN_JOB, mlflow_environment
-from shiftune.system.urls import is_http, without_password
+from shiftune.system.urls import SQLITE, is_http, without_password
 from shiftune.tracking import mlflow_store
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.io.files import PathLike
 
 logger = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 90  # beyond this, the job is installing packages or preparing much data
+_CHECK_SECONDS = 90  # Beyond this, the job is installing packages or preparing much data.
 
 
 def submit(
@@ -49,59 +50,77 @@ def submit(
     """
     local: set[str] = set()
     loaded = load_spec(spec, trials, local)
-    if (other := loaded.search.start_from) and other != loaded.name:  # the head has its own names
+    other = loaded.search.start_from
+    if other and other != loaded.name:  # The head may mean another search by that name.
         search = loaded.search.model_copy(update={"start_from": identified(other)})
         loaded = loaded.model_copy(update={"search": search})
     if loaded.storage in local:
         raise InputError("`storage` has to outlive the job. Give an absolute path on the head, or a URI.")
-    uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
-    if (cluster_uri := loaded.tracking.cluster_uri or uri) and mlflow_store.is_relative_file(cluster_uri):
+    uri = loaded.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
+    cluster_uri = loaded.tracking.cluster_uri or uri
+    if cluster_uri.startswith(SQLITE) and not Path(cluster_uri.removeprefix(SQLITE)).is_absolute():
         raise InputError(
             f"The MLflow store {cluster_uri} would go with the job. Name a server as tracking.uri."
         )
-    uploads, requirements = package.uploads_of(loaded, local), _requirements(loaded)
-    if not (address := address or address_from_environment()):
-        raise InputError("Give the cluster's --address, such as http://127.0.0.1:8265 through a tunnel.")
-    jobs = Jobs(address)
-    jobs.check_version()
-    if (earlier := jobs.latest(loaded.name)) and not earlier.has_ended:
-        raise ShiftuneError(
-            f"The search {loaded.name} is running as the job {earlier.id}. Wait for it, or run: "
-            f"shiftune stop {loaded.name} --address {jobs.address}"
-        )
-    client = mlflow_store.open_client(uri) if uri and is_http(uri) else None
-    job_id, request = new_job_id(loaded.name), package.request_of(loaded, cluster_uri, os.environ)
-    request["submitter"] = {"token": submitter_token(loaded.name), "joins": join}
+    uploads = package.uploads_of(loaded, local)
+    requirements = _requirements(loaded)
+    job = _new_job(loaded.name, address or address_from_environment())
+    client = mlflow_store.open_client(uri) if is_http(uri) else None
+    request = package.request_of(loaded, cluster_uri or None, os.environ)
+    request["submitter"] = {"token": _submitter_token(loaded.name), "joins": join}
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "job.zip")
-        package.write_package(archive, loaded, uploads, job_id, request)
-        if not loaded.code:  # that may need what only the cluster has
+        package.write_package(archive, loaded, uploads, job.id, request)
+        if not loaded.code:  # A user's code may need what only the cluster has.
             from shiftune.engine.plan import check_settings
 
             check_settings(loaded)
         link = None
-        if client and uri:
+        if client:
             experiment = mlflow_store.open_experiment(client, uri, loaded.tracking.experiment or loaded.name)
-            link = mlflow_store.experiment_link(uri, experiment)
-        elif not mlflow_store.is_server(cluster_uri or ""):
+            link = f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"
+        elif not mlflow_store.is_server(cluster_uri):
             logger.warning("No MLflow server is named, so results stay on the head. Set tracking.uri.")
         environment = runtime_environment(archive, requirements)
-        jobs.submit(loaded.name, job_id, f"exec python {package.BOOTSTRAP}", environment)
-        job = Job(loaded.name, jobs, job_id)
+        job.dashboard.submit(loaded.name, job.id, f"exec python {package.BOOTSTRAP}", environment)
     locations.remember_search(loaded.name, loaded.tracking.uri, own_id(loaded.name))
-    locations.remember(loaded.name, "job", address=jobs.address, mlflow_link=link, job_id=job_id)
+    locations.remember(loaded.name, "job", address=job.dashboard.address, mlflow_link=link, job_id=job.id)
     on_submitted(job.status())
     if credentials.holds_secrets(request):
         lines = (line for new, _ in follow(job) for line in new)
-        if asking := next((line for line in lines if line.startswith(credentials.ASKING)), None):
-            credentials.send(request, asking, jobs, job_id)
+        asking = next((line for line in lines if line.startswith(credentials.ASKING)), None)
+        if asking:
+            credentials.send(request, asking, job.dashboard, job.id)
     return _follow(job, loaded, wait, on_line)
 
 
+def _new_job(name: str, address: str | None) -> Job:
+    """Return the job that is about to be submitted, unless the cluster cannot take it."""
+    if not address:
+        raise InputError("Give the cluster's --address, such as http://127.0.0.1:8265 through a tunnel.")
+    dashboard = Dashboard(address)
+    dashboard.check_version()
+    earlier = dashboard.latest(name)
+    if earlier and not Job(name, dashboard, earlier).status().has_ended:
+        raise ShiftuneError(
+            f"The search {name} is running as the job {earlier}. Wait for it, or run: "
+            f"shiftune stop {name} --address {dashboard.address}"
+        )
+    return Job(name, dashboard, new_job_id(name))
+
+
+def _submitter_token(name: str) -> str:
+    """Return the token that tells this home from others that submit the same name. It is no secret."""
+    with locations.changing(name, "submitter"):
+        token = locations.recall(name, "submitter").get("token") or uuid.uuid4().hex
+        locations.remember(name, "submitter", token=token)
+    return token
+
+
 def runtime_environment(archive: Path, requirements: list[str]) -> dict[str, Any]:
-    """Ray keeps this in the job's record, so nothing in it comes from this machine's environment."""
+    """Return the job's environment. Ray keeps it on record, so nothing in it comes from this machine's."""
     variables = mlflow_environment({}) | {IN_JOB: "1"}
-    variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3
+    variables["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)  # Ray would kill the driver after 3 seconds.
     packages = {"pip": requirements} if requirements else {}
     return {"working_dir": str(archive), "env_vars": variables, **packages}
 
@@ -117,24 +136,26 @@ def _requirements(spec: Spec) -> list[str]:
         except (OSError, UnicodeError) as error:
             raise InputError(f"requirements: cannot read {given} as UTF-8 text ({error}).") from None
     lines = [line.strip() for line in lines if line.strip() and not line.strip().startswith("#")]
-    if secret := next((x for x in lines if re.search(r"https?://(?![^/\s@]*\$\{)[^/\s@]+@", x)), None):
-        raise InputError(
-            f"requirements: {without_password(secret)} has a password, which Ray would keep in the job's "
-            "record. Write ${NAME} in its place, and set that variable on the nodes."
-        )
+    for line in lines:
+        if re.search(r"https?://(?![^/\s@]*\$\{)[^/\s@]+@", line):
+            raise InputError(
+                f"requirements: {without_password(line)} has a password, which Ray would keep in the job's "
+                "record. Write ${NAME} in its place, and set that variable on the nodes."
+            )
     return lines
 
 
 def _follow(job: Job, spec: Spec, wait: bool, on_line: Callable[[str], None]) -> Status:
-    deadline, is_checked = time.monotonic() + _CHECK_SECONDS, False
+    deadline = time.monotonic() + _CHECK_SECONDS
+    is_checked = False
     for lines, found in follow(job):
-        if checked := next((line for line in lines if line.startswith(package.CHECKED)), None):
-            is_checked = True
-            locations.remember_search(spec.name, spec.tracking.uri, checked.rpartition("@")[2].strip())
+        for line in lines:
+            if line.startswith(package.CHECKED):
+                is_checked = True
+                locations.remember_search(spec.name, spec.tracking.uri, line.rpartition("@")[2].strip())
         if found.state == "failed" and not is_checked:
-            raise (InputError if found.exit_status == 2 else ShiftuneError)(
-                f"On the cluster: {found.message}"
-            )
+            error = InputError if found.exit_status == 2 else ShiftuneError
+            raise error(f"On the cluster: {found.message}")
         for line in lines:
             if wait:
                 on_line(line)

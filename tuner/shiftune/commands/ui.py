@@ -7,9 +7,10 @@ import sys
 
 from shiftune.system.home import home
 from shiftune.system.signals import handling
-from shiftune.system.urls import is_http, sqlite_file, without_password
-from shiftune.tracking.listing import leaderboard_links
-from shiftune.tracking.mlflow_store import default_uri
+from shiftune.system.urls import is_http, is_missing_file, without_password
+from shiftune.tracking.mlflow_store import default_uri, explaining_failure, open_client
+from shiftune.tracking.relocation import artifact_folder
+from shiftune.tracking.views import leaderboard_links
 from shiftune_models.errors import InputError, ShiftuneError
 
 _HOST = "127.0.0.1"
@@ -31,15 +32,15 @@ def ui(port: int = 5000, *, tracking_uri: str | None = None) -> None:
         raise InputError(
             f"Your searches go to the MLflow server at {without_password(uri)}. Open that address."
         )
-    if (file := sqlite_file(uri)) and not file.is_file():
-        raise InputError(
-            f"There are no searches in {file.parent}. Run this where one ran, or set SHIFTUNE_HOME."
-        )
+    if is_missing_file(uri):
+        folder = artifact_folder(uri).parent
+        raise InputError(f"There are no searches in {folder}. Run this where one ran, or set SHIFTUNE_HOME.")
     try:
         socket.create_server((_HOST, port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
-    links = leaderboard_links(uri)  # opening the store also follows artifacts that have moved
+    with explaining_failure(uri):
+        links = leaderboard_links(open_client(uri))  # Opening the store follows artifacts that moved.
     print(f"Starting the MLflow UI at http://{_HOST}:{port} (Ctrl-C stops it)", flush=True)
     for name, link in links.items():
         print(f"  {name}: http://{_HOST}:{port}/{link}", flush=True)

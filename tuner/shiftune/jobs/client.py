@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
@@ -20,43 +19,27 @@ from shiftune.system.environment import TOKEN_CURE, cluster_token, exported
 from shiftune.system.urls import first_line, is_http
 from shiftune_models.errors import InputError, ShiftuneError
 
-ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
-_SEARCH = "shiftune.search"
+_ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+_SEARCH = "shiftune.search"  # This key of a job's metadata names its search.
 _FIRST_SECONDS, _LATER_SECONDS = 10, 300
 
 
 class Unreachable(ShiftuneError):
-    pass
-
-
-@dataclass(frozen=True)
-class JobDetails:
-    id: str
-    state: Any  # a JobState
-    started: int
-    message: str
-    exit_code: int | None
-
-    @classmethod
-    def of(cls, job: dict[str, Any]) -> "JobDetails":
-        found = job.get("start_time") or 0, job.get("message") or "", job.get("driver_exit_code")
-        return cls(job["submission_id"], job["status"].lower(), *found)
-
-    @property
-    def has_ended(self) -> bool:
-        return self.state not in ("pending", "running")
+    """No Ray dashboard answers at the address."""
 
 
 def address_from_environment() -> str | None:
-    return next((value for name in ADDRESS_VARIABLES if is_http(value := os.environ.get(name, ""))), None)
+    return next(filter(is_http, (os.environ.get(name, "") for name in _ADDRESS_VARIABLES)), None)
 
 
 def new_job_id(name: str) -> str:
-    safe = name.encode("ascii", "replace").decode().replace("?", "_")  # an id goes into URLs
+    safe = name.encode("ascii", "replace").decode().replace("?", "_")  # An id goes into URLs.
     return f"{safe}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-class Jobs:
+class Dashboard:
+    """A cluster's dashboard, which serves the Jobs API."""
+
     def __init__(self, address: str) -> None:
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
         if not is_http(self.address):
@@ -65,7 +48,7 @@ class Jobs:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._headers |= json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}")
         try:
-            self._version = self._ask("GET", "version", _FIRST_SECONDS)["ray_version"]
+            self._version = self.ask("GET", "version", _FIRST_SECONDS)["ray_version"]
         except (LookupError, TypeError) as error:
             raise Unreachable(f"The server at {self.address} is no Ray dashboard. Check the port.") from error
 
@@ -77,42 +60,26 @@ class Jobs:
                 "that on the cluster."
             )
 
-    def latest(self, name: str) -> JobDetails | None:
-        """The search's job that has not ended, or else its last."""
-        own = [job for job in self._ask("GET", "jobs/") if (job["metadata"] or {}).get(_SEARCH) == name]
-        found = (JobDetails.of(job) for job in own if job["submission_id"])
-        return max(found, key=lambda job: (not job.has_ended, job.started), default=None)
+    def latest(self, name: str) -> str | None:
+        """Return the id of the search's job that has not ended, or else of its last."""
+        jobs = [job for job in self.ask("GET", "jobs/") if (job["metadata"] or {}).get(_SEARCH) == name]
+        jobs.sort(key=lambda job: (job["status"] in ("PENDING", "RUNNING"), job.get("start_time") or 0))
+        return next((job["submission_id"] for job in reversed(jobs) if job["submission_id"]), None)
 
     def submit(self, name: str, job_id: str, entrypoint: str, runtime_env: dict[str, Any]) -> None:
-        """Only Ray's own client uploads."""
-        from ray.job_submission import JobSubmissionClient
+        from ray.job_submission import JobSubmissionClient  # Only Ray's own client uploads.
 
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         # Ray lets these variables override the address that it is given.
-        with self._explaining(), exported(dict.fromkeys(ADDRESS_VARIABLES, "")):
+        with self._explaining(), exported(dict.fromkeys(_ADDRESS_VARIABLES, "")):
             JobSubmissionClient(self.address, headers=dict(self._headers)).submit_job(
                 entrypoint=entrypoint, submission_id=job_id, runtime_env=runtime_env, metadata={_SEARCH: name}
             )
 
-    def post(self, job_id: str, message: dict[str, str]) -> None:
-        """As the record of a job that does nothing, which another job can read."""
-        self._ask(
-            "POST", "jobs/", json={"entrypoint": "exit 0", "submission_id": job_id, "metadata": message}
-        )
-
-    def details(self, job_id: str) -> JobDetails:
-        return JobDetails.of(self._ask("GET", f"jobs/{job_id}"))
-
-    def logs(self, job_id: str) -> str:
-        return self._ask("GET", f"jobs/{job_id}/logs")["logs"]
-
-    def stop(self, job_id: str) -> None:
-        self._ask("POST", f"jobs/{job_id}/stop")
-
-    def _ask(self, method: str, path: str, seconds: float = _LATER_SECONDS, **body: Any) -> Any:
+    def ask(self, method: str, path: str, seconds: float = _LATER_SECONDS, body: Any = None) -> Any:
         url = f"{self.address}/api/{path}"
         with self._explaining():
-            answer = requests.request(method, url, headers=self._headers, timeout=seconds, **body)
+            answer = requests.request(method, url, headers=self._headers, timeout=seconds, json=body)
             if answer.status_code in (401, 403):
                 raise ShiftuneError(f"The cluster at {self.address} wants its token. {TOKEN_CURE}")
             if answer.status_code == 404 and path == "version":

@@ -17,7 +17,7 @@ from typing import Any
 from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from shiftune.jobs.client import Jobs
+from shiftune.jobs.client import Dashboard
 from shiftune.system.console import note
 from shiftune_models.errors import ShiftuneError
 
@@ -33,34 +33,36 @@ def forwarded(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def holds_secrets(request: Mapping[str, Any]) -> bool:
-    """An address may have one before its host, or in its query."""
+    """Return whether it has credentials, or an address that may have one before its host or in its query."""
     return bool(request["credentials"] or re.search(r'://(?:[^"\\]|\\.)*[@?]', json.dumps(request)))
 
 
 def seal(request: Mapping[str, Any], public_key: str) -> dict[str, str]:
     own = X25519PrivateKey.generate()
-    return {
-        "key": _public(own),
-        "sealed": _cipher(own, public_key).encrypt(json.dumps(request).encode()).decode(),
-    }
+    sealed = _cipher(own, public_key).encrypt(json.dumps(request).encode())
+    return {"key": _public(own), "sealed": sealed.decode()}
 
 
 def unseal(message: Mapping[str, str], own: X25519PrivateKey) -> dict[str, Any]:
     return json.loads(_cipher(own, message["key"]).decrypt(message["sealed"]))
 
 
-def send(request: Mapping[str, Any], asking_line: str, jobs: Jobs, job_id: str) -> None:
-    jobs.post(f"{job_id}-credentials", seal(request, asking_line.removeprefix(ASKING).strip()))
+def send(request: Mapping[str, Any], asking_line: str, dashboard: Dashboard, job_id: str) -> None:
+    """Post the sealed request as the record of a job that does nothing, which the driver can read."""
+    message = seal(request, asking_line.removeprefix(ASKING).strip())
+    job = {"entrypoint": "exit 0", "submission_id": f"{job_id}-credentials", "metadata": message}
+    dashboard.ask("POST", "jobs/", body=job)
 
 
 def receive(job_id: str) -> dict[str, Any]:
     from ray.job_submission import JobSubmissionClient
 
-    own, deadline = X25519PrivateKey.generate(), time.monotonic() + _WAIT_SECONDS
+    own = X25519PrivateKey.generate()
+    deadline = time.monotonic() + _WAIT_SECONDS
     note(ASKING + _public(own))
     client = JobSubmissionClient(os.environ["RAY_ADDRESS"])
     while time.monotonic() < deadline:
-        with suppress(RuntimeError):  # there is no such job yet
+        with suppress(RuntimeError):  # There is no such job yet.
             return unseal(client.get_job_info(f"{job_id}-credentials").metadata or {}, own)
         time.sleep(0.2)
     raise ShiftuneError("`submit` ended before it had sent the credentials. Submit again, and let it return.")

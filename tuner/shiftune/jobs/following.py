@@ -5,68 +5,93 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
 import psutil
 
-from shiftune.jobs.client import Jobs, Unreachable, address_from_environment
+from shiftune.jobs.client import Dashboard, Unreachable, address_from_environment
 from shiftune.records import Status
 from shiftune.state import locations
-from shiftune.state.locking import SearchLock, study_url
+from shiftune.state.own_search import is_own, own_lock
 from shiftune.system.console import ERROR
 from shiftune.system.failures import with_retries
-from shiftune.system.home import check_name, log_file
+from shiftune.system.home import log_file, split_reference
 from shiftune_models.errors import InputError, ShiftuneError
 
-STOP_SECONDS = 90  # for a driver to record its trials as interrupted
+STOP_SECONDS = 90  # A driver has this long to record its trials as interrupted.
 POLL_SECONDS = 1
-_LOG_BYTES_A_SECOND = 100_000  # Ray sends the whole log each time
+_LOG_BYTES_A_SECOND = 100_000  # Ray sends the whole log each time.
 
 
+@dataclass(frozen=True)
 class Job:
-    def __init__(self, name: str, jobs: Jobs, job_id: str) -> None:
-        self._name, self._jobs, self._id = name, jobs, job_id
+    name: str
+    dashboard: Dashboard
+    id: str
 
     def status(self) -> Status:
-        details, location = self._jobs.details(self._id), locations.recall(self._name, "job")
-        state = details.state
-        exit_status = {"succeeded": 0, "stopped": 1, "failed": 2 if details.exit_code == 2 else 1}
-        link = location.get("mlflow_link") if location.get("address") == self._jobs.address else None
-        message = _cause(details.message) if state == "failed" else None
-        return Status(self._name, state, self._jobs.address, self._id, exit_status.get(state), message, link)
+        job = self.dashboard.ask("GET", f"jobs/{self.id}")
+        state = job["status"].lower()
+        exit_status = {"succeeded": 0, "stopped": 1, "failed": 2 if job.get("driver_exit_code") == 2 else 1}
+        message = _cause(job.get("message") or "") if state == "failed" else None
+        record = locations.recall(self.name, "job")
+        link = record.get("mlflow_link") if record.get("address") == self.dashboard.address else None
+        return Status(
+            self.name, state, self.dashboard.address, self.id, exit_status.get(state), message, link
+        )
 
     def logs(self) -> str:
-        return self._jobs.logs(self._id)
+        return self.dashboard.ask("GET", f"jobs/{self.id}/logs")["logs"]
 
     def stop(self) -> None:
-        self._jobs.stop(self._id)
+        self.dashboard.ask("POST", f"jobs/{self.id}/stop")
 
 
+@dataclass(frozen=True)
 class Driver:
-    def __init__(self, name: str, location: dict[str, Any]) -> None:
-        self._name, self._location = name, location
-        self._lock = SearchLock(name, study_url(name, location["study"]))
+    name: str
 
     def status(self) -> Status:
-        return Status(self._name, "running" if self._lock.is_taken() else "idle")
+        return Status(self.name, "running" if own_lock(self.name).is_taken() else "idle")
 
     def logs(self) -> str:
-        return log_file(self._name).read_text(encoding="utf-8") if log_file(self._name).exists() else ""
+        return log_file(self.name).read_text(encoding="utf-8") if log_file(self.name).exists() else ""
 
     def stop(self) -> None:
+        driver = locations.recall(self.name, "driver")
         # The lock may be held from elsewhere, and a dead driver's number given to another process.
         with suppress(psutil.NoSuchProcess):
-            if self._location["host"] == socket.gethostname():
-                process = psutil.Process(self._location["pid"])
-                if abs(process.create_time() - self._location["started"]) < 1:
+            if driver["host"] == socket.gethostname():
+                process = psutil.Process(driver["pid"])
+                if abs(process.create_time() - driver["started"]) < 1:
                     return process.send_signal(signal.SIGTERM)
         raise ShiftuneError(
-            f"The search {self._name} runs on another machine. Stop it there, or give --address."
+            f"The search {self.name} runs on another machine. Stop it there, or give --address."
         )
 
 
+def find_search(reference: str, address: str | None) -> Job | Driver:
+    """Return the search's job at `address`, or else wherever this machine last started it."""
+    name, _ = split_reference(reference)
+    # A home and a cluster each run one search of a name, which need not be the one with this id.
+    if not address and is_own(reference):
+        address = locations.recall(name, "job").get("address")
+        if not address and locations.recall(name, "driver"):
+            return Driver(name)
+        address = address or address_from_environment()
+    if not address:
+        raise InputError(
+            f"No search {reference!r} was started from here. For one on a cluster, give --address."
+        )
+    dashboard = Dashboard(address)
+    job_id = dashboard.latest(name)
+    if job_id is None:
+        raise InputError(f"The cluster at {dashboard.address} has no job of the search {name!r}.")
+    return Job(name, dashboard, job_id)
+
+
 def follow(search: Job | Driver) -> Iterator[tuple[list[str], Status]]:
-    """The new lines of its log, and its status, until it ends. A tunnel may drop meanwhile."""
+    """Yield the new lines of its log, and its status, until it ends. A tunnel may drop meanwhile."""
     seen = 0
     while True:
         found, text = with_retries(lambda: (search.status(), search.logs()), (Unreachable,), "the cluster")
@@ -78,21 +103,8 @@ def follow(search: Job | Driver) -> Iterator[tuple[list[str], Status]]:
         time.sleep(max(POLL_SECONDS, len(text) / _LOG_BYTES_A_SECOND))
 
 
-def find_search(name: str, address: str | None) -> Job | Driver:
-    """Without an address: wherever this machine last started the search."""
-    address = address or locations.recall(check_name(name), "job").get("address")
-    if not address and (location := locations.recall(name, "driver")):
-        return Driver(name, location)
-    if not (address := address or address_from_environment()):
-        raise InputError(f"No search {name!r} was started from here. For one on a cluster, give --address.")
-    jobs = Jobs(address)
-    if (job := jobs.latest(check_name(name))) is None:
-        raise InputError(f"The cluster at {jobs.address} has no job of the search {name!r}.")
-    return Job(name, jobs, job.id)
-
-
 def _cause(message: str) -> str:
-    """Ray's message for a failed job ends with the last lines of its log."""
+    """Return why a job failed, from Ray's message, which ends with the last lines of the job's log."""
     _, found, rest = message.rpartition(f"\n{ERROR}")
     if found:
         return rest.strip()

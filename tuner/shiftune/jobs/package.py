@@ -9,6 +9,7 @@ import posixpath
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Set
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,13 @@ from shiftune_models.io.files import staged
 
 JOB_FILE, BOOTSTRAP = "shiftune-job.json", "shiftune-job.py"
 CHECKED = "The spec, the data and the cluster are in order. The search is "
-MOST_BYTES = 100 * 2**20 - 2**10  # what Ray's Jobs API takes
+MOST_BYTES = 100 * 2**20 - 2**10  # Ray's Jobs API takes no more.
 PYTHON = sys.version_info[:2]
+_ZIP: dict[str, Any] = {"compression": zipfile.ZIP_DEFLATED, "compresslevel": 1, "strict_timestamps": False}
 
 
 def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
-    """Where in the package each of this machine's inputs goes."""
+    """Return where in the package each of this machine's inputs goes."""
     uploads: dict[str, str] = {}
     for place, key in spec.inputs().items():
         path = Path(place)
@@ -40,26 +42,27 @@ def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
             )
         # Every node imports from the top of the package.
         is_package = key == "code" and path.is_dir()
-        # Deep enough that a manifest's `../images` stays within its own upload.
+        # An upload lies deep enough that a manifest's `../images` stays within its own upload.
         climbs = [Path(os.path.normpath(x)).parts.count("..") for x in _linked(spec, place)]
         inside = "/".join(Path(os.path.normpath(path)).parts[1:][-1 - max(climbs, default=0) :])
         uploads[place] = path.name if is_package else f"uploads/{len(uploads)}/{inside}"
     names = [*uploads.values(), "shiftune", "shiftune_models", "uploads"]
-    if twice := [name for name in names if names.count(name) > 1]:
+    twice = [name for name in names if names.count(name) > 1]
+    if twice:
         raise InputError(f"code: the package name {twice[0]} is taken. Rename that folder.")
     return uploads
 
 
 def _linked(spec: Spec, place: str) -> list[Path]:
-    """The files that a manifest names, relative to its folder. Absolute paths are the cluster's."""
-    path, key = Path(place), spec.inputs().get(place, "")
+    """Return the files that a manifest names, relative to its folder. Absolute paths are the cluster's."""
+    path = Path(place)
+    key = spec.inputs().get(place, "")
     if not (key.startswith("data.") and path.is_file()):
         return []
     from shiftune_models.inputs import KINDS  # slow to import
 
-    named = dict.fromkeys(
-        x for kind in KINDS.values() for x in kind.linked_files(path, spec.data.to_config())
-    )
+    data = spec.data.to_config()
+    named = dict.fromkeys(file for kind in KINDS.values() for file in kind.linked_files(path, data))
     for file in named:
         if file.is_absolute() and os.path.isfile(file):  # noqa: PTH113  # no error for a long name
             raise InputError(
@@ -72,31 +75,20 @@ def _linked(spec: Spec, place: str) -> list[Path]:
 
 
 def request_of(spec: Spec, uri: str | None, environment: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        "spec": spec.model_dump(mode="json", exclude_unset=True),
-        "uri": uri,
-        "credentials": forwarded(environment),
-    }
+    given = spec.model_dump(mode="json", exclude_unset=True)
+    return {"spec": given, "uri": uri, "credentials": forwarded(environment)}
 
 
 def write_package(
     path: Path, spec: Spec, uploads: Mapping[str, str], job_id: str, request: Mapping[str, Any]
 ) -> None:
-    """A `request` that holds secrets is left out, and the driver asks for it."""
-    job = {
-        "id": job_id,
-        "uploads": uploads,
-        "python": PYTHON,
-        "request": None if holds_secrets(request) else request,
-    }
+    """Write the zip file. A `request` that holds secrets is left out, and the driver asks for it."""
+    shipped_request = None if holds_secrets(request) else request
+    job = {"id": job_id, "uploads": uploads, "python": PYTHON, "request": shipped_request}
     own = {str(Path(str(x.__file__)).parent): x.__name__ for x in (shiftune, shiftune_models)}
-    installed, keys = metadata.distribution("shiftune"), spec.inputs()
-    with (
-        staged(path) as scratch,
-        zipfile.ZipFile(
-            scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-        ) as archive,
-    ):
+    installed = metadata.distribution("shiftune")
+    keys = spec.inputs()
+    with staged(path) as scratch, zipfile.ZipFile(scratch, "w", **_ZIP) as archive:
         archive.writestr(JOB_FILE, json.dumps(job))
         archive.write(Path(shiftune.__file__).parent / "cli" / "job_start.py", BOOTSTRAP)
         described = installed.read_text("METADATA") or ""
@@ -107,14 +99,14 @@ def write_package(
                 files[posixpath.normpath(f"{name}/../{file.as_posix()}")] = Path(place).parent / file
             for inside, file in files.items():
                 with file.open("rb") as source, archive.open(inside, "w") as target:
-                    while part := source.read(2**20):  # in parts, to refuse a huge file quickly
+                    for part in iter(partial(source.read, 2**20), b""):  # A huge file is refused quickly.
                         target.write(part)
                         _check_size(scratch, keys.get(place, name))
     _check_size(path, "the last file")
 
 
 def _files(place: Path) -> Iterator[Path]:
-    """Without hidden ones, such as .env and .git, which is where secrets are kept."""
+    """Yield the files at `place`, without hidden ones such as .env and .git, where secrets are kept."""
     if place.is_file():
         yield place
     for folder, folders, names in os.walk(place, followlinks=True):

@@ -11,27 +11,17 @@ from shiftune.state import locations
 from shiftune.system.home import home, search_folder
 from shiftune_models.configuration.config import Config
 from shiftune_models.errors import InputError
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _target(config: Config) -> list[str]:
-    """What it holds, as some encoding gives it, and that encoding."""
-    encoding = repr((config.model.input_shape, config.model.framing, config.model.columns))
-    return [config.data.hashes.get("target", ""), hashlib.sha256(encoding.encode()).hexdigest()]
+from shiftune_models.same_target import Fingerprint, is_same_target
 
 
 def check_not_anothers(path: Path, name: str, config: Config) -> None:
-    digest, (content, encoding) = _digest(path), _target(config)
+    """Refuse a file of labels that was given to another search, whose target is other data."""
+    digest = _digest(path)
     for other in (record.parent.name for record in (home() / "searches").glob("*/labels.json")):
         given = locations.recall(other, "labels")
-        if other == name or digest not in given["files"] or given["target"][0] == content:
-            continue
-        # Encoded in another way, the same target has another hash.
-        if given["target"][1] == encoding or given["place"] != str(config.data.target):
+        content, *encoding = given["target"]
+        target = Fingerprint(content, tuple(encoding), given["place"])
+        if other != name and digest in given["files"] and not is_same_target(target, Fingerprint.of(config)):
             raise InputError(
                 f"{path} holds the labels that you gave {other}, whose target is other data. Label samples "
                 f"of this one, from: shiftune suggest-labels {name} -o NEW_FILE"
@@ -39,10 +29,15 @@ def check_not_anothers(path: Path, name: str, config: Config) -> None:
 
 
 def remember(name: str, config: Config, path: Path | None, forgets: bool) -> None:
-    if search_folder(name).is_dir():
-        with suppress(OSError), locations.changing(name, "labels"):  # the home may be read-only
-            files = [] if forgets else locations.recall(name, "labels").get("files", [])
-            files = [*files, _digest(path)] if path else files
-            locations.remember(
-                name, "labels", files=files, target=_target(config), place=str(config.data.target)
-            )
+    if not search_folder(name).is_dir():
+        return
+    target = Fingerprint.of(config)
+    with suppress(OSError), locations.changing(name, "labels"):  # The home may be read-only.
+        files = [] if forgets else locations.recall(name, "labels").get("files", [])
+        files += [_digest(path)] if path else []
+        hashes = [target.content, *target.encoding]
+        locations.remember(name, "labels", files=files, target=hashes, place=target.place)
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

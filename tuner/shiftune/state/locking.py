@@ -1,10 +1,9 @@
-"""One driver to a search. The lock lies with the study, and frees as soon as its holder dies."""
+"""The lock that gives a search one driver. It lies with the study, and frees as soon as its holder dies."""
 
 import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import sqlalchemy
 from filelock import FileLock, Timeout
@@ -17,7 +16,7 @@ from shiftune_models.errors import InputError, ShiftuneError
 CONNECTION = {"connect_timeout": 10, "tcp_user_timeout": 20_000}  # for PostgreSQL
 # The server notices within half a minute that a holder's whole machine is gone.
 _KEEPALIVE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
-_RETAKE_SECONDS = 30  # so long may our own broken connection still hold the lock
+_RETAKE_SECONDS = 30  # Our own broken connection may hold the lock for this long.
 _PAUSE_SECONDS = 0.2
 
 
@@ -48,7 +47,7 @@ class SearchLock:
 
     @contextmanager
     def held(self, wait: float = 2) -> Iterator[None]:
-        """It waits a moment, since `status` takes the lock to see whether it is free."""
+        """Hold the lock. This waits a moment, since `status` takes the lock to see whether it is free."""
         try:
             self._take_within(wait)
         except SQLAlchemyError as error:
@@ -64,7 +63,7 @@ class SearchLock:
         return True
 
     def confirm(self) -> None:
-        """A database that restarts forgets its locks, so this takes the lock again."""
+        """Take the lock again if the database has restarted, and so forgotten it."""
         if self._file:
             return
         if self._connection is not None:
@@ -83,7 +82,6 @@ class SearchLock:
 
     def _take(self) -> bool:
         if self._file:
-            Path(self._file.lock_file).parent.mkdir(parents=True, exist_ok=True)
             with suppress(Timeout):
                 self._file.acquire(timeout=0)
             return self._file.is_locked

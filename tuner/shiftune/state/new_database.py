@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def create_if_missing(file: Path, create: Callable[[str], object]) -> None:
-    """`create` fills the database at a URI. The file appears whole, and never in place of another's.
+    """Have `create` fill a database, given its URI. The file appears whole, and never replaces another.
 
     Where this fails, as on a disk without hard links, opening the file creates it or explains why not.
     """
@@ -28,10 +28,10 @@ def create_if_missing(file: Path, create: Callable[[str], object]) -> None:
             tempfile.TemporaryDirectory(prefix=".new-", dir=file.parent) as folder,
             closing(sqlite3.connect(name, uri=True)) as memory,
         ):
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of the pool's kind
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about the pool
                 create(f"{SQLITE}{name}&uri=true&check_same_thread=false")
-            with closing(sqlite3.connect(scratch := Path(folder, file.name))) as copy:
+            with closing(sqlite3.connect(Path(folder, file.name))) as copy:
                 memory.backup(copy)
-            os.link(scratch, file)
+            os.link(Path(folder, file.name), file)
     except Exception:
         logger.debug("%s was not made in memory.", file, exc_info=True)

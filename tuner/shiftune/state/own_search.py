@@ -1,7 +1,6 @@
 """Which search this home means by a name."""
 
 import json
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from shiftune.state import locations
 from shiftune.state.locking import CONNECTION, SearchLock, study_url, unusable_database
 from shiftune.system.home import check_name, home, search_folder, split_reference
+from shiftune.system.moves import former_homes
 from shiftune_models.errors import InputError, ShiftuneError
 
 # Optuna itself takes seconds to import, and writes to a study that it opens.
@@ -20,43 +20,62 @@ _MANIFEST = sqlalchemy.text(
 )
 
 
+def own_names() -> list[str]:
+    names = []
+    for folder in (home() / "searches").glob("*/"):
+        with suppress(InputError):  # It is no search's folder.
+            names.append(check_name(folder.name))
+    return sorted(names)
+
+
+def own_lock(name: str) -> SearchLock:
+    return SearchLock(name, study_url(name, locations.recall(name, "driver").get("study")))
+
+
 def own_id(name: str) -> str | None:
-    """Of the search that was last run or submitted from here, if that is known."""
-    if "search_id" in (known := locations.recall(name, "tracking")):
-        return known["search_id"]
-    if locations.recall(name, "job"):
-        return None
-    # In version 1, only the study has it, and the name of a folder if the storage is the home's.
-    with suppress(ShiftuneError, ImportError):  # results are read without the study's server
-        if found := id_in_study(name, study_url(name, locations.recall(name, "driver").get("study"))):
-            return found
+    """Return the id of the search that was last run or submitted from here, if that is known."""
+    record = locations.recall(name, "tracking")
+    if "search_id" in record or locations.recall(name, "job"):
+        return record.get("search_id")
+    # Without a record, the study has the id, and so has the name of the storage's folder.
     folders = [marker.parent.name for marker in search_folder(name).glob("*/search.txt")]
-    return folders[0] if len(folders) == 1 else None
+    only_folder = folders[0] if len(folders) == 1 else None
+    with suppress(ShiftuneError, ImportError):  # Results are read without the study's server.
+        return _id_in_study(name, own_lock(name).url) or only_folder
+    return only_folder
 
 
-def submitter_token(name: str) -> str:
-    """It tells this home from others that submit the same name. It is no secret."""
-    with locations.changing(name, "submitter"):
-        token = locations.recall(name, "submitter").get("token")
-        if not token:
-            token = uuid.uuid4().hex
-            locations.remember(name, "submitter", token=token)
-    return token
+def is_own(reference: str) -> bool:
+    """Return whether NAME or NAME@ID may mean this home's search."""
+    name, given_id = split_reference(reference)
+    return not given_id or (own_id(name) or "").startswith(given_id)
 
 
 def identified(reference: str) -> str:
-    """What another machine has to say, to name the search that this home means."""
-    name, given = split_reference(reference)
-    return f"{name}@{own}" if not given and (own := own_id(name)) else reference
+    """Return how another machine has to name the search that this home means."""
+    name, given_id = split_reference(reference)
+    search_id = None if given_id else own_id(name)
+    return f"{name}@{search_id}" if search_id else reference
 
 
-def id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
+def original_remains(name: str, search_id: str) -> bool:
+    """Return whether the search is still in one of this home's former places, of which it is then a copy."""
+    ours = study_url(name, None)
+    for place in former_homes():
+        theirs = place / "searches" / name / "study.db"
+        with suppress(OSError):
+            is_other = not theirs.samefile(str(ours.database))
+            if is_other and _id_in_study(name, ours.set(database=str(theirs))) == search_id:
+                return True
+    return False
+
+
+def _id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
     is_file = url.get_backend_name() == "sqlite"
-    if is_file and not Path(str(url.database)).is_file():  # opening it would create it
+    if is_file and not Path(str(url.database)).is_file():  # Opening it would create it.
         return None
-    engine = sqlalchemy.create_engine(
-        url, poolclass=sqlalchemy.NullPool, connect_args={} if is_file else CONNECTION
-    )
+    options = {} if is_file else CONNECTION
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args=options)
     try:
         with engine.connect() as connection:
             is_study = sqlalchemy.inspect(connection).has_table("study_user_attributes")
@@ -64,15 +83,3 @@ def id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
     except SQLAlchemyError as error:
         raise unusable_database(url, error) from error
     return json.loads(manifest)["id"] if manifest else None
-
-
-def own_names() -> list[str]:
-    names = []
-    for folder in (home() / "searches").glob("*/"):
-        with suppress(InputError):  # no search's folder
-            names.append(check_name(folder.name))
-    return sorted(names)
-
-
-def own_lock(name: str) -> SearchLock:
-    return SearchLock(name, study_url(name, locations.recall(name, "driver").get("study")))

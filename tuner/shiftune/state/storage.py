@@ -24,84 +24,78 @@ _UNFINISHED = ".unfinished"
 
 @dataclass(frozen=True)
 class Storage:
-    """A file is there whole, or not at all."""
+    """A folder in which each file is there whole, or not at all."""
 
     root: str
     folder: str = ""
-    retry_seconds: float = RETRY_SECONDS  # with a server; a local disk is not waited for
+    retry_seconds: float = RETRY_SECONDS  # A server is waited for this long, and a local disk not at all.
 
     @property
     def is_shared(self) -> bool:
-        """Whether every node reaches it."""
+        """Return whether every node reaches it."""
         return is_uri(self.root) and not self.root.startswith("file:")
 
     def write(self, name: str, content: bytes) -> None:
-        system, path = self._system, self._path(name)
-
-        def put() -> None:
-            if isinstance(system, fs.LocalFileSystem):
-                write_bytes(Path(path), content)
-                return
-            # An object appears only once its upload is complete.
-            is_object = system.type_name in ("s3", "gcs")
-            if not is_object:
-                system.create_dir(path.rpartition("/")[0])
-            with system.open_output_stream(path + _UNFINISHED * (not is_object), compression=None) as stream:
-                stream.write(content)
-            if not is_object:
-                system.move(path + _UNFINISHED, path)
-
-        self._attempt(put)
+        self._attempt(lambda system, path: _write(system, path, content), name)
 
     def read(self, name: str) -> bytes | None:
-        def get() -> bytes | None:
-            with suppress(FileNotFoundError), self._system.open_input_file(self._path(name)) as stream:
-                return stream.read()
-            return None
-
-        return self._attempt(get)
+        return self._attempt(_read, name)
 
     def names(self, folder: str) -> list[str]:
-        selector = fs.FileSelector(self._path(folder), allow_not_found=True)
-        found = (file.base_name for file in self._attempt(lambda: self._system.get_file_info(selector)))
-        whole = (x for x in found if not x.endswith(_UNFINISHED) and not re.fullmatch(WORKING_FILE, x))
-        return sorted(f"{folder}/{name}" for name in whole)
+        return sorted(f"{folder}/{name}" for name in self._attempt(_whole_files, folder))
 
     def delete(self, name: str) -> None:
-        def remove() -> None:
-            with suppress(FileNotFoundError):
-                self._system.delete_file(self._path(name))
-
-        self._attempt(remove)
+        self._attempt(lambda system, path: _remove(system.delete_file, path), name)
 
     def delete_all(self) -> None:
-        def remove() -> None:
-            with suppress(FileNotFoundError):
-                self._system.delete_dir(self._path(""))
-
         assert self.folder
-        self._attempt(remove)
+        self._attempt(lambda system, path: _remove(system.delete_dir, path), "")
 
     @cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _opened(self) -> tuple[fs.FileSystem, str]:
         return open_uri(self.root) if is_uri(self.root) else (fs.LocalFileSystem(), self.root)
 
-    @property
-    def _system(self) -> Any:
-        return self._opened[0]
-
-    def _path(self, name: str) -> str:
-        return "/".join(part for part in (self._opened[1].rstrip("/"), self.folder, name) if part)
-
-    def _attempt(self, action: Callable[[], T]) -> T:
+    def _attempt(self, action: Callable[[fs.FileSystem, str], T], name: str) -> T:
+        system, root = self._opened
+        path = "/".join(part for part in (root.rstrip("/"), self.folder, name) if part)
+        seconds = self.retry_seconds if self.is_shared else 0
         try:
-            return with_retries(action, (OSError,), "the storage", self.retry_seconds * self.is_shared)
+            return with_retries(lambda: action(system, path), (OSError,), "the storage", seconds)
         except OSError as error:
             raise ShiftuneError(f"Cannot use the storage {self.root}: {first_line(error)}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker connects with its own node's credentials."""
+        """Leave the connection behind, so that a worker connects with its own node's credentials."""
         return Storage, (self.root, self.folder, self.retry_seconds)
+
+
+def _write(system: fs.FileSystem, path: str, content: bytes) -> None:
+    if isinstance(system, fs.LocalFileSystem):
+        write_bytes(Path(path), content)
+    elif system.type_name in ("s3", "gcs"):  # An object appears only once its upload is complete.
+        with system.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
+    else:
+        system.create_dir(path.rpartition("/")[0])
+        with system.open_output_stream(path + _UNFINISHED, compression=None) as stream:
+            stream.write(content)
+        system.move(path + _UNFINISHED, path)
+
+
+def _read(system: fs.FileSystem, path: str) -> bytes | None:
+    with suppress(FileNotFoundError), system.open_input_file(path) as stream:
+        return stream.read()
+    return None
+
+
+def _whole_files(system: fs.FileSystem, path: str) -> list[str]:
+    names = [file.base_name for file in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+    return [name for name in names if not name.endswith(_UNFINISHED) and not re.fullmatch(WORKING_FILE, name)]
+
+
+def _remove(delete: Callable[[str], None], path: str) -> None:
+    with suppress(FileNotFoundError):
+        delete(path)
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:

@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # in glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc gives each step's tensors back to the system, and faults them in again.
+    """Keep glibc from giving each step's tensors back to the system, and faulting them in again.
 
     This cannot be undone, so it is for shiftune's own processes: its workers and commands.
     """

@@ -1,4 +1,7 @@
-"""Who uses the home's prepared data, so that `clean` takes none of it from under them."""
+"""Who uses the home's prepared data, so that `clean` takes none of it from under them.
+
+Each user holds a lock file of its own. A user adds its file, and `clean` works, only while holding the gate.
+"""
 
 import json
 import uuid
@@ -8,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from shiftune.system.home import data_cache, home, search_folder
-from shiftune_models.io.documents import check_version
+from shiftune.system.home import data_cache, home, read_record, search_folder
+from shiftune_models.errors import ShiftuneError
 from shiftune_models.io.files import locked, write_text
 
 USES_VERSION = 1
@@ -18,57 +21,46 @@ _USERS, _GATE, _USES = "users", "gate", "cached.json"
 
 @contextmanager
 def using_cache(name: str | None = None, files: Set[str] = frozenset()) -> Iterator[Path | None]:
-    """Gives its folder. Only a search makes one, and the `files` that it has used by the end are noted."""
+    """Yield the cache's folder, which only a search creates. At the end, note which `files` it has used."""
     if name is None and not data_cache().is_dir():
         yield None
         return
     with ExitStack() as stack:
-        with suppress(OSError):  # nobody can clean a home that is read-only
-            (folder := data_cache() / _USERS).mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / _GATE):
-                stack.callback((own := folder / f"{uuid.uuid4().hex}.lock").unlink, missing_ok=True)
-                stack.enter_context(FileLock(own))
-        try:
-            yield data_cache()
-        finally:
-            if name:
-                with suppress(OSError), locked(search_folder(name) / _USES):
-                    document = {
-                        "version": USES_VERSION,
-                        "files": sorted({*files, *_noted(search_folder(name))}),
-                    }
-                    write_text(search_folder(name) / _USES, json.dumps(document))
+        own_lock = data_cache() / _USERS / f"{uuid.uuid4().hex}.lock"
+        with suppress(OSError), FileLock(own_lock.with_name(_GATE)):  # Nobody can clean a read-only home.
+            stack.callback(own_lock.unlink, missing_ok=True)
+            stack.enter_context(FileLock(own_lock))
+        if name:
+            stack.callback(_note_uses, search_folder(name) / _USES, files)
+        yield data_cache()
+
+
+def _note_uses(path: Path, files: Set[str]) -> None:
+    with suppress(OSError), locked(path):
+        used = sorted({*files, *read_record(path, USES_VERSION).get("files", [])})
+        write_text(path, json.dumps({"version": USES_VERSION, "files": used}))
 
 
 @contextmanager
-def holding_cache() -> Iterator[bool]:
-    """Says whether it is free. Meanwhile, nothing starts to use it."""
+def holding_cache() -> Iterator[None]:
+    """Refuse a cache that is in use, and keep anything from starting to use it."""
     if not data_cache().is_dir():
-        yield True
+        yield
         return
-    (folder := data_cache() / _USERS).mkdir(exist_ok=True)
-    with FileLock(folder / _GATE):
-        yield all(map(_is_stale, folder.glob("*.lock")))
-
-
-def _is_stale(lock: Path) -> bool:
-    with suppress(Timeout), FileLock(lock, timeout=0):
-        lock.unlink(missing_ok=True)
-        return True
-    return False
+    with FileLock(data_cache() / _USERS / _GATE):
+        for lock in (data_cache() / _USERS).glob("*.lock"):
+            try:
+                with FileLock(lock, timeout=0):
+                    lock.unlink(missing_ok=True)  # Its user was killed.
+            except Timeout:
+                raise ShiftuneError(
+                    "A search or another command is using the prepared data. Clean when it has ended."
+                ) from None
+        yield
 
 
 def used_by_searches() -> set[str] | None:
-    """None if any file may be. A search of version 1, or one that was killed, has not noted its own."""
-    folders = [driver.parent for driver in (home() / "searches").glob("*/driver.json")]
-    if not all((folder / _USES).is_file() for folder in folders):
-        return None
-    return {name for folder in folders for name in _noted(folder)}
-
-
-def _noted(folder: Path) -> list[str]:
-    if not (path := folder / _USES).is_file():
-        return []
-    stored = json.loads(path.read_bytes())
-    check_version(stored["version"], USES_VERSION, str(path))
-    return stored["files"]
+    """Return the files that this home's searches use, or None if one has not noted them, as after a kill."""
+    drivers = (home() / "searches").glob("*/driver.json")
+    records = [read_record(driver.with_name(_USES), USES_VERSION) for driver in drivers]
+    return {name for record in records for name in record["files"]} if all(records) else None

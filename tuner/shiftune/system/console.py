@@ -31,13 +31,13 @@ def if_slow(say: Callable[[], None], seconds: float = 10) -> Iterator[None]:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # To the current stderr, which the live table replaces.
+        # The live table replaces stderr, so a handler that holds the stream would write past it.
         note(WARNING * (record.levelno >= logging.WARNING) + record.getMessage())
 
 
 @contextmanager
 def as_command(name: str | None = None) -> Iterator[None]:
-    """`name` is what an error calls this process, if not the command that was typed."""
+    """Show warnings and errors plainly. `name` is what an error calls this process, if not the command."""
     # Imports make millions of lasting objects, and collecting among them takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -51,7 +51,7 @@ def as_command(name: str | None = None) -> Iterator[None]:
         note(f"{ERROR}{error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception as error:
-        if not isinstance(error, OSError):  # it is a bug, and its report needs this
+        if not isinstance(error, OSError):  # It is a bug, and a report of it needs the traceback.
             traceback.print_exc()
         typed = " ".join(["shiftune", *sys.argv[1:2]])
         note(f"{ERROR}{name or f'`{typed}`'} failed {_step_of(error)}: {str(error) or type(error).__name__}")

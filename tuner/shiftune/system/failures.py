@@ -1,6 +1,8 @@
 """Failures that pass, or that the user can mend: a server that is away, and a full disk."""
 
+import errno
 import logging
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -14,7 +16,12 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 120.0
 WHILE = "while "
-_SIGNS = ("No space left on device", "disk is full", "quota exceeded")
+# The system, SQLite and PostgreSQL each have their own code for a full disk.
+_FULL = {
+    "errno": (errno.ENOSPC, errno.EDQUOT),
+    "sqlite_errorcode": (sqlite3.SQLITE_FULL,),
+    "sqlstate": ("53100",),
+}
 
 
 def with_retries(
@@ -27,7 +34,8 @@ def with_retries(
         if not seconds:
             raise
         logger.warning("Waiting up to %.0f minutes for %s: %s", seconds / 60, server, first_line(error))
-    retry, stop = tenacity.retry_if_exception_type(passing), tenacity.stop_after_delay(seconds)
+    retry = tenacity.retry_if_exception_type(passing)
+    stop = tenacity.stop_after_delay(seconds)
     return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(action)
 
 
@@ -43,7 +51,7 @@ def doing(step: str) -> Iterator[None]:
 
 def is_full_disk(error: BaseException | None) -> bool:
     while error is not None:
-        if any(sign in str(error) for sign in _SIGNS):
+        if any(getattr(error, attribute, None) in codes for attribute, codes in _FULL.items()):
             return True
         error = error.__cause__ or error.__context__
     return False

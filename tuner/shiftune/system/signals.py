@@ -12,8 +12,9 @@ _GRACE_SECONDS = 15
 
 @contextmanager
 def catching_signals() -> Iterator[threading.Event]:
-    """The first signal sets the event. A second one raises KeyboardInterrupt, and so does a long wait:
-    a service manager's signal ends Ray too, and Tune would wait for it for ever.
+    """Yield an event that the first signal sets. A second signal raises KeyboardInterrupt.
+
+    So does a long wait: a service manager's signal ends Ray too, and Tune would wait for it for ever.
     """
     asked = threading.Event()
     deadline = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), signal.SIGINT))
@@ -34,7 +35,7 @@ def catching_signals() -> Iterator[threading.Event]:
 
 @contextmanager
 def handling(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
-    """Only the main thread can handle signals."""
+    """Install `handler` for these signals meanwhile, if this is the main thread, which alone can."""
     is_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:

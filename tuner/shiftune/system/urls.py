@@ -8,7 +8,7 @@ SQLITE = "sqlite:///"
 
 
 def without_password(text: str) -> str:
-    """A password may be typed with slashes and spaces in it, so too much goes rather than too little."""
+    """Cut out any password. It may hold slashes and spaces, so too much goes rather than too little."""
     return re.sub(r"(?<=password=)[^&\s]*", "", re.sub(r"(?<=://)([^/\s:]*:.*|[^/\s]*)@", "", text))
 
 
@@ -24,10 +24,16 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(SQLITE))).absolute() if uri.startswith(SQLITE) else None
 
 
+def is_missing_file(uri: str) -> bool:
+    """Return whether it names an SQLite file that does not exist, and that opening it would create."""
+    file = sqlite_file(uri)
+    return file is not None and not file.is_file()
+
+
 def local_path(uri: str) -> Path | None:
     return Path(unquote(re.sub(r"^file:(//)?", "", uri))) if uri.startswith(("file:", "/")) else None
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's error says, fit to be shown."""
+    """Return what a library's error says, short and without passwords."""
     return without_password((str(error).strip() or type(error).__name__).splitlines()[0])[:300]

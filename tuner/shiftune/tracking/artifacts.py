@@ -19,10 +19,11 @@ from shiftune_models.io.files import WORKING_FILE, copy, write_bytes
 
 class Artifacts:
     def __init__(self, client: MlflowClient, run: Run) -> None:
-        self._client, self._id = client, run.info.run_id
+        self._client = client
+        self._id = run.info.run_id
         self.folder = local_path(run.info.artifact_uri)
-        # A database that is read-only still names the folder that it was moved from.
-        if self.folder and (database := sqlite_file(client.tracking_uri)):
+        database = sqlite_file(client.tracking_uri)
+        if self.folder and database:  # One that is read-only still names the folder that it was moved from.
             beside = database.parent / layout.ARTIFACTS / self._id / "artifacts"
             self.folder = beside if beside.is_dir() else self.folder
 

@@ -39,7 +39,7 @@ class Audit:
         return self.task.accuracy(predictions, self.labels, weights=self.weights)
 
     def confusion(self, predictions: Array) -> list[list[int]]:
-        """The true stratum, the predicted one and the count of each cell that is not empty."""
+        """Return the true stratum, the predicted one and the count of each cell that is not empty."""
         pairs = np.column_stack([self.task.stratify(self.labels), self.task.stratify(predictions)])
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
@@ -65,11 +65,13 @@ class AuditingObserver:
         self.progress.show(record)
 
     def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
-        accuracy, confusion = None, None
-        if self.audit and outcome and (predictions := outcome.audit_predictions) is not None:
-            accuracy, confusion = self.audit.accuracy(predictions), self.audit.confusion(predictions)
-        self.recorder.end_trial(trial, outcome, accuracy, confusion)
+        audit = self.audit
+        if audit and outcome and outcome.audit_predictions is not None:
+            accuracy = audit.accuracy(outcome.audit_predictions)
+            self.recorder.end_trial(trial, outcome, accuracy, audit.confusion(outcome.audit_predictions))
+            record = TrialRecord.of(trial, accuracy, audit.task.metric)
+        else:
+            self.recorder.end_trial(trial, outcome)
+            record = TrialRecord.of(trial)
         self.recorder.select(selection)
-        self.progress.show(
-            TrialRecord.of(trial, accuracy, self.audit.task.metric if self.audit else "accuracy")
-        )
+        self.progress.show(record)

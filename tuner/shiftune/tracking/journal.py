@@ -10,9 +10,9 @@ from typing import Any
 from shiftune.state.storage import Storage, pack, unpack
 from shiftune_models.io.documents import check_version
 
-JOURNAL_VERSION = 2  # version 1 did not say which pictures show no sample
+JOURNAL_VERSION = 2
 PARENT_RUN = -1
-_WRITES = ".writes.json"  # beside the artifacts in an entry
+_WRITES = ".writes.json"  # It lies beside the artifacts in an entry.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class PendingWrites:
     """A run's waiting writes, oldest first, and the latest content of each of their files."""
 
     run: int
-    entries: list[int]
+    entries: dict[int, Write | str]
     writes: list[Write]
     files: dict[str, bytes]
 
@@ -45,20 +45,23 @@ class Journal:
     """An entry is the file journal/NUMBER.RUN.KIND.zip. A trial has ended once ended/RUN.json exists."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage, self._lock, self._count = storage, threading.Lock(), 0
+        self._storage = storage
+        self._lock = threading.Lock()
+        self._count = 0
         self._entries: dict[int, dict[int, Write | str]] = {}  # by run and number: a write, or its file
         for name in storage.names("journal"):
-            if not (entry := re.fullmatch(r"journal/(\d+)\.(-?\d+)\.(write|end)\.zip", name)):
-                continue  # such as .DS_Store
+            entry = re.fullmatch(r"journal/(\d+)\.(-?\d+)\.(write|end)\.zip", name)
+            if not entry:
+                continue  # It may be a file such as .DS_Store.
             number, run, kind = entry.groups()
             self._count = int(number)
             if kind == "end" and (self.ending(int(run)) or {}).get("entry") != name:
-                storage.delete(name)  # its driver failed between the two files
+                storage.delete(name)  # Its driver failed between the two files.
             else:
                 self._entries.setdefault(int(run), {})[int(number)] = name
 
     def note(self, write: Write) -> None:
-        """For frequent writes. It is held in memory, and stored with the run's next entry."""
+        """Hold a frequent write in memory, until it is sent or the run's next entry stores it."""
         with self._lock:
             self._count += 1
             self._entries.setdefault(write.run, {})[self._count] = write
@@ -66,11 +69,13 @@ class Journal:
     def add(
         self, write: Write, files: dict[str, bytes] | None = None, ending: dict[str, Any] | None = None
     ) -> None:
-        """With an `ending`, this is the one moment at which a trial ends, for MLflow and for the study."""
+        """Store a write. With an `ending`, the trial ends at this moment, for MLflow and for the study."""
         with self._lock:
             self._count += 1
-            number, waiting = self._count, self._entries.get(write.run, {})
-            noted = {key: held for key, held in waiting.items() if isinstance(held, Write)}
+            number = self._count
+            noted = {
+                key: held for key, held in self._entries.get(write.run, {}).items() if isinstance(held, Write)
+            }
         name = f"journal/{number:012d}.{write.run}.{'write' if ending is None else 'end'}.zip"
         writes = _json(writes=[vars(each) for each in (*noted.values(), write)])
         self._storage.write(name, pack((files or {}) | {_WRITES: writes}))
@@ -91,18 +96,20 @@ class Journal:
     def waiting(self, run: int) -> PendingWrites:
         with self._lock:
             entries = dict(self._entries.get(run, {}))
-        batch = PendingWrites(run, list(entries), [], {})
+        batch = PendingWrites(run, entries, [], {})
         for held in entries.values():
             if isinstance(held, Write):
                 batch.writes.append(held)
-            elif content := self._storage.read(held):
+                continue
+            content = self._storage.read(held)
+            if content:
                 batch.files.update(unpack(content))
                 batch.writes.extend(Write(**each) for each in _read_json(batch.files.pop(_WRITES))["writes"])
         return batch
 
     def sent(self, batch: PendingWrites) -> None:
-        for number in batch.entries:  # oldest first: an older write must never be sent again alone
-            if isinstance(held := self._entries.get(batch.run, {}).get(number), str):
+        for number, held in batch.entries.items():  # An older write must never be sent again alone.
+            if isinstance(held, str):
                 self._storage.delete(held)
             with self._lock:
                 self._entries.get(batch.run, {}).pop(number, None)

@@ -9,32 +9,32 @@ KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creat
 SEARCH = "shiftune.search"
 SELECTION = "shiftune.selection"
 DECIDED = "shiftune.decided"  # the winner by the labels that users gave, if there are any
-ROUND = "shiftune.labels."  # and the key of a round of labels, once its file is whole
+ROUND = "shiftune.labels."  # followed by the key of a round of labels, once its file is whole
 DELETING = "shiftune.deleting"  # `delete` has begun, and may have been interrupted
 WRITER = "shiftune.writer"  # a token of the driver that last opened the search
-USER = "shiftune.user"  # to tell namesakes apart
-NOTE_DIGEST = "shiftune.note"  # of the description that we wrote, so that a user's own stays
-REGISTRY = "shiftune.registry."  # and a hash: one that lies apart, and has a model of this search
+USER = "shiftune.user"  # who began it, which tells searches of one name apart
+NOTE_DIGEST = "shiftune.note"  # a hash of the description that we wrote, so that a user's own stays
+REGISTRY = "shiftune.registry."  # followed by a hash: another store's registry that has a model of it
 # Tags of a trial's run.
 ROLE = "role"  # winner, finalist or baseline
 PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
-HOME = "shiftune.home"  # where that lay when the trial's config was written
+HOME = "shiftune.home"  # where the home lay when the trial's config was written
 COPIED_FROM = "shiftune.copied_from"  # the ids of the searches that it was part of before
 # Tags of a production training's run.
 TRIAL_RUN = "shiftune.trial_run_id"
 NOTE = "mlflow.note.content"
 
-ARTIFACTS = "artifacts"  # the folder that holds those of a database
+ARTIFACTS = "artifacts"  # the folder beside a database that holds its artifacts
 # Artifacts of the parent run.
 DATA = "data.json"
 DECISIONS = "decisions.json"
 LABELS = "labels"  # a folder with a file for each round, which is never changed
 SPEC = "spec.yaml"
-CHANGES = "changes.json"  # from the source to the target
+CHANGES = "changes.json"  # what moved from the source to the target
 REPORT = "report.html"
 THUMBNAILS = "thumbnails.json"
-LEAST_CERTAIN = 12  # of the winner's target samples have one
+LEAST_CERTAIN = 12  # This many of the winner's target samples get a thumbnail.
 # Artifacts of a trial's run.
 CONFIG = "config.yaml"
 MODEL = "model"
@@ -47,5 +47,5 @@ LOSS_PLOT = "losses.png"
 
 
 def job_tag(job_id: str) -> str:
-    """Of the parent run, one for each job that drove it. An id ends with its time and a random part."""
+    """Return the parent run's tag for a job that drove it. An id ends with its time and a random part."""
     return f"shiftune.job.{job_id[-20:]}"

@@ -1,11 +1,10 @@
-"""Finding and opening the MLflow store."""
+"""Finding and opening the MLflow store, and explaining why it cannot be used."""
 
 import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
@@ -18,15 +17,7 @@ from shiftune.state import locations
 from shiftune.state.new_database import create_if_missing
 from shiftune.system.environment import exported
 from shiftune.system.home import home
-from shiftune.system.urls import (
-    SQLITE,
-    first_line,
-    is_http,
-    local_path,
-    sqlite_file,
-    sqlite_uri,
-    without_password,
-)
+from shiftune.system.urls import first_line, is_http, local_path, sqlite_file, sqlite_uri, without_password
 from shiftune.tracking.relocation import artifact_folder, follow_artifacts
 from shiftune.tracking.views import add_views
 from shiftune_models.errors import InputError, ShiftuneError
@@ -36,6 +27,7 @@ logger = logging.getLogger(__name__)
 _DATABASE = r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:"
 _HALF_TYPED = rf"(https?:|file:|{_DATABASE})(?!//)"
 _QUICKLY = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+_LOG_IN = "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
 
 
 class TrackingError(ShiftuneError):
@@ -50,72 +42,76 @@ def default_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or local_uri()
 
 
-def is_server(uri: str) -> bool:
-    """MLflow's own, or a plug-in's. A database has no place of its own for artifacts."""
-    return bool(uri) and not re.match(_DATABASE, uri) and not local_path(uri)
-
-
-def is_local(uri: str, run: Run) -> bool:
-    """Whether its artifacts stay on this machine. A server on loopback may be the end of a tunnel."""
-    return not is_server(uri) and local_path(run.info.artifact_uri) is not None
-
-
-def is_relative_file(uri: str) -> bool:
-    return uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).is_absolute()
-
-
 def uri_of_search(name: str) -> str:
     return locations.recall(name, "tracking").get("uri") or default_uri()
 
 
+def is_server(uri: str) -> bool:
+    """Return whether it names MLflow's own server or a plug-in's, rather than a database or a folder."""
+    return bool(uri) and not re.match(_DATABASE, uri) and not local_path(uri)
+
+
+def is_local(uri: str, run: Run) -> bool:
+    """Return whether its artifacts stay on this machine. A server on loopback may be the end of a tunnel."""
+    return not is_server(uri) and local_path(run.info.artifact_uri) is not None
+
+
 @contextmanager
-def explaining_failure(uri: str) -> Iterator[None]:
+def explaining_failure(uri: str, is_opening: bool = False) -> Iterator[None]:
     try:
         yield
     except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
+        shown = without_password(uri)
+        status = error.get_http_status_code() if isinstance(error, MlflowException) else None
         cure = "Check that it is up, and the address."
-        if "Invalid Host header" in str(error):
-            cure = f"Add {urlsplit(without_password(uri)).netloc} to the server's --allowed-hosts."
-        elif "out-of-date database schema" in str(error):
+        if status == 401:
+            cure = f"Set {_LOG_IN}"
+        elif status == 403:
+            cure = f"Add {urlsplit(shown).netloc} to the server's --allowed-hosts, or set {_LOG_IN}"
+        elif status == 500 and is_opening and not error.__cause__:  # Its check of the schema has failed.
             cure = "Another release of MLflow wrote it. Back it up, and run `mlflow db upgrade` on that URI."
-        elif isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
-            cure = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
-        raise TrackingError(
-            f"Cannot use MLflow at {without_password(uri)}. {cure} ({first_line(error)})"
-        ) from error
+        raise TrackingError(f"Cannot use MLflow at {shown}. {cure} ({first_line(error)})") from error
+
+
+@contextmanager
+def failing_as(prefix: str) -> Iterator[None]:
+    """Turn any error into a TrackingError, since each kind of artifact store raises its own."""
+    try:
+        yield
+    except Exception as error:
+        raise TrackingError(prefix + first_line(error)) from error
 
 
 def open_client(uri: str) -> MlflowClient:
-    """A server is asked a real question: its /health answers even when its API refuses."""
-    shown = without_password(uri).rpartition("@")[2]
     unknown = InputError(
-        f"{shown!r} is not an MLflow tracking URI. Use http://HOST:PORT or sqlite:///PATH, or install the "
-        "MLflow plug-in that serves it."
+        f"{without_password(uri).rpartition('@')[2]!r} is not an MLflow tracking URI. Use http://HOST:PORT "
+        "or sqlite:///PATH, or install the MLflow plug-in that serves it."
     )
     if not re.match(r"[A-Za-z][\w+.-]+:|databricks$", uri) or re.match(_HALF_TYPED, uri):
         raise unknown
-    if (file := sqlite_file(uri)) and "?" not in uri and file.suffix:  # not options, nor :memory:
+    is_database = bool(re.match(_DATABASE, uri))
+    file = sqlite_file(uri)
+    if file and file.suffix and "?" not in uri:  # It has no options, and is not :memory:.
         create_if_missing(file, MlflowClient)
     try:
-        with explaining_failure(uri):
+        with explaining_failure(uri, is_opening=is_database):
             client = MlflowClient(uri)
             if is_server(uri):
                 with exported(_QUICKLY):
-                    client.search_experiments(max_results=1)
-    except Exception as error:  # a plug-in raises its own
+                    client.search_experiments(max_results=1)  # Its /health answers even when its API refuses.
+            elif is_database:
+                follow_artifacts(client)
+    except Exception as error:  # A plug-in raises its own.
         if hasattr(error.__cause__, "supported_uri_schemes"):
             raise unknown from None
         if isinstance(error, TrackingError) or not is_server(uri):
             raise
         raise TrackingError(f"Cannot use MLflow at {without_password(uri)} ({first_line(error)}).") from error
-    if re.match(_DATABASE, uri):
-        with explaining_failure(uri):
-            follow_artifacts(client)
     return client
 
 
 def notice_move(name: str) -> None:
-    """Where a home of version 1 lay is learnt from its records."""
+    """Learn where the home lay before, from a search's record and from the home's database."""
     with suppress(ShiftuneError):
         locations.recall(name, "driver")
         if (home() / "mlflow.db").is_file():
@@ -142,22 +138,17 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
         tags = {"mlflow.experimentKind": "custom_model_development"}
         with explaining_failure(uri):
             experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
-    with suppress(MlflowException):  # a server may let this user write runs, and not the experiment
+    with suppress(MlflowException):  # A server may let this user write runs, and not the experiment.
         add_views(client, experiment)
     if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
         logger.warning(
-            "MLflow keeps the artifacts of %s in %s on the driver's own disk, where other machines cannot "
-            "pull them. Start the server with --artifacts-destination, and use a new experiment.",
-            name,
-            experiment.artifact_location,
+            f"MLflow keeps the artifacts of {name} in {experiment.artifact_location} on the driver's own "
+            "disk, where other machines cannot pull them. Start the server with --artifacts-destination, and "
+            "use a new experiment."
         )
     return experiment
 
 
 def experiment_identity(experiment: Experiment | None) -> str | None:
-    """The same through any tunnel, and different in any other store."""
+    """Return a name that is the same through any tunnel, and different in any other store."""
     return f"{experiment.experiment_id}/{experiment.creation_time}" if experiment else None
-
-
-def experiment_link(uri: str, experiment: Experiment) -> str:
-    return f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"

@@ -1,43 +1,43 @@
-"""MLflow's model registry."""
+"""Putting a model into MLflow's registry, with the code and the packages that serve it."""
 
 import hashlib
 import logging
 import os
 import re
+import sys
 import tempfile
 import uuid
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
-import pandas as pd
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from shiftune.system.urls import first_line, without_password
+import shiftune_models
+from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
-from shiftune.tracking.mlflow_store import TrackingError, explaining_failure
+from shiftune.tracking.mlflow_store import explaining_failure, failing_as
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.configuration.config import Config, top_module
 from shiftune_models.errors import InputError
+from shiftune_models.inference.predictor import Predictor
+from shiftune_models.inputs import kind_of
+from shiftune_models.methods import packages_for
+from shiftune_models.serving import Served
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Package:
-    """A model's folder, and what MLflow stores with it."""
-
-    model: Path
-    code: Sequence[Path]
-    requirements: Sequence[str]
-    example: Any  # a request
-    answer: pd.DataFrame  # to that
+_REQUIRED = (
+    *("charset-normalizer", "clevercsv", "imagecodecs", "lazy-loader", "mlflow", "numpy", "pandas", "pillow"),
+    *("pillow-heif", "pyarrow", "pyyaml", "safetensors", "scikit-learn", "scipy", "tifffile", "timm"),
+    *("torch", "torchvision", "tqdm"),
+)
 
 
 def check_names(name: str, alias: str) -> None:
@@ -53,36 +53,32 @@ def check_names(name: str, alias: str) -> None:
 
 
 def register_model(
-    search: StoredSearch, trial: int, package: Package, name: str | None, alias: str, tags: dict[str, str]
+    search: StoredSearch,
+    predictor: Predictor,
+    folder: Path,
+    name: str | None,
+    alias: str,
+    tags: dict[str, str],
 ) -> int:
-    """Store the model on the trial's run, and give the alias to its new version.
+    """Store the model in `folder` on its trial's run, give the alias to its new version, and return that.
 
     Without a `name` it takes the search's, unless another search has.
     """
-    with search.changing():
-        search.check_kept()
-        return _register(search, trial, package, name, alias, tags)
-
-
-def _register(
-    search: StoredSearch, trial: int, package: Package, name: str | None, alias: str, tags: dict[str, str]
-) -> int:
+    assert predictor.config.origin is not None
+    run = search.run_of(predictor.config.origin.trial)
     uri = os.environ.get("MLFLOW_REGISTRY_URI") or search.uri
-    is_default, name = name is None, name or search.name
-    with explaining_failure(uri):
+    with search.changing(), explaining_failure(uri), tempfile.TemporaryDirectory() as scratch:
+        search.check_kept()
         client = MlflowClient(search.uri, uri)
-        _check_holder(client, search, name, alias, is_default)
-        if uri != search.uri:  # so that `delete` knows where to ask
-            key = layout.REGISTRY + hashlib.sha256((shown := without_password(uri)).encode()).hexdigest()[:8]
-            client.set_tag(search.parent.info.run_id, key, shown, synchronous=True)
-    run, place = search.run_of(trial), f"{layout.PROMOTED}/{uuid.uuid4().hex[:12]}"
-    with tempfile.TemporaryDirectory() as scratch:
-        _save(package, Path(scratch, "model"))
-        try:
+        _check_holder(client, search, name or search.name, alias, is_default=name is None)
+        name = name or search.name
+        if uri != search.uri:  # This tells `delete` where to ask.
+            key = layout.REGISTRY + hashlib.sha256(without_password(uri).encode()).hexdigest()[:8]
+            client.set_tag(search.parent.info.run_id, key, without_password(uri), synchronous=True)
+        _save(predictor, folder, Path(scratch, "model"))
+        place = f"{layout.PROMOTED}/{uuid.uuid4().hex[:12]}"
+        with failing_as("MLflow did not store the model: "):
             Artifacts(search.client, run).write_folder(Path(scratch, "model"), place)
-        except Exception as error:  # each kind of artifact store raises its own
-            raise TrackingError(f"MLflow did not store the model: {first_line(error)}") from error
-    with explaining_failure(uri):
         try:
             client.create_registered_model(name)
         except MlflowException as error:
@@ -93,7 +89,7 @@ def _register(
         version = client.create_model_version(name, f"{root}/{place}", run.info.run_id, tags).version
         search.refresh()
         try:
-            search.check_kept()  # `delete` may have looked at the registry just before
+            search.check_kept()  # `delete` may have looked at the registry just before.
         except InputError:
             client.delete_model_version(name, version)
             raise
@@ -104,7 +100,7 @@ def _register(
 def _check_holder(
     client: MlflowClient, search: StoredSearch, name: str, alias: str, is_default: bool
 ) -> None:
-    """Whose is the version that has the alias, or else the newest?"""
+    """Refuse or warn if the version that has the alias, or else the newest, is another search's."""
     try:
         model = client.get_registered_model(name)
     except MlflowException as error:
@@ -124,18 +120,39 @@ def _check_holder(
     logger.warning("%s. The alias %s moves away from it.", held, alias)
 
 
-def _save(package: Package, folder: Path) -> None:
-    """The signature has no inputs: MLflow would drop columns and refuse types that the model reads."""
-    kinds: dict[str, Any] = {"f": "double", "i": "long", "b": "boolean"}
-    outputs = [ColSpec(kinds.get(x.dtype.kind, "string"), str(name)) for name, x in package.answer.items()]
-    with_classes = ParamSpec("probabilities", "boolean", False)
+def _save(predictor: Predictor, folder: Path, output: Path) -> None:
+    """Write the model in MLflow's format."""
+    example = kind_of(predictor.config.model).memory.example_request(predictor.config)
+    answer = Served(predictor).predict(example)
+    types: dict[str, Any] = {"f": "double", "i": "long", "b": "boolean"}
+    columns = Schema([ColSpec(types.get(x.dtype.kind, "string"), str(name)) for name, x in answer.items()])
+    params = ParamSchema([ParamSpec("probabilities", "boolean", False)])
+    code, packages = _needs(predictor.config)
     with warnings.catch_warnings(action="ignore"):
         mlflow.pyfunc.save_model(
-            str(folder),
+            str(output),
             loader_module="shiftune_models.serving",
-            data_path=str(package.model),
-            code_paths=list(map(str, package.code)),
-            pip_requirements=list(package.requirements),
-            signature=ModelSignature(outputs=Schema([*outputs]), params=ParamSchema([with_classes])),
-            input_example=package.example,
+            data_path=str(folder),
+            code_paths=list(map(str, code)),
+            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in packages],
+            # With inputs in it, MLflow would drop columns and refuse types that the model reads.
+            signature=ModelSignature(outputs=columns, params=params),
+            input_example=example,
         )
+
+
+def _needs(config: Config) -> tuple[list[Path], list[str]]:
+    """Return the code to store with a model, since shiftune is on no index, and the packages to install."""
+    code = [Path(shiftune_models.__file__).parent]
+    packages = {*_REQUIRED, *packages_for(config)}
+    if config.model.network.library == "transformers":
+        packages.add("transformers")
+    if config.model.factory:
+        module = sys.modules[top_module(config.model.factory)]
+        place = Path(next(iter(getattr(module, "__path__", ())), str(module.__file__)))
+        owners = metadata.packages_distributions().get(module.__name__)
+        if owners and "site-packages" in place.parts:
+            packages.update(owners)
+        else:
+            code.append(place)
+    return code, sorted(packages)

@@ -13,47 +13,49 @@ _STAR = "★ "
 
 
 def present(search: StoredSearch) -> None:
-    """Again whenever the winner may have changed."""
-    selection, client = search.selection, search.client
-    roles = {selection.baseline: "baseline"} | dict.fromkeys(selection.finalists, "finalist")
-    roles[selection.winner] = "winner"
+    """Mark and describe the winner. Call this again whenever it may have changed."""
+    client = search.client
     with explaining_failure(search.uri):
-        for record in search.trials():
-            run, role = search.run_of(record.number), roles.get(record.number)
-            if role == run.data.tags.get(layout.ROLE):
-                continue
-            if role:
-                client.set_tag(run.info.run_id, layout.ROLE, role, synchronous=True)
-            else:
-                client.delete_tag(run.info.run_id, layout.ROLE)
-            name = _STAR * (role == "winner") + (run.info.run_name or "").removeprefix(_STAR)
-            if name != run.info.run_name:
-                client.update_run(run.info.run_id, name=name)
-        if selection.winner is None:
+        _mark_roles(search)
+        if search.selection.winner is None:
             return
-        note, experiment = _summary(search, selection.winner), client.get_experiment(search.experiment_id)
+        note = _summary(search, search.selection.winner)
         for key, value in note_tags(search.parent.data.tags, note).items():
             client.set_tag(search.parent.info.run_id, key, value, synchronous=True)
-        with suppress(MlflowException):  # a server may let this user write runs, and not the experiment
-            for key, value in (
-                note_tags(experiment.tags, note).items() if experiment.name == search.name else ()
-            ):
-                client.set_experiment_tag(search.experiment_id, key, value)
+        experiment = client.get_experiment(search.experiment_id)
+        if experiment.name == search.name:
+            with suppress(MlflowException):  # A server may let this user write runs, and not the experiment.
+                for key, value in note_tags(experiment.tags, note).items():
+                    client.set_experiment_tag(search.experiment_id, key, value)
+
+
+def _mark_roles(search: StoredSearch) -> None:
+    selection = search.selection
+    roles = {selection.baseline: "baseline"} | dict.fromkeys(selection.finalists, "finalist")
+    roles[selection.winner] = "winner"
+    for record in search.trials():
+        run = search.run_of(record.number)
+        role = roles.get(record.number)
+        if role == run.data.tags.get(layout.ROLE):
+            continue
+        if role:
+            search.client.set_tag(run.info.run_id, layout.ROLE, role, synchronous=True)
+        else:
+            search.client.delete_tag(run.info.run_id, layout.ROLE)
+        name = (_STAR if role == "winner" else "") + (run.info.run_name or "").removeprefix(_STAR)
+        if name != run.info.run_name:
+            search.client.update_run(run.info.run_id, name=name)
 
 
 def _summary(search: StoredSearch, number: int) -> str:
-    winner, selection, runs = (
-        search.trial(number),
-        search.selection,
-        f"#/experiments/{search.experiment_id}/runs",
-    )
-    estimate = search.estimate(winner)
+    winner = search.trial(number)
+    runs = f"#/experiments/{search.experiment_id}/runs"
     links = [
         f"Winner: [trial {number}, {as_markdown(winner.method)}]({runs}/{winner.run_id})",
         f"[The report]({runs}/{search.parent.info.run_id}/artifacts/{layout.REPORT})",
         view_links(search.experiment_id),
     ]
-    facts = f"Verdict: {selection.verdict}. {selection.evidence}" + (
-        f" Expect {estimate}." if estimate else ""
-    )
+    estimate = search.estimate(winner)
+    expectation = f" Expect {estimate}." if estimate else ""
+    facts = f"Verdict: {search.selection.verdict}. {search.selection.evidence}{expectation}"
     return f"{' · '.join(links)}\n\n{as_markdown(facts)}"

@@ -1,40 +1,33 @@
-"""Reading a search back from MLflow."""
+"""Reading a search back from MLflow, as it stands with the labels that users have given it since."""
 
 import base64
 import json
-import logging
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from mlflow.entities import Run, RunTag
+from mlflow.entities import Run
 
+from shiftune.migrations.runs import is_config_of_trial
 from shiftune.records import Estimate, Selection, TrialRecord
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.state import locations
-from shiftune.system.home import home, pictures_folder, split_reference
+from shiftune.system.home import full_name, home, pictures_folder, split_reference
 from shiftune.system.moves import relocated
-from shiftune.system.urls import first_line, sqlite_file, without_password
-from shiftune.tracking import layout
+from shiftune.system.urls import first_line, is_missing_file, sqlite_file, without_password
+from shiftune.tracking import layout, mlflow_store
 from shiftune.tracking.artifacts import Artifacts
-from shiftune.tracking.decisions import DECISIONS_VERSION, Decisions
-from shiftune.tracking.finding import find_parent, trial_runs
-from shiftune.tracking.leftovers import send_leftovers
-from shiftune.tracking.mlflow_store import (
-    TrackingError,
-    explaining_failure,
-    is_local,
-    open_client,
-    uri_of_search,
-)
+from shiftune.tracking.finding import find_parent
+from shiftune.tracking.labels import LabelRounds
+from shiftune.tracking.mlflow_store import TrackingError, explaining_failure, failing_as
+from shiftune.tracking.runs import trial_runs
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Origin
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.data.domains import as_often
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT, PROFILE, WEIGHTS
@@ -46,10 +39,6 @@ from shiftune_models.tasks import stored_task
 if TYPE_CHECKING:
     from shiftune.selection.choice import Candidates
 
-logger = logging.getLogger(__name__)
-
-T = TypeVar("T", Decisions, SearchData, Selection, TrialRecord)
-
 
 class HalfDeleted(InputError):
     def __init__(self, reference: str) -> None:
@@ -57,31 +46,35 @@ class HalfDeleted(InputError):
 
 
 class StoredSearch:
-    """NAME@ID, or by NAME alone this home's search, or else the only one of that name."""
+    """The search NAME@ID. NAME alone means this home's search, or else the only one of that name."""
 
     def __init__(self, reference: str, uri: str | None = None, *, to_delete: bool = False) -> None:
-        self.reference, self.name = reference, split_reference(reference)[0]
-        self.uri = uri or uri_of_search(self.name)
-        if (file := sqlite_file(self.uri)) and not file.is_file():  # opening it would create it
+        self.reference = reference
+        self.name, _ = split_reference(reference)
+        self.uri = uri or mlflow_store.uri_of_search(self.name)
+        if is_missing_file(self.uri):
             raise InputError(
-                f"There is no search {reference!r}: {file} does not exist. Run this where the search ran, or "
-                "set SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
+                f"There is no search {reference!r}: {sqlite_file(self.uri)} does not exist. Run this where "
+                "the search ran, or set SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
             )
-        locations.recall(self.name, "driver")  # in version 1, it says where the home lay
-        self.client = open_client(self.uri)
-        send_leftovers(self.name)
+        locations.recall(self.name, "driver")  # This notes where the home lay, before its store is opened.
+        self.client = mlflow_store.open_client(self.uri)
+        if locations.recall(self.name, "unsent"):
+            from shiftune.tracking.sender import send_leftovers  # slow to import
+
+            send_leftovers(self.name)
         with explaining_failure(self.uri):
             self.parent, self._namesakes = find_parent(self.client, reference)
-        tags, self.experiment_id = self.parent.data.tags, self.parent.info.experiment_id
+        tags = self.parent.data.tags
         check_version(int(tags[layout.VERSION]), layout.LAYOUT_VERSION, f"The search {reference}")
+        self.experiment_id = self.parent.info.experiment_id
         self.id = tags.get(layout.KEY, self.parent.info.run_id)
-        if layout.DELETING in tags and not to_delete:
-            raise HalfDeleted(self.full_name)
-        self.is_local = is_local(self.uri, self.parent)
-        self._own_selection = _from_json(Selection, json.loads(tags.get(layout.SELECTION, "{}")))
-        self._runs: dict[int, Run] = {}
-        self._records: list[TrialRecord] | None = None
+        self.full_name = full_name(self.name, self.id)
+        self.is_local = mlflow_store.is_local(self.uri, self.parent)
+        self._own_selection = Selection.from_dict(json.loads(tags.get(layout.SELECTION, "{}")))
         self._outputs: dict[int, TrialOutputs] = {}
+        if not to_delete:
+            self.check_kept()
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -97,7 +90,7 @@ class StoredSearch:
     def refresh(self) -> None:
         with explaining_failure(self.uri):
             self.parent = self.client.get_run(self.parent.info.run_id)
-        for name in ("decisions", "selection"):
+        for name in ("label_rounds", "selection"):
             vars(self).pop(name, None)
 
     def check_kept(self) -> None:
@@ -108,178 +101,83 @@ class StoredSearch:
             raise HalfDeleted(self.full_name)
 
     @cached_property
-    def decisions(self) -> Decisions:
-        gathered = self._gathered_decisions() if layout.DECIDED in self.parent.data.tags else Decisions()
-        others = self._tagged_rounds() - gathered.by_key().keys()
-        rounds = [json.loads(self._read(f"{layout.LABELS}/{key}.json"))["round"] for key in others]
-        return gathered.joined(rounds) if rounds else gathered
-
-    def _gathered_decisions(self) -> Decisions:
-        content = self._read(layout.DECISIONS)
-        try:
-            stored = json.loads(content)
-        except ValueError:
-            salvaged = Decisions.salvaged(content)
-            if not self._tagged_rounds():
-                logger.warning(
-                    "The labels of %s were cut short as they were stored, and %d whole rounds remain. Give "
-                    "any others again, with `shiftune best %s --labels FILE`.",
-                    *(self.reference, len(salvaged.rounds), self.reference),
-                )
-            return salvaged
-        check_version(stored["version"], DECISIONS_VERSION, f"The labels of {self.reference}")
-        return _from_json(Decisions, stored)
-
-    def _tagged_rounds(self) -> set[str]:
-        return {x.removeprefix(layout.ROUND) for x in self.parent.data.tags if x.startswith(layout.ROUND)}
-
-    @cached_property
-    def selection(self) -> Selection:
-        """By the user's labels, if there are any."""
-        own, decided = self._own_selection, self.decisions
-        if decided.selection and (not own.finalists or decided.basis == self._basis()):
-            return _from_json(Selection, decided.selection)
-        return self.candidates().choose(decided.labels) if decided.labels else own
-
-    def _basis(self) -> dict[str, Any]:
-        return vars(self._own_selection) | {"trials": len(self.trials())}
-
-    def candidates(self) -> "Candidates":
-        from shiftune.selection.choice import Candidates  # slow to import
-
-        records = {record.number: record for record in self.trials()}
-        return Candidates(
-            self._own_selection, [*records.values()], lambda n: self.outputs(records[n]), self.data
-        )
-
-    def decide(self, labels: Mapping[int, Any], forgets: bool) -> None:
-        """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
-        known = {} if forgets else self.decisions.labels
-        if not forgets and labels.items() <= known.items():
-            if known:  # the command that gave them may have been interrupted
-                self.keep_decisions()
-            return
-        self.selection = chosen = self.candidates().choose(known | dict(labels))
-        given = [(row, self.data.target_ids[row], np.asarray(x).item()) for row, x in labels.items()]
-        self.decisions = self.decisions.then(given, forgets, self._basis(), chosen)
-        self.keep_decisions()
-        self.refresh()  # another machine may have given labels meanwhile
-
-    def keep_decisions(self) -> None:
-        """And show their winner on the parent run, where a search that has gone on has put its own."""
-        chosen = self.selection
-        assert chosen.winner is not None
-        tagged = self._tagged_rounds()
-        new = {key: each for key, each in self.decisions.by_key().items() if key not in tagged}
-        rounds = {f"{layout.LABELS}/{key}.json": _decisions_file(round=each) for key, each in new.items()}
-        files = {
-            "winner.yaml": to_yaml(self.config(self.trial(chosen.winner)).to_dict()).encode(),
-            layout.DECISIONS: _decisions_file(**vars(self.decisions)),
-        }
-        shown = {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
-        shown |= {layout.ROUND + key: x["time"] for key, x in new.items()}
-        tags = [RunTag(key, str(x)) for key, x in shown.items()]
-        artifacts = Artifacts(self.client, self.parent)
-        run_id = self.parent.info.run_id
-        try:
-            artifacts.write(rounds)
-            self.client.log_batch(run_id, tags=tags, synchronous=True)  # from here on, the rounds count
-            artifacts.write(files)
-            self.client.set_tag(run_id, layout.DECIDED, chosen.winner, synchronous=True)
-        except Exception as error:  # each kind of artifact store raises its own
-            raise TrackingError(f"MLflow did not store the labels: {first_line(error)}") from error
-
-    def estimate(self, trial: TrialRecord) -> Estimate | None:
-        """None if it has no outputs, as while it runs."""
-        with suppress(TrackingError):
-            answers = None
-            if trial.score is not None and (rule := self.config(trial).decision):
-                answers = self.data.task.deciding(rule).predict(self.probabilities(trial))
-            return self.candidates().estimate(trial.number, self.decisions.labels, answers)
-        return None
-
-    def probabilities(self, trial: TrialRecord) -> Array:
-        """On the scoring sample, as its model gives them today."""
-        return self.data.task.tempered(self.outputs(trial).probabilities, self._warming(trial))
-
-    def has(self, artifact: str) -> bool:
+    def _trials(self) -> dict[int, tuple[TrialRecord, Run]]:
         with explaining_failure(self.uri):
-            return artifact in Artifacts(self.client, self.parent).names()
-
-    def spec(self) -> dict[str, Any]:
-        """As it was last run, without passwords."""
-        return parse_yaml(self._read(layout.SPEC))
-
-    def changes(self) -> list[dict[str, Any]] | None:
-        """From the source to the target. None if the search did not look."""
-        return json.loads(self._read(layout.CHANGES))["changes"] if self.has(layout.CHANGES) else None
-
-    @property
-    def full_name(self) -> str:
-        """It means this search on any machine."""
-        return f"{self.name}@{self.id[:SHOWN_ID]}"
+            found = sorted(trial_runs(self.client, self.parent), key=lambda pair: pair[1]["number"])
+        return {
+            x["number"]: (TrialRecord.from_dict(x | {"run_id": run.info.run_id}), run) for run, x in found
+        }
 
     def trials(self) -> list[TrialRecord]:
-        """As they were when first asked for."""
-        if self._records is None:
-            with explaining_failure(self.uri):
-                found = trial_runs(self.client, self.parent)
-            self._runs = {record["number"]: run for run, record in found}
-            records = (_from_json(TrialRecord, record | {"run_id": run.info.run_id}) for run, record in found)
-            self._records = sorted(records, key=lambda record: record.number)
-        return list(self._records)
+        """Return the trials in order, as they were when they were first asked for."""
+        return [record for record, _ in self._trials.values()]
 
     def trial(self, number: int) -> TrialRecord:
-        for record in self.trials():
-            if record.number == number:
-                return record
-        raise self.no_trial(number)
+        if number not in self._trials:
+            raise self.no_trial(number)
+        return self._trials[number][0]
 
     def run_of(self, number: int) -> Run:
-        if number not in self._runs:
-            self.trial(number)
-        return self._runs[number]
+        return self._trials[self.trial(number).number][1]
 
     def no_trial(self, number: int) -> InputError:
         cure = f"`shiftune trials {self.reference}` lists them."
         return InputError(f"The search {self.reference} has no trial {number}. {cure}")
 
-    def is_origin_of(self, config: Config) -> bool:
-        if (origin := config.origin) is None or origin.search != self.name:
-            return False
-        if origin.search_id == self.id or (origin.search_id is None and self._namesakes == 1):
-            return True
-        if origin.trial not in {record.number for record in self.trials()}:
-            return False
-        if origin.search_id:
-            return origin.search_id in self.run_of(origin.trial).data.tags.get(layout.COPIED_FROM, "").split()
-        # Version 1 gave only the name, so among namesakes it has to have the trial's settings and data.
-        own = self.config(self.trial(origin.trial))
-        is_alike = config.method == own.method and own.params.items() <= config.params.items()
-        return is_alike and config.data.hashes.items() <= own.data.hashes.items()
+    @cached_property
+    def label_rounds(self) -> LabelRounds:
+        return LabelRounds.load(self.parent.data.tags, self._read, self.reference)
+
+    @property
+    def labels(self) -> dict[int, Any]:
+        """Return the labels that users have given, by row of the scoring sample."""
+        return self.label_rounds.labels
 
     @cached_property
-    def data(self) -> SearchData:
-        stored = json.loads(self._read(layout.DATA))
-        return _from_json(SearchData, stored | {"task": stored_task(stored)})
+    def selection(self) -> Selection:
+        """Return the choice by the users' labels if there are any, and otherwise the search's own."""
+        rounds = self.label_rounds
+        if rounds.selection and (not self._own_selection.finalists or rounds.basis == self._basis()):
+            return Selection.from_dict(rounds.selection)
+        return self.candidates().choose(self.labels) if self.labels else self._own_selection
 
-    def config(self, trial: TrialRecord) -> Config:
-        return self._as_of_now(parse_yaml(self._read(layout.CONFIG, trial)), trial)
+    def _basis(self) -> dict[str, Any]:
+        return self._own_selection.to_dict() | {"trials": len(self._trials)}
 
-    def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
-        files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
-        described = json.loads(files[DESCRIPTION])
-        config = self._as_of_now(described["config"], trial)
-        described["config"] = config.to_dict()
-        if estimate := self.estimate(trial):
-            described["expected"] = self.data.expected(estimate, self.probabilities(trial)).to_dict()
-        files[DESCRIPTION] = json.dumps(described, indent=2).encode()
-        files |= {name: self._read(name) for name in (PROFILE, LEARNT) if self.has(name)}
-        if not config.model.has_encoder:
-            return files
-        weights = self._read(BACKBONE)
-        own = split_weights(weights) if config.model.offset is not None else {}
-        return files | {BACKBONE: own.get(config.model.label, weights)}
+    def candidates(self) -> "Candidates":
+        from shiftune.selection.choice import Candidates  # slow to import
+
+        return Candidates(
+            self._own_selection, self.trials(), lambda n: self.outputs(self.trial(n)), self.data
+        )
+
+    def give_labels(self, labels: Mapping[int, Any], forgets: bool) -> None:
+        """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
+        known = {} if forgets else self.labels
+        given = {row: np.asarray(label).tolist() for row, label in labels.items()}
+        if forgets or not given.items() <= known.items():
+            self.selection = self.candidates().choose(known | given)
+            added = [(row, self.data.target_ids[row], label) for row, label in given.items()]
+            self.label_rounds = self.label_rounds.with_round(added, forgets, self._basis(), self.selection)
+        elif not known:
+            return
+        self.store_labels()  # Even without new ones, since the command that gave them may have been cut off.
+        self.refresh()  # Another machine may have given labels meanwhile.
+
+    def store_labels(self) -> None:
+        """Store the labels, and show their winner on the parent run in place of the search's own."""
+        assert self.selection.winner is not None
+        config = to_yaml(self.config(self.trial(self.selection.winner)).to_dict())
+        with failing_as("MLflow did not store the labels: "):
+            self.label_rounds.store(self.client, self.parent, self.selection, config.encode())
+
+    def estimate(self, trial: TrialRecord) -> Estimate | None:
+        """Return how well it should do on the target, or None if it has no outputs, as while it runs."""
+        with suppress(TrackingError):
+            rule = None if trial.score is None else self.config(trial).decision
+            answers = self.data.task.deciding(rule).predict(self.outputs_of(trial)) if rule else None
+            return self.candidates().estimate(trial.number, self.labels, answers)
+        return None
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
         if trial.number not in self._outputs:
@@ -287,66 +185,116 @@ class StoredSearch:
             self._outputs[trial.number] = TrialOutputs.from_bytes(content, self.data.task)
         return self._outputs[trial.number]
 
+    def outputs_of(self, trial: TrialRecord) -> Array:
+        """Return what its model gives on the scoring sample, once any labels have calibrated it."""
+        factor = self.selection.recalibration if trial.number == self.selection.winner else 1.0
+        return self.data.task.tempered(self.outputs(trial).probabilities, factor)
+
+    def config(self, trial: TrialRecord) -> Config:
+        return self._current_config(parse_yaml(self._read(layout.CONFIG, trial)), trial)
+
+    def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
+        files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
+        described = json.loads(files[DESCRIPTION])
+        config = self._current_config(described["config"], trial)
+        described["config"] = config.to_dict()
+        estimate = self.estimate(trial)
+        if estimate:
+            described["expected"] = asdict(self.data.expected(estimate, self.outputs_of(trial)))
+        files[DESCRIPTION] = json.dumps(described, indent=2).encode()
+        files |= {name: self._read(name) for name in (PROFILE, LEARNT) if self.has(name)}
+        if config.model.has_encoder:
+            weights = self._read(BACKBONE)
+            joined = {} if config.model.offset is None else split_weights(weights)
+            files[BACKBONE] = joined.get(config.model.label, weights)
+        return files
+
+    def _current_config(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
+        """Return it with this search's id, what the labels have set, and inputs that moved with the home."""
+        config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
+        if trial.number == self.selection.winner:
+            config = replace(config, temperature=round(config.temperature * self.selection.recalibration, 4))
+        if config.decision and config.decision.is_fitted and self.labels and trial.score is not None:
+            config = replace(config, decision=self._refitted(config.decision, trial))
+        if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
+            return config
+        return config.moved({place: relocated(place) for place in config.inputs()})
+
+    def _refitted(self, rule: Decision, trial: TrialRecord) -> Decision:
+        """Return it with its threshold set by the labels given since, unless the search had more."""
+        outputs = self.outputs_of(trial)
+        target = outputs[as_often(self.data.copies or [1] * len(outputs))]
+        known = outputs[list(self.labels)], np.array([*self.labels.values()])
+        refitted = self.data.task.fit_decision(rule, target, known)
+        return refitted if refitted.labels >= rule.labels else rule
+
+    def is_origin_of(self, config: Config) -> bool:
+        origin = config.origin
+        if origin is None or origin.search != self.name:
+            return False
+        if origin.search_id == self.id or (origin.search_id is None and self._namesakes == 1):
+            return True
+        if origin.trial not in self._trials:
+            return False
+        if origin.search_id:
+            return origin.search_id in self.run_of(origin.trial).data.tags.get(layout.COPIED_FROM, "").split()
+        return is_config_of_trial(config, self.config(self.trial(origin.trial)))
+
+    @cached_property
+    def data(self) -> SearchData:
+        stored = json.loads(self._read(layout.DATA))
+        stored["task"] = stored_task(stored)
+        return SearchData(**{x.name: stored[x.name] for x in fields(SearchData) if x.name in stored})
+
+    def spec(self) -> dict[str, Any]:
+        """Return the spec as it was last run, without passwords."""
+        return parse_yaml(self._read(layout.SPEC))
+
+    def changes(self) -> list[dict[str, Any]] | None:
+        """Return what moved from the source to the target, or None if the search did not look."""
+        return json.loads(self._read(layout.CHANGES))["changes"] if self.has(layout.CHANGES) else None
+
     def curves(self, trial: TrialRecord) -> list[dict[str, float]]:
         return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
 
     def audit_confusion(self, trial: TrialRecord) -> list[list[int]] | None:
-        audited = trial.audited is not None
-        return json.loads(self._read(layout.CONFUSION, trial))["cells"] if audited else None
+        return None if trial.audited is None else json.loads(self._read(layout.CONFUSION, trial))["cells"]
 
     def thumbnails(self) -> dict[int, bytes]:
-        """PNGs by row of the scoring sample: those that MLflow has, and those that stayed in this home."""
+        """Return PNGs by row of the scoring sample: those in MLflow, and those that stayed in this home."""
         files = [self._read(layout.THUMBNAILS)] if self.has(layout.THUMBNAILS) else []
         files += [file.read_bytes() for file in pictures_folder(self.name, self.id).glob(layout.THUMBNAILS)]
         stored = (pair for content in files for pair in json.loads(content)["pictures"].items())
         return {int(row): base64.b64decode(picture) for row, picture in stored}
 
     def keep_report(self, page: str) -> None:
-        try:
+        with failing_as(""):
             Artifacts(self.client, self.parent).write({layout.REPORT: page.encode()})
-        except Exception as error:  # each kind of artifact store raises its own
-            raise TrackingError(first_line(error)) from error
 
-    def _as_of_now(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
-        """With this search's id, which version 1 left out, and with inputs that have moved with the home."""
-        config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
-        if trial.number == self.selection.winner:
-            config = replace(config, temperature=round(config.temperature * self.selection.warming, 4))
-        config = replace(config, decision=self._by_labels(config.decision, trial))
-        if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
-            return config
-        return config.moved({place: relocated(place) for place in config.inputs()})
+    # TEMPORARY {
+    decisions = property(lambda self: self.label_rounds)
+    decide, keep_decisions, probabilities = give_labels, store_labels, outputs_of
+    # TEMPORARY }
 
-    def _warming(self, trial: TrialRecord) -> float:
-        return self.selection.warming if trial.number == self.selection.winner else 1.0
-
-    def _by_labels(self, rule: Decision | None, trial: TrialRecord) -> Decision | None:
-        """With its threshold from the labels that were given since, unless the search had more."""
-        if not (rule and rule.is_fitted and (labels := self.decisions.labels) and trial.score is not None):
-            return rule
-        found = self.probabilities(trial)
-        refitted = self.data.task.fit_decision(
-            rule,
-            found[as_often(self.data.copies or [1] * len(found))],
-            (found[list(labels)], np.array([*labels.values()])),
-        )
-        return refitted if refitted.labels >= rule.labels else rule
+    def has(self, artifact: str) -> bool:
+        with explaining_failure(self.uri):
+            return artifact in Artifacts(self.client, self.parent).names()
 
     def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
-        """Of a trial's run, or else of the parent."""
+        """Return a file of a trial's run, or else of the parent run."""
         files = Artifacts(self.client, self.run_of(trial.number) if trial else self.parent)
         try:
             return files.read(artifact)
-        except Exception as error:  # each kind of artifact store raises its own
+        except Exception as error:  # Each kind of artifact store raises its own.
             owner = f"Trial {trial.number} of {self.reference}" if trial else f"The search {self.reference}"
             is_missing = isinstance(error, FileNotFoundError)
-            with suppress(Exception):  # a store that cannot list its files may well have this one
+            with suppress(Exception):  # A store that cannot list its files may well have this one.
                 is_missing |= not files.folder and artifact not in files.names(posixpath.dirname(artifact))
-            if not is_missing:
+            if is_missing:
+                message = f"{owner} has no {artifact} in MLflow. {self._why_missing(files, trial)}"
+            else:
                 place = files.folder or without_password(self.uri)
                 message = f"{owner}: cannot read its {artifact} from {place} ({first_line(error)})."
-            else:
-                message = f"{owner} has no {artifact} in MLflow. {self._why_missing(files, trial)}"
             raise TrackingError(message) from error
 
     def _why_missing(self, files: Artifacts, trial: TrialRecord | None) -> str:
@@ -362,11 +310,3 @@ class StoredSearch:
         if trial and trial.state != "complete":
             return f"It is {trial.state}. {trial.reason or ''}"
         return f"The file is gone from {files.folder or 'the artifact store'}. Restore it from a backup."
-
-
-def _decisions_file(**content: Any) -> bytes:
-    return json.dumps({"version": DECISIONS_VERSION, **content}).encode()
-
-
-def _from_json(kind: type[T], stored: dict[str, Any]) -> T:
-    return kind(**{field.name: stored[field.name] for field in fields(kind) if field.name in stored})

@@ -1,4 +1,4 @@
-"""A database of MLflow's whose artifacts have moved. MLflow stores absolute paths, and cannot change them."""
+"""Pointing a database at artifacts that have moved. MLflow stores absolute paths, and cannot change them."""
 
 import logging
 import os
@@ -9,12 +9,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from sqlalchemy.exc import OperationalError
 
+from shiftune.migrations.runs import gather_artifacts
 from shiftune.system.home import home
 from shiftune.system.moves import former_homes, relocated, remember_place
 from shiftune.system.urls import first_line, local_path, sqlite_file
 from shiftune.tracking import layout
-from shiftune.tracking.finding import pages
-from shiftune_models.io.files import copy
+from shiftune.tracking.runs import pages
 
 logger = logging.getLogger(__name__)
 
@@ -28,59 +28,53 @@ _PATHS = (
 
 
 def artifact_folder(uri: str) -> Path:
-    """Of a database, which has no place of its own for them."""
-    return (file.parent if (file := sqlite_file(uri)) else home()) / layout.ARTIFACTS
+    """Return the folder for the artifacts of a database, which has no place of its own for them."""
+    file = sqlite_file(uri)
+    return (file.parent if file else home()) / layout.ARTIFACTS
 
 
 def follow_artifacts(client: MlflowClient) -> None:
-    uri, here = client.tracking_uri, artifact_folder(client.tracking_uri).resolve()
-    every = pages(client.search_experiments, view_type=ViewType.ALL)
-    places = [
-        (each, old) for each in every if (old := local_path(each.artifact_location)) and old.resolve() != here
-    ]
+    here = artifact_folder(client.tracking_uri).resolve()
+    experiments = pages(client.search_experiments, view_type=ViewType.ALL)
     # Ours come first, since they show where the home lay.
-    for experiment, old in sorted(places, key=lambda place: place[1].name != layout.ARTIFACTS):
+    for experiment in sorted(experiments, key=lambda x: Path(x.artifact_location).name != layout.ARTIFACTS):
+        old = local_path(experiment.artifact_location)
+        if old is None or old.resolve() == here:
+            continue
         try:
-            if new := _new_place(client, experiment, old, here):
-                _repoint(uri, experiment, new)
+            new = _new_place(client, experiment, old, here)
+            if new != old:
+                _repoint(client.tracking_uri, experiment, new)
         except (OperationalError, OSError) as error:
             logger.warning("MLflow still looks for artifacts in %s: %s", old, first_line(error))
 
 
-def _new_place(client: MlflowClient, experiment: Experiment, old: Path, here: Path) -> Path | None:
-    """None if they lie where their owner put them."""
-    if sqlite_file(client.tracking_uri) is None:  # a database server is not copied, so the original keeps it
-        return here if old in [x / layout.ARTIFACTS for x in former_homes()] and not old.exists() else None
-    is_homes = here.parent == home()
-    if old.name != layout.ARTIFACTS:  # such as MLflow's own mlruns/0
-        return Path(new) if is_homes and (new := relocated(str(old))) != str(old) else None
+def _new_place(client: MlflowClient, experiment: Experiment, old: Path, here: Path) -> Path:
+    """Return where the experiment's artifacts are now, which is `old` if their owner put them there."""
+    if sqlite_file(client.tracking_uri) is None:  # A database server is not copied, so the original keeps it.
+        return here if old in [x / layout.ARTIFACTS for x in former_homes()] and not old.exists() else old
+    is_in_home = here.parent == home()
+    if old.name != layout.ARTIFACTS:  # It may be MLflow's own mlruns/0.
+        return Path(relocated(str(old))) if is_in_home else old
     found = pages(client.search_runs, experiment_ids=[experiment.experiment_id], run_view_type=ViewType.ALL)
     runs = [run.info.run_id for run in found]
     some_here, some_there = (any(os.path.isdir(x / run) for run in runs) for x in (here, old))  # noqa: PTH112
     # Without files in either, it is ours if it lay in a home.
-    is_ours = is_homes and not some_there and (not runs or old.parent in former_homes())
+    is_ours = is_in_home and not some_there and (not runs or old.parent in former_homes())
     if not (some_here or is_ours):
-        return None
-    if is_homes:
+        return old
+    if is_in_home:
         remember_place(old.parent)
-    _gather(runs, old, here)
+    gather_artifacts(runs, old, here)
     return here
 
 
-def _gather(runs: list[str], old: Path, here: Path) -> None:
-    """Version 1 went on writing to the old folder."""
-    for file in (file for run in runs for file in (old / run).rglob("*") if file.is_file()):
-        place = here / file.relative_to(old)
-        if not place.exists():
-            copy(file, place)
-
-
-def _repoint(uri: str, experiment: Experiment, here: Path) -> None:
+def _repoint(uri: str, experiment: Experiment, new: Path) -> None:
     old = experiment.artifact_location
     values = {
         "experiment": int(experiment.experiment_id),
         "old": old,
-        "new": here.as_uri(),
+        "new": new.as_uri(),
         "length": len(old),
     }
     with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).begin() as connection:

@@ -13,27 +13,23 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from shiftune.reporting.loss_plot import loss_plot
+from shiftune.state import locations
+from shiftune.state.locking import Busy, SearchLock, study_url
+from shiftune.state.storage import Storage
 from shiftune.system.failures import with_retries
-from shiftune.system.urls import first_line, sqlite_file
+from shiftune.system.home import pictures_folder
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts, write_files
-from shiftune.tracking.finding import fullest, runs_with_key
-from shiftune.tracking.histories import insert_earlier_points
-from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites
-from shiftune.tracking.mlflow_store import TrackingError, is_local, is_server
+from shiftune.tracking.copies import has_gone_on
+from shiftune.tracking.journal import PARENT_RUN, Journal, PendingWrites, Write
+from shiftune.tracking.mlflow_store import TrackingError, failing_as, is_local, is_server, open_client
+from shiftune.tracking.runs import find_run, runs_with_key
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
 
 _INTERVAL_SECONDS = 5
-_PARTING_SECONDS = 30  # for an interrupted search to send what it has
-_REFUSED = (400, 413)
-
-
-def _http_status(error: MlflowException | requests.HTTPError) -> int | None:
-    if isinstance(error, MlflowException):
-        return error.get_http_status_code()
-    return None if error.response is None else error.response.status_code
+_PARTING_SECONDS = 30  # An interrupted search has this long to send what it has.
 
 
 class Overtaken(ShiftuneError):
@@ -45,6 +41,11 @@ class Overtaken(ShiftuneError):
 
 
 class Sender:
+    """It writes while the search's last writer is one of `writers`, whose last is its own driver.
+
+    What shows a sample goes to the folder `pictures`, if one is given and MLflow is not on this machine.
+    """
+
     def __init__(
         self,
         journal: Journal,
@@ -54,19 +55,19 @@ class Sender:
         writers: Sequence[str | None] = (None,),
         pictures: Path | None = None,
     ) -> None:
-        """It writes while the search's last writer is one of `writers`, whose last is its own driver.
-
-        What shows a sample goes to the folder `pictures`, if one is given and MLflow is not on this machine.
-        """
-        self._journal, self._client, self._writers, self._pictures = journal, client, writers, pictures
-        self._experiment_id, self._search_id = experiment_id, search_id
-        self._runs: dict[int, Run] = {}  # the parent, and those that have not ended
-        self._only: set[int] = set()  # made at the first attempt in a database, so without a twin
+        self._journal = journal
+        self._client = client
+        self._experiment_id = experiment_id
+        self._search_id = search_id
+        self._writers = writers
+        self._pictures = pictures
+        self._runs: dict[int, Run] = {}  # This holds the parent, and the trials that have not ended.
+        # Looking for a run takes longer with each one in the store, so it is done only for these.
         self._may_exist = {PARENT_RUN, *journal.waiting_runs()}
 
     @contextmanager
     def sending(self, retry_seconds: float) -> Iterator[None]:
-        """Meanwhile, a thread sends what the journal holds. At the end, MLflow is waited for."""
+        """Have a thread send what the journal holds. At the end, wait for MLflow to have it all."""
         closing = threading.Event()
         thread = threading.Thread(target=self._keep_sending, args=[closing], name="mlflow", daemon=True)
         thread.start()
@@ -87,46 +88,44 @@ class Sender:
             ) from error
 
     def send(self) -> None:
-        try:
+        with failing_as(""):
             # The parent goes last, so that it never names a winner whose run is not there yet.
             parent = self._journal.waiting(PARENT_RUN)
             runs = self._journal.waiting_runs()
-            if runs:
-                tags = self._client.get_run(self._run(parent).info.run_id).data.tags
-                if tags.get(layout.WRITER) not in self._writers:
-                    raise Overtaken
-            self._send_trials([run for run in runs if run != PARENT_RUN])
-            self._send(parent)
-        except Overtaken:
-            raise
-        except Exception as error:  # each kind of store raises its own
-            raise TrackingError(first_line(error)) from error
+            if not runs:
+                return
+            writer = self._client.get_run(self._run(parent).info.run_id).data.tags.get(layout.WRITER)
+            if writer in self._writers:
+                self._send_trials([run for run in runs if run != PARENT_RUN])
+                self._send(parent)
+                return
+        raise Overtaken
+
+    def _keep_sending(self, closing: threading.Event) -> None:
+        is_failing = False
+        while not closing.wait(_INTERVAL_SECONDS):
+            try:
+                self.send()
+                is_failing = False
+            except (TrackingError, Overtaken) as error:
+                if not is_failing:
+                    logger.warning("MLflow is not taking writes, so they wait while trials go on: %s", error)
+                is_failing = True
+        with suppress(TrackingError, Overtaken):
+            self.send()
 
     def _send_trials(self, runs: list[int]) -> None:
-        """What a server refuses, such as a model past its size limit, waits without holding up the rest."""
+        """Send each run. One that a server refuses, as for a model's size, does not hold up the rest."""
         refusal = None
         for run in runs:
             try:
                 self._send(self._journal.waiting(run))
             except (MlflowException, requests.HTTPError) as error:
-                if _http_status(error) not in _REFUSED:
+                if not _is_refusal(error):
                     raise
                 refusal = error
         if refusal:
             raise refusal
-
-    def _keep_sending(self, closing: threading.Event) -> None:
-        failing = False
-        while not closing.wait(_INTERVAL_SECONDS):
-            try:
-                self.send()
-                failing = False
-            except (TrackingError, Overtaken) as error:
-                if not failing:
-                    logger.warning("MLflow is not taking writes, so they wait while trials go on: %s", error)
-                failing = True
-        with suppress(TrackingError, Overtaken):
-            self.send()
 
     def _send(self, batch: PendingWrites) -> None:
         if batch.writes:
@@ -135,48 +134,51 @@ class Sender:
                 self._apply(run, batch)
             except MlflowException:
                 if self._client.get_run(run.info.run_id).info.lifecycle_stage == "active":
-                    raise  # otherwise the user deleted the run, and wants no more of it
+                    raise  # Otherwise the user deleted the run, and wants no more of it.
         self._journal.sent(batch)
 
     def _apply(self, run: Run, batch: PendingWrites) -> None:
-        run_id, writes = run.info.run_id, batch.writes
+        writes = batch.writes
         tags = {name: value for write in writes for name, value in write.tags.items()}
         params = {name: value for write in writes for name, value in write.params.items()}
         history = next((write.plot for write in reversed(writes) if write.plot), None)
         plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
-        # Artifacts first: a run that reads as ended has them.
-        Artifacts(self._client, run).write(self._may_leave(run, batch) | plots)
-        metrics = [
-            Metric(re.sub(r"[^\w .-]", "_", name), value, w.milliseconds, w.step)
-            for w in writes
-            for name, value in w.metrics.items()
-        ]
-        if database := sqlite_file(self._client.tracking_uri):
-            metrics = insert_earlier_points(database, run_id, metrics)
+        # Artifacts go first, so that a run that reads as ended has them.
+        Artifacts(self._client, run).write(self._without_samples(run, batch) | plots)
         self._client.log_batch(
-            run_id,
-            metrics=metrics,
+            run.info.run_id,
+            metrics=[
+                Metric(re.sub(r"[^\w .-]", "_", name), value, write.milliseconds, write.step)
+                for write in writes
+                for name, value in write.metrics.items()
+            ],
             params=[Param(name, value) for name, value in params.items()],
             tags=[RunTag(name, value) for name, value in tags.items()],
             synchronous=True,
         )
         last = next((write for write in reversed(writes) if write.status), None)
         if last and last.status == "RUNNING":
-            self._client.update_run(run_id, status=last.status)
+            self._client.update_run(run.info.run_id, status=last.status)
         elif last:
-            if batch.run not in self._only:  # looking takes longer with each run in the store
-                self._remove_twins(batch.run)
-            self._client.set_terminated(run_id, last.status, last.milliseconds)
-            if batch.run != PARENT_RUN:
-                del self._runs[batch.run]
-                self._only.discard(batch.run)
+            self._end(run, last)
 
-    def _may_leave(self, run: Run, batch: PendingWrites) -> dict[str, bytes]:
-        """The files for MLflow. The others are kept here."""
+    def _end(self, run: Run, write: Write) -> None:
+        if write.run in self._may_exist:
+            for twin in runs_with_key(self._client, self._experiment_id, self._key(write.run)):
+                if twin.info.run_id != run.info.run_id and twin.info.lifecycle_stage == "active":
+                    self._client.set_terminated(twin.info.run_id, "KILLED")
+                    self._client.delete_run(twin.info.run_id)
+        self._client.set_terminated(run.info.run_id, write.status, write.milliseconds)
+        self._may_exist.add(write.run)
+        if write.run != PARENT_RUN:
+            del self._runs[write.run]
+
+    def _without_samples(self, run: Run, batch: PendingWrites) -> dict[str, bytes]:
+        """Return the files that may go to MLflow, and keep the others in the folder of pictures."""
         if self._pictures is None or is_local(self._client.tracking_uri, run):
             return batch.files
-        plain = {name for write in batch.writes for name in write.without_samples}
-        kept = {name for name in batch.files if name == layout.THUMBNAILS or name.endswith(".png")} - plain
+        harmless = {name for write in batch.writes for name in write.without_samples}
+        kept = {name for name in batch.files if name == layout.THUMBNAILS or name.endswith(".png")} - harmless
         folder = self._pictures if batch.run == PARENT_RUN else self._pictures / str(batch.run)
         write_files(folder, {name: batch.files[name] for name in kept})
         return {name: content for name, content in batch.files.items() if name not in kept}
@@ -184,31 +186,51 @@ class Sender:
     def _key(self, run: int) -> str:
         return self._search_id if run == PARENT_RUN else f"{self._search_id}/{run}"
 
-    def _existing(self, run: int) -> list[Run]:
-        return runs_with_key(self._client, self._experiment_id, self._key(run))
-
     def _run(self, batch: PendingWrites) -> Run:
-        if batch.run not in self._runs:
-            # An earlier attempt, or an earlier driver, may have created the run.
-            is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)
-            self._may_exist.add(batch.run)
-            if is_new or not (run := fullest(self._existing(batch.run))):
-                first = batch.writes[0]
-                tags = first.tags | {layout.KEY: self._key(batch.run)}
-                tags[layout.VERSION] = str(layout.LAYOUT_VERSION)
-                if batch.run != PARENT_RUN:
-                    tags[layout.PARENT] = self._runs[PARENT_RUN].info.run_id
-                elif writer := self._writers[-1]:
-                    tags[layout.WRITER] = writer
-                run = self._client.create_run(self._experiment_id, first.milliseconds, tags, first.name)
-                if is_new and not is_server(self._client.tracking_uri):
-                    self._only.add(batch.run)
-            self._runs[batch.run] = run
+        """Return the batch's run, which an earlier attempt or an earlier driver may have created."""
+        if batch.run in self._runs:
+            return self._runs[batch.run]
+        is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)
+        self._may_exist.add(batch.run)
+        found = None if is_new else find_run(self._client, self._experiment_id, self._key(batch.run))
+        self._runs[batch.run] = found or self._create(batch.writes[0])
+        if is_new and not is_server(self._client.tracking_uri):  # Only a request can be served twice.
+            self._may_exist.remove(batch.run)
         return self._runs[batch.run]
 
-    def _remove_twins(self, run: int) -> None:
-        """A request to create a run can time out, be repeated, and still be served."""
-        for twin in self._existing(run):
-            if twin.info.run_id != self._runs[run].info.run_id and twin.info.lifecycle_stage == "active":
-                self._client.set_terminated(twin.info.run_id, "KILLED")
-                self._client.delete_run(twin.info.run_id)
+    def _create(self, first: Write) -> Run:
+        tags = first.tags | {layout.KEY: self._key(first.run), layout.VERSION: str(layout.LAYOUT_VERSION)}
+        if first.run != PARENT_RUN:
+            tags[layout.PARENT] = self._runs[PARENT_RUN].info.run_id
+        elif self._writers[-1]:
+            tags[layout.WRITER] = self._writers[-1]
+        return self._client.create_run(self._experiment_id, first.milliseconds, tags, first.name)
+
+
+def _is_refusal(error: MlflowException | requests.HTTPError) -> bool:
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code() in (400, 413)
+    return error.response is not None and error.response.status_code in (400, 413)
+
+
+def send_leftovers(name: str) -> None:
+    """Send what an earlier driver on this machine could not. A driver that is alive sends it itself."""
+    unsent = locations.recall(name, "unsent")
+    if not unsent:
+        return
+    place = unsent["experiment_id"], unsent["search_id"]
+    writers = unsent.get("writers", [None])
+    pictures = None if unsent.get("send_samples") else pictures_folder(name, unsent["search_id"])
+    try:
+        with suppress(Busy), SearchLock(name, study_url(name, unsent["study"])).held(wait=0):
+            storage = Storage(unsent["storage"], unsent["folder"], retry_seconds=0)
+            journal = Journal(storage)
+            client = open_client(unsent["uri"])
+            with failing_as(""):
+                parent = find_run(client, *place)
+                if parent and journal.waiting_runs() and has_gone_on(client, parent, storage, writers):
+                    raise Overtaken
+            Sender(journal, client, *place, writers, pictures).send()
+            locations.forget(name, "unsent")
+    except ShiftuneError as error:
+        logger.warning("Part of %s has yet to reach MLflow: %s", name, error)

@@ -22,7 +22,10 @@ class TrainingRun:
     """Training does not depend on it: the first failure is a warning, and ends the logging."""
 
     def __init__(self, config: Config, tracking_uri: str | None) -> None:
-        self._config, self._uri, self._id, self._is_on = config, tracking_uri, "", True
+        self._config = config
+        self._uri = tracking_uri
+        self._id = ""
+        self._is_on = True
 
     def report(self, step: int, curves: Mapping[str, float]) -> None:
         metrics = [Metric(name, value, int(time.time() * 1000), step) for name, value in curves.items()]
@@ -39,23 +42,26 @@ class TrainingRun:
             self._write(lambda: self._client.set_terminated(self._id, status))
 
     def _write(self, write: Callable[[], object]) -> None:
+        if not self._is_on:
+            return
         try:
-            if self._is_on and not self._id:
+            if not self._id:
                 self._open()
-            if self._is_on:
-                write()
-        except Exception as error:  # each kind of artifact store raises its own
+            write()
+        except Exception as error:  # Each kind of artifact store raises its own.
             self._is_on = False
             cause = error if isinstance(error, ShiftuneError) else first_line(error)
             logger.warning("Training goes on without logging to MLflow. %s", cause)
 
     def _open(self) -> None:
-        config, origin = self._config, self._config.origin
+        config = self._config
+        origin = config.origin
         assert origin is not None
         search = StoredSearch(origin.reference, self._uri)
         if not search.is_origin_of(config):
             raise ShiftuneError(f"The config is not known to be from {search.full_name}.")
-        trial, experiment = search.run_of(origin.trial).info.run_id, search.experiment_id
+        trial = search.run_of(origin.trial).info.run_id
+        experiment = search.experiment_id
         tags = {
             layout.VERSION: str(layout.LAYOUT_VERSION),
             layout.TRIAL_RUN: trial,
@@ -63,6 +69,7 @@ class TrainingRun:
         }
         self._client = search.client
         run = self._client.create_run(experiment, tags=tags, run_name=f"train-{origin.trial}")
-        self._id, self._files = run.info.run_id, Artifacts(self._client, run)
+        self._id = run.info.run_id
+        self._files = Artifacts(self._client, run)
         params = {"method": config.method, "steps": config.train.steps, **config.params}
         self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in params.items()])

@@ -4,32 +4,40 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.tracking import layout
+from shiftune.tracking.runs import parent_runs
+from shiftune_models.configuration.recipe import SHARED
+from shiftune_models.configuration.schedules import ALPHA_CURVE
+from shiftune_models.configuration.settings import Role, with_role
 
-LEADERBOARD, CHARTS = "shiftune-leaderboard", "shiftune-charts"
+_LEADERBOARD, _CHARTS = "shiftune-leaderboard", "shiftune-charts"
 _VIEW = "mlflow.sharedViewState."
-_TRAINING = "workflowType=machine_learning"  # or MLflow shows its pages for language models
-_SCORE = "metrics.`best_score`"
-_COLUMNS = (
-    *(_SCORE, "metrics.`audit_accuracy`", "metrics.`audit_r2`"),
-    *("params.`method`", "params.`alpha_max`", "params.`lr`", "tags.`role`", "tags.`state`", "tags.`reason`"),
-)
-_AGAINST = ("alpha_max", "lambda_domain", "lambda_mcc", "lr")
-_CURVES = ("score", "label_loss", "domain_loss", "alpha")
+_TRAINING = "workflowType=machine_learning"  # Without it, MLflow shows its pages for language models.
+_COLUMNS = [
+    *(f"metrics.`{name}`" for name in ("best_score", "audit_accuracy", "audit_r2")),
+    *(f"params.`{name}`" for name in ("method", *with_role(SHARED, Role.ALPHA_CEILING, Role.LEARNING_RATE))),
+    *(f"tags.`{name}`" for name in (layout.ROLE, "state", "reason")),
+]
+_CHARTED = with_role(SHARED, Role.ALPHA_CEILING, Role.LOSS_WEIGHT, Role.TERM_WEIGHT, Role.LEARNING_RATE)
+_CURVES = ("score", "label_loss", "domain_loss", ALPHA_CURVE)
+_MOST_LINKS = 5
 
 
 def as_markdown(text: str) -> str:
-    """A user's text stays text."""
+    """Escape a user's text, so that it stays text."""
     return re.sub(r"([\\`*_\[\]<>&#|~!])", r"\\\1", " ".join(text.split()))
 
 
 def note_tags(tags: Mapping[str, str], note: str) -> dict[str, str]:
-    """Those that give a run or an experiment this description: none, if it has one of the user's own."""
+    """Return the tags that give a run or an experiment this description, unless it has the user's own."""
 
     def digest(text: str) -> str:
         return hashlib.sha256(text.encode()).hexdigest()[:8]
@@ -38,51 +46,49 @@ def note_tags(tags: Mapping[str, str], note: str) -> dict[str, str]:
     return {layout.NOTE: note, layout.NOTE_DIGEST: digest(note)} if is_ours else {}
 
 
-def view_link(experiment_id: str, view: str) -> str:
-    charts = "&compareRunsMode=CHART" * (view == CHARTS)
-    return f"#/experiments/{experiment_id}/runs?viewStateShareKey={view}{charts}&{_TRAINING}"
-
-
 def view_links(experiment_id: str) -> str:
-    board, charts = (view_link(experiment_id, view) for view in (LEADERBOARD, CHARTS))
-    return f"[Trials by score]({board}) · [Score against alpha]({charts})"
+    charts = _link(experiment_id, f"{_CHARTS}&compareRunsMode=CHART")
+    return f"[Trials by score]({_link(experiment_id, _LEADERBOARD)}) · [Score against alpha]({charts})"
 
 
-def _charts() -> dict[str, Any]:
-    def chart(kind: str, name: str, **own: Any) -> dict[str, Any]:
-        return {
-            "type": kind,
-            "uuid": f"{kind}-{name}",
-            "metricSectionId": "search",
-            "runsCountToCompare": 1000,
-            **own,
-        }
-
-    score = {"key": "best_score", "type": "METRIC"}
-    charts = [chart("SCATTER", name, xaxis={"key": name, "type": "PARAM"}, yaxis=score) for name in _AGAINST]
-    lines = {"xAxisKey": "step", "lineSmoothness": 0, "scaleType": "linear", "xAxisScaleType": "linear"}
-    charts += [chart("LINE", name, metricKey=name, **lines) for name in _CURVES]
-    section = {"uuid": "search", "name": "The search", "display": True, "isReordered": True, "columns": 2}
-    return {"compareRunCharts": charts, "compareRunSections": [section], "isAccordionReordered": True}
+def leaderboard_links(client: MlflowClient) -> dict[str, str]:
+    """Return a link within the UI for each of the newest searches, and add any views that it lacks."""
+    links = {}
+    for parent in sorted(parent_runs(client).values(), key=lambda run: -run.info.start_time)[:_MOST_LINKS]:
+        with suppress(MlflowException, SQLAlchemyError):  # The store may be read-only.
+            experiment = client.get_experiment(parent.info.experiment_id)
+            add_views(client, experiment)
+            links[experiment.name] = _link(experiment.experiment_id, _LEADERBOARD)
+    return links
 
 
 def add_views(client: MlflowClient, experiment: Experiment) -> None:
-    """Those that it lacks. What a user has changed stays."""
-    table = {
-        "orderByKey": _SCORE,
-        "orderByAsc": False,
-        "selectedColumns": _COLUMNS,
-        "runsHiddenMode": "SHOW_ALL",
-    }
-    views = {LEADERBOARD: ("Trials by score", table), CHARTS: ("Score against alpha", table | _charts())}
-    tags = (
-        {}
-        if layout.NOTE in experiment.tags
-        else note_tags(experiment.tags, view_links(experiment.experiment_id))
-    )
+    """Add the views that it lacks. What a user has changed stays."""
+    table = {"orderByKey": _COLUMNS[0], "orderByAsc": False}
+    table |= {"selectedColumns": _COLUMNS, "runsHiddenMode": "SHOW_ALL"}
+    views = {_LEADERBOARD: ("Trials by score", table), _CHARTS: ("Score against alpha", table | _charts())}
+    tags = {} if layout.NOTE in experiment.tags else note_tags({}, view_links(experiment.experiment_id))
     for key, (name, state) in views.items():
         # Newer releases of MLflow list a view that has a name, and older ones read the state from the top.
         named = {"name": name, "createdAt": experiment.creation_time or 0, "state": json.dumps(state)}
         tags[_VIEW + key] = json.dumps(state | named, separators=(",", ":"))
     for key in tags.keys() - experiment.tags.keys():
         client.set_experiment_tag(experiment.experiment_id, key, tags[key])
+
+
+def _link(experiment_id: str, view: str) -> str:
+    return f"#/experiments/{experiment_id}/runs?viewStateShareKey={view}&{_TRAINING}"
+
+
+def _charts() -> dict[str, Any]:
+    def chart(kind: str, name: str, **own: Any) -> dict[str, Any]:
+        shared = {"metricSectionId": "search", "runsCountToCompare": 1000}
+        return {"type": kind, "uuid": f"{kind}-{name}", **shared, **own}
+
+    score = {"key": "best_score", "type": "METRIC"}
+    varied = [name for name in _CHARTED if SHARED[name].search or SHARED[name].role is Role.TERM_WEIGHT]
+    charts = [chart("SCATTER", name, xaxis={"key": name, "type": "PARAM"}, yaxis=score) for name in varied]
+    lines = {"xAxisKey": "step", "lineSmoothness": 0, "scaleType": "linear", "xAxisScaleType": "linear"}
+    charts += [chart("LINE", name, metricKey=name, **lines) for name in _CURVES]
+    section = {"uuid": "search", "name": "The search", "display": True, "isReordered": True, "columns": 2}
+    return {"compareRunCharts": charts, "compareRunSections": [section], "isAccordionReordered": True}

@@ -1,0 +1,116 @@
+"""The labels that users gave a search, round by round, and the choice that they led to.
+
+A tracking server has no locks, and may cut a file short. So each round is a file of its own that is never
+changed, and counts once a tag names it. decisions.json gathers the rounds that its last writer knew.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from mlflow import MlflowClient
+from mlflow.entities import Run, RunTag
+
+from shiftune.migrations.runs import numbered_rounds, whole_rounds
+from shiftune.records import Selection
+from shiftune.system.environment import user_name
+from shiftune.tracking import layout
+from shiftune.tracking.artifacts import Artifacts
+from shiftune_models.io.documents import check_version
+
+logger = logging.getLogger(__name__)
+
+LABELS_VERSION = 1
+Round = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LabelRounds:
+    rounds: list[Round]  # The earliest is first.
+    # This is the search's own choice and its count of trials at the last round. It may have gone on since.
+    basis: dict[str, Any] | None = None
+    selection: dict[str, Any] | None = None
+
+    @classmethod
+    def load(cls, tags: Mapping[str, str], read: Callable[[str], bytes], reference: str) -> Self:
+        """Read them from a parent run. If a round is not among the gathered ones, no choice is stored."""
+        tagged = _tagged(tags)
+        content = read(layout.DECISIONS) if layout.DECIDED in tags else _document(rounds=[])
+        try:
+            stored = json.loads(content)
+        except ValueError:
+            stored = {"version": LABELS_VERSION, "rounds": whole_rounds(content)}
+            if not tagged:
+                logger.warning(
+                    f"The labels of {reference} were cut short as they were stored, and "
+                    f"{len(stored['rounds'])} whole rounds remain. Give any others again, with "
+                    f"`shiftune best {reference} --labels FILE`."
+                )
+        check_version(stored["version"], LABELS_VERSION, f"The labels of {reference}")
+        gathered = _by_key(numbered_rounds(stored["rounds"]))
+        others = _by_key(json.loads(read(_file(key)))["round"] for key in tagged - gathered.keys())
+        if others:
+            return cls([each for _, each in sorted((gathered | others).items())])
+        return cls(list(gathered.values()), stored.get("basis"), stored.get("selection"))
+
+    @property
+    def labels(self) -> dict[int, Any]:
+        """Return the labels by row of the scoring sample. A later round corrects an earlier one."""
+        found: dict[int, Any] = {}
+        for each in self.rounds:
+            found = {} if each["forgets"] else found
+            found |= {row: label for row, _, label in each["labels"]}
+        return found
+
+    def with_round(self, labels: list[Any], forgets: bool, basis: dict[str, Any], chosen: Selection) -> Self:
+        """Return them with one more round. `labels` holds each one's row, id and encoded label."""
+        added = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "forgets": forgets,
+            "labels": labels,
+        }
+        added |= _shown(chosen)
+        added["number"] = 1 + max((each["number"] for each in self.rounds), default=-1)
+        added |= {"user": user_name()} if user_name() else {}
+        return type(self)([*self.rounds, added], basis, chosen.to_dict())
+
+    def store(self, client: MlflowClient, parent: Run, chosen: Selection, winner_config: bytes) -> None:
+        """Store the rounds that the parent run lacks, and show their winner on it."""
+        tagged = _tagged(parent.data.tags)
+        new = {key: each for key, each in _by_key(self.rounds).items() if key not in tagged}
+        shown = _shown(chosen) | {layout.ROUND + key: each["time"] for key, each in new.items()}
+        artifacts = Artifacts(client, parent)
+        artifacts.write({_file(key): _document(round=each) for key, each in new.items()})
+        tags = [RunTag(name, str(value)) for name, value in shown.items()]
+        client.log_batch(parent.info.run_id, tags=tags, synchronous=True)  # From here on, the rounds count.
+        artifacts.write({"winner.yaml": winner_config, layout.DECISIONS: _document(**vars(self))})
+        client.set_tag(parent.info.run_id, layout.DECIDED, chosen.winner, synchronous=True)
+
+
+def _by_key(rounds: Iterable[Round]) -> dict[str, Round]:
+    """Return rounds by keys that sort in their order. Those that were made at once have the same number."""
+
+    def digest(each: Round) -> str:
+        return hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()[:12]
+
+    return {f"{each['number']:06d}-{digest(each)}": each for each in rounds}
+
+
+def _tagged(tags: Mapping[str, str]) -> set[str]:
+    return {name.removeprefix(layout.ROUND) for name in tags if name.startswith(layout.ROUND)}
+
+
+def _shown(chosen: Selection) -> dict[str, Any]:
+    return {"winner": chosen.winner, "verdict": chosen.verdict, "evidence": chosen.evidence}
+
+
+def _file(key: str) -> str:
+    return f"{layout.LABELS}/{key}.json"
+
+
+def _document(**content: Any) -> bytes:
+    return json.dumps({"version": LABELS_VERSION, **content}).encode()
