@@ -9,10 +9,9 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column, ModelConfig
-from shiftune_models.data.columns import category_indices
 from shiftune_models.data.gauges import Gauges
 from shiftune_models.data.missing_codes import is_code
-from shiftune_models.data.rows import Rows
+from shiftune_models.data.rows import Rows, category_indices
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.io.cells import is_empty, is_gap

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import each_place
-from shiftune_models.data.columns import EmptyColumnError
+from shiftune_models.data.rows import EmptyColumnError
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import ERRORS, Estimate
