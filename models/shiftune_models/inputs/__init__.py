@@ -7,9 +7,12 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError
+from shiftune_models.inputs import old  # noqa: F401
 from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import IMAGES
-from shiftune_models.inputs.old import SERIES, TABLES, TEXT
+from shiftune_models.inputs.series.kind import SERIES
+from shiftune_models.inputs.tables.kind import TABLES
+from shiftune_models.inputs.text.kind import TEXT
 from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
@@ -52,6 +55,7 @@ def reads_names(model: ModelConfig) -> bool:
 
 def find_descriptors(model: ModelConfig, source: Array, target: Array) -> tuple[Array, Array]:
     """Return the descriptors of samples, or of their features where the backbone is pretrained or frozen."""
-    are_learnt = model.pretrained or (model.frozen and model.network.tokenizes)
-    describe = centred_directions if are_learnt else trained_kind(model).views.descriptors
+    # Of a pretrained network's features, and of the counts of words, only the direction means something.
+    are_directions = model.pretrained or (model.frozen and model.network.tokenizes)
+    describe = centred_directions if are_directions else trained_kind(model).views.descriptors
     return describe(model.trained_part(source), model.trained_part(target))

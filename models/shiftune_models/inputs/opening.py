@@ -19,9 +19,9 @@ from shiftune_models.inputs.base import Container, SpecKeys, with_keys
 from shiftune_models.inputs.sheet_files import holds_table, read_table, table_pages, with_headers
 from shiftune_models.io.array_files import open_arrays
 from shiftune_models.io.files import PathLike
+from shiftune_models.io.headers import Known
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
-from shiftune_models.io.sheets import Known
 from shiftune_models.io.spellings import GAPS, bare, plain
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import Task, TypedLabels

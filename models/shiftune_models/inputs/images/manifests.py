@@ -14,10 +14,9 @@ from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.annotations import BOX, refuse_annotation_columns
 from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.io.cells import as_text
-from shiftune_models.io.grids import open_text
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES, LIST_LINE, is_image_list
-from shiftune_models.io.limits import bounded_lines
 from shiftune_models.io.sheets import Sheet, is_sheet, read_pages, read_sheet
+from shiftune_models.io.text_files import text_lines
 from shiftune_models.io.unbuilt import MULTI_LABEL
 
 _GLANCE = 100
@@ -26,8 +25,7 @@ LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 def read_list(path: Path) -> Sheet:
     try:
-        with open_text(path) as stream:
-            lines = list(bounded_lines(stream, path))
+        lines = list(text_lines(path))
     except (UnicodeDecodeError, OSError) as error:
         raise InputError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from None
     rows = {}

@@ -1,11 +1,10 @@
 """What vectors and series share: arrays whose columns are encoded before a network reads them."""
 
-import hashlib
 from typing import TYPE_CHECKING, Any
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.samples import ArraySamples
+from shiftune_models.data.samples import ArraySamples, Samples
 from shiftune_models.inputs.base import Encoding
 from shiftune_models.inputs.vectors.columns import encode_array, encode_array_onnx, is_rescaled
 
@@ -14,11 +13,7 @@ if TYPE_CHECKING:  # a served model does without
 
 
 class EncodedArray(ArraySamples):
-    def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256(f"float32{self._x.shape}".encode())
-        for chunk in self.chunks(model):
-            digest.update(chunk.tobytes())
-        return digest.hexdigest()
+    fingerprint = Samples.fingerprint  # of the encoded values, which depend on the model
 
 
 class ArrayEncoding(Encoding):
