@@ -17,7 +17,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.io.quoting import delimited_rows
 from shiftune_models.io.spaced import Spacing, find_spacing
 from shiftune_models.io.spellings import bare
-from shiftune_models.io.text_files import open_text, text_lines  # noqa: F401
+from shiftune_models.io.text_files import text_lines
 
 PAGE_ROWS = 20_000
 MAX_COLUMNS = 4000

@@ -16,7 +16,7 @@ from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.csv_output import is_predictions, restored
 from shiftune_models.io.frames import PARQUET, json_frames, parquet_frames, parquet_parts
 from shiftune_models.io.grids import MAX_COLUMNS, text_grids, too_wide
-from shiftune_models.io.headers import FILE_NAME, Header, Known, counts_rows, find_header, header_with  # noqa: F401
+from shiftune_models.io.headers import FILE_NAME, Header, Known, find_header, header_with
 from shiftune_models.io.non_samples import Totals, footnote_rows, has_units_row
 from shiftune_models.io.numbers import decimal_mark
 from shiftune_models.io.spellings import bare, differ_as_symbols, differ_in_prefix, plain

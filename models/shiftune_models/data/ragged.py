@@ -1,1 +1,0 @@
-from shiftune_models.arrays import ragged  # noqa: F401

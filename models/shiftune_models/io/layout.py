@@ -1,1 +1,0 @@
-from shiftune_models.io.numbers import is_measured  # noqa: F401
