@@ -12,9 +12,9 @@ from shiftune_models import drift, evaluate, export, train
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import ModelChoices
+from shiftune_models.inputs.networks import choose_model
 from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.serving import Served
-from shiftune_models.training.resolution import choose_model
 from toys import drafted, save, waves
 
 WINDOW, ROWS = 32, 768

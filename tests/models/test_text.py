@@ -30,6 +30,11 @@ from toys import drafted, opened_for, readings, reviews, trainer_for
 TFIDF = {"backbone": "tfidf"}
 
 
+@pytest.fixture(scope="module")
+def words_model(text):
+    return train(drafted("tfidf", text, choices=TFIDF))
+
+
 def saved(folder, source, target=None):
     source.to_csv(folder / "source.csv", index=False)
     (source if target is None else target).to_csv(folder / "target.csv", index=False)
@@ -90,8 +95,8 @@ def test_every_learner_sees_how_often_a_word_occurs(method, tmp_path):
     assert evaluate(train(drafted(method, places, choices=TFIDF)), places["target"]).accuracy == 1
 
 
-def test_a_short_text_takes_few_bytes_and_loses_no_term(text):
-    model, texts = train(drafted("tfidf", text, choices=TFIDF)), ["a b a a", "", "猫 が 好き!"]
+def test_a_short_text_takes_few_bytes_and_loses_no_term(words_model):
+    model, texts = words_model, ["a b a a", "", "猫 が 好き!"]
     features = model.encoder.encode(encode_texts(texts, np.zeros((3, 0), np.float32)))
     assert [row.nbytes for row in features] == [8 * 7, 0, 8 * 14]  # Words are held twice, and pairs once.
     frequencies = terms_of(features, model.config.model)
@@ -118,22 +123,16 @@ def test_texts_stay_sparse_through_training_predicting_and_drift(method, tmp_pat
     assert sum(file.stat().st_size for file in (tmp_path / "cache").glob("*.npy")) < 1000 * 400
 
 
-def test_a_search_of_words_alone_starts_from_sparse_learners(text):
-    model, task = (
-        drafted("tfidf", text, choices=TFIDF).model,
-        train(drafted("tfidf", text, choices=TFIDF)).task,
-    )
+def test_a_search_of_words_alone_starts_from_sparse_learners(words_model):
+    model, task = words_model.config.model, words_model.task
     assert {method for method, _ in kind_of(model).networks.starts(model, task)} == {"tfidf"}
 
 
-def test_cached_features_give_the_same_answers(text, tmp_path):
-    model, texts = (
-        train(drafted("tfidf", text, choices=TFIDF)),
-        ["great book", "awful book", "the", "was awful"],
-    )
-    cached = replace(model, cache=tmp_path)
+def test_cached_features_give_the_same_answers(words_model, tmp_path):
+    texts = ["great book", "awful book", "the", "was awful"]
+    cached = replace(words_model, cache=tmp_path)
     for part in (texts[:2], texts, texts[:2]):
-        assert np.array_equal(cached.probabilities(part), model.probabilities(part))
+        assert np.array_equal(cached.probabilities(part), words_model.probabilities(part))
 
 
 @pytest.mark.parametrize(
@@ -166,8 +165,8 @@ def test_names_ids_and_categories_are_no_text(tmp_path):
 
 
 @pytest.mark.parametrize("marks", ["; ", " | ", "\t", ", ", "\n", '" '])
-def test_a_lone_column_of_texts_may_hold_any_mark(marks, text, tmp_path):
-    model, table = train(drafted("tfidf", text, choices=TFIDF)), pd.read_csv(text["test"])[["review"]]
+def test_a_lone_column_of_texts_may_hold_any_mark(marks, words_model, text, tmp_path):
+    model, table = words_model, pd.read_csv(text["test"])[["review"]]
     table["review"] = [
         "total " * (n % 7 == 0) + x.replace(" ", marks, n % 3) for n, x in enumerate(table["review"])
     ]
@@ -250,8 +249,8 @@ def test_text_beside_columns_ships_whole(backbone, tiny_bert, tmp_path):
     assert np.allclose(session.run(["probabilities"], feed)[0], model.probabilities(table), atol=1e-4)
 
 
-def test_a_served_model_takes_texts_in_any_form_and_opens_no_file(text):
-    served = Served(train(drafted("tfidf", text, choices=TFIDF)))
+def test_a_served_model_takes_texts_in_any_form_and_opens_no_file(words_model, text):
+    served = Served(words_model)
     texts = ["great great", "awful.jpg", text["source"], "=1+1"]
     expected = served.predict(pd.DataFrame({"review": texts}))
     for given in (texts, np.array(texts), pd.Series(texts), {"review": texts}, pd.DataFrame(texts)):
@@ -285,8 +284,8 @@ def test_texts_in_memory_do_for_any_table(tmp_path):
         train(config, target=["no such file.csv"])
 
 
-def test_no_text_of_a_lone_column_is_lost(text, tmp_path):
-    model, texts = train(drafted("tfidf", text, choices=TFIDF)), pd.read_csv(text["test"])["review"][:30]
+def test_no_text_of_a_lone_column_is_lost(words_model, text, tmp_path):
+    model, texts = words_model, pd.read_csv(text["test"])["review"][:30]
     (tmp_path / "typed.csv").write_text(
         "\n".join(["review", *(x.replace(" ", ", ", 1) for x in texts), "Average"])
     )

@@ -68,9 +68,8 @@ def harm_test(samples: Array, strata: Array) -> Callable[[str], bool]:
 
     def accuracy(transform: Callable[[Tensor], Tensor]) -> float:
         with RandomStream(0, torch.device("cpu")).active():
-            ours, theirs = kernel_descriptors(
-                transform(torch.tensor(samples[fitted])).numpy(), samples[tried]
-            )
+            changed = transform(torch.tensor(samples[fitted])).numpy()
+        ours, theirs = kernel_descriptors(changed, samples[tried])
         guesses = RidgeClassifier(0.1).fit(ours, strata[fitted]).predict(theirs)
         return balanced_mean(guesses == strata[tried], strata[tried])
 

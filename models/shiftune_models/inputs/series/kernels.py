@@ -20,10 +20,14 @@ from shiftune_models.nets.extractor import Extractor
 if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
 
-_LENGTH, _DILATIONS, _MOST_MIXED, _LEVEL_SHARE = 9, 6, 9, 0.25
+_LENGTH, _DILATIONS = 9, 6  # of the kernels
+_MOST_MIXED = 9  # channels in one kernel
+_LEVEL_SHARE = 0.25  # of the kernels, which see the level
 _PATTERNS = np.array([3.0 * np.isin(range(_LENGTH), high) - 1 for high in combinations(range(_LENGTH), 3)])
-_QUANTILES, _RAMP = (0.125, 0.375, 0.625, 0.875), 0.1  # the ramp is in deviations
-_FITTED_ROWS, _PLACES, _CHUNK = 128, 256, 32
+_QUANTILES = (0.125, 0.375, 0.625, 0.875)
+_RAMP = 0.1  # deviations
+_PLACES = 256  # in a window, at which a kernel is applied
+_FITTED_ROWS, _CHUNK = 128, 32  # windows
 
 
 class RandomKernels(Extractor):

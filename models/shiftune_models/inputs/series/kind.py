@@ -124,9 +124,8 @@ def _nearest_thinning(model: ModelConfig, parts: list[Samples]) -> ModelConfig:
     if not fast or not slow:
         return model
     wanted = _spectra(slow, model)
-    return max(
-        model, replace(model, keeps_aliases=True), key=lambda own: np.sum(_spectra(fast, own) * wanted)
-    )
+    skipping = replace(model, keeps_aliases=True)
+    return max(model, skipping, key=lambda own: np.sum(_spectra(fast, own) * wanted))
 
 
 def _spectra(parts: Iterable[Samples], model: ModelConfig) -> Array:

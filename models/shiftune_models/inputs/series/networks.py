@@ -15,7 +15,8 @@ from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone, Stages,
 from shiftune_models.nets.normalisation import batch_norm
 
 _SIGNALS = Choice(("time", "frequency", "both"))
-_WIDTHS, _FEATURES, _KERNEL, _LENGTH, _FRAME = (32, 48, 64), 128, 5, 64, 256
+_WIDTHS, _FEATURES = (32, 48, 64), 128
+_KERNEL, _LENGTH, _FRAME = 5, 64, 256  # steps: of a kernel, after the first layer, and of a spectrum's frame
 _RECIPE = {
     **ADAMW,
     **recipe_with(input_norm=NOT_SEARCHED, dropout={"default": 0.2}, batch_norm=NOT_SEARCHED),
@@ -58,7 +59,8 @@ def _tower(channels: int, length: int, recipe: Recipe) -> tuple[list[nn.Module],
         kernel = max(_KERNEL, 4 * stride - 1 if not layers else 0)
         layers += [nn.Conv1d(channels, width, kernel, stride, kernel // 2, bias=recipe.batch_norm == "none")]
         layers += [batch_norm(recipe.batch_norm, width, False), nn.ReLU()]
-        channels, length = width, math.ceil(length / stride)
+        channels = width
+        length = math.ceil(length / stride)
     return layers, length
 
 

@@ -75,9 +75,8 @@ def read_timeline(sheet: Sheet, data: DataConfig) -> Timeline:
     codes = pd.factorize(names)[0]
     columns = time_columns(sheet, data)
     if not columns:
-        return Timeline(
-            sheet.path, [Recording(names[x[0]], x, np.arange(len(x)), 0) for x in _rows_by(codes)]
-        )
+        untimed = [Recording(names[rows[0]], rows, np.arange(len(rows)), 0) for rows in _rows_by(codes)]
+        return Timeline(sheet.path, untimed)
     clock = from_clock_digits(read_clock(sheet, columns, data.decimal or "."))
     times = clock.values.copy()
     if pd.MultiIndex.from_arrays([codes, times]).has_duplicates:  # a trial may number within a subject

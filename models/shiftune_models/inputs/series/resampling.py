@@ -58,9 +58,8 @@ class Stretch:
             band = up if keeps_aliases else max(up, down)
             taps = firwin(20 * band + 1, 1 / band, window=("kaiser", 5)) if band > 1 else np.ones(1)
             level = np.median(values, axis=0)  # on a large one, the filter's ripple would show
-            values = level + resample_poly(
-                values[self._skipped :] - level, up, down, window=taps, padtype="edge"
-            )
+            centred = values[self._skipped :] - level
+            values = level + resample_poly(centred, up, down, window=taps, padtype="edge")
         return np.pad(values, ((max(window - len(values), 0), 0), (0, 0)), "reflect")
 
 

@@ -34,14 +34,13 @@ def guess_series_keys(sheets: Sheets, data: DataConfig, drafting: bool) -> SpecK
     """Return a table's keys, and those that put its rows in order and leave only readings as channels."""
     roles = Roles(sheets, data)
     _guess_order(roles)
-    guess_roles(roles, drafting)
+    guess_roles(roles, drafting, finds_groups=False)  # here the groups are the recordings
     source, data = roles.source, roles.data
     free = columns_besides(source, roles.label, *data.unread_columns(), *data.number_columns)
     words = [x for x in free if not holds_numbers(source.cells[x], source.decimal or data.decimal or ".")]
     if words:
-        logger.warning(
-            "These columns of %s hold no numbers, so are no channels: %s.", source.path, listed(words)
-        )
+        problem = "These columns of %s hold no numbers, so are no channels: %s."
+        logger.warning(problem, source.path, listed(words))
     roles.add("ignore_columns", words, "no channels")
     return roles.keys | _guess_rate(sheets.every, roles.data)
 
@@ -121,9 +120,8 @@ def _best_groups(roles: Roles, runs: Sequence[str], times: Array) -> list[str]:
 
     def is_usable(name: str) -> bool:
         is_varied = any(sheet.find(name) and sheet.column(name).nunique() > 1 for sheet in sheets)
-        return (
-            is_varied and not is_empty(cells[name]).any() and (name not in ignored or _repeats(times) > 0.05)
-        )
+        is_complete = not is_empty(cells[name]).any()
+        return is_varied and is_complete and (name not in ignored or _repeats(times) > 0.05)
 
     def rank(name: str) -> tuple[float, bool, int]:
         return round(_repeats(times, cells[name]), 2), not is_named_like_a_run(name), -cells[name].nunique()

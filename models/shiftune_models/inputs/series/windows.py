@@ -37,13 +37,12 @@ class TableWindows(Rows):
     A stretch that is too short for a window is left out, or with `covers_all` mirrored to fill one.
     """
 
-    kind, label_form = "series", "table"
+    kind = "series"
+    label_form = "table"
 
     def __init__(self, sheet: Sheet, data: DataConfig, covers_all: bool = False) -> None:
         assert data.window is not None
-        self.path = sheet.path
-        self.sheet = sheet
-        self.data = data
+        super().__init__(sheet, data)
         self._length = data.window
         self._covers_all = covers_all
         self._labels_end = data.task == "regression"  # TEMPORARY
@@ -77,9 +76,8 @@ class TableWindows(Rows):
             end = max(len(stretch) - self._length, 0)  # the last window ends with the stretch
             starts = np.append(np.arange(0, end, self._stride), end)
             spans = rows_before + stretch.rows_at(starts[:, None] + [0, self._length - 1])
-            found.append(
-                np.column_stack([np.full_like(starts, number), starts, steps_before + starts, spans])
-            )
+            numbers = np.full_like(starts, number)
+            found.append(np.column_stack([numbers, starts, steps_before + starts, spans]))
             rows_before += len(stretch.rows)
             steps_before += end + self._length
         windows = pd.DataFrame(np.concatenate(found), columns=["stretch", "start", "step", "first", "last"])
@@ -123,9 +121,8 @@ class TableWindows(Rows):
         readings = self.readings(model)
         check_shape(self.path, (readings.shape[1], self._length), model.input_shape)
         medians = [column.median for column in model.columns for _ in range(column.length)]
-        values = np.concatenate(
-            [x.resampled(readings, self._length, model.keeps_aliases) for x in self.stretches]
-        )
+        parts = [stretch.resampled(readings, self._length, model.keeps_aliases) for stretch in self.stretches]
+        values = np.concatenate(parts)
         return encode_windows(self.path, np.where(np.isnan(values), medians, values), model)
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:

@@ -10,9 +10,8 @@ import pandas as pd
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column
-from shiftune_models.data.columns import category_indices
 from shiftune_models.data.missing_codes import fit_codes, is_code, say_codes, stated_codes
-from shiftune_models.data.rows import label_name
+from shiftune_models.data.rows import category_indices, label_name
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.tables import contents
 from shiftune_models.inputs.tables.contents import Sheets
@@ -112,12 +111,10 @@ def _blank_columns(sheet: Sheet, data: DataConfig, label: str) -> Iterable[Colum
     """Yield each input as a column of numbers or of categories, which is yet to be measured."""
     numbers = set(map(sheet.find, data.number_columns))
     categories = set(map(sheet.find, data.category_columns))
+    decimal = sheet.decimal or data.decimal
     for name in contents.columns_besides(sheet, label, *data.unread_columns()):
-        is_number = name in numbers or (
-            name not in categories
-            and contents.holds_numbers(sheet.cells[name], sheet.decimal or data.decimal)
-        )
-        yield Column(name, categories=None if is_number else ())
+        is_number = name not in categories and contents.holds_numbers(sheet.cells[name], decimal)
+        yield Column(name, categories=None if is_number or name in numbers else ())
 
 
 def _fit_number(earlier: Column, sheets: Sheets, data: DataConfig) -> tuple[Column, Array]:

@@ -1,6 +1,5 @@
 """How tables are read and encoded. Once encoded, they are vectors."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -31,12 +30,11 @@ _CHUNK_VALUES = 2_000_000
 
 
 class TableRows(Rows):
-    kind, label_form = "tables", "table"
+    kind = "tables"
+    label_form = "table"
 
     def __init__(self, sheet: Sheet, data: DataConfig) -> None:
-        self.path = sheet.path
-        self.sheet = sheet
-        self.data = data
+        super().__init__(sheet, data)
         self.ids = self._own_ids() or list(map(str, self.positions()))
 
     def positions(self) -> Sequence[int]:
@@ -48,12 +46,6 @@ class TableRows(Rows):
 
     def natural_shape(self) -> Shape:
         return self.sheet.cells.shape[1:]
-
-    def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256()
-        for chunk in self.chunks(model):
-            digest.update(chunk.tobytes())
-        return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         rows = _CHUNK_VALUES // model.input_shape[0]

@@ -41,9 +41,8 @@ def read_columns(
     for column, name in zip(columns, names, strict=True):
         graph.input.append(batched(name, column.categories is not None, column.length))
         cells = nodes.add("Reshape", name, nodes.constant([-1, column.length], np.int64))
-        parts += (
-            _number(nodes, cells, column) if column.categories is None else [_flags(nodes, cells, column)]
-        )
+        encode = _number if column.categories is None else _flags
+        parts += encode(nodes, cells, column)
     nodes.add("Concat", *parts, axis=1, output=encoded)
     nodes.extend(graph.node)
     del graph.node[:]
@@ -63,7 +62,7 @@ def _number(nodes: Nodes, cells: str, column: Column) -> list[str]:
     return [filled, nodes.add("ReduceMax", nodes.cast(gaps, np.float32), nodes.constant([1], np.int64))]
 
 
-def _flags(nodes: Nodes, cells: str, column: Column) -> str:
+def _flags(nodes: Nodes, cells: str, column: Column) -> list[str]:
     # ONNX cannot fold letter case without a locale, so the usual spellings are listed.
     categories = column.categories or ()
     typed = {*categories, *GAPS, *TRUTHS, *TRUTHS.values(), "1.0", "0.0"}
@@ -76,9 +75,8 @@ def _flags(nodes: Nodes, cells: str, column: Column) -> str:
     known = {text: index for text, index in found.items() if index is not None}
     table: dict[str, Any] = {"keys_strings": list(known), "values_int64s": list(known.values())}
     indices = nodes.add("LabelEncoder", cells, domain="ai.onnx.ml", **table)
-    return nodes.cast(
-        nodes.add("Equal", indices, nodes.constant(range(len(categories)), np.int64)), np.float32
-    )
+    flags = nodes.add("Equal", indices, nodes.constant(range(len(categories)), np.int64))
+    return [nodes.cast(flags, np.float32)]
 
 
 def _made_up_rows(names: list[str], columns: Sequence[Column], rows: int) -> tuple[dict[str, Array], Array]:

@@ -10,9 +10,8 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column
-from shiftune_models.data.columns import EmptyColumnError, category_indices
 from shiftune_models.data.missing_codes import is_code, say_codes
-from shiftune_models.data.rows import Rows
+from shiftune_models.data.rows import EmptyColumnError, Rows, category_indices
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.tables.contents import FEWEST_TO_JUDGE, MOST_CATEGORIES, has_only_gaps

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,7 @@ def _holds_amounts(cells: pd.Series) -> bool:
     return not holds_lists(cells) and holds_numbers(cells, ".") and not _judge_cells(cells, ".")
 
 
-def guess_roles(roles: Roles, drafting: bool) -> SpecKeys:
+def guess_roles(roles: Roles, drafting: bool, finds_groups: bool = True) -> SpecKeys:
     """Return the keys for the label, the decimal mark, the codes, and the columns that are no inputs."""
     source, data = roles.source, roles.data
     stated = (*data.unread_columns(), *data.category_columns, *data.number_columns)
@@ -148,7 +148,7 @@ def guess_roles(roles: Roles, drafting: bool) -> SpecKeys:
         roles.offer("decimal", [decimal], "numbers are written like 1,5")
 
     free = contents.scalars_besides(source, roles.label, *stated)
-    left_out = _find_non_inputs(roles, free, drafting)
+    left_out = _non_inputs(roles, free, drafting, finds_groups)
     inputs = [name for name in free if name not in left_out]
     if not (data.decimal or decimal):
         are_amounts = roles.label in roles.glance and _is_varied(source.cells[roles.label])
@@ -161,14 +161,13 @@ def guess_roles(roles: Roles, drafting: bool) -> SpecKeys:
     return roles.keys
 
 
-def _find_non_inputs(roles: Roles, free: Sequence[str], drafting: bool) -> dict[str, _NoInput]:
+def _non_inputs(roles: Roles, free: list[str], drafting: bool, finds_groups: bool) -> dict[str, _NoInput]:
     source, sheets, glance = roles.source, roles.sheets, roles.glance
     found = {}
     for name in free:
         theirs = [cells.head(_GLANCE) for cells in roles.in_target(name)]
         why = _judge_cells(glance[name], roles.data.decimal or ".", theirs, glance.get(roles.label))
-        # A long table's groups are its recordings, which the series find for themselves.
-        may_group = why != _NoInput.DATES and not roles.data.window and groups.groups_rows(source.cells[name])
+        may_group = finds_groups and why != _NoInput.DATES and groups.groups_rows(source.cells[name])
         is_all_there_is = glance.shape[1] == 2 and not counters.is_named_like_a_counter(name)
         if _holds_weights(roles, name):
             found[name] = _NoInput.WEIGHTS
@@ -224,9 +223,8 @@ def _holds_weights(roles: Roles, name: str) -> bool:
         return False
     if named:
         return True
-    by_class = (
-        pd.Series(numbers.values).groupby(as_text(roles.source.cells[roles.label]).to_numpy()).nunique()
-    )
+    labels = as_text(roles.source.cells[roles.label]).to_numpy()
+    by_class = pd.Series(numbers.values).groupby(labels).nunique()
     follows_class = by_class.max() == 1 < len(set(values)) and 2 * len(by_class) < len(values)
     is_normalised = np.isclose([values.mean(), values.sum()], 1, atol=0.01).any()
     if follows_class and (is_normalised or 1 in values):  # in the target, these would give its labels away
@@ -275,11 +273,9 @@ def _use_non_inputs(roles: Roles, left_out: Mapping[str, _NoInput]) -> None:
     those = {reason: [name for name, why in left_out.items() if why == reason] for reason in _NoInput}
     roles.offer("weight_column", those[_NoInput.WEIGHTS], "how much each labelled row counts")
 
-    counts = {
-        x: groups.group_count(roles.sheets.sources, x, roles.label) or 0 for x in those[_NoInput.GROUPS]
-    }
+    count = partial(groups.group_count, roles.sheets.sources, label=roles.label)
     # The coarsest comes first, since a patient's sessions belong together.
-    usable = sorted(filter(counts.get, counts), key=counts.__getitem__)
+    usable = sorted(filter(count, those[_NoInput.GROUPS]), key=lambda name: count(name) or 0)
     roles.offer("group_column", usable, "whole groups are held out")
 
     dates = [name for name in those[_NoInput.DATES] if as_text(source.cells[name]).nunique() >= _FEWEST_TIMES]

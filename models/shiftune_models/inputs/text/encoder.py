@@ -143,7 +143,8 @@ class TextEncoder(Encoder):
         def sizes(*values: int) -> str:
             return nodes.constant(values, np.int64)
 
-        nodes, graph = Nodes("text"), head.graph
+        nodes = Nodes("text")
+        graph = head.graph
         inputs: list[Any] = []
         if not self.model.frozen:
             tokens = declared("tokens", TensorProto.INT64, TUNED_WINDOWS, self._architecture.window)

@@ -13,15 +13,9 @@ from torch import Tensor
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs.base import Library
+from shiftune_models.inputs.text import networks
 from shiftune_models.inputs.text.encoder import FOLDED, TextEncoder, own_span
-from shiftune_models.inputs.text.networks import (
-    TOKENIZER,
-    TUNED_WINDOWS,
-    Pooling,
-    PoolingConfig,
-    TextArchitecture,
-    TunedText,
-)
+from shiftune_models.inputs.text.networks import Pooling, PoolingConfig, TextArchitecture, TunedText
 from shiftune_models.inputs.text.samples import column_width
 from shiftune_models.io import hub
 from shiftune_models.nets.runtime import RandomStream, dump_weights
@@ -54,25 +48,24 @@ class TextLibrary(Library):
         except Exception as error:  # each hub client raises its own
             cure = f"Check the name and the network, give a folder that holds it, {_OR_TFIDF}"
             raise InputError(f"Cannot find the text encoder {name} ({first_words(error)}). {cure}") from error
-        return replace(
-            known, library="transformers", config=config, as_published=kept.get("as_published", True)
-        )
+        as_published = kept.get("as_published", True)
+        return replace(known, library="transformers", config=config, as_published=as_published)
 
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
         """Return the model with its whole architecture, and the weights, among which is the tokenizer."""
-        architecture = self.describe(model.backbone, vars(TextArchitecture.of(model)))
+        stored = TextArchitecture.of(model)
+        architecture = self.describe(model.backbone, {key: getattr(stored, key) for key in self.kept})
         columns = column_width(model)
         if model.backbone == TFIDF:
-            return model.with_architecture(
-                replace(architecture, width=columns + FOLDED)
-            ), safetensors.torch.save({})
+            architecture = replace(architecture, width=columns + FOLDED)
+            return model.with_architecture(architecture), safetensors.torch.save({})
         try:
             with RandomStream(0, torch.device("cpu")).active(), torch.no_grad():
                 architecture, pooling = _download(model, architecture)
         except Exception as error:  # the library's own
             problem = f"Cannot use {model.backbone} as a text encoder ({first_words(error)})."
             raise InputError(f"{problem} Check the network, name another, {_OR_TFIDF}") from error
-        shape = (1,) if model.frozen else (columns + TUNED_WINDOWS * architecture.window,)
+        shape = (1,) if model.frozen else (columns + networks.TUNED_WINDOWS * architecture.window,)
         return replace(model.with_architecture(architecture), input_shape=shape), dump_weights(pooling)
 
     def body(self, model: ModelConfig) -> TunedText:
@@ -107,9 +100,8 @@ def _download(model: ModelConfig, architecture: TextArchitecture) -> tuple[TextA
     shortest = backend.encode("a")
     if window <= len(shortest) - len(own_span(shortest)):
         raise ValueError(f"its prompt leaves no room for text among {window} tokens")
-    pooling.register_buffer(
-        TOKENIZER, torch.frombuffer(bytearray(backend.to_str(), "utf-8"), dtype=torch.uint8)
-    )
+    content = bytearray(backend.to_str(), "utf-8")
+    pooling.register_buffer(networks.TOKENIZER, torch.frombuffer(content, dtype=torch.uint8))
     return replace(architecture, window=window, width=width), pooling
 
 
@@ -157,9 +149,8 @@ class _Folder:
         if not set(modes) <= set(_MODES.values()):
             raise ValueError(f"shiftune does not know its pooling, {modes}")
         width = self._json("config_sentence_transformers.json").get("truncate_dim")
-        return PoolingConfig(
-            tuple(modes), own.get("include_prompt", True), tuple(layers), width, prompt_tokens
-        )
+        includes_prompt = own.get("include_prompt", True)
+        return PoolingConfig(tuple(modes), includes_prompt, tuple(layers), width, prompt_tokens)
 
     def layer_weights(self) -> dict[str, Tensor]:
         weights: dict[str, Tensor] = {}
@@ -169,10 +160,10 @@ class _Folder:
             file = self._file(path, "model.safetensors") or self._file(path, "pytorch_model.bin")
             if not file:
                 raise ValueError(f"it lacks {path}/model.safetensors")
-            is_pickle = file.suffix == ".bin"
-            own = (
-                torch.load(file, "cpu", weights_only=True) if is_pickle else safetensors.torch.load_file(file)
-            )
+            if file.suffix == ".bin":
+                own = torch.load(file, "cpu", weights_only=True)
+            else:
+                own = safetensors.torch.load_file(file)
             weights |= {f"{number}.{key}": values for key, values in own.items()}
         return weights
 
@@ -210,8 +201,6 @@ class _Folder:
             found = backend.encode(fixed)
             end = own_span(found).stop
             parts = {"start": slice(end), "end": slice(end, None)}
-            special = [
-                {"id": key, "ids": found.ids[x], "tokens": found.tokens[x]} for key, x in parts.items()
-            ]
+            special = [{"id": n, "ids": found.ids[x], "tokens": found.tokens[x]} for n, x in parts.items()]
             backend.post_processor = processors.TemplateProcessing("start $A end", special_tokens=special)
         return prompt.removeprefix(fixed), count

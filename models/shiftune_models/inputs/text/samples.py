@@ -1,6 +1,5 @@
 """Texts as samples. Each is encoded as bytes: its other columns' values, and then its UTF-8."""
 
-import hashlib
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -60,12 +59,6 @@ class Texts(Samples):
 
     def natural_shape(self) -> Shape:
         return (1,)
-
-    def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256()
-        for row in (row for chunk in self.chunks(model) for row in chunk):
-            digest.update(hashlib.sha256(row).digest())
-        return digest.hexdigest()
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         for rows in (slice(start, start + _CHUNK) for start in range(0, len(self.ids), _CHUNK)):
