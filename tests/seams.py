@@ -3,7 +3,6 @@
 They show that the seams hold: no other code has to change for them to be searched, shipped and exported.
 """
 
-import os
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -104,7 +103,3 @@ ENTRIES = [
     (LEARNERS, OneShot),
     (METHODS, Ridge),
 ]
-
-if "SHIFTUNE_TOY_SEAMS" in os.environ:  # in a worker, which imports this when its workload arrives
-    for registry, entry in ENTRIES:
-        registry.add(entry)

@@ -6,6 +6,7 @@ import pytest
 
 import shiftune
 import toys
+from homes import searched_here
 
 
 def check_ships(number, photos, folder):
@@ -35,13 +36,13 @@ def test_a_list_is_ranked_joined_searched_and_shipped(photos, tiny_resnet, tiny_
     assert shiftune.export(mixed, tmp_path / "mixed.onnx").exists()  # which checks it against the model
 
     spec["search"]["trials"] += 1
-    assert len(toys.searched(spec)[1]) > len(records)
+    assert len(searched_here(spec)[1]) > len(records)
     with pytest.raises(shiftune.InputError, match=r"model\.backbone has changed"):
-        toys.searched(spec | {"model": {"backbone": tiny_resnet}})
+        searched_here(spec | {"model": {"backbone": tiny_resnet}})
 
 
 def test_the_last_blocks_are_fine_tuned_on_stored_activations(photos, tiny_siglip, tmp_path):
-    best, _ = toys.searched(toys.spec_for(photos, model={"backbone": tiny_siglip, "last_blocks": 1}))
+    best, _ = searched_here(toys.spec_for(photos, model={"backbone": tiny_siglip, "last_blocks": 1}))
     pulled = check_ships(best.trial.number, photos, tmp_path)
     assert best.trial.audit_accuracy > 0.9
     assert shiftune.export(pulled, tmp_path / "model.onnx").exists()

@@ -131,7 +131,7 @@ def test_a_task_tests_its_gpu_and_leaves_no_process_on_it(cluster):
         gpu = devices.inspect_gpu()
         return os.getpid(), gpu.fault, devices.device_of(gpu).type, devices.batches._gpu_share
 
-    with closing(WorkerPool(lambda: Slots(1, 0.25, 1))) as pool:
+    with closing(WorkerPool(Slots(1, 0.25, 1))) as pool:
         ((pid, fault, device, share),) = pool.map("Testing", on_a_dead_card, [()])
     assert re.search("NVIDIA|CUDA|GPUs", fault) and (device, float(share)) == ("cpu", 0.25)
     assert wait_for(lambda: not psutil.pid_exists(int(pid)), 30)
@@ -147,7 +147,7 @@ def test_chunks_share_one_process_a_gpu_and_outlive_its_death(cluster, tmp_path)
         return number, os.getpid(), ray.get_gpu_ids()[0]
 
     # Three of these workers wait for a node that never comes.
-    with closing(WorkerPool(lambda: Slots(1, 1, 5))) as pool:
+    with closing(WorkerPool(Slots(1, 1, 5))) as pool:
         found = [row for _ in range(2) for row in pool.map("Encoding", chunk, [(n,) for n in range(20)])]
         assert [int(number) for number, _, _ in found] == [*range(20)] * 2
         assert len({pid for _, pid, _ in found}) == len({gpu for _, _, gpu in found}) <= 2

@@ -1,13 +1,11 @@
 """A learner that the product lacks, on series with numbers for labels, goes through every command."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import shiftune
 import toys
+from homes import search_here
 
 
 def levels(count, seed, shifted=False):
@@ -16,14 +14,12 @@ def levels(count, seed, shifted=False):
     return (x + labels[:, None, None] * 2 - 4).astype(np.float32), labels
 
 
-def test_it_is_drafted_checked_searched_reported_and_shipped(toy_seams, tmp_path, monkeypatch):
+def test_it_is_drafted_checked_searched_reported_and_shipped(toy_seams, tmp_path):
     series = toys.write_domains(tmp_path, levels)
-    monkeypatch.setenv("SHIFTUNE_TOY_SEAMS", "1")
-    monkeypatch.setenv("PYTHONPATH", str(Path(toys.__file__).parent), prepend=os.pathsep)
     assert "task: regression" in shiftune.init(series["source"], series["target"])
     spec = toys.spec_for(series, method=["dann", "ridge"], steps=100, search={"trials": 3})
     assert shiftune.doctor(spec).checks[0].result == "ok"
-    best = shiftune.search(spec, show_progress=False)
+    best = search_here(spec, report=True)
     records = shiftune.trials("toy")
     assert {x.method for x in records if x.state == "complete"} == {"dann", "ridge", "source_only"}
     ridge = next(x for x in records if x.method == "ridge" and not x.is_baseline)

@@ -1,5 +1,7 @@
-"""Whole searches from Python, on real Ray, Optuna and MLflow."""
+"""Whole searches from Python, on real Optuna and MLflow, and on real Ray where that matters."""
 
+import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +12,9 @@ from ray import tune
 
 import shiftune
 import toys
+from homes import searched_here
 from shiftune_models.methods import METHODS
-
-pytestmark = pytest.mark.usefixtures("cluster")
+from shiftune_models.methods.dann import Dann
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ADAPTING = [name for name in toys.GRADIENT_METHODS if METHODS[name].needs_source]
@@ -45,12 +47,12 @@ def test_target_labels_steer_nothing(tmp_path, images):
     search = {"trials": 11, "baselines": 2, "baseline_seeds": 2, "stopping": stopping}
     search["sampler"] = "tpe"  # which, unlike random draws, follows the scores
     (first, ours), (second, theirs) = (
-        toys.searched(toys.spec_for(images, name, data_keys=source | data, search=search))
+        searched_here(toys.spec_for(images, name, data_keys=source | data, search=search))
         for name, data in inputs.items()
     )
 
     def decisions(records):
-        return [replace(record, audit_accuracy=None, seconds=0, run_id=None) for record in records]
+        return [replace(record, audit={}, seconds=0, run_id=None) for record in records]
 
     assert decisions(ours) == decisions(theirs)
     assert {"complete", "outranked"} <= {record.state for record in ours}
@@ -63,32 +65,33 @@ def test_target_labels_steer_nothing(tmp_path, images):
 
 
 @pytest.mark.oldest
-def test_tune_keeps_one_trial_for_a_worker_however_many_it_runs(vectors, monkeypatch):
+def test_tune_keeps_one_trial_for_a_worker_however_many_it_runs(cluster, vectors, monkeypatch):
     grids, fit = [], tune.Tuner.fit
     monkeypatch.setattr(tune.Tuner, "fit", lambda tuner: grids.append(fit(tuner)))
     _, records = toys.searched(toys.spec_for(vectors, search={"trials": 4, "baselines": 0}))
     assert ([record.state for record in records], [len(grid) for grid in grids]) == (["complete"] * 4, [1])
 
 
-def test_concurrent_trials_get_different_gpus(vectors, home):
-    # The search has to outlast the start of the second worker.
-    search = {"trials": 5, "concurrency": None, "stopping": {"enabled": False}}
-    spec = toys.spec_for(vectors, steps=5000, search=search, resources={})
-    _, records = toys.searched(spec)
+def test_concurrent_trials_get_different_gpus(cluster, vectors, home, tmp_path, monkeypatch):
+    class Meeting(Dann):
+        """Its first step lasts until another process has taken one, so the two trials run at once."""
+
+        def after_step(self, batch, optimizer, step):
+            (tmp_path / f"{os.getpid()}.began").touch()
+            deadline = time.monotonic() + 180
+            while len(list(tmp_path.glob("*.began"))) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+
+    monkeypatch.setitem(METHODS, "dann", Meeting)
+    search = {"trials": 2, "baselines": 0, "concurrency": None, "stopping": {"enabled": False}}
+    _, records = toys.searched(toys.spec_for(vectors, search=search, resources={}))
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
-    runs = [client.get_run(record.run_id) for record in records]
-
-    def working(run):
-        times = [point.timestamp for point in client.get_metric_history(run.info.run_id, "label_loss")]
-        return min(times), max(times), run.data.tags["gpu_ids"]
-
-    spans = sorted(map(working, runs))
-    together = [(a[2], b[2]) for i, a in enumerate(spans) for b in spans[i + 1 :] if b[0] < a[1]]
-    assert together
-    assert all(set(gpus) == {"0", "1"} for gpus in together)
+    found = sorted((client.get_run(x.run_id).data.tags["gpu_ids"], x.state) for x in records)
+    assert found == [("0", "complete"), ("1", "complete")]
 
 
-def test_every_adapting_method_round_trips(images, tmp_path):
+def test_every_adapting_method_round_trips(cluster, images, tmp_path):
     search = {"trials": len(ADAPTING), "concurrency": 2, "stopping": {"enabled": False}}
     _, records = toys.searched(toys.spec_for(images, method=ADAPTING, steps=20, search=search))
     assert [record.method for record in records if not record.is_baseline] == ADAPTING
@@ -99,7 +102,7 @@ def test_every_adapting_method_round_trips(images, tmp_path):
 def test_every_transfer_method_round_trips(images, teacher, tmp_path):
     spec = toys.spec_for(images, method=None, steps=10, search={"trials": 1})
     spec["data"] = {"target_train": images["target"], "audit": images["test"]}
-    best, records = toys.searched(spec | {"model": {"backbone": "digits", "teachers": teacher}})
+    best, records = searched_here(spec | {"model": {"backbone": "digits", "teachers": teacher}})
     assert {record.method for record in records} == set(toys.GRADIENT_METHODS) - set(ADAPTING)
     assert best.baseline.method == "scratch"
     assert "validation labels" in best.evidence
@@ -110,13 +113,13 @@ def test_every_transfer_method_round_trips(images, teacher, tmp_path):
 @pytest.mark.parametrize("frozen", [True, False])
 def test_a_pretrained_backbone_round_trips_on_the_default_methods(images, tiny_resnet, tmp_path, frozen):
     model = {"backbone": tiny_resnet, "frozen": frozen}
-    best, records = toys.searched(toys.spec_for(images, method=None, steps=10, model=model))
+    best, records = searched_here(toys.spec_for(images, method=None, steps=10, model=model))
     assert records[0].params["lambda_mcc"] > 0
     assert_round_trip("toy", records[0], images["test"], tmp_path)
     assert best.config.model.frozen == frozen
 
 
-def test_an_ensemble_of_heads_on_frozen_features_round_trips(images, tiny_resnet, tmp_path):
+def test_an_ensemble_of_heads_on_frozen_features_round_trips(cluster, images, tiny_resnet, tmp_path):
     model, search = {"backbone": tiny_resnet, "frozen": True}, {"trials": 8}
     _, records = toys.searched(toys.spec_for(images, method=None, model=model, search=search))
     assert {"discriminant", "cdan", "linear"} <= {record.method for record in records}
@@ -129,15 +132,15 @@ def test_an_ensemble_of_heads_on_frozen_features_round_trips(images, tiny_resnet
 def test_labels_given_for_choosing_become_the_score(vectors, tmp_path):
     x, y = toys.blobs(30, 2, shifted=True)
     labelled = {"target_validation": toys.save(tmp_path / "v.npz", x, (y + 1) % 3)}
-    _, without = toys.searched(toys.spec_for(vectors, "without"))
-    best, given = toys.searched(toys.spec_for(vectors, "given", data_keys=labelled))
+    _, without = searched_here(toys.spec_for(vectors, "without"))
+    best, given = searched_here(toys.spec_for(vectors, "given", data_keys=labelled))
     shiftune.pull("given", tmp_path / "model")
     assert shiftune.evaluate(tmp_path / "model", labelled["target_validation"]).accuracy == best.trial.score
     assert given[0].score < 0.5 < without[0].score
 
 
 @pytest.mark.usefixtures("own_methods")
-def test_a_users_own_method_and_validator_are_searched(vectors):
+def test_a_users_own_method_and_validator_are_searched(cluster, vectors):
     code = [str(EXAMPLES / "entropy_dann.py"), str(EXAMPLES / "margin_validator.py")]
     spec = toys.spec_for(vectors, method="entropy_dann", code=code, selection={"validator": "margin"})
     _, records = toys.searched(spec)
@@ -147,7 +150,7 @@ def test_a_users_own_method_and_validator_are_searched(vectors):
     assert all(0 < record.score <= 1 for record in own)
 
 
-def test_reverse_validation_ranks_the_finalists(vectors):
+def test_reverse_validation_ranks_the_finalists(cluster, vectors):
     selection = {"validator": "reverse", "finalists": 2}
     best, records = toys.searched(
         toys.spec_for(vectors, selection=selection, search={"trials": 3, "baselines": 0})
@@ -157,7 +160,7 @@ def test_reverse_validation_ranks_the_finalists(vectors):
 
 
 @pytest.mark.usefixtures("own_methods")
-def test_a_failing_trial_or_a_dying_worker_does_not_end_the_search(vectors, tmp_path):
+def test_a_failing_trial_or_a_dying_worker_does_not_end_the_search(cluster, vectors, tmp_path):
     (tmp_path / "broken.py").write_text(toys.BROKEN_METHODS)
     spec = toys.spec_for(
         vectors, method=["raises", "exits", "poisons", "dann"], search={"trials": 4, "baselines": 0}
@@ -170,13 +173,13 @@ def test_a_failing_trial_or_a_dying_worker_does_not_end_the_search(vectors, tmp_
     assert best.trial.number == 3
 
 
-def test_further_seeds_of_the_baseline_wait_for_its_grid_and_more_trials_extend_a_search(vectors):
+def test_further_seeds_of_the_baseline_wait_for_its_grid_and_more_trials_extend_a_search(cluster, vectors):
     search = {"trials": 1, "baselines": 3, "baseline_seeds": 3, "concurrency": 2}
     best, records = toys.searched(toys.spec_for(vectors, search=search))
     assert [(record.seed, record.params) for record in records[-2:]] == [
         (n, best.baseline.params) for n in (1, 2)
     ]
-    _, extended = toys.searched(toys.spec_for(vectors, search=search | {"trials": 2}))
+    _, extended = searched_here(toys.spec_for(vectors, search=search | {"trials": 2}))
     assert extended[:-1] == records
     with pytest.raises(shiftune.InputError, match=r"train\.steps"):
-        toys.searched(toys.spec_for(vectors, steps=41, search=search))
+        searched_here(toys.spec_for(vectors, steps=41, search=search))

@@ -22,12 +22,11 @@ from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import make_plan
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import load_spec
-from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import SearchLock, study_url
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking.audit import Audit
 from shiftune.tracking.mlflow_store import local_uri
-from shiftune.tracking.search_records import open_records, scored_as_before
+from shiftune.tracking.search_records import kept_by, open_records
 from shiftune_models.configuration.config import Origin
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Setting, declared
@@ -132,8 +131,8 @@ def test_a_search_and_its_model_have_a_whole_working_life(answers):
     assert shiftune.delete("again") and [search.name for search in shiftune.list_searches()] == [NAME]
 
 
-def test_a_search_goes_on(answers, cluster):
-    shiftune.search("spec.yaml", trials=3, show_progress=False, report=False)
+def test_a_search_goes_on(answers):
+    search_here("spec.yaml", trials=3)
     *earlier, added = (record.to_dict() for record in shiftune.trials(NAME))
     assert holds(earlier, answers["trials"])
     assert added["state"] == "complete" and not added["is_baseline"]
@@ -147,26 +146,23 @@ def test_version_1_goes_on_counting_repeated_rows_and_a_new_search_does_not(unpa
     data["target"] = toys.save("twice.npz", np.concatenate([x, x]))
     arrays, counts = ArrayStore(Path("cache")), {}
     search_here(toys.spec_for(data, "new", steps=2, search={"trials": 1, "baselines": 0}))
-    plan, _ = make_plan(load_spec(toys.spec_for(data)), arrays)
     for name in (NAME, "new", "not_begun"):
-        with (lock := SearchLock(name, study_url(name, None))).held():
-            going_on = scored_as_before(plan, lock)
-        counts[name] = len(scored_rows(plan.template, going_on.prepared.domains, arrays.open))
+        kept = kept_by(SearchLock(name, study_url(name, None)))
+        plan, _ = make_plan(load_spec(toys.spec_for(data)), arrays, kept)
+        counts[name] = len(scored_rows(plan.template, plan.prepared.domains, arrays.open))
     assert counts == {NAME: 60, "new": 30, "not_begun": 30}
 
 
 def test_a_search_is_planned_on_once_methods_share_a_new_setting(answers, with_a_new_shared_setting):
     lock = SearchLock(NAME, study_url(NAME, None))
-    plan, target_ids = make_plan(
-        load_spec("spec.yaml", trials=3), ArrayStore(Path("cache")), earlier_search(lock)
-    )
+    plan, target_ids = make_plan(load_spec("spec.yaml", trials=3), ArrayStore(Path("cache")), kept_by(lock))
     labelled = plan.prepared.domains.labelled
     audit = Audit.prepare(plan.spec.data.audit, plan, ArrayStore(Path("cache")))
-    identity = identity_of(plan) | {"the content of the audit": audit.content_hash()}
+    identity = identity_of(plan, {"audit": audit.content_hash()})
     data = SearchData(labelled.task, labelled.shares.tolist(), target_ids, len(target_ids))
     with open_records(plan, lock, local_uri(), identity, data, 0) as records:
         assert {trial.params["added_later"] for trial in records.trials} == {0.5}
-        coordinator = Coordinator(plan, records.study, records.trials, None, Silent())
+        coordinator = Coordinator(plan, records.storage, Silent(), records.study, records.trials)
         assert coordinator.remaining() == (1, 0)  # the stored baseline and first candidates are not run again
         assert not coordinator.start_next().is_baseline
 

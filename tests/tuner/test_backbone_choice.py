@@ -1,31 +1,26 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
 import toys
 from shiftune import InputError
-from shiftune.engine import backbones
-from shiftune.engine.backbones import Machine, default_backbones
-from shiftune.engine.plan import chosen_plan, make_plan, prepare_options
-from shiftune.records import Earlier
+from shiftune.engine.backbones import Machine, backbone_names, default_backbones
+from shiftune.engine.executor import InProcess
+from shiftune.engine.identity import identity_of, new_manifest
+from shiftune.engine.kept import Kept
+from shiftune.engine.plan import make_plan
 from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.inputs.images import kind
+from shiftune_models.inputs.images import backbones as image_backbones
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.training.features import FeatureCache
 
 
-def planned(places, folder, earlier=None, **model):
+def planned(places, folder, kept=None, **model):
     spec, store = load_spec(toys.spec_for(places, method=None, model=model)), ArrayStore(folder / "store")
-    earlier = earlier or Earlier()
-
-    def sample(option, digest):
-        encoder = build_encoder(
-            option.model.as_frozen(), store.open(option.prepared.backbone_weights).tobytes()
-        )
-        return encoder.encode(store.open(digest))
-
-    return chosen_plan(spec, prepare_options(spec, store, earlier), store, earlier, sample)[0]
+    return make_plan(spec, store, kept, encode=InProcess(spec, store, ExitStack()).encode)[0]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +45,7 @@ def test_the_default_for_photos_suits_the_machine_and_the_budget(machine, sectio
 
 
 def test_a_default_that_cannot_be_downloaded_is_left_out(large, tiny_resnet, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(kind, "PHOTO_BACKBONE", tiny_resnet)
+    monkeypatch.setattr(image_backbones, "PHOTO_BACKBONE", tiny_resnet)
     model = planned(large, tmp_path).template.model
     assert (model.backbone, model.frozen) == (tiny_resnet, True)
     assert "goes without a default backbone" in caplog.text
@@ -59,8 +54,8 @@ def test_a_default_that_cannot_be_downloaded_is_left_out(large, tiny_resnet, tmp
 def test_a_search_that_goes_on_keeps_its_backbone(large):
     spec = load_spec({"name": "a", "data": {role: large[role] for role in ("source", "target")}})
     opened, machine = open_domains(spec.data.to_config()), Machine(2, True)
-    assert backbones._names(spec, opened, Earlier(("dinov2-small",)), machine) == ["facebook/dinov2-small"]
-    assert not backbones._names(spec, opened, Earlier(("resnet50.a1_in1k",)), machine)
+    assert backbone_names(spec, opened, Kept(("dinov2-small",)), machine) == ["facebook/dinov2-small"]
+    assert not backbone_names(spec, opened, Kept(("resnet50.a1_in1k",)), machine)
 
 
 @pytest.mark.parametrize("frozen", [True, False])
@@ -128,7 +123,7 @@ def test_a_bad_choice_is_refused_by_cause(model, message, photos, tmp_path):
 
 
 def test_a_search_goes_on_with_the_built_in_backbone_that_it_began_with(images, tmp_path):
-    assert planned(images, tmp_path, Earlier(("digits",))).template.model.backbone == "digits"
+    assert planned(images, tmp_path, Kept(("digits",))).template.model.backbone == "digits"
 
 
 def test_a_discriminant_is_tried_on_photos_only_with_more_than_two_classes(images, tiny_resnet, tmp_path):
@@ -157,3 +152,20 @@ def test_an_ensemble_of_large_image_networks_is_refused(images, tmp_path):
     spec = toys.spec_for(images, model={"backbone": "dann_mnist"}, selection={"ensemble": True})
     with pytest.raises(InputError, match="glyphs or digits"):
         make_plan(load_spec(spec), ArrayStore(tmp_path))
+
+
+def test_a_search_that_did_not_check_its_backbone_keeps_its_pixels(images, tiny_resnet, tmp_path):
+    unchecked = Kept(architecture={"checked": False})
+    new, earlier = (planned(images, tmp_path, kept, backbone=tiny_resnet) for kept in (None, unchecked))
+    assert new.template.model.framing and new.template.data.hashes != earlier.template.data.hashes
+    unframed = planned(images, tmp_path, backbone=tiny_resnet, pretrained=False)
+    assert earlier.template.data.hashes["source"] == unframed.template.data.hashes["source"]
+    for plan, is_checked in ((new, True), (earlier, False)):
+        assert Kept.of(new_manifest(identity_of(plan, {}))).architecture == {"checked": is_checked}
+
+
+def test_a_misspelt_setting_is_refused_before_a_list_is_ranked(photos, tiny_resnet, tiny_siglip, tmp_path):
+    model, search = {"backbone": [tiny_resnet, tiny_siglip]}, {"space": {"alpha_mx": 1}}
+    spec = load_spec(toys.spec_for(photos, model=model, search=search))
+    with pytest.raises(InputError, match="Did you mean 'alpha_max'"):
+        make_plan(spec, ArrayStore(tmp_path), encode=lambda *call: pytest.fail("A backbone was run."))

@@ -98,7 +98,7 @@ def test_this_machine_has_only_the_cores_that_this_process_may_use(tmp_path):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert Machine.here().cores == 1
+        assert Machine().cores == 1
         assert "--num-cpus=1" in head_command(tmp_path, {})
         assert [x for x in head_command(tmp_path, {"num_cpus": 3}) if "num-cpus" in x] == ["--num-cpus=3"]
     finally:

@@ -6,14 +6,12 @@ import pytest
 import torch
 
 import toys
-from driving import driver
-from in_process import workload_here
+from driving import driver, workload_of
 from shiftune import ShiftuneError
 from shiftune.engine.dispatch import Dispatcher
 from shiftune.engine.gpus import Gpu
 from shiftune.engine.messages import Update
 from shiftune.engine.trial_run import TrialRun
-from shiftune.state.storage import Storage
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.methods import METHODS
 
@@ -24,10 +22,10 @@ DONE = Update(40, 1.0, selected={"score": 1.0}, last=True)
 def dispatching(vectors, tmp_path):
     """Gives a dispatcher for a cluster of three slots, and its trials."""
 
-    def start(storage=str(tmp_path), slots=3, **search):
+    def start(storage=None, slots=3, **search):
         spec = toys.spec_for(vectors, search={"baselines": 0, "trials": 5} | search)
-        coordinator = stack.enter_context(driver(spec, tmp_path))
-        return Dispatcher(coordinator, Storage(storage), lambda idle: slots), coordinator.trials
+        coordinator = stack.enter_context(driver(spec, tmp_path, storage=storage))
+        return Dispatcher(coordinator, lambda idle: slots), coordinator.trials
 
     with ExitStack() as stack:
         yield start
@@ -91,8 +89,7 @@ def on_one_gpu(tables, tmp_path):
     def start(cores, method=None, **search):
         spec = toys.spec_for(tables, method=method, search={"trials": 20, "baselines": 2} | search)
         coordinator = stack.enter_context(driver({k: x for k, x in spec.items() if x}, tmp_path))
-        storage = Storage(str(tmp_path))
-        return Dispatcher(coordinator, storage, lambda idle: 1, lambda n, idle: cores - n), coordinator.trials
+        return Dispatcher(coordinator, lambda idle: 1, lambda n, idle: cores - n), coordinator.trials
 
     with ExitStack() as stack:
         yield start
@@ -261,7 +258,7 @@ def test_a_trial_goes_on_from_a_checkpoint_to_the_very_same_end(vectors, tmp_pat
     with driver(spec, tmp_path) as coordinator:
         plan = coordinator.plan
         config = plan.config(coordinator.start_next())
-    workload = workload_here(plan, None, store)
+    workload = workload_of(plan, store)
     whole, resumed = (TrialRun(config, workload, store.open, torch.device("cpu")) for _ in range(2))
     sent = [whole.advance() for _ in range(reports)]
     resumed.restore(whole.checkpoint())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from in_process import workload_here
+from driving import workload_of
 from shiftune.engine.plan import make_plan
 from shiftune.engine.stopping import EarlyStopper, halve, with_rungs
 from shiftune.engine.trial_run import TrialRun
@@ -36,7 +36,7 @@ def run_to_its_end(spec, folder):
     train = {"steps": 300, "batch_size": 16, "precision": "fp32"}
     plan, _ = make_plan(load_spec({"name": "a", "train": train} | spec), store)
     config = replace(plan.template, params=plan.space.published(spec["method"]).params)
-    workload = workload_here(plan, None, store)
+    workload = workload_of(plan, store)
     run = TrialRun(config, workload, store.open, torch.device("cpu"))
     while not (update := run.advance()).last:
         pass

@@ -1,43 +1,27 @@
-"""`search`: wires the spec, the data, Ray and the records together."""
+"""`search`: wires the spec, the data, an executor and the records together."""
 
 import logging
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from typing import Any
 
 from shiftune.commands.results import best_of, leaders
-from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
-from shiftune.engine.ensembling import add_ensemble
+from shiftune.engine.executor import Executor
 from shiftune.engine.identity import Submission, identity_of
-from shiftune.engine.messages import Workload
-from shiftune.engine.outcomes import predict_target
-from shiftune.engine.plan import Plan, prepare_options
-from shiftune.engine.summaries import described, profiled
-from shiftune.engine.trial_queue import uses_gpu
-from shiftune.engine.workload import prepare_workload, with_best_backbones
-from shiftune.ray_backend import cluster
-from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.features import encoding_on_ray, predict_on_gpu
-from shiftune.ray_backend.local_head import head_in_advance
-from shiftune.ray_backend.pool import WorkerPool
-from shiftune.ray_backend.reverse_validation import reverse_accuracies
-from shiftune.ray_backend.tune_loop import run_trials
-from shiftune.records import Best, Selection
+from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.search import Ending, Search, describe_data
+from shiftune.ray_backend.executor import OnRay
+from shiftune.records import Best
 from shiftune.reporting.progress import Progress
-from shiftune.selection.outputs import OutputStore
-from shiftune.selection.pool import ReverseAccuracies
-from shiftune.selection.verdict import give_verdict
 from shiftune.specs.space import Candidate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune.state import locations
-from shiftune.state.earlier import earlier_search
 from shiftune.state.locking import Busy, SearchLock, study_url
 from shiftune.system.cache import using_cache
-from shiftune.system.collector import collect_as_before
 from shiftune.system.console import if_slow, note
 from shiftune.system.failures import RETRY_SECONDS, doing, is_full_disk, with_retries
 from shiftune.system.home import data_cache, search_folder
@@ -50,22 +34,23 @@ from shiftune.tracking.mlflow_store import TrackingError
 from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
-from shiftune.tracking.search_records import SearchRecords, driving, open_records, scored_as_before
+from shiftune.tracking.search_records import driving, kept_by, open_records
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.inference.learnt import Learnt
-from shiftune_models.inputs import kind_of, trained_kind
+from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_writable
-from shiftune_models.nets.devices import choose_device
 from shiftune_models.training.resolution import resolve
 from shiftune_models.validation.scoring import scored_rows
 
 logger = logging.getLogger(__name__)
 
+# Setting this also moves the searches that other commands start, such as `adapt`.
+EXECUTOR = ContextVar[type[Executor]]("executor", default=OnRay)
+
 
 @dataclass(frozen=True)
 class Options:
-    """How a search is run, as opposed to what it is."""
+    """These say how a search is run, as opposed to what it is."""
 
     uri: str  # of MLflow, as this machine reaches it
     show_progress: bool = True
@@ -98,9 +83,8 @@ def search(
 
 
 def run(spec: Spec, options: Options) -> Best:
-    collect_as_before()  # a command or a job has put that off for its imports
-    with _explaining_full_disk():
-        _drive(spec, options)
+    with _explaining_full_disk(), ExitStack() as stack:
+        _drive(spec, options, stack)
 
     def read() -> tuple[StoredSearch, Best]:
         stored = StoredSearch(spec.name, options.uri)
@@ -110,8 +94,8 @@ def run(spec: Spec, options: Options) -> Best:
         stored, result = with_retries(read, (TrackingError,), "MLflow")
     try:
         with stored.changing():
-            if stored.decisions.labels:
-                stored.keep_decisions()
+            if stored.labels:
+                stored.store_labels()
             present(stored)
             if options.report:
                 from shiftune.commands.report import render  # slow to import
@@ -135,193 +119,123 @@ def _explaining_full_disk() -> Iterator[None]:
         ) from error
 
 
-def _drive(spec: Spec, options: Options) -> None:
-    """The quick checks come before the data is prepared."""
+def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
+    # The quick checks come before the data is prepared.
     check_writable(search_folder(spec.name))
-    arrays, lock = ArrayStore(data_cache()), SearchLock(spec.name, study_url(spec.name, spec.study))
-    machine = None
-    with ExitStack() as stack:
-        if mlflow_store.is_server(options.uri):
-            mlflow_store.open_client(options.uri)
-        if cluster.address_to_join():
-            stack.enter_context(cluster.connected())
-            slots = cluster.slots_for(spec)
-            machine = Machine(slots.count * slots.cpus, slots.gpus > 0)
-        stack.enter_context(driving(lock))
-        stack.enter_context(using_cache(spec.name, arrays.used))
-        stack.enter_context(head_in_advance())  # it starts while the data is prepared
+    store = ArrayStore(data_cache())
+    lock = SearchLock(spec.name, study_url(spec.name, spec.study))
+    if mlflow_store.is_server(options.uri):
+        mlflow_store.open_client(options.uri)
+    here = spec.moved(options.uploads)
+    executor = EXECUTOR.get()(here, store, stack)
+    if options.show_progress:
+        executor.note = note
+    stack.enter_context(driving(lock))
+    stack.enter_context(using_cache(spec.name, store.used))
 
-        here = spec.moved(options.uploads)
-        earlier, say = earlier_search(lock), note if options.show_progress else lambda text: None
-        reading = "reading the data, and fetching any backbones"
-        with doing(reading), if_slow(lambda: say(f"{spec.name}: {reading}.")):
-            backbones = prepare_options(here, arrays, earlier, machine)
+    kept, reading = kept_by(lock), "reading the data, and fetching any backbones"
+    with doing(reading), if_slow(lambda: executor.note(f"{spec.name}: {reading}.")):
+        plan, target_ids = make_plan(here, store, kept, executor.machine, executor.encode)
+    # An upload is gone when its job ends, so configs name what it was a copy of.
+    plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
+    audit = Audit.prepare(here.data.audit, plan, store) if here.data.audit else None
+    warm_starts = _warm_starts(plan, options.uri)
+    concurrency = executor.start()
+    stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 
-        @cache
-        def connected() -> Slots:
-            stack.enter_context(cluster.connected())
-            stack.callback(pool.close)
-            return cluster.slots_for(spec)
+    hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
+    identity, data = identity_of(plan, hashes), describe_data(plan, target_ids, store.open)
+    opening = open_records(
+        plan, lock, options.uri, identity, data, options.retry_seconds, options.submission, target_ids
+    )
+    records = stack.enter_context(opening)
+    recorder = records.recorder
+    job_id = options.submission.job_id if options.submission else None
+    recorder.open_search(spec, plan.template, plan.space.describe(), hashes, job_id)
+    if plan.template.model.has_encoder and plan.prepared.backbone_weights and not records.trials:
+        recorder.keep_backbone(store.open(plan.prepared.backbone_weights).tobytes())
+    options.on_checked(records.id)
 
-        pool = WorkerPool(connected)
-        encoding = encoding_on_ray(arrays, pool, say)
-        with doing("preparing the data"):
-            plan, target_ids = with_best_backbones(here, backbones, arrays, earlier, encoding)
-        # An upload is gone when its job ends, so configs name what it was a copy of.
-        plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
-        audit = Audit.prepare(here.data.audit, plan, arrays) if here.data.audit else None
-        warm_starts = _warm_starts(plan, options.uri, is_continued=bool(earlier.backbones))
-        slots = connected()
-        stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
-
-        hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
-        identity = identity_of(plan) | {"the content of the audit": hashes.get("audit")}
-        plan = scored_as_before(plan, lock)
-        data = described(plan, target_ids, arrays.open)
-        opening = open_records(
-            plan, lock, options.uri, identity, data, options.retry_seconds, options.submission, target_ids
-        )
-        records = stack.enter_context(opening)
-        job_id = options.submission.job_id if options.submission else None
-        records.recorder.open_search(spec, plan.template, plan.space.describe(), hashes, job_id)
-        if (
-            plan.template.model.has_encoder
-            and (weights := plan.prepared.backbone_weights)
-            and not records.trials
-        ):
-            records.recorder.keep_backbone(arrays.open(weights).tobytes())
-        if lack := slots.lack(cluster.live_nodes()):
-            logger.warning("%s", lack)
-        options.on_checked(records.id)
-
-        steps, searched = plan.template.train.steps, plan.space.searched()
-        progress = Progress(spec.name, steps, slots.count, searched, options.show_progress)
-        observer = AuditingObserver(records.recorder, progress, audit)
-        outputs = OutputStore(records.storage, data.task)
-        coordinator = Coordinator(plan, records.study, records.trials, outputs, observer, warm_starts)
-        try:
-            found_one = _try_and_select(coordinator, observer, records, arrays, pool)
-        except Busy:
-            raise  # another driver has taken over, and the records are its own
-        except BaseException as error:
-            with suppress(ShiftuneError):  # what cannot be recorded now is settled when the search goes on
-                coordinator.interrupt()
-            with suppress(ShiftuneError):
-                records.recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
-            raise
-        records.recorder.close_search("FINISHED" if found_one else "FAILED")
+    steps = plan.template.train.steps
+    progress = Progress(spec.name, steps, concurrency, plan.space.searched(), options.show_progress)
+    executor.note = progress.note
+    observer = AuditingObserver(recorder, progress, audit)
+    coordinator = Coordinator(plan, records.storage, observer, records.study, records.trials, warm_starts)
+    try:
+        winner = _search(coordinator, executor, observer)
+    except Busy:
+        raise  # Another driver has taken over, and the records are its own.
+    except BaseException as error:
+        with suppress(ShiftuneError):  # What cannot be recorded now is settled when the search goes on.
+            coordinator.interrupt()
+        with suppress(ShiftuneError):
+            recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        raise
+    recorder.close_search("FAILED" if winner is None else "FINISHED")
 
 
-def _warm_starts(plan: Plan, uri: str, is_continued: bool) -> list[Candidate]:
-    """The best configs of the search to start from, brought within this one's ranges."""
-    if not (other := plan.spec.search.start_from):
+def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
+    """Return the best configs of the search to start from, brought within this one's ranges."""
+    other, methods = plan.spec.search.start_from, plan.space.methods
+    if not other:
         return []
     if other == plan.spec.name:
         raise InputError("search.start_from names this search. To continue it, leave that key out.")
     try:
-        best = leaders(other, uri, plan.space.methods)
+        best = leaders(other, uri, methods)
     except InputError:
-        if is_continued:  # it has had its start, and the other search may have been deleted since
+        if plan.kept.backbones:  # It has had its start, and the other search may have been deleted since.
             return []
         raise
     found = [plan.space.nearest(Candidate(each.method, each.params)) for each in best]
     if not any(found):
-        raise InputError(
-            f"search.start_from: {other} has no finished trial of {', '.join(plan.space.methods)}."
-        )
+        raise InputError(f"search.start_from: {other} has no finished trial of {', '.join(methods)}.")
     return [candidate for candidate in found if candidate]
 
 
-def _try_and_select(
-    coordinator: Coordinator,
-    observer: AuditingObserver,
-    records: SearchRecords,
-    arrays: ArrayStore,
-    pool: WorkerPool,
-) -> bool:
-    """Whether any trial is usable."""
-    plan, progress = coordinator.plan, observer.progress
-    encoding = encoding_on_ray(arrays, pool, progress.note)
-    with doing("computing what the trials share"):
-        workload = prepare_workload(plan, observer.audit.inputs if observer.audit else None, arrays, encoding)
-    pool.close()  # the trials need its cores and GPUs
-    cluster.send_by_value(workload.packages)
-
-    @doing("choosing and recording the winner")
-    def select(reverse: ReverseAccuracies | None) -> int | None:
-        selection = give_verdict(coordinator.pool(workload.survey, reverse), plan.validator)
-        _record_selection(selection, plan, coordinator, records.recorder, arrays)
-        records.recorder.keep_profile(*profiled(plan, workload, arrays.open))
-        records.recorder.keep_learnt(Learnt.of_domains(plan.template, plan.prepared.domains, arrays.open))
-        return selection.winner
-
+def _search(coordinator: Coordinator, executor: Executor, observer: AuditingObserver) -> int | None:
+    """Run it to its end, record that, and return the winner's number."""
+    recorder, store = observer.recorder, executor.store
+    search = Search(coordinator, executor, observer.audit.inputs if observer.audit else None)
     try:
         if any(coordinator.remaining()):
-            with doing("running the trials"), progress.running(*coordinator.remaining(), plan.mixes):
-                _note_spare_cores(coordinator, pool.slots(), progress)
-                run_trials(coordinator, workload, arrays, records.storage, pool.slots())
+            with observer.progress.running(*coordinator.remaining(), coordinator.plan.mixes):
+                search.run_trials()
     except KeyboardInterrupt:
         with suppress(ShiftuneError):
             coordinator.interrupt()
-        select(None)  # from the trials that have ended
+        _record_ending(search.finish(is_interrupted=True), coordinator, recorder, store)
         raise
-    if plan.mixes:
-        with doing("building the ensemble"):
-            add_ensemble(coordinator, workload, arrays.open)
-    if any(coordinator.remaining()):
-        left = sum(coordinator.remaining())
-        progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
-    if (winner := select(partial(reverse_accuracies, coordinator, workload, arrays, pool))) is None:
-        return False
-    if not records.recorder.is_predicted_whole(winner) and winner in coordinator.outputs.with_models():
+    ending = search.finish()
+    left = sum(coordinator.remaining())
+    if left:
+        observer.progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
+    _record_ending(ending, coordinator, recorder, store)
+    winner = ending.selection.winner
+    if winner is None:
+        return None
+    if not recorder.is_predicted_whole(winner) and winner in coordinator.outputs.with_models():
+        config = resolve(coordinator.config(coordinator.trials[winner]))
         try:
-            _predict_whole(coordinator, winner, workload, records.recorder, arrays, pool)
+            recorder.keep_predictions(winner, config, search.predict_target(config, winner))
         except ShiftuneError as error:
             logger.warning("The winner's predictions in MLflow cover only a sample of the target. %s", error)
-    return True
+    return winner
 
 
-def _note_spare_cores(coordinator: Coordinator, slots: Slots, progress: Progress) -> None:
-    space = coordinator.plan.space
-    if slots.gpus and (space.simple or not all(map(uses_gpu, space.methods))):
-        spare = slots.spare(cluster.live_nodes(), slots.count)
-        if spare:
-            progress.note(f"Up to {spare} more that use no GPU run beside them, on CPU cores.")
-
-
-@doing("predicting the whole target")
-def _predict_whole(
-    coordinator: Coordinator,
-    number: int,
-    workload: Workload,
-    recorder: Recorder,
-    arrays: ArrayStore,
-    pool: WorkerPool,
-) -> None:
-    config, stored = (
-        resolve(coordinator.config(coordinator.trials[number])),
-        coordinator.outputs.model(number),
-    )
-    is_heavy, train = trained_kind(config.model).is_heavy, config.train
-    if is_heavy and pool.slots().gpus:
-        found = predict_on_gpu(config, stored, workload, arrays, pool)
-    elif is_heavy and recorder.target_count > len(coordinator.trials) * train.steps * train.batch_size:
-        raise ShiftuneError("All of it would take too long beside this search: use `shiftune predict`.")
-    else:
-        found = predict_target(config, stored, workload, arrays.open, choose_device("cpu"))
-    recorder.keep_predictions(number, config, found)
-
-
-def _record_selection(
-    selection: Selection, plan: Plan, coordinator: Coordinator, recorder: Recorder, arrays: ArrayStore
-) -> None:
-    trials, outputs = {trial.number: trial for trial in coordinator.trials}, coordinator.outputs
+@doing("recording the winner")
+def _record_ending(ending: Ending, coordinator: Coordinator, recorder: Recorder, store: ArrayStore) -> None:
+    plan, selection = coordinator.plan, ending.selection
     recorder.select(selection)
     for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
         if number is not None:
-            recorder.summarise(role, trials[number], resolve(coordinator.config(trials[number])))
-    target, kind = plan.prepared.domains.target, kind_of(plan.template.model)
-    if selection.winner is not None and target and kind.has_thumbnails:
-        samples, rows = arrays.open(target.digest), outputs[selection.winner].least_certain(LEAST_CERTAIN)
-        scored = scored_rows(plan.template, plan.prepared.domains, arrays.open)
-        recorder.keep_thumbnails({row: kind.as_image(samples[scored[row]]) for row in rows})
+            trial = coordinator.trials[number]
+            recorder.summarise(role, trial, resolve(coordinator.config(trial)))
+    target, thumbnail = plan.prepared.domains.target, kind_of(plan.template.model).thumbnail
+    if selection.winner is not None and target and thumbnail:
+        samples = store.open(target.digest)
+        scored = scored_rows(plan.template, plan.prepared.domains, store.open)
+        rows = coordinator.outputs[selection.winner].least_certain(LEAST_CERTAIN)
+        recorder.keep_thumbnails({row: thumbnail(samples[scored[row]]) for row in rows})
+    recorder.keep_profile(ending.profiles, ending.changes)
+    recorder.keep_learnt(ending.learnt)

@@ -1,4 +1,4 @@
-"""Starting trials, and what each report means. Ray Tune only carries these decisions out."""
+"""Starting trials, and what each report means. An executor only carries these decisions out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,52 +10,49 @@ from shiftune.engine.sampler import Sampler
 from shiftune.engine.stopping import halve
 from shiftune.engine.trial_queue import TrialQueue
 from shiftune.records import Selection, State, Trial
-from shiftune.selection.mixing import is_mixable
 from shiftune.selection.outputs import OutputStore
-from shiftune.selection.pool import Pool, ReverseAccuracies
-from shiftune.selection.ranking import baseline_runs, by_score, provisional_selection
+from shiftune.selection.ranking import provisional_selection
 from shiftune.specs.space import Candidate
+from shiftune.state.storage import Storage
+from shiftune.state.study import Study
 from shiftune_models.configuration.config import Config, Member
-from shiftune_models.validation.survey import Survey
 
 _REASON_LENGTH = 600
 
 
 class Observer(Protocol):
-    """Is told everything, and answers nothing: so what it knows, such as audit labels, cannot steer."""
+    """It is told everything and answers nothing, so what it knows, such as audit labels, cannot steer."""
 
-    def started(self, trial: Trial, config: Config) -> None: ...
+    def started(self, trial: Trial, config: Config) -> None:
+        return
 
-    def reported(self, trial: Trial, update: Update) -> None: ...
+    def reported(self, trial: Trial, update: Update) -> None:
+        return
 
-    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None: ...
-
-
-class Record(Protocol):
-    """What a search resumes from: its study."""
-
-    def start(self, trial: Trial) -> None: ...
-
-    def end(self, trial: Trial, retry_seconds: float = ...) -> None: ...
-
-    def check_lock(self) -> None: ...
+    def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
+        return
 
 
 class Coordinator:
     def __init__(
         self,
         plan: Plan,
-        study: Record,
-        trials: Sequence[Trial],
-        outputs: OutputStore,
+        storage: Storage,
         observer: Observer,
+        study: Study | None = None,
+        earlier_trials: Sequence[Trial] = (),
         warm_starts: Sequence[Candidate] = (),
     ) -> None:
-        """`trials` are the earlier ones, and `warm_starts` the configs to try first."""
-        self.plan, self.trials, self.outputs = plan, list(trials), outputs
-        self._study, self._observer, search = study, observer, plan.spec.search
+        """A search without a `study` cannot go on later. `warm_starts` are the configs to try first."""
+        search = plan.spec.search
+        self.plan = plan
+        self.storage = storage
+        self.trials = list(earlier_trials)
+        self.outputs = OutputStore(storage, plan.task)
         self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes)
-        self._sampler = Sampler(plan.space, search.seed, search.sampler, trials)
+        self._observer = observer
+        self._study = study
+        self._sampler = Sampler(plan.space, search.seed, search.sampler, earlier_trials)
         self._outcomes: dict[int, Outcome] = {}
 
     def remaining(self) -> tuple[int, int]:
@@ -68,19 +65,18 @@ class Coordinator:
         if order is None:
             return None
         self.queue.start_clock()
-        number = len(self.trials)
-        candidate = order.candidate
-        if candidate is None or not (order.is_baseline or candidate in self.plan.space.simple):
-            candidate = self._sampler.ask(number, candidate)
-        method, params = candidate.method, candidate.params
-        trial = Trial(number, order.is_baseline, method, params, order.retry_of, order.seed)
-        self.start(trial)
-        return trial
+        number, chosen = len(self.trials), order.candidate
+        if chosen is None or not (order.is_baseline or chosen in self.plan.space.simple):
+            chosen = self._sampler.ask(number, chosen)
+        trial = Trial(number, order.is_baseline, chosen.method, chosen.params, order.retry_of, order.seed)
+        return self.start(trial)
 
-    def start(self, trial: Trial) -> None:
-        self._study.start(trial)
+    def start(self, trial: Trial) -> Trial:
+        if self._study:
+            self._study.start(trial, self.plan.space)
         self.trials.append(trial)
         self._observer.started(trial, self.config(trial))
+        return trial
 
     def config(self, trial: Trial) -> Config:
         def member(number: float, weight: float) -> Member:
@@ -94,8 +90,11 @@ class Coordinator:
         return replace(self.plan.config(trial), members=tuple(member(*each) for each in trial.members))
 
     def report(self, trial: Trial, update: Update) -> bool:
-        """Take in a worker's report, and say whether its trial goes on."""
-        trial.steps, trial.seconds = update.step or trial.steps, update.seconds or trial.seconds
+        """Take in a trial's update, and return whether the trial goes on."""
+        if update.fatal:
+            raise update.fatal
+        trial.steps = update.step or trial.steps
+        trial.seconds = update.seconds or trial.seconds
         trial.precision = update.placement.get("precision", trial.precision)
         if update.selected:
             trial.measures, trial.selected_step = update.selected, update.selected_step
@@ -115,34 +114,21 @@ class Coordinator:
         if trial.state == "running":
             self.check_lock()
             self._announce_end(trial, state, reason, usable)
-            self._study.end(trial)
+            if self._study:
+                self._study.end(trial)
 
     def interrupt(self) -> None:
-        """The journal comes first. If the study's database is away, a later driver fills it in from that."""
+        """End the running trials, in the journal first. A later driver can fill in the study from that."""
         running = [trial for trial in self.trials if trial.state == "running"]
         for trial in running:
             self._announce_end(trial, "interrupted", "The search was stopped while this trial ran.", False)
-        for trial in running:
-            self._study.end(trial, retry_seconds=0)
-
-    def pool(self, survey: Survey | None, reverse: ReverseAccuracies | None) -> Pool:
-        count, trials = self.plan.validation_count, self.trials
-        ranked, finalists = (by_score(trials), baseline_runs(trials)), self.plan.spec.selection.finalists
-        worth, has_classes = self.plan.effective_count, self.plan.prepared.domains.labelled.task.has_classes
-        return Pool(
-            *ranked,
-            lambda x: self.outputs[x.number],
-            finalists,
-            survey,
-            count,
-            reverse,
-            worth,
-            has_classes,
-            self.plan.metric,
-        )
+        if self._study:
+            for trial in running:
+                self._study.end(trial, retry_seconds=0)
 
     def check_lock(self) -> None:
-        self._study.check_lock()
+        if self._study:
+            self._study.check_lock()
 
     def _announce_end(self, trial: Trial, state: State, reason: str | None, usable: bool) -> None:
         # The trial itself changes only once the journal has its end, which a full disk can refuse.
@@ -150,9 +136,7 @@ class Coordinator:
         outcome = self._outcomes.pop(trial.number, None)
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
-        may_mix = self.plan.may_mix and is_mixable(
-            ended, self.plan.prepared.domains.labelled.task.has_classes, not self.plan.is_flat
-        )
+        may_mix = self.plan.may_mix and self.plan.mixer.takes(ended)
         if outcome and (may_mix or (usable and outcome.whole is None)):
             self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])

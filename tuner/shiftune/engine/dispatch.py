@@ -18,7 +18,6 @@ from shiftune.engine.messages import Assignment, Update, checkpoint_name
 from shiftune.engine.trial_queue import uses_gpu
 from shiftune.records import Trial
 from shiftune.specs.values import seconds
-from shiftune.state.storage import Storage
 from shiftune_models.errors import ShiftuneError
 
 logger = logging.getLogger(__name__)
@@ -45,16 +44,14 @@ class Dispatcher:
     def __init__(
         self,
         coordinator: Coordinator,
-        storage: Storage,
         capacity: Callable[[int], int],
         spare: Callable[[int, int], int] = lambda workers, idle: 0,
     ) -> None:
-        """`capacity` gives how many workers fit, when so many of them are idle.
-
-        `spare` gives how many spare workers fit beside so many others.
-        """
-        self._coordinator, self._storage = coordinator, storage
-        self._capacity, self._spare = capacity, spare
+        """`capacity` gives how many workers fit, and `spare` how many spare ones fit beside so many."""
+        self._coordinator = coordinator
+        self._storage = coordinator.storage
+        self._capacity = capacity
+        self._spare = spare
         self._running: dict[str, _Running] = {}
         self._orphans: list[Trial] = []  # started, and waiting for a worker
         self._furthest: Counter[int] = Counter()
@@ -72,7 +69,7 @@ class Dispatcher:
 
     @property
     def work(self) -> int:
-        """How many trials run, or could."""
+        """Return how many trials run, or could."""
         return len(self._running) + self._waiting().total()
 
     def wanted_workers(self, is_spare: bool = False) -> int:
@@ -101,7 +98,7 @@ class Dispatcher:
         return sum(running.is_spare for running in self._running.values()) + self._waiting()[False]
 
     def admits(self, worker: str, gpu: Gpu | None) -> bool:
-        """Whether it may run trials. If not, it idles, and asks again."""
+        """Return whether it may run trials. If not, it idles, and asks again."""
         self._idle.discard(worker)
         if gpu is None or self._health.admits(gpu):
             return True
@@ -129,7 +126,8 @@ class Dispatcher:
         resumes = trial.number in self._checkpointed
         relayed = self._storage.read(checkpoint_name(trial.number)) if trial.number in self._relayed else None
         shared = self._storage if self._storage.is_shared else None
-        return Assignment(trial.number, config, resumes, relayed, shared)
+        every = seconds(self._coordinator.plan.spec.search.checkpoint_every)
+        return Assignment(trial.number, config, every, resumes, relayed, shared)
 
     def _take(self, on_gpu: bool | None) -> Trial | None:
         for place, orphan in enumerate(self._orphans):
@@ -140,15 +138,14 @@ class Dispatcher:
         return trial
 
     def report(self, worker: str, update: Update) -> bool:
-        """Whether the worker goes on with its trial."""
-        if (running := self._running.get(worker)) is None:
+        """Return whether the worker goes on with its trial."""
+        running = self._running.get(worker)
+        if running is None:
             return False
-
-        if update.trouble:
-            raise ShiftuneError(update.trouble)
         trial = running.trial
         if update.step > self._furthest[trial.number]:
-            self._furthest[trial.number], self._deaths[trial.number] = update.step, 0
+            self._furthest[trial.number] = update.step
+            self._deaths[trial.number] = 0
             if running.gpu:
                 self._health.progressed(running.gpu)
         goes_on = self._coordinator.report(trial, update)
@@ -175,7 +172,7 @@ class Dispatcher:
                 raise ShiftuneError(f"Workers die before they start a trial: {cause}")
 
     def _lose(self, worker: str, cause: str, reason: str, deaths: int) -> None:
-        """`reason` is the trial's, if it is given up."""
+        """Count `deaths` against the worker's trial. If that is given up, it fails with `reason`."""
         trial, gpu = self._running[worker].trial, self._running[worker].gpu
         self._deaths[trial.number] += deaths
         self._last_busy = time.monotonic()
@@ -206,7 +203,7 @@ class Dispatcher:
         return self._health.strike(gpu, trial.number, cause, has_other=self._capacity(idle) > idle)
 
     def end_hung(self, waited: float) -> list[str]:
-        """The workers to kill. For the last `waited` seconds the driver itself was not listening."""
+        """Return the workers to kill. For the last `waited` seconds the driver itself was not listening."""
         limit = self._coordinator.plan.spec.search.report_timeout
         for running in self._running.values():
             running.heard += waited

@@ -11,8 +11,6 @@ _MOST_STRIKES = 2
 
 @dataclass(frozen=True)
 class Gpu:
-    """As its worker found it."""
-
     node: str
     ids: str
     host: str = field(default="", compare=False)
@@ -33,12 +31,13 @@ class GpuHealth:
 
     @property
     def has_any(self) -> bool:
-        """If only on a node that is gone, which may come back."""
+        """Return whether any is admitted, if only on a node that is gone and may come back."""
         return bool(self._admitted)
 
     def admits(self, gpu: Gpu) -> bool:
-        """Where torch can use no GPU at all, trials run on the CPU."""
-        if reason := gpu.fault or (any(self._admitted.values()) and gpu.problem):
+        """Return whether its worker gets trials. Where torch can use no GPU at all, they run on the CPU."""
+        reason = gpu.fault or (any(self._admitted.values()) and gpu.problem)
+        if reason:
             self._retire(gpu, reason)
         elif gpu not in self._suspects:
             self.retired.pop(gpu, None)
@@ -50,7 +49,7 @@ class GpuHealth:
             self._strikes.pop(gpu, None)
 
     def strike(self, gpu: Gpu, trial: int, cause: str, has_other: bool) -> bool:
-        """Whether this death retires the GPU."""
+        """Note a worker's death on this GPU, and return whether that retires it."""
         self._strikes[gpu].append((trial, cause))
         if has_other and len(self._strikes[gpu]) >= _MOST_STRIKES:
             self._suspects.add(gpu)
@@ -58,7 +57,7 @@ class GpuHealth:
         return gpu in self._suspects
 
     def acquit(self, trial: int) -> None:
-        """This trial dies wherever it runs."""
+        """Forget the deaths of a trial that dies wherever it runs."""
         for gpu, strikes in self._strikes.items():
             strikes[:] = [strike for strike in strikes if strike[0] != trial]
             if gpu in self._suspects and len(strikes) < _MOST_STRIKES:

@@ -1,4 +1,4 @@
-"""What a search has to match to be continued. Its study keeps this."""
+"""What a search has to match to go on. The manifest in its study keeps this."""
 
 import uuid
 from collections.abc import Mapping
@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftune.engine.plan import Plan
-from shiftune.records import TEXT_READINGS
+from shiftune.migrations.searches import SEARCH_VERSION
 from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
-from shiftune_models.io.documents import check_version
+from shiftune_models.inputs.networks import kept_choices
 
-SEARCH_VERSION = 2  # version 1 counted repeated rows in its scores
-_SEEN_IN_CONTENT = {"data.group_column", "data.time_column"}  # a change that matters also changes a hash
-
-
-def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:
-    return {"version": SEARCH_VERSION, "id": uuid.uuid4().hex, "identity": dict(identity)}
+EXPERIMENT = "tracking.experiment"
+# Where a change of these matters, another key changes too, such as the hash of the content.
+_ONLY_REMEMBERED = {"data.group_column", "data.time_column", "model.architecture"}
+_PHRASES = {
+    "model.listed": "the list of backbones",
+    "model.input_shape": "the input shape",
+    "data.columns": "the list of columns",
+    "data.roles": "the list of inputs",
+    "task": "the task",
+    "decision": "the decision",
+    EXPERIMENT: "the MLflow store or experiment",
+}
 
 
 @dataclass(frozen=True)
@@ -27,64 +33,68 @@ class Submission:
     joins: str | None = None  # the id of a search that another home submitted
 
 
-def with_submitter(name: str, manifest: Mapping[str, Any], submission: Submission) -> dict[str, Any]:
-    """A cluster's head has one home for all its users, so a name alone does not make a search theirs."""
-    known, own = manifest.get("submitters", []), manifest["id"]
-    if known and submission.token not in known and not own.startswith((submission.joins or "?").lower()):
+def new_manifest(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": SEARCH_VERSION, "id": uuid.uuid4().hex, "identity": dict(identity), "rules": {}}
+
+
+def with_submitter(name: str, manifest: dict[str, Any], submission: Submission | None) -> dict[str, Any]:
+    """Note the home that submits it. A head has one home for all users, so a name does not show the owner."""
+    if submission is None:
+        return manifest
+    known = manifest.get("submitters", [])
+    is_joining = submission.joins and manifest["id"].startswith(submission.joins.lower())
+    if known and submission.token not in known and not is_joining:
         raise InputError(
             f"This cluster has a search {name} that was submitted from another folder. Give your spec a "
-            f"name of its own, or to continue that search, add --join {own[:SHOWN_ID]}."
+            f"name of its own, or to continue that search, add --join {manifest['id'][:SHOWN_ID]}."
         )
-    return {**manifest, "submitters": [*dict.fromkeys([*known, submission.token])]}
+    return manifest | {"submitters": [*dict.fromkeys([*known, submission.token])]}
 
 
 def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
-    check_version(manifest["version"], SEARCH_VERSION, f"The search {name}")
-    changed = {key: x for key, x in manifest["identity"].items() if identity.get(key) != x}
-    if changed.keys() - _SEEN_IN_CONTENT:
-        key, before = next(iter(changed.items()))
-        is_hash = key.startswith(("the content", "the MLflow"))
-        change = "" if is_hash else f" from {before} to {identity.get(key)}"
-        raise InputError(
-            f"The search {name} exists, and {key} has changed{change}, so its trials would not "
-            "compare. Change it back to continue, or give the spec a new name."
-        )
+    stored = manifest["identity"]
+    changed = [key for key, before in stored.items() if identity.get(key) != before]
+    if set(changed) <= _ONLY_REMEMBERED:
+        return
+    key = next(key for key in changed if key != "model.architecture")
+    subject = _PHRASES.get(key, key.replace("hash.", "the content of the "))
+    is_readable = key != EXPERIMENT and not key.startswith("hash.")
+    change = f" from {stored[key]} to {identity.get(key)}" if is_readable else ""
+    raise InputError(
+        f"The search {name} exists, and {subject} has changed{change}, so its trials would not "
+        "compare. Change it back to continue, or give the spec a new name."
+    )
 
 
-def identity_of(plan: Plan) -> dict[str, Any]:
-    """What has to stay the same for trials to be compared, and so for a search to be continued."""
-    data, model, train = plan.template.data, plan.template.model, plan.template.train
-    rule = plan.template.decision
-    return {
-        "model.backbone": model.label,  # a folder may move: its content counts below
-        "the listed backbones": [part.label for part in model.parts() if part.offset is not None],
-        "model.last_blocks": model.last_blocks,
+def identity_of(plan: Plan, hashes: Mapping[str, str]) -> dict[str, Any]:
+    """Return what has to stay the same for trials to compare. `hashes` include the audit's."""
+    config, selection = plan.template, plan.spec.selection
+    data, model, rule = config.data, config.model, config.decision
+
+    def section(name: str, part: Any, *keys: str) -> dict[str, Any]:
+        return {f"{name}.{key}": getattr(part, key) for key in keys}
+
+    identity = {
+        "model.backbone": model.label,  # A folder may move, so its content counts and not its path.
+        "model.listed": [part.label for part in model.parts() if part.offset is not None],
         "model.class_names": plan.prepared.names is not None,
-        "model.pretrained": model.pretrained,
-        "model.frozen": model.frozen,
-        **{f"model.{key}": model.architecture.get(key) for key in ("args", "mean", "std") if model.factory},
-        "the backbone's check": bool(model.architecture.get("checked")),
-        "the columns": list(kind_of(model).named_inputs(model)),
-        "data.validation_fraction": data.validation_fraction,
-        "data.group_column": data.group_column,
-        "data.time_column": data.time_columns() if isinstance(data.time_column, tuple) else data.time_column,
-        "data.weight_column": data.weight_column,
-        "data.unknown_classes": data.unknown_classes,
-        "data.label_floor": data.label_floor,
-        "train.extrapolates": train.extrapolates,
-        "the task": plan.prepared.domains.labelled.task.name,
+        **section("model", model, "last_blocks", "pretrained", "frozen"),
+        **(section("model", model.network, "args", "mean", "std") if model.factory else {}),
+        "model.architecture": kept_choices(model),
+        "data.columns": list(kind_of(model).encoding.named_inputs(model)),
+        **section("data", data, "validation_fraction", "group_column", "time_column", "weight_column"),
+        **section("data", data, "unknown_classes", "label_floor"),
+        "task": plan.task.name,
         "data.text_column": data.text_columns(),
-        "the reading of text": [key for key in TEXT_READINGS if model.architecture.get(key)],
-        "the input shape": list(model.input_shape),
-        "the list of inputs": list(data.hashes),
-        **{f"the content of the {role}": found for role, found in data.hashes.items()},
-        "train.steps": train.steps,
-        "train.batch_size": train.batch_size,
-        "train.precision": train.precision,
-        "search.seed": train.seed,
+        "model.input_shape": model.input_shape,
+        "data.roles": list(data.hashes),
+        **{f"hash.{role}": found for role, found in data.hashes.items()},
+        **section("train", config.train, "extrapolates", "steps", "batch_size", "precision"),
+        "search.seed": config.train.seed,
         "search.stopping.rungs": plan.stopping.rungs,
-        "selection.validator": plan.spec.selection.validator,
+        **section("selection", selection, "validator", "class_shares"),
         "selection.metric": plan.metric,
-        "selection.class_shares": plan.spec.selection.class_shares,
-        "the decision": rule and [list(rule.flag), rule.catch, rule.threshold, rule.costs],
+        "decision": rule and [list(rule.flag), rule.catch, rule.threshold, rule.costs],
+        "hash.audit": hashes.get("audit"),
     }
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in identity.items()}

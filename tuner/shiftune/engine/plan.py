@@ -1,53 +1,73 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from shiftune.engine.backbones import Machine, Option, Sample, choose, fetch_options
+from shiftune.engine.backbones import Inputs, Machine, choose, prepare_options
+from shiftune.engine.kept import Kept
 from shiftune.engine.portfolio import starts_for, with_nearest
-from shiftune.engine.reading import open_as_before
 from shiftune.engine.stopping import with_rungs
-from shiftune.records import Earlier, Trial
+from shiftune.migrations.searches import with_column_roles
+from shiftune.records import Trial
+from shiftune.selection.mixing import is_mixable, mix
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Origin, TrainConfig
+from shiftune_models.configuration.config import Config, Origin, TrainConfig, one_or_several
 from shiftune_models.configuration.decision import read_decision
+from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import SOURCES
+from shiftune_models.data.splits import with_floor
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
-from shiftune_models.inputs import kind_of, trained_kind
+from shiftune_models.inputs import kind_of, reads_columns, trained_kind
 from shiftune_models.inputs.networks import find_backbone
+from shiftune_models.inputs.opening import OpenedDomains, open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import VIEWS, Names
+from shiftune_models.methods.simple import VIEWS
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
+from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import learner_of, resolve, settings_for
-from shiftune_models.validation.scoring import MOST_ROWS, SKILL, as_measured
+from shiftune_models.validation.scoring import MOST_ROWS, as_measured
 
-DEFAULT_METHODS, _REGRESSION_METHODS = ("dann", "cdan", "mcc"), ("dann", "coral")
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
+EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Array]  # an executor's `encode`
 
 
 @dataclass(frozen=True)
 class Plan:
     spec: Spec
+    kept: Kept
     space: Space
     template: Config  # what every trial's config shares
     prepared: PreparedData
     validator: Validator
+    stopping: StoppingSpec
     stated_shares: Array | None  # the target's, if the spec states them
-    may_mix: bool = False  # if it has enough trials, now or once it is extended
-    checks_neighbours: bool = True  # on the source, before the score trusts them
-    earlier_rungs: list[float] | None = None
-    source_metric: str | None = None  # for the score's part on the source, if the spec names one
+    may_mix: bool  # if it has enough trials, now or once it is extended
+
+    @property
+    def task(self) -> Task:
+        return self.prepared.domains.labelled.task
+
+    @property
+    def metric(self) -> str:
+        """Return the metric that target labels choose by."""
+        labelled, named = self.prepared.domains.labelled, self.spec.selection.metric
+        if not labelled.task.has_classes:
+            return "mae" if named == "mae" else "skill"
+        usual = "balanced_accuracy" if labelled.is_skewed else "accuracy"
+        return named or ("auroc" if self.template.decision else usual)
 
     @property
     def validation_count(self) -> int:
@@ -57,33 +77,23 @@ class Plan:
     @property
     def effective_count(self) -> float:
         validation = self.prepared.domains.validation
-        is_balanced = self.metric not in ("accuracy", SKILL, "mae")
+        is_balanced = self.metric not in ("accuracy", "skill", "mae")
         return validation.effective_count(MOST_ROWS, is_balanced) if validation else 0
 
     @property
     def mixes(self) -> bool:
-        """Its last trial is an ensemble."""
+        """Return whether its last trial is an ensemble."""
         return self.may_mix and self.spec.search.trials >= _FEWEST_TO_MIX
 
     @property
-    def is_flat(self) -> bool:
-        return trained_kind(self.template.model).is_flat
-
-    @property
-    def stopping(self) -> StoppingSpec:
-        rules = self.spec.search.stopping
-        if rules.rungs is None and self.earlier_rungs is not None:
-            rules = rules.model_copy(update={"rungs": self.earlier_rungs})
-        return with_rungs(rules, self.template.model.frozen, self.is_flat)
-
-    @property
-    def metric(self) -> str:
-        """What target labels choose by. A threshold comes afterwards, so a rule wants the best ranking."""
-        labelled, named = self.prepared.domains.labelled, self.spec.selection.metric
-        if not labelled.task.has_classes:
-            return "mae" if named == "mae" else SKILL
-        usual = "balanced_accuracy" if labelled.is_skewed else "accuracy"
-        return named or ("auroc" if self.template.decision else usual)
+    def mixer(self) -> Any:
+        model, task = self.template.model, self.task
+        pixels = not trained_kind(model).networks.suits_simple_learners
+        rest = task.has_classes, reads_columns(model), task.width if model.frozen else 2, pixels
+        return SimpleNamespace(
+            weights=lambda trials: mix(trials, self.effective_count, *rest),
+            takes=lambda trial: is_mixable(trial, task.has_classes, pixels),
+        )
 
     def config(self, trial: Trial) -> Config:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
@@ -98,130 +108,149 @@ class Plan:
         return as_measured(config, trial.measures)
 
 
-def make_plan(spec: Spec, store: ArrayStore, earlier: Earlier | None = None) -> tuple[Plan, list[str]]:
-    """With the last of its backbones, and the ids of the target's rows.
-
-    Those can give labels away, so the plan leaves them out.
-    """
-    earlier = earlier or Earlier()
-    option = prepare_options(spec, store, earlier)[-1]
-    return plan_with(spec, option, earlier), option.target_ids
-
-
-def prepare_options(
-    spec: Spec, store: ArrayStore, earlier: Earlier, machine: Machine | None = None
-) -> list[Option]:
-    """The data as each of the spec's backbones reads it."""
-    methods_of(spec)
-    find_validator(spec.selection.validator)  # before the slow part
-    opened = open_as_before(spec, earlier)
-    options = fetch_options(spec, opened, store, earlier, machine or Machine.here())
-    for option in options:  # before any sample is encoded
-        _check_methods(plan_with(spec, option, earlier), store)
-    return options
-
-
-def chosen_plan(
-    spec: Spec, options: Sequence[Option], store: ArrayStore, earlier: Earlier, sample: Sample
+def make_plan(
+    spec: Spec,
+    store: ArrayStore,
+    kept: Kept | None = None,
+    machine: Machine | None = None,
+    encode: EncodeWith | None = None,
 ) -> tuple[Plan, list[str]]:
-    """With the best of its backbones, and the ids of the target's rows."""
-    chosen = choose(spec, options, store, earlier, sample)
-    if Names.name in (spec.method or ()) and chosen.prepared.names is None:
-        raise InputError(
-            "The method names needs a frozen vision-language backbone, such as SigLIP, and classes whose "
-            "names say what they show."
-        )
-    return plan_with(spec, chosen, earlier), chosen.target_ids
+    """Return the plan, and the ids of the target's rows. Those can give labels away, so no plan has them.
+
+    Without `encode`, no backbone is run, and so the last one of a list is taken.
+    """
+    kept = kept or Kept()
+    methods_of(spec)  # These two are refused before the slow part.
+    find_validator(spec.selection.validator)
+    inputs = _read_inputs(spec, store, kept, machine or Machine(), encode)
+    plan = _plan_for(spec, inputs, kept)
+    for candidate in plan.space.variants():
+        config = resolve(plan.config(Trial(0, False, candidate.method, candidate.params)))
+        learner_of(config.method).check(config, plan.prepared, store.open)
+        if encode and METHODS.find(config.method).needs_names and plan.prepared.names is None:
+            raise InputError(
+                f"The method {config.method} needs a frozen vision-language backbone, such as SigLIP, and "
+                "classes whose names say what they show."
+            )
+    return plan, inputs.target_ids
 
 
-def plan_with(spec: Spec, option: Option, earlier: Earlier) -> Plan:
-    model, prepared, methods = option.model, option.prepared, methods_of(spec)
-    backbone, labelled = find_backbone(model), prepared.domains.labelled
-    has_trend = option.data.task == "regression" and kind_of(model).holds_causes
+def _read_inputs(
+    spec: Spec, store: ArrayStore, kept: Kept, machine: Machine, encode: EncodeWith | None
+) -> Inputs:
+    """Read the data that the spec names. Nothing after this step knows where the samples came from."""
+    options = prepare_options(spec, _open(spec, kept), store, kept, machine)
+    if encode and len(options) > 1:  # A misspelt setting is refused before the backbones are ranked.
+        Space(_methods(spec, options[0].data.task), None, spec.search.space)
+
+    def sample(option: Inputs, digest: str) -> Array:
+        assert encode is not None
+        cache = FeatureCache(option.prepared, store, partial(encode, option.prepared))
+        return cache.sample(option.model.as_frozen(), digest)
+
+    inputs = choose(spec, options, store, kept, sample) if encode else options[-1]
+    if kept.scores_repeats:
+        domains = inputs.prepared.domains.with_repeats_counted()
+        return replace(inputs, prepared=replace(inputs.prepared, domains=domains))
+    return inputs
+
+
+def _open(spec: Spec, kept: Kept) -> OpenedDomains:
+    stated = spec.data.to_config(spec.task)
+    if not stated.text_column and kept.text_columns is not None:  # An empty tuple keeps it from guessing.
+        stated = replace(stated, text_column=one_or_several(kept.text_columns))
+    opened = open_domains(stated)
+    if kept.column_roles:
+        opened = open_domains(with_column_roles(opened.data, stated, kept.column_roles), guesses=False)
+    data = replace(opened.data, text_column=opened.data.text_column or None)
+    opened.data = with_floor(opened, data, spec.data.label_floor, kept.label_floor)
+    return opened
+
+
+def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
+    model, prepared, selection = inputs.model, inputs.prepared, spec.selection
+    task, backbone = prepared.domains.labelled.task, find_backbone(model)
+    if selection.metric not in (None, *task.metrics):
+        raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics)
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
         seed=spec.search.seed,
         precision=spec.train.precision,
         threads=max(int(spec.resources.cpus_per_trial), 1),
-        extrapolates=earlier.extrapolates and has_trend,
+        extrapolates=kept.extrapolates and not task.has_classes and kind_of(model).views.are_measurements,
     )
-    task = labelled.task
-    _check_task_keys(spec, task)
-    if not task.has_classes:
-        methods = _REGRESSION_METHODS if methods is DEFAULT_METHODS else methods
-    template = Config(methods[0], replace(option.data, hashes=prepared.hashes()), model, train)
+    data = replace(inputs.data, hashes=prepared.hashes())
+    template = Config(_methods(spec, data.task)[0], data, model, train)
     if spec.decision != DecisionSpec():
-        rule = read_decision(task.strata if task.has_classes else (), **dict(spec.decision))
-        template = replace(template, decision=rule)
-    is_flat = trained_kind(model).is_flat and prepared.domains.source is not None
-    is_tuned = spec.search.recipe == "tuned" and not (earlier.predates_recipe and spec.method)
-    known = {key for name in methods for key in settings_for(name, model)}
-    suited = {key: x for key, x in _suited_space(spec, prepared, is_tuned).items() if key in known}
-    # A user who brings a network wants that network.
-    is_simple = not spec.method and is_flat and (model.frozen or not model.factory)
-    starts = starts_for(model, prepared, methods if is_tuned else (), is_simple)
-    overrides = suited | spec.search.space
-    if (
-        isinstance(ways := overrides.get("sources"), Mapping)
-        and "nearest" in str(ways.get("choices")).lower()
-    ):
-        starts = with_nearest(starts)
-    # A user who asks for DANN wants its loss, and no other's.
-    space = Space(methods, model, overrides, is_tuned, starts, {*DEFAULT_METHODS} <= {*methods})
-    validator, shares = find_validator(spec.selection.validator, task), spec.selection.class_shares
-    is_small = backbone.is_small and prepared.domains.source is not None
-    if spec.selection.ensemble and not (is_flat or is_small):
+        template = replace(
+            template, decision=read_decision(task.strata if task.has_classes else (), **dict(spec.decision))
+        )
+
+    is_flat = trained_kind(model).networks.suits_simple_learners
+    has_source = prepared.domains.source is not None
+    # A user who names a method or brings a network wants that one.
+    adds_simple = is_flat and has_source and not spec.method and (model.frozen or not model.factory)
+    if selection.ensemble and not (has_source and (is_flat or backbone.is_small)):
         raise InputError(
             "selection.ensemble needs a source of tables, vectors, series or frozen features, or of images "
             "with the backbone glyphs or digits."
         )
-    if (mixes := spec.selection.ensemble) is None:
-        mixes = (is_simple or (is_small and not spec.method)) and spec.selection.validator == "default"
-    stated = _stated_shares(shares, task.strata)
-    plan = Plan(spec, space, template, prepared, validator, stated, mixes)
-    return replace(plan, earlier_rungs=earlier.rungs, source_metric=spec.selection.metric)
+    may_mix = selection.ensemble
+    if may_mix is None:
+        is_cheap = adds_simple or (backbone.is_small and has_source and not spec.method)
+        may_mix = is_cheap and selection.validator == "default"
+
+    space = _space_for(spec, inputs, kept, adds_simple)
+    stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, kept.rungs)
+    validator = find_validator(selection.validator, task)
+    shares = None if selection.class_shares is None else _stated_shares(selection.class_shares, task)
+    return Plan(spec, kept, space, template, prepared, validator, stopping, shares, may_mix and kept.may_mix)
 
 
-def _check_methods(plan: Plan, store: ArrayStore) -> None:
-    for candidate in plan.space.variants():
-        config = resolve(plan.config(Trial(0, False, candidate.method, candidate.params)))
-        learner_of(config.method).check(config, plan.prepared, store.open)
+def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Space:
+    model, prepared, labelled = inputs.model, inputs.prepared, inputs.prepared.domains.labelled
+    methods = _methods(spec, inputs.data.task)
+    is_tuned = spec.search.recipe == "tuned" and (kept.tunes_named_methods or not spec.method)
 
-
-def _suited_space(spec: Spec, prepared: PreparedData, is_tuned: bool) -> dict[str, Any]:
-    """What the data calls for, where the spec is silent."""
-    labelled, found = prepared.domains.labelled, dict[str, Any]()
+    suited: dict[str, Any] = {}
+    if not labelled.task.has_classes:
+        suited = {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
+    elif labelled.is_skewed or spec.selection.metric in ("balanced_accuracy", "macro_f1"):
+        suited["sampling"] = {"choices": ["natural", "balanced"]}
     # Without labels the score cannot tell which sources help, and trying did harm on drifting sensors.
     if labelled.origins is not None and labelled.source_weights is None and prepared.domains.validation:
-        found["sources"] = {"choices": list(SOURCES.options)}
+        suited["sources"] = {"choices": list(SOURCES.options)}
     if not labelled.task.has_classes:
-        # Dropout before a regression's last layer is noise on its answer, and SGD often diverges on squares.
-        found["view"] = {"choices": [view for view in VIEWS.options if view != "rebalanced"]}
-        return found | {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
-    if labelled.is_skewed or spec.selection.metric in ("balanced_accuracy", "macro_f1"):
-        found["sampling"] = {"choices": ["natural", "balanced"]}
-    return found | ({"use_names": True} if prepared.names is not None else {})
+        suited["view"] = {"choices": [x for x in VIEWS.options if x != "rebalanced"]}
+    if prepared.names is not None:
+        suited["use_names"] = True
+    known = {key for name in methods for key in settings_for(name, model)}
+    overrides = {key: value for key, value in suited.items() if key in known} | spec.search.space
+
+    starts = starts_for(model, prepared, methods if is_tuned else (), adds_simple)
+    sources = overrides.get("sources")
+    if isinstance(sources, Mapping) and "nearest" in str(sources.get("choices")).lower():
+        starts = with_nearest(starts)
+    # A user who asks for DANN wants its loss and no other, so terms are added only to the usual methods.
+    adds_terms = {"dann", "cdan", "mcc"} <= {*methods}
+    return Space(methods, model, overrides, is_tuned, starts if kept.uses_portfolio else (), adds_terms)
 
 
-def _check_task_keys(spec: Spec, task: Task) -> None:
-    if spec.selection.class_shares and not task.has_classes:
+def _stated_shares(stated: Mapping[str, float], task: Task) -> Array:
+    names = task.strata if task.has_classes else ()
+    if not names:
         raise InputError(f"There are no classes in {task.name}. Leave out selection.class_shares.")
-    if spec.selection.metric not in (None, *task.metrics):
-        raise unknown_name(f"selection.metric for {task.name}:", spec.selection.metric, task.metrics)
-
-
-def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -> Array | None:
-    if stated is None:
-        return None
     find, shares = name_finder(names), np.full(len(names), np.nan)
     for name, share in stated.items():
-        if (index := find(name)) is None:
+        index = find(name)
+        if index is None:
             raise unknown_name("class in selection.class_shares:", name, names)
         if not np.isnan(shares[index]):
             raise InputError(f"selection.class_shares gives {names[index]!r} twice. Keep one.")
         shares[index] = share
-    if absent := [name for name, share in zip(names, shares, strict=True) if np.isnan(share)]:
+    absent = [name for name, share in zip(names, shares, strict=True) if np.isnan(share)]
+    if absent:
         raise InputError(f"selection.class_shares lacks {listed(absent)}. Give 0 for a class that is absent.")
     if np.count_nonzero(shares) < 2:
         raise InputError("selection.class_shares must give at least two classes a share above 0.")
@@ -229,23 +258,28 @@ def _stated_shares(stated: Mapping[str, float] | None, names: tuple[str, ...]) -
 
 
 def check_settings(spec: Spec) -> None:
-    methods = methods_of(spec)
+    """Refuse what is wrong whatever the data is."""
+    Space(methods_of(spec), None, spec.search.space)
     find_validator(spec.selection.validator)
-    Space(methods, None, spec.search.space)
+
+
+def _methods(spec: Spec, task: str | None) -> Sequence[str]:
+    TASKS.find(task or "classification")
+    usual = ("dann", "coral") if task == "regression" else ("dann", "cdan", "mcc")
+    return spec.method or (("l2t_ww",) if spec.model.teachers else usual)
 
 
 def methods_of(spec: Spec) -> Sequence[str]:
+    """Load the user's code, and return the methods to search as far as the spec alone shows them."""
     roles = list(spec.data.to_config().places())
     load_code(spec.code, spec.model.factory)
-    if spec.task:
-        TASKS.find(spec.task)
-    methods = spec.method or (("l2t_ww",) if spec.model.teachers else DEFAULT_METHODS)
+    methods = _methods(spec, spec.task)
     adapting = [name for name in methods if METHODS.find(name).needs_source]
-    if adapting and len(adapting) < len(methods):
-        other = next(name for name in methods if name not in adapting)
+    others = [name for name in methods if name not in adapting]
+    if adapting and others:
         raise InputError(
-            f"{adapting[0]} adapts from a source, and {other} learns from target labels, so their trials do "
-            "not compare. Give each a search of its own."
+            f"{adapting[0]} adapts from a source, and {others[0]} learns from target labels, so their trials "
+            "do not compare. Give each a search of its own."
         )
     for name in methods:
         check_needs(name, roles, spec.model.teachers)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 import optuna
@@ -14,7 +15,8 @@ from shiftune_models.configuration.settings import Choice, Value
 
 _STARTUP_TRIALS = {"auto": 4, "gp": 4, "tpe": 8}  # that have ended, before a model of them chooses
 # A choice takes time in proportion to the trials behind it, so a long search keeps its best and its latest.
-_BEST_KEPT, _LATEST_KEPT = 25, 75
+_BEST_KEPT = 25
+_LATEST_KEPT = 75
 
 
 class Sampler:
@@ -22,8 +24,10 @@ class Sampler:
 
     def __init__(self, space: Space, seed: int, kind: str, earlier: Iterable[Trial]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._seed, self._kind = space, seed, kind
-        self._open: dict[int, tuple[optuna.Study, optuna.Trial]] = {}
+        self._space = space
+        self._seed = seed
+        self._kind = kind
+        self._open: dict[int, optuna.Trial] = {}
         searched = ((x, Candidate(x.method, x.params)) for x in earlier if not x.is_baseline)
         self._remember([optuna_trial(x, space) for x, own in searched if space.nearest(own) == own])
 
@@ -34,25 +38,26 @@ class Sampler:
         self._memory.add_trials([*best, *ended[-_LATEST_KEPT:]])
 
     def ask(self, number: int, given: Candidate | None) -> Candidate:
-        if len(known := self._memory.get_trials(deepcopy=False)) >= 2 * _LATEST_KEPT:
+        known = self._memory.get_trials(deepcopy=False)
+        if len(known) >= 2 * _LATEST_KEPT:
             self._remember([trial for trial in known if trial.state.is_finished()])
         if given is not None:
             self._memory.enqueue_trial({key: value for key, (_, value) in self._space.keyed(given).items()})
         self._memory.sampler = self._sampler(number)
         asked = self._memory.ask()
-        self._open[number] = self._memory, asked
+        self._open[number] = asked
         drawn = self._space.sample(lambda key, values: _suggest(asked, key, values))
         return given or drawn  # they differ only in unused settings
 
     def tell(self, trial: Trial) -> None:
-        memory, asked = self._open.pop(trial.number, (None, None))
-        if memory is None or asked is None:
+        if trial.number not in self._open:
             return
+        asked = self._open.pop(trial.number)
         state, value, steps = optuna_ending(trial)
         for step, score in steps.items():
             asked.report(score, step)
-        ended = memory.tell(asked, value, state=state)
-        if memory is not self._memory:
+        ended = asked.study.tell(asked, value, state=state)
+        if asked.study is not self._memory:
             self._memory.add_trial(ended)
 
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
@@ -73,9 +78,7 @@ class Sampler:
 
 def _suggest(asked: optuna.Trial, key: str, values: Dimension) -> Value:
     if isinstance(values, Choice):
-        choice = asked.suggest_categorical(key, values.options)
-        assert choice is not None
-        return choice
+        return cast(Value, asked.suggest_categorical(key, values.options))
     if isinstance(values.low, int) and isinstance(values.high, int):
         return asked.suggest_int(key, values.low, values.high, log=values.log)
     return asked.suggest_float(key, values.low, values.high, log=values.log)

@@ -35,7 +35,9 @@ class TrialQueue:
         self, spec: SearchSpec, space: Space, warm_starts: Sequence[Candidate] = (), mixes: bool = False
     ) -> None:
         """If it `mixes`, the last of the spec's trials is left for the ensemble."""
-        self._spec, self._space, self._trials = spec, space, spec.trials - mixes
+        self._spec = spec
+        self._space = space
+        self._trials = spec.trials - mixes
         self._given = [*warm_starts, *space.first_candidates()]
         self._grid = space.baselines(spec.baselines)
         self._deadline = math.inf
@@ -49,7 +51,7 @@ class TrialQueue:
         return time.monotonic() > self._deadline
 
     def remaining(self, trials: Sequence[Trial]) -> tuple[int, int]:
-        """How many trials, and how many baselines, have yet to start."""
+        """Return how many trials, and how many baselines, have yet to start."""
         searched, baselines = _counted(trials)
         left = len(_untried(self._grid, baselines)) + len(self._seeds(baselines))
         return max(self._trials - len(searched), 0), left
@@ -63,21 +65,19 @@ class TrialQueue:
         room = max(self._trials - len(searched), 0)
         given = [NextTrial(candidate, seed) for candidate in _untried(self._given, searched)]
         own = [*given, *self._retries(searched), *[NextTrial(None, seed)] * room][:room]
-        if grid := [NextTrial(x, seed, is_baseline=True) for x in _untried(self._grid, baselines)]:
+        grid = [NextTrial(candidate, seed, is_baseline=True) for candidate in _untried(self._grid, baselines)]
+        if grid:
             return grid + own if searched else own[:1] + grid + own[1:]
+        if any(run.state == "running" and run.seed == seed for run in baselines):
+            return own  # The best of the grid is not known yet.
         best = self._best_of_grid(baselines)
-        seeds = self._seeds(baselines) if self._grid_is_done(baselines) else []
-        repeats = [NextTrial(best, other, is_baseline=True) for other in seeds]
+        repeats = [NextTrial(best, other, is_baseline=True) for other in self._seeds(baselines)]
         # Where time may run out, the verdict's seeds do not wait for the end.
         return repeats + own if self._spec.time_budget else own + repeats
 
     def may_use_gpu(self, order: NextTrial) -> bool:
         """Return whether it uses a GPU, or the sampler may choose a method that does."""
         return any(map(uses_gpu, [order.candidate.method] if order.candidate else self._space.methods))
-
-    def _grid_is_done(self, baselines: list[Trial]) -> bool:
-        running = any(run.state == "running" and run.seed == self._spec.seed for run in baselines)
-        return not running and not _untried(self._grid, baselines)
 
     def _best_of_grid(self, baselines: list[Trial]) -> Candidate | None:
         grid = [run for run in baselines if run.seed == self._spec.seed]
@@ -87,16 +87,15 @@ class TrialQueue:
         best = self._best_of_grid(baselines)
         tried = {run.seed for run in baselines if _candidate(run) == best}
         offsets = range(1, self._spec.baseline_seeds if self._grid else 1)
-        return [seed for n in offsets if (seed := (self._spec.seed + n) % (MAX_SEED + 1)) not in tried]
+        seeds = [(self._spec.seed + offset) % (MAX_SEED + 1) for offset in offsets]
+        return [seed for seed in seeds if seed not in tried]
 
     def _retries(self, searched: list[Trial]) -> Iterator[NextTrial]:
         retried = {trial.retry_of for trial in searched}
         for trial in searched:
             if trial.state == "stalled" and trial.retry_of is None and trial.number not in retried:
-                stalled = _candidate(trial)
-                if self._space.nearest(stalled) == stalled and (
-                    lower := self._space.with_lower_alpha(stalled)
-                ):
+                lower = self._space.with_lower_alpha(_candidate(trial))
+                if lower:
                     yield NextTrial(lower, self._spec.seed, retry_of=trial.number)
 
 
@@ -105,7 +104,7 @@ def _candidate(trial: Trial) -> Candidate:
 
 
 def _counted(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
-    """The searched trials, and the baselines."""
+    """Return the searched trials and the baselines. A trial that is made of others is neither."""
     counted = [trial for trial in trials if trial.state != "interrupted" and not trial.members]
     return [t for t in counted if not t.is_baseline], [t for t in counted if t.is_baseline]
 

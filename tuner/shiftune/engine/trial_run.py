@@ -1,155 +1,210 @@
-"""One trial, a report at a time: train, score, keep the best checkpoint, and watch for a reason to stop."""
+"""One trial, a report at a time: train, score, select a step, and watch for a reason to stop."""
 
+import errno
 import json
 import math
+import socket
 import time
+import traceback
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from shiftune.engine.messages import Outcome, Update, Workload
-from shiftune.engine.outcomes import outcome_of
-from shiftune.engine.stopping import EarlyStopper, rungs_reached
+from shiftune.engine.messages import Outcome, Update
+from shiftune.engine.stopping import EarlyStopper, Stop, rungs_reached
+from shiftune.engine.workload import Workload
+from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.ranking import sort_key
 from shiftune.state.storage import pack, unpack
-from shiftune_models.arrays import OpenArray
+from shiftune.system.failures import is_full_disk
+from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
+from shiftune_models.errors import ShiftuneError
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.strata import entropy, or_ones
-from shiftune_models.training.learner import REPORTS, Learner
+from shiftune_models.training.gradient.cuda_graphs import CaptureError
+from shiftune_models.training.learner import REPORTS, Illustrated, Learner, Probed, Resumable, Rewindable
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.validation.measures import probe_accuracy
-from shiftune_models.validation.scoring import Assessment, Scorer
+from shiftune_models.validation.scoring import Assessment, Scorer, as_measured
 
+MOST_PREDICTED = 20_000  # rows of a target, for every trial to predict it whole
 _PROBE_ROWS = 512
 _MOSTLY_ONE = 2 / 3
-_SCORINGS = 5  # more would cost over a tenth of a trial
+_SCORINGS = 5  # More would cost over a tenth of a trial.
 
 
 @dataclass(frozen=True)
-class _Best:
+class _Selected:
     step: int
     assessment: Assessment
-    snapshot: bytes
-
-
-def _probe(learner: Learner) -> float:
-    features = learner.discriminator_inputs(_PROBE_ROWS)
-    return probe_accuracy(*features) if features else 0.0
-
-
-def _expected_entropy(workload: Workload) -> float:
-    """The source's, unless given labels, stated shares or the target's nearest in the source have less."""
-    domains, survey = workload.prepared.domains, workload.survey
-    told = survey.stated_shares if survey else None
-    if validation := domains.validation:
-        rows = validation.validation_rows
-        told = validation.task.shares(validation.labels[rows], validation.weights_of(rows))
-    elif survey and told is None and (told := survey.voted_shares) is not None and told.max() > _MOSTLY_ONE:
-        return 0.0  # a vote is noisy, so the truth may be nearly all one stratum
-    return min(float(entropy(shares)) for shares in (domains.labelled.shares, told) if shares is not None)
+    snapshot: bytes | None  # None if the learner cannot be rewound
 
 
 class TrialRun:
     def __init__(
-        self,
-        config: Config,
-        workload: Workload,
-        open_array: OpenArray,
-        device: torch.device,
+        self, config: Config, workload: Workload, open_array: OpenArray, device: torch.device
     ) -> None:
         self._started = time.monotonic()
-        self._workload, self._open_array = workload, open_array
-        self._learner = start_learner(config, workload.prepared, open_array, device)
-        self._config, self._reports = self._learner.config, self._learner.run()
-        domains, sees_target = workload.prepared.domains, METHODS.find(config.method).needs_target
-        score, survey = workload.validator.score, workload.survey
-        self._scorer = Scorer(config, domains, open_array, score, survey, workload.metric)
-        labelled, balanced = domains.labelled, self._config.params.get("sampling") == "balanced"
+        self._workload = workload
+        self._open_array = open_array
+        self.learner = start_learner(config, workload.prepared, open_array, device)
+        self._config = self.learner.config
+        self._reports = self.learner.run()
+        self._placement = {"device": device.type, "precision": self._config.train.precision}
+
+        domains, labelled = workload.prepared.domains, workload.prepared.domains.labelled
         self._task = labelled.task
-        rows = labelled.training_rows
+        score = workload.validator.score
+        self._scorer = Scorer(config, domains, open_array, score, workload.domain_shift, workload.metric)
+        rows, is_balanced = labelled.training_rows, self._config.params.get("sampling") == "balanced"
         weights = or_ones(labelled.weights, labelled.labels)[rows]
-        chance = self._task.chance_loss(labelled.labels[rows], balanced, weights)
-        # A bound method here would be a cycle, and keep ended trials in a reused worker's memory.
-        self._probe = partial(_probe, self._learner)
-        steps, expected = config.train.steps, _expected_entropy(workload)
-        self._stopper = EarlyStopper(workload.stopping, steps, chance, self._probe, sees_target, expected)
-        self._best: _Best | None = None
-        self._rungs = 0
-        self._scorings = 0
+        self._stopper = EarlyStopper(
+            workload.stopping,
+            config.train.steps,
+            self._task.chance_loss(labelled.labels[rows], is_balanced, weights),
+            partial(_probe, self.learner),  # A bound method would keep ended trials in memory, by a cycle.
+            METHODS.find(config.method).needs_target,
+            _expected_entropy(workload),
+        )
         # The labels given for choosing are few, and the best step is worth finding.
         self._most_scorings = REPORTS if domains.validation else _SCORINGS
-        self._sent_step = 0
-
-    @property
-    def steps_done(self) -> int:
-        return self._learner.steps_done
-
-    @property
-    def precision(self) -> str:
-        return self._config.train.precision
-
-    def checkpoint(self) -> bytes:
-        """Everything that another worker needs to go on from here. It lasts only as long as the driver."""
-        state = {
-            "seconds": time.monotonic() - self._started,
-            "history": self._stopper.history,
-            "counts": [self._rungs, self._scorings],
-            "best_step": self._best and self._best.step,
-        }
-        best = {"best": self._best.snapshot} if self._best else {}
-        return pack({"state": json.dumps(state).encode(), "latest": self._learner.checkpoint()} | best)
-
-    def restore(self, checkpoint: bytes) -> None:
-        parts = unpack(checkpoint)
-        state = json.loads(parts["state"])
-        self._learner.restore(parts["latest"])
-        if "best" in parts:
-            with self._learner.rewound(parts["best"]), using_threads(self._config.train.threads):
-                self._assess(state["best_step"])
-        self._started, self._stopper.history = time.monotonic() - state["seconds"], state["history"]
-        self._rungs, self._scorings = state["counts"]
+        self._selected: _Selected | None = None
+        self._rungs = self._scorings = self._sent_step = 0
 
     def advance(self) -> Update:
         steps = self._config.train.steps
         with using_threads(self._config.train.threads):
             report = next(self._reports)
-            curves, scorings = dict(report.curves), self._most_scorings * report.step // steps
+            curves = dict(report.curves)
+            scorings = self._most_scorings * report.step // steps
             rungs = rungs_reached(self._workload.stopping, self._config, report.step, steps)
-            if report.finite and (scorings > self._scorings or rungs > self._rungs):
+            at_rung = rungs > self._rungs
+            if report.finite and (scorings > self._scorings or at_rung):
                 curves |= self._assess(report.step)
             stop = self._stopper.check(report.step, curves)
             if stop and report.finite and "score" not in curves:
                 curves |= self._assess(report.step)
             last = stop is not None or report.step == steps
-            at_rung = rungs > self._rungs
-            outcome = self._unsent_outcome() if last or at_rung else None
-            self._rungs, self._scorings = rungs, scorings
+            outcome = self._unsent_outcome(report.step) if last or at_rung else None
+        self._rungs, self._scorings = rungs, scorings
         update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
-        if self._best:
-            update.selected, update.selected_step = self._best.assessment.measures, self._best.step
-        update.outcome, update.at_rung = outcome, at_rung
+        update.at_rung = at_rung
+        update.outcome = outcome
+        update.placement, self._placement = self._placement, {}  # Only the first update has it.
+        if self._selected:
+            update.selected, update.selected_step = self._selected.assessment.measures, self._selected.step
         return update
 
+    def close(self) -> None:
+        self._reports.close()
+
+    def checkpoint(self) -> bytes | None:
+        """Return what another worker needs to go on from here, if one can. Only this driver reads it."""
+        if not isinstance(self.learner, Resumable):
+            return None
+        state = {
+            "seconds": time.monotonic() - self._started,
+            "history": self._stopper.history,
+            "counts": [self._rungs, self._scorings],
+            "selected_step": self._selected and self._selected.step,
+        }
+        parts = {"state": json.dumps(state).encode(), "latest": self.learner.checkpoint()}
+        if self._selected and self._selected.snapshot:
+            parts["selected"] = self._selected.snapshot
+        return pack(parts)
+
+    def restore(self, checkpoint: bytes) -> None:
+        learner, parts = self.learner, unpack(checkpoint)
+        state = json.loads(parts["state"])
+        assert isinstance(learner, Resumable)
+        learner.restore(parts["latest"])
+        if "selected" in parts and isinstance(learner, Rewindable):
+            with learner.rewound(parts["selected"]), using_threads(self._config.train.threads):
+                self._assess(state["selected_step"])
+        self._started = time.monotonic() - state["seconds"]
+        self._stopper.history = state["history"]
+        self._rungs, self._scorings = state["counts"]
+        self._placement["resumed_from_step"] = str(learner.steps_done)
+
     def _assess(self, step: int) -> dict[str, float]:
-        assessment = self._scorer.assess(self._learner.model.infer)
+        """Score the current weights. Select them if they are the best, or if there is no going back."""
+        assessment = self._scorer.assess(self.learner.model.infer)
         if not assessment.measures:
             return {"network_output": math.nan}
-        self._keep(step, assessment)
+        best = self._selected
+        if not isinstance(self.learner, Rewindable):
+            self._selected = _Selected(step, assessment, None)
+        elif not best or sort_key(assessment.measures) >= sort_key(best.assessment.measures):
+            self._selected = _Selected(step, assessment, self.learner.snapshot())
         return assessment.measures
 
-    def _keep(self, step: int, assessment: Assessment) -> None:
-        best = sort_key(self._best.assessment.measures) if self._best else None
-        if best is None or sort_key(assessment.measures) >= best:
-            self._best = _Best(step, assessment, self._learner.snapshot())
-
-    def _unsent_outcome(self) -> Outcome | None:
-        if (best := self._best) is None or best.step == self._sent_step:
+    def _unsent_outcome(self, step: int) -> Outcome | None:
+        selected, learner = self._selected, self.learner
+        if selected is None or selected.step == self._sent_step:
             return None
-        self._sent_step, config, learner = best.step, self._config.ending_at(best.step), self._learner
-        with learner.rewound(best.snapshot):
-            return outcome_of(
-                config, learner.model, best.assessment, self._workload, self._open_array, learner.pictures()
-            )
+        self._sent_step = selected.step
+        if selected.snapshot is not None and isinstance(learner, Rewindable):
+            with learner.rewound(selected.snapshot):
+                return self._outcome(selected)
+        return self._outcome(selected) if selected.step == step else None
+
+    def _outcome(self, selected: _Selected) -> Outcome:
+        config = as_measured(self._config.ending_at(selected.step), selected.assessment.measures)
+        model = self.learner.model
+        audit, target = self._workload.audit_inputs, self._workload.prepared.domains.target
+        assert target is not None
+        pictures = self.learner.pictures() if isinstance(self.learner, Illustrated) else {}
+
+        def calibrated(samples: Array) -> Array:
+            return self._task.tempered(model.infer(samples).probabilities, config.temperature)
+
+        audited = whole = None
+        if audit:
+            found = calibrated(self._open_array(audit.digest))
+            audited = self._task.deciding(config.decision).predict(found)
+        outputs = TrialOutputs.of(self._task, selected.assessment)
+        samples, scored = self._open_array(target.digest), outputs.probabilities
+        is_small = len(samples) <= MOST_PREDICTED
+        if len(samples) == len(scored):
+            whole = scored
+        elif is_small and target.contents is not None and target.contents.max() < len(scored):
+            whole = scored[target.contents]  # The other rows are repeats.
+        elif is_small and len(config.model.trained_shape) == 1:
+            whole = calibrated(samples)
+        return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole)
+
+
+def failure(error: Exception) -> Update:
+    """Return the last update of a trial that has raised this error."""
+    if isinstance(error, CaptureError):
+        return Update(0, 0.0, last=True, fatal=ShiftuneError(str(error)))
+    if is_full_disk(error):
+        full = OSError(errno.ENOSPC, f"On the node {socket.gethostname()}: {error}")
+        return Update(0, 0.0, last=True, fatal=full)
+    reason = f"{type(error).__name__}: {error}"
+    # On the CPU, torch has no type of error for this.
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in reason:
+        reason = f"It ran out of memory. {reason}"
+    return Update(0, 0.0, stop=Stop("failed", reason), last=True, traceback=traceback.format_exc())
+
+
+def _probe(learner: Learner) -> float:
+    features = learner.discriminator_inputs(_PROBE_ROWS) if isinstance(learner, Probed) else None
+    return probe_accuracy(*features) if features else 0.0
+
+
+def _expected_entropy(workload: Workload) -> float:
+    """Return that of the source's strata, unless what is known of the target's shares has less."""
+    domains, shift = workload.prepared.domains, workload.domain_shift
+    known = shift.stated_shares if shift else None
+    if domains.validation:
+        labelled, rows = domains.validation, domains.validation.validation_rows
+        known = labelled.task.shares(labelled.labels[rows], labelled.weights_of(rows))
+    elif shift and known is None:
+        known = shift.voted_shares
+        if known is not None and known.max() > _MOSTLY_ONE:
+            return 0.0  # A vote is noisy, so the truth may be nearly all one stratum.
+    return min(float(entropy(shares)) for shares in (domains.labelled.shares, known) if shares is not None)

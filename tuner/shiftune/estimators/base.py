@@ -41,7 +41,7 @@ _MOST_DENSE = 250_000_000  # values of a sparse matrix
 
 @contextmanager
 def _as_value_errors() -> Iterator[None]:
-    """scikit-learn's tools expect those of bad input."""
+    """Raise bad input as a ValueError, which scikit-learn's tools expect."""
     try:
         yield
     except InputError as error:
@@ -103,8 +103,13 @@ class _ShiftEstimator(PipelineStep):
         name: str | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.trials, self.method, self.steps, self.metric = trials, method, steps, metric
-        self.spec, self.name, self.random_state = spec, name, random_state
+        self.trials = trials
+        self.method = method
+        self.steps = steps
+        self.metric = metric
+        self.spec = spec
+        self.name = name
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, X_target: Any = None, sample_weight: Any = None) -> Self:
         """Search for the model that best carries the labels `y` of `X` over to the unlabelled `X_target`.
@@ -114,6 +119,7 @@ class _ShiftEstimator(PipelineStep):
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        self._form = self._form_of(X)
         source = self._samples(X, is_first=True)
         spec = self._spec(source, adapts=X_target is not None)
         with _as_value_errors():
@@ -141,8 +147,9 @@ class _ShiftEstimator(PipelineStep):
                 if weights is not None:
                     spec["data"]["weight_column"] = _free_name(_WEIGHT, source)
                     given[spec["data"]["weight_column"]] = weights
-            fitted = (fit_recorded if self.name else fit_here)(spec, {"source": given, "target": target})
-        self.model_, self.best_, self.trials_ = fitted.model, fitted.best, fitted.trials.to_frame()
+            search = fit_recorded if self.name else fit_here
+            self.model_, self.best_, trials = search(spec, {"source": given, "target": target})
+        self.trials_ = trials.to_frame()
         return self
 
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
@@ -150,25 +157,25 @@ class _ShiftEstimator(PipelineStep):
 
     @property
     def _is_long(self) -> bool:
-        """Whether `X` has a row for each moment, and is cut into windows."""
+        """Return whether `X` has a row for each moment, and is cut into windows."""
         return bool(((self.spec or {}).get("data") or {}).get("window"))
 
+    def _form_of(self, X: Any) -> str:
+        is_list = isinstance(X, _LISTS) and getattr(X, "ndim", 1) == 1
+        if is_list and pd.api.types.infer_dtype(X, skipna=True) == "string":
+            return "text"
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            return "table"
+        return "rows" if self._is_long and np.ndim(X) == 2 else "numbers"
+
     def _samples(self, X: Any, is_first: bool = False) -> Any:
-        """A data frame stays a table. Numbers become vectors, images or series."""
-        if is_first:
-            is_text = isinstance(X, _LISTS) and pd.api.types.infer_dtype(X, skipna=True) == "string"
-            is_text = is_text and getattr(X, "ndim", 1) == 1
-            is_table = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
-            self._form = "text" if is_text else "table" if is_table else "numbers"
-            if self._form == "numbers" and self._is_long and np.ndim(X) == 2:
-                self._form = "rows"
+        """Return a data frame as a table, and numbers as vectors, images or series."""
         if self._form == "text":
             return pd.DataFrame({"text": pd.Series(list(X), dtype="string").fillna("")})
         if self._form == "rows":
             values = validate_data(self, X, reset=is_first, ensure_all_finite="allow-nan")
-            return _with_index(
-                pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None).add_prefix("channel ")
-            )
+            index = X.index if isinstance(X, pd.DataFrame) else None
+            return _with_index(pd.DataFrame(values, index).add_prefix("channel "))
         if self._form == "table":
             if not is_first and not isinstance(X, pd.DataFrame):
                 validate_data(self, X, reset=False, skip_check_array=True)
@@ -195,15 +202,11 @@ class _ShiftEstimator(PipelineStep):
         for section in ("data", "search", "train", "selection"):
             spec[section] = dict(spec.get(section) or {})
         seed = self.random_state
-        seed = int(
-            seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(MAX_SEED // 2)
-        )
-        spec |= {
-            "name": self.name or "estimator",
-            "task": self._task,
-            "method": self.method or spec.get("method"),
-        }
-        spec["search"] |= {"trials": self.trials, "seed": seed}
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(MAX_SEED // 2)
+        spec |= {"name": self.name or "estimator", "task": self._task}
+        spec["method"] = self.method or spec.get("method")
+        spec["search"] |= {"trials": self.trials, "seed": int(seed)}
         spec["train"] |= {"steps": self.steps} if self.steps else {}
         spec["selection"] |= {"metric": self.metric} if self.metric else {}
         if isinstance(source, pd.DataFrame):
@@ -217,11 +220,8 @@ class _ShiftEstimator(PipelineStep):
         if not adapts and not spec["method"]:
             is_flat = source.ndim == 2
             spec["method"] = ["linear", "trees"] if is_flat else "source_only"
-            spec["search"] |= {
-                "trials": min(self.trials, 2),
-                "baselines": 0,
-                "space": {"view": "plain"} if is_flat else {},
-            }
+            space = {"view": "plain"} if is_flat else {}
+            spec["search"] |= {"trials": min(self.trials, 2), "baselines": 0, "space": space}
             spec["selection"]["validator"] = "source_accuracy"
         return spec
 
@@ -229,16 +229,18 @@ class _ShiftEstimator(PipelineStep):
         check_is_fitted(self, "model_")
         samples = self._samples(X)
         with _as_value_errors():
-            covering = kind_of(self.model_.config.model).covering_rows(samples, self.model_.config)
+            covering_rows = kind_of(self.model_.config.model).covering_rows
+            covering = covering_rows and covering_rows(samples, self.model_.config)
             if covering:
                 windows, of_each_row = covering
-                return np.concatenate([x.probabilities for x in self.model_.run([windows])])[of_each_row]
+                return np.concatenate([x.outputs for x in self.model_.run([windows])])[of_each_row]
             chunks = list(self.model_.read(samples))
-        if missing := sorted({*range(len(samples))} - {row for chunk in chunks for row in chunk.positions}):
+        lost = {*range(len(samples))} - {row for chunk in chunks for row in chunk.positions}
+        if lost:
             raise ValueError(
-                f"Row {missing[0]} of X is no sample: it is empty, or a row of totals. Remove it."
+                f"Row {min(lost)} of X is no sample: it is empty, or a row of totals. Remove it."
             )
-        return np.concatenate([chunk.probabilities for chunk in chunks])
+        return np.concatenate([chunk.outputs for chunk in chunks])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -246,7 +248,7 @@ class _ShiftEstimator(PipelineStep):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """Its model is kept in the model folder's own format, which later releases read."""
+        """Keep its model in the model folder's own format, which later releases read."""
         state = dict(super().__getstate__())
         if "model_" in state:
             state |= {"model_": self.model_.files(), "_factory": self.model_.config.model.factory}
@@ -255,7 +257,8 @@ class _ShiftEstimator(PipelineStep):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "model_" in state:
             with tempfile.TemporaryDirectory() as scratch:
-                write_model(folder := Path(scratch, "model"), state["model_"])
+                folder = Path(scratch, "model")
+                write_model(folder, state["model_"])
                 state["model_"] = Predictor.load(folder, allow_factory=state.pop("_factory"))
         super().__setstate__(state)
 
@@ -308,14 +311,14 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
         return [places[column] for column in range(len(self.model_.classes))]
 
     def predict_proba(self, X: Any) -> Array:
-        """A row for each sample of the target domain, and a column for each of `classes_`."""
+        """Return a row for each sample of the target domain, and a column for each of `classes_`."""
         found = self._outputs(X)
         probabilities = np.zeros((len(found), len(self.classes_)), found.dtype)
         probabilities[:, self._places()] = found
         return probabilities
 
     def predict(self, X: Any) -> Array:
-        """The class of each sample of the target domain: the likeliest, unless the spec has a `decision`."""
+        """Return the class of each sample of the target: the likeliest, unless the spec has a `decision`."""
         found = self._outputs(X)
         return self.classes_[self._places()][self.model_.task.predict(found)]
 
@@ -335,12 +338,12 @@ class ShiftRegressor(RegressorMixin, _ShiftEstimator):
         return y.astype(np.float64)
 
     def predict(self, X: Any) -> Array:
-        """The value of each sample of the target domain."""
+        """Return the value of each sample of the target domain."""
         found = self._outputs(X)
         return self.model_.task.columns(found)["value"]
 
     def predict_interval(self, X: Any) -> Array:
-        """A row for each sample: the low and the high end of its 90% interval."""
+        """Return a row for each sample: the low and the high end of its 90% interval."""
         found = self._outputs(X)
         columns = self.model_.task.columns(found)
         return np.column_stack([columns["low"], columns["high"]])

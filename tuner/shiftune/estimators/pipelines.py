@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 
 class PipelineStep(BaseEstimator):
-    """An estimator that finds the pipelines that it ends."""
+    """This estimator finds the pipelines that it ends."""
 
     def __sklearn_clone__(self) -> Self:
         """A grid search may fit the clone in another process, where the pipelines are not to be seen."""
@@ -24,7 +24,8 @@ class PipelineStep(BaseEstimator):
 
     def _pipelines(self) -> list[Pipeline]:
         """Return those whose last step is being fitted, the outermost first."""
-        fitting, early = list[Pipeline](), list[Pipeline]()
+        fitting: list[Pipeline] = []
+        early: list[Pipeline] = []  # These are still fitting their earlier steps.
         frame = inspect.currentframe()
         while frame:
             found = {"fit": fitting, "_fit": early}.get(frame.f_code.co_name)

@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from shiftune.system.collector import collect_rarely
 from shiftune.system.environment import IN_JOB, import_environment
 
 
@@ -19,7 +18,5 @@ def _work_beside(job: Path) -> None:
 
 
 os.environ.update(import_environment(os.environ))  # before any module here imports Ray
-if "RAY_RAYLET_PID" in os.environ:  # a worker, which is about to import torch
-    collect_rarely()
 if IN_JOB in os.environ:
     _work_beside(Path(__file__).parents[2])

@@ -13,7 +13,7 @@ Node = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Growth:
-    """What an autoscaler can add."""
+    """This is what an autoscaler can add."""
 
     types: Sequence[tuple[Node, int]] = ()  # each kind of worker, and the most of it
     most_workers: float = math.inf
@@ -21,7 +21,7 @@ class Growth:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Growth":
-        """From a cluster.yaml."""
+        """Read it from a cluster.yaml."""
         most = config.get("max_workers", 2)  # Ray's default
         types = [
             (kind.get("resources") or {}, kind.get("max_workers", most))
@@ -51,7 +51,7 @@ class Slots:
         return min(by_cpu, gpus * int(1 / self.gpus + 1e-9))
 
     def lack(self, nodes: Sequence[Node]) -> str | None:
-        """What to tell the user, if none of these nodes can run a trial."""
+        """Return what to tell the user, if none of these nodes can run a trial."""
         if any(map(self.on, nodes)):
             return None
         return (
@@ -60,11 +60,13 @@ class Slots:
         )
 
     def wanted(self, nodes: Sequence[Node], idle: int = 0) -> int:
-        """How many workers to ask for. Those that do not fit yet are the autoscaler's demand.
+        """Return how many workers to ask for. Those that do not fit yet are the autoscaler's demand.
 
         `idle` ones hold a retired GPU, and do not count toward the limit.
         """
-        live, possible, workers = sum(map(self.on, nodes)), 0, self.growth.most_workers
+        live = sum(map(self.on, nodes))
+        possible = 0
+        workers = self.growth.most_workers
         for node, most in sorted(self.growth.types, key=lambda kind: -self.on(kind[0])):
             possible += self.on(node) * int(min(most, workers))
             workers -= min(most, workers)
@@ -78,7 +80,7 @@ class Slots:
         return max(replace(self, gpus=0).wanted(nodes, idle) - workers, 0) if self.gpus else 0
 
     def without_gpus(self, nodes: Sequence[Node]) -> "Slots":
-        """If that runs more trials at once."""
+        """Give up the GPUs, if the spec does not ask for them and that runs more trials at once."""
         count = replace(self, gpus=0).wanted(nodes)
         return self if self.is_stated or count <= self.wanted(nodes) else replace(self, gpus=0, count=count)
 
@@ -86,7 +88,7 @@ class Slots:
 def find_slots(
     resources: ResourcesSpec, concurrency: int | None, nodes: Sequence[Node], growth: Growth
 ) -> Slots:
-    """Node by node: Ray would wait for ever for eight CPUs on nodes that have four each."""
+    """Count node by node, since Ray would wait for ever for eight CPUs on nodes that have four each."""
     kinds = [*nodes, *(node for node, _ in growth.types)]
     most_gpus, most_cpus = (max(node.get(kind, 0) for node in kinds) for kind in ("GPU", "CPU"))
     cpus, gpus = resources.cpus_per_trial, resources.gpus_per_trial

@@ -3,17 +3,15 @@
 import logging
 import os
 import socket
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
 
 from shiftune.ray_backend.capacity import Growth, Slots, find_slots
-from shiftune.ray_backend.local_head import Head, local_head
+from shiftune.ray_backend.local_head import local_head
 from shiftune.specs.spec import Spec
 from shiftune.system.environment import (
     TOKEN_CURE,
@@ -34,39 +32,28 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def _using(head: Head) -> Iterator[None]:
-    with exported(ray_environment(os.environ)):
-        address, own = head.address(), {"env_vars": worker_environment(os.environ)}
-        try:
-            try:
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env=own)
-            except Exception as error:  # a start that times out raises the base class
-                raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
-            yield
-        finally:
-            ray.shutdown()
-
-
-@contextmanager
 def local_ray(**resources: int) -> Iterator[None]:
-    with local_head(**resources) as head, _using(head):
+    with local_head(**resources) as head, exported(ray_environment(os.environ)), ExitStack() as stack:
+        address, own = head.address(), {"env_vars": worker_environment(os.environ)}
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env=own)
+        except Exception as error:  # A start that times out raises the base class.
+            raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
         yield
 
 
 @contextmanager
 def connected() -> Iterator[None]:
-    """The Ray that this process already uses, or the one at RAY_ADDRESS, or else a local one."""
-    if ray.is_initialized():
-        yield
-    elif address := address_to_join():
-        try:
+    """Use the Ray that this process already has, or the one at RAY_ADDRESS, or else a local one."""
+    with ExitStack() as stack:
+        address = address_to_join()
+        if address and not ray.is_initialized():
+            stack.callback(ray.shutdown)
             _join(address)
-            yield
-        finally:
-            ray.shutdown()
-    else:
-        with local_ray():
-            yield
+        elif not ray.is_initialized():
+            stack.enter_context(local_ray())
+        yield
 
 
 def _join(address: str) -> None:
@@ -96,24 +83,22 @@ def live_nodes() -> list[dict[str, float]]:
 
 
 def growth(environment: Mapping[str, str]) -> Growth:
-    """A driver on a head finds the cluster's file where `ray up` has put it."""
+    """Read what the autoscaler can add, from the file that `ray up` has put on the head."""
     config = user_home(environment) / "ray_bootstrap_config.yaml"
     if "RAY_CLUSTER_NAME" in environment and "KUBERNETES_SERVICE_HOST" in environment:  # set by KubeRay
         return Growth(is_unknown=True)
     return Growth.of(parse_yaml(config.read_bytes()) or {}) if config.is_file() else Growth()
 
 
-def gpu_nodes() -> set[str]:
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")}
-
-
 def slots_for(spec: Spec) -> Slots:
     can_add = growth(os.environ) if address_to_join() else Growth()
     slots = find_slots(spec.resources, spec.search.concurrency, live_nodes(), can_add)
+    with_gpus = {node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")}
     # Other nodes' GPUs are known only once their workers speak.
-    is_own = not address_to_join() and gpu_nodes() == {ray.get_runtime_context().get_node_id()}
-    with suppress(RuntimeError):  # from a broken card, which its worker will name
-        if slots.gpus and is_own and (problem := why_no_gpu()):
+    is_own = not address_to_join() and with_gpus == {ray.get_runtime_context().get_node_id()}
+    with suppress(RuntimeError):  # It comes from a broken card, which its worker will name.
+        problem = why_no_gpu() if slots.gpus and is_own else None
+        if problem:
             warn_of_cpu("this machine", problem)
             return replace(slots, gpu_problem=problem).without_gpus(live_nodes())
     return slots
@@ -123,9 +108,3 @@ def warn_of_cpu(host: str, problem: str) -> None:
     logger.warning(
         "Ray counts a GPU on %s that torch cannot use, so trials run on the CPU. %s", host, problem
     )
-
-
-def send_by_value(packages: Iterable[str]) -> None:
-    """The user's classes then reach workers that do not have the user's folders."""
-    for package in packages:
-        ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name.removesuffix(".py")])

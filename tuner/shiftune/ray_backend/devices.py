@@ -19,12 +19,14 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _TEST_SECONDS = 120
+# Most of these are a plain RuntimeError in torch.
 _DEVICE_ERROR = re.compile(r"CUDA error|CUDA driver|HIP error|cuDNN error|CUBLAS_STATUS|CUSOLVER_STATUS")
 
 
 def inspect_gpu() -> Gpu | None:
-    """A worker that was given no GPU can still see every GPU, so Ray's assignment decides."""
-    if not (ids := ray.get_gpu_ids()):
+    """Test the GPU that Ray has assigned, if any. A worker without one can still see them all."""
+    ids = ray.get_gpu_ids()
+    if not ids:
         return None
     batches.set_gpu_share(_share())
     found: Future[tuple[str | None, str | None]] = Future()
@@ -50,7 +52,7 @@ def device_of(gpu: Gpu | None) -> torch.device:
 
 
 def may_be_the_gpus(error: Exception) -> bool:
-    """Such an error spoils the process. Whether it was the trial's shows when another GPU runs it."""
+    """Return whether the error spoils the process. If it is the trial's fault, another GPU will show that."""
     if isinstance(error, torch.OutOfMemoryError) and torch.cuda.is_initialized():
         free, total = torch.cuda.mem_get_info()
         return free + torch.cuda.memory_reserved() < _share() * total / 2  # other programs hold the rest
@@ -58,7 +60,7 @@ def may_be_the_gpus(error: Exception) -> bool:
 
 
 def on_own_device(work: Callable[[torch.device], T]) -> T:
-    """For a task. Where its GPU fails, the CPU does the work."""
+    """Do the work on this worker's GPU, or on the CPU if that fails."""
     device = device_of(inspect_gpu())
     try:
         return work(device)

@@ -45,13 +45,14 @@ class Head:
     folder: Path
 
     def address(self) -> str:
-        """Once it is up."""
+        """Wait until it is up, and return its address."""
         written = self.folder / "ray_current_cluster"
-        while not (written.is_file() and (address := written.read_text())):
+        while not (written.is_file() and written.read_text()):
             if self.process.poll() is not None:
                 *_, cause = "", *(self.folder / _LOG).read_text(errors="replace").strip().splitlines()
                 raise ShiftuneError(f"Ray did not start on this machine: {cause}")
             time.sleep(0.02)
+        address = written.read_text()
         # On Linux, Ray swaps 127.0.0.1 for the LAN's address. As a destination, this one is loopback too.
         return address.replace("127.0.0.1", "0.0.0.0") if sys.platform == "linux" else address
 
@@ -99,7 +100,7 @@ def _new_head(resources: Mapping[str, int]) -> Iterator[Head]:
 
 @contextmanager
 def _process_group() -> Iterator[int | None]:
-    """It ends when the driver does, even by SIGKILL, and not before.
+    """Give a process group that ends when the driver does, even by SIGKILL, and not before.
 
     In the driver's own group, Ctrl-C or `timeout` would end Ray before the search is recorded.
     """

@@ -1,16 +1,27 @@
-"""Getting prepared arrays to the node that a trial runs on, once."""
+"""Getting the driver's prepared arrays and the user's code to a worker."""
 
 import getpass
+import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from shiftune.specs.spec import Spec
+from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.arrays import Array
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.io.files import locked, staged
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.base import Algorithm
+from shiftune_models.methods.user_code import holds_factory, make_importable
+from shiftune_models.nets.factory import FACTORIES
+from shiftune_models.training.learner import Learner
+from shiftune_models.training.resolution import LEARNERS, learner_of
 
 _PART_BYTES = 64 * 2**20
 
@@ -23,25 +34,52 @@ def _read_part(path: Path, start: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class DriverArrays:
-    """The driver's store, as any node sees it."""
+class Driver:
+    """This is what a worker on any node needs of the driver."""
 
     store: ArrayStore
     node_id: str
+    methods: dict[str, type[Algorithm]]
+    learners: dict[str, type[Learner]]
+    factories: dict[str, Callable[..., Any]]
+    packages: list[str]  # the folders among the user's code, and a factory's file
+
+    @classmethod
+    def of(cls, spec: Spec, store: ArrayStore, methods: Sequence[str]) -> "Driver":
+        names = [*methods, *(name for method in methods for name in METHODS.find(method).baselines)]
+        factory = spec.model.factory
+        packages = [place for place in spec.code if Path(place).is_dir() or holds_factory(place, factory)]
+        for package in packages:  # The user's classes then reach workers that lack the user's folders.
+            ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name.removesuffix(".py")])
+        return cls(
+            store,
+            ray.get_runtime_context().get_node_id(),
+            {name: METHODS.find(name) for name in names},
+            {learner.name: learner for learner in map(learner_of, names)},
+            {factory: FACTORIES[factory]} if factory else {},
+            packages,
+        )
+
+    def prepare_worker(self) -> None:
+        keep_freed_memory()
+        METHODS.update(self.methods)
+        LEARNERS.update(self.learners)
+        FACTORIES.update(self.factories)
+        for package in self.packages:
+            make_importable(package)
 
     def open(self, digest: str) -> Array:
-        if self.store.path(digest).exists():  # the same machine, or a shared disk
+        """Open an array of the driver's store. It is fetched once for each node that does not see that."""
+        if self.store.path(digest).exists():
             return self.store.open(digest)
-        return self.fetch(digest, ArrayStore(Path(tempfile.gettempdir()) / f"shiftune-{getpass.getuser()}"))
-
-    def fetch(self, digest: str, cache: ArrayStore) -> Array:
-        path = cache.path(digest)
+        cache = ArrayStore(Path(tempfile.gettempdir()) / f"shiftune-{getpass.getuser()}")
         cache.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = cache.path(digest)
         with locked(path):
             if not path.exists():
                 on_driver = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
                 reader = _read_part.options(scheduling_strategy=on_driver)
                 with staged(path) as scratch, scratch.open("wb") as stream:
-                    while part := ray.get(reader.remote(self.store.path(digest), stream.tell())):
-                        stream.write(part)
+                    original = self.store.path(digest)
+                    stream.writelines(iter(lambda: ray.get(reader.remote(original, stream.tell())), b""))
         return cache.open(digest)

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +22,13 @@ from ray.tune.search import Searcher
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.dispatch import Dispatcher
 from shiftune.engine.gpus import Gpu
-from shiftune.engine.messages import Workload
+from shiftune.engine.workload import Workload
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.cluster import live_nodes, warn_of_cpu
-from shiftune.ray_backend.transfer import DriverArrays
+from shiftune.ray_backend.transfer import Driver
 from shiftune.ray_backend.worker import Greeting, ShiftuneTrial
-from shiftune.state.storage import Storage
 from shiftune.system.environment import exported
 from shiftune.system.signals import catching_signals
-from shiftune_models.data.store import ArrayStore
 
 logger = logging.getLogger(__name__)
 
@@ -50,14 +48,16 @@ _SLOW_STEP_SECONDS = 1
 
 
 class _Link:
-    """The driver's live state. Tune pickles its searcher and scheduler, and those copies are never used."""
+    """It holds the driver's state. Tune pickles its searcher and scheduler, but never uses those copies."""
 
-    def __init__(self, coordinator: Coordinator, storage: Storage, slots: Slots, stop: threading.Event):
-        self.slots, self._nodes, self._looked = slots, live_nodes(), -float("inf")
-        self._coordinator, self._had_room = coordinator, False
+    def __init__(self, coordinator: Coordinator, slots: Slots, stop: threading.Event):
+        self.slots = slots
+        self._coordinator = coordinator
+        self._nodes = live_nodes()
+        self._next_look = 0.0
+        self._had_room = False
         self.dispatcher = Dispatcher(
             coordinator,
-            storage,
             lambda idle: self.slots.wanted(self._nodes, idle),
             lambda workers, idle: self.slots.spare(self._nodes, workers, idle),
         )
@@ -74,7 +74,7 @@ class _Link:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Tune would turn an error into text, and leave its workers running."""
+        """Keep an error for later. Tune would turn it into text, and leave its workers running."""
         try:
             yield
         except Exception as error:
@@ -91,8 +91,9 @@ class _Link:
         return self.dispatcher.wanted_workers(is_spare) - asked
 
     def answer(self, worker: str, greeting: Greeting) -> bool:
-        """Whether the worker goes on. It gets its trial before its next step."""
-        gpu, self.handles[worker], greeting.handle = greeting.gpu, greeting.handle, None  # Tune keeps results
+        """Return whether the worker goes on. It gets its trial before its next step."""
+        gpu = greeting.gpu
+        self.handles[worker], greeting.handle = greeting.handle, None  # Tune keeps every result.
         if not self.dispatcher.admits(worker, gpu):
             return True
         if gpu and gpu.problem and not self.slots.gpu_problem and gpu not in self._unusable:
@@ -108,7 +109,7 @@ class _Link:
         return assignment is not None
 
     def keeps(self, worker: str) -> bool:
-        """Whether a worker whose trial has ended stays, to greet again. Tune then has no new trial to keep.
+        """Return whether a worker whose trial has ended stays, which spares Tune a new trial of its own.
 
         With too many requests it goes, so that Tune gives it to one that waits for a node.
         """
@@ -118,24 +119,28 @@ class _Link:
         return True
 
     def look_around(self) -> None:
-        """Every few seconds: at the cluster's nodes, and whether the search is still ours."""
-        if time.monotonic() - self._looked < _LOOK_SECONDS:
+        """Every few seconds, see what nodes the cluster has and whether the search is still ours."""
+        if time.monotonic() < self._next_look:
             return
         self._coordinator.check_lock()
-        nodes = live_nodes()
-        if (lack := self.slots.lack(nodes)) and self._had_room:
+        self._nodes = live_nodes()
+        lack = self.slots.lack(self._nodes)
+        if lack and self._had_room:
             logger.warning("%s", lack)
-        self._nodes, self._had_room, self._looked = nodes, not lack, time.monotonic()
+        self._had_room = not lack
+        self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-class _Searcher(Searcher):
+class _Linked:
     def __init__(self, link: _Link) -> None:
         super().__init__()
         self._link = link
 
+
+class _Searcher(_Linked, Searcher):
     def suggest(self, trial_id: str) -> Any:
         if self._link.is_over:
             return self.FINISHED
@@ -148,17 +153,11 @@ class _Searcher(Searcher):
         slots = self._link.slots
         return {"request": trial_id, "resources": {"CPU": slots.cpus, "GPU": 0 if is_spare else slots.gpus}}
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
         """The scheduler has told the dispatcher already."""
 
 
-class _Scheduler(FIFOScheduler):
-    def __init__(self, link: _Link) -> None:
-        super().__init__()
-        self._link = link
-
+class _Scheduler(_Linked, FIFOScheduler):
     def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
         self._link.requests[trial.trial_id] = trial
 
@@ -170,8 +169,8 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         with self._link.guarded():
-            if greeting := result.get("greeting"):
-                goes_on = not self._link.error and self._link.answer(trial.trial_id, greeting)
+            if "greeting" in result:
+                goes_on = not self._link.error and self._link.answer(trial.trial_id, result["greeting"])
             else:
                 rulings = (self._link.dispatcher.report(trial.trial_id, each) for each in result["updates"])
                 goes_on = not self._link.error and (all(rulings) or self._link.keeps(trial.trial_id))
@@ -181,9 +180,8 @@ class _Scheduler(FIFOScheduler):
         return self.STOP
 
 
-class _Workers(tune.Callback):
-    def __init__(self, link: _Link) -> None:
-        self._link, self._stepped = link, time.monotonic()
+class _Watcher(_Linked, tune.Callback):
+    _stepped = 0.0
 
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         with self._link.guarded():
@@ -193,17 +191,15 @@ class _Workers(tune.Callback):
         self._link.forget(trial)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        took, self._stepped = time.monotonic() - self._stepped, time.monotonic()
+        took = time.monotonic() - self._stepped
+        self._stepped += took
         with self._link.guarded():
             for worker in self._link.dispatcher.end_hung(took if took > _SLOW_STEP_SECONDS else 0):
                 ray.kill(self._link.handles[worker])
             self._link.look_around()
 
 
-class _WhenOver(tune.Stopper):
-    def __init__(self, link: _Link) -> None:
-        self._link = link
-
+class _WhenOver(_Linked, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
@@ -218,32 +214,20 @@ def _cause(trial: TuneTrial) -> str:
     return " ".join(" ".join(lines[max(raised, default=1) :]).split())  # line 0 is a heading
 
 
-@contextmanager
-def _silencing_tune() -> Iterator[None]:
-    """Tune calls each worker that dies a failed trial."""
-    tunes = logging.getLogger("ray.tune")
-    level = tunes.level
-    tunes.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        tunes.setLevel(level)
-
-
-def run_trials(
-    coordinator: Coordinator, workload: Workload, store: ArrayStore, storage: Storage, slots: Slots
-) -> None:
-    """Run what the coordinator has left. Raises KeyboardInterrupt if a signal stopped that."""
-    arrays = DriverArrays(store, ray.get_runtime_context().get_node_id())
-    trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, arrays=arrays)
+def run_trials(coordinator: Coordinator, workload: Workload, driver: Driver, slots: Slots) -> None:
+    """Run what the coordinator has left. Raise KeyboardInterrupt if a signal stops that."""
+    trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, driver=driver)
     with (
         tempfile.TemporaryDirectory(prefix="shiftune-", ignore_cleanup_errors=True) as scratch,
         exported(_TUNE_ENVIRONMENT),
         redirect_stdout(sys.stderr),
-        _silencing_tune(),
         catching_signals() as stop,
+        ExitStack() as stack,
     ):
-        link = _Link(coordinator, storage, slots, stop)
+        tunes = logging.getLogger("ray.tune")
+        stack.callback(tunes.setLevel, tunes.level)
+        tunes.setLevel(logging.CRITICAL)  # It would call each worker that dies a failed trial.
+        link = _Link(coordinator, slots, stop)
         tune.Tuner(
             tune.with_resources(trainable, lambda config: tune.PlacementGroupFactory([config["resources"]])),
             tune_config=tune.TuneConfig(
@@ -257,7 +241,7 @@ def run_trials(
                 storage_path=scratch,
                 verbose=0,
                 stop=_WhenOver(link),
-                callbacks=[_Workers(link)],
+                callbacks=[_Watcher(link)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.configuration.settings import Choice, Params, Range, Setting, Start, Value
+from shiftune_models.configuration.settings import Choice, Params, Range, Role, Setting, Start, Value
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.methods import METHODS, unused_settings
-from shiftune_models.methods.terms import TERM_WEIGHTS
 from shiftune_models.training.resolution import settings_for
 
 BACKBONE = "backbone"  # among a trial's params where backbones are joined: one of them, or all
-_BASELINE_LEARNING_RATES, _TOP_ADAMW_LR = 3, 0.01
+_BASELINE_LEARNING_RATES = 3
+_TOP_ADAMW_LR = 0.01
 
 Dimension = Range | Choice
 Suggest = Callable[[str, Dimension], Value]
@@ -31,6 +31,7 @@ class Candidate:
 class Axis:
     default: Value  # the published value, or the nearest that the spec allows
     values: Dimension
+    role: Role | None = None
 
     @property
     def fixed(self) -> bool:
@@ -52,40 +53,36 @@ class Space:
     ) -> None:
         """The `starts` are tried first. Those of a method that is not searched are `simple`."""
         self.methods = tuple(dict.fromkeys(methods))
-        self._model, self._overrides, self._tuned = model, overrides, tuned
+        self._model = model
+        self._overrides = overrides
+        self._tuned = tuned
         self._adds_terms = adds_terms  # where it is tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
         self._axes = {pair: self._axes_of(*pair) for pair in pairs}
-        self.starts = [self.completed(method, own) for method, own in starts]
+        self.starts = [self._completed(method, own) for method, own in starts]
 
     @property
     def simple(self) -> list[Candidate]:
         return [start for start in self.starts if start.method not in self.methods]
 
-    def completed(self, method: str, own: Mapping[str, Value]) -> Candidate:
-        """From the settings in which it differs from its method's defaults."""
-        if method in self.methods:
-            nearest = self.nearest(Candidate(method, self.published(method).params | dict(own)))
-            assert nearest is not None
-            return nearest
-        return Candidate(
-            method, {name: axis.default for name, axis in self._axes_of(method).items()} | dict(own)
-        )
+    def _completed(self, method: str, own: Mapping[str, Value]) -> Candidate:
+        start = Candidate(method, self.published(method).params | dict(own))
+        return self.nearest(start) or start
 
     def published(self, method: str) -> Candidate:
-        """Its defaults, brought within the spec's values and ranges."""
+        """Return its defaults, brought within the spec's values and ranges."""
         return Candidate(method, {name: axis.default for name, axis in self._first_axes(method).items()})
 
     def first_candidates(self) -> list[Candidate]:
-        """Each method's defaults, those with each other augmentation that is searched, and the starts.
+        """Return each method's defaults, those with each other augmentation that is searched, and the starts.
 
         An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
         """
         published = [self.published(method) for method in self.methods[: 1 if self.simple else None]]
         for first in [] if self.simple else published[:]:  # otherwise the starts see to that
-            _, *others = _grid("augmentation", self._first_axes(first.method).get("augmentation", _NO_AXIS))
+            _, *others = _grid(self._first_axes(first.method).get("augmentation", _NO_AXIS))
             published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
         every = published + self.starts
         return [candidate for n, candidate in enumerate(every) if candidate not in every[:n]]
@@ -114,7 +111,7 @@ class Space:
         return Candidate(method, {name: settle(name) for name in axes})
 
     def keyed(self, candidate: Candidate) -> dict[str, tuple[Dimension, Value]]:
-        """The questions that `sample` asks, and the answers with which it gives this candidate."""
+        """Return the questions that `sample` asks, and the answers with which it gives this candidate."""
         if candidate.method not in self.methods:
             return {}
         known = candidate.params | {"method": candidate.method}
@@ -128,7 +125,7 @@ class Space:
         return answers
 
     def nearest(self, candidate: Candidate) -> Candidate | None:
-        """Brought within the values and ranges. None if its method is not searched."""
+        """Bring it within the values and ranges. Return None if its method is not searched."""
         if candidate.method not in self.methods:
             return None
         optimizers = self._axes_of(candidate.method).get("optimizer", _NO_AXIS).values
@@ -137,49 +134,53 @@ class Space:
         return Candidate(candidate.method, params)
 
     def baselines(self, most: int) -> list[Candidate]:
-        """Up to `most` runs of each baseline: a few learning rates, with each choice that trials have."""
+        """Return up to `most` runs of each baseline: a few learning rates, with each choice of the trials."""
         methods = [*self.methods, *(candidate.method for candidate in self.simple)]
         names = dict.fromkeys(name for method in methods for name in METHODS.find(method).baselines)
         grids = {name: self._grid_of(name, most) for name in names}
         for start in self.simple:  # what helps it without adapting has to help its baseline too
-            name = (method := METHODS.find(start.method)).baselines[0]
+            method = METHODS.find(start.method)
             params = {key: method.unadapted.get(key, x) for key, x in start.params.items()}
-            if name == start.method and (own := Candidate(name, params)) not in grids[name]:
-                grids[name] = [*grids[name], own][:most]
+            own = Candidate(start.method, params)
+            if method.baselines[0] == own.method and own not in grids[own.method]:
+                grids[own.method] = [*grids[own.method], own][:most]
         return [candidate for grid in grids.values() for candidate in grid]
 
     def _grid_of(self, baseline: str, most: int) -> list[Candidate]:
         found: list[Params] = []
         for optimizer in self._optimizers(baseline):
-            grids = {name: _grid(name, axis) for name, axis in self._axes_of(baseline, optimizer).items()}
+            grids = {name: _grid(axis) for name, axis in self._axes_of(baseline, optimizer).items()}
             grids |= {"optimizer": [optimizer]} if optimizer else {}
             grids |= {name: [x] for name, x in METHODS.find(baseline).unadapted.items() if name in grids}
             if optimizer and BACKBONE in grids:  # the quicker baselines try each backbone alone
                 grids[BACKBONE] = grids[BACKBONE][:1]
-            if norms := grids.get("batch_norm"):  # with one domain, batch norm for each is plain batch norm
-                grids["batch_norm"] = list(dict.fromkeys("joint" if x == "per_domain" else x for x in norms))
+            if "batch_norm" in grids:  # With one domain, batch norm for each is plain batch norm.
+                norms = ("joint" if norm == "per_domain" else norm for norm in grids["batch_norm"])
+                grids["batch_norm"] = list(dict.fromkeys(norms))
             found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
         others = random.Random(0).sample(range(1, len(found)), max(min(most, len(found)) - 1, 0))
         return [Candidate(baseline, found[index]) for index in [0, *sorted(others)][:most]]
 
     def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
-        """The same config with alpha_max ten times lower, or as near to that as the space goes."""
-        axes = self._axes[stalled.method, str(stalled.params.get("optimizer", ""))]
-        switches = _switches(stalled.method, axes, "alpha_max")
-        if (axis := axes.get("alpha_max")) is None or any(stalled.params[x] == off for x, off in switches):
+        """Lower the ceiling of α ten times, or as far as the space goes. Return None if it cannot fall."""
+        if self.nearest(stalled) != stalled:
             return None
-        alpha = float(stalled.params["alpha_max"])
-        lower = axis.values.nearest(alpha / 10)
-        retry = Candidate(stalled.method, stalled.params | {"alpha_max": lower})
-        return retry if float(lower) < alpha else None
+        params, axes = stalled.params, self._axes[stalled.method, str(stalled.params.get("optimizer", ""))]
+        for name in [name for name, axis in axes.items() if axis.role is Role.ALPHA_CEILING]:
+            lower = axes[name].values.nearest(float(params[name]) / 10)
+            is_off = any(params[switch] == off for switch, off in _switches(stalled.method, axes, name))
+            if float(lower) < float(params[name]) and not is_off:
+                return Candidate(stalled.method, params | {name: lower})
+        return None
 
     def variants(self) -> Iterator[Candidate]:
-        """Each method's published config, and that config with each other text that the spec offers it."""
+        """Yield each method's published config, and that config with each other text that the spec offers."""
         for method in self.methods:
             published = self.published(method)
             yield published
+            axes = self._axes_of(method)
             for name, setting in self._settings(method).items():
-                values = self._axes_of(method)[name].values
+                values = axes[name].values
                 if setting.allowed is None and isinstance(values, Choice):
                     others = [option for option in values.options if option != published.params[name]]
                     yield from (Candidate(method, published.params | {name: other}) for other in others)
@@ -197,19 +198,18 @@ class Space:
 
     def describe(self) -> dict[str, str]:
         return {
-            f"{method}.{name}": describe_values(
-                x.values if _is_used(method, axes, name) else Choice([x.default])
-            )
+            f"{method}.{name}": describe_values(x.values) if _is_used(method, axes, name) else str(x.default)
             for method, axes in zip(self.methods, map(self._first_axes, self.methods), strict=True)
             for name, x in axes.items()
         }
 
     def _first_axes(self, method: str) -> dict[str, Axis]:
-        """With the optimiser that the method's first trial uses."""
-        return self._axes[method, str(self._axes_of(method).get("optimizer", _NO_AXIS).default)]
+        """Return its axes with the optimiser that its first trial uses."""
+        axes = self._axes_of(method)
+        return self._axes.get((method, str(axes.get("optimizer", _NO_AXIS).default)), axes)
 
     def _key(self, method: str, optimizer: str, name: str) -> str:
-        """Methods that agree on a range share one Optuna parameter, and so learn from each other's trials."""
+        """Name Optuna's parameter. Methods that agree on a range share one, and so learn from each other."""
         ranges = {axes[name].values for axes in self._axes.values() if name in axes}
         return name if len(ranges) == 1 else f"{method}.{optimizer}.{name}"
 
@@ -222,12 +222,12 @@ class Space:
         found = settings_for(method, self._model, optimizer, self._tuned)
         if not self._adds_terms:
             plain = settings_for(method, self._model, optimizer)
-            found |= {name: plain[name] for name in TERM_WEIGHTS if name in plain}
+            found |= {name: plain[name] for name in plain if plain[name].role is Role.TERM_WEIGHT}
         given = {**self._overrides, **self._section_of(method)}
-        if "optimizer" in found and "lr" in given:
-            rates = _parse("lr", given["lr"], found["lr"])
+        for name in [x for x in found if x in given and found[x].role is Role.LEARNING_RATE]:
+            rates = _parse(name, given[name], found[name])
             top = rates.high if isinstance(rates, Range) else max(map(float, rates.options))
-            if top > _TOP_ADAMW_LR:  # a rate that only SGD can take was meant for it
+            if "optimizer" in found and top > _TOP_ADAMW_LR:  # Such a rate was meant for SGD.
                 found["optimizer"] = replace(found["optimizer"], default="sgd")
         if self._model and self._model.joined:
             labels = Choice(model.label for model in (self._model, *self._model.parts()))
@@ -240,11 +240,11 @@ class Space:
         for name, setting in self._settings(method, optimizer).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
-            axes[name] = Axis(values.nearest(setting.default), values)
+            axes[name] = Axis(values.nearest(setting.default), values, setting.role)
         return axes
 
     def _section_of(self, method: str) -> Mapping[str, Any]:
-        """A baseline follows whatever the sections of all the searched methods agree on."""
+        """Return its own overrides. A baseline has those that all the searched methods agree on."""
         if method in self.methods:
             return self._overrides.get(method, {})
         if METHODS.find(method).learner != METHODS.find(self.methods[0]).learner:
@@ -272,17 +272,14 @@ class Space:
 
 
 def _switches(method: str, axes: Mapping[str, Axis], name: str) -> list[tuple[str, Value]]:
-    """The choices with which the method has no use for `name`. A range all but never draws such a value."""
-    return [
-        (switch, off)
-        for (switch, off), names in unused_settings(method).items()
-        if name in names and isinstance(values := axes.get(switch, _NO_AXIS).values, Choice)
-        if off in values.options
-    ]
+    """Return the choices with which the method has no use for `name`. A range hardly ever draws one."""
+    options = {key: axis.values.options for key, axis in axes.items() if isinstance(axis.values, Choice)}
+    unused = unused_settings(method).items()
+    return [(key, off) for (key, off), names in unused if name in names and off in options.get(key, ())]
 
 
 def _is_used(method: str, axes: Mapping[str, Axis], name: str) -> bool:
-    """By any trial."""
+    """Return whether any trial uses the setting."""
     values = axes[name].values
     if name == "batch_norm" and isinstance(values, Choice) and not METHODS.find(method).needs_target:
         return "none" in values.options  # with one domain, the other two are the same
@@ -295,11 +292,11 @@ def describe_values(values: Dimension) -> str:
     return ", ".join(map(str, values.options))
 
 
-def _grid(name: str, axis: Axis) -> list[Value]:
+def _grid(axis: Axis) -> list[Value]:
     values = axis.values
     if isinstance(values, Choice):
         return sorted(values.options, key=lambda option: option != axis.default)
-    if name != "lr":
+    if axis.role is not Role.LEARNING_RATE:
         return [axis.default]
     forward, back = (math.log, math.exp) if values.log else (float, float)
     low, high = forward(values.low), forward(values.high)

@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-    check_distribution_compatibility,
-)
+from optuna import distributions
+from optuna.distributions import BaseDistribution
 from optuna.exceptions import StorageInternalError
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
+from shiftune.migrations.searches import upgrade_manifest
 from shiftune.records import Trial
 from shiftune.specs.space import Candidate, Dimension, Space
 from shiftune.state.locking import CONNECTION, SearchLock, unusable_database
@@ -32,16 +28,16 @@ _FAILURES = (SQLAlchemyError, StorageInternalError)
 class Study:
     """The trials are in the study NAME, and the baselines in NAME/baselines."""
 
-    def __init__(self, lock: SearchLock, space: Space) -> None:
+    def __init__(self, lock: SearchLock, space: Space | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._lock, self._space = lock, space
+        self._lock = lock
         self._is_remote = lock.url.get_backend_name() != "sqlite"
         self._known: dict[str, BaseDistribution] = {}
-        self._started: dict[int, list[int]] = {}  # the rows of running trials
         self._attempt(self._open)
 
     def manifest(self) -> dict[str, Any] | None:
-        return self._attempt(lambda: self._storage.get_study_user_attrs(self._ids[False]).get("shiftune"))
+        stored = self._attempt(lambda: self._storage.get_study_user_attrs(self._ids[False]).get("shiftune"))
+        return upgrade_manifest(stored) if stored else None
 
     def set_manifest(self, manifest: dict[str, Any]) -> None:
         self._attempt(lambda: self._storage.set_study_user_attr(self._ids[False], "shiftune", manifest))
@@ -51,36 +47,30 @@ class Study:
             self._attempt(partial(self._storage.delete_study, study))
 
     def trials(self) -> list[Trial]:
-        """In order. Those that a dead driver left are still running."""
+        """Return them in order. Those that a dead driver left are still running."""
         rows = self._attempt(lambda: [*self._rows(False), *self._rows(True)])
         self._known = {key: values for row in rows for key, values in row.distributions.items()}
         found = {row.user_attrs["trial"]["number"]: Trial.from_dict(row.user_attrs["trial"]) for row in rows}
         for row in rows:
-            if row.state == TrialState.RUNNING:
+            if row.state == TrialState.RUNNING:  # Its end may have been written only in part.
                 found[row.user_attrs["trial"]["number"]].state = "running"
         return [found[number] for number in sorted(found)]
 
-    def start(self, trial: Trial) -> None:
-        row = optuna_trial(trial, self._space)
+    def start(self, trial: Trial, space: Space) -> None:
+        row = optuna_trial(trial, space)
         keys = {key: self._stored_key(key, values) for key, values in row.distributions.items()}
         row.params = {keys[key]: value for key, value in row.params.items()}
         row.distributions = {keys[key]: values for key, values in row.distributions.items()}
         row.user_attrs = {"trial": trial.to_dict()}
         study = self._ids[trial.is_baseline]
-
-        def create() -> list[int]:
-            earlier = self._running(trial) if self._is_remote else self._started.get(trial.number)
-            return earlier or [self._storage.create_new_trial(study, row)]
-
-        rows = self._attempt(create)
-        if not self._is_remote:  # a server may commit an attempt that timed out, and so hold a twin
-            self._started[trial.number] = rows
+        # A server may have committed an attempt that timed out.
+        self._attempt(lambda: self._running(trial) or self._storage.create_new_trial(study, row))
 
     def end(self, trial: Trial, retry_seconds: float = RETRY_SECONDS) -> None:
         state, value, steps = optuna_ending(trial)
 
         def finish() -> None:
-            for row in self._started.pop(trial.number, None) or self._running(trial):
+            for row in self._running(trial):
                 self._storage.set_trial_user_attr(row, "trial", trial.to_dict())
                 for step, score in steps.items():
                     self._storage.set_trial_intermediate_value(row, step, score)
@@ -89,7 +79,7 @@ class Study:
         self._attempt(finish, retry_seconds)
 
     def check_lock(self) -> None:
-        """Raises Busy if another driver has taken over. A database that is away is not waited for."""
+        """Raise Busy if another driver has taken over. A database that is away is not waited for."""
         with suppress(SQLAlchemyError):
             self._lock.confirm()
 
@@ -98,8 +88,8 @@ class Study:
 
     def _open(self) -> None:
         engine = {"pool_pre_ping": True, "connect_args": CONNECTION} if self._is_remote else {}
-        if not self._is_remote and (file := self._lock.url.database) and not self._lock.url.query:
-            create_if_missing(Path(file), optuna.storages.RDBStorage)
+        if not self._is_remote and self._lock.url.database and not self._lock.url.query:
+            create_if_missing(Path(self._lock.url.database), optuna.storages.RDBStorage)
         self._storage = optuna.storages.RDBStorage(self._lock.url.render_as_string(False), engine)
         names = {False: self._lock.name, True: f"{self._lock.name}/baselines"}
         for name in names.values():
@@ -115,15 +105,13 @@ class Study:
     def _running(self, trial: Trial) -> list[int]:
         rows = self._rows(trial.is_baseline, (TrialState.RUNNING,))
         own = (row.number for row in rows if row.user_attrs["trial"]["number"] == trial.number)
-        return [
-            self._storage.get_trial_id_from_study_id_trial_number(self._ids[trial.is_baseline], n)
-            for n in own
-        ]
+        study = self._ids[trial.is_baseline]
+        return [self._storage.get_trial_id_from_study_id_trial_number(study, number) for number in own]
 
     def _stored_key(self, key: str, values: BaseDistribution) -> str:
-        """Optuna lets no name change its choices or its scale, so such a change gets a prime."""
+        """Add a prime to a key whose choices or scale have changed, since Optuna refuses such a change."""
         with suppress(ValueError):
-            check_distribution_compatibility(self._known.setdefault(key, values), values)
+            distributions.check_distribution_compatibility(self._known.setdefault(key, values), values)
             return key
         return self._stored_key(f"{key}'", values)
 
@@ -139,7 +127,7 @@ class Study:
 
 
 def optuna_ending(trial: Trial) -> tuple[TrialState, float | None, dict[int, float]]:
-    """Optuna's state, value and intermediate values.
+    """Return Optuna's state, value and intermediate values.
 
     TPE ignores FAIL. It ranks PRUNED below every finished trial, and lowest if no score was reported: so
     it learns to avoid what fails, as by running out of memory.
@@ -166,7 +154,7 @@ def optuna_trial(trial: Trial, space: Space) -> FrozenTrial:
 
 def _distribution(values: Dimension) -> BaseDistribution:
     if isinstance(values, Choice):
-        return CategoricalDistribution(values.options)
+        return distributions.CategoricalDistribution(values.options)
     if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, log=values.log)
-    return FloatDistribution(values.low, values.high, log=values.log)
+        return distributions.IntDistribution(values.low, values.high, log=values.log)
+    return distributions.FloatDistribution(values.low, values.high, log=values.log)

@@ -1,44 +1,46 @@
 """Opening a search's records, new or continued: its study, its storage and its place in MLflow."""
 
-import copy
 import logging
 import socket
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import psutil
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from shiftune.engine.identity import Submission, check_unchanged, new_manifest, with_submitter
+from shiftune.engine.identity import EXPERIMENT, Submission, check_unchanged, new_manifest, with_submitter
+from shiftune.engine.kept import Kept
 from shiftune.engine.plan import Plan
+from shiftune.migrations.searches import SEARCH_VERSION
 from shiftune.records import Trial
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import Spec
 from shiftune.state import locations
 from shiftune.state.locking import Busy, SearchLock
+from shiftune.state.own_search import original_remains
 from shiftune.state.storage import Storage
 from shiftune.state.study import Study
-from shiftune.system.home import home, pictures_folder
+from shiftune.system.home import full_name, home, pictures_folder
 from shiftune.tracking import layout, mlflow_store
-from shiftune.tracking.copies import copy_search, has_gone_on, original_remains
-from shiftune.tracking.finding import fullest, runs_with_key
+from shiftune.tracking.copies import copy_search, has_gone_on
 from shiftune.tracking.journal import Journal
 from shiftune.tracking.mlflow_store import experiment_identity, explaining_failure
 from shiftune.tracking.reader import HalfDeleted
 from shiftune.tracking.recorder import Recorder
+from shiftune.tracking.runs import find_run
 from shiftune.tracking.sender import Sender
-from shiftune_models.configuration.origins import SHOWN_ID
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.io.documents import check_version
 from shiftune_models.methods import METHODS
 from shiftune_models.training.resolution import with_defaults
 
 logger = logging.getLogger(__name__)
 
-_EXPERIMENT = "the MLflow store or experiment"
 _MARKER = "search.txt"
 
 
@@ -62,17 +64,16 @@ def driving(lock: SearchLock) -> Iterator[None]:
         yield
 
 
-def scored_as_before(plan: Plan, lock: SearchLock) -> Plan:
-    """A search goes on by the rules that it began with, so that its trials compare."""
-    with closing(Study(lock, plan.space)) as study:
-        if (study.manifest() or {}).get("version") != 1:
-            return plan
-    prepared = replace(plan.prepared, domains=plan.prepared.domains.counting_repeats())
-    space = copy.copy(plan.space)
-    space.starts = []
-    return replace(
-        plan, space=space, prepared=prepared, may_mix=False, checks_neighbours=False, source_metric=None
-    )
+def kept_by(lock: SearchLock) -> Kept:
+    """Return what the search has chosen, if it has begun. A study that does not exist yet is not made."""
+    if lock.url.get_backend_name() == "sqlite" and not Path(lock.url.database or "").is_file():
+        return Kept()
+    with closing(Study(lock)) as study:
+        manifest = study.manifest()
+    if manifest is None:
+        return Kept()
+    check_version(manifest["version"], SEARCH_VERSION, f"The search {lock.name}")
+    return Kept.of(manifest)
 
 
 @contextmanager
@@ -89,37 +90,37 @@ def open_records(
     """While it is open, what the recorder is told goes to MLflow. At the end, that is waited for."""
     spec, client = plan.spec, mlflow_store.open_client(uri)
     experiment_name = spec.tracking.experiment or spec.name
-    with closing(Study(lock, plan.space)) as study:
+    with closing(Study(lock)) as study:
         manifest, trials = study.manifest(), study.trials()
-        if manifest and submission:
-            manifest = with_submitter(spec.name, manifest, submission)
         if manifest:
+            manifest = with_submitter(spec.name, manifest, submission)
             found = mlflow_store.find_experiment(client, uri, experiment_name)
-            check_unchanged(spec.name, manifest, {**identity, _EXPERIMENT: experiment_identity(found)})
+            check_unchanged(spec.name, manifest, {**identity, EXPERIMENT: experiment_identity(found)})
         for trial in trials:
-            METHODS.find(trial.method)  # any of them may win
+            METHODS.find(trial.method)  # Any of them may win.
         experiment = mlflow_store.open_experiment(client, uri, experiment_name)
-        manifest = manifest or new_manifest({**identity, _EXPERIMENT: experiment_identity(experiment)})
-        if submission:
+        if not manifest:
+            manifest = new_manifest({**identity, EXPERIMENT: experiment_identity(experiment)})
             manifest = with_submitter(spec.name, manifest, submission)
         storage = Storage(spec.storage or str(home() / "searches"), f"{spec.name}/{manifest['id']}")
         _check_storage(replace(storage, retry_seconds=0), spec.name, is_new=not trials)
         search_id = manifest["id"]
         if spec.study and trials and not submission and not locations.recall(spec.name, "tracking"):
             logger.warning(
-                "This goes on with the %d trials of %s@%s, which another home began in the same study and "
+                "This goes on with the %d trials of %s, which another home began in the same study and "
                 "storage. If they are not yours, stop, and give the spec a new name.",
-                *(len(trials), spec.name, search_id[:SHOWN_ID]),
+                len(trials),
+                full_name(spec.name, search_id),
             )
         with explaining_failure(uri):
-            parent = fullest(runs_with_key(client, experiment.experiment_id, search_id))
+            parent = find_run(client, experiment.experiment_id, search_id)
             if parent and parent.info.lifecycle_stage == "active" and layout.DELETING in parent.data.tags:
                 raise HalfDeleted(spec.name)
             if parent and _is_anothers(client, parent, spec, manifest, storage):
                 search_id = copy_search(client, parent, spec.name, trials, storage)
                 storage = replace(storage, folder=f"{spec.name}/{search_id}")
                 _check_storage(storage, spec.name, is_new=True)
-                parent = fullest(runs_with_key(client, experiment.experiment_id, search_id))
+                parent = find_run(client, experiment.experiment_id, search_id)
         # The last writer stays among them, since this driver may die before MLflow hears of it.
         writers = [parent.data.tags.get(layout.WRITER) if parent else None, uuid.uuid4().hex]
         study.set_manifest({**manifest, "id": search_id, "writers": writers, "home": str(home())})
@@ -136,22 +137,21 @@ def open_records(
                 client.set_tag(parent.info.run_id, layout.WRITER, writers[-1], synchronous=True)
         for number, trial in enumerate(trials):
             if trial.state == "running":
-                trials[number] = trial = recorder.settle(trial)
-                study.end(trial)
-            trial.params = with_defaults(trial.method, plan.template.model, trial.params)
+                trials[number] = recorder.settle(trial)
+                study.end(trials[number])
+            trials[number].params = with_defaults(trial.method, plan.template.model, trial.params)
+        is_taken_over = False
         try:
             pictures = None if spec.tracking.send_samples else pictures_folder(spec.name, search_id)
             sender = Sender(journal, client, experiment.experiment_id, search_id, writers, pictures)
             with sender.sending(retry_seconds):
                 yield SearchRecords(search_id, study, storage, recorder, trials)
         except Busy:
-            raise  # the checkpoints are another driver's now
-        except BaseException:
-            _delete_checkpoints(storage)
+            is_taken_over = True  # The checkpoints are another driver's now.
             raise
-        else:
-            _delete_checkpoints(storage)
         finally:
+            if not is_taken_over:
+                _delete_checkpoints(storage)
             if not journal.waiting_runs():
                 locations.forget(spec.name, "unsent")
 
@@ -161,7 +161,7 @@ def _is_anothers(
 ) -> bool:
     # A store in the home was copied with it. A study outside it is shared on purpose, and has the lock.
     may_be_copy = client.tracking_uri != mlflow_store.local_uri() and not spec.study
-    if may_be_copy and original_remains(spec.name, manifest):
+    if may_be_copy and manifest.get("home") != str(home()) and original_remains(spec.name, manifest["id"]):
         return True
     return has_gone_on(client, parent, storage, manifest.get("writers", [None]))
 
@@ -177,6 +177,7 @@ def _check_storage(storage: Storage, name: str, is_new: bool) -> None:
 
 
 def _delete_checkpoints(storage: Storage) -> None:
+    at_once = replace(storage, retry_seconds=0)
     with suppress(ShiftuneError):
-        for name in (at_once := replace(storage, retry_seconds=0)).names("checkpoints"):
+        for name in at_once.names("checkpoints"):
             at_once.delete(name)

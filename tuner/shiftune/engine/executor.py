@@ -1,0 +1,90 @@
+"""Where a search's work runs. This is all that differs between a search on Ray and one in this process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar
+
+from shiftune.engine.backbones import Machine
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.messages import Update
+from shiftune.engine.trial_run import TrialRun, failure
+from shiftune.engine.workload import Workload
+from shiftune.specs.spec import Spec
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.nets.devices import choose_device
+from shiftune_models.nets.runtime import placed
+from shiftune_models.training.features import encode_rows
+from shiftune_models.training.preparation import PreparedData
+
+T = TypeVar("T")
+
+
+class Executor(ABC):
+    def __init__(self, spec: Spec, store: ArrayStore, stack: ExitStack) -> None:
+        """Whatever it starts ends with `stack`."""
+        self.spec = spec
+        self.store = store
+        self.stack = stack
+        self.machine = Machine()  # which decides the backbones that a search can afford
+        self.note: Callable[[str], None] = lambda line: None  # tells the user what takes long
+
+    @abstractmethod
+    def start(self) -> int:
+        """Get ready, or refuse resources that cannot be had. Return how many trials may run at once."""
+
+    @property
+    @abstractmethod
+    def has_gpu(self) -> bool: ...
+
+    @abstractmethod
+    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Array:
+        """Return a backbone's features of these rows of the samples at `digest`."""
+
+    @abstractmethod
+    def map(self, what: str, work: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
+        """Return `work(*call, open_array, device)` for each call. `what` names the work in an error."""
+
+    @abstractmethod
+    def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
+        """Run the trials that the coordinator has left."""
+
+
+class InProcess(Executor):
+    """It runs one trial after another, and starts nothing."""
+
+    def __init__(self, spec: Spec, store: ArrayStore, stack: ExitStack) -> None:
+        super().__init__(spec, store, stack)
+        self.device = choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
+
+    def start(self) -> int:
+        return 1
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.device.type != "cpu"
+
+    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Array:
+        encoder = build_encoder(model, self.store.open(prepared.weights_of(model)).tobytes())
+        return encode_rows(placed(encoder, self.device), self.store.open(digest), rows)
+
+    def map(self, what: str, work: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
+        return [work(*call, self.store.open, self.device) for call in calls]
+
+    def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
+        for trial in iter(coordinator.start_next, None):
+            with closing(self._updates(coordinator.config(trial), workload)) as updates:
+                while coordinator.report(trial, next(updates)):
+                    pass
+
+    def _updates(self, config: Config, workload: Workload) -> Generator[Update, None, None]:
+        try:
+            with closing(TrialRun(config, workload, self.store.open, self.device)) as run:
+                while True:
+                    yield run.advance()
+        except Exception as error:  # One trial's failure does not end the search.
+            yield failure(error)

@@ -1,0 +1,184 @@
+"""A planned search, from what its trials share to its winner. It is the same on every executor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from shiftune.engine.coordinator import Coordinator
+from shiftune.engine.executor import Executor
+from shiftune.engine.plan import Plan
+from shiftune.engine.trial_run import MOST_PREDICTED, TrialRun
+from shiftune.engine.workload import prepare_workload
+from shiftune.records import ENSEMBLE, Selection, Trial
+from shiftune.selection.outputs import SearchData
+from shiftune.selection.pool import Pool
+from shiftune.selection.ranking import baseline_runs, by_score
+from shiftune.selection.verdict import give_verdict
+from shiftune.specs.spec import StoppingSpec
+from shiftune.system.failures import doing
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled, copies_of
+from shiftune_models.errors import ShiftuneError
+from shiftune_models.inference.changes import Change, Comparison
+from shiftune_models.inference.learnt import Learnt
+from shiftune_models.inference.models import load_model
+from shiftune_models.inference.profiles import Gauged, Profiles, stored_gauges
+from shiftune_models.inputs import trained_kind
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.training.learner import Combining
+from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.resolution import start_learner
+from shiftune_models.validation.scoring import scored_rows
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Ending:
+    selection: Selection
+    profiles: Profiles | None  # the target's
+    changes: list[Change] | None  # on the way from the source to the target
+    learnt: Learnt
+
+
+def describe_data(plan: Plan, target_ids: list[str], open_array: OpenArray) -> SearchData:
+    """Return what those who read the results need to know of the data."""
+    domains, rule = plan.prepared.domains, plan.template.decision
+    assert domains.target is not None
+    rows = scored_rows(plan.template, domains, open_array)
+    return SearchData(
+        plan.task,
+        domains.labelled.shares.tolist(),
+        [target_ids[row] for row in rows],
+        len(target_ids),
+        plan.metric,
+        copies_of(domains.target, rows),
+        sets_threshold=bool(rule and rule.is_fitted),
+    )
+
+
+class Search:
+    """Call `run_trials`, and then `finish`."""
+
+    @doing("computing what the trials share")
+    def __init__(self, coordinator: Coordinator, executor: Executor, audit: Unlabelled | None = None) -> None:
+        self._coordinator = coordinator
+        self._executor = executor
+        self._plan = coordinator.plan
+        self._open = executor.store.open
+        self._workload = prepare_workload(self._plan, executor.store, executor.encode, audit)
+
+    @doing("running the trials")
+    def run_trials(self) -> None:
+        self._executor.run_trials(self._coordinator, self._workload)
+
+    def finish(self, is_interrupted: bool = False) -> Ending:
+        """Choose among the trials that have ended. After an interruption, nothing more is built or trained."""
+        plan, trials = self._plan, self._coordinator.trials
+        if plan.mixes and not is_interrupted:
+            self._add_ensemble()
+        with doing("choosing the winner"):
+            pool = Pool(
+                by_score(trials),
+                baseline_runs(trials),
+                lambda trial: self._coordinator.outputs[trial.number],
+                plan.spec.selection.finalists,
+                self._workload.domain_shift,
+                plan.validation_count,
+                None if is_interrupted else self._reverse_accuracies,
+                plan.effective_count,
+                plan.task.has_classes,
+                plan.metric,
+            )
+            learnt = Learnt.of_domains(plan.template, plan.prepared.domains, self._open)
+            return Ending(give_verdict(pool, plan.validator), *self._profile(), learnt)
+
+    @doing("predicting the whole target")
+    def predict_target(self, config: Config, number: int) -> Array:
+        """Return a trial's outputs for every row of the target."""
+        domains, train = self._workload.prepared.domains, config.train
+        assert domains.target is not None
+        call = config, self._coordinator.outputs.model(number), domains
+        if trained_kind(config.model).networks.gains_from_gpu:
+            if self._executor.has_gpu:
+                return self._executor.map("Predicting", _predict_target, [call])[0]
+            trained_rows = len(self._coordinator.trials) * train.steps * train.batch_size
+            if len(self._open(domains.target.digest)) > trained_rows:
+                raise ShiftuneError(
+                    "All of it would take too long beside this search: use `shiftune predict`."
+                )
+        return _predict_target(*call, self._open, _CPU)
+
+    @doing("building the ensemble")
+    def _add_ensemble(self) -> None:
+        """Mix the trials whose models are kept, if the best is among them and this mixture is a new one."""
+        coordinator, mixer = self._coordinator, self._plan.mixer
+        trials, kept = coordinator.trials, coordinator.outputs.with_models()
+        if next(iter(mixer.weights(trials)), None) not in kept:
+            return
+        weights = mixer.weights([trial for trial in trials if trial.number in kept])
+        members = [[number, weight] for number, weight in weights.items()]
+        if len(members) < 2 or any(trial.usable and trial.members == members for trial in trials):
+            return
+        trial = Trial(len(trials), False, ENSEMBLE, {}, seed=self._plan.spec.search.seed, members=members)
+        workload = replace(self._workload, stopping=StoppingSpec(enabled=False))
+        run = TrialRun(coordinator.config(coordinator.start(trial)), workload, self._open, _CPU)
+        assert isinstance(run.learner, Combining)
+        run.learner.combine(coordinator.outputs.model)
+        coordinator.report(trial, run.advance())
+
+    def _reverse_accuracies(self, trials: Sequence[Trial]) -> list[float]:
+        coordinator, prepared = self._coordinator, self._workload.prepared
+        calls = [(coordinator.config(x), coordinator.outputs[x.number].predictions, prepared) for x in trials]
+        return self._executor.map("Reverse validation", reverse_accuracy, calls)
+
+    def _profile(self) -> tuple[Profiles | None, list[Change] | None]:
+        plan = self._plan
+
+        def gauged(role: str) -> list[Gauged]:
+            parts = (each.domains.by_role()[role] for each in (plan.prepared, self._workload.prepared))
+            return list(stored_gauges(plan.template.model, *(self._open(part.digest) for part in parts)))
+
+        target = gauged("target")
+        profiles = Profiles.of(target, plan.prepared.target_columns)
+        source = Profiles.of(gauged("source")) if plan.prepared.domains.source else None
+        if source is None:
+            return profiles, None
+        comparison = Comparison(source, plan.template)
+        for chunk in target:
+            comparison.add(chunk)
+        return profiles, comparison.changes()
+
+
+def _predict_target(
+    config: Config, stored: tuple[str, bytes], domains: Domains, open_array: OpenArray, device: torch.device
+) -> Array:
+    assert domains.target is not None
+    task, samples = domains.labelled.task, open_array(domains.target.digest)
+    model = load_model(config, task, stored, device)
+    chunks = (model.infer(samples[n : n + MOST_PREDICTED]) for n in range(0, len(samples), MOST_PREDICTED))
+    return np.concatenate([task.tempered(chunk.probabilities, config.temperature) for chunk in chunks])
+
+
+def reverse_accuracy(
+    config: Config, predictions: Array, prepared: PreparedData, open_array: OpenArray, device: torch.device
+) -> float:
+    """Learn from a trial's predictions for the target, adapt back, and score on the source (Ganin et al.)."""
+    source, target = prepared.domains.source, prepared.domains.target
+    assert source is not None and target is not None
+    task, count = source.task, len(open_array(target.digest))
+    scored = scored_rows(config, prepared.domains, open_array)
+    labels = np.zeros((count, *predictions.shape[1:]), predictions.dtype)
+    labels[scored] = predictions
+    guessed = Labelled(target.digest, labels, ~np.isin(np.arange(count), scored), task)
+    swapped = replace(prepared, domains=Domains(guessed, Unlabelled(source.digest)))
+    learner = start_learner(config, swapped, open_array, device)
+    if not all(report.finite for report in learner.run()):
+        return 0.0
+    rows = source.validation_rows
+    with using_threads(config.train.threads):
+        found = task.predict(learner.model.infer(open_array(source.digest)[rows]).probabilities)
+    return task.accuracy(found, source.labels[rows], weights=source.weights_of(rows))
