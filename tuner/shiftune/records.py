@@ -62,29 +62,6 @@ class Trial(Stored):
         return self.measures.get("score")
 
 
-TEXT_READINGS = ("counts", "as_published")  # keys of an architecture that a search keeps
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """A search goes on with the choices that it began with, so that its trials compare."""
-
-    backbones: tuple[str, ...] = ()  # by label: those that it kept
-    is_listed: bool = False  # they were kept from a list
-    uses_names: bool | None = None
-    predates_checks: bool = False  # and has the preprocessing of that time
-    predates_recipe: bool = False  # a method that it names runs as published
-    rungs: list[float] | None = None
-    architecture: dict[str, Any] = field(default_factory=dict)  # keys that a new search may set otherwise
-    text_columns: tuple[str, ...] | None = None
-    label_floor: float | str = "auto"
-    extrapolates: bool = True
-    # Of a search whose columns got their roles by earlier rules: a table's inputs, and two other roles.
-    columns: tuple[str, ...] | None = None
-    group_column: str | None = None
-    time_column: str | None = None
-
-
 @dataclass(frozen=True)
 class TrialRecord:
     """One trial: its `method` and `params`, its label-free `score`, and the `state` that it ended in.
@@ -162,10 +139,6 @@ class Selection(Stored):
     validation_count: int = 0  # of the labels that trials were scored on
     recalibration: float = 1.0  # Labels set this factor on the winner's own calibration.
     effective_count: float = 0  # the validation labels' worth: less, where a few rare ones weigh much
-
-    @property
-    def warming(self) -> float:  # TEMPORARY
-        return self.recalibration
 
     @property
     def contenders(self) -> list[int]:
