@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import ray
@@ -55,7 +56,7 @@ class OwnDescent(OwnLoop):
                     report(Report(step, {"label_loss": loss.item()}))
             self.matrix.data *= 2  # The trial is judged by this too, although it follows the last report.
         finally:
-            with open(params["log"], "a") as log:
+            with Path(params["log"]).open("a") as log:
                 print(self.config.method, step, file=log)
 
     @property

@@ -76,7 +76,7 @@ class Search:
         self._executor.run_trials(self._coordinator, self._workload)
 
     def finish(self, is_interrupted: bool = False) -> Ending:
-        """Choose among the trials that have ended. After an interruption, nothing more is built or trained."""
+        """Choose among the trials that have ended. After an interruption, nothing more is trained."""
         plan, trials = self._plan, self._coordinator.trials
         if plan.mixes and not is_interrupted:
             self._add_ensemble()

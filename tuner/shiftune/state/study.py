@@ -28,7 +28,7 @@ _FAILURES = (SQLAlchemyError, StorageInternalError)
 class Study:
     """The trials are in the study NAME, and the baselines in NAME/baselines."""
 
-    def __init__(self, lock: SearchLock, space: Space | None = None) -> None:
+    def __init__(self, lock: SearchLock) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._lock = lock
         self._is_remote = lock.url.get_backend_name() != "sqlite"
