@@ -1,6 +1,7 @@
 """Commands that change one search or model at the same time lose nothing. No Ray runs here."""
 
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -17,9 +18,20 @@ from shiftune.tracking.reader import StoredSearch
 from shiftune_models.inference import deciding, model_folder
 
 
+@pytest.fixture(scope="module")
+def finished_home(tables, tmp_path_factory):
+    """It is moved away from where it was made, so that each copy of it is the only one."""
+    folder = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFTUNE_HOME", str(folder / "made"))
+        search_here(toys.spec_for(tables, method="linear"))
+    return (folder / "made").rename(folder / "kept")
+
+
 @pytest.fixture(autouse=True)
-def searched(home, tables):
-    search_here(toys.spec_for(tables, method="linear"))
+def searched(finished_home, home):
+    shutil.copytree(finished_home, home)
+    shiftune.trials("toy")  # The first command after a move rewrites the database's paths.
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def server(tmp_path_factory):
                     break
                 except shiftune.ShiftuneError:
                     assert process.poll() is None
-                    time.sleep(0.5)
+                    time.sleep(0.1)
             yield SimpleNamespace(uri=uri, client=client, artifacts=folder / "artifacts")
         finally:
             process.terminate()

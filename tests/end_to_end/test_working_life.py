@@ -6,10 +6,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import shiftune
 import toys
 from homes import search_here, search_with, without_ray
+from shiftune.cli import app
 from shiftune.system.cache import using_cache
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import local_uri, open_client
@@ -20,6 +22,10 @@ CATCH = {"flag": "=bad", "catch": "99%"}
 
 def spec(places, name="toy", **sections):
     return toys.spec_for(places, name, ["linear", "trees"], **sections)
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def artifact(name, trial, file):
@@ -39,6 +45,22 @@ def noisy(tmp_path_factory):
         return toys.readings(*arguments).pipe(lambda x: x[["line", "label"]].assign(heat=x["heat"]))
 
     return toys.write_tables(tmp_path_factory.mktemp("noisy"), 600, 0.3, readings)
+
+
+@pytest.fixture(scope="module")
+def finished_home(noisy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFTUNE_HOME", str(folder / "made"))
+        search_here(spec(noisy))
+    return (folder / "made").rename(folder / "kept")
+
+
+@pytest.fixture
+def best(finished_home, home):
+    """Return the winner of the search `toy`, which each test gets in a home of its own."""
+    shutil.copytree(finished_home, home)
+    return shiftune.best("toy")
 
 
 def test_a_rule_is_a_guess_until_labels_set_it_and_then_holds_everywhere(noisy, tmp_path, monkeypatch):
@@ -109,15 +131,12 @@ def test_predictions_in_mlflow_cover_the_whole_target(images, tmp_path):
 def test_drift_and_adapting_again(tables, tmp_path):
     best = search_here(spec(tables))
     model = shiftune.pull("toy", tmp_path / "model")
-    calm = toys.shiftune("drift", model, tables["test"], "--json")
-    assert (calm.returncode, json.loads(calm.stdout)["estimate"]) == (0, best.estimate.to_dict())
+    calm = command("drift", model, tables["test"], "--json")
+    assert (calm.exit_code, json.loads(calm.stdout)["estimate"]) == (0, best.estimate.to_dict())
     pd.read_csv(tables["test"]).eval("heat = heat + 9").to_csv(new := tmp_path / "latest.csv", index=False)
-    moved = toys.shiftune("drift", model, new)
-    assert (moved.returncode, "heat (higher" in moved.stdout, "shiftune adapt" in moved.stderr) == (
-        3,
-        True,
-        True,
-    )
+    moved = command("drift", model, new)
+    assert (moved.exit_code, "heat (higher" in moved.stdout) == (3, True)
+    assert "shiftune adapt" in moved.stderr
 
     with without_ray():
         again = shiftune.adapt(model, new, output=tmp_path / "new", show_progress=False)
@@ -146,14 +165,14 @@ def test_list_and_compare(tables):
     assert shiftune.list_searches() == []
     first = search_here(spec(tables, "a"))
     search_here(spec(tables, "b", search={"seed": 1}))
-    listed = json.loads(toys.shiftune("list", "--json").stdout)["searches"]
+    listed = json.loads(command("list", "--json").stdout)["searches"]
     assert [(x["name"], x["state"]) for x in listed] == [("b", "finished"), ("a", "finished")]
     assert (listed[1]["winner"], listed[1]["verdict"]) == (first.trial.number, first.verdict)
     found = shiftune.compare("a", "b")
     assert (found.differences["search.seed"], found.same_score, found.agreement > 0.9) == ([0, 1], True, True)
     search_here(spec(tables | {"target": tables["test"]}, "c"))
     assert shiftune.compare("a", "c").agreement is None
-    assert "different targets" in toys.shiftune("compare", "a", "c").stdout
+    assert "different targets" in command("compare", "a", "c").stdout
 
 
 def test_delete_and_clean_keep_what_is_needed(tables, vectors, home, tmp_path, monkeypatch):
@@ -170,7 +189,7 @@ def test_delete_and_clean_keep_what_is_needed(tables, vectors, home, tmp_path, m
         shiftune.delete("kept")
     assert not shiftune.delete("gone", confirm=lambda question: False)
     files = artifact("gone", 0, "model")
-    assert toys.shiftune("delete", "gone", input="").returncode == 0
+    assert command("delete", "gone").exit_code == 0
     assert not files.exists() and not list((tmp_path / "apart").rglob("*.*"))
     assert [x.name for x in shiftune.list_searches()] == ["kept"]
 
@@ -213,15 +232,14 @@ def test_delete_refuses_a_search_that_runs_or_is_anothers_or_is_registered_apart
     assert shiftune.list_searches() == []
 
 
-def test_results_are_data_frames(tables):
-    best = search_here(spec(tables))
+def test_results_are_data_frames(best):
     table = shiftune.trials("toy").to_frame()
     assert table.loc[best.trial.number, "view"] == best.trial.params["view"]
     assert np.array_equal(table["number"], range(len(table)))
     assert best.to_frame().loc["verdict", "toy"] == best.verdict
 
 
-def test_mlflow_shows_the_winner_and_follows_the_labels(noisy, tmp_path):
+def test_mlflow_shows_the_winner_and_follows_the_labels(best, tmp_path):
     def starred():
         runs = client.search_runs([experiment], "tags.role = 'winner'")
         assert [x.info.run_id for x in client.search_runs([experiment], "run_name LIKE '★%'")] == [
@@ -229,7 +247,7 @@ def test_mlflow_shows_the_winner_and_follows_the_labels(noisy, tmp_path):
         ]
         return [x.info.run_id for x in runs]
 
-    best, client = search_here(spec(noisy)), open_client(local_uri())
+    client = open_client(local_uri())
     experiment = (search := StoredSearch("toy")).experiment_id
     assert starred() == [best.trial.run_id]
     tags = client.get_experiment(experiment).tags
@@ -280,8 +298,7 @@ def test_clean_leaves_files_that_it_did_not_make(home):
     assert {path.name for path in home.glob("data/*.*")} == {"source.csv", "x.npy"}
 
 
-def test_a_file_of_labels_serves_its_own_target_alone(noisy, tmp_path):
-    search_here(spec(noisy))
+def test_a_file_of_labels_serves_its_own_target_alone(best, noisy, tmp_path):
     path = fill_in(shiftune.suggest_labels("toy"), noisy, tmp_path / "labels.csv")
     shiftune.best("toy", labels=path)
     search_here(spec(noisy | {"source": noisy["test"]}, "same"))
@@ -291,8 +308,8 @@ def test_a_file_of_labels_serves_its_own_target_alone(noisy, tmp_path):
         shiftune.best("next", labels=path)
 
 
-def test_a_rule_is_not_lost_by_pulling_over_it(tables, tmp_path):
-    best, folder = search_here(spec(tables)), tmp_path / "model"
+def test_a_rule_is_not_lost_by_pulling_over_it(best, tmp_path):
+    folder = tmp_path / "model"
     rule = shiftune.decide(shiftune.pull("toy", folder), costs={"=bad": 5}).config.decision
     assert "flags" not in str(rule)
     for replacing in (

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import toys
-from homes import search_here
+from homes import search_with
 from shiftune.system.console import _step_of
 
 BROKEN = """
@@ -37,9 +37,9 @@ def test_an_unexpected_error_names_the_command_and_where_it_was(error, cause, ha
 
 
 def test_a_search_says_which_of_its_steps_failed(vectors):
-    def run_trials(*arguments):
+    def fail():
         raise FileNotFoundError(errno.ENOENT, "No such file or directory")
 
     with pytest.raises(FileNotFoundError) as raised:
-        search_here(toys.spec_for(vectors), run_trials=run_trials)
+        search_with(fail, toys.spec_for(vectors))
     assert _step_of(raised.value) == "while running the trials"

@@ -1,9 +1,11 @@
+import errno
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
+import sqlalchemy
 from mlflow import MlflowClient
 from optuna.storages import RDBStorage
 
@@ -12,6 +14,7 @@ import toys
 from shiftune.records import Selection, Trial, TrialRecord
 from shiftune.state.new_database import create_if_missing
 from shiftune.state.storage import Storage
+from shiftune.system.failures import is_full_disk
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
@@ -19,9 +22,16 @@ from shiftune.tracking.mlflow_store import open_client
 from shiftune.tracking.sender import Sender
 
 
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    file = tmp_path_factory.mktemp("empty") / "mlflow.db"
+    create_if_missing(file, MlflowClient)
+    return file
+
+
 @pytest.fixture
-def client(tmp_path):
-    return open_client(f"sqlite:///{tmp_path}/mlflow.db")
+def client(empty_database, tmp_path):
+    return open_client(f"sqlite:///{shutil.copy(empty_database, tmp_path)}")
 
 
 def test_a_database_of_an_older_mlflow_gets_its_cure(client, tmp_path):
@@ -95,12 +105,13 @@ def test_a_password_is_cut_out_however_it_is_typed(address):
     assert "hush" not in without_password(f"Cannot reach postgresql://{address} now")
 
 
-def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors):
-    experiment, count = client.create_experiment("toy", (tmp_path / "artifacts").as_uri()), 1005
+def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors, monkeypatch):
+    monkeypatch.setattr("shiftune.tracking.runs._PAGE_SIZE", 10)
+    experiment, count = client.create_experiment("toy", (tmp_path / "artifacts").as_uri()), 25
     selection = json.dumps(Selection(winner=0).to_dict())
     tags = {layout.SEARCH: "toy", layout.VERSION: "1", layout.SELECTION: selection}
     parent, config = client.create_run(experiment, 0, tags).info.run_id, toys.config_for("dann", vectors)
-    for number in range(count):  # MLflow lists the newest first, so the winner is on the second page
+    for number in range(count):  # MLflow lists the newest first, so the winner is on the last page
         record = TrialRecord.of(Trial(number, False, "dann", {}, state="complete"), None)
         tags = {layout.PARENT: parent, layout.RECORD: json.dumps(record.to_dict())}
         run = client.create_run(experiment, number + 1, tags)
@@ -116,6 +127,15 @@ def test_a_uri_that_nothing_serves_is_bad_input(uri):
     with pytest.raises(shiftune.InputError, match="install the MLflow plug-in") as raised:
         open_client(uri)
     assert "hush" not in str(raised.value)
+
+
+def test_a_full_disk_is_known_by_its_code_and_not_by_words_in_a_message(tmp_path):
+    with sqlalchemy.create_engine(f"sqlite:///{tmp_path}/small.db").connect() as connection:
+        connection.exec_driver_sql("PRAGMA max_page_count = 1")
+        with pytest.raises(sqlalchemy.exc.OperationalError) as raised:
+            connection.exec_driver_sql("CREATE TABLE one (x)")
+    assert is_full_disk(raised.value) and is_full_disk(OSError(errno.EDQUOT, ""))
+    assert not is_full_disk(shiftune.InputError("The label 'disk is full' has one sample."))
 
 
 def contents(file):

@@ -118,9 +118,8 @@ def _delete_what_lies_apart(search: StoredSearch, lock: SearchLock) -> None:
     if spec.get("storage"):
         Storage(relocated(spec["storage"]), f"{search.name}/{search.id}", 0).delete_all()
     if spec.get("study"):
-        from shiftune.specs.space import Space  # slow to import
-        from shiftune.state.study import Study
+        from shiftune.state.study import Study  # slow to import
 
-        with closing(Study(lock, Space((), None, {}))) as study:
+        with closing(Study(lock)) as study:
             if (study.manifest() or {}).get("id") == search.id:
                 study.delete()

@@ -87,14 +87,3 @@ def _copy_trial(client: MlflowClient, run: Run, tags: dict[str, str]) -> None:
     client.log_batch(new.info.run_id, metrics, params, synchronous=True)
     if run.info.status != "RUNNING":
         client.set_terminated(new.info.run_id, run.info.status, run.info.end_time)
-
-
-# TEMPORARY {
-def original_remains(name, manifest):  # type: ignore
-    from shiftune.state import own_search
-    from shiftune.system.home import home
-
-    return manifest.get("home") != str(home()) and own_search.original_remains(name, manifest["id"])
-
-
-# TEMPORARY }

@@ -121,14 +121,3 @@ def _record(search_id: str, parent: Run, uri: str) -> SearchRecord:
         verdict=tags.get("verdict") if is_chosen else None,
         store=without_password(uri),
     )
-
-
-# TEMPORARY {
-from shiftune.tracking.runs import runs_with_key  # noqa
-
-
-def fullest(twins):  # type: ignore
-    return max(twins, key=lambda run: len(run.data.params), default=None)
-
-
-# TEMPORARY }

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +37,7 @@ class PendingWrites:
     """A run's waiting writes, oldest first, and the latest content of each of their files."""
 
     run: int
-    entries: dict[int, Write | str]
+    entries: dict[int, Write | str]  # Each is a write that is held in memory, or the name of a file.
     writes: list[Write]
     files: dict[str, bytes]
 
@@ -48,7 +49,7 @@ class Journal:
         self._storage = storage
         self._lock = threading.Lock()
         self._count = 0
-        self._entries: dict[int, dict[int, Write | str]] = {}  # by run and number: a write, or its file
+        self._entries: dict[int, dict[int, Write | str]] = defaultdict(dict)  # by run, and then by number
         for name in storage.names("journal"):
             entry = re.fullmatch(r"journal/(\d+)\.(-?\d+)\.(write|end)\.zip", name)
             if not entry:
@@ -58,13 +59,13 @@ class Journal:
             if kind == "end" and (self.ending(int(run)) or {}).get("entry") != name:
                 storage.delete(name)  # Its driver failed between the two files.
             else:
-                self._entries.setdefault(int(run), {})[int(number)] = name
+                self._entries[int(run)][int(number)] = name
 
     def note(self, write: Write) -> None:
         """Hold a frequent write in memory, until it is sent or the run's next entry stores it."""
         with self._lock:
             self._count += 1
-            self._entries.setdefault(write.run, {})[self._count] = write
+            self._entries[write.run][self._count] = write
 
     def add(
         self, write: Write, files: dict[str, bytes] | None = None, ending: dict[str, Any] | None = None
@@ -73,16 +74,14 @@ class Journal:
         with self._lock:
             self._count += 1
             number = self._count
-            noted = {
-                key: held for key, held in self._entries.get(write.run, {}).items() if isinstance(held, Write)
-            }
+            noted = {key: held for key, held in self._entries[write.run].items() if isinstance(held, Write)}
         name = f"journal/{number:012d}.{write.run}.{'write' if ending is None else 'end'}.zip"
         writes = _json(writes=[vars(each) for each in (*noted.values(), write)])
         self._storage.write(name, pack((files or {}) | {_WRITES: writes}))
         if ending is not None:
             self._storage.write(f"ended/{write.run}.json", _json(entry=name, **ending))
         with self._lock:
-            rest = {key: held for key, held in self._entries.get(write.run, {}).items() if key not in noted}
+            rest = {key: held for key, held in self._entries[write.run].items() if key not in noted}
             self._entries[write.run] = rest | {number: name}
 
     def ending(self, run: int) -> dict[str, Any] | None:
@@ -91,13 +90,12 @@ class Journal:
 
     def waiting_runs(self) -> list[int]:
         with self._lock:
-            return sorted(self._entries)
+            return sorted(run for run, entries in self._entries.items() if entries)
 
     def waiting(self, run: int) -> PendingWrites:
         with self._lock:
-            entries = dict(self._entries.get(run, {}))
-        batch = PendingWrites(run, entries, [], {})
-        for held in entries.values():
+            batch = PendingWrites(run, dict(self._entries[run]), [], {})
+        for held in batch.entries.values():
             if isinstance(held, Write):
                 batch.writes.append(held)
                 continue
@@ -112,9 +110,7 @@ class Journal:
             if isinstance(held, str):
                 self._storage.delete(held)
             with self._lock:
-                self._entries.get(batch.run, {}).pop(number, None)
-                if not self._entries.get(batch.run):
-                    self._entries.pop(batch.run, None)
+                self._entries[batch.run].pop(number, None)
 
 
 def _json(**document: Any) -> bytes:

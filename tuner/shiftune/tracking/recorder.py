@@ -6,7 +6,7 @@ import json
 import math
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -36,18 +36,15 @@ _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "num
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # A stopped trial is KILLED.
 
 
+@dataclass
 class Recorder:
-    """It turns each event of a search into a write in the journal. `target_ids` are the whole target's."""
+    """It turns each event of a search into a write in the journal."""
 
-    def __init__(
-        self, journal: Journal, data: SearchData, search_id: str, target_ids: Sequence[str] = ()
-    ) -> None:
-        self._journal = journal
-        self._data = data
-        self._search_id = search_id
-        self._target_ids = target_ids
-        self.target_count = data.target_count
-        self._histories: dict[int, list[dict[str, float]]] = {}
+    journal: Journal
+    data: SearchData
+    search_id: str
+    target_ids: Sequence[str] = ()  # of the whole target
+    _histories: dict[int, list[dict[str, float]]] = field(default_factory=dict)
 
     def open_search(
         self,
@@ -75,20 +72,20 @@ class Recorder:
             tags[layout.job_tag(job_id)] = job_id
         files = {
             layout.SPEC: document.encode(),
-            layout.DATA: _json(hashes=hashes, **self._data.to_dict()),
+            layout.DATA: _json(hashes=hashes, **self.data.to_dict()),
             "versions.json": _json(packages=versions),
         }
-        self._journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
+        self.journal.add(Write(PARENT_RUN, spec.name, params, tags, status="RUNNING"), files)
 
     def keep_backbone(self, weights: bytes) -> None:
         """Store a frozen backbone once, on the parent run, since it is the same in every trial."""
-        self._journal.add(Write(PARENT_RUN), {BACKBONE: weights})
+        self.journal.add(Write(PARENT_RUN), {BACKBONE: weights})
 
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         given = {"method": record.method} | _shared_params(config) | record.params
         params = {name: str(value) for name, value in given.items()}
         write = Write(record.number, _run_name(record), params, _tags(record) | {layout.HOME: str(home())})
-        self._journal.add(write, {layout.CONFIG: self._yaml(config)})
+        self.journal.add(write, {layout.CONFIG: self._yaml(config)})
 
     def report(self, record: TrialRecord, update: Update) -> None:
         history = self._histories.setdefault(record.number, [])
@@ -99,9 +96,9 @@ class Recorder:
             history.append({"step": update.step, **curves})
         write = Write(record.number, tags=_tags(record) | update.placement, metrics=curves, step=update.step)
         if update.traceback:
-            self._journal.add(write, {"error.txt": update.traceback.encode()})
+            self.journal.add(write, {"error.txt": update.traceback.encode()})
         else:
-            self._journal.note(write)
+            self.journal.note(write)
 
     def end_trial(
         self,
@@ -110,7 +107,7 @@ class Recorder:
         audited: float | None = None,
         confusion: list[list[int]] | None = None,
     ) -> None:
-        record = TrialRecord.of(trial, audited, self._data.task.metric)
+        record = TrialRecord.of(trial, audited, self.data.task.metric)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
         metrics = _present(best_score=record.score, audit_accuracy=audited, seconds=record.seconds)
         history = self._histories.pop(record.number, [])
@@ -133,12 +130,12 @@ class Recorder:
             without_samples=[f"{name}.png" for name, x in pictures.items() if isinstance(x, HeatMap)],
         )
         is_whole = outcome is not None and outcome.whole is not None
-        self._journal.add(
+        self.journal.add(
             write, files, {"trial": trial.to_dict(), "audit_accuracy": audited, "is_whole": is_whole}
         )
 
     def _files_of(self, outcome: Outcome) -> dict[str, bytes]:
-        described = Description(self._identified(outcome.config), self._data.task, outcome.model_name)
+        described = Description(self._identified(outcome.config), self.data.task, outcome.model_name)
         files = {f"{layout.MODEL}/{name}": x for name, x in model_files(described, outcome.weights).items()}
         files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
         outputs = outcome.outputs.probabilities if outcome.whole is None else outcome.whole
@@ -148,22 +145,22 @@ class Recorder:
         return files
 
     def is_predicted_whole(self, number: int) -> bool:
-        return bool((self._journal.ending(number) or {}).get("is_whole"))
+        return bool((self.journal.ending(number) or {}).get("is_whole"))
 
     def keep_predictions(self, number: int, config: Config, outputs: Array) -> None:
-        self._journal.add(Write(number), {layout.PREDICTIONS: self._predictions(config, outputs)})
+        self.journal.add(Write(number), {layout.PREDICTIONS: self._predictions(config, outputs)})
 
     def keep_profile(self, profiles: Profiles | None, changes: Sequence[Change] | None) -> None:
         files = {PROFILE: profiles.to_bytes()} if profiles else {}
         files |= {} if changes is None else {layout.CHANGES: _json(changes=[*map(vars, changes)])}
-        self._journal.add(Write(PARENT_RUN), files)
+        self.journal.add(Write(PARENT_RUN), files)
 
     def keep_learnt(self, learnt: Learnt) -> None:
-        self._journal.add(Write(PARENT_RUN), {LEARNT: learnt.to_bytes()})
+        self.journal.add(Write(PARENT_RUN), {LEARNT: learnt.to_bytes()})
 
     def settle(self, orphan: Trial) -> Trial:
         """Return a trial that a dead driver left running: as it ended in the journal, or else interrupted."""
-        ending = self._journal.ending(orphan.number)
+        ending = self.journal.ending(orphan.number)
         if ending:
             return Trial.from_dict(ending["trial"])
         reason = "The search was killed while this trial ran."
@@ -174,33 +171,33 @@ class Recorder:
     def select(self, selection: Selection) -> None:
         stored = selection.to_dict()
         tags = {name: str(value) for name, value in _present(**stored).items()}
-        self._journal.note(Write(PARENT_RUN, tags=tags | {layout.SELECTION: json.dumps(stored)}))
+        self.journal.note(Write(PARENT_RUN, tags=tags | {layout.SELECTION: json.dumps(stored)}))
 
     def summarise(self, role: str, trial: Trial, config: Config) -> None:
         """Show the winner, or the baseline, on the parent run."""
-        audited = (self._journal.ending(trial.number) or {}).get("audit_accuracy")
+        audited = (self.journal.ending(trial.number) or {}).get("audit_accuracy")
         metrics = _present(**{f"{role}_score": trial.score, f"{role}_audit_accuracy": audited})
         files = {f"{role}.yaml": self._yaml(config)}
-        self._journal.add(Write(PARENT_RUN, metrics=self._named(metrics)), files)
+        self.journal.add(Write(PARENT_RUN, metrics=self._named(metrics)), files)
 
     def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
         """Store them by row of the scoring sample, so that the report needs no data."""
         pictures = {row: base64.b64encode(thumbnail(image)).decode() for row, image in images.items()}
-        self._journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
+        self.journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
 
     def close_search(self, status: str) -> None:
-        self._journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full.
-        self._journal.add(Write(PARENT_RUN))
+        self.journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full.
+        self.journal.add(Write(PARENT_RUN))
 
     def _named(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Return the metrics with the name of the task's own primary metric in place of accuracy."""
         return {
-            name.replace("accuracy", self._data.task.metric) if name != "domain_accuracy" else name: x
+            name.replace("accuracy", self.data.task.metric) if name != "domain_accuracy" else name: x
             for name, x in metrics.items()
         }
 
     def _identified(self, config: Config) -> Config:
-        return replace(config, origin=config.origin and replace(config.origin, search_id=self._search_id))
+        return replace(config, origin=config.origin and replace(config.origin, search_id=self.search_id))
 
     def _yaml(self, config: Config) -> bytes:
         sections = self._identified(config).to_dict().items()
@@ -208,8 +205,8 @@ class Recorder:
 
     def _predictions(self, config: Config, outputs: Array) -> bytes:
         """Return the CSV file of outputs, which cover the whole target or else the scoring sample."""
-        ids = self._target_ids if len(outputs) == len(self._target_ids) else self._data.target_ids
-        header, *rows = prediction_rows(ids, self._data.task.deciding(config.decision).columns(outputs))
+        ids = self.target_ids if len(outputs) == len(self.target_ids) else self.data.target_ids
+        header, *rows = prediction_rows(ids, self.data.task.deciding(config.decision).columns(outputs))
         return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
 
 

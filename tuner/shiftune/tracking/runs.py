@@ -13,12 +13,14 @@ from mlflow.entities import Run, ViewType
 
 from shiftune.tracking import layout
 
+_PAGE_SIZE = 1000
+
 
 def pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
-    page = request(**arguments)
+    page = request(**arguments, max_results=_PAGE_SIZE)
     yield from page
     while page.token:
-        page = request(**arguments, page_token=page.token)
+        page = request(**arguments, max_results=_PAGE_SIZE, page_token=page.token)
         yield from page
 
 

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import requests
@@ -40,30 +41,24 @@ class Overtaken(ShiftuneError):
         )
 
 
+@dataclass
 class Sender:
     """It writes while the search's last writer is one of `writers`, whose last is its own driver.
 
     What shows a sample goes to the folder `pictures`, if one is given and MLflow is not on this machine.
     """
 
-    def __init__(
-        self,
-        journal: Journal,
-        client: MlflowClient,
-        experiment_id: str,
-        search_id: str,
-        writers: Sequence[str | None] = (None,),
-        pictures: Path | None = None,
-    ) -> None:
-        self._journal = journal
-        self._client = client
-        self._experiment_id = experiment_id
-        self._search_id = search_id
-        self._writers = writers
-        self._pictures = pictures
+    journal: Journal
+    client: MlflowClient
+    experiment_id: str
+    search_id: str
+    writers: Sequence[str | None] = (None,)
+    pictures: Path | None = None
+
+    def __post_init__(self) -> None:
         self._runs: dict[int, Run] = {}  # This holds the parent, and the trials that have not ended.
         # Looking for a run takes longer with each one in the store, so it is done only for these.
-        self._may_exist = {PARENT_RUN, *journal.waiting_runs()}
+        self._may_exist = {PARENT_RUN, *self.journal.waiting_runs()}
 
     @contextmanager
     def sending(self, retry_seconds: float) -> Iterator[None]:
@@ -90,12 +85,12 @@ class Sender:
     def send(self) -> None:
         with failing_as(""):
             # The parent goes last, so that it never names a winner whose run is not there yet.
-            parent = self._journal.waiting(PARENT_RUN)
-            runs = self._journal.waiting_runs()
+            parent = self.journal.waiting(PARENT_RUN)
+            runs = self.journal.waiting_runs()
             if not runs:
                 return
-            writer = self._client.get_run(self._run(parent).info.run_id).data.tags.get(layout.WRITER)
-            if writer in self._writers:
+            writer = self.client.get_run(self._run(parent).info.run_id).data.tags.get(layout.WRITER)
+            if writer in self.writers:
                 self._send_trials([run for run in runs if run != PARENT_RUN])
                 self._send(parent)
                 return
@@ -119,7 +114,7 @@ class Sender:
         refusal = None
         for run in runs:
             try:
-                self._send(self._journal.waiting(run))
+                self._send(self.journal.waiting(run))
             except (MlflowException, requests.HTTPError) as error:
                 if not _is_refusal(error):
                     raise
@@ -133,9 +128,9 @@ class Sender:
             try:
                 self._apply(run, batch)
             except MlflowException:
-                if self._client.get_run(run.info.run_id).info.lifecycle_stage == "active":
+                if self.client.get_run(run.info.run_id).info.lifecycle_stage == "active":
                     raise  # Otherwise the user deleted the run, and wants no more of it.
-        self._journal.sent(batch)
+        self.journal.sent(batch)
 
     def _apply(self, run: Run, batch: PendingWrites) -> None:
         writes = batch.writes
@@ -144,8 +139,8 @@ class Sender:
         history = next((write.plot for write in reversed(writes) if write.plot), None)
         plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
         # Artifacts go first, so that a run that reads as ended has them.
-        Artifacts(self._client, run).write(self._without_samples(run, batch) | plots)
-        self._client.log_batch(
+        Artifacts(self.client, run).write(self._without_samples(run, batch) | plots)
+        self.client.log_batch(
             run.info.run_id,
             metrics=[
                 Metric(re.sub(r"[^\w .-]", "_", name), value, write.milliseconds, write.step)
@@ -158,33 +153,33 @@ class Sender:
         )
         last = next((write for write in reversed(writes) if write.status), None)
         if last and last.status == "RUNNING":
-            self._client.update_run(run.info.run_id, status=last.status)
+            self.client.update_run(run.info.run_id, status=last.status)
         elif last:
             self._end(run, last)
 
     def _end(self, run: Run, write: Write) -> None:
         if write.run in self._may_exist:
-            for twin in runs_with_key(self._client, self._experiment_id, self._key(write.run)):
+            for twin in runs_with_key(self.client, self.experiment_id, self._key(write.run)):
                 if twin.info.run_id != run.info.run_id and twin.info.lifecycle_stage == "active":
-                    self._client.set_terminated(twin.info.run_id, "KILLED")
-                    self._client.delete_run(twin.info.run_id)
-        self._client.set_terminated(run.info.run_id, write.status, write.milliseconds)
+                    self.client.set_terminated(twin.info.run_id, "KILLED")
+                    self.client.delete_run(twin.info.run_id)
+        self.client.set_terminated(run.info.run_id, write.status, write.milliseconds)
         self._may_exist.add(write.run)
         if write.run != PARENT_RUN:
             del self._runs[write.run]
 
     def _without_samples(self, run: Run, batch: PendingWrites) -> dict[str, bytes]:
         """Return the files that may go to MLflow, and keep the others in the folder of pictures."""
-        if self._pictures is None or is_local(self._client.tracking_uri, run):
+        if self.pictures is None or is_local(self.client.tracking_uri, run):
             return batch.files
         harmless = {name for write in batch.writes for name in write.without_samples}
         kept = {name for name in batch.files if name == layout.THUMBNAILS or name.endswith(".png")} - harmless
-        folder = self._pictures if batch.run == PARENT_RUN else self._pictures / str(batch.run)
+        folder = self.pictures if batch.run == PARENT_RUN else self.pictures / str(batch.run)
         write_files(folder, {name: batch.files[name] for name in kept})
         return {name: content for name, content in batch.files.items() if name not in kept}
 
     def _key(self, run: int) -> str:
-        return self._search_id if run == PARENT_RUN else f"{self._search_id}/{run}"
+        return self.search_id if run == PARENT_RUN else f"{self.search_id}/{run}"
 
     def _run(self, batch: PendingWrites) -> Run:
         """Return the batch's run, which an earlier attempt or an earlier driver may have created."""
@@ -192,9 +187,9 @@ class Sender:
             return self._runs[batch.run]
         is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)
         self._may_exist.add(batch.run)
-        found = None if is_new else find_run(self._client, self._experiment_id, self._key(batch.run))
+        found = None if is_new else find_run(self.client, self.experiment_id, self._key(batch.run))
         self._runs[batch.run] = found or self._create(batch.writes[0])
-        if is_new and not is_server(self._client.tracking_uri):  # Only a request can be served twice.
+        if is_new and not is_server(self.client.tracking_uri):  # Only a request can be served twice.
             self._may_exist.remove(batch.run)
         return self._runs[batch.run]
 
@@ -202,9 +197,9 @@ class Sender:
         tags = first.tags | {layout.KEY: self._key(first.run), layout.VERSION: str(layout.LAYOUT_VERSION)}
         if first.run != PARENT_RUN:
             tags[layout.PARENT] = self._runs[PARENT_RUN].info.run_id
-        elif self._writers[-1]:
-            tags[layout.WRITER] = self._writers[-1]
-        return self._client.create_run(self._experiment_id, first.milliseconds, tags, first.name)
+        elif self.writers[-1]:
+            tags[layout.WRITER] = self.writers[-1]
+        return self.client.create_run(self.experiment_id, first.milliseconds, tags, first.name)
 
 
 def _is_refusal(error: MlflowException | requests.HTTPError) -> bool:
