@@ -63,7 +63,7 @@ def test_addas_second_stage_moves_the_encoder_and_not_the_classifier(vectors, tm
 @pytest.mark.parametrize(("loss", "moved"), [("domain", "discriminator"), ("confusion", "network")])
 def test_each_of_addas_losses_trains_one_player(loss, moved, vectors, tmp_path):
     trainer = trainer_for(config_for("adda", vectors), tmp_path)
-    trainer.method(trainer.batch(0), 0.9)[1][loss].backward()
+    trainer.objective(trainer.batch(0), 0.9)[1][loss].backward()
     assert {name.split(".")[0] for name, p in trainer.method.named_parameters() if p.grad is not None} == {
         moved
     }

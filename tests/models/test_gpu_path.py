@@ -18,17 +18,14 @@ from packaging.requirements import Requirement
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from in_process import planned, workload_here
-from shiftune.engine.in_process import search_here
-from shiftune.specs.spec import load_spec
+from homes import search_here
 from shiftune_models import ShiftuneError
 from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.data.batches import BatchStream
-from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import KINDS
-from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.networks import build_encoder, fetch_backbone
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.dann import Dann
 from shiftune_models.nets.pretrained import Encoder
@@ -144,11 +141,9 @@ def test_no_step_follows_a_failed_capture(images, failing_capture, tmp_path):
     assert trainer.steps_done == cuda_graphs._REHEARSALS
 
 
-def test_a_failed_capture_ends_a_search_and_not_only_its_trial(vectors, failing_capture, tmp_path):
-    store = ArrayStore(tmp_path)
-    plan = planned(load_spec(spec_for(vectors)), store)
+def test_a_failed_capture_ends_a_search_and_not_only_its_trial(vectors, failing_capture):
     with pytest.raises(ShiftuneError, match="Unset SHIFTUNE_CUDA_GRAPHS"):
-        search_here(plan, workload_here(plan, None, store), store.open, torch.device("cpu"))
+        search_here(spec_for(vectors))
 
 
 def test_nothing_called_float32_runs_in_tf32(images, tiny_resnet, tmp_path):
@@ -158,7 +153,7 @@ def test_nothing_called_float32_runs_in_tf32(images, tiny_resnet, tmp_path):
         seen.append((cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision, cudnn.allow_tf32))
 
     trainer = trainer_for(config_for("dann", images, steps=2), tmp_path)
-    model, weights = KINDS["images"].fetch(ModelConfig(tiny_resnet, (3, 32, 32), True, True))
+    model, weights = fetch_backbone(ModelConfig(tiny_resnet, (3, 32, 32), True, True))
     encoder = build_encoder(model, weights)
     trainer.network.register_forward_hook(look)
     encoder.register_forward_hook(look)

@@ -15,8 +15,9 @@ from shiftune_models.inference.models import MODELS
 from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.text.words import term_counts
+from shiftune_models.training.learner import Combining, Report, Rewindable
 from shiftune_models.training.resolution import LEARNERS
-from toys import drafted, trainer_for
+from toys import drafted, trained, trainer_for
 
 METHOD_OF_LEARNER = {
     "gradient": "dann",
@@ -63,15 +64,25 @@ def test_a_learner_reports_up_to_its_step_repeats_and_resumes(name, configure, t
     assert resumed.model.weights() == first.model.weights()
 
 
-@pytest.mark.parametrize("name", [*LEARNERS, "one_shot"])
-def test_a_learner_can_look_back_and_is_then_as_it_was(name, configure, tmp_path):
-    learner = trainer_for(configure(METHOD_OF_LEARNER[name])[0], tmp_path)
+def test_a_network_can_look_back_and_is_then_as_it_was(configure, tmp_path):
+    learner = trainer_for(configure("dann")[0].ending_at(10), tmp_path)
+    assert isinstance(learner, Rewindable)
     early, snapshot = learner.model.weights(), learner.snapshot()
     list(learner.run())
     late = learner.model.weights()
     with learner.rewound(snapshot):
         assert learner.model.weights() == early != late
     assert learner.model.weights() == late
+
+
+def test_an_ensemble_of_finished_models_trains_nothing_and_is_the_trained_one(vectors, tmp_path):
+    config = replace(drafted("ensemble", vectors), members=MEMBERS)
+    whole, combined = trained(config, tmp_path), trainer_for(config, tmp_path)
+    stored = [(model.name, model.weights()) for model in whole.model.models]
+    assert isinstance(combined, Combining)
+    combined.combine(stored.__getitem__)
+    assert list(combined.run()) == [Report(config.train.steps, {})]
+    assert combined.model.weights() == whole.model.weights()
 
 
 @pytest.mark.parametrize("name", [*MODELS, "linear"])

@@ -26,6 +26,7 @@ class Case:
     def __init__(self, config, folder):
         trainer = trainer_for(config, folder)
         self.method = trainer.method.double()
+        self.adapter, self.objective = trainer.adapter, trainer.objective
         torch.manual_seed(0)
         with torch.no_grad():
             for name, parameter in self.method.named_parameters():
@@ -39,6 +40,9 @@ class Case:
 
     def loss(self, name):
         return self.method.losses(self.batch, self.outputs, PROGRESS)[name].item()
+
+    def term(self, name):
+        return self.adapter(torch.zeros(()), self.batch, self.outputs, 0, None)[1][name].item()
 
 
 @pytest.fixture
@@ -109,7 +113,7 @@ def test_cdan(case, weighted):
 
 
 def test_cdan_projects_a_large_product(case, monkeypatch):
-    monkeypatch.setattr("shiftune_models.methods.cdan._LARGEST_PRODUCT", 100)
+    monkeypatch.setattr("shiftune_models.methods.dann._LARGEST_PRODUCT", 100)
     c = case("cdan", entropy_weights=False)
     joint = (c.f @ array(c.method.feature_projection)) * (c.p @ array(c.method.class_projection)) / 32
     assert c.loss("domain") == close(bce(discriminate(c.method.discriminator, joint)).mean())
@@ -196,13 +200,13 @@ def test_mcc(case):
     q = softmax(c.z[ROWS:] / 2.5, axis=1)
     confusion = sum(w * np.outer(row, row) for w, row in zip(entropy_weights(q), q, strict=True))
     confusion /= confusion.sum(1, keepdims=True)
-    found = c.method.terms.losses(c.method.network, c.batch, c.outputs, 0)["mcc"].item()
+    found = c.term("mcc")
     assert found == close((confusion.sum() - np.trace(confusion)) / CLASSES)
 
 
 def test_self_training_waits_for_its_warm_up(case):
     c = case("dann", lambda_self_training=1, self_training_warmup=0.1)
-    assert ["self_training" in c.method(c.batch, progress)[1] for progress in (0.09, 0.1)] == [False, True]
+    assert ["self_training" in c.objective(c.batch, progress)[1] for progress in (0.09, 0.1)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -214,15 +218,21 @@ def test_guesses_that_fall_into_one_class_are_not_spread(guesses, labels, expect
     assert losses.is_spread(torch.eye(3)[guessed], source) == expected
 
 
+def with_training_outputs(network, outputs):
+    """Return a forward pass that repeats these outputs in training, where dropout would change them."""
+    forward = network.forward
+    return lambda *inputs: outputs if network.training else forward(*inputs)
+
+
 def test_self_training(case):
     c = case("dann", lambda_self_training=1, self_training_threshold=0.45)
+    c.method.network.forward = with_training_outputs(c.method.network, c.outputs)
     guide = softmax(array(c.method.network.eval()(c.batch.plain_target).logits), axis=1)
     sure = guide.max(1) >= 0.45
     assert 0 < sure.sum() < ROWS
+    c.method.train()
     expected = -log_softmax(c.z[ROWS:], axis=1)[range(ROWS), guide.argmax(1)][sure].sum() / ROWS
-    assert c.method.terms.losses(c.method.network, c.batch, c.outputs, 0)["self_training"].item() == close(
-        expected
-    )
+    assert c.objective(c.batch, 0)[1]["self_training"].item() == close(expected)
 
 
 def test_adda(case):
@@ -274,7 +284,7 @@ def test_channel_errors(positions):
 
 def test_the_objective_weights_each_loss_by_its_lambda(case):
     c = case("dsn", lambda_domain=2, lambda_reconstruction=3, lambda_difference=5, lambda_mcc=7)
-    total, parts = c.method(c.batch, PROGRESS)
+    total, parts = c.objective(c.batch, PROGRESS)
     weights = {"label": 1, "domain": 2, "reconstruction": 3, "difference": 5, "mcc": 7}
     assert total.item() == close(sum(weight * parts[name].item() for name, weight in weights.items()))
-    assert list(c.method(c.batch, 0.05)[1]) == ["label", "mcc"]  # DSN's own losses wait for the warm-up
+    assert list(c.objective(c.batch, 0.05)[1]) == ["label", "mcc"]  # DSN's own losses wait for the warm-up

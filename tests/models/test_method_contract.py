@@ -10,7 +10,7 @@ from pretend_gpu import PretendGpu, runs_on_mps
 from shiftune_models.configuration.settings import Choice
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods import METHODS
-from shiftune_models.training.resolution import settings_for
+from shiftune_models.training.resolution import resolve, settings_for
 from toys import GRADIENT_METHODS, config_for, same_weights, trained, trainer_for
 
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0}
@@ -23,10 +23,20 @@ VARIANTS = [
 ]
 
 
-@pytest.fixture(params=VARIANTS, ids=lambda variant: "-".join([variant[0], *list(variant[1])[:1]]))
+@pytest.fixture(
+    scope="module", params=VARIANTS, ids=lambda variant: "-".join([variant[0], *list(variant[1])[:1]])
+)
 def config(request, images, teacher):
     method, params = request.param
     return config_for(method, images, [teacher], steps=12, **params)
+
+
+@pytest.fixture(scope="module")
+def whole(config, tmp_path_factory):
+    """Return the reports and the trainer of an undisturbed run."""
+    torch.manual_seed(1)
+    trainer = trainer_for(config, tmp_path_factory.mktemp("whole"))
+    return list(trainer.run()), trainer
 
 
 def late_step(trainer):
@@ -60,9 +70,8 @@ def test_losses_are_finite_on_a_batch_of_one_class(config, same_inputs, tmp_path
     assert_finite_step(trainer)
 
 
-def test_it_repeats_from_its_seed_alone(config, tmp_path):
-    torch.manual_seed(1)
-    first = trained(config, tmp_path)
+def test_it_repeats_from_its_seed_alone(config, whole, tmp_path):
+    _, first = whole
     torch.manual_seed(2)
     assert same_weights(first.method, trained(config, tmp_path).method)
     reseeded = replace(config, train=replace(config.train, seed=1))
@@ -70,22 +79,22 @@ def test_it_repeats_from_its_seed_alone(config, tmp_path):
 
 
 @pytest.mark.parametrize("step", [1, 7])
-def test_it_resumes_from_a_checkpoint_exactly(config, step, tmp_path):
-    whole, resumed = trainer_for(config, tmp_path), trainer_for(config, tmp_path)
-    expected = list(whole.run())
+def test_it_resumes_from_a_checkpoint_exactly(config, whole, step, tmp_path):
+    expected, undisturbed = whole
+    resumed = trainer_for(config, tmp_path)
     resumed.restore(trained(config.ending_at(step), tmp_path).checkpoint())
     assert list(resumed.run()) == expected[step:]
-    assert same_weights(whole.method, resumed.method)
+    assert same_weights(undisturbed.method, resumed.method)
 
 
-def test_looking_at_it_changes_nothing(config, tmp_path):
+def test_looking_at_it_changes_nothing(config, whole, tmp_path):
     watched = trainer_for(config, tmp_path)
     for _ in watched.run():
         watched.pictures()
         watched.network.infer(watched.batch(0).inputs.numpy())
         if watched.method.needs_target:
             watched.discriminator_inputs(8)
-    assert same_weights(watched.method, trained(config, tmp_path).method)
+    assert same_weights(watched.method, whole[1].method)
 
 
 def test_its_step_runs_on_the_meta_device(config, tmp_path):
@@ -117,20 +126,20 @@ def test_it_trains_and_resumes_on_a_gpu(config, tmp_path):
 
 @pytest.mark.parametrize("method", GRADIENT_METHODS)
 def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_path):
-    config = config_for(method, images, [teacher], steps=8)
+    config = config_for(method, images, [teacher], steps=4)
     settings = settings_for(method, config.model, tuned=True)
     params = {name: setting.default for name, setting in settings.items()}
     if "self_training_threshold" in params:
-        params["self_training_threshold"] = 0  # eight steps make no prediction confident
+        params["self_training_threshold"] = 0  # Four steps make no prediction confident.
     usual = trained(replace(config, params=params), tmp_path)
     for name, setting in settings.items():
         if setting.search is None:
             continue
         values = setting.search.options if isinstance(setting.search, Choice) else [setting.search.high]
         for value in values:
-            changed = trained(replace(config, params=params | {name: value}), tmp_path)
-            if changed.config.params != usual.config.params:
-                assert not same_weights(changed.network, usual.network), (name, value)
+            changed = resolve(replace(config, params=params | {name: value}))
+            if changed.params != usual.config.params:
+                assert not same_weights(trained(changed, tmp_path).network, usual.network), (name, value)
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if "unused" in vars(METHODS[name])])

@@ -34,7 +34,7 @@ def test_the_pretend_gpu_refuses_what_a_real_one_would(mistake):
 
 def test_mps_has_the_kernels_of_augmentation_and_of_the_fused_optimisers():
     with PretendGpu() as gpu:
-        for augment in KINDS["images"].augmentations.values():
+        for augment in KINDS["images"].augmentations.transforms.values():
             augment(torch.ones(2, 3, 8, 8, device="meta"))
     names = [*gpu.operators, "_fused_sgd_", "_fused_adam_", "_fused_adamw_", "cudnn_convolution"]
     assert [name for name in names if not runs_on_mps(name)] == ["cudnn_convolution"]

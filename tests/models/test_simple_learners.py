@@ -82,8 +82,8 @@ def test_importance_weights_favour_the_source_rows_that_are_like_the_target():
 
 def test_the_plain_linear_model_is_scikit_learns(vectors, tmp_path):
     learner = toys.trained(toys.config_for("linear", vectors, view="plain"), tmp_path)
-    source, x = learner._domains.source, np.load(vectors["test"])["x"]
-    samples = learner._open_array(source.digest)[source.training_rows]
+    source, x = learner.prepared.domains.source, np.load(vectors["test"])["x"]
+    samples = learner.open_array(source.digest)[source.training_rows]
     scaler = StandardScaler().fit(samples)
     plain = LogisticRegression().fit(scaler.transform(samples), source.labels[source.training_rows])
     assert np.allclose(

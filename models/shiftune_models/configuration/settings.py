@@ -1,4 +1,4 @@
-"""Declaring a setting: its default, the values that it allows, the range that a search tries, and its role."""
+"""Declaring a setting: its default, its allowed values, the range that a search tries, and its role."""
 
 import math
 from collections.abc import Iterable, Mapping

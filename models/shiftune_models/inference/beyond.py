@@ -21,7 +21,7 @@ def _clipped(nodes: "Nodes", values: str, low: Array, high: Array) -> str:
 
 @dataclass(frozen=True)
 class Trend:
-    """A sum of terms max(x, knot) * partner ** power. Trees go flat outside their data, and this does not."""
+    """It sums terms max(x, knot) * partner ** power. Trees go flat outside their data, and this does not."""
 
     low: Array  # Each column is clipped to these, so that a wild value gives no wild answer.
     high: Array
@@ -53,7 +53,7 @@ class Trend:
 
 @dataclass(frozen=True)
 class Widening:
-    """How much larger the errors are for samples that lie outside the source, from `low` to `high`."""
+    """It says how much larger the errors are outside the source, which lies from `low` to `high`."""
 
     low: Array
     high: Array

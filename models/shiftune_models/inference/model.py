@@ -29,14 +29,14 @@ class Model(ABC):
 
     @abstractmethod
     def weights(self) -> bytes:
-        """As safetensors: never a pickle."""
+        """Return them as safetensors, and never as a pickle."""
 
     @abstractmethod
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference: ...
 
     @abstractmethod
     def to_onnx(self, input_name: str) -> "ModelProto":
-        """With a free batch size, and the one output `probabilities`."""
+        """Return a graph with a free batch size, and the one output `probabilities`."""
 
 
 class NetworkModel(Model):
@@ -47,7 +47,7 @@ class NetworkModel(Model):
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
-        with RandomStream(0, torch.device("cpu")).active():  # leaves the caller's random numbers alone
+        with RandomStream(0, torch.device("cpu")).active():  # The caller's random numbers stay as they are.
             network = build_network(config, task)
         network.load_state_dict(safetensors.torch.load(weights))
         return cls(placed(network, device).eval())
@@ -59,5 +59,5 @@ class NetworkModel(Model):
         return self.network.infer(samples, from_source, keep_features)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
-        network, names = self.network, (input_name, "probabilities")
-        return trace(network, lambda found: network.task.activate(found.logits), network.input_shape, *names)
+        activate, shape = self.network.task.activate, self.network.input_shape
+        return trace(self.network, lambda found: activate(found.logits), shape, input_name, "probabilities")

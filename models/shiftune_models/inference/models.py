@@ -62,9 +62,9 @@ class EnsembleModel(Model):
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """The features are the first member's."""
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
-        members = zip(found, self.config.members, self._shares, strict=True)
-        terms = (share * self.task.tempered(x.probabilities, own.temperature) for x, own, share in members)
-        return Inference(sum(terms, np.zeros(1)).astype(np.float32), found[0].features)
+        pairs = zip(found, self.config.members, strict=True)
+        outputs = [self.task.tempered(x.probabilities, member.temperature) for x, member in pairs]
+        return Inference(sum((s * x for s, x in zip(self._shares, outputs)), np.zeros(1)).astype(np.float32), found[0].features)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes

@@ -15,20 +15,22 @@ from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.boosting import load_lightgbm
 from shiftune_models.nets.extractor import Extractor
+from shiftune_models.nets.runtime import under
 from shiftune_models.tasks.base import Inference, Task
 
-if TYPE_CHECKING:  # a served model does without
+if TYPE_CHECKING:  # A served model does without.
     from onnx import ModelProto
 
     from shiftune_models.io.onnx_nodes import Nodes
 
-_ROWS, _MOST_FEATURES, _SHORTEST = 4096, 256, 1e-12
-_PARTS = ("source", "target", "head", "spread", "link", "trend", "widening")
+_ROWS_AT_ONCE = 4096
+_MOST_FEATURES = 256
+_SHORTEST = 1e-12
 
 
 @dataclass(frozen=True)
 class View:
-    """((x - centre) * scale) @ matrix, brought to one length. In float64, so that every runtime agrees."""
+    """It gives ((x - centre) * scale) @ matrix, at one length. It uses float64, so that runtimes agree."""
 
     centre: Array
     scale: Array
@@ -55,7 +57,7 @@ class View:
 
 @dataclass(frozen=True)
 class LinearHead:
-    coefficients: Array  # a column a class
+    coefficients: Array  # a column for each class
     intercepts: Array
 
     def logits(self, seen: Array) -> Array:
@@ -68,7 +70,7 @@ class LinearHead:
 
 class TreeHead:
     def __init__(self, text: Array) -> None:
-        """From the bytes of LightGBM's text format."""
+        """`text` holds the bytes of LightGBM's text format."""
         lightgbm = load_lightgbm()
         self.text = text
         try:
@@ -81,30 +83,33 @@ class TreeHead:
         return found if found.ndim == 2 else np.column_stack([np.zeros_like(found), found])
 
     def to_onnx(self, nodes: "Nodes", seen: str) -> str:
-        model, splits, leaves = self._booster.dump_model(), list[tuple[Any, ...]](), list[tuple[Any, ...]]()
+        model = self._booster.dump_model()
         each_round = model["num_tree_per_iteration"]
+        splits: list[tuple[Any, ...]] = []
+        leaves: list[tuple[Any, ...]] = []
         for number, tree in enumerate(model["tree_info"]):
+            output = (
+                1 if each_round == 1 else number % each_round
+            )  # As in `logits`, a single one comes second.
             queue = [tree["tree_structure"]]
             for index, node in enumerate(queue):
                 if "leaf_value" in node:
                     splits.append((number, index, "LEAF", 0, 0.0, 0, 0))
-                    leaves.append(
-                        (number, index, number % each_round + (each_round == 1), node["leaf_value"])
-                    )
-                    continue
-                test = "BRANCH_LEQ", node["split_feature"], _rounded_down(node["threshold"])
-                splits.append((number, index, *test, len(queue), len(queue) + 1))
-                queue += [node["left_child"], node["right_child"]]
-        names = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
-        table: dict[str, Any] = {f"nodes_{x}": [row[n] for row in splits] for n, x in enumerate(names)}
-        for n, name in enumerate(("treeids", "nodeids", "ids", "weights")):
-            table[f"target_{name}"] = [float(row[n]) if name == "weights" else row[n] for row in leaves]
+                    leaves.append((number, index, output, float(node["leaf_value"])))
+                else:
+                    test = "BRANCH_LEQ", node["split_feature"], _rounded_down(node["threshold"])
+                    splits.append((number, index, *test, len(queue), len(queue) + 1))
+                    queue += [node["left_child"], node["right_child"]]
+        of_splits = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
+        of_leaves = "treeids", "nodeids", "ids", "weights"
+        table: dict[str, Any] = {f"nodes_{x}": [row[n] for row in splits] for n, x in enumerate(of_splits)}
+        table |= {f"target_{x}": [row[n] for row in leaves] for n, x in enumerate(of_leaves)}
         width = max(each_round, 2)
         return nodes.add("TreeEnsembleRegressor", seen, domain="ai.onnx.ml", n_targets=width, **table)
 
 
 def _rounded_down(threshold: float) -> float:
-    """To float32, so that it parts the same float32 values."""
+    """Return it as a float32 that parts the same float32 values."""
     near = np.float32(threshold)
     return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-np.inf)))
 
@@ -114,7 +119,7 @@ Head = LinearHead | TreeHead
 
 @dataclass(frozen=True)
 class LogLink:
-    """From the logarithm of an amount to an encoded label."""
+    """It turns the logarithm of an amount into an encoded label."""
 
     zero: Array
 
@@ -123,16 +128,22 @@ class LogLink:
 
 
 @dataclass(frozen=True)
-class Values:
-    """A regression's predictions."""
-
+class Regressor:
     head: Head
-    trend: Trend | None
-    link: LogLink | None
+    trend: Trend | None = None
+    link: LogLink | None = None
 
     def __call__(self, seen: Array) -> Array:
         values = self.head.logits(seen)[:, -1] + (self.trend(seen) if self.trend else 0)
         return self.link(values) if self.link else values
+
+
+def _head(**arrays: Array) -> Head:
+    return TreeHead(**arrays) if "text" in arrays else LinearHead(**arrays)
+
+
+_PARTS: dict[str, Any] = {"source": View, "target": View, "head": _head}
+_PARTS |= {"spread": _head, "link": LogLink, "trend": Trend, "widening": Widening}  # of a regression
 
 
 @dataclass(frozen=True)
@@ -144,34 +155,24 @@ class SimpleModel(Model):
     source: View
     target: View
     head: Head
-    spread: Head | None = None  # of a regression: the logarithm of its usual error
+    spread: Head | None = None  # It gives the logarithm of a regression's usual error.
     link: LogLink | None = None
     extractor: Extractor | None = None
-    trend: Trend | None = None  # of a regression, whose head has learnt what this leaves
+    trend: Trend | None = None  # A regression's head has learnt what this leaves.
     widening: Widening | None = None
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
-        parts: dict[str, dict[str, Array]] = {}
-        for key, values in safetensors.numpy.load(weights).items():
-            parts.setdefault(key.partition(".")[0], {})[key.partition(".")[2]] = values
-
-        def head(own: dict[str, Array]) -> Head:
-            return (TreeHead if "text" in own else LinearHead)(**own)
-
-        if extractor := trained_kind(config.model).extractor(config.model):
-            extractor.state = parts.get("extractor", {})
-        return cls(
-            *(config.model, task, View(**parts["source"]), View(**parts["target"]), head(parts["head"])),
-            head(parts["spread"]) if "spread" in parts else None,
-            LogLink(**parts["link"]) if "link" in parts else None,
-            extractor,
-            Trend(**parts["trend"]) if "trend" in parts else None,
-            Widening(**parts["widening"]) if "widening" in parts else None,
-        )
+        arrays = safetensors.numpy.load(weights)
+        stored = {name: under(f"{name}.", arrays) for name in _PARTS}
+        parts = {name: _PARTS[name](**own) for name, own in stored.items() if own}
+        extractor = trained_kind(config.model).networks.extractor(config.model)
+        if extractor:
+            extractor.state = under("extractor.", arrays)
+        return cls(config.model, task, extractor=extractor, **parts)
 
     def weights(self) -> bytes:
-        parts = {name: vars(own) for name in _PARTS if (own := getattr(self, name))}
+        parts = {name: vars(getattr(self, name)) for name in _PARTS if getattr(self, name)}
         parts |= {"extractor": self.extractor.state} if self.extractor else {}
         held = ((f"{name}.{key}", x) for name, part in parts.items() for key, x in part.items())
         return safetensors.numpy.save(
@@ -181,32 +182,33 @@ class SimpleModel(Model):
     def logits(self, seen: Array) -> Array:
         if self.spread is None:
             return self.head.logits(seen)
-        values, sizes = Values(self.head, self.trend, self.link)(seen), self.spread.logits(seen)[:, -1]
+        values, sizes = Regressor(self.head, self.trend, self.link)(seen), self.spread.logits(seen)[:, -1]
         return np.column_stack([values, sizes + self.widening(seen) if self.widening else sizes])
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        view, probabilities, features = self.source if from_source else self.target, [], []
-        for start in range(0, len(samples), _ROWS):
-            rows = self.described.trained_part(samples[start : start + _ROWS])
+        view = self.source if from_source else self.target
+        outputs, features = [], []
+        for start in range(0, len(samples), _ROWS_AT_ONCE):
+            rows = self.described.trained_part(samples[start : start + _ROWS_AT_ONCE])
             seen = view(self.extractor(rows) if self.extractor else rows)
-            probabilities.append(self.task.activate(torch.from_numpy(self.logits(seen))).float().numpy())
+            outputs.append(self.task.activate(torch.from_numpy(self.logits(seen))).float().numpy())
             features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
-        return Inference(np.concatenate(probabilities), np.concatenate(features))
+        return Inference(np.concatenate(outputs), np.concatenate(features))
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes
 
         nodes = Nodes("simple")
         rows = self.extractor.to_onnx(nodes, input_name) if self.extractor else input_name
-        logits = self.head.to_onnx(nodes, seen := self.target.to_onnx(nodes, rows))
+        seen = self.target.to_onnx(nodes, rows)
+        logits = self.head.to_onnx(nodes, seen)
         if self.spread:
             values, sizes = (nodes.column(x, -1) for x in (logits, self.spread.to_onnx(nodes, seen)))
             if self.trend:
                 values = nodes.add("Add", values, self.trend.to_onnx(nodes, seen))
             if self.link:
-                values = nodes.add(
-                    "Add", nodes.add("Exp", values), nodes.constant(self.link.zero, np.float32)
-                )
+                zero = nodes.constant(self.link.zero, np.float32)
+                values = nodes.add("Add", nodes.add("Exp", values), zero)
             if self.widening:
                 sizes = nodes.add("Add", sizes, self.widening.to_onnx(nodes, seen))
             logits = nodes.add("Concat", values, sizes, axis=1)

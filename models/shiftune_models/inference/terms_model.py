@@ -22,7 +22,7 @@ _ARRAYS = ("terms", "rarities", "coefficients", "intercepts")
 
 
 def weighted_terms(frequencies: csr_array, terms: Array, rarities: Array) -> csr_array:
-    """Of unit length."""
+    """Return the TF-IDF of these terms, in rows of unit length."""
     from sklearn.preprocessing import normalize  # slow to import
 
     return normalize(csr_array(frequencies[:, terms] * rarities))
@@ -34,9 +34,9 @@ class TermsModel(Model):
 
     described: ModelConfig
     task: Task
-    terms: Array  # those that it reads
+    terms: Array  # the columns that it reads
     rarities: Array
-    coefficients: Array  # a row a term
+    coefficients: Array  # a row for each term
     intercepts: Array
 
     @classmethod

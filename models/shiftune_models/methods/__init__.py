@@ -1,48 +1,38 @@
-"""The methods, by name."""
+"""The methods, by name, and what a search asks about them."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
 from shiftune_models.configuration.config import Config
-from shiftune_models.configuration.settings import Params
+from shiftune_models.configuration.recipe import role_of
+from shiftune_models.configuration.settings import Params, Role, Setting, declared
 from shiftune_models.errors import InputError
+from shiftune_models.methods import simple
 from shiftune_models.methods.adda import Adda
 from shiftune_models.methods.base import Algorithm, Unused
-from shiftune_models.methods.cdan import Cdan
-from shiftune_models.methods.dann import Dann
-from shiftune_models.methods.discrepancy import Coral, Dan, Jan
+from shiftune_models.methods.dann import Cdan, Dann
 from shiftune_models.methods.dsn import Dsn
 from shiftune_models.methods.l2t_ww import L2tWw
-from shiftune_models.methods.mada import Mada
+from shiftune_models.methods.mada import Mada, WeightedMada
 from shiftune_models.methods.matching import FeatureMatching, Scratch
-from shiftune_models.methods.mcc import Mcc
-from shiftune_models.methods.simple import (
-    Centroid,
-    Discriminant,
-    Ensemble,
-    Linear,
-    Names,
-    Propagation,
-    Tfidf,
-    Trees,
-)
-from shiftune_models.methods.source_only import SourceOnly
-from shiftune_models.methods.terms import UNUSED_TERMS
-from shiftune_models.methods.weighted_mada import WeightedMada
+from shiftune_models.methods.no_discriminator import Coral, Dan, Jan, Mcc, SourceOnly
 from shiftune_models.registry import Registry
 
-_ADAPTING = (SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc)
-_SIMPLE = (Linear, Trees, Centroid, Propagation, Discriminant, Names, Tfidf, Ensemble)
-_CURE = "For your own, name its file in the spec's `code`, or with `train --code`."
 METHODS = Registry[type[Algorithm]](
-    "method", *_ADAPTING, *_SIMPLE, Scratch, FeatureMatching, L2tWw, cure=_CURE
+    "method",
+    *(SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc),
+    *simple.METHODS,
+    *(Scratch, FeatureMatching, L2tWw),
+    cure="For your own, name its file in the spec's `code`, or with `train --code`.",
 )
+_SELF_TRAINING = ("self_training_threshold", "self_training_warmup", "self_training_guard", "use_names")
+_UNUSED_TERMS = {("lambda_mcc", 0): ("mcc_temperature",), ("lambda_self_training", 0): _SELF_TRAINING}
 
 M = TypeVar("M", bound=type[Algorithm])
 
 
 def register(method: M) -> M:
-    """A class decorator that makes a method known by its `name`.
+    """Make a method known by its `name`. This is a class decorator.
 
     >>> @register
     ... class Plain(Method):
@@ -52,14 +42,22 @@ def register(method: M) -> M:
 
 
 def unused_settings(method: str) -> Unused:
-    return {**UNUSED_TERMS, **vars(METHODS.find(method)).get("unused", {})}
+    return {**_UNUSED_TERMS, **vars(METHODS.find(method)).get("unused", {})}
+
+
+def role_in(method: str, name: str, setting: Setting) -> Role | None:
+    """Return the role of one of a method's settings. One that replaces a shared setting keeps its role."""
+    return Role.WARMUP if name in METHODS.find(method).warmups else setting.role or role_of(name)
 
 
 def warmup_of(method: str, params: Params) -> float:
-    return max((float(params[name]) for name in METHODS.find(method).warmups), default=0)
+    """Return the share of a run for which the method holds its adaptation back."""
+    own = declared(METHODS.find(method).Settings)
+    return max((float(params[x]) for x in own if role_in(method, x, own[x]) is Role.WARMUP), default=0)
 
 
 def packages_for(config: Config) -> set[str]:
+    """Return the packages that this config's model needs, beyond those that every model does."""
     methods = [config.method, *(member.method for member in config.members)]
     return {package for name in methods if name in METHODS for package in METHODS[name].packages}
 

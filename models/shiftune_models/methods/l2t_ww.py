@@ -13,27 +13,26 @@ from torch.nn import functional
 from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import HeatMap, Picture
+from shiftune_models.methods import matching
 from shiftune_models.methods.base import Losses, Unused
-from shiftune_models.methods.matching import PAIRINGS, FeatureMatching, MatchingSettings, Scratch, TeacherMaps
 from shiftune_models.nets.network import Network, Outputs
 from shiftune_models.nets.runtime import under
-from shiftune_models.nets.teacher import Teacher
 
 Weights = dict[str, Tensor]
 _META = ("meta_weight_decay", "inner_steps", "meta_interval")
 
 
 @dataclass(frozen=True)
-class L2tSettings(MatchingSettings):
-    pairs: str = setting("all_to_all", PAIRINGS)
+class L2tSettings(matching.MatchingSettings):
+    pairs: str = setting("all_to_all", matching.PAIRINGS)
     meta_lr: float = setting(1e-3, NON_NEGATIVE, search=Range(1e-4, 1e-2, log=True))
     meta_weight_decay: float = setting(1e-4, NON_NEGATIVE)
     inner_steps: int = setting(2, Range(1, 20))
-    meta_interval: int = setting(1, Range(1, 1000))  # a meta-update costs several plain steps
+    meta_interval: int = setting(1, Range(1, 1000))  # A meta-update costs several plain steps.
 
 
 class MetaNetwork(nn.Module):
-    """From a teacher layer's pooled values: w = softmax(A u + a), and lambda = ReLU6(b . u + b0)."""
+    """From a teacher's pooled values u, it gives w = softmax(A u + a) and lambda = ReLU6(b . u + b0)."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -43,11 +42,11 @@ class MetaNetwork(nn.Module):
         nn.init.ones_(self.where.bias)
 
     def forward(self, pooled: Tensor) -> Tensor:
-        """lambda * w, for each sample and channel. A row sums to its lambda."""
+        """Return lambda * w, for each sample and channel. A row sums to its lambda."""
         return functional.relu6(self.where(pooled)) * self.what(pooled).softmax(1)
 
 
-class L2tWw(FeatureMatching):
+class L2tWw(matching.FeatureMatching):
     """L = CE + lambda_transfer * mean_x sum_pairs lambda sum_c w_c e_c.
 
     After each real step, the meta-networks follow the gradient of the CE that `inner_steps` steps on the
@@ -60,15 +59,16 @@ class L2tWw(FeatureMatching):
     baselines = ("scratch", "feature_matching")
     unused: ClassVar[Unused] = {("lambda_transfer", 0): ("meta_lr", *_META), ("meta_lr", 0): _META}
     # The look-ahead differentiates through momentum SGD.
-    recipe: ClassVar = {**Scratch.recipe, "optimizer": Setting("sgd", Choice(("sgd",)))}
+    recipe: ClassVar = {**matching.Scratch.recipe, "optimizer": Setting("sgd", Choice(("sgd",)))}
 
-    def __init__(self, network: Network, settings: L2tSettings, teachers: Sequence[Teacher]) -> None:
+    def __init__(self, network: Network, settings: L2tSettings, teachers: Sequence[matching.Teacher]) -> None:
         super().__init__(network, settings, teachers)
         self.meta = nn.ModuleList(MetaNetwork(pair.channels) for pair in self.pairs)
-        self._teacher_maps: list[TeacherMaps] = []
+        self._teacher_maps: list[matching.TeacherMaps] = []
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
-        settings, fused = self.settings, not next(self.meta.parameters()).is_meta
+        settings = self.settings
+        fused = not next(self.meta.parameters()).is_meta
         self._meta_optimizer = torch.optim.Adam(
             self.meta.parameters(), settings.meta_lr, weight_decay=settings.meta_weight_decay, fused=fused
         )
@@ -94,9 +94,9 @@ class L2tWw(FeatureMatching):
         self._meta_optimizer.step()
 
     def look_ahead(
-        self, batch: Batch, teacher_maps: list[TeacherMaps], optimizer: torch.optim.Optimizer
+        self, batch: Batch, teacher_maps: list[matching.TeacherMaps], optimizer: torch.optim.Optimizer
     ) -> Tensor:
-        """The CE after the trial steps, as a function of the meta-networks. It changes nothing."""
+        """Return the CE after the trial steps, as a function of the meta-networks. It changes nothing."""
         groups = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
         real = {name: parameter for name, parameter in self.named_parameters() if parameter in groups}
         theta = {name: parameter.detach().requires_grad_() for name, parameter in real.items()}
@@ -107,14 +107,14 @@ class L2tWw(FeatureMatching):
             statistics = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
             return functional_call(self.network, under("network.", theta) | statistics, batch.inputs)
 
-        def matching(theta: Weights) -> Tensor:
+        def transfer(theta: Weights) -> Tensor:
             errors = self.errors(run(theta).layers, teacher_maps, under("regressors.", theta))
             return self.settings.lambda_transfer * _weighted_sum(weights, errors)
 
         def label(theta: Weights) -> Tensor:
             return self.network.task.loss(run(theta).logits, batch.labels)
 
-        steps: list[Callable[[Weights], Tensor]] = [*[matching] * self.settings.inner_steps, label]
+        steps: list[Callable[[Weights], Tensor]] = [*[transfer] * self.settings.inner_steps, label]
         for loss in steps:
             found = torch.autograd.grad(loss(theta), [*theta.values()], create_graph=True, allow_unused=True)
             for name, gradient in zip(real, found, strict=True):
@@ -134,7 +134,7 @@ class L2tWw(FeatureMatching):
         names = [f"{self.teacher_names[teacher]} {layer}" for teacher, layer in rows]
         return {"pair_weights": HeatMap(values, names, columns, "Weights from teacher to student layers")}
 
-    def _weigh(self, teacher_maps: list[TeacherMaps]) -> list[Tensor]:
+    def _weigh(self, teacher_maps: list[matching.TeacherMaps]) -> list[Tensor]:
         return [meta(taught.pooled) for meta, taught in zip(self.meta, teacher_maps, strict=True)]
 
 

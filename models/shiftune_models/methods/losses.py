@@ -14,7 +14,7 @@ _BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)
 
 
 def domain_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
-    """DANN's loss for a training loop of your own: binary cross-entropy, with the target as 1.
+    """Return DANN's loss for a training loop of your own: binary cross-entropy, with the target as 1.
 
     >>> round(domain_loss(torch.zeros(4), torch.zeros(4)).item(), 3)  # chance
     0.693
@@ -24,15 +24,16 @@ def domain_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
 
 
 def certainty_weights(logits: Tensor) -> Tensor:
-    """1 + exp(-H(p)) for each row, scaled to a mean of 1. They carry no gradient."""
+    """Return 1 + exp(-H(p)) for each row, scaled to a mean of 1. They carry no gradient."""
     logs = logits.detach().log_softmax(1)
     weights = 1 + (logs.exp() * logs).sum(1).exp()
     return weights / weights.mean()
 
 
 def class_confusion(logits: Tensor, temperature: float) -> Tensor:
-    """MCC (Jin et al. 2020): with q = softmax(z / T) and C = sum_i w_i q_i q_i^T, its rows scaled to sum
-    to 1, the sum of C's off-diagonal entries over K.
+    """Return MCC (Jin et al. 2020): the sum of the confusion matrix C's off-diagonal entries, over K classes.
+
+    With q = softmax(z / T), C is sum_i w_i q_i q_i^T, and its rows are scaled to sum to 1.
     """
     scaled = logits / temperature
     soft = scaled.softmax(1)
@@ -43,26 +44,26 @@ def class_confusion(logits: Tensor, temperature: float) -> Tensor:
 
 
 def self_training(logits: Tensor, guide: Tensor, threshold: float) -> Tensor:
-    """Cross-entropy against the class of the logits `guide`, counting 0 where they are not confident."""
+    """Return the cross-entropy against the classes that `guide` predicts. An unconfident row counts as 0."""
     confidence, labels = guide.detach().softmax(1).max(1)
     return (functional.cross_entropy(logits, labels, reduction="none") * (confidence >= threshold)).mean()
 
 
 def is_spread(guide: Tensor, source_labels: Tensor) -> Tensor:
-    """False where one class has taken over half of the guesses that the source's shares leave to the rest."""
+    """Return False if one class takes over half of the guesses that its source share leaves to the rest."""
     classes = torch.arange(guide.shape[1], device=guide.device)
     guessed, usual = ((x[:, None] == classes).float().mean(0) for x in (guide.argmax(1), source_labels))
     return (guessed - usual <= (1 - usual) / 2).all()
 
 
 def _exact_product(left: Tensor, right: Tensor) -> Tensor:
-    """Never in bf16: for results that are subtracted from one another, or summed to a small loss."""
+    """Multiply without bf16, for results that are subtracted from one another or summed to a small loss."""
     with in_bf16(left.device, False):
         return left @ right
 
 
 def shrunk(images: Tensor, size: Sequence[int]) -> Tensor:
-    """Adaptive average pooling, which MPS does only where one size divides the other."""
+    """Do adaptive average pooling, which MPS does only where one size divides the other."""
 
     def means(new: int, old: int) -> Tensor:
         parts, pixels = (torch.arange(count, device=images.device) for count in (new, old))
@@ -80,19 +81,19 @@ def squared_distances(rows: Tensor) -> Tensor:
 
 
 def gaussian_kernel(distances: Tensor, variances: Sequence[float | Tensor]) -> Tensor:
-    """sum_v exp(-d^2 / 2v), from squared distances."""
+    """Return sum_v exp(-d^2 / 2v), from squared distances."""
     return torch.stack([(distances / (-2 * variance)).exp() for variance in variances]).sum(0)
 
 
 def adaptive_kernel(rows: Tensor) -> Tensor:
-    """Five Gaussians, with variances from an eighth to twice the mean squared distance."""
+    """Return the sum of five Gaussians, with variances from an eighth to twice the mean squared distance."""
     distances = squared_distances(rows)
     mean = distances.detach().mean() + 1e-12
     return gaussian_kernel(distances, [factor * mean for factor in _BANDWIDTHS])
 
 
 def mmd(kernel: Tensor, source_rows: int, biased: bool = False) -> Tensor:
-    """MMD^2 = mean k(s, s') + mean k(t, t') - 2 mean k(s, t). Unbiased, it skips each row's own pair."""
+    """Return mean k(s, s') + mean k(t, t') - 2 mean k(s, t). Unbiased, it skips each row's own pair."""
 
     def within(block: Tensor) -> Tensor:
         count = len(block)
@@ -103,7 +104,7 @@ def mmd(kernel: Tensor, source_rows: int, biased: bool = False) -> Tensor:
 
 
 def coral(source: Tensor, target: Tensor) -> Tensor:
-    """Deep CORAL (Sun and Saenko 2016): |Cov_s - Cov_t|_F^2 / 4 D^2."""
+    """Return the loss of Deep CORAL (Sun and Saenko 2016): |Cov_s - Cov_t|_F^2 / 4 D^2."""
 
     def covariance(rows: Tensor) -> Tensor:
         centred = rows - rows.mean(0)
@@ -113,18 +114,18 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
 
 
 def scale_invariant_mse(output: Tensor, wanted: Tensor) -> Tensor:
-    """The variance of each sample's errors. Despite the name, what it ignores is a constant offset."""
+    """Return the variance of each sample's errors. Despite the name, what it ignores is a constant offset."""
     return (output - wanted).flatten(1).var(1, correction=0).mean()
 
 
 def difference(shared: Tensor, private: Tensor) -> Tensor:
-    """The mean squared entry of Q^T C, after centring the columns and scaling the rows to unit length."""
+    """Return the mean squared entry of Q^T C, with centred columns and with rows of unit length."""
     shared, private = (functional.normalize(code - code.mean(0), eps=1e-6) for code in (shared, private))
     return _exact_product(private.T, shared).square().mean()
 
 
 def separation(centres: Tensor, known: Tensor, pairs: str) -> Tensor:
-    """(1 + cos) / 2 between known class centres: of each and its nearest, of the closest two, or of all."""
+    """Return (1 + cos) / 2 between known class centres: of each and its nearest, the closest two, or all."""
     unit = functional.normalize(centres, eps=1e-6)
     counted = known[:, None] & known[None] & ~torch.eye(len(known), dtype=torch.bool, device=known.device)
     similarity = (1 + _exact_product(unit, unit.T)) / 2 * counted
@@ -138,7 +139,7 @@ def separation(centres: Tensor, known: Tensor, pairs: str) -> Tensor:
 def channel_errors(
     student: Tensor, teacher: Tensor, teacher_power: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
-    """The spatial mean of (r(student) - teacher)^2 for each sample and channel, with r a 1 x 1 convolution.
+    """Return the spatial mean of (r(student) - teacher)^2 by sample and channel, for a 1 x 1 convolution r.
 
     Maps are (samples, channels, positions), and `teacher_power` is the spatial mean of teacher^2.
     """

@@ -3,28 +3,51 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.arrays import Shape
-from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
+from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, loss_weight, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.errors import InputError
 from shiftune_models.methods.base import Losses, Method
 from shiftune_models.methods.losses import channel_errors
 from shiftune_models.nets.backbone import Layers
 from shiftune_models.nets.network import Network, Outputs
-from shiftune_models.nets.runtime import in_bf16
-from shiftune_models.nets.teacher import Teacher
+from shiftune_models.nets.runtime import in_bf16, widened
 
 PAIRINGS = Choice(("all_to_all", "one_to_one", "single"))
 
 
+class Teacher(nn.Module):
+    """It is a frozen network, whose feature maps a student learns from."""
+
+    def __init__(self, name: str, network: nn.Module, input_shape: Shape) -> None:
+        super().__init__()
+        self.name = name
+        self.input_shape = input_shape
+        self.network = network.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Layers:
+        """Return its spatial layers, scaled to a mean square of 1, so that one weight suits any teacher."""
+        channels, *size = self.input_shape
+        if images.shape[1] != channels:
+            images = images.mean(1, keepdim=True).expand(-1, channels, -1, -1)
+        outputs = self.network(functional.interpolate(images, size, mode="bilinear"))
+        layers = outputs if isinstance(outputs, dict) else outputs.layers
+        spatial = {name: widened(maps) for name, maps in layers.items() if maps.ndim == 4}
+        return {name: maps * (maps.square().mean() + 1e-12).rsqrt() for name, maps in spatial.items()}
+
+
 class Scratch(Method):
-    """The student on target_train alone: the baseline that a teacher has to beat."""
+    """The student learns from target_train alone. This is the baseline that a teacher has to beat."""
 
     name = "scratch"
     needs_source = needs_target = False
@@ -41,7 +64,7 @@ class Scratch(Method):
 
 @dataclass(frozen=True)
 class MatchingSettings:
-    lambda_transfer: float = setting(5.0, NON_NEGATIVE, search=Range(0.5, 30, log=True))
+    lambda_transfer: float = loss_weight(5.0, 0.5, 30)
     pairs: str = setting("one_to_one", PAIRINGS)
 
 
@@ -55,7 +78,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class TeacherMaps:
-    """A teacher's layer on one batch, at the size of the student's."""
+    """It holds a teacher's layer on one batch, at the size of the student's layer."""
 
     maps: Tensor  # (samples, channels, positions)
     power: Tensor  # the spatial mean of maps^2
@@ -80,6 +103,7 @@ class FeatureMatching(Scratch):
     name = "feature_matching"
     Settings = MatchingSettings
     needs_teachers = True
+    network: Network
 
     def __init__(self, network: Network, settings: MatchingSettings, teachers: Sequence[Teacher]) -> None:
         super().__init__(network, settings)
@@ -107,7 +131,8 @@ class FeatureMatching(Scratch):
         )
 
     def teacher_maps(self, inputs: Tensor) -> list[TeacherMaps]:
-        layers, found = [teacher(inputs) for teacher in self.teachers], []
+        layers = [teacher(inputs) for teacher in self.teachers]
+        found = []
         for pair in self.pairs:
             maps = layers[pair.teacher][pair.teacher_layer].to(inputs.dtype)
             size = self.network.layer_shapes[pair.student_layer][1:]
@@ -118,7 +143,7 @@ class FeatureMatching(Scratch):
     def errors(
         self, layers: Layers, teacher_maps: list[TeacherMaps], regressors: Mapping[str, Tensor]
     ) -> list[Tensor]:
-        """For each pair, one error a sample and channel. `regressors` holds that module's parameters."""
+        """Return each pair's errors, by sample and channel. `regressors` holds that module's parameters."""
         with in_bf16(teacher_maps[0].maps.device, False):
             found = []
             for number, (pair, taught) in enumerate(zip(self.pairs, teacher_maps, strict=True)):

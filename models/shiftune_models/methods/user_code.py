@@ -60,5 +60,6 @@ def load_methods(code: PathLike) -> None:
 
 
 def make_importable(package: str) -> None:
-    if (parent := str(Path(package).parent)) not in sys.path:
+    parent = str(Path(package).parent)
+    if parent not in sys.path:
         sys.path.append(parent)

@@ -15,7 +15,7 @@ _TOLERANCE = 0.02  # of the largest value: a GPU may convolve in TF32
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if one can be used."""
+    """Return the named device, or else a GPU if one can be used."""
     try:
         device = torch.device(name) if name else find_gpu() or torch.device("cpu")
     except RuntimeError:
@@ -38,7 +38,7 @@ def find_gpu() -> torch.device | None:
 
 
 def why_no_gpu() -> str | None:
-    """The cause and its cure, for a machine that has a GPU. It takes none of the GPU's memory."""
+    """Return the cause and its cure, for a machine that has a GPU. This takes none of the GPU's memory."""
     if torch.backends.mps.is_available():
         fault = device_fault(torch.device("mps"))
         return fault and f"Apple's GPU fails its test ({fault}). Update macOS and torch."
@@ -74,18 +74,19 @@ def why_unsupported(capability: tuple[int, int], built_for: Sequence[str]) -> st
 
 
 def device_fault(device: torch.device) -> str | None:
-    """What goes wrong in a small forward and backward pass, beside the CPU's."""
+    """Return what goes wrong in a small forward and backward pass, compared with the CPU's."""
     try:
         for found, expected in zip(_small_pass(device), _small_pass(torch.device("cpu")), strict=True):
             if not (found - expected).abs().max() <= _TOLERANCE * expected.abs().max():  # or is NaN
                 return "It computes wrong numbers."
-    except Exception as error:  # each layer between torch and the card raises its own
+    except Exception as error:  # Each layer between torch and the card raises its own.
         return f"{type(error).__name__}: {error}".splitlines()[0]
     return None
 
 
 def _small_pass(device: torch.device) -> list[torch.Tensor]:
-    random, shapes = torch.Generator().manual_seed(0), [(8, 8, 16, 16), (8, 8, 3, 3), (32, 8 * 14 * 14)]
+    random = torch.Generator().manual_seed(0)
+    shapes = [(8, 8, 16, 16), (8, 8, 3, 3), (32, 8 * 14 * 14)]
     with torch.inference_mode(False), torch.enable_grad():
         images, kernel, weight = (
             torch.randn(x, generator=random).to(device).requires_grad_() for x in shapes

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,8 @@ from shiftune_models.nets.normalisation import ByDomain, FixedNorm, PerImageNorm
 from shiftune_models.nets.runtime import laid_out, widened, without_tf32
 from shiftune_models.tasks.base import Inference, Task
 
-_INFERENCE_ROWS, _INFERENCE_VALUES = 128, 2_500_000
+_INFERENCE_ROWS = 128
+_INFERENCE_VALUES = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,38 @@ class Outputs:
 
 class _Dropout(nn.Dropout):
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.training and self.p and inputs.is_cpu:  # there, `bernoulli` takes four times as long
+        if self.training and self.p and inputs.is_cpu:  # There, `bernoulli` takes four times as long.
             return inputs * (torch.rand(inputs.shape) >= self.p) / (1 - self.p)
         return super().forward(inputs)
 
 
-class Network(nn.Module):
+class NetworkShape:
+    """This is all that most methods need to know of a network. One of them stands in for a user's module."""
+
+    def __init__(self, layer_shapes: dict[str, Shape], class_count: int, input_shape: Shape = ()) -> None:
+        self.layer_shapes = layer_shapes  # of one sample. The head reads the layer "features".
+        self.class_count = class_count
+        self.input_shape = input_shape
+        self.input_norm: nn.Module = nn.Identity()
+
+    def width(self, layer: str) -> int:
+        """Return how many values a layer has for one sample."""
+        if layer not in self.layer_shapes:
+            raise unknown_name("layer", layer, self.layer_shapes)
+        return torch.Size(self.layer_shapes[layer]).numel()
+
+    def feature_maps(self) -> dict[str, Shape]:
+        """Return the layers that have channels, rows and columns."""
+        return {name: shape for name, shape in self.layer_shapes.items() if len(shape) == 3}
+
+
+class Network(nn.Module, NetworkShape):
     def __init__(self, model: ModelConfig, backbone: Backbone, recipe: Recipe, task: Task) -> None:
         super().__init__()
-        self.model, self.task, self.input_shape = model, task, model.trained_shape
-        self.class_count = task.width  # as methods for classification call it
+        self.model = model
+        self.task = task
+        self.input_shape = model.trained_shape
+        self.class_count = task.width
         self.input_norm = FixedNorm(self.input_shape) if recipe.input_norm == "fixed" else PerImageNorm()
         self.reads_on_host = backbone.reads_on_host
         self.backbone = backbone.build(self.input_shape, recipe)
@@ -50,22 +74,12 @@ class Network(nn.Module):
         with torch.no_grad():
             layers = self.backbone.eval()(torch.zeros(1, *self.input_shape))
         self.backbone.train()
-        self.layer_shapes: dict[str, Shape] = {name: tuple(layer.shape[1:]) for name, layer in layers.items()}
+        self.layer_shapes = {name: tuple(layer.shape[1:]) for name, layer in layers.items()}
         self.head = nn.Sequential(_Dropout(recipe.dropout), nn.Linear(self.width("features"), task.width))
         self.to(memory_format=torch.channels_last)
 
-    def width(self, layer: str) -> int:
-        """How many values a layer has for one sample."""
-        if layer not in self.layer_shapes:
-            raise unknown_name("layer", layer, self.layer_shapes)
-        return torch.Size(self.layer_shapes[layer]).numel()
-
-    def feature_maps(self) -> dict[str, Shape]:
-        """The layers that have channels, rows and columns."""
-        return {name: shape for name, shape in self.layer_shapes.items() if len(shape) == 3}
-
     def body_parameters(self) -> list[nn.Parameter]:
-        """Those that `backbone_lr_scale` slows down. A new bottleneck is not among them."""
+        """Return those that `backbone_lr_scale` slows down. A new bottleneck is not among them."""
         return list(getattr(self.backbone, "body", self.backbone).parameters())
 
     def forward(self, inputs: Tensor, source_rows: int = 0) -> Outputs:
@@ -78,15 +92,17 @@ class Network(nn.Module):
     @torch.no_grad()
     @without_tf32()
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        """Run prepared samples in evaluation mode and full precision. Changes nothing that training uses."""
-        was_training, device = self.training, next(self.parameters()).device
+        """Run samples in evaluation mode and full precision. This changes nothing that training uses."""
+        was_training = self.training
+        device = next(self.parameters()).device
         self.eval()
-        samples, probabilities, features = self.model.trained_rows(samples), [], []
+        samples = self.model.trained_rows(samples)
+        found, features = [], []
         rows = min(_INFERENCE_ROWS, max(_INFERENCE_VALUES // samples[0].size, 1))
         for start in range(0, len(samples), rows):
             inputs = to_float(torch.tensor(samples[start : start + rows], device=device))
             outputs = self(inputs, len(inputs) if from_source else 0)
-            probabilities.append(self.task.activate(outputs.logits).cpu())
+            found.append(self.task.activate(outputs.logits).cpu().numpy())
             features.append(outputs.features[:, : None if keep_features else 0].cpu().clone())
         self.train(was_training)
-        return Inference(torch.cat(probabilities).numpy(), torch.cat(features).numpy())
+        return Inference(np.concatenate(found), torch.cat(features).numpy())

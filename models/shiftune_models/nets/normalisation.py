@@ -1,9 +1,9 @@
 """Normalisation of inputs, and batch norm that knows about domains."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.model import Architecture
 from shiftune_models.data.batches import to_float
 
 _MEASURED_VALUES = 20_000_000
@@ -19,7 +20,7 @@ _measured: dict[tuple[str, bytes], tuple[list[float], list[float]]] = {}
 
 
 class FixedNorm(nn.Module):
-    """Subtracts a mean and divides by a deviation for each channel, or for each feature of a vector."""
+    """It subtracts a mean and divides by a deviation for each channel, or for each feature of a vector."""
 
     mean: Tensor
     deviation: Tensor
@@ -34,10 +35,10 @@ class FixedNorm(nn.Module):
         self.mean.copy_(torch.tensor(mean).view_as(self.mean))
         self.deviation.copy_(torch.tensor(deviation).view_as(self.mean))
 
-    def fix_as(self, architecture: Mapping[str, Any]) -> None:
-        """As trained weights expect. A user's network that states nothing gets its inputs unchanged."""
-        if "mean" in architecture:
-            self.fix(architecture["mean"], architecture["std"])
+    def fix_as(self, architecture: Architecture) -> None:
+        """Normalise as trained weights expect. A network that states nothing gets its inputs unchanged."""
+        if architecture.mean and architecture.std:
+            self.fix(architecture.mean, architecture.std)
 
     def measure(self, samples: Array, rows: Array, digest: str) -> None:
         """A worker's trials share the answer, by the samples' `digest`."""
@@ -56,7 +57,7 @@ class FixedNorm(nn.Module):
 
 
 class PerImageNorm(nn.Module):
-    """Standardises each channel of each image, which removes differences in brightness and contrast."""
+    """It standardises each channel of each image, which removes differences in brightness and contrast."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return functional.layer_norm(inputs, inputs.shape[2:] or inputs.shape[1:], eps=1e-4)
@@ -74,7 +75,7 @@ class ByDomain(nn.Module):
 
 
 class DomainBatchNorm(ByDomain):
-    """Batch norm with statistics for each domain, and one scale and shift for both."""
+    """This batch norm has statistics for each domain, and one scale and shift for both."""
 
     source_mean: Tensor
     source_variance: Tensor
@@ -92,7 +93,7 @@ class DomainBatchNorm(ByDomain):
     def forward(self, inputs: Tensor) -> Tensor:
         normalise = partial(functional.batch_norm, weight=self.weight, bias=self.bias, training=self.training)
         statistics = self.target_mean, self.target_variance
-        if not self.source_rows:  # also what lets an export leave the batch size free
+        if not self.source_rows:  # This also lets an export leave the batch size free.
             return normalise(inputs, *statistics)
         source, target = self.split(inputs)
         parts = (source, self.source_mean, self.source_variance), (target, *statistics)
@@ -100,7 +101,7 @@ class DomainBatchNorm(ByDomain):
 
 
 class _SecondStatistics(ByDomain):
-    """Gives the target its own statistics in a library's batch norm, which may also hold an activation."""
+    """It gives the target its own statistics in a library's batch norm, which may also hold an activation."""
 
     running_mean: Tensor
     running_var: Tensor
@@ -126,12 +127,10 @@ class _HeldStatistics(nn.Sequential):
 
 def adapt_batch_norms(network: nn.Module, kind: str) -> None:
     """A library's batch norms cannot be taken out, so there `none` holds their statistics still."""
+    if kind == "joint":
+        return
     for path, module in list(network.named_modules()):
-        if (
-            isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
-            and module.track_running_stats
-            and kind != "joint"
-        ):
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.track_running_stats:
             adapted = _SecondStatistics(module) if kind == "per_domain" else _HeldStatistics(module).eval()
             network.set_submodule(path, adapted)
 

@@ -18,7 +18,7 @@ class _Reversal(torch.autograd.Function):
 
 
 def reverse_gradient(features: Tensor, alpha: float | Tensor = 1.0) -> Tensor:
-    """The identity going forward; going back, the gradient is multiplied by -alpha.
+    """Return the features unchanged. On the way back, their gradient is multiplied by -alpha.
 
     >>> x = torch.ones(1, requires_grad=True)
     >>> reverse_gradient(x, 0.5).backward()
@@ -29,7 +29,7 @@ def reverse_gradient(features: Tensor, alpha: float | Tensor = 1.0) -> Tensor:
 
 
 class GradientReversal(nn.Module):
-    """`reverse_gradient` as a layer. Set `alpha` as training goes on."""
+    """This is `reverse_gradient` as a layer. Set `alpha` as training goes on."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()

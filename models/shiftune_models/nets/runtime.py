@@ -6,16 +6,17 @@ from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 M = TypeVar("M", bound=nn.Module)
+T = TypeVar("T")
 
 # In any other layout, MPS's batch norm has given wrong gradients, and its pooling wrong values.
 _ROW_MAJOR_DEVICES = ("mps",)
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
+    """Return whether the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -28,8 +29,9 @@ def in_bf16(device: torch.device, enabled: bool) -> torch.autocast:
 
 @contextmanager
 def tuning_convolutions() -> Iterator[None]:
-    """cuDNN then times its algorithms, once a process for each shape."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    """Let cuDNN time its algorithms, which it does once in a process for each shape."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
     try:
         yield
     finally:
@@ -67,12 +69,12 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:
-    """At least float32: losses are not computed in a bf16 run's precision."""
+    """Return at least float32, since losses are not computed in a bf16 run's precision."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 class RandomStream:
-    """A run's own position in torch's global generators, which dropout offers no way to replace."""
+    """It keeps a run's own position in torch's global generators, which dropout cannot be told to leave."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self._generators = [torch.default_generator]
@@ -100,21 +102,21 @@ class RandomStream:
 
 
 def laid_out(values: torch.Tensor) -> torch.Tensor:
-    """Channels last, in which 2-D convolutions are fastest, on the devices that get it right."""
+    """Put the channels last on the devices that get that right, since 2-D convolutions are then fastest."""
     if values.device.type in _ROW_MAJOR_DEVICES:
         return values.contiguous()
     return values.to(memory_format=torch.channels_last) if values.ndim == 4 else values
 
 
 def placed(module: M, device: torch.device) -> M:
-    """On the device, in a layout that suits it."""
+    """Move the module to the device, in a layout that suits it."""
     if device.type == "cuda":
         _do_without_triton()
     if device.type in _ROW_MAJOR_DEVICES:
         module.to(memory_format=torch.contiguous_format)
         for layer in module.modules():
-            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):  # a network may permute its own maps
-                layer.register_forward_pre_hook(_contiguous)
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):  # A network may permute its own maps.
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return module.to(device)
 
 
@@ -128,14 +130,11 @@ def _do_without_triton() -> None:
         triton.enabled = False
 
 
-def _contiguous(module: nn.Module, inputs: Any) -> Tensor:
-    return inputs[0].contiguous()
-
-
 def dump_weights(network: nn.Module) -> bytes:
     state = network.state_dict()
     return safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()})
 
 
-def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def under(prefix: str, state: Mapping[str, T]) -> dict[str, T]:
+    """Return the entries whose names have this prefix, without it."""
     return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}

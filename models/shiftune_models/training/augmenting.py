@@ -15,12 +15,14 @@ logger = logging.getLogger(__name__)
 
 
 def without_harm(model: ModelConfig, labelled: Labelled, open_array: OpenArray) -> ModelConfig:
-    """Tries each augmentation that would be used unasked, and then each that takes a harmful one's place."""
-    model, tried = replace(model, harmful_augmentations=()), {"none"}
+    """Test each augmentation that would be used unasked, and then each that takes a harmful one's place."""
+    model = replace(model, harmful_augmentations=())
+    tried = {"none"}
     if tried.issuperset(_unasked(model)):
         return model
-    harms = kind_of(model).harm_test(open_array(labelled.digest), labelled.strata)
-    while names := [name for name in _unasked(model) if name not in tried]:
+    harms = kind_of(model).augmentations.harm_test(open_array(labelled.digest), labelled.strata)
+    while not tried.issuperset(_unasked(model)):
+        names = [name for name in _unasked(model) if name not in tried]
         tried.update(names)
         model = replace(model, harmful_augmentations=(*model.harmful_augmentations, *filter(harms, names)))
     if model.harmful_augmentations:
@@ -33,7 +35,8 @@ def without_harm(model: ModelConfig, labelled: Labelled, open_array: OpenArray) 
 
 
 def _unasked(model: ModelConfig) -> list[str]:
-    if (setting := find_backbone(model).recipe.get("augmentation")) is None:
+    setting = find_backbone(model).recipe.get("augmentation")
+    if setting is None:
         return []
     searched = setting.search.options if isinstance(setting.search, Choice) else ()
     return list(dict.fromkeys(map(str, (setting.default, *searched))))

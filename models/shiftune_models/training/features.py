@@ -13,7 +13,7 @@ from shiftune_models.nets.pretrained import ENCODER_ROWS, Encoder
 from shiftune_models.training.preparation import PreparedData
 
 _ROWS_AT_ONCE = 256 * ENCODER_ROWS
-SAMPLE_ROWS = 8 * ENCODER_ROWS  # in whole batches, so that they need not be encoded again
+SAMPLE_ROWS = 8 * ENCODER_ROWS  # These are whole batches, so that they need not be encoded again.
 
 Encode = Callable[[ModelConfig, str, Array], Array]  # one backbone, the samples' digest, and rows of those
 
@@ -22,10 +22,10 @@ Encode = Callable[[ModelConfig, str, Array], Array]  # one backbone, the samples
 class FeatureCache:
     prepared: PreparedData
     store: ArrayStore
-    encode: Encode  # runs only for what is not kept
+    encode: Encode  # It runs only for what is not kept.
 
     def features(self, model: ModelConfig, digest: str) -> str:
-        """The digest of the features of the samples at `digest`."""
+        """Return the digest of the features of the samples at `digest`."""
         name = features_name(model, self.prepared.weights_of(model), digest)
         if not model.joined:
             return self._kept(model, digest, name, None)
@@ -35,28 +35,26 @@ class FeatureCache:
         return name
 
     def sample(self, model: ModelConfig, digest: str) -> Array:
-        """One backbone's features of the first rows, which are a random sample."""
+        """Return one backbone's features of the first rows, which are a random sample."""
         name = features_name(model, self.prepared.weights_of(model), digest, SAMPLE_ROWS)
         return self.store.open(self._kept(model, digest, name, SAMPLE_ROWS))
 
     def converted(self, model: ModelConfig) -> PreparedData:
-        """With features in place of samples."""
+        """Return the prepared data with features in place of samples."""
         domains = self.prepared.domains.converted(lambda digest: self.features(model, digest))
         return replace(self.prepared, domains=domains)
 
     def _kept(self, model: ModelConfig, digest: str, name: str, count: int | None) -> str:
-        known, samples = (
-            KnownFeatures(self.store, model, self.prepared.weights_of(model)),
-            self.store.open(digest),
-        )
+        known = KnownFeatures(self.store, model, self.prepared.weights_of(model))
+        samples = self.store.open(digest)[:count]
         if not self.store.path(name).exists():
-            self.store.put(known.find(samples[:count], lambda rows: self.encode(model, digest, rows)), name)
-        known.note(samples[:count], name)
+            self.store.put(known.find(samples, lambda rows: self.encode(model, digest, rows)), name)
+        known.note(samples, name)
         return name
 
 
 def encode_here(prepared: PreparedData, encoder: Encoder, store: ArrayStore) -> PreparedData:
-    """With an encoder's features in place of the samples, computed in this process."""
+    """Return the data with an encoder's features in place of the samples, computed in this process."""
     parts = {part.model.label: part for part in encoder.parts()}
 
     def encode(model: ModelConfig, digest: str, rows: Array) -> Array:

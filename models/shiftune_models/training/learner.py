@@ -19,7 +19,9 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Setting, declared
 from shiftune_models.data.pictures import Picture
+from shiftune_models.errors import InputError
 from shiftune_models.inference.model import Model
+from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.preparation import PreparedData
 
@@ -48,10 +50,12 @@ class Learner(ABC):
         self, config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
     ) -> None:
         self.config = config
+        self.task = prepared.domains.labelled.task
         self.prepared = prepared
         self.open_array = open_array
         self.device = device
         self.steps_done = 0
+        Learner.check(config, prepared, open_array)
 
     @classmethod
     def settings(
@@ -63,7 +67,9 @@ class Learner(ABC):
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
         """Refuse a config that it could not run. A search asks this before any trial."""
-        return
+        task = prepared.domains.labelled.task.name
+        if not METHODS.find(config.method).suits(task):
+            raise InputError(f"The method {config.method} cannot do {task}. Choose another.")
 
     @property
     def last_step(self) -> int:
@@ -131,6 +137,8 @@ class OwnLoop(Learner):
 
 @runtime_checkable
 class Resumable(Protocol):
+    steps_done: int
+
     def checkpoint(self) -> bytes:
         """Return everything that is needed to go on exactly from here."""
 

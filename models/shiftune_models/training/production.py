@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,34 +13,31 @@ import numpy as np
 
 from shiftune_models.configuration.config import Config, DataConfig, Member, map_places
 from shiftune_models.data.label_files import read_labels
-from shiftune_models.data.samples import leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, check_search_stays
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inputs import KINDS
+from shiftune_models.inputs import fit_encoding
 from shiftune_models.inputs.memory import kept_places
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.io.files import PathLike, locked
 from shiftune_models.io.remote import is_uri
 from shiftune_models.methods import METHODS, check_needs
-from shiftune_models.methods.simple import Names
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import has_bf16, placed, using_threads
 from shiftune_models.tasks import TASKS
+from shiftune_models.training import preparation
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.features import encode_here
-from shiftune_models.training.finishing import with_profile, with_threshold
-from shiftune_models.training.intervals import with_fresh_intervals
-from shiftune_models.training.learner import Learner, Report
-from shiftune_models.training.preparation import PreparedData, prepare_data, with_names, with_target_train
+from shiftune_models.training.finishing import recalibrated, with_profile, with_threshold
+from shiftune_models.training.learner import Learner, Report, Resumable
+from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
-from shiftune_models.training.unknown import with_guessed_labels
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +77,7 @@ def train(
         )
     load_code(code, config.model.factory)
     admit(config.model, allow_factory)
-    chosen, encoder = choose_device(device), None
+    chosen = choose_device(device)
     if output is not None:
         check_model_output(Path(output))
         check_rule_stays(Path(output), config.decision)
@@ -87,34 +85,39 @@ def train(
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
-        searched, config = config, _on_other_data(config, given, store.folder / "inputs")
+        searched = config
+        config = _on_other_data(config, given, store.folder / "inputs")
         if labels is not None:
             config = replace(config, data=replace(config.data, target_labels=str(Path(labels).absolute())))
         check_needs(config.method, list(config.data.places()), config.model.teachers)
         searched_on = config.data.hashes if config.origin and steps is None else {}
         config, prepared = _prepare(config, store)
         samples = prepared.domains
+        encoder = None
         if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
             encoder = placed(build_encoder(config.model, weights), chosen)
             prepared = encode_here(prepared, encoder, store)
-        prepared = with_guessed_labels(prepared, config, store)
+        prepared = preparation.with_guessed_labels(prepared, config, store)
         learner = start_learner(config, prepared, store.open, chosen)
         if config.train.precision == "bf16" and not has_bf16(chosen):
             logger.warning("This device lacks bf16, so training is slow. Use `train.precision: auto`.")
-        checkpoint = None if output is None else CheckpointFile(Path(output), learner)
+        checkpoint = None
+        if output is not None and isinstance(learner, Resumable):
+            checkpoint = CheckpointFile(Path(output), learner.config, learner)
         _run(learner, checkpoint, on_report or (lambda report: None))
-        config, task = learner.config, prepared.domains.labelled.task
-        if not task.has_classes and not config.data.hashes.items() <= searched_on.items():
-            config = with_fresh_intervals(learner, prepared.domains, store.open)
+        config = learner.config
+        if not learner.task.has_classes and not config.data.hashes.items() <= searched_on.items():
+            config = recalibrated(learner)
         learnt = Learnt.of_domains(config, samples, store.open)
-        predictor = Predictor(config, task, learner.model, encoder, learnt=learnt.to_bytes())
+        predictor = Predictor(config, learner.task, learner.model, encoder, learnt=learnt.to_bytes())
         predictor = with_threshold(predictor, prepared.domains, store, searched)
-        predictor = with_profile(predictor, samples, prepared.domains, store.open, prepared.target_columns)
-    if output is not None and checkpoint:
+        predictor = with_profile(predictor, samples, prepared, store.open)
+    if output is not None:
         with locked(Path(output)):
-            check_rule_stays(Path(output), searched.decision)  # `decide` may have run meanwhile
+            check_rule_stays(Path(output), searched.decision)  # `decide` may have run meanwhile.
             predictor.save(output)
+    if checkpoint:
         checkpoint.discard()
     return predictor
 
@@ -122,14 +125,14 @@ def train(
 def _run(learner: Learner, checkpoint: CheckpointFile | None, on_report: Callable[[Report], None]) -> None:
     if checkpoint:
         checkpoint.restore()
-    for report in learner.run():
-        if checkpoint:
-            (checkpoint.save if report.finite else checkpoint.discard)()
-        if not report.finite:
-            raise ShiftuneError(
-                f"Training diverged by step {report.step}. Lower lr or alpha_max in the config."
-            )
-        on_report(report)
+    with closing(learner.run()) as reports:
+        for report in reports:
+            if checkpoint:
+                (checkpoint.save if report.finite else checkpoint.discard)()
+            if not report.finite:
+                cure = "Lower lr or alpha_max in the config."
+                raise ShiftuneError(f"Training diverged by step {report.step}. {cure}")
+            on_report(report)
 
 
 def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Config:
@@ -150,27 +153,27 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     if has_threshold and not (config.data.target or config.data.target_train):
         raise InputError("The config's decision is set on the target. Give data.target, or --target.")
     reads_target = method.needs_target or config.data.target_labels or config.data.unknown_classes
-    is_weighed = config.params.get("sources") == "nearest"
-    target = config.data.target if reads_target or has_intervals or has_threshold or is_weighed else None
+    weighs_sources = config.params.get("sources") == "nearest"
+    target = config.data.target if reads_target or has_intervals or has_threshold or weighs_sources else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
     kept = {role: getattr(config.data, role) for role in ("target", "target_validation")}
     config = replace(config, data=replace(opened.data, **kept))
-    encoded = KINDS[opened[leading_role(opened)].kind].fit_encoding(config.model, opened, config.data)
+    encoded = fit_encoding(config.model, opened, config.data)
     model = encoded if method.needs_teachers else replace(encoded, teachers=())
-    prepared, model, target_ids = prepare_data(opened, config.data, model, store)
+    prepared, model, target_ids = preparation.prepare_data(opened, config.data, model, store)
     runs: list[Config | Member] = [config, *config.members]
-    if any(run.method == Names.name or run.params.get("use_names") for run in runs):
-        prepared = with_names(prepared, model, store)
+    if any(METHODS.find(run.method).needs_names or run.params.get("use_names") for run in runs):
+        prepared = preparation.with_names(prepared, model, store)
     if config.data.target_labels:
         prepared = _with_target_labels(prepared, config.data, target_ids, store)
     if "augmentation" not in config.params:
         model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
-    # A new source may change every input's encoding.
-    is_rescaled = encoded != config.model and config.data.hashes.get("source") != hashes.get("source")
-    for role, found in hashes.items():
-        if config.data.hashes.get(role, found) != found and (role == "source" or not is_rescaled):
-            logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
+    changed = [role for role, found in hashes.items() if config.data.hashes.get(role, found) != found]
+    if encoded != config.model and config.data.hashes.get("source") != hashes.get("source"):
+        changed = [role for role in changed if role == "source"]  # A new source rescales the other inputs.
+    for role in changed:
+        logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
     return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared
 
 
@@ -182,4 +185,5 @@ def _with_target_labels(
         raise InputError("Labels by id need a source and a target. Add them to target_train instead.")
     given = read_labels(Path(str(data.target_labels)), ids, source.task, True, data)
     rows, labels = zip(*sorted(given.items()), strict=True)
-    return with_target_train(prepared, store.open(target.digest)[list(rows)], np.array(labels), store)
+    samples = store.open(target.digest)[list(rows)]
+    return preparation.with_target_train(prepared, samples, np.array(labels), store)

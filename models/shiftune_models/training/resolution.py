@@ -1,4 +1,4 @@
-"""The one place where a config is completed: its model from the data, and then its params and precision."""
+"""The one place where a config's params and precision are completed, and where its learner is started."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,17 +10,16 @@ import safetensors.numpy
 import torch
 
 from shiftune_models.arrays import OpenArray
-from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.configuration.recipe import Recipe, role_of
-from shiftune_models.configuration.settings import Params, Role, Setting, take
-from shiftune_models.data.samples import Opened, leading_role
+from shiftune_models.configuration.recipe import Recipe
+from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.models import EnsembleModel, load_model
-from shiftune_models.inputs import KINDS, trained_kind
-from shiftune_models.inputs.base import ModelChoices
-from shiftune_models.methods import METHODS
+from shiftune_models.inputs import trained_kind
+from shiftune_models.inputs.networks import choose_model as choose_model
+from shiftune_models.methods import METHODS, role_in
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.training.gradient.trainer import Trainer
@@ -30,45 +29,6 @@ from shiftune_models.training.simple.learner import SimpleLearner
 from shiftune_models.training.simple.terms import TermsLearner
 
 
-def choose_model(given: ModelChoices, opened: Opened, data: DataConfig) -> ModelConfig:
-    """What the data decides, where the spec is silent."""
-    leading, is_student = opened[leading_role(opened)], "source" not in opened
-    if is_student and (given.pretrained or given.frozen or given.weights):
-        raise InputError(
-            "A student starts from random weights. Leave out model.pretrained, frozen and weights."
-        )
-    kind = KINDS[leading.kind]
-    name = given.factory or given.backbone or kind.default_backbone(opened)
-    pretrained, frozen = bool(given.weights or given.pretrained), bool(given.frozen)
-    architecture: dict[str, Any] = {}
-    if given.factory:
-        architecture = {"library": "factory", "name": name, "args": given.args}
-        architecture |= {"mean": given.mean, "std": given.std} if given.mean else {}
-    elif name not in kind.backbones:
-        architecture = kind.architecture(name, given.predates_checks)
-        architecture |= {key: kept for key, kept in given.architecture.items() if key in architecture}
-        pretrained = not is_student and given.pretrained is not False
-        is_usually_frozen = pretrained and (kind.prefers_frozen or not given.backbone)
-        frozen = is_usually_frozen if given.frozen is None else given.frozen
-    if architecture and given.predates_checks:
-        architecture["width"] = None  # as in a config of that time. Fetching the backbone fills it in
-    if given.last_blocks and not (
-        pretrained and architecture and kind.has_feature_maps and not given.factory
-    ):
-        raise InputError("model.last_blocks needs images, and a library's pretrained backbone.")
-    frozen = frozen and not given.last_blocks
-    shape, teachers = leading.natural_shape(), tuple(given.teachers)
-    model = kind.settle(ModelConfig(name, shape, pretrained, frozen, teachers, architecture, given.weights))
-    model = replace(model, input_shape=kind.input_shape(model, given, opened), last_blocks=given.last_blocks)
-    model = kind.as_part(model) if given.is_part else model
-    model = kind.fit_encoding(model, opened, data)
-    if given.mean and len(given.mean) != (wanted := model.input_shape[0]):
-        raise InputError(
-            f"model.mean and model.std have {len(given.mean)} values each. Give {wanted} values."
-        )
-    return model
-
-
 def learner_of(method: str) -> type[Learner]:
     return LEARNERS.find(METHODS.find(method).learner)
 
@@ -76,14 +36,12 @@ def learner_of(method: str) -> type[Learner]:
 def settings_for(
     method: str, model: ModelConfig | None, optimizer: str | None = None, tuned: bool = False
 ) -> dict[str, Setting]:
-    """Every setting of a run. Without a `model`, they allow what any model's do.
+    """Return every setting of a run. Without a `model`, they allow what any model's do.
 
     A search is `tuned`: it takes what works best, in place of what was published.
     """
-    found = METHODS.find(method)
-    settings = learner_of(method).settings(found, model, optimizer, tuned)
-    roles = {x: Role.WARMUP if x in found.warmups else role_of(x) for x in settings}
-    return {name: replace(each, role=each.role or roles[name]) for name, each in settings.items()}
+    settings = learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
+    return {name: replace(each, role=role_in(method, name, each)) for name, each in settings.items()}
 
 
 def with_defaults(method: str, model: ModelConfig, params: Params) -> Params:
@@ -93,18 +51,19 @@ def with_defaults(method: str, model: ModelConfig, params: Params) -> Params:
 
 
 def resolve(config: Config, device: torch.device | None = None) -> Config:
-    """With every param given and checked. On a `device`, `auto` precision is settled too."""
+    """Return the config with every param given and checked. A `device` also settles `auto` precision."""
     settings = settings_for(config.method, config.model)
     for name in config.params:
         if name not in settings:
             raise unknown_name(f"setting of {config.method}:", name, settings)
     given = with_defaults(config.method, config.model, config.params)
-    params, train = {name: settings[name].check(name, value) for name, value in given.items()}, config.train
+    params = {name: settings[name].check(name, value) for name, value in given.items()}
+    train = config.train
     if params.get("batch_norm") == "per_domain" and not METHODS.find(config.method).needs_target:
-        params["batch_norm"] = "joint"  # there is only one domain
+        params["batch_norm"] = "joint"  # There is only one domain.
     if device and train.precision == "auto":
         # A small network gains nothing, and a table's values would lose digits.
-        gains = trained_kind(config.model).is_heavy and has_bf16(device)
+        gains = trained_kind(config.model).networks.gains_from_gpu and has_bf16(device)
         train = replace(train, precision="bf16" if gains else "fp32")
     return replace(config, params=params, train=train)
 
@@ -126,7 +85,6 @@ class EnsembleLearner(Learner):
         self.check(config, prepared, open_array)
         members = tuple(replace(x, params=resolve(config.of(x)).params) for x in config.members)
         super().__init__(replace(config, members=members), prepared, open_array, device)
-        self._task = prepared.domains.labelled.task
         self._given: list[Model] = []
         self._trained = 0
 
@@ -145,12 +103,12 @@ class EnsembleLearner(Learner):
 
     @property
     def model(self) -> EnsembleModel:
-        return EnsembleModel(self.config, self._task, self._given or [x.model for x in self._learners])
+        return EnsembleModel(self.config, self.task, self._given or [x.model for x in self._learners])
 
     def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
         config = self.config
         self._given = [
-            load_model(config.of(x), self._task, stored(x.trial), self.device) for x in config.members
+            load_model(config.of(x), self.task, stored(x.trial), self.device) for x in config.members
         ]
 
     def run(self) -> Reports:

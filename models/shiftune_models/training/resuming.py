@@ -1,7 +1,5 @@
 """The checkpoint from which an interrupted `train` goes on."""
 
-import hashlib
-import json
 import logging
 from contextlib import suppress
 from dataclasses import replace
@@ -13,29 +11,27 @@ from shiftune_models.configuration.config import Config
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import write_bytes
 from shiftune_models.methods import METHODS
-from shiftune_models.training.learner import Learner
-from shiftune_models.training.resolution import settings_for, with_defaults
+from shiftune_models.migrations.checkpoints import checkpoint_names
+from shiftune_models.training.learner import Resumable
+from shiftune_models.training.resolution import settings_for
 
 logger = logging.getLogger(__name__)
 
-_SETTINGS_OF_VERSION_1 = """
-alpha_max alpha_schedule alpha_warmup augmentation backbone_lr_scale batch_norm centre_momentum
-discriminator_layer discriminator_width discriminators dropout entropy_weights inner_steps input_norm
-lambda_confusion lambda_difference lambda_domain lambda_mcc lambda_reconstruction lambda_self_training
-lambda_separation lambda_target_label lambda_transfer lr lr_schedule mcc_temperature meta_interval meta_lr
-meta_weight_decay momentum optimizer pairs reconstruction sampling self_training_threshold separation_pairs
-similarity similarity_temperature source_share target_weights warmup weight_decay
-"""
-
 
 class CheckpointFile:
-    """Beside the model folder, and named by the config, with the data's hashes in place of its paths."""
+    """It lies beside the model folder, and is named by the config, without what changes no weight."""
 
-    def __init__(self, output: Path, learner: Learner) -> None:
-        config = replace(learner.config, data=learner.config.data.moved(lambda place: ""))
-        described = json.dumps(_as_in_version_1(config).to_dict(), sort_keys=True)
-        self._folder, self._learner = Path(f"{output.resolve()}.checkpoint"), learner
-        self._file = self._folder / f"{hashlib.sha256(described.encode()).hexdigest()[:16]}.safetensors"
+    def __init__(self, output: Path, config: Config, learner: Resumable) -> None:
+        data = config.data.moved(lambda place: "")  # The data's hashes stand for it.
+        origin = config.origin and replace(config.origin, search_id=None)
+        config = replace(config, data=data, origin=origin, train=replace(config.train, selected_as=()))
+        built_in = {name for method in METHODS.built_in for name in settings_for(method, None)}
+        settings = settings_for(config.method, config.model)
+        defaults = {name: each.default for name, each in settings.items() if name in built_in}
+        self._learner = learner
+        self._folder = Path(f"{output.resolve()}.checkpoint")
+        files = [self._folder / name for name in checkpoint_names(config.to_dict(), defaults)]
+        self._file = next(filter(Path.exists, files), files[0])
 
     def restore(self) -> None:
         if not self._file.exists():
@@ -53,16 +49,5 @@ class CheckpointFile:
 
     def discard(self) -> None:
         self._file.unlink(missing_ok=True)
-        with suppress(OSError):  # another config's is kept
+        with suppress(OSError):  # Another config's checkpoint is kept.
             self._folder.rmdir()
-
-
-def _as_in_version_1(config: Config) -> Config:
-    """Without later keys that change nothing, so that adding one renames no checkpoint."""
-    later = {name for method in METHODS.built_in for name in settings_for(method, None)}
-    later -= set(_SETTINGS_OF_VERSION_1.split())
-    kept = {name: value for name, value in config.params.items() if name not in later}
-    usual = with_defaults(config.method, config.model, kept)
-    params = kept | dict(config.params.items() - usual.items())
-    origin = config.origin and replace(config.origin, search_id=None)
-    return replace(config, train=replace(config.train, selected_as=()), params=params, origin=origin)

@@ -1,5 +1,7 @@
 """How much each labelled row counts in training, by its own weight and by that of its source."""
 
+from functools import partial
+
 import numpy as np
 
 from shiftune_models.arrays import Array, OpenArray
@@ -9,7 +11,7 @@ from shiftune_models.inputs import find_descriptors, trained_kind
 from shiftune_models.tasks.strata import or_ones, round_robin
 
 _COMPARED_ROWS = 1000  # of the target, and of all sources together
-_LEAST_VOTE = 0.02  # so that only the user drops a source
+_LEAST_VOTE = 0.02  # Only the user drops a source.
 _COPIES = 4  # of a row of average weight, where batches are drawn
 
 
@@ -26,7 +28,7 @@ def row_weights(model: ModelConfig, domains: Domains, open_array: OpenArray, sou
 
 
 def drawn_rows(rows: Array, weights: Array | None) -> Array:
-    """Each as often as its weight asks."""
+    """Return each row as often as its weight asks."""
     if weights is None:
         return rows
     counts = whole_counts(_COPIES * weights[rows])
@@ -36,19 +38,18 @@ def drawn_rows(rows: Array, weights: Array | None) -> Array:
 
 
 def _votes(model: ModelConfig, domains: Domains, open_array: OpenArray) -> Array:
-    """For each source, the share of the target whose nearest sample is in it."""
+    """Return for each source the share of the target whose nearest sample is in it."""
     from sklearn.metrics import pairwise_distances_argmin  # slow to import
 
     source, target = domains.labelled, domains.target
     assert source.origins is not None and target is not None
-    if model.has_encoder and not model.frozen:  # tokens or activations, in which no distance means alike
+    if model.has_encoder and not model.frozen:  # Distances between tokens or activations mean nothing.
         return np.bincount(source.origins) / len(source.origins)
     origins = source.origins[source.training_rows]
     rows = np.sort(source.training_rows[round_robin(origins)[:_COMPARED_ROWS]])
-    both = (
-        open_array(source.digest)[rows],
-        open_array(target.digest)[distinct_rows(target, _COMPARED_ROWS, open_array)],
-    )
-    ours, theirs = find_descriptors(model, *both) if model.frozen else trained_kind(model).descriptors(*both)
+    ours = open_array(source.digest)[rows]
+    theirs = open_array(target.digest)[distinct_rows(target, _COMPARED_ROWS, open_array)]
+    describe = partial(find_descriptors, model) if model.frozen else trained_kind(model).views.descriptors
+    ours, theirs = describe(ours, theirs)
     nearest = source.origins[rows][pairwise_distances_argmin(theirs, ours)]
     return np.bincount(nearest, minlength=source.origins.max() + 1) / len(nearest)

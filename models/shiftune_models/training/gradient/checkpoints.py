@@ -1,5 +1,6 @@
 """A training run's state, as safetensors."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import safetensors.torch
@@ -30,17 +31,15 @@ def load(checkpoint: bytes, method: nn.Module, optimizers: Sequence[Optimizer], 
     method.load_state_dict(under("method.", state))
     for number, fresh in enumerate(random.states):
         position = state.get(f"random.{number}", fresh)
-        random.states[number] = position if position.shape == fresh.shape else fresh  # another kind of GPU's
+        if position.shape == fresh.shape:  # Otherwise it comes from another kind of GPU.
+            random.states[number] = position
     for index, optimizer in enumerate(optimizers):
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         # Fused optimisers need each slot laid out in memory as its parameter is.
-        slots = {
-            number: {
-                name: torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor
-                for name, tensor in stored.items()
-            }
-            for number, parameter in enumerate(parameters)
-            if (stored := under(f"optimizer.{index}.{number}.", state))
-        }
+        slots = defaultdict[int, dict[str, torch.Tensor]](dict)
+        for key, tensor in under(f"optimizer.{index}.", state).items():
+            owner, name = key.split(".")
+            like = torch.empty_like(parameters[int(owner)])
+            slots[int(owner)][name] = like.copy_(tensor) if tensor.ndim else tensor
         optimizer.load_state_dict(optimizer.state_dict() | {"state": slots})
     return int(state["steps_done"])

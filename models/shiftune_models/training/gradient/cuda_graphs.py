@@ -20,12 +20,12 @@ class CaptureError(ShiftuneError):
 
 
 def are_on(device: torch.device) -> bool:
-    """Only if asked for, until benchmarks/gpu_check.py has passed on a GPU."""
+    """They are on only if asked for, until benchmarks/gpu_check.py has passed on a GPU."""
     return device.type == "cuda" and os.environ.get("SHIFTUNE_CUDA_GRAPHS") == "1"
 
 
 def capture(work: Callable[[], Values]) -> tuple[Values, Callable[[], None]]:
-    """Without doing the work: where it leaves its results, and the function that does it."""
+    """Return the tensors in which the work leaves its results, and a function that does the work."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
         values = work()
@@ -33,10 +33,11 @@ def capture(work: Callable[[], Values]) -> tuple[Values, Callable[[], None]]:
 
 
 class GraphedStep:
-    """For a step that always runs the same kernels. Whatever changes between steps must be in a tensor."""
+    """The step must always run the same kernels. Whatever changes between steps must be in a tensor."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._steps = device, 0
+        self._device = device
+        self._steps = 0
         self._inputs: Values = {}
         self._captured: tuple[Values, Callable[[], None]] | None = None
 
@@ -64,7 +65,7 @@ class GraphedStep:
 
     @functools.cached_property
     def _stream(self) -> torch.cuda.Stream:
-        """Its own: the end of a graph frees the cuBLAS workspace of its stream."""
+        """It has a stream of its own, since the end of a graph frees the cuBLAS workspace of its stream."""
         return torch.cuda.Stream(self._device)
 
     @contextmanager

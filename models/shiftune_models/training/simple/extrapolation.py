@@ -10,10 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.data.domains import Labelled
 from shiftune_models.inference.beyond import Trend, Widening
-from shiftune_models.inference.simple_model import LogLink, Values
-from shiftune_models.methods.simple import TreeSettings
+from shiftune_models.inference.simple_model import LogLink, Regressor
+from shiftune_models.methods.simple import Trees
 from shiftune_models.tasks.intervals import effective_count
 from shiftune_models.tasks.strata import or_ones
 from shiftune_models.training.simple import heads
@@ -22,8 +23,10 @@ from shiftune_models.training.simple.views import Viewer, are_numbers
 from shiftune_models.validation.regression import BROKEN, Overlap, Reference, strain
 
 MOST_ROWS = 3000  # of a domain
-_FEWEST_ROWS, _MOST_COLUMNS, _MOST_MOVED, _MOST_MULTIPLIED = 20, 1000, 256, 3
-_TREES = TreeSettings(rounds=50, leaves=8)
+_FEWEST_ROWS = 20
+_MOST_COLUMNS, _MOST_MOVED, _MOST_MULTIPLIED = 1000, 256, 3
+_ONE_THREAD = TrainConfig(steps=1)
+_TREES = Trees.Settings(rounds=50, leaves=8)
 _BULK, _KNOTS = (0.025, 0.975), (0.25, 0.5, 0.75, 0.875)  # quantiles of a column
 _EDGE_SHARE, _RIM_SHARE = 0.3, 0.1  # of the source
 _NOISE_STEP = 6  # Every sixth of the other rows shows the error inside the source.
@@ -31,7 +34,8 @@ _NOISE_STEP = 6  # Every sixth of the other rows shows the error inside the sour
 _LEAST_MOVE, _FARTHEST = 0.04, 30
 # A trend must remove this share of the error that the edge adds. A near target has less to gain by it.
 _MOVES, _NEEDED_GAINS = (0.05, 0.5), (0.9, 0.4)
-_CLEAR, _BOLDER = 2, 0.8  # standard errors, and the most that a bolder form may keep of the error
+_CLEAR = 2  # standard errors
+_BOLDER = 0.8  # the most that a bolder form may keep of the error
 _MET, _MISSED = 2, 2.5  # times the squared error inside the source
 _MOST_BIAS = 0.25  # squared, as a share of the squared error
 _CURVED_SHARE = 0.1  # of a straight trend's error on the edge, which a curved one is expected to keep
@@ -49,15 +53,13 @@ class Form:
 
 @dataclass(frozen=True)
 class Extrapolation:
-    """What the edge showed."""
-
     widening: Widening
     noise: float  # the error inside the source
     form: Form | None  # None if no trend goes on
 
 
 class _HeldOut:
-    """How each form does on the outermost rows of the source, when it has learnt from the others."""
+    """It holds each form's errors on the outermost rows of the source, after learning from the others."""
 
     def __init__(self, source: Rows, order: Array, share: float, forms: Sequence[Form | None]) -> None:
         outermost, rest = np.split(order, [round(share * len(order))])
@@ -68,7 +70,7 @@ class _HeldOut:
         self.bias: dict[Form | None, float] = {}
         self.noise: dict[Form | None, float] = {}
         for form in forms:
-            model = fit_values(self.inner, source.seen, form)
+            model = fit_regressor(self.inner, source.seen, form)
             misses = model(self.outer.seen) - self.outer.labels
             self._errors[form] = np.square(misses)
             self.bias[form] = np.average(misses, weights=self.outer.weights)
@@ -187,23 +189,23 @@ def _fit_trend(rows: Rows, target: Array, form: Form, link: str) -> Trend:
     return replace(trend, coefficients=line.coefficients[:, 0], intercept=line.intercepts)
 
 
-def fit_values(
+def fit_regressor(
     rows: Rows,
     target: Array,
     form: Form | None,
-    settings: TreeSettings = _TREES,
+    settings: Trees.Settings = _TREES,
     zero: float | None = None,
-    seed: int = 0,
-    threads: int = 1,
-) -> Values:
+    train: TrainConfig = _ONE_THREAD,
+) -> Regressor:
     """Return trees, on top of a trend unless `form` is None. A form's own link overrules the settings'."""
     if form:
-        settings, zero = replace(settings, link="plain" if form.origin is None else "log"), form.origin
+        settings = replace(settings, link="plain" if form.origin is None else "log")
+        zero = form.origin
     link = LogLink(np.array([zero])) if settings.link == "log" else None
     rows = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
     trend = _fit_trend(rows, target, form, settings.link) if form else None
-    trees = heads.fit_trees(rows, 1, settings, seed, threads, trend(rows.seen) if trend else None)
-    return Values(trees, trend, link)
+    trees = heads.fit_trees(rows, 1, settings, train, trend(rows.seen) if trend else None)
+    return Regressor(trees, trend, link)
 
 
 def with_reference(
@@ -216,12 +218,13 @@ def with_reference(
     samples = open_array(source.digest)[rows]
     view = Viewer(samples, target, are_features=False).plain
     weights = or_ones(source.weights, source.labels)[rows]
-    known, seen = Rows(view(samples), source.labels[rows], weights / weights.mean()), view(target)
+    known = Rows(view(samples), source.labels[rows], weights / weights.mean())
+    seen = view(target)
     with threadpool_limits(1):
         found = check_edge(known, seen, source.task.origin(known.labels))
         if found is None or found.form is None:
             return overlap
-        model = fit_values(known, seen, found.form)
+        model = fit_regressor(known, seen, found.form)
     errors = found.noise * np.exp(found.widening(seen))
     outside = float(np.mean(found.widening.squared_distances(seen) > 0))
     reference = Reference(model(view(held_out)), model(seen), errors)

@@ -11,9 +11,13 @@ from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import Head, LinearHead
 from shiftune_models.training.simple.heads import Rows, fit_discriminant
 
-_SPREAD, _SPREADINGS = 0.8, 20
+_SPREAD = 0.8
+_SPREADINGS = 20
 _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
-_ROUNDS, _MOST_DIRECTIONS, _SOURCE_WEIGHT = 8, 512, 0.3  # of a discriminant
+# These three are the discriminant's.
+_ROUNDS = 8
+_MOST_DIRECTIONS = 512
+_SOURCE_WEIGHT = 0.3
 
 Fit = Callable[[Rows], Head]
 
@@ -22,7 +26,7 @@ Fit = Callable[[Rows], Head]
 class Guesser:
     known: Rows
     seen: Array  # the target's rows
-    weighed: Callable[[Array], Array]  # logits, with whatever else is known of each row
+    weighed: Callable[[Array], Array]  # It adds to logits whatever else is known of each row.
 
     def _with(self, guesses: Array, rows: Array, source_weight: float) -> Rows:
         guessed = Rows(self.seen[rows], guesses[rows].argmax(axis=1), np.ones(len(rows)))
@@ -30,9 +34,7 @@ class Guesser:
 
     def self_trained(self, head: Head, fit: Fit, source_weight: float) -> Head:
         for share in _SHARES:
-            # Log-probabilities, since a centroid's probabilities all round to 1.
-            guesses = self.weighed(head.logits(self.seen))
-            guesses = guesses - np.sort(guesses, axis=1)[:, -2:-1]
+            guesses = margins(self.weighed(head.logits(self.seen)))
             head = fit(self._with(guesses, most_confident(guesses, share), source_weight))
         return head
 
@@ -47,7 +49,8 @@ class Guesser:
         """Each round spreads the guesses, and learns from a larger share of them."""
         basis = _leading_directions(np.vstack([self.known.seen, self.seen]))
         own = Guesser(replace(self.known, seen=self.known.seen @ basis), self.seen @ basis, self.weighed)
-        head, graph = fit_discriminant(own.known, classes, shrinkage), neighbour_graph(own.seen, neighbours)
+        head = fit_discriminant(own.known, classes, shrinkage)
+        graph = neighbour_graph(own.seen, neighbours)
         for done in range(1, _ROUNDS + 1):
             guesses = own._spread(head, graph)
             rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
@@ -56,7 +59,7 @@ class Guesser:
 
 
 def _leading_directions(rows: Array) -> Array:
-    """A column each. The spread of thousands of features would be slow to invert, and mostly noise."""
+    """Return them as columns. The spread of thousands of features is slow to invert, and mostly noise."""
     from sklearn.utils.extmath import randomized_svd  # slow to import
 
     if rows.shape[1] <= _MOST_DIRECTIONS:
@@ -64,15 +67,21 @@ def _leading_directions(rows: Array) -> Array:
     return randomized_svd(rows, min(_MOST_DIRECTIONS, len(rows)), n_iter=1, random_state=0)[2].T
 
 
+def margins(logits: Array) -> Array:
+    """Return each logit's lead on the runner-up. Unlike a centroid's probabilities, these do not saturate."""
+    return logits - np.sort(logits, axis=1)[:, -2:-1]
+
+
 def most_confident(probabilities: Array, share: float) -> Array:
-    """That share of the rows that each class is predicted for, so that no class starves."""
-    labels, order = probabilities.argmax(axis=1), np.argsort(-probabilities.max(axis=1), kind="stable")
+    """Return that share of the rows that each class is predicted for, so that no class starves."""
+    labels = probabilities.argmax(axis=1)
+    order = np.argsort(-probabilities.max(axis=1), kind="stable")
     by_class = (order[labels[order] == label] for label in np.unique(labels))
     return np.concatenate([own[: int(np.ceil(share * len(own)))] for own in by_class])
 
 
 def neighbour_graph(seen: Array, neighbours: int) -> csr_array | None:
-    """None if there are too few rows."""
+    """Return None if there are too few rows."""
     from sklearn.neighbors import kneighbors_graph  # slow to import
 
     if len(seen) <= neighbours:
@@ -82,7 +91,7 @@ def neighbour_graph(seen: Array, neighbours: int) -> csr_array | None:
 
 
 def propagate(graph: csr_array | None, probabilities: Array) -> Array:
-    """Label spreading (Zhou et al., 2004): F = a S F + (1 - a) Y."""
+    """Spread the labels (Zhou et al., 2004): F = a S F + (1 - a) Y."""
     if graph is None:
         return probabilities
     roots = 1 / np.sqrt(graph.sum(axis=1))[:, None]

@@ -1,23 +1,25 @@
 """Fitting a head to weighted rows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse, vstack
 
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.inference.simple_model import LinearHead, TreeHead
-from shiftune_models.methods.simple import TreeSettings
+from shiftune_models.methods.simple import Trees
 from shiftune_models.nets.boosting import load_lightgbm
 
 _ABSENT = -100.0  # the logit of a class with no row
-_MOST_TREES = 3000  # by default: each round grows one for each class
+_MOST_TREES = 3000  # This limits the default rounds, each of which grows a tree for each class.
 _USUAL_LOGIT = 10.0  # of a discriminant, at its class's mean
 
 
 @dataclass(frozen=True)
 class Rows:
-    seen: Array
+    seen: Any  # the samples as a view shows them, in a dense or a sparse array
     labels: Array
     weights: Array
 
@@ -25,8 +27,9 @@ class Rows:
         return Rows(self.seen[rows], self.labels[rows], self.weights[rows])
 
     def __add__(self, other: "Rows") -> "Rows":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Rows(*map(np.concatenate, pairs))
+        both = [self.seen, other.seen]
+        seen = csr_array(vstack(both)) if issparse(self.seen) else np.concatenate(both)
+        return Rows(seen, np.append(self.labels, other.labels), np.append(self.weights, other.weights))
 
 
 def fit_linear(rows: Rows, classes: int, penalty: float = 1.0) -> LinearHead:
@@ -37,22 +40,21 @@ def fit_linear(rows: Rows, classes: int, penalty: float = 1.0) -> LinearHead:
     intercepts[present] = 0
     if len(present) > 1:
         model = LogisticRegression(C=1 / penalty, max_iter=200).fit(rows.seen, rows.labels, rows.weights)
-        fitted = present[-len(model.coef_) :]  # of two classes, only the second has a logit
+        fitted = present[-len(model.coef_) :]  # Of two classes, only the second has a logit.
         coefficients[:, fitted], intercepts[fitted] = model.coef_.T, model.intercept_
     return LinearHead(coefficients, intercepts)
 
 
 def _class_means(rows: Rows, classes: int) -> tuple[Array, Array]:
-    """And whether each class has a row."""
-    members = csr_array(
-        (rows.weights, (rows.labels, np.arange(len(rows.labels)))), (classes, len(rows.labels))
-    )
+    """Return the means, and whether each class has a row."""
+    count = len(rows.labels)
+    members = csr_array((rows.weights, (rows.labels, np.arange(count))), (classes, count))
     sizes = members.sum(axis=1)
     return (members @ rows.seen.astype(np.float64)) / sizes.clip(1e-12)[:, None], sizes > 0
 
 
 def fit_centroids(rows: Rows, classes: int) -> LinearHead:
-    """Gaussians of one variance: -|x - mean|^2 / 2 variance, less what all classes share."""
+    """The classes are Gaussians of one variance: -|x - mean|^2 / 2 variance, less what all classes share."""
     means, present = _class_means(rows, classes)
     squares = np.square(rows.seen - means[rows.labels]).mean(axis=1)
     variance = max(float(np.average(squares, weights=rows.weights)), 1e-6)
@@ -60,7 +62,7 @@ def fit_centroids(rows: Rows, classes: int) -> LinearHead:
 
 
 def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
-    """How far a row lies towards each class, once the spread within classes is whitened.
+    """A logit is how far a row lies towards its class, once the spread within classes is whitened.
 
     With m a class's mean from the centre of all means, and S that spread, the logit is in proportion to
     (x - centre) S^-1 m / sqrt(m S^-1 m). Plain LDA would favour the classes near the centre, to which a
@@ -68,7 +70,8 @@ def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
     """
     means, present = _class_means(rows, classes)
     errors = (rows.seen - means[rows.labels]) * np.sqrt(rows.weights / rows.weights.sum())[:, None]
-    spread, centre = errors.T @ errors, means[present].mean(axis=0)
+    spread = errors.T @ errors
+    centre = means[present].mean(axis=0)
     spread += max(shrinkage * spread.diagonal().mean(), 1e-9) * np.eye(len(spread))
     offsets = (means - centre).T * present
     directions = np.linalg.solve(spread, offsets)
@@ -89,13 +92,13 @@ def fit_ridge(rows: Rows, penalty: float, link: str = "plain") -> LinearHead:
 
 
 def log_errors(rows: Rows, values: Array) -> Rows:
-    """What a regression's second head learns. An error of nearly 0 is only luck, so each gets a floor."""
+    """Return what a regression's second head learns. An error of nearly 0 is luck, so each gets a floor."""
     errors = np.abs(rows.labels - values)
     return replace(rows, labels=np.log(errors + 0.25 * errors.mean() + 1e-3))
 
 
 def fit_trees(
-    rows: Rows, classes: int, settings: TreeSettings, seed: int, threads: int, start: Array | None = None
+    rows: Rows, classes: int, settings: Trees.Settings, train: TrainConfig, start: Array | None = None
 ) -> TreeHead:
     """One class means regression. With the log link, its labels are amounts, and it gives their logarithm."""
     lightgbm = load_lightgbm()
@@ -111,10 +114,11 @@ def fit_trees(
         "max_bin": 63,
         "feature_pre_filter": False,
         "use_missing": False,
+        "num_threads": train.threads,
     }
-    repeatably = {"seed": seed % 2**31, "deterministic": True, "force_col_wise": True, "num_threads": threads}
+    repeatably = {"seed": train.seed % 2**31, "deterministic": True, "force_col_wise": True}
     rounds = settings.rounds
-    if rounds == TreeSettings.rounds:
+    if rounds == Trees.Settings.rounds:
         rounds = min(rounds, max(_MOST_TREES // classes, 10))
     given = lightgbm.Dataset(rows.seen, rows.labels, weight=rows.weights, init_score=start)
     booster = lightgbm.train({**objective, **options, **repeatably, "verbose": -1}, given, rounds)

@@ -1,18 +1,19 @@
 """A simple method's run: its view, its head, and what it learns from its own guesses."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from shiftune_models.arrays import Array, OpenArray
-from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.config import Config, TrainConfig
 from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
-from shiftune_models.inference.simple_model import Head, LinearHead, SimpleModel, View
+from shiftune_models.inference.simple_model import Head, Regressor, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.methods.simple import Centroid, Discriminant, Names, Propagation, Trees, TreeSettings
+from shiftune_models.methods.simple import Trees
 from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.simple import extrapolation, heads
 from shiftune_models.training.simple.guesses import Guesser
@@ -22,124 +23,166 @@ from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
 
 MOST_VALUES = 30_000_000  # of a domain
 _REBALANCINGS = 8
-_SPREAD_TREES = TreeSettings(rounds=40, leaves=8)
+_SPREAD_TREES = Trees.Settings(rounds=40, leaves=8)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """It fits the heads of the method `linear`. Each other method changes a part of that."""
+
+    settings: Any
+    train: TrainConfig
+    classes: int
+    source_weight = 1.0  # beside a guessed label's
+
+    def head(self, rows: Rows) -> Head:
+        return heads.fit_linear(rows, self.classes, self.settings.penalty)
+
+    def with_guesses(self, head: Head, guesser: Guesser) -> Head:
+        if getattr(self.settings, "pseudo_labels", False):
+            return guesser.self_trained(head, self.head, self.source_weight)
+        return head
+
+    def regressor(
+        self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
+    ) -> Regressor:
+        return Regressor(heads.fit_ridge(rows, self.settings.penalty))
+
+    def spread(self, errors: Rows) -> Head:
+        return heads.fit_ridge(errors, self.settings.penalty + len(errors.labels))
+
+
+class _Trees(_Linear):
+    def head(self, rows: Rows) -> Head:
+        return heads.fit_trees(rows, self.classes, self.settings, self.train)
+
+    def regressor(
+        self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
+    ) -> Regressor:
+        return extrapolation.fit_regressor(rows, target, form, self.settings, zero, self.train)
+
+    def spread(self, errors: Rows) -> Head:
+        return heads.fit_trees(errors, 1, _SPREAD_TREES, self.train)
+
+
+class _Centroid(_Linear):
+    source_weight = 0.5
+
+    def head(self, rows: Rows) -> Head:
+        return heads.fit_centroids(rows, self.classes)
+
+
+class _Propagation(_Linear):
+    def with_guesses(self, head: Head, guesser: Guesser) -> Head:
+        return guesser.propagated(head, self.head, self.settings.neighbours)
+
+
+class _Discriminant(_Centroid):
+    """It needs the centroids only to rebalance."""
+
+    def with_guesses(self, head: Head, guesser: Guesser) -> Head:
+        return guesser.discriminant(self.classes, self.settings.neighbours, self.settings.shrinkage)
+
+
+_FITTERS = {"linear": _Linear, "trees": _Trees, "centroid": _Centroid, "discriminant": _Discriminant}
+_FITTERS |= {"propagation": _Propagation, "names": _Propagation}
 
 
 class SimpleLearner(OneStepLearner):
     name = "simple"
+    model_type = SimpleModel
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
-        if not (kind := trained_kind(config.model)).is_flat:
+        kind, task = trained_kind(config.model), prepared.domains.labelled.task
+        if not kind.networks.suits_simple_learners:
             raise InputError(
                 f"The method {config.method} reads vectors, and not {kind.name}. Name a pretrained "
                 "model.backbone, with model.frozen: true."
             )
         super().check(config, prepared, open_array)
-        task, params = prepared.domains.labelled.task, config.params
-        if not task.has_classes and params.get("view") == "rebalanced":
-            raise InputError(f"The view rebalanced cannot do {task.name}. Choose another.")
-        if params.get("link") == "log" and task.zero is None:
+        view = config.params.get("view")
+        if view in (() if task.has_classes else ("rebalanced",)):
+            raise InputError(f"The view {view} cannot do {task.name}. Choose another.")
+        if config.params.get("link") == "log" and task.zero is None:
             raise InputError("`link: log` needs a regression whose labels are never below data.label_floor.")
-        if params.get("view") == "columns" and not config.model.columns:
+        if view == "columns" and not config.model.columns:
             raise InputError("The view `columns` needs a table with columns beside its text.")
-
-    def _blind(self) -> SimpleModel:
-        model, outputs = self.config.model, self._task.width
-        self._extractor = trained_kind(model).extractor(model)
-        self._width = self._extractor.width if self._extractor else model.trained_shape[0]
-        blind = View(np.zeros(self._width), np.zeros(self._width))
-        head = LinearHead(np.zeros((self._width, outputs)), np.zeros(outputs))
-        return SimpleModel(model, self._task, blind, blind, head)
 
     def _vectors(self, samples: Array) -> Array:
         samples = self.config.model.trained_part(samples)
         return self._extractor(samples) if self._extractor else samples
 
     def _fit(self) -> SimpleModel:
-        source, name, model = self._domains.labelled, self._settings.view, self.config.model
-        assert self._domains.target is not None
-        most = max(MOST_VALUES // self._width, 2 * self._task.width)
+        model, domains, task = self.config.model, self.prepared.domains, self.task
+        assert domains.target is not None
+        fitter = _FITTERS[self.config.method](self._settings, self.config.train, task.width)
+        self._extractor = trained_kind(model).networks.extractor(model)
+        width = self._extractor.width if self._extractor else model.trained_shape[0]
+        most = max(MOST_VALUES // width, 2 * task.width)
         rows, natural, weights = self._source_rows(most)
-        samples, labels = model.trained_rows(self._open_array(source.digest))[rows], source.labels[rows]
+        samples = model.trained_rows(self.open_array(domains.labelled.digest))[rows]
+        target = model.trained_rows(self.open_array(domains.target.digest))
         if self._extractor:
             self._extractor.fit(samples)
-        target = model.trained_rows(self._open_array(self._domains.target.digest))
-        length = FEATURE_LENGTH / self._width**0.5 if self._extractor else 1
-        viewer = Viewer(self._vectors(samples), self._vectors(target[:most]), model.frozen, length)
-        weights = weights * (viewer.importance_weights() if name == "weighted" else 1)
-
-        own, view = self._views(viewer, natural)
-        known = Rows(own(viewer.source), labels, weights)
-        if name == "rebalanced":
-            head = self._head(known)
-            shares = self._task.shares(source.labels[source.training_rows])
-            for _ in range(_REBALANCINGS):
-                # Other class shares move the target's mean too, and that is no offset to correct.
-                found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
-                view = viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
-        if few := self._labelled_target(len(labels)):
-            known += Rows(view(self._vectors(few[0])), *few[1:])
-        made = partial(SimpleModel, model, self._task, own, view, extractor=self._extractor)
-        if not self._task.has_classes:
-            return self._regression(made, known, len(labels), view(viewer.target[: extrapolation.MOST_ROWS]))
-        head = head if name == "rebalanced" and not few else self._head(known)
-        guessed = distinct_rows(self._domains.target, min(most, MOST_GUESSED_ROWS), self._open_array)
-        unseen, prior = self._vectors(target[guessed]), None
-        if self._method is Names or getattr(self._settings, "use_names", False):
-            prior = name_prior(model, self._prepared, self._open_array)
-        by_name = (
-            partial(prior.weighed, features=unseen, alone=self._method is Names) if prior else np.asarray
-        )
-        return made(self._with_guesses(head, Guesser(known, view(unseen), by_name)))
+        size = FEATURE_LENGTH / width**0.5 if self._extractor else 1
+        viewer = Viewer(self._vectors(samples), self._vectors(target[:most]), model.frozen, size)
+        if self._settings.view == "weighted":
+            weights = weights * viewer.importance_weights()
+        source_view, view = self._views(viewer, natural)
+        known = Rows(source_view(viewer.source), domains.labelled.labels[rows], weights)
+        head = None
+        if self._settings.view == "rebalanced":
+            head = fitter.head(known)
+            view = self._rebalanced(viewer, head, natural, known.labels)
+        few = self._labelled_target(len(rows))
+        if few:
+            known += replace(few, seen=view(self._vectors(few.seen)))
+            head = None  # It has to learn these rows too.
+        made = partial(SimpleModel, model, task, source_view, view, extractor=self._extractor)
+        if not task.has_classes:
+            seen = view(viewer.target[: extrapolation.MOST_ROWS])
+            return made(**self._regression(fitter, known, len(rows), seen))
+        guessed = distinct_rows(domains.target, min(most, MOST_GUESSED_ROWS), self.open_array)
+        guesser = self._guesser(known, self._vectors(target[guessed]), view)
+        return made(fitter.with_guesses(head or fitter.head(known), guesser))
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
-        """The source's, and the target's."""
+        """Return the source's view and the target's."""
         name, model = self._settings.view, self.config.model
         if name == "invariant":
-            return (view := viewer.invariant(kind_of(model).named_inputs(model).values())), view
+            return (viewer.invariant(kind_of(model).encoding.named_inputs(model).values()),) * 2
         if name == "columns":
-            return (view := viewer.leading(sum(column.width for column in model.columns))), view
+            return (viewer.leading(sum(column.width for column in model.columns)),) * 2
         if name == "standardised":
             return viewer.plain, viewer.standardised(natural)
-        moved = {"coral": viewer.coral, "adjusted": viewer.adjusted}
-        return viewer.plain, moved[name]() if name in moved else viewer.plain
+        moves = {"coral": viewer.coral, "adjusted": viewer.adjusted}
+        return viewer.plain, moves[name]() if name in moves else viewer.plain
 
-    def _regression(
-        self, made: Callable[..., SimpleModel], rows: Rows, count: int, target: Array
-    ) -> SimpleModel:
-        """The first `count` rows are the source's."""
-        settings, train = self._settings, self.config.train
-        origin = self._task.origin(rows.labels)
-        edge = extrapolation.check_edge(rows[:count], target, origin) if train.extrapolates else None
-        made = partial(made, widening=edge and edge.widening)
-        if self._method is not Trees:
-            line = heads.fit_ridge(rows, settings.penalty)
-            errors = heads.log_errors(rows, line.logits(rows.seen)[:, 0])
-            return made(line, heads.fit_ridge(errors, settings.penalty + len(rows.labels)))
-        form = edge.form if edge else None
-        values = extrapolation.fit_values(
-            rows, target, form, settings, self._task.zero, train.seed, train.threads
-        )
-        errors = heads.log_errors(rows, values(rows.seen))
-        return made(
-            **vars(values), spread=heads.fit_trees(errors, 1, _SPREAD_TREES, train.seed, train.threads)
-        )
+    def _rebalanced(self, viewer: Viewer, head: Head, natural: Array, labels: Array) -> View:
+        """Other class shares move the target's mean too, and that is no offset to correct."""
+        source = self.prepared.domains.labelled
+        shares = self.task.shares(source.labels[source.training_rows])
+        view = viewer.plain
+        for _ in range(_REBALANCINGS):
+            found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
+            view = viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
+        return view
 
-    def _head(self, rows: Rows) -> Head:
-        train, classes = self.config.train, self._task.width
-        if self._method is Trees:
-            return heads.fit_trees(rows, classes, self._settings, train.seed, train.threads)
-        if self._method in (Centroid, Discriminant):  # the latter needs it only to rebalance
-            return heads.fit_centroids(rows, classes)
-        return heads.fit_linear(rows, classes, self._settings.penalty)
+    def _guesser(self, known: Rows, target: Array, view: View) -> Guesser:
+        alone = self._method.needs_names
+        uses_names = alone or getattr(self._settings, "use_names", False)
+        prior = name_prior(self.config.model, self.prepared, self.open_array) if uses_names else None
+        weighed = partial(prior.weighed, features=target, alone=alone) if prior else np.asarray
+        return Guesser(known, view(target), weighed)
 
-    def _with_guesses(self, head: Head, guesser: Guesser) -> Head:
-        settings = self._settings
-        if self._method is Discriminant:
-            return guesser.discriminant(self._task.width, settings.neighbours, settings.shrinkage)
-        if self._method in (Propagation, Names):
-            return guesser.propagated(head, self._head, settings.neighbours)
-        if getattr(settings, "pseudo_labels", False):
-            return guesser.self_trained(head, self._head, 0.5 if self._method is Centroid else 1)
-        return head
+    def _regression(self, fitter: _Linear, rows: Rows, source_count: int, target: Array) -> dict[str, Any]:
+        """Return the parts of the model. The source's rows come first."""
+        amounts = self.task
+        assert amounts is not None
+        edge = None
+        if self.config.train.extrapolates:
+            edge = extrapolation.check_edge(rows[:source_count], target, amounts.origin(rows.labels))
+        regressor = fitter.regressor(rows, target, edge.form if edge else None, amounts.zero)
+        spread = fitter.spread(heads.log_errors(rows, regressor(rows.seen)))
+        return vars(regressor) | {"spread": spread, "widening": edge and edge.widening}

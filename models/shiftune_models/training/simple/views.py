@@ -12,7 +12,8 @@ from shiftune_models.inference.simple_model import View
 MOST_CORRELATED = 2048  # columns
 FEATURE_LENGTH = 10.0
 _FEWEST_ROWS = 10  # of the target, for statistics of its own
-_KEPT_SHARE, _SMALL_SHIFT = 0.7, 0.2
+_KEPT_SHARE = 0.7
+_SMALL_SHIFT = 0.2
 _FAR = 5  # of the source's deviations
 _MENDED = 4  # times smaller, in mean square
 
@@ -28,8 +29,8 @@ class Viewer:
 
     source: Array
     target: Array
-    are_features: bool  # of a backbone: only their direction counts, and scaling each would blow up rare ones
-    size: float = 1  # of a standardised column: many small ones take a penalty as a few large ones do
+    are_features: bool  # Of a backbone's features only the direction counts. Scaling each blows up rare ones.
+    size: float = 1  # This scales each column, since many small ones take a penalty as a few large ones do.
 
     @cached_property
     def _are_numbers(self) -> Array:
@@ -42,16 +43,14 @@ class Viewer:
 
     @cached_property
     def plain(self) -> View:
-        (mean, deviation), moved = self._moments(self.source), self._are_numbers | self.are_features
+        mean, deviation = self._moments(self.source)
+        moved = self._are_numbers | self.are_features
         # A column of two values becomes a flag, in whatever unit it came. One of one value says nothing.
         low = self.source.min(axis=0).astype(np.float64)
         spread = np.where(moved, deviation, self.source.max(axis=0) - low)
         scale = self.size * (spread > 0) / np.where(spread > 0, spread, 1)
-        return View(
-            np.where(moved, mean, low),
-            scale,
-            length=np.array([FEATURE_LENGTH]) if self.are_features else None,
-        )
+        length = np.array([FEATURE_LENGTH]) if self.are_features else None
+        return View(np.where(moved, mean, low), scale, length=length)
 
     def standardised(self, weights: Array | None = None) -> View:
         """The target gets the mean and deviation that the source has under these weights."""
@@ -64,8 +63,9 @@ class Viewer:
         return replace(self.plain, centre=centre, scale=self.plain.scale * ratio)
 
     def coral(self) -> View:
-        """And then its correlations: x (Ct + I)^-1/2 (Cs + I)^1/2 (Sun et al., 2016)."""
-        view, numbers = self.standardised(), np.flatnonzero(self._are_numbers)
+        """The target also gets the source's correlations: x (Ct + I)^-1/2 (Cs + I)^1/2 (Sun et al., 2016)."""
+        view = self.standardised()
+        numbers = np.flatnonzero(self._are_numbers)
         if len(numbers) < 2 or len(view.centre) > MOST_CORRELATED or len(self.target) < _FEWEST_ROWS:
             return view
 
@@ -75,13 +75,12 @@ class Viewer:
             return (vectors * values**exponent) @ vectors.T
 
         matrix = np.eye(len(view.centre), dtype=np.float32)
-        matrix[np.ix_(numbers, numbers)] = power(view, self.target, -0.5) @ power(
-            self.plain, self.source, 0.5
-        )
+        whitening = power(view, self.target, -0.5)
+        matrix[np.ix_(numbers, numbers)] = whitening @ power(self.plain, self.source, 0.5)
         return replace(view, matrix=matrix)
 
     def adjusted(self) -> View:
-        """Without the effect of conditions that were held still in the source, and vary in the target.
+        """Remove the effect of conditions that were held still in the source, and vary in the target.
 
         The target shows what they do to the other columns, linearly. A column that is still far off the
         source's scale after that gets the source's mean.
@@ -97,7 +96,8 @@ class Viewer:
         centred = conditions - conditions.mean(axis=0)
         effects = np.linalg.lstsq(centred, others - others.mean(axis=0), rcond=1e-6)[0]
         before, after = (np.square(x).mean(axis=0) for x in (others, others - conditions @ effects))
-        if not (is_mended := after < before / _MENDED).any():
+        is_mended = after < before / _MENDED
+        if not is_mended.any():
             return self.plain
         is_read = ~is_held
         is_read[~is_held] = np.where(is_mended, after, before) < _FAR**2
@@ -106,12 +106,12 @@ class Viewer:
         return replace(self.plain, scale=scale, matrix=matrix * is_read)
 
     def leading(self, count: int) -> View:
-        """The first columns alone."""
+        """Keep only the first columns."""
         view = replace(self, are_features=False).plain
         return replace(view, scale=view.scale * (np.arange(len(view.scale)) < count))
 
     def importance_weights(self) -> Array:
-        """Of the source's rows: the root of how much likelier each is in the target, within bounds."""
+        """Return the root of how much likelier each source row is in the target, within bounds."""
         from sklearn.linear_model import LogisticRegression  # slow to import
 
         source, target = self.plain(self.source), self.plain(self.target).clip(-10, 10)
@@ -122,7 +122,7 @@ class Viewer:
         return weights / weights.mean()
 
     def invariant(self, inputs: Iterable[slice]) -> View:
-        """Without the inputs that differ most between the domains: up to 30% of them."""
+        """Drop the inputs that differ most between the domains, up to 30% of them."""
         from scipy.stats import ks_2samp  # slow to import
 
         parts = list(inputs) or [slice(n, n + 1) for n in range(self.source.shape[1])]
@@ -131,7 +131,8 @@ class Viewer:
         shifts = [
             max(distances[x].max(), distances[x].sum() / 2 * ~self._are_numbers[x].any()) for x in parts
         ]
-        scale, most = self.plain.scale.copy(), max(float(np.quantile(shifts, _KEPT_SHARE)), _SMALL_SHIFT)
+        scale = self.plain.scale.copy()
+        most = max(float(np.quantile(shifts, _KEPT_SHARE)), _SMALL_SHIFT)
         for part, shift in zip(parts, shifts, strict=True):
             scale[part] *= shift <= most
         return replace(self.plain, scale=scale)

@@ -1,1 +1,0 @@
-from shiftune_models.inference.models import EnsembleModel as EnsembleModel
