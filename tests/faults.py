@@ -2,7 +2,8 @@
 
 Run it as `python tests/faults.py FOLDER [COMMAND ...]`. It prints a line of JSON for each command.
 The project is opened after every fault, and the command is run again after those of every fourth write. With
-RERUN_EVERY=1, it is run again after all.
+RERUN_EVERY=1, it is run again after all. With ONCE_A_PLACE=1, of a command's writes that the same lines of
+shiftune lead to, only the last one fails.
 
 A write is a file that is opened for writing, a transaction of SQLite, a renamed folder or a deleted entry of
 the journal. The faults are the kernel's own. From the chosen write on, RLIMIT_FSIZE cuts files short, and the
@@ -53,6 +54,7 @@ from shiftune_models.io import files
 
 ROWS, ROUND = 60, 10
 RERUN_EVERY = int(os.environ.get("RERUN_EVERY", "4"))
+ONCE_A_PLACE = bool(os.environ.get("ONCE_A_PLACE"))
 MOST_IN_A_FOLDER = 4  # `promote` copies hundreds of source files into one scratch folder
 
 
@@ -142,14 +144,25 @@ COMMANDS = {
 }
 
 
+def place():
+    """Return a number that stands for the lines of shiftune that are on the stack."""
+    frames = traceback.walk_stack(sys._getframe())
+    lines = [(frame.f_globals.get("__name__", ""), line) for frame, line in frames]
+    return hash(tuple(line for line in lines if line[0].startswith("shiftune")))
+
+
 class Fault:
     """It counts writes, and fails the one with this number and all that follow."""
 
     is_paused = False
 
     def __init__(self, number, kills):
-        self.number, self.kills, self.count = number, kills, 0
-        self.project, self.in_folder, self.has_changes = str(Path.cwd()), {}, set()
+        self.number = number
+        self.kills = kills
+        self.places = []  # of each write so far
+        self.project = str(Path.cwd())
+        self.in_folder = {}
+        self.has_changes = set()
 
     def install(self):
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if self.kills else signal.SIG_IGN)
@@ -173,10 +186,10 @@ class Fault:
         """Files can grow to `room` bytes. With None, the fault comes before the write begins."""
         if self.is_paused:
             return
-        self.count += 1
-        if self.count < self.number:
+        self.places.append(place())
+        if len(self.places) < self.number:
             return
-        if self.count > self.number or room is None:
+        if len(self.places) > self.number or room is None:
             room = 0
             if self.kills:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -235,17 +248,17 @@ def forked(action):
 
 
 def run(command, number=sys.maxsize, kills=False):
-    """Return the number of writes. An error has to be one that the command line shows without a traceback."""
+    """Return the place of each write. An error has to be one that is shown without a traceback."""
     fault = Fault(number, kills)
     fault.install()
     try:
         COMMANDS[command]()
     except (shiftune.ShiftuneError, OSError):
-        if fault.count < number:
+        if len(fault.places) < number:
             raise
     if kills:  # the write was small enough to end
         os.kill(os.getpid(), signal.SIGKILL)
-    return fault.count
+    return fault.places
 
 
 def check_database(path):
@@ -326,26 +339,25 @@ def restore(pristine, project):
     os.chdir(project)
 
 
-def try_all(command, pristine, project):
+def try_all(command, before, pristine, project):
     restore(pristine, project)
-    before = forked(state)
-    restore(pristine, project)
-    count = forked(lambda: run(command))
+    places = forked(lambda: run(command))
     after = forked(state)
-    failures, kills = [], 0
-    for number in range(1, count + 1):
+    last_of_each = sorted({place: number for number, place in enumerate(places, 1)}.values())
+    numbers = last_of_each if ONCE_A_PLACE else range(1, len(places) + 1)
+    failures = []
+    for left, number in enumerate(reversed(numbers)):
         for is_kill in (False, True):
             restore(pristine, project)
             since = time.time() - 1
             try:
                 writes = forked(lambda: run(command, number, is_kill))  # noqa: B023
-                assert writes is None if is_kill else writes >= number
-                kills += is_kill
-                reruns = (count - number) % RERUN_EVERY == 0
+                assert writes is None if is_kill else len(writes) >= number
+                reruns = left % RERUN_EVERY == 0
                 forked(lambda: check(command, before, after, since, reruns))  # noqa: B023
             except AssertionError as error:
                 failures.append(f"Write {number}, by {'a kill' if is_kill else 'a full disk'}: {error}")
-    return {"command": command, "writes": count, "kills": kills, "failures": failures}
+    return {"command": command, "writes": len(places), "failed": len(numbers), "failures": failures}
 
 
 def main(folder, commands):
@@ -369,12 +381,14 @@ def main(folder, commands):
             close_connections()
             restore(pristine, project)
             COMMANDS[command]()
-    state()
     close_connections()
-    gc.freeze()
+    restore(pristine, project)
+    before = state()
+    close_connections()
+    gc.disable()  # a collection would copy every page of a fork
     for command in commands:
-        print(json.dumps(try_all(command, pristine, folder / "moved" if command == "move" else project)))
-        sys.stdout.flush()
+        found = try_all(command, before, pristine, folder / "moved" if command == "move" else project)
+        print(json.dumps(found), flush=True)
 
 
 def close_connections():

@@ -18,10 +18,10 @@ from shiftune_models.inference.exporting import export
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.memory import save_data
+from shiftune_models.inputs.networks import choose_model
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.serving import Served
 from shiftune_models.training.preparation import prepare_data
-from shiftune_models.training.resolution import choose_model
 
 RANDOM = np.random.default_rng(0)
 HEAT = RANDOM.normal(20, 1, 300).round(3)

@@ -149,8 +149,6 @@ class Domains:
         parts: dict[str, Any] = {role: replace(x, contents=None) for role, x in self.by_role().items()}
         return Domains(**parts)
 
-    counting_repeats = with_repeats_counted
-
     def converted(self, convert: Callable[[str], str]) -> "Domains":
         """Return the same rows in other arrays, such as a backbone's features. `convert` maps digests."""
         parts: dict[str, Any] = {

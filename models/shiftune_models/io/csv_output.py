@@ -36,8 +36,8 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
 
 def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Sequence[str]]:
     """Return the header, and then a row for each sample."""
-    is_regression = columns.keys() == {"value", "low", "high"}
-    margins = (columns["high"] - columns["low"]).tolist() if is_regression else [0.0] * len(ids)
+    has_interval = {"low", "high"} <= columns.keys()
+    margins = (columns["high"] - columns["low"]).tolist() if has_interval else [0.0] * len(ids)
     cells = [
         [
             _typed(x, margin) if isinstance(x, float) else x
