@@ -23,7 +23,7 @@ from shiftune_models.validation.survey import Survey
 from toys import drafted, trained
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=KINDS, scope="module")
 def case(request):
     places = request.getfixturevalue(request.param)
     config = drafted("dann", places, steps=3)

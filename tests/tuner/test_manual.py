@@ -69,7 +69,7 @@ def test_every_method_setting_and_backbone_is_named():
     table = rows((ROOT / "docs/backbones.md").read_text())
     assert {row[0].strip("`"): (int(row[3].replace(",", "")), int(row[4])) for row in table} == {
         name: (backbone.steps, backbone.batch_size)
-        for name, backbone in (pair for kind in KINDS.values() for pair in kind.backbones.items())
+        for name, backbone in (pair for kind in KINDS.values() for pair in kind.networks.backbones.items())
     }
 
 

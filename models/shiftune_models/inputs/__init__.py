@@ -7,7 +7,6 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import old  # noqa: F401
 from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import IMAGES
 from shiftune_models.inputs.series.kind import SERIES

@@ -52,8 +52,6 @@ class ModelChoices:
     std: Sequence[float] = ()
     last_blocks: int = 0
     kept: Mapping[str, bool] = field(default_factory=dict)  # the switches that the search began with
-    predates_checks: bool = False  # TEMPORARY
-    architecture: Any = field(default_factory=dict)  # TEMPORARY
     is_part: bool = False  # its features may be joined with those of the other backbones in its list
 
 
