@@ -150,9 +150,10 @@ def test_a_users_own_method_and_validator_are_searched(cluster, vectors):
     assert all(0 < record.score <= 1 for record in own)
 
 
-def test_reverse_validation_ranks_the_finalists(cluster, vectors):
+@pytest.mark.parametrize("searched", [toys.searched, searched_here])
+def test_reverse_validation_ranks_the_finalists(searched, cluster, vectors):
     selection = {"validator": "reverse", "finalists": 2}
-    best, records = toys.searched(
+    best, records = searched(
         toys.spec_for(vectors, selection=selection, search={"trials": 3, "baselines": 0})
     )
     assert best.trial in sorted(records, key=lambda record: -record.score)[:2]

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +21,11 @@ from homes import search_here, without_ray
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import make_plan
+from shiftune.migrations.searches import SEARCH_VERSION
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import load_spec
 from shiftune.state.locking import SearchLock, study_url
+from shiftune.state.study import Study
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking.audit import Audit
 from shiftune.tracking.mlflow_store import local_uri
@@ -165,6 +168,15 @@ def test_a_search_is_planned_on_once_methods_share_a_new_setting(answers, with_a
         coordinator = Coordinator(plan, records.storage, Silent(), records.study, records.trials)
         assert coordinator.remaining() == (1, 0)  # the stored baseline and first candidates are not run again
         assert not coordinator.start_next().is_baseline
+
+
+def test_a_search_of_a_later_release_is_refused(vectors):
+    spec = toys.spec_for(vectors, steps=2, search={"trials": 1, "baselines": 0})
+    search_here(spec)
+    with closing(Study(SearchLock("toy", study_url("toy", None)))) as study:
+        study.set_manifest(study.manifest() | {"version": SEARCH_VERSION + 1, "identity": {}})
+    with pytest.raises(shiftune.InputError, match="The search toy"):
+        search_here(spec)
 
 
 def test_a_registered_model_serves_with_its_own_code_and_with_todays(unfinished):

@@ -11,9 +11,8 @@ from shiftune_models.data.domains import Unlabelled, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors, kind_of
 from shiftune_models.training.features import FeatureCache
-from shiftune_models.training.preparation import PreparedData, name_prior
+from shiftune_models.training.preparation import PreparedData, name_prior, with_guessed_labels
 from shiftune_models.training.simple.extrapolation import with_reference
-from shiftune_models.training.unknown import with_guessed_labels
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap
 from shiftune_models.validation.scoring import scored_rows

@@ -162,7 +162,7 @@ class Space:
         return [Candidate(baseline, found[index]) for index in [0, *sorted(others)][:most]]
 
     def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
-        """Lower the ceiling of alpha ten times, or as far as the space goes. Return None if it cannot fall."""
+        """Lower the ceiling of alpha ten times, or as far as the space goes. Return None if it stays."""
         if self.nearest(stalled) != stalled:
             return None
         params, axes = stalled.params, self._axes[stalled.method, str(stalled.params.get("optimizer", ""))]

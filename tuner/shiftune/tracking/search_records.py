@@ -87,10 +87,11 @@ def open_records(
     submission: Submission | None = None,
     target_ids: Sequence[str] = (),
 ) -> Iterator[SearchRecords]:
-    """While it is open, what the recorder is told goes to MLflow. At the end, that is waited for."""
+    """Open the records. What the recorder is told goes to MLflow meanwhile, and is waited for at the end."""
     spec, client = plan.spec, mlflow_store.open_client(uri)
     experiment_name = spec.tracking.experiment or spec.name
     with closing(Study(lock)) as study:
+        # Whatever may refuse the search comes before anything is made in MLflow.
         manifest, trials = study.manifest(), study.trials()
         if manifest:
             manifest = with_submitter(spec.name, manifest, submission)
@@ -112,6 +113,8 @@ def open_records(
                 len(trials),
                 full_name(spec.name, search_id),
             )
+
+        # Only one home writes to a search. If another has gone on with it, this one takes a copy.
         with explaining_failure(uri):
             parent = find_run(client, experiment.experiment_id, search_id)
             if parent and parent.info.lifecycle_stage == "active" and layout.DELETING in parent.data.tags:
@@ -128,18 +131,20 @@ def open_records(
         journal = Journal(storage)
         recorder = Recorder(journal, data, search_id, target_ids)
         locations.remember_search(spec.name, uri if spec.tracking.uri else None, search_id)
-        kept = {"study": spec.study, "storage": storage.root, "folder": storage.folder}
+        # With these, a later command can send what this driver leaves unsent.
+        stored_in = {"study": spec.study, "storage": storage.root, "folder": storage.folder}
         sent_to = {"uri": uri, "experiment_id": experiment.experiment_id, "search_id": search_id}
         how = {"writers": writers, "send_samples": spec.tracking.send_samples}
-        locations.remember(spec.name, "unsent", **kept, **sent_to, **how)
+        locations.remember(spec.name, "unsent", **stored_in, **sent_to, **how)
         if parent and parent.info.lifecycle_stage == "active":
             with explaining_failure(uri):
                 client.set_tag(parent.info.run_id, layout.WRITER, writers[-1], synchronous=True)
-        for number, trial in enumerate(trials):
-            if trial.state == "running":
-                trials[number] = recorder.settle(trial)
-                study.end(trials[number])
-            trials[number].params = with_defaults(trial.method, plan.template.model, trial.params)
+        for place, trial in enumerate(trials):
+            if trial.state == "running":  # A driver that died has left it.
+                trials[place] = recorder.settle(trial)
+                study.end(trials[place])
+            trials[place].params = with_defaults(trial.method, plan.template.model, trial.params)
+
         is_taken_over = False
         try:
             pictures = None if spec.tracking.send_samples else pictures_folder(spec.name, search_id)
