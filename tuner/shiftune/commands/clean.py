@@ -15,7 +15,7 @@ from shiftune_models.errors import ShiftuneError
 
 @dataclass(frozen=True)
 class Cleaning:
-    """The `files` that `clean` frees, and their `bytes`. `kept_bytes` are of prepared data that it keeps."""
+    """It lists the `files` that `clean` frees, and their `bytes`. `kept_bytes` of prepared data stay."""
 
     files: list[str]
     bytes: int

@@ -15,7 +15,7 @@ from shiftune_models.io.files import PathLike
 
 @dataclass(frozen=True)
 class Promotion:
-    """A `version` of a registered model. MLflow loads and serves it by its `uri`."""
+    """This is a `version` of a registered model. MLflow loads and serves it by its `uri`."""
 
     name: str
     version: int

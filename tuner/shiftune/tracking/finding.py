@@ -28,7 +28,7 @@ class Ambiguous(InputError):
 
 @dataclass(frozen=True)
 class SearchRecord:
-    """One search in a list. `trials` is its budget.
+    """This is one search in a list. `trials` is its budget.
 
     `state` is running, finished, failed or stopped, or deleting if `delete` was interrupted.
     """
@@ -45,7 +45,7 @@ class SearchRecord:
 
     @property
     def reference(self) -> str:
-        """NAME@ID, which means this search on any machine."""
+        """Return NAME@ID, which means this search on any machine."""
         return full_name(self.name, self.id)
 
     def to_row(self) -> dict[str, Any]:

@@ -271,11 +271,6 @@ class StoredSearch:
         with failing_as(""):
             Artifacts(self.client, self.parent).write({layout.REPORT: page.encode()})
 
-    # TEMPORARY {
-    decisions = property(lambda self: self.label_rounds)
-    decide, keep_decisions, probabilities = give_labels, store_labels, outputs_of
-    # TEMPORARY }
-
     def has(self, artifact: str) -> bool:
         with explaining_failure(self.uri):
             return artifact in Artifacts(self.client, self.parent).names()
