@@ -192,23 +192,28 @@ def test_losses_on_activations_stored_in_float16_are_float32(method, tmp_path):
 
 
 COUNTS_THREADS = """
-import sys, numpy, psutil, torch, lightgbm
+import os, sys, numpy, psutil, torch, lightgbm
 from shiftune_models.nets.boosting import load_lightgbm
 
-sys.platform, real = sys.argv[1], sys.platform
-load_lightgbm()
-sys.platform, before = real, psutil.Process().num_threads()
-x = numpy.random.default_rng(0).random((2000, 8))
-trees = lightgbm.train({"num_threads": 3, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 3)
-lightgbm.Booster(model_str=trees.model_to_string()).predict(x, num_threads=3)
-print(psutil.Process().num_threads() - before)
+for system in sys.argv[1:]:
+    if os.fork():  # Each system gets a fresh process, and they share the slow imports.
+        os.wait()
+        continue
+    sys.platform, real = system, sys.platform
+    load_lightgbm()
+    sys.platform, before = real, psutil.Process().num_threads()
+    x = numpy.random.default_rng(0).random((2000, 8))
+    trees = lightgbm.train({"num_threads": 3, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 3)
+    lightgbm.Booster(model_str=trees.model_to_string()).predict(x, num_threads=3)
+    print(psutil.Process().num_threads() - before, flush=True)
+    os._exit(0)
 """
 
 
-@pytest.mark.parametrize(("system", "starts_threads"), [("darwin", False), ("linux", True)])
-def test_lightgbm_starts_no_thread_beside_torchs_on_macos(system, starts_threads):
-    started = subprocess.check_output([sys.executable, "-c", COUNTS_THREADS, system])
-    assert (int(started) > 0) == starts_threads
+def test_lightgbm_starts_no_thread_beside_torchs_on_macos():
+    command = [sys.executable, "-c", COUNTS_THREADS, "darwin", "linux"]
+    started = subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()
+    assert [int(count) > 0 for count in started] == [False, True]
 
 
 @needs_gpu

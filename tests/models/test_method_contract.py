@@ -126,11 +126,11 @@ def test_it_trains_and_resumes_on_a_gpu(config, tmp_path):
 
 @pytest.mark.parametrize("method", GRADIENT_METHODS)
 def test_every_searched_setting_changes_the_result(method, images, teacher, tmp_path):
-    config = config_for(method, images, [teacher], steps=4)
+    config = config_for(method, images, [teacher], steps=8)
     settings = settings_for(method, config.model, tuned=True)
     params = {name: setting.default for name, setting in settings.items()}
     if "self_training_threshold" in params:
-        params["self_training_threshold"] = 0  # Four steps make no prediction confident.
+        params["self_training_threshold"] = 0  # Eight steps make no prediction confident.
     usual = trained(replace(config, params=params), tmp_path)
     for name, setting in settings.items():
         if setting.search is None:

@@ -18,7 +18,6 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.models import EnsembleModel, load_model
 from shiftune_models.inputs import trained_kind
-from shiftune_models.inputs.networks import choose_model as choose_model
 from shiftune_models.methods import METHODS, role_in
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
