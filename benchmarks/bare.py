@@ -12,7 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 _FOR_FILES = (
-    "imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn threadpoolctl tifffile yaml"
+    "charset_normalizer imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn threadpoolctl "
+    "tifffile tqdm yaml"
 )
 
 

@@ -169,7 +169,7 @@ def checks(folder, device, is_tiny):
     yield "dann, streamed", case(digits, "dann", {}).streams
     series = ModelConfig(next(iter(KINDS["series"].backbones)), (3, 48))
     for data in (digits, Synthetic(folder, series, rows)):
-        for name in kind_of(data.model).augmentations:
+        for name in kind_of(data.model).augmentations.transforms:
             yield f"{data.model.backbone}, with {name}", case(data, "dann", {"augmentation": name}).resumes
     on_device = [name for name, method in METHODS.items() if method.learner == "gradient"]
     cases = {name: case(digits, name, {}, digits.prepared(name, teachers)) for name in on_device}

@@ -11,11 +11,11 @@ from shiftune_models import Predictor, export, train
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices
-from shiftune_models.inputs.networks import build_encoder
+from shiftune_models.inputs.networks import build_encoder, choose_model
 from shiftune_models.inputs.opening import open_domains
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.preparation import prepare_data
-from shiftune_models.training.resolution import choose_model, start_learner
+from shiftune_models.training.resolution import start_learner
 from synthetic import images, measurements
 
 _SHAPES = {"images": (3, 16, 16), "series": (3, 48), "vectors": (8,), "tables": (8,), "text": (8,)}

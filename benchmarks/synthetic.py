@@ -11,6 +11,7 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.networks import fetch_backbone
 from shiftune_models.methods import METHODS
 from shiftune_models.tasks import TASKS
 from shiftune_models.training.preparation import PreparedData
@@ -39,8 +40,8 @@ class Synthetic:
 
     def __init__(self, folder, model: ModelConfig, rows, task="classification"):
         self.store, self.model, self.weights = ArrayStore(Path(folder, "store")), model, None
-        if model.backbone not in kind_of(model).backbones:
-            self.model, weights = kind_of(model).fetch(model)
+        if model.backbone not in kind_of(model).networks.backbones:
+            self.model, weights = fetch_backbone(model)
             self.weights = self.store.put(np.frombuffer(weights, np.uint8))
         make = images if len(model.input_shape) == 3 else measurements
         (self.source, labels), (self.target, _) = (make(model.input_shape, rows, seed) for seed in (0, 1))
