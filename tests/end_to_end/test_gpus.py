@@ -26,6 +26,10 @@ from shiftune_models.nets.devices import find_gpu
 without_gpu = pytest.mark.skipif(find_gpu() is not None, reason="torch can use this machine's GPU")
 
 FAILS_ON_ONE_GPU = """
+import os
+import time
+from pathlib import Path
+
 import ray
 
 from shiftune_models import register
@@ -36,8 +40,13 @@ class OnBadGpu(Dann):
     name = "on_bad_gpu"
 
     def losses(self, batch, outputs, progress):
+        folder, deadline = Path(__file__).parent, time.monotonic() + 180
         if str(ray.get_gpu_ids()[0]) == "0":
+            (folder / f"{os.getpid()}.died").touch()
             raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        # The good GPU waits, or it could run every trial before the bad one has failed twice.
+        while len(list(folder.glob("*.died"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.1)
         return super().losses(batch, outputs, progress)
 """
 
@@ -104,11 +113,11 @@ def test_with_one_of_two_gpus_failing_a_search_ends_with_all_its_trials(
     cluster, own_methods, vectors, tmp_path, caplog
 ):
     (tmp_path / "gpu.py").write_text(FAILS_ON_ONE_GPU)
-    search = {"trials": 12, "baselines": 0, "concurrency": None, "stopping": {"enabled": False}}
+    search = {"trials": 4, "baselines": 0, "concurrency": None, "stopping": {"enabled": False}}
     spec = toys.spec_for(
-        vectors, "toy", "on_bad_gpu", 400, search=search, resources={}, code=str(tmp_path / "gpu.py")
+        vectors, "toy", "on_bad_gpu", search=search, resources={}, code=str(tmp_path / "gpu.py")
     )
-    assert [record.state for record in toys.searched(spec)[1]] == ["complete"] * 12
+    assert [record.state for record in toys.searched(spec)[1]] == ["complete"] * 4
     assert "gets no more trials. Workers keep dying on it" in caplog.text
 
 
