@@ -181,7 +181,7 @@ def test_an_earlier_config_and_its_model_read_images_as_they_did(images, tmp_pat
     pixels = torch.tensor(np.array(PHOTO)).permute(2, 0, 1)[None]
     whole = functional.interpolate(pixels, 64, mode="bilinear", antialias=True)
     features = theirs((whole / 255 - mean) / std).pooler_output.detach().numpy()
-    assert model.probabilities([PHOTO]) == pytest.approx(model.model.infer(features).probabilities, abs=1e-4)
+    assert model.probabilities([PHOTO]) == pytest.approx(model.model.infer(features).outputs, abs=1e-4)
 
 
 @pytest.mark.parametrize(

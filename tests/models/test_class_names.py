@@ -11,10 +11,9 @@ from shiftune_models.inputs.images.names import caption, name_vectors
 from shiftune_models.nets.names import NameTeacher
 from shiftune_models.tasks.base import Inference
 from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.tasks.selector import Evidence
 from shiftune_models.validation.names import NamePrior
-from shiftune_models.validation.scoring import Evidence
-from shiftune_models.validation.survey import Survey
-from shiftune_models.validation.transfer import transferability
+from shiftune_models.validation.shift import measure_shift
 
 FEATURES, LABELS = toys.clusters(range(4), 0, apart=4.0)
 NAMES = np.eye(4, 16)
@@ -65,7 +64,7 @@ def test_features_rank_by_how_well_they_carry_over():
     task, (target, _) = Classification(tuple("abcd")), toys.clusters(range(4), 1, True, apart=4.0)
     noise = np.random.default_rng(0).normal(size=(2, *target.shape))
     good, source_only, useless = (
-        transferability(ours, LABELS, theirs, task)
+        task.selector.transferability(ours, LABELS, theirs)
         for ours, theirs in ((FEATURES, target), (FEATURES, target * (np.arange(16) > 3)), noise)
     )
     assert good > 0.95 and good > source_only + 0.15 > useless + 0.3
@@ -79,15 +78,23 @@ def test_a_network_is_taught_what_a_simple_learner_is():
 
 
 def test_the_names_vote_against_a_cluster_with_the_wrong_class():
-    task, survey = Classification(tuple("abcd")), Survey.of(FEATURES, FEATURES, np.full(4, 0.25), None)
-    named = replace(survey, by_name=NamePrior.fit(NAMES, FEATURES, LABELS).votes(FEATURES, survey.neighbours))
+    task, domain_shift = (
+        Classification(tuple("abcd")),
+        measure_shift(FEATURES, FEATURES, np.full(4, 0.25), None),
+    )
+    named = replace(
+        domain_shift, by_name=NamePrior.fit(NAMES, FEATURES, LABELS).votes(FEATURES, domain_shift.neighbours)
+    )
 
-    def lead(survey):
+    def lead(domain_shift):
         right, swapped = (
             Inference(np.eye(4)[order][LABELS], FEATURES) for order in ([0, 1, 2, 3], [1, 0, 2, 3])
         )
         return np.subtract(
-            *(Validator().score(Evidence(x, right, LABELS, survey, task)) for x in (right, swapped))
+            *(
+                Validator().score(Evidence(x, right, LABELS, 1.0, domain_shift, task.selector))
+                for x in (right, swapped)
+            )
         )
 
-    assert lead(survey) == pytest.approx(0) and lead(named) > 0.15
+    assert lead(domain_shift) == pytest.approx(0) and lead(named) > 0.15

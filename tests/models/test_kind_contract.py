@@ -19,7 +19,8 @@ from shiftune_models.inputs.networks import build_encoder, fetch_backbone, find_
 from shiftune_models.inputs.opening import open_domains, open_pages, open_samples
 from shiftune_models.serving import Served
 from shiftune_models.tasks import fit_task
-from shiftune_models.validation.survey import Survey
+from shiftune_models.tasks.strata import neighbour_agreement
+from shiftune_models.validation.shift import measure_shift
 from toys import drafted, trained
 
 
@@ -124,10 +125,10 @@ def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(cas
 def test_neighbours_share_their_label_more_often_than_by_chance(case):
     _, _, opened, config = case
     (source, model), (target, _) = (encoded(samples, config.model) for samples in opened.values())
-    task = fit_task(opened["source"].typed_labels(), "source")
-    labels = task.encode(opened["target"].typed_labels())
-    survey = Survey.of(*find_descriptors(model, source, target), task.shares(labels), None)
-    assert task.agreement(labels, survey.neighbours) > 0.2
+    task = fit_task(opened["source"].typed_labels(), "source", config.data)
+    labels = task.labels.encode(opened["target"].typed_labels())
+    domain_shift = measure_shift(*find_descriptors(model, source, target), task.labels.shares(labels), None)
+    assert neighbour_agreement(labels, domain_shift.neighbours) > 0.2
 
 
 def test_a_sample_can_be_shown(case):

@@ -64,5 +64,5 @@ def test_labels_keep_their_digits_in_every_output(method, level, unit, tmp_path)
     assert np.sqrt(np.mean(np.square(values - X[:, 1]))) < 0.3
     for found in (written["value"].astype(float), exported):
         assert np.allclose((found - level) / unit, values, atol=1e-3)
-    assert len(set(model.task.strata)) == 5
-    assert model.task.read_label(model.task.write_label(0.123), "a file") == pytest.approx(0.123, abs=1e-4)
+    assert len(set(model.task.labels.strata)) == 5
+    assert model.task.labels.read(model.task.labels.write(0.123), "a file") == pytest.approx(0.123, abs=1e-4)

@@ -23,7 +23,7 @@ from shiftune_models.io.headers import Known
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
 from shiftune_models.io.remote import downloaded, is_uri
 from shiftune_models.io.spellings import GAPS, bare, plain
-from shiftune_models.tasks import guess_task
+from shiftune_models.tasks import guess_task, task_named
 from shiftune_models.tasks.base import Task, TypedLabels
 
 logger = logging.getLogger(__name__)
@@ -84,8 +84,8 @@ def open_labelled(
 
 def with_labels(samples: Samples, data: DataConfig, task: Task) -> tuple[Samples, Array]:
     """Return the samples that have a label, and their encoded labels."""
-    samples = _usable(samples, data, task.strata)
-    return samples, task.encode(samples.typed_labels())
+    samples = _usable(samples, data, task.labels.strata)
+    return samples, task.labels.encode(samples.typed_labels())
 
 
 def _usable(samples: Samples, data: DataConfig, known: Collection[str] | None = None) -> Samples:
@@ -172,7 +172,7 @@ def open_domains(
     if is_open and not data.task:
         adopt(_guess_task(opened[leading], opened.data))
     data = replace(opened.data, decimal=opened.data.decimal or ".", label_codes=MissingCodes())
-    if data.task == "regression":
+    if task_named(data.task).reading.has_missing_codes:
         values = as_numbers(_every_label(opened[leading])).values
         data = replace(data, label_codes=fit_label_codes(values, data))
     opened.data = data

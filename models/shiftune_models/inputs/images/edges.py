@@ -1,1 +1,0 @@
-from shiftune_models.inputs.images.views import edges  # noqa
