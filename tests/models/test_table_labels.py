@@ -33,7 +33,7 @@ def test_spellings_of_one_label_are_one_class(labels, classes, tmp_path):
 
 def test_other_labelled_data_matches_by_spelling_but_007_is_not_7():
     task = Classification(("7", "1", "Good"))
-    assert task.encode(TypedLabels(["7.0", "TRUE", "good", "007"], Path())).tolist() == [0, 1, 2, 3]
+    assert task.labels.encode(TypedLabels(["7.0", "TRUE", "good", "007"], Path())).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ def test_weighted_metrics_of_classes_are_those_of_scikit_learn(classes):
     votes = random.integers(1, 6, (300, classes)) + 2 * np.eye(classes)[labels]
     probabilities = votes / votes.sum(axis=1, keepdims=True)
     task = Classification(tuple("abcd"[:classes]))
-    found = task.measure(probabilities, labels, weights=weights)
+    found = task.metrics.report(probabilities, labels, weights=weights)
     pair, weighted = (labels, probabilities.argmax(axis=1)), {"sample_weight": weights}
     areas = [metrics.roc_auc_score(labels == n, probabilities[:, n], **weighted) for n in range(classes)]
     expected = {
@@ -175,7 +175,7 @@ def test_weighted_metrics_of_classes_are_those_of_scikit_learn(classes):
     }
     for name, value in expected.items():
         assert found[name] == pytest.approx(value)
-        assert task.score(name, probabilities, labels, weights) == pytest.approx(value)
+        assert task.metrics.score(name, probabilities, labels, weights) == pytest.approx(value)
     assert np.allclose(found["confusion"], metrics.confusion_matrix(*pair, **weighted))
     per_class = pd.DataFrame(found["per_class"]).loc[["precision", "recall", "f1", "support"]]
     assert np.allclose(per_class.astype(float), metrics.precision_recall_fscore_support(*pair, **weighted))
@@ -186,7 +186,7 @@ def test_weighted_metrics_of_a_regression_are_those_of_scikit_learn():
     labels, weights = random.normal(size=300), random.exponential(size=300)
     values = labels + random.normal(0, 0.3 * weights)
     task = Regression(0.0, 1.0, (0.0,), -4.0, 4.0)
-    found = task.measure(np.column_stack([values, np.full(300, 0.3)]), labels, weights=weights)
+    found = task.metrics.report(np.column_stack([values, np.full(300, 0.3)]), labels, weights=weights)
     theirs = {
         "rmse": metrics.root_mean_squared_error,
         "mae": metrics.mean_absolute_error,
@@ -194,7 +194,7 @@ def test_weighted_metrics_of_a_regression_are_those_of_scikit_learn():
     }
     for name, measure in theirs.items():
         assert found[name] == pytest.approx(measure(labels, values, sample_weight=weights))
-    assert task.accuracy(values, labels, weights=weights) == pytest.approx(found["r2"])
+    assert task.metrics.primary(values, labels, weights=weights) == pytest.approx(found["r2"])
     assert found["coverage"] == pytest.approx(np.average(np.abs(values - labels) <= 0.3, weights=weights))
 
 

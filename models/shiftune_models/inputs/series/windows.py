@@ -22,6 +22,7 @@ from shiftune_models.inputs.tables.encoding import read_numbers
 from shiftune_models.inputs.tables.review import review_columns
 from shiftune_models.io.cells import is_gap
 from shiftune_models.io.sheets import Sheet
+from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class TableWindows(Rows):
         super().__init__(sheet, data)
         self._length = data.window
         self._covers_all = covers_all
-        self._labels_end = data.task == "regression"  # TEMPORARY
+        self._labels_end = task_named(data.task).reading.labels_window_end
         self._stride = 1 if covers_all and self._labels_end else data.stride or data.window
 
     @cached_property

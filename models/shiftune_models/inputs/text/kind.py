@@ -143,14 +143,14 @@ class TextNetworks(Networks):
         return replace(model, pretrained=False, frozen=True) if model.backbone == TFIDF else model
 
     def starts(self, model: ModelConfig, task: Task) -> Sequence[Start]:
-        view = "rebalanced" if task.has_classes else "standardised"  # TEMPORARY
-        taught = {"pseudo_labels": task.has_classes}
+        view = task.defaults.view
+        taught = {"pseudo_labels": task.defaults.pseudo_labels}
         found: list[Start] = [("tfidf", taught)]
         if model.backbone == TFIDF:
             found += [("tfidf", {**taught, "penalty": penalty}) for penalty in (0.02, 0.5)]
             if TextArchitecture.of(model).counts and not model.columns:
                 return found  # the others would read the same words, but fewer and in dense rows
-        for penalty in (100.0, 10.0, 1.0) if task.has_classes else (300.0, 30.0, 3000.0):
+        for penalty in task.defaults.penalties:
             found.append(("linear", {"view": view, "penalty": penalty, **taught}))
             found.append(("propagation", {"view": view, "penalty": penalty, "neighbours": 8}))
         if model.backbone != TFIDF:
@@ -158,7 +158,7 @@ class TextNetworks(Networks):
         if model.columns:
             found += [(method, {"view": "columns"}) for method in ("trees", "linear")]
             found.append(("trees", {"view": view}))
-        return [x for x in found if task.has_classes or x[0] not in ("propagation", "discriminant")]
+        return found
 
     def fine_tuning(self, model: ModelConfig, build: Build) -> Backbone:
         return Backbone(build, 600, 16, recipe={**ADAMW, **NORMED, **_FINE_TUNING}, reads_on_host=True)
