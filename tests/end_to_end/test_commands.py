@@ -1,4 +1,4 @@
-"""The commands, each in a process of its own, as a user types them."""
+"""The commands as a user types them. They get a process of their own where that is part of the test."""
 
 import csv
 import json
@@ -20,8 +20,12 @@ import psutil
 import pytest
 import yaml
 from mlflow import MlflowClient
+from typer.testing import CliRunner
 
 import toys
+from homes import search_here
+from shiftune import InputError, ShiftuneError
+from shiftune.cli import app
 from shiftune.commands.report import render
 from shiftune.tracking.reader import StoredSearch
 
@@ -34,6 +38,10 @@ def write_spec(folder, spec):
 
 
 def output(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).stdout
+
+
+def output_of_process(*arguments):
     done = toys.shiftune(*arguments)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -76,10 +84,9 @@ def test_best_train_and_evaluate_repeat_the_accuracy_without_ray(folder, tmp_pat
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     best = json.loads(output("best", "toy", "--json", "-o", tmp_path / "best.yaml"))
     assert best["config"]["train"]["precision"] in ("fp32", "bf16")  # the spec's `auto` is settled
-    output("train", tmp_path / "best.yaml", "-o", tmp_path / "model", "--device", "cpu")
-    result = json.loads(
-        output("evaluate", tmp_path / "model", folder / "test.npz", "--json", "--device", "cpu")
-    )
+    output_of_process("train", tmp_path / "best.yaml", "-o", tmp_path / "model", "--device", "cpu")
+    evaluate = ("evaluate", tmp_path / "model", folder / "test.npz", "--json", "--device", "cpu")
+    result = json.loads(output_of_process(*evaluate))
     assert (result["accuracy"], result["samples"]) == (best["trial"]["audit_accuracy"], 240)
 
 
@@ -122,9 +129,8 @@ def test_suggested_labels_are_filled_in_and_pick_again(folder, tmp_path):
     assert (
         "of your 12 labels right" in json.loads(output("best", "toy", "--labels", form, "--json"))["evidence"]
     )
-    again = toys.shiftune("suggest-labels", "toy", "-o", form)
-    assert again.returncode == 2
-    assert "may hold your labels" in again.stderr
+    with pytest.raises(InputError, match="may hold your labels"):
+        output("suggest-labels", "toy", "-o", form)
 
 
 def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_path):
@@ -193,7 +199,7 @@ def test_a_search_listens_on_loopback_only_and_resumes_after_ctrl_c(vectors, tmp
         assert "Run the same command" in search.stderr.read()
     assert search.returncode == 1
     assert json.loads(output("best", "toy", "--json"))["evidence"]
-    output("search", spec)
+    search_here(spec)
     records = json.loads(output("trials", "toy", "--json"))["trials"]
     assert Counter(record["state"] for record in records) - Counter(interrupted=1) == Counter(complete=3)
 
@@ -206,7 +212,10 @@ def test_a_search_whose_trials_all_fail_shows_the_first_error_and_exits_1(vector
             tmp_path, toys.spec_for(vectors, method="raises", code="broken.py", search={"baselines": 0})
         ),
     )
-    assert done.returncode == toys.shiftune("best", "toy").returncode == 1
+    assert done.returncode == 1
+    with pytest.raises(ShiftuneError, match="no such luck") as raised:
+        output("best", "toy")
+    assert not isinstance(raised.value, InputError)
     assert "Trial 0 failed: ValueError: no such luck" in done.stderr.split("Error: The search")[1]
     assert output("trials", "toy").count("no such luck") == 2
 
@@ -217,13 +226,19 @@ def test_a_search_whose_trials_all_fail_shows_the_first_error_and_exits_1(vector
         ({"method": "dan n"}, "Did you mean 'dann'"),
         ({"selection": {"validator": "infomx"}}, "Did you mean 'infomax'"),
         ({"search": {"space": {"lr": {"low": 1, "high": 0.1}}}}, "Swap them"),
-        ({"resources": {"cpus_per_trial": 4096}}, "no node has more than"),
     ],
 )
-def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path, change, message):
-    done = toys.shiftune("search", write_spec(tmp_path, toys.spec_for(vectors) | change))
+def test_a_bad_spec_is_refused_in_one_line(vectors, change, message):
+    with pytest.raises(InputError, match=message) as raised:
+        search_here(toys.spec_for(vectors) | change)
+    assert "\n" not in str(raised.value)
+
+
+def test_bad_input_exits_2_with_one_message_before_any_trial(vectors, tmp_path):
+    spec = toys.spec_for(vectors) | {"resources": {"cpus_per_trial": 4096}}
+    done = toys.shiftune("search", write_spec(tmp_path, spec))
     assert done.returncode == 2
-    assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
+    assert re.fullmatch("Error: .*no node has more than.*\n", done.stderr)
 
 
 PLUG_IN = """
@@ -245,6 +260,6 @@ def test_a_search_is_tracked_by_a_plug_in_which_gets_no_sample(folder, images, t
     monkeypatch.setenv("SHIFTUNE_HOME", str(tmp_path / "home"))
     tracking = {"uri": f"arn:{tmp_path}", "experiment": "new"}
     spec = toys.spec_for(images, steps=10, search={"trials": 1, "baselines": 0}, tracking=tracking)
-    assert "Baseline: none" in output("search", write_spec(tmp_path, spec))
+    assert "Baseline: none" in output_of_process("search", write_spec(tmp_path, spec))
     stored = {file.name for file in (tmp_path / "its_own").rglob("*")}
     assert {"weights.safetensors", "report.html"} <= stored and "thumbnails.json" not in stored

@@ -39,16 +39,18 @@ def home(project, monkeypatch):
 def writers(project, tables):
     """Each goes by a name that its output may have."""
     model, data = project / "model", tables["target"]
+    config = shiftune.best("pumps").config
+    brief = toys.spec_for(tables, steps=2)
     return {
         "answers.csv": lambda path: shiftune.predict(model, data, path, probabilities=True),
         "answers.parquet": lambda path: shiftune.predict(model, data, path, probabilities=True),
-        "best.yaml": lambda path: shiftune.best("pumps").config.save(path),
-        "best.json": lambda path: shiftune.best("pumps").config.save(path),
+        "best.yaml": config.save,
+        "best.json": config.save,
         "report.html": lambda path: shiftune.report("pumps", path),
         "form.csv": lambda path: shiftune.suggest_labels("pumps", output=path),
         "model.onnx": lambda path: shiftune.export(model, path),
         "spec.yaml": lambda path: shiftune.init(tables["source"], data, output=path),
-        "sheet.png": lambda path: shiftune.doctor(spec(tables, "pumps"), contact_sheet=path),
+        "sheet.png": lambda path: shiftune.doctor(brief, contact_sheet=path),
     }
 
 

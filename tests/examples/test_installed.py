@@ -6,8 +6,6 @@ import site
 import subprocess
 import sys
 
-import pytest
-
 from servers import REPOSITORY
 
 
@@ -17,34 +15,42 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_demo_needs_no_checkout_no_files_and_no_download(way, tmp_path):
-    source, python, offline = (
-        tmp_path / "source",
-        tmp_path / "env/bin/python",
-        ["--no-index", "--no-build-isolation"],
+def install(source, folder, way):
+    """Return a new environment's Python, and the files that installing shiftune has put there."""
+    python, offline = folder / "bin/python", ["--no-deps", "--no-index", "--no-build-isolation"]
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    packages = next(folder.glob("lib/*/site-packages"))
+    # It borrows the dependencies. A plain path does not run the checkout's own .pth file.
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    package = f"git+{source.as_uri()}"
+    if way == "wheel":
+        run(python, "-m", "pip", "wheel", *offline, "-w", folder, source)
+        package = next(folder.glob("*.whl"))
+    run(python, "-m", "pip", "install", "--ignore-installed", "--no-compile", *offline, package)
+    files = (
+        x for name in ("shiftune", "shiftune_models") for x in (packages / name).rglob("*") if x.is_file()
     )
+    return python, {file.relative_to(packages): file.read_bytes() for file in files}
+
+
+def test_the_demo_needs_no_checkout_no_files_and_no_download(tmp_path):
+    source, work = tmp_path / "source", tmp_path / "work"
     for name in ("models", "tuner"):
         shutil.copytree(REPOSITORY / name, source / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(REPOSITORY / name, source)
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    # It borrows the dependencies. A plain path does not run the checkout's own .pth file.
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
-    if way == "wheel":
-        run(python, "-m", "pip", "wheel", "--no-deps", *offline, "-w", tmp_path, source)
-        package = next(tmp_path.glob("*.whl"))
-    else:
-        for words in ("init", "add .", "-c user.name=a -c user.email=a@example.org commit -m all"):
-            run("git", *words.split(), cwd=source)
-        package = f"git+{source.as_uri()}"
-    run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", *offline, package)
-    shutil.rmtree(source)
-    (work := tmp_path / "work").mkdir()
-    elsewhere = {"cwd": work, "env": {key: x for key, x in os.environ.items() if key != "PYTHONPATH"}}
-    assert run(python, "-c", "import shiftune; print(shiftune.__file__)", **elsewhere).startswith(
-        str(tmp_path)
+    for words in ("init", "add .", "-c user.name=a -c user.email=a@example.org commit -m all"):
+        run("git", *words.split(), cwd=source)
+    (python, files), (other_python, other_files) = (
+        install(source, tmp_path / x, x) for x in ("wheel", "git")
     )
+    assert files == other_files  # so one demo shows that both work
+    shutil.rmtree(source)
+    work.mkdir()
+    elsewhere = {"cwd": work, "env": {key: x for key, x in os.environ.items() if key != "PYTHONPATH"}}
+    for each in (python, other_python):
+        place = run(each, "-c", "import shiftune; print(shiftune.__file__)", **elsewhere)
+        assert place.startswith(str(each.parents[1]))
     assert "Winner:   trial " in run(python.with_name("shiftune"), "demo", "--trials", "2", **elsewhere)
-    run(python.with_name("shiftune"), "report", "demo", **elsewhere)
+    run(other_python.with_name("shiftune"), "report", "demo", **elsewhere)
     assert "Plotly.react" in (work / "report.html").read_text()

@@ -1,5 +1,4 @@
 import sys
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -8,16 +7,11 @@ import torch
 import yaml
 
 from shiftune import InputError, doctor, init
-from shiftune.engine.identity import identity_of, new_manifest
-from shiftune.engine.messages import Workload
+from shiftune.engine.identity import identity_of
 from shiftune.engine.plan import check_settings, make_plan
-from shiftune.records import Earlier
 from shiftune.specs.spec import load_spec
-from shiftune.state.earlier import earlier_search
-from shiftune.state.locking import SearchLock, study_url
-from shiftune.state.study import Study
-from shiftune.system.home import search_folder
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.methods.user_code import holds_factory
 from toys import OWN_NETWORK, readings, save_folders, shapes, spec_for
 
 
@@ -81,10 +75,11 @@ def test_a_written_spec_has_relative_paths_and_replaces_nothing(images, teacher,
 
 def test_a_spec_in_python_takes_data_in_memory(tables, tmp_path):
     frames = {"source": readings(300, 0), "target": readings(300, 1, True)}
-    found, expected = (
-        identity_of(make_plan(load_spec({"name": "n", "data": data}), ArrayStore(tmp_path))[0])
+    plans = [
+        make_plan(load_spec({"name": "n", "data": data}), ArrayStore(tmp_path))[0]
         for data in (frames, {role: tables[role] for role in frames})
-    )
+    ]
+    found, expected = (identity_of(plan, plan.template.data.hashes) for plan in plans)
     assert found == expected
 
 
@@ -139,9 +134,9 @@ def test_a_student_may_be_a_factorys_network(own_net, images, teacher, tmp_path)
 
 def test_one_file_may_hold_a_factory_and_a_method(own_net, images, tmp_path):
     spec = load_spec(spec_for(images, method="own", model={"factory": own_net}))
-    workload = Workload.of(make_plan(spec, ArrayStore(tmp_path / "store"))[0], None)
-    assert workload.methods[0].name == "own"
-    assert workload.packages == (str(tmp_path / "both.py"),)
+    plan = make_plan(spec, ArrayStore(tmp_path / "store"))[0]
+    assert (list(plan.space.methods), plan.template.model.factory) == (["own"], own_net)
+    assert [place for place in spec.code if holds_factory(place, own_net)] == [str(tmp_path / "both.py")]
 
 
 def test_a_factory_that_needs_the_clusters_packages_can_be_submitted(own_net, images, tmp_path, caplog):
@@ -157,24 +152,6 @@ def test_only_gpus_that_can_be_used_are_counted(gpu, count, images, monkeypatch)
     text = init(images["source"], images["target"])
     assert f"and {count} GPUs" in text
     assert ("trials: 40" in text) == bool(count)
-
-
-def test_a_search_from_before_backbones_were_checked_keeps_its_pixels(images, tiny_resnet, tmp_path):
-    spec, store = load_spec(spec_for(images, model={"backbone": tiny_resnet})), ArrayStore(tmp_path)
-    search_folder(spec.name).mkdir(parents=True)
-    lock = SearchLock(spec.name, study_url(spec.name, None))
-    assert earlier_search(lock) == Earlier()
-    new, earlier = (make_plan(spec, store, Earlier(predates_checks=x))[0] for x in (False, True))
-    assert new.template.model.framing and new.template.data.hashes != earlier.template.data.hashes
-    unframed = load_spec(spec_for(images, model={"backbone": tiny_resnet, "pretrained": False}))
-    assert (
-        earlier.template.data.hashes["source"] == make_plan(unframed, store)[0].template.data.hashes["source"]
-    )
-    stored = {key: value for key, value in identity_of(earlier).items() if key != "the backbone's check"}
-    for identity, expected in ((stored, True), (identity_of(new), False)):
-        with closing(Study(lock, new.space)) as study:
-            study.set_manifest(new_manifest(identity))
-        assert earlier_search(lock).predates_checks == expected
 
 
 def test_weights_and_groups_are_written_into_the_spec_or_offered(tmp_path):

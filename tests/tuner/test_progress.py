@@ -1,5 +1,5 @@
 from shiftune.records import Trial, TrialRecord
-from shiftune.reporting.progress import Progress, Tally, seconds_left
+from shiftune.reporting.progress import Progress, seconds_left
 
 
 def record(number, state, steps, seconds, is_baseline=False):
@@ -7,14 +7,10 @@ def record(number, state, steps, seconds, is_baseline=False):
 
 
 def test_the_time_left_follows_the_pace_and_the_steps_that_ended_trials_used():
-    ended = {
-        False: Tally().plus(record(0, "complete", 100, 10), record(1, "outranked", 40, 4)),
-        True: Tally(),
-    }
-    running = [record(2, "running", 50, 5)]
+    records = [record(0, "complete", 100, 10), record(1, "outranked", 40, 4), record(2, "running", 50, 5)]
     # Four trials of 70 steps, a baseline of 100 and the other 50 of the one that runs, at 0.1 s a step.
-    assert round(seconds_left(ended, running, {False: 7, True: 1}, 100, slots=2), 6) == 43 / 2
-    assert seconds_left({False: Tally(), True: Tally()}, [], {False: 7}, 100, slots=2) is None
+    assert round(seconds_left(records, {False: 7, True: 1}, 100, slots=2), 6) == 43 / 2
+    assert seconds_left([], {False: 7}, 100, slots=2) == 0
 
 
 def test_each_trial_is_counted_once_it_ends(capsys):

@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 import shiftune
-from shiftune.cli.options import Json, Name, Uri, print_json, show
-from shiftune.records import RECORD_VERSION
+from shiftune.cli.options import Json, Name, Uri, print_records, show
 from shiftune.system.console import note
 
 app = typer.Typer()
@@ -25,22 +24,20 @@ def list_searches(as_json: Json = False, tracking_uri: Uri = None) -> None:
     """List the searches, the newest first."""
     found = shiftune.list_searches(tracking_uri=tracking_uri)
     if as_json:
-        print_json({"version": RECORD_VERSION, "searches": [search.to_dict() for search in found]})
-        return
-    if not found:
+        print_records("searches", found)
+    elif found:
+        rows = [["search", "state", "started (UTC)", "user", "trials", "winner", "verdict"]]
+        for x in found:
+            started = x.started[:16].replace("T", " ")
+            cells = (x.reference, x.state, started, x.user, x.trials, x.winner, x.verdict)
+            rows.append(["" if cell is None else str(cell) for cell in cells])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+    else:
         note(
             "There are no searches here. Run this where one ran, or set SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
         )
-        return
-    rows = [
-        (x.reference, x.state, x.started[:16].replace("T", " "), x.user, x.trials, x.winner, x.verdict)
-        for x in found
-    ]
-    cells = [["" if x is None else str(x) for x in row] for row in rows]
-    cells.insert(0, ["search", "state", "started (UTC)", "user", "trials", "winner", "verdict"])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @app.command()

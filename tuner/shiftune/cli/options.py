@@ -1,33 +1,34 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that commands share, and how commands print."""
 
 import json
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from shiftune.records import RECORD_VERSION
 
 Name = Annotated[str, Argument(metavar="NAME", help="The search's name, or NAME@ID.")]
-SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
-TrialCount = Annotated[int | None, Option("--trials", help="How many in all, in place of the spec's.")]
 TrialNumber = Annotated[int | None, Option("--trial", help="This trial, in place of the winner.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-ModelOutput = Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model folder to write.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if one works.")]
-Address = Annotated[str | None, Option(metavar="URL", help="Ray's dashboard, such as http://127.0.0.1:8265.")]
 Uri = Annotated[str | None, Option("--tracking-uri", help="The MLflow store, if not the usual one.")]
 SkipCorrupt = Annotated[bool, Option("--skip-corrupt", help="Leave out images that cannot be read.")]
 
 
-def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+def output_option(help: str, metavar: str = "FILE") -> Any:
+    return Option("-o", "--output", metavar=metavar, help=help)
 
 
-def file_option(help: str) -> Any:
-    return Option("-o", "--output", metavar="FILE", help=help)
+def given(context: Context, *but: str) -> dict[str, Any]:
+    """Return what was typed, as keywords for the function that has the command's name."""
+    typed = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    return {name: value for name, value in typed.items() if name not in ("as_json", *but)}
 
 
 def show(result: Any, as_json: bool) -> None:
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+
+
+def print_records(key: str, records: Iterable[Any]) -> None:
+    document = {"version": RECORD_VERSION, key: [record.to_dict() for record in records]}
+    print(json.dumps(document, indent=2, allow_nan=False))

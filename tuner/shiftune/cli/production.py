@@ -5,32 +5,26 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import shiftune
-from shiftune.cli.options import (
-    Device,
-    Json,
-    ModelOutput,
-    Name,
-    SkipCorrupt,
-    TrialNumber,
-    Uri,
-    file_option,
-    show,
-)
+from shiftune.cli.options import Json, Name, SkipCorrupt, TrialNumber, Uri, given, output_option, show
 from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.console import explaining_interruption, note
+from shiftune_models.errors import InputError
 
 app = typer.Typer()
 
+DRIFTED = 3  # an exit status
+
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
-File = Annotated[Path, file_option("The file to write.")]
+ModelOutput = Annotated[Path, output_option("The model folder to write.", "MODEL")]
+File = Annotated[Path, output_option("The file to write.")]
 Other = Annotated[list[str] | None, Option(metavar="DATA", help="In place of the config's. May be repeated.")]
 Labels = Annotated[
     Path | None, Option(metavar="FILE", help="A table of `id` and `label`, for data that has no labels.")
 ]
-DRIFTED = 3  # an exit status
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if one works.")]
 Allow = Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="Let this function build the network.")]
 
 
@@ -42,6 +36,7 @@ def pull(name: Name, output: ModelOutput, trial: TrialNumber = None, tracking_ur
 
 @app.command()
 def train(
+    context: Context,
     config: Annotated[Path, Argument(metavar="CONFIG", help="A file from `shiftune best`.")],
     output: ModelOutput,
     steps: Annotated[int | None, Option(help="Stretch the schedules to this many steps.")] = None,
@@ -73,25 +68,13 @@ def train(
         note(f"Step {report.step}/{last}: {', '.join(losses)}".removesuffix(": "))
 
     with explaining_interruption("Interrupted. Run the same command to resume."):
-        shiftune.train(
-            loaded,
-            output,
-            source=source or None,
-            target=target or None,
-            target_train=target_train or None,
-            labels=labels,
-            device=device,
-            code=code or (),
-            allow_factory=allow_factory,
-            track=track,
-            tracking_uri=tracking_uri,
-            on_report=say,
-        )
+        shiftune.train(loaded, **given(context, "config", "steps"), on_report=say)
     note(f"Wrote the model to {output}.")
 
 
 @app.command()
 def evaluate(
+    context: Context,
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="Labelled data from the target domain.")],
     labels: Labels = None,
@@ -102,14 +85,12 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled data: overall, for each class, and with intervals."""
     keep_freed_memory()
-    result = shiftune.evaluate(
-        model, data, labels=labels, device=device, allow_factory=allow_factory, skip_corrupt=skip_corrupt
-    )
-    show(result, as_json)
+    show(shiftune.evaluate(**given(context)), as_json)
 
 
 @app.command()
 def predict(
+    context: Context,
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="Data from the target domain.")],
     output: File,
@@ -120,20 +101,13 @@ def predict(
 ) -> None:
     """Write each sample's id, label and confidence, or its value and interval, as CSV or Parquet."""
     keep_freed_memory()
-    shiftune.predict(
-        model,
-        data,
-        output,
-        probabilities=probabilities,
-        device=device,
-        allow_factory=allow_factory,
-        skip_corrupt=skip_corrupt,
-    )
+    shiftune.predict(**given(context))
     note(f"Wrote the predictions to {output}.")
 
 
 @app.command()
 def decide(
+    context: Context,
     model: ModelFolder,
     data: Annotated[
         str | None, Argument(metavar="DATA", help="A random sample of the target, with labels.")
@@ -150,38 +124,27 @@ def decide(
         ),
     ] = None,
     labels: Labels = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="MODEL", help="Write a new model, and leave this one.")
-    ] = None,
+    output: Annotated[Path | None, output_option("Write a new model, and leave this one.", "MODEL")] = None,
     device: Device = None,
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
     """Store a threshold or costs in a model, such as to catch 95% of defects."""
     keep_freed_memory()
-    if unpaired := [each for each in cost or () if "=" not in each]:
-        raise shiftune.InputError(
-            f"--cost takes a class and its cost, as in defective=10, not {unpaired[0]!r}."
-        )
-    decided = shiftune.decide(
-        model,
-        data,
-        flag=flag,
-        catch=catch,
-        threshold=threshold,
-        costs=dict(each.rpartition("=")[::2] for each in cost or ()),
-        labels=labels,
-        output=output,
-        device=device,
-        allow_factory=allow_factory,
-        skip_corrupt=skip_corrupt,
-    )
+    costs = {}
+    for typed in cost or ():
+        name, sign, amount = typed.rpartition("=")
+        if not sign:
+            raise InputError(f"--cost takes a class and its cost, as in defective=10, not {typed!r}.")
+        costs[name] = amount
+    decided = shiftune.decide(**given(context, "cost"), costs=costs)
     print(f"{decided.config.decision}.")
     note(f"Wrote the model to {output or model}.")
 
 
 @app.command()
 def drift(
+    context: Context,
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="The new data. It needs no labels.")],
     reference: Annotated[
@@ -194,14 +157,7 @@ def drift(
 ) -> None:
     """Say whether new data has moved from what a model was adapted to. If so, exit with status 3."""
     keep_freed_memory()
-    result = shiftune.drift(
-        model,
-        data,
-        reference=reference,
-        device=device,
-        allow_factory=allow_factory,
-        skip_corrupt=skip_corrupt,
-    )
+    result = shiftune.drift(**given(context))
     show(result, as_json)
     if result.shifted:
         note(f"To adapt to it: {shlex.join(['shiftune', 'adapt', str(model), data, '-o', 'new_model'])}")
@@ -216,6 +172,7 @@ def export(model: ModelFolder, output: File, allow_factory: Allow = None) -> Non
 
 @app.command()
 def promote(
+    context: Context,
     name: Name,
     alias: Annotated[str, Option(help="The alias to move to the new version, such as champion.")],
     model: Annotated[
@@ -229,14 +186,6 @@ def promote(
     tracking_uri: Uri = None,
 ) -> None:
     """Register the winner, or a model retrained from it, in MLflow's registry."""
-    done = shiftune.promote(
-        name,
-        alias=alias,
-        model=model,
-        trial=trial,
-        registered_name=registered_name,
-        allow_factory=allow_factory,
-        tracking_uri=tracking_uri,
-    )
+    done = shiftune.promote(**given(context))
     note(f"Registered version {done.version} of {done.name}.")
     print(done.uri)

@@ -2,72 +2,63 @@
 
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import shiftune
-from shiftune.cli import housekeeping, production
 from shiftune.cli.options import (
-    Address,
     Json,
     Name,
     SkipCorrupt,
-    SpecFile,
-    TrialCount,
     TrialNumber,
     Uri,
-    file_option,
-    print_json,
+    given,
+    output_option,
+    print_records,
     show,
 )
-from shiftune.records import RECORD_VERSION, Best
-from shiftune.system.collector import collect_rarely
+from shiftune.reporting.text import print_leaderboard, summary
 from shiftune.system.console import explaining_interruption, note
 from shiftune.system.signals import handling
 from shiftune_models.io.documents import to_yaml
 
-app = typer.Typer(
-    help="Search domain-adaptation settings, and pick a winner without target labels.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = typer.Typer()
+
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="The spec's YAML file.")]
+TrialCount = Annotated[int | None, Option("--trials", help="How many in all, in place of the spec's.")]
+Address = Annotated[str | None, Option(metavar="URL", help="Ray's dashboard, such as http://127.0.0.1:8265.")]
+
+_print_now = partial(print, flush=True)
 
 
 @contextmanager
 def _searching() -> Iterator[None]:
     from shiftune.ray_backend.local_head import head_in_advance
 
-    collect_rarely()  # until the search begins
     # Ray takes about as long to start as the search's imports do.
     with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM), head_in_advance():
         yield
 
 
-def _run_search(run: Callable[[], Best]) -> None:
-    with _searching():
-        from shiftune.reporting.text import summary
-
-        print(summary(run()))
-
-
 @app.command()
 def demo(trials: TrialCount = None) -> None:
     """Run a whole search on built-in data, with no download and no server."""
-    _run_search(lambda: shiftune.demo(trials=trials))
+    with _searching():
+        print(summary(shiftune.demo(trials=trials)))
 
 
 @app.command()
 def init(
+    context: Context,
     source: Annotated[str, Argument(metavar="SOURCE", help="The labelled data.")],
     target: Annotated[str | None, Argument(metavar="TARGET", help="The data that you care about.")] = None,
-    output: Annotated[Path | None, file_option("Write the spec here.")] = None,
+    output: Annotated[Path | None, output_option("Write the spec here.")] = None,
     name: Annotated[str | None, Option(help="The search's name.")] = None,
     label_column: Annotated[str | None, Option(help="A table's column of labels.")] = None,
     text_column: Annotated[str | None, Option(help="A table's column of text.")] = None,
@@ -89,27 +80,9 @@ def init(
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
     """Look at the data, and print a commented spec that runs as it is."""
-    text = shiftune.init(
-        source,
-        target,
-        teacher=teacher,
-        name=name,
-        label_column=label_column,
-        text_column=text_column,
-        group_column=group_column,
-        weight_column=weight_column,
-        time_column=time_column,
-        window=window,
-        kind=kind,
-        task=task,
-        sheet=sheet,
-        factory=factory,
-        trials=trials,
-        steps=steps,
-        skip_corrupt=skip_corrupt,
-        output=output,
-        on_finding=note if output or not sys.stdout.isatty() else lambda finding: None,  # it opens the spec
-    )
+    # A terminal shows the findings anyway, at the top of the spec.
+    on_finding = note if output or not sys.stdout.isatty() else lambda finding: None
+    text = shiftune.init(**given(context), on_finding=on_finding)
     if output:
         note(f"Wrote {output}. Next: shiftune search {output}")
     else:
@@ -119,7 +92,7 @@ def init(
 @app.command()
 def doctor(
     spec: SpecFile,
-    output: Annotated[Path | None, file_option("Where to write the contact sheet.")] = None,
+    output: Annotated[Path | None, output_option("Where to write the contact sheet.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check the data, the classifier and gradient reversal before a search."""
@@ -132,26 +105,23 @@ def doctor(
 @app.command()
 def search(spec: SpecFile, trials: TrialCount = None) -> None:
     """Run a search here. Run again, it resumes; more trials extend it."""
-    _run_search(lambda: shiftune.search(spec, trials=trials))
+    with _searching():
+        print(summary(shiftune.search(spec, trials=trials)))
 
 
 @app.command()
 def adapt(
+    context: Context,
     earlier: Annotated[str, Argument(metavar="NAME", help="The earlier search, or a model folder from it.")],
     data: Annotated[list[str], Argument(metavar="DATA", help="The new target.")],
     name: Annotated[str | None, Option(help="The new search's name.")] = None,
     trials: TrialCount = None,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="MODEL", help="Pull the new winner to this folder.")
-    ] = None,
+    output: Annotated[Path | None, output_option("Pull the new winner to this folder.", "MODEL")] = None,
     tracking_uri: Uri = None,
 ) -> None:
     """Search again for new target data, starting from an earlier search."""
-    _run_search(
-        lambda: shiftune.adapt(
-            earlier, data, name=name, trials=trials, output=output, tracking_uri=tracking_uri
-        )
-    )
+    with _searching():
+        print(summary(shiftune.adapt(**given(context))))
     if output:
         note(
             f"Wrote the model to {output}. To serve it in the old one's place, give `promote` --as its name."
@@ -164,13 +134,14 @@ def leave_one_out(spec: SpecFile, trials: TrialCount = None, as_json: Json = Fal
     with _searching():
         found = shiftune.leave_one_out(spec, trials=trials)
     if as_json:
-        print_json({"version": RECORD_VERSION, "left_out": [each.to_dict() for each in found]})
+        print_records("left_out", found)
     else:
         print(found.to_frame().drop(columns="search").to_string(index=False, float_format="{:.3f}".format))
 
 
 @app.command()
 def submit(
+    context: Context,
     spec: SpecFile,
     address: Address = None,
     trials: TrialCount = None,
@@ -181,15 +152,7 @@ def submit(
 ) -> None:
     """Run a search on a Ray cluster as a job. Submitted again, it continues."""
     with explaining_interruption("No longer following. If the job was submitted, it goes on."):
-        found = shiftune.submit(
-            spec,
-            address=address,
-            trials=trials,
-            wait=wait,
-            join=join,
-            on_submitted=lambda status: print(status, flush=True),
-            on_line=note,
-        )
+        found = shiftune.submit(**given(context), on_submitted=_print_now, on_line=note)
     raise typer.Exit(found.exit_status or 0)
 
 
@@ -207,7 +170,7 @@ def logs(
 ) -> None:
     """Print a search's log."""
     if follow:
-        shiftune.logs(name, address=address, on_line=lambda line: print(line, flush=True))
+        shiftune.logs(name, address=address, on_line=_print_now)
     else:
         print(shiftune.logs(name, address=address), end="")
 
@@ -221,20 +184,13 @@ def stop(name: Name, address: Address = None) -> None:
 @app.command()
 def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
     """Show a search's leaderboard."""
-    records = shiftune.trials(name, tracking_uri=tracking_uri)
     if as_json:
-        print_json({"version": RECORD_VERSION, "trials": [record.to_dict() for record in records]})
+        print_records("trials", shiftune.trials(name, tracking_uri=tracking_uri))
         return
-    from rich.console import Console
+    from shiftune.tracking.reader import StoredSearch  # slow to import
 
-    from shiftune.commands.results import selection_of
-    from shiftune.reporting.text import by_rank, trial_table, varied_settings
-
-    selection = selection_of(name, tracking_uri)
-    console = Console(width=None if sys.stdout.isatty() else 180)
-    console.print(trial_table(by_rank(records, selection.finalists), varied_settings(records), reasons=True))
-    if selection.winner is not None:
-        print(f"\nWinner: trial {selection.winner}. Verdict: {selection.verdict}. {selection.evidence}")
+    stored = StoredSearch(name, tracking_uri)
+    print_leaderboard(stored.trials(), stored.selection)
 
 
 @app.command()
@@ -245,9 +201,10 @@ def ui(port: Annotated[int, Option(help="The port on 127.0.0.1.")] = 5000, track
 
 @app.command()
 def best(
+    context: Context,
     name: Name,
     trial: TrialNumber = None,
-    output: Annotated[Path | None, file_option("Write the config here.")] = None,
+    output: Annotated[Path | None, output_option("Write the config here.")] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Choose by this table of `id` and `label`, from now on.")
     ] = None,
@@ -256,17 +213,15 @@ def best(
     tracking_uri: Uri = None,
 ) -> None:
     """Give the complete training config of the winner."""
-    result = shiftune.best(
-        name, trial=trial, labels=labels, forget_labels=forget_labels, tracking_uri=tracking_uri
-    )
-    if trial is None and not as_json:
-        note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
-    if result.estimate and not as_json:
-        note(f"Expect {result.estimate}.")
-    if result.config.decision and not as_json:
-        note(f"{result.config.decision}.")
-    if result.advice and not as_json:
-        note(result.advice)
+    result = shiftune.best(**given(context, "output"))
+    if not as_json:
+        if trial is None:
+            note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
+        if result.estimate:
+            note(f"Expect {result.estimate}.")
+        if result.config.decision:
+            note(f"{result.config.decision}.")
+        note(str(result.advice))
     if labels:
         note(
             f"`pull` and `promote` follow that. To train it on the labels too: shiftune best {name} -o "
@@ -276,7 +231,7 @@ def best(
         result.config.save(output)
         note(f"Wrote the config of trial {result.trial.number} to {output}.")
     if as_json:
-        print_json(result.to_dict())
+        show(result, as_json)
     elif not output and not (labels and sys.stdout.isatty()):  # it would scroll the answer away
         print(to_yaml(result.config.to_dict()), end="")
 
@@ -285,7 +240,7 @@ def best(
 def suggest_labels(
     name: Name,
     count: Annotated[int, Option(help="How many samples.")] = 30,
-    output: Annotated[Path | None, file_option("Write the CSV here.")] = None,
+    output: Annotated[Path | None, output_option("Write the CSV here.")] = None,
     tracking_uri: Uri = None,
 ) -> None:
     """List the target samples whose labels would best settle the pick."""
@@ -301,12 +256,8 @@ def suggest_labels(
 @app.command()
 def report(
     name: Name,
-    output: Annotated[Path, file_option("The HTML file to write.")] = Path("report.html"),
+    output: Annotated[Path, output_option("The HTML file to write.")] = Path("report.html"),
     tracking_uri: Uri = None,
 ) -> None:
     """Write a search's report as one self-contained HTML page."""
     note(f"Wrote the report to {shiftune.report(name, output, tracking_uri=tracking_uri)}.")
-
-
-app.add_typer(production.app)
-app.add_typer(housekeeping.app)

@@ -62,21 +62,23 @@ def adapt(
     if output is not None:
         check_model_output(Path(output))
     reference, rule = _read_earlier(earlier)
-    old, places = StoredSearch(reference, tracking_uri), each_place(data)
-    spec = _respecified(old, places)
+    old = StoredSearch(reference, tracking_uri)
+    places = each_place(data)
+    spec = _with_new_target(old, places)
     asked = {key: value for key, value in spec.get("decision", {}).items() if value}
-    searched = read_decision(old.data.task.strata, **asked) if asked else None
-    rule = rule or searched
-    is_decided = rule is not None and replace(rule, labels=0).is_lost_under(searched)
-    if rule and is_decided:
-        spec["decision"] = _as_asked(rule)
-    spec["name"] = name or _new_name(old.name, places, spec["decision"] if is_decided else None)
+    specs_rule = read_decision(old.data.task.labels.classes, **asked) if asked else None
+    rule = rule or specs_rule
+    rule = rule and replace(rule, labels=0)  # those labels were of the old target
+    new_decision = _as_asked(rule) if rule and rule.is_lost_under(specs_rule) else None
+    if new_decision:
+        spec["decision"] = new_decision
+    spec["name"] = name or _new_name(old.name, places, new_decision)
     if spec["name"] == old.name:
         raise InputError(
             f"{name} is the earlier search, which stays as it is. Give the new one another name."
         )
     if output is not None:
-        check_rule_stays(Path(output), rule and replace(rule, labels=0))
+        check_rule_stays(Path(output), rule)
         check_search_stays(Path(output), spec["name"], follows=old.full_name)
     loaded = load_spec(spec)
     loaded = loaded.moved({place: relocated(place) for place in loaded.inputs()})
@@ -97,7 +99,7 @@ def adapt(
 
 
 def _own_copies(spec: Spec, old: str) -> dict[str, str]:
-    """Data that an estimator saved lies with its search, and goes when that is deleted."""
+    """Copy the data that an estimator saved, which goes when its search is deleted, and return the moves."""
     saved, own = (search_folder(name) / "inputs" for name in (old, spec.name))
     places = [Path(place) for place in spec.inputs() if Path(place).is_relative_to(saved)]
     for folder in {place.relative_to(saved).parts[0] for place in places}:
@@ -124,13 +126,14 @@ def _as_asked(rule: Decision) -> dict[str, Any]:
     return {"flag": list(rule.flag)} | {key: str(value) for key, value in aim.items()}
 
 
-def _respecified(old: StoredSearch, places: list[str]) -> dict[str, Any]:
+def _with_new_target(old: StoredSearch, places: list[str]) -> dict[str, Any]:
     spec = old.spec()
     if not spec["data"].get("source"):
         raise InputError(f"{old.name} has no source to adapt from. Give its spec the new data.target_train.")
     spec["data"]["target"] = places if len(places) > 1 else places[0]
     spec["search"].pop("start_from", None)
-    if dropped := [f"{part}.{key}" for part, key in _OF_OLD_TARGET if spec[part].pop(key, None)]:
+    dropped = [f"{part}.{key}" for part, key in _OF_OLD_TARGET if spec[part].pop(key, None)]
+    if dropped:
         logger.warning("The new search goes without what describes the old target: %s.", ", ".join(dropped))
     # The stored spec has no passwords, and the new search has to find the old one.
     spec["tracking"]["uri"] = None if old.uri == default_uri() else old.uri
@@ -140,7 +143,7 @@ def _respecified(old: StoredSearch, places: list[str]) -> dict[str, Any]:
 
 
 def _new_name(old: str, places: list[str], rule: dict[str, Any] | None) -> str:
-    """Next month's data often has this month's path, so it ends in a hash of the files' sizes and times."""
+    """End the name in a hash of the files' sizes and times: next month's data often has this month's path."""
     digest = hashlib.sha256(ascii(rule).encode() if rule else b"")  # another rule makes another search
     for place in places:
         path = Path(os.path.expanduser(place))

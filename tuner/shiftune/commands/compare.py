@@ -10,11 +10,15 @@ from shiftune.records import RECORD_VERSION, Best
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.arrays import Array
 from shiftune_models.frames import Framed, frame
+from shiftune_models.same_target import Fingerprint, is_same_target
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NO_DIFFERENCE = ("name", "version", "search.start_from")
+# Scores compare only if these data, and these sections of the specs, are the same.
+_SCORED_ROLES = ("source", "target", "target_validation")
+_SCORED_SECTIONS = ("selection.", "decision.", "train.", "model.")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Comparison(Framed):
         return {"version": RECORD_VERSION, **vars(self), **winners}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A column for each search."""
+        """Return a column for each search."""
         both = self.first, self.second
         rows: dict[str, list[Any]] = {
             "winner": [f"trial {x.trial.number} ({x.trial.method})" for x in both],
@@ -47,11 +51,11 @@ class Comparison(Framed):
             "target labels": [x.estimate and x.estimate.labels for x in both],
             "score": [x.trial.score and round(x.trial.score, 3) for x in both],
         }
-        rows |= (
-            {"audit": [x.trial.audit_figure for x in both]} if any(x.trial.audit_figure for x in both) else {}
-        )
-        cells = [["" if x is None else str(x) for x in own] for own in (rows | self.differences).values()]
-        return frame(cells, index=[*rows | self.differences], columns=[x.search for x in both])
+        if any(x.trial.audit_figure for x in both):
+            rows["audit"] = [x.trial.audit_figure for x in both]
+        rows |= self.differences
+        cells = [["" if x is None else str(x) for x in row] for row in rows.values()]
+        return frame(cells, index=list(rows), columns=[x.search for x in both])
 
     def __str__(self) -> str:
         notes = []
@@ -72,25 +76,20 @@ def compare(first: str, second: str, *, tracking_uri: str | None = None) -> Comp
     >>> compare("pumps", "pumps").agreement
     1.0
     """
-    searches = [StoredSearch(name, tracking_uri) for name in (first, second)]
-    a, b = winners = [best_of(search) for search in searches]
-    ours, theirs = (_flat(x.spec()) | _settings(best) for x, best in zip(searches, winners, strict=True))
-    keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key) and key not in _NO_DIFFERENCE]
+    ours, theirs = StoredSearch(first, tracking_uri), StoredSearch(second, tracking_uri)
+    a, b = best_of(ours), best_of(theirs)
+    left, right = _settings(ours, a), _settings(theirs, b)
+    differences = {
+        key: [left.get(key), right.get(key)] for key in left | right if left.get(key) != right.get(key)
+    }
     if a.trial.method != b.trial.method:  # then nearly every setting differs, and says nothing
-        keys = [key for key in keys if not key.startswith("winner.")]
-    hashes = a.config.data.hashes, b.config.data.hashes
-    is_same_content = hashes[0].get("target") == hashes[1].get("target")
-    # Another source or backbone prepares the same target in another way.
-    is_same_place = a.config.data.target == b.config.data.target and a.config.model != b.config.model
-    same_target = is_same_content or (
-        is_same_place and searches[0].data.target_count == searches[1].data.target_count
+        differences = {key: both for key, both in differences.items() if not key.startswith("winner.")}
+    same_target = is_same_target(
+        Fingerprint.of(a.config, ours.data.target_count), Fingerprint.of(b.config, theirs.data.target_count)
     )
-    scored_alike = not any(key.startswith(("selection.", "decision.", "train.", "model.")) for key in keys)
-    same_score = scored_alike and all(
-        hashes[0].get(x) == hashes[1].get(x) for x in ("source", "target", "target_validation")
-    )
-    agreement = _agreement(*map(_answers, searches, winners)) if same_target else None
-    differences = {key: [ours.get(key), theirs.get(key)] for key in keys}
+    same_data = all(a.config.data.hashes.get(x) == b.config.data.hashes.get(x) for x in _SCORED_ROLES)
+    same_score = same_data and not any(key.startswith(_SCORED_SECTIONS) for key in differences)
+    agreement = _agreement(_answers(ours, a), _answers(theirs, b)) if same_target else None
     return Comparison(a, b, differences, same_target, same_score, agreement)
 
 
@@ -98,20 +97,19 @@ def _flat(spec: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in spec.items():
         found |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return {key: value for key, value in found.items() if value != []}
+    return {key: value for key, value in found.items() if value != [] and key not in _NO_DIFFERENCE}
 
 
-def _settings(best: Best) -> dict[str, Any]:
+def _settings(search: StoredSearch, best: Best) -> dict[str, Any]:
     params = {key: float(f"{x:.3g}") if isinstance(x, float) else x for key, x in best.trial.params.items()}
-    return {"model.backbone": best.config.model.label} | {f"winner.{key}": x for key, x in params.items()}
+    return _flat(search.spec()) | _flat({"model.backbone": best.config.model.label, "winner": params})
 
 
 def _answers(search: StoredSearch, best: Best) -> dict[str, Array]:
-    if not (task := search.data.task.deciding(best.config.decision)).has_classes:
-        return {}
-    return dict(
-        zip(search.data.target_ids, task.columns(search.probabilities(best.trial))["label"], strict=True)
-    )
+    """Return each sample's label by name. A task whose predictions have no such column gives none."""
+    task = search.data.task.deciding(best.config.decision)
+    labels = task.outputs.columns(search.outputs_of(best.trial)).get("label", ())
+    return dict(zip(search.data.target_ids, labels, strict=False))
 
 
 def _agreement(ours: dict[str, Array], theirs: dict[str, Array]) -> float | None:

@@ -20,6 +20,7 @@ _FONTS = (
     *("cmr10", "cmss10", "cmtt10"),
 )
 _SIDE, _CANVAS, _COPIES = 16, 96, 12
+_MIDDLE = (_CANVAS / 2, _CANVAS / 2)
 
 SPEC = """\
 name: demo
@@ -41,17 +42,18 @@ search:
 
 
 def printed_digits() -> tuple[Array, Array]:
-    """Each digit in each of matplotlib's text fonts, tilted and thickened at random."""
+    """Draw each digit in each of matplotlib's text fonts, tilted and thickened at random."""
     random = np.random.default_rng(0)
     images, labels = [], []
     for name in _FONTS:
         font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf"), 56)
         for digit in np.repeat(range(10), _COPIES):
             canvas = Image.new("L", (_CANVAS, _CANVAS))
-            middle, thickness = (_CANVAS / 2, _CANVAS / 2), int(random.integers(0, 3))
-            ImageDraw.Draw(canvas).text(middle, str(digit), 255, font, "mm", stroke_width=thickness)
+            thickness = int(random.integers(0, 3))
+            ImageDraw.Draw(canvas).text(_MIDDLE, str(digit), 255, font, "mm", stroke_width=thickness)
             canvas = canvas.rotate(random.uniform(-12, 12), Image.Resampling.BILINEAR)
-            glyph, width = canvas.crop(canvas.getbbox()), int(random.integers(9, 14))
+            glyph = canvas.crop(canvas.getbbox())
+            width = int(random.integers(9, 14))
             image = Image.new("L", (_SIDE, _SIDE))
             image.paste(glyph.resize((width, _SIDE), Image.Resampling.BILINEAR), ((_SIDE - width) // 2, 0))
             images.append(np.asarray(image))
@@ -60,7 +62,7 @@ def printed_digits() -> tuple[Array, Array]:
 
 
 def handwritten_digits() -> tuple[Array, Array]:
-    """scikit-learn's copy of the UCI optical digits (Alpaydin and Kaynak)."""
+    """Return scikit-learn's copy of the UCI optical digits (Alpaydin and Kaynak)."""
     digits = load_digits()
     return (digits.images * (255 / 16)).round().astype(np.uint8), digits.target
 
@@ -80,7 +82,7 @@ def write_demo(folder: Path) -> Path:
 
 
 def demo(*, trials: int | None = None, show_progress: bool = True) -> Best:
-    """A whole search, with no download and no server.
+    """Run a whole search, with no download and no server.
 
     >>> demo().verdict  # doctest: +SKIP
     'helped'

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from shiftune.diagnosis import checks
-from shiftune.diagnosis.checks import warnings_as_checks
 from shiftune.diagnosis.findings import Diagnosis
 from shiftune.diagnosis.leaks import check_columns
 from shiftune.diagnosis.short_runs import ShortRuns
-from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.plan import make_plan
 from shiftune.reporting.png import draw, is_grid
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache, home
@@ -23,8 +22,6 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.base import InputKind
 from shiftune_models.io.files import PathLike, check_output_file, write_bytes
-from shiftune_models.methods import METHODS
-from shiftune_models.methods.adversarial import Adversarial
 
 _COLUMNS, _CLASS_ROWS, _TARGET_ROWS = 12, 40, 4
 
@@ -40,64 +37,55 @@ def doctor(
     >>> doctor({"name": "pumps", "data": {"source": "old.csv", "target": "new.csv"}}).faults
     []
     """
-    loaded, store = load_spec(spec), ArrayStore(data_cache())
+    loaded = load_spec(spec)
+    store = ArrayStore(data_cache())
     sheet = Path(contact_sheet or home() / "doctor" / f"{loaded.name}.png")
     if sheet.suffix.lower() != ".png" or sheet.is_dir():
         raise InputError(
             f"The contact sheet is a PNG file. Name one, such as sheet.png, in place of {sheet}."
         )
     check_output_file(sheet, "sheet.png", is_grid if contact_sheet else None)
-    with warnings_as_checks() as warned:
+    with checks.warnings_as_checks() as warned:
         plan, _ = make_plan(loaded, store)
-    domains, kind = plan.prepared.domains, kind_of(plan.template.model)
-    write_bytes(sheet, draw(_contact_sheet(domains, kind, store)))
+    domains, model = plan.prepared.domains, plan.template.model
+    write_bytes(sheet, draw(_contact_sheet(domains, kind_of(model), store)))
     labelled = domains.labelled
-    counts = {labelled.task.strata[n]: int(x) for n, x in enumerate(np.bincount(labelled.strata))}
+    counts = dict(zip(labelled.task.labels.strata, np.bincount(labelled.strata).tolist(), strict=False))
+    sweep = []
     with tempfile.TemporaryDirectory() as folder:
         on_progress("Training the classifier alone.")
         short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
         alone = short_runs.trainer("source_only" if domains.source else "scratch")
         found = [checks.check_classifier(short_runs, alone), *warned]
-        if columns := kind.named_inputs(plan.template.model):
-            found += check_columns(columns, domains, store.open)
+        found += check_columns(kind_of(model).encoding.named_inputs(model), domains, store.open)
         if not domains.source or not domains.target:
             return Diagnosis(found, counts, str(sheet))
-        if overlap := checks.check_overlap(store.open(labelled.digest), store.open(domains.target.digest)):
-            found.append(overlap)
-        elif found[0].result != "fault":
-            found.append(checks.check_shift(short_runs, alone))
-        method = _reversing_method(plan, short_runs)
+        overlap = checks.check_overlap(store.open(labelled.digest), store.open(domains.target.digest))
+        if overlap or found[0].result != "fault":
+            found.append(overlap or checks.check_shift(short_runs, alone))
+        method = next(filter(short_runs.has_discriminator, plan.space.methods), "dann")
         found.append(checks.check_reversal(short_runs.trainer(method)))
         if any(check.result == "fault" for check in found):  # a sweep would only mislead
             return Diagnosis(found, counts, str(sheet))
-        accuracy, runs = labelled.task.accuracy(*short_runs.validate(alone)), []
+        accuracy = labelled.task.metrics.primary(*short_runs.validate(alone))
         for alpha in checks.DECADES:
             on_progress(f"Trying {method} with alpha_max {alpha:g}.")
-            runs.append(checks.try_alpha(short_runs, method, alpha, accuracy))
-    return Diagnosis(found, counts, str(sheet), runs, checks.suggest_range(runs))
-
-
-def _reversing_method(plan: Plan, short_runs: ShortRuns) -> str:
-    """The spec's first method that reverses gradients, or else DANN."""
-    for name in plan.space.methods:
-        if issubclass(METHODS.find(name), Adversarial) and "domain_chance" in short_runs.trainer(
-            name
-        ).method.logged(1):
-            return name
-    return "dann"
+            sweep.append(checks.try_alpha(short_runs, method, alpha, accuracy))
+    return Diagnosis(found, counts, str(sheet), sweep, checks.suggest_range(sweep))
 
 
 def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid:
-    """A row for each stratum, so that wrong labels show, and then the target."""
-    labelled, role = domains.labelled, "source" if domains.source else "target_train"
+    """Show a row for each stratum, so that wrong labels show, and then the target."""
+    labelled = domains.labelled
+    role = "source" if domains.source else "target_train"
     samples = store.open(labelled.digest)
     rows = {
         f"{role}: {name}": samples[np.flatnonzero(labelled.strata == label)[:_COLUMNS]]
-        for label, name in enumerate(labelled.task.strata[:_CLASS_ROWS])
+        for label, name in enumerate(labelled.task.labels.strata[:_CLASS_ROWS])
         if label in labelled.strata
     }
     if domains.source and domains.target:
         target = store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS]
         starts = range(0, len(target), _COLUMNS)
         rows |= {f"target {n}": target[start : start + _COLUMNS] for n, start in enumerate(starts, 1)}
-    return Grid({caption: np.stack([*map(kind.as_image, row)]) for caption, row in rows.items()})
+    return Grid({caption: np.stack([*map(kind.views.as_image, row)]) for caption, row in rows.items()})

@@ -1,4 +1,4 @@
-"""Writing the spec."""
+"""`init`: drafts a spec from what the data and this machine are like."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
-from shiftune_models.inputs.networks import find_backbone
+from shiftune_models.inputs.networks import choose_model, find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
 from shiftune_models.io.documents import parse_yaml
 from shiftune_models.io.files import PathLike, check_output_file, write_text
@@ -29,9 +29,9 @@ from shiftune_models.io.remote import is_uri
 from shiftune_models.nets.devices import find_gpu
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks import TASKS, fit_task
-from shiftune_models.training.resolution import choose_model
 
 _EPOCHS, _MOST_STRETCH = 2, 5
+_ROLES = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
 _BACKBONES_CHOSEN = "the search chooses backbones for its machine; or name one, or a list, as `backbone`"
 
 
@@ -57,7 +57,7 @@ def init(
     output: PathLike | None = None,
     on_finding: Callable[[str], None] = lambda finding: None,
 ) -> str:
-    """A commented spec for this data. With a `teacher`, the one input is the labelled target.
+    """Return a commented spec for this data. With a `teacher`, the one input is the labelled target.
 
     Its paths are absolute, or relative to `output` where it is written to that new file.
 
@@ -69,9 +69,13 @@ def init(
         check_output_file(Path(output), "spec.yaml")
     given = {"target_train": source} if target is None else {"source": source, "target": target}
     places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
-    reading: dict[str, Any] = {"label_column": label_column, "skip_corrupt": skip_corrupt, "sheet": sheet}
-    reading |= {"text_column": text_column, "group_column": group_column, "time_column": time_column}
-    reading |= {
+    reading: dict[str, Any] = {
+        "label_column": label_column,
+        "skip_corrupt": skip_corrupt,
+        "sheet": sheet,
+        "text_column": text_column,
+        "group_column": group_column,
+        "time_column": time_column,
         "weight_column": weight_column,
         "window": window,
         "kind": kind and kind.lower(),
@@ -84,15 +88,17 @@ def init(
     stated = {"teachers": [teacher] if teacher else [], "factory": factory}
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
-    gpus = _usable_gpus()
+    cores, gpus = joblib.cpu_count(), _usable_gpus()
     model = choose_model(ModelChoices(**spec.model.choices()), opened, opened.data)
-    is_default = bool(default_backbones(spec, opened, Machine(joblib.cpu_count(), gpus > 0)))
+    is_default = bool(default_backbones(spec, opened, Machine(cores, gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model, opened.data.task) for role, samples in opened.items()]
     admit(model, factory)
-    count = len(next(iter(opened.values())).ids)
-    findings.append(f"This machine has {joblib.cpu_count()} CPU cores and {gpus} GPUs that torch can use.")
-    findings += _group_offers(next(iter(opened.values())))
+    labelled = next(iter(opened.values()))
+    findings += [
+        f"This machine has {cores} CPU cores and {gpus} GPUs that torch can use.",
+        *_group_offers(labelled),
+    ]
     for finding in findings:
         on_finding(finding)
 
@@ -102,14 +108,13 @@ def init(
         path = Path(os.path.expanduser(place)).absolute()
         return os.path.relpath(path, Path(output).resolve().parent) if output else str(path)
 
-    comments = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
     teachers = [locate(own) if Path(own).is_absolute() else own for own in model.teachers]
     sections = {
         "": {"version": (1, ""), "name": (name, ""), **stated_task},
-        "data": {role: (locate(place), comments[role]) for role, place in places.items()} | data,
+        "data": {role: (locate(place), _ROLES[role]) for role, place in places.items()} | data,
         "model": ({"frozen": (True, _BACKBONES_CHOSEN)} if is_default else _network(model))
         | ({"teachers": (teachers, "")} if teachers else {}),
-        **_budget(model, count, gpus, trials, steps),
+        **_budget(model, len(labelled.ids), cores, gpus, trials, steps),
     }
     if spec.code:
         sections[""]["code"] = [locate(place) for place in spec.code], "holds the factory"
@@ -123,19 +128,19 @@ def init(
 
 def _usable_gpus() -> int:
     gpu = find_gpu()
-    return 0 if gpu is None else torch.cuda.device_count() if gpu.type == "cuda" else 1
+    return torch.cuda.device_count() if gpu and gpu.type == "cuda" else int(gpu is not None)
 
 
 def _describe(role: str, samples: Samples, model: ModelConfig, task_name: str | None) -> str:
-    found = f"The {role} has {len(samples.ids):,} {kind_of(model).describe(samples, model)}."
+    found = f"The {role} has {len(samples.ids):,} {kind_of(model).reader.describe(samples, model)}."
     if role == "target":
         return found
-    task = fit_task(typed := samples.typed_labels(), role, task_name)
-    labels = task.encode(typed)
-    skewed = " That is imbalanced, so balanced sampling is searched too." * task.is_skewed(
-        task.shares(labels)
-    )
-    return f"{found} {task.describe(labels)}{skewed}"
+    typed = samples.typed_labels()
+    labels = fit_task(typed, role, DataConfig(task=task_name)).labels
+    encoded = labels.encode(typed)
+    if labels.is_skewed(labels.shares(encoded)):
+        return f"{found} {labels.describe(encoded)} That is imbalanced, so balanced sampling is searched too."
+    return f"{found} {labels.describe(encoded)}"
 
 
 def _group_offers(labelled: Samples) -> list[str]:
@@ -160,7 +165,7 @@ def _name(places: Mapping[str, str]) -> str:
 
 def _network(model: ModelConfig) -> SpecKeys:
     if model.factory:
-        size = kind_of(model).size_keys(model)
+        size = kind_of(model).encoding.size_keys(model)
         return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
     if not model.pretrained:
         return {"backbone": (model.backbone, "built in, and needs no download")}
@@ -171,11 +176,12 @@ def _network(model: ModelConfig) -> SpecKeys:
 
 
 def _budget(
-    model: ModelConfig, count: int, gpus: int, trials: int | None, steps: int | None
+    model: ModelConfig, count: int, cores: int, gpus: int, trials: int | None, steps: int | None
 ) -> dict[str, SpecKeys]:
     backbone = find_backbone(model)
-    is_cheap = not trained_kind(model).is_heavy
-    trials = trials or (40 if gpus else 24 if is_cheap or joblib.cpu_count() >= 8 else 12)
+    is_cheap = not trained_kind(model).networks.gains_from_gpu
+    on_cores = 24 if is_cheap or cores >= 8 else 12
+    trials = trials or (40 if gpus else on_cores)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
     return {
@@ -198,7 +204,7 @@ def _render(findings: list[str], sections: Mapping[str, SpecKeys]) -> str:
 
 
 def _scalar(value: Any) -> str:
-    """JSON is YAML. Quotes are left off where they change nothing."""
+    """Write a value as JSON, which is YAML too, and leave off quotes that change nothing."""
     is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/.][\w/.-]*(:\w+)?", value)
     if is_plain and parse_yaml(f"x: {value}".encode())["x"] == value:
         return str(value)

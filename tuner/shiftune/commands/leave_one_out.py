@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from shiftune.commands.results import trials as trials_of
 from shiftune.commands.search import search
 from shiftune.ray_backend import cluster
-from shiftune.records import RECORD_VERSION, Best, Estimate
+from shiftune.records import RECORD_VERSION, Estimate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune_models.errors import InputError
 from shiftune_models.frames import Records
@@ -60,35 +60,23 @@ def leave_one_out(
     if len(sources) < 2:
         raise InputError("Leaving one out needs a list of two or more as data.source.")
     with cluster.connected():
-        found = [
-            search(_without(loaded, sources, n), show_progress=show_progress, report=False)
-            for n in range(len(sources))
-        ]
-    return Records(_judged(place, best) for (place, _), best in zip(sources, found, strict=True))
+        return Records(_left_out(loaded, sources, number, show_progress) for number in range(len(sources)))
 
 
-def _without(spec: Spec, sources: list[tuple[str, float]], number: int) -> dict[str, Any]:
-    """Nothing that is known of the real target may stay."""
-    own, left_out = spec.model_dump(mode="json", exclude_none=True), sources[number][0]
+def _left_out(spec: Spec, sources: list[tuple[str, float]], number: int, show_progress: bool) -> LeftOut:
+    left_out = sources[number][0]
     places, weights = zip(*sources[:number], *sources[number + 1 :], strict=True)
-    own["data"] |= {
-        "source": list(places),
-        "source_weights": list(weights),
-        "target": left_out,
-        "audit": left_out,
-    }
-    own["data"] |= {"target_train": None, "target_validation": None}
-    own["search"]["start_from"] = own["selection"]["class_shares"] = own["decision"] = None
-    return own | {"name": f"{spec.name[:50]}-without-{number + 1}"}
-
-
-def _judged(source: str, best: Best) -> LeftOut:
-    pairs = [
-        (x.score, x.audited) for x in trials_of(best.search) if x.score is not None and x.audited is not None
-    ]
-    scores, figures = np.array(pairs).T
+    changed = spec.model_dump(mode="json", exclude_none=True)
+    changed["name"] = f"{spec.name[:50]}-without-{number + 1}"
+    changed["data"].update(source=list(places), source_weights=list(weights))
+    # Nothing that is known of the real target may stay.
+    changed["data"].update(target=left_out, audit=left_out, target_train=None, target_validation=None)
+    changed["search"]["start_from"] = changed["selection"]["class_shares"] = changed["decision"] = None
+    best = search(changed, show_progress=show_progress, report=False)
+    pairs = [(record.score, record.audited) for record in trials_of(best.search)]
+    scores, figures = np.array([pair for pair in pairs if None not in pair]).T
     correlation = float(spearmanr(scores, figures).statistic) if np.ptp(scores) and np.ptp(figures) else None
     audited = best.trial.audited, best.baseline.audited if best.baseline else None
     return LeftOut(
-        source, best.search, *audited, float(figures.max()), correlation, best.verdict, best.estimate
+        left_out, best.search, *audited, float(figures.max()), correlation, best.verdict, best.estimate
     )

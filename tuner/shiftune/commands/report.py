@@ -1,22 +1,21 @@
-"""`report`: gathers a stored search, and fills the page."""
+"""A stored search as people read it: the advice on its winner, and `report`, the page."""
 
 import re
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
-from shiftune.commands.pictures import thumbnails_from_data
-from shiftune.commands.results import advice_on
-from shiftune.records import TrialRecord
-from shiftune.reporting import advice, analysis, charts
-from shiftune.reporting.png import data_uri
+from shiftune.commands.thumbnails import thumbnails
+from shiftune.records import Estimate, TrialRecord
+from shiftune.reporting.advice import DID_IT_HELP, Advice, advise, what_moved
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
-from shiftune.selection.outputs import TrialOutputs
 from shiftune.tracking.layout import LEAST_CERTAIN
 from shiftune.tracking.reader import StoredSearch
-from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.estimate import title_of
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
@@ -56,96 +55,79 @@ def _search_in(path: Path) -> str | None:
     return (named or title)[1].decode(errors="replace")
 
 
+def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
+    if estimate is None:
+        return advise(search.full_name, search.selection, None, rule)
+    data, labels = search.data, np.array([*search.labels.values()])
+    # A constant answer is judged by the source's shares, until a random sample shows the target's.
+    is_random = data.sets_threshold and len(labels)
+    shares = data.task.labels.shares(labels).tolist() if is_random else data.source_shares
+    constant = data.task.estimates.of_constant(estimate.metric, shares)
+    return advise(
+        search.full_name, search.selection, estimate, rule, constant, len(data.target_ids) - len(labels)
+    )
+
+
 def render(search: StoredSearch, with_samples: bool = True) -> str:
+    """Return the page. Without `with_samples`, it has no picture of a sample."""
+    from shiftune.reporting import charts  # slow to import
+
     records, selection, changes = search.trials(), search.selection, search.changes()
-    by_number = {record.number: record for record in records}
-    winner, baseline = (by_number.get(-1 if n is None else n) for n in (selection.winner, selection.baseline))
-    adapted = next((by_number[n] for n in selection.finalists if n in by_number), None)
-    config, estimate = (search.config(winner), search.estimate(winner)) if winner else (None, None)
-    ranked, stopped = by_rank(records, selection.finalists), [record for record in records if record.reason]
+    by_number: dict[int | None, TrialRecord] = {record.number: record for record in records}
+    winner, baseline = by_number.get(selection.winner), by_number.get(selection.baseline)
+    finalist = next((by_number[n] for n in selection.finalists if n in by_number), None)
+    ranked = by_rank(records, selection.finalists)
     listed = [x for place, x in enumerate(ranked) if place < MOST_LISTED or x.is_baseline or x is winner]
+    stopped = [record for record in records if record.reason]
     stops = stopped[-MOST_LISTED:]
-    histories = {record.number: search.curves(record) for record in (*listed, *stops)}
-    titled = {"Before: the baseline": baseline, "After: the first finalist": adapted}
-    drawn = [(analysis.view(f"{x}, trial {r.number}", search.outputs(r)), r) for x, r in titled.items() if r]
-    views = [(view, search.outputs(record)) for view, record in drawn if view]
-    predictions = _predictions(search, winner, config, with_samples) if winner and config else {}
-    data = charts.trials(records, selection.winner, histories) | predictions.get("charts", {})
-    data |= {
-        "changes": (changes or [])[:_MOST_CHANGES],
-        "importances": list(analysis.importances(records).items()),
-        "embeddings": [charts.embedding(x, search.data.target_ids, _answers(own)) for x, own in views],
-        "auditMetric": next((x.audit_metric for x in records if x.audited is not None), None),
-    }
-    rule, varied = config.decision if config else None, varied_settings(records)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
-    environment.filters["score"] = lambda score: "" if score is None else f"{score:.3f}"
-    environment.filters["settings"] = lambda record: describe_settings(record, varied)
-    page = environment.from_string(_part("page.html")).render(
-        name=search.name,
-        full_name=search.full_name,
-        advice=advice_on(search, estimate, rule),
-        helped=advice.did_it_help(selection),
-        moved=advice.what_moved(selection.domain_auc, changes),
+    embeddings = [
+        charts.embedding(f"{title}, trial {record.number}", search.outputs(record), search.data.target_ids)
+        for title, record in (("Before: the baseline", baseline), ("After: the first finalist", finalist))
+        if record
+    ]
+    data = charts.trials(records, selection.winner, {x.number: search.curves(x) for x in (*listed, *stops)})
+    data |= {"changes": (changes or [])[:_MOST_CHANGES], "embeddings": [x for x in embeddings if x]}
+    config = estimate = rule = task = uncertain = None
+    if winner:
+        config, estimate = search.config(winner), search.estimate(winner)
+        rule = config.decision
+        task, outputs = search.data.task.deciding(rule), search.outputs_of(winner)
+        cells = search.audit_confusion(winner)
+        data |= charts.answers(task, outputs, search.data.source_shares)
+        data["confusion"] = cells and charts.confusion(task.labels.strata, cells)
+        rows = search.outputs(winner).least_certain(LEAST_CERTAIN)
+        pictures = thumbnails(search, config, rows) if with_samples else {}
+        uncertain = [
+            (search.data.target_ids[n], pictures.get(n), task.outputs.guesses(outputs, n)) for n in rows
+        ]
+    return _fill_page(
+        search=search,
         selection=selection,
+        advice=advice_on(search, estimate, rule),
+        helped=DID_IT_HELP[selection.verdict],
+        moved=what_moved(selection.domain_auc, changes),
         winner=winner,
         baseline=baseline,
+        config=config,
         estimate=estimate,
-        metric=estimate and title_of(estimate.metric),
-        rule=rule,
-        members=config.members if config else (),
-        rounds=search.decisions.rounds,
+        task=task,
+        uncertain=uncertain,
         records=listed,
-        trial_count=len(records),
+        varied=varied_settings(records),
         stops=stops,
         stop_count=len(stopped),
-        views=[view for view, _ in views],
-        predictions=predictions,
-        most_classes=analysis.MOST_STRATA,
+        most_strata=charts.MOST_STRATA,
         data=data,
-        style=_part("page.css"),
-        scripts=[charts.plotly_script(), _part("page.js")],
     )
-    return page.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
-def _part(name: str) -> str:
-    return (files("shiftune.reporting") / name).read_text("utf-8")
-
-
-def _answers(outputs: TrialOutputs) -> list[str]:
-    first = next(iter(outputs.task.columns(outputs.probabilities).values()))
-    return [x if isinstance(x, str) else f"{x:.4g}" for x in first]
-
-
-def _predictions(
-    search: StoredSearch, winner: TrialRecord, config: Config, with_samples: bool
-) -> dict[str, Any]:
-    data, cells, found = search.data, search.audit_confusion(winner), search.probabilities(winner)
-    task = data.task.deciding(config.decision)
-    ids = {row: data.target_ids[row] for row in search.outputs(winner).least_certain(LEAST_CERTAIN)}
-    pictures = search.thumbnails() if with_samples else {}
-    if with_samples and not ids.keys() <= pictures.keys():
-        pictures |= thumbnails_from_data(config, ids)
-    spread = task.columns(found)["confidence" if task.has_classes else "value"]
-    return {
-        "stratum": "class" if task.has_classes else "range",
-        "class_count": len(task.strata),
-        "charts": {
-            "shares": analysis.compare_shares(
-                data.source_shares, task.strata, task.shares(task.predict(found))
-            ),
-            "spread": charts.histogram(spread, (0, 1) if task.has_classes else None),
-            "hasClasses": task.has_classes,
-            "confusion": cells and vars(analysis.confusion(task.strata, cells)),
-        },
-        "uncertain": [
-            {
-                "id": sample,
-                "picture": row in pictures and data_uri(pictures[row]),
-                "guesses": task.guesses(found[row]),
-            }
-            for row, sample in ids.items()
-        ],
-    }
+def _fill_page(**values: Any) -> str:
+    templates = files("shiftune.reporting")
+    page, style, script = ((templates / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js"))
+    package = find_spec("plotly")  # importing it would take a while
+    assert package and package.origin
+    plotly = (Path(package.origin).parent / "package_data/plotly.min.js").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"title_of": title_of, "settings": describe_settings}
+    text = environment.from_string(page).render(values, style=style, scripts=[plotly, script])
+    return text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8

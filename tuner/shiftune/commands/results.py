@@ -3,19 +3,17 @@
 import csv
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from shiftune.records import Best, Estimate, Selection, TrialRecord
-from shiftune.reporting.advice import Advice, advise, trivial_figure
+from shiftune.commands.report import advice_on, render
+from shiftune.records import Best, TrialRecord
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
 from shiftune.state import label_rounds
 from shiftune.tracking.layout import REPORT
 from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
-from shiftune_models.configuration.decision import Decision
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
@@ -26,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def trials(name: str, *, tracking_uri: str | None = None) -> Records[TrialRecord]:
-    """Every trial of a search, baselines included, in order of creation. It is a list, with `to_frame`.
+    """List every trial of a search, baselines included, in order of creation. The list has `to_frame`.
 
     >>> table = trials("pumps").to_frame()
     >>> table.sort_values("score", ascending=False)[["method", "score"]].shape[1]
@@ -35,19 +33,13 @@ def trials(name: str, *, tracking_uri: str | None = None) -> Records[TrialRecord
     return Records(StoredSearch(name, tracking_uri).trials())
 
 
-def selection_of(name: str, tracking_uri: str | None = None) -> Selection:
-    return StoredSearch(name, tracking_uri).selection
-
-
 def leaders(name: str, tracking_uri: str | None = None, methods: Sequence[str] = ()) -> list[TrialRecord]:
-    """A search's finalists, or the best so far if it has none yet. With `methods`, its best of those."""
+    """Return a search's finalists, or its best trial if it has none yet. `methods` keeps to those methods."""
     search = StoredSearch(name, tracking_uri)
     finalists = search.selection.finalists
-    ranked = (
-        x for x in by_rank(search.trials(), finalists) if x.number in finalists or x.state == "complete"
-    )
-    own = [x for x in ranked if not x.is_baseline and (x.method in methods or not methods)]
-    return own[: len(finalists) or 1]
+    usable = [x for x in search.trials() if x.number in finalists or x.state == "complete"]
+    wanted = [x for x in usable if not x.is_baseline and (x.method in methods or not methods)]
+    return by_rank(wanted, finalists)[: len(finalists) or 1]
 
 
 def best(
@@ -58,7 +50,7 @@ def best(
     forget_labels: bool = False,
     tracking_uri: str | None = None,
 ) -> Best:
-    """The winner, or the given trial, with its complete training config and its estimated accuracy.
+    """Return the winner, or the given trial, with its complete training config and its estimated accuracy.
 
     `labels` is a table of `id` and `label` for some target samples. They join any earlier ones, unless those
     are forgotten, and choose among all trials. From then on, every command means that winner.
@@ -77,48 +69,33 @@ def best(
 
 
 def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
-    _check_finished(search, search.trials())
-    data = search.data
-    is_whole = len(data.target_ids) == data.target_count
-    config = search.config(_choose(search, search.trials(), None))
-    given = read_labels(path, data.target_ids, data.task, is_whole, config.data) if path else {}
+    _check_finished(search)
+    data, config = search.data, search.config(_choose(search, None))
+    given = {}
     if path:
+        is_whole = len(data.target_ids) == data.target_count
+        given = read_labels(path, data.target_ids, data.task, is_whole, config.data)
         label_rounds.check_not_anothers(path, search.name, config)
-    search.decide(given, forgets)
+    search.give_labels(given, forgets)
     label_rounds.remember(search.name, config, path, forgets)
     present(search)
     if search.has(REPORT):
-        from shiftune.commands.report import render  # slow to import
-
         search.keep_report(render(search, with_samples=search.is_local))
 
 
 def best_of(search: StoredSearch, trial: int | None = None) -> Best:
-    name, records = search.reference, search.trials()
-    selection, chosen = search.selection, _choose(search, records, trial)
-    baseline = next((record for record in records if record.number == selection.baseline), None)
+    selection, chosen = search.selection, _choose(search, trial)
+    baseline = next((record for record in search.trials() if record.number == selection.baseline), None)
     config, estimate = search.config(chosen), search.estimate(chosen)
-    found = advice_on(search, estimate, config.decision)
-    said = f"{found.headline}. {found.reason}"
-    return Best(name, chosen, baseline, selection.verdict, selection.evidence, config, estimate, said)
-
-
-def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
-    """A constant answer is judged by the source's shares, until a random sample shows the target's."""
-    if estimate is None:
-        return advise(search.full_name, search.selection, None, 0, rule)
-    data, labels = search.data, np.array([*search.decisions.labels.values()])
-    shares = data.task.shares(labels).tolist() if data.sets_threshold and len(labels) else data.source_shares
-    trivial = trivial_figure(estimate.metric, shares, data.task.unit)
-    return advise(
-        search.full_name, search.selection, estimate, trivial, rule, len(data.target_ids) - len(labels)
-    )
+    advice = advice_on(search, estimate, config.decision)
+    found = Best(search.reference, chosen, baseline, selection.verdict, selection.evidence, config, estimate)
+    return replace(found, advice=f"{advice.headline}. {advice.reason}", should_ship=advice.answer == "ship")
 
 
 def suggest_labels(
     name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
 ) -> list[str]:
-    """The ids of the target samples whose labels would best settle the pick, without those that have labels.
+    """Return the ids of the unlabelled target samples whose labels would best settle the pick.
 
     They are drawn by how much the trials disagree, or at random if they have to set a threshold too.
     `output` is a CSV file to fill in.
@@ -130,22 +107,17 @@ def suggest_labels(
     if output is not None:
         check_output_file(Path(output), "labels.csv")
     search = StoredSearch(name, tracking_uri)
-    _check_finished(search, search.trials())
-    chosen = [
-        search.data.target_ids[row] for row in search.candidates().to_label(search.decisions.labels, count)
-    ]
+    _check_finished(search)
+    data, given = search.data, search.labels
+    chosen = [data.target_ids[row] for row in search.candidates().to_label(given, count)]
     if len(chosen) < count:
-        kind = "There are" if search.data.sets_threshold else "The trials disagree on"
-        logger.warning("%s only %d samples that have no label.", kind, len(chosen))
+        opening = "There are" if data.sets_threshold else "The trials disagree on"
+        logger.warning("%s only %d samples that have no label.", opening, len(chosen))
     if output is not None:
-        data, given = search.data, search.decisions.labels
-        names = map(data.task.write_label, given.values())
-        earlier = list(zip((data.target_ids[row] for row in given), names, strict=True))
-        path = Path(output)
-        form = label_form(chosen, earlier)
-        if path.exists() and not _is_unfilled(path, form):
+        form = label_form(chosen, [(data.target_ids[n], data.task.labels.write(x)) for n, x in given.items()])
+        if Path(output).exists() and not _is_unfilled(Path(output), form):
             raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
-        write_text(path, form)
+        write_text(Path(output), form)
     return chosen
 
 
@@ -179,39 +151,36 @@ def pull(name: str, output: PathLike, *, trial: int | None = None, tracking_uri:
 
 def write_trial(search: StoredSearch, folder: Path, trial: int | None, follows: str | None = None) -> None:
     """Write a trial's model, which may replace one of the search that this one `follows`."""
-    chosen = _choose(search, search.trials(), trial)
+    chosen = _choose(search, trial)
     files = search.model_files(chosen)
     with locked(folder):
         check_rule_stays(folder, search.config(chosen).decision)
         write_model(folder, files, follows)
 
 
-def _check_finished(search: StoredSearch, records: list[TrialRecord]) -> None:
+def _check_finished(search: StoredSearch) -> None:
     if not search.selection.finalists and search.selection.verdict != "no_gain":
-        _choose(search, records, None)
+        _choose(search, None)  # a search without a winner says why
         raise ShiftuneError(f"The search {search.reference} has no finalists until it ends. Let it finish.")
 
 
-def _choose(search: StoredSearch, records: list[TrialRecord], number: int | None) -> TrialRecord:
-    wanted = search.selection.winner if number is None else number
-    if wanted is None:
-        raise ShiftuneError(_why_no_winner(search.reference, records))
+def _choose(search: StoredSearch, number: int | None) -> TrialRecord:
+    """Return the trial of that number, or else the winner."""
+    if number is not None:
+        return search.trial(number)
+    name, winner, records = search.reference, search.selection.winner, search.trials()
     for record in records:
-        if record.number == wanted:
+        if record.number == winner:
             return record
-    if number is None:
+    if winner is not None:
         raise ShiftuneError(
-            f"The winner's run, trial {wanted}, was deleted from MLflow. Restore it, or use --trial."
+            f"The winner's run, trial {winner}, was deleted from MLflow. Restore it, or use --trial."
         )
-    raise search.no_trial(number)
-
-
-def _why_no_winner(name: str, records: list[TrialRecord]) -> str:
     ended = [record for record in records if not record.is_baseline and record.reason]
     if not ended:
-        return f"No trial of {name} has finished yet."
+        raise ShiftuneError(f"No trial of {name} has finished yet.")
     first = next((record for record in ended if record.state == "failed"), ended[0])
-    return (
+    raise ShiftuneError(
         f"The search {name} has no usable trial. Trial {first.number} {first.state}: {first.reason}\n"
         f"`shiftune trials {name}` gives every trial's reason."
     )

@@ -25,50 +25,39 @@ def train(
     on_report: Callable[[Report], None] | None = None,
     **options: Any,
 ) -> Predictor:
-    """`shiftune_models.train`, whose other options it takes. A config from a search is logged beside it.
+    """Call `shiftune_models.train`, whose other options it takes. A search's config is logged beside it.
 
     >>> model = train("best.yaml", "retrained", steps=200)
     """
-    with using_cache() as folder:  # a search here has computed the features
-        return _train(config, output, steps, track, tracking_uri, on_report, {"cache": folder} | options)
-
-
-def _train(
-    config: Config | PathLike,
-    output: PathLike | None,
-    steps: int | None,
-    track: bool,
-    tracking_uri: str | None,
-    on_report: Callable[[Report], None] | None,
-    options: dict[str, Any],
-) -> Predictor:
     config = config if isinstance(config, Config) else Config.load(config)
     config = _with_moved_inputs(config if steps is None else config.stretched(steps))
-    if not track or config.origin is None:
-        return shiftune_models.train(config, output, on_report=on_report, **options)
-    from shiftune.tracking.training_runs import TrainingRun
+    with using_cache() as folder:  # a search here has computed the features
+        options = {"cache": folder} | options
+        if not track or config.origin is None:
+            return shiftune_models.train(config, output, on_report=on_report, **options)
+        from shiftune.tracking.training_runs import TrainingRun  # slow to import
 
-    run = TrainingRun(config, tracking_uri)
+        run = TrainingRun(config, tracking_uri)
 
-    def log(report: Report) -> None:
-        run.report(report.step, report.curves)
-        if on_report:
-            on_report(report)
+        def log(report: Report) -> None:
+            run.report(report.step, report.curves)
+            if on_report:
+                on_report(report)
 
-    try:
-        predictor = shiftune_models.train(config, output, on_report=log, **options)
-    except BaseException as error:
-        run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
-        raise
+        try:
+            predictor = shiftune_models.train(config, output, on_report=log, **options)
+        except BaseException as error:
+            run.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            raise
     run.finish(predictor.config, None if output is None else Path(output))
     return predictor
 
 
 def _with_moved_inputs(config: Config) -> Config:
-    """A config that `best` wrote before the project moved names the old folder."""
+    """Correct the paths in a config that `best` wrote before the project moved."""
     gone = [place for place in config.inputs() if Path(place).is_absolute() and not os.path.exists(place)]  # noqa: PTH110
     if gone and config.origin and home().is_dir():
-        from shiftune.tracking.mlflow_store import notice_move
+        from shiftune.tracking.mlflow_store import notice_move  # slow to import
 
         notice_move(config.origin.search)
     return config.moved({place: relocated(place) for place in gone})

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _at_home(function: F) -> F:
-    """A search here has encoded many of these samples already."""
+    """Give a function the home's cache, in which a search may have encoded its samples already."""
 
     @functools.wraps(function)
     def run(*arguments: Any, **options: Any) -> Any:

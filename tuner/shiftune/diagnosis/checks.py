@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ import torch
 from shiftune.diagnosis.findings import Check, Course, SweepRun
 from shiftune.diagnosis.short_runs import ShortRuns
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.settings import Role
 from shiftune_models.methods.adversarial import Adversarial
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.validation.measures import probe_accuracy
@@ -25,40 +28,32 @@ _KEPT_ACCURACY = 0.75  # of the classifier's own
 
 
 def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
-    """Trains it. It has learnt if shuffling the held-out labels almost never does as well."""
+    """Train the classifier. It has learnt if shuffled predictions almost never do as well as its own."""
     if not all(report.finite for report in trainer.run()):
         return Check("classifier", "fault", "Without any adaptation, its loss is not finite. Lower lr.")
     predictions, labels = short_runs.validate(trainer)
-    task, random = trainer.network.task, np.random.default_rng(0)
-    shuffled = [random.permutation(predictions) for _ in range(_SHUFFLES)]
-    accuracy = task.accuracy(predictions, labels, balanced=True)
-    by_chance = np.array([task.accuracy(each, labels, balanced=True) for each in shuffled])
-    found = f"{accuracy:.0%} balanced accuracy" if task.has_classes else f"an R² of {accuracy:.2f}"
-    chance = f"chance is {by_chance.mean():.0%}" if task.has_classes else "a constant has 0"
+    metrics = trainer.network.task.metrics
+    random = np.random.default_rng(0)
+    shuffled = (random.permutation(predictions) for _ in range(_SHUFFLES))
+    accuracy = metrics.primary(predictions, labels, balanced=True)
+    by_chance = np.array([metrics.primary(each, labels, balanced=True) for each in shuffled])
+    found, chance = metrics.beside_chance(accuracy, by_chance.mean())
     figures = f"{found} on {len(labels)} held-out samples after {trainer.steps_done} steps; {chance}"
     if (by_chance >= accuracy - 1e-9).mean() < _SIGNIFICANT:
         return Check("classifier", "ok", f"It learns alone: {figures}.")
     if len(labels) < _FEWEST_HELD_OUT:
         return Check("classifier", "warning", f"Too few samples to tell whether it learns: {figures}.")
-    return Check(
-        "classifier",
-        "fault",
-        f"It does not learn: {figures}. The labels may be shuffled or wrong: compare them with the contact "
-        "sheet. If they are right, try another backbone or lr.",
-    )
+    cause = "The labels may be shuffled or wrong: compare them with the contact sheet."
+    cure = "If they are right, try another backbone or lr."
+    return Check("classifier", "fault", f"It does not learn: {figures}. {cause} {cure}")
 
 
 def check_overlap(source: Array, target: Array) -> Check | None:
     known = {hash(row.tobytes()) for row in source}
     share = np.mean([hash(row.tobytes()) in known for row in target[:_COMPARED_ROWS]])
-    if share <= 0.5:
-        return None
-    return Check(
-        "shift",
-        "fault",
-        f"The target is the source: {share:.0%} of its samples are copies of source samples, so there is "
-        "nothing to adapt to. Check data.target.",
-    )
+    found = f"The target is the source: {share:.0%} of its samples are copies of source samples"
+    message = f"{found}, so there is nothing to adapt to. Check data.target."
+    return Check("shift", "fault", message) if share > 0.5 else None
 
 
 def check_shift(short_runs: ShortRuns, classifier: Trainer) -> Check:
@@ -80,11 +75,13 @@ def check_shift(short_runs: ShortRuns, classifier: Trainer) -> Check:
 def check_reversal(trainer: Trainer) -> Check:
     """With the reversal layer after the last layer, every gradient is reversed, so descent has to climb."""
     assert isinstance(trainer.method, Adversarial)
-    network, batch, losses = trainer.network.eval(), trainer.batch(0), []
+    network = trainer.network.eval()
+    batch = trainer.batch(0)
+    losses = []
     optimizer = torch.optim.SGD(network.parameters(), _REVERSED_LR)
     for _ in range(_REVERSED_STEPS):
         logits = network(batch.source(batch.inputs), len(batch.labels)).logits
-        loss = network.task.loss(trainer.method.reverse(logits, 1.0), batch.labels)
+        loss = network.task.head.loss(trainer.method.reverse(logits, 1.0), batch.labels)
         losses.append(loss.item())
         optimizer.zero_grad()
         if loss.requires_grad:
@@ -94,24 +91,20 @@ def check_reversal(trainer: Trainer) -> Check:
     if not losses[-1] <= losses[0]:  # also where it rose past every number
         return Check("reversal", "ok", f"Reversal after the last layer makes the loss rise, {change}.")
     cause = "has the wrong sign" if losses[-1] < losses[0] else "passes no gradient"
-    return Check(
-        "reversal",
-        "fault",
-        f"The reversal layer of {trainer.method.name} {cause}: after the last layer it should make the loss "
-        f"rise, and that went {change}. It must multiply the gradient by -alpha.",
-    )
+    found = f"The reversal layer of {trainer.method.name} {cause}"
+    why = f"after the last layer it should make the loss rise, and that went {change}"
+    return Check("reversal", "fault", f"{found}: {why}. It must multiply the gradient by -alpha.")
 
 
 def try_alpha(short_runs: ShortRuns, method: str, alpha: float, accuracy_alone: float) -> SweepRun:
-    trainer = short_runs.trainer(method, alpha_max=alpha, alpha_schedule="sigmoid")
+    trainer = short_runs.trainer(method, {Role.ALPHA_CEILING: alpha, Role.ALPHA_SCHEDULE: "sigmoid"})
     losses = []
     for report in trainer.run():
         if not report.finite:
             return SweepRun(alpha, "breaks the classifier", None, None, None)
         losses += [report.curves["domain_loss"]] if "domain_loss" in report.curves else []
-    predictions, labels = short_runs.validate(trainer)
-    accuracy, ending = trainer.network.task.accuracy(predictions, labels), losses[-3:]
-    lowest, last = min(losses), sum(ending) / len(ending)
+    accuracy = trainer.network.task.metrics.primary(*short_runs.validate(trainer))
+    lowest, last = min(losses), fmean(losses[-3:])
     course: Course = "falls, then rises" if last > lowest + _MOVED else "falls"
     if lowest > report.curves["domain_chance"] - _MOVED:
         course = "stays at chance"
@@ -121,9 +114,8 @@ def try_alpha(short_runs: ShortRuns, method: str, alpha: float, accuracy_alone: 
 
 
 def suggest_range(runs: Sequence[SweepRun]) -> tuple[float, float]:
-    """From the last alpha that the discriminator outruns, to the decade past the last that it can follow."""
-    broken = min((run.alpha_max for run in runs if run.course == "breaks the classifier"), default=None)
-    sound = [run for run in runs if broken is None or run.alpha_max < broken]
+    """Range from the last alpha that the discriminator outruns to a decade past the last that it follows."""
+    sound = list(takewhile(lambda run: run.course != "breaks the classifier", runs))
     if not sound:
         return _LOWEST_ALPHA, runs[0].alpha_max
     followed = [run.alpha_max for run in sound if run.course != "stays at chance"]
@@ -135,9 +127,10 @@ def suggest_range(runs: Sequence[SweepRun]) -> tuple[float, float]:
 
 @contextmanager
 def warnings_as_checks() -> Iterator[list[Check]]:
-    """Whatever reading the data has to say belongs in the diagnosis."""
+    """Collect the warnings that reading the data gives, since they belong in the diagnosis."""
     found: list[Check] = []
-    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("shiftune_models")
+    logger = logging.getLogger("shiftune_models")
+    handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: found.append(Check("data", "warning", record.getMessage()))  # type: ignore[method-assign]
     logger.addHandler(handler)
     try:

@@ -27,7 +27,7 @@ class SweepRun:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What `doctor` found: its `checks`, those that are `faults`, and an `alpha_range` to search."""
+    """It holds what `doctor` found: its `checks`, those that are `faults`, and an `alpha_range` to search."""
 
     checks: list[Check]
     class_counts: dict[str, int]

@@ -14,8 +14,11 @@ _ROWS, _FEWEST_ROWS, _TELLING = 2000, 40, 0.95
 
 
 def check_columns(columns: Mapping[str, slice], domains: Domains, open_array: OpenArray) -> list[Check]:
+    if not columns:
+        return []
     labelled = domains.labelled
-    rows, source = round_robin(labelled.strata)[:_ROWS], open_array(labelled.digest)
+    source = open_array(labelled.digest)
+    rows = round_robin(labelled.strata)[:_ROWS]
     found = [
         f"{name!r} alone gives the label away, {accuracy:.0%} of the time. If it is not known when you "
         "predict, list it in data.ignore_columns."
@@ -34,7 +37,7 @@ def check_columns(columns: Mapping[str, slice], domains: Domains, open_array: Op
 
 
 def _telling(columns: Mapping[str, slice], values: Array, labels: Array) -> Iterator[tuple[str, float]]:
-    """A small tree learns from half of each class, and is scored by its mean recall on the rest."""
+    """Yield each column by which a small tree, fitted to half of each class, gets the other half right."""
     if len(labels) < _FEWEST_ROWS:
         return
     by_class = np.argsort(labels, kind="stable")

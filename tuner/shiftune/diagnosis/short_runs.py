@@ -1,5 +1,6 @@
 """Short runs on a small sample of a spec's data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from shiftune.engine.plan import Plan
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
-from shiftune_models.configuration.settings import Params, Value
+from shiftune_models.configuration.settings import Params, Role, Value, with_role
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled, whole_counts
 from shiftune_models.data.splits import validation_mask
 from shiftune_models.data.store import ArrayStore
@@ -36,24 +37,26 @@ class ShortRuns:
     @classmethod
     def of(cls, plan: Plan, stored: ArrayStore, scratch: ArrayStore) -> "ShortRuns":
         """A pretrained backbone is always frozen here: fine-tuning it six times would be no cheap check."""
-        template, domains, labelled = plan.template, plan.prepared.domains, plan.prepared.domains.labelled
+        template, domains = plan.template, plan.prepared.domains
+        labelled = domains.labelled
         model = template.model.as_frozen() if template.model.pretrained else template.model
-        rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(labelled.task.strata))
+        rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(labelled.task.labels.strata))
         taken = np.sort(round_robin(labelled.strata)[:rows]) if labelled.is_skewed else slice(rows)
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
         held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
-        own = None if labelled.weights is None else labelled.weights[taken]
+        weights = None if labelled.weights is None else labelled.weights[taken]
         few = Labelled(
-            scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=own
+            scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=weights
         )
         parts: dict[str, Any] = {"source" if domains.source else "target_train": few}
         if domains.source and domains.target:
             parts["target"] = Unlabelled(scratch.put(stored.open(domains.target.digest)[:rows]))
         prepared = PreparedData(Domains(**parts))
-        if model.frozen and (weights := plan.prepared.backbone_weights):
-            encoder = placed(build_encoder(model, stored.open(weights).tobytes()), choose_device(None))
-            prepared = encode_here(replace(prepared, backbone_weights=weights), encoder, scratch)
+        backbone = plan.prepared.backbone_weights
+        if model.frozen and backbone:
+            encoder = placed(build_encoder(model, stored.open(backbone).tobytes()), choose_device(None))
+            prepared = encode_here(replace(prepared, backbone_weights=backbone), encoder, scratch)
         steps, batch_size = min(template.train.steps, _STEPS), min(template.train.batch_size, _BATCH_SIZE)
         train = replace(template.train, steps=steps, batch_size=batch_size)
         params = plan.space.published(plan.space.methods[0]).params
@@ -63,21 +66,27 @@ class ShortRuns:
             params |= {"augmentation": "none", "backbone_lr_scale": 1.0, "discriminator_layer": "features"}
         return cls(replace(template, model=model, train=train), prepared, scratch, params)
 
-    def trainer(self, method: str, **changes: Value) -> Trainer:
-        known = settings_for(method, self.config.model)
-        terms_off = {"lambda_mcc": 0.0, "lambda_self_training": 0.0}
-        params = {name: value for name, value in (self.params | terms_off | changes).items() if name in known}
+    def has_discriminator(self, method: str) -> bool:
+        reverses = with_role(settings_for(method, self.config.model), Role.ALPHA_CEILING)
+        return bool(reverses) and "domain_chance" in self.trainer(method).method.logged(1)
+
+    def trainer(self, method: str, by_role: Mapping[Role, Value] | None = None) -> Trainer:
+        """Return a trainer without any added terms, whose settings in these roles have these values."""
+        settings = settings_for(method, self.config.model)
+        params = {name: value for name, value in self.params.items() if name in settings}
+        for role, value in {Role.TERM_WEIGHT: 0.0, **(by_role or {})}.items():
+            params |= dict.fromkeys(with_role(settings, role), value)
         config = replace(self.config, method=method, params=params)
         device = choose_device(None)
         return Trainer(resolve(config, device), self.prepared, self.store.open, device)
 
     def validate(self, trainer: Trainer) -> tuple[Array, Array]:
-        """The predictions for the held-out samples, and their labels."""
+        """Return the predictions for the held-out samples, and their labels."""
         labelled = self.prepared.domains.labelled
         rows = labelled.validation_rows
         weights = labelled.weights_of(rows)
         if weights is not None:
             rows = np.repeat(rows, whole_counts(weights / weights.mean()))
         samples = self.store.open(labelled.digest)[rows]
-        predictions = labelled.task.predict(trainer.network.infer(samples, from_source=True).probabilities)
+        predictions = labelled.task.outputs.predict(trainer.network.infer(samples, from_source=True).outputs)
         return predictions, labelled.labels[rows]

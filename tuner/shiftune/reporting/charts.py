@@ -1,31 +1,60 @@
 """The numbers behind the report's charts, which page.js draws with Plotly."""
 
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from shiftune.records import TrialRecord
-from shiftune.reporting.analysis import View
-from shiftune.reporting.loss_plot import loss_names
+from shiftune.reporting.loss_plot import History, curve, loss_names
 from shiftune.reporting.text import varied_settings
+from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.recipe import by_role
+from shiftune_models.configuration.schedules import ALPHA_CURVE
+from shiftune_models.tasks.base import Task
+from shiftune_models.validation.measures import probe_accuracy
 
-History = Sequence[Mapping[str, float]]
+MOST_STRATA = 40  # in one chart
 _BINS = 20
+_EMBEDDED_ROWS, _FEWEST_ROWS = 300, 8
+_MOST_TREE_TRIALS, _FEWEST_TRIALS = 500, 5
+_SHOWN_FIELDS = ("number", "method", "state", "reason", "score", "audited")
 
 
-def plotly_script() -> str:
-    """The library itself, so that the page requests nothing. Importing its package would take a while."""
-    spec = find_spec("plotly")
-    assert spec and spec.origin
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+def trials(
+    records: Sequence[TrialRecord], winner: int | None, histories: Mapping[int, History]
+) -> dict[str, Any]:
+    """Return each trial's figures, settings and curves, and how much each setting mattered."""
+    varied = varied_settings(records)
+    searched = [record for record in records if record.score is not None and not record.is_baseline]
+    logged = [point for history in histories.values() for point in history]
+    curves = [name for name in ("score", ALPHA_CURVE) if any(name in x for x in logged)] + loss_names(logged)
+
+    def described(record: TrialRecord) -> dict[str, Any]:
+        history = histories.get(record.number, ())
+        return {name: getattr(record, name) for name in _SHOWN_FIELDS} | {
+            "kind": _legend_entry(record, winner),
+            "params": {name: record.params[name] for name in varied if name in record.params},
+            "curves": {name: [(x, float(f"{y:.4g}")) for x, y in curve(history, name)] for name in curves},
+        }
+
+    return {
+        "settings": by_role(varied_settings(searched)),
+        "curves": curves,
+        "trials": [described(record) for record in records],
+        "importances": _importances(searched),
+        "auditMetric": next((x.audit_metric for x in records if x.audited is not None), None),
+        "auditIsPercent": any(record.audit_figure.endswith("%") for record in records),
+    }
 
 
-def kind_of(record: TrialRecord, winner: int | None) -> str:
+def _legend_entry(record: TrialRecord, winner: int | None) -> str:
     if record.number == winner:
         return "winner"
     if record.is_baseline:
@@ -33,41 +62,75 @@ def kind_of(record: TrialRecord, winner: int | None) -> str:
     return record.state if record.state in ("complete", "outranked") else "stopped"
 
 
-def trials(
-    records: Sequence[TrialRecord], winner: int | None, histories: Mapping[int, History]
-) -> dict[str, Any]:
-    varied = varied_settings(records)
-    searched = varied_settings([x for x in records if x.score is not None and not x.is_baseline])
-    logged = [point for history in histories.values() for point in history]
-    curves = [name for name in ("score", "alpha") if any(name in x for x in logged)] + loss_names(logged)
+def _importances(records: Sequence[TrialRecord]) -> list[tuple[str, float]]:
+    """Return each setting's share of the score's variance that a random forest explains, largest first."""
+    names = varied_settings(records)
+    if len(records) < _FEWEST_TRIALS or not names:
+        return []
+    table = DictVectorizer(sparse=False)
+    rows = (
+        {"method": x.method} | {name: x.params[name] for name in names if name in x.params} for x in records
+    )
+    drawn = min(len(records), _MOST_TREE_TRIALS)
+    forest = RandomForestRegressor(100, max_features=0.5, max_samples=drawn, random_state=0)
+    forest.fit(table.fit_transform(rows), [record.score for record in records])
+    shares: Counter[str] = Counter()
+    for column, share in zip(table.feature_names_, forest.feature_importances_.tolist(), strict=True):
+        shares[column.partition("=")[0]] += share
+    return [(name, share) for name, share in shares.most_common() if share]
+
+
+def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, Any] | None:
+    """Return one model's features of both domains in two dimensions, or None if too few of them differ."""
+    source, target = trial.source_features[:_EMBEDDED_ROWS], trial.target_features[:_EMBEDDED_ROWS]
+    features = np.concatenate([source, target])
+    if len(np.unique(features, axis=0)) < _FEWEST_ROWS:
+        return None
+    tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, angle=0.8, random_state=0)
+    with threadpool_limits(1, "openmp"):  # on a busy machine, threads spin for each other for a minute
+        points = tsne.fit_transform(features).astype(float).round(2)
+    distance = None
+    if min(len(source), len(target)) >= _FEWEST_ROWS:
+        # The proxy A-distance is 2 (1 - 2 error) of a fresh classifier of the domains.
+        distance = max(2 * (2 * probe_accuracy(trial.source_features, trial.target_features) - 1), 0.0)
+    column = next(iter(trial.task.outputs.columns(trial.calibrated[: len(target)]).values()))
+    answers = (f"{x:.4g}" if isinstance(x, float | np.floating) else x for x in column)
     return {
-        "settings": sorted(searched, key=lambda name: (name != "alpha_max", not name.startswith("lambda"))),
-        "curves": curves,
-        "trials": [
-            {
-                **{
-                    key: getattr(x, key)
-                    for key in ("number", "method", "state", "reason", "score", "audited")
-                },
-                "kind": kind_of(x, winner),
-                "params": {name: x.params[name] for name in varied if name in x.params},
-                "curves": {name: _curve(histories.get(x.number, ()), name) for name in curves},
-            }
-            for x in records
-        ],
+        "title": title,
+        "distance": distance,
+        "labels": [f"{sample}: {answer}" for sample, answer in zip(ids, answers, strict=False)],
+        "source": points[: len(source)].T.tolist(),
+        "target": points[len(source) :].T.tolist(),
     }
 
 
-def _curve(history: History, name: str) -> list[list[float]]:
-    return [[x["step"], float(f"{x[name]:.4g}")] for x in history if math.isfinite(x.get(name, math.nan))]
+def answers(task: Task, outputs: Array, source_shares: Sequence[float]) -> dict[str, Any]:
+    """Return the shares of the strata that differ most from the source's, and a histogram of the outputs."""
+    predicted = task.labels.shares(task.outputs.predict(outputs))
+    shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_STRATA])
+    histogram = task.outputs.histogram(outputs)
+    counts, edges = np.histogram(histogram.values.astype(np.float64), _BINS, histogram.limits)
+    words = {"title": histogram.title, "note": histogram.note, "axis": histogram.axis}
+    return {
+        "shares": [(task.labels.strata[n], source_shares[n], float(predicted[n])) for n in shown],
+        "spread": {"edges": edges.tolist(), "shares": (counts / len(histogram.values)).tolist(), **words},
+    }
 
 
-def embedding(view: View, ids: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:
-    points = {name: getattr(view, name).astype(float).round(2).T.tolist() for name in ("source", "target")}
-    labels = [f"{name}: {answer}" for name, answer in zip(ids[: len(view.target)], answers, strict=False)]
-    return {"title": view.title, "labels": labels, **points}
-
-
-def histogram(values: Array, ends: tuple[float, float] | None) -> dict[str, Any]:
-    counts, edges = np.histogram(values.astype(np.float64), _BINS, ends)
-    return {"edges": edges.tolist(), "shares": (counts / len(values)).tolist()}
+def confusion(strata: Sequence[str], cells: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """Return the matrix of the strata in the most errors, from cells of (true, predicted, count)."""
+    counts: Counter[tuple[int, int]] = Counter()
+    totals: Counter[int] = Counter()
+    errors = Counter(dict.fromkeys(range(len(strata)), 0))
+    for true, predicted, count in cells:
+        true = min(true, len(strata))  # strata that the source lacks share one row
+        counts[true, predicted] += count
+        totals[true] += count
+        errors.update({true: count, predicted: count} if true != predicted else {})
+    shown = sorted(index for index, _ in errors.most_common(MOST_STRATA))
+    names = [*strata, "(not in the source)"]
+    return {
+        "strata": [names[index] for index in shown],
+        "counts": [[counts[true, predicted] for predicted in shown] for true in shown],
+        "totals": [totals[index] for index in shown],
+    }

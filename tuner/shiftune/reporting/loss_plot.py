@@ -1,4 +1,4 @@
-"""Each trial's plot of its losses. Pillow draws it: with matplotlib it cost more than a short trial."""
+"""Each trial's plot of its losses. Pillow draws it, since matplotlib adds 2 s to a search of 20."""
 
 import functools
 import io
@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageFont
+
+from shiftune_models.configuration.schedules import ALPHA_CURVE
 
 History = Sequence[Mapping[str, float]]
 Points = list[tuple[float, float]]
@@ -25,7 +27,7 @@ _MARGIN = 0.05
 
 @dataclass(frozen=True)
 class _Scale:
-    """From values to pixels."""
+    """It maps the values from `low` to `high` onto the pixels from `start` to `end`."""
 
     low: float
     high: float
@@ -51,36 +53,38 @@ class _Scale:
 
 
 def loss_names(history: History) -> list[str]:
-    """Of training. A log loss is measured on held-out samples."""
+    """Return the losses of training. A log loss is none: it is measured on held-out samples."""
     names = dict.fromkeys(name for point in history for name in point)
     return [name for name in names if name.endswith("_loss") and not name.endswith("_log_loss")]
 
 
+def curve(history: History, name: str) -> Points:
+    return [(point["step"], point[name]) for point in history if math.isfinite(point.get(name, math.nan))]
+
+
 def loss_plot(history: History, state: str) -> bytes:
-    """A PNG of each loss against the step, with alpha on a second axis."""
-
-    def points(name: str) -> Points:
-        return [(x["step"], x[name]) for x in history if math.isfinite(x.get(name, math.nan))]
-
+    """Return a PNG of each loss against the step, with alpha on a second axis."""
     coloured = zip(loss_names(history), itertools.cycle(_COLOURS))
-    losses = [(name.replace("_", " "), colour, points(name)) for name, colour in coloured]
-    losses.append(("domain loss at chance", "silver", points("domain_chance")))
+    losses = [(name.replace("_", " "), colour, curve(history, name)) for name, colour in coloured]
+    losses.append(("domain loss at chance", "silver", curve(history, "domain_chance")))
+    alphas = curve(history, ALPHA_CURVE)
     across = _Scale.of([point["step"] for point in history], _LEFT, _RIGHT)
-    left = _Scale.of([y for *_, own in losses for _, y in own], _BOTTOM, _TOP)
-    right = _Scale.of([y for _, y in alphas], _BOTTOM, _TOP) if (alphas := points("alpha")) else None
-    curves = [(*curve, left) for curve in losses if curve[2]]
+    left = _Scale.of([y for *_, points in losses for _, y in points], _BOTTOM, _TOP)
+    right = _Scale.of([y for _, y in alphas], _BOTTOM, _TOP) if alphas else None
+    curves = [(label, colour, points, left) for label, colour, points in losses if points]
     curves += [("alpha, on the right", "black", alphas, right)] if right else []
 
     image = Image.new("P", _SIZE, _WHITE)
     image.putpalette(_GREYS)
     pen = ImageDraw.Draw(image)
     _axes(pen, across, left, right, state)
-    for row, (label, colour, own, up) in enumerate(curves):
-        _line(pen, [(across(x), up(y)) for x, y in own], colour)
+    for row, (label, colour, points, up) in enumerate(curves):
+        _line(pen, [(across(x), up(y)) for x, y in points], colour)
         middle = _TOP + row * _LEGEND_ROW
         _line(pen, [(_LEGEND, middle), (_LEGEND + 24, middle)], colour)
         _write(pen, _LEGEND + 34, middle, label, 0)
-    image.save(picture := io.BytesIO(), "png", compress_level=1)
+    picture = io.BytesIO()
+    image.save(picture, "png", compress_level=1)
     return picture.getvalue()
 
 
@@ -106,7 +110,7 @@ def _line(pen: ImageDraw.ImageDraw, pixels: list[tuple[int, int]], colour: str) 
 
 
 def _write(pen: ImageDraw.ImageDraw, x: int, middle: int, text: str, share_before: float) -> None:
-    """`share_before` of the text lies to the left of `x`."""
+    """Write the text so that `share_before` of it lies to the left of `x`."""
     letters = _rendered(text)
     pen.bitmap((round(x - share_before * letters.width), middle - letters.height // 2), letters, "black")
 

@@ -64,7 +64,7 @@ function drawAnswers() {
     type: "bar", x: ends.map(([a, b]) => (a + b) / 2), y: spread.shares, marker: { color: ORANGE },
     hovertext: ends.map(([a, b], n) => `${figure(a)} to ${figure(b)}: ${percent(spread.shares[n])}`),
   };
-  const xaxis = axis(data.hasClasses ? "confidence" : "predicted value");
+  const xaxis = axis(spread.axis);
   draw("spread", [histogram], { height: 280, bargap: 0.05, xaxis, yaxis: axis("share of the target", { tickformat: ".0%" }) });
   if (confusion) drawConfusion(confusion);
 }
@@ -111,7 +111,7 @@ function drawScores(trials) {
   const common = { showlegend: true, yaxis: axis("score") };
   draw("progress", [soFar, ...dots(scored, (trial) => trial.number, score)], { ...common, xaxis: axis("trial") });
   const audited = dots(scored.filter((trial) => trial.audited !== null), score, (trial) => trial.audited);
-  const tickformat = data.auditMetric === "accuracy" ? ".1~%" : "";
+  const tickformat = data.auditIsPercent ? ".1~%" : "";
   draw("audit", audited, { showlegend: true, xaxis: axis("score"), yaxis: axis(`audit ${data.auditMetric}`, { tickformat }) });
   if (!byId("setting")) return;
   const name = byId("setting").value, own = scored.filter((trial) => name in trial.params);

@@ -1,6 +1,5 @@
 """Pictures, as PNG. No user's text is read as mathematics."""
 
-import base64
 import io
 import math
 from pathlib import Path
@@ -20,14 +19,21 @@ _THUMBNAIL_SIDE = 96
 
 
 def draw(picture: Picture) -> bytes:
-    return to_png(_grid(picture) if isinstance(picture, Grid) else _heat_map(picture))
-
-
-def _grid(grid: Grid) -> "Figure":
     from matplotlib.figure import Figure  # slow to import
 
+    figure = Figure()
+    if isinstance(picture, Grid):
+        _draw_grid(figure, picture)
+    else:
+        _draw_heat_map(figure, picture)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    return png.getvalue()
+
+
+def _draw_grid(figure: "Figure", grid: Grid) -> None:
     columns = max(map(len, grid.rows.values()))
-    figure = Figure(figsize=(_CAPTION_INCHES + 0.7 * columns, 0.75 * len(grid.rows)))
+    figure.set_size_inches(_CAPTION_INCHES + 0.7 * columns, 0.75 * len(grid.rows))
     margin = _CAPTION_INCHES / figure.get_figwidth()
     for number, (caption, samples) in enumerate(reversed(grid.rows.items())):
         bottom, height = number / len(grid.rows), 1 / len(grid.rows)
@@ -37,7 +43,6 @@ def _grid(grid: Grid) -> "Figure":
         axes.set_axis_off()
         middle = bottom + height / 2
         figure.text(0.97 * margin, middle, caption[:28], ha="right", va="center", parse_math=False)
-    return figure
 
 
 def is_grid(path: Path) -> bool:
@@ -56,10 +61,9 @@ def is_grid(path: Path) -> bool:
 
 
 def _visible(sample: Array) -> Array:
-    """Stretched from black to white, with a white edge."""
-    sample = _stretched(sample)
-    edged = np.pad(sample, ((0, 0), (0, 0), (0, max(sample.shape[2] // 16, 1))), constant_values=1)
-    return _for_display(edged)
+    """Stretch a sample from black to white, and give it a white edge."""
+    edge = max(sample.shape[2] // 16, 1)
+    return _for_display(np.pad(_stretched(sample), ((0, 0), (0, 0), (0, edge)), constant_values=1))
 
 
 def _stretched(sample: Array) -> Array:
@@ -71,10 +75,9 @@ def _for_display(image: Array) -> Array:
     return image.transpose(1, 2, 0) if len(image) == 3 else image[0]
 
 
-def _heat_map(heat: HeatMap) -> "Figure":
-    from matplotlib.figure import Figure  # slow to import
-
-    figure = Figure(figsize=(4 + 0.8 * len(heat.columns), 1.2 + 0.5 * len(heat.rows)), layout="constrained")
+def _draw_heat_map(figure: "Figure", heat: HeatMap) -> None:
+    figure.set_size_inches(4 + 0.8 * len(heat.columns), 1.2 + 0.5 * len(heat.rows))
+    figure.set_layout_engine("constrained")
     axes = figure.add_subplot(title=heat.title)
     axes.imshow(heat.values, cmap="Blues", vmin=0, aspect="auto")
     axes.set_xticks(range(len(heat.columns)), heat.columns, parse_math=False)
@@ -83,23 +86,12 @@ def _heat_map(heat: HeatMap) -> "Figure":
         if math.isfinite(value):
             colour = "white" if value > 0.6 * np.nanmax(heat.values) else "black"
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour)
-    return figure
 
 
 def thumbnail(sample: Array) -> bytes:
-    """A PNG of a prepared image."""
     pixels = sample if sample.dtype == np.uint8 else (255 * _stretched(sample)).astype(np.uint8)
-    image, picture = Image.fromarray(_for_display(pixels)), io.BytesIO()
+    image = Image.fromarray(_for_display(pixels))
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.save(picture, "png")
-    return picture.getvalue()
-
-
-def to_png(figure: "Figure") -> bytes:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()
-
-
-def data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    png = io.BytesIO()
+    image.save(png, "png")
+    return png.getvalue()

@@ -1,27 +1,24 @@
 """Trials as text. Everything is `Text`, so that no user's string is read as markup."""
 
+import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich import box
-from rich.table import Table
+from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
-from shiftune.records import Best, TrialRecord
-from shiftune_models.configuration.settings import Value
+from shiftune.records import Best, Selection, TrialRecord
 
 _COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
 
 
-def _value(value: Value) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-
 def describe_settings(record: TrialRecord, names: Iterable[str]) -> str:
-    return " ".join(f"{name}={_value(record.params[name])}" for name in names if name in record.params)
+    pairs = ((name, record.params[name]) for name in names if name in record.params)
+    return " ".join(f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in pairs)
 
 
-def _kind(record: TrialRecord) -> str:
+def _method(record: TrialRecord) -> str:
     return f"{record.method} (baseline)" if record.is_baseline else record.method
 
 
@@ -36,7 +33,7 @@ def varied_settings(records: Sequence[TrialRecord]) -> list[str]:
 
 
 def by_rank(records: Iterable[TrialRecord], finalists: Sequence[int] = ()) -> list[TrialRecord]:
-    """Finalists in their order, then the other trials by score, then the baselines."""
+    """Put the finalists in their order, then the other trials by score, then the baselines."""
 
     def place(record: TrialRecord) -> tuple[float, ...]:
         final = finalists.index(record.number) if record.number in finalists else len(finalists)
@@ -47,54 +44,64 @@ def by_rank(records: Iterable[TrialRecord], finalists: Sequence[int] = ()) -> li
 
 
 def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons: bool) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    audited = any(record.audited is not None for record in records)
-    for heading in ("trial", "method", "state", "score", *["audit"] * audited, "steps"):
-        side: Any = "left" if heading in ("method", "state") else "right"
-        table.add_column(heading, justify=side, min_width=len(heading))
-    table.add_column("settings", overflow="fold" if reasons else "ellipsis", ratio=1)
+    is_audited = any(record.audited is not None for record in records)
+    headings = ["trial", "method", "state", "score", *["audit"] * is_audited, "steps"]
+    table = Table(
+        *(
+            Column(x, justify="left" if x in ("method", "state") else "right", min_width=len(x), no_wrap=True)
+            for x in headings
+        ),
+        Column("settings", overflow="fold" if reasons else "ellipsis", ratio=1),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+        collapse_padding=True,
+        expand=True,
+    )
     for record in records:
         details = Text(describe_settings(record, settings), no_wrap=not reasons)
         if reasons and record.reason:
             details.append(f"\n{record.reason}", style="dim")
         state = Text(record.state, style=_COLOURS.get(record.state, "yellow"))
-        figures = ["" if record.score is None else f"{record.score:.3f}", *[record.audit_figure] * audited]
-        table.add_row(str(record.number), Text(_kind(record)), state, *figures, str(record.steps), details)
-    for column in table.columns[:-1]:
-        column.no_wrap = True
-    table.expand = True
+        figures = ["" if record.score is None else f"{record.score:.3f}", *[record.audit_figure] * is_audited]
+        table.add_row(str(record.number), Text(_method(record)), state, *figures, str(record.steps), details)
     return table
 
 
 def trial_line(record: TrialRecord, settings: Sequence[str]) -> str:
-    title = f"Trial {record.number} {_kind(record)} {record.state}"
+    title = f"Trial {record.number} {_method(record)} {record.state}"
     parts = [title, *_figures(record), describe_settings(record, settings)]
     return ", ".join(filter(None, parts)) + (f". {record.reason}" if record.reason else "")
 
 
-def summary(result: Best) -> str:
-    def line(record: TrialRecord | None) -> str:
-        if record is None:
-            return "none finished"
-        mixed = (
-            f" of {len(result.members)} trials" if record == result.trial and result.config.members else ""
-        )
-        return ", ".join([f"trial {record.number} ({record.method}{mixed})", *_figures(record)])
+def print_leaderboard(records: Sequence[TrialRecord], selection: Selection) -> None:
+    table = trial_table(by_rank(records, selection.finalists), varied_settings(records), reasons=True)
+    Console(width=None if sys.stdout.isatty() else 180).print(table)
+    if selection.winner is not None:
+        print(f"\nWinner: trial {selection.winner}. Verdict: {selection.verdict}. {selection.evidence}")
 
-    name, doubt, winner = result.search, "", line(result.trial)
-    if result.baseline and result.config.members and (result.trial.score or 0) < (result.baseline.score or 0):
+
+def summary(result: Best) -> str:
+    """Return the lines that a search ends with."""
+    name, rule, baseline = result.search, result.config.decision, result.baseline
+    winner = _briefly(result.trial, len(result.config.members))
+    if baseline and result.config.members and (result.trial.score or 0) < (baseline.score or 0):
         winner += ". An ensemble wins for being seldom far off, and not by its score"
-    expected = f"Expect:   {result.estimate}\n" if result.estimate else ""
-    expected += f"Decision: {rule}.\n" if (rule := result.config.decision) else ""
-    expected += f"Advice:   {result.advice}\n" if result.advice else ""
-    if result.verdict == "unsure" or not (result.advice or "Ship").startswith("Ship"):
-        doubt = (
-            f"To know:  shiftune suggest-labels {name}{' --count 100' * bool(rule)} -o labels.csv, fill it "
-            f"in, then shiftune best {name} --labels labels.csv\n"
-        )
-    return (
-        f"Winner:   {winner}\n"
-        f"Baseline: {line(result.baseline)}\n"
-        f"Verdict:  {result.verdict}. {result.evidence}\n{expected}{doubt}"
-        f"Next:     shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml"
-    )
+    needs_labels = result.verdict == "unsure" or not result.should_ship
+    to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o labels.csv"
+    lines = {
+        "Winner": winner,
+        "Baseline": _briefly(baseline) if baseline else "none finished",
+        "Verdict": f"{result.verdict}. {result.evidence}",
+        "Expect": result.estimate,
+        "Decision": rule and f"{rule}.",
+        "Advice": result.advice,
+        "To know": needs_labels and f"{to_label}, fill it in, then shiftune best {name} --labels labels.csv",
+        "Next": f"shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml",
+    }
+    return "\n".join(f"{title + ':':10}{text}" for title, text in lines.items() if text)
+
+
+def _briefly(record: TrialRecord, members: int = 0) -> str:
+    method = f"{record.method} of {members} trials" if members else record.method
+    return ", ".join([f"trial {record.number} ({method})", *_figures(record)])
