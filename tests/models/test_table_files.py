@@ -40,7 +40,11 @@ def read(path, **keys):
     samples = opened["source"]
     task = fit_task(samples.typed_labels(), "source")
     encoded = np.concatenate(list(samples.chunks(model)))
-    return encoded.tolist(), [task.classes[x] for x in task.encode(samples.typed_labels())], samples.ids
+    return (
+        encoded.tolist(),
+        [task.classes[x] for x in task.labels.encode(samples.typed_labels())],
+        samples.ids,
+    )
 
 
 def saved(folder, content, name="t.csv"):

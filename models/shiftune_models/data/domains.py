@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.intervals import balanced_count
-from shiftune_models.tasks.strata import keeping_shares, or_ones
+from shiftune_models.tasks.strata import keeping_shares, label_ranks, or_ones
 
 _MOST_COPIES = 20  # of a row, on average
 
@@ -71,7 +71,7 @@ class Labelled:
         """Return the weights of some validation rows. A repeated row has the mean of its copies' weights."""
         weights = self.weights
         if weights is not None and self.contents is not None:
-            copies = pd.Series(weights).groupby([self.contents, self.labels])
+            copies = pd.Series(weights).groupby([self.contents, label_ranks(self.labels)])
             weights = copies.transform("mean").to_numpy()
         return None if weights is None else weights[rows]
 
@@ -91,29 +91,30 @@ class Labelled:
         rows = np.flatnonzero(self.held_out)
         if self.contents is None:
             return rows
-        rows = rows[~pd.DataFrame({"content": self.contents[rows], "label": self.labels[rows]}).duplicated()]
+        pairs = pd.DataFrame({"content": self.contents[rows], "label": label_ranks(self.labels[rows])})
+        rows = rows[~pairs.duplicated()]
         unseen = rows[~np.isin(self.contents[rows], self.contents[~self.held_out])]
         return unseen if len(unseen) else rows
 
     @property
     def strata(self) -> Array:
-        return self.task.stratify(self.labels)
+        return self.task.labels.stratify(self.labels)
 
     @property
     def shares(self) -> Array:
         rows = self.training_rows
-        return self.task.shares(self.labels[rows], or_ones(self.column_weights, self.labels)[rows])
+        return self.task.labels.shares(self.labels[rows], or_ones(self.column_weights, self.labels)[rows])
 
     @property
     def is_skewed(self) -> bool:
         """Return whether balancing may help. Where the user's weights make the skew, it would undo them."""
-        counted = self.task.shares(self.labels[self.training_rows])
-        return self.task.is_skewed(self.shares) and self.task.is_skewed(counted)
+        counted = self.task.labels.shares(self.labels[self.training_rows])
+        return self.task.labels.is_skewed(self.shares) and self.task.labels.is_skewed(counted)
 
     def content_hash(self) -> str:
         rows = self.labels.tobytes() + self.held_out.tobytes()
         rows += b"".join(x.tobytes() for x in (self.source_weights, self.column_weights) if x is not None)
-        return hashlib.sha256(f"{self.digest}{self.task.strata}".encode() + rows).hexdigest()
+        return hashlib.sha256(f"{self.digest}{self.task.labels.strata}".encode() + rows).hexdigest()
 
 
 @dataclass(frozen=True)

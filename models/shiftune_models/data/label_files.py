@@ -33,14 +33,14 @@ def read_labels(
     find = name_finder(tuple(ids))
     names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
     given = TypedLabels(typed.tolist(), path, "cells", [sheet.decimal or "."] * len(typed))
-    typed = typed.mask(coded_labels(given, data, task.strata), "")
+    typed = typed.mask(coded_labels(given, data, task.labels.strata), "")
     labels: dict[int, Any] = {}
     outside = []
     for number, text in typed[typed != ""].items():
         name = names[number]
         where = f"{path}, row {number}"
         row = find(name)
-        label = task.read_label(text, where, sheet.decimal or ".")
+        label = task.labels.read(text, where, sheet.decimal or ".")
         if row is None and (is_whole or not name):
             raise InputError(f"{where}: the target has no sample {name!r}. Keep the ids as given.")
         if row is None:

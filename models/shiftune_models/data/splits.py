@@ -15,15 +15,15 @@ from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed
-from shiftune_models.tasks import TASKS, fit_task
+from shiftune_models.tasks import fit_task, task_named
 from shiftune_models.tasks.base import Task
-from shiftune_models.tasks.strata import or_ones
+from shiftune_models.tasks.strata import label_ranks, or_ones
 
 logger = logging.getLogger(__name__)
 
 
 def validation_mask(strata: Array, groups: Array, fraction: float) -> Array:
-    """True for about `fraction` of each stratum. Identical samples stay on one side.
+    """Return which rows to hold out: about `fraction` of each stratum, with all their copies.
 
     Rows are in hash order, which is random already, so the split needs no seed and every trial shares it.
     A stratum keeps at least one sample to train on, and gives at least one if it has two.
@@ -37,7 +37,7 @@ def validation_mask(strata: Array, groups: Array, fraction: float) -> Array:
 
 
 def grouped_mask(strata: Array, groups: Sequence[str] | None, times: Array | None, fraction: float) -> Array:
-    """True for whole groups or moments, up to `fraction` of the rows: the latest, where there are times.
+    """Return which rows to hold out: whole groups or moments up to `fraction`, the latest if there are times.
 
     Each stratum keeps some rows to train on. Without times, more groups are taken for those that lack any.
     """
@@ -50,7 +50,8 @@ def grouped_mask(strata: Array, groups: Sequence[str] | None, times: Array | Non
         order = np.argsort(-latest, kind="stable")
     counts = csr_array((np.ones(len(strata), int), (units, strata)))
     totals = np.bincount(strata)
-    held, taken = np.zeros_like(totals), []
+    held = np.zeros_like(totals)
+    taken = []
     for unit in order:
         own = slice(counts.indptr[unit], counts.indptr[unit + 1])
         present, rows = counts.indices[own], counts.data[own]
@@ -64,7 +65,7 @@ def grouped_mask(strata: Array, groups: Sequence[str] | None, times: Array | Non
 
 
 def with_floor(opened: Opened, data: DataConfig, stated: float | str, earlier: float | str) -> DataConfig:
-    """Return `data` with a regression's floor: the stated one, that of a stored search, or the labels' own.
+    """Return `data` with the labels' floor: the stated one, that of a stored search, or their own.
 
     Either may be `auto`, and the stated one `none`.
     """
@@ -72,21 +73,20 @@ def with_floor(opened: Opened, data: DataConfig, stated: float | str, earlier: f
         return replace(data, label_floor=earlier)
     roles = dict.fromkeys([leading_role(opened), *opened])
     labelled = (opened[role].typed_labels() for role in roles if role != "target")
-    return replace(data, label_floor=TASKS.find(data.task or "classification").find_floor(labelled, stated))
+    return replace(data, label_floor=task_named(data.task).reading.find_floor(labelled, stated))
 
 
 def prepare_domains(
     opened: Opened, data: DataConfig, model: ModelConfig, store: ArrayStore
 ) -> tuple[Domains, list[str]]:
-    """The domains, and the ids of the target's rows. Ids can give labels away: keep them from training."""
+    """Return the domains and the target's ids. Ids can give labels away, so keep them from training."""
     leading = leading_role(opened)
-    task = fit_task(opened[leading].typed_labels(), leading, data.task).with_floor(data.label_floor)
+    task = fit_task(opened[leading].typed_labels(), leading, data)
     if data.weight_column and all(x.weights() is None for role, x in opened.items() if role != "target"):
         raise InputError(
             f"{opened[leading].path} has no column {data.weight_column!r}, which is data.weight_column. Add "
             "it to a table or a manifest, or leave that key out."
         )
-    task = task.with_unknown() if data.unknown_classes else task
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
         role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
@@ -98,9 +98,8 @@ def prepare_domains(
     if predicted is None:
         return Domains(target=None, **labelled), []
     stored = store.prepare(predicted, model)
-    return Domains(target=Unlabelled(stored.digest, stored.groups), **labelled), [
-        predicted.ids[row] for row in stored.order
-    ]
+    target = Unlabelled(stored.digest, stored.groups)
+    return Domains(target=target, **labelled), [predicted.ids[row] for row in stored.order]
 
 
 def _prepare_labelled(
@@ -108,8 +107,9 @@ def _prepare_labelled(
 ) -> Labelled:
     groups = samples.groups() if split else None
     if groups and not all(groups):
-        samples, groups = samples.only(np.array(groups) != ""), [*filter(None, groups)]
-    labels = task.encode(samples.typed_labels(), for_training=role != "target_validation")
+        samples = samples.only(np.array(groups) != "")
+        groups = [*filter(None, groups)]
+    labels = task.labels.encode(samples.typed_labels(), for_training=role != "target_validation")
     times = samples.times() if split else None
     if split and (split.group_column or split.time_column) and groups is None and times is None:
         raise InputError(
@@ -119,12 +119,16 @@ def _prepare_labelled(
     stored = store.prepare(samples, model)
     weights = or_ones(samples.weights(), labels)
     # Identical samples with different labels or weights would otherwise keep their input order.
-    order = stored.order[np.lexsort((weights[stored.order], labels[stored.order], stored.groups))]
-    column_weights = _relative(weights[order])
-    strata, labels = task.stratify(labels), labels[order]
+    order = stored.order[
+        np.lexsort((weights[stored.order], label_ranks(labels)[stored.order], stored.groups))
+    ]
+    shares = weights[order] / weights.max()
+    relative = shares / shares.mean() if np.ptp(weights) else None
+    held_out = np.full(len(labels), role == "target_validation")
+    whole = Labelled(stored.digest, labels[order], held_out, task, stored.groups, column_weights=relative)
     if split is None:
-        held_out = np.full(len(labels), role == "target_validation")
-        return Labelled(stored.digest, labels, held_out, task, stored.groups, column_weights=column_weights)
+        return whole
+    strata = task.labels.stratify(labels)
     if groups is None and times is None:
         held_out = validation_mask(strata[order], stored.groups, split.validation_fraction)
     else:
@@ -134,21 +138,15 @@ def _prepare_labelled(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
             "more different samples, and as many groups or times if it has those."
         )
-    lacking = [task.strata[n] for n in np.setdiff1d(strata, strata[order][held_out])]
-    if lacking and task.has_classes:
-        shown = listed(lacking)
-        logger.warning("These %s classes have no sample to hold out, so are not validated: %s.", role, shown)
+    unheld = {*np.setdiff1d(strata, strata[order][held_out])}
+    lacking = listed([name for number, name in enumerate(task.labels.classes) if number in unheld])
+    if lacking:
+        logger.warning(
+            "These %s classes have no sample to hold out, so are not validated: %s.", role, lacking
+        )
     origins = samples.origins() if role == "source" else None
-    source_weights = None
-    if origins is not None:
-        origins, given = origins[order], np.array([weight for _, weight in split.weighted_sources()])
-        source_weights = (given / given.max())[origins] if np.ptp(given) else None
-    return Labelled(
-        stored.digest, labels, held_out, task, stored.groups, origins, source_weights, column_weights
-    )
-
-
-def _relative(weights: Array) -> Array | None:
-    """Return the weights with a mean of 1, or None if they are all the same."""
-    shares = weights / weights.max()
-    return shares / shares.mean() if np.ptp(weights) else None
+    if origins is None:
+        return replace(whole, held_out=held_out)
+    given = np.array([weight for _, weight in split.weighted_sources()])
+    source_weights = (given / given.max())[origins[order]] if np.ptp(given) else None
+    return replace(whole, held_out=held_out, origins=origins[order], source_weights=source_weights)

@@ -14,6 +14,7 @@ from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
 from shiftune_models.io.numbers import Numbers, parse_numbers
 from shiftune_models.io.spellings import EXCEL_ERRORS, GAPS, bare, name_finder, plain, spelling
+from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import TypedLabels
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def coded_labels(typed: TypedLabels, data: DataConfig, known: Collection[str] = 
     numbers = as_numbers(typed)
     coded = is_code(numbers.values, fit_label_codes(numbers.values, data))
     is_named = bare(data.label_column or "label") in map(bare, data.missing_codes or ())
-    if data.task != "regression" and not is_named:
+    if not task_named(data.task).reading.has_missing_codes and not is_named:
         are_numbers = typed.form != "names" and not numbers.is_other.any()
         coded &= are_numbers and _are_no_classes(numbers.values, coded)
         find = name_finder(tuple(known))

@@ -125,7 +125,7 @@ def _is_header(first: pd.Series, rest: pd.DataFrame) -> bool | None:
     places = np.unique(np.linspace(0, len(first) - 1, _MOST_VOTERS).round().astype(int))
     votes = []
     for place in places:
-        votes.append(_vote(first.iloc[place], values[place], rest.iloc[:, place]))
+        votes.append(_vote(first.iloc[place], float(values[place]), rest.iloc[:, place]))
         if votes[-1] == -np.inf:
             return True
     steps = np.diff(numbers)
