@@ -36,11 +36,11 @@ class Audit:
         return cls(Unlabelled(stored.digest), labels[stored.order], task, weights)
 
     def accuracy(self, predictions: Array) -> float:
-        return self.task.accuracy(predictions, self.labels, weights=self.weights)
+        return self.task.metrics.primary(predictions, self.labels, weights=self.weights)
 
     def confusion(self, predictions: Array) -> list[list[int]]:
         """Return the true stratum, the predicted one and the count of each cell that is not empty."""
-        pairs = np.column_stack([self.task.stratify(self.labels), self.task.stratify(predictions)])
+        pairs = np.column_stack([self.task.labels.stratify(x) for x in (self.labels, predictions)])
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
     def content_hash(self) -> str:
@@ -69,7 +69,7 @@ class AuditingObserver:
         if audit and outcome and outcome.audit_predictions is not None:
             accuracy = audit.accuracy(outcome.audit_predictions)
             self.recorder.end_trial(trial, outcome, accuracy, audit.confusion(outcome.audit_predictions))
-            record = TrialRecord.of(trial, accuracy, audit.task.metric)
+            record = TrialRecord.of(trial, accuracy, audit.task.metrics.primary_name)
         else:
             self.recorder.end_trial(trial, outcome)
             record = TrialRecord.of(trial)

@@ -34,7 +34,7 @@ from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT
 from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
 from shiftune_models.io.files import locked
 from shiftune_models.io.joined_weights import split_weights
-from shiftune_models.tasks import stored_task
+from shiftune_models.tasks import decisions_of, stored_task
 
 if TYPE_CHECKING:
     from shiftune.selection.choice import Candidates
@@ -114,15 +114,12 @@ class StoredSearch:
 
     def trial(self, number: int) -> TrialRecord:
         if number not in self._trials:
-            raise self.no_trial(number)
+            cure = f"`shiftune trials {self.reference}` lists them."
+            raise InputError(f"The search {self.reference} has no trial {number}. {cure}")
         return self._trials[number][0]
 
     def run_of(self, number: int) -> Run:
         return self._trials[self.trial(number).number][1]
-
-    def no_trial(self, number: int) -> InputError:
-        cure = f"`shiftune trials {self.reference}` lists them."
-        return InputError(f"The search {self.reference} has no trial {number}. {cure}")
 
     @cached_property
     def label_rounds(self) -> LabelRounds:
@@ -175,7 +172,7 @@ class StoredSearch:
         """Return how well it should do on the target, or None if it has no outputs, as while it runs."""
         with suppress(TrackingError):
             rule = None if trial.score is None else self.config(trial).decision
-            answers = self.data.task.deciding(rule).predict(self.outputs_of(trial)) if rule else None
+            answers = self.data.task.deciding(rule).outputs.predict(self.outputs_of(trial)) if rule else None
             return self.candidates().estimate(trial.number, self.labels, answers)
         return None
 
@@ -188,7 +185,7 @@ class StoredSearch:
     def outputs_of(self, trial: TrialRecord) -> Array:
         """Return what its model gives on the scoring sample, once any labels have calibrated it."""
         factor = self.selection.recalibration if trial.number == self.selection.winner else 1.0
-        return self.data.task.tempered(self.outputs(trial).probabilities, factor)
+        return self.data.task.calibration.apply(self.outputs(trial).calibrated, factor)
 
     def config(self, trial: TrialRecord) -> Config:
         return self._current_config(parse_yaml(self._read(layout.CONFIG, trial)), trial)
@@ -225,7 +222,7 @@ class StoredSearch:
         outputs = self.outputs_of(trial)
         target = outputs[as_often(self.data.copies or [1] * len(outputs))]
         known = outputs[list(self.labels)], np.array([*self.labels.values()])
-        refitted = self.data.task.fit_decision(rule, target, known)
+        refitted = decisions_of(self.data.task).fit(rule, target, known)
         return refitted if refitted.labels >= rule.labels else rule
 
     def is_origin_of(self, config: Config) -> bool:

@@ -107,7 +107,7 @@ class Recorder:
         audited: float | None = None,
         confusion: list[list[int]] | None = None,
     ) -> None:
-        record = TrialRecord.of(trial, audited, self.data.task.metric)
+        record = TrialRecord.of(trial, audited, self.data.task.metrics.primary_name)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
         metrics = _present(best_score=record.score, audit_accuracy=audited, seconds=record.seconds)
         history = self._histories.pop(record.number, [])
@@ -138,7 +138,7 @@ class Recorder:
         described = Description(self._identified(outcome.config), self.data.task, outcome.model_name)
         files = {f"{layout.MODEL}/{name}": x for name, x in model_files(described, outcome.weights).items()}
         files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
-        outputs = outcome.outputs.probabilities if outcome.whole is None else outcome.whole
+        outputs = outcome.outputs.calibrated if outcome.whole is None else outcome.whole
         files[layout.PREDICTIONS] = self._predictions(outcome.config, outputs)
         files[layout.CONFIG] = self._yaml(outcome.config)
         files[layout.OUTPUTS] = outcome.outputs.to_bytes()
@@ -191,10 +191,9 @@ class Recorder:
 
     def _named(self, metrics: Mapping[str, float]) -> dict[str, float]:
         """Return the metrics with the name of the task's own primary metric in place of accuracy."""
-        return {
-            name.replace("accuracy", self.data.task.metric) if name != "domain_accuracy" else name: x
-            for name, x in metrics.items()
-        }
+        primary = self.data.task.metrics.primary_name
+        names = {name: name.replace("accuracy", primary) for name in metrics if name != "domain_accuracy"}
+        return {names.get(name, name): value for name, value in metrics.items()}
 
     def _identified(self, config: Config) -> Config:
         return replace(config, origin=config.origin and replace(config.origin, search_id=self.search_id))
@@ -206,7 +205,8 @@ class Recorder:
     def _predictions(self, config: Config, outputs: Array) -> bytes:
         """Return the CSV file of outputs, which cover the whole target or else the scoring sample."""
         ids = self.target_ids if len(outputs) == len(self.target_ids) else self.data.target_ids
-        header, *rows = prediction_rows(ids, self.data.task.deciding(config.decision).columns(outputs))
+        columns = self.data.task.deciding(config.decision).outputs.columns(outputs)
+        header, *rows = prediction_rows(ids, columns)
         return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
 
 
