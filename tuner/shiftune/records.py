@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params
 from shiftune_models.estimate import Estimate as Estimate
-from shiftune_models.estimate import title_of
+from shiftune_models.estimate import Verdict, title_of
 from shiftune_models.frames import Framed, frame
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ _STORED_AS = {"rung_scores": "rung_merits", "recalibration": "warming"}
 State = Literal[
     "running", "complete", "stalled", "diverged", "collapsed", "outranked", "failed", "interrupted"
 ]
-Verdict = Literal["helped", "no_gain", "unsure"]
 JobState = Literal["pending", "running", "succeeded", "failed", "stopped", "idle"]
 
 

@@ -24,6 +24,7 @@ from shiftune_models.inference.model_folder import Expected, check_model_output,
 from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike, locked
+from shiftune_models.tasks import decisions_of
 
 logger = logging.getLogger(__name__)
 
@@ -62,9 +63,8 @@ def decide(
     # Otherwise a model that is pulled meanwhile would be replaced by the old one, with its new rule.
     with nullcontext() if folder is None else locked(Path(folder)):
         predictor = as_predictor(model, device, allow_factory, cache, show_progress)
-        origin = predictor.config.origin
         if folder is not None:
-            check_search_stays(Path(folder), origin.reference if origin else None)
+            check_search_stays(Path(folder), predictor.config.search_reference)
         rule = read_decision(predictor.classes, flag, catch, threshold, costs)
         if data is None and (rule.catch or labels):
             raise InputError("Give labelled data from the target too: its samples set the threshold.")
@@ -76,10 +76,10 @@ def decide(
 
 
 def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) -> Predictor:
-    config, task = predictor.config, predictor.task
+    task = predictor.task
     if answered:
         known = answered.outputs[answered.rows], answered.labels
-        rule = task.fit_decision(rule, answered.outputs, known, answered.weights)
+        rule = decisions_of(task).fit(rule, answered.outputs, known, answered.weights)
         if rule.catch and not rule.labels:
             raise InputError(
                 f"Fewer than {FEWEST_LABELS} of the labelled samples are "
@@ -87,18 +87,18 @@ def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) 
                 f"set a threshold. Label more: about {2.3 / (1 - rule.catch):.0f} of them give a firm one."
             )
     # Another rule gives other answers, so what was expected of the old one no longer holds.
-    decided = replace(predictor, config=replace(config, decision=rule), expected=None)
+    decided = replace(predictor, config=replace(predictor.config, decision=rule), expected=None)
     if answered:
         found = answered.evaluation(decided)
         low, high = (round(end, 4) for end in found.intervals["accuracy"])
         estimate = Estimate("accuracy", round(found.accuracy or 0, 4), low, high, found.samples)
-        certainty = float(task.certainty(answered.outputs).mean())
+        certainty = float(task.outputs.certainty(answered.outputs).mean())
         decided = replace(decided, expected=Expected(estimate, certainty))
     return decided
 
 
 def _fresh(predictor: Predictor, answered: Answered) -> Answered:
-    """A model is too sure of what it has learnt, so a threshold from that would miss new samples."""
+    """Leave out the samples that it was trained on. It is too sure of them to set a threshold by."""
     config = predictor.config
     learnt = Learnt.from_bytes(predictor.learnt) if predictor.learnt else _learnt_from_files(predictor)
     if learnt is None:
@@ -131,7 +131,8 @@ def _fresh(predictor: Predictor, answered: Answered) -> Answered:
 
 def _learnt_from_files(predictor: Predictor) -> Learnt | None:
     """A model that holds no hashes of its training data still names the files, which may be here."""
-    config, data = predictor.config, predictor.config.data
+    config = predictor.config
+    data = config.data
     with tempfile.TemporaryDirectory() as scratch:
         store = ArrayStore(Path(predictor.cache or scratch))
 

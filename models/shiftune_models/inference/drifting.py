@@ -1,24 +1,21 @@
 """`drift`: whether new data has moved from what a model was adapted to, and what to expect on it."""
 
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
-from scipy.special import ndtri
 
-from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import each_place
 from shiftune_models.data.rows import EmptyColumnError
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
-from shiftune_models.estimate import ERRORS, Estimate
+from shiftune_models.estimate import Estimate
 from shiftune_models.frames import Framed
 from shiftune_models.inference.changes import Change, Comparison
 from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader
@@ -28,14 +25,9 @@ from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
 from shiftune_models.same_target import as_target_of
-from shiftune_models.validation.accuracy import estimate
 
 DRIFT_VERSION = 1
 _SHOWN = 8
-# Where every sample is unusual, the share of its lead over chance that a model loses: likely, and at worst.
-_LIKELY_LOSS, _WORST_LOSS = 0.3, 1.0
-_LIKELY_GROWTH, _WORST_GROWTH = 1.5, 4.0  # the same for an error, as factors
-_ERROR_RANGE = 1.8  # of an error that only the model's own intervals tell
 
 
 @dataclass(frozen=True)
@@ -49,27 +41,22 @@ class Drift(Framed):
 
     shifted: bool
     columns: list[str]
-    estimate: Estimate
+    estimate: Estimate | None
     changes: list[Change]
     samples: list[str]
     unusual: float
     count: int
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {
-            "estimate": self.estimate.to_dict(),
-            "changes": [change.to_dict() for change in self.changes],
-        }
-        return {"version": DRIFT_VERSION, **vars(self), **parts}
+        return {"version": DRIFT_VERSION, **asdict(self)}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each change."""
         return pd.DataFrame(map(vars, self.changes), columns=list(Change.__annotations__))
 
     def _repr_html_(self) -> str | None:
-        return (
-            f"<p>{self._answer()} Expect {self.estimate}.</p>{super()._repr_html_() if self.changes else ''}"
-        )
+        expected = f" Expect {self.estimate}." if self.estimate else ""
+        return f"<p>{self._answer()}{expected}</p>{super()._repr_html_() if self.changes else ''}"
 
     def _answer(self) -> str:
         if self.shifted:
@@ -78,7 +65,7 @@ class Drift(Framed):
 
     def __str__(self) -> str:
         moved = [f"{change.name} ({_how(change)})" for change in self.changes]
-        lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": str(self.estimate)}
+        lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": self.estimate}
         return "\n".join([self._answer(), *(f"{title + ':':10}{x}" for title, x in lines.items() if x)])
 
 
@@ -113,18 +100,21 @@ def drift(
     """
     predictor = as_predictor(model, device, allow_factory, cache, show_progress)
     comparison = Comparison(_profiles(predictor, reference, skip_corrupt), predictor.config)
-    certainties, reader = [], ColumnReader(predictor.config.model)
+    reader = ColumnReader(predictor.config.model)
+    certainties = []
     with suppress(EmptyColumnError):  # it is a change to report
         for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
             comparison.add(gauged, chunk.ids)
-            certainties.append(predictor.task.certainty(chunk.outputs))
+            certainties.append(predictor.task.outputs.certainty(chunk.outputs))
     certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
         raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")
     changes = comparison.changes(reader)
     unusual = round(comparison.unusual_share(), 4)
     moved = (changes[0].size + unusual) / 2 if changes else 0
-    expected = _expected(predictor, certainty, moved, is_own=reference is None)
+    stated = predictor.expected if reference is None else None
+    before, usual_certainty = (stated.estimate, stated.certainty) if stated else (None, 0)
+    expected = predictor.task.estimates.after_drift(before, usual_certainty, certainty, moved)
     columns = [change.name for change in changes if change.is_column]
     return Drift(
         bool(changes), columns, expected, changes, comparison.unusual(bool(changes)), unusual, len(certainty)
@@ -177,26 +167,3 @@ def _unchanged_target(predictor: Predictor) -> list[str]:
         "This model has no profile of the data that it was adapted to, and that data is gone or has changed. "
         "Give it as --reference."
     )
-
-
-def _expected(predictor: Predictor, certainty: Array, moved: float, is_own: bool) -> Estimate:
-    """What was expected before, less what the model's doubts and the size of the shift take from that."""
-    stated, task = predictor.expected if is_own else None, predictor.task
-    if stated and not moved:
-        return stated.estimate
-    if task.has_classes:
-        base = stated.estimate if stated else estimate(certainty, {}, None)
-        chance = 0.5 if base.metric == "auroc" else 1 / task.width
-        doubt = max(stated.certainty - float(certainty.mean()), 0) if stated else 0
-        value, low = (max(x - doubt, min(x, chance)) for x in (base.value, base.low))
-        value -= _LIKELY_LOSS * moved * max(value - chance, 0)
-        low -= _WORST_LOSS * moved * max(low - chance, 0)
-        return replace(base, value=round(value, 4), low=round(min(low, value), 4), labels=0)
-    # A regression's certainty is minus half of its 90% interval.
-    own = math.sqrt(np.square(certainty, dtype=np.float64).mean()) / ndtri(0.95) * task.unit
-    base = stated.estimate if stated else Estimate("rmse", own, own / _ERROR_RANGE, own * _ERROR_RANGE, 0)
-    assert base.metric in ERRORS
-    doubt = max(float(certainty.mean()) / stated.certainty, 1) if stated else 1
-    ends = base.value * doubt * _LIKELY_GROWTH**moved, base.low, base.high * doubt * _WORST_GROWTH**moved
-    value, low, high = (float(f"{x:.4g}") for x in ends)
-    return Estimate(base.metric, value, low, high, 0)

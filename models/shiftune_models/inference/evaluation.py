@@ -52,13 +52,17 @@ class Evaluation(Framed):
     confusion: list[list[float]] | None = None
     intervals: dict[str, list[float]] = field(default_factory=dict)
     effective_samples: float | None = None
+    other_figures: dict[str, Any] = field(default_factory=dict)  # Those of a task that has no fields here.
+    summary: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": EVALUATION_VERSION, **asdict(self)}
+        figures = {key: x for key, x in asdict(self).items() if key not in ("other_figures", "summary")}
+        return {"version": EVALUATION_VERSION, **figures, **self.other_figures}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each figure, and for each class's precision and recall."""
-        rows = [(name, "all", getattr(self, name), *ends) for name, ends in self.intervals.items()]
+        values = self.to_dict()
+        rows = [(name, "all", values[name], *ends) for name, ends in self.intervals.items()]
         for name, own in (self.per_class or {}).items():
             rows += [(key, name, own[key], *ends) for key, ends in own["intervals"].items()]
         return pd.DataFrame(rows, columns=["metric", "class", "value", "low", "high"])
@@ -69,18 +73,9 @@ class Evaluation(Framed):
         return pd.DataFrame(self.confusion, pd.Index(names, name="true"), pd.Index(names, name="answer"))
 
     def __str__(self) -> str:
-        rows = [(title_of(x), _shown(x, getattr(self, x), ends)) for x, ends in self.intervals.items()]
-        figures = "\n".join(f"  {title:19}{text}" for title, text in rows)
-        samples = f"{self.samples} samples"
-        if self.effective_samples is not None:
-            samples = f"{self.samples} weighted samples, worth {self.effective_samples:.0f}"
-        if self.accuracy is None:
-            errors = f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R² {self.r2:.3f}"
-            head = f"{errors}, on {samples}. The 90% intervals hold {self.coverage:.1%} of them."
-        else:
-            shares = f"{self.accuracy:.2%}, balanced {self.balanced_accuracy:.2%}"
-            head = f"Accuracy {shares}, on {samples}."
-        parts = [head, f"With 90% intervals:\n{figures}", self._classes(), self._errors()]
+        values = self.to_dict()
+        lines = [f"  {title_of(x):19}{_shown(x, values[x], ends)}" for x, ends in self.intervals.items()]
+        parts = [self.summary, "\n".join(["With 90% intervals:", *lines]), self._classes(), self._errors()]
         return "\n\n".join(filter(None, parts))
 
     def _classes(self) -> str:
@@ -121,9 +116,16 @@ class Answered:
     samples: Samples | None = None  # one for each row of `outputs`
 
     def evaluation(self, predictor: Predictor) -> Evaluation:
-        figures = predictor.task.measure(self.outputs[self.rows], self.labels, self.typed, self.weights)
+        metrics = predictor.task.metrics
+        report = metrics.report(self.outputs[self.rows], self.labels, self.typed, self.weights)
+        count = len(self.labels)
         worth = None if self.weights is None else effective_count(self.weights)
-        return Evaluation(samples=len(self.labels), effective_samples=worth, **figures)
+        samples = f"{count} samples" if worth is None else f"{count} weighted samples, worth {worth:.0f}"
+        summary = metrics.summary(report, samples)
+        others = {name: report.pop(name) for name in report.keys() - Evaluation.__annotations__.keys()}
+        return Evaluation(
+            samples=count, effective_samples=worth, other_figures=others, summary=summary, **report
+        )
 
 
 def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:

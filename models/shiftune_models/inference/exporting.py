@@ -45,7 +45,7 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
         exported = encoder.onnx_before(exported, kind.name) if encoder else exported
     inputs = [each.name for each in exported.graph.input]
     _calibrate(exported.graph, predictor)
-    predictor.task.add_onnx_outputs(exported.graph)
+    predictor.task.outputs.add_to_onnx(exported.graph)
     feed, encoded = kind.encoding.onnx_inputs(exported, config.model, _CHECKED_ROWS)
     facts: dict[str, Any] = {
         "version": EXPORT_VERSION,
@@ -76,7 +76,7 @@ def _is_export(path: Path) -> bool:
 def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
     nodes = Nodes("temperature")
     raw = f"{OWN_PREFIX}uncalibrated"
-    calibrated = predictor.task.tempered_onnx(nodes, raw, predictor.config.temperature)
+    calibrated = predictor.task.calibration.apply_onnx(nodes, raw, predictor.config.temperature)
     if calibrated != raw:
         last = next(node for node in graph.node if "probabilities" in node.output)
         last.output[0] = raw

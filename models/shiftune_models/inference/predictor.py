@@ -86,7 +86,7 @@ class Predictor:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.task.strata if self.task.has_classes else ()
+        return self.task.labels.classes
 
     @classmethod
     def load(
@@ -139,9 +139,9 @@ class Predictor:
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
         """Return the function that turns outputs into a table's columns, after `id`."""
         if not with_classes:
-            return self.task.columns
+            return self.task.outputs.columns
         if not self.classes:
-            raise InputError("A regression has no classes to give probabilities of. It gives intervals.")
+            raise InputError(f"A model for {self.task.name} has no classes to give probabilities of.")
         taken = {*map(plain, self.classes)}
         names = []
         for name in self.classes:  # One that is named like another column gets a `_`.
@@ -149,7 +149,7 @@ class Predictor:
             while is_reserved and plain(name) in taken:
                 name += "_"
             names.append(name)
-        return lambda found: self.task.columns(found) | dict(zip(names, found.T, strict=True))
+        return lambda found: self.task.outputs.columns(found) | dict(zip(names, found.T, strict=True))
 
     def stream(self, data: Any, *, skip_corrupt: bool = False) -> Iterator[tuple[list[str], Array]]:
         """Yield the ids and the probabilities of a few samples at a time."""
@@ -205,7 +205,7 @@ class Predictor:
 
     def head(self, encoded: Array, features: Array | None) -> Array:
         found = self.model.infer(encoded if features is None else features)
-        return self.task.tempered(found.probabilities, self.config.temperature)
+        return self.task.calibration.apply(found.outputs, self.config.temperature)
 
     def infer(self, encoded: Array) -> Array:
         return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
