@@ -12,7 +12,7 @@ from shiftune_models import InputError, Predictor, evaluate, export, train
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.splits import with_floor
 from shiftune_models.inputs.opening import open_domains
-from shiftune_models.tasks.regression.floors import pile_up_at_zero
+from shiftune_models.tasks.regression.reading import pile_up_at_zero
 
 TRUTHS = {
     "line": lambda x: 2 * x[:, 0] + x[:, 1],

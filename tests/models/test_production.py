@@ -81,7 +81,7 @@ def test_predictions_come_in_input_order(teacher, tmp_path):
 
 def test_balanced_accuracy_is_the_mean_recall():
     given, task = (np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 1, 1])), Classification(("a", "b"))
-    assert (task.accuracy(*given), task.accuracy(*given, balanced=True)) == (0.8, 0.75)
+    assert (task.metrics.primary(*given), task.metrics.primary(*given, balanced=True)) == (0.8, 0.75)
 
 
 def test_a_model_of_a_later_format_is_refused(teacher, tmp_path):

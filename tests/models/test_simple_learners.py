@@ -13,10 +13,10 @@ from sklearn.neighbors import NearestCentroid, kneighbors_graph
 from sklearn.preprocessing import StandardScaler
 
 import toys
-from shiftune_models import InputError, Predictor, export, train
+from shiftune_models import Estimate, InputError, Predictor, export, train
 from shiftune_models.configuration.config import Config, Member
 from shiftune_models.methods.simple import VIEWS
-from shiftune_models.tasks.classification.calibration import fit_temperature, temperature_for, tempered
+from shiftune_models.tasks.classification.calibration import Temperature
 from shiftune_models.training.simple.guesses import most_confident, neighbour_graph, propagate
 from shiftune_models.training.simple.heads import Rows, fit_centroids, fit_discriminant
 from shiftune_models.training.simple.views import Viewer
@@ -86,9 +86,7 @@ def test_the_plain_linear_model_is_scikit_learns(vectors, tmp_path):
     samples = learner.open_array(source.digest)[source.training_rows]
     scaler = StandardScaler().fit(samples)
     plain = LogisticRegression().fit(scaler.transform(samples), source.labels[source.training_rows])
-    assert np.allclose(
-        learner.model.infer(x).probabilities, plain.predict_proba(scaler.transform(x)), atol=0.01
-    )
+    assert np.allclose(learner.model.infer(x).outputs, plain.predict_proba(scaler.transform(x)), atol=0.01)
 
 
 def test_centroids_and_propagation_match_independent_calculations():
@@ -173,9 +171,11 @@ def test_a_temperature_undoes_overconfidence_and_never_adds_to_it():
     random = np.random.default_rng(0)
     truth = scipy.special.softmax(random.normal(size=(5000, 3)), axis=1)
     labels, weights = (truth.cumsum(1) < random.random((5000, 1))).sum(1), np.ones(5000)
+    fit_temperature, tempered = Temperature().fit, Temperature().apply
     assert fit_temperature(tempered(truth, 1 / 4), labels, weights) == pytest.approx(4, rel=0.15)
     assert fit_temperature(tempered(truth, 4), labels, weights) == 1
-    assert tempered(truth, temperature_for(truth, 0.45)).max(1).mean() == pytest.approx(0.45, abs=0.01)
+    temperature = Temperature().refit(truth, None, Estimate("accuracy", 0.45, 0.4, 0.5, 0))
+    assert tempered(truth, temperature).max(1).mean() == pytest.approx(0.45, abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["linear", "source_only"])

@@ -59,5 +59,6 @@ class NetworkModel(Model):
         return self.network.infer(samples, from_source, keep_features)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
-        activate, shape = self.network.task.activate, self.network.input_shape
+        activate = self.network.task.head.activate
+        shape = self.network.input_shape
         return trace(self.network, lambda found: activate(found.logits), shape, input_name, "probabilities")

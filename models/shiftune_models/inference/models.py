@@ -63,8 +63,8 @@ class EnsembleModel(Model):
         """The features are the first member's."""
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
         pairs = zip(found, self.config.members, strict=True)
-        outputs = [self.task.tempered(x.probabilities, member.temperature) for x, member in pairs]
-        return Inference(sum((s * x for s, x in zip(self._shares, outputs)), np.zeros(1)).astype(np.float32), found[0].features)
+        outputs = [self.task.calibration.apply(x.outputs, member.temperature) for x, member in pairs]
+        return Inference(self.task.outputs.average(outputs, self._shares), found[0].features)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes
@@ -79,7 +79,7 @@ class EnsembleModel(Model):
                 ends = part.offset, part.offset + part.trained_shape[0]
                 read = nodes.add("Slice", input_name, *(nodes.constant([x], np.int64) for x in (*ends, 1)))
             own = nodes.include(model.to_onnx(read), f"member{number}/")
-            tempered = self.task.tempered_onnx(nodes, own, member.temperature)
+            tempered = self.task.calibration.apply_onnx(nodes, own, member.temperature)
             terms.append(nodes.add("Mul", tempered, nodes.constant(share, np.float32)))
         nodes.add("Sum", *terms, output="probabilities")
         return nodes.as_model(input_name, *self.config.model.trained_shape)

@@ -191,7 +191,7 @@ class SimpleModel(Model):
         for start in range(0, len(samples), _ROWS_AT_ONCE):
             rows = self.described.trained_part(samples[start : start + _ROWS_AT_ONCE])
             seen = view(self.extractor(rows) if self.extractor else rows)
-            outputs.append(self.task.activate(torch.from_numpy(self.logits(seen))).float().numpy())
+            outputs.append(self.task.head.infer(torch.from_numpy(self.logits(seen))))
             features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
         return Inference(np.concatenate(outputs), np.concatenate(features))
 
@@ -212,5 +212,5 @@ class SimpleModel(Model):
             if self.widening:
                 sizes = nodes.add("Add", sizes, self.widening.to_onnx(nodes, seen))
             logits = nodes.add("Concat", values, sizes, axis=1)
-        nodes.add("Identity", self.task.activate_onnx(nodes, logits), output="probabilities")
+        nodes.add("Identity", self.task.head.activate_onnx(nodes, logits), output="probabilities")
         return nodes.as_model(input_name, *self.described.trained_shape)

@@ -50,7 +50,7 @@ class TermsModel(Model):
         """Its features are its logits."""
         seen = weighted_terms(terms_of(samples, self.described), self.terms, self.rarities)
         logits = (seen @ self.coefficients + self.intercepts).astype(np.float32)
-        found = self.task.activate(torch.from_numpy(logits)).numpy()
+        found = self.task.head.infer(torch.from_numpy(logits))
         return Inference(found, logits[:, : None if keep_features else 0])
 
     def to_onnx(self, input_name: str) -> "ModelProto":
@@ -64,7 +64,7 @@ class TermsModel(Model):
         frequencies = nodes.add("Gather", ONNX_FREQUENCIES, nodes.constant(self.terms, np.int64), axis=1)
         seen = nodes.unit_rows(nodes.add("Mul", frequencies, rarities))
         logits = nodes.add("Add", nodes.add("MatMul", seen, coefficients), intercepts)
-        nodes.add("Identity", self.task.activate_onnx(nodes, logits), output="probabilities")
+        nodes.add("Identity", self.task.head.activate_onnx(nodes, logits), output="probabilities")
         found = nodes.as_model(input_name, *self.described.trained_shape)
         found.graph.input.add(name=ONNX_FREQUENCIES)
         return found

@@ -66,7 +66,8 @@ class Adapter(nn.Module):
     def _added_terms(
         self, batch: Batch, outputs: Outputs, progress: float, guide: Callable[[], Tensor]
     ) -> Losses:
-        terms, logits = self.terms, batch.target(outputs.logits)
+        terms = self.terms
+        logits = batch.target(outputs.logits)
         found = {}
         if terms.lambda_mcc:
             found["mcc"] = losses.class_confusion(logits, terms.mcc_temperature)

@@ -112,7 +112,7 @@ class L2tWw(matching.FeatureMatching):
             return self.settings.lambda_transfer * _weighted_sum(weights, errors)
 
         def label(theta: Weights) -> Tensor:
-            return self.network.task.loss(run(theta).logits, batch.labels)
+            return self.network.task.head.loss(run(theta).logits, batch.labels)
 
         steps: list[Callable[[Weights], Tensor]] = [*[transfer] * self.settings.inner_steps, label]
         for loss in steps:

@@ -66,7 +66,7 @@ class Network(nn.Module, NetworkShape):
         self.model = model
         self.task = task
         self.input_shape = model.trained_shape
-        self.class_count = task.width
+        self.class_count = task.head.width
         self.input_norm = FixedNorm(self.input_shape) if recipe.input_norm == "fixed" else PerImageNorm()
         self.reads_on_host = backbone.reads_on_host
         self.backbone = backbone.build(self.input_shape, recipe)
@@ -75,7 +75,9 @@ class Network(nn.Module, NetworkShape):
             layers = self.backbone.eval()(torch.zeros(1, *self.input_shape))
         self.backbone.train()
         self.layer_shapes = {name: tuple(layer.shape[1:]) for name, layer in layers.items()}
-        self.head = nn.Sequential(_Dropout(recipe.dropout), nn.Linear(self.width("features"), task.width))
+        self.head = nn.Sequential(
+            _Dropout(recipe.dropout), nn.Linear(self.width("features"), task.head.width)
+        )
         self.to(memory_format=torch.channels_last)
 
     def body_parameters(self) -> list[nn.Parameter]:
@@ -102,7 +104,7 @@ class Network(nn.Module, NetworkShape):
         for start in range(0, len(samples), rows):
             inputs = to_float(torch.tensor(samples[start : start + rows], device=device))
             outputs = self(inputs, len(inputs) if from_source else 0)
-            found.append(self.task.activate(outputs.logits).cpu().numpy())
+            found.append(self.task.head.infer(outputs.logits))
             features.append(outputs.features[:, : None if keep_features else 0].cpu().clone())
         self.train(was_training)
         return Inference(np.concatenate(found), torch.cat(features).numpy())

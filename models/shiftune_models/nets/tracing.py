@@ -39,7 +39,8 @@ def _set_aside(graph: Any, weights: dict[str, Any]) -> None:
     from onnxscript import ir
 
     for value in graph.initializers.values():
-        tensor, key = value.const_value, str(len(weights))
+        tensor = value.const_value
+        key = str(len(weights))
         if tensor.nbytes >= LARGE_BYTES:
             weights[key] = tensor
             value.const_value = ir.ExternalTensor(key, None, None, tensor.dtype, shape=tensor.shape, name=key)

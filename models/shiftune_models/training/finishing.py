@@ -15,11 +15,12 @@ from shiftune_models.inference.profiles import Profiles, stored_gauges
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.same_target import Fingerprint, as_target_of, is_same_target
+from shiftune_models.tasks import decisions_of
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple.extrapolation import with_reference
 from shiftune_models.validation.scoring import scored_rows
-from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap, interval_factor
+from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,8 @@ logger = logging.getLogger(__name__)
 def recalibrated(learner: Learner) -> Config:
     """Return its config with a fresh calibration, for a run that no search has measured."""
     config, domains, open_array = learner.config, learner.prepared.domains, learner.open_array
-    labelled, infer = domains.labelled, learner.model.infer
+    labelled = domains.labelled
+    infer = learner.model.infer
     rows = labelled.validation_rows[:CALIBRATED_ROWS]
     samples = open_array(labelled.digest)[rows]
     held_out = infer(samples, from_source=bool(domains.source), keep_features=True)
@@ -38,12 +40,12 @@ def recalibrated(learner: Learner) -> Config:
             described = held_out.features, infer(target, from_source=True, keep_features=True).features
         else:
             described = trained_kind(config.model).views.descriptors(samples, target)
-        overlap = Overlap.of(*described, kind_of(config.model).views.are_measurements)
+        overlap = measure_overlap(*described, kind_of(config.model).views.are_measurements)
         if config.train.extrapolates:
             overlap = with_reference(overlap, labelled, open_array, samples, target)
-        on_target = infer(target).probabilities
-    known = held_out.probabilities, labelled.labels[rows], labelled.weights_of(rows)
-    factor = interval_factor(*known[:2], overlap, on_target, known[2])
+        on_target = infer(target).outputs
+    known = held_out.outputs, labelled.labels[rows], labelled.weights_of(rows)
+    factor = learner.task.calibration.fit(*known, target=on_target, overlap=overlap)
     # Target labels may have shown the search that intervals have to be wider than the source suggests.
     return replace(config, temperature=max(factor, config.temperature) if config.origin else factor)
 
@@ -76,15 +78,15 @@ def with_threshold(predictor: Predictor, features: Domains, store: ArrayStore, s
     rows = scored_rows(config, features, store.open)
     outputs = predictor.head(store.open(features.target.digest)[rows], None)
     outputs = outputs[as_often(copies_of(features.target, rows))]
-    decisions = predictor.task
+    decisions = decisions_of(predictor.task)
     if rule.labels and _has_same_target(config, searched, store):
-        return replace(predictor, config=replace(config, decision=decisions.carry_decision(rule, outputs)))
+        return replace(predictor, config=replace(config, decision=decisions.carry(rule, outputs)))
     if rule.labels:
         logger.warning(
             "The threshold was set on labels of another target, so it is now a guess. Set it on a labelled "
             "sample of this one, with `shiftune decide`."
         )
-    return replace(predictor, config=replace(config, decision=decisions.fit_decision(rule, outputs, None)))
+    return replace(predictor, config=replace(config, decision=decisions.fit(rule, outputs, None)))
 
 
 def _has_same_target(config: Config, searched: Config, store: ArrayStore) -> bool:

@@ -120,7 +120,8 @@ def joined_weights(parts: Mapping[str, str], store: ArrayStore) -> str:
 
 def with_names(prepared: PreparedData, model: ModelConfig, store: ArrayStore) -> PreparedData:
     """Add the classes' names, if a backbone reads them. They are 0 in any other backbone's columns."""
-    reader, classes = kind_of(model).class_names, prepared.domains.labelled.task.strata * prepared.domains.labelled.task.has_classes
+    reader = kind_of(model).class_names
+    classes = prepared.domains.labelled.task.labels.classes
     part = next(filter(reads_names, model.parts()), None)
     if not (reader and part and model.frozen and classes):
         return prepared
@@ -163,7 +164,8 @@ def _put(store: ArrayStore, content: bytes) -> str:
 
 
 def _store_teacher(name: str, student: ModelConfig, store: ArrayStore) -> StoredTeacher:
-    folder, kind = Path(name), kind_of(student)
+    folder = Path(name)
+    kind = kind_of(student)
     if (folder / model_folder.DESCRIPTION).is_file():
         described = model_folder.read_description(folder)
         model = described.config.model
@@ -187,7 +189,8 @@ def with_target_train(
     prepared: PreparedData, samples: Array, labels: Array, store: ArrayStore
 ) -> PreparedData:
     """Add these target samples to the labelled ones. Those that have a label keep it."""
-    domains, given = prepared.domains, prepared.domains.target_train
+    domains = prepared.domains
+    given = prepared.domains.target_train
     weights = None
     if given:
         own = store.open(given.digest)[given.training_rows]
@@ -209,7 +212,7 @@ def with_guessed_labels(prepared: PreparedData, config: Config, store: ArrayStor
     has to be its features already.
     """
     source, target = prepared.domains.labelled, prepared.domains.target
-    open_set = source.task
+    open_set = source.task.labels.open_set
     if not (config.data.unknown_classes and open_set and target):
         return prepared
     taken = spread_rows(source, _GUESSED_ROWS)

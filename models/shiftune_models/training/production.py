@@ -29,7 +29,7 @@ from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import admit
 from shiftune_models.nets.runtime import has_bf16, placed, using_threads
-from shiftune_models.tasks import TASKS
+from shiftune_models.tasks import task_named
 from shiftune_models.training import preparation
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.features import encode_here
@@ -107,7 +107,7 @@ def train(
             checkpoint = CheckpointFile(Path(output), learner.config, learner)
         _run(learner, checkpoint, on_report or (lambda report: None))
         config = learner.config
-        if not learner.task.has_classes and not config.data.hashes.items() <= searched_on.items():
+        if learner.task.defaults.uses_overlap and not config.data.hashes.items() <= searched_on.items():
             config = recalibrated(learner)
         learnt = Learnt.of_domains(config, samples, store.open)
         predictor = Predictor(config, learner.task, learner.model, encoder, learnt=learnt.to_bytes())
@@ -148,7 +148,7 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 
 def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     method = METHODS.find(config.method)
-    has_intervals = config.data.task and not TASKS.find(config.data.task).has_classes
+    has_intervals = task_named(config.data.task).defaults.uses_overlap
     has_threshold = config.decision and config.decision.is_fitted
     if has_threshold and not (config.data.target or config.data.target_train):
         raise InputError("The config's decision is set on the target. Give data.target, or --target.")

@@ -130,7 +130,8 @@ class Trainer(Learner):
 
     def objective(self, batch: Batch, progress: float) -> tuple[Tensor, Losses]:
         """Pass a batch through the network. Return the objective, and the losses that it sums."""
-        loss, count = self.task.loss, len(batch.inputs)
+        loss = self.task.head.loss
+        count = len(batch.inputs)
         if batch.labelled_target is None:
             outputs = self.network(batch.inputs, len(batch.labels))
             on_target = None

@@ -15,12 +15,13 @@ from shiftune_models.data.domains import Labelled
 from shiftune_models.inference.beyond import Trend, Widening
 from shiftune_models.inference.simple_model import LogLink, Regressor
 from shiftune_models.methods.simple import Trees
+from shiftune_models.tasks.evidence import Overlap, Reference
 from shiftune_models.tasks.intervals import effective_count
 from shiftune_models.tasks.strata import or_ones
 from shiftune_models.training.simple import heads
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.views import Viewer, are_numbers
-from shiftune_models.validation.regression import BROKEN, Overlap, Reference, strain
+from shiftune_models.validation.shift import BROKEN, strain
 
 MOST_ROWS = 3000  # of a domain
 _FEWEST_ROWS = 20
@@ -212,7 +213,7 @@ def with_reference(
     overlap: Overlap, source: Labelled, open_array: OpenArray, held_out: Array, target: Array
 ) -> Overlap:
     """Return the overlap with what the source's trend expects of these samples, if it goes on to them."""
-    if not overlap.is_real:
+    if not (overlap.is_real and source.task.amounts):
         return overlap
     rows = source.training_rows[:MOST_ROWS]
     samples = open_array(source.digest)[rows]
@@ -221,7 +222,7 @@ def with_reference(
     known = Rows(view(samples), source.labels[rows], weights / weights.mean())
     seen = view(target)
     with threadpool_limits(1):
-        found = check_edge(known, seen, source.task.origin(known.labels))
+        found = check_edge(known, seen, source.task.amounts.origin(known.labels))
         if found is None or found.form is None:
             return overlap
         model = fit_regressor(known, seen, found.form)

@@ -94,7 +94,8 @@ class SimpleLearner(OneStepLearner):
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
-        kind, task = trained_kind(config.model), prepared.domains.labelled.task
+        kind = trained_kind(config.model)
+        task = prepared.domains.labelled.task
         if not kind.networks.suits_simple_learners:
             raise InputError(
                 f"The method {config.method} reads vectors, and not {kind.name}. Name a pretrained "
@@ -102,9 +103,9 @@ class SimpleLearner(OneStepLearner):
             )
         super().check(config, prepared, open_array)
         view = config.params.get("view")
-        if view in (() if task.has_classes else ("rebalanced",)):
+        if view in task.defaults.unsuited_views:
             raise InputError(f"The view {view} cannot do {task.name}. Choose another.")
-        if config.params.get("link") == "log" and task.zero is None:
+        if config.params.get("link") == "log" and not (task.amounts and task.amounts.zero is not None):
             raise InputError("`link: log` needs a regression whose labels are never below data.label_floor.")
         if view == "columns" and not config.model.columns:
             raise InputError("The view `columns` needs a table with columns beside its text.")
@@ -116,10 +117,10 @@ class SimpleLearner(OneStepLearner):
     def _fit(self) -> SimpleModel:
         model, domains, task = self.config.model, self.prepared.domains, self.task
         assert domains.target is not None
-        fitter = _FITTERS[self.config.method](self._settings, self.config.train, task.width)
+        fitter = _FITTERS[self.config.method](self._settings, self.config.train, task.head.width)
         self._extractor = trained_kind(model).networks.extractor(model)
         width = self._extractor.width if self._extractor else model.trained_shape[0]
-        most = max(MOST_VALUES // width, 2 * task.width)
+        most = max(MOST_VALUES // width, 2 * task.head.width)
         rows, natural, weights = self._source_rows(most)
         samples = model.trained_rows(self.open_array(domains.labelled.digest))[rows]
         target = model.trained_rows(self.open_array(domains.target.digest))
@@ -140,7 +141,7 @@ class SimpleLearner(OneStepLearner):
             known += replace(few, seen=view(self._vectors(few.seen)))
             head = None  # It has to learn these rows too.
         made = partial(SimpleModel, model, task, source_view, view, extractor=self._extractor)
-        if not task.has_classes:
+        if task.amounts:
             seen = view(viewer.target[: extrapolation.MOST_ROWS])
             return made(**self._regression(fitter, known, len(rows), seen))
         guessed = distinct_rows(domains.target, min(most, MOST_GUESSED_ROWS), self.open_array)
@@ -149,7 +150,8 @@ class SimpleLearner(OneStepLearner):
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
         """Return the source's view and the target's."""
-        name, model = self._settings.view, self.config.model
+        name = self._settings.view
+        model = self.config.model
         if name == "invariant":
             return (viewer.invariant(kind_of(model).encoding.named_inputs(model).values()),) * 2
         if name == "columns":
@@ -162,7 +164,7 @@ class SimpleLearner(OneStepLearner):
     def _rebalanced(self, viewer: Viewer, head: Head, natural: Array, labels: Array) -> View:
         """Other class shares move the target's mean too, and that is no offset to correct."""
         source = self.prepared.domains.labelled
-        shares = self.task.shares(source.labels[source.training_rows])
+        shares = self.task.labels.shares(source.labels[source.training_rows])
         view = viewer.plain
         for _ in range(_REBALANCINGS):
             found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
@@ -178,7 +180,7 @@ class SimpleLearner(OneStepLearner):
 
     def _regression(self, fitter: _Linear, rows: Rows, source_count: int, target: Array) -> dict[str, Any]:
         """Return the parts of the model. The source's rows come first."""
-        amounts = self.task
+        amounts = self.task.amounts
         assert amounts is not None
         edge = None
         if self.config.train.extrapolates:

@@ -56,8 +56,8 @@ class OneStepLearner(Learner):
         self.steps_done = self.last_step
         source = self.prepared.domains.labelled
         rows = source.training_rows[:_LOSS_ROWS]
-        found = self._model.infer(self.open_array(source.digest)[rows], from_source=True).probabilities
-        losses = self.task.log_losses(found, source.labels[rows])
+        found = self._model.infer(self.open_array(source.digest)[rows], from_source=True).outputs
+        losses = self.task.metrics.losses(found, source.labels[rows])
         loss = np.average(losses, weights=or_ones(source.weights, source.labels)[rows])
         yield Report(self.steps_done, {"label_loss": float(loss)})
 
@@ -76,8 +76,8 @@ class OneStepLearner(Learner):
         # Past the limit, common classes give up rows first, and their weights make up for that.
         rows = np.sort(spread_rows(source, most))
         strata = source.strata[rows]
-        counted = self.task.shares(source.labels[source.training_rows])
-        natural = (counted / self.task.shares(source.labels[rows]).clip(1e-12))[strata]
+        counted = self.task.labels.shares(source.labels[source.training_rows])
+        natural = (counted / self.task.labels.shares(source.labels[rows]).clip(1e-12))[strata]
         weights = natural
         own = row_weights(self.config.model, self.prepared.domains, self.open_array, self._settings.sources)
         if own is not None:

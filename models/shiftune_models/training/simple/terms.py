@@ -46,7 +46,7 @@ class TermsLearner(OneStepLearner):
         if few:
             known += Rows(terms_of(few.seen, model), few.labels, few.weights)
         others = None
-        if self._settings.pseudo_labels and self.task.has_classes:
+        if self._settings.pseudo_labels and self.task.defaults.pseudo_labels:
             guessed = distinct_rows(target, MOST_GUESSED_ROWS, self.open_array)
             others = terms_of(self.open_array(target.digest)[guessed], model)
         terms, rarities = self._vocabulary(
@@ -65,7 +65,7 @@ class TermsLearner(OneStepLearner):
     def _vocabulary(self, frequencies: csr_array) -> tuple[Array, Array]:
         """Return the commonest terms, and their inverse document frequencies."""
         counts = (frequencies > 0).sum(axis=0)
-        commonest = np.argsort(-counts, kind="stable")[: _MOST_COEFFICIENTS // self.task.width]
+        commonest = np.argsort(-counts, kind="stable")[: _MOST_COEFFICIENTS // self.task.head.width]
         terms = np.sort(commonest[counts[commonest] >= min(counts.max(), 2)])
         return terms, np.log((1 + frequencies.shape[0]) / (1 + counts[terms])) + 1
 
@@ -73,8 +73,8 @@ class TermsLearner(OneStepLearner):
         """Return the coefficients and the intercepts. A regression's intervals all have one width."""
         from sklearn.linear_model import Ridge  # slow to import
 
-        if self.task.has_classes:
-            head = heads.fit_linear(rows, self.task.width, self._settings.penalty)
+        if not self.task.amounts:
+            head = heads.fit_linear(rows, self.task.head.width, self._settings.penalty)
             return head.coefficients, head.intercepts
         line = Ridge(_RIDGE_SCALE * self._settings.penalty).fit(rows.seen, rows.labels, rows.weights)
         spread = np.average(heads.log_errors(rows, line.predict(rows.seen)).labels, weights=rows.weights)
