@@ -156,7 +156,7 @@ EXCEPTIONS = {
     "inputs/memory.py": {"_write"},  # to a temporary folder
     "inputs/images/kind.py": {"save_sample"},  # to the same
     "cli/job_start.py": {"own_copy"},  # to a temporary folder, before the package can be imported
-    "reporting/png.py": {"to_png"},  # to memory
+    "reporting/png.py": {"draw"},  # to memory
     "selection/outputs.py": {"to_bytes"},  # to memory
     "reporting/progress.py": {"note"},  # appends to the log
     "ray_backend/local_head.py": {"_new_head"},  # Ray's log, in a temporary folder

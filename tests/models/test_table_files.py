@@ -38,7 +38,7 @@ def parts(count=60, seed=0):
 def read(path, **keys):
     opened, model = opened_for(DataConfig(str(path), **{"decimal": "", **keys}))
     samples = opened["source"]
-    task = fit_task(samples.typed_labels(), "source")
+    task = fit_task(samples.typed_labels(), "source", opened.data)
     encoded = np.concatenate(list(samples.chunks(model)))
     return (
         encoded.tolist(),
