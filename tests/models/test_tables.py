@@ -24,7 +24,7 @@ def read(path, **keys):
 
 
 def classes_of(samples):
-    return fit_task(samples.typed_labels(), "source").classes
+    return fit_task(samples.typed_labels(), "source", DataConfig()).labels.classes
 
 
 def written(folder, text):
