@@ -10,9 +10,9 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.inference.column_profiles import ColumnProfile, ColumnReader, gap_kinds
-from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, side_by_side
+from shiftune_models.inference.profiles import INPUTS, IndicatorSets, Profiles, side_by_side
 from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueTests
 from shiftune_models.validation.profile import DIRECTIONS, Tally
 
@@ -21,7 +21,7 @@ LEVEL = 0.01  # the chance of a false alarm, over all tests
 _FILLINGS_SHARE = 0.25  # of that chance. A real change of filling is far beyond chance, and needs little
 LEAST_GAP = 0.05  # among many samples, even a shift that harms nothing is beyond chance
 _WILD = 2  # times the usual distance. Without a shift, some samples are a little far by chance
-_WHOLE = Gauge("the samples as a whole", is_ordered=False)
+_WHOLE = Indicator("the samples as a whole", is_ordered=False)
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Comparison:
         self._profiles = profiles
         self._worth = data.stride / data.window if data.window and data.stride else 1
         self._columns = config.model.columns
-        self._tallies: dict[str, tuple[Tally, list[Gauge]]] = {}
+        self._tallies: dict[str, tuple[Tally, list[Indicator]]] = {}
         self._unusual: list[tuple[float, str]] = []
 
-    def add(self, chunk: Gauged, ids: Sequence[str] = ()) -> None:
+    def add(self, chunk: IndicatorSets, ids: Sequence[str] = ()) -> None:
         oddness = []
         for name in sorted(chunk.keys() & self._profiles.groups.keys()):
             if name not in self._tallies:
@@ -94,10 +94,15 @@ class Comparison:
                 yield from _moves(owners, tally.gaps(), tally.chances(self._worth))
 
     def _column_tests(
-        self, tally: Tally, owners: list[Gauge], profile: ColumnProfile, rows: Excerpt, gaps: Excerpt | None
+        self,
+        tally: Tally,
+        owners: list[Indicator],
+        profile: ColumnProfile,
+        rows: Excerpt,
+        gaps: Excerpt | None,
     ) -> Iterator[Test]:
-        is_column = np.array([gauge.is_column for gauge in owners])
-        named = [gauge for gauge in owners if gauge.is_column]
+        is_column = np.array([indicator.is_column for indicator in owners])
+        named = [indicator for indicator in owners if indicator.is_column]
         tests = ValueTests(profile.values, rows)
         excess = np.zeros(len(owners))
         excess[is_column] = tests.excess.old + tests.excess.new
@@ -127,14 +132,14 @@ def _clarity(change: Change) -> float:
     return change.size * (1 if change.direction == "different" else 1.25)
 
 
-def _moves(owners: Sequence[Gauge], gaps: Array, chances: Array) -> Iterator[Test]:
-    for gauge, gap, chance in zip(owners, gaps.tolist(), chances.tolist(), strict=True):
+def _moves(owners: Sequence[Indicator], gaps: Array, chances: Array) -> Iterator[Test]:
+    for indicator, gap, chance in zip(owners, gaps.tolist(), chances.tolist(), strict=True):
         size = round(abs(gap), 4)
-        direction = ("higher" if gap > 0 else "lower") if gauge.is_ordered else "different"
-        is_nearer = gauge == _WHOLE and gap < 0  # as the samples are that the centre was fitted to
+        direction = ("higher" if gap > 0 else "lower") if indicator.is_ordered else "different"
+        is_nearer = indicator == _WHOLE and gap < 0  # as the samples are that the centre was fitted to
         yield (
             1.0 if size < LEAST_GAP or is_nearer else chance,
-            Change(gauge.name, gauge.is_column, size, direction),
+            Change(indicator.name, indicator.is_column, size, direction),
         )
 
 
@@ -144,11 +149,11 @@ def _fillings(flags: Sequence[tuple[str, str]], outcome: Outcome) -> Iterator[Te
         yield chance, Change(name, True, round(abs(float(new - old)), 4), "different", filling)
 
 
-def _owners(gauges: Gauges) -> list[Gauge]:
-    """Return the gauge of each value. Only its first is ordered, as a column's second marks its gaps."""
+def _owners(indicators: Indicators) -> list[Indicator]:
+    """Return the indicator of each value. Only its first is ordered, as a column's second marks its gaps."""
     each = (
-        replace(gauge, is_ordered=gauge.is_ordered and not n)
-        for gauge, values in gauges.items()
+        replace(indicator, is_ordered=indicator.is_ordered and not n)
+        for indicator, values in indicators.items()
         for n in range(values.shape[1])
     )
     return [*each, _WHOLE]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column, ModelConfig
-from shiftune_models.data.gauges import Gauges
+from shiftune_models.data.indicators import Indicators
 from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.rows import Rows, category_indices
 from shiftune_models.data.samples import Samples
@@ -65,8 +65,8 @@ class ColumnReader:
             if self._columns and isinstance(part, Rows):
                 self._gaps.add(np.hstack([_gaps(part, column) for column in self._columns]))
 
-    def add(self, gauges: Gauges) -> None:
-        columns = [values for gauge, values in gauges.items() if gauge.is_column]
+    def add(self, indicators: Indicators) -> None:
+        columns = [values for indicator, values in indicators.items() if indicator.is_column]
         if columns:
             self._values.add(np.hstack(columns))
 

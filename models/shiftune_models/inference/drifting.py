@@ -20,7 +20,7 @@ from shiftune_models.frames import Framed
 from shiftune_models.inference.changes import Change, Comparison
 from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader
 from shiftune_models.inference.predictor import Chunk, Predictor, as_predictor
-from shiftune_models.inference.profiles import INPUTS, Gauged, Profiles, read_gauges
+from shiftune_models.inference.profiles import INPUTS, IndicatorSets, Profiles, read_indicators
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.remote import is_uri
@@ -103,8 +103,8 @@ def drift(
     reader = ColumnReader(predictor.config.model)
     certainties = []
     with suppress(EmptyColumnError):  # it is a change to report
-        for chunk, gauged in _gauged(predictor, data, skip_corrupt, reader):
-            comparison.add(gauged, chunk.ids)
+        for chunk, indicator_sets in _with_indicators(predictor, data, skip_corrupt, reader):
+            comparison.add(indicator_sets, chunk.ids)
             certainties.append(predictor.task.outputs.certainty(chunk.outputs))
     certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
@@ -121,18 +121,20 @@ def drift(
     )
 
 
-def _gauged(
+def _with_indicators(
     predictor: Predictor, data: Any, skip_corrupt: bool, reader: ColumnReader
-) -> Iterator[tuple[Chunk, Gauged]]:
+) -> Iterator[tuple[Chunk, IndicatorSets]]:
     for chunk in predictor.read(data, skip_corrupt, reader.add_page):
-        gauged = read_gauges(predictor.config.model, chunk.encoded, chunk.features)
-        reader.add(gauged[INPUTS])
-        yield chunk, gauged
+        indicator_sets = read_indicators(predictor.config.model, chunk.encoded, chunk.features)
+        reader.add(indicator_sets[INPUTS])
+        yield chunk, indicator_sets
 
 
 def profile_data(predictor: Predictor, every: list[Any], skip_corrupt: bool) -> Profiles | None:
     reader = ColumnReader(predictor.config.model)
-    found = Profiles.of(x for data in every for _, x in _gauged(predictor, data, skip_corrupt, reader))
+    found = Profiles.of(
+        x for data in every for _, x in _with_indicators(predictor, data, skip_corrupt, reader)
+    )
     return found and replace(found, columns=reader.profile())
 
 

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.samples import Samples
 from shiftune_models.inference.column_profiles import (
     FEWEST_ROWS,
@@ -28,9 +28,9 @@ from shiftune_models.validation.profile import Profile, projected
 PROFILE_VERSION = 2
 INPUTS = "inputs"
 _CHUNK = 128
-_CONTENT = Gauge("what the samples show", is_ordered=False)
+_CONTENT = Indicator("what the samples show", is_ordered=False)
 
-Gauged = dict[str, Gauges]  # by what they are measured on
+IndicatorSets = dict[str, Indicators]  # by what they are measured on
 
 
 def profiled_rows(count: int) -> Array:
@@ -38,7 +38,7 @@ def profiled_rows(count: int) -> Array:
     return np.sort(np.random.default_rng(0).permutation(count)[:PROFILED_ROWS])
 
 
-def read_gauges(model: ModelConfig, samples: Array, features: Array | None) -> Gauged:
+def read_indicators(model: ModelConfig, samples: Array, features: Array | None) -> IndicatorSets:
     """Measure the samples themselves, and what each frozen backbone sees in them."""
     found = {INPUTS: kind_of(model).views.drift_indicators(model, samples)}
     if model.frozen and features is not None:
@@ -47,18 +47,18 @@ def read_gauges(model: ModelConfig, samples: Array, features: Array | None) -> G
     return found
 
 
-def side_by_side(gauges: Gauges) -> Array:
-    return np.hstack(list(gauges.values()))
+def side_by_side(indicators: Indicators) -> Array:
+    return np.hstack(list(indicators.values()))
 
 
 def _in_chunks(rows: Array) -> list[Array]:
     return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
 
 
-def stored_gauges(model: ModelConfig, samples: Array, features: Array | None) -> Iterator[Gauged]:
+def stored_indicators(model: ModelConfig, samples: Array, features: Array | None) -> Iterator[IndicatorSets]:
     """Measure a random sample of arrays that may be larger than memory."""
     for own in _in_chunks(profiled_rows(len(samples))):
-        yield read_gauges(model, samples[own], None if features is None else features[own])
+        yield read_indicators(model, samples[own], None if features is None else features[own])
 
 
 def stored_columns(
@@ -66,7 +66,7 @@ def stored_columns(
 ) -> ColumnProfile | None:
     """Profile a target's columns. The `ids` of its `stored` rows give their order, which no trial sees."""
     measure = kind_of(model).views.drift_indicators
-    if not any(gauge.is_column for gauge in measure(model, stored[:1])):
+    if not any(indicator.is_column for indicator in measure(model, stored[:1])):
         return None
     reader = ColumnReader(model)
     reader.add_page(target)
@@ -83,12 +83,12 @@ class Profiles:
     columns: ColumnProfile | None = None
 
     @classmethod
-    def of(cls, chunks: Iterable[Gauged], columns: ColumnProfile | None = None) -> Self | None:
+    def of(cls, chunks: Iterable[IndicatorSets], columns: ColumnProfile | None = None) -> Self | None:
         """Profile a random sample of the chunks, or return None if they hold too few samples."""
         kept = defaultdict[str, Reservoir](lambda: Reservoir(PROFILED_ROWS))
         for chunk in chunks:
-            for name, gauges in chunk.items():
-                kept[name].add(side_by_side(gauges))
+            for name, indicators in chunk.items():
+                kept[name].add(side_by_side(indicators))
         if kept[INPUTS].total < FEWEST_ROWS:
             return None
         return cls({name: Profile.of(own.rows()[1]) for name, own in kept.items()}, columns)

@@ -15,7 +15,7 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import Architecture, ModelConfig
 from shiftune_models.configuration.settings import Start
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
@@ -169,10 +169,10 @@ class Views:
         scaler = StandardScaler().fit(theirs)  # columns may be in any unit
         return scaler.transform(ours), scaler.transform(theirs)
 
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         """Return what drift is looked for in. No training has a hand in it, so new samples compare fairly."""
         flat = samples.reshape(len(samples), -1)
-        return {Gauge(str(n), is_column=True): flat[:, n : n + 1] for n in range(flat.shape[1])}
+        return {Indicator(str(n), is_column=True): flat[:, n : n + 1] for n in range(flat.shape[1])}
 
     def as_image(self, sample: Array) -> Array:
         """Return a picture of shape (channels, height, width), on any scale."""

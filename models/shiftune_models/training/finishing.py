@@ -11,7 +11,7 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.inference.drifting import profile_data
 from shiftune_models.inference.predictor import Predictor
-from shiftune_models.inference.profiles import Profiles, stored_gauges
+from shiftune_models.inference.profiles import Profiles, stored_indicators
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.same_target import Fingerprint, as_target_of, is_same_target
@@ -60,7 +60,7 @@ def with_profile(
     found = None
     if is_read and samples.target and prepared.domains.target:
         arrays = (open_array(each.digest) for each in (samples.target, prepared.domains.target))
-        found = Profiles.of(stored_gauges(config.model, *arrays), prepared.target_columns)
+        found = Profiles.of(stored_indicators(config.model, *arrays), prepared.target_columns)
     elif places and all(Path(x).exists() for x in places):
         try:  # Training did without the target, and so can the model.
             found = profile_data(predictor, places, config.data.skip_corrupt)

@@ -25,7 +25,7 @@ from shiftune_models.errors import ShiftuneError
 from shiftune_models.inference.changes import Change, Comparison
 from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inference.models import load_model
-from shiftune_models.inference.profiles import Gauged, Profiles, stored_gauges
+from shiftune_models.inference.profiles import IndicatorSets, Profiles, stored_indicators
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.learner import Combining
@@ -90,7 +90,7 @@ class Search:
                 plan.validation_count,
                 None if is_interrupted else self._reverse_accuracies,
                 plan.effective_count,
-                plan.task.has_classes,
+                plan.task,
                 plan.metric,
             )
             learnt = Learnt.of_domains(plan.template, plan.prepared.domains, self._open)
@@ -138,13 +138,13 @@ class Search:
     def _profile(self) -> tuple[Profiles | None, list[Change] | None]:
         plan = self._plan
 
-        def gauged(role: str) -> list[Gauged]:
+        def indicator_sets(role: str) -> list[IndicatorSets]:
             parts = (each.domains.by_role()[role] for each in (plan.prepared, self._workload.prepared))
-            return list(stored_gauges(plan.template.model, *(self._open(part.digest) for part in parts)))
+            return list(stored_indicators(plan.template.model, *(self._open(part.digest) for part in parts)))
 
-        target = gauged("target")
+        target = indicator_sets("target")
         profiles = Profiles.of(target, plan.prepared.target_columns)
-        source = Profiles.of(gauged("source")) if plan.prepared.domains.source else None
+        source = Profiles.of(indicator_sets("source")) if plan.prepared.domains.source else None
         if source is None:
             return profiles, None
         comparison = Comparison(source, plan.template)
@@ -160,7 +160,7 @@ def _predict_target(
     task, samples = domains.labelled.task, open_array(domains.target.digest)
     model = load_model(config, task, stored, device)
     chunks = (model.infer(samples[n : n + MOST_PREDICTED]) for n in range(0, len(samples), MOST_PREDICTED))
-    return np.concatenate([task.tempered(chunk.probabilities, config.temperature) for chunk in chunks])
+    return np.concatenate([task.calibration.apply(chunk.outputs, config.temperature) for chunk in chunks])
 
 
 def reverse_accuracy(
@@ -180,5 +180,5 @@ def reverse_accuracy(
         return 0.0
     rows = source.validation_rows
     with using_threads(config.train.threads):
-        found = task.predict(learner.model.infer(open_array(source.digest)[rows]).probabilities)
-    return task.accuracy(found, source.labels[rows], weights=source.weights_of(rows))
+        found = task.outputs.predict(learner.model.infer(open_array(source.digest)[rows]).outputs)
+    return task.metrics.primary(found, source.labels[rows], weights=source.weights_of(rows))

@@ -7,7 +7,7 @@ from torch.nn import functional
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.batches import to_float
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.inputs.base import Views, centred_directions
 
 _EDGE_SIDE, _CHUNK = 32, 128
@@ -18,17 +18,17 @@ class ImageViews(Views):
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
         return centred_directions(edges(source), edges(target))
 
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         images = to_float(torch.tensor(samples))
         grey = images.mean(1)
         colours = images.mean((2, 3))
         steps = sum(torch.diff(grey, dim=axis).abs().sum((1, 2)) for axis in (1, 2)) / grey[0].numel()
         found = {
-            Gauge("brightness"): grey.mean((1, 2)),
-            Gauge("contrast"): grey.std((1, 2), correction=0),
-            Gauge("fine detail"): steps,
-            Gauge("colour", is_ordered=False): colours - colours[:, :1],
-            Gauge("layout", is_ordered=False): functional.adaptive_avg_pool2d(grey, _LAYOUT),
+            Indicator("brightness"): grey.mean((1, 2)),
+            Indicator("contrast"): grey.std((1, 2), correction=0),
+            Indicator("fine detail"): steps,
+            Indicator("colour", is_ordered=False): colours - colours[:, :1],
+            Indicator("layout", is_ordered=False): functional.adaptive_avg_pool2d(grey, _LAYOUT),
         }
         # Rounded, since a sum's last digits depend on its batch, and grey images must have no colour at all.
         return {key: np.asarray(values).reshape(len(samples), -1).round(5) for key, values in found.items()}

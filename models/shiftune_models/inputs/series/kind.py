@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import ArrayColumn, ModelConfig
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError, listed
@@ -148,7 +148,7 @@ class SeriesViews(Views):
     def descriptors(self, source: Array, target: Array) -> tuple[Array, Array]:
         return kernel_descriptors(source, target)
 
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         """Return each channel's level, spread and roughness, and for a model that fills gaps, their share."""
         parts = [samples.mean(2), samples.std(2), np.abs(np.diff(samples)).mean(2)]
         if model.array_columns and samples.shape[2] > 2:  # a filled gap lies on a line with its neighbours
@@ -158,7 +158,7 @@ class SeriesViews(Views):
         names = [column.name for column in model.columns for _ in range(column.length)]
         names = names or [f"channel {n}" for n in range(samples.shape[1])]
         channels = {name: values[:, np.equal(names, name)] for name in dict.fromkeys(names)}
-        return {Gauge(name, True, False): own.reshape(len(own), -1) for name, own in channels.items()}
+        return {Indicator(name, True, False): own.reshape(len(own), -1) for name, own in channels.items()}
 
     def as_image(self, sample: Array) -> Array:
         """Draw a line for each of the first channels, on one scale."""

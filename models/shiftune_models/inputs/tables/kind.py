@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import Column, ModelConfig
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Opened, Samples
 from shiftune_models.errors import InputError
@@ -115,14 +115,14 @@ class TableEncoding(Encoding):
 
 
 class TableViews(VectorViews):
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         """Return each column's values. A category is its number, and an unseen one lies far from all."""
         found = {}
         for column, place in zip(model.columns, _places(model.columns).values(), strict=True):
             values = samples[:, place]
             if column.categories is not None:
                 values = np.where(values.any(axis=1), values.argmax(axis=1), -3 * column.width)[:, None]
-            found[Gauge(column.name, True, column.categories is None and column.length == 1)] = values
+            found[Indicator(column.name, True, column.categories is None and column.length == 1)] = values
         return found
 
 

@@ -17,7 +17,7 @@ from shiftune_models.configuration.config import Config, DataConfig, one_or_seve
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.configuration.settings import Choice, Range, Start
-from shiftune_models.data.gauges import Gauge, Gauges
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import Container, InputKind, Networks, SpecKeys
@@ -170,11 +170,11 @@ class TextNetworks(Networks):
 class TextViews(tables.TableViews):
     are_measurements = False
 
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Gauges:
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         texts, columns = decode_texts(samples, model)
         return super().drift_indicators(model, columns) | {
-            Gauge("the texts' length"): np.log1p([[len(text)] for text in texts]),
-            Gauge("the words used", is_ordered=False): word_sketch(texts),
+            Indicator("the texts' length"): np.log1p([[len(text)] for text in texts]),
+            Indicator("the words used", is_ordered=False): word_sketch(texts),
         }
 
     def as_image(self, sample: Array) -> Array:

@@ -6,10 +6,10 @@ from shiftune_models.arrays import Array
 
 
 @dataclass(frozen=True)
-class Gauge:
+class Indicator:
     name: str
     is_column: bool = False  # the user knows it by that name
     is_ordered: bool = True  # its first value can be said to be higher or lower
 
 
-Gauges = dict[Gauge, Array]  # each has a row a sample, of one value or several
+Indicators = dict[Indicator, Array]  # each has a row a sample, of one value or several
