@@ -2,12 +2,13 @@
 
 Run it as `python tests/faults.py FOLDER [COMMAND ...]`. It prints a line of JSON for each command.
 The project is opened after every fault, and the command is run again after those of every fourth write. With
-RERUN_EVERY=1, it is run again after all. With ONCE_A_PLACE=1, of a command's writes that the same lines of
-shiftune lead to, only the last one fails.
+RERUN_EVERY=1, it is run again after all. With ONCE_A_PLACE=1, only the last of a command's writes from one
+place in the code fails.
 
 A write is a file that is opened for writing, a transaction of SQLite, a renamed folder or a deleted entry of
 the journal. The faults are the kernel's own. From the chosen write on, RLIMIT_FSIZE cuts files short, and the
-write either fails or has its process killed by SIGXFSZ. Each attempt is a fork of this warm process.
+write either fails or has its process killed by SIGXFSZ. Each attempt is a fork of this warm process,
+which then checks what the fork has left.
 """
 
 import functools
@@ -56,6 +57,7 @@ ROWS, ROUND = 60, 10
 RERUN_EVERY = int(os.environ.get("RERUN_EVERY", "4"))
 ONCE_A_PLACE = bool(os.environ.get("ONCE_A_PLACE"))
 MOST_IN_A_FOLDER = 4  # `promote` copies hundreds of source files into one scratch folder
+ENGINES = set()  # of SQLAlchemy, which this process has used
 
 
 def spec(name, target="new.csv"):
@@ -108,8 +110,8 @@ def doctor():
 
 def decide_without_exchange():
     """Do as on NFS, where a folder is replaced by two renames."""
-    files._exchange = lambda first, second: False
-    shiftune.decide("model", costs={"=bad": 5})
+    with mock.patch.object(files, "_exchange", return_value=False):
+        shiftune.decide("model", costs={"=bad": 5})
 
 
 def delete():
@@ -145,10 +147,12 @@ COMMANDS = {
 
 
 def place():
-    """Return a number that stands for the lines of shiftune that are on the stack."""
+    """Return a number that stands for the line of shiftune that writes, and for the line that called it."""
     frames = traceback.walk_stack(sys._getframe())
     lines = [(frame.f_globals.get("__name__", ""), line) for frame, line in frames]
-    return hash(tuple(line for line in lines if line[0].startswith("shiftune")))
+    own = [line for line in lines if line[0].startswith("shiftune")]
+    helpers = [line for line in own if line[0] == files.__name__]
+    return hash((*helpers, *[line for line in own if line not in helpers][:2]))
 
 
 class Fault:
@@ -232,6 +236,7 @@ def forked(action):
     if not pid:
         try:
             signal.alarm(120)
+            gc.disable()  # a collection would copy every page
             result = {"value": action()}
         except BaseException:
             result = {"error": traceback.format_exc()[-1500:]}
@@ -334,6 +339,8 @@ def restore(pristine, project):
     def link(source, place):
         (shutil.copy2 if source.endswith((".db", ".log")) else os.link)(source, place)
 
+    while ENGINES:  # a connection must outlive neither its file nor a fork
+        ENGINES.pop().dispose()
     shutil.rmtree(project, ignore_errors=True)
     shutil.copytree(pristine, project, copy_function=link, ignore=shutil.ignore_patterns("code"))
     os.chdir(project)
@@ -341,8 +348,11 @@ def restore(pristine, project):
 
 def try_all(command, before, pristine, project):
     restore(pristine, project)
+    COMMANDS[command]()  # once here, so that the forks have every import
+    after = state()
+    gc.freeze()
+    restore(pristine, project)
     places = forked(lambda: run(command))
-    after = forked(state)
     last_of_each = sorted({place: number for number, place in enumerate(places, 1)}.values())
     numbers = last_of_each if ONCE_A_PLACE else range(1, len(places) + 1)
     failures = []
@@ -353,9 +363,9 @@ def try_all(command, before, pristine, project):
             try:
                 writes = forked(lambda: run(command, number, is_kill))  # noqa: B023
                 assert writes is None if is_kill else len(writes) >= number
-                reruns = left % RERUN_EVERY == 0
-                forked(lambda: check(command, before, after, since, reruns))  # noqa: B023
-            except AssertionError as error:
+                check(command, before, after, since, reruns=left % RERUN_EVERY == 0)
+            except Exception:
+                error = traceback.format_exc()[-2000:]
                 failures.append(f"Write {number}, by {'a kill' if is_kill else 'a full disk'}: {error}")
     return {"command": command, "writes": len(places), "failed": len(numbers), "failures": failures}
 
@@ -371,30 +381,17 @@ def main(folder, commands):
     sender._INTERVAL_SECONDS = 3600
     os.fsync = lambda descriptor: None  # a kill does not empty the kernel's cache
     alembic.util.load_python_file = functools.cache(alembic.util.load_python_file)  # Optuna's migrations
+    sqlalchemy.event.listen(sqlalchemy.Engine, "engine_connect", lambda used: ENGINES.add(used.engine))
     project, pristine = folder / "project", folder / "pristine"
     project.mkdir(parents=True)
     os.chdir(project)
     set_up()
     shutil.copytree(project, pristine)
-    for command in commands:  # once here, so that the forks have every import
-        if command != "decide-on-nfs":
-            close_connections()
-            restore(pristine, project)
-            COMMANDS[command]()
-    close_connections()
     restore(pristine, project)
     before = state()
-    close_connections()
-    gc.disable()  # a collection would copy every page of a fork
     for command in commands:
         found = try_all(command, before, pristine, folder / "moved" if command == "move" else project)
         print(json.dumps(found), flush=True)
-
-
-def close_connections():
-    for found in gc.get_objects():
-        if type(found) is sqlalchemy.Engine:
-            found.dispose()
 
 
 if __name__ == "__main__":
