@@ -1,9 +1,11 @@
 """What to expect of a model."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
+Verdict = Literal["helped", "no_gain", "unsure"]
 ERRORS = ("rmse", "mae")  # lower is better, and they are in the labels' unit
+_FORMATS = {"rmse": ".3g", "mae": ".3g", "auroc": ".2f"}
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "auroc": "AUROC", "macro_f1": "macro-F1", "r2": "R²"}
 
 
@@ -28,7 +30,7 @@ class Estimate:
         return asdict(self)
 
     def shown(self, figure: float) -> str:
-        return format(figure, ".3g" if self.metric in ERRORS else ".2f" if self.metric == "auroc" else ".0%")
+        return format(figure, _FORMATS.get(self.metric, ".0%"))
 
     def briefly(self) -> str:
         value, low, high = map(self.shown, (self.value, self.low, self.high))

@@ -32,7 +32,7 @@ def test_a_threshold_catches_what_was_asked_nine_times_in_ten(count):
 
 def test_a_threshold_between_separate_classes_lies_midway():
     odds = np.concatenate([np.linspace(4, 6, 40), np.linspace(-6, -4, 40)])
-    rule = PAIR.fit_decision(Decision(("bad",), 0.9), pair(odds), (pair(odds), np.repeat([0, 1], 40)))
+    rule = PAIR.decisions.fit(Decision(("bad",), 0.9), pair(odds), (pair(odds), np.repeat([0, 1], 40)))
     assert (rule.labels, rule.flagged) == (40, 0.5)
     assert rule.threshold == pytest.approx(0.5, abs=0.02)
 
@@ -45,7 +45,7 @@ def test_costs_give_the_answer_of_least_expected_cost():
         1: 10 * found[:, 0] + found[:, 2],
         2: 10 * found[:, 0] + 0.1 * found[:, 1],
     }
-    assert THREE.deciding(rule).predict(found).tolist() == pd.DataFrame(paid).idxmin(axis=1).tolist()
+    assert THREE.deciding(rule).outputs.predict(found).tolist() == pd.DataFrame(paid).idxmin(axis=1).tolist()
     assert read_decision(PAIR.classes, costs={"bad": 9}).threshold == pytest.approx(0.1)
 
 
@@ -53,15 +53,15 @@ def test_labels_correct_a_cost_threshold_for_a_model_that_is_too_sure():
     random = np.random.default_rng(0)
     true_odds = random.normal(0, 2, 20_000)
     labels, claimed = (random.random(20_000) > expit(true_odds)).astype(int), pair(2 * true_odds - 1)
-    rule = PAIR.fit_decision(read_decision(PAIR.classes, costs={"bad": 4}), claimed, (claimed, labels))
+    rule = PAIR.decisions.fit(read_decision(PAIR.classes, costs={"bad": 4}), claimed, (claimed, labels))
     assert rule.threshold == pytest.approx(expit(2 * np.log(1 / 4) - 1), rel=0.15)
 
 
 def test_several_classes_are_flagged_together():
     task = THREE.deciding(read_decision(THREE.classes, ["b", "c"], threshold="30%"))
     found = np.array([[0.68, 0.15, 0.17], [0.75, 0.2, 0.05]], np.float32)
-    assert task.columns(found)["label"].tolist() == ["c", "a"]
-    assert task.columns(found)["confidence"] == pytest.approx([0.17, 0.75])
+    assert task.outputs.columns(found)["label"].tolist() == ["c", "a"]
+    assert task.outputs.columns(found)["confidence"] == pytest.approx([0.17, 0.75])
 
 
 @pytest.mark.parametrize("typed", [0.9, "90%", "90 %", 90, "0,9"])

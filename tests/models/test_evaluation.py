@@ -28,7 +28,7 @@ def task_of(classes):
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_figures_are_scikit_learns(classes):
     found, labels = drawn(300, classes, 0)
-    ours, answers = task_of(classes).measure(found, labels), found.argmax(1)
+    ours, answers = task_of(classes).metrics.report(found, labels), found.argmax(1)
     assert ours["confusion"] == metrics.confusion_matrix(labels, answers).tolist()
     assert ours["macro_f1"] == pytest.approx(metrics.f1_score(labels, answers, average="macro"))
     assert ours["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, answers))
@@ -44,8 +44,8 @@ def test_the_figures_are_scikit_learns(classes):
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_intervals_hold_the_truth_nine_times_in_ten(classes):
     task = task_of(classes)
-    truth = task.measure(*drawn(200_000, classes, 0))
-    runs = [task.measure(*drawn(150, classes, seed))["intervals"] for seed in range(1, 401)]
+    truth = task.metrics.report(*drawn(200_000, classes, 0))
+    runs = [task.metrics.report(*drawn(150, classes, seed))["intervals"] for seed in range(1, 401)]
     for name in runs[0]:
         assert 0.85 < np.mean([x[name][0] <= truth[name] <= x[name][1] for x in runs]) < 0.95, name
 
@@ -55,13 +55,13 @@ def test_a_regressions_intervals_hold_the_truth():
     for _ in range(100):
         labels = random.normal(size=200)
         found = np.column_stack([labels + random.normal(0, 0.5, 200), np.full(200, 0.5)])
-        runs.append(task.measure(found, labels)["intervals"])
+        runs.append(task.metrics.report(found, labels)["intervals"])
     for name, truth in {"rmse": 1, "mae": (2 / np.pi) ** 0.5, "r2": 0.75, "coverage": 0.6827}.items():
         assert 0.8 < np.mean([x[name][0] <= truth <= x[name][1] for x in runs]) < 0.98, name
 
 
 def test_a_perfect_figure_on_few_samples_is_not_certain():
-    found = task_of(2).measure(np.eye(2)[[0, 0, 1, 1]], np.array([0, 0, 1, 1]))
+    found = task_of(2).metrics.report(np.eye(2)[[0, 0, 1, 1]], np.array([0, 0, 1, 1]))
     assert all(low < 0.7 and high == 1 for low, high in found["intervals"].values())
 
 

@@ -16,9 +16,10 @@ from shiftune_models.inputs.opening import open_domains
 from shiftune_models.methods import METHODS
 from shiftune_models.tasks import guess_task
 from shiftune_models.tasks.base import TypedLabels
-from shiftune_models.tasks.regression.labels import read_values
+from shiftune_models.tasks.regression.reading import read_values
+from shiftune_models.tasks.regression.task import Regression
 from shiftune_models.training.simple.views import Viewer
-from shiftune_models.validation.regression import Overlap, interval_factor, is_miscalibrated
+from shiftune_models.validation.shift import is_miscalibrated, measure_overlap
 from toys import GRADIENT_METHODS, amounts, drafted
 
 RANDOM = np.random.default_rng(0)
@@ -110,15 +111,19 @@ def test_each_method_that_needs_no_classes_learns_it(method, amounts):
 def test_without_a_shift_the_factor_is_the_conformal_quantile():
     outputs = np.column_stack([RANDOM.normal(size=99), RANDOM.uniform(1, 2, 99)])
     ratios = np.sort(np.abs((labels := RANDOM.normal(size=99)) - outputs[:, 0]) / outputs[:, 1])
-    assert interval_factor(outputs, labels, None, None) == pytest.approx(ratios[89], rel=1e-3)
+    assert Regression.calibration.fit(outputs, labels, None) == pytest.approx(ratios[89], rel=1e-3)
 
 
 def test_weights_keep_the_coverage_where_the_target_is_noisier():
     source, target = RANDOM.normal(0, 1, (1000, 1)), RANDOM.normal(1, 0.8, (4000, 1))
     labels, truth = (RANDOM.normal(0, np.exp(x[:, 0])) for x in (source, target))
-    outputs, overlap = np.tile([0.0, 1.0], (1000, 1)), replace(Overlap.of(source, target, True), allowance=1)
+    outputs, overlap = (
+        np.tile([0.0, 1.0], (1000, 1)),
+        replace(measure_overlap(source, target, True), allowance=1),
+    )
     plain, weighted = (
-        np.mean(abs(truth) <= interval_factor(outputs, labels, x, outputs)) for x in (None, overlap)
+        np.mean(abs(truth) <= Regression.calibration.fit(outputs, labels, None, outputs, x))
+        for x in (None, overlap)
     )
     assert plain < 0.8 and weighted == pytest.approx(0.9, abs=0.04)
 

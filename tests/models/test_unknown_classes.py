@@ -1,5 +1,7 @@
 """data.unknown_classes: the target has classes that the source lacks."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -7,15 +9,21 @@ import pytest
 
 import toys
 from shiftune_models import InputError, Predictor, evaluate, export, train
-from shiftune_models.tasks.classification.novelty import guess_labels
-from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.tasks import fit_task
+from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.classification.novelty import NewClasses
 
 OPEN = {"unknown_classes": True}
 
 
+def with_unknown(*classes):
+    return fit_task(TypedLabels(classes, Path()), "source", DataConfig(unknown_classes=True))
+
+
 def guessed(known, present, apart=6.0):
     (x, y), (moved, truth) = toys.clusters(known, 0, apart=apart), toys.clusters(present, 1, True, apart)
-    rows, labels = guess_labels(x, y, moved, 99)
+    rows, labels = NewClasses(99).guess_labels(x, y, moved)
     return labels, np.where(np.isin(truth, known), truth, 99)[rows], len(truth)
 
 
@@ -45,7 +53,7 @@ def test_few_are_taken_for_new_where_none_is_even_if_the_classes_overlap(known, 
 @pytest.mark.parametrize("rows", [[0], [0, 0, 0], [0, 50, 100]])
 def test_a_tiny_target_gets_guesses(rows):
     x, y = toys.clusters(range(3), 0)
-    taken, labels = guess_labels(x, y, x[rows], 3)
+    taken, labels = NewClasses(3).guess_labels(x, y, x[rows])
     assert 0 < len(taken) == len(labels) <= len(rows)
 
 
@@ -72,13 +80,13 @@ def test_the_users_labels_overrule_the_guesses(tmp_path):
 
 
 def test_a_sources_own_unknown_class_takes_the_new_ones():
-    task = Classification(("Unknown", "good")).with_unknown()
+    task = with_unknown("Unknown", "good")
     assert (task.classes, task.unknown) == (("Unknown", "good"), 0)
 
 
 def test_a_typo_in_a_label_file_is_not_taken_for_a_new_class():
     with pytest.raises(InputError, match=r"scratched.*write unknown"):
-        Classification(("good", "scratched")).with_unknown().read_label("scrached", "row 2")
+        with_unknown("good", "scratched").labels.read("scrached", "row 2")
 
 
 def test_images_need_a_frozen_backbone(images):

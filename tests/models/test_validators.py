@@ -5,8 +5,8 @@ from sklearn.metrics import cohen_kappa_score
 
 from shiftune_models.tasks.base import Inference
 from shiftune_models.tasks.classification.scores import SCORES
-from shiftune_models.tasks.strata import neighbour_agreement
-from shiftune_models.validation.measures import consensus, controlled_risk, domain_auc, probe_accuracy
+from shiftune_models.tasks.strata import consensus, neighbour_agreement
+from shiftune_models.validation.measures import controlled_risk, domain_auc, probe_accuracy
 
 
 def score(name, probabilities, features=None):

@@ -6,17 +6,18 @@ import pytest
 from scipy import stats
 
 from shiftune import ShiftRegressor
-from shiftune.records import Selection, Trial
-from shiftune.selection import regression
-from shiftune.selection.outputs import TrialOutputs
-from shiftune.selection.pool import Pool
+from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.selection.choice import Candidates
+from shiftune.selection.outputs import SearchData, TrialOutputs
+from shiftune_models.tasks.evidence import Candidate, DomainShift, TargetSample, Validation
 from shiftune_models.tasks.regression.task import Regression
+from shiftune_models.tasks.selector import Contest
 
 TASK = Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
 
 
 def outputs(values, error=1.0):
-    return TrialOutputs(TASK, np.column_stack([values, np.full(len(values), 1.645 * error)]), None, None)
+    return np.column_stack([values, np.full(len(values), 1.645 * error)])
 
 
 @pytest.mark.parametrize(
@@ -30,35 +31,36 @@ def outputs(values, error=1.0):
     ],
 )
 def test_an_ensemble_has_to_move_the_predictions_and_not_be_expected_to_do_worse(moved, score, auc, verdict):
-    baseline, member = (
-        Trial(n, not n, "linear", {}, measures={"score": x}) for n, x in enumerate((1, score))
-    )
-    mixed = Trial(2, False, "ensemble", {}, measures={"score": score}, members=[[1, 1.0]])
-    pool = Pool([mixed, member], [baseline], lambda x: outputs(np.full(9, moved * bool(x.number))), 5, None)
-    assert regression.verdict_without_labels(mixed, pool, auc)[0] == verdict
+    baseline = Candidate(0, 1, lambda: outputs(np.zeros(9)))
+    member = Candidate(1, score, lambda: outputs(np.full(9, moved)))
+    mixed = Candidate(2, score, member.outputs, members=[[1, 1.0]])
+    contest = Contest(mixed, [baseline], [mixed, member])
+    assert TASK.selector.verdict(contest, DomainShift(None, auc, None))[0] == verdict
 
 
 @pytest.mark.parametrize("true_error", [0.5, 1, 4])
 def test_thirty_labels_bring_the_estimate_and_the_intervals_to_the_truth(true_error):
     random, found = np.random.default_rng(0), outputs(np.zeros(500))
-    rounds = [dict(enumerate(random.normal(0, true_error, 30))) for _ in range(300)]
-    estimates = [regression.estimate_error(found, labels, np.ones(500)) for labels in rounds]
+    rounds = [
+        TargetSample(np.ones(500), Validation("skill"), dict(enumerate(labels)))
+        for labels in random.normal(0, true_error, (300, 30))
+    ]
+    estimates = [TASK.estimates.on_target(found, np.zeros(500), [], sample) for sample in rounds]
     assert np.mean([x.low <= 10 * true_error <= x.high for x in estimates]) > 0.85
-    covered = [2 * stats.norm.cdf(1.645 * regression.widening(found, x) / true_error) - 1 for x in rounds]
+    covered = [
+        2 * stats.norm.cdf(1.645 * TASK.calibration.refit(found, x, None) / true_error) - 1 for x in rounds
+    ]
     assert np.mean(covered) == pytest.approx(28 / 31, abs=0.015)
 
 
 def test_labels_choose_the_smaller_error_by_a_paired_t_test():
     random = np.random.default_rng(0)
     truth, (near, far) = np.zeros(30), random.normal(size=(2, 30)) * [[0.5], [1]]
-    chosen = regression.pick_by_errors(
-        Selection(1, 0, finalists=[1, 2]),
-        {0: far, 1: far, 2: near},
-        dict(enumerate(truth)),
-        TASK,
-        frozenset([0]),
-        dict.fromkeys(range(3), 0),
-    )
+    found = [TrialOutputs(TASK, outputs(values), None, None) for values in (far, far, near)]
+    records = [TrialRecord.of(Trial(n, not n, "linear", {}, measures={"score": 0})) for n in range(3)]
+    data = SearchData(TASK, [], [*map(str, range(30))], 30, "skill")
+    candidates = Candidates(Selection(1, 0, finalists=[1, 2]), records, found.__getitem__, data)
+    chosen = candidates.choose(dict(enumerate(truth)))
     chance = stats.ttest_rel(far**2, near**2, alternative="greater").pvalue
     assert (chosen.winner, chosen.verdict) == (2, "helped") and f"p = {chance:.2g}" in chosen.evidence
 

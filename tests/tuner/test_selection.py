@@ -8,8 +8,7 @@ from shiftune import Validator, register_validator
 from shiftune.engine.plan import make_plan
 from shiftune.records import Selection, Trial, TrialRecord
 from shiftune.selection.choice import Candidates
-from shiftune.selection.labelling import disputed_rows, pick_again
-from shiftune.selection.mixing import mix
+from shiftune.selection.mixing import Mixer
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.ranking import baseline_runs, by_score
@@ -21,12 +20,14 @@ from shiftune_models.errors import InputError
 from shiftune_models.tasks.base import Inference
 from shiftune_models.tasks.classification.scores import SCORES
 from shiftune_models.tasks.classification.task import Classification
-from shiftune_models.validation.scoring import Evidence
-from shiftune_models.validation.survey import Survey
+from shiftune_models.tasks.evidence import DomainShift
+from shiftune_models.tasks.regression.task import Regression
+from shiftune_models.tasks.selector import Evidence
+from shiftune_models.validation.shift import measure_shift
 from toys import spec_for
 
 TRUTH, TASK = np.arange(600) % 3, Classification(("a", "b", "c"))
-SURVEY = Survey((np.arange(600)[:, None] + [3, 6, 9]) % 600, 0.95, np.full(3, 1 / 3))
+SHIFT = DomainShift((np.arange(600)[:, None] + [3, 6, 9]) % 600, 0.95, np.full(3, 1 / 3))
 
 
 def wrong_on(count, seed=0):
@@ -39,7 +40,7 @@ def trial(number, is_baseline=False, seed=0, params=None, **measures):
     return Trial(number, is_baseline, "a", params or {}, seed=seed, usable=True, measures=measures)
 
 
-def pool_of(trials, baselines, survey=SURVEY, **measures):
+def pool_of(trials, baselines, domain_shift=SHIFT, **measures):
     """From each one's predictions. The trials come first, in the order of their scores."""
     outputs = [TrialOutputs(TASK, np.eye(3)[found], None, None) for found in (*trials, *baselines)]
     return Pool(
@@ -47,16 +48,34 @@ def pool_of(trials, baselines, survey=SURVEY, **measures):
         [trial(len(trials) + seed, True, seed) for seed in range(len(baselines))],
         lambda run: outputs[run.number],
         5,
-        survey,
+        domain_shift,
+        0,
+        None,
+        0,
+        TASK,
     )
 
 
-def score(predictions, confidence=0.9, survey=SURVEY, validator="default"):
+def candidates(predictions, baseline=None, metric="accuracy", confidence=0.9):
+    """Return a search whose trials made these predictions, and whose first trial won."""
+    soft = confidence * np.eye(3)[np.array(predictions)] + (1 - confidence) / 3
+    outputs = [TrialOutputs(TASK, found, None, None) for found in soft]
+    records = [TrialRecord.of(trial(n, n == baseline)) for n in range(len(outputs))]
+    data = SearchData(TASK, [], list(map(str, range(soft.shape[1]))), soft.shape[1], metric)
+    selection = Selection(0, baseline, finalists=[n for n in range(len(outputs)) if n != baseline])
+    return Candidates(selection, records, outputs.__getitem__, data)
+
+
+def mix(trials, task=TASK, **keys):
+    return Mixer(task, **keys).weights(trials)
+
+
+def score(predictions, confidence=0.9, domain_shift=SHIFT, validator="default"):
     def inference(found):
         return Inference(np.eye(3)[found] * confidence + (1 - confidence) / 3, np.eye(3)[TRUTH] + 0.1)
 
     return find_validator(validator).score(
-        Evidence(inference(predictions), inference(TRUTH), TRUTH, survey, TASK)
+        Evidence(inference(predictions), inference(TRUTH), TRUTH, 1.0, domain_shift, TASK.selector)
     )
 
 
@@ -68,16 +87,16 @@ def test_the_default_score_is_not_moved_by_confidence():
 def test_the_default_score_punishes_merged_classes_unless_the_stated_shares_allow_them():
     merged = TRUTH.clip(max=1)
     assert score(0 * TRUTH) < score(merged) < score(TRUTH)
-    stated = replace(SURVEY, stated_shares=np.array([1, 2, 0]) / 3)
-    assert score(merged, survey=stated) > score(TRUTH, survey=stated)
+    stated = replace(SHIFT, stated_shares=np.array([1, 2, 0]) / 3)
+    assert score(merged, domain_shift=stated) > score(TRUTH, domain_shift=stated)
 
 
 def test_the_default_score_counts_the_spread_or_else_the_overlap_with_stated_shares():
     predictions = np.arange(600) % 3 // 2  # neighbours agree, and the shares are 2/3, 1/3 and 0
     spread = scipy.stats.entropy([2, 1]) / np.log(3)
     assert score(predictions) == pytest.approx(1.5 + 0.2 * spread)
-    stated = replace(SURVEY, stated_shares=np.array([0.5, 0.25, 0.25]))
-    assert score(predictions, survey=stated) == pytest.approx(1.5 + 0.5 * 0.75)
+    stated = replace(SHIFT, stated_shares=np.array([0.5, 0.25, 0.25]))
+    assert score(predictions, domain_shift=stated) == pytest.approx(1.5 + 0.5 * 0.75)
 
 
 def test_the_default_score_does_not_reward_filling_a_class_that_the_target_lacks():
@@ -115,7 +134,7 @@ def test_ensv_and_reverse_validation_reorder_the_trials():
         (pool_of([TRUTH], [wrong_on(3)]), "no_gain", 1, "changes only 0.5%"),
         (pool_of([wrong_on(80, 1)], [wrong_on(88, 2)]), "unsure", 0, "too close"),
         (pool_of([wrong_on(40)], [wrong_on(120), wrong_on(20)]), "unsure", 0, "too close"),
-        (pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, domain_auc=0.55)), "unsure", 0, "look alike"),
+        (pool_of([TRUTH], [wrong_on(90)], replace(SHIFT, domain_auc=0.55)), "unsure", 0, "look alike"),
         (pool_of([TRUTH], [wrong_on(90)], source_accuracy=0.7), "unsure", 0, "loses 25 points"),
         (pool_of([TRUTH], []), "unsure", 0, "No baseline"),
         (pool_of([], [TRUTH]), "no_gain", 0, "the baseline wins"),
@@ -132,7 +151,7 @@ def test_the_verdict_without_labels(pool, verdict, winner, words):
     ("ours", "count", "verdict"), [(0.9, 500, "helped"), (0.9, 20, "unsure"), (0.7, 500, "no_gain")]
 )
 def test_the_verdict_from_validation_labels_allows_for_their_number(ours, count, verdict):
-    pool = Pool([trial(0, score=ours)], [trial(1, True, score=0.8)], None, 5, None, count)
+    pool = Pool([trial(0, score=ours)], [trial(1, True, score=0.8)], None, 5, None, count, None, 0, TASK)
     assert give_verdict(pool, Validator()).verdict == verdict
 
 
@@ -150,12 +169,12 @@ def test_the_baseline_is_chosen_by_its_score_and_its_further_seeds_only_compare(
 
 
 def test_suggestions_are_disputed_rows_without_a_label():
-    predictions = {0: TRUTH, 1: wrong_on(100, 1), 2: wrong_on(4, 2)}
-    rows = disputed_rows(predictions, {}, TASK, 10)
-    rows += disputed_rows(predictions, {row: TRUTH[row] for row in rows}, TASK, 10)
+    predictions = [TRUTH, wrong_on(100, 1), wrong_on(4, 2)]
+    rows = candidates(predictions).to_label({}, 10)
+    rows += candidates(predictions).to_label({row: TRUTH[row] for row in rows}, 10)
     assert len(set(rows)) == 20
-    assert all(len({found[row] for found in predictions.values()}) > 1 for row in rows)
-    assert disputed_rows({0: TRUTH, 1: TRUTH}, {}, TASK, 10) == []
+    assert all(len({found[row] for found in predictions}) > 1 for row in rows)
+    assert candidates([TRUTH, TRUTH]).to_label({}, 10) == []
 
 
 @pytest.mark.parametrize(
@@ -163,29 +182,22 @@ def test_suggestions_are_disputed_rows_without_a_label():
     [((100, 5, 150), "helped", 1), ((100, 90, 5), "no_gain", 2), ((1, 2, 2), "unsure", 0)],
 )
 def test_suggested_labels_settle_the_pick(errors, verdict, winner):
-    predictions = {number: wrong_on(count, number) for number, count in enumerate(errors)}
-    rows = disputed_rows(predictions, {}, TASK, 30)
-    settled = pick_again(
-        Selection(0, 2, finalists=[0, 1]), predictions, {row: TRUTH[row] for row in rows}, TASK
-    )
+    search = candidates([wrong_on(count, number) for number, count in enumerate(errors)], baseline=2)
+    settled = search.choose({row: TRUTH[row] for row in search.to_label({}, 30)})
     assert (settled.verdict, settled.winner) == (verdict, winner)
 
 
 def test_one_label_overturns_the_pick_only_for_a_rival_that_is_much_like_it():
     for errors, winner in ((1, 1), (100, 0)):
-        predictions = {0: wrong_on(errors), 1: TRUTH}
-        row = int((predictions[0] != TRUTH).argmax())
-        assert (
-            pick_again(Selection(0, finalists=[0, 1]), predictions, {row: TRUTH[row]}, TASK).winner == winner
-        )
+        row = int((wrong_on(errors) != TRUTH).argmax())
+        assert candidates([wrong_on(errors), TRUTH]).choose({row: TRUTH[row]}).winner == winner
 
 
 def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
     truth = np.array([0] * 18 + [1] * 2)
-    predictions = {0: 0 * truth, 1: np.array([0] * 15 + [1] * 5)}
-    arguments = Selection(0, finalists=[0, 1]), predictions, dict(enumerate(truth)), TASK
-    assert pick_again(*arguments).winner == 0
-    assert pick_again(*arguments, "balanced_accuracy").winner == 1
+    predictions, labels = [0 * truth, np.array([0] * 15 + [1] * 5)], dict(enumerate(truth))
+    assert candidates(predictions).choose(labels).winner == 0
+    assert candidates(predictions, metric="balanced_accuracy").choose(labels).winner == 1
 
 
 def planned_shares(vectors, folder, shares):
@@ -214,15 +226,7 @@ def test_a_validator_needs_a_name_of_its_own():
 
 
 def chosen_by(truth, pick, baseline, rows, confidence):
-    """Between a pick and its baseline."""
-    outputs = [
-        TrialOutputs(TASK, confidence * np.eye(3)[x] + (1 - confidence) / 3, None, None)
-        for x in (pick, baseline)
-    ]
-    records = [TrialRecord.of(replace(trial(n, bool(n)), state="complete"), None) for n in range(2)]
-    data = SearchData(TASK, [], list(map(str, range(len(truth)))), len(truth))
-    candidates = Candidates(Selection(0, 1, finalists=[0]), records, outputs.__getitem__, data)
-    return candidates.choose({row: truth[row] for row in rows})
+    return candidates([pick, baseline], 1, confidence=confidence).choose({row: truth[row] for row in rows})
 
 
 def test_a_pick_that_does_no_better_than_a_constant_answer_is_not_said_to_help():
@@ -243,10 +247,10 @@ def test_neighbours_count_only_where_the_sources_share_a_class():
     random = np.random.default_rng(0)
     noise = random.normal(size=(600, 3))
     apart, mixed = (
-        Survey.of(x, x, SURVEY.source_shares, None, TRUTH) for x in (noise + 9 * np.eye(3)[TRUTH], noise)
+        measure_shift(x, x, SHIFT.source_shares, None, TRUTH) for x in (noise + 9 * np.eye(3)[TRUTH], noise)
     )
     assert (apart.trust, mixed.trust) == (1, 0.1)
-    assert score(TRUTH, survey=replace(SURVEY, trust=0.1)) == pytest.approx(0.5 + 0.1 * 1.2)
+    assert score(TRUTH, domain_shift=replace(SHIFT, trust=0.1)) == pytest.approx(0.5 + 0.1 * 1.2)
 
 
 def test_an_ensemble_weighs_by_score_and_takes_two_settings_of_each_baseline():
@@ -282,13 +286,13 @@ def test_an_ensemble_helped_where_the_adapted_trials_back_a_clear_change(others,
 
 
 def test_an_ensembles_small_change_needs_neighbours_that_can_be_trusted():
-    pool = pool_of([TRUTH, wrong_on(30, 1)], [wrong_on(30)], replace(SURVEY, trust=0.2))
+    pool = pool_of([TRUTH, wrong_on(30, 1)], [wrong_on(30)], replace(SHIFT, trust=0.2))
     pool.trials[0].members = [[1, 1.0]]
     assert "too few" in give_verdict(pool, find_validator("default")).evidence
 
 
 def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winner_is_named():
-    doubtful = give_verdict(pool_of([TRUTH], [wrong_on(90)], replace(SURVEY, trust=0.2)), Validator())
+    doubtful = give_verdict(pool_of([TRUTH], [wrong_on(90)], replace(SHIFT, trust=0.2)), Validator())
     assert doubtful.verdict == "unsure" and "often differ in class" in doubtful.evidence
     assert "answers 'a' for 100.0%" in give_verdict(pool_of([0 * TRUTH], []), Validator()).evidence
 
@@ -297,7 +301,7 @@ def test_an_outranked_classifier_is_mixed_and_a_dead_one_is_not():
     states = enumerate(("outranked", "collapsed", "stalled"), 1)
     trials = [trial(0, score=1), *(replace(trial(n, score=1), state=x, usable=False) for n, x in states)]
     assert mix(trials) == {0: 0.5, 1: 0.5}
-    assert mix(trials, has_classes=False) == {0: 1}
+    assert mix(trials, Regression(0, 1, (), 0, 1)) == {0: 1}
 
 
 def test_on_pixels_the_six_best_finished_networks_are_mixed():
@@ -307,7 +311,8 @@ def test_on_pixels_the_six_best_finished_networks_are_mixed():
 
 
 def test_on_features_the_score_counts_for_more_with_more_classes():
-    few, many = (mix([trial(0, score=1), trial(1, score=0.98)], feature_classes=n) for n in (2, 16))
+    trials = [trial(0, score=1), trial(1, score=0.98)]
+    few, many = (mix(trials, Classification(tuple(map(str, range(n)))), are_features=True) for n in (2, 16))
     assert (few[0] / few[1], many[0] / many[1]) == pytest.approx(np.exp([0.3, 1.2]), rel=1e-3)
 
 

@@ -33,7 +33,7 @@ class Decision:
 
     @property
     def is_fitted(self) -> bool:
-        """Its threshold comes from data, and so belongs to one model."""
+        """Return whether its threshold comes from data, and so belongs to one model."""
         return bool(self.flag and (self.catch or self.costs))
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ class Decision:
         return f"{rule}, {aim} ({basis}){share}"
 
     def is_lost_under(self, other: "Decision | None") -> bool:
-        """A model with the `other` rule would not do what this one was asked to."""
+        """Return whether a model with the `other` rule would fail to do what this one was asked to."""
         if other is None or (self.labels and not other.labels):
             return True
         asked, theirs = ((x.flag, x.catch, x.costs, x.is_fitted or x.threshold) for x in (self, other))
@@ -64,13 +64,13 @@ def read_decision(
     threshold: float | str | None = None,
     costs: Mapping[Any, Any] | None = None,
 ) -> Decision:
-    """From a rule as the user typed it."""
+    """Return the rule that the user typed."""
     if not classes:
         raise InputError("A decision is between classes, and regression has none. Leave it out.")
     if (catch is not None) + (threshold is not None) + bool(costs) != 1:
         raise InputError("A decision needs one of catch, threshold and costs.")
-    names = flag if isinstance(flag, list | tuple) else [] if flag is None else [flag]
-    flagged = tuple(dict.fromkeys(_known(name, classes) for name in names))
+    names = flag if isinstance(flag, list | tuple) else [flag]
+    flagged = tuple(dict.fromkeys(_known(name, classes) for name in names if name is not None))
     if costs:
         if flagged:
             raise InputError("The costs say which class matters. Leave out flag.")
@@ -86,16 +86,19 @@ def read_decision(
 
 
 def _known(name: object, classes: Sequence[str]) -> str:
-    if (index := name_finder(tuple(classes))(str(name))) is None:
+    index = name_finder(tuple(classes))(str(name))
+    if index is None:
         raise unknown_name("class in the decision:", name, classes)
     return classes[index]
 
 
 def _share(key: str, given: object) -> float:
-    """0.9, 90% and 90 are the same."""
-    if typed := re.fullmatch(r"\s*(\d*[.,]?\d+(?:e-\d+)?)\s*(%?)\s*", str(given)):
+    """Return the share, for which 0.9, 90% and 90 are the same."""
+    typed = re.fullmatch(r"\s*(\d*[.,]?\d+(?:e-\d+)?)\s*(%?)\s*", str(given))
+    if typed:
         value = float(typed[1].replace(",", "."))
-        if 0 < (share := value / 100 if typed[2] or value > 1 else value) < 1:
+        share = value / 100 if typed[2] or value > 1 else value
+        if 0 < share < 1:
             return float(f"{share:.12g}")
     raise InputError(f"{key} must be a share above 0 and below 1, such as 0.9 or 90%, and not {given!r}.")
 

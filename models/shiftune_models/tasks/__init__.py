@@ -4,32 +4,50 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.registry import Registry
-from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.tasks.parts import Decisions, TypedLabels
 from shiftune_models.tasks.regression.task import Regression
 
 TASKS = Registry[type[Task]]("task", Classification, Regression)
 
 
+def task_named(name: str | None) -> type[Task]:
+    """Return the task that data.task names. No name means classification."""
+    return TASKS.find(name or Classification.name)
+
+
 def guess_task(typed: TypedLabels, surely: bool = False) -> str | None:
-    """The task that these labels call for, unless they are classes."""
-    return next((name for name, task in TASKS.items() if task.claims(typed, surely)), None)
+    """Return the name of the task that these labels call for, or None if they are classes."""
+    return next((name for name, task in TASKS.items() if task.reading.claims(typed, surely)), None)
 
 
-def fit_task(typed: TypedLabels, role: str, name: str | None = None) -> Task:
-    """Without a name, the labels have to be classes."""
-    if name is None and (other := guess_task(typed, surely=True)):
+def fit_task(typed: TypedLabels, role: str, data: DataConfig) -> Task:
+    """Return the task of `data`, fitted to these labels."""
+    other = None if data.task else guess_task(typed, surely=True)
+    if other:
         raise InputError(
             f"{typed.path} seems to hold continuous labels: {len(set(typed.texts)):,} different numbers. Set "
             f"data.task in the config to {other}, or to {Classification.name} if they are classes."
         )
-    return TASKS.find(name or Classification.name).fit(typed, role)
+    task = task_named(data.task).fit(typed, role, data)
+    if data.unknown_classes and task.labels.open_set is None:
+        raise InputError(f"There are no classes in {task.name}. Leave out data.unknown_classes.")
+    return task
 
 
 def stored_task(document: Mapping[str, Any]) -> Task:
-    """From a document that holds its `to_dict`. Version 1 named no task."""
-    found: Any = TASKS.find(document.get("task", Classification.name))
+    """Return the task whose `to_dict` the document holds."""
+    found: Any = task_named(document.get("task"))
     values = {item.name: document[item.name] for item in fields(found) if item.name in document}
     return found(**{key: tuple(x) if isinstance(x, list) else x for key, x in values.items()})
+
+
+def decisions_of(task: Task) -> Decisions:
+    """Return the task's decision rules, or refuse if it has none."""
+    if task.decisions is None:
+        raise InputError(f"A decision is between classes, and {task.name} has none. Leave it out.")
+    return task.decisions

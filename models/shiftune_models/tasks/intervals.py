@@ -7,7 +7,8 @@ from scipy.special import expit, logit, ndtri, stdtrit
 
 from shiftune_models.arrays import Array
 
-TAIL, DRAWS = 0.05, 1000
+TAIL = 0.05
+_DRAWS = 1000
 _MOST_BLOCKS = 1000
 
 Interval = list[float]
@@ -26,7 +27,7 @@ def effective_counts(strata: Array, weights: Array, width: int = 0) -> Array:
 
 
 def balanced_count(strata: Array, weights: Array) -> float:
-    """A mean of K strata's recalls is only as exact as the accuracy on K^2 / sum(1 / n) labels."""
+    """Return K^2 / sum(1 / n): a mean of K strata's recalls is as exact as the accuracy on so many labels."""
     sizes = effective_counts(strata, weights)
     sizes = sizes[sizes > 0]
     return float(len(sizes) ** 2 / (1 / sizes).sum())
@@ -41,7 +42,7 @@ def wilson(share: float, count: float) -> Interval:
 
 
 def as_share(value: float, variance: float, worth: float) -> Interval:
-    """Normal in the log odds, for a figure that is `worth` so many samples. A perfect one gets Wilson's."""
+    """Return an interval that is normal in the log odds, for a figure that is `worth` so many samples."""
     if not (0 < value < 1 and variance > 1e-18):
         return wilson(value, worth)
     # The variance is itself estimated, mostly from the rarest class.
@@ -50,10 +51,10 @@ def as_share(value: float, variance: float, worth: float) -> Interval:
 
 
 def bootstrap(terms: Array, figure: Callable[[Array], Array], weights: Array) -> Interval:
-    """Of a function of the means of `terms`, which has a row a sample. Many rows are drawn in blocks."""
+    """Return the interval of a function of the means of `terms`. Many samples are drawn in blocks."""
     random = np.random.default_rng(0)
     blocks = np.array_split(random.permutation(len(terms)), min(len(terms), _MOST_BLOCKS))
     sums = np.stack([weights[rows] @ terms[rows] for rows in blocks])
     sizes = np.array([weights[rows].sum() for rows in blocks])
-    draws = random.exponential(size=(DRAWS, len(blocks)))
+    draws = random.exponential(size=(_DRAWS, len(blocks)))
     return np.quantile(figure((draws @ sums).T / (draws @ sizes)), [TAIL, 1 - TAIL]).tolist()

@@ -8,12 +8,12 @@ _IMBALANCE = 5  # the commonest over the rarest
 
 
 def is_imbalanced(shares: Array) -> bool:
-    """So much that plain accuracy would reward ignoring the rare ones."""
+    """Return whether plain accuracy would reward ignoring the rare strata."""
     return bool(shares.max() >= _IMBALANCE * shares[shares > 0].min())
 
 
 def entropy(probabilities: Array) -> Array:
-    """In nats, along the last axis."""
+    """Return the entropy in nats, along the last axis."""
     p = probabilities.astype(np.float64)
     return -(p * np.log(np.where(p > 0, p, 1))).sum(axis=-1)
 
@@ -23,8 +23,13 @@ def or_ones(weights: Array | None, labels: Array) -> Array:
     return np.ones(len(labels), int) if weights is None else weights
 
 
+def label_ranks(labels: Array) -> Array:
+    """Return a whole number for each label, of any shape. The numbers sort and match as the labels do."""
+    return np.unique(labels, axis=0 if labels.ndim > 1 else None, return_inverse=True)[1].ravel()
+
+
 def balanced_mean(values: Array, strata: Array, weights: Array | None = None) -> float:
-    """Each stratum that is present counts the same."""
+    """Return the mean in which each stratum that is present counts the same."""
     totals = np.bincount(strata, weights)
     sums = np.bincount(strata, values * or_ones(weights, strata))
     return float(np.mean(sums[totals > 0] / totals[totals > 0]))
@@ -36,14 +41,24 @@ def keeping_shares(weights: Array, strata: Array, like: Array | None = None) -> 
 
 
 def round_robin(strata: Array) -> Array:
-    """An order of the rows that takes one of each stratum in turn, so that any start of it has rare ones."""
+    """Return an order of the rows that takes one of each stratum in turn, so that rare ones come early."""
     grouped = np.argsort(strata, kind="stable")
     turns = np.arange(len(strata)) - np.searchsorted(strata[grouped], strata[grouped])
     return grouped[np.argsort(turns, kind="stable")]
 
 
 def neighbour_agreement(strata: Array, neighbours: Array) -> float:
-    """Cohen's kappa between each sample's stratum and its neighbours'. One stratum for all gives 0."""
+    """Return Cohen's kappa between each sample's stratum and its neighbours'. One stratum for all gives 0."""
     chance = np.square(np.bincount(strata) / len(strata)).sum()
     observed = (strata[neighbours] == strata[:, None]).mean()
     return float((observed - chance) / (1 - chance)) if chance < 1 else 0.0
+
+
+def consensus(strata: Array, neighbours: Array) -> Array:
+    """Return how often each model, one a row, sides with the vote of all.
+
+    Half of a sample's votes are its own, and half are its neighbours'.
+    """
+    votes = np.zeros((strata.shape[1], strata.max() + 1))
+    np.add.at(votes, (np.arange(len(votes)), strata), 1)
+    return (strata == (votes + votes[neighbours].mean(axis=1)).argmax(axis=1)).mean(axis=1)

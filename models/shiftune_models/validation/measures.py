@@ -1,4 +1,4 @@
-"""Measures that suit any task: of the shift between two domains, and of models that vote."""
+"""Linear probes that tell two domains apart, and the risk that is weighted by them."""
 
 import warnings
 from contextlib import AbstractContextManager
@@ -8,33 +8,25 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 
-PROBE_ROWS, _FOLDS = 500, 3
-
-
-def consensus(strata: Array, neighbours: Array) -> Array:
-    """How often each model, one a row, sides with the vote of all. Half of a sample's votes are its own,
-    and half its neighbours'.
-    """
-    votes = np.zeros((strata.shape[1], strata.max() + 1))
-    np.add.at(votes, (np.arange(len(votes)), strata), 1)
-    return (strata == (votes + votes[neighbours].mean(axis=1)).argmax(axis=1)).mean(axis=1)
+PROBE_ROWS = 500
+_FOLDS = 3
 
 
 def dev(losses: Array, source: Array, target: Array) -> float:
-    """Minus the deep embedded validation risk, from the source's validation losses and both features."""
+    """Return minus the deep embedded validation risk, from the source's losses and both features."""
     odds = np.exp(target_log_odds(source, target)[0].clip(-30, 30))
     return -controlled_risk(losses, odds)
 
 
 def controlled_risk(losses: Array, weights: Array) -> float:
-    """mean(w l) + eta (mean(w) - 1), with eta = -Cov(w l, w) / Var(w)."""
+    """Return mean(w l) + eta (mean(w) - 1), with eta = -Cov(w l, w) / Var(w)."""
     weighted = weights * losses
     covariance = np.mean((weighted - weighted.mean()) * (weights - weights.mean()))
     return float(weighted.mean() - covariance / (weights.var() + 1e-12) * (weights.mean() - 1))
 
 
 def domain_auc(source: Array, target: Array) -> float:
-    """How well a fresh linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
+    """Return how well a linear classifier ranks target above source: 0.5 with no shift, and 1 at most."""
     from sklearn.metrics import roc_auc_score  # slow to import
 
     ours, theirs = target_log_odds(source[:PROBE_ROWS], target)
@@ -42,7 +34,7 @@ def domain_auc(source: Array, target: Array) -> float:
 
 
 def target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
-    """Each from a classifier that has not seen the row, with the two domains weighted alike."""
+    """Return each row's log odds of being the target's, from a classifier that has not seen that row."""
     from sklearn.model_selection import cross_val_predict  # slow to import
 
     target = target[:PROBE_ROWS]
@@ -56,7 +48,7 @@ def target_log_odds(source: Array, target: Array) -> tuple[Array, Array]:
 
 
 def probe_accuracy(source: Array, target: Array) -> float:
-    """How well a fresh linear classifier tells two sets of features apart, on rows that it has not seen."""
+    """Return how well a linear classifier tells two sets of features apart, on rows it has not seen."""
     count = min(len(source), len(target))
     features = np.concatenate([source[:count], target[:count]]).astype(np.float64)
     domains = np.repeat([0, 1], count)

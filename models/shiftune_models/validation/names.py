@@ -21,10 +21,12 @@ class NamePrior:
 
     @classmethod
     def fit(cls, names: Array, features: Array, labels: Array) -> "NamePrior | None":
-        """From source samples. None if the names mean nothing, or are not of these features."""
-        if not (columns := names.any(axis=0)).any():
+        """Fit it on source samples. Return None if the names mean nothing, or are not of these features."""
+        columns = names.any(axis=0)
+        if not columns.any():
             return None
-        logits, classes = unit_rows(features * columns) @ names.T, len(names)
+        classes = len(names)
+        logits = unit_rows(features * columns) @ names.T
         guesses = logits.argmax(axis=1)
         given, found, right = (
             np.bincount(x, minlength=classes) for x in (labels, guesses, labels[guesses == labels])
@@ -46,7 +48,7 @@ class NamePrior:
         return unit_rows(features * self.directions.any(axis=1)) @ self.directions
 
     def weighed(self, logits: Array, features: Array, alone: bool = False) -> Array:
-        """A model's probabilities times the names', or the names' `alone`, as logarithms.
+        """Return a model's probabilities times the names', or the names' `alone`, as logarithms.
 
         A class with no useful name keeps what the model gave it.
         """
@@ -57,7 +59,7 @@ class NamePrior:
         return found
 
     def votes(self, features: Array, neighbours: Array) -> Array:
-        """How far each name suits each sample and its neighbours.
+        """Return how far each name suits each sample and its neighbours.
 
         Names cannot judge a class that has no useful one, so it gets as much as the best of them.
         """

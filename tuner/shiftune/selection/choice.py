@@ -1,4 +1,4 @@
-"""What a finished search's outputs say, with whatever labels the user has given since."""
+"""Choosing among a finished search's trials with a few labels: which to ask for, and what they say."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from shiftune.records import Estimate, Selection, TrialRecord
-from shiftune.selection import regression
-from shiftune.selection.labelling import disputed_rows, pick_again, random_rows
+from shiftune.records import Selection, TrialRecord
 from shiftune.selection.outputs import SearchData, TrialOutputs
+from shiftune.selection.verdict import with_warning
 from shiftune_models.arrays import Array
-from shiftune_models.validation.accuracy import estimate, from_validation
+from shiftune_models.estimate import Estimate
+from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
-_NO_MEANS = ("macro_f1", "auroc")  # of a credit for each sample
 MOST_CANDIDATES = 60  # by score: each is a file to fetch
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,88 +24,99 @@ class Candidates:
     outputs: Callable[[int], TrialOutputs]
     data: SearchData
 
-    def predictions(self) -> dict[int, Array]:
-        """Of every trial that may be chosen."""
+    def to_label(self, labels: Mapping[int, Any], count: int) -> list[int]:
+        """Return rows without a label, drawn by how much the trials disagree on each.
+
+        The most disputed alone would be the oddest samples. A threshold needs a plain random sample.
+        """
+        if self.data.sets_threshold:
+            weights, seed = self.data.sizes, 0  # A second round goes on with the same draw.
+        else:
+            weights = self.data.task.selector.disagreement(self._usable(), self._sample(labels))
+            seed = len(labels)
+        # The smallest keys are a draw without replacement (Efraimidis and Spirakis, 2006).
+        keys = np.random.default_rng(seed).exponential(size=len(weights)) / weights.clip(1e-300)
+        return [row for row in np.argsort(keys).tolist() if weights[row] > 0 and row not in labels][:count]
+
+    def choose(self, labels: Mapping[int, Any]) -> Selection:
+        """Return the selection that the labels lead to, with its winner calibrated to them."""
+        if not labels:
+            return self.selection
+        task, sample = self.data.task, self._sample(labels)
+        chosen = self._ranked_again(sample)
+        assert chosen.winner is not None
+        if sample.validation.count:
+            is_settled = sample.validation.count > len(labels) and chosen.winner == self.selection.winner
+            return self.selection if is_settled else chosen
+        estimate = self.estimate(chosen.winner, labels)
+        if estimate is None:
+            return chosen
+        own, finalists = self.outputs(chosen.winner), self._finalists(chosen.winner)
+        chosen = replace(chosen, recalibration=task.calibration.refit(own.calibrated, sample, estimate))
+        return with_warning(
+            chosen, task.estimates.constant_warning(own.predictions, estimate, finalists, sample)
+        )
+
+    def estimate(
+        self, number: int, labels: Mapping[int, Any], answers: Array | None = None
+    ) -> Estimate | None:
+        """Return what to expect of a trial. `answers` are its predictions, where a rule decides them."""
+        score = next(record.score for record in self.records if record.number == number)
+        if score is None:
+            return None
+        estimates, sample = self.data.task.estimates, self._sample(labels)
+        if sample.validation.count:
+            return estimates.from_validation(score, sample.validation)
+        own = self.outputs(number)
+        predictions = own.predictions if answers is None else answers
+        return estimates.on_target(own.calibrated, predictions, self._finalists(number), sample)
+
+    def _ranked_again(self, sample: TargetSample) -> Selection:
+        before, selector, trials = self.selection, self.data.task.selector, self._usable()
+        leader = max(trials, key=lambda trial: trial.number == before.winner)
+        merits = selector.merits(trials, leader, sample)
+        order = sorted(range(len(trials)), key=lambda n: (merits[n], trials[n] is leader), reverse=True)
+        ranked = [trials[n] for n in order]
+        unadapted = {before.baseline, *(record.number for record in self.records if record.is_baseline)}
+        pick = ranked[0]
+        baseline = next((trial for trial in ranked if trial.number in unadapted), None)
+        finalists = [trial.number for trial in ranked if trial.number not in unadapted][
+            : len(before.finalists)
+        ]
+        chosen = replace(before, winner=pick.number, finalists=finalists, verdict="unsure")
+        facts, chance = selector.compare(pick, None if pick is baseline else baseline, sample)
+        if baseline is None:
+            return replace(chosen, baseline=None, evidence=f"{facts}. There is no baseline to compare with.")
+        chosen = replace(chosen, baseline=baseline.number)
+        if pick is baseline:
+            return replace(
+                chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
+            )
+        if chance <= _LEVEL:
+            return replace(
+                chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {chance:.2g})."
+            )
+        return replace(chosen, evidence=f"{facts}: too close to tell. More labels would settle it.")
+
+    def _usable(self) -> list[Candidate]:
+        """Return every trial that may be chosen, the search's own contenders first."""
         own = self.selection.contenders
         usable = [
             x for x in self.records if x.number in own or (x.state == "complete" and x.score is not None)
         ]
         usable.sort(key=lambda x: (x.number not in own, -(x.score or 0)))
-        return {x.number: self.outputs(x.number).predictions for x in usable[:MOST_CANDIDATES]}
+        return [self._candidate(record) for record in usable[:MOST_CANDIDATES]]
 
-    def to_label(self, labels: Mapping[int, Any], count: int) -> list[int]:
-        if self.data.sets_threshold:
-            return random_rows(self.data.sizes, labels, count)
-        return disputed_rows(self.predictions(), labels, self.data.task, count)
+    def _finalists(self, otherwise: int) -> list[Candidate]:
+        records = {record.number: record for record in self.records}
+        numbers = [number for number in self.selection.contenders if number in records] or [otherwise]
+        return [self._candidate(records[number]) for number in numbers]
 
-    def choose(self, labels: Mapping[int, Any]) -> Selection:
-        """The winner's probabilities are then calibrated to the accuracy that the labels show."""
-        if not labels:
-            return self.selection
-        task, baselines = self.data.task, frozenset(x.number for x in self.records if x.is_baseline)
-        metric = self.data.metric
-        scores, predictions = {x.number: x.score or 0 for x in self.records}, self.predictions()
-        if task.has_classes:
-            earned = {number: score * self.selection.effective_count for number, score in scores.items()}
-            whole = (lambda n: self.outputs(n).probabilities) if metric in _NO_MEANS else None
-            chosen = pick_again(self.selection, predictions, labels, task, metric, baselines, earned, whole)
-        else:
-            chosen = regression.pick_by_errors(
-                self.selection, predictions, labels, task, baselines, scores, metric
-            )
-        assert chosen.winner is not None
-        if count := self.selection.validation_count:
-            is_settled = count > len(labels) and chosen.winner == self.selection.winner
-            return self.selection if is_settled else chosen
-        if not task.has_classes:
-            return replace(chosen, warming=regression.widening(self.outputs(chosen.winner), labels))
-        if (found := self.estimate(chosen.winner, labels)) is None:
-            return chosen
-        warming = task.temperature_for(self.outputs(chosen.winner).probabilities, found.value)
-        chosen = replace(chosen, warming=warming)
-        return chosen if metric in _NO_MEANS else self._beside_constant(chosen, found.value, labels)
+    def _candidate(self, record: TrialRecord) -> Candidate:
+        return Candidate(record.number, record.score or 0, lambda: self.outputs(record.number).calibrated)
 
-    def _beside_constant(self, chosen: Selection, accuracy: float, labels: Mapping[int, Any]) -> Selection:
-        """Suggested samples can be nearly all of one stratum, so the whole target has to show it too."""
-        assert chosen.winner is not None
-        task, truth = self.data.task, np.array(list(labels.values()))
-        predictions, strata = self.outputs(chosen.winner).predictions, task.stratify(truth)
-        commonest = np.bincount(strata).argmax()
-        constant = np.full_like(predictions, truth[strata == commonest][0])
-        ours, theirs = (task.credit(x[list(labels)], truth).sum() for x in (predictions, constant))
-        found = self._estimate(constant, labels, chosen.winner)
-        if ours > theirs or theirs == len(truth) or found is None or found.value < accuracy:
-            return chosen
-        facts = f"Always answering {task.strata[commonest]!r} gets {theirs:.0f}"
-        verdict = "unsure" if chosen.verdict == "helped" else chosen.verdict
-        evidence = f"{chosen.evidence} {facts}: the winner does no better than that."
-        return replace(chosen, verdict=verdict, evidence=evidence)
-
-    def estimate(
-        self, number: int, labels: Mapping[int, Any], answers: Array | None = None
-    ) -> Estimate | None:
-        """`answers` are the trial's, where a rule decides them."""
-        if (score := next(x.score for x in self.records if x.number == number)) is None:
-            return None
-        task, count = self.data.task, self.selection.validation_count
-        if not task.has_classes and count:
-            return regression.error_from_validation(
-                score, count, task, self.data.metric, self.selection.effective_count
-            )
-        if not task.has_classes:
-            return regression.estimate_error(self.outputs(number), labels, self.data.sizes)
-        if count:
-            return from_validation(self.data.metric, score, count, self.selection.effective_count)
-        return self._estimate(
-            self.outputs(number).predictions if answers is None else answers, labels, number
+    def _sample(self, labels: Mapping[int, Any]) -> TargetSample:
+        validation = Validation(
+            self.data.metric, self.selection.validation_count, self.selection.effective_count
         )
-
-    def _estimate(self, predictions: Array, labels: Mapping[int, Any], own: int) -> Estimate | None:
-        task, numbers = self.data.task, {record.number for record in self.records}
-        committee = [x for x in self.selection.contenders if x in numbers] or [own]
-        credits = [task.expected_credit(predictions, self.outputs(each).probabilities) for each in committee]
-        if len(known := [credit for credit in credits if credit is not None]) < len(credits):
-            return None
-        right = task.credit(predictions[list(labels)], np.array(list(labels.values())))
-        given = dict(zip(labels, right, strict=True))
-        return estimate(np.mean(known, axis=0), given, self.selection.domain_auc, self.data.sizes)
+        return TargetSample(self.data.sizes, validation, labels, self.selection.domain_auc)

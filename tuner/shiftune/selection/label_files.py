@@ -7,7 +7,7 @@ from shiftune_models.io.csv_output import write_rows
 
 
 def id_order(name: str) -> tuple[int, str]:
-    """Row numbers by value, and files by path."""
+    """Sort row numbers by value, and files by path."""
     return (int(name), "") if name.isdecimal() else (-1, name)
 
 
@@ -18,5 +18,5 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def label_form(ids: Sequence[str], earlier: Iterable[Sequence[str]] = ()) -> str:
-    """For the user to fill in. The `earlier` ids and labels follow, so that the last form has them all."""
+    """Return a form to fill in. The `earlier` ids and labels follow, so that the last form has them all."""
     return to_csv(["id", "label"], [*([sample, ""] for sample in ids), *earlier])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # reading results does without
     from shiftune_models.validation.scoring import Assessment
 
 OUTPUTS_VERSION = 1
+_FEATURES = ("target_features", "source_features")
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ class SearchData:
 
     @property
     def sizes(self) -> Array:
-        """How many of the target's samples each row of the scoring sample stands for."""
+        """Return how many of the target's samples each row of the scoring sample stands for."""
         copies = np.array(self.copies or [1] * len(self.target_ids))
         return copies * self.target_count / copies.sum()
 
-    def expected(self, estimate: Estimate, probabilities: Array) -> Expected:
-        return Expected(estimate, float(np.average(self.task.certainty(probabilities), weights=self.sizes)))
+    def expected(self, estimate: Estimate, outputs: Array) -> Expected:
+        return Expected(estimate, float(np.average(self.task.outputs.certainty(outputs), weights=self.sizes)))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | self.task.to_dict()
@@ -50,68 +51,70 @@ class SearchData:
 @dataclass(frozen=True)
 class TrialOutputs:
     task: Task
-    probabilities: Array  # of the target's scoring sample
+    calibrated: Array  # the outputs on the target's scoring sample
     target_features: Array
     source_features: Array  # of held-out samples; no rows if there is no source
 
     @classmethod
     def of(cls, task: Task, assessment: "Assessment") -> "TrialOutputs":
         target, source = assessment.target, assessment.source
-        probabilities = task.tempered(target.probabilities, assessment.measures["temperature"])
-        return cls(task, probabilities, target.features, source.features if source else target.features[:0])
+        calibrated = task.calibration.apply(target.outputs, assessment.measures["temperature"])
+        return cls(task, calibrated, target.features, source.features if source else target.features[:0])
+
+    @property
+    def probabilities(self) -> Array:
+        """Return the outputs, by the name that users' validators know."""
+        return self.calibrated
 
     @property
     def predictions(self) -> Array:
-        return self.task.predict(self.probabilities)
-
-    @property
-    def strata(self) -> Array:
-        return self.task.stratify(self.predictions)
+        return self.task.outputs.predict(self.calibrated)
 
     def least_certain(self, count: int) -> list[int]:
-        return np.argsort(self.task.certainty(self.probabilities), kind="stable")[:count].tolist()
+        return np.argsort(self.task.outputs.certainty(self.calibrated), kind="stable")[:count].tolist()
 
     def to_bytes(self) -> bytes:
-        stream, largest = io.BytesIO(), np.finfo(np.float16).max
-        np.savez(
-            stream,
-            version=OUTPUTS_VERSION,
-            probabilities=self.probabilities.astype(np.float32),
-            target_features=self.target_features.clip(-largest, largest).astype(np.float16),
-            source_features=self.source_features.clip(-largest, largest).astype(np.float16),
-        )
+        arrays: dict[str, Any] = self.task.outputs.to_arrays(self.calibrated)
+        largest = np.finfo(np.float16).max
+        arrays |= {name: getattr(self, name).clip(-largest, largest).astype(np.float16) for name in _FEATURES}
+        stream = io.BytesIO()
+        np.savez(stream, version=OUTPUTS_VERSION, **arrays)
         return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes, task: Task) -> "TrialOutputs":
         with np.load(io.BytesIO(content)) as stored:
             check_version(int(stored["version"]), OUTPUTS_VERSION, "A trial's outputs")
-            return cls(task, *(stored[name].astype(np.float32) for name in list(cls.__annotations__)[1:]))
+            features = (stored[name].astype(np.float32) for name in _FEATURES)
+            return cls(task, task.outputs.from_arrays(stored), *features)
 
 
 class OutputStore:
-    """By trial number, in the search's storage: choosing a winner does not wait for MLflow."""
+    """Outputs are kept by trial in the search's storage, so choosing a winner does not wait for MLflow."""
 
     def __init__(self, storage: Storage, task: Task) -> None:
-        self._storage, self._task = storage, task
+        self._storage = storage
+        self._task = task
 
     def __setitem__(self, number: int, outputs: TrialOutputs) -> None:
         self._storage.write(f"outputs/{number}.npz", outputs.to_bytes())
 
     def __getitem__(self, number: int) -> TrialOutputs:
-        if (content := self._storage.read(f"outputs/{number}.npz")) is None:
+        content = self._storage.read(f"outputs/{number}.npz")
+        if content is None:
             raise ShiftuneError(f"The outputs of trial {number} are gone from {self._storage.root}.")
         return TrialOutputs.from_bytes(content, self._task)
 
     def keep_model(self, number: int, name: str, weights: bytes) -> None:
-        """For an ensemble to mix, or to predict the rest of the target if it wins."""
+        """Keep it for an ensemble to mix, or to predict the rest of the target if it wins."""
         self._storage.write(f"models/{number}.zip", pack({name: weights}))
 
     def with_models(self) -> set[int]:
         return {int(PurePosixPath(name).stem) for name in self._storage.names("models")}
 
     def model(self, number: int) -> tuple[str, bytes]:
-        """Its name in MODELS, and its weights."""
-        if (content := self._storage.read(f"models/{number}.zip")) is None:
+        """Return the model's name in MODELS, and its weights."""
+        content = self._storage.read(f"models/{number}.zip")
+        if content is None:
             raise ShiftuneError(f"The model of trial {number} is gone from {self._storage.root}.")
         return unpack(content).popitem()

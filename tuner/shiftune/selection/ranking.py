@@ -13,7 +13,7 @@ def sort_key(measures: Mapping[str, float]) -> tuple[float, ...]:
 
 
 def best_baseline(trials: Sequence[Trial]) -> Trial | None:
-    """Of all that learn from the source. Without one, the first kind that ran is the one to beat."""
+    """Return the best of those that learn from the source, or else of the first method that ran."""
     baselines = [trial for trial in trials if trial.is_baseline]
     rivals = [x for x in baselines if x.usable and x.seed == baselines[0].seed]
     rivals = [x for x in rivals if "source_accuracy" in x.measures or x.method == baselines[0].method]
@@ -21,20 +21,21 @@ def best_baseline(trials: Sequence[Trial]) -> Trial | None:
 
 
 def baseline_runs(trials: Sequence[Trial]) -> list[Trial]:
-    """The baseline, and then the same setting on further seeds."""
-    if (best := best_baseline(trials)) is None:
+    """Return the baseline, and then the same setting on further seeds."""
+    best = best_baseline(trials)
+    if best is None:
         return []
     seeds = [run for run in trials if run.is_baseline and run.usable and run.seed != best.seed]
     return [best, *(run for run in seeds if (run.method, run.params) == (best.method, best.params))]
 
 
 def by_score(trials: Sequence[Trial]) -> list[Trial]:
-    """Those that may win, the best first."""
+    """Return the trials that may win, the best first."""
     usable = [trial for trial in trials if trial.usable and not trial.is_baseline]
     return sorted(usable, key=lambda trial: sort_key(trial.measures), reverse=True)
 
 
 def provisional_selection(trials: Sequence[Trial]) -> Selection:
-    """While the search runs."""
+    """Return the best so far, while the search runs."""
     leaders, baseline = by_score(trials), best_baseline(trials)
     return Selection(leaders[0].number if leaders else None, baseline.number if baseline else None)

@@ -1,20 +1,23 @@
-"""Class names: their order, and matching them between labelled inputs."""
+"""Labels as classes: their names and order, and matching them between labelled inputs."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.io.spellings import name_finder, usual_spellings
 from shiftune_models.io.unbuilt import MULTI_LABEL
-from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.parts import Labels, OpenSet, TypedLabels
+from shiftune_models.tasks.strata import is_imbalanced
 
 logger = logging.getLogger(__name__)
 
+UNKNOWN = "unknown"
 MAX_CLASSES = 10_000
 _MOST_WORDS = 30
 _NUMERIC = r"[-+]?[\d.:e]+(?:,\d+)?|[\d.,]+ ?[-/] ?[\d.,]+"  # a number, a range or a ratio
@@ -28,16 +31,62 @@ _PLACES = frozenset(
 )
 
 
+@dataclass(frozen=True)
+class ClassLabels(Labels):
+    """A label is an index into `classes`, and each class is a stratum."""
+
+    stratum_word = "class"
+
+    classes: tuple[str, ...]
+    unknown: int | None = None
+
+    def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
+        return match_classes(typed, self.classes, not for_training, self.unknown)
+
+    def read(self, text: str, where: str, decimal: str = ".") -> int:
+        index = name_finder(self.classes)(text)
+        if index is None:
+            advice = "" if self.unknown is None else f" For a class that the source lacks, write {UNKNOWN}."
+            raise InputError(f"{where}: {unknown_name('class', text, self.classes)}{advice}")
+        return index
+
+    def write(self, label: int) -> str:
+        return self.classes[label]
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        return self.classes
+
+    def stratify(self, labels: Array) -> Array:
+        return labels
+
+    def is_skewed(self, shares: Array) -> bool:
+        return is_imbalanced(shares)
+
+    def describe(self, labels: Array) -> str:
+        sizes, names = np.bincount(labels), listed(self.classes, 5)
+        return f"Its {len(self.classes)} classes ({names}) have {sizes.min():,} to {sizes.max():,} each."
+
+    @property
+    def open_set(self) -> OpenSet | None:
+        if self.unknown is None:
+            return None
+        from shiftune_models.tasks.classification.novelty import NewClasses  # slow to import
+
+        return NewClasses(self.unknown)
+
+
 def sort_classes(names: set[str]) -> tuple[str, ...]:
-    """Numbers by value and before other names, so that class 10 follows class 9."""
+    """Sort numbers by value and before other names, so that class 10 follows class 9."""
     return tuple(sorted(names, key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name)))
 
 
 def match_classes(
     typed: TypedLabels, classes: Sequence[str], allow_unknown: bool, other: int | None = None
 ) -> Array:
-    """Each sample's index in `classes`, by name. Other names get `other`, or else indices past the end."""
-    names, path, find = typed.texts, typed.path, name_finder(tuple(classes), by_value=False)
+    """Return each sample's index in `classes`. Other names get `other`, or else indices past the end."""
+    names, path = typed.texts, typed.path
+    find = name_finder(tuple(classes), by_value=False)
     found = {name: find(name) for name in sort_classes(set(names))}
     unknown = [name for name, number in found.items() if number is None]
     if len(unknown) == len(found) and (other is None or len(found) > 1):
@@ -47,7 +96,8 @@ def match_classes(
         )
     if unknown and other is not None:
         logger.warning("In %s, these classes count as %s: %s.", path, classes[other], listed(unknown))
-        found, unknown = found | dict.fromkeys(unknown, other), []
+        found |= dict.fromkeys(unknown, other)
+        unknown = []
     if unknown and not allow_unknown:
         raise InputError(
             f"{path} has classes that the source lacks, so they cannot be trained on: "
@@ -60,14 +110,16 @@ def match_classes(
             *(path, listed(unknown)),
         )
     present = {*found.values(), other}
-    if absent := [name for number, name in enumerate(classes) if number not in present]:
+    absent = [name for number, name in enumerate(classes) if number not in present]
+    if absent:
         logger.warning("%s is missing these classes of the source: %s.", path, listed(absent))
     found |= {name: len(classes) + number for number, name in enumerate(unknown)}
     return np.array([found[name] for name in names], dtype=np.int64)
 
 
 def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
-    classes, path = sort_classes(set(usual_spellings(Counter(typed.texts)))), typed.path
+    classes = sort_classes(set(usual_spellings(Counter(typed.texts))))
+    path = typed.path
     if len(classes) < 2:
         raise InputError(
             f"The {role} {path} has one class, {classes[0]!r}, and a classifier needs two or more. "

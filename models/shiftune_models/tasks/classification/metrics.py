@@ -1,22 +1,73 @@
 """How well a classifier's answers match labels. A label past the last class is one that it lacks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.tasks.classification.outputs import Probabilities
+from shiftune_models.tasks.classification.rules import cost_matrix
 from shiftune_models.tasks.intervals import (
-    Interval,
     as_share,
     balanced_count,
+    bootstrap,
     effective_count,
     effective_counts,
     wilson,
 )
-from shiftune_models.tasks.strata import or_ones
+from shiftune_models.tasks.parts import Metrics
+from shiftune_models.tasks.strata import entropy, or_ones
 
 MOST_CONFUSED = 1000  # classes, in a confusion matrix
+
+
+class ClassMetrics(Metrics):
+    names = ("accuracy", "balanced_accuracy", "macro_f1", "auroc")
+    balanced = ("balanced_accuracy", "macro_f1", "auroc")
+    pooled = ("macro_f1", "auroc")
+
+    outputs: Probabilities
+
+    def sample_scores(self, predictions: Array, labels: Array) -> Array:
+        return (predictions == labels).astype(np.float64)
+
+    def losses(self, outputs: Array, labels: Array) -> Array:
+        """Return the log losses. A class that the model lacks has probability 0."""
+        truth = (outputs * (labels[:, None] == np.arange(outputs.shape[1]))).sum(1, dtype=np.float64)
+        return -np.log(truth.clip(min=1e-12))
+
+    def score(self, metric: str, outputs: Array, labels: Array, weights: Array | None = None) -> float:
+        if metric == "macro_f1":
+            return macro_f1(self.outputs.predict(outputs), labels, weights)[0]
+        area = auroc(outputs, labels, weights) if metric == "auroc" else None
+        return area[0] if area else super().score(metric, outputs, labels, weights)
+
+    def report(
+        self, outputs: Array, labels: Array, typed: Sequence[str] = (), weights: Array | None = None
+    ) -> dict[str, Any]:
+        classes, rule = self.labels.classes, self.outputs.rule
+        lacking = {labels[row]: typed[row] for row in np.flatnonzero(labels >= len(classes)).tolist()}
+        names = [*classes, *(lacking[number] for number in sorted(lacking))]
+        predictions = self.outputs.predict(outputs)
+        weights = or_ones(weights, labels)
+        found = _report(names, outputs, predictions, labels, weights)
+        if rule and rule.costs:
+            costs = np.pad(cost_matrix(rule, classes), (0, len(lacking)), constant_values=1)
+            paid = costs[labels, predictions]
+            found["cost"] = float(np.average(paid, weights=weights))
+            found["intervals"]["cost"] = bootstrap(paid[:, None], np.ravel, weights)
+        return found
+
+    def summary(self, report: Mapping[str, Any], samples: str) -> str:
+        return f"Accuracy {report['accuracy']:.2%}, balanced {report['balanced_accuracy']:.2%}, on {samples}."
+
+    def target_curves(self, outputs: Array) -> dict[str, float]:
+        return {"effective_classes": math.exp(entropy(self.labels.shares(self.outputs.predict(outputs))))}
+
+    def validation_curves(self, outputs: Array, labels: Array, weights: Array | None) -> dict[str, float]:
+        return {"validation_balanced_accuracy": self.score("balanced_accuracy", outputs, labels, weights)}
 
 
 def _totals(classes: Array, weights: Array, width: int) -> Array:
@@ -25,25 +76,26 @@ def _totals(classes: Array, weights: Array, width: int) -> Array:
 
 
 def _counts(predictions: Array, labels: Array, weights: Array, width: int = 0) -> tuple[Array, Array, Array]:
-    """Of each class: right answers, samples and answers."""
+    """Return each class's right answers, samples and answers."""
     width = max(width, predictions.max() + 1, labels.max() + 1)
     right = _totals(labels, weights * (predictions == labels), width)
     return right, _totals(labels, weights, width), _totals(predictions, weights, width)
 
 
 def macro_f1(predictions: Array, labels: Array, weights: Array | None = None) -> tuple[float, float]:
-    """Over the classes that occur or are answered, with its variance by the delta method."""
+    """Return the mean F1 of the classes that occur or are answered, and its variance by the delta method."""
     weights = or_ones(weights, labels)
     right, samples, given = _counts(predictions, labels, weights)
     totals = np.where(samples + given > 0, samples + given, 1)
-    scores, present = 2 * right / totals, np.count_nonzero(samples + given)
+    scores = 2 * right / totals
+    present = np.count_nonzero(samples + given)
     slopes = scores / totals
     effects = 2 * (predictions == labels) / totals[labels] - slopes[labels] - slopes[predictions]
     return float(scores.sum() / present), float(np.square(weights * effects / present).sum())
 
 
 def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[float, float] | None:
-    """The mean over the classes that occur, each against the rest, with DeLong's variance."""
+    """Return the mean AUROC of the classes that occur, each against the rest, and DeLong's variance."""
     present = np.unique(labels)
     if len(present) < 2:
         return None
@@ -53,7 +105,8 @@ def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> 
     is_pair = probabilities.shape[1] == len(judged) == len(present) == 2
     areas, effects = [], np.zeros(len(labels))
     for own in judged[-1:] if is_pair else judged:
-        scores, is_own = probabilities[:, own].astype(np.float64), labels == own
+        is_own = labels == own
+        scores = probabilities[:, own].astype(np.float64)
         scores = scores / probabilities[:, 0].clip(1e-38) if is_pair else scores
         ours, theirs = weights[is_own], weights[~is_own]
         above = _placements(scores[is_own], scores[~is_own], theirs)
@@ -65,17 +118,17 @@ def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> 
 
 
 def _placements(values: Array, others: Array, weights: Array) -> Array:
-    """The share of the others' weight that each value is above. A tie counts half."""
+    """Return the share of the others' weight that each value is above. A tie counts half."""
     order = np.argsort(others)
     below = np.concatenate([[0], np.cumsum(weights[order])])
     left, right = others[order].searchsorted(values, "left"), others[order].searchsorted(values, "right")
     return (below[left] + below[right]) / 2 / below[-1]
 
 
-def measure(
+def _report(
     names: Sequence[str], probabilities: Array, predictions: Array, labels: Array, weights: Array
 ) -> dict[str, Any]:
-    """`names` has the classes that the model lacks too."""
+    """Return the figures and their intervals. `names` includes the classes that the model lacks."""
     count = len(names)
     right, samples, given = _counts(predictions, labels, weights, count)
     sizes, answers = (effective_counts(x, weights, count) for x in (labels, predictions))
@@ -104,9 +157,9 @@ def measure(
 
 
 def _of_class(right: float, samples: float, given: float, size: float, answers: float) -> dict[str, Any]:
-    """`size` and `answers` are the effective counts of `samples` and `given`."""
+    """Return one class's figures. `size` and `answers` are the effective counts of `samples` and `given`."""
     shares = {"precision": (given, answers), "recall": (samples, size)}
-    intervals: dict[str, Interval] = {x: wilson(right / total, n) for x, (total, n) in shares.items() if n}
+    intervals = {x: wilson(right / total, n) for x, (total, n) in shares.items() if n}
     return {
         **{name: right / total if total else None for name, (total, _) in shares.items()},
         "f1": 2 * right / (samples + given) if samples + given else None,

@@ -1,7 +1,7 @@
 """Deciding by a threshold or by costs, and setting that threshold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +27,7 @@ def _is_flag(rule: Decision, classes: Sequence[str]) -> Array:
 
 
 def cost_matrix(rule: Decision, classes: Sequence[str]) -> Array:
-    """A row for each true class, and a column for each answer."""
+    """Return the costs, with a row for each true class and a column for each answer."""
     costs = 1 - np.eye(len(classes))
     for true, own in rule.costs.items():
         costs[classes.index(true), [*map(classes.index, own)]] = [*own.values()]
@@ -54,43 +54,47 @@ def onnx_answers(rule: Decision, classes: Sequence[str], nodes: "Nodes", probabi
     return nodes.add("ArgMax", allowed, axis=1, keepdims=0)
 
 
-def fitted(
-    rule: Decision,
-    classes: Sequence[str],
-    target: Array,
-    known: tuple[Array, Array] | None,
-    weights: Array | None = None,
-) -> Decision:
-    """`target` holds the probabilities of a sample of it, and `known` those of labelled ones, with labels."""
-    is_flag = _is_flag(rule, classes)
-    odds = _log_odds(known[0] if known else target[:0], is_flag)
-    is_wanted = np.isin(known[1] if known else [], np.flatnonzero(is_flag))
-    weights = or_ones(weights, odds)
-    count = int(is_wanted.sum()) if round(effective_count(weights[is_wanted])) >= FEWEST_LABELS else 0
-    if rule.catch is None:
-        costs, wanted = cost_matrix(rule, classes), int(is_flag.argmax())
-        even = float(np.log(costs[1 - wanted, wanted] / costs[wanted, 1 - wanted]))
-        edge = _recalibrated(even, odds, is_wanted, weights) if count else even
-    elif count:
-        edge = lower_bound(odds[is_wanted], rule.catch, weights[is_wanted]) - _MARGIN
-        # Down to the next labelled sample that it must not flag, a lower threshold costs nothing.
-        edge = (edge + below.max()) / 2 if len(below := odds[~is_wanted & (odds < edge)]) else edge
-    else:
-        edge = _guess(_log_odds(target, is_flag), rule.catch)
-    return _at(replace(rule, labels=count), edge, target, is_flag)
+@dataclass(frozen=True)
+class Thresholds:
+    """It sets the threshold of a rule."""
 
+    classes: Sequence[str]
 
-def flagging_alike(rule: Decision, classes: Sequence[str], target: Array) -> Decision:
-    """For another model on the same target: the threshold at which it flags the same share."""
-    is_flag = _is_flag(rule, classes)
-    if _share_flagged(rule.threshold, target, is_flag) == rule.flagged:
-        return rule
-    edge = np.quantile(_log_odds(target, is_flag), 1 - (rule.flagged or 0)) - _MARGIN
-    return _at(rule, float(edge), target, is_flag)
+    def fit(
+        self, rule: Decision, target: Array, known: tuple[Array, Array] | None, weights: Array | None = None
+    ) -> Decision:
+        if not rule.is_fitted:
+            return rule
+        is_flag = _is_flag(rule, self.classes)
+        odds = _log_odds(known[0] if known else target[:0], is_flag)
+        is_wanted = np.isin(known[1] if known else [], np.flatnonzero(is_flag))
+        weights = or_ones(weights, odds)
+        count = int(is_wanted.sum()) if round(effective_count(weights[is_wanted])) >= FEWEST_LABELS else 0
+        if rule.catch is None:
+            costs = cost_matrix(rule, self.classes)
+            wanted = int(is_flag.argmax())
+            even = float(np.log(costs[1 - wanted, wanted] / costs[wanted, 1 - wanted]))
+            edge = _recalibrated(even, odds, is_wanted, weights) if count else even
+        elif count:
+            edge = lower_bound(odds[is_wanted], rule.catch, weights[is_wanted]) - _MARGIN
+            # Down to the next labelled sample that it must not flag, a lower threshold costs nothing.
+            below = odds[~is_wanted & (odds < edge)]
+            edge = (edge + below.max()) / 2 if len(below) else edge
+        else:
+            edge = _guess(_log_odds(target, is_flag), rule.catch)
+        return _at(replace(rule, labels=count), edge, target, is_flag)
+
+    def carry(self, rule: Decision, target: Array) -> Decision:
+        """Return the rule with the threshold at which this model flags the same share of the target."""
+        is_flag = _is_flag(rule, self.classes)
+        if _share_flagged(rule.threshold, target, is_flag) == rule.flagged:
+            return rule
+        edge = np.quantile(_log_odds(target, is_flag), 1 - (rule.flagged or 0)) - _MARGIN
+        return _at(rule, float(edge), target, is_flag)
 
 
 def lower_bound(values: Array, share: float, weights: Array | None = None) -> float:
-    """A tolerance limit: nine times in ten, at least that share of new values lie above it.
+    """Return a tolerance limit: nine times in ten, at least that share of new values lie above it.
 
     The share above the k-th lowest of n follows Beta(n + 1 - k, k) (Wilks, 1941). Where even the lowest is
     too high, the values are taken to be normal. With weights, n is the effective count.
@@ -112,14 +116,14 @@ def lower_bound(values: Array, share: float, weights: Array | None = None) -> fl
 
 
 def _guess(odds: Array, share: float) -> float:
-    """By the model's own probabilities. They are too sure on a new domain, so it allows half the misses."""
+    """Return a threshold by the model's own probabilities. They are too sure, so allow half the misses."""
     odds = np.sort(odds)
     missed = np.cumsum(scipy.special.expit(odds))
     return min(float(odds[np.searchsorted(missed, (1 - share) / 2 * missed[-1])]) - _MARGIN, 0.0)
 
 
 def _recalibrated(even: float, odds: Array, is_wanted: Array, weights: Array) -> float:
-    """The model's log odds at which the true ones are `even`, by Platt's scaling with a prior."""
+    """Return the model's log odds at which the true ones are `even`, by Platt's scaling with a prior."""
     weights = weights / weights.sum() * effective_count(weights)
 
     def loss(line: Array) -> float:

@@ -1,82 +1,84 @@
-"""Labels as numbers, and telling measurements from numbered classes."""
+"""Labels as numbers. They are standardised, and only the user sees their own units."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.errors import InputError
-from shiftune_models.io.numbers import Numbers, is_known_unit, parse_numbers
-from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.parts import Labels, TypedLabels
+from shiftune_models.tasks.regression.reading import read_values
 
-_FEW_CLASSES, _SOME_CLASSES, _MANY_CLASSES, _FEW_SAMPLES = 20, 50, 100, 10
-
-
-def _parsed(typed: TypedLabels) -> Numbers:
-    texts, marks = (
-        pd.Series(typed.texts, dtype="string"),
-        np.array(typed.decimals or ["."] * len(typed.texts)),
-    )
-    parts = [parse_numbers(texts[marks == mark], mark) for mark in np.unique(marks)]
-    order = np.argsort(np.argsort(marks, kind="stable"))
-    return Numbers(
-        *(np.concatenate(each)[order] for each in zip(*(vars(x).values() for x in parts), strict=True))
-    )
+_FARTHEST_ORIGIN = 6  # in deviations. Labels farther from 0 hardly show whether they grow by factors.
 
 
-def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
-    """And the unit that is typed beside them. Given one, it has to be that."""
-    found = _parsed(typed)
-    is_slip = (
-        not unit
-        and not is_known_unit(found.unit)
-        and 2 * (found.units == found.unit).sum() < len(found.units)
-    )
-    unit = unit or found.unit
-    is_odd = found.units != "" if is_slip else found.are_not_in(unit)
-    if len(wrong := np.flatnonzero(~np.isfinite(found.values) | is_odd)):
-        first = int(wrong[0])
-        where = f", row {typed.rows[first]}" if typed.rows else f", sample {first}" * (len(is_odd) > 1)
-        raise InputError(
-            f"{typed.path}{where}: the label {typed.texts[first]!r:.60} is not a number"
-            f"{f' in {unit}' * bool(unit and not is_slip)}, which regression needs. Correct or empty it. "
-            "If the labels are classes, set `task: classification`."
-        )
-    return found.values, str(unit)
+@dataclass(frozen=True)
+class Scale:
+    """What was measured on the labels, in the user's units."""
+
+    mean: float
+    deviation: float
+    edges: tuple[float, ...]  # between the strata
+    lowest: float
+    highest: float
+    typed_unit: str = ""
+    floor: float | None = 0.0  # It holds only if no label lies below it.
 
 
-def are_measurements(typed: TypedLabels, surely: bool) -> bool:
-    """A few that are no numbers count as slips, for `read_values` to name."""
-    found = _parsed(typed)
-    is_number = np.isfinite(found.values)
-    values, counts = np.unique(found.values[is_number], return_counts=True)
-    if len(values) < 2 or len(values) <= 0.9 * (
-        len(values) + len({*np.array(typed.texts, object)[found.is_other]})
-    ):
-        return False
-    is_typed, has_many = typed.form in ("cells", "table"), len(values) > _FEW_CLASSES
-    has_fractions, are_single = bool((values % 1).any()), 2 * len(values) > counts.sum()
-    if is_typed and has_fractions + has_many + are_single >= 2:
-        return True
-    if has_fractions:
-        return typed.form == "floats"
-    if len(values) == counts.sum() >= _FEW_SAMPLES and typed.form != "names":  # no class has two samples
-        return True
-    has_gaps = np.ptp(values) >= len(values)  # classes are numbered without
-    if len(values) > _MANY_CLASSES and counts.sum() < _FEW_SAMPLES * len(values) and has_gaps:
-        return True
-    return not surely and has_many and typed.form != "names" and _are_counts(values, counts, typed.form)
+@dataclass(frozen=True)
+class NumberLabels(Labels):
+    """The strata are ranges that hold equally many of the source's labels."""
 
+    stratum_word = "range"
 
-def _are_counts(values: Array, counts: Array, form: str) -> bool:
-    """Of many whole numbers. A class's number says nothing of its size, but counts have a shape."""
-    steps = (values - values[0]) / np.gcd.reduce(np.diff(values).clip(max=2**62).astype(np.int64))
-    density, usual = len(values) / (steps[-1] + 1), np.median(counts)
-    if density < 0.2:  # codes recur, and scattered measurements do not
-        return bool(usual < _FEW_SAMPLES or len(values) > _MANY_CLASSES)
-    sizes = np.log(counts)
-    is_smooth = counts.max() >= 4 * counts.min() and np.var(np.diff(sizes)) < sizes.var()
-    is_capped = len(values) > _SOME_CLASSES and max(counts[0], counts[-1]) > 5 * usual
-    is_numbered = values[0] in (0, 1) and np.ptp(values) < len(values) / 0.9
-    most = _MANY_CLASSES if is_numbered else _SOME_CLASSES
-    is_long = len(values) > most and (form == "table" or not is_numbered)
-    return bool(is_smooth or is_capped or is_long or (usual < 3 and not is_numbered))
+    scale: Scale
+
+    def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
+        return self._standardised(read_values(typed, self.scale.typed_unit)[0])
+
+    def write(self, label: float) -> str:
+        scale = self.scale
+        value = round(label * scale.deviation + scale.mean, 10 - int(np.log10(scale.deviation)))
+        return np.format_float_positional(value + 0.0, 15, fractional=False, trim="-")
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        return tuple(f"{low} to {high}" for low, high in pairwise(self._written_edges()))
+
+    def stratify(self, labels: Array) -> Array:
+        return np.searchsorted(self._standardised(self.scale.edges), labels)
+
+    def describe(self, labels: Array) -> str:
+        lowest, *_, highest = self._written_edges()
+        return f"Its labels are numbers from {lowest} to {highest}, so this is regression."
+
+    @property
+    def least_value(self) -> float:
+        """Return the floor in the user's units, or minus infinity if none holds."""
+        floor = self.scale.floor
+        return floor if floor is not None and self.scale.lowest >= floor else -np.inf
+
+    @property
+    def least(self) -> float | None:
+        """Return the encoded floor, if it holds."""
+        return float(self._standardised(self.least_value)) if np.isfinite(self.least_value) else None
+
+    @property
+    def zero(self) -> float | None:
+        """Without a floor it is the lowest label, so that the origin of the labels' scale cannot matter."""
+        return float(self._standardised(self.scale.lowest)) if self.scale.floor is None else self.least
+
+    def origin(self, labels: Array) -> float | None:
+        origin = float(self._standardised(0))
+        return origin if -_FARTHEST_ORIGIN < origin <= labels.min() else None
+
+    def _standardised(self, values: Any) -> Array:
+        return (np.asarray(values, np.float64) - self.scale.mean) / self.scale.deviation
+
+    def _written_edges(self) -> list[str]:
+        """Return the strata's ends with six digits, or with as many as it takes to tell them apart."""
+        lowest, highest = self.scale.lowest, self.scale.highest
+        size = max(abs(lowest), abs(highest)) / (highest - lowest)
+        digits = 6 if size < 1e4 else min(4 + int(np.log10(size)), 17)
+        return [f"{value:.{digits}g}" for value in (lowest, *self.scale.edges, highest)]

@@ -1,0 +1,195 @@
+"""A task's way of choosing between checkpoints and between trials. This one suits any task."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from shiftune_models.arrays import Array, unit_rows
+from shiftune_models.estimate import Verdict, title_of
+from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, TargetSample, Validation
+from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
+
+SHIFTED_AUC = 0.75
+FEWEST_CHANGED = 0.01  # of the predictions; the gain cannot be more than that
+USELESS = "Even on the source, the winner does no better than a constant answer."
+SHARPNESS = 15  # In an ensemble, a score that is lower by 0.05 gives half the weight.
+_BELIEF = 0.5  # how much each label that a trial gets right adds to the logarithm of its weight
+_LABELS_OF_PICK = 10  # what agreeing with the label-free pick on every sample is worth
+_DRAWS = 499
+_RIDGE_PENALTY = 0.3
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a validator sees of one checkpoint. It holds no target label."""
+
+    target: Inference  # on a fixed sample
+    source: Inference  # on held-out samples
+    source_labels: Array
+    source_accuracy: float  # by the metric that the user named, or else balanced if the source is skewed
+    domain_shift: DomainShift
+    selector: "Selector"
+    as_shipped: Inference | None = None  # the source's samples, run as if they were the target's
+    source_weights: Array | None = None  # None if all count alike
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The pick of a search, and what it is judged against."""
+
+    pick: Candidate
+    baselines: Sequence[Candidate]  # the baseline, and then its runs on further seeds
+    trials: Sequence[Candidate]  # every adapted one
+
+    @property
+    def seeds(self) -> str:
+        return "one seed" if len(self.baselines) == 1 else f"the mean of {len(self.baselines)} seeds"
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """Which trials an ensemble takes, and how it weighs them."""
+
+    sharpness: float = SHARPNESS  # A trial's weight is exp(sharpness x score).
+    takes_outranked: bool = False
+    takes_baselines: bool = True  # even where no labels have scored them
+    groups_methods: bool = False  # On columns, the trials of one simple method share a weight.
+
+
+@dataclass(frozen=True)
+class Selector:
+    """It scores on the source's labels, and ranks by agreement. Only target labels show that it helped."""
+
+    labels: Labels
+    outputs: OutputFormat
+    metrics: Metrics
+
+    def score(self, evidence: Evidence) -> float:
+        """Return a checkpoint's score without target labels. Higher is better."""
+        return evidence.source_accuracy
+
+    def transferability(self, source: Array, labels: Array, target: Array) -> float:
+        """Return how well a backbone's features suit the two domains, as the mean R² of `ridge_guesses`."""
+        wanted = (labels - labels.mean(axis=0)).reshape(len(labels), -1)
+        errors = [np.square(found - wanted).mean() for found in ridge_guesses(source, wanted, target)]
+        return 1 - float(np.mean(errors) / max(wanted.var(), 1e-12))
+
+    def agreement(self, ours: Array, theirs: Array) -> Array:
+        """Return how far two models' predictions agree on each sample, from 0 to 1."""
+        return self.metrics.sample_scores(ours, theirs).clip(0, 1)
+
+    def consensus(self, predictions: Sequence[Array], neighbours: Array) -> Array:
+        """Return how far each model agrees with all of them."""
+        return np.array([np.mean([self.agreement(own, x) for x in predictions]) for own in predictions])
+
+    def mixing(self, are_features: bool) -> Mixing:
+        return Mixing()
+
+    def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
+        """Return whether the pick beats the baseline, and why, without target labels."""
+        ours, theirs = self._predictions(contest.pick), self._predictions(contest.baselines[0])
+        changed = 1 - self.agreement(ours, theirs).mean()
+        facts = f"Trial {contest.pick.number} changes {changed:.1%} of the baseline's target predictions"
+        if changed < FEWEST_CHANGED:
+            return "no_gain", f"{facts}."
+        return "unsure", f"{facts}. Only labels can tell whether that is for the better."
+
+    def verdict_on_validation(self, contest: Contest, validation: Validation) -> tuple[Verdict, str]:
+        ours, first = contest.pick.score, contest.baselines[0].score
+        theirs = float(np.mean([run.score for run in contest.baselines]))
+        # The test is unpaired, and so wider than need be. That allows for the pick being the best of many.
+        margin = 2 * math.sqrt(max(ours * (1 - ours) + theirs * (1 - theirs), 0.01) / validation.worth)
+        facts = (
+            f"On {validation.count} validation labels, trial {contest.pick.number} scores {ours:.1%} and the "
+            f"baseline {theirs:.1%} ({contest.seeds})"
+        )
+        if ours - theirs > margin and ours > first:
+            return "helped", f"{facts}: more than the {100 * margin:.1f} points that chance allows."
+        if ours < min(first, theirs):
+            return "no_gain", f"{facts}."
+        return "unsure", f"{facts}: within the {100 * margin:.1f} points that chance allows."
+
+    def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
+        """Return a sentence if the winner is no better than a constant answer."""
+        return USELESS if winner.source_accuracy <= 0 else None
+
+    def disagreement(self, trials: Sequence[Candidate], sample: TargetSample) -> Array:
+        """Return how much the trials disagree on each row. Those that the labels favour count for more."""
+        predictions = [self._predictions(trial) for trial in trials]
+        right = [self._right(found, sample).sum() if sample.labels else 0 for found in predictions]
+        weights = scipy.special.softmax(_BELIEF * np.array(right))
+        apart = [
+            weights @ (1 - np.stack([self.agreement(x, own) for x in predictions])) for own in predictions
+        ]
+        return weights @ np.stack(apart)
+
+    def merits(self, trials: Sequence[Candidate], leader: Candidate, sample: TargetSample) -> list[float]:
+        """Return a merit for each trial, by the labels. The `leader` was picked without them."""
+        metric, usual = sample.validation.metric, self._predictions(leader)
+        worth = np.ones(len(sample.labels))
+        if metric in self.metrics.balanced:
+            # Suggested labels do not have the target's shares. A rare stratum must not decide alone.
+            shares = self.labels.shares(usual)
+            worth = 1 / shares.clip(0.5 / len(shares))[self.labels.stratify(sample.truth)]
+
+        def merit(trial: Candidate) -> float:
+            predictions = self._predictions(trial)
+            if metric in self.metrics.pooled:
+                right = len(worth) * self.metrics.score(metric, trial.outputs()[sample.rows], sample.truth)
+            else:
+                right = float(worth @ self._right(predictions, sample) / worth.mean())
+            right += trial.score * sample.validation.effective_count
+            return round(right + _LABELS_OF_PICK * float(self.agreement(predictions, usual).mean()), 9)
+
+        return [merit(trial) for trial in trials]
+
+    def compare(self, pick: Candidate, baseline: Candidate | None, sample: TargetSample) -> tuple[str, float]:
+        """Return how both do on the labels, in words, and the p-value of the pick's lead."""
+        if sample.validation.metric in self.metrics.pooled:
+            return self._compare_by_bootstrap(pick, baseline, sample)
+        ours = self._right(self._predictions(pick), sample)
+        facts = f"Trial {pick.number} gets {ours.sum():.0f} of your {len(ours)} labels right"
+        if baseline is None:
+            return facts, 1.0
+        theirs = self._right(self._predictions(baseline), sample)
+        wins, losses = int((ours > theirs).sum()), int((theirs > ours).sum())
+        chance = scipy.special.bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0  # the sign test
+        return f"{facts}, and the best baseline {theirs.sum():.0f}", chance
+
+    def _compare_by_bootstrap(
+        self, pick: Candidate, baseline: Candidate | None, sample: TargetSample
+    ) -> tuple[str, float]:
+        metric, truth, score = sample.validation.metric, sample.truth, self.metrics.score
+        ours = pick.outputs()[sample.rows]
+        facts = f"On your {len(truth)} labels, the {title_of(metric)} of trial {pick.number}"
+        facts += f" is {score(metric, ours, truth):.3f}"
+        if baseline is None:
+            return facts, 1.0
+        theirs = baseline.outputs()[sample.rows]
+        draws = np.random.default_rng(0).integers(len(truth), size=(_DRAWS, len(truth)))
+        losses = sum(score(metric, ours[x], truth[x]) <= score(metric, theirs[x], truth[x]) for x in draws)
+        facts += f", and that of the best baseline {score(metric, theirs, truth):.3f}"
+        return facts, (1 + losses) / (1 + _DRAWS)
+
+    def _predictions(self, trial: Candidate) -> Array:
+        return self.outputs.predict(trial.outputs())
+
+    def _right(self, predictions: Array, sample: TargetSample) -> Array:
+        return self.metrics.sample_scores(predictions[sample.rows], sample.truth)
+
+
+def ridge_guesses(
+    source: Array, wanted: Array, target: Array, harden: Callable[[Array], Array] = np.asarray
+) -> tuple[Array, Array]:
+    """Return a ridge model's guesses on the source: with each row left out, and after a round trip.
+
+    On the way out the source labels the target, and on the way back those guesses alone label the source.
+    """
+    source, target = (unit_rows(x - x.mean(axis=0, dtype=np.float64)) for x in (source, target))
+    ours, theirs = (np.linalg.inv(x @ x.T + _RIDGE_PENALTY * np.eye(len(x))) for x in (source, target))
+    duals = ours @ wanted
+    guesses = harden(target @ source.T @ duals)
+    return wanted - duals / ours.diagonal()[:, None], source @ target.T @ theirs @ guesses
