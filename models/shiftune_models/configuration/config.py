@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 CONFIG_VERSION = 3
 PRECISIONS = ("auto", "fp32", "bf16")
 ROLES = ("source", "target", "target_train", "target_validation")
-ARRAY_KINDS = ("images", "series")
+ARRAY_KINDS = ("images", "series", "tensors")
 TIME_UNITS = ("ns", "us", "ms", "s", "min", "h", "d")
 MAX_SEED = 2**32 - 1
 FACTORY_NAME = r"\w[\w.]*:\w+"
@@ -215,7 +215,7 @@ class Config:
     """All that one training needs: its `method` and `params`, `data`, `model` and `train`.
 
     Its parts have an attribute for each key in its file. `origin` is the trial that it came from, `members`
-    are an ensemble's trials, and `decision` is any rule.
+    are an ensemble's trials, `decision` is any rule, and `function` any training function of the user's.
 
     >>> Config.load("best.yaml").origin.search
     'pumps'
@@ -230,6 +230,7 @@ class Config:
     temperature: float = optional(1.0)  # calibrates the probabilities
     members: tuple[Member, ...] = optional(())  # of an ensemble
     decision: Decision | None = optional(None)
+    function: str | None = optional(None)  # The user's own training function, as module:name.
 
     def __post_init__(self) -> None:
         if not self.temperature > 0:

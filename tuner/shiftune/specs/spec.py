@@ -56,7 +56,8 @@ _INPUTS = (*ROLES, "audit")
 def _at_most_one(gpus: float) -> float:
     if gpus > 1:
         raise ValueError(
-            "a trial trains on one GPU, and the others would idle. Give 1, or a share such as 0.5"
+            "a trial's worker trains on one GPU, and the others would idle. Give 1, or a share such as 0.5. "
+            "A `function` can use several with resources.workers_per_trial"
         )
     return gpus
 
@@ -110,7 +111,7 @@ class DataSpec(Section):
     source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:
-        """Without the audit."""
+        """Return the section as a config has it, without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
         del given["audit"], given["decimal"], given["label_floor"]
         for key in ("text_column", "time_column"):
@@ -141,16 +142,16 @@ class ModelSpec(Section):
     def _check_factory(self) -> Self:
         if self.factory and self.backbone:
             raise ValueError("give either `backbone` or `factory`")
-        if not self.factory and (
-            own := [key for key in ("args", "weights", "mean", "std") if getattr(self, key)]
-        ):
+        own = [key for key in ("args", "weights", "mean", "std") if getattr(self, key)]
+        if own and not self.factory:
             raise ValueError(f"`{own[0]}` is for a network of your own. Name its function as `factory`")
         if self.weights and self.pretrained is False:
             raise ValueError("`pretrained: false` asks for a random start. Leave out that or `weights`")
         if self.last_blocks and self.frozen:
             raise ValueError("`last_blocks` are fine-tuned, so leave out that or `frozen`")
         labels = [Path(name).name for name in self.backbone or ()]
-        if twice := next((label for label in labels if labels.count(label) > 1), None):
+        twice = next((label for label in labels if labels.count(label) > 1), None)
+        if twice:
             raise ValueError(f"`backbone` lists two that are called {twice}. Leave one out, or rename it")
         if len(labels) > 1 and (self.pretrained is False or self.teachers):
             raise ValueError("a list as `backbone` needs pretrained ones, and a source. Name one")
@@ -159,7 +160,7 @@ class ModelSpec(Section):
         return self
 
     def choices(self) -> dict[str, Any]:
-        """Those for any one of its backbones."""
+        """Return the choices that hold for each of its backbones."""
         return {key: value for key, value in self if key not in ("backbone", "class_names")}
 
 
@@ -227,6 +228,7 @@ class DecisionSpec(Section):
 class ResourcesSpec(Section):
     gpus_per_trial: Annotated[float, Field(ge=0), AfterValidator(_at_most_one)] | None = None
     cpus_per_trial: float = Field(default=1, ge=0.01)
+    workers_per_trial: int = Field(default=1, ge=1, le=1024)
 
 
 class TrackingSpec(Section):
@@ -239,11 +241,13 @@ class TrackingSpec(Section):
 class Spec(Section):
     version: int = SPEC_VERSION
     name: Annotated[str, AfterValidator(check_name)]
-    data: DataSpec
+    function: Factory | None = None
+    data: DataSpec = DataSpec()
     task: Annotated[str, BeforeValidator(lower)] | None = None
     model: ModelSpec = ModelSpec()
     method: Annotated[list[str], BeforeValidator(lower_names), Field(min_length=1)] | None = None
     code: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []
+    files: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []
     requirements: Annotated[list[RequirementLine], BeforeValidator(as_list)] = []
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
@@ -254,8 +258,18 @@ class Spec(Section):
     study: Database | None = None
     tracking: TrackingSpec = TrackingSpec()
 
+    @model_validator(mode="after")
+    def _check_function(self) -> Self:
+        if self.function:
+            return self
+        if "data" not in self.model_fields_set:
+            raise ValueError("`data` is missing. A spec needs `name`, and `data` with `source` and `target`")
+        if self.resources.workers_per_trial > 1:
+            raise ValueError("`resources.workers_per_trial` is for a training `function` of your own")
+        return self
+
     def inputs(self) -> dict[str, str]:
-        """Every file, folder and URI that the search reads, with the key that names it."""
+        """Return every file, folder and URI that the search reads, with the key that names it."""
         data = {x: f"data.{role}" for role in _INPUTS for x in each_place(getattr(self.data, role) or [])}
         data |= {self.model.weights: "model.weights"} if self.model.weights else {}
         networks = dict.fromkeys(self.model.backbone or (), "model.backbone")
@@ -264,7 +278,7 @@ class Spec(Section):
         return data | folders | dict.fromkeys(self.code, "code")
 
     def moved(self, places: Mapping[str, str]) -> "Spec":
-        """With some of its inputs elsewhere."""
+        """Return the spec with some of its inputs elsewhere."""
 
         def move(section: Section, *keys: str) -> dict[str, Any]:
             given = {key: getattr(section, key) for key in keys}
@@ -281,7 +295,7 @@ class Spec(Section):
 def load_spec(
     spec: PathLike | Mapping[str, Any], trials: int | None = None, local: set[str] | None = None
 ) -> Spec:
-    """From a file, whose relative paths start at its folder, or from a mapping, whose paths start here.
+    """Read a file, whose relative paths start at its folder, or a mapping, whose paths start here.
 
     Giving the set `local` reads it for a cluster: absolute paths stay as typed, and the set gets the others.
     """
@@ -293,7 +307,7 @@ def load_spec(
     check_version(document.get("version", SPEC_VERSION), SPEC_VERSION, label)
     reading = Reading(folder, local, from_file=not isinstance(spec, Mapping))
     try:
-        loaded = _with_factory_code(Spec.model_validate(document, context=reading), reading)
+        loaded = _with_named_code(Spec.model_validate(document, context=reading), reading)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -305,18 +319,19 @@ def load_spec(
     return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
 
 
-def _with_factory_code(spec: Spec, reading: Reading) -> Spec:
-    """A factory's file or package beside the spec need not be listed in `code`."""
-    module = top_module(spec.model.factory or "")
-    if module and not any(Path(place).name in (module, f"{module}.py") for place in spec.code):
-        for name in (f"{module}.py", module):
-            if (reading.folder / name).exists():
-                return spec.model_copy(update={"code": [*spec.code, reading.locate(name)]})
-    return spec
+def _with_named_code(spec: Spec, reading: Reading) -> Spec:
+    """A factory's or a function's module need not be listed in `code`, if it lies beside the spec."""
+    code = list(spec.code)
+    for module in map(top_module, filter(None, (spec.model.factory, spec.function))):
+        names = (f"{module}.py", module)
+        beside = [name for name in names if (reading.folder / name).exists()]
+        if beside and not any(Path(place).name in names for place in code):
+            code.append(reading.locate(beside[0]))
+    return spec if code == spec.code else spec.model_copy(update={"code": code})
 
 
 def spec_keys(section: type[Section] = Spec, prefix: str = "") -> list[str]:
-    """Every key, as a dotted path."""
+    """Return every key, as a dotted path."""
     keys = []
     for name, field in section.model_fields.items():
         keys.append(prefix + name)
@@ -327,6 +342,8 @@ def spec_keys(section: type[Section] = Spec, prefix: str = "") -> list[str]:
 
 def _explain(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
+    if not key and problem["type"] == "value_error":
+        return f"{problem['ctx']['error']}."
     if problem["type"] == "missing":
         return f"`{key}` is missing. A spec needs `name`, and `data` with `source` and `target`."
     if problem["type"] in ("model_type", "dict_type"):
@@ -336,7 +353,8 @@ def _explain(problem: Any) -> str:
         shown = "" if isinstance(problem["input"], list | dict) else f" is {typed:.80}"
         return f"`{key}`{shown}: {problem['msg'].removeprefix('Value error, ')}."
     section, name = ".".join(problem["loc"][:-1]), str(problem["loc"][-1])
-    if elsewhere := [known for known in spec_keys() if known.rpartition(".")[2] == name]:
+    elsewhere = [known for known in spec_keys() if known.rpartition(".")[2] == name]
+    if elsewhere:
         return f"Unknown key `{key}`. Did you mean `{elsewhere[0]}`? Check the indentation."
     if _is_setting(name):
         return f"Unknown key `{key}`. Fix or search this setting as `search.space.{name}`."
