@@ -41,10 +41,10 @@ class LinearModel(Model):
 
     def infer(self, samples, from_source=False, keep_features=False):
         inputs = to_float(torch.tensor(samples)).flatten(1)
-        return Inference(self.task.activate(inputs @ self.matrix.T).numpy(), inputs.numpy())
+        return Inference(self.task.head.activate(inputs @ self.matrix.T).numpy(), inputs.numpy())
 
     def to_onnx(self, input_name):
-        return trace(self._network(), self.task.activate, self.shape, input_name, "probabilities")
+        return trace(self._network(), self.task.head.activate, self.shape, input_name, "probabilities")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class OneShot(Learner):
         super().__init__(config, prepared, open_array, device)
         self.data = prepared.domains.labelled
         self.inputs = to_float(torch.tensor(open_array(self.data.digest)[self.data.training_rows])).flatten(1)
-        self.matrix = torch.zeros(self.data.task.width, self.inputs.shape[1])
+        self.matrix = torch.zeros(self.data.task.head.width, self.inputs.shape[1])
 
     def run(self):
         if self.steps_done:
@@ -75,7 +75,7 @@ class OneShot(Learner):
 
         def objective():
             solver.zero_grad()
-            loss = self.data.task.loss(self.inputs @ matrix.T, labels)
+            loss = self.data.task.head.loss(self.inputs @ matrix.T, labels)
             (loss := loss + self.config.params["penalty"] * matrix.square().sum()).backward()
             return loss
 

@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import shiftune
 import toys
 from homes import search_here
-from shiftune_models.validation.accuracy import from_validation
+from shiftune_models.tasks.evidence import Validation
 
 
 def default_spec(data, **search):
@@ -166,7 +166,9 @@ def test_a_search_too_short_to_mix_gets_its_ensemble_when_extended(drifted):
 def test_rare_validation_labels_give_a_wide_interval_and_outweigh_a_few_more(tmp_path):
     data = toys.write_tables(tmp_path, share=0.05)
     best = search_here(toys.spec_for(data, method="linear", data_keys={"target_validation": data["test"]}))
-    expected = from_validation("balanced_accuracy", best.trial.score, 300, 4 / (1 / 285 + 1 / 15))
+    labels = Validation("balanced_accuracy", 300, 4 / (1 / 285 + 1 / 15))
+    task = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "model")).task
+    expected = task.estimates.from_validation(best.trial.score, labels)
     assert vars(best.estimate) == pytest.approx(vars(expected), abs=1e-3)
     pd.DataFrame({"id": [0, 1], "label": "=bad"}).to_csv(tmp_path / "labels.csv", index=False)
     assert shiftune.best("toy", labels=tmp_path / "labels.csv") == best

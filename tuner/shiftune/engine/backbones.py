@@ -25,7 +25,6 @@ from shiftune_models.nets.factory import admit
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.preparation import PreparedData, joined_weights, prepare_data, with_names
 from shiftune_models.validation.names import NamePrior
-from shiftune_models.validation.transfer import transferability
 
 logger = logging.getLogger(__name__)
 
@@ -151,7 +150,7 @@ def _best(options: Sequence[Inputs], sample: Sample) -> list[Inputs]:
         source, target = option.prepared.domains.source, option.prepared.domains.target
         assert source is not None and target is not None
         ours, theirs = (option.model.trained_part(sample(option, x.digest)) for x in (source, target))
-        scores.append(transferability(ours, source.labels[: len(ours)], theirs, source.task))
+        scores.append(source.task.selector.transferability(ours, source.labels[: len(ours)], theirs))
     order = sorted(range(len(options)), key=lambda n: -scores[n])
     most = _MOST_JOINED if options[0].model.offset is not None else 1
     best = [options[n] for n in sorted(order[:most]) if scores[n] >= max(scores) - _NEARLY_AS_GOOD]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from shiftune.engine.portfolio import starts_for, with_nearest
 from shiftune.engine.stopping import with_rungs
 from shiftune.migrations.searches import with_column_roles
 from shiftune.records import Trial
-from shiftune.selection.mixing import is_mixable, mix
+from shiftune.selection.mixing import Mixer
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
@@ -33,7 +32,7 @@ from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.simple import VIEWS
 from shiftune_models.methods.user_code import load_code
-from shiftune_models.tasks import TASKS
+from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.preparation import PreparedData
@@ -63,11 +62,8 @@ class Plan:
     @property
     def metric(self) -> str:
         """Return the metric that target labels choose by."""
-        labelled, named = self.prepared.domains.labelled, self.spec.selection.metric
-        if not labelled.task.has_classes:
-            return "mae" if named == "mae" else "skill"
-        usual = "balanced_accuracy" if labelled.is_skewed else "accuracy"
-        return named or ("auroc" if self.template.decision else usual)
+        is_skewed = self.prepared.domains.labelled.is_skewed
+        return self.task.defaults.metric(self.spec.selection.metric, is_skewed, bool(self.template.decision))
 
     @property
     def validation_count(self) -> int:
@@ -77,7 +73,7 @@ class Plan:
     @property
     def effective_count(self) -> float:
         validation = self.prepared.domains.validation
-        is_balanced = self.metric not in ("accuracy", "skill", "mae")
+        is_balanced = self.metric in self.task.metrics.balanced
         return validation.effective_count(MOST_ROWS, is_balanced) if validation else 0
 
     @property
@@ -86,13 +82,14 @@ class Plan:
         return self.may_mix and self.spec.search.trials >= _FEWEST_TO_MIX
 
     @property
-    def mixer(self) -> Any:
-        model, task = self.template.model, self.task
-        pixels = not trained_kind(model).networks.suits_simple_learners
-        rest = task.has_classes, reads_columns(model), task.width if model.frozen else 2, pixels
-        return SimpleNamespace(
-            weights=lambda trials: mix(trials, self.effective_count, *rest),
-            takes=lambda trial: is_mixable(trial, task.has_classes, pixels),
+    def mixer(self) -> Mixer:
+        model = self.template.model
+        return Mixer(
+            self.task,
+            self.effective_count,
+            are_columns=reads_columns(model),
+            are_pixels=not trained_kind(model).networks.suits_simple_learners,
+            are_features=model.frozen,
         )
 
     def config(self, trial: Trial) -> Config:
@@ -170,22 +167,20 @@ def _open(spec: Spec, kept: Kept) -> OpenedDomains:
 def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
-    if selection.metric not in (None, *task.metrics):
-        raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics)
+    if selection.metric not in (None, *task.metrics.names):
+        raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
         seed=spec.search.seed,
         precision=spec.train.precision,
         threads=max(int(spec.resources.cpus_per_trial), 1),
-        extrapolates=kept.extrapolates and not task.has_classes and kind_of(model).views.are_measurements,
+        extrapolates=kept.extrapolates and task.amounts is not None and kind_of(model).views.are_measurements,
     )
     data = replace(inputs.data, hashes=prepared.hashes())
     template = Config(_methods(spec, data.task)[0], data, model, train)
     if spec.decision != DecisionSpec():
-        template = replace(
-            template, decision=read_decision(task.strata if task.has_classes else (), **dict(spec.decision))
-        )
+        template = replace(template, decision=read_decision(task.labels.classes, **dict(spec.decision)))
 
     is_flat = trained_kind(model).networks.suits_simple_learners
     has_source = prepared.domains.source is not None
@@ -210,19 +205,15 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
 
 def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Space:
     model, prepared, labelled = inputs.model, inputs.prepared, inputs.prepared.domains.labelled
-    methods = _methods(spec, inputs.data.task)
+    methods, defaults = _methods(spec, inputs.data.task), labelled.task.defaults
     is_tuned = spec.search.recipe == "tuned" and (kept.tunes_named_methods or not spec.method)
 
-    suited: dict[str, Any] = {}
-    if not labelled.task.has_classes:
-        suited = {"dropout": 0.0} | ({"optimizer": "adamw"} if is_tuned else {})
-    elif labelled.is_skewed or spec.selection.metric in ("balanced_accuracy", "macro_f1"):
-        suited["sampling"] = {"choices": ["natural", "balanced"]}
+    suited: dict[str, Any] = dict(defaults.space(spec.selection.metric, labelled.is_skewed, is_tuned))
     # Without labels the score cannot tell which sources help, and trying did harm on drifting sensors.
     if labelled.origins is not None and labelled.source_weights is None and prepared.domains.validation:
         suited["sources"] = {"choices": list(SOURCES.options)}
-    if not labelled.task.has_classes:
-        suited["view"] = {"choices": [x for x in VIEWS.options if x != "rebalanced"]}
+    if defaults.unsuited_views:
+        suited["view"] = {"choices": [x for x in VIEWS.options if x not in defaults.unsuited_views]}
     if prepared.names is not None:
         suited["use_names"] = True
     known = {key for name in methods for key in settings_for(name, model)}
@@ -233,12 +224,12 @@ def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Spa
     if isinstance(sources, Mapping) and "nearest" in str(sources.get("choices")).lower():
         starts = with_nearest(starts)
     # A user who asks for DANN wants its loss and no other, so terms are added only to the usual methods.
-    adds_terms = {"dann", "cdan", "mcc"} <= {*methods}
+    adds_terms = {*task_named(None).defaults.methods} <= {*methods}
     return Space(methods, model, overrides, is_tuned, starts if kept.uses_portfolio else (), adds_terms)
 
 
 def _stated_shares(stated: Mapping[str, float], task: Task) -> Array:
-    names = task.strata if task.has_classes else ()
+    names = task.labels.classes
     if not names:
         raise InputError(f"There are no classes in {task.name}. Leave out selection.class_shares.")
     find, shares = name_finder(names), np.full(len(names), np.nan)
@@ -264,8 +255,7 @@ def check_settings(spec: Spec) -> None:
 
 
 def _methods(spec: Spec, task: str | None) -> Sequence[str]:
-    TASKS.find(task or "classification")
-    usual = ("dann", "coral") if task == "regression" else ("dann", "cdan", "mcc")
+    usual = task_named(task).defaults.methods
     return spec.method or (("l2t_ww",) if spec.model.teachers else usual)
 
 

@@ -28,7 +28,7 @@ def starts_for(
     starts = [(name, own) for name, own in found if (adds_simple if _is_simple(name) else name in methods)]
     if not adds_simple:
         return starts
-    if task.has_classes or task.zero is None:  # Labels without a floor have no logarithm.
+    if not task.amounts or task.amounts.zero is None:  # Labels without a floor have no logarithm.
         starts = [
             (name, {**own, "link": "plain"} if own.get("link") == "log" else own) for name, own in starts
         ]
@@ -54,7 +54,7 @@ def _portfolio(model: ModelConfig, task: Task) -> Sequence[Start] | None:
     portfolios: dict[str, list[Start]] = json.loads(PORTFOLIO.read_bytes())["portfolios"]
     inputs = "columns" if reads_columns(model) else "frozen " * model.frozen + kind_of(model).name
     family = f"{task.name} of {inputs}"
-    return portfolios.get(f"{family} with {task.width} classes") or portfolios.get(family)
+    return portfolios.get(f"{family} with {len(task.labels.classes)} classes") or portfolios.get(family)
 
 
 def _is_simple(method: str) -> bool:

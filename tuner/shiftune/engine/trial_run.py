@@ -64,7 +64,7 @@ class TrialRun:
         self._stopper = EarlyStopper(
             workload.stopping,
             config.train.steps,
-            self._task.chance_loss(labelled.labels[rows], is_balanced, weights),
+            self._task.head.chance_loss(labelled.labels[rows], is_balanced, weights),
             partial(_probe, self.learner),  # A bound method would keep ended trials in memory, by a cycle.
             METHODS.find(config.method).needs_target,
             _expected_entropy(workload),
@@ -159,14 +159,14 @@ class TrialRun:
         pictures = self.learner.pictures() if isinstance(self.learner, Illustrated) else {}
 
         def calibrated(samples: Array) -> Array:
-            return self._task.tempered(model.infer(samples).probabilities, config.temperature)
+            return self._task.calibration.apply(model.infer(samples).outputs, config.temperature)
 
         audited = whole = None
         if audit:
             found = calibrated(self._open_array(audit.digest))
-            audited = self._task.deciding(config.decision).predict(found)
+            audited = self._task.deciding(config.decision).outputs.predict(found)
         outputs = TrialOutputs.of(self._task, selected.assessment)
-        samples, scored = self._open_array(target.digest), outputs.probabilities
+        samples, scored = self._open_array(target.digest), outputs.calibrated
         is_small = len(samples) <= MOST_PREDICTED
         if len(samples) == len(scored):
             whole = scored
@@ -202,7 +202,7 @@ def _expected_entropy(workload: Workload) -> float:
     known = shift.stated_shares if shift else None
     if domains.validation:
         labelled, rows = domains.validation, domains.validation.validation_rows
-        known = labelled.task.shares(labelled.labels[rows], labelled.weights_of(rows))
+        known = labelled.task.labels.shares(labelled.labels[rows], labelled.weights_of(rows))
     elif shift and known is None:
         known = shift.voted_shares
         if known is not None and known.max() > _MOSTLY_ONE:

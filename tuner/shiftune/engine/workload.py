@@ -10,13 +10,13 @@ from shiftune_models.arrays import Array
 from shiftune_models.data.domains import Unlabelled, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors, kind_of
+from shiftune_models.tasks.evidence import DomainShift
 from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.preparation import PreparedData, name_prior, with_guessed_labels
 from shiftune_models.training.simple.extrapolation import with_reference
 from shiftune_models.validation.measures import PROBE_ROWS
-from shiftune_models.validation.regression import CALIBRATED_ROWS, Overlap
 from shiftune_models.validation.scoring import scored_rows
-from shiftune_models.validation.survey import Survey as DomainShift
+from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap, measure_shift
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode:
     source, target = described("source", rows), described("target", scored)
     strata = labelled.strata[rows] if plan.kept.checks_neighbours else None
     descriptors = find_descriptors(model, source, target)
-    shift = DomainShift.of(*descriptors, labelled.shares, plan.stated_shares, strata)
+    shift = measure_shift(*descriptors, labelled.shares, plan.stated_shares, strata)
     prior = name_prior(model, prepared, store.open)
     if prior:
         shift = replace(shift, by_name=prior.votes(target, shift.neighbours))
-    if not plan.task.has_classes:
+    if plan.task.defaults.uses_overlap:
         held_out = described("source", labelled.validation_rows[:CALIBRATED_ROWS])
         descriptors = find_descriptors(model, held_out, target)
-        overlap = Overlap.of(*descriptors, kind_of(model).views.are_measurements)
+        overlap = measure_overlap(*descriptors, kind_of(model).views.are_measurements)
         if plan.template.train.extrapolates:
             overlap = with_reference(overlap, labelled, store.open, held_out, target)
         shift = replace(shift, overlap=overlap)

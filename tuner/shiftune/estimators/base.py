@@ -320,7 +320,7 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
     def predict(self, X: Any) -> Array:
         """Return the class of each sample of the target: the likeliest, unless the spec has a `decision`."""
         found = self._outputs(X)
-        return self.classes_[self._places()][self.model_.task.predict(found)]
+        return self.classes_[self._places()][self.model_.task.outputs.predict(found)]
 
 
 class ShiftRegressor(RegressorMixin, _ShiftEstimator):
@@ -340,10 +340,10 @@ class ShiftRegressor(RegressorMixin, _ShiftEstimator):
     def predict(self, X: Any) -> Array:
         """Return the value of each sample of the target domain."""
         found = self._outputs(X)
-        return self.model_.task.columns(found)["value"]
+        return self.model_.task.outputs.columns(found)["value"]
 
     def predict_interval(self, X: Any) -> Array:
         """Return a row for each sample: the low and the high end of its 90% interval."""
         found = self._outputs(X)
-        columns = self.model_.task.columns(found)
+        columns = self.model_.task.outputs.columns(found)
         return np.column_stack([columns["low"], columns["high"]])

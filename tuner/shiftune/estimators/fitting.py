@@ -75,10 +75,10 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
         if config.model.has_encoder:
             weights = store.open(plan.prepared.weights_of(config.model)).tobytes()
             encoder = placed(build_encoder(config.model, weights), executor.device)
-    answers = plan.task.deciding(config.decision).predict(outcome.outputs.probabilities)
+    answers = plan.task.deciding(config.decision).outputs.predict(outcome.outputs.calibrated)
     candidates = Candidates(chosen, records, lambda number: outcomes[number].outputs, about)
     estimate = candidates.estimate(chosen.winner, {}, answers)
-    expected = about.expected(estimate, outcome.outputs.probabilities) if estimate else None
+    expected = about.expected(estimate, outcome.outputs.calibrated) if estimate else None
     model = load_model(config, plan.task, (outcome.model_name, outcome.weights), executor.device)
     profiles = ending.profiles.to_bytes() if ending.profiles else None
     predictor = Predictor(
