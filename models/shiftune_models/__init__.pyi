@@ -8,6 +8,7 @@ from .configuration.settings import setting as setting
 from .errors import InputError as InputError
 from .errors import ShiftuneError as ShiftuneError
 from .estimate import Estimate as Estimate
+from .functions.run import Run as Run
 from .inference.deciding import decide as decide
 from .inference.drifting import Drift as Drift
 from .inference.drifting import drift as drift

@@ -1,11 +1,12 @@
 """The methods, by name, and what a search asks about them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.recipe import role_of
-from shiftune_models.configuration.settings import Params, Role, Setting, declared
+from shiftune_models.configuration.settings import Params, Role, Setting, declared, with_role
 from shiftune_models.errors import InputError
 from shiftune_models.methods import simple
 from shiftune_models.methods.adda import Adda
@@ -45,15 +46,19 @@ def unused_settings(method: str) -> Unused:
     return {**_UNUSED_TERMS, **vars(METHODS.find(method)).get("unused", {})}
 
 
-def role_in(method: str, name: str, setting: Setting) -> Role | None:
-    """Return the role of one of a method's settings. One that replaces a shared setting keeps its role."""
-    return Role.WARMUP if name in METHODS.find(method).warmups else setting.role or role_of(name)
+def with_roles(method: str, settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    """Give each of a method's settings its role. One that replaces a shared setting keeps that one's."""
+    warmups = METHODS.find(method).warmups
+    roles = {
+        name: Role.WARMUP if name in warmups else x.role or role_of(name) for name, x in settings.items()
+    }
+    return {name: replace(each, role=roles[name]) for name, each in settings.items()}
 
 
 def warmup_of(method: str, params: Params) -> float:
     """Return the share of a run for which the method holds its adaptation back."""
-    own = declared(METHODS.find(method).Settings)
-    return max((float(params[x]) for x in own if role_in(method, x, own[x]) is Role.WARMUP), default=0)
+    own = with_roles(method, declared(METHODS.find(method).Settings))
+    return max((float(params[name]) for name in with_role(own, Role.WARMUP)), default=0)
 
 
 def packages_for(config: Config) -> set[str]:

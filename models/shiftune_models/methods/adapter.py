@@ -7,14 +7,50 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from shiftune_models.configuration.recipe import Terms
-from shiftune_models.configuration.settings import Params, take
+from shiftune_models.configuration.recipe import Terms, recipe_with
+from shiftune_models.configuration.settings import Params, Range, Setting, declared, take
 from shiftune_models.data.batches import Batch
 from shiftune_models.methods import METHODS, losses, warmup_of
 from shiftune_models.methods.base import Losses, Method
 from shiftune_models.methods.dsn import Autoencoder
 from shiftune_models.methods.matching import Teacher
 from shiftune_models.nets.network import NetworkShape, Outputs
+
+_TUNED_TERMS = recipe_with(
+    lambda_mcc={"default": 1.0, "search": Range(0.1, 5, log=True)},
+    lambda_self_training={"default": 1.0, "search": Range(0.1, 3, log=True)},
+    # An untrained network's guesses are noise, and learning them makes that noise certain.
+    self_training_warmup={"default": 0.1},
+    self_training_guard={"default": True},
+)
+
+
+def term_settings(tuned: bool) -> dict[str, Setting]:
+    """Return the settings of the added terms, which a `tuned` search turns on."""
+    return declared(Terms) | (_TUNED_TERMS if tuned else {})
+
+
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    """Return those that keep running statistics."""
+    return [
+        x for x in model.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm) and x.track_running_stats
+    ]
+
+
+class SourceStatistics(nn.Module):
+    """It holds a second copy of a batch norm's buffers."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        for name, buffer in norm.named_buffers(recurse=False):
+            self.register_buffer(name, buffer.clone())
+
+    def trade(self, norm: nn.Module) -> None:
+        """The tensors trade places and are not copied, since a backward pass may still need their values."""
+        ours: dict[str, Any] = self._buffers
+        theirs: dict[str, Any] = norm._buffers
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            ours[name], theirs[name] = theirs[name], ours[name].to(theirs[name])  # The model may have moved.
 
 
 class Adapter(nn.Module):
@@ -33,11 +69,11 @@ class Adapter(nn.Module):
     ) -> None:
         super().__init__()
         found: Any = METHODS.find(method)
-        extras = [teachers] * found.needs_teachers + [autoencoder] * found.needs_autoencoder
+        extras = [teachers] * found.needs_teachers + [autoencoder] * ("decoder" in found.loop_inputs)
         self.method: Method = found(network, take(found.Settings, params), *extras)
         self.terms = take(Terms, params)
-        self.source_statistics = nn.ModuleList()  # one for each of the batch norms
-        self._norms: list[nn.Module] = []
+        self.source_statistics = nn.ModuleList()
+        self.statistics_by_norm: dict[nn.Module, SourceStatistics] = {}
 
     def forward(
         self,
@@ -91,11 +127,8 @@ class Adapter(nn.Module):
         No layer is replaced, and the model's own buffers hold the target's statistics. Our own networks
         read both domains in one pass, with the layers of nets/normalisation.py.
         """
-        self._norms = [x for x in model.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
-        self.source_statistics = nn.ModuleList(nn.Module() for _ in self._norms)
-        for norm, kept in zip(self._norms, self.source_statistics, strict=True):
-            for name, buffer in norm.named_buffers(recurse=False):
-                kept.register_buffer(name, buffer.clone())
+        self.statistics_by_norm = {norm: SourceStatistics(norm) for norm in batch_norms(model)}
+        self.source_statistics = nn.ModuleList(self.statistics_by_norm.values())
 
     @contextmanager
     def on_source(self) -> Iterator[None]:
@@ -107,11 +140,8 @@ class Adapter(nn.Module):
             self._swap_statistics()
 
     def _swap_statistics(self) -> None:
-        """The tensors trade places and are not copied, since a backward pass may still need their values."""
-        for norm, kept in zip(self._norms, self.source_statistics, strict=True):
-            for name, own in list(kept.named_buffers()):
-                setattr(kept, name, getattr(norm, name))
-                setattr(norm, name, own)
+        for norm, kept in self.statistics_by_norm.items():
+            kept.trade(norm)
 
 
 def join_passes(

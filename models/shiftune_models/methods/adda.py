@@ -37,6 +37,7 @@ class Adda(Discriminating):
     Settings = AddaSettings
     settings: AddaSettings
     network: Network
+    runs_network = True
     unused: ClassVar[Unused] = {("lambda_confusion", 0): ("lambda_domain",)}
 
     def __init__(self, network: Network, settings: AddaSettings) -> None:

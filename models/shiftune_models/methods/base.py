@@ -54,7 +54,8 @@ class Method(nn.Module, Algorithm):
 
     learner = "gradient"
     uses_gpu = True
-    needs_autoencoder: ClassVar[bool] = False
+    runs_network: ClassVar[bool] = False  # It reads more than outputs, so a user's own loop cannot run it.
+    loop_inputs: ClassVar[tuple[str, ...]] = ()  # Such a loop has to give it these: "labels" or "decoder".
     # Past its warm-ups, every step runs the same operations, so a CUDA graph may replay it. Not inherited.
     replayable: ClassVar[bool] = False
     recipe: ClassVar[Mapping[str, Setting]] = {}  # These replace the shared defaults and ranges.

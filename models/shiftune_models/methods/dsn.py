@@ -53,7 +53,7 @@ class Dsn(Adversarial):
     Settings = DsnSettings
     settings: DsnSettings
     network: Any  # Only `pictures` runs it.
-    needs_autoencoder = True
+    loop_inputs = ("decoder",)
     unused: ClassVar[Unused] = {
         ("similarity", "mmd"): (*ALPHA, "discriminator_width"),
         **WITHOUT_REVERSAL,

@@ -125,6 +125,7 @@ class WeightedMada(MultiAdversarial):
     """
 
     name = "weighted_mada"
+    loop_inputs = ("labels",)
     tasks = ("classification",)
     Settings = WeightedMadaSettings
     settings: WeightedMadaSettings

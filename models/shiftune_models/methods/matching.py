@@ -50,6 +50,7 @@ class Scratch(Method):
     """The student learns from target_train alone. This is the baseline that a teacher has to beat."""
 
     name = "scratch"
+    runs_network = True
     needs_source = needs_target = False
     baselines: ClassVar[tuple[str, ...]] = ("scratch",)
     recipe: ClassVar[Mapping[str, Setting]] = {

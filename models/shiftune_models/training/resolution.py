@@ -18,7 +18,7 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.models import EnsembleModel, load_model
 from shiftune_models.inputs import trained_kind
-from shiftune_models.methods import METHODS, role_in
+from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.training.gradient.trainer import Trainer
@@ -40,7 +40,7 @@ def settings_for(
     A search is `tuned`: it takes what works best, in place of what was published.
     """
     settings = learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
-    return {name: replace(each, role=role_in(method, name, each)) for name, each in settings.items()}
+    return with_roles(method, settings)
 
 
 def with_defaults(method: str, model: ModelConfig, params: Params) -> Params:

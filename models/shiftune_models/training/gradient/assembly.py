@@ -16,7 +16,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inputs import KINDS, trained_kind
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.methods import METHODS
-from shiftune_models.methods.adapter import Adapter
+from shiftune_models.methods.adapter import Adapter, term_settings
 from shiftune_models.methods.base import Method
 from shiftune_models.methods.dsn import Autoencoder
 from shiftune_models.methods.no_discriminator import Mcc
@@ -27,13 +27,6 @@ from shiftune_models.training.preparation import PreparedData
 
 # AdamW normalises its steps, and wants about a tenth of SGD's learning rate.
 _ADAMW_LR_SCALE = 0.1
-_TUNED_TERMS = recipe_with(
-    lambda_mcc={"default": 1.0, "search": Range(0.1, 5, log=True)},
-    lambda_self_training={"default": 1.0, "search": Range(0.1, 3, log=True)},
-    # An untrained network's guesses are noise, and learning them makes that noise certain.
-    self_training_warmup={"default": 0.1},
-    self_training_guard={"default": True},
-)
 
 
 def gradient_settings(
@@ -41,7 +34,7 @@ def gradient_settings(
 ) -> dict[str, Setting]:
     """Return every setting, with the default and range that suit the method, backbone and optimiser."""
     tuned = tuned and method.needs_source  # A student learns as its paper has it.
-    terms = declared(Terms) | (_TUNED_TERMS if tuned else {})
+    terms = term_settings(tuned)
     if not method.needs_target:
         terms = {"lambda_target_label": terms["lambda_target_label"]} if method.needs_source else {}
     own = declared(method.Settings)

@@ -1,0 +1,286 @@
+"""Reading features and scores from a user's model, by hooks that leave it the user's own."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shiftune_models.errors import listed
+from shiftune_models.functions.mistakes import LoopError
+from shiftune_models.functions.pooling import Layout, layout_of, pooled
+from shiftune_models.methods.adapter import SourceStatistics
+from shiftune_models.nets import calling
+from shiftune_models.nets.network import Outputs
+from shiftune_models.nets.runtime import RandomStream, in_bf16, widened
+
+_LISTED_LAYERS = 30
+
+
+@dataclass
+class Pass:
+    """It holds what the hooks saw of one pass."""
+
+    layer_output: Any
+    mask: Tensor | None
+    head_output: Any
+    is_training: bool
+    output: Any = None  # It stays None if the loop calls the model's parts, and not the model.
+    inputs: Any = None
+
+
+class _Hooks:
+    """They only store what they see, so torch.compile can trace them. A copied model gets idle ones."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.is_ours = False  # The adapter makes this pass, and not the loop.
+        self.statistics: dict[nn.Module, SourceStatistics] = {}
+        self.layer_output: Any = None
+        self.mask: Tensor | None = None
+        self.head_output: Any = None
+        self.latest: Pass | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Hooks, ()
+
+    def _counts(self, module: nn.Module) -> bool:
+        """A pass without gradients never counts, and one in eval mode never replaces one in training."""
+        if self.is_ours or not self.is_on:
+            return self.is_ours
+        return torch.is_grad_enabled() and (module.training or not (self.latest and self.latest.is_training))
+
+    def after_layer(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        if self.is_on:
+            self.layer_output = output
+            self.mask = kwargs.get("attention_mask")
+
+    def after_head(self, module: nn.Module, args: Any, output: Any) -> None:
+        if self._counts(module):
+            self.head_output = output
+            self.latest = Pass(self.layer_output, self.mask, output, module.training)
+
+    def after_model(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        if self._counts(module):
+            named = args[0] if args and isinstance(args[0], Mapping) else kwargs
+            mask = named.get("attention_mask", self.mask)
+            self.latest = Pass(
+                self.layer_output, mask, self.head_output, module.training, output, (args, kwargs)
+            )
+
+    def around_norm(self, norm: nn.Module, *unused: Any) -> None:
+        """The loop's own passes, and any recomputation, update the source's statistics."""
+        if self.is_on and not self.is_ours and norm.training:
+            self.statistics[norm].trade(norm)
+
+    def take(self) -> Pass | None:
+        """Return the latest pass, and keep no reference to its graph."""
+        latest = self.latest
+        self.latest = self.layer_output = self.head_output = self.mask = None
+        return latest
+
+
+class Passes:
+    """It makes the adapter's own passes through a model, and reads those that the loop makes."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        layer: str | nn.Module,
+        forward: Callable[..., Any] | None,
+        predict: Callable[[Any], Any] | None,
+    ) -> None:
+        self.model = model
+        self._names = {module: name for name, module in model.named_modules() if name}
+        self._layer = _find_layer(self._names, layer)
+        self._forward = forward
+        self._predict = predict
+        self._hooks = _Hooks()
+        self._handles = ExitStack()
+        self._layout: Layout | None = None  # The first pass shows this, and the next three.
+        self._head: nn.Module | None = None
+        self._gives_probabilities = False
+        self.ends_in_sigmoid = False
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    def attach(self, statistics: Mapping[nn.Module, SourceStatistics]) -> None:
+        hooks, keep = self._hooks, self._handles.enter_context
+        hooks.is_on = True
+        hooks.statistics = dict(statistics)
+        keep(self._layer.register_forward_hook(hooks.after_layer, with_kwargs=True))
+        keep(self.model.register_forward_hook(hooks.after_model, with_kwargs=True))
+        if self._head is not None:
+            keep(self._head.register_forward_hook(hooks.after_head))
+        for norm in statistics:
+            keep(norm.register_forward_pre_hook(hooks.around_norm))
+            keep(norm.register_forward_hook(hooks.around_norm, always_call=True))
+
+    def detach(self) -> None:
+        self._handles.close()
+        self._hooks.is_on = False
+        self._hooks.take()
+
+    def detach_after(self, objective: Tensor) -> None:
+        """Wait for the end of its backward pass, which may run layers again."""
+        if self._hooks.is_on:
+            engine = torch.autograd.Variable._execution_engine
+            objective.register_hook(lambda gradient: engine.queue_callback(self.detach))
+
+    def of_loop(self) -> Pass:
+        """Return the loop's latest pass with gradients."""
+        found = self._hooks.take()
+        if found is None or found.layer_output is None:
+            raise LoopError(
+                "The adapter was called, but the model has made no pass with gradients since its last call. "
+                "Call `adapter(loss)` once after each `model(x)`, and give `run.adapt` the model that trains."
+            )
+        return found
+
+    def run(self, batch: Any, augment: Callable[[Any], Any] | None = None) -> Pass:
+        """Pass a feed's batch through the model, in whichever mode that is in."""
+        batch = calling.moved(batch, self.device)
+        if augment:
+            batch = calling.changed(batch, Tensor.clone)  # It may work in place.
+            is_tuple = calling.has_items(batch)
+            batch = calling.like_tuple(batch, [augment(batch[0]), *batch[1:]]) if is_tuple else augment(batch)
+        hooks = self._hooks
+        hooks.is_ours = True
+        try:
+            returned = calling.run_forward(self.model, batch, self._forward)
+        finally:
+            hooks.is_ours = False
+        found = hooks.latest or Pass(hooks.layer_output, hooks.mask, None, self.model.training)
+        hooks.take()
+        found.output = returned if found.output is None else found.output
+        return found
+
+    def read(self, found: Pass, by_head: bool = False) -> Outputs:
+        """Return a row of features and a row of logits for each sample."""
+        assert self._layout is not None
+        scores = found.head_output if by_head else calling.scores_of(found.output, self._predict)
+        scores = widened(scores).reshape(len(scores), -1)
+        if self._gives_probabilities and not by_head:
+            scores = scores.clamp(min=1e-30).log()
+        return Outputs(
+            {"features": pooled(found.layer_output, len(scores), found.mask, self._layout)}, scores
+        )
+
+    def read_classes(self, found: Pass, by_head: bool = False) -> Outputs:
+        """Read one score as the second of two classes. The methods that suit a regression read no logits."""
+        outputs = self.read(found, by_head)
+        logits = outputs.logits.logit(1e-6) if self.ends_in_sigmoid and not by_head else outputs.logits
+        return Outputs(outputs.layers, nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits)
+
+    def look(self, batch: Any) -> Pass:
+        """Make a pass in eval mode and full precision, and leave everything as it was."""
+        pending = self._hooks.take()
+        with self._looking(), ExitStack() as stack:
+            if not self._hooks.is_on:
+                self.attach({})
+                stack.callback(self.detach)
+            found = self._first_pass(batch) if self._layout is None else self.run(batch)
+        self._hooks.latest = pending
+        return found
+
+    def _first_pass(self, batch: Any) -> Pass:
+        """Learn how to read this model, from the order of its modules and the sizes of their outputs."""
+        ran: list[tuple[nn.Module, int]] = []
+
+        def note(module: nn.Module, args: Any, output: Any) -> None:
+            ran.append((module, output.numel() if isinstance(output, Tensor) else 0))
+
+        with ExitStack() as handles, calling.SigmoidWatch() as sigmoids:
+            for module in self._names:
+                if not isinstance(module, torch.jit.ScriptModule):
+                    handles.enter_context(module.register_forward_hook(note))
+            found = self.run(batch)
+        order = [module for module, _ in ran]
+        if self._layer not in order:
+            running = _outermost_first([self._names[module] for module in dict.fromkeys(order)])
+            raise LoopError(f"The layer {self._names[self._layer]!r} never runs. These do: {running}.")
+        scores = calling.scores_of(found.output, self._predict)
+        is_features = (
+            scores is found.layer_output and len(calling.leaves(found.output)) > 1 and not self._predict
+        )
+        if is_features or not scores.is_floating_point():
+            wrong = "the features of the layer" if is_features else "whole numbers"
+            raise LoopError(
+                f"The model's predictions are {wrong}. Give `run.adapt` a `predict=` that picks the logits, "
+                "or the values, from the model's output."
+            )
+        self._layout = layout_of(order[: order.index(self._layer) + 1])
+        are_shares = (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 0.01).all()
+        self._gives_probabilities = scores.shape[1] > 1 and bool(are_shares)
+        self.ends_in_sigmoid = sigmoids.gave(scores)
+        heads = [x for x, size in ran if size == scores.numel() and next(x.parameters(), None) is not None]
+        self._head = heads[-1] if heads else None
+        return found
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Each module gets its own mode back, so frozen batch norm stays frozen."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        is_fast = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)  # It would skip layers, or make nested tensors.
+        for module, _ in modes:
+            module.training = False  # Some modules change their weights in `eval`.
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(is_fast)
+            for module, mode in modes:
+                module.training = mode
+
+    @contextmanager
+    def _looking(self) -> Iterator[None]:
+        states = random.getstate(), np.random.get_state()
+        buffers = [(x, name, own, own.clone()) for x in self.model.modules() for name, own in _buffers(x)]
+        # Compiling for these passes could change how the training passes are compiled.
+        eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+        try:
+            with eager, self.evaluating(), RandomStream(0, self.device).active(), in_bf16(self.device, False):
+                yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            for module, name, own, values in buffers:
+                own.data.copy_(values)  # Through `data`, a backward pass that is pending sees no change.
+                module._buffers[name] = own
+
+
+def _buffers(module: nn.Module) -> list[tuple[str, Tensor]]:
+    """A lazy module's have no values yet, and an expanded one cannot be written to."""
+    return [
+        (k, x)
+        for k, x in module.named_buffers(recurse=False)
+        if not nn.parameter.is_lazy(x) and x.is_contiguous()
+    ]
+
+
+def _find_layer(names: Mapping[nn.Module, str], layer: str | nn.Module) -> nn.Module:
+    modules = {name: module for module, name in names.items()}
+    name = names.get(layer) if isinstance(layer, nn.Module) else str(layer).removeprefix("_orig_mod.")
+    if name not in modules:
+        raise LoopError(f"The model has no layer {layer!r}. It has {_outermost_first(list(modules))}.")
+    return modules[name]
+
+
+def _outermost_first(names: list[str]) -> str:
+    return listed(sorted(names, key=lambda name: name.count(".")), _LISTED_LAYERS)
+
+
+def first_input(found: Pass) -> Tensor:
+    """Return the first tensor that the model was called with."""
+    tensors = calling.leaves(found.inputs or ())
+    if not (tensors and tensors[0].is_floating_point()):
+        raise LoopError("DSN rebuilds the model's input, so the loop has to call `model(x)` on numbers.")
+    return tensors[0]

@@ -1,0 +1,63 @@
+"""One row of features for each sample, from whatever a layer puts out."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+
+from shiftune_models.functions.mistakes import LoopError
+from shiftune_models.nets.calling import leaves
+from shiftune_models.nets.runtime import widened
+
+
+class Layout(Enum):
+    """These are the orders that the three axes of a sequence can have."""
+
+    CHANNELS_FIRST = auto()  # samples, channels, time
+    BATCH_FIRST = auto()  # samples, tokens, values
+    TIME_FIRST = auto()  # tokens, samples, values
+
+
+def layout_of(ran: Sequence[nn.Module]) -> Layout:
+    """Return the layout after these modules have run. The last convolution, RNN or attention decides."""
+    for module in reversed(ran):
+        if isinstance(module, nn.Conv1d | nn.BatchNorm1d):
+            return Layout.CHANNELS_FIRST
+        if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+            return Layout.BATCH_FIRST if module.batch_first else Layout.TIME_FIRST
+        if isinstance(module, nn.Linear | nn.LayerNorm | nn.Embedding):
+            attention = [x for x in ran if isinstance(x, nn.MultiheadAttention)]
+            return layout_of(attention[-1:])
+    return Layout.BATCH_FIRST
+
+
+def pooled(output: Any, rows: int, mask: Tensor | None, layout: Layout) -> Tensor:
+    """Average a feature map over its positions, and a sequence over the tokens that are not padding."""
+    packed = next((x for x in (output, _first(output)) if isinstance(x, PackedSequence)), None)
+    if packed is not None:
+        output, lengths = pad_packed_sequence(packed, batch_first=True)
+        mask = (torch.arange(output.shape[1]) < lengths[:, None]).to(output.device)
+        layout = Layout.BATCH_FIRST
+    values = widened(next(iter(leaves(output)), torch.zeros(())))
+    if values.ndim == 3 and values.shape[1] == rows and (layout is Layout.TIME_FIRST or len(values) != rows):
+        values = values.transpose(0, 1)
+    if values.shape[:1] != (rows,):
+        raise LoopError(
+            f"The layer puts out the shape {tuple(values.shape)} for {rows} samples. Name a `layer` that has "
+            "a vector, a feature map or a sequence for each sample."
+        )
+    if values.ndim < 3:
+        return values.reshape(rows, -1)
+    if values.ndim > 3 or layout is Layout.CHANNELS_FIRST:
+        return values.flatten(2).mean(2)
+    if not isinstance(mask, Tensor) or mask.shape != values.shape[:2]:
+        return values.mean(1)
+    weights = mask.to(values.dtype)[:, :, None]
+    return (values * weights).sum(1) / weights.sum(1).clamp(min=1)
+
+
+def _first(output: Any) -> Any:
+    return output[0] if isinstance(output, tuple) and output else None
