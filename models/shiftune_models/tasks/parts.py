@@ -143,6 +143,10 @@ class Head(ABC):
     @abstractmethod
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str: ...
 
+    def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
+        """Return this head's logits, from what a user's own model gives for each sample."""
+        return scores
+
     def infer(self, logits: "Tensor") -> Array:
         """Return the outputs. A head whose outputs are no plain tensor decodes them here."""
         return self.activate(logits).float().cpu().numpy()

@@ -32,6 +32,16 @@ class Softmax(Head):
         totals = np.bincount(labels, weights, self.width)
         return math.log(np.count_nonzero(totals)) if balanced else float(entropy(totals / totals.sum()))
 
+    def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
+        """One column is the second of two classes. Rows that sum to 1 are probabilities already."""
+        import torch
+
+        if scores.shape[1] == 1:
+            second = scores.logit(1e-7) if after_sigmoid else scores
+            return torch.cat([torch.zeros_like(second), second], 1)
+        are_shares = (scores.amin(1, True) >= 0) & ((scores.sum(1, True) - 1).abs() < 1e-3)
+        return torch.where(are_shares, scores.clamp(min=1e-30).log(), scores)
+
     def activate(self, logits: "Tensor") -> "Tensor":
         return logits.softmax(1)
 

@@ -41,6 +41,13 @@ class ValueAndSpread(Head):
             weights = or_ones(weights, labels) / shares[self.labels.stratify(labels)]
         return float(np.cov(labels, aweights=weights, bias=True))
 
+    def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
+        """A plain value has no spread of its own, so calibration gives every sample the same margin."""
+        import torch
+
+        values = (scores[:, :1] - self.labels.scale.mean) / self.labels.scale.deviation
+        return torch.cat([values, torch.zeros_like(values)], 1)
+
     def activate(self, logits: "Tensor") -> "Tensor":
         import torch
 
