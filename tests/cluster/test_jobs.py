@@ -12,6 +12,7 @@ import pytest
 import requests
 import yaml
 
+import own_loop
 import shiftune
 import toys
 from bookkeeping import placements, problems, study_rows
@@ -125,6 +126,18 @@ def test_code_data_on_s3_and_credentials_reach_the_job(stores, nodes, spec_on, m
     for content in (record, *stored, *map(Path.read_bytes, logs)):
         assert secret.encode() not in content
         assert stores.database.password.encode() not in content
+
+
+def test_a_function_finds_its_modules_and_its_relative_files_on_every_node(
+    stores, nodes, tmp_path, monkeypatch
+):
+    spec = own_loop.write_project(tmp_path / "laptop") | {"tracking": {"uri": stores.mlflow.uri}}
+    monkeypatch.chdir(tmp_path / "laptop")
+    found = shiftune.submit(spec, address=nodes.address, wait=True)
+    assert found.exit_status == 0, found.message
+    assert "failed" not in {record.state for record in shiftune.trials(spec["name"])}
+    assert shiftune.best(spec["name"]).config.function == spec["function"]
+    assert (shiftune.pull(spec["name"], "model") / "weights.safetensors").is_file()
 
 
 def test_requirements_are_installed_for_the_job(stores, nodes, spec_on):

@@ -306,10 +306,12 @@ def test_pictures_that_wait_in_a_journal_stay_too_unless_they_show_no_sample(ser
     journal = Journal(Storage(str(tmp_path / "storage")))
     journal.add(Write(PARENT_RUN, "waiting"), {layout.THUMBNAILS: b"{}"})
     journal.add(Write(0, without_samples=["weights.png"]), {"weights.png": b"", "inputs.png": b""})
+    journal.add(Write(0), {f"{layout.RUN_FOLDER}/dumps/batch.npy": b""})
     experiment = server.client.create_experiment("waiting")
     Sender(journal, server.client, experiment, "id", pictures=tmp_path / "kept").send()
     assert [file.name for file in (server.artifacts / experiment).rglob("*.*")] == ["weights.png"]
-    assert {file.name for file in (tmp_path / "kept").rglob("*.*")} == {"inputs.png", layout.THUMBNAILS}
+    kept = {file.name for file in (tmp_path / "kept").rglob("*.*")}
+    assert kept == {"inputs.png", "batch.npy", layout.THUMBNAILS}
 
 
 def test_a_local_search_is_registered_on_the_server_that_the_environment_names(server, vectors, monkeypatch):

@@ -118,6 +118,26 @@ def test_a_manifests_images_travel_with_it(name, text, tmp_path):
     assert open_samples(Path("head", upload), "source").labels() == ["a"]
 
 
+def test_a_function_travels_with_the_modules_that_it_imports_and_with_its_files(tmp_path):
+    written = {
+        "loop.py": "import json, photos\ndef train(run):\n    from parts import net",
+        "parts/net.py": "from helpers import scale",
+        "helpers.py": "import loop",
+        "unused.py": "",
+        "elsewhere/old.npz": "",
+    }
+    for name, content in written.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(content)
+    Path("data").symlink_to(tmp_path / "elsewhere")
+    names, _ = packed(data={}, function="loop:train", files=["./data/", "data/old.npz"])
+    own = {name for name in names if not name.startswith("shiftune")}
+    assert own == {"loop.py", "parts/net.py", "helpers.py", "data/old.npz"}
+    for typed, message in (("../data", "inside the spec's folder"), ("gone.npz", "does not exist")):
+        with pytest.raises(shiftune.InputError, match=message):
+            packed(data={}, function="loop:train", files=typed)
+
+
 def test_a_manifest_whose_images_cannot_travel_is_refused_before_the_upload(tmp_path):
     data = {"source": "m.txt", "target": "/head/new"}
     for file, message in (

@@ -57,7 +57,7 @@ def promote(
             if origin and origin.reference != name:
                 cure += f", or promote the search {origin.reference} --as {registered}"
             raise InputError(f"{model} did not come from the search {search.full_name}. {cure}.")
-        if model is not None:
+        if model is not None or allow_factory:  # A function's model may have got its factory only now.
             predictor.save(folder)
         record = search.trial(origin.trial)
         # `decide` may have measured the model since. Of a retrained one, the search knows only the trial.

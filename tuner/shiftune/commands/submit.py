@@ -62,7 +62,7 @@ def submit(
         raise InputError(
             f"The MLflow store {cluster_uri} would go with the job. Name a server as tracking.uri."
         )
-    uploads = package.uploads_of(loaded, local)
+    uploads = package.uploads_of(loaded, local, Path() if isinstance(spec, Mapping) else Path(spec).parent)
     requirements = _requirements(loaded)
     job = _new_job(loaded.name, address or address_from_environment())
     client = mlflow_store.open_client(uri) if is_http(uri) else None
@@ -71,13 +71,14 @@ def submit(
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "job.zip")
         package.write_package(archive, loaded, uploads, job.id, request)
-        if not loaded.code:  # A user's code may need what only the cluster has.
+        if not (loaded.code or loaded.function):  # A user's code may need what only the cluster has.
             from shiftune.engine.plan import check_settings
 
             check_settings(loaded)
         link = None
         if client:
-            experiment = mlflow_store.open_experiment(client, uri, loaded.tracking.experiment or loaded.name)
+            name = loaded.tracking.experiment or loaded.name
+            experiment = mlflow_store.open_experiment(client, uri, name, list(loaded.search.space))
             link = f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"
         elif not mlflow_store.is_server(cluster_uri):
             logger.warning("No MLflow server is named, so results stay on the head. Set tracking.uri.")

@@ -18,6 +18,8 @@ import shiftune
 import shiftune_models
 from shiftune.jobs.credentials import forwarded, holds_secrets
 from shiftune.specs.spec import Spec
+from shiftune.system.user_modules import imported_beside
+from shiftune_models.configuration.config import top_module
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import staged
 
@@ -28,8 +30,8 @@ PYTHON = sys.version_info[:2]
 _ZIP: dict[str, Any] = {"compression": zipfile.ZIP_DEFLATED, "compresslevel": 1, "strict_timestamps": False}
 
 
-def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
-    """Return where in the package each of this machine's inputs goes."""
+def uploads_of(spec: Spec, local: Set[str], folder: Path = Path()) -> dict[str, str]:
+    """Return where in the package each of this machine's inputs goes. `folder` is the spec's."""
     uploads: dict[str, str] = {}
     for place, key in spec.inputs().items():
         path = Path(place)
@@ -46,11 +48,30 @@ def uploads_of(spec: Spec, local: Set[str]) -> dict[str, str]:
         climbs = [Path(os.path.normpath(x)).parts.count("..") for x in _linked(spec, place)]
         inside = "/".join(Path(os.path.normpath(path)).parts[1:][-1 - max(climbs, default=0) :])
         uploads[place] = path.name if is_package else f"uploads/{len(uploads)}/{inside}"
+    uploads |= _beside_function(spec, uploads, folder)
     names = [*uploads.values(), "shiftune", "shiftune_models", "uploads"]
     twice = [name for name in names if names.count(name) > 1]
     if twice:
         raise InputError(f"code: the package name {twice[0]} is taken. Rename that folder.")
     return uploads
+
+
+def _beside_function(spec: Spec, uploads: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Put a function's modules and `files` at the top of the package, where every node imports and works."""
+    entries = {top_module(name) for name in (spec.function, spec.function and spec.model.factory) if name}
+    modules = [Path(place) for place in spec.code if place in uploads and Path(place).stem in entries]
+    found = {str(place): place.name for module in modules for place in imported_beside(module)}
+    for typed in spec.files:
+        name = Path(os.path.normpath(typed))
+        if name.is_absolute() or name.parts[:1] in ((), ("..",)):
+            raise InputError(
+                f"files: {typed} does not lie inside the spec's folder. Move it there, or have the function "
+                "open it by its absolute path on the cluster, and leave it out of `files`."
+            )
+        if not (folder / name).exists():
+            raise InputError(f"files: {folder / name} does not exist. Correct the path.")
+        found[str(folder.resolve() / name)] = name.as_posix()
+    return found
 
 
 def _linked(spec: Spec, place: str) -> list[Path]:
@@ -97,8 +118,8 @@ def write_package(
             files = {Path(name, file.relative_to(place)).as_posix(): file for file in _files(Path(place))}
             for file in _linked(spec, place):
                 files[posixpath.normpath(f"{name}/../{file.as_posix()}")] = Path(place).parent / file
-            for inside, file in files.items():
-                with file.open("rb") as source, archive.open(inside, "w") as target:
+            for inside in sorted(files.keys() - archive.namelist()):
+                with files[inside].open("rb") as source, archive.open(inside, "w") as target:
                     for part in iter(partial(source.read, 2**20), b""):  # A huge file is refused quickly.
                         target.write(part)
                         _check_size(scratch, keys.get(place, name))

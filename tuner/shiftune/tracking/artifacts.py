@@ -33,6 +33,16 @@ class Artifacts:
         whole = (x for x in (self.folder / folder).glob("*") if not re.fullmatch(WORKING_FILE, x.name))
         return [found.relative_to(self.folder).as_posix() for found in whole]
 
+    def walk(self, folder: str = "") -> list[str]:
+        """Return the name of every file in a folder, at any depth."""
+        if self.folder is None:
+            listed = {x.path: x.is_dir for x in self._client.list_artifacts(self._id, folder or None)}
+        else:
+            listed = {name: (self.folder / name).is_dir() for name in self.names(folder)}
+        return [
+            file for name, is_folder in listed.items() for file in (self.walk(name) if is_folder else [name])
+        ]
+
     def read(self, name: str) -> bytes:
         if self.folder:
             return (self.folder / name).read_bytes()

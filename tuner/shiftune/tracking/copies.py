@@ -79,7 +79,8 @@ def _copy_trial(client: MlflowClient, run: Run, tags: dict[str, str]) -> None:
         run.info.experiment_id, run.info.start_time, run.data.tags | tags, run.info.run_name
     )
     files = Artifacts(client, run)
-    names = {*files.names(), *files.names(layout.MODEL)} - {layout.MODEL, layout.PROMOTED}
+    names = {*files.names()} - {layout.MODEL, layout.RUN_FOLDER, layout.PROMOTED}
+    names.update(files.walk(layout.MODEL), files.walk(layout.RUN_FOLDER))
     Artifacts(client, new).write({name: files.read(name) for name in names})
     points = (x for name in run.data.metrics for x in client.get_metric_history(run.info.run_id, name))
     metrics = [Metric(x.key, x.value, x.timestamp, x.step) for x in points]

@@ -1,5 +1,7 @@
 """The names under which a search is stored in MLflow."""
 
+import re
+
 LAYOUT_VERSION = 1
 
 # Tags of every run.
@@ -43,7 +45,13 @@ PREDICTIONS = "target_predictions.csv"
 OUTPUTS = "outputs.npz"
 CURVES = "curves.json"
 CONFUSION = "audit_confusion.json"
+RUN_FOLDER = "run"  # what a user's function wrote to `run.folder`
 LOSS_PLOT = "losses.png"
+
+
+def key_for(name: str) -> str:
+    """Return a user's name for a curve or a setting, without the characters that MLflow refuses."""
+    return re.sub(r"[^\w .-]", "_", name)
 
 
 def job_tag(job_id: str) -> str:

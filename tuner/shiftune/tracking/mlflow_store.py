@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -129,7 +129,8 @@ def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | N
     return experiment
 
 
-def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
+def open_experiment(client: MlflowClient, uri: str, name: str, settings: Sequence[str] = ()) -> Experiment:
+    """Return the experiment, which is created if need be. Its views show the `settings` too."""
     experiment = find_experiment(client, uri, name)
     if experiment is None:
         # MLflow would put a database's artifacts in whichever folder the search was started from.
@@ -139,7 +140,7 @@ def open_experiment(client: MlflowClient, uri: str, name: str) -> Experiment:
         with explaining_failure(uri):
             experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
     with suppress(MlflowException):  # A server may let this user write runs, and not the experiment.
-        add_views(client, experiment)
+        add_views(client, experiment, settings)
     if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
         logger.warning(
             f"MLflow keeps the artifacts of {name} in {experiment.artifact_location} on the driver's own "

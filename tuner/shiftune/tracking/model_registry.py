@@ -17,9 +17,11 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from packaging.utils import canonicalize_name
 
 import shiftune_models
 from shiftune.system.urls import without_password
+from shiftune.system.user_modules import imported_beside, imported_names
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import explaining_failure, failing_as
@@ -122,12 +124,16 @@ def _check_holder(
 
 def _save(predictor: Predictor, folder: Path, output: Path) -> None:
     """Write the model in MLflow's format."""
-    example = kind_of(predictor.config.model).memory.example_request(predictor.config)
-    answer = Served(predictor).predict(example)
-    types: dict[str, Any] = {"f": "double", "i": "long", "b": "boolean"}
-    columns = Schema([ColSpec(types.get(x.dtype.kind, "string"), str(name)) for name, x in answer.items()])
-    params = ParamSchema([ParamSpec("probabilities", "boolean", False)])
-    code, packages = _needs(predictor.config)
+    config = predictor.config
+    if config.function and not config.model.factory:
+        logger.warning(
+            "The weights and the config are registered, but MLflow cannot serve them: only your code can "
+            "build this model. To serve it, name a function that does, with --allow-factory MODULE:NAME."
+        )
+        described = {}
+    else:
+        described = _signature_and_example(predictor)
+    code, packages = _needs(config)
     with warnings.catch_warnings(action="ignore"):
         mlflow.pyfunc.save_model(
             str(output),
@@ -135,10 +141,18 @@ def _save(predictor: Predictor, folder: Path, output: Path) -> None:
             data_path=str(folder),
             code_paths=list(map(str, code)),
             pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in packages],
-            # With inputs in it, MLflow would drop columns and refuse types that the model reads.
-            signature=ModelSignature(outputs=columns, params=params),
-            input_example=example,
+            **described,
         )
+
+
+def _signature_and_example(predictor: Predictor) -> dict[str, Any]:
+    example = kind_of(predictor.config.model).memory.example_request(predictor.config)
+    answer = Served(predictor).predict(example)
+    types: dict[str, Any] = {"f": "double", "i": "long", "b": "boolean"}
+    columns = Schema([ColSpec(types.get(x.dtype.kind, "string"), str(name)) for name, x in answer.items()])
+    params = ParamSchema([ParamSpec("probabilities", "boolean", False)])
+    # With inputs in the signature, MLflow would drop columns and refuse types that the model reads.
+    return {"signature": ModelSignature(outputs=columns, params=params), "input_example": example}
 
 
 def _needs(config: Config) -> tuple[list[Path], list[str]]:
@@ -150,9 +164,13 @@ def _needs(config: Config) -> tuple[list[Path], list[str]]:
     if config.model.factory:
         module = sys.modules[top_module(config.model.factory)]
         place = Path(next(iter(getattr(module, "__path__", ())), str(module.__file__)))
-        owners = metadata.packages_distributions().get(module.__name__)
-        if owners and "site-packages" in place.parts:
-            packages.update(owners)
+        owners = metadata.packages_distributions()
+        if "site-packages" in place.parts and module.__name__ in owners:
+            imported = {module.__name__}
         else:
-            code.append(place)
+            own = [place] if "site-packages" in place.parts else imported_beside(place)
+            code += own
+            imported = {name.partition(".")[0] for each in own for name in imported_names(each)}
+            imported -= {each.stem for each in own} | {"shiftune", "shiftune_models"}
+        packages.update(canonicalize_name(owner) for name in imported for owner in owners.get(name, ()))
     return code, sorted(packages)

@@ -58,15 +58,13 @@ class Recorder:
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
         params = _shared_params(template)
         # These are tags because params cannot change, as these may when a search is continued.
-        tags = {
-            layout.SEARCH: spec.name,
-            "trials": str(spec.search.trials),
-            "backbone": params.pop("backbone"),
-        }
-        tags["precision"] = template.train.precision  # A trial's tag says what `auto` came to.
+        tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
+        if not template.function:
+            tags["backbone"] = params.pop("backbone")
+            tags["precision"] = template.train.precision  # A trial's tag says what `auto` came to.
         tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
-        tags |= {f"space.{name}": values for name, values in space.items()}
+        tags |= {f"space.{layout.key_for(name)}": values for name, values in space.items()}
         tags |= _present(**{layout.USER: user_name()})
         if job_id:
             tags[layout.job_tag(job_id)] = job_id
@@ -83,7 +81,7 @@ class Recorder:
 
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         given = {"method": record.method} | _shared_params(config) | record.params
-        params = {name: str(value) for name, value in given.items()}
+        params = {layout.key_for(name): str(value) for name, value in given.items()}
         write = Write(record.number, _run_name(record), params, _tags(record) | {layout.HOME: str(home())})
         self.journal.add(write, {layout.CONFIG: self._yaml(config)})
 
@@ -141,6 +139,7 @@ class Recorder:
         outputs = outcome.outputs.calibrated if outcome.whole is None else outcome.whole
         files[layout.PREDICTIONS] = self._predictions(outcome.config, outputs)
         files[layout.CONFIG] = self._yaml(outcome.config)
+        files |= {f"{layout.RUN_FOLDER}/{name}": x for name, x in outcome.files.items()}
         files[layout.OUTPUTS] = outcome.outputs.to_bytes()
         return files
 
@@ -238,6 +237,8 @@ def _tags(record: TrialRecord) -> dict[str, str]:
 
 
 def _shared_params(config: Config) -> dict[str, str]:
+    if config.function:  # It chooses its own network, steps and batches.
+        return {"function": config.function, "seed": str(config.train.seed)}
     train = {name: str(getattr(config.train, name)) for name in ("steps", "batch_size", "seed")}
     return {"backbone": config.model.backbone, **train}
 

@@ -1,7 +1,6 @@
 """Sending the journal to MLflow, in batches, off the scheduling loop."""
 
 import logging
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -143,7 +142,7 @@ class Sender:
         self.client.log_batch(
             run.info.run_id,
             metrics=[
-                Metric(re.sub(r"[^\w .-]", "_", name), value, write.milliseconds, write.step)
+                Metric(layout.key_for(name), value, write.milliseconds, write.step)
                 for write in writes
                 for name, value in write.metrics.items()
             ],
@@ -173,7 +172,7 @@ class Sender:
         if self.pictures is None or is_local(self.client.tracking_uri, run):
             return batch.files
         harmless = {name for write in batch.writes for name in write.without_samples}
-        kept = {name for name in batch.files if name == layout.THUMBNAILS or name.endswith(".png")} - harmless
+        kept = set(filter(_may_show_samples, batch.files)) - harmless
         folder = self.pictures if batch.run == PARENT_RUN else self.pictures / str(batch.run)
         write_files(folder, {name: batch.files[name] for name in kept})
         return {name: content for name, content in batch.files.items() if name not in kept}
@@ -200,6 +199,11 @@ class Sender:
         elif self.writers[-1]:
             tags[layout.WRITER] = self.writers[-1]
         return self.client.create_run(self.experiment_id, first.milliseconds, tags, first.name)
+
+
+def _may_show_samples(name: str) -> bool:
+    """Return whether it is a picture, or a file of a user's function, which may hold anything."""
+    return name == layout.THUMBNAILS or name.endswith(".png") or name.startswith(f"{layout.RUN_FOLDER}/")
 
 
 def _is_refusal(error: MlflowException | requests.HTTPError) -> bool:

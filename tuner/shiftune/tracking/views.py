@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -62,11 +62,16 @@ def leaderboard_links(client: MlflowClient) -> dict[str, str]:
     return links
 
 
-def add_views(client: MlflowClient, experiment: Experiment) -> None:
-    """Add the views that it lacks. What a user has changed stays."""
+def add_views(client: MlflowClient, experiment: Experiment, settings: Sequence[str] = ()) -> None:
+    """Add the views that it lacks, which also show these `settings`. What a user has changed stays."""
+    names = [layout.key_for(name) for name in settings]
+    columns = list(dict.fromkeys([*_COLUMNS, *(f"params.`{name}`" for name in names)]))
     table = {"orderByKey": _COLUMNS[0], "orderByAsc": False}
-    table |= {"selectedColumns": _COLUMNS, "runsHiddenMode": "SHOW_ALL"}
-    views = {_LEADERBOARD: ("Trials by score", table), _CHARTS: ("Score against alpha", table | _charts())}
+    table |= {"selectedColumns": columns, "runsHiddenMode": "SHOW_ALL"}
+    views = {
+        _LEADERBOARD: ("Trials by score", table),
+        _CHARTS: ("Score against alpha", table | _charts(names)),
+    }
     tags = {} if layout.NOTE in experiment.tags else note_tags({}, view_links(experiment.experiment_id))
     for key, (name, state) in views.items():
         # Newer releases of MLflow list a view that has a name, and older ones read the state from the top.
@@ -80,13 +85,14 @@ def _link(experiment_id: str, view: str) -> str:
     return f"#/experiments/{experiment_id}/runs?viewStateShareKey={view}&{_TRAINING}"
 
 
-def _charts() -> dict[str, Any]:
+def _charts(settings: Sequence[str]) -> dict[str, Any]:
     def chart(kind: str, name: str, **own: Any) -> dict[str, Any]:
         shared = {"metricSectionId": "search", "runsCountToCompare": 1000}
         return {"type": kind, "uuid": f"{kind}-{name}", **shared, **own}
 
     score = {"key": "best_score", "type": "METRIC"}
     varied = [name for name in _CHARTED if SHARED[name].search or SHARED[name].role is Role.TERM_WEIGHT]
+    varied += [name for name in settings if name not in varied]
     charts = [chart("SCATTER", name, xaxis={"key": name, "type": "PARAM"}, yaxis=score) for name in varied]
     lines = {"xAxisKey": "step", "lineSmoothness": 0, "scaleType": "linear", "xAxisScaleType": "linear"}
     charts += [chart("LINE", name, metricKey=name, **lines) for name in _CURVES]
