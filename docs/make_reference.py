@@ -31,6 +31,7 @@ ATTRIBUTES = {
     "Pool": "trials finalists baselines outputs",
     "Predictor": "classes config load save predict probabilities stream",
     "Promotion": "name version alias uri",
+    "Run": "params seed device folder rank world_size load adapt",
     "SearchRecord": "name id reference state started user trials winner verdict store to_dict",
     "ShiftClassifier": f"{_SAMPLES} predict_proba classes_",
     "ShiftRegressor": f"{_SAMPLES} predict_interval",
@@ -46,7 +47,7 @@ ATTRIBUTES = {
     "Range": "low high log",
     "Choice": "options",
 }
-_WITH_METHODS = ("Config", "Predictor", "ShiftClassifier", "ShiftRegressor")
+_WITH_METHODS = ("Config", "Predictor", "Run", "ShiftClassifier", "ShiftRegressor")
 
 COMMANDS = f"""{MADE}
 

@@ -8,6 +8,9 @@ from .configuration.settings import setting as setting
 from .errors import InputError as InputError
 from .errors import ShiftuneError as ShiftuneError
 from .estimate import Estimate as Estimate
+from .functions.huggingface import adapt_trainer as adapt_trainer
+from .functions.lightning import adapt_lightning as adapt_lightning
+from .functions.production import train as train
 from .functions.run import Run as Run
 from .inference.deciding import decide as decide
 from .inference.drifting import Drift as Drift
@@ -24,4 +27,3 @@ from .methods.base import Method as Method
 from .methods.losses import domain_loss as domain_loss
 from .nets.reversal import GradientReversal as GradientReversal
 from .nets.reversal import reverse_gradient as reverse_gradient
-from .training.production import train as train

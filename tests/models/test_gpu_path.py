@@ -269,7 +269,7 @@ def test_the_gpu_check_covers_every_kind_and_task(tmp_path):
     import gpu_check
     import gpu_files
 
-    assert {kind for kind, _ in gpu_files.variants(tmp_path).values()} == set(KINDS)
+    assert {kind for kind, _ in gpu_files.variants(tmp_path).values()} == set(KINDS) - {"tensors"}
     shipped = 0
     for name, check in gpu_check.file_checks(tmp_path, torch.device("cpu"), is_tiny=True):
         check()

@@ -1,4 +1,7 @@
-"""What every learner, and every model that one makes, has to do. A new one names a method here."""
+"""What every learner, and every model that one makes, has to do. A new one names a method here.
+
+A user's function has tests of its own.
+"""
 
 from dataclasses import replace
 
@@ -85,7 +88,7 @@ def test_an_ensemble_of_finished_models_trains_nothing_and_is_the_trained_one(ve
     assert combined.model.weights() == whole.model.weights()
 
 
-@pytest.mark.parametrize("name", [*MODELS, "linear"])
+@pytest.mark.parametrize("name", [*(name for name in MODELS if name != "function"), "linear"])
 def test_a_model_learns_reopens_and_exports(name, configure, tmp_path):
     config, test = configure(METHOD_OF_MODEL[name])
     made = train(config, tmp_path / "model", device="cpu")

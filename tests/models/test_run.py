@@ -19,7 +19,7 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.functions.adapter import can_run
 from shiftune_models.functions.pooling import Layout, layout_of, pooled
 from shiftune_models.methods import METHODS
-from toys import blobs, same_weights
+from toys import blobs, reviews, same_weights
 
 SOURCE, HELD_OUT = (
     TensorDataset(*map(torch.tensor, blobs(count, seed))) for count, seed in ((96, 0), (30, 2))
@@ -51,6 +51,7 @@ class Scoring:
 
     def report(self, report):
         self.reports.append(report)
+        random.random(), np.random.rand(), torch.rand(1)  # as a library that logs may
         for feed in (self.adapter.validation, self.adapter.target):
             for batch in feed.fixed():
                 self.adapter.infer(batch, from_source=feed is self.adapter.validation)
@@ -259,6 +260,22 @@ def test_a_compiled_model_learns_as_a_plain_one(run_of):
     torch.testing.assert_close(found.body[1].running_var, usual.body[1].running_var, atol=1e-4, rtol=0)
 
 
+def test_a_whole_step_may_be_compiled(run_of):
+    def function(run, compiled):
+        model = Net()
+        adapter = run.adapt(model, "body", TARGET, HELD_OUT, steps=4)
+        optimizer = torch.optim.SGD([*model.parameters(), *adapter.parameters()], 0.1)
+        loss_of = compiled(lambda x, y: adapter(classes_loss(model, x, y)))
+        for x, y in DataLoader(SOURCE, 24):
+            loss_of(x, y).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return model
+
+    found = function(run_of(observer=Scoring()), torch.compile(backend="eager"))
+    assert same_weights(found, function(run_of(), lambda step: step))
+
+
 def test_frozen_batch_norm_stays_frozen(run_of):
     def frozen():
         model = Net()
@@ -305,6 +322,7 @@ def test_maps_and_sequences_are_averaged_without_their_padding():
         ("dann", {"predict": lambda found: found.argmax(1)}, "whole numbers.*predict="),
         ("dann", {"loss_of": lambda model, x, y: model(x).sum(1)}, "mean loss"),
         ("dann", {"loss_of": lambda model, x, y: classes_loss(Net(), x, y)}, "has made no pass"),
+        ("dann", {"target": TensorDataset(torch.ones(9, 5))}, "fails on a batch of the target.*forward="),
         ("weighted_mada", {}, "labels=y"),
         ("dsn", {}, "decoder="),
         ("adda", {}, "cannot run in a training function"),
@@ -338,6 +356,70 @@ def test_a_wrong_loop_is_named_at_once(mistake, message, latest_step, run_of):
             (loss if mistake == "dropped" else adapted).backward()
             optimizer.step()
     assert next(steps) - 1 == latest_step
+
+
+def test_a_frozen_layer_and_a_step_that_only_the_loop_takes_are_doubted(run_of):
+    def frozen():
+        model = Net()
+        model.body.requires_grad_(False)
+        return model
+
+    def scaled(model, x, y):
+        return classes_loss(model, x / 255, y)
+
+    cases = [
+        ({}, []),
+        ({"make": frozen}, ["The layer's output has no gradient"]),
+        ({"loss_of": scaled}, ["The loop gives the model float32 o"]),
+        ({"loss_of": scaled, "forward": lambda model, batch: model(batch[0] / 255)}, []),
+    ]
+    for options, expected in cases:
+        run = run_of()
+        train(run, epochs=1, **options)
+        assert [doubt[:34] for doubt in run.adapter.doubts()] == expected
+
+
+@pytest.mark.parametrize("layer", ["bert", "bert.encoder.layer.0"])
+def test_a_hugging_face_model_is_adapted_on_dicts_of_tokens(layer, run_of, tiny_bert):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer, DataCollatorWithPadding
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny_bert, pad_token="[PAD]")
+
+    def loader(seed, shifted):
+        rows = reviews(24, seed, shifted).itertuples()
+        samples = [{**tokenizer(x.review[: 20 + x.Index]), "labels": int(x.label == "good")} for x in rows]
+        return DataLoader(samples, 8, collate_fn=DataCollatorWithPadding(tokenizer))
+
+    def function(run):
+        model = AutoModelForSequenceClassification.from_pretrained(tiny_bert).train()
+        adapter = run.adapt(model, layer, loader(1, True), loader(2, False), steps=3)
+        optimizer = torch.optim.AdamW([*model.parameters(), *adapter.parameters()])
+        for batch in loader(0, False):
+            adapter(model(**batch).loss).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return model
+
+    run = run_of("cdan", Scoring(), **TERMS)
+    assert same_weights(function(run), function(run_of("cdan", **TERMS)))
+    padded, alone = (run.adapter.infer(next(run.adapter.target.fixed(rows)))[1] for rows in ([0, 23], [0]))
+    torch.testing.assert_close(padded[:1], alone)
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return len(TARGET)
+
+    def __getitem__(self, row):
+        return TARGET[row][0] + 0.1 * (torch.randn(8) + random.random() + np.random.rand())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_live_random_transforms_repeat_whether_or_not_a_run_is_scored(workers, run_of):
+    target = DataLoader(Noisy(), 16, num_workers=workers)
+    assert same_weights(
+        *(train(run_of(observer=each), epochs=1, target=target) for each in (Scoring(), None))
+    )
 
 
 def test_params_are_the_users_and_note_what_is_read(run_of, tmp_path):

@@ -14,21 +14,24 @@ from torch import Tensor, nn
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Choice, Setting, declared
+from shiftune_models.errors import InputError, first_words
 from shiftune_models.functions import distributed
 from shiftune_models.functions.decoding import autoencoder_with
-from shiftune_models.functions.feeds import Feed
+from shiftune_models.functions.feeds import Feed, shuffled
 from shiftune_models.functions.mistakes import LoopError, OptimiserWatch
 from shiftune_models.functions.passes import Pass, Passes, first_input
+from shiftune_models.inputs.tensors.batches import Look
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.methods.adapter import Adapter, batch_norms, join_passes, term_settings
 from shiftune_models.methods.base import Losses, Method
 from shiftune_models.nets.network import NetworkShape
-from shiftune_models.nets.runtime import RandomStream, widened
+from shiftune_models.nets.runtime import RandomStream, keeping_random_states, widened
 from shiftune_models.training.learner import REPORTS, Report
 
 _BATCH_NORMS = Choice(("per_domain", "joint"))
 _BATCH_NORM = Setting("per_domain", _BATCH_NORMS, _BATCH_NORMS)
 _SIZING_ROWS = 8
+_COMPARED_ROWS = 64
 _PROBED_STEPS = 16
 _CURES = {"labels": "Call `adapter(loss, labels=y)`", "decoder": "Give `run.adapt` a `decoder=`"}
 
@@ -86,6 +89,10 @@ class LoopAdapter:
         self._reported = 0
         self._features = deque[tuple[Tensor, Tensor]](maxlen=_PROBED_STEPS)
         self._batches: Iterator[Any] | None = None
+        self._first_source: tuple[Tensor | None, bool] = (
+            None,
+            True,
+        )  # its input, and if its features can learn
         given = {
             "augment": loop.augment,
             "decoder": loop.decoder,
@@ -142,11 +149,20 @@ class LoopAdapter:
     def _build_core(self) -> Adapter:
         """One pass in eval mode gives the sizes. No random number of the user's is drawn."""
         config, passes = self._config, self._passes
-        batch = next(iter(self.target.fixed(range(min(len(self.target), _SIZING_ROWS)))))
-        found = passes.look(batch)
+        batch = next(self.target.fixed(range(min(len(self.target), _SIZING_ROWS))))
+        try:
+            found = passes.look(batch)
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+            if isinstance(error, InputError | torch.OutOfMemoryError | torch.AcceleratorError):
+                raise
+            raise LoopError(
+                f"The model fails on a batch of the target, which holds {self.target.look} "
+                f"({type(error).__name__}: {first_words(error)}). Give `run.adapt` a `forward=` that does to "
+                "a batch what your loop does."
+            ) from error
         outputs = passes.read_classes(found)
         rebuilds = "decoder" in METHODS[config.method].loop_inputs
-        input_shape = tuple(first_input(found).shape[1:]) if rebuilds else ()
+        input_shape = tuple(_rebuilt(found).shape[1:]) if rebuilds else ()
         shape = NetworkShape({"features": outputs.features.shape[1:]}, outputs.logits.shape[1], input_shape)
         known = adapter_settings(config.method)
         params = {name: value for name, value in config.params.items() if name in known}
@@ -154,7 +170,8 @@ class LoopAdapter:
             core = Adapter(
                 config.method, params, shape, autoencoder=autoencoder_with(self._loop.decoder, input_shape)
             )
-        core.to(memory_format=torch.contiguous_format)  # A user's decoder may rely on `view`.
+        # A user's decoder may rely on `view`, and so on the usual layout.
+        core.to(outputs.features.dtype, memory_format=torch.contiguous_format)
         if _BATCH_NORM.check("batch_norm", params.get("batch_norm", _BATCH_NORM.default)) == "per_domain":
             core.split_batch_norm(self.model)
         passes.attach(core.statistics_by_norm)
@@ -187,7 +204,7 @@ class LoopAdapter:
         if REPORTS * self.steps_done // self.steps > REPORTS * (self.steps_done - 1) // self.steps:
             with self._in_step.reporting():
                 self._report()
-        if hasattr(self._observer, "stepped"):
+        if self._observer is not None and hasattr(self._observer, "stepped"):
             self._observer.stepped(self)
         return objective
 
@@ -219,6 +236,7 @@ class LoopAdapter:
             self._batches = self.target.batches(
                 size, self._config.train.seed, distributed.rank(), distributed.world_size()
             )
+            self._first_source = first_input(on_source), source.features.requires_grad
             core.to(device)  # The model may have moved since `adapt`.
         plain = next(self._batches)
         augment = self._loop.augment if core.terms.lambda_self_training else None
@@ -231,8 +249,14 @@ class LoopAdapter:
             with passes.evaluating():
                 return passes.read_classes(passes.run(plain), by_head).logits
 
-        inputs = _both_inputs(on_source, on_target) if "decoder" in core.method.loop_inputs else None
-        batch, outputs = join_passes(source, target, _classes(labels, source.logits), inputs)
+        inputs = (
+            torch.cat([_rebuilt(on_source), _rebuilt(on_target)])
+            if "decoder" in core.method.loop_inputs
+            else None
+        )
+        reads_labels = core.terms.self_training_guard or "labels" in core.method.loop_inputs
+        classes = _classes(labels, source.logits) if reads_labels else None
+        batch, outputs = join_passes(source, target, classes, inputs)
         return core(loss, batch, outputs, self.steps_done / self.steps, guide)
 
     def _report(self) -> None:
@@ -245,13 +269,35 @@ class LoopAdapter:
             curves |= self.core.method.logged((self.steps_done - 1) / self.steps)
         self._values.clear()
         self._reported = step
-        self._observer.report(Report(step, curves))
+        with keeping_random_states(self._passes.device):
+            self._observer.report(Report(step, curves))
 
     def infer(self, batch: Any, from_source: bool = False) -> tuple[Tensor, Tensor]:
         """Return the scores and the features of a feed's batch. This changes nothing that training uses."""
         with self.core.on_source() if self.core is not None and from_source else nullcontext():
             outputs = self._passes.read(self._passes.look(batch))
         return outputs.logits.float().cpu(), outputs.features.float().cpu()
+
+    def doubts(self) -> list[str]:
+        """Return warnings about the loop's first step, which a search shows before its trials."""
+        given, can_learn = self._first_source
+        found = []
+        if not can_learn:
+            found.append(
+                "The layer's output has no gradient, so aligning it changes nothing. Name a layer that "
+                "trains. If it is checkpointed, pass `use_reentrant=False`."
+            )
+        if given is not None and self.validation is not None:
+            batch = next(
+                self.validation.fixed(shuffled(len(self.validation))[:_COMPARED_ROWS], _COMPARED_ROWS)
+            )
+            scored = first_input(self._passes.look(batch))
+            if scored is not None and not Look.of(given).has_scale_of(Look.of(scored)):
+                found.append(
+                    f"The loop gives the model {Look.of(given)}, but the validation data gives it "
+                    f"{Look.of(scored)}. If the loop prepares its batches, do that in `forward=` too."
+                )
+        return found
 
     def discriminator_inputs(self, rows: int) -> tuple[Array, Array] | None:
         """Return up to `rows` of each domain's features from the latest steps."""
@@ -296,5 +342,8 @@ def _classes(labels: Any, logits: Tensor) -> Tensor:
     return labels.argmax(1) if labels.shape[1] > 1 else labels[:, 0].long()
 
 
-def _both_inputs(source: Pass, target: Pass) -> Tensor:
-    return widened(torch.cat([first_input(source), first_input(target)]))
+def _rebuilt(found: Pass) -> Tensor:
+    inputs = first_input(found)
+    if inputs is None or not inputs.is_floating_point():
+        raise LoopError("DSN rebuilds the model's input, so the loop has to call `model(x)` on floats.")
+    return widened(inputs)

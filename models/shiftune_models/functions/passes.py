@@ -1,13 +1,11 @@
 """Reading features and scores from a user's model, by hooks that leave it the user's own."""
 
-import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +15,7 @@ from shiftune_models.functions.pooling import Layout, layout_of, pooled
 from shiftune_models.methods.adapter import SourceStatistics
 from shiftune_models.nets import calling
 from shiftune_models.nets.network import Outputs
-from shiftune_models.nets.runtime import RandomStream, in_bf16, widened
+from shiftune_models.nets.runtime import in_bf16, keeping_random_states, widened
 
 _LISTED_LAYERS = 30
 
@@ -98,6 +96,7 @@ class Passes:
         self.model = model
         self._names = {module: name for name, module in model.named_modules() if name}
         self._layer = _find_layer(self._names, layer)
+        self._parameter = next(model.parameters(), torch.empty(0))  # It moves with the model.
         self._forward = forward
         self._predict = predict
         self._hooks = _Hooks()
@@ -109,7 +108,7 @@ class Passes:
 
     @property
     def device(self) -> torch.device:
-        return next(self.model.parameters(), torch.empty(0)).device
+        return self._parameter.device
 
     def attach(self, statistics: Mapping[nn.Module, SourceStatistics]) -> None:
         hooks, keep = self._hooks, self._handles.enter_context
@@ -165,10 +164,14 @@ class Passes:
     def read(self, found: Pass, by_head: bool = False) -> Outputs:
         """Return a row of features and a row of logits for each sample."""
         assert self._layout is not None
-        scores = found.head_output if by_head else calling.scores_of(found.output, self._predict)
-        scores = widened(scores).reshape(len(scores), -1)
+        scores = (
+            calling.scores_of(found.head_output)
+            if by_head
+            else calling.scores_of(found.output, self._predict)
+        )
+        scores = widened(scores)
         if self._gives_probabilities and not by_head:
-            scores = scores.clamp(min=1e-30).log()
+            scores = calling.as_logits(scores)
         return Outputs(
             {"features": pooled(found.layer_output, len(scores), found.mask, self._layout)}, scores
         )
@@ -207,9 +210,8 @@ class Passes:
             running = _outermost_first([self._names[module] for module in dict.fromkeys(order)])
             raise LoopError(f"The layer {self._names[self._layer]!r} never runs. These do: {running}.")
         scores = calling.scores_of(found.output, self._predict)
-        is_features = (
-            scores is found.layer_output and len(calling.leaves(found.output)) > 1 and not self._predict
-        )
+        is_tuple = calling.has_items(found.output) and len(found.output) > 1
+        is_features = is_tuple and scores is found.layer_output and not self._predict
         if is_features or not scores.is_floating_point():
             wrong = "the features of the layer" if is_features else "whole numbers"
             raise LoopError(
@@ -217,8 +219,7 @@ class Passes:
                 "or the values, from the model's output."
             )
         self._layout = layout_of(order[: order.index(self._layer) + 1])
-        are_shares = (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 0.01).all()
-        self._gives_probabilities = scores.shape[1] > 1 and bool(are_shares)
+        self._gives_probabilities = calling.are_probabilities(scores)
         self.ends_in_sigmoid = sigmoids.gave(scores)
         heads = [x for x, size in ran if size == scores.numel() and next(x.parameters(), None) is not None]
         self._head = heads[-1] if heads else None
@@ -242,16 +243,13 @@ class Passes:
 
     @contextmanager
     def _looking(self) -> Iterator[None]:
-        states = random.getstate(), np.random.get_state()
         buffers = [(x, name, own, own.clone()) for x in self.model.modules() for name, own in _buffers(x)]
         # Compiling for these passes could change how the training passes are compiled.
         eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
         try:
-            with eager, self.evaluating(), RandomStream(0, self.device).active(), in_bf16(self.device, False):
+            with eager, self.evaluating(), keeping_random_states(self.device), in_bf16(self.device, False):
                 yield
         finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
             for module, name, own, values in buffers:
                 own.data.copy_(values)  # Through `data`, a backward pass that is pending sees no change.
                 module._buffers[name] = own
@@ -278,9 +276,6 @@ def _outermost_first(names: list[str]) -> str:
     return listed(sorted(names, key=lambda name: name.count(".")), _LISTED_LAYERS)
 
 
-def first_input(found: Pass) -> Tensor:
+def first_input(found: Pass) -> Tensor | None:
     """Return the first tensor that the model was called with."""
-    tensors = calling.leaves(found.inputs or ())
-    if not (tensors and tensors[0].is_floating_point()):
-        raise LoopError("DSN rebuilds the model's input, so the loop has to call `model(x)` on numbers.")
-    return tensors[0]
+    return next(iter(calling.leaves(found.inputs or ())), None)

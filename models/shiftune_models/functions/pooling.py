@@ -36,6 +36,8 @@ def layout_of(ran: Sequence[nn.Module]) -> Layout:
 
 def pooled(output: Any, rows: int, mask: Tensor | None, layout: Layout) -> Tensor:
     """Average a feature map over its positions, and a sequence over the tokens that are not padding."""
+    if isinstance(output, Tensor) and output.ndim == 2 and len(output) == rows:
+        return widened(output)
     packed = next((x for x in (output, _first(output)) if isinstance(x, PackedSequence)), None)
     if packed is not None:
         output, lengths = pad_packed_sequence(packed, batch_first=True)

@@ -23,6 +23,7 @@ from shiftune_models.inference.model_folder import read_description
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.calling import unwrapped
 from shiftune_models.nets.devices import choose_device
+from shiftune_models.nets.runtime import keeping_random_states
 
 logger = logging.getLogger(__name__)
 
@@ -142,12 +143,13 @@ class Run:
                 f"`run.adapt` takes the torch.nn.Module itself, and got a {type(model).__name__}."
             )
         passes = Passes(unwrapped(model), layer, forward, predict)
-        options = {"transform": transform, "label": label, "has_forward": forward is not None}
+        options: dict[str, Any] = {"transform": transform, "label": label, "has_forward": forward is not None}
         feeds = partial(open_feeds, target, validation, data=self.config.data, **options)
         loop = Loop(passes, feeds, _whole_steps(steps), augment, decoder)
         self.adapter = LoopAdapter(self.config, loop, self._observer)
         if self._observer is not None:
-            self._observer.adapted(self.adapter)
+            with keeping_random_states(self.device):
+                self._observer.adapted(self.adapter)
         return self.adapter
 
     def finish(self, returned: Any) -> nn.Module:

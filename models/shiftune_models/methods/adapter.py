@@ -94,7 +94,8 @@ class Adapter(nn.Module):
         if target_label_loss is not None:
             added["target_label"] = target_label_loss
         label_weight = self.method.label_weight(progress)
-        parts = [label_weight * label_loss] if label_weight else []
+        weighted = label_loss if label_weight == 1 else label_weight * label_loss
+        parts = [weighted] if label_weight else []
         for weights, found in ((self.method.settings, own), (self.terms, added)):
             parts += [getattr(weights, f"lambda_{name}") * loss for name, loss in found.items()]
         return sum(parts[1:], parts[0]), {"label": label_loss, **own, **added}
@@ -103,6 +104,8 @@ class Adapter(nn.Module):
         self, batch: Batch, outputs: Outputs, progress: float, guide: Callable[[], Tensor]
     ) -> Losses:
         terms = self.terms
+        if not (terms.lambda_mcc or terms.lambda_self_training):
+            return {}
         logits = batch.target(outputs.logits)
         found = {}
         if terms.lambda_mcc:

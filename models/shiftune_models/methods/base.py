@@ -39,6 +39,8 @@ class Algorithm:
     unused: ClassVar[Unused] = {}
     uses_gpu: ClassVar[bool] = False  # Otherwise a search runs it on a core, beside those that do.
     fits_at_once: ClassVar[bool] = False  # It is a simple learner, which takes no steps.
+    # A user's own loop has to give it these: "labels" or "decoder".
+    loop_inputs: ClassVar[tuple[str, ...]] = ()
     packages: ClassVar[tuple[str, ...]] = ()  # Its model needs these wherever it is served.
 
     @classmethod
@@ -55,7 +57,6 @@ class Method(nn.Module, Algorithm):
     learner = "gradient"
     uses_gpu = True
     runs_network: ClassVar[bool] = False  # It reads more than outputs, so a user's own loop cannot run it.
-    loop_inputs: ClassVar[tuple[str, ...]] = ()  # Such a loop has to give it these: "labels" or "decoder".
     # Past its warm-ups, every step runs the same operations, so a CUDA graph may replay it. Not inherited.
     replayable: ClassVar[bool] = False
     recipe: ClassVar[Mapping[str, Setting]] = {}  # These replace the shared defaults and ranges.

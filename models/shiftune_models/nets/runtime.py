@@ -1,9 +1,11 @@
 """Precision and memory layout, and borrowing torch's process-wide state."""
 
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -70,7 +72,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 def widened(values: torch.Tensor) -> torch.Tensor:
     """Return at least float32, since losses are not computed in a bf16 run's precision."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
 class RandomStream:
@@ -99,6 +101,18 @@ class RandomStream:
         for generator, state in zip(self._generators, states, strict=True):
             generator.set_state(state)
         return current
+
+
+@contextmanager
+def keeping_random_states(device: torch.device) -> Iterator[None]:
+    """Whatever is drawn in here from Python's, NumPy's and torch's generators changes no later draw."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with RandomStream(0, device).active():
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def laid_out(values: torch.Tensor) -> torch.Tensor:
