@@ -52,7 +52,9 @@ def save(name, data, is_scrambled=False):
 
 
 def test_the_cases_cover_every_kind_task_and_learner():
-    assert {word for *_, words in CASES.values() for word in words.split()} == {*KINDS, *TASKS, *LEARNERS}
+    # A function's data is not prepared by us. tests/models/test_feeds.py shows that it holds no label.
+    wanted = {*KINDS, *TASKS, *LEARNERS} - {"tensors", "function"}
+    assert {word for *_, words in CASES.values() for word in words.split()} == wanted
 
 
 @pytest.mark.parametrize("case", CASES)

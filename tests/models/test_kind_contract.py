@@ -24,7 +24,11 @@ from shiftune_models.validation.shift import measure_shift
 from toys import drafted, trained
 
 
-@pytest.fixture(params=KINDS, scope="module")
+# Only a user's own model reads tensors, and test_own_model.py tries that.
+TRAINED = [name for name in KINDS if name != "tensors"]
+
+
+@pytest.fixture(params=TRAINED, scope="module")
 def case(request):
     places = request.getfixturevalue(request.param)
     config = drafted("dann", places, steps=3)
@@ -106,7 +110,7 @@ def test_a_wrong_model_is_refused_by_its_key(keys, message):
 def test_another_kinds_data_is_refused(case, request):
     kind, _, _, config = case
     # An array of series is one of grey images too.
-    for other in set(KINDS) - {kind.name, "series" * (kind.name == "images")}:
+    for other in set(TRAINED) - {kind.name, "series" * (kind.name == "images")}:
         with pytest.raises(
             InputError, match=r"Give the same kind of data|has no column|the model reads|is a table"
         ):

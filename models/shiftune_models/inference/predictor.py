@@ -34,6 +34,7 @@ from shiftune_models.inference.model_folder import (
     write_model,
 )
 from shiftune_models.inference.models import MODELS
+from shiftune_models.inference.own_model import with_factory
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.memory import write_data
 from shiftune_models.inputs.networks import build_encoder
@@ -95,7 +96,7 @@ class Predictor:
         """Open a model folder. No code runs, except a factory that `allow_factory` names."""
         chosen = choose_device(device)
         described, files = read_model(Path(folder))
-        config = described.config
+        config = with_factory(described.config, allow_factory)
         model_class = MODELS.find(described.model_name)
         admit(config.model, allow_factory)
         encoder = None

@@ -11,12 +11,13 @@ from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import IMAGES
 from shiftune_models.inputs.series.kind import SERIES
 from shiftune_models.inputs.tables.kind import TABLES
+from shiftune_models.inputs.tensors.kind import TENSORS
 from shiftune_models.inputs.text.kind import TEXT
 from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
 # Later kinds are asked first whether some data is theirs.
-KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT)
+KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, TENSORS)
 
 
 def kind_of(model: ModelConfig) -> InputKind:

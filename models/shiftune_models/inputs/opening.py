@@ -32,7 +32,8 @@ _PLAIN = DataConfig()
 
 
 def _formats() -> str:
-    return f"Give {'; or '.join(kind.reader.formats for kind in reversed(KINDS.values()))}."
+    formats = (kind.reader.formats for kind in reversed(KINDS.values()))
+    return f"Give {'; or '.join(filter(None, formats))}."
 
 
 def _locate(place: PathLike, role: str) -> Path:

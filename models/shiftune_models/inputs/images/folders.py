@@ -56,16 +56,16 @@ class ImageFiles(ImageSamples):
         if not kept:
             raise InputError(f"There are no images in {path}. Looked for {', '.join(IMAGE_SUFFIXES)} files.")
         self.path = path
-        self._files = [files[number] for number in kept]
+        self.files = [files[number] for number in kept]
         return kept
 
     @cached_property
     def _headers(self) -> list[Header]:
-        return [read_header(file) for file in self._files]
+        return [read_header(file) for file in self.files]
 
     @cached_property
     def _deep_files(self) -> list[Path]:
-        return [file for file, header in zip(self._files, self._headers, strict=True) if header.is_deep]
+        return [file for file, header in zip(self.files, self._headers, strict=True) if header.is_deep]
 
     def natural_shape(self) -> Shape:
         shapes = np.array([header.shape for header in self._headers])
@@ -76,7 +76,7 @@ class ImageFiles(ImageSamples):
 
     def fingerprint(self, model: ModelConfig) -> str:
         digest = hashlib.sha256()
-        for file in self._files:
+        for file in self.files:
             try:
                 with file.open("rb") as stream:
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
@@ -85,8 +85,8 @@ class ImageFiles(ImageSamples):
         return digest.hexdigest() + (str(model.pixel_ranges) if self._deep_files else "")
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        for start in range(0, len(self._files), _CHUNK):
-            images = [_pixels(file, model) for file in self._files[start : start + _CHUNK]]
+        for start in range(0, len(self.files), _CHUNK):
+            images = [_pixels(file, model) for file in self.files[start : start + _CHUNK]]
             yield np.concatenate([as_floats(image) for image in images] if self._deep_files else images)
 
 

@@ -1,0 +1,1 @@
+"""Searching and running a user's own training function."""

@@ -1,0 +1,364 @@
+"""Batches of the target and of the validation data for a user's own loop. No batch holds a label."""
+
+import hashlib
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.data.samples import Samples
+from shiftune_models.errors import InputError, listed, warn_once
+from shiftune_models.functions.sources import Source, open_files, open_source
+from shiftune_models.inputs.tensors.batches import Look, Transform, in_form, prepared
+from shiftune_models.inputs.tensors.kind import Stored
+from shiftune_models.io.spellings import name_finder
+from shiftune_models.nets import calling
+from shiftune_models.nets.calling import Batch, has_items
+
+LABEL_KEYS = ("label", "labels", "label_ids", "target", "targets", "y", "class")
+_SCORED_ROWS, _GLANCE, _MOST_CACHED_BYTES = 128, 64, 500_000_000
+_TRANSFORM_CURE = "Give run.adapt a `transform=` that prepares one sample as your own data set does."
+
+
+def shuffled(count: int) -> Array:
+    """Return the rows in a fixed order that tells nothing of their labels."""
+    return np.random.default_rng(0).permutation(count)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Random transforms draw from the global generators, whose states are put back afterwards."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the feeds of one run read their data."""
+
+    data: DataConfig
+    transform: Transform | None = None  # of samples in files
+    label: int | str | None = None  # its place in a tuple, or its key
+    look: Look | None = None  # that samples in files are brought to
+    form: Look | None = None  # whose tuple or mapping each batch gets
+    keeps_order: bool = True  # false if a collate_fn sorts a batch's samples, so that each is scored alone
+
+    def split(self, batch: Batch) -> tuple[Batch, dict[str, Any]]:
+        """Return the inputs, and by name what is dropped. The label comes first among that."""
+        if isinstance(batch, Mapping):
+            keys = [key for key in dict.fromkeys((self.label, *LABEL_KEYS)) if key in batch]
+            inputs = {key: value for key, value in batch.items() if key not in keys}
+            return calling.like_mapping(batch, inputs), {repr(key): batch[key] for key in keys}
+        if not has_items(batch):
+            return batch, {}
+        count = self.label if isinstance(self.label, int) else 1
+        count = count % len(batch) if count < 0 else count
+        dropped = {f"item {n + 1}": item for n, item in enumerate(batch) if n >= count}
+        first, inside = self.split(batch[0]) if isinstance(batch[0], Mapping) else (batch[0], {})
+        return calling.like_tuple(batch, [first, *batch[1:count], *[None] * len(dropped)]), dropped | inside
+
+
+class Feed:
+    def __init__(self, given: Any, role: str, reading: Reading) -> None:
+        self.role = role
+        self._reading = reading
+        self._files = given if isinstance(given, Samples) else open_files(given, role, reading.data)
+        with _seeded(0):
+            self._source = self._of_files(self._files) if self._files else open_source(given, role)
+        self._cache: dict[bytes, tuple[Batch, dict[str, Any]]] = {}
+        self._cached_bytes = 0
+        self.batch_size = self._source.batch_size
+        if not len(self):
+            raise InputError(f"The {role} data is empty. Give it some samples.")
+
+    def _of_files(self, files: Samples) -> Source:
+        reading = self._reading
+        parts = [part.values(reading.look) for part in files.parts() if isinstance(part, Stored)]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        # Images may differ in size, so without a look to follow they take their typical one.
+        look = reading.look
+        if look is None and values.dtype == object and not isinstance(values[0], str):
+            look = Look("float32", files.natural_shape())
+        return Source(lambda rows: prepared(values[rows], look, reading.transform), np.arange(len(values)))
+
+    def __len__(self) -> int:
+        return len(self._source.rows)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self._files.ids if self._files else [str(row) for row in range(len(self))]
+
+    @cached_property
+    def _glance(self) -> Batch:
+        """A batch of a few random samples, with any labels."""
+        with _seeded(0):
+            batch = self._source.take(self._source.rows[shuffled(len(self))[:_GLANCE]])
+        if not isinstance(batch, Tensor | Mapping | list | tuple):
+            raise InputError(
+                f"A batch of the {self.role} data is a {type(batch).__name__}. Give a collate_fn that makes "
+                "a tensor, a tuple or a dict, so that labels can be told from inputs."
+            )
+        return batch
+
+    @property
+    def dropped(self) -> list[str]:
+        """These name the parts of a batch that are taken for labels."""
+        return list(self._reading.split(self._glance)[1])
+
+    @property
+    def look(self) -> Look:
+        look = Look.of(self._inputs(self._glance))
+        first = self._files and self._files.parts()[0]
+        return replace(look, columns=first.columns) if isinstance(first, Stored) else look
+
+    def _inputs(self, batch: Batch) -> Batch:
+        return in_form(self._reading.split(batch)[0], self._reading.form)
+
+    def batches(self, size: int, seed: int, rank: int = 0, world_size: int = 1) -> Iterator[Batch]:
+        """Yield training batches for ever. Each rank has its own share of every pass over the data."""
+        size = max(min(size, len(self) // world_size), 1)
+
+        def rows() -> Iterator[Array]:
+            generator = np.random.default_rng(seed)
+            while True:
+                order = np.resize(generator.permutation(len(self)), max(len(self), world_size))
+                own = order[: len(order) // world_size * world_size][rank::world_size]
+                yield from own[: len(own) // size * size].reshape(-1, size)
+
+        return map(self._inputs, self._source.batches(rows(), seed + rank))
+
+    def fixed(self, rows: Sequence[int] | Array | None = None, size: int | None = None) -> Iterator[Batch]:
+        """Yield copies of the batches of these rows, in order. They are the same each time."""
+        return (calling.changed(inputs, Tensor.clone) for inputs, _ in self._fixed(rows, size))
+
+    def _fixed(
+        self, rows: Sequence[int] | Array | None, size: int | None
+    ) -> Iterator[tuple[Batch, dict[str, Any]]]:
+        wanted = self._source.rows if rows is None else self._source.rows[np.asarray(rows, np.int64)]
+        size = (size or self.batch_size or _SCORED_ROWS) if self._reading.keeps_order else 1
+        for start in range(0, len(wanted), size):
+            some = wanted[start : start + size]
+            found = self._cache.get(some.tobytes())
+            if found is None:
+                with _seeded(int(some[0])):
+                    inputs, dropped = self._reading.split(self._source.take(some))
+                found = in_form(inputs, self._reading.form), {} if self.role == "target" else dropped
+                self._cached_bytes += sum(values.nbytes for values in calling.leaves(inputs))
+                if self._cached_bytes < _MOST_CACHED_BYTES:
+                    self._cache[some.tobytes()] = found
+            yield found
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes by their number. Names that are labels are sorted, as torchvision does."""
+        if self.role == "target" or not isinstance(self._labels[0], str):
+            return self._source.classes()
+        are_folders = self._files is not None and self._files.typed_labels().form == "names"
+        if not are_folders and _as_numbers(self._labels) is not None:
+            return ()
+        return tuple(sorted(set(self._labels)))
+
+    @cached_property
+    def _labels(self) -> Array:
+        if self.role == "target":
+            raise InputError("The target's labels are never read.")
+        if self._files:
+            return np.array(self._files.labels(), object)
+        if not self.dropped:
+            raise InputError(
+                f"The {self.role} data has no labels. Give pairs (x, y), or dicts with the key `label`. For "
+                "another key or place, give run.adapt `label=`."
+            )
+        return self._labels_of(None, None)
+
+    def _labels_of(self, rows: Array | None, size: int | None) -> Array:
+        found = (next(iter(dropped.values())) for _, dropped in self._fixed(rows, size))
+        return np.concatenate([_one_each(labels, self.role) for labels in found])
+
+    def _keeps_order(self) -> bool:
+        """Return whether a batch's labels are in the order of its rows."""
+        if self._source.collate in (None, default_collate) or not self.dropped:
+            return True
+        rows = shuffled(len(self))[:_GLANCE]
+        return np.array_equal(self._labels_of(rows, 1), self._labels_of(rows, len(rows)))
+
+    def _read_with(self, **changes: Any) -> None:
+        self._reading = replace(self._reading, **changes)
+        self._cache.clear()
+
+    def labels(self, classes: Sequence[str] | None = None) -> Array:
+        """Return the number of each sample's class, or its value. `classes` gives the numbers of names."""
+        labels = self._labels
+        own = self.classes
+        classes = own if classes is None else tuple(classes)
+        if not isinstance(labels[0], str):
+            if classes == own or not (own and set(own) <= set(classes)):
+                return labels
+            labels = np.array(own, object)[labels]  # A data set that lacks a class numbers the others anew.
+        names, codes = np.unique(labels, return_inverse=True)
+        numbers = [*map(name_finder(classes), names)]
+        if None not in numbers:
+            return np.array(numbers, np.int64)[codes]
+        values = _as_numbers(labels)
+        if values is None:
+            unknown = [name for name, number in zip(names, numbers, strict=True) if number is None]
+            raise InputError(
+                f"The {self.role} data has the labels {listed(unknown)}, which the validation "
+                "data does not name. Use your model's class numbers as labels, or give the validation data "
+                "set a list `classes`."
+            )
+        return values
+
+    def digest(self) -> str:
+        """Return a hash of its length, of some inputs, and of any labels that may be read."""
+        inputs = self._inputs(self._glance)
+        digest = hashlib.sha256(f"{len(self)}{calling.changed(inputs, lambda x: tuple(x.shape))}".encode())
+        for values in calling.leaves(inputs):
+            digest.update(values.detach().cpu().double().numpy().tobytes())
+        if self.role != "target":
+            digest.update(str(self._labels.tolist()).encode())
+        return digest.hexdigest()
+
+    def like(self, given: Any, role: str) -> "Feed":
+        """Return a feed of other data from the same domain, which has to look like this one's."""
+        look = self.look
+        other = self._sibling(given, role, replace(self._reading, look=look, form=look))
+        if not (other.look.has_form_of(look) and other.look.has_scale_of(look)):
+            raise InputError(
+                f"The {role} data holds {other.look}, but the {self.role}'s batches hold {look}, so its "
+                f"figures would be wrong. {_TRANSFORM_CURE} Or save the {role} data as the model reads it."
+            )
+        return other
+
+    def _sibling(self, given: Any, role: str, reading: Reading) -> "Feed":
+        """Images in files take this data set's own transform, and texts this loader's collate_fn."""
+        other = Feed(given, role, reading)
+        files, source = other._files, self._source
+        if not files or reading.transform:
+            return other
+        transform = getattr(source.dataset, "transform", None)
+        if callable(transform) and all(isinstance(x, Stored) and x.holds_images for x in files.parts()):
+            with suppress(InputError):  # It may not be a transform of PIL images.
+                transformed = Feed(files, role, replace(reading, transform=transform))
+                return transformed if transformed.look.has_form_of(self.look) else other
+        collate = source.collate
+        texts = other._source.take
+        if collate and collate is not default_collate and calling.are_texts(texts(np.arange(1))):
+            with _seeded(0):
+                sample = source.dataset[int(source.rows[0])]
+            if _with_text(sample, "") is not None:
+                take = lambda rows: collate([_with_text(sample, text) for text in texts(rows)])  # noqa: E731
+                other._source = replace(other._source, take=take)
+        return other
+
+
+def _with_text(sample: Any, text: str) -> Any:
+    """Return a sample like this one with another text in place of its longest, or None if it has no text."""
+    if isinstance(sample, str):
+        return text
+    items = sample.items() if isinstance(sample, Mapping) else enumerate(sample)
+    lengths = {key: len(item) for key, item in items if isinstance(item, str)}
+    if not lengths:
+        return None
+    place = max(lengths, key=lengths.__getitem__)
+    if isinstance(sample, Mapping):
+        return {**sample, place: text}
+    return (*sample[:place], text, *sample[place + 1 :])
+
+
+def _as_numbers(labels: Array) -> Array | None:
+    try:
+        values = labels.astype(np.float64)
+    except ValueError:
+        return None
+    return values.astype(np.int64) if (values == values.round()).all() else values
+
+
+def _one_each(labels: Any, role: str) -> Array:
+    if calling.are_texts(labels):
+        return np.array(labels, object)
+    found = torch.as_tensor(labels).detach().cpu()
+    found = found.double() if found.is_floating_point() else found.long()
+    rows = found.reshape(len(found), -1)
+    if rows.shape[1] == 1:
+        return rows[:, 0].numpy()
+    if found.ndim == 2 and ((rows == 1).sum(1) == 1).all() and (rows.abs().sum(1) == 1).all():  # one-hot
+        return rows.argmax(1).numpy()
+    raise InputError(
+        f"A label of the {role} data has the shape {tuple(found.shape[1:])}, and only one class or number "
+        "a sample can be scored. If that item is an input, give run.adapt `forward=`, or `label=` with the "
+        "label's place."
+    )
+
+
+def _label_place(validation: Batch, target: Batch) -> int | None:
+    """Return where a tuple's label is, for a `forward` that may read several of its items.
+
+    It follows the items of a target that has one fewer. Otherwise it is the first with one value a sample.
+    """
+    labelled = target if validation is None else validation
+    if not has_items(labelled):
+        return None
+    if has_items(target) and len(target) == len(labelled) - 1:
+        return len(target)
+    places = (n for n, x in enumerate(labelled) if n and isinstance(x, Tensor) and x.numel() == len(x))
+    return next(places, len(labelled) - (validation is not None))
+
+
+def open_feeds(
+    target: Any,
+    validation: Any,
+    data: DataConfig,
+    transform: Transform | None = None,
+    label: int | str | None = None,
+    has_forward: bool = False,
+) -> tuple[Feed | None, Feed | None]:
+    """Return the feeds of the target and of the validation data. Both give batches of the target's form."""
+    given = {"validation": validation, "target": data.target if target is None else target}
+    given = {role: open_files(x, role, data) or x for role, x in given.items() if x is not None}
+    reading = Reading(data, transform, label)
+    feeds: dict[str, Feed] = {}
+    # The user's own tensors come first, since files follow their look.
+    for role in sorted(given, key=lambda role: isinstance(given[role], Samples)):
+        first = next(iter(feeds.values()), None)
+        if first is None:
+            feeds[role] = Feed(given[role], role, reading)
+        else:
+            feeds[role] = first._sibling(given[role], role, replace(reading, look=first.look))
+    if label is None and has_forward:
+        glances = {role: feed._glance for role, feed in feeds.items()}
+        label = _label_place(glances.get("validation"), glances.get("target"))
+    for feed in feeds.values():
+        feed._read_with(label=label)
+    if len(feeds) == 2:
+        _match(feeds["target"], feeds["validation"])
+    return feeds.get("target"), feeds.get("validation")
+
+
+def _match(target: Feed, validation: Feed) -> None:
+    keeps_order = validation._keeps_order()
+    for feed in (target, validation):
+        feed._read_with(form=target.look, keeps_order=keeps_order)
+    facts = f"The target holds {target.look}, and the validation data {validation.look}."
+    from_files = sum(feed._files is not None for feed in (target, validation))
+    if from_files and not target.look.has_form_of(validation.look):
+        raise InputError(f"{facts} {_TRANSFORM_CURE} Of a table, name other columns in data.ignore_columns.")
+    if from_files == 1 and not target.look.has_scale_of(validation.look):
+        warn_once(f"{facts} If that is not the shift itself, the files lack a step. {_TRANSFORM_CURE}")
