@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from shiftune.commands.results import best_of, leaders
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.executor import Executor
@@ -35,8 +37,11 @@ from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import driving, kept_by, open_records
+from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.functions.inspection import labels_of
+from shiftune_models.functions.learner import store_handles
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_writable
 from shiftune_models.training.resolution import resolve
@@ -133,12 +138,13 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     stack.enter_context(driving(lock))
     stack.enter_context(using_cache(spec.name, store.used))
 
-    kept, reading = kept_by(lock), "reading the data, and fetching any backbones"
+    kept = kept_by(lock)
+    reading = f"trying {spec.function}" if spec.function else "reading the data, and fetching any backbones"
     with doing(reading), if_slow(lambda: executor.note(f"{spec.name}: {reading}.")):
         plan, target_ids = make_plan(here, store, kept, executor.machine, executor.encode)
     # An upload is gone when its job ends, so configs name what it was a copy of.
     plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
-    audit = Audit.prepare(here.data.audit, plan, store) if here.data.audit else None
+    audit = _audit(here.data.audit, plan, store) if here.data.audit else None
     warm_starts = _warm_starts(plan, options.uri)
     concurrency = executor.start()
     stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
@@ -172,6 +178,15 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
             recorder.close_search("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
         raise
     recorder.close_search("FAILED" if winner is None else "FINISHED")
+
+
+def _audit(place: str | list[str], plan: Plan, store: ArrayStore) -> Audit:
+    if plan.inspection is None:
+        return Audit.prepare(place, plan, store)
+    feed = plan.inspection.target.like(place, "audit")
+    return Audit(
+        Unlabelled(store_handles(feed, np.arange(len(feed)), store)), labels_of(feed, plan.task), plan.task
+    )
 
 
 def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:
@@ -230,7 +245,8 @@ def _record_ending(ending: Ending, coordinator: Coordinator, recorder: Recorder,
     for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
         if number is not None:
             trial = coordinator.trials[number]
-            recorder.summarise(role, trial, resolve(coordinator.config(trial)))
+            config = coordinator.config(trial)
+            recorder.summarise(role, trial, config if config.function else resolve(config))
     target, thumbnail = plan.prepared.domains.target, kind_of(plan.template.model).thumbnail
     if selection.winner is not None and target and thumbnail:
         samples = store.open(target.digest)
@@ -238,4 +254,5 @@ def _record_ending(ending: Ending, coordinator: Coordinator, recorder: Recorder,
         rows = coordinator.outputs[selection.winner].least_certain(LEAST_CERTAIN)
         recorder.keep_thumbnails({row: thumbnail(samples[scored[row]]) for row in rows})
     recorder.keep_profile(ending.profiles, ending.changes)
-    recorder.keep_learnt(ending.learnt)
+    if ending.learnt:
+        recorder.keep_learnt(ending.learnt)

@@ -104,6 +104,8 @@ class Coordinator:
         stop = update.stop
         if not update.last:
             stop = halve(self.plan.stopping, trial, self.trials, self.plan.template.train.steps)
+            if stop and stop.usable and trial.number not in self._outcomes:
+                stop = None  # It has sent no model, so it can win only by running to its end.
         if stop:
             self.end(trial, stop.state, stop.reason, stop.usable)
         elif update.last:
@@ -137,7 +139,9 @@ class Coordinator:
         if outcome and usable:
             self.outputs[trial.number] = outcome.outputs
         may_mix = self.plan.may_mix and self.plan.mixer.takes(ended)
-        if outcome and (may_mix or (usable and outcome.whole is None)):
+        # Only its own code can build a function's model, so that cannot predict the rest of the target later.
+        predicts_later = usable and not self.plan.template.function
+        if outcome and (may_mix or (predicts_later and outcome.whole is None)):
             self.outputs.keep_model(trial.number, outcome.model_name, outcome.weights)
         so_far = provisional_selection([ended if each is trial else each for each in self.trials])
         self._observer.ended(ended, outcome, so_far)

@@ -15,6 +15,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.runtime import placed
@@ -59,6 +60,8 @@ class InProcess(Executor):
 
     def __init__(self, spec: Spec, store: ArrayStore, stack: ExitStack) -> None:
         super().__init__(spec, store, stack)
+        if spec.resources.workers_per_trial > 1:
+            raise InputError("resources.workers_per_trial above 1 needs a search on Ray.")
         self.device = choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
 
     def start(self) -> int:

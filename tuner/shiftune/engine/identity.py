@@ -79,7 +79,11 @@ def identity_of(plan: Plan, hashes: Mapping[str, str]) -> dict[str, Any]:
         "model.listed": [part.label for part in model.parts() if part.offset is not None],
         "model.class_names": plan.prepared.names is not None,
         **section("model", model, "last_blocks", "pretrained", "frozen"),
-        **(section("model", model.network, "args", "mean", "std") if model.factory else {}),
+        **(
+            section("model", model.network, "args", "mean", "std")
+            if model.factory and not config.function
+            else {}
+        ),
         "model.architecture": kept_choices(model),
         "data.columns": list(kind_of(model).encoding.named_inputs(model)),
         **section("data", data, "validation_fraction", "group_column", "time_column", "weight_column"),

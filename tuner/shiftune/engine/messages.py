@@ -35,6 +35,7 @@ class Outcome:
     audit_predictions: Array | None
     pictures: dict[str, Picture]
     whole: Array | None = None  # its predictions for all of the target, where those cost little
+    files: dict[str, bytes] = field(default_factory=dict)  # that the trial has written itself
 
 
 @dataclass(repr=False)  # Tune formats every result for a log that is off, weights and all.

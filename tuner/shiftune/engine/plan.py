@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
+from shiftune.engine import functions
 from shiftune.engine.backbones import Inputs, Machine, choose, prepare_options
 from shiftune.engine.kept import Kept
 from shiftune.engine.portfolio import starts_for, with_nearest
@@ -17,14 +19,17 @@ from shiftune.selection.mixing import Mixer
 from shiftune.selection.validators import Validator, find_validator
 from shiftune.specs.space import BACKBONE, Space
 from shiftune.specs.spec import DecisionSpec, Spec, StoppingSpec
-from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Origin, TrainConfig, one_or_several
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import ROLES, Config, Origin, TrainConfig, one_or_several
 from shiftune_models.configuration.decision import read_decision
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import SOURCES
 from shiftune_models.data.splits import with_floor
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.functions.inspection import Inspection
+from shiftune_models.functions.learner import FunctionLearner
+from shiftune_models.functions.running import import_from
 from shiftune_models.inputs import kind_of, reads_columns, trained_kind
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import OpenedDomains, open_domains
@@ -35,11 +40,13 @@ from shiftune_models.methods.user_code import load_code
 from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.features import FeatureCache
+from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
-from shiftune_models.training.resolution import learner_of, resolve, settings_for
+from shiftune_models.training.resolution import learner_of, resolve, settings_for, start_learner
 from shiftune_models.validation.scoring import MOST_ROWS, as_measured
 
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
+StartLearner = Callable[[Config, PreparedData, OpenArray, torch.device], Learner]
 EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Array]  # an executor's `encode`
 
 
@@ -54,6 +61,8 @@ class Plan:
     stopping: StoppingSpec
     stated_shares: Array | None  # the target's, if the spec states them
     may_mix: bool  # if it has enough trials, now or once it is extended
+    start_learner: StartLearner = start_learner
+    inspection: Inspection | None = None  # of a user's function
 
     @property
     def task(self) -> Task:
@@ -96,10 +105,11 @@ class Plan:
         train = replace(self.template.train, seed=trial.seed, selected_step=trial.selected_step)
         train = replace(train, precision=trial.precision or train.precision)
         origin = Origin(self.spec.name, trial.number)
-        params = {name: value for name, value in trial.params.items() if name != BACKBONE}
-        config = replace(self.template, method=trial.method, params=params, train=train, origin=origin)
-        if BACKBONE in trial.params:
-            model = config.model.variant(str(trial.params[BACKBONE]))
+        config = replace(
+            self.template, method=trial.method, params=dict(trial.params), train=train, origin=origin
+        )
+        if config.model.joined and BACKBONE in config.params:
+            model = config.model.variant(str(config.params.pop(BACKBONE)))
             hashes = config.data.hashes | {"backbone": self.prepared.weights_of(model)}
             config = replace(config, model=model, data=replace(config.data, hashes=hashes))
         return as_measured(config, trial.measures)
@@ -119,6 +129,8 @@ def make_plan(
     kept = kept or Kept()
     methods_of(spec)  # These two are refused before the slow part.
     find_validator(spec.selection.validator)
+    if spec.function:
+        return _plan_function(spec, store, kept)
     inputs = _read_inputs(spec, store, kept, machine or Machine(), encode)
     plan = _plan_for(spec, inputs, kept)
     for candidate in plan.space.variants():
@@ -167,8 +179,6 @@ def _open(spec: Spec, kept: Kept) -> OpenedDomains:
 def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
-    if selection.metric not in (None, *task.metrics.names):
-        raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)
     train = TrainConfig(
         steps=spec.train.steps or backbone.steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
@@ -179,8 +189,6 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     )
     data = replace(inputs.data, hashes=prepared.hashes())
     template = Config(_methods(spec, data.task)[0], data, model, train)
-    if spec.decision != DecisionSpec():
-        template = replace(template, decision=read_decision(task.labels.classes, **dict(spec.decision)))
 
     is_flat = trained_kind(model).networks.suits_simple_learners
     has_source = prepared.domains.source is not None
@@ -198,9 +206,38 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
 
     space = _space_for(spec, inputs, kept, adds_simple)
     stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, kept.rungs)
+    return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+
+
+def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, list[str]]:
+    found = functions.inspect(spec, store)
+    space = functions.space_of(spec, found.offers, found.domains.labelled.task)
+    stopping = with_rungs(spec.search.stopping, is_frozen=False, kept=kept.rungs)
+    plan = _plan(spec, kept, space, found.config, PreparedData(found.domains), stopping, may_mix=False)
+    places = {role: getattr(found.config.data, role) for role in ROLES} | {"audit": spec.data.audit}
+    return replace(
+        plan, start_learner=partial(FunctionLearner, places=places), inspection=found
+    ), found.target_ids
+
+
+def _plan(
+    spec: Spec,
+    kept: Kept,
+    space: Space,
+    template: Config,
+    prepared: PreparedData,
+    stopping: StoppingSpec,
+    may_mix: bool,
+) -> Plan:
+    """Add the spec's keys that only the task can check."""
+    task, selection = prepared.domains.labelled.task, spec.selection
+    if selection.metric not in (None, *task.metrics.names):
+        raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)
+    if spec.decision != DecisionSpec():
+        template = replace(template, decision=read_decision(task.labels.classes, **dict(spec.decision)))
     validator = find_validator(selection.validator, task)
     shares = None if selection.class_shares is None else _stated_shares(selection.class_shares, task)
-    return Plan(spec, kept, space, template, prepared, validator, stopping, shares, may_mix and kept.may_mix)
+    return Plan(spec, kept, space, template, prepared, validator, stopping, shares, may_mix)
 
 
 def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Space:
@@ -250,7 +287,11 @@ def _stated_shares(stated: Mapping[str, float], task: Task) -> Array:
 
 def check_settings(spec: Spec) -> None:
     """Refuse what is wrong whatever the data is."""
-    Space(methods_of(spec), None, spec.search.space)
+    methods = methods_of(spec)
+    if spec.function:
+        functions.own_settings(spec)
+    else:
+        Space(methods, None, spec.search.space)
     find_validator(spec.selection.validator)
 
 
@@ -261,9 +302,13 @@ def _methods(spec: Spec, task: str | None) -> Sequence[str]:
 
 def methods_of(spec: Spec) -> Sequence[str]:
     """Load the user's code, and return the methods to search as far as the spec alone shows them."""
-    roles = list(spec.data.to_config().places())
-    load_code(spec.code, spec.model.factory)
+    load_code([place for place in spec.code if place != spec.function_code], spec.model.factory)
     methods = _methods(spec, spec.task)
+    if spec.function_code:
+        import_from(spec.function_code)
+    if spec.function:  # It brings its own data, and its module may register methods.
+        return methods
+    roles = list(spec.data.to_config().places())
     adapting = [name for name in methods if METHODS.find(name).needs_source]
     others = [name for name in methods if name not in adapting]
     if adapting and others:

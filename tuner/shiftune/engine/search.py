@@ -41,7 +41,7 @@ class Ending:
     selection: Selection
     profiles: Profiles | None  # the target's
     changes: list[Change] | None  # on the way from the source to the target
-    learnt: Learnt
+    learnt: Learnt | None
 
 
 def describe_data(plan: Plan, target_ids: list[str], open_array: OpenArray) -> SearchData:
@@ -93,8 +93,14 @@ class Search:
                 plan.task,
                 plan.metric,
             )
-            learnt = Learnt.of_domains(plan.template, plan.prepared.domains, self._open)
-            return Ending(give_verdict(pool, plan.validator), *self._profile(), learnt)
+            selection = give_verdict(pool, plan.validator)
+            if plan.inspection:  # Only the function holds its samples.
+                return Ending(selection, None, None, None)
+            return Ending(
+                selection,
+                *self._profile(),
+                Learnt.of_domains(plan.template, plan.prepared.domains, self._open),
+            )
 
     @doing("predicting the whole target")
     def predict_target(self, config: Config, number: int) -> Array:

@@ -13,7 +13,7 @@ from shiftune_models.methods import warmup_of
 Curves = Mapping[str, float]
 _SHARE_TO_ADAPT = 0.1
 _SETTLED_GAIN = 0.01
-_FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
+FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
 _WARMUPS_TO_DISCRIMINATE = 3  # a domain classifier learns later than the label head
 _LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
 
@@ -31,10 +31,11 @@ class EarlyStopper:
 
     rules: StoppingSpec
     steps: int
-    chance_loss: float  # the label loss of a guess that ignores the input
+    chance_loss: float | None  # of a guess that ignores the input. It is unknown for a user's own loss.
     probe: Callable[[], float]  # gives how well a fresh classifier tells the domains apart
     sees_target: bool
     expected_entropy: float  # of the shares of the target's strata
+    fitted_accuracy: float = FITTED_ACCURACY
     history: list[Curves] = field(default_factory=list)
 
     def check(self, step: int, curves: Curves) -> Stop | None:
@@ -54,15 +55,19 @@ class EarlyStopper:
 
     def _label_stall(self) -> Stop | None:
         losses, window = self._series("label_loss"), self.rules.window
-        recent, earlier = min(losses[-window:], default=0), min(losses[:-window], default=self.chance_loss)
+        chance = self.chance_loss
+        if chance is None:  # The loss at the start stands in for it.
+            chance = max(losses[:1], default=0)
+        recent, earlier = min(losses[-window:], default=0), min(losses[:-window], default=chance)
         if (
-            recent <= self.rules.unfitted_loss * self.chance_loss
+            recent <= self.rules.unfitted_loss * chance
             or recent < (1 - self.rules.min_gain) * earlier
-            or max(self._series("source_accuracy")[-1:], default=0) >= _FITTED_ACCURACY
+            or max(self._series("source_accuracy")[-1:], default=0) >= self.fitted_accuracy
         ):
             return None
         reason = f"The label loss stopped improving at {recent:.3g}, far from fitted"
-        return Stop("stalled", f"{reason}: guessing gives {self.chance_loss:.3g}.")
+        reference = "it began at" if self.chance_loss is None else "guessing gives"
+        return Stop("stalled", f"{reason}: {reference} {chance:.3g}.")
 
     def _domain_stall(self, step: int) -> Stop | None:
         if step < _WARMUPS_TO_DISCRIMINATE * self.rules.warmup_steps:

@@ -6,13 +6,14 @@ import math
 import socket
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 
 from shiftune.engine.messages import Outcome, Update
-from shiftune.engine.stopping import EarlyStopper, Stop, rungs_reached
+from shiftune.engine.stopping import FITTED_ACCURACY, EarlyStopper, Stop, rungs_reached
 from shiftune.engine.workload import Workload
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.ranking import sort_key
@@ -20,13 +21,15 @@ from shiftune.state.storage import pack, unpack
 from shiftune.system.failures import is_full_disk
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
-from shiftune_models.errors import ShiftuneError
+from shiftune_models.data.domains import Labelled
+from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.functions.learner import OwnFolder
+from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.strata import entropy, or_ones
 from shiftune_models.training.gradient.cuda_graphs import CaptureError
 from shiftune_models.training.learner import REPORTS, Illustrated, Learner, Probed, Resumable, Rewindable
-from shiftune_models.training.resolution import start_learner
 from shiftune_models.validation.measures import probe_accuracy
 from shiftune_models.validation.scoring import Assessment, Scorer, as_measured
 
@@ -50,7 +53,7 @@ class TrialRun:
         self._started = time.monotonic()
         self._workload = workload
         self._open_array = open_array
-        self.learner = start_learner(config, workload.prepared, open_array, device)
+        self.learner = workload.start_learner(config, workload.prepared, open_array, device)
         self._config = self.learner.config
         self._reports = self.learner.run()
         self._placement = {"device": device.type, "precision": self._config.train.precision}
@@ -64,10 +67,13 @@ class TrialRun:
         self._stopper = EarlyStopper(
             workload.stopping,
             config.train.steps,
-            self._task.head.chance_loss(labelled.labels[rows], is_balanced, weights),
+            None
+            if config.function
+            else self._task.head.chance_loss(labelled.labels[rows], is_balanced, weights),
             partial(_probe, self.learner),  # A bound method would keep ended trials in memory, by a cycle.
             METHODS.find(config.method).needs_target,
             _expected_entropy(workload),
+            _above_chance(labelled) if config.function else FITTED_ACCURACY,
         )
         # The labels given for choosing are few, and the best step is worth finding.
         self._most_scorings = REPORTS if domains.validation else _SCORINGS
@@ -88,7 +94,11 @@ class TrialRun:
             if stop and report.finite and "score" not in curves:
                 curves |= self._assess(report.step)
             last = stop is not None or report.step == steps
-            outcome = self._unsent_outcome(report.step) if last or at_rung else None
+            # Without rewinding, only a run that has ended by itself is one that production can repeat.
+            may_end_early = isinstance(self.learner, Rewindable)
+            if stop and not may_end_early:
+                stop = replace(stop, usable=False)
+            outcome = self._unsent_outcome(report.step) if last or (at_rung and may_end_early) else None
         self._rungs, self._scorings = rungs, scorings
         update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
         update.at_rung = at_rung
@@ -100,6 +110,8 @@ class TrialRun:
 
     def close(self) -> None:
         self._reports.close()
+        if isinstance(self.learner, OwnFolder):
+            self.learner.close()
 
     def checkpoint(self) -> bytes | None:
         """Return what another worker needs to go on from here, if one can. Only this driver reads it."""
@@ -168,19 +180,25 @@ class TrialRun:
         outputs = TrialOutputs.of(self._task, selected.assessment)
         samples, scored = self._open_array(target.digest), outputs.calibrated
         is_small = len(samples) <= MOST_PREDICTED
+        # The scoring sample grows with the training, and only that shows what a function's model costs.
+        is_cheap = (
+            len(samples) <= 4 * len(scored) if config.function else len(config.model.trained_shape) == 1
+        )
         if len(samples) == len(scored):
             whole = scored
         elif is_small and target.contents is not None and target.contents.max() < len(scored):
             whole = scored[target.contents]  # The other rows are repeats.
-        elif is_small and len(config.model.trained_shape) == 1:
+        elif is_small and is_cheap:
             whole = calibrated(samples)
-        return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole)
+        files = self.learner.files() if isinstance(self.learner, OwnFolder) else {}
+        return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole, files)
 
 
 def failure(error: Exception) -> Update:
     """Return the last update of a trial that has raised this error."""
-    if isinstance(error, CaptureError):
-        return Update(0, 0.0, last=True, fatal=ShiftuneError(str(error)))
+    if isinstance(error, CaptureError | LoopError):
+        kind = InputError if isinstance(error, InputError) else ShiftuneError
+        return Update(0, 0.0, last=True, fatal=kind(str(error)))
     if is_full_disk(error):
         full = OSError(errno.ENOSPC, f"On the node {socket.gethostname()}: {error}")
         return Update(0, 0.0, last=True, fatal=full)
@@ -194,6 +212,13 @@ def failure(error: Exception) -> Update:
 def _probe(learner: Learner) -> float:
     features = learner.discriminator_inputs(_PROBE_ROWS) if isinstance(learner, Probed) else None
     return probe_accuracy(*features) if features else 0.0
+
+
+def _above_chance(labelled: Labelled) -> float:
+    """Return an accuracy that shows learning: a quarter of the way up from that of shuffled labels."""
+    labels = labelled.labels[labelled.validation_rows]
+    chance = max(labelled.task.metrics.primary(np.roll(labels, 1, axis=0), labels, labelled.is_skewed), 0)
+    return chance + (1 - chance) / 4
 
 
 def _expected_entropy(workload: Workload) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from shiftune.engine.plan import EncodeWith, Plan
+from shiftune.engine.plan import EncodeWith, Plan, StartLearner
 from shiftune.selection.validators import Validator
 from shiftune.specs.spec import StoppingSpec
 from shiftune_models.arrays import Array
@@ -29,6 +29,7 @@ class Workload:
     validator: Validator
     metric: str  # for the target labels given for choosing
     domain_shift: DomainShift | None  # None if there are such labels
+    start_learner: StartLearner
 
 
 def prepare_workload(
@@ -41,7 +42,7 @@ def prepare_workload(
         audit = audit and Unlabelled(cache.features(model, audit.digest))
     prepared = with_guessed_labels(prepared, plan.template, store)
     shift = None if prepared.domains.validation else _domain_shift(plan, prepared, store, encode)
-    return Workload(prepared, audit, plan.stopping, plan.validator, plan.metric, shift)
+    return Workload(prepared, audit, plan.stopping, plan.validator, plan.metric, shift, plan.start_learner)
 
 
 def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode: EncodeWith) -> DomainShift:
@@ -49,23 +50,28 @@ def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode:
 
     def described(role: str, rows: Array) -> Array:
         """Return pretrained features, also of a backbone that trials fine-tune, or else the samples."""
+        if plan.inspection:
+            return plan.inspection.descriptors[role == "target"][rows]
         if prepared.backbone_weights and model.pretrained and not model.frozen:
             frozen, digest = model.as_frozen(), plan.prepared.domains.by_role()[role].digest
             return frozen.trained_part(encode(prepared, frozen, digest, rows))
         return model.trained_rows(store.open(domains.by_role()[role].digest))[rows]
 
+    def comparable(source: Array, target: Array) -> tuple[Array, Array]:
+        return (source, target) if plan.inspection else find_descriptors(model, source, target)
+
     scored = scored_rows(plan.template, domains, store.open)
     rows = distinct_rows(labelled, max(PROBE_ROWS, len(scored)), store.open)
     source, target = described("source", rows), described("target", scored)
     strata = labelled.strata[rows] if plan.kept.checks_neighbours else None
-    descriptors = find_descriptors(model, source, target)
+    descriptors = comparable(source, target)
     shift = measure_shift(*descriptors, labelled.shares, plan.stated_shares, strata)
     prior = name_prior(model, prepared, store.open)
     if prior:
         shift = replace(shift, by_name=prior.votes(target, shift.neighbours))
     if plan.task.defaults.uses_overlap:
         held_out = described("source", labelled.validation_rows[:CALIBRATED_ROWS])
-        descriptors = find_descriptors(model, held_out, target)
+        descriptors = comparable(held_out, target)
         overlap = measure_overlap(*descriptors, kind_of(model).views.are_measurements)
         if plan.template.train.extrapolates:
             overlap = with_reference(overlap, labelled, store.open, held_out, target)

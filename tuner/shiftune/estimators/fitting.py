@@ -80,10 +80,8 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
     estimate = candidates.estimate(chosen.winner, {}, answers)
     expected = about.expected(estimate, outcome.outputs.calibrated) if estimate else None
     model = load_model(config, plan.task, (outcome.model_name, outcome.weights), executor.device)
-    profiles = ending.profiles.to_bytes() if ending.profiles else None
-    predictor = Predictor(
-        config, plan.task, model, encoder, profiles, expected, learnt=ending.learnt.to_bytes()
-    )
+    profiles, learnt = (part.to_bytes() if part else None for part in (ending.profiles, ending.learnt))
+    predictor = Predictor(config, plan.task, model, encoder, profiles, expected, learnt=learnt)
     baseline = None if chosen.baseline is None else records[chosen.baseline]
     best = Best(
         loaded.name, records[chosen.winner], baseline, chosen.verdict, chosen.evidence, config, estimate

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from typing import Any
+
+from packaging.version import Version
 
 from shiftune.specs.spec import ResourcesSpec
 from shiftune_models.errors import InputError
@@ -42,6 +45,7 @@ class Slots:
     limit: int | None = None
     is_stated: bool = False  # the spec asks for these GPUs
     gpu_problem: str | None = None  # why torch can use none of them, if that is known
+    workers: int = 1  # that train one trial together, each with these CPUs and GPUs
 
     def on(self, node: Node) -> int:
         by_cpu, gpus = int(node.get("CPU", 0) / self.cpus + 1e-9), int(node.get("GPU", 0))
@@ -52,24 +56,26 @@ class Slots:
 
     def lack(self, nodes: Sequence[Node]) -> str | None:
         """Return what to tell the user, if none of these nodes can run a trial."""
-        if any(map(self.on, nodes)):
+        if sum(map(self.on, nodes)) >= self.workers:
             return None
-        return (
-            f"No node that is up has the {self.cpus:g} CPUs and {self.gpus:g} GPUs of a trial, so the search "
-            "waits for one. If none comes within minutes, `ray status` on the head says why."
-        )
+        need = f"No node that is up has the {self.cpus:g} CPUs and {self.gpus:g} GPUs of a trial"
+        if self.workers > 1:
+            need = f"The nodes that are up lack room for the {self.workers} workers of a trial"
+        cure = "If none comes within minutes, `ray status` on the head says why."
+        return f"{need}, so the search waits for one. {cure}"
 
     def wanted(self, nodes: Sequence[Node], idle: int = 0) -> int:
         """Return how many workers to ask for. Those that do not fit yet are the autoscaler's demand.
 
         `idle` ones hold a retired GPU, and do not count toward the limit.
         """
-        live = sum(map(self.on, nodes))
+        live = sum(map(self.on, nodes)) // self.workers
         possible = 0
         workers = self.growth.most_workers
         for node, most in sorted(self.growth.types, key=lambda kind: -self.on(kind[0])):
             possible += self.on(node) * int(min(most, workers))
             workers -= min(most, workers)
+        possible //= self.workers
         limit = self.limit and self.limit + idle
         if self.growth.is_unknown:
             possible = limit or 2 * live + 1
@@ -77,7 +83,8 @@ class Slots:
 
     def spare(self, nodes: Sequence[Node], workers: int, idle: int = 0) -> int:
         """Return how many trials that use no GPU fit beside so many workers that hold one."""
-        return max(replace(self, gpus=0).wanted(nodes, idle) - workers, 0) if self.gpus else 0
+        has_spares = self.gpus and self.workers == 1
+        return max(replace(self, gpus=0).wanted(nodes, idle) - workers, 0) if has_spares else 0
 
     def without_gpus(self, nodes: Sequence[Node]) -> "Slots":
         """Give up the GPUs, if the spec does not ask for them and that runs more trials at once."""
@@ -97,9 +104,18 @@ def find_slots(
             "The cluster has no workers yet, and its node types cannot be seen. Set resources.gpus_per_trial."
         )
     gpus = min(most_gpus, 1) if gpus is None else gpus
-    count = Slots(cpus, gpus, 0, growth, concurrency).wanted(nodes)
-    if count:
-        return Slots(cpus, gpus, count, growth, concurrency, resources.gpus_per_trial is not None)
+    if resources.workers_per_trial > 1 and Version(version("ray")) < Version("2.51"):
+        raise InputError("resources.workers_per_trial above 1 needs Ray 2.51 or later. Upgrade Ray.")
+    is_stated = resources.gpus_per_trial is not None
+    slots = Slots(cpus, gpus, 0, growth, concurrency, is_stated, workers=resources.workers_per_trial)
+    if slots.wanted(nodes):
+        return replace(slots, count=slots.wanted(nodes))
+    room = replace(slots, workers=1, limit=None).wanted(nodes)
+    if room:
+        raise InputError(
+            f"resources.workers_per_trial is {slots.workers}, but only {room} fit with {cpus:g} CPUs "
+            f"and {gpus:g} GPUs each. Lower it, or lower cpus_per_trial or gpus_per_trial."
+        )
     others = ", or can be added with more" if growth.types else ""
     if not most_cpus:
         raise InputError("The cluster has no node that runs trials, and cannot add one. Start a worker.")

@@ -1,6 +1,7 @@
 """Getting the driver's prepared arrays and the user's code to a worker."""
 
 import getpass
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,7 +15,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from shiftune.specs.spec import Spec
 from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import top_module
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.functions.running import FUNCTIONS, Function, find_function, import_from
 from shiftune_models.io.files import locked, staged
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Algorithm
@@ -43,12 +46,22 @@ class Driver:
     learners: dict[str, type[Learner]]
     factories: dict[str, Callable[..., Any]]
     packages: list[str]  # the folders among the user's code, and a factory's file
+    functions: dict[str, Function]  # those that no worker could import
+    function_place: str | None  # the file or package of one that it can
+    folder: Path | None  # where a function's relative paths start
 
     @classmethod
     def of(cls, spec: Spec, store: ArrayStore, methods: Sequence[str]) -> "Driver":
         names = [*methods, *(name for method in methods for name in METHODS.find(method).baselines)]
-        factory = spec.model.factory
+        factory = None if spec.function else spec.model.factory  # A function builds its own model.
         packages = [place for place in spec.code if Path(place).is_dir() or holds_factory(place, factory)]
+        functions, place = {}, None
+        if spec.function:
+            module = sys.modules[top_module(spec.function)]
+            if module.__name__ == "__main__":
+                functions = {spec.function: find_function(spec.function)}
+            else:
+                place = next(iter(getattr(module, "__path__", ())), module.__file__)
         for package in packages:  # The user's classes then reach workers that lack the user's folders.
             ray.cloudpickle.register_pickle_by_value(sys.modules[Path(package).name.removesuffix(".py")])
         return cls(
@@ -58,6 +71,9 @@ class Driver:
             {learner.name: learner for learner in map(learner_of, names)},
             {factory: FACTORIES[factory]} if factory else {},
             packages,
+            functions,
+            place,
+            Path.cwd() if spec.function else None,
         )
 
     def prepare_worker(self) -> None:
@@ -67,6 +83,12 @@ class Driver:
         FACTORIES.update(self.factories)
         for package in self.packages:
             make_importable(package)
+        FUNCTIONS.update(self.functions)
+        # A node that lacks these has got the code with its job.
+        if self.function_place and Path(self.function_place).exists():
+            import_from(self.function_place)
+        if self.folder and self.folder.is_dir():
+            os.chdir(self.folder)
 
     def open(self, digest: str) -> Array:
         """Open an array of the driver's store. It is fetched once for each node that does not see that."""

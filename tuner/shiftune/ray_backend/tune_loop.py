@@ -151,6 +151,8 @@ class _Searcher(_Linked, Searcher):
         if is_spare:
             self._link.spares.add(trial_id)
         slots = self._link.slots
+        if slots.workers > 1:  # Ray Train asks for the cores and GPUs, and Tune refuses an empty request.
+            return {"request": trial_id, "resources": {"memory": 1}}
         return {"request": trial_id, "resources": {"CPU": slots.cpus, "GPU": 0 if is_spare else slots.gpus}}
 
     def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
@@ -216,7 +218,7 @@ def _cause(trial: TuneTrial) -> str:
 
 def run_trials(coordinator: Coordinator, workload: Workload, driver: Driver, slots: Slots) -> None:
     """Run what the coordinator has left. Raise KeyboardInterrupt if a signal stops that."""
-    trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, driver=driver)
+    trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, driver=driver, slots=slots)
     with (
         tempfile.TemporaryDirectory(prefix="shiftune-", ignore_cleanup_errors=True) as scratch,
         exported(_TUNE_ENVIRONMENT),

@@ -14,7 +14,9 @@ from shiftune.engine.gpus import Gpu
 from shiftune.engine.messages import Assignment, Update, checkpoint_name
 from shiftune.engine.trial_run import TrialRun, failure
 from shiftune.engine.workload import Workload
+from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.devices import device_of, inspect_gpu, may_be_the_gpus
+from shiftune.ray_backend.team import Team
 from shiftune.ray_backend.transfer import Driver
 from shiftune_models.errors import ShiftuneError
 
@@ -33,11 +35,13 @@ class Greeting:
 
 class ShiftuneTrial(tune.Trainable):
     _assignment: Assignment | None = None
-    _run: TrialRun | None = None
+    _run: TrialRun | Team | None = None
+    _team: Team | None = None
     _gpu: Gpu | None = None
     _has_greeted = False
 
-    def setup(self, config: dict[str, Any], workload: Workload, driver: Driver) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], workload: Workload, driver: Driver, slots: Slots) -> None:  # type: ignore[override]
+        self._start_team = functools.partial(Team, slots, workload, driver) if slots.workers > 1 else None
         self._workload = workload
         self._open_array = functools.cache(driver.open)
         driver.prepare_worker()
@@ -93,13 +97,15 @@ class ShiftuneTrial(tune.Trainable):
             raise ShiftuneError(f"{gpu} has failed: {gpu.fault}")
         if is_first:
             update.placement |= {
-                "device": device_of(self._gpu).type,
                 "gpu_ids": self._gpu.ids if self._gpu else "",
                 "node": ray.get_runtime_context().get_node_id(),
             }
         return update
 
-    def _start(self, assignment: Assignment) -> TrialRun:
+    def _start(self, assignment: Assignment) -> TrialRun | Team:
+        if self._start_team:
+            self._team = self._team if self._team and self._team.is_alive else self._start_team(self.logdir)
+            return self._team.start(assignment.config)
         run = TrialRun(assignment.config, self._workload, self._open_array, device_of(self._gpu))
         checkpoint = assignment.checkpoint
         if assignment.resumes and assignment.storage and not checkpoint:

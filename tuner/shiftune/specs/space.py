@@ -14,11 +14,13 @@ from shiftune_models.methods import METHODS, unused_settings
 from shiftune_models.training.resolution import settings_for
 
 BACKBONE = "backbone"  # among a trial's params where backbones are joined: one of them, or all
-_BASELINE_LEARNING_RATES = 3
 _TOP_ADAMW_LR = 0.01
 
 Dimension = Range | Choice
 Suggest = Callable[[str, Dimension], Value]
+Settings = Callable[
+    [str, str | None, bool], dict[str, Setting]
+]  # by method and optimiser, and if it is tuned
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Axis:
     default: Value  # the published value, or the nearest that the spec allows
     values: Dimension
     role: Role | None = None
+    is_swept: bool = False  # Baselines try several values of its range.
 
     @property
     def fixed(self) -> bool:
@@ -50,8 +53,13 @@ class Space:
         tuned: bool = False,
         starts: Sequence[Start] = (),
         adds_terms: bool = True,
+        settings: Settings | None = None,
     ) -> None:
-        """The `starts` are tried first. Those of a method that is not searched are `simple`."""
+        """The `starts` are tried first. Those of a method that is not searched are `simple`.
+
+        `settings` gives a method's, where those are not its own learner's.
+        """
+        self._settings_for = settings or (lambda method, *options: settings_for(method, model, *options))
         self.methods = tuple(dict.fromkeys(methods))
         self._model = model
         self._overrides = overrides
@@ -219,9 +227,9 @@ class Space:
         return [str(option) for option in values.options]
 
     def _settings(self, method: str, optimizer: str | None = None) -> dict[str, Setting]:
-        found = settings_for(method, self._model, optimizer, self._tuned)
+        found = self._settings_for(method, optimizer, self._tuned)
         if not self._adds_terms:
-            plain = settings_for(method, self._model, optimizer)
+            plain = self._settings_for(method, optimizer, False)
             found |= {name: plain[name] for name in plain if plain[name].role is Role.TERM_WEIGHT}
         given = {**self._overrides, **self._section_of(method)}
         for name in [x for x in found if x in given and found[x].role is Role.LEARNING_RATE]:
@@ -240,7 +248,8 @@ class Space:
         for name, setting in self._settings(method, optimizer).items():
             values = _parse(name, overrides[name], setting) if name in overrides else setting.search
             values = values or Choice((setting.default,))
-            axes[name] = Axis(values.nearest(setting.default), values, setting.role)
+            is_swept = setting.role is Role.LEARNING_RATE or isinstance(setting, OwnSetting)
+            axes[name] = Axis(values.nearest(setting.default), values, setting.role, is_swept)
         return axes
 
     def _section_of(self, method: str) -> Mapping[str, Any]:
@@ -253,7 +262,7 @@ class Space:
         return {name: given for name, given in first.items() if all(x.get(name) == given for x in others)}
 
     def _check_names(self) -> None:
-        known = {method: set(settings_for(method, self._model)) for method in self.methods}
+        known = {method: set(self._settings_for(method, None, False)) for method in self.methods}
         everything = set(known).union(*known.values())
         for name, given in self._overrides.items():
             if name not in everything:
@@ -296,13 +305,39 @@ def _grid(axis: Axis) -> list[Value]:
     values = axis.values
     if isinstance(values, Choice):
         return sorted(values.options, key=lambda option: option != axis.default)
-    if axis.role is not Role.LEARNING_RATE:
+    if not axis.is_swept:
         return [axis.default]
+    return _spread(values)
+
+
+def _spread(values: Range) -> list[Value]:
+    """Return the middle of each third of a range, the central one first."""
     forward, back = (math.log, math.exp) if values.log else (float, float)
     low, high = forward(values.low), forward(values.high)
-    middles = [(part + 0.5) / _BASELINE_LEARNING_RATES for part in range(_BASELINE_LEARNING_RATES)]
-    middles.sort(key=lambda middle: abs(middle - 0.5))
-    return [values.nearest(float(f"{back(low + middle * (high - low)):.3g}")) for middle in middles]
+    middles = [back(low + share * (high - low)) for share in (3 / 6, 1 / 6, 5 / 6)]
+    is_whole = isinstance(values.low, int) and isinstance(values.high, int)
+    rounded = (round(middle) if is_whole else float(f"{middle:.3g}") for middle in middles)
+    return list(dict.fromkeys(map(values.nearest, rounded)))
+
+
+class OwnSetting(Setting):
+    """A user has declared it for their own training function."""
+
+
+def own_setting(name: str, given: Any) -> OwnSetting:
+    """Take its type from the spec's values. Its default is its first choice, or its range's middle."""
+    values = (
+        given.get("choices", [given.get("low"), given.get("high")]) if isinstance(given, Mapping) else [given]
+    )
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
+    kind = next((x for x in (bool, str, int) if kinds == {x}), float)
+    if isinstance(given, Mapping) and "choices" in given and kinds - {int, float} and kind is float:
+        raise InputError(
+            f"search.space.{name} needs choices of one type: numbers, texts, or true and false. Let your "
+            "function turn a text into anything else."
+        )
+    found = _parse(name, given, Setting(kind()))
+    return OwnSetting(found.options[0] if isinstance(found, Choice) else _spread(found)[0])
 
 
 def _parse(name: str, given: Any, setting: Setting) -> Dimension:

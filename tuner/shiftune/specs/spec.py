@@ -51,6 +51,7 @@ from shiftune_models.io.files import PathLike
 SPEC_VERSION = 1
 _MOST_BACKBONES = 12
 _INPUTS = (*ROLES, "audit")
+_DECIDED_BY_FUNCTION = ("target_train", "unknown_classes", "source_weights", "weight_column", "window")
 
 
 def _at_most_one(gpus: float) -> float:
@@ -247,7 +248,7 @@ class Spec(Section):
     model: ModelSpec = ModelSpec()
     method: Annotated[list[str], BeforeValidator(lower_names), Field(min_length=1)] | None = None
     code: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []
-    files: Annotated[list[LocalPlace], BeforeValidator(as_list)] = []
+    files: Annotated[list[str], BeforeValidator(as_list)] = []  # as typed, since a link keeps its name
     requirements: Annotated[list[RequirementLine], BeforeValidator(as_list)] = []
     train: TrainSpec = TrainSpec()
     search: SearchSpec = SearchSpec()
@@ -261,12 +262,33 @@ class Spec(Section):
     @model_validator(mode="after")
     def _check_function(self) -> Self:
         if self.function:
+            self._refuse_beside_function()
             return self
         if "data" not in self.model_fields_set:
             raise ValueError("`data` is missing. A spec needs `name`, and `data` with `source` and `target`")
         if self.resources.workers_per_trial > 1:
             raise ValueError("`resources.workers_per_trial` is for a training `function` of your own")
         return self
+
+    def _refuse_beside_function(self) -> None:
+        decided = [f"train.{key}" for key in self.train.model_dump(exclude_defaults=True)]
+        model = self.model.model_dump(exclude={"factory", "args"}, exclude_defaults=True)
+        decided += [f"model.{key}" for key in model]
+        decided += [f"data.{key}" for key in _DECIDED_BY_FUNCTION if getattr(self.data, key)]
+        if decided:
+            raise ValueError(
+                f"a `function` trains in its own way, so `{decided[0]}` does nothing. Leave it out"
+            )
+        if self.selection.ensemble or self.selection.validator == "reverse":
+            raise ValueError(
+                "the winner of a `function` is one run of it: neither an ensemble nor `reverse` works"
+            )
+
+    @property
+    def function_code(self) -> str | None:
+        """Return the file or package among `code` that holds the function."""
+        module = top_module(self.function or "")
+        return next((place for place in self.code if Path(place).name.removesuffix(".py") == module), None)
 
     def inputs(self) -> dict[str, str]:
         """Return every file, folder and URI that the search reads, with the key that names it."""

@@ -99,7 +99,7 @@ def open_records(
             check_unchanged(spec.name, manifest, {**identity, EXPERIMENT: experiment_identity(found)})
         for trial in trials:
             METHODS.find(trial.method)  # Any of them may win.
-        experiment = mlflow_store.open_experiment(client, uri, experiment_name)
+        experiment = mlflow_store.open_experiment(client, uri, experiment_name, list(spec.search.space))
         if not manifest:
             manifest = new_manifest({**identity, EXPERIMENT: experiment_identity(experiment)})
             manifest = with_submitter(spec.name, manifest, submission)
@@ -143,7 +143,8 @@ def open_records(
             if trial.state == "running":  # A driver that died has left it.
                 trials[place] = recorder.settle(trial)
                 study.end(trials[place])
-            trials[place].params = with_defaults(trial.method, plan.template.model, trial.params)
+            if not spec.function:
+                trials[place].params = with_defaults(trial.method, plan.template.model, trial.params)
 
         is_taken_over = False
         try:

@@ -1,0 +1,78 @@
+"""Vectors by which a function's samples are each other's neighbours. No trial has a hand in them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from shiftune_models.arrays import Array
+from shiftune_models.functions.feeds import Feed
+from shiftune_models.inputs import KINDS
+from shiftune_models.inputs.base import centred_directions
+from shiftune_models.nets.calling import Batch, are_texts, has_items, leaves
+from shiftune_models.tasks.strata import neighbour_agreement
+
+Pair = tuple[Array, Array]  # of the source and of the target
+
+_KINDS_BY_RANK = {3: "series", 4: "images"}
+_MOST_SIDE = 64  # of an image
+_MOST_VALUES = 20_000  # of any other sample
+_WORD_BUCKETS = 4096
+_NEIGHBOURS = 3
+# An untrained layer only repeats its inputs, so it has to be clearly better before it passes for pretrained.
+_CLEARLY_BETTER = 0.03
+
+
+def choose_descriptors(inputs: Pair | None, features: Pair, source_strata: Array) -> Pair:
+    """Return those of the inputs, unless the layer's features bring the source's strata closer together."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import
+
+    def agreement(source: Array) -> float:
+        finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(source) - 1), algorithm="brute")
+        return neighbour_agreement(source_strata, finder.fit(source).kneighbors(return_distance=False))
+
+    of_layer = centred_directions(np.nan_to_num(features[0]), np.nan_to_num(features[1]))
+    if inputs is None or agreement(of_layer[0]) > agreement(inputs[0]) + _CLEARLY_BETTER:
+        return of_layer
+    return inputs
+
+
+def describe_inputs(source: Feed, source_rows: Array, target: Feed, target_rows: Array) -> Pair | None:
+    """Describe them as the kind of input of their shape would. Return None if they have no one shape."""
+    ours = [sample for batch in source.fixed(source_rows) for sample in _samples(batch)]
+    every = ours + [sample for batch in target.fixed(target_rows) for sample in _samples(batch)]
+    if not every:
+        return None
+    if isinstance(every[0], list):
+        counts = _weighted_words(every)
+        return centred_directions(counts[: len(ours)], counts[len(ours) :])
+    if len({sample.shape for sample in every}) > 1 or every[0].size > _MOST_VALUES:
+        return None
+    values = np.nan_to_num(np.stack(every))
+    views = KINDS[_KINDS_BY_RANK.get(values.ndim, "vectors")].views
+    return views.descriptors(values[: len(ours)], values[len(ours) :])
+
+
+def _samples(batch: Batch) -> list[Any]:
+    """Return each sample's first input: a list of its words or tokens, or else an array."""
+    first = batch[0] if has_items(batch) else batch
+    if are_texts(first):
+        return [text.lower().split() for text in first]
+    tensors = [values for values in leaves(first) if values.ndim > 1]
+    if not tensors:
+        return []
+    values = tensors[0].detach().cpu()
+    if values.ndim == 2 and values.dtype in (torch.int32, torch.int64):
+        return [[*map(str, row)] for row in values.tolist()]
+    values = values.float()
+    if values.ndim == 4 and min(values.shape[2:]) > _MOST_SIDE:
+        values = functional.adaptive_avg_pool2d(values, _MOST_SIDE)
+    return list(values.numpy())
+
+
+def _weighted_words(samples: list[list[str]]) -> Array:
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer  # slow to import
+
+    hashing = HashingVectorizer(analyzer=list, n_features=_WORD_BUCKETS, binary=True, norm=None)
+    return TfidfTransformer().fit_transform(hashing.transform(samples)).astype(np.float32).toarray()

@@ -1,0 +1,179 @@
+"""Running the start of a user's function once, to learn its task and its data and to find its mistakes."""
+
+import logging
+import math
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, listed
+from shiftune_models.functions.adapter import LoopAdapter
+from shiftune_models.functions.descriptors import Pair, choose_descriptors, describe_inputs
+from shiftune_models.functions.feeds import Feed, shuffled
+from shiftune_models.functions.learner import infer_rows, store_handles
+from shiftune_models.functions.mistakes import LoopError
+from shiftune_models.functions.run import Run
+from shiftune_models.functions.running import run_function, showing_traceback
+from shiftune_models.inference.own_model import own_config
+from shiftune_models.nets.runtime import using_threads
+from shiftune_models.tasks import fit_task, stored_task
+from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.training.learner import Report, Stopped
+from shiftune_models.validation.measures import PROBE_ROWS
+from shiftune_models.validation.scoring import MOST_ROWS, sample_size
+from shiftune_models.validation.shift import CALIBRATED_ROWS
+
+logger = logging.getLogger(__name__)
+
+_FURTHER_SECONDS = 1.5  # A short function ends within these, and so shows a wrong `steps` or a late error.
+_USUAL_BATCH_SIZE = 64
+_FEW_LABELS = 20
+
+
+@dataclass(frozen=True)
+class Inspection:
+    config: Config  # with the task, the number of steps and the look of the inputs
+    domains: Domains  # of handles. The validation data stands in for the source.
+    descriptors: Pair  # of the first rows of each domain
+    offers: set[str]
+    target: Feed
+    target_ids: list[str]  # in the order of its handles
+    unread: list[str]  # the user's settings that it did not read
+
+
+def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:
+    """Return the task that the model's outputs and the validation labels show, unless `data` names it."""
+    validation = _validation_of(adapter)
+    labels, width = validation.labels(), infer_rows(adapter, validation, np.arange(1), True)[0].shape[1]
+    are_classes = width > 1 or np.isin(labels, (0, 1)).all()
+    if data.task == "regression" or not (data.task or are_classes):
+        if width > 1:
+            raise InputError(
+                f"The model gives {width} numbers a sample, and a regression scores one. Use `predict=`."
+            )
+        return fit_task(_typed(labels), "validation", replace(data, task="regression", label_floor=None))
+    count = max(width, 2)
+    names = validation.classes if len(validation.classes) == count else map(str, range(count))
+    return stored_task({"task": data.task, "classes": list(names)})
+
+
+def labels_of(feed: Feed, task: Task) -> Array:
+    """Return a labelled feed's labels, as the task encodes them."""
+    classes = task.labels.classes
+    labels = feed.labels(classes)
+    if not classes:
+        encoded = task.labels.encode(_typed(labels))
+        if len(np.unique(task.labels.stratify(encoded))) == 1 and len(labels) > _FEW_LABELS:
+            logger.warning(
+                "The %s labels all lie at one end of the validation's. If the function scales its labels, "
+                "give these in the same units.",
+                feed.role,
+            )
+        return encoded
+    others = np.setdiff1d(labels, range(len(classes)))
+    if len(others):
+        raise InputError(
+            f"The {feed.role} data has the labels {listed(others.tolist())}, but the model's outputs are for "
+            f"the classes 0 to {len(classes) - 1}. Give `predict=` if they are not the logits."
+        )
+    return labels.astype(np.int64)
+
+
+def _typed(values: Array) -> TypedLabels:
+    return TypedLabels([repr(float(value)) for value in values], Path("data"), "floats")
+
+
+def _validation_of(adapter: LoopAdapter) -> Feed:
+    if adapter.validation is None or len(adapter.validation) < 2:
+        raise LoopError(
+            "Give `run.adapt` held-out, labelled source data as `validation=`. Trials are scored on it."
+        )
+    return adapter.validation
+
+
+class _Inspector:
+    """It looks at the function just after its first update, when a pretrained layer is still what it was."""
+
+    def __init__(self, config: Config, store: ArrayStore) -> None:
+        self._config = config
+        self._store = store
+        self._deadline = math.inf
+        self.found: Inspection | None = None
+
+    def adapted(self, adapter: LoopAdapter) -> None:
+        _validation_of(adapter)
+
+    def report(self, report: Report) -> None:
+        return
+
+    def stepped(self, adapter: LoopAdapter) -> None:
+        if self.found is None and (adapter.is_checked or adapter.steps_done == adapter.steps):
+            self.look(adapter)
+        if time.monotonic() > self._deadline:
+            raise Stopped
+
+    def look(self, adapter: LoopAdapter) -> Inspection:
+        config, target, validation = self._config, adapter.target, _validation_of(adapter)
+        if target.dropped:
+            logger.warning("The target's batches hold %s. That is dropped unread.", listed(target.dropped))
+        task = task_of(adapter, config.data)
+        size = max(target.batch_size or validation.batch_size or _USUAL_BATCH_SIZE, 2)
+        train = replace(config.train, steps=adapter.steps, batch_size=size)
+        config = replace(config, data=replace(config.data, task=task.name, label_floor=None), train=train)
+
+        # Each validation row comes twice: held out to score on, and then as the source's share of its label.
+        rows, order = shuffled(len(validation))[:MOST_ROWS], shuffled(len(target))
+        twice = np.tile(np.arange(len(rows)), 2)
+        digest, held_out = (
+            store_handles(validation, rows[twice], self._store),
+            np.arange(len(twice)) < len(rows),
+        )
+        source = Labelled(digest, labels_of(validation, task)[rows[twice]], held_out, task, twice)
+        domains = Domains(source, Unlabelled(store_handles(target, order, self._store)))
+        if config.data.target_validation:
+            feed = target.like(config.data.target_validation, "target_validation")
+            given = shuffled(len(feed))
+            digest = store_handles(feed, given, self._store)
+            labelled = Labelled(digest, labels_of(feed, task)[given], np.ones(len(given), bool), task)
+            domains = replace(domains, target_validation=labelled)
+
+        scored = order[: sample_size(config)]
+        rows = rows[: max(CALIBRATED_ROWS if task.defaults.uses_overlap else 0, PROBE_ROWS, len(scored))]
+        features = (
+            infer_rows(adapter, validation, rows, True)[1],
+            infer_rows(adapter, target, scored, True)[1],
+        )
+        inputs = describe_inputs(validation, rows, target, scored)
+        descriptors = choose_descriptors(inputs, features, source.strata[: len(rows)])
+        ids = [target.ids[row] for row in order]
+        self.found = Inspection(
+            own_config(config, target.look), domains, descriptors, adapter.offers, target, ids, []
+        )
+        self._deadline = time.monotonic() + _FURTHER_SECONDS
+        return self.found
+
+
+def inspect_function(config: Config, store: ArrayStore, device: torch.device) -> Inspection:
+    """`config` should name a method with networks of its own, so that it shows whether those would learn."""
+    inspector = _Inspector(config, store)
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        redirect_stdout(sys.stderr),  # A command's own output may be read by a program.
+        using_threads(config.train.threads),
+        showing_traceback(f"The function {config.function}"),
+    ):
+        run = Run(config, device, Path(folder), inspector)
+        with suppress(Stopped):
+            run_function(run)
+        assert run.adapter is not None
+        return replace(inspector.found or inspector.look(run.adapter), unread=run.params.unread())

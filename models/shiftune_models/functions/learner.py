@@ -1,0 +1,148 @@
+"""A user's function as a trial.
+
+Only the function knows its data. So what a search holds of a sample is a *handle*: the number of its feed,
+and its row there. The trial's model gives handles to the function's own adapter.
+"""
+
+import hashlib
+import random
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+
+from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.configuration.config import ROLES, Config
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.functions.adapter import LoopAdapter
+from shiftune_models.functions.feeds import Feed
+from shiftune_models.functions.run import Run
+from shiftune_models.functions.running import run_function
+from shiftune_models.inference.model import Model
+from shiftune_models.inference.own_model import OwnModel, outputs_of
+from shiftune_models.nets.calling import own_weights
+from shiftune_models.tasks.base import Inference, Task
+from shiftune_models.training.learner import OwnLoop, Report
+from shiftune_models.training.preparation import PreparedData
+
+_FEEDS = ("validation", "target", "target_validation", "audit")
+_MOST_FILE_BYTES = 100 * 2**20  # of a trial's own files, which pass through memory
+
+
+def store_handles(feed: Feed, rows: Array, store: ArrayStore) -> str:
+    """Keep the handles of these rows, under a digest that changes with the feed's content."""
+    handles = np.column_stack([np.full(len(rows), _FEEDS.index(feed.role)), rows])
+    return store.put(handles, hashlib.sha256(feed.digest().encode() + handles.tobytes()).hexdigest())
+
+
+def infer_rows(
+    adapter: LoopAdapter, feed: Feed, rows: Array, from_source: bool
+) -> tuple[torch.Tensor, Array]:
+    """Return the model's scores for these rows, and its features."""
+    scores, features = zip(*(adapter.infer(batch, from_source) for batch in feed.fixed(rows)), strict=True)
+    return torch.cat(scores), torch.cat(features).numpy()
+
+
+class _LiveModel(Model):
+    """This is the model inside a running function. Once it is stored, `OwnModel` loads it."""
+
+    name = OwnModel.name
+
+    def __init__(self, adapter: LoopAdapter, task: Task, places: Mapping[str, Any]) -> None:
+        self.adapter = adapter
+        self._task = task
+        self._places = places
+        self._feeds = {"validation": adapter.validation, "target": adapter.target}
+
+    def weights(self) -> bytes:
+        return own_weights(self.adapter.model)
+
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        role = _FEEDS[samples[0, 0]]
+        feed = self._feeds.get(role) or self.adapter.target.like(self._places[role], role)
+        self._feeds[role] = feed
+        scores, features = infer_rows(self.adapter, feed, samples[:, 1], from_source)
+        outputs = outputs_of(self._task, scores, self.adapter.ends_in_sigmoid)
+        return Inference(outputs, features if keep_features else features[:, :0])
+
+    @classmethod
+    def load(cls, *unused: Any) -> NoReturn:
+        raise NotImplementedError
+
+    def to_onnx(self, input_name: str) -> NoReturn:
+        raise NotImplementedError
+
+
+@runtime_checkable
+class OwnFolder(Protocol):
+    """Such a learner has a folder, whose files are kept with its trial."""
+
+    def files(self) -> dict[str, bytes]: ...
+
+    def close(self) -> None: ...
+
+
+class FunctionLearner(OwnLoop):
+    """It is also the observer of its function's `Run`."""
+
+    name = "function"
+
+    def __init__(
+        self,
+        config: Config,
+        prepared: PreparedData,
+        open_array: OpenArray,
+        device: torch.device,
+        places: Mapping[str, Any],
+    ) -> None:
+        """`places` are where the spec's data lies for this search, by role."""
+        super().__init__(config, prepared, open_array, device)
+        self._places = places
+        self._folder = tempfile.TemporaryDirectory(prefix="shiftune-run-", ignore_cleanup_errors=True)
+
+    def train(self, report: Callable[[Report], None]) -> None:
+        self._report = report
+        data = replace(self.config.data, **{role: self._places[role] for role in ROLES})
+        run_function(Run(replace(self.config, data=data), self.device, Path(self._folder.name), self))
+
+    def adapted(self, adapter: LoopAdapter) -> None:
+        self._model = _LiveModel(adapter, self.task, self._places)
+
+    def report(self, report: Report) -> None:
+        """Production makes no report, so whatever the search draws meanwhile must not reach the function."""
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._report(report)
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    def discriminator_inputs(self, rows: int) -> tuple[Array, Array] | None:
+        return self._model.adapter.discriminator_inputs(rows)
+
+    def files(self) -> dict[str, bytes]:
+        """Return what the function has written into `run.folder`, the smallest first, as far as that fits."""
+        folder = Path(self._folder.name)
+        sizes = {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+        found, total = {}, 0
+        for path in sorted(sizes, key=sizes.__getitem__):
+            total += sizes[path]
+            if total <= _MOST_FILE_BYTES:
+                found[path.relative_to(folder).as_posix()] = path.read_bytes()
+            else:
+                found["left_out.txt"] = (
+                    found.get("left_out.txt", b"") + f"{path.name} is too large.\n".encode()
+                )
+        return found
+
+    def close(self) -> None:
+        """Free the function's model and data at once. They and this observer refer to each other."""
+        vars(self).pop("_model", None)
+        self._folder.cleanup()

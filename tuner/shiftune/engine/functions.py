@@ -1,0 +1,145 @@
+"""What a search needs of a user's training function: an inspection of it, and the space that it allows."""
+
+import ast
+import hashlib
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from shiftune.specs.space import Space, own_setting
+from shiftune.specs.spec import Spec
+from shiftune.system.user_modules import imported_beside
+from shiftune_models.configuration.config import Config, TrainConfig
+from shiftune_models.configuration.model import Architecture, ModelConfig
+from shiftune_models.configuration.settings import Range, Role, Setting, Start
+from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.functions import distributed
+from shiftune_models.functions.adapter import adapter_settings, can_run
+from shiftune_models.functions.inspection import Inspection, inspect_function
+from shiftune_models.functions.running import find_function
+from shiftune_models.inputs.tensors.kind import NAME
+from shiftune_models.methods import METHODS
+from shiftune_models.methods.no_discriminator import Mcc
+from shiftune_models.nets.devices import choose_device
+from shiftune_models.tasks.base import Task
+
+logger = logging.getLogger(__name__)
+
+_INSPECTED_METHOD = "dann"  # It has networks of its own, and needs nothing that a loop may lack.
+_EVERY_OFFER = {"labels", "decoder"}
+# A user's network has not been tuned to take a strong reversal, as ours have.
+_ALPHA_CEILING, _ALPHA_CEILINGS = 0.3, Range(0.03, 3.0, log=True)
+# The defaults come first, with the terms on. These two show whether less, or only the terms, do better.
+_STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_max": 0.1, "lambda_mcc": 3.0}))
+
+
+def own_settings(spec: Spec) -> dict[str, Setting]:
+    """Return the user's settings: whatever `search.space` names that no method has."""
+    if "method" in spec.search.space:
+        raise InputError("search.space.method cannot be searched. List methods as the spec's own `method`.")
+    ours = set(_adapter_names()) | set(METHODS)
+    return {name: own_setting(name, given) for name, given in spec.search.space.items() if name not in ours}
+
+
+def _adapter_names() -> list[str]:
+    return [name for method in METHODS if can_run(method, _EVERY_OFFER) for name in adapter_settings(method)]
+
+
+def inspect(spec: Spec, store: ArrayStore) -> Inspection:
+    """Run the start of the function on its first settings, and refuse what would spoil every trial."""
+    assert spec.function is not None
+    find_function(spec.function)
+    for method in spec.method or ():
+        if not can_run(method, _EVERY_OFFER):
+            usable = [name for name in METHODS if can_run(name, _EVERY_OFFER)]
+            raise InputError(f"The method {method} cannot run in a training function. Use {listed(usable)}.")
+    model = ModelConfig(spec.function, (1,), kind=NAME)
+    if spec.model.factory:
+        model = model.with_architecture(Architecture("factory", spec.model.factory, args=spec.model.args))
+    # The function settles its own steps and precision.
+    threads = max(int(spec.resources.cpus_per_trial), 1)
+    train = TrainConfig(steps=1, seed=spec.search.seed, precision="fp32", threads=threads)
+    settings = adapter_settings(_INSPECTED_METHOD) | own_settings(spec)
+    params = {name: setting.default for name, setting in settings.items()}
+    config = Config(
+        _INSPECTED_METHOD, spec.data.to_config(spec.task), model, train, params, function=spec.function
+    )
+    with distributed.group_of_one() if spec.resources.workers_per_trial > 1 else nullcontext():
+        found = inspect_function(
+            config, store, choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
+        )
+    torch.cuda.empty_cache()  # The trials need the GPU's memory.
+
+    code = _code_of(spec)
+    _check_unread(found.unread, code)
+    hashes = found.domains.hashes() | {
+        "code": hashlib.sha256("".join(map(ast.unparse, code)).encode()).hexdigest()
+    }
+    return replace(
+        found, config=replace(found.config, params={}, data=replace(found.config.data, hashes=hashes))
+    )
+
+
+def _code_of(spec: Spec) -> list[ast.Module]:
+    """Return the function's module, and those that it imports from beside the spec, without comments."""
+    module = sys.modules[str(spec.function).partition(":")[0]]
+    places = [Path(file) for file in [getattr(module, "__file__", None)] if file]  # A notebook has no file.
+    if spec.function_code:
+        places = imported_beside(Path(spec.function_code))
+    trees = []
+    for place in places:
+        for file in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
+            with suppress(SyntaxError, ValueError, OSError):  # Importing it has worked, so it is not used.
+                trees.append(ast.parse(file.read_bytes()))
+    return trees
+
+
+def _check_unread(unread: Sequence[str], code: Sequence[ast.Module]) -> None:
+    """A name that the code holds as a text may yet be read later, or with other settings."""
+    texts = {node.value for tree in code for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    for name in unread:
+        problem = f"search.space declares {name}, but the function never reads run.params[{name!r}]"
+        if name in texts or not code:
+            logger.warning("%s in its first steps. If it does not later, searching it is wasted.", problem)
+        else:
+            raise InputError(
+                f"{problem}. Read it, or leave it out. {unknown_name('setting', name, _adapter_names())}"
+            )
+
+
+def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
+    """Return the methods and the terms that the loop's offers allow, with the user's own settings."""
+    usual = [*task.defaults.methods, *["dsn"] * ("decoder" in offers)]
+    methods = [name for name in spec.method or usual if can_run(name, offers)]
+    for name in spec.method or ():
+        if not METHODS[name].suits(task.name):
+            raise InputError(f"The method {name} cannot do {task.name}. Choose another.")
+        if name not in methods:
+            problem = f"The method {name} needs the loop's {' and '.join(METHODS[name].loop_inputs)}"
+            if not methods:
+                raise InputError(f"{problem}: see `adapter(loss, labels=)` and `run.adapt(decoder=)`.")
+            logger.warning("%s, so it is not searched.", problem)
+    own = own_settings(spec)
+
+    def settings(method: str, optimizer: str | None, tuned: bool) -> dict[str, Setting]:
+        found, plain = adapter_settings(method, tuned), adapter_settings(method)
+        for name, setting in found.items():
+            if tuned and setting.role is Role.ALPHA_CEILING:
+                found[name] = replace(setting, default=_ALPHA_CEILING, search=_ALPHA_CEILINGS)
+        if "batch_norm" in found and "batch_norm" not in offers:
+            found["batch_norm"] = replace(found["batch_norm"], search=None)
+        if "lambda_self_training" in found and "augment" not in offers:
+            found["lambda_self_training"] = plain["lambda_self_training"]
+        return found | own
+
+    # As in any search, a user who asks for DANN gets its loss and no other.
+    adds_terms = Mcc.suits(task.name) and {*task.defaults.methods} <= {*methods}
+    is_tuned = spec.search.recipe == "tuned"
+    starts = _STARTS if adds_terms and is_tuned else ()
+    return Space(methods, None, spec.search.space, is_tuned, starts, adds_terms, settings)
