@@ -137,7 +137,8 @@ def test_texts_in_files_go_through_a_collate_fn_even_if_it_sorts(tmp_path):
     pd.DataFrame({"review": TEXTS, "label": [n % 2 for n in range(40)]}).to_csv(
         tmp_path / "a.csv", index=False
     )
-    for feed in (validation, target.like(tmp_path / "a.csv", "audit")):
+    in_files = feeds(tmp_path / "a.csv", loader)[0]
+    for feed in (validation, *(x.like(tmp_path / "a.csv", "audit") for x in (target, in_files))):
         answers = torch.cat([(tokens == 5).any(1) for tokens, _ in feed.fixed()])
         assert answers.tolist() == feed.labels().tolist()
 

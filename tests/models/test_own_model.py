@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 from torchvision.transforms import functional
 
-from shiftune_models import Config, InputError, Predictor, evaluate, export
+from shiftune_models import Config, InputError, Predictor, drift, evaluate, export
 from shiftune_models.configuration.config import DataConfig, TrainConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.functions.feeds import open_feeds
@@ -133,7 +133,7 @@ def test_a_factory_that_builds_another_model_is_named(stored):
         stored(dense(5), X, "dense", hidden=5).predict(X[:, :2])
 
 
-def test_images_go_through_the_factorys_transform_and_its_lack_is_warned_of(stored, caplog):
+def test_images_go_through_the_factorys_transform_and_its_lack_is_named(stored, caplog):
     photos = [*map(Image.fromarray, np.random.default_rng(0).integers(0, 256, (20, 4, 4, 3), np.uint8))]
     module, batch = bare_pictures(), torch.stack([*map(normalised, photos)])
     model = stored(module, batch, "pictures")
@@ -142,7 +142,10 @@ def test_images_go_through_the_factorys_transform_and_its_lack_is_warned_of(stor
             module(batch).softmax(1).detach().numpy(), abs=1e-6
         )
     assert "another scale" not in caplog.text
-    stored(module, batch, "bare_pictures").predict(photos)
+    bare = stored(module, batch, "bare_pictures")
+    with pytest.raises(InputError, match="transform"):
+        bare.predict(photos[:1])
+    bare.predict(batch * 100)
     assert "another scale" in caplog.text
 
 
@@ -156,3 +159,13 @@ def test_texts_are_tokenised_by_the_factorys_transform(stored, tmp_path):
     assert len(Served(model).predict(pd.DataFrame({"text": texts}))) == 2
     with pytest.raises(InputError, match="reads one tensor"):
         export(model, tmp_path / "model.onnx")
+
+
+def test_drift_is_found_against_a_reference(stored):
+    model = stored(dense(5), TABLE, "dense", hidden=5)
+    assert drift(model, TABLE.assign(b=TABLE["b"] + 5), reference=TABLE).columns == ["b"]
+    with pytest.raises(InputError, match="--reference"):
+        drift(model, TABLE)
+    texts = [f"a film {'very ' * (n % 5)}good" for n in range(40)]
+    model = stored(Words(), [*map(tokens, texts)], "words")
+    assert drift(model, ["send money now " * 9] * 40, reference=texts).shifted

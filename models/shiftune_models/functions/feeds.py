@@ -84,6 +84,7 @@ class Feed:
             self._source = self._of_files(self._files) if self._files else open_source(given, role)
         self._cache: dict[bytes, tuple[Batch, dict[str, Any]]] = {}
         self._cached_bytes = 0
+        self._pattern = self  # the feed whose transform or collate_fn files of its kind go through
         self.batch_size = self._source.batch_size
         if not len(self):
             raise InputError(f"The {role} data is empty. Give it some samples.")
@@ -239,7 +240,7 @@ class Feed:
     def like(self, given: Any, role: str) -> "Feed":
         """Return a feed of other data from the same domain, which has to look like this one's."""
         look = self.look
-        other = self._sibling(given, role, replace(self._reading, look=look, form=look))
+        other = self._pattern._sibling(given, role, replace(self._reading, look=look, form=look))
         if not (other.look.has_form_of(look) and other.look.has_scale_of(look)):
             raise InputError(
                 f"The {role} data holds {other.look}, but the {self.role}'s batches hold {look}, so its "
@@ -250,9 +251,11 @@ class Feed:
     def _sibling(self, given: Any, role: str, reading: Reading) -> "Feed":
         """Images in files take this data set's own transform, and texts this loader's collate_fn."""
         other = Feed(given, role, reading)
-        files, source = other._files, self._source
+        files = other._files
         if not files or reading.transform:
             return other
+        other._pattern = self
+        source = self._source
         transform = getattr(source.dataset, "transform", None)
         if callable(transform) and all(isinstance(x, Stored) and x.holds_images for x in files.parts()):
             with suppress(InputError):  # It may not be a transform of PIL images.
@@ -260,12 +263,16 @@ class Feed:
                 return transformed if transformed.look.has_form_of(self.look) else other
         collate = source.collate
         texts = other._source.take
-        if collate and collate is not default_collate and calling.are_texts(texts(np.arange(1))):
-            with _seeded(0):
-                sample = source.dataset[int(source.rows[0])]
-            if _with_text(sample, "") is not None:
-                take = lambda rows: collate([_with_text(sample, text) for text in texts(rows)])  # noqa: E731
-                other._source = replace(other._source, take=take)
+        if collate is None or collate is default_collate or not calling.are_texts(texts(np.arange(1))):
+            return other
+        with _seeded(0):
+            sample = source.dataset[int(source.rows[0])]
+
+        def take(rows: Array) -> Batch:
+            return collate([_with_text(sample, text) for text in texts(rows)])
+
+        if _with_text(sample, "") is not None:
+            other._source = replace(other._source, take=take)
         return other
 
 
@@ -273,6 +280,8 @@ def _with_text(sample: Any, text: str) -> Any:
     """Return a sample like this one with another text in place of its longest, or None if it has no text."""
     if isinstance(sample, str):
         return text
+    if not isinstance(sample, Mapping | tuple | list):
+        return None
     items = sample.items() if isinstance(sample, Mapping) else enumerate(sample)
     lengths = {key: len(item) for key, item in items if isinstance(item, str)}
     if not lengths:

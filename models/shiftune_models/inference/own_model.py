@@ -17,7 +17,7 @@ from shiftune_models.configuration.model import Architecture
 from shiftune_models.configuration.typed import to_document
 from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.inference.model import Model
-from shiftune_models.inputs.tensors.batches import TEXT, Look, Transform, in_form, prepared
+from shiftune_models.inputs.tensors.batches import TEXT, Look, Transform, in_form, is_image, prepared
 from shiftune_models.inputs.tensors.kind import NAME, Ready
 from shiftune_models.nets.calling import SigmoidWatch, moved, run_forward, scores_of, unwrapped
 from shiftune_models.nets.factory import FACTORIES
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _ROWS = 128
+_ROUNDING = 0.05  # Resizing overshoots black and white by up to this.
 _TRANSFORM_CURE = (
     'Let the factory return {"model": ..., "transform": ...}, with a function that prepares one sample as '
     "your training data was."
@@ -166,7 +167,9 @@ class OwnModel(Model):
         batch = prepared(samples, self._look, transform)
         found = Look.of(batch)
         facts = f"The model was trained on {self._look}, and these inputs give {found}."
-        if not found.has_form_of(self._look):
+        # Even one image shows this: its pixels lie between 0 and 1, and the training data's did not.
+        is_scaled = self._look.low < -_ROUNDING or self._look.high > 1 + _ROUNDING
+        if not found.has_form_of(self._look) or (is_scaled and not transform and is_image(samples[0])):
             raise InputError(f"{facts} {_TRANSFORM_CURE}")
         if not found.has_scale_of(self._look):
             warn_once(

@@ -162,7 +162,8 @@ def prepared(values: Array, look: Look | None, transform: Transform | None) -> B
 
 
 def is_image(sample: Any) -> bool:
-    return isinstance(sample, Path) or (sample.dtype == np.uint8 and sample.ndim in (2, 3))
+    is_bytes = isinstance(sample, np.ndarray) and sample.dtype == np.uint8
+    return isinstance(sample, Path) or (is_bytes and sample.ndim in (2, 3))
 
 
 def _pixels(sample: Path | Array) -> Array:

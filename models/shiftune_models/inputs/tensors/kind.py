@@ -10,6 +10,7 @@ import pandas as pd
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.samples import ArraySamples, Opened, Samples
 from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs import base
@@ -17,10 +18,10 @@ from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.inputs.images.kind import IMAGES, ImageMemory
 from shiftune_models.inputs.tables.contents import holds_numbers
 from shiftune_models.inputs.tables.kind import TableRows
-from shiftune_models.inputs.tensors.batches import TEXT, Look, is_image
+from shiftune_models.inputs.tensors.batches import TEXT, Look, is_image, prepared
 from shiftune_models.inputs.text import kind as text
 from shiftune_models.inputs.text.choosing import prose_columns
-from shiftune_models.inputs.text.samples import TextRows, Texts
+from shiftune_models.inputs.text.samples import TextRows, Texts, encode_texts
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
@@ -142,10 +143,18 @@ class NoNetworks(base.Networks):
 
 
 class StoredViews(base.Views):
-    def drift_indicators(self, model: ModelConfig, samples: Array) -> Any:
-        raise InputError(
-            "`drift` cannot read the model of a training function. Use `evaluate` on new labels."
-        )
+    def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
+        """Samples are compared as they are stored, before any transform."""
+        if isinstance(samples[0], str):
+            encoded = encode_texts(samples.tolist(), np.zeros((len(samples), 0), np.float32))
+            return text.TEXT.views.drift_indicators(model, encoded)
+        look = Look.stored_in(model)
+        values = prepared(samples, look, None).float().numpy()
+        if values.ndim == 4:
+            return IMAGES.views.drift_indicators(model, values)
+        if look.columns:
+            return {Indicator(name, is_column=True): values[:, [n]] for n, name in enumerate(look.columns)}
+        return super().drift_indicators(model, values)
 
 
 class StoredMemory(ImageMemory):
