@@ -171,7 +171,7 @@ class LoopAdapter:
                 config.method, params, shape, autoencoder=autoencoder_with(self._loop.decoder, input_shape)
             )
         # A user's decoder may rely on `view`, and so on the usual layout.
-        core.to(outputs.features.dtype, memory_format=torch.contiguous_format)
+        core.to(outputs.features.dtype).to(memory_format=torch.contiguous_format)
         if _BATCH_NORM.check("batch_norm", params.get("batch_norm", _BATCH_NORM.default)) == "per_domain":
             core.split_batch_norm(self.model)
         passes.attach(core.statistics_by_norm)
