@@ -12,7 +12,7 @@ _WARM_UP_TURNS = 2
 
 
 class Turns:
-    """A contender's side. After each turn it says how long that took, and waits for the next."""
+    """After each turn, a contender says how long that took, and waits for the next."""
 
     def __init__(self):
         self._steps, self._started = 0, time.perf_counter()
@@ -31,7 +31,7 @@ class Turns:
 
 
 def take_turns(commands, rounds):
-    """Each command's seconds in every round, and in its first turn, which holds any compiling."""
+    """Return each command's seconds in every round, and in its first turn, which holds any compiling."""
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         running, seconds = {}, {name: [] for name in commands}
@@ -54,10 +54,13 @@ def _answer(name, process):
 
 
 def spread(values, digits=2):
-    """The median, with the least and the most."""
+    """Return the median, and of several values also the least and the most."""
+    values = list(values)
+    if len(values) == 1:
+        return f"{values[0]:.{digits}f}"
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def ratios(numerators, denominators):
-    """Round by round."""
+    """Return the ratio in each round."""
     return [above / below for above, below in zip(numerators, denominators, strict=True)]

@@ -1,61 +1,10 @@
-"""The tasks that the portfolio is chosen and judged on, and the configs that it is chosen from."""
+"""The configs that a portfolio is chosen from, for each kind of input."""
 
 import random
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from replay_tasks import subset
 from shiftune.engine.plan import Plan
 from shiftune.specs.space import BACKBONE, Dimension
 from shiftune_models.configuration.settings import Choice, Start, Value
-
-PAIRS = {
-    "tables/gas_drift": ["b1 b3", "b1 b6", "b2 b8", "b6 b9"],
-    "tables/electricity": ["p1 p4", "p3 p5"],
-    "tables/adult": ["male female"],
-    "tables/mushroom": ["enlarging tapering", "tapering enlarging"],
-    "tables/weather": ["d1 d5"],
-    "regression/bike": ["summer winter"],
-    "regression/cmapss": ["FD001 FD002", "FD001 FD003"],
-    "regression/beijing_air": ["dongsi dingling"],
-    "series/har": ["s9 s18"],
-    "series/wisdm": ["s7 s18", "s35 s31"],
-    "series/cwru": ["load0 load3"],
-    "text/spam": ["sms youtube", "youtube sms"],
-    "photos/office31": ["amazon webcam", "dslr amazon", "amazon webcam_skewed", "dslr amazon_missing"],
-    "photos/elpv": ["mono poly", "poly mono"],
-}
-
-
-@dataclass(frozen=True)
-class Task:
-    kind: str
-    data: str
-    source: str
-    target: str
-    backbone: str = ""  # in place of the default
-
-    @property
-    def name(self) -> str:
-        name = f"{self.kind}.{self.data}.{self.source}-{self.target}"
-        return f"{name}.{self.backbone}" if self.backbone else name
-
-    def spec(self, data: Path, home: Path) -> dict[str, Any]:
-        def place(domain: str) -> str:
-            if self.data == "office31":
-                name, _, kind = domain.partition("_")
-                return str(subset(data, home, "design", name, kind or "balanced"))
-            folder = data / self.data if self.kind == "photos" else data / self.kind / self.data
-            return str(next(path for path in folder.iterdir() if path.stem == domain))
-
-        spec = {"name": "portfolio", "data": {"source": place(self.source), "target": place(self.target)}}
-        return spec | ({"model": {"backbone": self.backbone, "frozen": True}} if self.backbone else {})
-
-
-TASKS = [Task(*name.split("/"), *pair.split()) for name, pairs in PAIRS.items() for pair in pairs]
-# The default backbones and the classes' names leave little for a learner to do.
-TASKS += [Task("photos", "office31", *x.split(), "resnet50.a1_in1k") for x in PAIRS["photos/office31"][:2]]
 
 _VIEWS = ("standardised", "rebalanced", "coral")
 SIMPLE: dict[str, list[Start]] = {
@@ -108,14 +57,14 @@ SIMPLE: dict[str, list[Start]] = {
 }
 
 
-def networks(plan: Plan, count: int, seed: int = 0) -> list[Start]:
-    """Random draws, the same for every task of a kind. Each task keeps its own `sampling` and backbones."""
+def networks(plan: Plan, count: int) -> list[Start]:
+    """Return random draws, the same for every task of a kind. Each keeps its own `sampling` and backbones."""
 
     def draw(number: int) -> Start:
         drawn: dict[str, Value] = {}
 
         def suggest(key: str, values: Dimension) -> Value:
-            share = random.Random(f"{seed} {number} {key}").random()
+            share = random.Random(f"0 {number} {key}").random()
             if isinstance(values, Choice):
                 value = values.options[int(share * len(values.options))]
             elif values.log:
@@ -160,7 +109,7 @@ _POOLS: dict[str, list[Start]] = {
 
 
 def pool(kind: str, plan: Plan) -> list[Start]:
-    """What a portfolio is chosen from, after the trial that every search starts with."""
+    """Return what a portfolio is chosen from, after the trial that every search starts with."""
     if kind == "photos":
         return [*SIMPLE[kind], *((method, {}) for method in plan.space.methods[1:]), *networks(plan, 3)]
     return _POOLS.get(kind, SIMPLE[kind])

@@ -3,8 +3,6 @@
 It needs root, and the servers that `make install-cluster` fetches.
 """
 
-import argparse
-import json
 import os
 import random
 import shutil
@@ -12,25 +10,34 @@ import subprocess
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import count
-from pathlib import Path
+from functools import partial
 from typing import Any
 
+import pandas as pd
 import psutil
 from sqlalchemy.exc import OperationalError
 
 import shiftune
 from bookkeeping import placements, problems, study_rows
-from common import RUNS, print_table, tiny_domains, use_home
+from common import tiny_domains
+from harness import Bench, Job, Record, Rows, Table
 from nodes import IDLE_WORKER, TOKEN, TRAINING_WORKER, Nodes
 from servers import Server, wait_for
 from shiftune.jobs.package import BOOTSTRAP
 from stores import Stores, open_folder
 
-FAULTS = ("driver", "worker", "node", "mlflow", "database", "device", "disk")
+FAULTS = {
+    "driver": "The driver",
+    "worker": "A worker",
+    "node": "A node",
+    "mlflow": "MLflow",
+    "database": "The study's database",
+    "device": "A GPU, by raising CUDA's error",
+    "disk": "A disk, by filling it",
+}
 TWICE = ("worker", "mlflow", "database")
-TRIALS = 30
-_COUNTS = ("interrupted", "lost their worker", "resumed from a checkpoint")
+SEARCHES, TRIALS = 10, 30
+_COUNTS = ("were interrupted", "lost their worker", "resumed from a checkpoint")
 # The GPUs are logical, so a failing one is DANN raising CUDA's error on the node that a file names.
 _METHOD = """
 from pathlib import Path
@@ -64,7 +71,7 @@ class Stage:
         self.nodes = stack.enter_context(Nodes(folder, stores.s3.environment))
         for _ in range(2):
             self.nodes.add_worker()
-        use_home(self.nodes.laptop)
+        os.environ["SHIFTUNE_HOME"] = str(self.nodes.laptop)
         self.data, self.code = tiny_domains(self.nodes.home), self.nodes.laptop / "any_gpu.py"
         self.code.write_text(_METHOD.format(broken=str(self.broken)))
         self._outages = stack.enter_context(ThreadPoolExecutor())
@@ -122,7 +129,7 @@ class Stage:
             shutil.rmtree(folder)
         return {
             "faults": injected,
-            "interrupted": sum(row["state"] == "interrupted" for row in study_rows(self.study, name)),
+            "were interrupted": sum(row["state"] == "interrupted" for row in study_rows(self.study, name)),
             "lost their worker": log.count("died. The trial goes on"),
             "resumed from a checkpoint": len(placements(name, self.mlflow.uri, "resumed_from_step")),
             "problems": found,
@@ -175,36 +182,18 @@ class Stage:
         (self.disk / "filler").unlink()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=100)
-    parser.add_argument("--home", type=Path, default=RUNS, help="where results are kept; delete it to rerun")
-    options, found, stage = parser.parse_args(), list[dict[str, Any]](), None
+def broken_search(number: int, bench: Bench) -> Record:
     with ExitStack() as stack:
-        for number in count():
-            if sum(len(each["faults"]) for each in found) >= options.faults:
-                break
-            if not (path := options.home / "faults" / f"search-{number}.json").exists():
-                stage = stage or Stage(stack)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(json.dumps(stage.try_search(number)))
-                print(time.strftime("%X"), number, path.read_text(), flush=True)
-            found.append(json.loads(path.read_text()))
-    groups = {fault: [each for each in found if fault in each["faults"]] for fault in FAULTS} | {"all": found}
-    print_table(
-        [
-            {
-                "Broken": fault,
-                "Times": sum(fault in (x, "all") for each in own for x in each["faults"]),
-                "Searches": len(own),
-                "With whole records": sum(not each["problems"] for each in own),
-                **{f"Trials {key}": sum(each[key] for each in own) for key in _COUNTS},
-            }
-            for fault, own in groups.items()
-        ]
+        return Stage(stack).try_search(number)
+
+
+def _rows(records: pd.DataFrame) -> Rows:
+    counts = {f"Broken: {title}": records["faults"].sum().count(fault) for fault, title in FAULTS.items()}
+    counts |= {f"Trials that {key}": records[key].sum() for key in _COUNTS}
+    counts["Searches with complete records"] = (
+        f"**{sum(not x for x in records['problems'])} of {len(records)}**"
     )
-    raise SystemExit(any(each["problems"] for each in found))
+    return [{"": title, "Times": str(count)} for title, count in counts.items()]
 
 
-if __name__ == "__main__":
-    main()
+TABLES = [Table("faults", [Job(f"faults.{n}", partial(broken_search, n)) for n in range(SEARCHES)], _rows)]

@@ -1,0 +1,198 @@
+"""How accurate the picks are, on each kind of input and with each method."""
+
+import shutil
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import shiftune
+import task_list as tasks
+from harness import Bench, Job, Record, Rows, Table, by_row, mean_table, means, points
+from plain_models import plain_job, probe_job
+from searches import Search, run_search
+from task_list import Pair, frozen
+
+SEEDS = (0, 1, 2)
+CHOICES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
+PROBED = {"Probe": "probe"} | CHOICES
+_BESIDE_PLAIN = {"Pick": "pick", **CHOICES, "Plain": "plain"}
+RESNET = "resnet", frozen(tasks.RESNET_50)
+
+
+def _photos(pairs: list[Pair], variant: str = "default", sections: dict | None = None) -> list[Job]:
+    searches = [Search(pair, variant, sections or {}, seed) for pair in pairs for seed in SEEDS]
+    return [search.job() for search in searches] + [probe_job(x) for x in searches if not x.seed]
+
+
+_FEW = {"trials": 6, "baselines": 1, "baseline_seeds": 1}
+_BLOCKS = {"model": {"backbone": tasks.RESNET_18, "last_blocks": 1}, "search": _FEW}
+_CELLS = [*_photos(tasks.CELLS), Search(tasks.CELLS[0], "blocks", _BLOCKS).job(row="With `last_blocks: 1`")]
+
+
+def _table_rows(records: pd.DataFrame) -> Rows:
+    def row(title: str, own: pd.DataFrame) -> dict[str, str]:
+        titles = {"Pick": "pick", "Logistic": "logistic", "Trees": "trees"}
+        both = {x: f"{own[k].mean():.1f} ({own[f'{k}_balanced'].mean():.1f})" for x, k in titles.items()}
+        return {"Pair": title} | both | means(own, {"Baseline": "baseline", "Best": "best"})
+
+    groups = records.groupby("row", sort=False)
+    rows = [row(title, own) | {"Verdict": f"`{own['verdict'].dropna().iloc[0]}`"} for title, own in groups]
+    return [*rows, row("Mean", records)]
+
+
+def _beside_plain(pairs: list[Pair], **facts: str) -> list[Job]:
+    return [job for pair in pairs for job in (Search(pair).job(**facts), plain_job(pair, **facts))]
+
+
+_TABLES = _beside_plain(tasks.DESIGN_TABLES)
+_TABLES += [job for x in tasks.HELD_OUT_TABLES for job in _beside_plain([x], row=f"Held out: {x.title}")]
+_KINDS = [
+    *_beside_plain(tasks.REVIEWS, row="`amazon_reviews`, twelve pairs: accuracy", ending=""),
+    *_beside_plain(tasks.SPAM, ending=""),
+    *_beside_plain(tasks.HAR, row="`har`, AdaTime's five pairs: macro-F1", ending="_f1"),
+    *_beside_plain(tasks.WISDM, row="`wisdm`, AdaTime's five pairs", ending="_f1"),
+    *_beside_plain(tasks.CWRU, row="`cwru`, load 0 to 3 and back", ending="_f1"),
+]
+
+
+def _kind_rows(records: pd.DataFrame) -> Rows:
+    return [
+        {"Mean of": row} | means(own, {title: key + ending for title, key in _BESIDE_PLAIN.items()})
+        for (row, ending), own in records.groupby(["row", "ending"], sort=False)
+    ]
+
+
+def _coverage(search: Search, bench: Bench) -> Record:
+    search.run(bench)
+    model = shiftune.pull(search.name, bench.folder("models") / search.name)
+    return {"coverage": shiftune.evaluate(model, search.pair.places(bench)["audit"]).coverage}
+
+
+def coverage_job(search: Search) -> Job:
+    return Job(f"coverage.{search.name}", partial(_coverage, search), {"row": search.pair.title})
+
+
+def _regression_rows(records: pd.DataFrame) -> Rows:
+    rows = []
+    for title, own in records.groupby("row", sort=False).first().iterrows():
+        errors = {name: own["deviation"] * np.sqrt(1 - own[key] / 100) for name, key in _BESIDE_PLAIN.items()}
+        rows.append({"Regression: RMSE": title} | {name: points(x) for name, x in errors.items()})
+        rows[-1]["Pick over plain"] = points(errors["Pick"] / errors["Plain"], 2)
+        rows[-1]["Intervals cover"] = f"{own['coverage']:.0%}"
+    return rows
+
+
+def _sources(target: str, form: str, seed: int, bench: Bench) -> Record:
+    folder = bench.data / "tables" / "gas_drift"
+    sources = [str(folder / f"b{n}.csv") for n in range(1, 6)]
+    name = f"sources.{target}.{form}.{seed}"
+    if form == "poured":
+        poured = bench.folder("sources") / f"{name}.csv"
+        pd.concat(pd.read_csv(place, dtype=str) for place in sources).to_csv(poured, index=False)
+        sources = [str(poured)]
+    space = {"sources": {"choices": ["pooled", "equal", "nearest"]}} if form == "searched" else {}
+    data = {"source": sources} | dict.fromkeys(("target", "audit"), str(folder / f"{target}.csv"))
+    found = run_search({"name": name, "data": data, "search": {"seed": seed, "space": space}})
+    return found if form == "apart" else {form: found["pick"]}
+
+
+_FORMS = {"As five sources": "pick", "Poured into one file": "poured", "With `sources` searched": "searched"}
+_SOURCES = [
+    Job(f"sources.{target}.{form}.{seed}", partial(_sources, target, form, seed), {"row": target})
+    for target in ("b6", "b8", "b9")
+    for form in ("apart", "poured", "searched")
+    for seed in SEEDS
+]
+
+_METHODS = "source_only dann dsn mada cdan adda dan jan coral mcc weighted_mada"
+_SHARP = {"similarity_temperature": 0.1}
+_SINGLE = {"discriminators": "single"} | _SHARP
+_ABLATIONS = {
+    "one discriminator, and no inter-class constraint": _SINGLE | {"lambda_separation": 0},
+    "one discriminator": _SINGLE,
+    "prediction weights alone": {"target_weights": "prediction"} | _SHARP,
+    "similarity weights alone": {"target_weights": "similarity"},
+}
+SHORT_DIGITS = {"train": {"steps": 1000, "batch_size": 32}}  # a quarter of the default samples
+
+
+def _method_jobs(part: str, pair: Pair, sections: dict, ablations: dict[str, dict]) -> list[Job]:
+    rows = {f"`{method}`": (method, {}) for method in _METHODS.split()}
+    rows |= {f"… with {title}": ("weighted_mada", space) for title, space in ablations.items()}
+    jobs = []
+    for number, (row, (method, space)) in enumerate(rows.items()):
+        # The baselines are the same for every method, so only the first search runs them.
+        search = {"trials": 12, "baselines": 0 if number else 12, "baseline_seeds": 1, "recipe": "published"}
+        own = sections | {"method": method, "search": search | {"space": space}}
+        jobs.append(Search(pair, f"{method}{number}", own).job(row=row, part=part))
+    return jobs
+
+
+def _method_rows(records: pd.DataFrame) -> Rows:
+    baselines = records.dropna(subset="baseline").eval("pick = baseline")
+    baselines = baselines.assign(row="The baseline", best=None)
+    return by_row(pd.concat([baselines, records]), "Method", {"pick": "pick", "best": "best"})
+
+
+def _transfer(seed: int, bench: Bench) -> Record:
+    """Run each method once at its defaults, but with fewer and shorter meta-updates, to fit two cores."""
+    few = bench.folder(f"cifar10.{seed}")
+    for folder in (bench.data / "cifar10" / "train").iterdir():
+        for image in sorted(folder.iterdir())[:100]:
+            shutil.copy(image, bench.folder(few.name, folder.name))
+    spec = {
+        "name": f"l2t.{seed}",
+        "data": {"target_train": str(few), "audit": f"{bench.data}/cifar10/test", "validation_fraction": 0.2},
+        "model": {"backbone": "vgg9_small", "teachers": [tasks.RESNET_18]},
+        "train": {"steps": 2000, "batch_size": 32},
+        "search": _FEW | {"trials": 1, "seed": seed, "space": {"meta_interval": 25, "inner_steps": 1}},
+    }
+    trials = pd.DataFrame(run_search(spec)["trials"]).query("state == 'complete'").sort_values("score")
+    return (100 * trials.groupby("method")["audit_accuracy"].last()).to_dict()
+
+
+def _in_precision(precision: str, method: str, terms: dict[str, float], seed: int) -> Job:
+    """Return a search of one trial, which has the method's defaults and these terms."""
+    search = {
+        "trials": 1,
+        "baselines": 0,
+        "recipe": "published",
+        "space": terms,
+        "stopping": {"enabled": False},
+    }
+    own = {
+        "method": method,
+        "model": {"backbone": "digits"},
+        "train": {"precision": precision},
+        "search": search,
+    }
+    return Search(tasks.DIGITS[0], f"{precision}.{method}", own, seed).job(row=precision, part=f"`{method}`")
+
+
+_TERMS = {"dann": {}, "cdan": {"lambda_mcc": 1.0, "lambda_self_training": 0.3}}
+_BF16 = [_in_precision(x, *each, seed) for x in ("fp32", "bf16") for each in _TERMS.items() for seed in SEEDS]
+_CALTECH = [Search(x, *RESNET, seed).job(row="Twelve pairs") for x in tasks.OFFICE_CALTECH for seed in SEEDS]
+_DIGITS = [Search(pair, on_ray=True).job() for pair in tasks.DIGITS]
+_REGRESSION = _beside_plain(tasks.REGRESSION) + [coverage_job(Search(pair)) for pair in tasks.REGRESSION]
+_BY_METHOD = [
+    *_method_jobs("A to W", *tasks.named("office31.amazon-webcam"), RESNET[1], _ABLATIONS),
+    *_method_jobs("D to A", *tasks.named("office31.dslr-amazon"), RESNET[1], _ABLATIONS),
+    *_method_jobs("USPS to MNIST", tasks.DIGITS[0], SHORT_DIGITS, {}),
+]
+_TRANSFER = [Job(f"l2t.{seed}", partial(_transfer, seed), {"row": seed}) for seed in SEEDS]
+_STUDENTS = {f"`{method}`": method for method in ("scratch", "feature_matching", "l2t_ww")}
+TABLES = [
+    mean_table("office", _photos(tasks.OFFICE), "Office-31", PROBED, total=True),
+    mean_table("cells", _CELLS, "Balanced accuracy", {x: f"{key}_balanced" for x, key in PROBED.items()}),
+    mean_table("office_resnet", _photos(tasks.OFFICE, *RESNET), "Office-31", PROBED, total=True),
+    mean_table("office_caltech", _CALTECH, "Office-Caltech-10", CHOICES),
+    mean_table("digits", _DIGITS, "Task", CHOICES | {"Minutes": "minutes"}),
+    Table("tables", _TABLES, _table_rows),
+    Table("text_and_series", _KINDS, _kind_rows),
+    Table("regression", _REGRESSION, _regression_rows),
+    mean_table("sources", _SOURCES, "Target", _FORMS | {"Baseline": "baseline", "Best trial": "best"}),
+    Table("methods", _BY_METHOD, _method_rows),
+    mean_table("transfer", _TRANSFER, "Seed", _STUDENTS, total=True),
+    mean_table("bf16", _BF16, "Arithmetic", {"accuracy": "pick"}),
+]
