@@ -366,8 +366,9 @@ def _match(target: Feed, validation: Feed) -> None:
     for feed in (target, validation):
         feed._read_with(form=target.look, keeps_order=keeps_order)
     facts = f"The target holds {target.look}, and the validation data {validation.look}."
-    from_files = sum(feed._files is not None for feed in (target, validation))
+    from_files = [feed for feed in (target, validation) if feed._files]
     if from_files and not target.look.has_form_of(validation.look):
         raise InputError(f"{facts} {_TRANSFORM_CURE} Of a table, name other columns in data.ignore_columns.")
-    if from_files == 1 and not target.look.has_scale_of(validation.look):
+    is_raw = len(from_files) == 1 and not from_files[0]._reading.transform
+    if is_raw and not target.look.has_scale_of(validation.look):
         warn_once(f"{facts} If that is not the shift itself, the files lack a step. {_TRANSFORM_CURE}")
