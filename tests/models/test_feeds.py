@@ -189,6 +189,13 @@ def test_a_target_in_files_that_lacks_a_step_is_warned_of(folder, caplog):
     assert "the files lack a step" in caplog.text
 
 
+@pytest.mark.parametrize(("values", "warns"), [(X + 30, False), (X * 100, True)])
+def test_a_real_shift_of_measurements_is_not(values, warns, tmp_path, caplog):
+    np.savez(tmp_path / "target.npz", x=values.numpy())
+    feeds(tmp_path / "target.npz")
+    assert ("the files lack a step" in caplog.text) == warns
+
+
 def test_arrays_in_files_are_brought_to_the_models_shape(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (20, 6, 6), np.uint8)
     images = torch.tensor(pixels[:, None] / 255).float()

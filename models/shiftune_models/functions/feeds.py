@@ -370,5 +370,5 @@ def _match(target: Feed, validation: Feed) -> None:
     if from_files and not target.look.has_form_of(validation.look):
         raise InputError(f"{facts} {_TRANSFORM_CURE} Of a table, name other columns in data.ignore_columns.")
     is_raw = len(from_files) == 1 and not from_files[0]._reading.transform
-    if is_raw and not target.look.has_scale_of(validation.look):
+    if is_raw and not target.look.is_near(validation.look):
         warn_once(f"{facts} If that is not the shift itself, the files lack a step. {_TRANSFORM_CURE}")

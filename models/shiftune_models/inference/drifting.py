@@ -157,6 +157,10 @@ def _profiles(predictor: Predictor, reference: Any, skip_corrupt: bool) -> Profi
 
 def _unchanged_target(predictor: Predictor) -> list[str]:
     """Return the target's files, unless they hold other data by now, which would hide any drift."""
+    if predictor.config.function:
+        raise InputError(
+            "A training function's model has no profile of its target. Give that as --reference."
+        )
     data = predictor.config.data
     places = each_place(data.target or ())
     if places and all(is_uri(place) or Path(place).exists() for place in places):

@@ -26,6 +26,7 @@ Transform = Callable[[Any], Any]  # of one sample: a PIL image, a text or a tens
 TEXT = "str"
 _FEWEST_COMPARED, _MOST_VALUES = 16, 1_000_000
 _MOST_MOVED = 0.35  # a share of the range. The usual ways to normalise images move an end by over 0.4 of it
+_MOST_SHIFTED = 3  # a factor
 _NO_RANGES = ModelConfig("", (1,))
 
 
@@ -85,6 +86,12 @@ class Look:
         ranges = self.high - self.low, other.high - other.low
         moved = max(abs(self.low - other.low), abs(self.high - other.high))
         return not min(ranges) or moved <= _MOST_MOVED * max(ranges)
+
+    def is_near(self, other: "Look") -> bool:
+        """Return whether a real shift could explain the scales. Unlike pixels, measurements can move far."""
+        sizes = [max(-look.low, look.high) for look in (self, other)]
+        is_same_size = len(self.shape) != 3 and max(sizes) <= _MOST_SHIFTED * min(sizes)
+        return is_same_size or self.has_scale_of(other)
 
 
 def in_form(batch: Batch, form: Look | None) -> Batch:
