@@ -133,6 +133,8 @@ def test_a_function_finds_its_modules_and_its_relative_files_on_every_node(
 ):
     spec = own_loop.write_project(tmp_path / "laptop") | {"tracking": {"uri": stores.mlflow.uri}}
     monkeypatch.chdir(tmp_path / "laptop")
+    with pytest.raises(shiftune.InputError, match=r"(?s)data/target\.npz.*list it under `files`"):
+        shiftune.submit(spec | {"files": []}, address=nodes.address)
     found = shiftune.submit(spec, address=nodes.address, wait=True)
     assert found.exit_status == 0, found.message
     assert "failed" not in {record.state for record in shiftune.trials(spec["name"])}

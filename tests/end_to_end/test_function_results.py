@@ -78,6 +78,14 @@ def test_a_model_is_registered_without_a_factory_and_served_with_one(best, caplo
     assert served["label"].astype(int).tolist() == logged["label"].tolist()
 
 
+def test_a_retrained_model_is_logged_beside_its_trial_and_promoted(best, tmp_path):
+    shiftune.train(best.config, tmp_path / "model", device="cpu")
+    search = StoredSearch(NAME)
+    (run,) = search.client.search_runs([search.experiment_id], "run_name LIKE 'train-%'")
+    assert (run.info.status, run.data.params["function"]) == ("FINISHED", "blob_loop:train")
+    assert shiftune.promote(NAME, alias="live", model=tmp_path / "model").version == 1
+
+
 def test_a_few_labels_choose_among_its_trials(best, tmp_path):
     rows = sorted({*map(int, shiftune.suggest_labels(NAME, count=10)), *range(20)})
     truth = pd.Series(np.load("data/target.npz")["y"], name="label").rename_axis("id")

@@ -16,6 +16,7 @@ import mlflow.pyfunc
 import pytest
 from mlflow import MlflowClient
 
+import own_loop
 import shiftune
 import toys
 from homes import contents, search_here, search_with
@@ -26,6 +27,7 @@ from shiftune.state.own_search import identified, own_id
 from shiftune.state.storage import Storage
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking import layout
+from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.mlflow_store import local_uri, open_client
 from shiftune.tracking.reader import StoredSearch
@@ -300,6 +302,23 @@ def test_samples_are_sent_when_asked_for(server, images):
     files = stored_files(server, best)
     assert {"reconstructions.png", layout.THUMBNAILS} <= files.keys()
     assert len(thumbnails_in(files["report.html"])) == layout.LEAST_CERTAIN
+
+
+def test_what_a_function_wrote_is_sent_when_asked_for_and_goes_with_a_copy(
+    server, use, home, tmp_path, monkeypatch
+):
+    spec = own_loop.write_project(tmp_path / "project")
+    spec["search"] |= {"trials": 1, "baselines": 0}
+    spec["tracking"] = {"uri": server.uri, "send_samples": True}
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.syspath_prepend(tmp_path / "project")
+    original = search_here(spec).trial
+    use(shutil.copytree(home, tmp_path / "copy"))
+    copied = search_here(spec).trial
+    assert copied.run_id != original.run_id
+    assert Artifacts(server.client, server.client.get_run(copied.run_id)).walk("run") == [
+        "run/notes/width.txt"
+    ]
 
 
 def test_pictures_that_wait_in_a_journal_stay_too_unless_they_show_no_sample(server, tmp_path):

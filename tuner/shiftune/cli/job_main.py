@@ -5,6 +5,8 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from shiftune.jobs import credentials
@@ -19,12 +21,27 @@ from shiftune_models.io.remote import is_uri
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 12 * 3600  # MLflow is waited for this long, since nobody is there to submit again.
+_CURES: dict[type, str] = {
+    FileNotFoundError: "To upload a file that your code opens by a relative path, list it under `files`.",
+    ModuleNotFoundError: "To install a package on the nodes, list it under `requirements`.",
+}
 
 
 def _stores_of_cluster(spec: dict[str, object]) -> dict[str, str]:
     """Return the study and the storage that the head's environment names, where the spec names none."""
     stores = {key: os.environ.get(f"SHIFTUNE_{key.upper()}") for key in ("study", "storage")}
     return {key: place for key, place in stores.items() if place and not spec.get(key)}
+
+
+@contextmanager
+def _explaining_what_was_left_behind() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        cure = _CURES.get(type(error.__cause__))
+        if cure is None:
+            raise
+        raise InputError(f"{error}\n{cure}") from error
 
 
 def main(folder: Path) -> None:
@@ -64,4 +81,5 @@ def main(folder: Path) -> None:
             submission=Submission(job["id"], **request["submitter"]),
             on_checked=lambda search_id: note(f"{CHECKED}{spec.name}@{search_id}"),
         )
-        print(summary(run(spec, options)))
+        with _explaining_what_was_left_behind():
+            print(summary(run(spec, options)))

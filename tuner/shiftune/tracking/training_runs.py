@@ -28,7 +28,10 @@ class TrainingRun:
         self._is_on = True
 
     def report(self, step: int, curves: Mapping[str, float]) -> None:
-        metrics = [Metric(name, value, int(time.time() * 1000), step) for name, value in curves.items()]
+        metrics = [
+            Metric(layout.key_for(name), value, int(time.time() * 1000), step)
+            for name, value in curves.items()
+        ]
         self._write(lambda: self._client.log_batch(self._id, metrics))
 
     def finish(self, config: Config, model: Path | None) -> None:
@@ -71,5 +74,7 @@ class TrainingRun:
         run = self._client.create_run(experiment, tags=tags, run_name=f"train-{origin.trial}")
         self._id = run.info.run_id
         self._files = Artifacts(self._client, run)
-        params = {"method": config.method, "steps": config.train.steps, **config.params}
-        self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in params.items()])
+        own = {"function": config.function} if config.function else {"steps": config.train.steps}
+        given = {"method": config.method, **own, **config.params}
+        params = [Param(layout.key_for(name), str(value)) for name, value in given.items()]
+        self._client.log_batch(self._id, params=params)
