@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -78,8 +79,7 @@ def test_table(example, tmp_path, monkeypatch):
 
 
 def test_own_network(example, tmp_path, monkeypatch):
-    printed, predicted = example("own_network")
-    assert "to a label loss of" in printed
+    _, predicted = example("own_network")
     with pytest.raises(shiftune.InputError, match="--allow-factory my_net:build"):
         shiftune.promote("own", alias="live")
     monkeypatch.syspath_prepend(tmp_path / "examples/own_network")
@@ -87,6 +87,22 @@ def test_own_network(example, tmp_path, monkeypatch):
     folder = tmp_path / "examples/own_network/new_camera"
     images = [base64.b64encode((folder / name).read_bytes()).decode() for name in predicted["id"]]
     assert served_labels(uri, tmp_path, json={"inputs": images}) == predicted["label"].tolist()
+
+
+def share_of_parts_right(predicted):
+    """Both cameras' photos of one name show the same part."""
+    truth = {file.name: file.parent.name for file in Path("old_camera").glob("*/*.jpg")}
+    return (predicted["id"].map(truth) == predicted["label"]).mean()
+
+
+def test_own_loop(example):
+    printed, predicted = example("own_loop")
+    assert "The weights are the winning trial's: True" in printed
+    assert share_of_parts_right(predicted) > 0.8
+
+
+def test_lightning(example):
+    assert share_of_parts_right(example("lightning")[1]) > 0.8
 
 
 def test_text(example, tmp_path):

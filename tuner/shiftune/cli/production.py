@@ -49,7 +49,9 @@ def train(
     device: Device = None,
     code: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="A Python file or package with the config's method or factory."),
+        Option(
+            metavar="FILE", help="A Python file or package with the config's function, method or factory."
+        ),
     ] = None,
     allow_factory: Allow = None,
     track: Annotated[bool, Option(help="Log to the MLflow store of the config's search.")] = True,
@@ -67,8 +69,10 @@ def train(
         losses = [f"{name} {value:.3g}" for name, value in report.curves.items() if name.endswith("_loss")]
         note(f"Step {report.step}/{last}: {', '.join(losses)}".removesuffix(": "))
 
-    with explaining_interruption("Interrupted. Run the same command to resume."):
-        shiftune.train(loaded, **given(context, "config", "steps"), on_report=say)
+    with explaining_interruption(
+        "Interrupted." if loaded.function else "Interrupted. Run the same command to resume."
+    ):
+        shiftune.train(**given(context), on_report=say)
     note(f"Wrote the model to {output}.")
 
 

@@ -222,7 +222,7 @@ def best(
         if result.config.decision:
             note(f"{result.config.decision}.")
         note(str(result.advice))
-    if labels:
+    if labels and not result.config.function:  # A function trains on its own data alone.
         note(
             f"`pull` and `promote` follow that. To train it on the labels too: shiftune best {name} -o "
             f"best.yaml, then shiftune train best.yaml --labels {labels} -o model"

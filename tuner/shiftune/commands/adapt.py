@@ -128,7 +128,13 @@ def _as_asked(rule: Decision) -> dict[str, Any]:
 
 def _with_new_target(old: StoredSearch, places: list[str]) -> dict[str, Any]:
     spec = old.spec()
-    if not spec["data"].get("source"):
+    if spec.get("function"):
+        if not spec["data"].get("target"):
+            raise InputError(
+                f"The function {spec['function']} reads its own target. Leave `target=` out of `run.adapt`, "
+                "and search with a spec that has data.target. `adapt` can then replace that."
+            )
+    elif not spec["data"].get("source"):
         raise InputError(f"{old.name} has no source to adapt from. Give its spec the new data.target_train.")
     spec["data"]["target"] = places if len(places) > 1 else places[0]
     spec["search"].pop("start_from", None)

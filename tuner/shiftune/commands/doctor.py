@@ -9,13 +9,15 @@ import numpy as np
 
 from shiftune.diagnosis import checks
 from shiftune.diagnosis.findings import Diagnosis
+from shiftune.diagnosis.function import check_function
 from shiftune.diagnosis.leaks import check_columns
-from shiftune.diagnosis.short_runs import ShortRuns
+from shiftune.diagnosis.short_runs import ShortRuns, validate
 from shiftune.engine.plan import make_plan
 from shiftune.reporting.png import draw, is_grid
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache, home
-from shiftune_models.data.domains import Domains
+from shiftune_models.arrays import Array
+from shiftune_models.data.domains import Domains, Labelled
 from shiftune_models.data.pictures import Grid
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
@@ -34,6 +36,8 @@ def doctor(
 ) -> Diagnosis:
     """Check a spec on a small sample of its data, without Ray. It never reads audit labels.
 
+    A spec's own `function` is run without adapting, for up to a minute.
+
     >>> doctor({"name": "pumps", "data": {"source": "old.csv", "target": "new.csv"}}).faults
     []
     """
@@ -44,34 +48,44 @@ def doctor(
         raise InputError(
             f"The contact sheet is a PNG file. Name one, such as sheet.png, in place of {sheet}."
         )
+    if loaded.function and contact_sheet:
+        raise InputError("A function reads its own samples, so there is no contact sheet of them.")
     check_output_file(sheet, "sheet.png", is_grid if contact_sheet else None)
     with checks.warnings_as_checks() as warned:
         plan, _ = make_plan(loaded, store)
     domains, model = plan.prepared.domains, plan.template.model
-    write_bytes(sheet, draw(_contact_sheet(domains, kind_of(model), store)))
     labelled = domains.labelled
-    counts = dict(zip(labelled.task.labels.strata, np.bincount(labelled.strata).tolist(), strict=False))
+    if plan.inspection:
+        on_progress("Running the function without adapting.")
+        counts = _counts(labelled, labelled.validation_rows)
+        return Diagnosis([*check_function(plan, store), *warned], counts, None)
+    write_bytes(sheet, draw(_contact_sheet(domains, kind_of(model), store)))
+    counts = _counts(labelled, slice(None))
     sweep = []
     with tempfile.TemporaryDirectory() as folder:
         on_progress("Training the classifier alone.")
         short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
         alone = short_runs.trainer("source_only" if domains.source else "scratch")
-        found = [checks.check_classifier(short_runs, alone), *warned]
+        found = [checks.check_classifier(alone), *warned]
         found += check_columns(kind_of(model).encoding.named_inputs(model), domains, store.open)
         if not domains.source or not domains.target:
             return Diagnosis(found, counts, str(sheet))
         overlap = checks.check_overlap(store.open(labelled.digest), store.open(domains.target.digest))
         if overlap or found[0].result != "fault":
-            found.append(overlap or checks.check_shift(short_runs, alone))
+            found.append(overlap or checks.check_shift(alone, *short_runs.both_domains()))
         method = next(filter(short_runs.has_discriminator, plan.space.methods), "dann")
         found.append(checks.check_reversal(short_runs.trainer(method)))
         if any(check.result == "fault" for check in found):  # a sweep would only mislead
             return Diagnosis(found, counts, str(sheet))
-        accuracy = labelled.task.metrics.primary(*short_runs.validate(alone))
+        accuracy = labelled.task.metrics.primary(*validate(alone))
         for alpha in checks.DECADES:
             on_progress(f"Trying {method} with alpha_max {alpha:g}.")
             sweep.append(checks.try_alpha(short_runs, method, alpha, accuracy))
     return Diagnosis(found, counts, str(sheet), sweep, checks.suggest_range(sweep))
+
+
+def _counts(labelled: Labelled, rows: Array | slice) -> dict[str, int]:
+    return dict(zip(labelled.task.labels.strata, np.bincount(labelled.strata[rows]).tolist(), strict=False))
 
 
 def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid:

@@ -56,6 +56,8 @@ def leave_one_out(
     ['old.csv', 'older.csv']
     """
     loaded = load_spec(spec, trials)
+    if loaded.function:
+        raise InputError(f"A source cannot be left out, since the function {loaded.function} reads its own.")
     sources = loaded.data.to_config().weighted_sources()
     if len(sources) < 2:
         raise InputError("Leaving one out needs a list of two or more as data.source.")

@@ -10,6 +10,7 @@ from shiftune.system.cache import using_cache
 from shiftune.system.home import home
 from shiftune.system.moves import relocated
 from shiftune_models.configuration.config import Config
+from shiftune_models.functions.production import with_local_code
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike
 from shiftune_models.training.learner import Report
@@ -29,11 +30,14 @@ def train(
 
     >>> model = train("best.yaml", "retrained", steps=200)
     """
-    config = config if isinstance(config, Config) else Config.load(config)
+    given = config
+    config = given if isinstance(given, Config) else Config.load(given)
+    if config.function:
+        options |= {"steps": steps, "code": with_local_code(config, given, options.get("code", ()))}
     config = _with_moved_inputs(config if steps is None else config.stretched(steps))
     with using_cache() as folder:  # a search here has computed the features
         options = {"cache": folder} | options
-        if not track or config.origin is None:
+        if not track or config.origin is None or os.environ.get("RANK", "0") != "0":  # as torchrun sets it
             return shiftune_models.train(config, output, on_report=on_report, **options)
         from shiftune.tracking.training_runs import TrainingRun  # slow to import
 

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from shiftune.diagnosis.findings import Check, Course, SweepRun
-from shiftune.diagnosis.short_runs import ShortRuns
+from shiftune.diagnosis.short_runs import ShortRuns, validate
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.settings import Role
 from shiftune_models.methods.adversarial import Adversarial
 from shiftune_models.training.gradient.trainer import Trainer
+from shiftune_models.training.learner import Learner
 from shiftune_models.validation.measures import probe_accuracy
 
 _SHUFFLES, _SIGNIFICANT = 2000, 0.005
@@ -26,26 +27,31 @@ _LOWEST_ALPHA = 1e-5
 _MOVED = 0.02  # of the domain loss
 _KEPT_ACCURACY = 0.75  # of the classifier's own
 
+NOT_FINITE = Check("classifier", "fault", "Without any adaptation, its loss is not finite. Lower lr.")
 
-def check_classifier(short_runs: ShortRuns, trainer: Trainer) -> Check:
-    """Train the classifier. It has learnt if shuffled predictions almost never do as well as its own."""
+
+def check_classifier(trainer: Trainer) -> Check:
     if not all(report.finite for report in trainer.run()):
-        return Check("classifier", "fault", "Without any adaptation, its loss is not finite. Lower lr.")
-    predictions, labels = short_runs.validate(trainer)
-    metrics = trainer.network.task.metrics
+        return NOT_FINITE
+    cause = "The labels may be shuffled or wrong: compare them with the contact sheet."
+    return check_learning(trainer, f"{cause} If they are right, try another backbone or lr.")
+
+
+def check_learning(learner: Learner, cure: str) -> Check:
+    """It has learnt if shuffled predictions almost never do as well as its own."""
+    predictions, labels = validate(learner)
+    metrics = learner.task.metrics
     random = np.random.default_rng(0)
     shuffled = (random.permutation(predictions) for _ in range(_SHUFFLES))
     accuracy = metrics.primary(predictions, labels, balanced=True)
     by_chance = np.array([metrics.primary(each, labels, balanced=True) for each in shuffled])
     found, chance = metrics.beside_chance(accuracy, by_chance.mean())
-    figures = f"{found} on {len(labels)} held-out samples after {trainer.steps_done} steps; {chance}"
+    figures = f"{found} on {len(labels)} held-out samples after {learner.steps_done} steps; {chance}"
     if (by_chance >= accuracy - 1e-9).mean() < _SIGNIFICANT:
         return Check("classifier", "ok", f"It learns alone: {figures}.")
     if len(labels) < _FEWEST_HELD_OUT:
         return Check("classifier", "warning", f"Too few samples to tell whether it learns: {figures}.")
-    cause = "The labels may be shuffled or wrong: compare them with the contact sheet."
-    cure = "If they are right, try another backbone or lr."
-    return Check("classifier", "fault", f"It does not learn: {figures}. {cause} {cure}")
+    return Check("classifier", "fault", f"It does not learn: {figures}. {cure}")
 
 
 def check_overlap(source: Array, target: Array) -> Check | None:
@@ -56,13 +62,8 @@ def check_overlap(source: Array, target: Array) -> Check | None:
     return Check("shift", "fault", message) if share > 0.5 else None
 
 
-def check_shift(short_runs: ShortRuns, classifier: Trainer) -> Check:
-    domains = short_runs.prepared.domains
-    assert domains.target is not None
-    source, target = (
-        classifier.network.infer(short_runs.store.open(part.digest), keep_features=True).features
-        for part in (domains.labelled, domains.target)
-    )
+def check_shift(learner: Learner, *domains: Array) -> Check:
+    source, target = (learner.model.infer(samples, keep_features=True).features for samples in domains)
     if min(len(source), len(target)) < _FEWEST_HELD_OUT:
         return Check("shift", "warning", "There are too few samples to compare the domains.")
     accuracy = probe_accuracy(source, target)
@@ -103,7 +104,7 @@ def try_alpha(short_runs: ShortRuns, method: str, alpha: float, accuracy_alone: 
         if not report.finite:
             return SweepRun(alpha, "breaks the classifier", None, None, None)
         losses += [report.curves["domain_loss"]] if "domain_loss" in report.curves else []
-    accuracy = trainer.network.task.metrics.primary(*short_runs.validate(trainer))
+    accuracy = trainer.task.metrics.primary(*validate(trainer))
     lowest, last = min(losses), fmean(losses[-3:])
     course: Course = "falls, then rises" if last > lowest + _MOVED else "falls"
     if lowest > report.curves["domain_chance"] - _MOVED:
@@ -129,11 +130,13 @@ def suggest_range(runs: Sequence[SweepRun]) -> tuple[float, float]:
 def warnings_as_checks() -> Iterator[list[Check]]:
     """Collect the warnings that reading the data gives, since they belong in the diagnosis."""
     found: list[Check] = []
-    logger = logging.getLogger("shiftune_models")
+    loggers = [logging.getLogger(name) for name in ("shiftune_models", "shiftune.engine.functions")]
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: found.append(Check("data", "warning", record.getMessage()))  # type: ignore[method-assign]
-    logger.addHandler(handler)
+    for logger in loggers:
+        logger.addHandler(handler)
     try:
         yield found
     finally:
-        logger.removeHandler(handler)
+        for logger in loggers:
+            logger.removeHandler(handler)

@@ -31,7 +31,7 @@ class Diagnosis:
 
     checks: list[Check]
     class_counts: dict[str, int]
-    contact_sheet: str
+    contact_sheet: str | None  # A function has none.
     sweep: list[SweepRun] = field(default_factory=list)
     alpha_range: tuple[float, float] | None = None
 
@@ -44,7 +44,7 @@ class Diagnosis:
 
     def __str__(self) -> str:
         lines = [
-            f"Contact sheet: {self.contact_sheet}",
+            *([f"Contact sheet: {self.contact_sheet}"] if self.contact_sheet else []),
             "Class counts:  " + ", ".join(f"{name}: {count}" for name, count in self.class_counts.items()),
             "",
             *(f"{check.result:<8} {check.name:<11} {check.message}" for check in self.checks),

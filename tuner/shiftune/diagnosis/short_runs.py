@@ -20,6 +20,7 @@ from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.strata import round_robin
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient.trainer import Trainer
+from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import resolve, settings_for
 
@@ -70,6 +71,10 @@ class ShortRuns:
         reverses = with_role(settings_for(method, self.config.model), Role.ALPHA_CEILING)
         return bool(reverses) and "domain_chance" in self.trainer(method).method.logged(1)
 
+    def both_domains(self) -> list[Array]:
+        domains = self.prepared.domains
+        return [self.store.open(part.digest) for part in (domains.labelled, domains.target) if part]
+
     def trainer(self, method: str, by_role: Mapping[Role, Value] | None = None) -> Trainer:
         """Return a trainer without any added terms, whose settings in these roles have these values."""
         settings = settings_for(method, self.config.model)
@@ -80,13 +85,13 @@ class ShortRuns:
         device = choose_device(None)
         return Trainer(resolve(config, device), self.prepared, self.store.open, device)
 
-    def validate(self, trainer: Trainer) -> tuple[Array, Array]:
-        """Return the predictions for the held-out samples, and their labels."""
-        labelled = self.prepared.domains.labelled
-        rows = labelled.validation_rows
-        weights = labelled.weights_of(rows)
-        if weights is not None:
-            rows = np.repeat(rows, whole_counts(weights / weights.mean()))
-        samples = self.store.open(labelled.digest)[rows]
-        predictions = labelled.task.outputs.predict(trainer.network.infer(samples, from_source=True).outputs)
-        return predictions, labelled.labels[rows]
+
+def validate(learner: Learner) -> tuple[Array, Array]:
+    """Return the predictions for the held-out samples, and their labels."""
+    labelled = learner.prepared.domains.labelled
+    rows = labelled.validation_rows
+    weights = labelled.weights_of(rows)
+    if weights is not None:
+        rows = np.repeat(rows, whole_counts(weights / weights.mean()))
+    outputs = learner.model.infer(learner.open_array(labelled.digest)[rows], from_source=True).outputs
+    return learner.task.outputs.predict(outputs), labelled.labels[rows]
