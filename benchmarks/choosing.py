@@ -77,18 +77,11 @@ def _with_labels(search: Search, bench: Bench) -> Record:
     in_rounds: list[int] = []
     for _ in range(3):
         in_rounds += candidates.to_label({row: truth[row] for row in in_rounds}, 10)
-    ways = {
-        "None": [],
-        "30 suggested": candidates.to_label({}, 30),
-        "30 suggested, in three rounds": in_rounds,
-    }
-    outcomes = [outcome(way, rows) for way, rows in ways.items()]
+    outcomes = [outcome("None", []), outcome("30 suggested", candidates.to_label({}, 30))]
+    outcomes.append(outcome("30 suggested, in three rounds", in_rounds))
     random = np.random.default_rng(0)
-    for count in (30, 100):
-        outcomes += [
-            outcome(f"{count} at random", random.permutation(len(truth))[:count].tolist())
-            for _ in range(_DRAWS)
-        ]
+    for count in [30] * _DRAWS + [100] * _DRAWS:
+        outcomes.append(outcome(f"{count} at random", random.permutation(len(truth))[:count].tolist()))
     ways = pd.DataFrame(outcomes).groupby("way", sort=False, as_index=False).mean()
     return {"ways": ways.to_dict("records")}
 

@@ -93,14 +93,10 @@ def _size_rows(records: pd.DataFrame) -> Rows:
     for record in records.to_dict("records"):
         for work in ("Prepare", "Predict on"):
             seconds, peaks = np.moveaxis(record[work], -1, 0)
-            rows.append(
-                {
-                    "Work": f"{work} {record['what']}",
-                    "Seconds": "{:.1f} and {:.1f}".format(*np.median(seconds, axis=0)),
-                    "Ratio, and its range": spread(seconds[:, 1] / seconds[:, 0], 1),
-                    "GB": "{:.2f} and {:.2f}".format(*peaks.max(axis=0)),
-                }
-            )
+            medians = " and ".join(f"{x:.1f}" for x in np.median(seconds, axis=0))
+            rows.append({"Work": f"{work} {record['what']}", "Seconds": medians})
+            rows[-1]["Ratio, and its range"] = spread(seconds[:, 1] / seconds[:, 0], 1)
+            rows[-1]["GB"] = " and ".join(f"{x:.2f}" for x in peaks.max(axis=0))
     return rows
 
 

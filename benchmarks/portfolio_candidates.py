@@ -1,6 +1,7 @@
 """The configs that a portfolio is chosen from, for each kind of input."""
 
 import random
+from itertools import product
 
 from shiftune.engine.plan import Plan
 from shiftune.specs.space import BACKBONE, Dimension
@@ -79,37 +80,20 @@ def networks(plan: Plan, count: int) -> list[Start]:
     return [*map(draw, range(count))]
 
 
-# Greedy choice from all of SIMPLE suited the data sets that it saw, and did harm on those left out.
-_POOLS: dict[str, list[Start]] = {
-    "tables": [
-        start
-        for start in SIMPLE["tables"]
-        if start[1]
-        not in ({"view": "rebalanced", "pseudo_labels": True}, {"view": "coral", "pseudo_labels": True})
-        and start != ("linear", {"view": "invariant"})
-    ],
-    "regression": [
-        start
-        for start in SIMPLE["regression"]
-        if start[1].get("link") != "plain" or start[1]["view"] == "adjusted"
-    ],
-    "series": [
-        *(
-            ("linear", {"view": view, "pseudo_labels": guesses, "penalty": 1.0})
-            for view, guesses in (("standardised", True), ("standardised", False), ("rebalanced", False))
-        ),
-        *(
-            (method, {"augmentation": name})
-            for method in ("dann", "cdan", "mcc")
-            for name in ("jitter", "sensor", "sensor_tilt")
-            if (method, name) != ("dann", "jitter")
-        ),
-    ],
-}
-
-
 def pool(kind: str, plan: Plan) -> list[Start]:
-    """Return what a portfolio is chosen from, after the trial that every search starts with."""
+    """Return what a portfolio is chosen from, after the trial that every search starts with.
+
+    Greedy choice from all of SIMPLE suited the data sets that it saw, and did harm on those left out.
+    """
     if kind == "photos":
         return [*SIMPLE[kind], *((method, {}) for method in plan.space.methods[1:]), *networks(plan, 3)]
-    return _POOLS.get(kind, SIMPLE[kind])
+    if kind == "series":
+        views = ("standardised", True), ("standardised", False), ("rebalanced", False)
+        simple = [("linear", {"view": view, "pseudo_labels": x, "penalty": 1.0}) for view, x in views]
+        _, *augmented = product(("dann", "cdan", "mcc"), ("jitter", "sensor", "sensor_tilt"))
+        return simple + [(method, {"augmentation": name}) for method, name in augmented]
+    if kind == "regression":
+        return [x for x in SIMPLE[kind] if x[1].get("link") != "plain" or x[1]["view"] == "adjusted"]
+    harmful = [("linear", {"view": view, "pseudo_labels": True}) for view in ("rebalanced", "coral")]
+    harmful.append(("linear", {"view": "invariant"}))
+    return [start for start in SIMPLE[kind] if start not in harmful]

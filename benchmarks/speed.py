@@ -237,10 +237,6 @@ def figure_rows(records: pd.DataFrame) -> Rows:
     return [{"Figure": title, "Value": spread(own.dropna())} for title, own in figures.items()]
 
 
-def _rounds(name: str, measure: Callable[[Bench], Record]) -> list[Job]:
-    return [Job(f"{name}.{number}", measure) for number in range(_ROUNDS)]
-
-
 _RACE = [
     *(Job(f"race.shiftune.{seed}", partial(_ours, seed), {"row": "shiftune"}) for seed in range(_ROUNDS)),
     Job("race.stock", partial(_stock, []), {"row": "The stock stack"}),
@@ -251,8 +247,8 @@ _BY_KIND = [Job(f"timed.{pair.name}", partial(_by_kind, pair), {"row": pair.titl
 TABLES = [
     Table("whole_search", _RACE, _race_rows),
     mean_table("search_kinds", _BY_KIND, "Pair", {"Seconds": "seconds", "GB": "gb"}),
-    Table("trial_overhead", _rounds("slots", _slots), figure_rows),
-    Table("start_up", _rounds("start_up", _start_up), figure_rows),
+    Table("trial_overhead", [Job(f"slots.{n}", _slots) for n in range(_ROUNDS)], figure_rows),
+    Table("start_up", [Job(f"start_up.{n}", _start_up) for n in range(_ROUNDS)], figure_rows),
     Table("many_trials", [Job("many_trials", partial(_many_trials, 5000))], figure_rows),
     Table("fine_tuning", [Job("fine_tuning", _fine_tuning)], figure_rows),
 ]

@@ -61,7 +61,7 @@ def race(name: str, bench: Bench) -> Record:
                 CASES[name],
                 allocator,
             ]
-    return {"seconds": take_turns(commands, _ROUNDS)[0]}
+    return {"seconds": take_turns(commands, _ROUNDS)}
 
 
 def _rows(records: pd.DataFrame) -> Rows:

@@ -53,10 +53,8 @@ def _link_photos(folder: Path, data: Path, has_ten_classes: bool) -> Path:
     unfinished = folder.with_name(f"{folder.name}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     for rank, name in enumerate(random.permutation(classes)):
-        counts = {
-            "skewed": max(round(typical * 0.1 ** (rank / (len(classes) - 1))), 1),
-            "missing": 0 if rank < round(len(classes) / 3) else None,
-        }
+        skewed = max(round(typical * 0.1 ** (rank / (len(classes) - 1))), 1)
+        counts = {"skewed": skewed, "missing": 0 if rank < round(len(classes) / 3) else None}
         for file in files[name][: counts.get(subset)]:
             (unfinished / name).mkdir(parents=True, exist_ok=True)
             (unfinished / name / file.name).symlink_to(file.resolve())

@@ -31,7 +31,7 @@ class Turns:
 
 
 def take_turns(commands, rounds):
-    """Return each command's seconds in every round, and in its first turn, which holds any compiling."""
+    """Return each command's seconds in every round, after the turns that warm it up."""
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         running, seconds = {}, {name: [] for name in commands}
@@ -43,8 +43,7 @@ def take_turns(commands, rounds):
             for name, process in running.items():
                 process.stdin.write("\n")
                 seconds[name].append(_answer(name, process))
-    first = {name: each[0] for name, each in seconds.items()}
-    return {name: each[_WARM_UP_TURNS:] for name, each in seconds.items()}, first
+    return {name: each[_WARM_UP_TURNS:] for name, each in seconds.items()}
 
 
 def _answer(name, process):
