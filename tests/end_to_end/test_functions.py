@@ -1,6 +1,7 @@
 """Searching a user's own training function."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ import torch
 
 import shiftune
 import toys
-from homes import search_here, search_with, searched_here
+from homes import search_here, searched_here
 from shiftune import InputError
+from shiftune.commands.search import EXECUTOR
+from shiftune.engine.executor import InProcess
 from shiftune.engine.plan import make_plan
 from shiftune.specs.spec import load_spec
 from shiftune_models import Run
@@ -140,18 +143,40 @@ def test_a_loss_in_the_users_own_units_stalls_only_if_nothing_is_learnt(spec_of)
 
 
 def test_it_goes_on_after_an_interruption_but_not_with_other_code(spec_of):
-    def interrupt():
-        raise KeyboardInterrupt
-
-    search_here(spec_of(), trials=1)
+    stop = 'if run.config.method == "cdan" and Path("stop").exists():\n        raise KeyboardInterrupt\n    return model'
+    stoppable = {"return model": stop, "import torch\n": "import torch\nfrom pathlib import Path\n"}
+    Path("stop").touch()
     with pytest.raises(KeyboardInterrupt):
-        search_with(interrupt, spec_of())
-    search_here(spec_of({"def build():": "# A comment changes nothing.\ndef build():"}))
-    assert [(x.method, x.state) for x in shiftune.trials("own")] == [
-        (method, "complete") for method in ("dann", "source_only", "cdan")
-    ]
+        search_here(spec_of(stoppable))
+    Path("stop").unlink()
+    search_here(spec_of(stoppable | {"def build():": "# A comment changes nothing.\ndef build():"}))
+    *_, interrupted, again = records = shiftune.trials("own")
+    assert [x.state for x in records] == ["complete", "complete", "interrupted", "complete"]
+    assert (again.method, again.params) == (interrupted.method, interrupted.params)
     with pytest.raises(InputError, match="the content of the code has changed"):
         search_here(spec_of({"Dropout(0.1)": "Dropout(0.2)"}))
+
+
+def test_an_error_that_only_trials_meet_ends_the_search_with_its_traceback(spec_of, monkeypatch):
+    monkeypatch.setattr("shiftune_models.functions.inspection._FURTHER_SECONDS", 0)  # as for a long loop
+    token = EXECUTOR.set(InProcess)  # The tests' own executor lets no trial fail.
+    try:
+        with pytest.raises(InputError, match=r"(?s)Every trial fails.*my_loop\.py.*KeyError: 'late'"):
+            shiftune.search(
+                spec_of({"return model": "return {}['late']"}, search={"trials": 9}), show_progress=False
+            )
+    finally:
+        EXECUTOR.reset(token)
+    assert [x.state for x in shiftune.trials("own")] == ["failed"] * 3
+    with pytest.raises(InputError, match=r"more than steps=30 times.*shiftune delete short"):
+        search_here(spec_of({"steps=epochs * len(loader)": "steps=30"}, name="short"))
+
+
+def test_a_setting_may_share_its_name_with_one_of_a_method_that_is_not_searched(spec_of, tmp_path):
+    spec = spec_of(
+        {"epochs = run": 'run.params["warmup"]\n    epochs = run'}, {"warmup": {"low": 10, "high": 100}}
+    )
+    assert [x.params["warmup"] for x in plan_of(spec, tmp_path).space.baselines(30)][:3] == [55, 25, 85]
 
 
 def test_only_what_the_loop_offers_is_searched(spec_of, tmp_path, caplog):

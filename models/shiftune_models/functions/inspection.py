@@ -126,6 +126,8 @@ class _Inspector:
         config, target, validation = self._config, adapter.target, _validation_of(adapter)
         if target.dropped:
             logger.warning("The target's batches hold %s. That is dropped unread.", listed(target.dropped))
+        for doubt in adapter.doubts():
+            logger.warning("%s", doubt)
         task = task_of(adapter, config.data)
         size = max(target.batch_size or validation.batch_size or _USUAL_BATCH_SIZE, 2)
         train = replace(config.train, steps=adapter.steps, batch_size=size)

@@ -5,7 +5,6 @@ and its row there. The trial's model gives handles to the function's own adapter
 """
 
 import hashlib
-import random
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -113,12 +112,7 @@ class FunctionLearner(OwnLoop):
         self._model = _LiveModel(adapter, self.task, self._places)
 
     def report(self, report: Report) -> None:
-        """Production makes no report, so whatever the search draws meanwhile must not reach the function."""
-        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
         self._report(report)
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
 
     @property
     def model(self) -> Model:

@@ -16,8 +16,11 @@ from shiftune.specs.space import Candidate
 from shiftune.state.storage import Storage
 from shiftune.state.study import Study
 from shiftune_models.configuration.config import Config, Member
+from shiftune_models.functions.mistakes import LoopError
+from shiftune_models.functions.running import FunctionError
 
 _REASON_LENGTH = 600
+_MOST_FAILED = 3
 
 
 class Observer(Protocol):
@@ -91,6 +94,8 @@ class Coordinator:
 
     def report(self, trial: Trial, update: Update) -> bool:
         """Take in a trial's update, and return whether the trial goes on."""
+        if isinstance(update.fatal, LoopError):
+            raise LoopError(f"{update.fatal} {self._fresh_start}")
         if update.fatal:
             raise update.fatal
         trial.steps = update.step or trial.steps
@@ -110,7 +115,19 @@ class Coordinator:
             self.end(trial, stop.state, stop.reason, stop.usable)
         elif update.last:
             self.end(trial, "complete", None, usable=True)
+        if update.traceback and self.plan.template.function:
+            self._give_up_if_all_fail(update.traceback)
         return trial.state == "running"
+
+    def _give_up_if_all_fail(self, traceback: str) -> None:
+        """An error late in the user's own code would otherwise cost them the whole search."""
+        ended = [trial for trial in self.trials if trial.state != "running"]
+        if len(ended) >= _MOST_FAILED and all(trial.state == "failed" for trial in ended):
+            raise FunctionError(f"Every trial fails.\n{traceback}{self._fresh_start}")
+
+    @property
+    def _fresh_start(self) -> str:
+        return f"Once that is mended, run `shiftune delete {self.plan.spec.name}` and search again."
 
     def end(self, trial: Trial, state: State, reason: str | None, usable: bool = False) -> None:
         if trial.state == "running":

@@ -27,6 +27,7 @@ from shiftune_models.inputs.tensors.kind import NAME
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.no_discriminator import Mcc
 from shiftune_models.nets.devices import choose_device
+from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
 
 logger = logging.getLogger(__name__)
@@ -40,15 +41,17 @@ _STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_ma
 
 
 def own_settings(spec: Spec) -> dict[str, Setting]:
-    """Return the user's settings: whatever `search.space` names that no method has."""
+    """Return the user's settings: whatever `search.space` names that none of the search's methods has."""
     if "method" in spec.search.space:
         raise InputError("search.space.method cannot be searched. List methods as the spec's own `method`.")
-    ours = set(_adapter_names()) | set(METHODS)
+    ours = {*_adapter_names(spec), *METHODS}
     return {name: own_setting(name, given) for name, given in spec.search.space.items() if name not in ours}
 
 
-def _adapter_names() -> list[str]:
-    return [name for method in METHODS if can_run(method, _EVERY_OFFER) for name in adapter_settings(method)]
+def _adapter_names(spec: Spec) -> list[str]:
+    usual = [name for task in TASKS.values() for name in task.defaults.methods]
+    methods = [name for name in (_INSPECTED_METHOD, *(spec.method or usual)) if name in METHODS]
+    return [name for method in methods for name in adapter_settings(method)]
 
 
 def inspect(spec: Spec, store: ArrayStore) -> Inspection:
@@ -77,7 +80,7 @@ def inspect(spec: Spec, store: ArrayStore) -> Inspection:
     torch.cuda.empty_cache()  # The trials need the GPU's memory.
 
     code = _code_of(spec)
-    _check_unread(found.unread, code)
+    _check_unread(spec, found.unread, code)
     hashes = found.domains.hashes() | {
         "code": hashlib.sha256("".join(map(ast.unparse, code)).encode()).hexdigest()
     }
@@ -100,7 +103,7 @@ def _code_of(spec: Spec) -> list[ast.Module]:
     return trees
 
 
-def _check_unread(unread: Sequence[str], code: Sequence[ast.Module]) -> None:
+def _check_unread(spec: Spec, unread: Sequence[str], code: Sequence[ast.Module]) -> None:
     """A name that the code holds as a text may yet be read later, or with other settings."""
     texts = {node.value for tree in code for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     for name in unread:
@@ -109,13 +112,15 @@ def _check_unread(unread: Sequence[str], code: Sequence[ast.Module]) -> None:
             logger.warning("%s in its first steps. If it does not later, searching it is wasted.", problem)
         else:
             raise InputError(
-                f"{problem}. Read it, or leave it out. {unknown_name('setting', name, _adapter_names())}"
+                f"{problem}. Read it, or leave it out. {unknown_name('setting', name, _adapter_names(spec))}"
             )
 
 
 def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
     """Return the methods and the terms that the loop's offers allow, with the user's own settings."""
-    usual = [*task.defaults.methods, *["dsn"] * ("decoder" in offers)]
+    own, usual = own_settings(spec), list(task.defaults.methods)
+    if "decoder" in offers and own.keys().isdisjoint(adapter_settings("dsn")):  # It has a `warmup` too.
+        usual.append("dsn")
     methods = [name for name in spec.method or usual if can_run(name, offers)]
     for name in spec.method or ():
         if not METHODS[name].suits(task.name):
@@ -125,7 +130,6 @@ def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
             if not methods:
                 raise InputError(f"{problem}: see `adapter(loss, labels=)` and `run.adapt(decoder=)`.")
             logger.warning("%s, so it is not searched.", problem)
-    own = own_settings(spec)
 
     def settings(method: str, optimizer: str | None, tuned: bool) -> dict[str, Setting]:
         found, plain = adapter_settings(method, tuned), adapter_settings(method)

@@ -22,7 +22,6 @@ from shiftune.system.failures import is_full_disk
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Labelled
-from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.functions.learner import OwnFolder
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.methods import METHODS
@@ -197,8 +196,7 @@ class TrialRun:
 def failure(error: Exception) -> Update:
     """Return the last update of a trial that has raised this error."""
     if isinstance(error, CaptureError | LoopError):
-        kind = InputError if isinstance(error, InputError) else ShiftuneError
-        return Update(0, 0.0, last=True, fatal=kind(str(error)))
+        return Update(0, 0.0, last=True, fatal=type(error)(str(error)))  # Its cause may not survive pickling.
     if is_full_disk(error):
         full = OSError(errno.ENOSPC, f"On the node {socket.gethostname()}: {error}")
         return Update(0, 0.0, last=True, fatal=full)
