@@ -93,6 +93,13 @@ def test_a_forward_gets_every_item_before_the_label(target, label):
     assert found[1].labels().tolist() == Y.tolist()
 
 
+def test_a_label_is_not_guessed_from_among_several_items():
+    validation = (X, Y, torch.arange(len(X)))
+    with pytest.raises(InputError, match="`label=1` or `label=2`"):
+        feeds((X, Y), validation, has_forward=True)
+    assert len(leaves(next(feeds((X, Y), validation, has_forward=True, label=1)[0].fixed()))) == 1
+
+
 def test_a_missing_or_misplaced_label_is_named():
     with pytest.raises(InputError, match="has no labels"):
         feeds(X, {"x": X, "grade": Y})[1].labels()

@@ -320,15 +320,18 @@ def _one_each(labels: Any, role: str) -> Array:
 def _label_place(validation: Batch, target: Batch) -> int | None:
     """Return where a tuple's label is, for a `forward` that may read several of its items.
 
-    It follows the items of a target that has one fewer. Otherwise it is the first with one value a sample.
+    It is the only item with one value a sample. Of several, a wrong guess would show the target's labels.
     """
     labelled = target if validation is None else validation
     if not has_items(labelled):
         return None
-    if has_items(target) and len(target) == len(labelled) - 1:
+    places = [n for n, x in enumerate(labelled) if n and isinstance(x, Tensor) and x.numel() == len(x)]
+    if len(places) > 1:
+        options = " or ".join(f"`label={place}`" for place in places)
+        raise InputError(f"Several items of a batch could be its label. Give run.adapt {options}.")
+    if has_items(target) and len(target) == len(labelled) - 1 and not places:
         return len(target)
-    places = (n for n, x in enumerate(labelled) if n and isinstance(x, Tensor) and x.numel() == len(x))
-    return next(places, len(labelled) - (validation is not None))
+    return places[0] if places else len(labelled) - (validation is not None)
 
 
 def open_feeds(
