@@ -1,6 +1,7 @@
 """A training function for any number of workers. As a script under torchrun, it writes each one's results."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -31,8 +32,8 @@ def network():
     return nn.Sequential(body, nn.Linear(16, 3))
 
 
-def train(run, wraps=True, accumulated=1):
-    sampler = DistributedSampler(SOURCE, run.world_size, run.rank, seed=run.seed)
+def train(run, wraps=True, accumulated=1, scale=1, shards=True):
+    sampler = DistributedSampler(SOURCE, run.world_size, run.rank * shards, seed=run.seed)
     loader = DataLoader(SOURCE, BATCH // run.world_size, sampler=sampler)
     model = network().to(run.device)
     adapter = run.adapt(model, "0", TARGET, HELD_OUT, steps=EPOCHS * len(loader))
@@ -41,21 +42,48 @@ def train(run, wraps=True, accumulated=1):
     for epoch in range(EPOCHS):
         sampler.set_epoch(epoch)
         for step, (x, y) in enumerate(loader, 1):
-            (adapter(nn.functional.cross_entropy(wrapped(x), y)) / accumulated).backward()
+            (adapter(scale * nn.functional.cross_entropy(wrapped(x), y)) / accumulated).backward()
             if step % accumulated == 0:
                 optimizer.step()
                 optimizer.zero_grad()
     return model
 
 
+def is_first_time(run, mark):
+    """Return true to the second worker, once in a search."""
+    path = Path(run.params["marks"], mark)
+    is_first = run.rank == 1 and not path.exists()
+    if is_first:
+        path.touch()
+    return is_first
+
+
+def diverge_once(run):
+    return train(run, scale=float("nan") if is_first_time(run, "diverged") else 1)
+
+
 def fail_once_each_way(run):
-    """Its second worker raises an error in the first trial, and dies in the next."""
-    for mark, fail in (("raised", lambda: 1 / 0), ("died", lambda: os._exit(1))):
-        path = Path(run.params["marks"], mark)
-        if run.rank == 1 and not path.exists():
-            path.touch()
-            fail()
+    if is_first_time(run, "raised"):
+        raise ValueError("The second worker has failed.")
+    if is_first_time(run, "died"):
+        os._exit(1)
     return train(run)
+
+
+def search(function, folder, trials):
+    """Search a function of this file on two workers a trial, and return the trials in order."""
+    import shiftune
+
+    spec = {
+        "name": "teams",
+        "function": f"two_workers:{function}",
+        "code": [shutil.copy(__file__, str(folder / "two_workers.py"))],
+        "method": "dann",
+        "resources": {"workers_per_trial": 2, "gpus_per_trial": 0},
+        "search": {"trials": trials, "baselines": 1, "space": {"marks": {"choices": [str(folder)]}}},
+    }
+    shiftune.search(spec, show_progress=False, report=False)
+    return sorted(shiftune.trials("teams"), key=lambda trial: trial.number)
 
 
 def by_lightning(run):
@@ -138,3 +166,4 @@ if __name__ == "__main__":
             "accuracy": accuracy(model),
         }
         torch.save(found, folder / f"{name}-{run.rank}.pt")
+    train(Run.load(folder / "dann.yaml", "cpu"), shards=False)  # This is warned of.

@@ -25,7 +25,7 @@ def results(tmp_path_factory):
     command = [sys.executable, "-m", "torch.distributed.run", *options, workers_loop.__file__, folder]
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder, timeout=300)
     assert done.returncode == 0, done.stderr[-5000:]
-    assert "DistributedSampler." not in done.stderr
+    assert done.stderr.count("Give your loader a DistributedSampler") == 1
     return {name: [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)] for name in workers_loop.WAYS}
 
 

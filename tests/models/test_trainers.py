@@ -139,6 +139,28 @@ def test_lightnings_manual_optimisation_is_refused(run_of):
         fit(run_of(), module)
 
 
+def test_manual_optimisation_takes_the_three_lines(run_of):
+    class Manual(Whole):
+        automatic_optimization = False
+
+        def configure_optimizers(self):
+            self.adapter = run.adapt(self, **DATA, steps=10)
+            return torch.optim.SGD([*self.parameters(), *self.adapter.parameters()], 0.1, momentum=0.9)
+
+        def training_step(self, batch, batch_idx):
+            optimizer = self.optimizers()
+            optimizer.param_groups[0]["lr"] = 0.1 / 2**self.current_epoch
+            optimizer.zero_grad()
+            self.manual_backward(self.adapter(super().training_step(batch, batch_idx)["loss"]))
+            optimizer.step()
+
+    expected = by_hand(run_of())
+    run = run_of()
+    module = Manual()
+    lightning.Trainer(max_epochs=2, enable_checkpointing=False, **QUIET).fit(module, DataLoader(SOURCE, 16))
+    assert_alike(run.finish(module), expected)
+
+
 def texts(count, seed):
     """Return token ids of unequal lengths, as a tokenised data set has them."""
     random = torch.Generator().manual_seed(seed)

@@ -29,12 +29,12 @@ def _has_group() -> bool:
 
 def join(device: torch.device) -> torch.device:
     """Start the process group that torchrun has prepared, if any, and return this process's own device."""
-    if not {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
-        return device
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if not _has_group() else device
+    is_launched = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+    if device.type == "cuda" and (is_launched or _has_group()):
+        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+        device = torch.device("cuda", index)
         torch.cuda.set_device(device)
-    if not _has_group():
+    if is_launched and not _has_group():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return device
 

@@ -20,6 +20,12 @@ def adapt_trainer(
 
     Data sets are batched as the trainer's own are, and `validation` is its `eval_dataset` by default. The
     other options are those of `Run.adapt`. The trainer knows `steps`.
+
+    >>> def own_training(run):
+    ...     trainer = Trainer(make_model(), arguments, train_dataset=source, eval_dataset=held_out)
+    ...     adapt_trainer(run, trainer, layer="bert.pooler", target=new_site)
+    ...     trainer.train()
+    ...     return trainer.model
     """
     if validation is None and not isinstance(trainer.eval_dataset, dict):
         validation = trainer.eval_dataset

@@ -20,6 +20,12 @@ def adapt_lightning(run: Run, trainer: Any, layer: str | nn.Module, **options: A
     """Let `trainer.fit` adapt its module to the target. Call this before `fit`.
 
     `layer` is one of the module's, and the other options are those of `Run.adapt`. The trainer knows `steps`.
+
+    >>> def own_training(run):
+    ...     module, trainer = MyModule(), lightning.Trainer(max_epochs=10)
+    ...     adapt_lightning(run, trainer, layer="body", target=new_site, validation=held_out)
+    ...     trainer.fit(module, loader)
+    ...     return module
     """
     for name in ("lightning.pytorch", "pytorch_lightning"):  # Each refuses the other's callbacks.
         package = sys.modules.get(name)
