@@ -317,7 +317,6 @@ def test_maps_and_sequences_are_averaged_without_their_padding():
         ("dann", {"layer": "spare"}, "'spare' never runs. These do: 'body', 'head', 'body.0'"),
         ("dann", {"steps": 2}, "more than steps=2"),
         ("dann", {"steps": 2.5}, "`steps` is 2.5"),
-        ("dann", {"steps": 24}, "called 12 times, and not steps=24"),
         ("dann", {"make": lambda: Wrapping(lambda z, f: (f, z))}, "features of the layer.*predict="),
         ("dann", {"predict": lambda found: found.argmax(1)}, "whole numbers.*predict="),
         ("dann", {"loss_of": lambda model, x, y: model(x).sum(1)}, "mean loss"),
@@ -420,6 +419,14 @@ def test_live_random_transforms_repeat_whether_or_not_a_run_is_scored(workers, r
     assert same_weights(
         *(train(run_of(observer=each), epochs=1, target=target) for each in (Scoring(), None))
     )
+
+
+def test_a_loop_may_stop_early_and_leaves_no_hook(run_of, tmp_path, caplog):
+    run = run_of()
+    trial = run.finish(train(run, steps=120))
+    assert "called 12 times, and not steps=120" in caplog.text
+    shipped = train(Run(config_of(), CPU, tmp_path), steps=120)
+    assert same_weights(trial, shipped) and not has_hooks(trial) and not has_hooks(shipped)
 
 
 def test_params_are_the_users_and_note_what_is_read(run_of, tmp_path):

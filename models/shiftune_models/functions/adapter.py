@@ -1,6 +1,7 @@
 """The adapter of a user's own loop: it draws the target's batches, counts the steps, and reports."""
 
 import sys
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import nullcontext
@@ -112,6 +113,8 @@ class LoopAdapter:
         self.networks.to(self._passes.device)
         self._in_step = distributed.InStep(self.model, self.networks)
         self._watch = OptimiserWatch(self.model)
+        # In production, nobody closes the adapter of a loop that stops early.
+        self._detach = weakref.finalize(self, self._passes.detach)
 
     @property
     def model(self) -> nn.Module:
@@ -310,7 +313,7 @@ class LoopAdapter:
 
     def close(self) -> None:
         """Take the hooks off the model. `infer` goes on working."""
-        self._passes.detach()
+        self._detach()
         self._watch.close()
         self._in_step.close()
         self._batches = None

@@ -163,13 +163,11 @@ class Run:
         if not adapter.steps_done:
             raise never_called()
         if adapter.steps_done < adapter.steps:
-            problem = (
-                f"The adapter was called {adapter.steps_done} times, and not steps={adapter.steps}, so its "
-                "schedules were cut short. `steps` counts its calls, one for each batch of each epoch."
+            logger.warning(
+                "The adapter was called %d times, and not steps=%d, so its schedules were cut short. That is "
+                "fine if the loop stops early on purpose. Otherwise let `steps` count the adapter's calls.",
+                *(adapter.steps_done, adapter.steps),
             )
-            if 2 * adapter.steps_done <= adapter.steps:
-                raise LoopError(problem)
-            logger.warning(problem)  # The loop may stop early on purpose.
         if isinstance(returned, nn.Module):
             _take_weights(adapter.model, returned)
         return adapter.model
