@@ -4,10 +4,12 @@ import functools
 import os
 import sys
 import threading
+import zlib
 from contextlib import closing, suppress
 from typing import Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Queue
 
 from shiftune.engine.messages import Update
@@ -20,14 +22,30 @@ from shiftune_models.functions import distributed
 from shiftune_models.training.learner import Stopped
 
 
+def mark_of(request: str) -> int:
+    """Return the few bytes of memory that the team of this Tune trial asks for, and is known by."""
+    return 1 + zlib.crc32(request.encode()) % 2**20
+
+
+def disband(request: str) -> None:
+    """Free what the team of this Tune trial holds or waits for.
+
+    Ray Train does that after its owner's end only where Ray has a dashboard, and gives its groups no names.
+    """
+    for key, group in ray.util.placement_group_table().items():
+        bundle = next(iter(group["bundles"].values()))
+        if "CPU" in bundle and bundle.get("memory") == mark_of(request) and group["state"] != "REMOVED":
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(bytes.fromhex(key))))
+
+
 class Team:
-    """It stands in for a `TrialRun`. Its workers run one trial after another, and end with their owner.
+    """It stands in for a `TrialRun`. Its workers run one trial after another, until they are disbanded.
 
     The first worker has the real `TrialRun`, and is told by a queue when to go on. The others only call the
     function, whose adapter keeps them in step with the first.
     """
 
-    def __init__(self, slots: Slots, workload: Workload, driver: Driver, folder: str) -> None:
+    def __init__(self, slots: Slots, workload: Workload, driver: Driver, request: str, folder: str) -> None:
         from ray.train import RunConfig, ScalingConfig  # slow to import
         from ray.train.torch import TorchConfig, TorchTrainer
 
@@ -43,7 +61,7 @@ class Team:
             scaling_config=ScalingConfig(
                 num_workers=slots.workers,
                 use_gpu=slots.gpus > 0,
-                resources_per_worker={"CPU": slots.cpus} | ({"GPU": slots.gpus} if slots.gpus else {}),
+                resources_per_worker={"CPU": slots.cpus, "GPU": slots.gpus, "memory": mark_of(request)},
             ),
             run_config=RunConfig(storage_path=folder, worker_runtime_env={"env_vars": _interfaces()}),  # type: ignore[call-arg]
         )

@@ -25,6 +25,7 @@ from shiftune.engine.gpus import Gpu
 from shiftune.engine.workload import Workload
 from shiftune.ray_backend.capacity import Slots
 from shiftune.ray_backend.cluster import live_nodes, warn_of_cpu
+from shiftune.ray_backend.team import disband, mark_of
 from shiftune.ray_backend.transfer import Driver
 from shiftune.ray_backend.worker import Greeting, ShiftuneTrial
 from shiftune.system.environment import exported
@@ -84,6 +85,12 @@ class _Link:
         self.requests.pop(trial.trial_id, None)
         self.spares.discard(trial.trial_id)
         self.handles.pop(trial.trial_id, None)
+        if self.slots.workers > 1:
+            disband(trial.trial_id)
+
+    def forget_all(self) -> None:
+        for trial in filter(None, list(self.requests.values())):
+            self.forget(trial)
 
     def lacking(self, is_spare: bool) -> int:
         """Return how many more workers of this sort to ask for. It is negative where there are too many."""
@@ -152,7 +159,7 @@ class _Searcher(_Linked, Searcher):
             self._link.spares.add(trial_id)
         slots = self._link.slots
         if slots.workers > 1:  # Ray Train asks for the cores and GPUs, and Tune refuses an empty request.
-            return {"request": trial_id, "resources": {"memory": 1}}
+            return {"request": trial_id, "resources": {"memory": mark_of(trial_id)}}
         return {"request": trial_id, "resources": {"CPU": slots.cpus, "GPU": 0 if is_spare else slots.gpus}}
 
     def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
@@ -230,6 +237,7 @@ def run_trials(coordinator: Coordinator, workload: Workload, driver: Driver, slo
         stack.callback(tunes.setLevel, tunes.level)
         tunes.setLevel(logging.CRITICAL)  # It would call each worker that dies a failed trial.
         link = _Link(coordinator, slots, stop)
+        stack.callback(link.forget_all)
         tune.Tuner(
             tune.with_resources(trainable, lambda config: tune.PlacementGroupFactory([config["resources"]])),
             tune_config=tune.TuneConfig(

@@ -41,7 +41,8 @@ class ShiftuneTrial(tune.Trainable):
     _has_greeted = False
 
     def setup(self, config: dict[str, Any], workload: Workload, driver: Driver, slots: Slots) -> None:  # type: ignore[override]
-        self._start_team = functools.partial(Team, slots, workload, driver) if slots.workers > 1 else None
+        self._has_team = slots.workers > 1
+        self._new_team = functools.partial(Team, slots, workload, driver, config["request"])
         self._workload = workload
         self._open_array = functools.cache(driver.open)
         driver.prepare_worker()
@@ -103,8 +104,8 @@ class ShiftuneTrial(tune.Trainable):
         return update
 
     def _start(self, assignment: Assignment) -> TrialRun | Team:
-        if self._start_team:
-            self._team = self._team if self._team and self._team.is_alive else self._start_team(self.logdir)
+        if self._has_team:
+            self._team = self._team if self._team and self._team.is_alive else self._new_team(self.logdir)
             return self._team.start(assignment.config)
         run = TrialRun(assignment.config, self._workload, self._open_array, device_of(self._gpu))
         checkpoint = assignment.checkpoint
