@@ -1,4 +1,4 @@
-"""Comparing data with a profile: what has changed by more than chance allows."""
+"""Drift tests: which values of new data differ from a stored profile by more than chance allows."""
 
 import heapq
 from collections import Counter
@@ -17,10 +17,12 @@ from shiftune_models.validation.column_tests import Excerpt, Outcome, ValueTests
 from shiftune_models.validation.profile import DIRECTIONS, Tally
 
 MOST_UNUSUAL = 100
-LEVEL = 0.01  # the chance of a false alarm, over all tests
-_FILLINGS_SHARE = 0.25  # of that chance. A real change of filling is far beyond chance, and needs little
-LEAST_GAP = 0.05  # among many samples, even a shift that harms nothing is beyond chance
-_WILD = 2  # times the usual distance. Without a shift, some samples are a little far by chance
+LEVEL = 0.01  # This is the chance of a false alarm, over all tests.
+# A column's filling is how many of its cells are missing, out of range, tied or repeated. A real change in
+# that is far beyond chance, so its tests need only this share of LEVEL.
+_FILLINGS_SHARE = 0.25
+LEAST_GAP = 0.05  # A smaller Kolmogorov-Smirnov statistic is harmless, even where it is significant.
+_WILD = 2  # Without a shift, an outlier needs this many times the usual distance: some are far by chance.
 _WHOLE = Indicator("the samples as a whole", is_ordered=False)
 
 
@@ -41,7 +43,7 @@ class Change:
         return asdict(self)
 
 
-Test = tuple[float, Change]  # with the chance of that change
+Test = tuple[float, Change]  # The float is the p-value of that change.
 
 
 class Comparison:
@@ -50,6 +52,7 @@ class Comparison:
     def __init__(self, profiles: Profiles, config: Config) -> None:
         data = config.data
         self._profiles = profiles
+        # Windows that overlap each count as less than one independent sample.
         self._worth = data.stride / data.window if data.window and data.stride else 1
         self._columns = config.model.columns
         self._tallies: dict[str, tuple[Tally, list[Indicator]]] = {}
@@ -65,17 +68,17 @@ class Comparison:
         self._unusual = heapq.nlargest(MOST_UNUSUAL, [*self._unusual, *found])
 
     def changes(self, columns: ColumnReader | None = None) -> list[Change]:
-        """Return those beyond chance, by Bonferroni's bound, with the largest first.
+        """Return the changes that are significant after Bonferroni's correction, the largest first.
 
         Without the `columns` in their order, rows count as independent.
         """
         tests = list(self._tests(columns))
         found: dict[str, Change] = {}
         counts = Counter(bool(change.filling) for _, change in tests)
-        for chance, change in tests:
+        for p_value, change in tests:
             is_filling = bool(change.filling)
             level = LEVEL * (_FILLINGS_SHARE if is_filling else 1 - _FILLINGS_SHARE)
-            if not chance * counts[is_filling] < level:
+            if not p_value * counts[is_filling] < level:
                 continue
             other = found.get(change.name, change)
             largest = max(other, change, key=_clarity)
@@ -99,7 +102,7 @@ class Comparison:
         owners: list[Indicator],
         profile: ColumnProfile,
         rows: Excerpt,
-        gaps: Excerpt | None,
+        missing: Excerpt | None,
     ) -> Iterator[Test]:
         is_column = np.array([indicator.is_column for indicator in owners])
         named = [indicator for indicator in owners if indicator.is_column]
@@ -112,9 +115,9 @@ class Comparison:
         freedom[is_column] = tests.freedom
         yield from _moves(owners, tally.gaps(), tally.chances(self._worth, excess, freedom))
         yield from _moves(named, tally.gaps()[is_column], tests.level())
-        if profile.gaps and gaps:
+        if profile.gaps and missing:
             flags = [(column.name, kind) for column in self._columns for kind in gap_kinds(column)]
-            yield from _fillings(flags, profile.gaps.test(gaps, tests.copies))
+            yield from _fillings(flags, profile.gaps.test(missing, tests.copies))
         yield from _fillings([(x.name, "lie outside the old values") for x in named], tests.wild())
         yield from _fillings([(x.name, "hold its commonest value") for x in named], tests.ties())
         yield from _fillings([(x.name, "repeat another's value") for x in named], tests.repeats())
@@ -128,29 +131,32 @@ class Comparison:
 
 
 def _clarity(change: Change) -> float:
-    """Of two changes of about one size, the one with a direction says more."""
+    """Return its size, with a bonus for having a direction, since that tells the user more."""
     return change.size * (1 if change.direction == "different" else 1.25)
 
 
-def _moves(owners: Sequence[Indicator], gaps: Array, chances: Array) -> Iterator[Test]:
-    for indicator, gap, chance in zip(owners, gaps.tolist(), chances.tolist(), strict=True):
-        size = round(abs(gap), 4)
-        direction = ("higher" if gap > 0 else "lower") if indicator.is_ordered else "different"
-        is_nearer = indicator == _WHOLE and gap < 0  # as the samples are that the centre was fitted to
+def _moves(owners: Sequence[Indicator], statistics: Array, p_values: Array) -> Iterator[Test]:
+    for indicator, statistic, p_value in zip(owners, statistics.tolist(), p_values.tolist(), strict=True):
+        size = round(abs(statistic), 4)
+        direction = ("higher" if statistic > 0 else "lower") if indicator.is_ordered else "different"
+        is_nearer = indicator == _WHOLE and statistic < 0  # The profile's own samples lie nearer too.
         yield (
-            1.0 if size < LEAST_GAP or is_nearer else chance,
+            1.0 if size < LEAST_GAP or is_nearer else p_value,
             Change(indicator.name, indicator.is_column, size, direction),
         )
 
 
 def _fillings(flags: Sequence[tuple[str, str]], outcome: Outcome) -> Iterator[Test]:
-    for (name, kind), chance, old, new in zip(flags, *outcome, strict=True):
+    for (name, kind), p_value, old, new in zip(flags, *outcome, strict=True):
         filling = f"{new:.1%} of its cells {kind}, against {old:.1%}"
-        yield chance, Change(name, True, round(abs(float(new - old)), 4), "different", filling)
+        yield p_value, Change(name, True, round(abs(float(new - old)), 4), "different", filling)
 
 
 def _owners(indicators: Indicators) -> list[Indicator]:
-    """Return the indicator of each value. Only its first is ordered, as a column's second marks its gaps."""
+    """Return the indicator that each value belongs to, and last the one for the distance from the centre.
+
+    Only an indicator's first value is ordered, since a column's second marks its missing cells.
+    """
     each = (
         replace(indicator, is_ordered=indicator.is_ordered and not n)
         for indicator, values in indicators.items()

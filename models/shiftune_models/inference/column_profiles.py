@@ -52,7 +52,7 @@ class ColumnProfile:
 
 
 class ColumnReader:
-    """Collects one input's columns in the order of its groups and times, or else in that of its rows."""
+    """A reader collects one input's columns, ordered by its groups and times, or else by its rows."""
 
     def __init__(self, model: ModelConfig) -> None:
         self._columns, self._keys = model.columns, list[Array]()

@@ -130,7 +130,7 @@ def _fresh(predictor: Predictor, answered: Answered) -> Answered:
 
 
 def _learnt_from_files(predictor: Predictor) -> Learnt | None:
-    """A model that holds no hashes of its training data still names the files, which may be here."""
+    """Return hashes of the training data from the files that the model names, if those are here."""
     config = predictor.config
     data = config.data
     with tempfile.TemporaryDirectory() as scratch:

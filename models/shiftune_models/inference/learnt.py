@@ -20,7 +20,10 @@ _TARGET_ROWS, _MOST_CONCENTRATION = 1000, 3
 
 @dataclass(frozen=True)
 class Learnt:
-    """`chance` is how often a new sample equals a learnt one, as the rows of a table of categories do."""
+    """It holds hashes of the samples that a model learnt from.
+
+    `chance` is how often a new sample equals a learnt one, as the rows of a table of categories do.
+    """
 
     keys: Array  # sorted, with repeats
     chance: float

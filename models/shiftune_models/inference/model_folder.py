@@ -100,7 +100,7 @@ def read_description(folder: Path) -> Description:
 
 
 def check_model_output(folder: Path) -> None:
-    """A model may replace an earlier model, even a damaged one, and nothing else."""
+    """Refuse a folder that holds anything but an earlier model, which may be damaged."""
     recover(folder)
     check_writable(folder)
     if folder.exists() and not folder.is_dir():

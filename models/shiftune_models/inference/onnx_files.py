@@ -22,7 +22,10 @@ _MOST_BYTES = 2_000_000_000
 def save_onnx(
     model: onnx.ModelProto, aside: Mapping[str, Any], path: Path, check: Callable[[Path], None]
 ) -> None:
-    """`aside` is from `weights_aside`. `check` gets a draft, and raises to keep it from replacing `path`."""
+    """Save the graph, with the weights that `weights_aside` set `aside`.
+
+    `check` gets a draft, and raises to keep it from replacing `path`.
+    """
 
     def content(tensor: onnx.TensorProto) -> bytes:
         return aside[ExternalDataInfo(tensor).location].tobytes() if tensor.external_data else tensor.raw_data

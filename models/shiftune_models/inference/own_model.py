@@ -119,7 +119,7 @@ class OwnModel(Model):
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
-        """Nothing is built yet, so the folder opens, and can be saved again, without a factory."""
+        """Load without building anything, so that the folder opens and saves again without a factory."""
         safetensors.deserialize(weights)  # refuses damaged ones
         return cls(config, task, weights, device)
 
@@ -180,7 +180,7 @@ class OwnModel(Model):
         return logits
 
     def to_onnx(self, input_name: str) -> "ModelProto":
-        """The graph reads what the model does, so any transform is left to its caller."""
+        """Return a graph that reads what the model does, so any transform is left to its caller."""
         scorer = self._scorer
         if self._look.dtype == TEXT or len(self._look.keys) > 1:
             raise InputError(

@@ -54,7 +54,10 @@ def predict(
 
 
 def _holds_predictions(path: Path) -> bool:
-    """A table with the same columns may be the user's own, or saved by a spreadsheet, as its numbers show."""
+    """Return whether `predict` wrote this file.
+
+    A table with the same columns may be the user's own, or saved by a spreadsheet, as its numbers show.
+    """
     if path.suffix.lower() == ".parquet":
         return _is_own_parquet(path)
     try:
@@ -91,7 +94,7 @@ def _write_csv(path: Path, answers: Answers) -> None:
 
 
 def _write_parquet(path: Path, answers: Answers) -> None:
-    """No spreadsheet opens it, so ids and labels stay exactly as they are."""
+    """Write ids and labels exactly as they are, since no spreadsheet opens Parquet."""
     import pyarrow as pa
     from pyarrow import parquet
 

@@ -225,7 +225,7 @@ def as_predictor(
 
 @contextmanager
 def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
-    """Data in memory goes through the readers of files, so that the two cannot differ."""
+    """Provide a path to the data. Data in memory is saved first, so that it is read just as files are."""
     if isinstance(data, str | os.PathLike):
         yield data
         return

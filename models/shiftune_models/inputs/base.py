@@ -51,14 +51,14 @@ class ModelChoices:
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
     last_blocks: int = 0
-    kept: Mapping[str, bool] = field(default_factory=dict)  # the switches that the search began with
+    kept: Mapping[str, bool] = field(default_factory=dict)  # See `Library.kept`.
     is_part: bool = False  # its features may be joined with those of the other backbones in its list
 
 
 class Reader(ABC):
-    """Finds a kind's samples in files."""
+    """A reader finds a kind's samples in files."""
 
-    formats: str  # what to give, for messages
+    formats: str  # Error messages list the accepted formats in these words.
     reads_pages = False  # `predict` may take its sheets a page at a time
 
     @abstractmethod
@@ -77,7 +77,7 @@ class Reader(ABC):
         return {}
 
     def guess_keys(self, opened: Opened, data: DataConfig, drafting: bool) -> SpecKeys:
-        """Return the keys that `data` lacks. The user reads a draft first, so a draft may guess more."""
+        """Return the keys that `data` lacks. Guess more if `drafting` a spec for the user to check."""
         return {}
 
     def review(self, pages: Iterable[Samples], model: ModelConfig) -> Iterator[Samples]:
@@ -86,7 +86,7 @@ class Reader(ABC):
 
 
 class Encoding:
-    """Decides how samples become the arrays that a network reads."""
+    """An encoding decides how samples become the arrays that a network reads."""
 
     def input_shape(self, model: ModelConfig, given: ModelChoices, opened: Opened) -> Shape:
         return opened[leading_role(opened)].natural_shape()
@@ -119,18 +119,18 @@ class Encoding:
 
 
 class Networks:
-    """Offers the networks and the simple learners that read a kind's encoded samples."""
+    """This part offers the networks, and the simple learners such as trees, that read encoded samples."""
 
     backbones: ClassVar[Mapping[str, Backbone]] = {}  # those that are built in, the default first
-    gains_from_gpu = False  # and from bf16, since its networks are large
-    suits_simple_learners = False  # whose models are also small enough for an ensemble
-    shape_cure = "Give it that shape."  # for a factory's network that fails on the samples
+    gains_from_gpu = False  # If so its networks are large, and gain from bf16 too.
+    suits_simple_learners = False  # If so, its models are also small enough for an ensemble.
+    shape_cure = "Give it that shape."  # This advice ends the error if a factory's network fails.
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))
 
     def settle(self, model: ModelConfig) -> ModelConfig:
-        """Return a new model with what its backbone leaves no choice in, or refuse it."""
+        """Return a new model with the settings that its backbone dictates, or refuse it."""
         return model
 
     def built_in(self, model: ModelConfig) -> Backbone:
@@ -151,12 +151,12 @@ class Networks:
         return None
 
     def starts(self, model: ModelConfig, task: Task) -> Sequence[Start] | None:
-        """Return the simple learners to try where there is no portfolio, or None for the usual ones."""
+        """Return the simple learners to try first where no stored list suits, or None for the usual ones."""
         return None
 
 
 class Views:
-    """Shows encoded samples to what compares them, and to people. The defaults read a sample as a vector."""
+    """Views show encoded samples to what compares them, and to people. By default a sample is a vector."""
 
     # The label depends on the values themselves, so a shift in them is real and not one of appearance.
     are_measurements = False
@@ -170,7 +170,7 @@ class Views:
         return scaler.transform(ours), scaler.transform(theirs)
 
     def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
-        """Return what drift is looked for in. No training has a hand in it, so new samples compare fairly."""
+        """Return the values to test for drift. No model is fitted to them, so new samples compare fairly."""
         flat = samples.reshape(len(samples), -1)
         return {Indicator(str(n), is_column=True): flat[:, n : n + 1] for n in range(flat.shape[1])}
 
@@ -181,7 +181,7 @@ class Views:
 
 
 class Memory:
-    """Takes samples that a Python program holds, or that a served model is sent."""
+    """This part takes samples that a Python program holds, or that a served model is sent."""
 
     def from_memory(self, given: Any, data: DataConfig) -> Any:
         """Turn what only this kind knows into a data frame or an array, or a pair of one and labels."""
@@ -203,21 +203,23 @@ class Memory:
 @dataclass(frozen=True)
 class Augmentations:
     transforms: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
-    milder: Mapping[str, str] = field(default_factory=dict)  # replaces a harmful one, in place of `none`
-    # Takes encoded samples and their strata. Its test says whether a transform erases what tells those apart.
+    # A harmful transform is replaced by the one named here, or else by `none`.
+    milder: Mapping[str, str] = field(default_factory=dict)
+    # Given encoded samples and their strata, it returns a test: does this transform blur the strata together?
     harm_test: Callable[[Array, Array], Callable[[str], bool]] = lambda samples, strata: lambda name: False
 
 
 class Library(ABC):
-    """Finds pretrained backbones by name."""
+    """A library finds pretrained backbones by name."""
 
-    kept: tuple[str, ...] = ("checked",)  # the switches of its architecture that a search has to keep
+    # These flags of the architecture keep the values that a search began with, so that its trials compare.
+    kept: tuple[str, ...] = ("checked",)
     freezes_by_default = False  # a backbone is fine-tuned only if the spec says so
     tunes_last_blocks = False
 
     @abstractmethod
     def describe(self, name: str, kept: Mapping[str, bool]) -> Architecture:
-        """Return what is known of a backbone without its weights, with the `kept` switches set."""
+        """Return what is known of a backbone without its weights, with the `kept` flags set."""
 
     @abstractmethod
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
@@ -233,10 +235,10 @@ class Library(ABC):
 
 
 class Joining(Protocol):
-    """Lets several frozen backbones read the same encoded sample, side by side."""
+    """This part lets several frozen backbones read one sample, so that their features can be joined."""
 
     def usual_backbones(self, opened: Opened, affordable: float) -> list[Sequence[str]]:
-        """Return the lists that beat the default within so many operations a sample, the best first."""
+        """Return the lists that beat the default within `affordable` operations a sample, the best first."""
 
     def image_size(self, name: str) -> int:
         """Return the size that this backbone was trained on."""
@@ -246,7 +248,7 @@ class Joining(Protocol):
 
 
 class ClassNames(Protocol):
-    """Reads the names of classes with a backbone that has learnt from captions."""
+    """This part embeds the names of classes with a backbone that has learnt from captions, such as CLIP."""
 
     def reads_names(self, model: ModelConfig) -> bool: ...
 
@@ -256,7 +258,7 @@ class ClassNames(Protocol):
 
 @dataclass(frozen=True)
 class InputKind:
-    """A kind of input. What it cannot do is None."""
+    """A kind of input is a modality, such as images or tables. A part that it cannot offer is None."""
 
     name: str
     reader: Reader
@@ -274,7 +276,8 @@ class InputKind:
     thumbnail: Callable[[Array], Array] | None = None
     # Returns the files that a file names, as it writes them. They have to travel with it.
     linked_files: Callable[[Path, DataConfig], list[Path]] = lambda path, data: []
-    # Where a sample spans several rows of a table, returns samples that cover all rows, and each row's.
+    # Where a sample spans several rows of a table, returns samples that cover all rows, and for each row
+    # the number of its sample.
     covering_rows: Callable[[Any, Config], tuple[Samples, Array] | None] | None = None
 
 

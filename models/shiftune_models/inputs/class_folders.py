@@ -78,7 +78,10 @@ def _class_depth(root: Path, ids: Sequence[str], noun: str) -> int:
 
 
 def _are_parts(names: Sequence[str], paths: set[tuple[str, ...]]) -> bool:
-    """`train` is a class beside `bus`, and so are `freight_train` and `night_train`."""
+    """Return whether these folders are splits of a data set, such as `train` and `test`, and not classes.
+
+    `train` is a class beside `bus`, and so are `freight_train` and `night_train`.
+    """
     found = {name: _PART.findall(name.lower())[0] for name in names if _PART.search(name.lower())}
     affixes = {re.sub(r"[\W\d_]", "", _PART.sub("", name.lower())) for name in found}
     if len(set(found.values())) < 2 or len(affixes) > 1:

@@ -136,7 +136,7 @@ def _origins(dataset: Any, count: int) -> list[_Origin]:
 
 
 def _wrapped(inner: list[_Origin], classes: Any, count: int) -> list[_Origin]:
-    """A wrapper can do anything, so the names within it hold only if each label is as recorded there."""
+    """Return the origins of a wrapper's items. Inner names hold only if each label is as recorded there."""
     if classes is not None and all(list(classes) != list(x.classes or ()) for x in inner[:1]):
         return [_Origin(classes)] * count  # it names its own
     return [_Origin() if x.number is None else replace(x, may_be_relabelled=False) for x in inner]

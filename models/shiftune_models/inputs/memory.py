@@ -30,7 +30,7 @@ MANIFEST = "images.csv"
 
 
 def kept_places(data: Any, role: str, folder: Path, config: Config) -> Places:
-    """A path, or a list of paths, stays as it is. Other data is saved in `folder`."""
+    """Return paths to the data. Paths stay as they are, and other data is saved in `folder`."""
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
     if isinstance(data, list | tuple) and data and all(isinstance(x, str | os.PathLike) for x in data):
@@ -114,7 +114,7 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
 
 
 def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
-    """A sample that no array can hold becomes a file, and its name takes its place."""
+    """Return the samples and any labels. A sample that no array can hold is saved, and its name returned."""
     samples: list[Any] = []
     labels: list[Array] = []
     for item in each_item(dataset, role):

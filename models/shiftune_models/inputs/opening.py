@@ -190,7 +190,7 @@ def _every_label(samples: Samples) -> TypedLabels:
 
 
 def _guess_task(samples: Samples, data: DataConfig) -> SpecKeys:
-    """Where whole numbers could be classes or amounts, a warning says which they are taken for."""
+    """Guess the task from the labels, and warn where whole numbers could be classes or amounts."""
     typed = _every_label(samples)
     values = as_numbers(typed).values
     coded = is_code(values, fit_label_codes(values, data))

@@ -19,5 +19,5 @@ def upgrade_config(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_description(document: Mapping[str, Any]) -> dict[str, Any]:
-    """The first release knew only networks that classify, and so named neither."""
+    """Add the model and the task, which the first release left out: it had only networks that classify."""
     return {"model": "network", "task": "classification", **document}

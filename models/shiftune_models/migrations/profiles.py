@@ -8,7 +8,7 @@ Parts = dict[str, dict[str, Array]]
 
 
 def upgrade_profile(parts: Parts, version: int) -> Parts:
-    """Version 1 had no profile of the columns' values, so one is made from what it says of the inputs.
+    """Add the profile of the columns' values that version 1 lacked, from what it says of the inputs.
 
     It knew nothing of the rows' order, ties or repeats. These values keep the tests of those from firing.
     """

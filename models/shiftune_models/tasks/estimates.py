@@ -12,7 +12,7 @@ from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 @dataclass(frozen=True)
 class Estimates:
-    """It gives an estimate only from target labels."""
+    """These general estimates need target labels, and give None without them."""
 
     labels: Labels
     outputs: OutputFormat

@@ -1,4 +1,4 @@
-"""A task's way of choosing between checkpoints and between trials. This one suits any task."""
+"""Model selection: how a task chooses between checkpoints and between trials. Tasks subclass `Selector`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,13 +12,13 @@ from shiftune_models.estimate import Verdict, title_of
 from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, TargetSample, Validation
 from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
-SHIFTED_AUC = 0.75
-FEWEST_CHANGED = 0.01  # of the predictions; the gain cannot be more than that
+SHIFTED_AUC = 0.75  # Above this AUC of a domain classifier, the domains count as different.
+FEWEST_CHANGED = 0.01  # A pick that changes a smaller share of the predictions can hardly have gained.
 USELESS = "Even on the source, the winner does no better than a constant answer."
 SHARPNESS = 15  # In an ensemble, a score that is lower by 0.05 gives half the weight.
-_BELIEF = 0.5  # how much each label that a trial gets right adds to the logarithm of its weight
-_LABELS_OF_PICK = 10  # what agreeing with the label-free pick on every sample is worth
-_DRAWS = 499
+_LOG_WEIGHT_PER_LABEL = 0.5  # Each label that a trial gets right adds this to the logarithm of its weight.
+_LEADER_BONUS = 10  # Agreeing with the label-free winner on every sample is worth this many right labels.
+_BOOTSTRAP_DRAWS = 499
 _RIDGE_PENALTY = 0.3
 
 
@@ -38,7 +38,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Contest:
-    """The pick of a search, and what it is judged against."""
+    """The trial that a search ranks first (`pick`), and the trials that it is judged against."""
 
     pick: Candidate
     baselines: Sequence[Candidate]  # the baseline, and then its runs on further seeds
@@ -46,6 +46,7 @@ class Contest:
 
     @property
     def seeds(self) -> str:
+        """Return the words that say how many runs the baseline's figure comes from."""
         return "one seed" if len(self.baselines) == 1 else f"the mean of {len(self.baselines)} seeds"
 
 
@@ -54,14 +55,18 @@ class Mixing:
     """Which trials an ensemble takes, and how it weighs them."""
 
     sharpness: float = SHARPNESS  # A trial's weight is exp(sharpness x score).
-    takes_outranked: bool = False
-    takes_baselines: bool = True  # even where no labels have scored them
-    groups_methods: bool = False  # On columns, the trials of one simple method share a weight.
+    takes_outranked: bool = False  # An outranked trial was stopped early, for scoring below its peers.
+    takes_baselines: bool = True  # With validation labels, baselines are taken whatever this says.
+    groups_methods: bool = False  # On tabular data, the trials of one simple method share a weight.
 
 
 @dataclass(frozen=True)
 class Selector:
-    """It scores on the source's labels, and ranks by agreement. Only target labels show that it helped."""
+    """A selector scores checkpoints, ranks trials, and says whether adapting helped.
+
+    This general one scores on the source's labels and ranks by agreement between trials. It says "helped"
+    only on the evidence of target labels.
+    """
 
     labels: Labels
     outputs: OutputFormat
@@ -86,6 +91,7 @@ class Selector:
         return np.array([np.mean([self.agreement(own, x) for x in predictions]) for own in predictions])
 
     def mixing(self, are_features: bool) -> Mixing:
+        """Return the rules for an ensemble. `are_features` says that the trials read a frozen backbone."""
         return Mixing()
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
@@ -98,6 +104,7 @@ class Selector:
         return "unsure", f"{facts}. Only labels can tell whether that is for the better."
 
     def verdict_on_validation(self, contest: Contest, validation: Validation) -> tuple[Verdict, str]:
+        """Return whether the pick beats the baseline, and why, by the target's validation labels."""
         ours, first = contest.pick.score, contest.baselines[0].score
         theirs = float(np.mean([run.score for run in contest.baselines]))
         # The test is unpaired, and so wider than need be. That allows for the pick being the best of many.
@@ -120,29 +127,32 @@ class Selector:
         """Return how much the trials disagree on each row. Those that the labels favour count for more."""
         predictions = [self._predictions(trial) for trial in trials]
         right = [self._right(found, sample).sum() if sample.labels else 0 for found in predictions]
-        weights = scipy.special.softmax(_BELIEF * np.array(right))
+        weights = scipy.special.softmax(_LOG_WEIGHT_PER_LABEL * np.array(right))
         apart = [
             weights @ (1 - np.stack([self.agreement(x, own) for x in predictions])) for own in predictions
         ]
         return weights @ np.stack(apart)
 
     def merits(self, trials: Sequence[Candidate], leader: Candidate, sample: TargetSample) -> list[float]:
-        """Return a merit for each trial, by the labels. The `leader` was picked without them."""
-        metric, usual = sample.validation.metric, self._predictions(leader)
-        worth = np.ones(len(sample.labels))
+        """Return a number to rank each trial by, now that the user has labelled some rows. Higher is better.
+
+        It counts right labels, with a bonus for agreeing with the `leader`, which won without those labels.
+        """
+        metric, leading = sample.validation.metric, self._predictions(leader)
+        weights = np.ones(len(sample.labels))
         if metric in self.metrics.balanced:
             # Suggested labels do not have the target's shares. A rare stratum must not decide alone.
-            shares = self.labels.shares(usual)
-            worth = 1 / shares.clip(0.5 / len(shares))[self.labels.stratify(sample.truth)]
+            shares = self.labels.shares(leading)
+            weights = 1 / shares.clip(0.5 / len(shares))[self.labels.stratify(sample.truth)]
 
         def merit(trial: Candidate) -> float:
             predictions = self._predictions(trial)
-            if metric in self.metrics.pooled:
-                right = len(worth) * self.metrics.score(metric, trial.outputs()[sample.rows], sample.truth)
+            if metric in self.metrics.pooled:  # Such a metric, like AUROC, has no score for one sample.
+                right = len(weights) * self.metrics.score(metric, trial.outputs()[sample.rows], sample.truth)
             else:
-                right = float(worth @ self._right(predictions, sample) / worth.mean())
+                right = float(weights @ self._right(predictions, sample) / weights.mean())
             right += trial.score * sample.validation.effective_count
-            return round(right + _LABELS_OF_PICK * float(self.agreement(predictions, usual).mean()), 9)
+            return round(right + _LEADER_BONUS * float(self.agreement(predictions, leading).mean()), 9)
 
         return [merit(trial) for trial in trials]
 
@@ -156,8 +166,8 @@ class Selector:
             return facts, 1.0
         theirs = self._right(self._predictions(baseline), sample)
         wins, losses = int((ours > theirs).sum()), int((theirs > ours).sum())
-        chance = scipy.special.bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0  # the sign test
-        return f"{facts}, and the best baseline {theirs.sum():.0f}", chance
+        p_value = scipy.special.bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0  # the sign test
+        return f"{facts}, and the best baseline {theirs.sum():.0f}", p_value
 
     def _compare_by_bootstrap(
         self, pick: Candidate, baseline: Candidate | None, sample: TargetSample
@@ -169,10 +179,10 @@ class Selector:
         if baseline is None:
             return facts, 1.0
         theirs = baseline.outputs()[sample.rows]
-        draws = np.random.default_rng(0).integers(len(truth), size=(_DRAWS, len(truth)))
+        draws = np.random.default_rng(0).integers(len(truth), size=(_BOOTSTRAP_DRAWS, len(truth)))
         losses = sum(score(metric, ours[x], truth[x]) <= score(metric, theirs[x], truth[x]) for x in draws)
         facts += f", and that of the best baseline {score(metric, theirs, truth):.3f}"
-        return facts, (1 + losses) / (1 + _DRAWS)
+        return facts, (1 + losses) / (1 + _BOOTSTRAP_DRAWS)
 
     def _predictions(self, trial: Candidate) -> Array:
         return self.outputs.predict(trial.outputs())
@@ -184,9 +194,10 @@ class Selector:
 def ridge_guesses(
     source: Array, wanted: Array, target: Array, harden: Callable[[Array], Array] = np.asarray
 ) -> tuple[Array, Array]:
-    """Return a ridge model's guesses on the source: with each row left out, and after a round trip.
+    """Return two ridge predictions of the source's labels, `wanted`: leave-one-out, and reverse validation.
 
-    On the way out the source labels the target, and on the way back those guesses alone label the source.
+    In reverse validation the source labels the target, and a model of those pseudo-labels predicts the
+    source. `harden` turns the raw predictions into pseudo-labels.
     """
     source, target = (unit_rows(x - x.mean(axis=0, dtype=np.float64)) for x in (source, target))
     ours, theirs = (np.linalg.inv(x @ x.T + _RIDGE_PENALTY * np.eye(len(x))) for x in (source, target))

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Variances:
-    """For each column: how much a share of each table's rows varies, as a multiple of one row's variance."""
+    """It holds each column's variance of a share of each table's rows, as a multiple of one row's."""
 
     old: Array
     new: Array
@@ -52,7 +52,7 @@ def _commonest(values: Array) -> Array:
 
 
 def _variances(old: Dependence, new: Dependence, copies: Array) -> Variances:
-    """Where the old rows show no dependence they may have been shuffled, and the new ones tell it."""
+    """Return both tables' variances. Old rows without dependence may be shuffled, so the new ones give it."""
     is_known = old.times.max(axis=0) > 1
 
     def variance(count: int, total: int) -> Array:

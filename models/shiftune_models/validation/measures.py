@@ -59,7 +59,7 @@ def probe_accuracy(source: Array, target: Array) -> float:
 
 
 def _unconverged() -> AbstractContextManager[Any]:
-    """Separable features have no best classifier."""
+    """Silence warnings about convergence, since separable features have no best classifier."""
     from sklearn.exceptions import ConvergenceWarning  # slow to import
 
     return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)

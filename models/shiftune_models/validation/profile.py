@@ -17,7 +17,7 @@ _FARTHEST = 1e6  # deviations
 
 @lru_cache(4)
 def _directions(width: int) -> Array:
-    """Random signs. A hash gives the same ones in every release of NumPy."""
+    """Return directions of random signs. A hash gives the same ones in every release of NumPy."""
     drawn = np.frombuffer(hashlib.shake_128(b"shiftune").digest(width * DIRECTIONS), np.uint8)
     return np.where(drawn.reshape(width, DIRECTIONS) < 128, -1, 1) / width**0.5
 
@@ -27,13 +27,13 @@ def projected(values: Array) -> Array:
 
 
 def counts_below(values: Array, edges: Array) -> Array:
-    """`edges` has a column for each of the values'."""
+    """Count the rows at or below each edge. `edges` has a column for each column of `values`."""
     single = values.astype(np.float32)
     return np.stack([(single <= edge).sum(axis=0) for edge in edges])
 
 
 def _edges(values: Array) -> Array:
-    """On both sides of each quantile, so that no tie lies on an edge."""
+    """Return an edge on both sides of each quantile, so that no tie lies on an edge."""
     quantiles = np.quantile(values, _QUANTILES, axis=0, method="nearest")
     margin = 1e-4 * np.ptp(quantiles, axis=0) + 1e-6 * np.abs(quantiles) + 1e-12
     return np.concatenate([quantiles - margin, quantiles + margin]).astype(np.float32)
@@ -56,7 +56,7 @@ class Profile:
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        """From at least four rows, in random order."""
+        """Profile at least four rows, which come in random order."""
         from sklearn.covariance import oas  # slow to import
 
         values = values.astype(np.float64)
@@ -76,25 +76,25 @@ class Profile:
 
 
 class Tally:
-    """Other samples against a profile, a few at a time."""
+    """A tally counts other samples against a profile, a few at a time."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile, self._below, self.count = profile, np.zeros(profile.edges.shape), 0
 
     def add(self, values: Array) -> Array:
-        """Gives how unusual each is: above 1 for a distance that 98% of the profile's samples stay within."""
+        """Count these samples, and return how unusual each is. 98% of the profile's own are below 1."""
         distances = self._profile.distances(values)
         self._below += counts_below(np.column_stack([values, distances]), self._profile.edges)
         self.count += len(values)
         return distances / self._profile.edges[-1, -1]
 
     def gaps(self) -> Array:
-        """For each value, the Kolmogorov-Smirnov statistic at the edges: negative if it has fallen."""
+        """Return each value's Kolmogorov-Smirnov statistic at the edges, negative if the value has fallen."""
         gaps = self._profile.shares - self._below / self.count
         return np.take_along_axis(gaps, np.abs(gaps).argmax(axis=0)[None], 0)[0]
 
     def chances(self, worth: float = 1, excess: Array | float = 0, freedom: Array | float = 1e9) -> Array:
-        """Return the chance of gaps this large without a shift.
+        """Return the p-values: the chance of gaps this large without a shift.
 
         A sample that overlaps others is `worth` less than one, and dependent ones have `excess` variance.
         As in Student's t, a large gap is likelier where that is known with few degrees of `freedom`.
@@ -105,5 +105,5 @@ class Tally:
         return scipy.special.kolmogorov(np.sqrt(freedom * np.log1p(squares / freedom)) / 2)
 
     def unusual_share(self) -> float:
-        """Beyond the share that the profile's own samples have."""
+        """Return the share of samples that lie far out, less the share of the profile's own that do."""
         return max(float(self._profile.shares[-1, -1] - self._below[-1, -1] / self.count), 0.0)

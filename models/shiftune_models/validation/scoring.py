@@ -1,4 +1,4 @@
-"""Scoring a model during training. Target labels count only where the user gave them for that."""
+"""Scoring a model during training. Target labels count only if they were given for validation."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -16,9 +16,10 @@ from shiftune_models.tasks.selector import Evidence
 from shiftune_models.tasks.strata import balanced_mean, round_robin
 
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
-_OF_DECISION = {"threshold": "threshold", "flagged": "flagged_share", "labels": "threshold_labels"}
-_SAMPLE_SHARE = 0.08  # of the rows that training draws from a domain
-_FROZEN_SHARE = 0.125  # a step on stored features is mostly overhead, which scoring does not pay
+# Each of these fields of a Decision is stored as the measure named beside it.
+_DECISION_MEASURES = {"threshold": "threshold", "flagged": "flagged_share", "labels": "threshold_labels"}
+_SAMPLE_SHARE = 0.08  # Scoring reads this share of as many rows as training draws from a domain.
+_FROZEN_SHARE = 0.125  # A step on stored features is mostly overhead, so scoring can afford more rows.
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,14 @@ def as_measured(config: Config, measures: Mapping[str, float]) -> Config:
     """Return the config with the calibration and the threshold that an assessment found."""
     rule = config.decision
     if rule and "threshold" in measures:
-        found: dict[str, Any] = {name: measures[key] for name, key in _OF_DECISION.items()}
+        found: dict[str, Any] = {name: measures[key] for name, key in _DECISION_MEASURES.items()}
         found["labels"] = int(found["labels"])
         rule = replace(rule, **found)
     return replace(config, temperature=measures.get("temperature", 1.0), decision=rule)
 
 
 def sample_size(config: Config) -> int:
-    """Return as many target rows as keep scoring under a tenth of a trial."""
+    """Return how many target rows to score on, so that scoring takes under a tenth of a trial."""
     share = _FROZEN_SHARE if config.model.frozen else _SAMPLE_SHARE
     affordable = int(share * config.train.steps * config.train.batch_size)
     return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
@@ -52,7 +53,7 @@ def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Arra
 
 
 class Scorer:
-    """It scores on the target labels that were given to choose with, or else by the validator."""
+    """A scorer scores checkpoints on the target's validation labels if any, or else by the validator."""
 
     def __init__(
         self,
@@ -73,7 +74,8 @@ class Scorer:
         self._shares = domains.labelled.shares
         rows = scored_rows(config, domains, open_array)
         self._target = open_array(domains.target.digest)[rows]
-        self._as_often = as_often(copies_of(domains.target, rows)) if config.decision else rows[:0]
+        # A threshold is set on the target as it is, so each distinct row gets its repeats back.
+        self._with_repeats = as_often(copies_of(domains.target, rows)) if config.decision else rows[:0]
         self._held_out: dict[str, tuple[Array, Array, Array | None]] = {}  # samples, labels and weights
         for name, part, most in (
             ("source", domains.source, max(sample_size(config) // 3, 500)),
@@ -89,7 +91,10 @@ class Scorer:
     def assess(self, infer: Callable[..., Inference]) -> Assessment:
         task, measures = self._task, dict[str, float]()
         target = infer(self._target, keep_features=True)
-        found = {name: infer(x, name == "source", True) for name, (x, *_) in self._held_out.items()}
+        found = {
+            name: infer(x, from_source=name == "source", keep_features=True)
+            for name, (x, *_) in self._held_out.items()
+        }
         for part in (target, *found.values()):
             arrays = [part.features, *task.outputs.to_arrays(part.outputs).values()]
             if not all(np.isfinite(x).all() for x in arrays):
@@ -117,9 +122,9 @@ class Scorer:
 
     def _by_validation(self, outputs: Array, target: Array) -> tuple[float, dict[str, float]]:
         _, labels, weights = self._held_out["validation"]
-        factor = self._task.calibration.fit(outputs, labels, weights)
-        known = self._task.calibration.apply(outputs, factor), labels
-        rule, measures = self._on_target(target, factor, known, weights)
+        temperature = self._task.calibration.fit(outputs, labels, weights)
+        known = self._task.calibration.apply(outputs, temperature), labels
+        rule, measures = self._on_target(target, temperature, known, weights)
         return self._task.deciding(rule).metrics.score(self._metric, *known, weights), measures
 
     def _by_validator(
@@ -132,7 +137,7 @@ class Scorer:
     ) -> tuple[float, dict[str, float]]:
         task = self._task
         samples, labels, weights = self._held_out["source"]
-        factor = task.calibration.fit(
+        temperature = task.calibration.fit(
             source.outputs,
             labels,
             weights,
@@ -146,22 +151,26 @@ class Scorer:
             if named
             else measures["source_accuracy"]
         )
+        # Without `from_source`, the model treats the source's samples as it would the target's.
         as_shipped = infer(samples) if task.defaults.uses_overlap else None
         evidence = Evidence(target, source, labels, accuracy, shift, task.selector, as_shipped, weights)
-        return float(self._validator(evidence)), self._on_target(target.outputs, factor)[1]
+        return float(self._validator(evidence)), self._on_target(target.outputs, temperature)[1]
 
     def _on_target(
         self,
         target: Array,
-        factor: float,
+        temperature: float,
         known: tuple[Array, Array] | None = None,
         weights: Array | None = None,
     ) -> tuple[Decision | None, dict[str, float]]:
-        """Return the rule with its threshold set, and the measures that need no target label."""
+        """Return the rule with its threshold set, and the measures that need no target label.
+
+        `known` holds the calibrated outputs on the validation rows, and their labels.
+        """
         task, rule = self._task, self._rule
-        measures = {"temperature": factor, **task.metrics.target_curves(target)}
+        measures = {"temperature": temperature, **task.metrics.target_curves(target)}
         if rule and rule.is_fitted:
-            calibrated = task.calibration.apply(target, factor)[self._as_often]
+            calibrated = task.calibration.apply(target, temperature)[self._with_repeats]
             rule = decisions_of(task).fit(rule, calibrated, known, weights)
-            measures |= {key: getattr(rule, name) for name, key in _OF_DECISION.items()}
+            measures |= {key: getattr(rule, name) for name, key in _DECISION_MEASURES.items()}
         return rule, measures

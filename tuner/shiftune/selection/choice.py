@@ -13,8 +13,8 @@ from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
-MOST_CANDIDATES = 60  # by score: each is a file to fetch
-_LEVEL = 0.05
+MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
+_LEVEL = 0.05  # The verdict is "helped" at this p-value or below.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Candidates:
     def to_label(self, labels: Mapping[int, Any], count: int) -> list[int]:
         """Return rows without a label, drawn by how much the trials disagree on each.
 
-        The most disputed alone would be the oddest samples. A threshold needs a plain random sample.
+        Taking only the most disputed would give outliers. To set a threshold, the draw is plainly random.
         """
         if self.data.sets_threshold:
             weights, seed = self.data.sizes, 0  # A second round goes on with the same draw.
@@ -46,6 +46,7 @@ class Candidates:
         chosen = self._ranked_again(sample)
         assert chosen.winner is not None
         if sample.validation.count:
+            # The search's own verdict stands if it rests on more labels, and the winner is the same.
             is_settled = sample.validation.count > len(labels) and chosen.winner == self.selection.winner
             return self.selection if is_settled else chosen
         estimate = self.estimate(chosen.winner, labels)
@@ -60,7 +61,7 @@ class Candidates:
     def estimate(
         self, number: int, labels: Mapping[int, Any], answers: Array | None = None
     ) -> Estimate | None:
-        """Return what to expect of a trial. `answers` are its predictions, where a rule decides them."""
+        """Return what to expect of a trial. `answers` replace its predictions if it has a decision rule."""
         score = next(record.score for record in self.records if record.number == number)
         if score is None:
             return None
@@ -84,7 +85,7 @@ class Candidates:
             : len(before.finalists)
         ]
         chosen = replace(before, winner=pick.number, finalists=finalists, verdict="unsure")
-        facts, chance = selector.compare(pick, None if pick is baseline else baseline, sample)
+        facts, p_value = selector.compare(pick, None if pick is baseline else baseline, sample)
         if baseline is None:
             return replace(chosen, baseline=None, evidence=f"{facts}. There is no baseline to compare with.")
         chosen = replace(chosen, baseline=baseline.number)
@@ -92,14 +93,14 @@ class Candidates:
             return replace(
                 chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
             )
-        if chance <= _LEVEL:
+        if p_value <= _LEVEL:
             return replace(
-                chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {chance:.2g})."
+                chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {p_value:.2g})."
             )
         return replace(chosen, evidence=f"{facts}: too close to tell. More labels would settle it.")
 
     def _usable(self) -> list[Candidate]:
-        """Return every trial that may be chosen, the search's own contenders first."""
+        """Return every trial that may be chosen, the search's finalists and baseline first."""
         own = self.selection.contenders
         usable = [
             x for x in self.records if x.number in own or (x.state == "complete" and x.score is not None)
@@ -108,6 +109,7 @@ class Candidates:
         return [self._candidate(record) for record in usable[:MOST_CANDIDATES]]
 
     def _finalists(self, otherwise: int) -> list[Candidate]:
+        """Return the search's finalists and baseline, or the trial `otherwise` if there are none."""
         records = {record.number: record for record in self.records}
         numbers = [number for number in self.selection.contenders if number in records] or [otherwise]
         return [self._candidate(records[number]) for number in numbers]

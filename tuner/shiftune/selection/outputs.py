@@ -106,7 +106,7 @@ class OutputStore:
         return TrialOutputs.from_bytes(content, self._task)
 
     def keep_model(self, number: int, name: str, weights: bytes) -> None:
-        """Keep it for an ensemble to mix, or to predict the rest of the target if it wins."""
+        """Keep a trial's model for an ensemble to mix, or to predict the rest of the target if it wins."""
         self._storage.write(f"models/{number}.zip", pack({name: weights}))
 
     def with_models(self) -> set[int]:

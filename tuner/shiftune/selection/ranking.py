@@ -6,7 +6,10 @@ from shiftune.records import Selection, Trial
 
 
 def sort_key(measures: Mapping[str, float]) -> tuple[float, ...]:
-    """Higher is better. A baseline is judged like any trial, so that it gets the augmentation that helps."""
+    """Return the key to rank by, where higher is better.
+
+    A baseline is judged like any trial, so that it gets the augmentation that helps.
+    """
     if "validation_accuracy" in measures:  # a few labels tie often
         return measures["score"], -measures["validation_log_loss"]
     return (measures["score"],)

@@ -24,7 +24,7 @@ class Validator:
     name: ClassVar[str] = ""
 
     def score(self, evidence: Evidence) -> float:
-        """Higher is better. It steers the sampler and stopping, and picks each trial's checkpoint."""
+        """Return a score to maximise. It steers the sampler and stopping, and picks each checkpoint."""
         return evidence.selector.score(evidence)
 
     def rank(self, pool: Pool) -> list[Trial]:
@@ -33,7 +33,10 @@ class Validator:
 
 
 class Default(Validator):
-    """A trial can please the neighbours by renaming a cluster. The other finalists seldom rename the same."""
+    """It ranks the finalists by their score, plus their agreement with each other.
+
+    A trial can please the neighbours by renaming a cluster. The other finalists seldom rename the same.
+    """
 
     name = "default"
 

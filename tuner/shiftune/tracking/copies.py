@@ -36,7 +36,7 @@ def has_gone_on(client: MlflowClient, parent: Run, storage: Storage, writers: Se
 def copy_search(
     client: MlflowClient, parent: Run, name: str, trials: Sequence[Trial], storage: Storage
 ) -> str:
-    """Copy what this home knows of it, and return the copy's id. Its driver sends its name."""
+    """Copy what this home knows of the search, and return the copy's id. Its driver sends its name."""
     old_id = parent.data.tags[layout.KEY]
     new_id = uuid.uuid4().hex
     logger.warning(

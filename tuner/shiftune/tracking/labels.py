@@ -37,7 +37,7 @@ class LabelRounds:
 
     @classmethod
     def load(cls, tags: Mapping[str, str], read: Callable[[str], bytes], reference: str) -> Self:
-        """Read them from a parent run. If a round is not among the gathered ones, no choice is stored."""
+        """Read the labels from a parent run. If a round is not among those gathered, no choice is stored."""
         tagged = _tagged(tags)
         content = read(layout.DECISIONS) if layout.DECIDED in tags else _document(rounds=[])
         try:

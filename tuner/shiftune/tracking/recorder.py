@@ -180,7 +180,7 @@ class Recorder:
         self.journal.add(Write(PARENT_RUN, metrics=self._named(metrics)), files)
 
     def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
-        """Store them by row of the scoring sample, so that the report needs no data."""
+        """Store the thumbnails by row of the scoring sample, so that the report needs no data."""
         pictures = {row: base64.b64encode(thumbnail(image)).decode() for row, image in images.items()}
         self.journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
 

@@ -42,9 +42,12 @@ class Overtaken(ShiftuneError):
 
 @dataclass
 class Sender:
-    """It writes while the search's last writer is one of `writers`, whose last is its own driver.
+    """A sender takes the journal's writes to MLflow.
 
-    What shows a sample goes to the folder `pictures`, if one is given and MLflow is not on this machine.
+    `writers` holds the token that this driver found on the parent run, and then its own. If the run holds
+    any other, a copy of the home has taken the search over, and `send` raises `Overtaken`.
+
+    Files that may show a sample go to the folder `pictures`, if one is given and MLflow is not local.
     """
 
     journal: Journal
@@ -157,11 +160,11 @@ class Sender:
             self._end(run, last)
 
     def _end(self, run: Run, write: Write) -> None:
-        if write.run in self._may_exist:
-            for twin in runs_with_key(self.client, self.experiment_id, self._key(write.run)):
-                if twin.info.run_id != run.info.run_id and twin.info.lifecycle_stage == "active":
-                    self.client.set_terminated(twin.info.run_id, "KILLED")
-                    self.client.delete_run(twin.info.run_id)
+        if write.run in self._may_exist:  # A retried request may have created the run twice.
+            for duplicate in runs_with_key(self.client, self.experiment_id, self._key(write.run)):
+                if duplicate.info.run_id != run.info.run_id and duplicate.info.lifecycle_stage == "active":
+                    self.client.set_terminated(duplicate.info.run_id, "KILLED")
+                    self.client.delete_run(duplicate.info.run_id)
         self.client.set_terminated(run.info.run_id, write.status, write.milliseconds)
         self._may_exist.add(write.run)
         if write.run != PARENT_RUN:
@@ -184,11 +187,12 @@ class Sender:
         """Return the batch's run, which an earlier attempt or an earlier driver may have created."""
         if batch.run in self._runs:
             return self._runs[batch.run]
+        # Only a trial's first write has parameters, so without them its run has been created before.
         is_new = batch.run not in self._may_exist and bool(batch.writes[0].params)
         self._may_exist.add(batch.run)
         found = None if is_new else find_run(self.client, self.experiment_id, self._key(batch.run))
         self._runs[batch.run] = found or self._create(batch.writes[0])
-        if is_new and not is_server(self.client.tracking_uri):  # Only a request can be served twice.
+        if is_new and not is_server(self.client.tracking_uri):  # Only a server can create a duplicate.
             self._may_exist.remove(batch.run)
         return self._runs[batch.run]
 

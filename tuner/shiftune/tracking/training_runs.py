@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class TrainingRun:
-    """Training does not depend on it: the first failure is a warning, and ends the logging."""
+    """It logs a training to MLflow. The first failure is only a warning, and ends the logging."""
 
     def __init__(self, config: Config, tracking_uri: str | None) -> None:
         self._config = config

@@ -63,7 +63,7 @@ def leaderboard_links(client: MlflowClient) -> dict[str, str]:
 
 
 def add_views(client: MlflowClient, experiment: Experiment, settings: Sequence[str] = ()) -> None:
-    """Add the views that it lacks, which also show these `settings`. What a user has changed stays."""
+    """Add the views that the experiment lacks, which also show `settings`. A user's changes stay."""
     names = [layout.key_for(name) for name in settings]
     columns = list(dict.fromkeys([*_COLUMNS, *(f"params.`{name}`" for name in names)]))
     table = {"orderByKey": _COLUMNS[0], "orderByAsc": False}

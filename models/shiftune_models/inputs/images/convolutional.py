@@ -56,7 +56,7 @@ def _half_unsigned(channels: int) -> nn.Module:
 
 
 def glyphs(shape: Shape, recipe: Recipe) -> Stages:
-    """A stride in the first convolution saves more time than the third one takes."""
+    """Build a small network for glyphs. A stride in its first convolution more than pays for the third."""
     channels, *sides = shape
     padding = 1 if min(sides) >= 18 else 2
     convolution = partial(nn.Conv2d, bias=recipe.batch_norm == "none")  # batch norm would remove it

@@ -50,7 +50,7 @@ class Decoded:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Image.Image | tifffile.TiffPage, Header]]:
-    """Pillow cuts deep colour to 8 bits, and opens few deep TIFFs, so those are not left to it."""
+    """Open an image and its header. Deep colour is not left to Pillow, which cuts it to 8 bits or fails."""
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
             start = stream.read(26)

@@ -75,7 +75,7 @@ class ImageEncoding(base.Encoding):
         return (len(given.mean) or int(shapes[:, 0].max()), *[given.image_size or int(side)] * 2)
 
     def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
-        """A run that leaves the target unopened, as a baseline does, keeps what was measured on it."""
+        """Measure the pixels' ranges. A run that leaves the target unopened keeps those measured on it."""
         known = model.pixel_ranges if set(data.places()) - set(opened) else ()
         inputs = [part for samples in opened.values() for part in samples.parts()]
         return replace(model, pixel_ranges=fit_ranges(inputs, known))
@@ -84,7 +84,7 @@ class ImageEncoding(base.Encoding):
         return {"image_size": (model.input_shape[-1], "")}
 
     def check_encoded(self, arrays: Mapping[str, Array]) -> None:
-        """Domains of one type share a range, even if they were saved in different units."""
+        """Warn if the domains' pixels differ in scale: one dtype has one range, whatever the units."""
         peaks = {key: 1.0 if x.dtype == np.uint8 else float(abs(x[:256]).max()) for key, x in arrays.items()}
         low, high = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
         if peaks[high] > _MOST_SCALE_RATIO * peaks[low]:
@@ -113,7 +113,7 @@ class ImageEncoding(base.Encoding):
 
 class ImageMemory(base.Memory):
     def save_sample(self, sample: Any, stem: Path) -> str | None:
-        """Pictures may differ in size. The content decides how a file is decoded, and not its name."""
+        """Save a picture as a file, since sizes may differ. Its content decides how it is decoded."""
         file = stem.with_suffix(".tif")
         if isinstance(sample, Image.Image):
             upright = ImageOps.exif_transpose(sample)
@@ -138,7 +138,7 @@ class ImageMemory(base.Memory):
 
 
 def _content(sample: Any) -> Any:
-    """Text is never a path: a request must not make a server open its own files."""
+    """Return a sample's content. Text is base64 and never a path, so no request opens a server's files."""
     if not isinstance(sample, str):
         return sample.read_bytes() if isinstance(sample, Path) else sample
     try:

@@ -187,7 +187,7 @@ def _library_of(architecture: ImageArchitecture) -> Maker:
 
 
 def _stated(name: str) -> ImageArchitecture:
-    """Where timm and torchvision share a name, timm's is meant; `torchvision/NAME` asks for the other."""
+    """Return a backbone as its library describes it. A shared name is timm's, unless `torchvision/NAME`."""
     try:
         if Timm.knows(name):
             return Timm().describe(name)
@@ -240,7 +240,7 @@ class ImageLibrary(Library):
         return _library_of(architecture).build(architecture, model.input_shape[-1], None)
 
     def fetch(self, model: ModelConfig) -> tuple[ModelConfig, bytes]:
-        """The weights are the published ones, or else random but repeatable."""
+        """Return the model and its weights: the published ones, or else random but repeatable ones."""
         name = model.backbone
         side = model.input_shape[-1]
         architecture, framing = describe_backbone(name, model.network.checked)
@@ -284,12 +284,12 @@ class PhotoLists:
         return describe_backbone(name)[0].image_size
 
     def as_part(self, model: ModelConfig) -> ModelConfig:
-        """Libraries crop differently, and one model has one input. So all see the whole image."""
+        """Return the model set to see whole images: libraries crop differently, and it has one input."""
         return replace(model, offset=0, framing=Framing("both", 1.0, "bicubic", rounds_down=True))
 
 
 def teacher(name: str, student: ModelConfig) -> ModelConfig:
-    """Small images are enlarged, so that the teacher's stages keep some size, short of its full cost."""
+    """Return the teacher's config. Small images are enlarged, so that its feature maps keep some size."""
     side = max(2 * student.input_shape[-1], _SMALLEST_TEACHER_SIDE)
     side = min(side, describe_backbone(name)[0].image_size)
     return ModelConfig(name, (3, side, side), pretrained=True, frozen=True, kind=student.kind)

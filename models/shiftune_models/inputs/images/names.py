@@ -23,7 +23,7 @@ class Captions:
 
 
 def caption(name: str) -> str:
-    """`BackPack`, `back_pack` and `07.back-pack` are all a back pack."""
+    """Return a caption for a class. `BackPack`, `back_pack` and `07.back-pack` are all a back pack."""
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
     return f"this is a photo of {re.sub(r'^[0-9]+ (?=[^0-9])', '', words)}"
 

@@ -46,7 +46,7 @@ def measure_preprocessing(transform: Transform, rounds_down: bool) -> dict[str, 
 
 
 def _framing(seen: Callable[[Array], Array], side: int, rounds_down: bool) -> Framing:
-    """The slopes of two ramps give the size, to a pixel. The rest is whatever fits two pictures best."""
+    """Infer how `seen` resizes and crops. Two ramps give the size, and the rest is fitted to two pictures."""
     down, across = np.meshgrid(*(np.linspace(0, 255, length) for length in _WIDE), indexing="ij")
     ramps = seen(np.dstack([down, across, across]).round())
     middle = np.arange(side // 4, side - side // 4)

@@ -26,7 +26,7 @@ class ImageSamples(Samples):
 
 
 def fit_ranges(inputs: Iterable[Samples], known: Sequence[PixelRange]) -> tuple[PixelRange, ...]:
-    """Inputs of one type share a range, so that a shift in brightness stays one. The last input's is last."""
+    """Return one range for each dtype, so that a shift in brightness survives. The last input's is last."""
     measured = (own for x in inputs if isinstance(x, ImageSamples) for own in _measure(x.deep_images()))
     merged: dict[tuple[str, bool], PixelRange] = {}
     for own in (*measured, *known):
@@ -93,7 +93,7 @@ def limits(own: PixelRange) -> tuple[float, float]:
 
 
 def _range_for(dtype: str, is_scaled: bool, ranges: Sequence[PixelRange]) -> PixelRange | None:
-    """A type that training did not see, as JSON gives, is read like the target."""
+    """Return the range for this dtype. One that training did not see, as from JSON, gets the target's."""
     own = [x for x in ranges if x.dtype == dtype]
     if not own and not (is_scaled and dtype == _FLOAT):
         own = [x for x in ranges if not _is_unit(x)]

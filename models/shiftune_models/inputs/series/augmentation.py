@@ -45,7 +45,7 @@ def sensor(windows: Tensor) -> Tensor:
 
 
 def sensor_tilt(windows: Tensor) -> Tensor:
-    """Each three channels in a row are taken for the axes of a sensor, and all are turned alike."""
+    """Rotate the sensors a little, and all alike. Each three channels in a row count as one's axes."""
     if windows.shape[1] % 3:
         return sensor(windows)
     axes = windows.unflatten(1, (-1, 3))

@@ -30,7 +30,7 @@ class SeriesRecipe(Recipe):
 
 
 class _Spectrum(nn.Module):
-    """Gives the log power at each frequency, over half-overlapping frames (Welch, 1967).
+    """It gives the log power at each frequency, over half-overlapping frames (Welch, 1967).
 
     It is a convolution, since not every runtime has a Fourier transform.
     """

@@ -40,7 +40,7 @@ class Timeline:
 
     @property
     def step(self) -> float:
-        """The time from one row to the next in the recordings that hold most rows, or 0 if unknown."""
+        """Return the time between rows in the recordings that hold most rows, or 0 if it is unknown."""
         timed = [(each.step, len(each.rows)) for each in self.recordings if each.step]
         steps, counts = zip(*timed or [(0, 1)], strict=True)
         return float(np.quantile(steps, 0.5, weights=counts, method="inverted_cdf"))

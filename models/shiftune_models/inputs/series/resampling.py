@@ -32,7 +32,7 @@ class Stretch:
 
     @property
     def _skipped(self) -> int:
-        """The rows before the first step: a slower rate's step falls on the last row that it stands for."""
+        """Return how many rows precede the first step. A slower step falls on the last row that it covers."""
         return int(np.clip(int(1 / self.ratio), 1, self._count)) - 1
 
     def __len__(self) -> int:

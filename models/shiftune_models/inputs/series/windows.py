@@ -28,14 +28,15 @@ from shiftune_models.tasks.base import TypedLabels
 logger = logging.getLogger(__name__)
 
 _CHUNK_VALUES = 2_000_000
-_FEWEST_GROUPS = 5  # to hold out whole ones. With fewer, the time is cut into about _BLOCKS blocks
-_BLOCKS, _BLOCK_WINDOWS = 40, (2, 1000)
+_FEWEST_GROUPS = 5  # With fewer, validation holds out blocks of time, of which there are about _BLOCKS.
+_BLOCKS, _BLOCK_WINDOWS = 40, (2, 1000)  # A block is between 2 and 1,000 windows long.
 
 
 class TableWindows(Rows):
     """A window lies within one unbroken stretch of a recording, and takes its id from its last row.
 
-    A stretch that is too short for a window is left out, or with `covers_all` mirrored to fill one.
+    A stretch that is too short for a window is left out, or with `covers_all` padded by reflection. The
+    estimators set that, since they answer for every row. Steps are rows after resampling to the model's rate.
     """
 
     kind = "series"
@@ -63,13 +64,13 @@ class TableWindows(Rows):
 
     @cached_property
     def _order(self) -> Array:
-        """The sheet's rows, stretch after stretch."""
+        """Return the sheet's rows, stretch after stretch."""
         return np.concatenate([stretch.rows for stretch in self.stretches])
 
     @cached_property
     def _windows(self) -> pd.DataFrame:
-        """Each window's `stretch`, its `start` in that, the same `step` counted through all stretches, and
-        its `first` and `last` place in `_order`.
+        """Return each window's `stretch`, its `start` in that, the same `step` counted through all stretches,
+        and its `first` and `last` place in `_order`.
         """
         found = []
         rows_before = steps_before = 0
@@ -90,7 +91,7 @@ class TableWindows(Rows):
         return self._order[self._windows["last"]]
 
     def _in_windows(self, values: Array) -> Iterator[Array]:
-        """Yield the values of each window's rows, from one for each of the sheet's."""
+        """Yield the values of each window's rows. `values` has one for each row of the sheet."""
         ordered = values[self._order]
         return (ordered[first : last + 1] for first, last in self._windows[["first", "last"]].values.tolist())
 
@@ -174,7 +175,10 @@ class TableWindows(Rows):
         return self._typed(super().labels(), self.sheet.cells.index)
 
     def groups(self) -> list[str]:
-        """Return each window's group or recording, or its block of time if too few of those can be spared."""
+        """Return each window's group for the validation split, or its block of time if groups are too few.
+
+        A window that spans two blocks gets "", and is dropped, so that no row is on both sides of the split.
+        """
         stretches = self._windows["stretch"].tolist()
         names = [stretch.group or f"#{stretch.recording}" for stretch in self.stretches]
         if len(set(names)) >= _FEWEST_GROUPS:
@@ -192,7 +196,7 @@ class TableWindows(Rows):
         ]
 
     def times(self) -> None:
-        """Hold out none by their time, since the latest windows would mostly be of one class."""
+        """Return None, so that no split goes by time: the latest windows would mostly be of one class."""
 
     def window_of_each_row(self) -> Array:
         """Return for each row the window whose middle is nearest, or whose end, if the label is there."""

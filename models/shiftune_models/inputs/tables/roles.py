@@ -82,12 +82,12 @@ class Roles:
 
     @cached_property
     def glance(self) -> pd.DataFrame:
-        """The source's first rows, each once, without its columns of lists."""
+        """Return the source's first rows, each once, without its columns of lists."""
         return self.source.cells.head(_GLANCE)[contents.scalars_besides(self.source)].drop_duplicates()
 
     @cached_property
     def label(self) -> str:
-        """The column of labels, stated or guessed, as the first source spells it."""
+        """Return the column of labels, stated or guessed, as the first source spells it."""
         if self.data.label_column or self.source.find("label"):
             stated = self.data.label_column or "label"
             return str(self.source.column(stated, "It is named as the label column.").name)

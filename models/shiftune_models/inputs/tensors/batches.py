@@ -73,7 +73,7 @@ class Look:
         return f"{self.dtype} of shape {self.shape}{scale}"
 
     def has_form_of(self, other: "Look") -> bool:
-        """Tokens and sequences may differ in length. Rows of floats, and images, may not."""
+        """Return whether the forms match. Tokens and sequences may differ in length, and others may not."""
         if (self.dtype == TEXT, self.holds_floats) != (other.dtype == TEXT, other.holds_floats):
             return False
         if len(self.shape) != len(other.shape):
@@ -198,7 +198,7 @@ def _for_transform(sample: Any, look: Look | None) -> Any:
 
 
 def _one_sample(result: Any) -> Any:
-    """A tokenizer that is asked for tensors gives a batch of one."""
+    """Unwrap the batch of one that a tokenizer gives when it is asked for tensors."""
     if not isinstance(result, Mapping):
         return result
     return {key: x[0] if np.ndim(x) > 1 and len(x) == 1 else x for key, x in result.items()}

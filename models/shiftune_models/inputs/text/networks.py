@@ -40,7 +40,7 @@ class TextArchitecture(Architecture):
 
 
 class _Dense(nn.Module):
-    """The layer that sentence-transformers calls so, with its names for the weights."""
+    """This is sentence-transformers' `Dense` layer, with its names for the weights."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ def _layer(config: Mapping[str, Any]) -> nn.Module:
 
 
 class Pooling(nn.Module):
-    """Reads (texts, windows, tokens), padded with -1, and gives a vector for each text.
+    """It reads (texts, windows, tokens), padded with -1, and gives a vector for each text.
 
     Each window is pooled by itself. A text's windows are averaged, weighted by their counts of tokens.
     """
@@ -142,7 +142,7 @@ def scaled(features: Tensor) -> Tensor:
 
 
 class TunedText(nn.Module):
-    """Reads a row of encoded columns, and then of `TUNED_WINDOWS` windows' tokens."""
+    """It reads a row of encoded columns, and then of `TUNED_WINDOWS` windows' tokens."""
 
     def __init__(self, model: ModelConfig) -> None:
         super().__init__()

@@ -33,7 +33,7 @@ class Softmax(Head):
         return math.log(np.count_nonzero(totals)) if balanced else float(entropy(totals / totals.sum()))
 
     def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
-        """One column is the second of two classes. Rows that sum to 1 are probabilities already."""
+        """Return logits. A lone column is the second of two classes. Rows summing to 1 are probabilities."""
         import torch
 
         if scores.shape[1] == 1:

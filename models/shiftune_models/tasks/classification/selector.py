@@ -59,7 +59,7 @@ class ClassSelector(Selector):
         return consensus(np.stack(predictions), neighbours)
 
     def mixing(self, are_features: bool) -> Mixing:
-        """An outranked classifier often has other mistakes than the leaders, and no more of them."""
+        """Take outranked classifiers too: they often make other mistakes than the leaders, and no more."""
         # Any split of frozen features in two pleases their neighbours, but few wrong splits into many do.
         sharpness = SHARPNESS * math.log2(len(self.labels.classes) if are_features else 2)
         return Mixing(sharpness, takes_outranked=True, groups_methods=True)

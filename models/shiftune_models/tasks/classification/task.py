@@ -38,7 +38,7 @@ class ClassDefaults(SearchDefaults):
         return {"sampling": {"choices": ["natural", "balanced"]}} if may_balance else {}
 
     def metric(self, named: str | None, is_skewed: bool, has_rule: bool) -> str:
-        """A rule's threshold is set afterwards, so a rule wants the model that ranks best."""
+        """Return the metric to choose by. A rule's threshold is set later, so a rule wants the best AUROC."""
         usual = "balanced_accuracy" if is_skewed else "accuracy"
         return named or ("auroc" if has_rule else usual)
 

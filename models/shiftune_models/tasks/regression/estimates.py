@@ -64,7 +64,7 @@ class ErrorEstimates(Estimates):
         return _rounded(base.metric, value, base.low, high, 0)
 
     def of_constant(self, metric: str, shares: Sequence[float]) -> float:
-        """The mean absolute error of a normal variable is 0.8 deviations."""
+        """Return a constant answer's error. For a normal variable, the MAE is 0.8 standard deviations."""
         return self.labels.scale.deviation * (0.8 if metric == "mae" else 1)
 
 

@@ -66,7 +66,7 @@ class NumberLabels(Labels):
 
     @property
     def zero(self) -> float | None:
-        """Without a floor it is the lowest label, so that the origin of the labels' scale cannot matter."""
+        """Return the floor, or else the lowest label, so that the origin of the scale cannot matter."""
         return float(self._standardised(self.scale.lowest)) if self.scale.floor is None else self.least
 
     def origin(self, labels: Array) -> float | None:

@@ -42,7 +42,7 @@ class ValueAndSpread(Head):
         return float(np.cov(labels, aweights=weights, bias=True))
 
     def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
-        """A plain value has no spread of its own, so calibration gives every sample the same margin."""
+        """Return standardised values with no spread, so that calibration gives all the same margin."""
         import torch
 
         values = (scores[:, :1] - self.labels.scale.mean) / self.labels.scale.deviation

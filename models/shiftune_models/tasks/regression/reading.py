@@ -22,7 +22,7 @@ class NumberReading(LabelReading):
     labels_window_end = True
 
     def claims(self, typed: TypedLabels, surely: bool) -> bool:
-        """A few labels that are no numbers count as slips, for `read_values` to name."""
+        """Return whether the labels are amounts. A few words count as slips, for `read_values` to name."""
         found = _parsed(typed)
         is_number = np.isfinite(found.values)
         values, counts = np.unique(found.values[is_number], return_counts=True)
@@ -44,7 +44,7 @@ class NumberReading(LabelReading):
         return not surely and has_many and typed.form != "names" and _are_counts(values, counts, typed.form)
 
     def find_floor(self, labelled: Iterable[TypedLabels], stated: float | str) -> float | None:
-        """That labels happen to be positive is no evidence of a floor: they have to pile up at 0."""
+        """Return the labels' lower bound, or None. Being positive is not enough: they must pile up at 0."""
         found = [(typed.path, read_values(typed)[0]) for typed in labelled]
         lowest, path = min((values.min(), path) for path, values in found)
         if isinstance(stated, str):

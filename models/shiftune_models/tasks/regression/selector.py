@@ -1,4 +1,4 @@
-"""Choosing a regression: by the error that is expected on the target, or by the errors on its labels."""
+"""Model selection for regression: by the error to expect on the target, or by the errors on its labels."""
 
 import math
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from shiftune_models.tasks.regression.metrics import error_of
 from shiftune_models.tasks.selector import SHIFTED_AUC, Contest, Evidence, Mixing, Selector
 from shiftune_models.tasks.strata import consensus, or_ones
 
-_FAR, _FARTHEST = 3, 6  # in the source's deviations
+_FAR, _FARTHEST = 3, 6  # These are multiples of the source's usual distance from its features' centre.
 _MISMATCH_WEIGHT, _ROUGHNESS_WEIGHT = 0.5, 0.1
 _SHARPNESS = 6  # An error that is larger by an eighth gives half the weight.
-_SAME = 0.1  # of the baseline's error: a change that is smaller does not count
+_SAME = 0.1  # Predictions that move by less than this share of the baseline's error count as unchanged.
 _CLEAR_GAIN, _CLEAR_LOSS = 0.2, 0.05
-_WORTH_OF_PICK = 1.0  # in log-likelihood
+_LEADER_BONUS = 1.0  # The label-free winner has this head start in log-likelihood.
 
 
 class ErrorSelector(Selector):
@@ -34,18 +34,18 @@ class ErrorSelector(Selector):
         assert overlap is not None and evidence.as_shipped is not None
         values = self.outputs.predict(evidence.target.outputs)
         weights = or_ones(evidence.source_weights, labels)
-        if overlap.is_real:  # The source's samples are then fair samples of the target, once weighted.
-            usual = self.outputs.predict(evidence.as_shipped.outputs)
+        if overlap.is_real:  # Under covariate shift, importance weights make the source stand for the target.
+            on_source = self.outputs.predict(evidence.as_shipped.outputs)
             weights = weights * np.sqrt(overlap.weights[: len(labels)])
-            risk = np.average(np.square(usual - labels), weights=weights)
+            risk = np.average(np.square(on_source - labels), weights=weights)
             if overlap.reference:
-                return -0.5 * float(np.log(risk + _risk_beyond(overlap.reference, usual, values) + 1e-4))
+                return -0.5 * float(np.log(risk + _risk_beyond(overlap.reference, on_source, values) + 1e-4))
             risk += overlap.unseen * BLIND_SHARE**2
-        else:
-            usual = self.outputs.predict(evidence.source.outputs)
-            mismatch = (values.mean() - usual.mean()) ** 2 + (values.std() - usual.std()) ** 2
+        else:  # Only the inputs' look has changed, so the predictions should resemble those on the source.
+            on_source = self.outputs.predict(evidence.source.outputs)
+            mismatch = (values.mean() - on_source.mean()) ** 2 + (values.std() - on_source.std()) ** 2
             roughness = np.square(values[shift.neighbours] - values[:, None]).mean()
-            risk = np.average(np.square(usual - labels), weights=weights)
+            risk = np.average(np.square(on_source - labels), weights=weights)
             risk += _MISMATCH_WEIGHT * mismatch
             risk += _ROUGHNESS_WEIGHT * shift.trust * roughness
         margin = np.ptp(labels) / 2
@@ -60,7 +60,10 @@ class ErrorSelector(Selector):
         return consensus(self.labels.stratify(np.stack(predictions)), neighbours)
 
     def mixing(self, are_features: bool) -> Mixing:
-        """A network is imprecise until its learning rate has fallen, and the first trials are baselines."""
+        """Return rules that take neither outranked trials nor, without validation labels, baselines.
+
+        A network is imprecise until its learning rate has fallen, and the first trials are baselines.
+        """
         return Mixing(_SHARPNESS, takes_baselines=False)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
@@ -75,7 +78,7 @@ class ErrorSelector(Selector):
         auc = f"(AUC {shift.domain_auc:.2f})"
         if change < _SAME * root_mean_square(expected_errors(baseline.outputs())):
             return "no_gain", f"{facts}, which is little beside their error."
-        # Within what chance allows, a mix is the safer bet.
+        # An ensemble is the safer bet, so it may trail the baseline by a little. A single trial may not.
         if baseline.score - pick.score >= _CLEAR_LOSS * bool(pick.members):
             return "no_gain", f"{facts}, and its expected error is no smaller."
         if shift.domain_auc <= SHIFTED_AUC:
@@ -86,6 +89,7 @@ class ErrorSelector(Selector):
 
     def verdict_on_validation(self, contest: Contest, validation: Validation) -> tuple[Verdict, str]:
         unit = self.labels.scale.deviation
+        # A score is 1 less the square of the error, in the labels' standard deviations.
         ours, theirs = (unit * math.sqrt(1 - x.score) for x in (contest.pick, contest.baselines[0]))
         facts = (
             f"On {validation.count} validation labels, trial {contest.pick.number} has an "
@@ -102,16 +106,16 @@ class ErrorSelector(Selector):
         return np.std([self._predictions(trial) for trial in trials], axis=0)
 
     def merits(self, trials: Sequence[Candidate], leader: Candidate, sample: TargetSample) -> list[float]:
-        """Return the log-likelihoods of errors that are Laplace's or normal, with those on validation."""
-        earlier = sample.validation.worth
+        """Return each trial's log-likelihood on new and validation labels: Laplace for MAE, else normal."""
+        validated = sample.validation.worth
         _, power = error_of(sample.validation.metric)
 
         def merit(trial: Candidate) -> float:
             total = self._losses(trial, sample).sum() + (
-                earlier and earlier * (1 - trial.score) ** (power / 2)
+                validated and validated * (1 - trial.score) ** (power / 2)
             )
-            likelihood = -(len(sample.labels) + earlier) / power * math.log(total + 1e-12)
-            return likelihood + _WORTH_OF_PICK * (trial is leader)
+            likelihood = -(len(sample.labels) + validated) / power * math.log(total + 1e-12)
+            return likelihood + _LEADER_BONUS * (trial is leader)
 
         return [merit(trial) for trial in trials]
 
@@ -125,8 +129,9 @@ class ErrorSelector(Selector):
             return facts, 1.0
         theirs = self._losses(baseline, sample)
         gains, freedom = theirs - ours, len(ours) - 1
-        chance = stdtr(freedom, -gains.mean() * math.sqrt(freedom) / (gains.std() + 1e-12))  # a paired t-test
-        return f"{facts}, and the best baseline {unit * theirs.mean() ** (1 / power):.3g}", chance
+        # This is a one-sided, paired t-test.
+        p_value = stdtr(freedom, -gains.mean() * math.sqrt(freedom) / (gains.std() + 1e-12))
+        return f"{facts}, and the best baseline {unit * theirs.mean() ** (1 / power):.3g}", p_value
 
     def _losses(self, trial: Candidate, sample: TargetSample) -> Array:
         _, power = error_of(sample.validation.metric)

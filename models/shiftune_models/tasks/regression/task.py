@@ -29,7 +29,7 @@ class RegressionDefaults(SearchDefaults):
     )
 
     def space(self, metric: str | None, is_skewed: bool, is_tuned: bool) -> dict[str, Any]:
-        """Dropout before the last layer is noise on the answer, and SGD often diverges on squares."""
+        """Turn off dropout, which is noise on the answer, and avoid SGD, which often diverges on squares."""
         return {"dropout": 0.0, "optimizer": "adamw"} if is_tuned else {"dropout": 0.0}
 
     def metric(self, named: str | None, is_skewed: bool, has_rule: bool) -> str:
