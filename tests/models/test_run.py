@@ -143,7 +143,7 @@ def test_adapting_helps_and_each_domain_has_its_own_statistics(run_of):
     assert (adapted(x).argmax(1) == y).float().mean() > (baseline(x).argmax(1) == y).float().mean() + 0.05
     linear, norm = adapted.body[:2]
     torch.testing.assert_close(norm.running_mean, linear(x).mean(0), atol=0.5, rtol=0)
-    with run.adapter.core.on_source():
+    with run.adapter.on_source():
         torch.testing.assert_close(norm.running_mean, linear(SOURCE.tensors[0]).mean(0), atol=0.5, rtol=0)
 
 
@@ -427,6 +427,22 @@ def test_a_loop_may_stop_early_and_leaves_no_hook(run_of, tmp_path, caplog):
     assert "called 12 times, and not steps=120" in caplog.text
     shipped = train(Run(config_of(), CPU, tmp_path), steps=120)
     assert same_weights(trial, shipped) and not has_hooks(trial) and not has_hooks(shipped)
+
+
+def test_the_loops_own_validation_can_have_the_sources_statistics(run_of, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("shiftune_models.functions.adapter.warn_once", warnings.append)
+
+    def validating(model, x, y):
+        with torch.no_grad(), run.adapter.on_source():
+            found = model.eval()(HELD_OUT.tensors[0])
+        torch.testing.assert_close(found, run.adapter.infer(HELD_OUT[:], from_source=True)[0])
+        return classes_loss(model.train(), x, y)
+
+    run = run_of()
+    assert same_weights(train(run, loss_of=validating), train(run_of())) and not warnings
+    train(run_of(), loss_of=with_an_eval_pass)
+    assert "adapter.on_source()" in warnings[0]
 
 
 def test_params_are_the_users_and_note_what_is_read(run_of, tmp_path):

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Choice, Setting, declared
-from shiftune_models.errors import InputError, first_words
+from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.functions import distributed
 from shiftune_models.functions.decoding import autoencoder_with
 from shiftune_models.functions.feeds import Feed, shuffled
@@ -34,6 +34,10 @@ _BATCH_NORM = Setting("per_domain", _BATCH_NORMS, _BATCH_NORMS)
 _SIZING_ROWS = 8
 _COMPARED_ROWS = 64
 _PROBED_STEPS = 16
+_EVALUATED = (
+    "The loop evaluates the model, whose batch norm holds the target's statistics. If that is on source "
+    "data, put it in `with adapter.on_source():`, or its figures will be too low."
+)
 _CURES = {"labels": "Call `adapter(loss, labels=y)`", "decoder": "Give `run.adapt` a `decoder=`"}
 
 
@@ -229,6 +233,8 @@ class LoopAdapter:
     def _adapted(self, core: Adapter, loss: Tensor, labels: Any) -> tuple[Tensor, Losses]:
         passes = self._passes
         on_source = passes.of_loop()
+        if passes.has_evaluated and self.model.training:
+            warn_once(_EVALUATED)
         by_head = on_source.output is None
         source = passes.read_classes(on_source, by_head)
         rows, device = len(source.logits), source.features.device
@@ -275,9 +281,15 @@ class LoopAdapter:
         with keeping_random_states(self._passes.device):
             self._observer.report(Report(step, curves))
 
+    @contextmanager
+    def on_source(self) -> Iterator[None]:
+        """Give batch norm the source's statistics, for a `with` block around the loop's own validation."""
+        with self._passes.on_source(), nullcontext() if self.core is None else self.core.on_source():
+            yield
+
     def infer(self, batch: Any, from_source: bool = False) -> tuple[Tensor, Tensor]:
         """Return the scores and the features of a feed's batch. This changes nothing that training uses."""
-        with self.core.on_source() if self.core is not None and from_source else nullcontext():
+        with self.on_source() if from_source else nullcontext():
             outputs = self._passes.read(self._passes.look(batch))
         return outputs.logits.float().cpu(), outputs.features.float().cpu()
 

@@ -38,6 +38,8 @@ class _Hooks:
     def __init__(self) -> None:
         self.is_on = False
         self.is_ours = False  # The adapter makes this pass, and not the loop.
+        self.is_on_source = False  # The loop has asked for the source's statistics.
+        self.has_evaluated = False  # The loop has made an eval pass with the target's.
         self.statistics: dict[nn.Module, SourceStatistics] = {}
         self.layer_output: Any = None
         self.mask: Tensor | None = None
@@ -64,6 +66,8 @@ class _Hooks:
             self.latest = Pass(self.layer_output, self.mask, output, module.training)
 
     def after_model(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        if self.statistics and not (self.is_ours or self.is_on_source or module.training):
+            self.has_evaluated = True
         if self._counts(module):
             named = args[0] if args and isinstance(args[0], Mapping) else kwargs
             mask = named.get("attention_mask", self.mask)
@@ -73,7 +77,7 @@ class _Hooks:
 
     def around_norm(self, norm: nn.Module, *unused: Any) -> None:
         """The loop's own passes, and any recomputation, update the source's statistics."""
-        if self.is_on and not self.is_ours and norm.training:
+        if self.is_on and norm.training and not (self.is_ours or self.is_on_source):
             self.statistics[norm].trade(norm)
 
     def take(self) -> Pass | None:
@@ -126,6 +130,19 @@ class Passes:
         self._handles.close()
         self._hooks.is_on = False
         self._hooks.take()
+
+    @property
+    def has_evaluated(self) -> bool:
+        return self._hooks.has_evaluated
+
+    @contextmanager
+    def on_source(self) -> Iterator[None]:
+        """Tell the hooks that the source's statistics are in the model already."""
+        self._hooks.is_on_source = True
+        try:
+            yield
+        finally:
+            self._hooks.is_on_source = False
 
     def detach_after(self, objective: Tensor) -> None:
         """Wait for the end of its backward pass, which may run layers again."""

@@ -1,6 +1,5 @@
 """What a user's training function is given, in a trial and in production alike."""
 
-import logging
 import random
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -13,7 +12,7 @@ import torch
 from torch import nn
 
 from shiftune_models.configuration.config import Config
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.functions import distributed
 from shiftune_models.functions.adapter import Loop, LoopAdapter, Observer, adapter_settings
 from shiftune_models.functions.feeds import open_feeds
@@ -24,8 +23,6 @@ from shiftune_models.io.files import PathLike
 from shiftune_models.nets.calling import unwrapped
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.runtime import keeping_random_states
-
-logger = logging.getLogger(__name__)
 
 
 class UndeclaredSetting(LoopError, KeyError):
@@ -163,10 +160,10 @@ class Run:
         if not adapter.steps_done:
             raise never_called()
         if adapter.steps_done < adapter.steps:
-            logger.warning(
-                "The adapter was called %d times, and not steps=%d, so its schedules were cut short. That is "
-                "fine if the loop stops early on purpose. Otherwise let `steps` count the adapter's calls.",
-                *(adapter.steps_done, adapter.steps),
+            warn_once(
+                f"The adapter was called {adapter.steps_done} times, and not steps={adapter.steps}, so its "
+                "schedules were cut short. That is fine if the loop stops early on purpose. Otherwise let "
+                "`steps` count the adapter's calls."
             )
         if isinstance(returned, nn.Module):
             _take_weights(adapter.model, returned)
