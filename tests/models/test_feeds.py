@@ -114,6 +114,12 @@ def test_a_subset_and_a_samplers_rows_are_kept():
     assert inputs(feeds(loader)[0])[:, 0].tolist() == [20, 39]
 
 
+def test_weights_that_follow_the_labels_are_dropped_from_a_sampler_of_whole_batches():
+    weighted = loading.WeightedRandomSampler((Y == 0) + 0.01, len(X))
+    loader = loading.DataLoader(PAIRS, None, sampler=loading.BatchSampler(weighted, 8, False))
+    assert torch.equal(inputs(feeds(loader)[0]), X)
+
+
 def test_ranks_share_each_pass_without_drawing_from_the_callers_generator():
     target, before = feeds(X)[0], torch.get_rng_state()
     seen = [torch.cat([*islice(target.batches(5, 3, rank, 2), 4)])[:, 0] for rank in (0, 1)]

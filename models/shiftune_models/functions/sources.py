@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Subset, TensorDataset, default_collate
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, each_place
@@ -93,9 +93,15 @@ def _is_place(item: Any) -> bool:
 
 def open_source(given: Any, role: str) -> Source:
     if isinstance(given, DataLoader):
-        if isinstance(given.dataset, IterableDataset) or given.batch_sampler is None:
+        if isinstance(given.dataset, IterableDataset):
             return _of_stream(given, role)
-        return _of_loader(given)
+        if given.batch_sampler is not None:
+            return _of_loader(given)
+        if isinstance(given.sampler, BatchSampler):  # Its data set makes whole batches.
+            rows = _sampled_rows(given.sampler, len(given.dataset))  # type: ignore[arg-type]
+            size = given.sampler.batch_size
+            return Source(lambda some: given.collate_fn(given.dataset[some.tolist()]), rows, batch_size=size)
+        return _of_stream(given, role)
     if isinstance(given, Tensor | np.ndarray | pd.Series | tuple | Mapping):
         return _of_columns(given, role)
     if isinstance(given, IterableDataset):
@@ -116,15 +122,25 @@ def _lists_batches(given: Any) -> bool:
     return len(tensors) > 1 and tensors[0].ndim > 1 and tensors[-1].shape == tensors[0].shape[:1] != (1,)
 
 
-def _of_loader(loader: DataLoader[Any]) -> Source:
+def _sampled_rows(batch_sampler: Any, count: int) -> Array:
     """A sampler counts only for the rows that it names. Its order and its weights may follow the labels."""
-    source = _of_dataset(loader.dataset, loader.collate_fn)
-    sampler = getattr(loader.batch_sampler, "sampler", None)
+    sampler = getattr(batch_sampler, "sampler", None)
     named = getattr(sampler, "indices", sampler)
-    if isinstance(named, Sequence | np.ndarray | Tensor):
-        source = replace(source, rows=source.rows[np.unique(np.asarray(named))])
-    size = getattr(loader.batch_sampler, "batch_size", None)
-    return replace(source, batch_size=size, workers={key: getattr(loader, key) for key in _WORKER_OPTIONS})
+    return (
+        np.unique(np.asarray(named))
+        if isinstance(named, Sequence | np.ndarray | Tensor)
+        else np.arange(count)
+    )
+
+
+def _of_loader(loader: DataLoader[Any]) -> Source:
+    source = _of_dataset(loader.dataset, loader.collate_fn)
+    return replace(
+        source,
+        rows=source.rows[_sampled_rows(loader.batch_sampler, len(source.rows))],
+        batch_size=getattr(loader.batch_sampler, "batch_size", None),
+        workers={key: getattr(loader, key) for key in _WORKER_OPTIONS},
+    )
 
 
 def _of_dataset(dataset: Any, own: Callable[[list[Any]], Batch] | None) -> Source:
@@ -184,7 +200,9 @@ def _of_stream(batches: Iterable[Batch], role: str) -> Source:
         count += rows_in(batch)
         size += sum(values.nbytes for values in leaves(batch))
         if count >= _MOST_STREAMED or size >= _MOST_STREAMED_BYTES:
-            warn_once(f"The {role} data is a stream, so only its first {count:,} samples are used.")
+            warn_once(
+                f"The {role} data is a stream, so only its first {count:,} samples are used. Shuffle it."
+            )
             break
     if not kept:
         raise InputError(f"The {role} data is empty. An iterator can be read only once, so make it anew.")
