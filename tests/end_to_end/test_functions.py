@@ -143,8 +143,11 @@ def test_a_loss_in_the_users_own_units_stalls_only_if_nothing_is_learnt(spec_of)
 
 
 def test_it_goes_on_after_an_interruption_but_not_with_other_code(spec_of):
-    stop = 'if run.config.method == "cdan" and Path("stop").exists():\n        raise KeyboardInterrupt\n    return model'
-    stoppable = {"return model": stop, "import torch\n": "import torch\nfrom pathlib import Path\n"}
+    stop = 'if run.config.method == "cdan" and Path("stop").exists():\n        raise KeyboardInterrupt'
+    stoppable = {
+        "return model": f"{stop}\n    return model",
+        "import torch\n": "import torch\nfrom pathlib import Path\n",
+    }
     Path("stop").touch()
     with pytest.raises(KeyboardInterrupt):
         search_here(spec_of(stoppable))
@@ -177,6 +180,24 @@ def test_a_setting_may_share_its_name_with_one_of_a_method_that_is_not_searched(
         {"epochs = run": 'run.params["warmup"]\n    epochs = run'}, {"warmup": {"low": 10, "high": 100}}
     )
     assert [x.params["warmup"] for x in plan_of(spec, tmp_path).space.baselines(30)][:3] == [55, 25, 85]
+
+
+def test_every_trial_has_to_be_scored_on_the_same_samples(spec_of, tmp_path, caplog):
+    held_out = "held_out = TensorDataset(x[:120], y[:120])"
+    split = "held_out = torch.utils.data.random_split(TensorDataset(x, y), [120, 480])[0]"
+    plan = plan_of(spec_of({held_out: split}, search={"baseline_seeds": 3}), tmp_path)
+    assert plan.spec.search.baseline_seeds == 1 and "changes with the run's seed" in caplog.text
+    with pytest.raises(InputError, match="differs from run to run"):  # as when a setting sizes the model
+        plan_of(spec_of({held_out: f"torch.rand(epochs)\n    {split}"}), tmp_path)
+    with pytest.raises(InputError, match="differs from run to run"):  # which the inspection cannot see
+        search_here(spec_of({held_out: f"torch.rand(len(run.config.method))\n    {split}"}))
+    scaled = {'torch.tensor(target["x"])': 'torch.tensor(target["x"]) * (1 + epochs / 100)'}
+    assert not plan_of(spec_of(scaled), tmp_path).inspection.follows_seed
+
+
+def test_a_loop_that_ends_before_its_steps_is_named_once(spec_of, caplog):
+    best = search_here(spec_of({"steps=epochs * len(loader)": "steps=epochs * len(loader) + 9"}))
+    assert best.trial.state == "complete" and caplog.text.count("A trial called the adapter 60 times") == 1
 
 
 def test_only_what_the_loop_offers_is_searched(spec_of, tmp_path, caplog):

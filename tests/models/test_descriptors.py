@@ -1,5 +1,7 @@
 """The vectors by which the samples of a user's function are each other's neighbours."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,17 @@ import toys
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.functions.descriptors import choose_descriptors, describe_inputs
 from shiftune_models.functions.feeds import open_feeds
+from shiftune_models.nets.calling import call_model
 
 ROWS = np.arange(90)
+
+
+class Reader(torch.nn.Module):
+    def forward(self, input_ids):
+        return input_ids
+
+
+MODEL = Reader()
 
 
 def tensors(make):
@@ -39,11 +50,24 @@ def texts():
 def test_a_samples_nearest_input_is_of_its_own_class(make):
     samples, labels = make()
     target, source = open_feeds(DataLoader(samples, 16), DataLoader(samples, 16), DataConfig())
-    ours, theirs = describe_inputs(source, ROWS[:60], target, ROWS[60:])
+    ours, theirs = describe_inputs(
+        MODEL, partial(call_model, MODEL), source.fixed(ROWS[:60]), target.fixed(ROWS[60:])
+    )
     nearest = np.square(theirs[:, None] - ours).sum(axis=2).argmin(axis=1)
     assert (
         labels[nearest] == labels[60:]
     ).mean() > 2 / 3  # This is twice chance, since the vectors' classes overlap.
+
+
+def test_what_the_model_does_not_read_describes_nothing():
+    samples, labels = tokens()
+
+    def described(order):
+        with_hints = [{"hint": torch.eye(3)[y], **sample} for sample, y in zip(samples, order, strict=True)]
+        target, source = open_feeds(with_hints, with_hints, DataConfig())
+        return describe_inputs(MODEL, partial(call_model, MODEL), source.fixed(), target.fixed())[1]
+
+    assert np.array_equal(described(labels), described(np.sort(labels)))
 
 
 def test_the_layer_is_taken_only_where_it_knows_more_than_the_inputs():

@@ -50,7 +50,7 @@ def test_a_spec_as_people_save_it_reads_as_a_clean_one(typed, tmp_path):
         (CLEAN + "study: mysql://ada:hush@db/studies\n", "mysql://db/studies.: must be postgresql"),
         (CLEAN + "storage: s3://key:ab/hush@bucket\n", "holds a password"),
         (CLEAN.replace("s.npz", "https://host/s.npz?X-Amz-Signature=hush"), "or a signature"),
-        (CLEAN + "resources: {gpus_per_trial: 1.5}\n", "a trial trains on one GPU"),
+        (CLEAN + "resources: {gpus_per_trial: 1.5}\n", "worker trains on one GPU"),
         ("", "is not a spec"),
         pytest.param(CLEAN + "#" * 1_000_000, "the limit", id="large"),
     ],

@@ -1,16 +1,18 @@
 """Vectors by which a function's samples are each other's neighbours. No trial has a hand in them."""
 
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from shiftune_models.arrays import Array
-from shiftune_models.functions.feeds import Feed
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.base import centred_directions
-from shiftune_models.nets.calling import Batch, are_texts, has_items, leaves
+from shiftune_models.nets.calling import Batch, are_texts, has_items, rows_in
 from shiftune_models.tasks.strata import neighbour_agreement
 
 Pair = tuple[Array, Array]  # of the source and of the target
@@ -38,11 +40,15 @@ def choose_descriptors(inputs: Pair | None, features: Pair, source_strata: Array
     return inputs
 
 
-def describe_inputs(source: Feed, source_rows: Array, target: Feed, target_rows: Array) -> Pair | None:
-    """Describe them as the kind of input of their shape would. Return None if they have no one shape."""
-    ours = [sample for batch in source.fixed(source_rows) for sample in _samples(batch)]
-    every = ours + [sample for batch in target.fixed(target_rows) for sample in _samples(batch)]
-    if not every:
+def describe_inputs(
+    model: nn.Module, run: Callable[[Batch], Any], source: Iterable[Batch], target: Iterable[Batch]
+) -> Pair | None:
+    """Describe the model's inputs as the kind of their shape would. Return None if they have no one shape."""
+    ours, theirs = (
+        [x for batch in feed for x in _samples(_input_of(model, run, batch))] for feed in (source, target)
+    )
+    every = ours + theirs
+    if not ours or not theirs:
         return None
     if isinstance(every[0], list):
         counts = _weighted_words(every)
@@ -54,15 +60,28 @@ def describe_inputs(source: Feed, source_rows: Array, target: Feed, target_rows:
     return views.descriptors(values[: len(ours)], values[len(ours) :])
 
 
-def _samples(batch: Batch) -> list[Any]:
-    """Return each sample's first input: a list of its words or tokens, or else an array."""
+def _input_of(model: nn.Module, run: Callable[[Batch], Any], batch: Batch) -> Batch:
+    """Return the model's first input. A batch may hold more, such as another form of the label."""
     first = batch[0] if has_items(batch) else batch
-    if are_texts(first):
-        return [text.lower().split() for text in first]
-    tensors = [values for values in leaves(first) if values.ndim > 1]
-    if not tensors:
+    if isinstance(first, Tensor) or are_texts(first):
+        return first
+    given: list[Any] = []
+
+    def note(module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        given.extend([*arguments, *map(keywords.get, inspect.signature(module.forward).parameters)])
+
+    with model.register_forward_pre_hook(note, with_kwargs=True):
+        run(batch)
+    return next((x for x in given if isinstance(x, Tensor) and x.ndim > 1 and len(x) == rows_in(batch)), None)
+
+
+def _samples(inputs: Batch) -> list[Any]:
+    """Return each sample as a list of its words or tokens, or else as an array."""
+    if are_texts(inputs):
+        return [text.lower().split() for text in inputs]
+    if inputs is None or inputs.ndim < 2:
         return []
-    values = tensors[0].detach().cpu()
+    values = inputs.detach().cpu()
     if values.ndim == 2 and values.dtype in (torch.int32, torch.int64):
         return [[*map(str, row)] for row in values.tolist()]
     values = values.float()

@@ -5,6 +5,7 @@ import math
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,20 +15,21 @@ import torch
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, DataConfig
+from shiftune_models.configuration.settings import Params
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError
 from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.descriptors import Pair, choose_descriptors, describe_inputs
 from shiftune_models.functions.feeds import Feed, shuffled
-from shiftune_models.functions.learner import infer_rows, store_handles
+from shiftune_models.functions.learner import infer_rows, labels_of, other_split, store_handles, typed_values
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function, showing_traceback
 from shiftune_models.inference.own_model import own_config
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks import fit_task, stored_task
-from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.base import Task
 from shiftune_models.training.learner import Report, Stopped
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.scoring import MOST_ROWS, sample_size
@@ -48,7 +50,9 @@ class Inspection:
     offers: set[str]
     target: Feed
     target_ids: list[str]  # in the order of its handles
-    unread: list[str]  # the user's settings that it did not read
+    digests: tuple[str, str]  # of the validation data and of the target
+    follows_seed: bool = False  # Its data is drawn or split by the run's seed.
+    unread: Sequence[str] = ()  # the user's settings that it did not read
 
 
 def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:
@@ -61,36 +65,24 @@ def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:
             raise InputError(
                 f"The model gives {width} numbers a sample, and a regression scores one. Use `predict=`."
             )
-        return fit_task(_typed(labels), "validation", replace(data, task="regression", label_floor=None))
+        return fit_task(
+            typed_values(labels), "validation", replace(data, task="regression", label_floor=None)
+        )
     count = max(width, 2)
     names = validation.classes if len(validation.classes) == count else map(str, range(count))
     return stored_task({"task": data.task, "classes": list(names)})
 
 
-def labels_of(feed: Feed, task: Task) -> Array:
-    """Return a labelled feed's labels, as the task encodes them."""
-    classes = task.labels.classes
-    labels = feed.labels(classes)
-    if not classes:
-        encoded = task.labels.encode(_typed(labels))
-        if len(np.unique(task.labels.stratify(encoded))) == 1 and len(labels) > _FEW_LABELS:
-            logger.warning(
-                "The %s labels all lie at one end of the validation's. If the function scales its labels, "
-                "give these in the same units.",
-                feed.role,
-            )
-        return encoded
-    others = np.setdiff1d(labels, range(len(classes)))
-    if len(others):
-        raise InputError(
-            f"The {feed.role} data has the labels {listed(others.tolist())}, but the model's outputs are for "
-            f"the classes 0 to {len(classes) - 1}. Give `predict=` if they are not the logits."
+def given_labels(feed: Feed, task: Task) -> Array:
+    """Return the labels of data that the spec names, which the function had no chance to scale as its own."""
+    labels = labels_of(feed, task)
+    if not task.labels.classes and len(labels) > _FEW_LABELS and np.ptp(task.labels.stratify(labels)) == 0:
+        logger.warning(
+            "The %s labels all lie at one end of the validation's. If the function scales its labels, give "
+            "these in the same units.",
+            feed.role,
         )
-    return labels.astype(np.int64)
-
-
-def _typed(values: Array) -> TypedLabels:
-    return TypedLabels([repr(float(value)) for value in values], Path("data"), "floats")
+    return labels
 
 
 def _validation_of(adapter: LoopAdapter) -> Feed:
@@ -99,6 +91,22 @@ def _validation_of(adapter: LoopAdapter) -> Feed:
             "Give `run.adapt` held-out, labelled source data as `validation=`. Trials are scored on it."
         )
     return adapter.validation
+
+
+def _digests(adapter: LoopAdapter) -> tuple[str, str]:
+    return _validation_of(adapter).digest(), adapter.target.digest()
+
+
+class _Glance:
+    """It stops the function as soon as that has named its data."""
+
+    def adapted(self, adapter: LoopAdapter) -> None:
+        self.digests = _digests(adapter)
+        self.split = len(adapter.target), _validation_of(adapter).labels().tolist()
+        raise Stopped
+
+    def report(self, report: Report) -> None:
+        return
 
 
 class _Inspector:
@@ -125,7 +133,7 @@ class _Inspector:
     def look(self, adapter: LoopAdapter) -> Inspection:
         config, target, validation = self._config, adapter.target, _validation_of(adapter)
         if target.dropped:
-            logger.warning("The target's batches hold %s. That is dropped unread.", listed(target.dropped))
+            logger.warning("The target's batches hold %s. That is dropped unread.", ", ".join(target.dropped))
         for doubt in adapter.doubts():
             logger.warning("%s", doubt)
         task = task_of(adapter, config.data)
@@ -146,7 +154,7 @@ class _Inspector:
             feed = target.like(config.data.target_validation, "target_validation")
             given = shuffled(len(feed))
             digest = store_handles(feed, given, self._store)
-            labelled = Labelled(digest, labels_of(feed, task)[given], np.ones(len(given), bool), task)
+            labelled = Labelled(digest, given_labels(feed, task)[given], np.ones(len(given), bool), task)
             domains = replace(domains, target_validation=labelled)
 
         scored = order[: sample_size(config)]
@@ -155,18 +163,29 @@ class _Inspector:
             infer_rows(adapter, validation, rows, True)[1],
             infer_rows(adapter, target, scored, True)[1],
         )
-        inputs = describe_inputs(validation, rows, target, scored)
+        inputs = describe_inputs(adapter.model, adapter.infer, validation.fixed(rows), target.fixed(scored))
         descriptors = choose_descriptors(inputs, features, source.strata[: len(rows)])
         ids = [target.ids[row] for row in order]
         self.found = Inspection(
-            own_config(config, target.look), domains, descriptors, adapter.offers, target, ids, []
+            own_config(config, target.look),
+            domains,
+            descriptors,
+            adapter.offers,
+            target,
+            ids,
+            _digests(adapter),
         )
         self._deadline = time.monotonic() + _FURTHER_SECONDS
         return self.found
 
 
-def inspect_function(config: Config, store: ArrayStore, device: torch.device) -> Inspection:
-    """`config` should name a method with networks of its own, so that it shows whether those would learn."""
+def inspect_function(
+    config: Config, other_params: Params, store: ArrayStore, device: torch.device
+) -> Inspection:
+    """`config` should name a method with networks of its own, so that it shows whether those would learn.
+
+    With `other_params` or another seed, the function has to give the same samples.
+    """
     inspector = _Inspector(config, store)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -178,4 +197,27 @@ def inspect_function(config: Config, store: ArrayStore, device: torch.device) ->
         with suppress(Stopped):
             run_function(run)
         assert run.adapter is not None
-        return replace(inspector.found or inspector.look(run.adapter), unread=run.params.unread())
+        found = replace(inspector.found or inspector.look(run.adapter), unread=run.params.unread())
+        split = len(found.target), _validation_of(run.adapter).labels().tolist()
+
+        def glance(params: Params, seed: int) -> _Glance:
+            seen = _Glance()
+            other = replace(config, params=config.params | params, train=replace(config.train, seed=seed))
+            with suppress(Stopped):
+                run_function(Run(other, device, Path(folder), seen))
+            return seen
+
+        seed, other_seed = config.train.seed, config.train.seed ^ 1
+        try:
+            if glance(other_params, other_seed).digests == found.digests:
+                return found
+        except Exception:  # Settings that fail may spoil only their own trials, which check their data too.
+            return found
+        # A setting may rightly change the inputs, as an image size does, unless they are drawn at random.
+        follows_seed, with_others = (
+            glance({}, other_seed).digests != found.digests,
+            glance(other_params, seed),
+        )
+        if with_others.split != split or (follows_seed and with_others.digests != found.digests):
+            raise other_split()
+        return replace(found, follows_seed=follows_seed)

@@ -16,19 +16,23 @@ import torch
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import ROLES, Config
+from shiftune_models.data.domains import Domains
 from shiftune_models.data.store import ArrayStore
+from shiftune_models.errors import InputError, listed
 from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.feeds import Feed
+from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.own_model import OwnModel, outputs_of
 from shiftune_models.nets.calling import own_weights
-from shiftune_models.tasks.base import Inference, Task
+from shiftune_models.tasks.base import Inference, Task, TypedLabels
 from shiftune_models.training.learner import OwnLoop, Report
 from shiftune_models.training.preparation import PreparedData
 
 _FEEDS = ("validation", "target", "target_validation", "audit")
+_MOST_CHECKED_ROWS = 5000  # Reading the labels of more would slow every trial.
 _MOST_FILE_BYTES = 100 * 2**20  # of a trial's own files, which pass through memory
 
 
@@ -36,6 +40,45 @@ def store_handles(feed: Feed, rows: Array, store: ArrayStore) -> str:
     """Keep the handles of these rows, under a digest that changes with the feed's content."""
     handles = np.column_stack([np.full(len(rows), _FEEDS.index(feed.role)), rows])
     return store.put(handles, hashlib.sha256(feed.digest().encode() + handles.tobytes()).hexdigest())
+
+
+def labels_of(feed: Feed, task: Task) -> Array:
+    """Return a labelled feed's labels, as the task encodes them."""
+    classes = task.labels.classes
+    labels = feed.labels(classes)
+    if not classes:
+        return task.labels.encode(typed_values(labels))
+    others = np.setdiff1d(labels, range(len(classes)))
+    if len(others):
+        raise InputError(
+            f"The {feed.role} data has the labels {listed(others.tolist())}, but the model's outputs are for "
+            f"the classes 0 to {len(classes) - 1}. Give `predict=` if they are not the logits."
+        )
+    return labels.astype(np.int64)
+
+
+def typed_values(values: Array) -> TypedLabels:
+    return TypedLabels([repr(float(value)) for value in values], Path("data"), "floats")
+
+
+def check_same_split(adapter: LoopAdapter, domains: Domains, open_array: OpenArray) -> None:
+    """Refuse a run whose validation labels are not those that the search holds. Its scores would be wrong."""
+    source, validation = domains.labelled, adapter.validation
+    assert domains.target is not None
+    rows = open_array(source.digest)[:, 1]
+    is_same = validation is not None and rows.max() < len(validation)
+    if validation is not None and is_same and len(validation) <= _MOST_CHECKED_ROWS:
+        is_same = np.allclose(labels_of(validation, source.task)[rows], source.labels)
+    if not is_same or len(adapter.target) != len(open_array(domains.target.digest)):
+        raise other_split()
+
+
+def other_split() -> LoopError:
+    return LoopError(
+        "The validation data or the target differs from run to run, so trials cannot be compared. Draw or "
+        "split it with a seed of its own, as in `random_split(data, sizes, "
+        "generator=torch.Generator().manual_seed(0))`."
+    )
 
 
 def infer_rows(
@@ -77,12 +120,14 @@ class _LiveModel(Model):
 
 
 @runtime_checkable
-class OwnFolder(Protocol):
-    """Such a learner has a folder, whose files are kept with its trial."""
+class OwnCode(Protocol):
+    """Such a learner runs a user's code, which may write files and may end in an unusual way."""
 
     def files(self) -> dict[str, bytes]: ...
 
     def close(self) -> None: ...
+
+    def warning(self) -> str | None: ...
 
 
 class FunctionLearner(OwnLoop):
@@ -109,6 +154,7 @@ class FunctionLearner(OwnLoop):
         run_function(Run(replace(self.config, data=data), self.device, Path(self._folder.name), self))
 
     def adapted(self, adapter: LoopAdapter) -> None:
+        check_same_split(adapter, self.prepared.domains, self.open_array)
         self._model = _LiveModel(adapter, self.task, self._places)
 
     def report(self, report: Report) -> None:
@@ -135,6 +181,16 @@ class FunctionLearner(OwnLoop):
                     found.get("left_out.txt", b"") + f"{path.name} is too large.\n".encode()
                 )
         return found
+
+    def warning(self) -> str | None:
+        """Return what to tell the user once the function has returned. A worker's own log reaches nobody."""
+        adapter = self._model.adapter
+        if adapter.steps_done == adapter.steps:
+            return None
+        return (
+            f"A trial called the adapter {adapter.steps_done} times, and not steps={adapter.steps}, so its "
+            "schedules were cut short. Unless the loop stops early on purpose, correct `steps`."
+        )
 
     def close(self) -> None:
         """Free the function's model and data at once. They and this observer refer to each other."""

@@ -40,7 +40,7 @@ from shiftune.tracking.search_records import driving, kept_by, open_records
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.functions.inspection import labels_of
+from shiftune_models.functions.inspection import given_labels
 from shiftune_models.functions.learner import store_handles
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_writable
@@ -185,7 +185,7 @@ def _audit(place: str | list[str], plan: Plan, store: ArrayStore) -> Audit:
         return Audit.prepare(place, plan, store)
     feed = plan.inspection.target.like(place, "audit")
     return Audit(
-        Unlabelled(store_handles(feed, np.arange(len(feed)), store)), labels_of(feed, plan.task), plan.task
+        Unlabelled(store_handles(feed, np.arange(len(feed)), store)), given_labels(feed, plan.task), plan.task
     )
 
 

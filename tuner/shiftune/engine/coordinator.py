@@ -1,5 +1,6 @@
 """Starting trials, and what each report means. An executor only carries these decisions out."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -18,6 +19,8 @@ from shiftune.state.study import Study
 from shiftune_models.configuration.config import Config, Member
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.running import FunctionError
+
+logger = logging.getLogger(__name__)
 
 _REASON_LENGTH = 600
 _MOST_FAILED = 3
@@ -57,6 +60,7 @@ class Coordinator:
         self._study = study
         self._sampler = Sampler(plan.space, search.seed, search.sampler, earlier_trials)
         self._outcomes: dict[int, Outcome] = {}
+        self._has_warned = False
 
     def remaining(self) -> tuple[int, int]:
         return self.queue.remaining(self.trials)
@@ -98,6 +102,9 @@ class Coordinator:
             raise LoopError(f"{update.fatal} {self._fresh_start}")
         if update.fatal:
             raise update.fatal
+        if update.warning and not self._has_warned:
+            logger.warning("%s", update.warning)
+            self._has_warned = True
         trial.steps = update.step or trial.steps
         trial.seconds = update.seconds or trial.seconds
         trial.precision = update.placement.get("precision", trial.precision)

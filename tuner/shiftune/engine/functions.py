@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from shiftune.specs.space import Space, own_setting
+from shiftune.specs.space import OwnSetting, Space, own_setting
 from shiftune.specs.spec import Spec
 from shiftune.system.user_modules import imported_beside
 from shiftune_models.configuration.config import Config, TrainConfig
@@ -40,7 +40,7 @@ _ALPHA_CEILING, _ALPHA_CEILINGS = 0.3, Range(0.03, 3.0, log=True)
 _STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_max": 0.1, "lambda_mcc": 3.0}))
 
 
-def own_settings(spec: Spec) -> dict[str, Setting]:
+def own_settings(spec: Spec) -> dict[str, OwnSetting]:
     """Return the user's settings: whatever `search.space` names that none of the search's methods has."""
     if "method" in spec.search.space:
         raise InputError("search.space.method cannot be searched. List methods as the spec's own `method`.")
@@ -68,25 +68,24 @@ def inspect(spec: Spec, store: ArrayStore) -> Inspection:
     # The function settles its own steps and precision.
     threads = max(int(spec.resources.cpus_per_trial), 1)
     train = TrainConfig(steps=1, seed=spec.search.seed, precision="fp32", threads=threads)
-    settings = adapter_settings(_INSPECTED_METHOD) | own_settings(spec)
+    own = own_settings(spec)
+    settings = {**adapter_settings(_INSPECTED_METHOD), **own}
     params = {name: setting.default for name, setting in settings.items()}
     config = Config(
         _INSPECTED_METHOD, spec.data.to_config(spec.task), model, train, params, function=spec.function
     )
+    device = choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
     with distributed.group_of_one() if spec.resources.workers_per_trial > 1 else nullcontext():
         found = inspect_function(
-            config, store, choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
+            config, {name: setting.other for name, setting in own.items()}, store, device
         )
     torch.cuda.empty_cache()  # The trials need the GPU's memory.
 
     code = _code_of(spec)
     _check_unread(spec, found.unread, code)
-    hashes = found.domains.hashes() | {
-        "code": hashlib.sha256("".join(map(ast.unparse, code)).encode()).hexdigest()
-    }
-    return replace(
-        found, config=replace(found.config, params={}, data=replace(found.config.data, hashes=hashes))
-    )
+    digest = hashlib.sha256("".join(map(ast.unparse, code)).encode()).hexdigest()
+    data = replace(found.config.data, hashes=found.domains.hashes() | {"code": digest})
+    return replace(found, config=replace(found.config, params={}, data=data))
 
 
 def _code_of(spec: Spec) -> list[ast.Module]:
@@ -140,10 +139,15 @@ def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
             found["batch_norm"] = replace(found["batch_norm"], search=None)
         if "lambda_self_training" in found and "augment" not in offers:
             found["lambda_self_training"] = plain["lambda_self_training"]
-        return found | own
+        return {**found, **own}
 
     # As in any search, a user who asks for DANN gets its loss and no other.
     adds_terms = Mcc.suits(task.name) and {*task.defaults.methods} <= {*methods}
     is_tuned = spec.search.recipe == "tuned"
     starts = _STARTS if adds_terms and is_tuned else ()
-    return Space(methods, None, spec.search.space, is_tuned, starts, adds_terms, settings)
+    try:
+        return Space(methods, None, spec.search.space, is_tuned, starts, adds_terms, settings)
+    except InputError as error:
+        raise InputError(
+            f"{error} A setting of your own needs a name that the adapter does not use."
+        ) from None

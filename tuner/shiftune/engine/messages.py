@@ -51,6 +51,7 @@ class Update:
     outcome: Outcome | None = None  # It is sent wherever the trial may end, since nobody asks afterwards.
     placement: dict[str, str] = field(default_factory=dict)
     traceback: str | None = None
+    warning: str | None = None  # The driver shows the first of these.
     checkpointed: bool = False
     checkpoint: bytes | None = None  # unless the worker has stored it itself
     fatal: Exception | None = None  # Every other trial would meet this error too, so it ends the search.

@@ -1,5 +1,6 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,6 +45,8 @@ from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import learner_of, resolve, settings_for, start_learner
 from shiftune_models.validation.scoring import MOST_ROWS, as_measured
+
+logger = logging.getLogger(__name__)
 
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
 StartLearner = Callable[[Config, PreparedData, OpenArray, torch.device], Learner]
@@ -211,13 +214,18 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
 
 def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, list[str]]:
     found = functions.inspect(spec, store)
+    if found.follows_seed and spec.search.baseline_seeds > 1:
+        logger.warning(
+            "The function's data changes with the run's seed, so the baseline is run on one seed only, and "
+            "the verdict is less sure. Draw or split the data with a seed of its own."
+        )
+        spec = spec.model_copy(update={"search": spec.search.model_copy(update={"baseline_seeds": 1})})
     space = functions.space_of(spec, found.offers, found.domains.labelled.task)
     stopping = with_rungs(spec.search.stopping, is_frozen=False, kept=kept.rungs)
     plan = _plan(spec, kept, space, found.config, PreparedData(found.domains), stopping, may_mix=False)
     places = {role: getattr(found.config.data, role) for role in ROLES} | {"audit": spec.data.audit}
-    return replace(
-        plan, start_learner=partial(FunctionLearner, places=places), inspection=found
-    ), found.target_ids
+    plan = replace(plan, start_learner=partial(FunctionLearner, places=places), inspection=found)
+    return plan, found.target_ids
 
 
 def _plan(

@@ -22,7 +22,7 @@ from shiftune.system.failures import is_full_disk
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Labelled
-from shiftune_models.functions.learner import OwnFolder
+from shiftune_models.functions.learner import OwnCode
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
@@ -102,6 +102,8 @@ class TrialRun:
         update = Update(report.step, time.monotonic() - self._started, curves, stop=stop, last=last)
         update.at_rung = at_rung
         update.outcome = outcome
+        if report.step == steps and isinstance(self.learner, OwnCode):
+            update.warning = self.learner.warning()
         update.placement, self._placement = self._placement, {}  # Only the first update has it.
         if self._selected:
             update.selected, update.selected_step = self._selected.assessment.measures, self._selected.step
@@ -109,7 +111,7 @@ class TrialRun:
 
     def close(self) -> None:
         self._reports.close()
-        if isinstance(self.learner, OwnFolder):
+        if isinstance(self.learner, OwnCode):
             self.learner.close()
 
     def checkpoint(self) -> bytes | None:
@@ -189,7 +191,7 @@ class TrialRun:
             whole = scored[target.contents]  # The other rows are repeats.
         elif is_small and is_cheap:
             whole = calibrated(samples)
-        files = self.learner.files() if isinstance(self.learner, OwnFolder) else {}
+        files = self.learner.files() if isinstance(self.learner, OwnCode) else {}
         return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole, files)
 
 

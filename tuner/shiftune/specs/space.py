@@ -320,8 +320,11 @@ def _spread(values: Range) -> list[Value]:
     return list(dict.fromkeys(map(values.nearest, rounded)))
 
 
+@dataclass(frozen=True)
 class OwnSetting(Setting):
     """A user has declared it for their own training function."""
+
+    other: Value = 0  # another of its values than the default, if it has one
 
 
 def own_setting(name: str, given: Any) -> OwnSetting:
@@ -337,7 +340,8 @@ def own_setting(name: str, given: Any) -> OwnSetting:
             "function turn a text into anything else."
         )
     found = _parse(name, given, Setting(kind()))
-    return OwnSetting(found.options[0] if isinstance(found, Choice) else _spread(found)[0])
+    tried = found.options if isinstance(found, Choice) else _spread(found)
+    return OwnSetting(tried[0], other=tried[-1])
 
 
 def _parse(name: str, given: Any, setting: Setting) -> Dimension:
