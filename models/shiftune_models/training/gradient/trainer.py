@@ -21,6 +21,7 @@ from shiftune_models.data.pictures import Picture
 from shiftune_models.inference.model import NetworkModel
 from shiftune_models.inputs import trained_kind
 from shiftune_models.inputs.networks import build_network
+from shiftune_models.inputs.redrawing import redrawing
 from shiftune_models.methods.base import Losses
 from shiftune_models.nets import runtime
 from shiftune_models.nets.names import NameTeacher
@@ -68,6 +69,8 @@ class Trainer(Learner):
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
         """A method refuses a layer or a network that it cannot use when it is built."""
         super().check(config, prepared, open_array)
+        for part in (prepared.domains.labelled, prepared.domains.target):
+            redrawing(part.draws if part else None, config)
         with runtime.RandomStream(0, torch.device("cpu")).active():
             network = build_network(config, prepared.domains.labelled.task)
             assembly.build_adapter(config, network, prepared, open_array)
@@ -93,9 +96,9 @@ class Trainer(Learner):
             samples = model.trained_rows(self.open_array(part.digest))
             rows = drawn_rows(part.training_rows, weights)
             strata = part.strata if self.recipe.sampling == "balanced" else None
-            return BatchStream(
-                samples, rows, size, (train.seed, number), self.device, part.labels, strata, on_host
-            )
+            seed = train.seed, number
+            redraw = redrawing(part.draws, self.config)
+            return BatchStream(samples, rows, size, seed, self.device, part.labels, strata, on_host, redraw)
 
         weights = row_weights(model, domains, self.open_array, self.recipe.sources)
         self._labelled = labelled(domains.labelled, weights, train.batch_size, 0)
@@ -103,7 +106,10 @@ class Trainer(Learner):
         if self.method.needs_target and domains.target:
             samples = model.trained_rows(self.open_array(domains.target.digest))
             rows, seed = np.arange(len(samples)), (train.seed, 1)
-            self._target = BatchStream(samples, rows, train.batch_size, seed, self.device, on_host=on_host)
+            redraw = redrawing(domains.target.draws, self.config)
+            self._target = BatchStream(
+                samples, rows, train.batch_size, seed, self.device, on_host=on_host, redraw=redraw
+            )
         if domains.source and domains.target_train:
             few = domains.target_train
             self._labelled_target = labelled(
