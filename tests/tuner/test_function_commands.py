@@ -114,11 +114,12 @@ def test_doctor_checks_a_function_and_keeps_its_prints_out_of_the_json(project, 
     assert sum(found["class_counts"].values()) == 100
 
 
-def test_doctor_names_what_is_wrong_with_a_function(project, vectors):
+def test_doctor_names_what_is_wrong_with_a_function(project, vectors, caplog):
     (fault,) = shiftune.doctor(spec(project, vectors, "with_wrong_labels")).faults
     assert "It does not learn" in fault.message
-    with pytest.raises(shiftune.InputError, match="called 40 times, and not steps=400"):
-        shiftune.doctor(spec(project, vectors, "with_wrong_steps"))
+    found = shiftune.doctor(spec(project, vectors, "with_wrong_steps"))
+    assert "called 40 times, and not steps=400" in caplog.text
+    assert any("not steps=400" in check.message for check in found.checks if check.result == "warning")
 
 
 def test_the_report_shows_the_users_settings_and_how_to_train_again(project, tmp_path):

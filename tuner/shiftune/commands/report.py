@@ -63,9 +63,9 @@ def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | 
     is_random = data.sets_threshold and len(labels)
     shares = data.task.labels.shares(labels).tolist() if is_random else data.source_shares
     constant = data.task.estimates.of_constant(estimate.metric, shares)
-    return advise(
-        search.full_name, search.selection, estimate, rule, constant, len(data.target_ids) - len(labels)
-    )
+    unlabelled = len(data.target_ids) - len(labels)
+    is_function = "function" in search.spec()
+    return advise(search.full_name, search.selection, estimate, rule, constant, unlabelled, is_function)
 
 
 def render(search: StoredSearch, with_samples: bool = True) -> str:

@@ -22,6 +22,9 @@ DID_IT_HELP = {
 Step = tuple[str, ...]  # what to do, followed by the commands that do it
 _INSPECT = ("Look for wrong labels, and for columns that leak.", "shiftune doctor spec.yaml")
 _IMPROVE = ("For a better model, search again with labelled samples of the target as data.target_train.",)
+_IMPROVE_FUNCTION = (
+    "For a better model, add labelled samples of the target to what your function trains on.",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ def advise(
     rule: Decision | None,
     constant: float = 0,
     unlabelled: int = _LABELS_FOR_THRESHOLD,
+    is_function: bool = False,
 ) -> Advice:
     """Say whether to ship the winner. `constant` is what a model reaches by always giving the same answer."""
     if selection.winner is None:
@@ -49,20 +53,22 @@ def advise(
         return _not_yet("The search has not finished.", [finish])
     label = _labelling(name, estimate.labels if estimate else 0, rule, unlabelled)
     pull, promote = f"shiftune pull {name} -o model", f"shiftune promote {name} --alias champion"
+    improve = _IMPROVE_FUNCTION if is_function else _IMPROVE
+    reference = " --reference TARGET_DATA" if is_function else ""  # Its model has no profile of the target.
     ship: list[Step] = [
         ("Take the model, or register it.", pull, promote),
-        ("Check each new batch of data against it.", "shiftune drift model NEW_DATA"),
+        ("Check each new batch of data against it.", f"shiftune drift model NEW_DATA{reference}"),
     ]
     if estimate is None:
         return _not_yet("Nothing shows yet how well it does on the target.", label)
     if rule and rule.catch:  # such a rule gives up accuracy on purpose
-        return _advise_on_catching(rule, rule.catch, label, ship)
+        return _advise_on_catching(rule, rule.catch, label, ship, improve)
 
     sign, worst = (-1, estimate.high) if estimate.metric in ERRORS else (1, estimate.low)
     compared = f"Always giving the same answer would reach about {estimate.shown(constant)}"
     if sign * estimate.value <= sign * constant and estimate.labels >= _ENOUGH_LABELS:
         return Advice(
-            "stop", "Do not ship", f"{compared}, and this model does no better.", [_INSPECT, _IMPROVE]
+            "stop", "Do not ship", f"{compared}, and this model does no better.", [_INSPECT, improve]
         )
     if sign * worst <= sign * constant:
         return _not_yet(f"{compared}, and this model may do no better.", label)
@@ -82,7 +88,9 @@ def advise(
     )
 
 
-def _advise_on_catching(rule: Decision, catch: float, label: list[Step], ship: list[Step]) -> Advice:
+def _advise_on_catching(
+    rule: Decision, catch: float, label: list[Step], ship: list[Step], improve: Step
+) -> Advice:
     if not rule.labels:
         reason = "No labels of the target have set its threshold, so it may miss more than you asked."
         return _not_yet(reason, label)
@@ -91,7 +99,7 @@ def _advise_on_catching(rule: Decision, catch: float, label: list[Step], ship: l
             f"To catch {100 * catch:g}%, it flags {rule.flagged:.0%} of all samples, which is little better "
             "than flagging at random. More labels let the threshold be less cautious."
         )
-        return _not_yet(reason, [*label, _IMPROVE])
+        return _not_yet(reason, [*label, improve])
     headline = f"Ship it, if you can handle {rule.flagged:.0%} of the samples being flagged"
     reason = f"Its threshold rests on {rule.labels:,} labelled samples of the kind that you want to catch."
     return Advice("ship", headline, reason, ship)
