@@ -153,7 +153,7 @@ WRITING = re.compile(
 # Each of these writes to memory, to a scratch path that its caller has, or to somewhere that says why not.
 EXCEPTIONS = {
     "inference/prediction_files.py": {"_write_csv", "_write_parquet"},  # to the scratch path of `predict`
-    "inputs/memory.py": {"_write"},  # to a temporary folder
+    "inputs/memory.py": {"_write", "_items"},  # to a temporary folder
     "inputs/images/kind.py": {"save_sample"},  # to the same
     "cli/job_start.py": {"own_copy"},  # to a temporary folder, before the package can be imported
     "reporting/png.py": {"draw"},  # to memory

@@ -1,4 +1,4 @@
-"""Segmentation, detection, several labels a sample and random transforms are refused by name."""
+"""Segmentation, detection, several labels a sample and random labels are refused by name."""
 
 import json
 import random
@@ -12,6 +12,7 @@ from torch.utils.data import Dataset, IterableDataset
 
 import shiftune
 from shiftune import InputError, ShiftClassifier
+from shiftune_models.data.draws import MARK
 from shiftune_models.inputs.memory import save_data
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.tasks.base import TypedLabels
@@ -186,7 +187,7 @@ class Stream(IterableDataset):
 @pytest.mark.parametrize(
     ("item", "message"),
     [
-        (lambda x, y: (x + torch.rand(1), y), "random transforms"),
+        (lambda x, y: (x, torch.randint(99, ())), "random transforms"),
         (lambda x, y: (x + RANDOM.random(), y), "random transforms"),
         (lambda x, y: (x, x > 128), "segmentation"),
         (lambda x, y: {"image": x, "mask": x > 128}, "segmentation"),
@@ -200,9 +201,8 @@ def test_a_data_set_is_refused_by_what_it_gives(item, message, kind, tmp_path):
 
 
 def test_a_transform_that_rarely_applies_is_found(tmp_path):
-    random.seed(0)
-    with pytest.raises(InputError, match="random transforms"):
-        save_data(Items(lambda x, y: (x.flip(0) if random.random() < 0.01 else x, y)), "target", tmp_path)
+    rare = Items(lambda x, y: (x.flip(0) if random.random() < 0.01 else x, y))
+    assert (save_data(rare, "target", tmp_path) / MARK).exists()
 
 
 def test_a_shuffled_stream_has_no_random_transforms(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from shiftune_models.arrays import Array
+
+Redraw = Callable[[Array, tuple[int, ...]], Array]  # from rows and a seed to their samples, newly transformed
 
 _BLOCK_STEPS = 256
 _RESIDENT_SHARE = 0.25  # of this process's share of a GPU's free memory, for all arrays together
@@ -68,12 +71,14 @@ class BatchStream:
         labels: Array | None = None,
         strata: Array | None = None,
         on_host: bool = False,
+        redraw: Redraw | None = None,
     ) -> None:
         """With `strata`, a pass draws equally many rows of each. With `on_host`, inputs stay there, and
-        only labels go to the device.
+        only labels go to the device. With `redraw`, inputs come from that.
         """
         # Data that does not fit on the device is read from its mapped file, a batch at a time.
-        self._samples = samples if on_host else _kept_on(device, samples)
+        self._samples = samples if on_host or redraw else _kept_on(device, samples)
+        self._redraw = redraw
         self._inputs_device = torch.device("cpu") if on_host else device
         self._home = device if isinstance(self._samples, Tensor) else torch.device("cpu")
         if labels is not None and labels.dtype == np.float64:
@@ -89,6 +94,9 @@ class BatchStream:
 
     def inputs(self, step: int) -> Tensor:
         rows = self.rows_at(step)
+        if self._redraw:
+            drawn = self._redraw(rows.numpy(), (*self._seed, step))
+            return to_float(send(torch.from_numpy(np.ascontiguousarray(drawn)), self._inputs_device))
         if isinstance(self._samples, Tensor):
             return to_float(self._samples.index_select(0, rows))
         return to_float(send(torch.from_numpy(self._samples[rows.numpy()]), self._inputs_device))

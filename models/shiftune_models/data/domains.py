@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.data.draws import Draws
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.intervals import balanced_count
 from shiftune_models.tasks.strata import keeping_shares, label_ranks, or_ones
@@ -20,6 +21,7 @@ _MOST_COPIES = 20  # of a row, on average
 class Unlabelled:
     digest: str  # names the array of samples in a store
     contents: Array | None = field(default=None, compare=False)  # identical rows share a number
+    draws: Draws | None = field(default=None, compare=False)  # of random transforms, for training
 
 
 def distinct_rows(part: "Labelled | Unlabelled", count: int, open_array: OpenArray) -> Array:
@@ -56,6 +58,7 @@ class Labelled:
     origins: Array | None = None  # the number of the source that each row is from, if there are several
     source_weights: Array | None = None  # the weight that the user gave each row's source
     column_weights: Array | None = None  # from data.weight_column, with a mean of 1
+    draws: Draws | None = None  # of random transforms, for training
 
     @property
     def weights(self) -> Array | None:

@@ -12,6 +12,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
+from shiftune_models.data.draws import draws_of
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed
@@ -98,7 +99,7 @@ def prepare_domains(
     if predicted is None:
         return Domains(target=None, **labelled), []
     stored = store.prepare(predicted, model)
-    target = Unlabelled(stored.digest, stored.groups)
+    target = Unlabelled(stored.digest, stored.groups, draws_of(predicted, stored.order, model))
     return Domains(target=target, **labelled), [predicted.ids[row] for row in stored.order]
 
 
@@ -126,6 +127,7 @@ def _prepare_labelled(
     relative = shares / shares.mean() if np.ptp(weights) else None
     held_out = np.full(len(labels), role == "target_validation")
     whole = Labelled(stored.digest, labels[order], held_out, task, stored.groups, column_weights=relative)
+    whole = replace(whole, draws=draws_of(samples, order, model))
     if split is None:
         return whole
     strata = task.labels.stratify(labels)

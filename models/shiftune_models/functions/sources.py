@@ -14,6 +14,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Subset, 
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, each_place
+from shiftune_models.data.draws import refuse_draw
 from shiftune_models.data.samples import Joined, Samples
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.opening import open_samples
@@ -82,6 +83,7 @@ def open_files(given: Any, role: str, data: DataConfig) -> Samples | None:
     if not (are_places or isinstance(given, str | os.PathLike)):
         return None
     parts = [open_samples(place, role, data) for place in each_place(given)]
+    refuse_draw(parts[0].path, "Make it inside your function.")
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 

@@ -4,6 +4,7 @@ import hashlib
 import operator
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,16 +16,33 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.records import parts_of
+from shiftune_models.nets.runtime import keeping_random_states, using_threads
 
 _PROBES, _MOST_PROBES = 32, 1000
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the generators that transforms use, and leave the program's own draws as they were."""
+    with keeping_random_states(torch.device("cpu")), using_threads(1):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def is_random(dataset: Any, role: str) -> bool:
+    """Return whether a data set that can be indexed has random transforms. Predictions take any draw."""
+    if role == "input" or isinstance(dataset, list | tuple | IterableDataset):
+        return False
+    with seeded(0):
+        return _has_random_items(dataset)
+
+
 def each_item(dataset: Any, role: str) -> Iterator[Any]:
-    """Yield a data set's items. Each is stored once, so random transforms are refused, except to predict."""
-    may_vary = role != "input" and not isinstance(dataset, list | tuple)
+    """Yield a data set's items. A stream cannot be drawn from by row, so it must not be random."""
     if not isinstance(dataset, IterableDataset):
-        if may_vary and _has_random_items(dataset):
-            raise _random_transforms(role)
         yield from (dataset[index] for index in range(len(dataset)))
         return
     digests = set[bytes]()
@@ -32,16 +50,38 @@ def each_item(dataset: Any, role: str) -> Iterator[Any]:
         digests.add(_digest(item))
         yield item
     # A stream may come in another order each time, but it must give the same items.
-    if may_vary and any(_digest(item) not in digests for item in islice(dataset, _MOST_PROBES)):
-        raise _random_transforms(role)
+    if role != "input" and any(_digest(item) not in digests for item in islice(dataset, _MOST_PROBES)):
+        raise InputError(
+            f"The {role} data is a stream with random transforms. Remove them, or give a data set that can "
+            "be indexed."
+        )
 
 
-def _random_transforms(role: str) -> InputError:
-    return InputError(
-        f"The {role} data has random transforms: it gives different values each time an item is read. "
-        "shiftune reads each item once, which would freeze one draw of them. Remove the random transforms, "
-        "such as RandomCrop. The search tries augmentations of its own."
-    )
+def fixed_draw(dataset: Any, role: str, with_labels: bool) -> Iterator[Any]:
+    """Yield one draw of each item, which is the same every time.
+
+    A sample's own content seeds it. So its place tells nothing, and its copies stay identical, which keeps
+    them on one side of the validation split.
+    """
+
+    def read(index: int, seed: int) -> tuple[Any, tuple[Any, ...]]:
+        with seeded(seed):
+            item = dataset[index]
+        return item, parts_of(item, dataset)
+
+    for index in range(len(dataset)):
+        _, first = read(index, 0)
+        content = _digest(first[0])
+        if index < _MOST_PROBES and _digest(read(index, 0)[1][0]) != content:
+            raise InputError(
+                f"The {role} data has random transforms that no seed repeats, so no trial could be trained "
+                "again. Draw from the global generator of torch, numpy.random or random, and change no "
+                "sample in place."
+            )
+        item, parts = read(index, int.from_bytes(content[:4]))
+        if with_labels and _digest(parts[1:2]) != _digest(first[1:2]):
+            raise InputError(f"The {role} data has random transforms that change its labels. Remove those.")
+        yield item
 
 
 def _has_random_items(dataset: Any) -> bool:

@@ -15,11 +15,13 @@ import torch
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, DataConfig, Places
+from shiftune_models.data.draws import MARK, hold
 from shiftune_models.data.rows import ROW_COLUMN
 from shiftune_models.data.store import write_array
-from shiftune_models.errors import InputError, first_words
+from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.inputs import KINDS, kind_of
-from shiftune_models.inputs.datasets import each_item, named_labels
+from shiftune_models.inputs.datasets import each_item, fixed_draw, is_random, named_labels
+from shiftune_models.inputs.records import as_frame, is_row, parts_of, with_names
 from shiftune_models.io.array_files import WEIGHTS
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.files import staged
@@ -61,6 +63,7 @@ def save_data(data: Any, role: str, folder: Path, config: Config | None = None) 
         if not kept.exists():
             with staged(kept) as place:
                 scratch.rename(place)
+    hold(kept, data[0] if isinstance(data, tuple) else data)
     return kept / name
 
 
@@ -87,16 +90,16 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
     with_labels = role not in ("target", "input")
     if with_labels and y is not None:
         refuse_unbuilt_labels(y, f"The {role} data")
+    if not isinstance(x, np.ndarray | torch.Tensor | pd.DataFrame):
+        x, paired = _items(x, folder, role, with_labels)
+        y = paired if y is None else y
     if isinstance(x, pd.DataFrame):
-        frame = x.assign(**{label_column: _array(y)}) if with_labels and y is not None else x
+        frame = x.assign(**{label_column: as_array(y)}) if with_labels and y is not None else x
         cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()
         mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
         cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
         return "table.parquet"
-    if not isinstance(x, np.ndarray | torch.Tensor):
-        x, paired = _items(x, folder, role, with_labels)
-        y = paired if y is None else y
-    labels = _array(y) if with_labels and y is not None else None
+    labels = as_array(y) if with_labels and y is not None else None
     if labels is not None and labels.dtype == object:
         labels = np.where(pd.isna(labels), "", labels)
     if isinstance(x, list) and isinstance(x[0], str):
@@ -105,29 +108,48 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
             rows = zip(x, range(len(x)), names, strict=True)
             csv.writer(stream).writerows([("path", ROW_COLUMN, "label"), *rows])
         return MANIFEST
-    write_array(folder / "x.npy", _array(x))
+    write_array(folder / "x.npy", as_array(x))
     if labels is not None:
         write_array(folder / "y.npy", labels.astype(str) if labels.dtype == object else labels)
     if with_labels and weights:
-        write_array(folder / f"{WEIGHTS}.npy", _array(weights[0]))
+        write_array(folder / f"{WEIGHTS}.npy", as_array(weights[0]))
     return ""
 
 
-def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[list[Any], list[Any] | None]:
+def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[Any, list[Any] | None]:
     """Return the samples and any labels. A sample that no array can hold is saved, and its name returned."""
     samples: list[Any] = []
     labels: list[Array] = []
-    for item in each_item(dataset, role):
-        sample, *rest = item if isinstance(item, tuple) else (item,)
-        for label in [sample] if isinstance(sample, Mapping) else rest[:with_labels]:
+    is_drawn = is_random(dataset, role)
+    for item in fixed_draw(dataset, role, with_labels) if is_drawn else each_item(dataset, role):
+        if isinstance(item, Mapping) and not is_row(item):
+            refuse_unbuilt_label(item, f"The {role} data")
+        sample, *rest = parts_of(item, dataset)
+        for label in rest[:with_labels]:
             refuse_unbuilt_label(label, f"The {role} data")
-        if isinstance(sample, str | os.PathLike):
+        if not samples and isinstance(sample, str | os.PathLike) and _is_like_a_place(os.fspath(sample)):
             raise TypeError("paths go in a list file")
-        files = (kind.memory.save_sample(sample, folder / str(len(samples))) for kind in KINDS.values())
-        samples.append(next(filter(None, files), None) or _array(sample))
-        labels += map(_array, rest[:with_labels])
-    return samples, named_labels(dataset, labels) if labels else None
+        samples.append(_kept(sample, folder / str(len(samples))))
+        labels += map(as_array, rest[:with_labels])
+    named = with_names(dataset, named_labels(dataset, labels)) if labels else None
+    if samples and isinstance(samples[0], Mapping):
+        if is_drawn:
+            warn_once(f"The {role} data is a table or texts, so one fixed draw of its transforms is used.")
+        return as_frame(dataset, samples), named
+    if is_drawn:
+        (folder / MARK).touch()
+    return samples, named
 
 
-def _array(values: Any) -> Array:
+def _kept(sample: Any, stem: Path) -> Any:
+    """Return a table's row, the name of a file, or an array."""
+    if isinstance(sample, str):
+        return {"text": sample}
+    if isinstance(sample, Mapping):
+        return sample
+    files = (kind.memory.save_sample(sample, stem) for kind in KINDS.values())
+    return next(filter(None, files), None) or as_array(sample)
+
+
+def as_array(values: Any) -> Array:
     return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)

@@ -21,6 +21,7 @@ from shiftune.system.console import WARNING
 from shiftune.system.environment import IN_JOB, mlflow_environment
 from shiftune.system.urls import SQLITE, is_http, without_password
 from shiftune.tracking import mlflow_store
+from shiftune_models.data.draws import refuse_draw
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.io.files import PathLike
 
@@ -50,6 +51,8 @@ def submit(
     """
     local: set[str] = set()
     loaded = load_spec(spec, trials, local)
+    for place in local:
+        refuse_draw(Path(place), "A job takes only files, so run `shiftune.search` on the cluster.")
     other = loaded.search.start_from
     if other and other != loaded.name:  # The head may mean another search by that name.
         search = loaded.search.model_copy(update={"start_from": identified(other)})
