@@ -167,7 +167,7 @@ def checks(folder, device, is_tiny):
 
     yield "frozen features, as on the CPU", encodes
     yield "dann, streamed", case(digits, "dann", {}).streams
-    series = ModelConfig(next(iter(KINDS["series"].backbones)), (3, 48))
+    series = ModelConfig(next(iter(KINDS["series"].networks.backbones)), (3, 48))
     for data in (digits, Synthetic(folder, series, rows)):
         for name in kind_of(data.model).augmentations.transforms:
             yield f"{data.model.backbone}, with {name}", case(data, "dann", {"augmentation": name}).resumes

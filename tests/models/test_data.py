@@ -89,7 +89,9 @@ def test_labels_map_by_name_and_a_missing_class_is_a_warning(tmp_path, caplog):
     folder = save_folders(tmp_path / "audit", *shapes(6, 0), names=("across", "DOWN", "square"))
     shutil.rmtree(tmp_path / "audit" / "across")
     with caplog.at_level(logging.WARNING):
-        assert Classification(CLASSES).labels.encode(open_samples(folder, "audit").typed_labels()).tolist() == [
+        assert Classification(CLASSES).labels.encode(
+            open_samples(folder, "audit").typed_labels()
+        ).tolist() == [
             1,
             1,
             2,

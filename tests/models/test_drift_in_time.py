@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from scipy.signal import lfilter
 from scipy.stats import binomtest
 
@@ -192,9 +193,10 @@ def test_codes_show_in_an_array(vectors):
     assert drift(model, values).columns == ["1"]
 
 
-def test_a_profile_without_columns_allows_for_the_batchs_own_order(independent):
-    profile = replace(Profiles.from_bytes(independent.profile), columns=None)
-    model = replace(independent, profile=profile.to_bytes())
+def test_a_profile_of_version_1_allows_for_the_batchs_own_order(independent):
+    without_columns = replace(Profiles.from_bytes(independent.profile), columns=None)
+    arrays = safetensors.numpy.load(without_columns.to_bytes()) | {"version": np.array([1])}
+    model = replace(independent, profile=safetensors.numpy.save(arrays))
     assert alarms(model, lambda seed, rows: wandering(seed, rows, 0.95)) <= 1
     assert drift(model, wandering(2, 500).eval("heat = heat + 1")).columns == ["heat"]
     coded = wandering(2, 2000)
