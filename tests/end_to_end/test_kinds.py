@@ -8,17 +8,18 @@ import yaml
 
 import shiftune
 import toys
+from homes import search_here
 from shiftune.tracking.mlflow_store import local_uri, open_client
 
 
-def searched(places, trials, **sections):
+def searched(places, trials, on_ray=False, **sections):
     spec = yaml.safe_load(
         shiftune.init(places["source"], places["target"], name="toy", trials=trials, steps=60)
     )
     spec["data"]["audit"] = places["test"]
     spec["search"] |= {"baselines": 1, "baseline_seeds": 1}
     assert not shiftune.doctor(spec | sections).faults
-    return shiftune.search(spec | sections, show_progress=False)
+    return shiftune.search(spec | sections, show_progress=False) if on_ray else search_here(spec | sections)
 
 
 def check_shipping(best, places, given, folder, monkeypatch):
@@ -39,7 +40,7 @@ def check_shipping(best, places, given, folder, monkeypatch):
 
 @pytest.mark.parametrize("frozen", [True, False])
 def test_text(frozen, text, tiny_bert, tmp_path, monkeypatch):
-    best = searched(text, 7 if frozen else 1, model={"backbone": tiny_bert, "frozen": frozen})
+    best = searched(text, 7 if frozen else 1, on_ray=frozen, model={"backbone": tiny_bert, "frozen": frozen})
     assert ("tfidf" in {record.method for record in shiftune.trials("toy")}) == frozen
     measured = check_shipping(best, text, pd.read_csv(text["test"])["review"].tolist(), tmp_path, monkeypatch)
     assert measured.accuracy == pytest.approx(best.trial.audit_accuracy) and measured.accuracy > 0.8
@@ -78,7 +79,7 @@ def test_regression(amounts, tmp_path, monkeypatch):
 
 def test_validation_labels_choose_a_regression(amounts):
     spec = toys.spec_for(amounts, method="linear", data_keys={"target_validation": amounts["few"]})
-    best, _ = toys.searched(spec)
+    best = search_here(spec)
     assert "On 30 validation labels" in best.evidence and (best.estimate.metric, best.estimate.labels) == (
         "rmse",
         30,
