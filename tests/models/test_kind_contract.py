@@ -23,7 +23,6 @@ from shiftune_models.tasks.strata import neighbour_agreement
 from shiftune_models.validation.shift import measure_shift
 from toys import drafted, trained
 
-
 # Only a user's own model reads tensors, and test_own_model.py tries that.
 TRAINED = [name for name in KINDS if name != "tensors"]
 
