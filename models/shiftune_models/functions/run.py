@@ -139,6 +139,8 @@ class Run:
             raise LoopError(
                 f"`run.adapt` takes the torch.nn.Module itself, and got a {type(model).__name__}."
             )
+        if isinstance(model, nn.DataParallel) and len(model.device_ids) > 1:
+            raise LoopError("DataParallel hides its copies' layers. Use resources.workers_per_trial instead.")
         passes = Passes(unwrapped(model), layer, forward, predict)
         options: dict[str, Any] = {"transform": transform, "label": label, "has_forward": forward is not None}
         feeds = partial(open_feeds, target, validation, data=self.config.data, **options)
