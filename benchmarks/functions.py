@@ -99,7 +99,9 @@ def race(bench: Bench) -> Record:
 
 def timed(module: str, *arguments: object) -> float:
     started = time.time()
-    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, cwd=LOOPS.parent)
+    subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)], check=True, cwd=os.environ["SHIFTUNE_HOME"]
+    )
     return time.time() - started
 
 
@@ -129,6 +131,7 @@ PICKS = [
     for seed in SEEDS
 ]
 TABLES = [
-    Table("functions", PICKS, report_picks),
+    Table("functions", PICKS[: -len(SEEDS)], report_picks),
+    Table("function_minilm", PICKS[-len(SEEDS) :], report_picks),
     Table("function_speed", [Job("function_speed", race)], report_race),
 ]
