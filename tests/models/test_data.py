@@ -62,7 +62,7 @@ def test_the_targets_folders_and_order_leave_no_trace(store, images, tmp_path):
     ]
     prepared = [prepare(store, source=images["source"], target=target).target for target in targets]
     assert prepared[0] == prepared[1] == prepared[2]
-    assert list(vars(prepared[0])) == ["digest", "contents"]
+    assert list(vars(prepared[0])) == ["digest", "contents", "draws"] and prepared[0].draws is None
     assert prepared[0].contents.tolist() == prepared[2].contents.tolist()
 
 

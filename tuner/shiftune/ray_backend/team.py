@@ -22,6 +22,10 @@ from shiftune_models.functions import distributed
 from shiftune_models.training.learner import Stopped
 
 
+class ReportedError(Exception):
+    """A worker ends with this once it has reported a trial's failure. Any other end is its death."""
+
+
 def mark_of(request: str) -> int:
     """Return the few bytes of memory that the team of this Tune trial asks for, and is known by."""
     return 1 + zlib.crc32(request.encode()) % 2**20
@@ -74,13 +78,11 @@ class Team:
 
     def _fit(self, trainer: Any) -> None:
         """Run the workers, which end only by an error."""
-        from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-
         try:
             trainer.fit()
         except Exception as error:
             causes = getattr(error, "worker_failures", {}).values()
-            if not causes or any(isinstance(cause, WorkerHealthCheckFailedError) for cause in causes):
+            if not causes or not all(isinstance(cause, ReportedError) for cause in causes):
                 self._death = error
             self._updates.put(failure(error))
 
@@ -133,4 +135,5 @@ def _work(orders: Queue, updates: Queue, workload: Workload, driver: Driver) -> 
                     updates.put(run.advance())
     except Exception as error:
         updates.put(failure(error))
-        raise  # The others may be waiting for this one, so Ray Train has to end them.
+        # The others may be waiting for this one, so Ray Train has to end them.
+        raise ReportedError(str(error)) from None
