@@ -1,9 +1,8 @@
 """Batches of the target and of the validation data for a user's own loop. No batch holds a label."""
 
 import hashlib
-import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +22,7 @@ from shiftune_models.inputs.tensors.kind import Stored
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.nets import calling
 from shiftune_models.nets.calling import Batch, has_items
+from shiftune_models.nets.runtime import drawing_from
 
 LABEL_KEYS = ("label", "labels", "label_ids", "target", "targets", "y", "class")
 _SCORED_ROWS, _GLANCE, _MOST_CACHED_BYTES = 128, 64, 500_000_000
@@ -32,21 +32,6 @@ _TRANSFORM_CURE = "Give run.adapt a `transform=` that prepares one sample as you
 def shuffled(count: int) -> Array:
     """Return the rows in a fixed order that tells nothing of their labels."""
     return np.random.default_rng(0).permutation(count)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Random transforms draw from the global generators, whose states are put back afterwards."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
 
 
 @dataclass(frozen=True)
@@ -80,7 +65,7 @@ class Feed:
         self.role = role
         self._reading = reading
         self._files = given if isinstance(given, Samples) else open_files(given, role, reading.data)
-        with _seeded(0):
+        with drawing_from(0):
             self._source = self._of_files(self._files) if self._files else open_source(given, role)
         self._cache: dict[bytes, tuple[Batch, dict[str, Any]]] = {}
         self._cached_bytes = 0
@@ -109,7 +94,7 @@ class Feed:
     @cached_property
     def _glance(self) -> Batch:
         """A batch of a few random samples, with any labels."""
-        with _seeded(0):
+        with drawing_from(0):
             batch = self._source.take(self._source.rows[shuffled(len(self))[:_GLANCE]])
         if not isinstance(batch, Tensor | Mapping | list | tuple):
             raise InputError(
@@ -158,7 +143,7 @@ class Feed:
             some = wanted[start : start + size]
             found = self._cache.get(some.tobytes())
             if found is None:
-                with _seeded(int(some[0])):
+                with drawing_from(int(some[0])):
                     inputs, dropped = self._reading.split(self._source.take(some))
                 found = in_form(inputs, self._reading.form), {} if self.role == "target" else dropped
                 self._cached_bytes += sum(values.nbytes for values in calling.leaves(inputs))
@@ -265,7 +250,7 @@ class Feed:
         texts = other._source.take
         if collate is None or collate is default_collate or not calling.are_texts(texts(np.arange(1))):
             return other
-        with _seeded(0):
+        with drawing_from(0):
             sample = source.dataset[int(source.rows[0])]
 
         def take(rows: Array) -> Batch:

@@ -88,7 +88,7 @@ def _train_function(
     if output is not None:
         check_model_output(output)
         check_rule_stays(output, config.decision)
-        check_search_stays(output, config.origin.reference if config.origin else None)
+        check_search_stays(output, config.search_reference)
     _import_code(config, code, allow_factory)
     folder = (output or Path("model")).absolute()
     with using_threads(config.train.threads), showing_traceback(f"The function {config.function}"):

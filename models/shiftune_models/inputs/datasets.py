@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.records import parts_of
-from shiftune_models.nets.runtime import keeping_random_states, using_threads
+from shiftune_models.nets.runtime import drawing_from, using_threads
 
 _PROBES, _MOST_PROBES = 32, 1000
 
@@ -25,10 +25,7 @@ _PROBES, _MOST_PROBES = 32, 1000
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the generators that transforms use, and leave the program's own draws as they were."""
-    with keeping_random_states(torch.device("cpu")), using_threads(1):
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+    with drawing_from(seed), using_threads(1):
         yield
 
 

@@ -115,6 +115,16 @@ def keeping_random_states(device: torch.device) -> Iterator[None]:
         np.random.set_state(of_numpy)
 
 
+@contextmanager
+def drawing_from(seed: int) -> Iterator[None]:
+    """Seed the global generators, which users' transforms draw from, and put their states back afterwards."""
+    with keeping_random_states(torch.device("cpu")):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 def laid_out(values: torch.Tensor) -> torch.Tensor:
     """Put the channels last on the devices that get that right, since 2-D convolutions are then fastest."""
     if values.device.type in _ROW_MAJOR_DEVICES:

@@ -81,7 +81,7 @@ def train(
     if output is not None:
         check_model_output(Path(output))
         check_rule_stays(Path(output), config.decision)
-        check_search_stays(Path(output), config.origin.reference if config.origin else None)
+        check_search_stays(Path(output), config.search_reference)
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
