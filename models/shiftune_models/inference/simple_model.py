@@ -11,6 +11,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inference.beyond import Trend, Widening, applied
+from shiftune_models.inference.forest import ForestHead, rounded_down
 from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.boosting import load_lightgbm
@@ -97,7 +98,8 @@ class TreeHead:
                     splits.append((number, index, "LEAF", 0, 0.0, 0, 0))
                     leaves.append((number, index, output, float(node["leaf_value"])))
                 else:
-                    test = "BRANCH_LEQ", node["split_feature"], _rounded_down(node["threshold"])
+                    threshold = rounded_down(np.array(node["threshold"], np.float64)).item()
+                    test = "BRANCH_LEQ", node["split_feature"], threshold
                     splits.append((number, index, *test, len(queue), len(queue) + 1))
                     queue += [node["left_child"], node["right_child"]]
         of_splits = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
@@ -108,13 +110,7 @@ class TreeHead:
         return nodes.add("TreeEnsembleRegressor", seen, domain="ai.onnx.ml", n_targets=width, **table)
 
 
-def _rounded_down(threshold: float) -> float:
-    """Return it as a float32 that parts the same float32 values."""
-    near = np.float32(threshold)
-    return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-np.inf)))
-
-
-Head = LinearHead | TreeHead
+Head = LinearHead | TreeHead | ForestHead
 
 
 @dataclass(frozen=True)
@@ -138,12 +134,15 @@ class Regressor:
         return self.link(values) if self.link else values
 
 
-def _head(**arrays: Array) -> Head:
+def stored_head(**arrays: Array) -> Head:
+    """Return the head that has these arrays as its fields."""
+    if "roots" in arrays:
+        return ForestHead(**arrays)
     return TreeHead(**arrays) if "text" in arrays else LinearHead(**arrays)
 
 
-_PARTS: dict[str, Any] = {"source": View, "target": View, "head": _head}
-_PARTS |= {"spread": _head, "link": LogLink, "trend": Trend, "widening": Widening}  # of a regression
+_PARTS: dict[str, Any] = {"source": View, "target": View, "head": stored_head}
+_PARTS |= {"spread": stored_head, "link": LogLink, "trend": Trend, "widening": Widening}  # of a regression
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import TrainConfig
+from shiftune_models.inference.forest import ForestHead, rounded_down
 from shiftune_models.inference.simple_model import LinearHead, TreeHead
 from shiftune_models.methods.simple import Trees
 from shiftune_models.nets.boosting import load_lightgbm
 
 _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # This limits the default rounds, each of which grows a tree for each class.
+_MOST_ROWS_A_TREE = 10_000  # This bounds the time and the size of a forest.
 _USUAL_LOGIT = 10.0  # of a discriminant, at its class's mean
 
 
@@ -95,6 +97,45 @@ def log_errors(rows: Rows, values: Array) -> Rows:
     """Return what a regression's second head learns. An error of nearly 0 is luck, so each gets a floor."""
     errors = np.abs(rows.labels - values)
     return replace(rows, labels=np.log(errors + 0.25 * errors.mean() + 1e-3))
+
+
+def fit_forest(
+    rows: Rows, classes: int, seed: int, trees: int = 100, leaf: int = 1, column_share: float | None = None
+) -> ForestHead:
+    """Fit extra trees (Geurts et al., 2006) whose leaves hold `leaf` rows or more. One class means regression.
+
+    Each split tries `column_share` of the columns. The defaults are scikit-learn's.
+    """
+    from sklearn import config_context  # slow to import
+    from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+
+    kind, tried = (ExtraTreeClassifier, "sqrt") if classes > 1 else (ExtraTreeRegressor, 1.0)
+    random = np.random.RandomState(seed % 2**32)
+    rows = replace(rows, seen=np.asfortranarray(rows.seen, np.float32))
+    splits, tables, roots = [], [], [0]
+    # A whole forest of scikit-learn's would hold a dense vote of each class at each node.
+    for _ in range(trees):
+        own = rows
+        if len(rows.labels) > _MOST_ROWS_A_TREE:
+            drawn = random.choice(len(rows.labels), _MOST_ROWS_A_TREE, p=rows.weights / rows.weights.sum())
+            own = replace(rows[drawn], weights=np.ones(len(drawn)))
+        model = kind(min_samples_leaf=leaf, max_features=column_share or tried, random_state=random)
+        with config_context(skip_parameter_validation=True):
+            tree = model.fit(own.seen, own.labels, own.weights, check_input=False).tree_
+        values = tree.value[:, 0]
+        # ONNX Runtime wants an entry for each leaf, even where a regression's value is 0.
+        nodes, outputs = np.nonzero((tree.feature < 0)[:, None] & ((values > 0) | (classes == 1)))
+        tables.append(
+            (nodes + roots[-1], model.classes_[outputs] if classes > 1 else outputs, values[nodes, outputs])
+        )
+        splits.append((tree.feature, tree.threshold, tree.children_right + roots[-1]))
+        roots.append(roots[-1] + tree.node_count)
+    columns, thresholds, rights = map(np.concatenate, zip(*splits, strict=True))
+    nodes, outputs, values = map(np.concatenate, zip(*tables, strict=True))
+    starts = np.searchsorted(nodes, np.arange(roots[-1] + 1))
+    whole = {"roots": roots[:-1], "columns": columns, "rights": rights, "starts": starts, "outputs": outputs}
+    arrays = {name: np.array(x, np.int32) for name, x in (whole | {"width": [classes]}).items()}
+    return ForestHead(thresholds=rounded_down(thresholds), values=values.astype(np.float32), **arrays)
 
 
 def fit_trees(
