@@ -11,19 +11,18 @@ from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config, TrainConfig
 from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
-from shiftune_models.inference.simple_model import Head, Regressor, SimpleModel, View
+from shiftune_models.inference.simple_model import Head, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.methods.simple import Trees
 from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.simple import extrapolation, heads
 from shiftune_models.training.simple.guesses import Guesser
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
+from shiftune_models.training.simple.regressors import fit_regression
 from shiftune_models.training.simple.views import FEATURE_LENGTH, Viewer
 
 MOST_VALUES = 30_000_000  # of a domain
 _REBALANCINGS = 8
-_SPREAD_TREES = Trees.Settings(rounds=40, leaves=8)
 
 
 @dataclass(frozen=True)
@@ -43,26 +42,10 @@ class _Linear:
             return guesser.self_trained(head, self.head, self.source_weight)
         return head
 
-    def regressor(
-        self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
-    ) -> Regressor:
-        return Regressor(heads.fit_ridge(rows, self.settings.penalty))
-
-    def spread(self, errors: Rows) -> Head:
-        return heads.fit_ridge(errors, self.settings.penalty + len(errors.labels))
-
 
 class _Trees(_Linear):
     def head(self, rows: Rows) -> Head:
         return heads.fit_trees(rows, self.classes, self.settings, self.train)
-
-    def regressor(
-        self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
-    ) -> Regressor:
-        return extrapolation.fit_regressor(rows, target, form, self.settings, zero, self.train)
-
-    def spread(self, errors: Rows) -> Head:
-        return heads.fit_trees(errors, 1, _SPREAD_TREES, self.train)
 
 
 class _Centroid(_Linear):
@@ -143,7 +126,7 @@ class SimpleLearner(OneStepLearner):
         made = partial(SimpleModel, model, task, source_view, view, extractor=self._extractor)
         if task.amounts:
             seen = view(viewer.target[: extrapolation.MOST_ROWS])
-            return made(**self._regression(fitter, known, len(rows), seen))
+            return made(**fit_regression(self.config, self._settings, task, known, len(rows), seen))
         guessed = distinct_rows(domains.target, min(most, MOST_GUESSED_ROWS), self.open_array)
         guesser = self._guesser(known, self._vectors(target[guessed]), view)
         return made(fitter.with_guesses(head or fitter.head(known), guesser))
@@ -177,14 +160,3 @@ class SimpleLearner(OneStepLearner):
         prior = name_prior(self.config.model, self.prepared, self.open_array) if uses_names else None
         weighed = partial(prior.weighed, features=target, alone=alone) if prior else np.asarray
         return Guesser(known, view(target), weighed)
-
-    def _regression(self, fitter: _Linear, rows: Rows, source_count: int, target: Array) -> dict[str, Any]:
-        """Return the parts of the model. The source's rows come first."""
-        amounts = self.task.amounts
-        assert amounts is not None
-        edge = None
-        if self.config.train.extrapolates:
-            edge = extrapolation.check_edge(rows[:source_count], target, amounts.origin(rows.labels))
-        regressor = fitter.regressor(rows, target, edge.form if edge else None, amounts.zero)
-        spread = fitter.spread(heads.log_errors(rows, regressor(rows.seen)))
-        return vars(regressor) | {"spread": spread, "widening": edge and edge.widening}
