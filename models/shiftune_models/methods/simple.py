@@ -70,6 +70,19 @@ class Trees(Simple):
         link: str = setting("plain", Choice(("plain", "log")))  # of a regression
 
 
+class Forest(Simple):
+    """These are extremely randomised trees, whose defaults are scikit-learn's."""
+
+    name = "forest"
+    tasks = _CLASSES_OR_AMOUNTS
+    baselines = ("forest",)
+
+    @dataclass(frozen=True)
+    class Settings(ViewSettings):
+        trees: int = setting(100, Range(1, 10_000))
+        leaf: int = setting(1, Range(1, 100_000), search=Range(1, 20, log=True))  # rows, at least
+
+
 class Names(Simple):
     """A linear model learns only the labels that the classes' names give the target."""
 
@@ -127,4 +140,4 @@ class Ensemble(Algorithm):
     learner = "ensemble"
 
 
-METHODS = (Linear, Trees, Centroid, Propagation, Discriminant, Names, Tfidf, Ensemble)
+METHODS = (Linear, Trees, Forest, Centroid, Propagation, Discriminant, Names, Tfidf, Ensemble)

@@ -48,6 +48,11 @@ class _Trees(_Linear):
         return heads.fit_trees(rows, self.classes, self.settings, self.train)
 
 
+class _Forest(_Linear):
+    def head(self, rows: Rows) -> Head:
+        return heads.fit_forest(rows, self.classes, self.train.seed, self.settings.trees, self.settings.leaf)
+
+
 class _Centroid(_Linear):
     source_weight = 0.5
 
@@ -67,8 +72,8 @@ class _Discriminant(_Centroid):
         return guesser.discriminant(self.classes, self.settings.neighbours, self.settings.shrinkage)
 
 
-_FITTERS = {"linear": _Linear, "trees": _Trees, "centroid": _Centroid, "discriminant": _Discriminant}
-_FITTERS |= {"propagation": _Propagation, "names": _Propagation}
+_FITTERS = {"linear": _Linear, "trees": _Trees, "forest": _Forest, "centroid": _Centroid}
+_FITTERS |= {"discriminant": _Discriminant, "propagation": _Propagation, "names": _Propagation}
 
 
 class SimpleLearner(OneStepLearner):
