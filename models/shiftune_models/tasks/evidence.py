@@ -65,6 +65,8 @@ class Candidate:
     outputs: Callable[[], Array]  # Fetch its calibrated outputs on the scoring sample.
     source_accuracy: float = math.nan
     members: Sequence[Sequence[float]] = ()  # the trials that it is made of, each with its weight
+    method: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,9 @@ class TargetSample:
     validation: Validation
     labels: Mapping[int, Any] = field(default_factory=dict)  # by row
     domain_auc: float | None = None
+    grounds: Mapping[str, float] = field(default_factory=dict)  # as the task's selector gave them
+    source_shares: Array | None = None
+    chances: Mapping[int, float] = field(default_factory=dict)  # of the suggested rows, in one draw
 
     @property
     def rows(self) -> list[int]:

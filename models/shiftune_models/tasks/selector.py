@@ -119,6 +119,10 @@ class Selector:
             return "no_gain", f"{facts}."
         return "unsure", f"{facts}: within the {100 * margin:.1f} points that chance allows."
 
+    def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
+        """Return the figures that the winner's estimate rests on. They are stored with the selection."""
+        return {}
+
     def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
         """Return a sentence if the winner is no better than a constant answer."""
         return USELESS if winner.source_accuracy <= 0 else None
