@@ -3,12 +3,10 @@
 import shutil
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
-import shiftune
 import task_list as tasks
-from harness import Bench, Job, Record, Rows, Table, by_row, mean_table, means, points
+from harness import Bench, Job, Record, Rows, Table, by_row, mean_table, means
 from plain_models import plain_job, probe_job
 from searches import Search, run_search
 from task_list import Pair, frozen
@@ -30,23 +28,10 @@ _BLOCKS = {"model": {"backbone": tasks.RESNET_18, "last_blocks": 1}, "search": _
 _CELLS = [*_photos(tasks.CELLS), Search(tasks.CELLS[0], "blocks", _BLOCKS).job(row="With `last_blocks: 1`")]
 
 
-def _table_rows(records: pd.DataFrame) -> Rows:
-    def row(title: str, own: pd.DataFrame) -> dict[str, str]:
-        titles = {"Pick": "pick", "Logistic": "logistic", "Trees": "trees"}
-        both = {x: f"{own[k].mean():.1f} ({own[f'{k}_balanced'].mean():.1f})" for x, k in titles.items()}
-        return {"Pair": title} | both | means(own, {"Baseline": "baseline", "Best": "best"})
-
-    groups = records.groupby("row", sort=False)
-    rows = [row(title, own) | {"Verdict": f"`{own['verdict'].dropna().iloc[0]}`"} for title, own in groups]
-    return [*rows, row("Mean", records)]
-
-
 def _beside_plain(pairs: list[Pair], **facts: str) -> list[Job]:
     return [job for pair in pairs for job in (Search(pair).job(**facts), plain_job(pair, **facts))]
 
 
-_TABLES = _beside_plain(tasks.DESIGN_TABLES)
-_TABLES += [job for x in tasks.HELD_OUT_TABLES for job in _beside_plain([x], row=f"Held out: {x.title}")]
 _KINDS = [
     *_beside_plain(tasks.REVIEWS, row="`amazon_reviews`, twelve pairs: accuracy", ending=""),
     *_beside_plain(tasks.SPAM, ending=""),
@@ -61,26 +46,6 @@ def _kind_rows(records: pd.DataFrame) -> Rows:
         {"Mean of": row} | means(own, {title: key + ending for title, key in _BESIDE_PLAIN.items()})
         for (row, ending), own in records.groupby(["row", "ending"], sort=False)
     ]
-
-
-def _coverage(search: Search, bench: Bench) -> Record:
-    search.run(bench)
-    model = shiftune.pull(search.name, bench.folder("models") / search.name)
-    return {"coverage": shiftune.evaluate(model, search.pair.places(bench)["audit"]).coverage}
-
-
-def coverage_job(search: Search) -> Job:
-    return Job(f"coverage.{search.name}", partial(_coverage, search), {"row": search.pair.title})
-
-
-def _regression_rows(records: pd.DataFrame) -> Rows:
-    rows = []
-    for title, own in records.groupby("row", sort=False).first().iterrows():
-        errors = {name: own["deviation"] * np.sqrt(1 - own[key] / 100) for name, key in _BESIDE_PLAIN.items()}
-        rows.append({"Regression: RMSE": title} | {name: points(x) for name, x in errors.items()})
-        rows[-1]["Pick over plain"] = points(errors["Pick"] / errors["Plain"], 2)
-        rows[-1]["Intervals cover"] = f"{own['coverage']:.0%}"
-    return rows
 
 
 def _sources(target: str, form: str, seed: int, bench: Bench) -> Record:
@@ -174,7 +139,6 @@ _TERMS = {"dann": {}, "cdan": {"lambda_mcc": 1.0, "lambda_self_training": 0.3}}
 _BF16 = [_in_precision(x, *each, seed) for x in ("fp32", "bf16") for each in _TERMS.items() for seed in SEEDS]
 _CALTECH = [Search(x, *RESNET, seed).job(row="Twelve pairs") for x in tasks.OFFICE_CALTECH for seed in SEEDS]
 _DIGITS = [Search(pair, on_ray=True).job() for pair in tasks.DIGITS]
-_REGRESSION = _beside_plain(tasks.REGRESSION) + [coverage_job(Search(pair)) for pair in tasks.REGRESSION]
 _BY_METHOD = [
     *_method_jobs("A to W", *tasks.named("office31.amazon-webcam"), RESNET[1], _ABLATIONS),
     *_method_jobs("D to A", *tasks.named("office31.dslr-amazon"), RESNET[1], _ABLATIONS),
@@ -188,9 +152,7 @@ TABLES = [
     mean_table("office_resnet", _photos(tasks.OFFICE, *RESNET), "Office-31", PROBED, total=True),
     mean_table("office_caltech", _CALTECH, "Office-Caltech-10", CHOICES),
     mean_table("digits", _DIGITS, "Task", CHOICES | {"Minutes": "minutes"}),
-    Table("tables", _TABLES, _table_rows),
     Table("text_and_series", _KINDS, _kind_rows),
-    Table("regression", _REGRESSION, _regression_rows),
     mean_table("sources", _SOURCES, "Target", _FORMS | {"Baseline": "baseline", "Best trial": "best"}),
     Table("methods", _BY_METHOD, _method_rows),
     mean_table("transfer", _TRANSFER, "Seed", _STUDENTS, total=True),

@@ -17,7 +17,10 @@ from filelock import FileLock, Timeout
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 RUNS = REPOSITORY / "benchmarks" / "runs"
-MODULES = "accuracy choosing portfolio production functions adapter_step speed step large_data cluster_faults"
+MODULES = (
+    "accuracy tables choosing portfolio production functions adapter_step speed step large_data "
+    "cluster_faults"
+)
 
 Record = dict[str, Any]
 Rows = list[dict[str, str]]  # of a table, by its columns' titles

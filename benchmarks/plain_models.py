@@ -7,7 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -42,7 +46,8 @@ def _on_columns(model: Any, pair: Pair, bench: Bench) -> tuple[pd.Series, np.nda
 def tables(pair: Pair, bench: Bench) -> Record:
     logistic = _figures("logistic", *_on_columns(LogisticRegression(), pair, bench))
     trees = _figures("trees", *_on_columns(HistGradientBoostingClassifier(random_state=0), pair, bench))
-    return logistic | trees
+    forest = _figures("forest", *_on_columns(ExtraTreesClassifier(random_state=0), pair, bench))
+    return logistic | trees | forest
 
 
 def regression(pair: Pair, bench: Bench) -> Record:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from statistics import harmonic_mean, mean
-from time import monotonic
+from time import monotonic, process_time
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,10 @@ def run_search(spec: Mapping[str, Any], on_ray: bool = False) -> Record:
     context = copy_context()
     context.run(EXECUTOR.set, OnRay if on_ray else InProcess)
     goes_on = search_folder(spec["name"]).exists()
-    started = monotonic()
+    started, spent = monotonic(), process_time()
     best = context.run(shiftune.search, spec, show_progress=False, report=False)
     minutes = None if goes_on else (monotonic() - started) / 60
+    cpu_seconds = None if goes_on or on_ray else process_time() - spent
     search = StoredSearch(spec["name"])
     trials = search.trials()
     figures = {trial.number: audited(search, trial) for trial in trials if trial.audited is not None}
@@ -84,7 +85,11 @@ def run_search(spec: Mapping[str, Any], on_ray: bool = False) -> Record:
         found[f"best{metric}"] = max(own[metric] for own in figures.values())
     networks = [x for x in trials if not x.is_baseline and not METHODS.find(x.method).fits_at_once]
     found["share_of_steps"] = mean(x.steps for x in networks) / best.config.train.steps if networks else None
-    return found | {"minutes": minutes, "trials": [trial.to_dict() for trial in trials]}
+    return found | {
+        "minutes": minutes,
+        "cpu_seconds": cpu_seconds,
+        "trials": [trial.to_dict() for trial in trials],
+    }
 
 
 def audited(search: StoredSearch, trial: TrialRecord) -> dict[str, float]:

@@ -22,6 +22,11 @@ class Pair:
         return f"{Path(self.data).name}.{self.source}-{self.target}"
 
     @property
+    def group(self) -> str:
+        """Return the data set that is left out with it. Those of defects are too alike to count apart."""
+        return "defects" if "defects" in self.data else Path(self.data).name
+
+    @property
     def title(self) -> str:
         return f"`{Path(self.data).name}` {self.source} to {self.target}"
 
@@ -80,6 +85,27 @@ OFFICE_CALTECH = every_pair("office_caltech", "amazon", "caltech", "dslr", "webc
 WITH_CALTECH = [pair for pair in OFFICE_CALTECH if "caltech" in (pair.source, pair.target)]  # held out
 CELLS = every_pair("elpv", "mono", "poly")
 DIGITS = pairs("digits", "usps mnist", "mnist usps", "mnist mnist_m")
+TABLES = [  # With REGRESSION, these are the pairs of pairs.csv.
+    *pairs("tables/rna_mixtures", "celseq2 sortseq", "sortseq celseq2"),
+    *pairs("tables/emg", "p1 p2", "p2 p3", "p3 p4"),
+    *pairs("tables/gesture_phase", "a b", "b c", "c a"),
+    *pairs("tables/wifi", "phone13 phone14", "phone14 later", "phone13 later"),
+    *pairs("tables/occupancy", "p2 p1", "p2 p3", "p1 p3"),
+    *pairs("tables/office_surf", "caltech amazon", "amazon webcam", "webcam dslr"),
+    *pairs("tables/mice_proteins", "control trisomic", "trisomic control"),
+    *pairs("tables/steel_faults", "a300 a400", "a400 a300"),
+    *pairs("tables/defects_promise", "ant camel", "xalan poi", "poi ant"),
+    *pairs("tables/defects_nasa", "pc3 pc4", "pc4 pc1", "pc1 cm1"),
+    *pairs("tables/defects_eclipse", "jdt pde", "pde equinox", "mylyn jdt"),
+    *pairs("tables/hotel", "city2017 resort2017", "resort2015 city2015", "resort2015 resort2017"),
+    *pairs("tables/recidivism", "middle young", "young older"),
+    *pairs("tables/gas_drift", "b1 b3", "b2 b8", "b6 b9"),
+    *pairs("tables/electricity", "p1 p4", "p3 p5"),
+    *pairs("tables/mushroom", "enlarging tapering", "tapering enlarging"),
+    *pairs("tables/adult", "male female", "us non_us"),
+    *pairs("tables/weather", "d1 d5"),
+    *pairs("tables/bank", "early late"),
+]
 DESIGN_TABLES = [
     *pairs("tables/gas_drift", "b1 b3", "b1 b6", "b2 b8", "b6 b9"),
     *pairs("tables/electricity", "p1 p4", "p3 p5"),
@@ -96,14 +122,19 @@ HAR = pairs("series/har", "s2 s11", "s6 s23", "s7 s13", "s9 s18", "s12 s16")
 WISDM = pairs("series/wisdm", "s7 s18", "s20 s30", "s35 s31", "s17 s23", "s6 s19")
 CWRU = every_pair("series/cwru", "load0", "load3")
 REGRESSION = [
-    *pairs("regression/bike", "y2011 y2012", "summer winter", "winter summer"),
-    *pairs("regression/cmapss", "FD001 FD002", "FD001 FD003", "FD002 FD004"),
+    *pairs("regression/gas_turbine", "y2011 y2013", "y2013 y2014", "y2011 y2015"),
+    *pairs("regression/battery", "charge_2c charge_3c", "charge_3c random_walk", "random_walk charge_2c"),
+    *pairs("regression/parkinsons", "male female", "female male"),
+    *pairs("regression/computers", "y1993 y1994", "y1994 y1995"),
+    *pairs("regression/wages", "northeast south", "south west"),
+    *pairs("regression/bike", "y2011 y2012", "summer winter"),
+    *pairs("regression/cmapss", "FD001 FD002", "FD001 FD003"),
     *pairs("regression/beijing_air", "dongsi dingling", "huairou gucheng"),
 ]
 
 
 def named(names: str) -> list[Pair]:
     """Return pairs from the lists above, by names such as gas_drift.b1-b3 between spaces."""
-    tables = DESIGN_TABLES + HELD_OUT_TABLES + REGRESSION
+    tables = TABLES + REGRESSION + pairs("tables/gas_drift", "b1 b6")
     every = OFFICE + CELLS + tables + REVIEWS + SPAM + HAR + WISDM + CWRU
     return [next(pair for pair in every if pair.name == name) for name in names.split()]
