@@ -1,4 +1,4 @@
-"""The corpus: each pair's default search is recorded once, and rules are fitted and judged by replaying it."""
+"""The corpus: each search is recorded once, and rules are fitted and judged by replaying it."""
 
 import os
 from collections.abc import Iterator, Sequence

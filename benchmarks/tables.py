@@ -66,7 +66,7 @@ def _regression_rows(records: pd.DataFrame) -> Rows:
 
 
 def claims(title: str, pairs: pd.DataFrame) -> dict[str, str]:
-    """Return how true the verdicts and the estimates of these searches are, in the metric that each serves."""
+    """Return how true the verdicts and the estimates of these searches are, in their served metrics."""
     low, high = (pairs["estimate"].str.get(end).astype(float) for end in ("low", "high"))
     if "deviation" in pairs and pairs["deviation"].notna().all():
         truth = _rmse(pairs, "pick")
