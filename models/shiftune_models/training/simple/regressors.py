@@ -38,7 +38,14 @@ class _Trees(_Linear):
         return heads.fit_trees(errors, 1, _SPREAD_TREES, self.train)
 
 
-_FITTERS = {"linear": _Linear, "trees": _Trees}
+class _Forest(_Trees):
+    def regressor(
+        self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
+    ) -> Regressor:
+        return Regressor(heads.fit_forest(rows, 1, self.train.seed, self.settings.trees, self.settings.leaf))
+
+
+_FITTERS = {"linear": _Linear, "trees": _Trees, "forest": _Forest}
 
 
 def fit_regression(
