@@ -138,6 +138,7 @@ class Selection(Stored):
     validation_count: int = 0  # of the labels that trials were scored on
     recalibration: float = 1.0  # Labels set this factor on the winner's own calibration.
     effective_count: float = 0  # the validation labels' worth: less, where a few rare ones weigh much
+    grounds: dict[str, float] = field(default_factory=dict)  # the label-free evidence, for the estimate
 
     @property
     def contenders(self) -> list[int]:
