@@ -102,7 +102,7 @@ def log_errors(rows: Rows, values: Array) -> Rows:
 def fit_forest(
     rows: Rows, classes: int, seed: int, trees: int = 100, leaf: int = 1, column_share: float | None = None
 ) -> ForestHead:
-    """Fit extra trees (Geurts et al., 2006) whose leaves hold `leaf` rows or more. One class means regression.
+    """Fit extra trees (Geurts et al., 2006) with `leaf` rows a leaf or more. One class means regression.
 
     Each split tries `column_share` of the columns. The defaults are scikit-learn's.
     """
