@@ -138,6 +138,8 @@ class Selection(Stored):
     validation_count: int = 0  # of the labels that trials were scored on
     recalibration: float = 1.0  # Labels set this factor on the winner's own calibration.
     effective_count: float = 0  # the validation labels' worth: less, where a few rare ones weigh much
+    optimism: float = 0  # by which choosing on the labels flatters the winner's score on them
+    wanted: int = 0  # So many more labels should settle the verdict.
     grounds: dict[str, float] = field(default_factory=dict)  # the label-free evidence, for the estimate
 
     @property

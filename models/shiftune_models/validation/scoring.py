@@ -16,6 +16,7 @@ from shiftune_models.tasks.selector import Evidence
 from shiftune_models.tasks.strata import balanced_mean, round_robin
 
 MOST_ROWS, _FEWEST_ROWS = 3000, 128
+_FEWEST_OF_FUNCTION = 500  # A short function is scored only once, and fewer rows are poor neighbours.
 # Each of these fields of a Decision is stored as the measure named beside it.
 _DECISION_MEASURES = {"threshold": "threshold", "flagged": "flagged_share", "labels": "threshold_labels"}
 _SAMPLE_SHARE = 0.08  # Scoring reads this share of as many rows as training draws from a domain.
@@ -43,7 +44,7 @@ def sample_size(config: Config) -> int:
     """Return how many target rows to score on, so that scoring takes under a tenth of a trial."""
     share = _FROZEN_SHARE if config.model.frozen else _SAMPLE_SHARE
     affordable = int(share * config.train.steps * config.train.batch_size)
-    return min(max(affordable, _FEWEST_ROWS), MOST_ROWS)
+    return min(max(affordable, _FEWEST_OF_FUNCTION if config.function else _FEWEST_ROWS), MOST_ROWS)
 
 
 def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Array:

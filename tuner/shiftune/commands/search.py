@@ -183,10 +183,11 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
 def _audit(place: str | list[str], plan: Plan, store: ArrayStore) -> Audit:
     if plan.inspection is None:
         return Audit.prepare(place, plan, store)
-    feed = plan.inspection.target.like(place, "audit")
-    return Audit(
-        Unlabelled(store_handles(feed, np.arange(len(feed)), store)), given_labels(feed, plan.task), plan.task
-    )
+    target = plan.inspection.target
+    feed = target.like(place, "audit")
+    # An audit is often of the target itself, which a trial then predicts only once.
+    digest = store_handles(target if feed.has_inputs_of(target) else feed, np.arange(len(feed)), store)
+    return Audit(Unlabelled(digest), given_labels(feed, plan.task), plan.task)
 
 
 def _warm_starts(plan: Plan, uri: str) -> list[Candidate]:

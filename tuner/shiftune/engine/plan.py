@@ -30,14 +30,13 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed, unknown_name
 from shiftune_models.functions.inspection import Inspection
 from shiftune_models.functions.learner import FunctionLearner
-from shiftune_models.functions.running import import_from
 from shiftune_models.inputs import kind_of, reads_columns, trained_kind
 from shiftune_models.inputs.networks import find_backbone
 from shiftune_models.inputs.opening import OpenedDomains, open_domains
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.simple import VIEWS
-from shiftune_models.methods.user_code import load_code
+from shiftune_models.methods.user_code import load_code, make_importable
 from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.features import FeatureCache
@@ -221,7 +220,7 @@ def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, lis
         )
         spec = spec.model_copy(update={"search": spec.search.model_copy(update={"baseline_seeds": 1})})
     space = functions.space_of(spec, found.offers, found.domains.labelled.task)
-    stopping = with_rungs(spec.search.stopping, is_frozen=False, kept=kept.rungs)
+    stopping = functions.stopping_of(spec, kept.rungs)
     plan = _plan(spec, kept, space, found.config, PreparedData(found.domains), stopping, may_mix=False)
     places = {role: getattr(found.config.data, role) for role in ROLES} | {"audit": spec.data.audit}
     plan = replace(plan, start_learner=partial(FunctionLearner, places=places), inspection=found)
@@ -313,7 +312,7 @@ def methods_of(spec: Spec) -> Sequence[str]:
     load_code([place for place in spec.code if place != spec.function_code], spec.model.factory)
     methods = _methods(spec, spec.task)
     if spec.function_code:
-        import_from(spec.function_code)
+        make_importable(spec.function_code, is_first=True)
     if spec.function:  # It brings its own data, and its module may register methods.
         return methods
     roles = list(spec.data.to_config().places())

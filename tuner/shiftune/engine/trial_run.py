@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from shiftune.engine.messages import Outcome, Update
-from shiftune.engine.stopping import FITTED_ACCURACY, EarlyStopper, Stop, rungs_reached
+from shiftune.engine.stopping import FITTED_ACCURACY, EarlyStopper, Stop, past_warmup, rungs_reached
 from shiftune.engine.workload import Workload
 from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.ranking import sort_key
@@ -75,26 +75,28 @@ class TrialRun:
             _above_chance(labelled) if config.function else FITTED_ACCURACY,
         )
         # The labels given for choosing are few, and the best step is worth finding.
-        self._most_scorings = REPORTS if domains.validation else _SCORINGS
+        self._most_scorings = REPORTS if domains.validation and not config.function else _SCORINGS
         self._selected: _Selected | None = None
         self._rungs = self._scorings = self._sent_step = 0
 
     def advance(self) -> Update:
-        steps = self._config.train.steps
+        steps, rules = self._config.train.steps, self._workload.stopping
         with using_threads(self._config.train.threads):
             report = next(self._reports)
             curves = dict(report.curves)
             scorings = self._most_scorings * report.step // steps
-            rungs = rungs_reached(self._workload.stopping, self._config, report.step, steps)
+            rungs = rungs_reached(rules, self._config, report.step, steps)
             at_rung = rungs > self._rungs
-            if report.finite and (scorings > self._scorings or at_rung):
+            # A run that cannot be rewound has no use for a score until that can stop it.
+            may_end_early = isinstance(self.learner, Rewindable)
+            is_of_use = may_end_early or report.step == steps or past_warmup(rules, report.step, steps)
+            if report.finite and ((scorings > self._scorings and is_of_use) or at_rung):
                 curves |= self._assess(report.step)
             stop = self._stopper.check(report.step, curves)
             if stop and report.finite and "score" not in curves:
                 curves |= self._assess(report.step)
             last = stop is not None or report.step == steps
             # Without rewinding, only a run that has ended by itself is one that production can repeat.
-            may_end_early = isinstance(self.learner, Rewindable)
             if stop and not may_end_early:
                 stop = replace(stop, usable=False)
             outcome = self._unsent_outcome(report.step) if last or (at_rung and may_end_early) else None
