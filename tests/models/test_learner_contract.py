@@ -19,6 +19,7 @@ from shiftune_models.inference.prediction_files import predict
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs.text.words import term_counts
 from shiftune_models.training.learner import Combining, Report, Rewindable
+from shiftune_models.training.refit.configs import refit_config
 from shiftune_models.training.resolution import LEARNERS
 from toys import drafted, trained, trainer_for
 
@@ -27,6 +28,7 @@ METHOD_OF_LEARNER = {
     "simple": "trees",
     "terms": "tfidf",
     "ensemble": "ensemble",
+    "refit": "refit",
     "one_shot": "ridge",
 }
 METHOD_OF_MODEL = {
@@ -34,6 +36,7 @@ METHOD_OF_MODEL = {
     "simple": "trees",
     "terms": "tfidf",
     "ensemble": "ensemble",
+    "refit": "refit",
     "linear": "ridge",
 }
 MEMBERS = Member(0, 1, "dann", {"batch_norm": "joint"}), Member(1, 1, "linear", {})
@@ -50,6 +53,9 @@ def configure(request, toy_seams):
         config = drafted(
             method, own, steps=100, **{"batch_norm": "joint", "dropout": 0.0} if method == "dann" else {}
         )
+        if method == "refit":
+            config = refit_config(replace(config, members=MEMBERS), 0, "accuracy", target_train=own["target"])
+            return config, own["test"]
         return replace(config, members=MEMBERS * (method == "ensemble")), own["test"]
 
     return configured

@@ -49,7 +49,10 @@ def test_target_rows_that_it_was_trained_on_are_left_out(has_hashes, table_model
     target = pd.read_csv(tables["target"])
     target["label"][:100].rename_axis("id").to_csv(tmp_path / "labels.csv")
     model = train(table_model.config, labels=tmp_path / "labels.csv", steps=5, device="cpu")
-    decided = decide(model if has_hashes else replace(model, learnt=None), target, **RULE)
+    if not has_hashes:  # Such a model names its label file.
+        data = replace(model.config.data, target_labels=str(tmp_path / "labels.csv"))
+        model = replace(model, config=replace(model.config, data=data), learnt=None)
+    decided = decide(model, target, **RULE)
     assert decided.config.decision.labels == (target["label"][100:] == "=bad").sum()
 
 

@@ -215,7 +215,8 @@ class Config:
     """All that one training needs: its `method` and `params`, `data`, `model` and `train`.
 
     Its parts have an attribute for each key in its file. `origin` is the trial that it came from, `members`
-    are an ensemble's trials, `decision` is any rule, and `function` any training function of the user's.
+    are an ensemble's trials, `labels` those of the target that it trains on, `decision` is any rule, and
+    `function` any training function of the user's.
 
     >>> Config.load("best.yaml").origin.search
     'pumps'
@@ -231,6 +232,7 @@ class Config:
     members: tuple[Member, ...] = optional(())  # of an ensemble
     decision: Decision | None = optional(None)
     function: str | None = optional(None)  # The user's own training function, as module:name.
+    labels: dict[str, str] | None = optional(None)  # that `refit` learns, by the target's ids
 
     def __post_init__(self) -> None:
         if not self.temperature > 0:
@@ -246,6 +248,11 @@ class Config:
         model = self.model.variant(member.backbone)
         own = Config(member.method, self.data, model, train, member.params, None, member.temperature)
         return own.ending_at(max(round(member.ends_at * train.steps), 1))
+
+    def as_member(self, trial: int, weight: float = 1.0, backbone: str | None = None) -> Member:
+        ends_at = (self.train.selected_step or self.train.steps) / self.train.steps
+        own = self.method, self.params, self.train.seed, ends_at, self.temperature
+        return Member(trial, weight, *own, backbone)
 
     def ending_at(self, step: int | None) -> "Config":
         written = (step, self.train.steps) if step else ()

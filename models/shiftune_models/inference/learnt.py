@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -43,11 +44,16 @@ class Learnt:
         return cls(learnt.keys, float(chance))
 
     @classmethod
-    def of_domains(cls, config: Config, domains: Domains, open_array: OpenArray) -> Self:
+    def of_domains(
+        cls, config: Config, domains: Domains, open_array: OpenArray, labelled_rows: Iterable[int] = ()
+    ) -> Self:
         """Take the domains before any encoder has read them, and before any label is guessed."""
         parts = filter(None, (domains.source, domains.target_train))
         samples = (sample for part in parts for sample in open_array(part.digest))
-        return cls.of(config, samples, open_array(domains.target.digest) if domains.target else None)
+        if domains.target is None:
+            return cls.of(config, samples)
+        target = open_array(domains.target.digest)
+        return cls.of(config, chain(samples, (target[row] for row in labelled_rows)), target)
 
     def matches(self, config: Config, samples: Iterable[Array]) -> Array:
         found = []

@@ -62,3 +62,6 @@ class NetworkModel(Model):
         activate = self.network.task.head.activate
         shape = self.network.input_shape
         return trace(self.network, lambda found: activate(found.logits), shape, input_name, "probabilities")
+
+    def features_to_onnx(self, input_name: str) -> "ModelProto":
+        return trace(self.network, lambda found: found.features, self.network.input_shape, input_name, "seen")

@@ -12,6 +12,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.inference.model import Model, NetworkModel
 from shiftune_models.inference.own_model import OwnModel
+from shiftune_models.inference.refit_model import RefitModel
 from shiftune_models.inference.simple_model import SimpleModel
 from shiftune_models.inference.terms_model import TermsModel
 from shiftune_models.registry import Registry
@@ -87,5 +88,12 @@ class EnsembleModel(Model):
 
 
 MODELS = Registry[type[Model]](
-    "model", NetworkModel, SimpleModel, TermsModel, EnsembleModel, OwnModel, cure="Upgrade shiftune."
+    "model",
+    NetworkModel,
+    SimpleModel,
+    TermsModel,
+    EnsembleModel,
+    RefitModel,
+    OwnModel,
+    cure="Upgrade shiftune.",
 )

@@ -17,12 +17,14 @@ from shiftune_models.methods.l2t_ww import L2tWw
 from shiftune_models.methods.mada import Mada, WeightedMada
 from shiftune_models.methods.matching import FeatureMatching, Scratch
 from shiftune_models.methods.no_discriminator import Coral, Dan, Jan, Mcc, SourceOnly
+from shiftune_models.methods.refit import Refit
 from shiftune_models.registry import Registry
 
 METHODS = Registry[type[Algorithm]](
     "method",
     *(SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc),
     *simple.METHODS,
+    Refit,
     *(Scratch, FeatureMatching, L2tWw),
     cure="For your own, name its file in the spec's `code`, or with `train --code`.",
 )

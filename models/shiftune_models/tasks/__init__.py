@@ -9,7 +9,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.classification.task import Classification
-from shiftune_models.tasks.parts import Decisions, TypedLabels
+from shiftune_models.tasks.parts import Decisions, Refitting, TypedLabels
 from shiftune_models.tasks.regression.task import Regression
 
 TASKS = Registry[type[Task]]("task", Classification, Regression)
@@ -51,3 +51,9 @@ def decisions_of(task: Task) -> Decisions:
     if task.decisions is None:
         raise InputError(f"A decision is between classes, and {task.name} has none. Leave it out.")
     return task.decisions
+
+
+def refitting_of(task: Task) -> Refitting:
+    if task.refitting is None:
+        raise InputError(f"The method refit cannot do {task.name}. Choose another.")
+    return task.refitting

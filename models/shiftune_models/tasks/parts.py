@@ -305,6 +305,20 @@ class Decisions(Protocol):
         """Return another model's rule, for the model that gives these outputs on the same target."""
 
 
+class Refitting(Protocol):
+    """Labels as `width` numbers that can be averaged. The first columns of outputs are their means."""
+
+    @property
+    def width(self) -> int: ...
+
+    def numbers(self, labels: Array) -> Array: ...
+
+    def logits(self, means: Array, spreads: Array) -> Array:
+        """Return the head's logits, from the means and a column of their usual errors."""
+
+    def logits_onnx(self, nodes: "Nodes", means: str, spreads: str) -> str: ...
+
+
 class SearchDefaults:
     """What a search tries and serves where the spec is silent."""
 

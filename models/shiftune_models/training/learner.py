@@ -167,6 +167,14 @@ class Probed(Protocol):
 
 
 @runtime_checkable
+class CrossFitted(Protocol):
+    """Such a learner trains on target labels, and calibrates its model by them."""
+
+    def out_of_fold(self) -> Array:
+        """Return for each labelled sample the output of a model that has not seen its label."""
+
+
+@runtime_checkable
 class Combining(Protocol):
     """Such a learner is made of other trials, whose finished models spare it from training them again."""
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -59,6 +60,7 @@ class PreparedData:
     part_weights: Mapping[str, str] = field(default_factory=dict)  # of joined backbones, by label
     names: Array | None = None  # a row for each class: its name, among a backbone's features
     target_columns: ColumnProfile | None = None  # for the model's profile
+    target_labels: Mapping[int, Any] = field(default_factory=dict)  # by row. Only `refit` reads them.
 
     def weights_of(self, model: ModelConfig) -> str:
         weights = self.part_weights.get(model.label, self.backbone_weights)

@@ -9,14 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from shiftune_models.configuration.config import Config, DataConfig, Member, map_places
-from shiftune_models.data.label_files import read_labels
+from shiftune_models.configuration.config import Config, Member, map_places
+from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.inference.learnt import Learnt
-from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, check_search_stays
+from shiftune_models.inference.model_folder import check_replaceable, check_rule_stays
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import fit_encoding
 from shiftune_models.inputs.memory import kept_places
@@ -34,8 +32,10 @@ from shiftune_models.training import preparation
 from shiftune_models.training.augmenting import without_harm
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.finishing import recalibrated, with_profile, with_threshold
-from shiftune_models.training.learner import Learner, Report, Resumable
+from shiftune_models.training.learner import CrossFitted, Learner, Report, Resumable
 from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.refit.configs import leaves_samples_to_refit, pinned, refit_around
+from shiftune_models.training.refit.labels import checked_labels, labelled_rows, with_label_file
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
 
@@ -62,7 +62,7 @@ def train(
     `steps` stretches the schedules. `source`, `target` and `target_train` replace the config's data. With an
     `output`, the same call resumes after an interruption. `code` lists files and packages that register
     methods or hold the factory. The folder `cache` keeps prepared data. `labels` is a table of `id`
-    and `label` for some of the target's samples, which are then trained on too.
+    and `label` for some of the target's samples. The method `refit` then learns them, on top of the config.
 
     >>> train("best.yaml", "retrained").classes
     ('faulty', 'sound')
@@ -79,9 +79,7 @@ def train(
     admit(config.model, allow_factory)
     chosen = choose_device(device)
     if output is not None:
-        check_model_output(Path(output))
-        check_rule_stays(Path(output), config.decision)
-        check_search_stays(Path(output), config.search_reference)
+        check_replaceable(Path(output), config)
     with tempfile.TemporaryDirectory() as scratch, using_threads(config.train.threads):
         store = ArrayStore(Path(cache or scratch))
         given = {"source": source, "target": target, "target_train": target_train}
@@ -93,6 +91,9 @@ def train(
         searched_on = config.data.hashes if config.origin and steps is None else {}
         config, prepared = _prepare(config, store)
         samples = prepared.domains
+        is_new = config.data.target_train and not searched.data.target_train
+        if is_new and leaves_samples_to_refit(config, samples.labelled.task):
+            config = refit_around(config, samples.labelled, config.labels, config.data.target_train)
         encoder = None
         if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
@@ -107,9 +108,10 @@ def train(
             checkpoint = CheckpointFile(Path(output), learner.config, learner)
         _run(learner, checkpoint, on_report or (lambda report: None))
         config = learner.config
-        if learner.task.defaults.uses_overlap and not config.data.hashes.items() <= searched_on.items():
+        is_calibrated = isinstance(learner, CrossFitted) or config.data.hashes.items() <= searched_on.items()
+        if learner.task.defaults.uses_overlap and not is_calibrated:
             config = recalibrated(learner)
-        learnt = Learnt.of_domains(config, samples, store.open)
+        learnt = Learnt.of_domains(config, samples, store.open, prepared.target_labels)
         predictor = Predictor(config, learner.task, learner.model, encoder, learnt=learnt.to_bytes())
         predictor = with_threshold(predictor, prepared.domains, store, searched)
         predictor = with_profile(predictor, samples, prepared, store.open)
@@ -141,7 +143,8 @@ def _on_other_data(config: Config, given: Mapping[str, Any], folder: Path) -> Co
 
     kept = {role: kept_places(data, role, folder, config) for role, data in given.items() if data is not None}
     places: dict[str, Any] = {role: map_places(locate, own) for role, own in kept.items()}
-    hashes = {role: found for role, found in config.data.hashes.items() if role not in places}
+    replaced = set(places) - ({"target"} if config.labels else set())  # The labels' ids name that target.
+    hashes = {role: found for role, found in config.data.hashes.items() if role not in replaced}
     weights = () if "source" in places else config.data.source_weights
     return replace(config, data=replace(config.data, **places, hashes=hashes, source_weights=weights))
 
@@ -152,7 +155,10 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     has_threshold = config.decision and config.decision.is_fitted
     if has_threshold and not (config.data.target or config.data.target_train):
         raise InputError("The config's decision is set on the target. Give data.target, or --target.")
-    reads_target = method.needs_target or config.data.target_labels or config.data.unknown_classes
+    if config.data.target_labels and not (config.data.source and config.data.target):
+        raise InputError("Labels by id need a source and a target. Add them to target_train instead.")
+    may_refit = config.data.target_labels or config.data.target_train
+    reads_target = method.needs_target or may_refit or config.data.unknown_classes
     weighs_sources = config.params.get("sources") == "nearest"
     target = config.data.target if reads_target or has_intervals or has_threshold or weighs_sources else None
     opened = open_domains(replace(config.data, target=target, target_validation=None), config.model)
@@ -164,8 +170,11 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
     runs: list[Config | Member] = [config, *config.members]
     if any(METHODS.find(run.method).needs_names or run.params.get("use_names") for run in runs):
         prepared = preparation.with_names(prepared, model, store)
-    if config.data.target_labels:
-        prepared = _with_target_labels(prepared, config.data, target_ids, store)
+    if config.labels and prepared.domains.target:
+        found = prepared.domains.target.digest, target_ids
+        if encoded != config.model and "target" in config.data.hashes:
+            found = _target_as_searched(config, opened["target"], store)
+        config = checked_labels(config, *found)
     if "augmentation" not in config.params:
         model = without_harm(model, prepared.domains.labelled, store.open)
     hashes = {role: found for role, found in prepared.hashes().items() if role != "target" or role in opened}
@@ -174,16 +183,17 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
         changed = [role for role in changed if role == "source"]  # A new source rescales the other inputs.
     for role in changed:
         logger.warning("The %s has changed since the search, so the model will not be the trial's.", role)
-    return replace(config, data=replace(config.data, hashes=hashes), model=model), prepared
+    config = replace(config, data=replace(config.data, hashes=hashes), model=model)
+    source = prepared.domains.labelled
+    if config.data.target_labels:
+        config = with_label_file(config, source, target_ids)
+    if config.labels:
+        config = pinned(config, target_ids)
+        prepared = replace(prepared, target_labels=labelled_rows(config, source.task, target_ids))
+    return config, prepared
 
 
-def _with_target_labels(
-    prepared: PreparedData, data: DataConfig, ids: Sequence[str], store: ArrayStore
-) -> PreparedData:
-    source, target = prepared.domains.source, prepared.domains.target
-    if source is None or target is None:
-        raise InputError("Labels by id need a source and a target. Add them to target_train instead.")
-    given = read_labels(Path(str(data.target_labels)), ids, source.task, True, data)
-    rows, labels = zip(*sorted(given.items()), strict=True)
-    samples = store.open(target.digest)[list(rows)]
-    return preparation.with_target_train(prepared, samples, np.array(labels), store)
+def _target_as_searched(config: Config, target: Samples, store: ArrayStore) -> tuple[str, list[str]]:
+    """Return the target's hash and its rows' ids, as the config encoded them before a new source."""
+    stored = store.prepare(target, config.model)
+    return stored.digest, [target.ids[row] for row in stored.order]

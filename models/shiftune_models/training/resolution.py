@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from shiftune_models.arrays import OpenArray
+from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
@@ -17,13 +17,16 @@ from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.models import EnsembleModel, load_model
+from shiftune_models.inference.refit_model import RefitModel
 from shiftune_models.inputs import trained_kind
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
+from shiftune_models.tasks import refitting_of
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner, Report, Reports
 from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.refit.fitting import fit_refit, has_labels, members_data
 from shiftune_models.training.simple.learner import SimpleLearner
 from shiftune_models.training.simple.terms import TermsLearner
 
@@ -98,10 +101,14 @@ class EnsembleLearner(Learner):
     @cached_property
     def _learners(self) -> list[Any]:
         configs = map(self.config.of, self.config.members)
-        return [start_learner(each, self.prepared, self.open_array, self.device) for each in configs]
+        prepared = members_data(self.config, self.prepared)
+        return [start_learner(each, prepared, self.open_array, self.device) for each in configs]
 
     @property
-    def model(self) -> EnsembleModel:
+    def model(self) -> Model:
+        return self._mixture()
+
+    def _mixture(self) -> EnsembleModel:
         return EnsembleModel(self.config, self.task, self._given or [x.model for x in self._learners])
 
     def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
@@ -133,4 +140,32 @@ class EnsembleLearner(Learner):
         self._trained, self.steps_done = states["progress"].tolist()
 
 
-LEARNERS = Registry[type[Learner]]("learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner)
+class RefitLearner(EnsembleLearner):
+    """Once it has its members, it learns the target's labels on top of them."""
+
+    name = "refit"
+
+    @classmethod
+    def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
+        refitting_of(prepared.domains.labelled.task)
+        if not (config.members and has_labels(config, prepared)):
+            raise InputError(
+                "The method refit builds on other trials, and needs target labels. Leave it out of `method`, "
+                "and give `best` or `train` the labels with --labels."
+            )
+
+    @cached_property
+    def _fitted(self) -> tuple[RefitModel, Array]:
+        return fit_refit(self._mixture(), self.prepared, self.open_array)
+
+    @property
+    def model(self) -> RefitModel:
+        return self._fitted[0]
+
+    def out_of_fold(self) -> Array:
+        return self._fitted[1]
+
+
+LEARNERS = Registry[type[Learner]](
+    "learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner, RefitLearner
+)
