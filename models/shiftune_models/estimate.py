@@ -32,6 +32,10 @@ class Estimate:
     def shown(self, figure: float) -> str:
         return format(figure, _FORMATS.get(self.metric, ".0%"))
 
+    def lead(self, figure: float, other: float) -> float:
+        """Return by how much a figure in this metric is better than another."""
+        return other - figure if self.metric in ERRORS else figure - other
+
     def briefly(self) -> str:
         value, low, high = map(self.shown, (self.value, self.low, self.high))
         return f"{title_of(self.metric)} {value} ({low} to {high})"

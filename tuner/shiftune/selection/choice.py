@@ -1,124 +1,212 @@
 """Choosing among a finished search's trials with a few labels: which to ask for, and what they say."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shiftune.records import Selection, TrialRecord
+from shiftune.selection.comparison import Comparison
 from shiftune.selection.outputs import SearchData, TrialOutputs
+from shiftune.selection.suggestions import asked_for, describe, draw, unlike_share, weights_of
 from shiftune.selection.verdict import with_warning
 from shiftune_models.arrays import Array
-from shiftune_models.estimate import Estimate
+from shiftune_models.estimate import Estimate, Verdict, title_of
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
 _LEVEL = 0.05  # The verdict is "helped" at this p-value or below.
+_CAUTION, _CAUTION_IF_TRAINED = 1.0, 2.0  # A rival has to lead the favourite by so many standard errors.
 
 
 @dataclass(frozen=True)
 class Candidates:
+    """Labels go by row of the scoring sample. Labelled rows outside it follow it, here and in `outputs`."""
+
     selection: Selection  # as the search made it
     records: Sequence[TrialRecord]
     outputs: Callable[[int], TrialOutputs]
     data: SearchData
+    chances: Mapping[int, float] = field(default_factory=dict)  # of the labelled rows that were suggested
+    trained: Collection[int] = ()  # These trials learnt the labels. Those rows hold out-of-fold outputs.
 
-    def to_label(self, labels: Mapping[int, Any], count: int) -> list[int]:
-        """Return rows without a label, drawn by how much the trials disagree on each.
+    def to_label(self, labels: Mapping[int, Any], count: int) -> dict[int, float]:
+        """Return rows without a label, each with its chance in one draw. Each round goes on with one draw."""
+        order = list(self._order)
+        asked = asked_for(order, labels)
+        start = order.index(asked[-1]) if asked else 0  # Rows that were left empty are asked for last.
+        rows = [row for row in order[start:] + order[:start] if row not in labels]
+        return {row: self._order[row] for row in rows[:count]}
 
-        Taking only the most disputed would give outliers. To set a threshold, the draw is plainly random.
-        """
-        if self.data.sets_threshold:
-            weights, seed = self.data.sizes, 0  # A second round goes on with the same draw.
-        else:
-            weights = self.data.task.selector.disagreement(self._usable(), self._sample(labels))
-            seed = len(labels)
-        # The smallest keys are a draw without replacement (Efraimidis and Spirakis, 2006).
-        keys = np.random.default_rng(seed).exponential(size=len(weights)) / weights.clip(1e-300)
-        return [row for row in np.argsort(keys).tolist() if weights[row] > 0 and row not in labels][:count]
+    def suggested(self, before: Collection[int], rows: Collection[int]) -> dict[int, float]:
+        """Return the chances of those of the newly labelled rows that `to_label` had asked for."""
+        new = set(rows).difference(before)
+        return {row: self._order[row] for row in asked_for([*self._order], {*before, *new}) if row in new}
 
     def choose(self, labels: Mapping[int, Any]) -> Selection:
         """Return the selection that the labels lead to, with its winner calibrated to them."""
         if not labels:
             return self.selection
-        task, sample = self.data.task, self._sample(labels)
+        task, sample, primary = self.data.task, self._sample(labels), self.data.task.metrics.primary_name
         chosen = self._ranked_again(sample)
         assert chosen.winner is not None
-        if sample.validation.count:
-            # The search's own verdict stands if it rests on more labels, and the winner is the same.
-            is_settled = sample.validation.count > len(labels) and chosen.winner == self.selection.winner
-            return self.selection if is_settled else chosen
-        estimate = self.estimate(chosen.winner, labels)
-        if estimate is None:
-            return chosen
-        own, finalists = self.outputs(chosen.winner), self._finalists(chosen.winner)
-        chosen = replace(chosen, recalibration=task.calibration.refit(own.calibrated, sample, estimate))
-        return with_warning(
-            chosen, task.estimates.constant_warning(own.predictions, estimate, finalists, sample)
-        )
+        if sample.validation.count > len(labels):
+            # The search's own verdict rests on more labels, so it stands if the winner is the same.
+            return self.selection if chosen.winner == self.selection.winner else chosen
+        sample = replace(sample, optimism=chosen.optimism)
+        estimate = self._on_target(chosen.winner, sample)
+        assert estimate is not None
+        if not sample.validation.count and chosen.winner not in self.trained:
+            plain = (
+                self._on_target(chosen.winner, replace(sample, validation=Validation(primary))) or estimate
+            )
+            factor = task.calibration.refit(self.outputs(chosen.winner).calibrated, sample, plain)
+            chosen = replace(chosen, recalibration=factor)
+        constant = task.estimates.of_constant(sample)
+        warning = f"Always giving the same answer would do as well, with about {estimate.shown(constant)}."
+        return with_warning(chosen, None if estimate.lead(estimate.value, constant) > 0 else warning)
 
     def estimate(
-        self, number: int, labels: Mapping[int, Any], answers: Array | None = None
+        self, number: int, labels: Mapping[int, Any], answers: Array | None = None, optimism: float = 0
     ) -> Estimate | None:
-        """Return what to expect of a trial. `answers` replace its predictions if it has a decision rule."""
+        """Return what to expect of a trial. `answers` replace its predictions if it has a decision rule.
+
+        `optimism` is that of the selection, if the labels chose this trial.
+        """
         score = next(record.score for record in self.records if record.number == number)
         if score is None:
             return None
-        estimates, sample = self.data.task.estimates, self._sample(labels)
-        if sample.validation.count:
-            return estimates.from_validation(score, sample.validation)
+        count = len(self.outputs(number).calibrated if answers is None else answers) if labels else 0
+        labels = {row: label for row, label in labels.items() if row < count}
+        if self.selection.validation_count > len(labels):
+            return self.data.task.estimates.from_validation(score, self._validation)
+        return self._on_target(number, replace(self._sample(labels), optimism=optimism), answers)
+
+    def constant(self, labels: Mapping[int, Any]) -> float:
+        """Return the figure of a model that always gives the same answer, in the estimate's metric."""
+        return self.data.task.estimates.of_constant(self._sample(labels))
+
+    def _on_target(self, number: int, sample: TargetSample, answers: Array | None = None) -> Estimate | None:
         own = self.outputs(number)
         predictions = own.predictions if answers is None else answers
-        return estimates.on_target(own.calibrated, predictions, self._finalists(number), sample)
+        return self.data.task.estimates.on_target(
+            own.calibrated, predictions, self._finalists(number), sample
+        )
 
     def _ranked_again(self, sample: TargetSample) -> Selection:
-        before, selector, trials = self.selection, self.data.task.selector, self._usable()
-        leader = max(trials, key=lambda trial: trial.number == before.winner)
-        merits = selector.merits(trials, leader, sample)
-        order = sorted(range(len(trials)), key=lambda n: (merits[n], trials[n] is leader), reverse=True)
-        ranked = [trials[n] for n in order]
+        before, estimates, trials = self.selection, self.data.task.estimates, self._usable(max(sample.rows))
+        numbers = [trial.number for trial in trials]
+        found = [self.outputs(number) for number in numbers]
+        points = np.array([estimates.points(x.calibrated, x.predictions, sample) for x in found])
+        scores = np.array(
+            [trial.score or 0 for trial in trials]
+        )  # Validation labels have given them, if any.
+        head_starts = (scores - scores[0]) * sample.validation.worth / len(sample.labels)
+        caution = _CAUTION_IF_TRAINED if numbers[0] in self.trained else _CAUTION
+        compared = Comparison(points, estimates.weights(sample), caution, head_starts)
+        ranked = [numbers[n] for n in np.argsort(-compared.merits, kind="stable")]
         unadapted = {before.baseline, *(record.number for record in self.records if record.is_baseline)}
-        pick = ranked[0]
-        baseline = next((trial for trial in ranked if trial.number in unadapted), None)
-        finalists = [trial.number for trial in ranked if trial.number not in unadapted][
-            : len(before.finalists)
-        ]
-        chosen = replace(before, winner=pick.number, finalists=finalists, verdict="unsure")
-        facts, p_value = selector.compare(pick, None if pick is baseline else baseline, sample)
-        if baseline is None:
-            return replace(chosen, baseline=None, evidence=f"{facts}. There is no baseline to compare with.")
-        chosen = replace(chosen, baseline=baseline.number)
-        if pick is baseline:
-            return replace(
-                chosen, verdict="no_gain", evidence=f"{facts}. It is a baseline, and none does better."
-            )
-        if p_value <= _LEVEL:
-            return replace(
-                chosen, verdict="helped", evidence=f"{facts}: too far apart for chance (p = {p_value:.2g})."
-            )
-        return replace(chosen, evidence=f"{facts}: too close to tell. More labels would settle it.")
+        finalists = [number for number in ranked if number not in unadapted][: len(before.finalists) or 1]
+        chosen = replace(before, winner=ranked[0], finalists=finalists, optimism=compared.optimism())
 
-    def _usable(self) -> list[Candidate]:
-        """Return every trial that may be chosen, the search's finalists and baseline first."""
-        own = self.selection.contenders
+        def figure(number: int) -> Estimate:
+            return estimates.measured(points[numbers.index(number)], sample)
+
+        ours = figure(ranked[0])
+        facts = f"On your {len(sample.labels):,} labels, the {title_of(ours.metric)} of trial {ranked[0]} is "
+        facts += ours.shown(ours.value) + " (each left out of its training)" * (ranked[0] in self.trained)
+        if ranked[0] in unadapted:
+            evidence = f"{facts}. It is a baseline, and none does clearly better."
+            return replace(chosen, baseline=ranked[0], verdict="no_gain", evidence=evidence)
+        if before.baseline is None or before.baseline not in numbers:
+            evidence = f"{facts}. There is no baseline to compare with."
+            return replace(chosen, baseline=None, verdict="unsure", evidence=evidence)
+        facts += f", and the baseline's {ours.shown(figure(before.baseline).value)}"
+        verdict, reason, wanted = self._verdict(compared, numbers.index(before.baseline), sample)
+        return replace(chosen, verdict=verdict, evidence=f"{facts}: {reason}", wanted=wanted)
+
+    def _verdict(self, compared: Comparison, baseline: int, sample: TargetSample) -> tuple[Verdict, str, int]:
+        """Return the verdict, its reason, and how many more labels should settle it."""
+        if sample.unlike:
+            return "unsure", "but they do not look like a random sample. Label 30 suggested rows.", 30
+        p_value, wanted = compared.p_value(baseline), compared.labels_to_settle(baseline)
+        if p_value <= _LEVEL:
+            return "helped", f"too far apart for chance (p = {p_value:.2g}).", 0
+        if wanted is None:
+            return "unsure", "no lead so far, but a few labels can hide one.", 0
+        if wanted > self.data.target_count - len(sample.labels):
+            return "unsure", "so close that even the rest of the target's labels would hardly tell.", 0
+        return "unsure", f"too close to tell. About {wanted:,} more labels would settle it.", wanted
+
+    def _usable(self, last_row: int) -> list[TrialRecord]:
+        """Return every trial that may be chosen. The first is the favourite: trained, or the search's own."""
+        own = [*self.trained, self.selection.winner, *self.selection.contenders]
         usable = [
             x for x in self.records if x.number in own or (x.state == "complete" and x.score is not None)
         ]
-        usable.sort(key=lambda x: (x.number not in own, -(x.score or 0)))
-        return [self._candidate(record) for record in usable[:MOST_CANDIDATES]]
+        usable.sort(key=lambda x: (own.index(x.number) if x.number in own else len(own), -(x.score or 0)))
+        return [x for x in usable[:MOST_CANDIDATES] if len(self.outputs(x.number).calibrated) > last_row]
 
     def _finalists(self, otherwise: int) -> list[Candidate]:
         """Return the search's finalists and baseline, or the trial `otherwise` if there are none."""
-        records = {record.number: record for record in self.records}
-        numbers = [number for number in self.selection.contenders if number in records] or [otherwise]
-        return [self._candidate(records[number]) for number in numbers]
+        scores, count = {x.number: x.score or 0 for x in self.records}, len(self.data.target_ids)
 
-    def _candidate(self, record: TrialRecord) -> Candidate:
-        return Candidate(record.number, record.score or 0, lambda: self.outputs(record.number).calibrated)
+        def candidate(number: int) -> Candidate:
+            return Candidate(number, scores[number], lambda: self.outputs(number).calibrated[:count])
+
+        return [*map(candidate, [x for x in self.selection.contenders if x in scores] or [otherwise])]
+
+    @cached_property
+    def _judges(self) -> list[TrialOutputs]:
+        """Return the outputs of the search's own winner and baseline, which owe nothing to the labels."""
+        numbers = [record.number for record in self.records if record.number not in self.trained]
+        own = [x for x in (self.selection.winner, self.selection.baseline) if x in numbers]
+        return [self.outputs(x) for x in own or [self._usable(0)[0].number]]
+
+    def _vectors(self, count: int) -> Array:
+        """Return a description of the first rows. Those outside the scoring sample have no features."""
+        task, features = self.data.task, self._judges[-1].target_features
+        parts = [task.outputs.certainty(each.calibrated) for each in self._judges]
+        for each in self._judges:
+            stored = task.outputs.to_arrays(each.calibrated).values()
+            parts += [x for x in stored if len(x) == len(each.calibrated)]
+        seen = [features] if count == len(self.data.target_ids) and features is not None else []
+        return describe([np.column_stack([x[:count] for x in parts]), *(x[:count] for x in seen)])
+
+    @cached_property
+    def _order(self) -> dict[int, float]:
+        """Return each row's chance in one draw, in the order in which they are suggested."""
+        sizes, own = self.data.sizes, self._judges[0]
+        chances = sizes / sizes.sum()
+        if not self.data.sets_threshold:  # A threshold is set by labels that all count the same.
+            keenness = self.data.task.estimates.keenness(own.calibrated[: len(sizes)], self._sample({}))
+            chances = chances * (1 + keenness / (chances @ keenness)) / 2
+        return {row: float(chances[row]) for row in draw(self._vectors(len(sizes)), chances)}
+
+    @property
+    def _validation(self) -> Validation:
+        return Validation(self.data.metric, self.selection.validation_count, self.selection.effective_count)
 
     def _sample(self, labels: Mapping[int, Any]) -> TargetSample:
-        validation = Validation(
-            self.data.metric, self.selection.validation_count, self.selection.effective_count
-        )
-        return TargetSample(self.data.sizes, validation, labels, self.selection.domain_auc)
+        data, own = self.data, self.selection
+        shares = np.array(data.source_shares) if data.source_shares else None
+        sample = TargetSample(data.sizes, self._validation, labels, own.domain_auc, own.grounds, shares)
+        if not labels:
+            return sample
+        rows, count = np.array(sample.rows), max(len(data.sizes), max(labels) + 1)
+        sizes = np.pad(data.sizes, (0, count - len(data.sizes)), constant_values=1)[rows]
+        chances = np.array([self.chances.get(row, 0.0) for row in labels])
+        is_own = chances == 0
+        chances[is_own] = sizes[is_own] / data.target_count
+        vectors = self._vectors(min(count, *(len(each.calibrated) for each in self._judges)))
+        others = np.delete(vectors, rows[rows < len(vectors)], axis=0)
+
+        def unlike(among: Array) -> float:
+            return unlike_share(vectors[rows[among & (rows < len(vectors))]], others)
+
+        if not is_own.all() and unlike(is_own):
+            chances[is_own] = 1  # They stand for themselves alone, and the suggested ones for the rest.
+        weights = weights_of(sizes, chances, data.target_count)
+        return replace(sample, stands_for=weights, unlike=unlike(chances < 1))

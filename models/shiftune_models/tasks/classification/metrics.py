@@ -94,8 +94,19 @@ def macro_f1(predictions: Array, labels: Array, weights: Array | None = None) ->
     return float(scores.sum() / present), float(np.square(weights * effects / present).sum())
 
 
-def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[float, float] | None:
-    """Return the mean AUROC of the classes that occur, each against the rest, and DeLong's variance."""
+def f1_points(predictions: Array, labels: Array, weights: Array) -> Array:
+    """Return each sample's part of the macro-F1."""
+    _, samples, given = _counts(predictions, labels, weights)
+    return (
+        2 * weights * (predictions == labels) / (samples + given)[labels] / np.count_nonzero(samples + given)
+    )
+
+
+def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[float, Array] | None:
+    """Return the mean AUROC of the classes that occur, each against the rest, and each sample's effect on it.
+
+    The effects' squares sum to DeLong's variance.
+    """
     present = np.unique(labels)
     if len(present) < 2:
         return None
@@ -114,7 +125,7 @@ def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> 
         areas.append(np.average(above, weights=ours))
         effects[is_own] += (above - areas[-1]) * ours / ours.sum()
         effects[~is_own] += (below - areas[-1]) * theirs / theirs.sum()
-    return (float(np.mean(areas)), float(np.square(effects / len(areas)).sum())) if areas else None
+    return (float(np.mean(areas)), effects / len(areas)) if areas else None
 
 
 def _placements(values: Array, others: Array, weights: Array) -> Array:
@@ -134,10 +145,11 @@ def _report(
     sizes, answers = (effective_counts(x, weights, count) for x in (labels, predictions))
     recalls = right[samples > 0] / samples[samples > 0]
     variances = recalls * (1 - recalls) / sizes[samples > 0]
+    area = auroc(probabilities, labels, weights)
     figures = {
         "balanced_accuracy": (recalls.mean(), variances.sum() / len(recalls) ** 2),
         "macro_f1": macro_f1(predictions, labels, weights),
-        "auroc": auroc(probabilities, labels, weights),
+        "auroc": area and (area[0], np.square(area[1]).sum()),
     }
     accuracy = float(right.sum() / samples.sum())
     worth = balanced_count(labels, weights)

@@ -2,54 +2,67 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import chdtri, ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
-from shiftune_models.tasks.estimates import Estimates
+from shiftune_models.tasks.estimates import GUESS_WORTH, Estimates
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
+from shiftune_models.tasks.intervals import TAIL, effective_count
 from shiftune_models.tasks.regression.labels import NumberLabels
 from shiftune_models.tasks.regression.metrics import error_of
+from shiftune_models.tasks.regression.prior import error_prior, expected_errors, root_mean_square
 
-_Z = NormalDist().inv_cdf(0.95)  # A 90% interval reaches so many deviations.
-_PRIOR_DEVIATION = 0.6  # of the logarithm of the true error, about the expected one
+_Z = float(ndtri(1 - TAIL))  # A 90% interval reaches so many deviations.
+_OF_NORMAL = {1: math.sqrt(2 / math.pi), 2: 1.0}  # a normal variable's error, by the power that it takes
+_SPREAD = {1: 1.0, 2: 5.0}  # A loss's variance over its squared mean, for errors with Laplace's tails.
+_FLATTERY = 0.5  # in standard errors, of the best of many losses on the same labels
 _LIKELY_GROWTH, _WORST_GROWTH = 1.5, 4.0  # of the error, if all of the data has drifted
 _ERROR_RANGE = 1.8  # of an error that only the model's own intervals tell
-
-
-def expected_errors(outputs: Array) -> Array:
-    """Return the deviation of each value's error, as its interval implies."""
-    return outputs[:, 1].astype(np.float64) / _Z
-
-
-def root_mean_square(values: Array) -> float:
-    return math.sqrt(np.square(values, dtype=np.float64).mean())
 
 
 class ErrorEstimates(Estimates):
     labels: NumberLabels
 
-    def from_validation(self, score: float, validation: Validation) -> Estimate:
-        value = self.labels.scale.deviation * math.sqrt(1 - score)
-        return _around(error_of(validation.metric)[0], value, validation.worth**-0.5, validation.count)
-
-    def on_target(
+    def guess(
         self, outputs: Array, predictions: Array, finalists: Sequence[Candidate], sample: TargetSample
     ) -> Estimate:
-        """Return the error that the intervals imply, times a factor whose wide prior the labels narrow."""
-        expected = expected_errors(outputs)
-        log_factor, precision = 0.0, _PRIOR_DEVIATION**-2
-        if sample.labels:
-            squares = np.square(predictions[sample.rows] - sample.truth) + 1e-12
-            # Each label shows the factor as well as a normal error would, or worse if a few errors are large.
-            own = 4 * len(squares) / max(float(squares.var() / squares.mean() ** 2), 2)
-            seen = math.log(squares.sum() / np.square(expected[sample.rows]).sum()) / 2
-            precision = own + 1 / max(_PRIOR_DEVIATION, abs(seen)) ** 2  # Labels far off overrule the prior.
-            log_factor = seen * own / precision
-        value = math.sqrt(np.average(np.square(expected), weights=sample.sizes)) * math.exp(log_factor)
-        return _around("rmse", value * self.labels.scale.deviation, precision**-0.5, len(sample.labels))
+        metric, power = error_of(sample.validation.metric)
+        prior = error_prior(outputs, [each.outputs() for each in finalists], sample)
+        value = _OF_NORMAL[power] * np.average(prior.errors**power, weights=sample.sizes) ** (1 / power)
+        figures = value * self.labels.scale.deviation * np.exp(np.array([0, -_Z, _Z]) * prior.log_deviation)
+        return _rounded(metric, *figures, labels=0)
+
+    def keenness(self, outputs: Array, sample: TargetSample) -> Array:
+        """Favour rows with wide intervals or extreme values, where the largest errors are."""
+        values = self.outputs.predict(outputs).astype(np.float64)
+        return np.square(values - np.median(values)) + np.square(expected_errors(outputs)) + 1e-12
+
+    def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
+        _, power = error_of(sample.validation.metric)
+        return -sample.weights * np.abs(predictions[sample.rows] - sample.truth) ** power
+
+    def measured(self, points: Array, sample: TargetSample, guess: Estimate | None = None) -> Estimate:
+        """Return the error on the labels. A few labels miss the largest errors, so tails count as heavy."""
+        metric, power = error_of(sample.validation.metric)
+        loss, worth = max(float(-points.sum()), 1e-24), effective_count(sample.weights)
+        seen = float(np.square(points / loss + sample.weights).sum())
+        return self._around(metric, loss + sample.optimism, seen, _SPREAD[power] / worth, len(points))
+
+    def from_validation(self, score: float, validation: Validation) -> Estimate:
+        metric, power = error_of(validation.metric)
+        variance = _SPREAD[power] / validation.worth
+        loss = max(1 - score, 0) ** (power / 2) * math.exp(_FLATTERY * math.sqrt(variance))
+        return self._around(metric, loss, variance, variance, validation.count)
+
+    def _around(self, metric: str, loss: float, seen: float, usual: float, labels: int) -> Estimate:
+        """Return a chi-squared interval, from a mean loss and its relative variance: seen, and usual."""
+        lower, upper = 2 / max(seen, usual / 2), 2 / (seen + usual)
+        factors = np.array([1, lower / chdtri(lower, TAIL), upper / chdtri(upper, 1 - TAIL)])
+        figures = self.labels.scale.deviation * (loss * factors) ** (1 / error_of(metric)[1])
+        return _rounded(metric, *figures, labels=labels)
 
     def after_drift(
         self, before: Estimate | None, certainty_before: float, certainty: Array, moved: float
@@ -61,17 +74,18 @@ class ErrorEstimates(Estimates):
         base = before or Estimate("rmse", own, own / _ERROR_RANGE, own * _ERROR_RANGE, 0)
         doubt = max(float(certainty.mean()) / certainty_before, 1) if before else 1
         value, high = base.value * doubt * _LIKELY_GROWTH**moved, base.high * doubt * _WORST_GROWTH**moved
-        return _rounded(base.metric, value, base.low, high, 0)
+        return _rounded(base.metric, value, base.low, high, labels=0)
 
-    def of_constant(self, metric: str, shares: Sequence[float]) -> float:
-        """Return a constant answer's error. For a normal variable, the MAE is 0.8 standard deviations."""
-        return self.labels.scale.deviation * (0.8 if metric == "mae" else 1)
+    def of_constant(self, sample: TargetSample) -> float:
+        """Go by the source's deviation, until labels show the target's."""
+        _, power = error_of(sample.validation.metric)
+        error, count = _OF_NORMAL[power], len(sample.labels)
+        if count > GUESS_WORTH:
+            centred = np.abs(sample.truth - sample.weights @ sample.truth) * math.sqrt(count / (count - 1))
+            error = float(sample.weights @ centred**power) ** (1 / power)
+        return self.labels.scale.deviation * error
 
 
-def _around(metric: str, value: float, log_deviation: float, labels: int) -> Estimate:
-    low, high = (value * math.exp(side * _Z * log_deviation) for side in (-1, 1))
-    return _rounded(metric, value, low, high, labels)
-
-
-def _rounded(metric: str, value: float, low: float, high: float, labels: int) -> Estimate:
-    return Estimate(metric, float(f"{value:.4g}"), float(f"{low:.4g}"), float(f"{high:.4g}"), labels)
+def _rounded(metric: str, *figures: float, labels: int) -> Estimate:
+    value, low, high = (float(f"{x:.4g}") for x in figures)
+    return Estimate(metric, value, low, high, labels)
