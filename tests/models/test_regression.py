@@ -119,7 +119,7 @@ def test_weights_keep_the_coverage_where_the_target_is_noisier():
     labels, truth = (RANDOM.normal(0, np.exp(x[:, 0])) for x in (source, target))
     outputs, overlap = (
         np.tile([0.0, 1.0], (1000, 1)),
-        replace(measure_overlap(source, target, True), allowance=1),
+        replace(measure_overlap(source, target), allowance=1),
     )
     plain, weighted = (
         np.mean(abs(truth) <= Regression.calibration.fit(outputs, labels, None, outputs, x))

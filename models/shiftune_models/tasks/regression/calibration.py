@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
-from shiftune_models.tasks.evidence import Overlap, Reference, TargetSample
+from shiftune_models.tasks.evidence import Overlap, TargetSample
 from shiftune_models.tasks.parts import Calibration
 from shiftune_models.tasks.strata import or_ones
 
@@ -46,8 +46,9 @@ class IntervalWidth(Calibration):
         weights /= weights.mean()
         if overlap and target is not None:
             own = overlap.weights[: len(labels)] * weights
-            if overlap.reference:
-                unseen = _ratios_beyond(overlap.reference, target)
+            reference = overlap.reference
+            if reference and reference.errors is not None:
+                unseen = _ratios_beyond(reference.target, reference.errors, target)
                 others = np.full(len(target), len(labels) / len(target))
             else:
                 errors = BLIND_SHARE * np.abs(labels - np.average(labels, weights=weights))
@@ -72,7 +73,7 @@ def _ratios(outputs: Array, labels: Array) -> Array:
     return np.abs(labels - values) / margins
 
 
-def _ratios_beyond(reference: Reference, target: Array) -> Array:
-    """Return each error over its margin, if the truth lies around the reference. Rows are in hash order."""
-    noise = reference.errors * ndtri((np.arange(len(target)) + 0.5) / len(target))
-    return _ratios(target, reference.target + noise)
+def _ratios_beyond(trend: Array, errors: Array, target: Array) -> Array:
+    """Return each error over its margin, if the truth lies around the trend. Rows are in hash order."""
+    noise = errors * ndtri((np.arange(len(target)) + 0.5) / len(target))
+    return _ratios(target, trend + noise)

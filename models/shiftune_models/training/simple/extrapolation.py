@@ -7,20 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import TrainConfig
-from shiftune_models.data.domains import Labelled
 from shiftune_models.inference.beyond import Trend, Widening
 from shiftune_models.inference.simple_model import LogLink, Regressor
 from shiftune_models.methods.simple import Trees
-from shiftune_models.tasks.evidence import Overlap, Reference
 from shiftune_models.tasks.intervals import effective_count
-from shiftune_models.tasks.strata import or_ones
 from shiftune_models.training.simple import heads
 from shiftune_models.training.simple.heads import Rows
-from shiftune_models.training.simple.views import Viewer, are_numbers
+from shiftune_models.training.simple.views import are_numbers
 from shiftune_models.validation.shift import BROKEN, strain
 
 MOST_ROWS = 3000  # of a domain
@@ -50,6 +46,14 @@ class Form:
     bent: tuple[int, ...] = ()
     multiplied: tuple[int, ...] = ()
     origin: float | None = None  # If it has one, it is the trend of the logarithm of the amount above that.
+    goes_on: bool = True  # Otherwise it is flat outside the range of the source.
+
+    @property
+    def link(self) -> str:
+        return "plain" if self.origin is None else "log"
+
+
+LINE = Form(goes_on=False)  # Trees need no check to stand on this.
 
 
 @dataclass(frozen=True)
@@ -175,18 +179,24 @@ def _is_like_edge(source: Array, edge: _HeldOut, target: Array) -> bool:
     return strain(edge.inner.seen[:, numbers], edge.outer.seen[:, numbers]) > BROKEN
 
 
-def _fit_trend(rows: Rows, target: Array, form: Form, link: str) -> Trend:
-    """Return a trend that goes on for as far again as the rows and most of the target reach."""
-    first, last = np.quantile(target[:MOST_ROWS].astype(np.float64), [0.01, 0.99], axis=0)
-    first, last = np.minimum(first, rows.seen.min(axis=0)), np.maximum(last, rows.seen.max(axis=0))
-    low, high = 2 * first - last, 2 * last - first
+def fit_trend(rows: Rows, target: Array, form: Form) -> Trend:
+    """Return a trend that may go on for as far again as the rows and most of the target reach.
+
+    If its form has an origin, the labels have to count from that.
+    """
+    low, high = rows.seen.min(axis=0).astype(np.float64), rows.seen.max(axis=0).astype(np.float64)
+    if form.goes_on:
+        first, last = np.quantile(target[:MOST_ROWS].astype(np.float64), [0.01, 0.99], axis=0)
+        first, last = np.minimum(first, low), np.maximum(last, high)
+        low, high = 2 * first - last, 2 * last - first
     every, bends = range(len(low)), np.quantile(rows.seen, _KNOTS, axis=0)
     terms = [(n, low[n], n, 0.0) for n in every]
     terms += [(n, knot, n, 0.0) for n in form.bent for knot in bends[:, n]]
     terms += [(n, low[n], partner, 1.0) for n in form.multiplied for partner in every]
     columns, knots, partners, powers = map(np.array, zip(*terms, strict=True))
     trend = Trend(low, high, columns, knots, partners, powers, np.zeros(len(terms)), np.zeros(1))
-    line = heads.fit_ridge(replace(rows, seen=trend.terms(rows.seen)), 0.1, link)
+    penalty = 0.1 if form.goes_on else len(low)  # A line that nothing has checked must not fit the noise.
+    line = heads.fit_ridge(replace(rows, seen=trend.terms(rows.seen)), penalty, form.link)
     return replace(trend, coefficients=line.coefficients[:, 0], intercept=line.intercepts)
 
 
@@ -200,33 +210,10 @@ def fit_regressor(
 ) -> Regressor:
     """Return trees, on top of a trend unless `form` is None. A form's own link overrules the settings'."""
     if form:
-        settings = replace(settings, link="plain" if form.origin is None else "log")
+        settings = replace(settings, link=form.link)
         zero = form.origin
     link = LogLink(np.array([zero])) if settings.link == "log" else None
     rows = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
-    trend = _fit_trend(rows, target, form, settings.link) if form else None
+    trend = fit_trend(rows, target, form) if form else None
     trees = heads.fit_trees(rows, 1, settings, train, trend(rows.seen) if trend else None)
     return Regressor(trees, trend, link)
-
-
-def with_reference(
-    overlap: Overlap, source: Labelled, open_array: OpenArray, held_out: Array, target: Array
-) -> Overlap:
-    """Return the overlap with what the source's trend expects of these samples, if it goes on to them."""
-    if not (overlap.is_real and source.task.amounts):
-        return overlap
-    rows = source.training_rows[:MOST_ROWS]
-    samples = open_array(source.digest)[rows]
-    view = Viewer(samples, target, are_features=False).plain
-    weights = or_ones(source.weights, source.labels)[rows]
-    known = Rows(view(samples), source.labels[rows], weights / weights.mean())
-    seen = view(target)
-    with threadpool_limits(1):
-        found = check_edge(known, seen, source.task.amounts.origin(known.labels))
-        if found is None or found.form is None:
-            return overlap
-        model = fit_regressor(known, seen, found.form)
-    errors = found.noise * np.exp(found.widening(seen))
-    outside = float(np.mean(found.widening.squared_distances(seen) > 0))
-    reference = Reference(model(view(held_out)), model(seen), errors)
-    return replace(overlap, unseen=max(overlap.unseen, outside), reference=reference)

@@ -1,17 +1,20 @@
 """A simple method's regression: its values, their usual error, and both beyond the source's range."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, TrainConfig
-from shiftune_models.inference.simple_model import Head, Regressor
+from shiftune_models.inference.simple_model import Head, LogLink, Regressor
 from shiftune_models.methods.simple import Trees
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.simple import extrapolation, heads
 from shiftune_models.training.simple.heads import Rows
 
 _SPREAD_TREES = Trees.Settings(rounds=40, leaves=8)
+_MOST_TRIED = 30  # columns, at a split of the forest
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,18 @@ class _Forest(_Trees):
     def regressor(
         self, rows: Rows, target: Array, form: extrapolation.Form | None, zero: float | None
     ) -> Regressor:
-        return Regressor(heads.fit_forest(rows, 1, self.train.seed, self.settings.trees, self.settings.leaf))
+        """The trees learn what a trend leaves. Alone, they would make steps of what is mostly a slope."""
+        form = form or extrapolation.LINE
+        link = None if form.origin is None else LogLink(np.array([form.origin]))
+        rows = replace(rows, labels=(rows.labels - link.zero).clip(0)) if link else rows
+        trend = extrapolation.fit_trend(rows, target, form)
+        start = trend(rows.seen)
+        # This is nearly the logarithm of the ratio, and is finite for an amount of 0.
+        left = 2 * np.log((1 + rows.labels / np.exp(start)) / 2) if link else rows.labels - start
+        sizes = self.settings.trees, self.settings.leaf, min(_MOST_TRIED / rows.seen.shape[1], 1.0)
+        return Regressor(
+            heads.fit_forest(replace(rows, labels=left), 1, self.train.seed, *sizes), trend, link
+        )
 
 
 _FITTERS = {"linear": _Linear, "trees": _Trees, "forest": _Forest}
