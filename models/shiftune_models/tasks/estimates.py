@@ -12,10 +12,11 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
-from shiftune_models.tasks.intervals import effective_count, wilson
+from shiftune_models.tasks.intervals import effective_count, placements, wilson
 from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 GUESS_WORTH = 2  # The guess without labels counts as so many labels.
+_RIDGE = 0.5  # It shrinks a helper's slope as six labels that showed none would.
 _FLATTERY = 0.5  # of the way to the interval's lower end, for the best of many scores on the same labels
 
 
@@ -44,22 +45,30 @@ class Estimates:
         strata = self.labels.stratify(sample.truth)
         return sample.weights / np.bincount(strata, sample.weights)[strata] / len(np.unique(strata))
 
+    def worth(self, sample: TargetSample) -> float:
+        """Return how many labels of equal weight would show the served metric as exactly."""
+        worth = effective_count(self.weights(sample))
+        if sample.validation.metric not in self.metrics.balanced:
+            return worth
+        # Of a stratum without a label, no more is known than one label would show.
+        seen = len(np.unique(self.labels.stratify(sample.truth)))
+        every = max(len(self.labels.strata), seen)
+        return min(worth, every**2 / (seen**2 / worth + every - seen))
+
+    def resolution(self, points: Array, sample: TargetSample) -> float:
+        """Return by how much one label more could move the sum of these points."""
+        return 1 / self.worth(sample)
+
     def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
         """Return each label's part of the score in the served metric. Higher is better."""
         return self.weights(sample) * self.metrics.sample_scores(predictions[sample.rows], sample.truth)
 
     def measured(self, points: Array, sample: TargetSample, guess: Estimate | None = None) -> Estimate:
         """Return what the points show: Wilson's interval, on as many labels as they are worth."""
-        metric, worth = sample.validation.metric, effective_count(self.weights(sample))
-        if metric in self.metrics.balanced:
-            seen = len(np.unique(self.labels.stratify(sample.truth)))
-            # Of a stratum without a label, no more is known than one label would show.
-            every = max(len(self.labels.strata), seen)
-            worth = min(worth, every**2 / (seen**2 / worth + every - seen))
         value = float(np.clip(points.sum() - sample.optimism, 0, 1))
         if guess:
             value += (guess.value - value) * GUESS_WORTH / (effective_count(sample.weights) + GUESS_WORTH)
-        return _around(metric, value, worth, len(points))
+        return _around(sample.validation.metric, value, self.worth(sample) * sample.finite_share, len(points))
 
     def from_validation(self, score: float, validation: Validation) -> Estimate:
         """Return what to expect of a trial whose score on these labels was the best of many."""
@@ -75,7 +84,10 @@ class Estimates:
         guess = self.guess(outputs[scored], predictions[scored], finalists, sample)
         if not sample.labels:
             return guess
-        found = self.measured(self.points(outputs, predictions, sample), sample, guess)
+        points = self.points(outputs, predictions, sample)
+        effects = points - points.sum() * self.weights(sample)
+        easier = _easier_by(effects, [self.outputs.certainty(outputs), sample.isolation], sample)
+        found = self.measured(points, replace(sample, optimism=sample.optimism + easier), guess)
         if not sample.unlike:
             return found
         # Labels say nothing of the part of the target that is unlike them.
@@ -95,8 +107,25 @@ class Estimates:
         return 0.0
 
 
+def _easier_by(effects: Array, helpers: Sequence[Array | None], sample: TargetSample) -> float:
+    """Return how much easier the labelled rows are than the others, by what is known of every row.
+
+    This is the regression estimator of surveys, on the helpers' ranks. A helper that tells nothing drops out.
+    """
+    rest = np.where(np.isin(np.arange(len(sample.sizes)), sample.rows), 0, sample.sizes)
+    if rest.sum() < len(effects):
+        return 0.0
+    known = np.column_stack(
+        [placements(x[sample.rows], x[: len(rest)], rest) for x in helpers if x is not None]
+    )
+    centred = known - sample.weights @ known
+    spread = centred.T * sample.weights @ centred + _RIDGE / len(effects) * np.eye(known.shape[1])
+    return float(np.linalg.solve(spread, centred.T @ effects) @ (sample.weights @ known - 0.5))
+
+
 def _around(metric: str, value: float, worth: float, labels: int) -> Estimate:
-    low, high = wilson(value, worth)
+    """Return Wilson's interval, with half a label more at the top, where it holds too seldom near 1."""
+    low, high = wilson(value, worth)[0], wilson(min(value + 0.5 / worth, 1), worth)[1]
     return rounded(metric, value, low, high, labels)
 
 

@@ -33,6 +33,14 @@ def balanced_count(strata: Array, weights: Array) -> float:
     return float(len(sizes) ** 2 / (1 / sizes).sum())
 
 
+def placements(values: Array, others: Array, weights: Array) -> Array:
+    """Return the share of the others' weight that each value is above. A tie counts half."""
+    order = np.argsort(others)
+    below = np.concatenate([[0], np.cumsum(weights[order])])
+    left, right = others[order].searchsorted(values, "left"), others[order].searchsorted(values, "right")
+    return (below[left] + below[right]) / 2 / below[-1]
+
+
 def wilson(share: float, count: float) -> Interval:
     z = ndtri(1 - TAIL)
     shrink = 1 + z**2 / count

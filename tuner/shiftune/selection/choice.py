@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from shiftune.records import Selection, TrialRecord
-from shiftune.selection.comparison import Comparison
+from shiftune.selection.comparison import LEVEL, Comparison
 from shiftune.selection.outputs import SearchData, TrialOutputs
-from shiftune.selection.suggestions import asked_for, describe, draw, unlike_share, weights_of
+from shiftune.selection.suggestions import asked_for, describe, draw, isolation, unlike_share, weights_of
 from shiftune.selection.verdict import with_warning
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate, Verdict, title_of
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
-_LEVEL = 0.05  # The verdict is "helped" at this p-value or below.
-_CAUTION, _CAUTION_IF_TRAINED = 1.0, 2.0  # A rival has to lead the favourite by so many standard errors.
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class Candidates:
     data: SearchData
     chances: Mapping[int, float] = field(default_factory=dict)  # of the labelled rows that were suggested
     trained: Collection[int] = ()  # These trials learnt the labels. Those rows hold out-of-fold outputs.
+    _described: dict[int, Array] = field(default_factory=dict, init=False)
 
     def to_label(self, labels: Mapping[int, Any], count: int) -> dict[int, float]:
         """Return rows without a label, each with its chance in one draw. Each round goes on with one draw."""
@@ -90,6 +89,9 @@ class Candidates:
 
     def _on_target(self, number: int, sample: TargetSample, answers: Array | None = None) -> Estimate | None:
         own = self.outputs(number)
+        if number in self.trained and len(self.chances.keys() & sample.labels.keys()) > 1:
+            # Suggested rows are spread out, so one that is left out is farther from a label than others are.
+            sample = replace(sample, isolation=isolation(self._vectors(sample), np.array(sample.rows)))
         predictions = own.predictions if answers is None else answers
         return self.data.task.estimates.on_target(
             own.calibrated, predictions, self._finalists(number), sample
@@ -104,8 +106,8 @@ class Candidates:
             [trial.score or 0 for trial in trials]
         )  # Validation labels have given them, if any.
         head_starts = (scores - scores[0]) * sample.validation.worth / len(sample.labels)
-        caution = _CAUTION_IF_TRAINED if numbers[0] in self.trained else _CAUTION
-        compared = Comparison(points, estimates.weights(sample), caution, head_starts)
+        weights, resolution = estimates.weights(sample), estimates.resolution(points[0], sample)
+        compared = Comparison(points, weights, resolution, numbers[0] in self.trained, head_starts)
         ranked = [numbers[n] for n in np.argsort(-compared.merits, kind="stable")]
         unadapted = {before.baseline, *(record.number for record in self.records if record.is_baseline)}
         finalists = [number for number in ranked if number not in unadapted][: len(before.finalists) or 1]
@@ -132,7 +134,7 @@ class Candidates:
         if sample.unlike:
             return "unsure", "but they do not look like a random sample. Label 30 suggested rows.", 30
         p_value, wanted = compared.p_value(baseline), compared.labels_to_settle(baseline)
-        if p_value <= _LEVEL:
+        if p_value <= LEVEL:
             return "helped", f"too far apart for chance (p = {p_value:.2g}).", 0
         if wanted is None:
             return "unsure", "no lead so far, but a few labels can hide one.", 0
@@ -165,15 +167,18 @@ class Candidates:
         own = [x for x in (self.selection.winner, self.selection.baseline) if x in numbers]
         return [self.outputs(x) for x in own or [self._usable(0)[0].number]]
 
-    def _vectors(self, count: int) -> Array:
-        """Return a description of the first rows. Those outside the scoring sample have no features."""
-        task, features = self.data.task, self._judges[-1].target_features
-        parts = [task.outputs.certainty(each.calibrated) for each in self._judges]
-        for each in self._judges:
-            stored = task.outputs.to_arrays(each.calibrated).values()
-            parts += [x for x in stored if len(x) == len(each.calibrated)]
-        seen = [features] if count == len(self.data.target_ids) and features is not None else []
-        return describe([np.column_stack([x[:count] for x in parts]), *(x[:count] for x in seen)])
+    def _vectors(self, sample: TargetSample) -> Array:
+        """Return a description of each row, up to the last labelled one."""
+        count = max([len(sample.sizes), *(row + 1 for row in sample.labels)])
+        if count not in self._described:
+            outputs, features, parts = self.data.task.outputs, self._judges[-1].target_features, []
+            for each in self._judges:
+                stored = [outputs.certainty(each.calibrated), *outputs.to_arrays(each.calibrated).values()]
+                parts += [x[:count] for x in stored if len(x) == len(each.calibrated)]
+            # Rows outside the scoring sample have no features.
+            seen = [features[:count]] if count == len(sample.sizes) and features is not None else []
+            self._described[count] = describe([np.column_stack(parts), *seen])
+        return self._described[count]
 
     @cached_property
     def _order(self) -> dict[int, float]:
@@ -183,7 +188,7 @@ class Candidates:
         if not self.data.sets_threshold:  # A threshold is set by labels that all count the same.
             keenness = self.data.task.estimates.keenness(own.calibrated[: len(sizes)], self._sample({}))
             chances = chances * (1 + keenness / (chances @ keenness)) / 2
-        return {row: float(chances[row]) for row in draw(self._vectors(len(sizes)), chances)}
+        return {row: float(chances[row]) for row in draw(self._vectors(self._sample({})), chances)}
 
     @property
     def _validation(self) -> Validation:
@@ -195,18 +200,14 @@ class Candidates:
         sample = TargetSample(data.sizes, self._validation, labels, own.domain_auc, own.grounds, shares)
         if not labels:
             return sample
-        rows, count = np.array(sample.rows), max(len(data.sizes), max(labels) + 1)
-        sizes = np.pad(data.sizes, (0, count - len(data.sizes)), constant_values=1)[rows]
+        rows, vectors = np.array(sample.rows), self._vectors(sample)
+        sizes = np.pad(data.sizes, (0, len(vectors) - len(data.sizes)), constant_values=1)[rows]
         chances = np.array([self.chances.get(row, 0.0) for row in labels])
         is_own = chances == 0
         chances[is_own] = sizes[is_own] / data.target_count
-        vectors = self._vectors(min(count, *(len(each.calibrated) for each in self._judges)))
-        others = np.delete(vectors, rows[rows < len(vectors)], axis=0)
-
-        def unlike(among: Array) -> float:
-            return unlike_share(vectors[rows[among & (rows < len(vectors))]], others)
-
-        if not is_own.all() and unlike(is_own):
+        rest = np.setdiff1d(np.arange(len(data.sizes)), rows)
+        others = vectors[rest], data.sizes[rest]
+        if not is_own.all() and unlike_share(vectors[rows[is_own]], *others):
             chances[is_own] = 1  # They stand for themselves alone, and the suggested ones for the rest.
         weights = weights_of(sizes, chances, data.target_count)
-        return replace(sample, stands_for=weights, unlike=unlike(chances < 1))
+        return replace(sample, stands_for=weights, unlike=unlike_share(vectors[rows[chances < 1]], *others))

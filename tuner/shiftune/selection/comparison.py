@@ -12,22 +12,28 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 
+LEVEL = 0.025  # A lead is clear at this p-value or below.
+_FEWEST_LABELS = 3  # A lead that rests on no more labels counts for nothing.
+_CAUTION = 1.5  # To beat a trained favourite, a rival has to lead by so many standard errors more.
+_SETTLED = 2.5  # A true lead of so many standard errors is usually found clear.
 _DRAWS, _MOST_BLOCKS = 1999, 500
-_SETTLED = 2.5  # A true lead of so many standard errors passes the test four times in five.
 
 
 @dataclass(frozen=True)
 class Comparison:
     points: Array  # one row a trial; the first is the favourite
     weights: Array  # of the labels
-    caution: float  # A rival has to lead the favourite by so many standard errors.
-    head_starts: Array  # from what else is known of each trial
+    resolution: float  # One label could move a score by so much.
+    is_trained: bool = False  # The favourite has learnt these labels, which usually makes it the best.
+    head_starts: Array | float = 0  # from what else is known of each trial
 
     @cached_property
     def merits(self) -> Array:
         """Return the lead over the favourite that each trial can be trusted to have."""
         apart = self.points - self.points[0]
-        return (apart.sum(axis=1) + self.head_starts - self.caution * np.linalg.norm(apart, axis=1)).round(9)
+        doubts = self._least_lead + _CAUTION * self.is_trained * np.linalg.norm(apart, axis=1)
+        doubts[0] = 0
+        return (apart.sum(axis=1) + self.head_starts - doubts).round(9)
 
     @property
     def winner(self) -> int:
@@ -35,6 +41,8 @@ class Comparison:
 
     def optimism(self) -> float:
         """Return by how much choosing on these labels flatters the winner's score on them (Efron, 1983)."""
+        if self.is_trained and not self.winner:  # It wins without having to be the best on them.
+            return 0.0
         apart = self.points - self.points[0]
         luck = _by_chance(apart - apart.sum(axis=1, keepdims=True) * self.weights)
         return max(float(luck[np.arange(_DRAWS), (self.merits + luck).argmax(axis=1)].mean()), 0)
@@ -42,6 +50,8 @@ class Comparison:
     def p_value(self, baseline: int) -> float:
         """Return how often chance gives the winner's lead: to the favourite, or else to any of the trials."""
         apart = self.points - self.points[baseline]
+        if apart[self.winner].sum() <= self._least_lead:
+            return 1.0
         apart = apart / np.linalg.norm(apart, axis=1, keepdims=True).clip(1e-300)
         luck = _by_chance(apart if self.winner else apart[:1]).max(axis=1)
         return float(1 + (luck >= apart[self.winner].sum() - 1e-9).sum()) / (1 + _DRAWS)
@@ -49,10 +59,15 @@ class Comparison:
     def labels_to_settle(self, baseline: int) -> int | None:
         """Return how many more labels would show the winner's lead if it lasts, or None if it has none."""
         apart = self.points[self.winner] - self.points[baseline]
-        if apart.sum() <= 1e-9:
+        lead = apart.sum()
+        if lead <= 1e-9:
             return None
-        needed = len(apart) * (_SETTLED * np.linalg.norm(apart) / apart.sum()) ** 2
-        return 10 * max(math.ceil((needed - len(apart)) / 10), 1)
+        growth = max((_SETTLED * np.linalg.norm(apart) / lead) ** 2, self._least_lead / lead)
+        return 10 * max(math.ceil(len(apart) * (growth - 1) / 10), 1)
+
+    @property
+    def _least_lead(self) -> float:
+        return _FEWEST_LABELS * self.resolution
 
 
 def _by_chance(points: Array) -> Array:

@@ -6,10 +6,12 @@ import numpy as np
 import scipy
 
 from shiftune_models.arrays import Array
+from shiftune_models.tasks.intervals import placements
 
 _COMPONENTS = 32  # Rows are compared along so many principal axes.
-_MOST_COMPARED = 1000  # rows of each side, to see whether labelled rows are like the others
-_MOST_DRAWS = 2**17
+_MOST_COMPARED = 1000  # rows, of which the axes are taken or the nearest is sought
+_MOST_DRAWS, _HALVINGS = 2**17, 40
+_LEAST_WEIGHT = 0.1  # samples, so that labels still count once the whole target has them
 _FLUKE = 3  # So many standard errors from a random sample are taken as no fluke.
 
 
@@ -61,31 +63,36 @@ def asked_for(order: Sequence[int], rows: Collection[int]) -> list[int]:
 
 
 def weights_of(sizes: Array, chances: Array, total: float) -> Array:
-    """Return the share of the target that each labelled row stands for: its size over its chance.
+    """Return each labelled row's share of the unlabelled target. It stands for its size over its chance.
 
     No row is drawn more surely than for certain, so each stands at least for its own `size` of the `total`.
     """
-    odds = sizes / chances
-    factors = np.sort(np.append(chances, [0, total / odds.sum()]))
-    order = np.argsort(chances)
-    passed = chances[order].searchsorted(factors)
-    below, above = (np.append(0, np.cumsum(x[order]))[passed] for x in (odds, sizes))
-    weights = np.maximum(sizes, odds * np.interp(total, factors * below + sizes.sum() - above, factors))
+    odds, low, high = sizes / chances, 0.0, total / (sizes / chances).sum()
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if np.maximum(sizes, middle * odds).sum() < total else (low, middle)
+    weights = (np.maximum(sizes, high * odds) - 1).clip(_LEAST_WEIGHT)
     return weights / weights.sum()
 
 
-def unlike_share(labelled: Array, others: Array) -> float:
+def isolation(vectors: Array, rows: Array) -> Array:
+    """Return each row's distance from the nearest other one of these rows, which are two or more."""
+    rows = rows[:: len(rows) // _MOST_COMPARED + 1]
+    nearest, second = scipy.spatial.KDTree(vectors[rows]).query(vectors, 2)[0].T
+    nearest[rows] = second[rows]
+    return nearest
+
+
+def unlike_share(labelled: Array, others: Array, sizes: Array) -> float:
     """Return the share of the others that the labelled rows fail to cover, or 0 if they may be random.
 
     In a random sample, a row with no label is as near to a labelled one as those are to each other.
     """
-    random = np.random.default_rng(0)
-    labelled, others = (random.permutation(x)[:_MOST_COMPARED] for x in (labelled, others))
     if min(len(labelled), len(others)) < 2:
         return 0.0
-    within = np.partition(scipy.spatial.distance.cdist(labelled, labelled), 1)[:, 1]
-    across = scipy.spatial.distance.cdist(others, labelled).min(axis=1)
-    share = float(np.sign(across[:, None] - within).mean())
+    labelled = labelled[:: len(labelled) // _MOST_COMPARED + 1]
+    distances = isolation(np.vstack([labelled, others]), np.arange(len(labelled)))
+    share = 1 - float(2 * placements(distances[: len(labelled)], distances[len(labelled) :], sizes).mean())
     # Labelled rows are often each other's nearest, which doubles their part of the rank test's variance.
-    deviation = np.sqrt((2 / len(within) + 1 / len(across)) / 3)
+    deviation = np.sqrt((2 / len(labelled) + 1 / len(others)) / 3)
     return share if share > _FLUKE * deviation else 0.0

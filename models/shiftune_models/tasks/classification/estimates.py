@@ -22,10 +22,10 @@ class AccuracyEstimates(Estimates):
         return prior.expected(sample.validation.metric, outputs, predictions, finalists, sample)
 
     def keenness(self, outputs: Array, sample: TargetSample) -> Array:
-        """Favour doubtful rows, and for a balanced metric those that may be of a rare class."""
-        if sample.validation.metric in self.metrics.balanced:
-            return outputs @ (1 / np.average(outputs, axis=0, weights=sample.sizes).clip(1e-3))
-        return (1 - outputs.max(axis=1).astype(np.float64)).clip(1e-3)
+        """Favour doubtful rows, and as much those of a class that is seldom predicted."""
+        doubt, answers = (1 - outputs.max(axis=1).astype(np.float64)).clip(1e-3), outputs.argmax(axis=1)
+        rarity = 1 / np.bincount(answers, sample.sizes)[answers]
+        return doubt / (sample.sizes @ doubt) + rarity / (sample.sizes @ rarity)
 
     def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
         metric, rows, truth = sample.validation.metric, sample.rows, sample.truth

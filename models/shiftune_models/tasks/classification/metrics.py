@@ -15,6 +15,7 @@ from shiftune_models.tasks.intervals import (
     bootstrap,
     effective_count,
     effective_counts,
+    placements,
     wilson,
 )
 from shiftune_models.tasks.parts import Metrics
@@ -120,20 +121,12 @@ def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> 
         scores = probabilities[:, own].astype(np.float64)
         scores = scores / probabilities[:, 0].clip(1e-38) if is_pair else scores
         ours, theirs = weights[is_own], weights[~is_own]
-        above = _placements(scores[is_own], scores[~is_own], theirs)
-        below = 1 - _placements(scores[~is_own], scores[is_own], ours)
+        above = placements(scores[is_own], scores[~is_own], theirs)
+        below = 1 - placements(scores[~is_own], scores[is_own], ours)
         areas.append(np.average(above, weights=ours))
         effects[is_own] += (above - areas[-1]) * ours / ours.sum()
         effects[~is_own] += (below - areas[-1]) * theirs / theirs.sum()
     return (float(np.mean(areas)), effects / len(areas)) if areas else None
-
-
-def _placements(values: Array, others: Array, weights: Array) -> Array:
-    """Return the share of the others' weight that each value is above. A tie counts half."""
-    order = np.argsort(others)
-    below = np.concatenate([[0], np.cumsum(weights[order])])
-    left, right = others[order].searchsorted(values, "left"), others[order].searchsorted(values, "right")
-    return (below[left] + below[right]) / 2 / below[-1]
 
 
 def _report(

@@ -40,6 +40,9 @@ class ErrorEstimates(Estimates):
         values = self.outputs.predict(outputs).astype(np.float64)
         return np.square(values - np.median(values)) + np.square(expected_errors(outputs)) + 1e-12
 
+    def resolution(self, points: Array, sample: TargetSample) -> float:
+        return float(-points.sum()) / self.worth(sample)
+
     def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
         _, power = error_of(sample.validation.metric)
         return -sample.weights * np.abs(predictions[sample.rows] - sample.truth) ** power
@@ -49,7 +52,9 @@ class ErrorEstimates(Estimates):
         metric, power = error_of(sample.validation.metric)
         loss, worth = max(float(-points.sum()), 1e-24), effective_count(sample.weights)
         seen = float(np.square(points / loss + sample.weights).sum())
-        return self._around(metric, loss + sample.optimism, seen, _SPREAD[power] / worth, len(points))
+        loss *= math.exp(np.clip(sample.optimism / loss, -1, 1))
+        left = sample.finite_share
+        return self._around(metric, loss, seen / left, _SPREAD[power] / worth / left, len(points))
 
     def from_validation(self, score: float, validation: Validation) -> Estimate:
         metric, power = error_of(validation.metric)
