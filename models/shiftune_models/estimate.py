@@ -5,12 +5,16 @@ from typing import Any, Literal
 
 Verdict = Literal["helped", "no_gain", "unsure"]
 ERRORS = ("rmse", "mae")  # lower is better, and they are in the labels' unit
-_FORMATS = {"rmse": ".3g", "mae": ".3g", "auroc": ".2f"}
+_FORMATS = {"rmse": ".3g", "mae": ".3g", "auroc": ".2f", "r2": ".3f"}
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "auroc": "AUROC", "macro_f1": "macro-F1", "r2": "R²"}
 
 
 def title_of(metric: str) -> str:
     return _TITLES.get(metric, metric.replace("_", " "))
+
+
+def show_figure(metric: str, figure: float, otherwise: str = ".0%") -> str:
+    return format(figure, _FORMATS.get(metric, otherwise))
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,11 @@ class Estimate:
         return asdict(self)
 
     def shown(self, figure: float) -> str:
-        return format(figure, _FORMATS.get(self.metric, ".0%"))
+        return show_figure(self.metric, figure)
+
+    @property
+    def worst(self) -> float:
+        return self.high if self.metric in ERRORS else self.low
 
     def lead(self, figure: float, other: float) -> float:
         """Return by how much a figure in this metric is better than another."""

@@ -17,7 +17,6 @@ from shiftune_models.configuration.decision import FEWEST_LABELS, Decision, read
 from shiftune_models.data.label_files import read_labels
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
-from shiftune_models.estimate import Estimate
 from shiftune_models.inference.evaluation import Answered, answer
 from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inference.model_folder import Expected, check_model_output, check_search_stays
@@ -25,6 +24,7 @@ from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike, locked
 from shiftune_models.tasks import decisions_of
+from shiftune_models.tasks.estimates import rounded
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +90,10 @@ def _with_rule(predictor: Predictor, rule: Decision, answered: Answered | None) 
     decided = replace(predictor, config=replace(predictor.config, decision=rule), expected=None)
     if answered:
         found = answered.evaluation(decided)
-        low, high = (round(end, 4) for end in found.intervals["accuracy"])
-        estimate = Estimate("accuracy", round(found.accuracy or 0, 4), low, high, found.samples)
+        served = predictor.expected.estimate.metric if predictor.expected else "accuracy"
+        metric = served if served in found.intervals else "accuracy"
+        low, high = found.intervals[metric]
+        estimate = rounded(metric, getattr(found, metric), low, high, found.samples)
         certainty = float(task.outputs.certainty(answered.outputs).mean())
         decided = replace(decided, expected=Expected(estimate, certainty))
     return decided

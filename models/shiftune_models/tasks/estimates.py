@@ -34,6 +34,10 @@ class Estimates:
         """Return what to expect without any label."""
         return None
 
+    def figure(self, metric: str, score: float) -> tuple[str, float]:
+        """Return the name and the value by which users know this score of `Metrics.score`."""
+        return metric, score
+
     def keenness(self, outputs: Array, sample: TargetSample) -> Array:
         """Return how much each row's label is wanted, as a positive number."""
         return np.ones(len(outputs))

@@ -1,12 +1,13 @@
 """What a search's result means for the person who decides, in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from shiftune.records import Estimate, Selection
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.estimate import ERRORS, title_of
+from shiftune_models.estimate import title_of
 
 _ENOUGH_LABELS, _LABELS_FOR_THRESHOLD = 30, 100
 _ALIKE_AUC, _APART_AUC = 0.6, 0.9
@@ -51,7 +52,8 @@ def advise(
     if not selection.finalists and selection.verdict != "no_gain":
         finish = ("Let it finish, or run it again to continue it.", "shiftune search spec.yaml")
         return _not_yet("The search has not finished.", [finish])
-    label = _labelling(name, estimate.labels if estimate else 0, rule, unlabelled)
+    labelled, wanted = (estimate.labels, _to_clear(estimate, constant)) if estimate else (0, 0)
+    label = _labelling(name, labelled, rule, unlabelled, wanted or selection.wanted)
     pull, promote = f"shiftune pull {name} -o model", f"shiftune promote {name} --alias champion"
     improve = _IMPROVE_FUNCTION if is_function else _IMPROVE
     reference = " --reference TARGET_DATA" if is_function else ""  # Its model has no profile of the target.
@@ -64,16 +66,19 @@ def advise(
     if rule and rule.catch:  # such a rule gives up accuracy on purpose
         return _advise_on_catching(rule, rule.catch, label, ship, improve)
 
-    sign, worst = (-1, estimate.high) if estimate.metric in ERRORS else (1, estimate.low)
-    compared = f"Always giving the same answer would reach about {estimate.shown(constant)}"
-    if sign * estimate.value <= sign * constant and estimate.labels >= _ENOUGH_LABELS:
-        return Advice(
-            "stop", "Do not ship", f"{compared}, and this model does no better.", [_INSPECT, improve]
-        )
-    if sign * worst <= sign * constant:
-        return _not_yet(f"{compared}, and this model may do no better.", label)
-    if estimate.labels >= _ENOUGH_LABELS:
-        reason = f"That is the cautious end of what {estimate.labels:,} labels show. {compared}."
+    title = title_of(estimate.metric)
+    named = f"{'an' if title[0] in 'aeiouAEFHILMNORSX' else 'a'} {title}"  # A capital is read as a letter.
+    compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant)}"
+    if estimate.lead(estimate.value, constant) <= 0 and labelled >= _ENOUGH_LABELS:
+        reason = f"{compared}, and this model does no better."
+        return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
+    if estimate.lead(estimate.worst, constant) <= 0:
+        more = f" About {wanted:,} more labels would settle that." if 0 < wanted <= unlabelled else ""
+        return _not_yet(f"{compared}, and this model may do no better.{more}", label)
+    if labelled >= _ENOUGH_LABELS:
+        reason = f"That is the cautious end of what {labelled:,} labels show. {compared}."
+        if selection.wanted:
+            reason += f" About {selection.wanted:,} more labels would show whether it beats the baseline."
     elif selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC:
         reason = "The target looks like the source, so what holds on the source should hold on it."
     else:
@@ -81,10 +86,16 @@ def advise(
             "The target differs from the source, and without its labels all trials could share a mistake."
         )
         return Advice("check", "Check it on a few labels before you ship", reason, [*label, ship[0]])
-    title = title_of(estimate.metric)
-    article = "an" if title[0] in "aeiouAEFHILMNORSX" else "a"  # a capital is read as a letter, as in RMSE
     return Advice(
-        "ship", f"Ship it, if {article} {title} of {estimate.shown(worst)} is good enough", reason, ship
+        "ship", f"Ship it, if {named} of {estimate.shown(estimate.worst)} is good enough", reason, ship
+    )
+
+
+def _to_clear(estimate: Estimate, constant: float) -> int:
+    """Return how many more labels would narrow the interval until it clears the constant, or else 0."""
+    lead, margin = estimate.lead(estimate.value, constant), estimate.lead(estimate.value, estimate.worst)
+    return (
+        10 * math.ceil(estimate.labels * ((margin / lead) ** 2 - 1) / 10 + 1e-9) if 0 < lead <= margin else 0
     )
 
 
@@ -109,10 +120,10 @@ def _not_yet(reason: str, steps: list[Step]) -> Advice:
     return Advice("check", "Do not ship yet", reason, steps)
 
 
-def _labelling(name: str, labelled: int, rule: Decision | None, unlabelled: int) -> list[Step]:
+def _labelling(name: str, labelled: int, rule: Decision | None, unlabelled: int, wanted: int) -> list[Step]:
     """Return the steps that get more labels. Each round has its own file, so that the earlier one stays."""
-    wanted = _LABELS_FOR_THRESHOLD if rule and rule.is_fitted else max(_ENOUGH_LABELS, labelled)
-    count = min(wanted, unlabelled)
+    usual = _LABELS_FOR_THRESHOLD if rule and rule.is_fitted else max(_ENOUGH_LABELS, labelled)
+    count = min(wanted if 0 < wanted <= unlabelled else usual, unlabelled)
     if not count:
         collect = "All of the target is labelled. Collect more of it, and search again."
         return [(collect, f"shiftune adapt {name} MORE_DATA")]

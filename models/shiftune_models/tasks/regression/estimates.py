@@ -35,6 +35,9 @@ class ErrorEstimates(Estimates):
         figures = value * self.labels.scale.deviation * np.exp(np.array([0, -_Z, _Z]) * prior.log_deviation)
         return _rounded(metric, *figures, labels=0)
 
+    def figure(self, metric: str, score: float) -> tuple[str, float]:
+        return error_of(metric)[0], self.labels.scale.deviation * math.sqrt(max(1 - score, 0))
+
     def keenness(self, outputs: Array, sample: TargetSample) -> Array:
         """Favour rows with wide intervals or extreme values, where the largest errors are."""
         values = self.outputs.predict(outputs).astype(np.float64)
