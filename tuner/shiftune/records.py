@@ -55,6 +55,7 @@ class Trial(Stored):
     measures: dict[str, float] = field(default_factory=dict)  # at its selected step
     rung_scores: list[list[float]] = field(default_factory=list)  # what it was compared by, at each rung
     members: list[list[float]] = field(default_factory=list)  # of an ensemble: trials, and their weights
+    labels: int = 0  # how many target labels it trained on, once the search had ended
 
     @property
     def score(self) -> float | None:
@@ -66,7 +67,8 @@ class TrialRecord:
     """One trial: its `method` and `params`, its label-free `score`, and the `state` that it ended in.
 
     `reason` says why it was stopped. `audit_accuracy` and `audit_r2` are on the spec's `data.audit`, and
-    steered nothing. `retry_of` is the stalled trial that it repeats, and `run_id` its run in MLflow.
+    steered nothing. `retry_of` is the stalled trial that it repeats, and `run_id` its run in MLflow. `labels`
+    counts the target labels that a `refit` trial trained on.
     """
 
     number: int
@@ -81,6 +83,7 @@ class TrialRecord:
     retry_of: int | None
     seed: int
     run_id: str | None = None
+    labels: int = 0
     audit: dict[str, float] = field(default_factory=dict)  # It holds the task's one metric, by its name.
 
     @classmethod
@@ -142,6 +145,9 @@ class Selection(Stored):
     wanted: int = 0  # So many more labels should settle the verdict.
     grounds: dict[str, float] = field(default_factory=dict)  # the label-free evidence, for the estimate
 
+    def factor_of(self, number: int) -> float:
+        return self.recalibration if number == self.winner else 1.0
+
     @property
     def contenders(self) -> list[int]:
         return self.finalists + ([] if self.baseline is None else [self.baseline])
@@ -167,7 +173,7 @@ class Best(Framed):
 
     @property
     def members(self) -> list[int]:
-        """These are the trials that it is made of: one, unless it is an ensemble."""
+        """These are the trials that it is made of: those that it mixes or refits, or else itself."""
         return [member.trial for member in self.config.members] or [self.trial.number]
 
     def to_dict(self) -> dict[str, Any]:

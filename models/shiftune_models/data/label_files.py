@@ -21,14 +21,18 @@ MAX_LABEL_BYTES = 50_000_000
 _PLAIN = DataConfig()
 
 
-def read_labels(
-    path: Path, ids: Sequence[str], task: Task, is_whole: bool, data: DataConfig = _PLAIN
-) -> dict[int, Any]:
-    """Return the labels by their samples' indices. `is_whole` says that `ids` are all of the target's."""
+def check_label_file(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"There is no label file at {path}. Check the path.")
     if path.stat().st_size > MAX_LABEL_BYTES:
         raise InputError(f"{path} is larger than {MAX_LABEL_BYTES:,} bytes, the limit for a label file.")
+
+
+def read_labels(
+    path: Path, ids: Sequence[str], task: Task, is_whole: bool, data: DataConfig = _PLAIN
+) -> dict[int, Any]:
+    """Return the labels by their samples' indices. `is_whole` says that `ids` are all of the target's."""
+    check_label_file(path)
     sheet = read_sheet(path, names=("id", "label"))
     find = name_finder(tuple(ids))
     names, typed = as_text(sheet.column("id")), as_text(sheet.column("label"))
@@ -56,8 +60,8 @@ def read_labels(
         )
     if outside:
         logger.warning(
-            "%d rows of %s, such as %r, are left out: trials were not scored on those samples. Label those "
-            "from `shiftune suggest-labels`, or search again with yours as data.target_validation.",
+            "%d rows of %s, such as %r, are left out: trials were not scored on those samples, and cannot "
+            "predict them here. Those from `shiftune suggest-labels` always count.",
             *(len(outside), path, outside[0]),
         )
     return labels

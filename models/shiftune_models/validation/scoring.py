@@ -53,6 +53,10 @@ def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Arra
     return distinct_rows(domains.target, sample_size(config), open_array)
 
 
+def _unchanged(*known: Any, **options: Any) -> float:
+    return 1.0
+
+
 class Scorer:
     """A scorer scores checkpoints on the target's validation labels if any, or else by the validator."""
 
@@ -64,6 +68,7 @@ class Scorer:
         validator: Callable[[Evidence], float],
         domain_shift: DomainShift | None,  # None if labels were given to choose with
         metric: str = "accuracy",
+        calibrates: bool = True,  # unless target labels have calibrated the model already
     ) -> None:
         assert domains.target is not None
         self._validator = validator
@@ -71,6 +76,7 @@ class Scorer:
         self._metric = metric
         self._rule = config.decision
         self._task = domains.labelled.task
+        self._fit_temperature = self._task.calibration.fit if calibrates else _unchanged
         self._is_skewed = domains.labelled.is_skewed
         self._shares = domains.labelled.shares
         rows = scored_rows(config, domains, open_array)
@@ -105,7 +111,7 @@ class Scorer:
         if self._shift is None:
             score, own = self._by_validation(found["validation"].outputs, target.outputs)
         else:
-            score, own = self._by_validator(self._shift, found["source"], target, infer, measures)
+            score, own = self._by_validator(self._shift, found["source"], target, measures)
         return Assessment({"score": score, **measures, **own}, target, found.get("source"))
 
     def _on_labels(self, name: str, outputs: Array) -> dict[str, float]:
@@ -123,7 +129,7 @@ class Scorer:
 
     def _by_validation(self, outputs: Array, target: Array) -> tuple[float, dict[str, float]]:
         _, labels, weights = self._held_out["validation"]
-        temperature = self._task.calibration.fit(outputs, labels, weights)
+        temperature = self._fit_temperature(outputs, labels, weights)
         known = self._task.calibration.apply(outputs, temperature), labels
         rule, measures = self._on_target(target, temperature, known, weights)
         return self._task.deciding(rule).metrics.score(self._metric, *known, weights), measures
@@ -133,12 +139,11 @@ class Scorer:
         shift: DomainShift,
         source: Inference,
         target: Inference,
-        infer: Callable[..., Inference],
         measures: Mapping[str, float],
     ) -> tuple[float, dict[str, float]]:
         task = self._task
-        samples, labels, weights = self._held_out["source"]
-        temperature = task.calibration.fit(
+        _, labels, weights = self._held_out["source"]
+        temperature = self._fit_temperature(
             source.outputs,
             labels,
             weights,
@@ -152,9 +157,7 @@ class Scorer:
             if named
             else measures["source_accuracy"]
         )
-        # Without `from_source`, the model treats the source's samples as it would the target's.
-        as_shipped = infer(samples) if task.defaults.uses_overlap else None
-        evidence = Evidence(target, source, labels, accuracy, shift, task.selector, as_shipped, weights)
+        evidence = Evidence(target, source, labels, accuracy, shift, task.selector, weights)
         return float(self._validator(evidence)), self._on_target(target.outputs, temperature)[1]
 
     def _on_target(

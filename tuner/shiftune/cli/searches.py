@@ -206,7 +206,7 @@ def best(
     trial: TrialNumber = None,
     output: Annotated[Path | None, output_option("Write the config here.")] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Choose by this table of `id` and `label`, from now on.")
+        Path | None, Option(metavar="FILE", help="Train and choose by this table of `id` and `label`.")
     ] = None,
     forget_labels: Annotated[bool, Option("--forget-labels", help="Drop those given earlier.")] = False,
     as_json: Json = False,
@@ -216,17 +216,17 @@ def best(
     result = shiftune.best(**given(context, "output"))
     if not as_json:
         if trial is None:
-            note(f"Winner: trial {result.trial.number}. Verdict: {result.verdict}. {result.evidence}")
+            trained = f", which trained on {result.trial.labels:,} labels" * bool(result.trial.labels)
+            note(
+                f"Winner: trial {result.trial.number}{trained}. Verdict: {result.verdict}. {result.evidence}"
+            )
         if result.estimate:
             note(f"Expect {result.estimate}.")
         if result.config.decision:
             note(f"{result.config.decision}.")
         note(str(result.advice))
-    if labels and not result.config.function:  # A function trains on its own data alone.
-        note(
-            f"`pull` and `promote` follow that. To train it on the labels too: shiftune best {name} -o "
-            f"best.yaml, then shiftune train best.yaml --labels {labels} -o model"
-        )
+    if labels and not as_json:
+        note(f"Every command now means this winner. For its model: shiftune pull {name} -o model")
     if output:
         result.config.save(output)
         note(f"Wrote the config of trial {result.trial.number} to {output}.")
@@ -243,7 +243,7 @@ def suggest_labels(
     output: Annotated[Path | None, output_option("Write the CSV here.")] = None,
     tracking_uri: Uri = None,
 ) -> None:
-    """List the target samples whose labels would best settle the pick."""
+    """List the target samples that are most worth labelling."""
     from shiftune.selection.label_files import label_form
 
     ids = shiftune.suggest_labels(name, count=count, output=output, tracking_uri=tracking_uri)

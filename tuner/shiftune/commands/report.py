@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from shiftune.commands.thumbnails import thumbnails
 from shiftune.records import Estimate, TrialRecord
@@ -58,12 +57,8 @@ def _search_in(path: Path) -> str | None:
 def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
     if estimate is None:
         return advise(search.full_name, search.selection, None, rule)
-    data, labels = search.data, np.array([*search.labels.values()])
-    # A constant answer is judged by the source's shares, until a random sample shows the target's.
-    is_random = data.sets_threshold and len(labels)
-    shares = data.task.labels.shares(labels).tolist() if is_random else data.source_shares
-    constant = data.task.estimates.of_constant(estimate.metric, shares)
-    unlabelled = len(data.target_ids) - len(labels)
+    constant = search.labelled.candidates.constant(search.labels)
+    unlabelled = len(set(search.data.target_ids).difference(search.label_rounds.labels))
     is_function = "function" in search.spec()
     return advise(search.full_name, search.selection, estimate, rule, constant, unlabelled, is_function)
 
@@ -75,7 +70,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     records, selection, changes = search.trials(), search.selection, search.changes()
     by_number: dict[int | None, TrialRecord] = {record.number: record for record in records}
     winner, baseline = by_number.get(selection.winner), by_number.get(selection.baseline)
-    finalist = next((by_number[n] for n in selection.finalists if n in by_number), None)
+    searched = {record.number for record in records if not record.labels}
+    finalist = next((by_number[n] for n in selection.finalists if n in searched), None)
     ranked = by_rank(records, selection.finalists)
     listed = [x for place, x in enumerate(ranked) if place < MOST_LISTED or x.is_baseline or x is winner]
     stopped = [record for record in records if record.reason]

@@ -2,9 +2,13 @@
 
 import csv
 import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from shiftune.commands.report import advice_on, render
 from shiftune.records import Best, TrialRecord
@@ -14,11 +18,13 @@ from shiftune.state import label_rounds
 from shiftune.tracking.layout import REPORT
 from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
-from shiftune_models.data.label_files import read_labels
+from shiftune_models.configuration.config import Config
+from shiftune_models.data.label_files import check_label_file, read_labels
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
 from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, write_model
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
+from shiftune_models.training.refit.configs import can_refit
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +44,7 @@ def leaders(name: str, tracking_uri: str | None = None, methods: Sequence[str] =
     search = StoredSearch(name, tracking_uri)
     finalists = search.selection.finalists
     usable = [x for x in search.trials() if x.number in finalists or x.state == "complete"]
-    wanted = [x for x in usable if not x.is_baseline and (x.method in methods or not methods)]
+    wanted = [x for x in usable if not (x.is_baseline or x.labels) and (x.method in methods or not methods)]
     return by_rank(wanted, finalists)[: len(finalists) or 1]
 
 
@@ -53,7 +59,8 @@ def best(
     """Return the winner, or the given trial, with its complete training config and its estimated accuracy.
 
     `labels` is a table of `id` and `label` for some target samples. They join any earlier ones, unless those
-    are forgotten, and choose among all trials. From then on, every command means that winner.
+    are forgotten, train a new trial, and choose among all trials. From then on, every command means that
+    winner.
 
     >>> winner = best("pumps")
     >>> winner.config.save("best.yaml")
@@ -70,17 +77,53 @@ def best(
 
 def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
     _check_finished(search)
-    data, config = search.data, search.config(_choose(search, None))
-    given = {}
+    config = search.config(_choose(search, None))
     if path:
-        is_whole = len(data.target_ids) == data.target_count
-        given = read_labels(path, data.target_ids, data.task, is_whole, config.data)
+        check_label_file(path)
         label_rounds.check_not_anothers(path, search.name, config)
+    known = {} if forgets else search.label_rounds.labels
+    if can_train(search) and (path or search.lacks_refit(known)):
+        from shiftune.commands.labelling import LabelTrainer  # slow to import
+
+        trainer = LabelTrainer(search, _how_to_train(search.reference, path))
+        with trainer.opened() as target_ids:
+            given = _read_labels(search, path, config, target_ids)
+            trainer.train(known | given)
+    else:
+        given = _read_labels(search, path, config)
     search.give_labels(given, forgets)
     label_rounds.remember(search.name, config, path, forgets)
     present(search)
     if search.has(REPORT):
         search.keep_report(render(search, with_samples=search.is_local))
+
+
+def can_train(search: StoredSearch) -> bool:
+    """Return whether labels may train a new trial. A user's function, for one, is only chosen among."""
+    winner = _choose(search, search.own_selection.winner)
+    return can_refit(search.searched_config(winner), search.data.task)
+
+
+def _how_to_train(name: str, path: Path | None) -> str:
+    return (
+        "Run this again where the search's data is. Or train a model on the data as it is now, with --source "
+        f"and --target if those have moved:\n  shiftune best {name} -o best.yaml\n  shiftune train best.yaml "
+        f"--labels {shlex.quote(str(path or 'FILE'))} -o model"
+    )
+
+
+def _read_labels(
+    search: StoredSearch, path: Path | None, config: Config, ids: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Return a file's labels by id. Without the target's `ids`, only those that the search stores count."""
+    if path is None:
+        return {}
+    data = search.data
+    if not ids:
+        predicted = search.predicted(_choose(search, search.own_selection.winner).number).samples
+        ids = list(dict.fromkeys([*data.target_ids, *(x for x in predicted if isinstance(x, str))]))
+    found = read_labels(path, ids, data.task, len(ids) == data.target_count, config.data)
+    return {ids[row]: np.asarray(label).tolist() for row, label in found.items()}
 
 
 def best_of(search: StoredSearch, trial: int | None = None) -> Best:
@@ -95,9 +138,9 @@ def best_of(search: StoredSearch, trial: int | None = None) -> Best:
 def suggest_labels(
     name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
 ) -> list[str]:
-    """Return the ids of the unlabelled target samples whose labels would best settle the pick.
+    """Return the ids of the target samples that are most worth labelling next.
 
-    They are drawn by how much the trials disagree, or at random if they have to set a threshold too.
+    They are spread over the target, each with a known chance, so that they can train, choose and estimate.
     `output` is a CSV file to fill in.
 
     >>> ids = suggest_labels("pumps", count=30, output="labels.csv")
@@ -108,13 +151,12 @@ def suggest_labels(
         check_output_file(Path(output), "labels.csv")
     search = StoredSearch(name, tracking_uri)
     _check_finished(search)
-    data, given = search.data, search.labels
-    chosen = [data.target_ids[row] for row in search.candidates().to_label(given, count)]
+    data, given = search.data, search.label_rounds.labels
+    chosen = [data.target_ids[row] for row in search.labelled.candidates.to_label(search.labels, count)]
     if len(chosen) < count:
-        opening = "There are" if data.sets_threshold else "The trials disagree on"
-        logger.warning("%s only %d samples that have no label.", opening, len(chosen))
+        logger.warning("There are only %d samples that have no label.", len(chosen))
     if output is not None:
-        form = label_form(chosen, [(data.target_ids[n], data.task.labels.write(x)) for n, x in given.items()])
+        form = label_form(chosen, [(name, data.task.labels.write(x)) for name, x in given.items()])
         if Path(output).exists() and not _is_unfilled(Path(output), form):
             raise InputError(f"{output} exists, and may hold your labels. Name a new file.")
         write_text(Path(output), form)
@@ -167,6 +209,8 @@ def _check_finished(search: StoredSearch) -> None:
 def _choose(search: StoredSearch, number: int | None) -> TrialRecord:
     """Return the trial of that number, or else the winner."""
     if number is not None:
+        if search.is_outdated(search.trial(number)):
+            logger.warning("Trial %d trained on labels that were forgotten or corrected since.", number)
         return search.trial(number)
     name, winner, records = search.reference, search.selection.winner, search.trials()
     for record in records:

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from shiftune.commands.results import best_of, leaders
+from shiftune.commands.labelling import LabelTrainer
+from shiftune.commands.results import best_of, can_train, leaders
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.executor import Executor
 from shiftune.engine.identity import Submission, identity_of
 from shiftune.engine.plan import Plan, make_plan
+from shiftune.engine.refitting import with_labels_held_back
 from shiftune.engine.search import Ending, Search, describe_data
 from shiftune.ray_backend.executor import OnRay
 from shiftune.records import Best
@@ -93,13 +95,15 @@ def run(spec: Spec, options: Options) -> Best:
 
     def read() -> tuple[StoredSearch, Best]:
         stored = StoredSearch(spec.name, options.uri)
+        with stored.changing():
+            _use_labels(stored, spec, options.uploads)
         return stored, best_of(stored)
 
-    with doing("reading the search's result"):
+    with _explaining_full_disk(), doing("reading the search's result"):
         stored, result = with_retries(read, (TrackingError,), "MLflow")
     try:
         with stored.changing():
-            if stored.labels:
+            if stored.has_labels:
                 stored.store_labels()
             present(stored)
             if options.report:
@@ -109,6 +113,16 @@ def run(spec: Spec, options: Options) -> Best:
     except (ShiftuneError, OSError) as error:
         logger.warning("The report was not stored: %s `shiftune report %s` writes it.", error, spec.name)
     return result
+
+
+def _use_labels(search: StoredSearch, spec: Spec, uploads: Mapping[str, str]) -> None:
+    """Train the winner on the labels that no trial has seen: those held back, and any given earlier."""
+    labels = search.label_rounds.labels
+    if search.own_selection.winner is None or not (search.lacks_refit(labels) and can_train(search)):
+        return
+    trainer = LabelTrainer(search, "Run the search again to retry.", spec.moved(uploads), uploads)
+    with trainer.opened():
+        trainer.train(labels)
 
 
 @contextmanager
@@ -142,6 +156,7 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     reading = f"trying {spec.function}" if spec.function else "reading the data, and fetching any backbones"
     with doing(reading), if_slow(lambda: executor.note(f"{spec.name}: {reading}.")):
         plan, target_ids = make_plan(here, store, kept, executor.machine, executor.encode)
+    hashes, plan = plan.template.data.hashes, with_labels_held_back(plan)
     # An upload is gone when its job ends, so configs name what it was a copy of.
     plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
     audit = _audit(here.data.audit, plan, store) if here.data.audit else None
@@ -149,7 +164,7 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     concurrency = executor.start()
     stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 
-    hashes = plan.template.data.hashes | ({"audit": audit.content_hash()} if audit else {})
+    hashes = hashes | ({"audit": audit.content_hash()} if audit else {})
     identity, data = identity_of(plan, hashes), describe_data(plan, target_ids, store.open)
     opening = open_records(
         plan, lock, options.uri, identity, data, options.retry_seconds, options.submission, target_ids

@@ -67,7 +67,7 @@ def check_unchanged(name: str, manifest: Mapping[str, Any], identity: Mapping[st
 
 
 def identity_of(plan: Plan, hashes: Mapping[str, str]) -> dict[str, Any]:
-    """Return what has to stay the same for trials to compare. `hashes` include the audit's."""
+    """Return what has to stay the same for trials to compare. `hashes` include what no trial sees."""
     config, selection = plan.template, plan.spec.selection
     data, model, rule = config.data, config.model, config.decision
 
@@ -99,6 +99,6 @@ def identity_of(plan: Plan, hashes: Mapping[str, str]) -> dict[str, Any]:
         **section("selection", selection, "validator", "class_shares"),
         "selection.metric": plan.metric,
         "decision": rule and [list(rule.flag), rule.catch, rule.threshold, rule.costs],
-        "hash.audit": hashes.get("audit"),
+        **{f"hash.{role}": hashes.get(role) for role in ("target_train", "audit")},
     }
     return {key: list(value) if isinstance(value, tuple) else value for key, value in identity.items()}

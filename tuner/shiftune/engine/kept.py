@@ -16,6 +16,7 @@ class Kept:
     text_columns: tuple[str, ...] | None = None
     rungs: list[float] | None = None
     extrapolates: bool = True
+    holds_labels_back: bool = True  # Where it can, it leaves data.target_train to a refit.
     # The others are the manifest's `rules`, which no spec can set.
     label_floor: float | str = "auto"
     column_roles: dict[str, Any] | None = None
@@ -37,5 +38,7 @@ class Kept:
             text_columns=tuple(identity["data.text_column"]),
             rungs=identity["search.stopping.rungs"],
             extrapolates=identity["train.extrapolates"],
+            holds_labels_back="target_train" not in identity["data.roles"]
+            and bool(identity.get("hash.target_train")),
             **manifest["rules"],
         )

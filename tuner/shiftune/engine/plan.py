@@ -41,7 +41,7 @@ from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.learner import Learner
-from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.preparation import PreparedData, prepare_data, with_names
 from shiftune_models.training.resolution import learner_of, resolve, settings_for, start_learner
 from shiftune_models.validation.scoring import MOST_ROWS, as_measured
 
@@ -146,6 +146,17 @@ def make_plan(
     return plan, inputs.target_ids
 
 
+def plan_of(spec: Spec, config: Config, store: ArrayStore) -> tuple[Plan, list[str]]:
+    """Return the plan and the target's ids for one more trial of a search that has ended."""
+    opened = open_domains(config.data, config.model)
+    prepared, _, target_ids = prepare_data(opened, config.data, config.model, store)
+    if any(METHODS.find(x.method).needs_names or x.params.get("use_names") for x in config.members):
+        prepared = with_names(prepared, config.model, store)
+    config = replace(config, data=replace(config.data, hashes=prepared.hashes()))
+    space = Space([config.method], config.model, {})
+    return _plan(spec, Kept(), space, config, prepared, StoppingSpec(enabled=False), False), target_ids
+
+
 def _read_inputs(
     spec: Spec, store: ArrayStore, kept: Kept, machine: Machine, encode: EncodeWith | None
 ) -> Inputs:
@@ -219,7 +230,7 @@ def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, lis
             "the verdict is less sure. Draw or split the data with a seed of its own."
         )
         spec = spec.model_copy(update={"search": spec.search.model_copy(update={"baseline_seeds": 1})})
-    space = functions.space_of(spec, found.offers, found.domains.labelled.task)
+    space = functions.space_of(spec, found.offers, found.domains.labelled.task, found.width)
     stopping = functions.stopping_of(spec, kept.rungs)
     plan = _plan(spec, kept, space, found.config, PreparedData(found.domains), stopping, may_mix=False)
     places = {role: getattr(found.config.data, role) for role in ROLES} | {"audit": spec.data.audit}

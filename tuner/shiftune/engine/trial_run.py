@@ -28,7 +28,15 @@ from shiftune_models.methods import METHODS
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.strata import entropy, or_ones
 from shiftune_models.training.gradient.cuda_graphs import CaptureError
-from shiftune_models.training.learner import REPORTS, Illustrated, Learner, Probed, Resumable, Rewindable
+from shiftune_models.training.learner import (
+    REPORTS,
+    CrossFitted,
+    Illustrated,
+    Learner,
+    Probed,
+    Resumable,
+    Rewindable,
+)
 from shiftune_models.validation.measures import probe_accuracy
 from shiftune_models.validation.scoring import Assessment, Scorer, as_measured
 
@@ -60,7 +68,8 @@ class TrialRun:
         domains, labelled = workload.prepared.domains, workload.prepared.domains.labelled
         self._task = labelled.task
         score = workload.validator.score
-        self._scorer = Scorer(config, domains, open_array, score, workload.domain_shift, workload.metric)
+        shift, calibrates = workload.domain_shift, not isinstance(self.learner, CrossFitted)
+        self._scorer = Scorer(config, domains, open_array, score, shift, workload.metric, calibrates)
         rows, is_balanced = labelled.training_rows, self._config.params.get("sampling") == "balanced"
         weights = or_ones(labelled.weights, labelled.labels)[rows]
         self._stopper = EarlyStopper(

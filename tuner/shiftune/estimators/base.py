@@ -90,7 +90,7 @@ def _with_index(table: pd.DataFrame) -> pd.DataFrame:
 class _ShiftEstimator(PipelineStep):
     _task: str
     # With metadata routing, a pipeline or a cross-validation passes it on without being asked.
-    __metadata_request__fit = {"X_target": True}  # noqa: RUF012
+    __metadata_request__fit = {"X_target": True, "y_target": True}  # noqa: RUF012
 
     def __init__(
         self,
@@ -111,14 +111,19 @@ class _ShiftEstimator(PipelineStep):
         self.name = name
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, X_target: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, X_target: Any = None, sample_weight: Any = None, y_target: Any = None
+    ) -> Self:
         """Search for the model that best carries the labels `y` of `X` over to the unlabelled `X_target`.
 
         Without `X_target` there is nothing to adapt to, and it fits a plain model. `sample_weight` says how
-        much each row of `X` counts.
+        much each row of `X` counts. `y_target` has the labels that you know of `X_target`, and None or NaN
+        for its other rows. They train the model, as `data.target_train` does.
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if y_target is not None and X_target is None:
+            raise ValueError("y_target labels the rows of X_target. Give that too.")
         self._form = self._form_of(X)
         source = self._samples(X, is_first=True)
         spec = self._spec(source, adapts=X_target is not None)
@@ -147,13 +152,32 @@ class _ShiftEstimator(PipelineStep):
                 if weights is not None:
                     spec["data"]["weight_column"] = _free_name(_WEIGHT, source)
                     given[spec["data"]["weight_column"]] = weights
+            data = {"source": given, "target": target}
+            if y_target is not None:
+                data |= self._target_train(target, y_target, spec["data"].get("label_column"))
             search = fit_recorded if self.name else fit_here
-            self.model_, self.best_, trials = search(spec, {"source": given, "target": target})
+            self.model_, self.best_, trials = search(spec, data)
         self.trials_ = trials.to_frame()
         return self
 
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         raise NotImplementedError
+
+    def _target_labels(self, known: Array) -> Array:
+        """Return labels of the target as `_labels` has written the source's. NaN is none."""
+        raise NotImplementedError
+
+    def _target_train(self, target: Any, y: Any, column: str | None) -> dict[str, Any]:
+        """Return the rows of the target that have a label, by their role, if there are any."""
+        check_consistent_length(target, y)
+        labels = self._target_labels(column_or_1d(np.asarray(y, object), warn=True))
+        is_known = pd.notna(labels)
+        if not is_known.any():
+            return {}
+        if not isinstance(target, pd.DataFrame):
+            return {"target_train": (target[is_known], labels[is_known])}
+        table = target.assign(**{str(column): labels})
+        return {"target_train": table if self._is_long else table[is_known]}
 
     @property
     def _is_long(self) -> bool:
@@ -300,6 +324,14 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
         labels[is_kept] = np.array(names)[codes]
         return labels
 
+    def _target_labels(self, known: Array) -> Array:
+        """As in scikit-learn's semi-supervised estimators, -1 is no label either, unless it is a class."""
+        names = {-1: None} | dict(zip(self.classes_.tolist(), self._names, strict=True))
+        strange = next((x for x in known[pd.notna(known)] if x not in names), None)
+        if strange is not None:
+            raise ValueError(f"y_target has the class {strange!r}, which y lacks. For no label, give None.")
+        return np.array([names.get(x) for x in known], object)
+
     def _places(self) -> list[int]:
         """Return where the model's classes are in `classes_`. It lacks one that is too brief for a window."""
         find = name_finder(self.model_.classes)
@@ -336,6 +368,9 @@ class ShiftRegressor(RegressorMixin, _ShiftEstimator):
 
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         return y.astype(np.float64)
+
+    def _target_labels(self, known: Array) -> Array:
+        return np.where(pd.notna(known), known, np.nan).astype(np.float64)
 
     def predict(self, X: Any) -> Array:
         """Return the value of each sample of the target domain."""

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from shiftune.engine.coordinator import Coordinator, Observer
 from shiftune.engine.executor import InProcess
 from shiftune.engine.messages import Outcome
 from shiftune.engine.plan import make_plan
+from shiftune.engine.refitting import Refitting, with_labels_held_back
 from shiftune.engine.search import Search, describe_data
 from shiftune.records import Best, Selection, Trial, TrialRecord
-from shiftune.selection.choice import Candidates
+from shiftune.selection.labelled import LabelledTrials, Predicted, Sample
+from shiftune.selection.outputs import OutputStore
 from shiftune.specs.spec import load_spec
 from shiftune.state.storage import Storage
 from shiftune.system.home import search_folder
@@ -35,6 +38,10 @@ class _Outcomes(dict[int, Outcome], Observer):
     def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
         if outcome and trial.usable:
             self[trial.number] = outcome
+
+    def model(self, kept: OutputStore, number: int) -> tuple[str, bytes]:
+        """An outranked trial is not usable, but its model is `kept` for an ensemble."""
+        return (self[number].model_name, self[number].weights) if number in self else kept.model(number)
 
 
 def _with_data(spec: Mapping[str, Any], data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -60,6 +67,7 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
         store = ArrayStore(Path(scratch, "store"))
         executor = InProcess(loaded, store, stack)
         plan, target_ids = make_plan(loaded, store, encode=executor.encode)
+        whole, plan = plan, with_labels_held_back(plan)
         outcomes = _Outcomes()
         coordinator = Coordinator(plan, Storage(scratch, "search"), outcomes)
         search = Search(coordinator, executor)
@@ -70,20 +78,32 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
             raise ShiftuneError(
                 f"No trial gave a usable model. The first {records[0].state}: {records[0].reason}"
             )
-        outcome, about = outcomes[chosen.winner], describe_data(plan, target_ids, store.open)
-        config, encoder = replace(outcome.config, origin=None), None
+        about, learnt, predicted = describe_data(plan, target_ids, store.open), ending.learnt, Predicted()
+        if plan is not whole:
+            refitting = Refitting(loaded, outcomes[chosen.winner].config, chosen.winner, about, store)
+            rivals = {n: outcomes[n].config for n in (chosen.winner, chosen.baseline) if n is not None}
+            made = refitting.train({}, rivals, partial(outcomes.model, coordinator.outputs))
+            outcomes[made.trial.number], predicted = made.outcome, made.predicted
+            records.append(TrialRecord.of(made.trial))
+        labels: dict[Sample, Any] = {**dict(enumerate(predicted.held_back))}
+        labelled = LabelledTrials(
+            chosen, records, about, lambda n: outcomes[n].outputs, lambda _: predicted, labels
+        )
+        chosen = labelled.candidates.choose(labelled.labels)
+        by_number: dict[int | None, TrialRecord] = {record.number: record for record in records}
+        winner = by_number[chosen.winner]
+        outcome, encoder = outcomes[winner.number], None
+        config = replace(labelled.as_labels_set(winner.number, outcome.config, chosen), origin=None)
+        learnt = made.learnt if winner.labels else learnt
         if config.model.has_encoder:
             weights = store.open(plan.prepared.weights_of(config.model)).tobytes()
             encoder = placed(build_encoder(config.model, weights), executor.device)
-    answers = plan.task.deciding(config.decision).outputs.predict(outcome.outputs.calibrated)
-    candidates = Candidates(chosen, records, lambda number: outcomes[number].outputs, about)
-    estimate = candidates.estimate(chosen.winner, {}, answers)
-    expected = about.expected(estimate, outcome.outputs.calibrated) if estimate else None
+    estimate = labelled.estimate(winner.number, config.decision, chosen)
+    outputs = plan.task.calibration.apply(outcome.outputs.calibrated, chosen.recalibration)
+    expected = about.expected(estimate, outputs) if estimate else None
     model = load_model(config, plan.task, (outcome.model_name, outcome.weights), executor.device)
-    profiles, learnt = (part.to_bytes() if part else None for part in (ending.profiles, ending.learnt))
-    predictor = Predictor(config, plan.task, model, encoder, profiles, expected, learnt=learnt)
-    baseline = None if chosen.baseline is None else records[chosen.baseline]
-    best = Best(
-        loaded.name, records[chosen.winner], baseline, chosen.verdict, chosen.evidence, config, estimate
-    )
+    profiles, known = (part.to_bytes() if part else None for part in (ending.profiles, learnt))
+    predictor = Predictor(config, plan.task, model, encoder, profiles, expected, learnt=known)
+    baseline = by_number.get(chosen.baseline)
+    best = Best(loaded.name, winner, baseline, chosen.verdict, chosen.evidence, config, estimate)
     return predictor, best, records

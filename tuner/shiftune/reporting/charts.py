@@ -32,7 +32,7 @@ def trials(
 ) -> dict[str, Any]:
     """Return each trial's figures, settings and curves, and how much each setting mattered."""
     varied = varied_settings(records)
-    searched = [record for record in records if record.score is not None and not record.is_baseline]
+    searched = [x for x in records if x.score is not None and not (x.is_baseline or x.labels)]
     logged = [point for history in histories.values() for point in history]
     curves = [name for name in ("score", ALPHA_CURVE) if any(name in x for x in logged)] + loss_names(logged)
 

@@ -8,12 +8,14 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from shiftune.records import Best, Selection, TrialRecord
+from shiftune.records import ENSEMBLE, Best, Selection, TrialRecord
 
 _COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
 
 
 def describe_settings(record: TrialRecord, names: Iterable[str]) -> str:
+    if record.labels:
+        return f"trained on {record.labels:,} labels"
     pairs = ((name, record.params[name]) for name in names if name in record.params)
     return " ".join(f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in pairs)
 
@@ -85,7 +87,7 @@ def summary(result: Best) -> str:
     """Return the lines that a search ends with."""
     name, rule, baseline = result.search, result.config.decision, result.baseline
     winner = _briefly(result.trial, len(result.config.members))
-    if baseline and result.config.members and (result.trial.score or 0) < (baseline.score or 0):
+    if baseline and result.trial.method == ENSEMBLE and (result.trial.score or 0) < (baseline.score or 0):
         winner += ". An ensemble wins for being seldom far off, and not by its score"
     needs_labels = result.verdict == "unsure" or not result.should_ship
     to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o labels.csv"
@@ -103,5 +105,6 @@ def summary(result: Best) -> str:
 
 
 def _briefly(record: TrialRecord, members: int = 0) -> str:
-    method = f"{record.method} of {members} trials" if members else record.method
+    method = f"{record.method} of {members} trials" if members > 1 else record.method
+    method += f" on {record.labels:,} labels" if record.labels else ""
     return ", ".join([f"trial {record.number} ({method})", *_figures(record)])

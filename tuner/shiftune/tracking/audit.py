@@ -43,6 +43,10 @@ class Audit:
         pairs = np.column_stack([self.task.labels.stratify(x) for x in (self.labels, predictions)])
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
+    def of(self, outcome: Outcome) -> tuple[float, list[list[int]]]:
+        assert outcome.audit_predictions is not None
+        return self.accuracy(outcome.audit_predictions), self.confusion(outcome.audit_predictions)
+
     def content_hash(self) -> str:
         weights = b"" if self.weights is None else self.weights.tobytes()
         return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes() + weights).hexdigest()
@@ -67,8 +71,8 @@ class AuditingObserver:
     def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
         audit = self.audit
         if audit and outcome and outcome.audit_predictions is not None:
-            accuracy = audit.accuracy(outcome.audit_predictions)
-            self.recorder.end_trial(trial, outcome, accuracy, audit.confusion(outcome.audit_predictions))
+            accuracy, confusion = audit.of(outcome)
+            self.recorder.end_trial(trial, outcome, accuracy, confusion)
             record = TrialRecord.of(trial, accuracy, audit.task.metrics.primary_name)
         else:
             self.recorder.end_trial(trial, outcome)

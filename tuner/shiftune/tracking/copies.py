@@ -29,7 +29,8 @@ def has_gone_on(client: MlflowClient, parent: Run, storage: Storage, writers: Se
     """Return whether MLflow holds what another home wrote, or what this one did after its backup was made."""
     if parent.data.tags.get(layout.WRITER) not in writers:
         return True
-    there = [record["number"] for _, record in trial_runs(client, parent) if record["state"] != "running"]
+    searched = (record for run, record in trial_runs(client, parent) if layout.REFITS not in run.data.tags)
+    there = [record["number"] for record in searched if record["state"] != "running"]
     return not {f"ended/{number}.json" for number in there} <= set(storage.names("ended"))
 
 
@@ -67,8 +68,10 @@ def _copy_runs(client: MlflowClient, parent: Run, search_id: str, trials: Sequen
     kept = {BACKBONE, layout.DECISIONS}.intersection(files.names()).union(files.names(layout.LABELS))
     Artifacts(client, new_parent).write({name: files.read(name) for name in kept})
     ours = {trial.number: (trial.method, trial.params, trial.seed) for trial in trials}
-    for run, record in trial_runs(client, parent):
-        if ours.get(record["number"]) == (record["method"], record["params"], record["seed"]):
+    runs = trial_runs(client, parent)
+    shared = {x["number"] for _, x in runs if ours.get(x["number"]) == (x["method"], x["params"], x["seed"])}
+    for run, record in runs:
+        if int(run.data.tags.get(layout.REFITS, record["number"])) in shared:
             sources = [*run.data.tags.get(layout.COPIED_FROM, "").split(), parent.data.tags[layout.KEY]]
             tags = {layout.KEY: f"{search_id}/{record['number']}", layout.PARENT: new_parent.info.run_id}
             _copy_trial(client, run, tags | {layout.COPIED_FROM: " ".join(sources)})

@@ -7,8 +7,8 @@ changed, and counts once a tag names it. decisions.json gathers the rounds that 
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -24,14 +24,14 @@ from shiftune_models.io.documents import check_version
 
 logger = logging.getLogger(__name__)
 
-LABELS_VERSION = 1
+LABELS_VERSION = 2
 Round = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class LabelRounds:
     rounds: list[Round]  # The earliest is first.
-    # This is the search's own choice and its count of trials at the last round. It may have gone on since.
+    # What the choice was made from: the search's own, its count of trials and its refit. These may change.
     basis: dict[str, Any] | None = None
     selection: dict[str, Any] | None = None
 
@@ -57,47 +57,67 @@ class LabelRounds:
             return cls([each for _, each in sorted((gathered | others).items())])
         return cls(list(gathered.values()), stored.get("basis"), stored.get("selection"))
 
-    @property
-    def labels(self) -> dict[int, Any]:
-        """Return the labels by row of the scoring sample. A later round corrects an earlier one."""
-        found: dict[int, Any] = {}
+    def _states(self) -> Iterator[dict[str, Any]]:
+        """Yield the labels by id, before any round and after each. A later round corrects an earlier one."""
+        found: dict[str, Any] = {}
+        yield found
         for each in self.rounds:
-            found = {} if each["forgets"] else found
-            found |= {row: label for row, _, label in each["labels"]}
+            found = ({} if each["forgets"] else found) | {name: label for _, name, label in each["labels"]}
+            yield found
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return list(self._states())[-1]
+
+    @property
+    def chances(self) -> dict[str, float]:
+        """Return the probability with which each labelled sample was suggested, if it was."""
+        found: dict[str, float] = {}
+        for each in self.rounds:
+            found = ({} if each["forgets"] else found) | each.get("chances", {})
         return found
 
-    def with_round(self, labels: list[Any], forgets: bool, basis: dict[str, Any], chosen: Selection) -> Self:
-        """Return them with one more round. `labels` holds each one's row, id and encoded label."""
+    def standing(self) -> set[str]:
+        """Return the digest of each earlier set of labels of which none is forgotten or corrected."""
+        labels = self.labels
+        return {digest_of(state) for state in self._states() if state.items() <= labels.items()}
+
+    def with_round(self, labels: list[Any], chances: Mapping[str, float], forgets: bool) -> Self:
+        """Return them with one more round. `labels` holds each one's scored row or None, id and label."""
         added = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "forgets": forgets,
             "labels": labels,
+            "chances": chances,
+            "number": 1 + max((each["number"] for each in self.rounds), default=-1),
         }
-        added |= _shown(chosen)
-        added["number"] = 1 + max((each["number"] for each in self.rounds), default=-1)
         added |= {"user": user_name()} if user_name() else {}
-        return type(self)([*self.rounds, added], basis, chosen.to_dict())
+        return type(self)([*self.rounds, added])
 
-    def store(self, client: MlflowClient, parent: Run, chosen: Selection, winner_config: bytes) -> None:
-        """Store the rounds that the parent run lacks, and show their winner on it."""
+    def with_choice(self, basis: dict[str, Any], chosen: Selection) -> Self:
+        """Return them with the choice that they lead to, which a new round notes too."""
+        rounds = [each if "winner" in each else each | _shown(chosen) for each in self.rounds]
+        return replace(self, rounds=rounds, basis=basis, selection=chosen.to_dict())
+
+    def store(self, client: MlflowClient, parent: Run, chosen: Selection) -> None:
+        """Store the rounds that the parent run lacks, and the choice."""
         tagged = _tagged(parent.data.tags)
         new = {key: each for key, each in _by_key(self.rounds).items() if key not in tagged}
-        shown = _shown(chosen) | {layout.ROUND + key: each["time"] for key, each in new.items()}
         artifacts = Artifacts(client, parent)
         artifacts.write({_file(key): _document(round=each) for key, each in new.items()})
-        tags = [RunTag(name, str(value)) for name, value in shown.items()]
+        tags = [RunTag(layout.ROUND + key, each["time"]) for key, each in new.items()]
         client.log_batch(parent.info.run_id, tags=tags, synchronous=True)  # From here on, the rounds count.
-        artifacts.write({"winner.yaml": winner_config, layout.DECISIONS: _document(**vars(self))})
+        artifacts.write({layout.DECISIONS: _document(**vars(self))})
         client.set_tag(parent.info.run_id, layout.DECIDED, chosen.winner, synchronous=True)
+
+
+def digest_of(document: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _by_key(rounds: Iterable[Round]) -> dict[str, Round]:
     """Return rounds by keys that sort in their order. Those that were made at once have the same number."""
-
-    def digest(each: Round) -> str:
-        return hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()[:12]
-
-    return {f"{each['number']:06d}-{digest(each)}": each for each in rounds}
+    return {f"{each['number']:06d}-{digest_of(each)}": each for each in rounds}
 
 
 def _tagged(tags: Mapping[str, str]) -> set[str]:

@@ -7,6 +7,7 @@ LAYOUT_VERSION = 1
 # Tags of every run.
 VERSION = "shiftune.version"
 KEY = "shiftune.key"  # the search's id, and for a trial its number: makes creating a run safe to repeat
+ESTIMATE = "estimate"  # on the parent run and the winner's
 # Tags of the parent run.
 SEARCH = "shiftune.search"
 SELECTION = "shiftune.selection"
@@ -23,6 +24,8 @@ PARENT = "mlflow.parentRunId"
 RECORD = "shiftune.record"  # JSON, since MLflow's params lose their types
 HOME = "shiftune.home"  # where the home lay when the trial's config was written
 COPIED_FROM = "shiftune.copied_from"  # the ids of the searches that it was part of before
+TRAINED_ON = "shiftune.trained_on"  # of a refit: a digest of its labels
+REFITS = "shiftune.refits"  # and the trial that the search had picked without them
 # Tags of a production training's run.
 TRIAL_RUN = "shiftune.trial_run_id"
 NOTE = "mlflow.note.content"
@@ -43,6 +46,7 @@ MODEL = "model"
 PROMOTED = "promoted"
 PREDICTIONS = "target_predictions.csv"
 OUTPUTS = "outputs.npz"
+BY_ID = "outputs_by_id.npz"  # of a refit: the labelled samples. Of a function: the whole target
 CURVES = "curves.json"
 CONFUSION = "audit_confusion.json"
 RUN_FOLDER = "run"  # what a user's function wrote to `run.folder`
@@ -52,6 +56,10 @@ LOSS_PLOT = "losses.png"
 def key_for(name: str) -> str:
     """Return a user's name for a curve or a setting, without the characters that MLflow refuses."""
     return re.sub(r"[^\w .-]", "_", name)
+
+
+def hash_tag(role: str) -> str:
+    return f"data.{role}.sha256"
 
 
 def job_tag(job_id: str) -> str:

@@ -1,13 +1,18 @@
 """Showing a search's winner where someone who browses MLflow will look."""
 
+import time
 from contextlib import suppress
 
+from mlflow.entities import Metric, RunTag
 from mlflow.exceptions import MlflowException
 
+from shiftune.records import Estimate
 from shiftune.tracking import layout
-from shiftune.tracking.mlflow_store import explaining_failure
+from shiftune.tracking.artifacts import Artifacts
+from shiftune.tracking.mlflow_store import explaining_failure, failing_as
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.views import as_markdown, note_tags, view_links
+from shiftune_models.io.documents import to_yaml
 
 _STAR = "★ "
 
@@ -19,7 +24,11 @@ def present(search: StoredSearch) -> None:
         _mark_roles(search)
         if search.selection.winner is None:
             return
-        note = _summary(search, search.selection.winner)
+        estimate = search.estimate(search.trial(search.selection.winner))
+        _mark_estimate(search, estimate)
+        if layout.DECIDED in search.parent.data.tags:
+            _show_choice(search)
+        note = _summary(search, search.selection.winner, estimate)
         for key, value in note_tags(search.parent.data.tags, note).items():
             client.set_tag(search.parent.info.run_id, key, value, synchronous=True)
         experiment = client.get_experiment(search.experiment_id)
@@ -47,7 +56,33 @@ def _mark_roles(search: StoredSearch) -> None:
             search.client.update_run(run.info.run_id, name=name)
 
 
-def _summary(search: StoredSearch, number: int) -> str:
+def _mark_estimate(search: StoredSearch, estimate: Estimate | None) -> None:
+    """Show it on the parent run and on the winner's, and take it from an earlier winner's."""
+    shown = [(search.run_of(x.number), x.number == search.selection.winner) for x in search.trials()]
+    for run, is_shown in (*shown, (search.parent, True)):
+        if is_shown and estimate:
+            search.client.set_tag(run.info.run_id, layout.ESTIMATE, str(estimate), synchronous=True)
+        elif layout.ESTIMATE in run.data.tags:
+            search.client.delete_tag(run.info.run_id, layout.ESTIMATE)
+
+
+def _show_choice(search: StoredSearch) -> None:
+    """Replace what the search has said of its own choice on the parent run."""
+    selection, figures, files = search.selection, dict[str, float | None](), {}
+    for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
+        for record in (x for x in search.trials() if x.number == number):
+            audit = {f"{role}_audit_{metric}": x for metric, x in record.audit.items()}
+            figures |= {f"{role}_score": record.score, **audit}
+            files[f"{role}.yaml"] = to_yaml(search.config(record).to_dict()).encode()
+    with failing_as("MLflow did not store the winner's config: "):
+        Artifacts(search.client, search.parent).write(files)
+    now = int(time.time() * 1000)
+    metrics = [Metric(name, x, now, 0) for name, x in figures.items() if x is not None]
+    tags = [RunTag(name, str(x)) for name, x in selection.to_dict().items() if x is not None]
+    search.client.log_batch(search.parent.info.run_id, metrics, tags=tags, synchronous=True)
+
+
+def _summary(search: StoredSearch, number: int, estimate: Estimate | None) -> str:
     winner = search.trial(number)
     runs = f"#/experiments/{search.experiment_id}/runs"
     links = [
@@ -55,7 +90,6 @@ def _summary(search: StoredSearch, number: int) -> str:
         f"[The report]({runs}/{search.parent.info.run_id}/artifacts/{layout.REPORT})",
         view_links(search.experiment_id),
     ]
-    estimate = search.estimate(winner)
     expectation = f" Expect {estimate}." if estimate else ""
     facts = f"Verdict: {search.selection.verdict}. {search.selection.evidence}{expectation}"
     return f"{' · '.join(links)}\n\n{as_markdown(facts)}"

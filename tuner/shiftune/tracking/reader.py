@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 from mlflow.entities import Run
 
 from shiftune.migrations.runs import is_config_of_trial
 from shiftune.records import Estimate, Selection, TrialRecord
+from shiftune.selection.labelled import LabelledTrials, Predicted, Sample
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.state import locations
 from shiftune.system.home import full_name, home, pictures_folder, split_reference
@@ -22,22 +22,17 @@ from shiftune.system.urls import first_line, is_missing_file, sqlite_file, witho
 from shiftune.tracking import layout, mlflow_store
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.finding import find_parent
-from shiftune.tracking.labels import LabelRounds
+from shiftune.tracking.labels import LabelRounds, digest_of
 from shiftune.tracking.mlflow_store import TrackingError, explaining_failure, failing_as
 from shiftune.tracking.runs import trial_runs
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config, Origin
-from shiftune_models.configuration.decision import Decision
-from shiftune_models.data.domains import as_often
+from shiftune_models.configuration.config import ROLES, Config, Origin
 from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT, PROFILE, WEIGHTS
-from shiftune_models.io.documents import check_version, parse_yaml, to_yaml
+from shiftune_models.io.documents import check_version, parse_yaml
 from shiftune_models.io.files import locked
 from shiftune_models.io.joined_weights import split_weights
-from shiftune_models.tasks import decisions_of, stored_task
-
-if TYPE_CHECKING:
-    from shiftune.selection.choice import Candidates
+from shiftune_models.tasks import stored_task
 
 
 class HalfDeleted(InputError):
@@ -71,8 +66,9 @@ class StoredSearch:
         self.id = tags.get(layout.KEY, self.parent.info.run_id)
         self.full_name = full_name(self.name, self.id)
         self.is_local = mlflow_store.is_local(self.uri, self.parent)
-        self._own_selection = Selection.from_dict(json.loads(tags.get(layout.SELECTION, "{}")))
+        self.hashes = {role: tags[layout.hash_tag(role)] for role in ROLES if layout.hash_tag(role) in tags}
         self._outputs: dict[int, TrialOutputs] = {}
+        self._predicted: dict[int, Predicted] = {}
         if not to_delete:
             self.check_kept()
 
@@ -90,7 +86,10 @@ class StoredSearch:
     def refresh(self) -> None:
         with explaining_failure(self.uri):
             self.parent = self.client.get_run(self.parent.info.run_id)
-        for name in ("label_rounds", "selection"):
+        self._forget("own_selection", "_trials", "label_rounds")
+
+    def _forget(self, *names: str) -> None:
+        for name in (*names, "refit", "labelled", "selection"):
             vars(self).pop(name, None)
 
     def check_kept(self) -> None:
@@ -109,7 +108,7 @@ class StoredSearch:
         }
 
     def trials(self) -> list[TrialRecord]:
-        """Return the trials in order, as they were when they were first asked for."""
+        """Return the trials in order, as they were when they were first asked for since a refresh."""
         return [record for record, _ in self._trials.values()]
 
     def trial(self, number: int) -> TrialRecord:
@@ -123,107 +122,187 @@ class StoredSearch:
 
     @cached_property
     def label_rounds(self) -> LabelRounds:
-        return LabelRounds.load(self.parent.data.tags, self._read, self.reference)
+        return LabelRounds.load(self.parent.data.tags, self.read, self.reference)
+
+    @cached_property
+    def own_selection(self) -> Selection:
+        """Return the search's own choice, in which the labels given since have no part."""
+        return Selection.from_dict(json.loads(self.parent.data.tags.get(layout.SELECTION, "{}")))
+
+    def refit_tags(self, labels: Mapping[str, Any]) -> dict[str, str]:
+        """Return the tags of the trial that trains the search's own winner on these labels."""
+        return {layout.TRAINED_ON: digest_of(labels), layout.REFITS: str(self.own_selection.winner)}
+
+    def _has_tags(self, trial: TrialRecord, tags: Mapping[str, str]) -> bool:
+        return tags.items() <= self.run_of(trial.number).data.tags.items()
+
+    def holds_labels_back(self) -> bool:
+        """Return whether its trials have left data.target_train to a refit."""
+        if "target_train" not in self.hashes or self.own_selection.winner is None:
+            return False
+        return not self.searched_config(self.trial(self.own_selection.winner)).data.target_train
+
+    def lacks_refit(self, labels: Mapping[str, Any]) -> bool:
+        """Return whether there are labels to train on, given these, and no trial has done so."""
+        tags = self.refit_tags(labels)
+        return bool(labels or self.holds_labels_back()) and not any(
+            self._has_tags(trial, tags) for trial in self.trials()
+        )
+
+    def is_outdated(self, trial: TrialRecord) -> bool:
+        """Return whether it trained on a label that has been forgotten or corrected since."""
+        digest = self.run_of(trial.number).data.tags.get(layout.TRAINED_ON)
+        return digest is not None and digest not in self.label_rounds.standing()
+
+    @cached_property
+    def refit(self) -> TrialRecord | None:
+        """Return the one trial that trained on labels and may win: that with the most, on today's winner."""
+        on_winner = {layout.REFITS: str(self.own_selection.winner)}
+        standing = [trial for trial in self.trials() if trial.labels and not self.is_outdated(trial)]
+        return max(standing, key=lambda x: (x.labels, self._has_tags(x, on_winner), x.number), default=None)
+
+    @cached_property
+    def labelled(self) -> LabelledTrials:
+        """Return the trials that may win, with the labels that choose among them."""
+        return self._labelled(self.refit)
+
+    def _labelled(self, judged: TrialRecord | None) -> LabelledTrials:
+        refit = judged if judged and judged.labels else self.refit
+        given: dict[Sample, Any] = {
+            **dict(enumerate(self.predicted(refit.number).held_back if refit else ()))
+        }
+        given.update(self.label_rounds.labels.items())
+        return LabelledTrials(
+            self.own_selection,
+            [trial for trial in self.trials() if not trial.labels or trial == refit],
+            self.data,
+            lambda number: self.outputs(self.trial(number)),
+            self.predicted,
+            given,
+            self.label_rounds.chances,
+            judged.number if judged else None,
+        )
+
+    def _judging(self, trial: TrialRecord) -> LabelledTrials:
+        return self.labelled if trial == self.refit else self._labelled(trial)
+
+    def predicted(self, number: int) -> Predicted:
+        """Return what is known of a trial beyond the scoring sample. A refit holds that of its rivals too."""
+        if self.refit and not self.trial(number).labels:
+            return self.predicted(self.refit.number)
+        if number not in self._predicted:
+            trial = self.trial(number)
+            content = (
+                self.read(layout.BY_ID, trial) if trial.labels or self.has(layout.BY_ID, trial) else None
+            )
+            self._predicted[number] = (
+                Predicted.from_bytes(content, self.data.task) if content else Predicted()
+            )
+        return self._predicted[number]
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.label_rounds.labels or self.refit)
 
     @property
     def labels(self) -> dict[int, Any]:
-        """Return the labels that users have given, by row of the scoring sample."""
-        return self.label_rounds.labels
+        """Return the labels that count, by their rows in `labelled`."""
+        return self.labelled.labels if self.has_labels else {}
 
     @cached_property
     def selection(self) -> Selection:
         """Return the choice by the users' labels if there are any, and otherwise the search's own."""
         rounds = self.label_rounds
-        if rounds.selection and (not self._own_selection.finalists or rounds.basis == self._basis()):
+        if rounds.selection and rounds.basis and self._still_holds(rounds.basis):
             return Selection.from_dict(rounds.selection)
-        return self.candidates().choose(self.labels) if self.labels else self._own_selection
+        return self.labelled.candidates.choose(self.labels) if self.has_labels else self.own_selection
 
     def _basis(self) -> dict[str, Any]:
-        return self._own_selection.to_dict() | {"trials": len(self._trials)}
+        searched = sum(not trial.labels for trial in self.trials())
+        return self.own_selection.to_dict() | {"trials": searched, "refit": self.refit and self.refit.number}
 
-    def candidates(self) -> "Candidates":
-        from shiftune.selection.choice import Candidates  # slow to import
+    def _still_holds(self, basis: Mapping[str, Any]) -> bool:
+        """Return whether a stored choice stands. It does while a search that goes on has made no other."""
+        now, own = self._basis(), self.own_selection
+        is_same = Selection.from_dict(basis) == own and basis["trials"] == now["trials"]
+        return basis.get("refit") == now["refit"] and (is_same or not own.finalists)
 
-        return Candidates(
-            self._own_selection, self.trials(), lambda n: self.outputs(self.trial(n)), self.data
-        )
-
-    def give_labels(self, labels: Mapping[int, Any], forgets: bool) -> None:
+    def give_labels(self, labels: Mapping[str, Any], forgets: bool) -> None:
         """Choose by these labels and, unless it `forgets` them, the earlier ones. Every reader follows."""
-        known = {} if forgets else self.labels
-        given = {row: np.asarray(label).tolist() for row, label in labels.items()}
-        if forgets or not given.items() <= known.items():
-            self.selection = self.candidates().choose(known | given)
-            added = [(row, self.data.target_ids[row], label) for row, label in given.items()]
-            self.label_rounds = self.label_rounds.with_round(added, forgets, self._basis(), self.selection)
+        known = {} if forgets else self.label_rounds.labels
+        if forgets or not labels.items() <= known.items():
+            rows = {name: row for row, name in enumerate(self.data.target_ids)}
+            new = [rows[name] for name in labels if name in rows and name not in known]
+            drawn = self.labelled.candidates.suggested({} if forgets else self.labels, new) if new else {}
+            chances = {self.data.target_ids[row]: float(chance) for row, chance in drawn.items()}
+            added = [(rows.get(name), name, label) for name, label in labels.items()]
+            self.label_rounds = self.label_rounds.with_round(added, chances, forgets)
+            self._forget()
         elif not known:
             return
         self.store_labels()  # Even without new ones, since the command that gave them may have been cut off.
         self.refresh()  # Another machine may have given labels meanwhile.
 
     def store_labels(self) -> None:
-        """Store the labels, and show their winner on the parent run in place of the search's own."""
-        assert self.selection.winner is not None
-        config = to_yaml(self.config(self.trial(self.selection.winner)).to_dict())
+        """Store the labels, and the choice that they lead to."""
+        self.label_rounds = self.label_rounds.with_choice(self._basis(), self.selection)
         with failing_as("MLflow did not store the labels: "):
-            self.label_rounds.store(self.client, self.parent, self.selection, config.encode())
+            self.label_rounds.store(self.client, self.parent, self.selection)
 
     def estimate(self, trial: TrialRecord) -> Estimate | None:
         """Return how well it should do on the target, or None if it has no outputs, as while it runs."""
         with suppress(TrackingError):
             rule = None if trial.score is None else self.config(trial).decision
-            answers = self.data.task.deciding(rule).outputs.predict(self.outputs_of(trial)) if rule else None
-            return self.candidates().estimate(trial.number, self.labels, answers)
+            return self._judging(trial).estimate(trial.number, rule, self.selection)
         return None
 
     def outputs(self, trial: TrialRecord) -> TrialOutputs:
         if trial.number not in self._outputs:
-            content = self._read(layout.OUTPUTS, trial)
+            content = self.read(layout.OUTPUTS, trial)
             self._outputs[trial.number] = TrialOutputs.from_bytes(content, self.data.task)
         return self._outputs[trial.number]
 
     def outputs_of(self, trial: TrialRecord) -> Array:
         """Return what its model gives on the scoring sample, once any labels have calibrated it."""
-        factor = self.selection.recalibration if trial.number == self.selection.winner else 1.0
+        factor = self.selection.factor_of(trial.number)
         return self.data.task.calibration.apply(self.outputs(trial).calibrated, factor)
 
+    def searched_config(self, trial: TrialRecord) -> Config:
+        """Return its config without what labels have set since."""
+        return self._located(parse_yaml(self.read(layout.CONFIG, trial)), trial)
+
     def config(self, trial: TrialRecord) -> Config:
-        return self._current_config(parse_yaml(self._read(layout.CONFIG, trial)), trial)
+        return self._as_labels_set(self.searched_config(trial), trial)
 
     def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
-        files = {name: self._read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
+        files = {name: self.read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
         described = json.loads(files[DESCRIPTION])
-        config = self._current_config(described["config"], trial)
+        config = self._as_labels_set(self._located(described["config"], trial), trial)
         described["config"] = config.to_dict()
         estimate = self.estimate(trial)
         if estimate:
             described["expected"] = asdict(self.data.expected(estimate, self.outputs_of(trial)))
         files[DESCRIPTION] = json.dumps(described, indent=2).encode()
-        files |= {name: self._read(name) for name in (PROFILE, LEARNT) if self.has(name)}
+        files |= {name: self.read(name) for name in (PROFILE, LEARNT) if self.has(name)}
+        if trial.labels:
+            files[LEARNT] = self.read(LEARNT, trial)
         if config.model.has_encoder:
-            weights = self._read(BACKBONE)
+            weights = self.read(BACKBONE)
             joined = {} if config.model.offset is None else split_weights(weights)
             files[BACKBONE] = joined.get(config.model.label, weights)
         return files
 
-    def _current_config(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
-        """Return it with this search's id, what the labels have set, and inputs that moved with the home."""
+    def _located(self, stored: dict[str, Any], trial: TrialRecord) -> Config:
+        """Return it with this search's id, and inputs that moved with the home."""
         config = replace(Config.from_dict(stored), origin=Origin(self.name, trial.number, self.id))
-        if trial.number == self.selection.winner:
-            config = replace(config, temperature=round(config.temperature * self.selection.recalibration, 4))
-        if config.decision and config.decision.is_fitted and self.labels and trial.score is not None:
-            config = replace(config, decision=self._refitted(config.decision, trial))
         if self.run_of(trial.number).data.tags.get(layout.HOME) == str(home()):
             return config
         return config.moved({place: relocated(place) for place in config.inputs()})
 
-    def _refitted(self, rule: Decision, trial: TrialRecord) -> Decision:
-        """Return it with its threshold set by the labels given since, unless the search had more."""
-        outputs = self.outputs_of(trial)
-        target = outputs[as_often(self.data.copies or [1] * len(outputs))]
-        known = outputs[list(self.labels)], np.array([*self.labels.values()])
-        refitted = decisions_of(self.data.task).fit(rule, target, known)
-        return refitted if refitted.labels >= rule.labels else rule
+    def _as_labels_set(self, config: Config, trial: TrialRecord) -> Config:
+        if not self.has_labels or trial.score is None:
+            return config
+        return self._judging(trial).as_labels_set(trial.number, config, self.selection)
 
     def is_origin_of(self, config: Config) -> bool:
         origin = config.origin
@@ -239,27 +318,27 @@ class StoredSearch:
 
     @cached_property
     def data(self) -> SearchData:
-        stored = json.loads(self._read(layout.DATA))
+        stored = json.loads(self.read(layout.DATA))
         stored["task"] = stored_task(stored)
         return SearchData(**{x.name: stored[x.name] for x in fields(SearchData) if x.name in stored})
 
     def spec(self) -> dict[str, Any]:
         """Return the spec as it was last run, without passwords."""
-        return parse_yaml(self._read(layout.SPEC))
+        return parse_yaml(self.read(layout.SPEC))
 
     def changes(self) -> list[dict[str, Any]] | None:
         """Return what moved from the source to the target, or None if the search did not look."""
-        return json.loads(self._read(layout.CHANGES))["changes"] if self.has(layout.CHANGES) else None
+        return json.loads(self.read(layout.CHANGES))["changes"] if self.has(layout.CHANGES) else None
 
     def curves(self, trial: TrialRecord) -> list[dict[str, float]]:
-        return [] if trial.state == "running" else json.loads(self._read(layout.CURVES, trial))["reports"]
+        return [] if trial.state == "running" else json.loads(self.read(layout.CURVES, trial))["reports"]
 
     def audit_confusion(self, trial: TrialRecord) -> list[list[int]] | None:
-        return None if trial.audited is None else json.loads(self._read(layout.CONFUSION, trial))["cells"]
+        return None if trial.audited is None else json.loads(self.read(layout.CONFUSION, trial))["cells"]
 
     def thumbnails(self) -> dict[int, bytes]:
         """Return PNGs by row of the scoring sample: those in MLflow, and those that stayed in this home."""
-        files = [self._read(layout.THUMBNAILS)] if self.has(layout.THUMBNAILS) else []
+        files = [self.read(layout.THUMBNAILS)] if self.has(layout.THUMBNAILS) else []
         files += [file.read_bytes() for file in pictures_folder(self.name, self.id).glob(layout.THUMBNAILS)]
         stored = (pair for content in files for pair in json.loads(content)["pictures"].items())
         return {int(row): base64.b64decode(picture) for row, picture in stored}
@@ -268,13 +347,16 @@ class StoredSearch:
         with failing_as(""):
             Artifacts(self.client, self.parent).write({layout.REPORT: page.encode()})
 
-    def has(self, artifact: str) -> bool:
+    def has(self, artifact: str, trial: TrialRecord | None = None) -> bool:
         with explaining_failure(self.uri):
-            return artifact in Artifacts(self.client, self.parent).names()
+            return artifact in self._files(trial).names()
 
-    def _read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
+    def _files(self, trial: TrialRecord | None) -> Artifacts:
+        return Artifacts(self.client, self.run_of(trial.number) if trial else self.parent)
+
+    def read(self, artifact: str, trial: TrialRecord | None = None) -> bytes:
         """Return a file of a trial's run, or else of the parent run."""
-        files = Artifacts(self.client, self.run_of(trial.number) if trial else self.parent)
+        files = self._files(trial)
         try:
             return files.read(artifact)
         except Exception as error:  # Each kind of artifact store raises its own.

@@ -14,6 +14,7 @@ from shiftune.engine.messages import Outcome, Update
 from shiftune.records import Selection, Trial, TrialRecord
 from shiftune.reporting.png import draw, thumbnail
 from shiftune.selection.label_files import id_order, to_csv
+from shiftune.selection.labelled import Predicted
 from shiftune.selection.outputs import SearchData
 from shiftune.specs.spec import Spec
 from shiftune.system.environment import user_name
@@ -62,7 +63,7 @@ class Recorder:
         if not template.function:
             tags["backbone"] = params.pop("backbone")
             tags["precision"] = template.train.precision  # A trial's tag says what `auto` came to.
-        tags |= {f"data.{role}.sha256": found for role, found in hashes.items()}
+        tags |= {layout.hash_tag(role): found for role, found in hashes.items()}
         tags |= {f"version.{name}": found for name, found in versions.items()}
         tags |= {f"space.{layout.key_for(name)}": values for name, values in space.items()}
         tags |= _present(**{layout.USER: user_name()})
@@ -115,7 +116,7 @@ class Recorder:
             files[layout.CONFUSION] = _json(cells=confusion)
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
-            files |= self._files_of(outcome)
+            files |= self._files_of(trial.number, outcome)
         pictures = outcome.pictures if outcome else {}
         write = Write(
             record.number,
@@ -132,7 +133,7 @@ class Recorder:
             write, files, {"trial": trial.to_dict(), "audit_accuracy": audited, "is_whole": is_whole}
         )
 
-    def _files_of(self, outcome: Outcome) -> dict[str, bytes]:
+    def _files_of(self, number: int, outcome: Outcome) -> dict[str, bytes]:
         described = Description(self._identified(outcome.config), self.data.task, outcome.model_name)
         files = {f"{layout.MODEL}/{name}": x for name, x in model_files(described, outcome.weights).items()}
         files |= {f"{name}.png": draw(picture) for name, picture in outcome.pictures.items()}
@@ -141,6 +142,9 @@ class Recorder:
         files[layout.CONFIG] = self._yaml(outcome.config)
         files |= {f"{layout.RUN_FOLDER}/{name}": x for name, x in outcome.files.items()}
         files[layout.OUTPUTS] = outcome.outputs.to_bytes()
+        if outcome.config.function and len(outputs) > len(self.data.target_ids):
+            # Only its own code could predict a sample that is labelled later.
+            files[layout.BY_ID] = Predicted(self.target_ids, {number: outputs}).to_bytes(self.data.task)
         return files
 
     def is_predicted_whole(self, number: int) -> bool:

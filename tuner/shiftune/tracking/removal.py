@@ -11,7 +11,7 @@ from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import explaining_failure
 from shiftune.tracking.reader import StoredSearch
-from shiftune.tracking.runs import pages, trial_runs
+from shiftune.tracking.runs import child_runs, pages
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import remove_folder
 
@@ -22,7 +22,7 @@ def removable_runs(search: StoredSearch) -> list[Run]:
     The parent is last, so that a search that is half deleted can still be found.
     """
     with explaining_failure(search.uri):
-        runs = [*(run for run, _ in trial_runs(search.client, search.parent)), search.parent]
+        runs = [*child_runs(search.client, search.parent), search.parent]
         versions = sorted(_registered_from(search, {run.info.run_id for run in runs}))
         if not versions:
             return runs

@@ -44,8 +44,14 @@ def parent_runs(client: MlflowClient, name: str | None = None) -> dict[str, Run]
     return found
 
 
-def trial_runs(client: MlflowClient, parent: Run) -> list[tuple[Run, dict[str, Any]]]:
-    """Return the run of each of a search's trials, with its record."""
+def child_runs(client: MlflowClient, parent: Run) -> list[Run]:
+    """Return the runs of a search's trials, and any that was cut off before it had a record."""
     condition = f"tags.`{layout.PARENT}` = '{parent.info.run_id}'"
     runs = pages(client.search_runs, experiment_ids=[parent.info.experiment_id], filter_string=condition)
+    return [run for run in runs if layout.KEY in run.data.tags]
+
+
+def trial_runs(client: MlflowClient, parent: Run) -> list[tuple[Run, dict[str, Any]]]:
+    """Return the run of each of a search's trials, with its record."""
+    runs = child_runs(client, parent)
     return [(run, json.loads(run.data.tags[layout.RECORD])) for run in runs if layout.RECORD in run.data.tags]

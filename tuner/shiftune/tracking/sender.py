@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import requests
@@ -135,25 +135,8 @@ class Sender:
         self.journal.sent(batch)
 
     def _apply(self, run: Run, batch: PendingWrites) -> None:
-        writes = batch.writes
-        tags = {name: value for write in writes for name, value in write.tags.items()}
-        params = {name: value for write in writes for name, value in write.params.items()}
-        history = next((write.plot for write in reversed(writes) if write.plot), None)
-        plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
-        # Artifacts go first, so that a run that reads as ended has them.
-        Artifacts(self.client, run).write(self._without_samples(run, batch) | plots)
-        self.client.log_batch(
-            run.info.run_id,
-            metrics=[
-                Metric(layout.key_for(name), value, write.milliseconds, write.step)
-                for write in writes
-                for name, value in write.metrics.items()
-            ],
-            params=[Param(name, value) for name, value in params.items()],
-            tags=[RunTag(name, value) for name, value in tags.items()],
-            synchronous=True,
-        )
-        last = next((write for write in reversed(writes) if write.status), None)
+        write_run(self.client, run, replace(batch, files=self._without_samples(run, batch)))
+        last = next((write for write in reversed(batch.writes) if write.status), None)
         if last and last.status == "RUNNING":
             self.client.update_run(run.info.run_id, status=last.status)
         elif last:
@@ -203,6 +186,28 @@ class Sender:
         elif self.writers[-1]:
             tags[layout.WRITER] = self.writers[-1]
         return self.client.create_run(self.experiment_id, first.milliseconds, tags, first.name)
+
+
+def write_run(client: MlflowClient, run: Run, batch: PendingWrites) -> None:
+    """Write all but the status. No file of the batch may show a sample that has to stay at home."""
+    writes = batch.writes
+    tags = {name: value for write in writes for name, value in write.tags.items()}
+    params = {name: value for write in writes for name, value in write.params.items()}
+    history = next((write.plot for write in reversed(writes) if write.plot), None)
+    plots = {layout.LOSS_PLOT: loss_plot(history, tags.get("state", ""))} if history else {}
+    # Artifacts go first, so that a run that reads as ended has them.
+    Artifacts(client, run).write(batch.files | plots)
+    client.log_batch(
+        run.info.run_id,
+        metrics=[
+            Metric(layout.key_for(name), value, write.milliseconds, write.step)
+            for write in writes
+            for name, value in write.metrics.items()
+        ],
+        params=[Param(name, value) for name, value in params.items()],
+        tags=[RunTag(name, value) for name, value in tags.items()],
+        synchronous=True,
+    )
 
 
 def _may_show_samples(name: str) -> bool:
