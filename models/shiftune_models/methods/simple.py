@@ -139,5 +139,9 @@ class Ensemble(Algorithm):
     name = "ensemble"
     learner = "ensemble"
 
+    @dataclass(frozen=True)
+    class Settings:
+        student: float = setting(0.0, Range(0.0, 0.9))  # the share of a model that the members teach
+
 
 METHODS = (Linear, Trees, Forest, Centroid, Propagation, Discriminant, Names, Tfidf, Ensemble)

@@ -18,6 +18,8 @@ _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
 _ROUNDS = 8
 _MOST_DIRECTIONS = 512
 _SOURCE_WEIGHT = 0.3
+_TAUGHT_SHARES = (0.4, 0.55, 0.7, 0.85, 1.0)
+_OWN_SAY = 0.4  # of a student, in the guesses that it learns next
 
 Fit = Callable[[Rows], Head]
 
@@ -47,8 +49,7 @@ class Guesser:
 
     def discriminant(self, classes: int, neighbours: int, shrinkage: float) -> LinearHead:
         """Each round spreads the guesses, and learns from a larger share of them."""
-        basis = _leading_directions(np.vstack([self.known.seen, self.seen]))
-        own = Guesser(replace(self.known, seen=self.known.seen @ basis), self.seen @ basis, self.weighed)
+        basis, own = self._reduced()
         head = fit_discriminant(own.known, classes, shrinkage)
         graph = neighbour_graph(own.seen, neighbours)
         for done in range(1, _ROUNDS + 1):
@@ -56,6 +57,21 @@ class Guesser:
             rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
             head = fit_discriminant(rows, classes, shrinkage)
         return replace(head, coefficients=basis @ head.coefficients)
+
+    def taught(self, lesson: Array, shrinkage: float) -> LinearHead:
+        """A teacher's probabilities stay in each round's guesses, so that its own mistakes cannot grow."""
+        basis, own = self._reduced()
+        guesses = lesson
+        for share in _TAUGHT_SHARES:
+            rows = own._with(guesses, most_confident(guesses, share), _SOURCE_WEIGHT)
+            head = fit_discriminant(rows, lesson.shape[1], shrinkage)
+            guesses = (1 - _OWN_SAY) * lesson + _OWN_SAY * softmax(head.logits(own.seen), axis=1)
+        return replace(head, coefficients=basis @ head.coefficients)
+
+    def _reduced(self) -> tuple[Array, "Guesser"]:
+        basis = _leading_directions(np.vstack([self.known.seen, self.seen]))
+        known = replace(self.known, seen=self.known.seen @ basis)
+        return basis, Guesser(known, self.seen @ basis, self.weighed)
 
 
 def _leading_directions(rows: Array) -> Array:

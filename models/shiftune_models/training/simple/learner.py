@@ -26,7 +26,7 @@ _REBALANCINGS = 8
 
 
 @dataclass(frozen=True)
-class _Linear:
+class Fitter:
     """It fits the heads of the method `linear`. Each other method changes a part of that."""
 
     settings: Any
@@ -43,24 +43,24 @@ class _Linear:
         return head
 
 
-class _Trees(_Linear):
+class _Trees(Fitter):
     def head(self, rows: Rows) -> Head:
         return heads.fit_trees(rows, self.classes, self.settings, self.train)
 
 
-class _Forest(_Linear):
+class _Forest(Fitter):
     def head(self, rows: Rows) -> Head:
         return heads.fit_forest(rows, self.classes, self.train.seed, self.settings.trees, self.settings.leaf)
 
 
-class _Centroid(_Linear):
+class _Centroid(Fitter):
     source_weight = 0.5
 
     def head(self, rows: Rows) -> Head:
         return heads.fit_centroids(rows, self.classes)
 
 
-class _Propagation(_Linear):
+class _Propagation(Fitter):
     def with_guesses(self, head: Head, guesser: Guesser) -> Head:
         return guesser.propagated(head, self.head, self.settings.neighbours)
 
@@ -72,7 +72,7 @@ class _Discriminant(_Centroid):
         return guesser.discriminant(self.classes, self.settings.neighbours, self.settings.shrinkage)
 
 
-_FITTERS = {"linear": _Linear, "trees": _Trees, "forest": _Forest, "centroid": _Centroid}
+_FITTERS = {"linear": Fitter, "trees": _Trees, "forest": _Forest, "centroid": _Centroid}
 _FITTERS |= {"discriminant": _Discriminant, "propagation": _Propagation, "names": _Propagation}
 
 
@@ -134,7 +134,10 @@ class SimpleLearner(OneStepLearner):
             return made(**fit_regression(self.config, self._settings, task, known, len(rows), seen))
         guessed = distinct_rows(domains.target, min(most, MOST_GUESSED_ROWS), self.open_array)
         guesser = self._guesser(known, self._vectors(target[guessed]), view)
-        return made(fitter.with_guesses(head or fitter.head(known), guesser))
+        return made(self._with_guesses(fitter, head or fitter.head(known), guesser))
+
+    def _with_guesses(self, fitter: Fitter, head: Head, guesser: Guesser) -> Head:
+        return fitter.with_guesses(head, guesser)
 
     def _views(self, viewer: Viewer, natural: Array) -> tuple[View, View]:
         """Return the source's view and the target's."""
@@ -151,13 +154,17 @@ class SimpleLearner(OneStepLearner):
 
     def _rebalanced(self, viewer: Viewer, head: Head, natural: Array, labels: Array) -> View:
         """Other class shares move the target's mean too, and that is no offset to correct."""
-        source = self.prepared.domains.labelled
-        shares = self.task.labels.shares(source.labels[source.training_rows])
         view = viewer.plain
         for _ in range(_REBALANCINGS):
             found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
-            view = viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
+            view = self._at_shares(viewer, found, natural, labels)
         return view
+
+    def _at_shares(self, viewer: Viewer, found: Array, natural: Array, labels: Array) -> View:
+        """Standardise the target to what the source would be with these shares of the classes."""
+        source = self.prepared.domains.labelled
+        shares = self.task.labels.shares(source.labels[source.training_rows])
+        return viewer.standardised(natural * (found / shares.clip(1e-12))[labels] + 1e-12)
 
     def _guesser(self, known: Rows, target: Array, view: View) -> Guesser:
         alone = self._method.needs_names
