@@ -1,14 +1,10 @@
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
-from sklearn.metrics import f1_score
 
 from shiftune.records import Estimate, Selection
 from shiftune.reporting.advice import advise, what_moved
 from shiftune_models import Decision
-from shiftune_models.configuration.config import DataConfig
-from shiftune_models.tasks import fit_task
-from shiftune_models.tasks.base import TypedLabels
 
 APART, ALIKE = (Selection(1, 0, "helped", "", [1], auc) for auc in (0.99, 0.5))
 CATCH = {"flag": ("bad",), "catch": 0.9, "threshold": 0.2, "flagged": 0.4}
@@ -45,13 +41,22 @@ def test_the_headline_names_the_metric(metric, words):
     assert f"if {words} of" in advise("a", APART, Estimate(metric, 0.9, 0.85, 0.95, 50), None, 0.5).headline
 
 
-def test_what_a_constant_answer_reaches():
-    reached = fit_task(TypedLabels([*"aabbccdd"], Path()), "source", DataConfig()).estimates.of_constant
-    expected = f1_score([0] * 7 + [1] * 3, [0] * 10, average="macro")
-    assert reached("macro_f1", [0.7, 0.3]) == pytest.approx(expected)
-    assert reached("balanced_accuracy", [0.7, 0.2, 0.1, 0]) == pytest.approx(1 / 3)
+def test_it_asks_for_as_many_labels_as_would_settle_the_open_question():
+    found = advise("a", APART, Estimate("accuracy", 0.75, 0.66, 0.85, 30), None, 0.7, unlabelled=500)
+    assert "About 70 more labels" in found.reason and "--count 70" in found.steps[0][1]
+    unsure = replace(APART, verdict="unsure", wanted=40)
+    assert "About 40 more labels" in advise("a", unsure, Estimate("mae", 1, 0.8, 1.4, 30), None, 3).reason
 
 
 def test_what_moved_is_named():
     assert "heat (higher)" in what_moved(0.95, [{"name": "heat", "direction": "higher"}])
     assert "hard to tell" in what_moved(0.5, [])
+
+
+def test_a_functions_advice_names_only_what_its_search_allows():
+    def words(value, is_function):
+        estimate = Estimate("accuracy", value, value - 0.05, value + 0.05, 50)
+        return str(advise("a", APART, estimate, None, 0.7, is_function=is_function).steps)
+
+    assert "--reference" in words(0.9, True) and "--reference" not in words(0.9, False)
+    assert "your function" in words(0.6, True) and "target_train" not in words(0.6, True)

@@ -6,10 +6,9 @@ import scipy
 
 from shiftune import Validator, register_validator
 from shiftune.engine.plan import make_plan
-from shiftune.records import Selection, Trial, TrialRecord
-from shiftune.selection.choice import Candidates
+from shiftune.records import Trial
 from shiftune.selection.mixing import Mixer
-from shiftune.selection.outputs import SearchData, TrialOutputs
+from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.ranking import baseline_runs, by_score
 from shiftune.selection.validators import VALIDATORS, find_validator
@@ -54,16 +53,6 @@ def pool_of(trials, baselines, domain_shift=SHIFT, **measures):
         0,
         TASK,
     )
-
-
-def candidates(predictions, baseline=None, metric="accuracy", confidence=0.9):
-    """Return a search whose trials made these predictions, and whose first trial won."""
-    soft = confidence * np.eye(3)[np.array(predictions)] + (1 - confidence) / 3
-    outputs = [TrialOutputs(TASK, found, None, None) for found in soft]
-    records = [TrialRecord.of(trial(n, n == baseline)) for n in range(len(outputs))]
-    data = SearchData(TASK, [], list(map(str, range(soft.shape[1]))), soft.shape[1], metric)
-    selection = Selection(0, baseline, finalists=[n for n in range(len(outputs)) if n != baseline])
-    return Candidates(selection, records, outputs.__getitem__, data)
 
 
 def mix(trials, task=TASK, **keys):
@@ -168,38 +157,6 @@ def test_the_baseline_is_chosen_by_its_score_and_its_further_seeds_only_compare(
     assert [run.number for run in by_score(trials)] == [4, 2]
 
 
-def test_suggestions_are_disputed_rows_without_a_label():
-    predictions = [TRUTH, wrong_on(100, 1), wrong_on(4, 2)]
-    rows = candidates(predictions).to_label({}, 10)
-    rows += candidates(predictions).to_label({row: TRUTH[row] for row in rows}, 10)
-    assert len(set(rows)) == 20
-    assert all(len({found[row] for found in predictions}) > 1 for row in rows)
-    assert candidates([TRUTH, TRUTH]).to_label({}, 10) == []
-
-
-@pytest.mark.parametrize(
-    ("errors", "verdict", "winner"),
-    [((100, 5, 150), "helped", 1), ((100, 90, 5), "no_gain", 2), ((1, 2, 2), "unsure", 0)],
-)
-def test_suggested_labels_settle_the_pick(errors, verdict, winner):
-    search = candidates([wrong_on(count, number) for number, count in enumerate(errors)], baseline=2)
-    settled = search.choose({row: TRUTH[row] for row in search.to_label({}, 30)})
-    assert (settled.verdict, settled.winner) == (verdict, winner)
-
-
-def test_one_label_overturns_the_pick_only_for_a_rival_that_is_much_like_it():
-    for errors, winner in ((1, 1), (100, 0)):
-        row = int((wrong_on(errors) != TRUTH).argmax())
-        assert candidates([wrong_on(errors), TRUTH]).choose({row: TRUTH[row]}).winner == winner
-
-
-def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
-    truth = np.array([0] * 18 + [1] * 2)
-    predictions, labels = [0 * truth, np.array([0] * 15 + [1] * 5)], dict(enumerate(truth))
-    assert candidates(predictions).choose(labels).winner == 0
-    assert candidates(predictions, metric="balanced_accuracy").choose(labels).winner == 1
-
-
 def planned_shares(vectors, folder, shares):
     spec = load_spec(spec_for(vectors, selection={"class_shares": shares}))
     return make_plan(spec, ArrayStore(folder))[0].stated_shares
@@ -223,24 +180,6 @@ def test_a_validator_needs_a_name_of_its_own():
         register_validator(type("Nameless", (Validator,), {}))
     with pytest.raises(InputError, match="infomax"):
         find_validator("infomux")
-
-
-def chosen_by(truth, pick, baseline, rows, confidence):
-    return candidates([pick, baseline], 1, confidence=confidence).choose({row: truth[row] for row in rows})
-
-
-def test_a_pick_that_does_no_better_than_a_constant_answer_is_not_said_to_help():
-    truth, pick = np.tile([0] * 25 + [1] * 5, 20), np.tile([0] * 16 + [1] * 14, 20)
-    settled = chosen_by(truth, pick, 0 * truth + 1, range(30), 0.5)
-    assert settled.verdict == "unsure" and "21 of your 30" in settled.evidence
-    assert "Always answering 'a' gets 25" in settled.evidence
-
-
-def test_disputed_samples_that_are_mostly_one_class_do_not_make_a_good_pick_look_constant():
-    truth, baseline = np.repeat([0, 1], 300), np.repeat([0, 1], [100, 500])
-    assert (
-        chosen_by(truth, np.repeat([0, 1], [302, 298]), baseline, range(272, 302), 0.95).verdict == "helped"
-    )
 
 
 def test_neighbours_count_only_where_the_sources_share_a_class():

@@ -17,7 +17,7 @@ from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 GUESS_WORTH = 2  # The guess without labels counts as so many labels.
 _RIDGE = 0.5  # It shrinks a helper's slope as six labels that showed none would.
-_FLATTERY = 0.5  # of the way to the interval's lower end, for the best of many scores on the same labels
+_FLATTERY = 0.6  # of the way to the interval's lower end, for the best of many scores on the same labels
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,21 @@ class Estimates:
     def measured(self, points: Array, sample: TargetSample, guess: Estimate | None = None) -> Estimate:
         """Return what the points show: Wilson's interval, on as many labels as they are worth."""
         value = float(np.clip(points.sum() - sample.optimism, 0, 1))
-        if guess:
-            value += (guess.value - value) * GUESS_WORTH / (effective_count(sample.weights) + GUESS_WORTH)
-        return _around(sample.validation.metric, value, self.worth(sample) * sample.finite_share, len(points))
+        worth = self.worth(sample) * sample.finite_share
+        # Near 1, Wilson's upper end holds too seldom, so it gets half a label more.
+        low, high = wilson(value, worth)[0], wilson(min(value + 0.5 / worth, 1), worth)[1]
+        if (
+            guess
+        ):  # It steadies the value where labels are few, as far as they allow. It never moves the ends.
+            value += (np.clip(guess.value, low, high) - value) * GUESS_WORTH / (len(points) + GUESS_WORTH)
+        return rounded(sample.validation.metric, value, low, high, len(points))
 
     def from_validation(self, score: float, validation: Validation) -> Estimate:
         """Return what to expect of a trial whose score on these labels was the best of many."""
         seen = min(max(score, 0), 1)
-        value = seen - _FLATTERY * (seen - wilson(seen, validation.worth)[0])
-        return _around(validation.metric, value, validation.worth, validation.count)
+        low, high = wilson(seen, validation.worth)
+        value = seen - _FLATTERY * (seen - low)
+        return rounded(validation.metric, value, wilson(value, validation.worth)[0], high, validation.count)
 
     def on_target(
         self, outputs: Array, predictions: Array, finalists: Sequence[Candidate], sample: TargetSample
@@ -125,12 +131,6 @@ def _easier_by(effects: Array, helpers: Sequence[Array | None], sample: TargetSa
     centred = known - sample.weights @ known
     spread = centred.T * sample.weights @ centred + _RIDGE / len(effects) * np.eye(known.shape[1])
     return float(np.linalg.solve(spread, centred.T @ effects) @ (sample.weights @ known - 0.5))
-
-
-def _around(metric: str, value: float, worth: float, labels: int) -> Estimate:
-    """Return Wilson's interval, with half a label more at the top, where it holds too seldom near 1."""
-    low, high = wilson(value, worth)[0], wilson(min(value + 0.5 / worth, 1), worth)[1]
-    return rounded(metric, value, low, high, labels)
 
 
 def rounded(metric: str, value: float, low: float, high: float, labels: int) -> Estimate:

@@ -15,7 +15,7 @@ from shiftune_models.arrays import Array
 LEVEL = 0.025  # A lead is clear at this p-value or below.
 _FEWEST_LABELS = 3  # A lead that rests on no more labels counts for nothing.
 _CAUTION = 1.5  # To beat a trained favourite, a rival has to lead by so many standard errors more.
-_SETTLED = 2.5  # A true lead of so many standard errors is usually found clear.
+_SETTLED = 2.8  # A true lead of so many standard errors is found clear four times in five.
 _DRAWS, _MOST_BLOCKS = 1999, 500
 
 

@@ -63,12 +63,17 @@ class ErrorEstimates(Estimates):
         metric, power = error_of(validation.metric)
         variance = _SPREAD[power] / validation.worth
         loss = max(1 - score, 0) ** (power / 2) * math.exp(_FLATTERY * math.sqrt(variance))
-        return self._around(metric, loss, variance, variance, validation.count)
+        return self._around(metric, loss, variance / 2, variance, validation.count)
 
     def _around(self, metric: str, loss: float, seen: float, usual: float, labels: int) -> Estimate:
-        """Return a chi-squared interval, from a mean loss and its relative variance: seen, and usual."""
-        lower, upper = 2 / max(seen, usual / 2), 2 / (seen + usual)
-        factors = np.array([1, lower / chdtri(lower, TAIL), upper / chdtri(upper, 1 - TAIL)])
+        """Return the interval of a mean loss, from its relative variance: as seen, and as is usual.
+
+        The upper end is chi-squared's, which reaches farther, since it is large errors that go unseen.
+        """
+        freedom = 2 / (seen + usual)
+        factors = np.array(
+            [1, math.exp(-_Z * math.sqrt(seen + usual / 2)), freedom / chdtri(freedom, 1 - TAIL)]
+        )
         figures = self.labels.scale.deviation * (loss * factors) ** (1 / error_of(metric)[1])
         return _rounded(metric, *figures, labels=labels)
 
