@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from shiftune_models.arrays import Array
-from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.config import Config, Member
 from shiftune_models.inference.model import Model, NetworkModel
 from shiftune_models.inference.own_model import OwnModel
 from shiftune_models.inference.refit_model import RefitModel
@@ -28,6 +28,17 @@ def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: to
     return MODELS.find(name).load(config, task, weights, device)
 
 
+def student_of(config: Config) -> Member | None:
+    """Return the further member that an ensemble's setting `student` calls for. It is no trial."""
+    share = float(config.params.get("student", 0))
+    weight = sum(member.weight for member in config.members) * share / (1 - share)
+    return Member(-1, weight, "discriminant", {"view": "rebalanced"}, config.train.seed) if share else None
+
+
+def _with_student(config: Config) -> list[Member]:
+    return [*config.members, *filter(None, [student_of(config)])]
+
+
 @dataclass(frozen=True)
 class EnsembleModel(Model):
     """It predicts a weighted mean of its members' calibrated predictions."""
@@ -36,7 +47,7 @@ class EnsembleModel(Model):
 
     config: Config
     task: Task
-    models: list[Model]  # one for each of the config's members
+    models: list[Model]  # one for each of the config's members, and then its student
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
@@ -45,7 +56,8 @@ class EnsembleModel(Model):
             number, name, own_key = key.split("/", 2)
             states[int(number), name][own_key] = values
         stored = {number: (name, safetensors.torch.save(state)) for (number, name), state in states.items()}
-        models = [load_model(config.of(x), task, stored[n], device) for n, x in enumerate(config.members)]
+        members = _with_student(config)
+        models = [load_model(config.of(x), task, stored[n], device) for n, x in enumerate(members)]
         return cls(config, task, models)
 
     def weights(self) -> bytes:
@@ -58,13 +70,13 @@ class EnsembleModel(Model):
 
     @property
     def _shares(self) -> list[float]:
-        total = sum(member.weight for member in self.config.members)
-        return [member.weight / total for member in self.config.members]
+        weights = [member.weight for member in _with_student(self.config)]
+        return [weight / sum(weights) for weight in weights]
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """The features are the first member's."""
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
-        pairs = zip(found, self.config.members, strict=True)
+        pairs = zip(found, _with_student(self.config), strict=True)
         outputs = [self.task.calibration.apply(x.outputs, member.temperature) for x, member in pairs]
         return Inference(self.task.outputs.average(outputs, self._shares), found[0].features)
 
@@ -73,7 +85,7 @@ class EnsembleModel(Model):
 
         nodes = Nodes("ensemble")
         terms = []
-        members = zip(self.models, self.config.members, self._shares, strict=True)
+        members = zip(self.models, _with_student(self.config), self._shares, strict=True)
         for number, (model, member, share) in enumerate(members):
             read = input_name
             part = self.config.of(member).model

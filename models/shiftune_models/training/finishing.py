@@ -12,13 +12,13 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.drifting import profile_data
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inference.profiles import Profiles, stored_indicators
-from shiftune_models.inputs import kind_of, trained_kind
+from shiftune_models.inputs import trained_kind
 from shiftune_models.inputs.opening import open_samples
 from shiftune_models.same_target import Fingerprint, as_target_of, is_same_target
 from shiftune_models.tasks import decisions_of
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
-from shiftune_models.training.simple.extrapolation import with_reference
+from shiftune_models.training.simple.reference import with_reference
 from shiftune_models.validation.scoring import scored_rows
 from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap
 
@@ -40,7 +40,7 @@ def recalibrated(learner: Learner) -> Config:
             described = held_out.features, infer(target, from_source=True, keep_features=True).features
         else:
             described = trained_kind(config.model).views.descriptors(samples, target)
-        overlap = measure_overlap(*described, kind_of(config.model).views.are_measurements)
+        overlap = measure_overlap(*described)
         if config.train.extrapolates:
             overlap = with_reference(overlap, labelled, open_array, samples, target)
         on_target = infer(target).outputs

@@ -16,7 +16,7 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
-from shiftune_models.inference.models import EnsembleModel, load_model
+from shiftune_models.inference.models import EnsembleModel, load_model, student_of
 from shiftune_models.inference.refit_model import RefitModel
 from shiftune_models.inputs import trained_kind
 from shiftune_models.methods import METHODS, with_roles
@@ -28,6 +28,7 @@ from shiftune_models.training.learner import Learner, Report, Reports
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.refit.fitting import fit_refit, has_labels, members_data
 from shiftune_models.training.simple.learner import SimpleLearner
+from shiftune_models.training.simple.student import Student
 from shiftune_models.training.simple.terms import TermsLearner
 
 
@@ -106,10 +107,18 @@ class EnsembleLearner(Learner):
 
     @property
     def model(self) -> Model:
-        return self._mixture()
+        return self._mixture
 
+    @cached_property
     def _mixture(self) -> EnsembleModel:
-        return EnsembleModel(self.config, self.task, self._given or [x.model for x in self._learners])
+        config, student = self.config, student_of(self.config)
+        models = self._given or [x.model for x in self._learners]
+        if student:
+            prepared = members_data(config, self.prepared)
+            learner = Student(resolve(config.of(student)), prepared, self.open_array, self.device)
+            teacher = EnsembleModel(replace(config, params={}), self.task, models)
+            models = [*models, learner.taught_by(teacher)]
+        return EnsembleModel(config, self.task, models)
 
     def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
         config = self.config
@@ -156,7 +165,7 @@ class RefitLearner(EnsembleLearner):
 
     @cached_property
     def _fitted(self) -> tuple[RefitModel, Array]:
-        return fit_refit(self._mixture(), self.prepared, self.open_array)
+        return fit_refit(self._mixture, self.prepared, self.open_array)
 
     @property
     def model(self) -> RefitModel:

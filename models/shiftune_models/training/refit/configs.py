@@ -40,7 +40,8 @@ def refit_config(
     return replace(
         base.ending_at(None),
         method=REFIT,
-        params={"metric": metric, "learns_target_train": learns_samples},
+        params=(base.params if base.members else {})
+        | {"metric": metric, "learns_target_train": learns_samples},
         data=data,
         members=base.members or (base.as_member(trial),),
         labels=dict(labels) if labels else None,
