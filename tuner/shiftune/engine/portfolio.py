@@ -14,7 +14,7 @@ from shiftune_models.tasks.base import Task
 from shiftune_models.training.preparation import PreparedData
 
 PORTFOLIO = Path(__file__).with_suffix(".json")
-MOST_STARTS = 10  # so that Optuna chooses half of a default search
+MOST_STARTS = 10  # with those that only this data calls for, unless the portfolio itself has more
 _NEAREST = 2  # simple learners
 _LEADING = 3  # of the portfolio, before what only this data calls for
 
@@ -37,7 +37,8 @@ def starts_for(
         first = [start for start in starts if _is_simple(start[0])][:1]
         special += [(name, {**own, BACKBONE: part.label}) for name, own in first for part in model.parts()]
     every = [*starts[:_LEADING], *special, *starts[_LEADING:]]
-    return [start for n, start in enumerate(every) if start not in every[:n]][:MOST_STARTS]
+    distinct = [start for n, start in enumerate(every) if start not in every[:n]]
+    return distinct[: max(MOST_STARTS, len(starts))]
 
 
 def with_nearest(starts: Sequence[Start]) -> list[Start]:

@@ -13,6 +13,8 @@ from shiftune.specs.values import seconds
 from shiftune_models.configuration.config import MAX_SEED
 from shiftune_models.methods import METHODS
 
+_SIMPLE_SHARE = 0.6  # of the trials, at most, so that a short search still searches its methods' settings
+
 
 @dataclass(frozen=True)
 class NextTrial:
@@ -38,7 +40,8 @@ class TrialQueue:
         self._spec = spec
         self._space = space
         self._trials = spec.trials - mixes
-        self._given = [*warm_starts, *space.first_candidates()]
+        spare = space.simple[round(_SIMPLE_SHARE * self._trials) :]
+        self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in spare)]
         self._grid = space.baselines(spec.baselines)
         self._deadline = math.inf
 

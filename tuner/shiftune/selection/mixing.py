@@ -1,21 +1,21 @@
 """Which trials an ensemble mixes, and how much of each. A mix is safer than trusting the top score."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shiftune.records import Trial
 from shiftune.selection.ranking import sort_key
-from shiftune_models.arrays import Array
+from shiftune_models.configuration.settings import Params
 from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.evidence import DomainShift
 from shiftune_models.tasks.selector import Mixing
 
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
-_NETWORKS_ON_COLUMNS = 6  # They share one weight, and more would each fall below _LEAST_WEIGHT.
-_NETWORKS_ON_PIXELS = 6  # Each costs a whole training and a whole pass, and more gain little.
+_MOST_NETWORKS = 6  # On pixels each costs a whole training, and on columns more would each weigh too little.
 _LEAST_WEIGHT = 0.1  # A member with less than this share of the greatest weight is dropped.
 
 
@@ -33,6 +33,11 @@ class Mixer:
     def _rules(self) -> Mixing:
         return self.task.selector.mixing(self.are_features)
 
+    @property
+    def _is_blind_on_columns(self) -> bool:
+        """Return whether only the score judges models of columns. It tells less there than elsewhere."""
+        return self.are_columns and not self.validation_count
+
     def takes(self, trial: Trial) -> bool:
         """Return whether a trial may be a member. On pixels it has to finish, or it is imprecise."""
         is_outranked = trial.state == "outranked" and not trial.is_baseline and not self.are_pixels
@@ -40,43 +45,45 @@ class Mixer:
 
     def weights(self, trials: Sequence[Trial]) -> dict[int, float]:
         """Return the members' weights by trial, the heaviest first."""
-        members = self._members(trials)
-        if not members:
-            return {}
-        scores = np.array([trial.measures["score"] for trial in members])
-        # On labels, a standard error is about 0.5 / sqrt(n).
-        weights = np.exp(
-            (2 * math.sqrt(self.validation_count) or self._rules.sharpness) * (scores - scores[0])
-        )
-        if self.are_columns and not self.validation_count:
-            weights = self._by_family(members, weights)
-        kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
-        return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
-
-    def _members(self, trials: Sequence[Trial]) -> list[Trial]:
         most_baselines = _BASELINES_OF_A_METHOD if self.validation_count or self._rules.takes_baselines else 0
+        members = self._ranked(trials, most_baselines)
+        if self._is_blind_on_columns or self.are_pixels:
+            spare = [x.number for x in members if not _is_simple(x)][_MOST_NETWORKS:]
+            members = [x for x in members if x.number not in spare]
+        return self._weighed(members[:MOST_MEMBERS])
+
+    def baseline_weights(self, trials: Sequence[Trial]) -> dict[int, float]:
+        """Return the unadapted simple learners' weights. Mixing alone gains, so a fair baseline mixes."""
+        unadapted = (x for x in trials if x.is_baseline and _is_simple(x))
+        return self._weighed(self._ranked(unadapted, 1)) if self._is_blind_on_columns else {}
+
+    def params(self, shift: DomainShift | None) -> Params:
+        """Return the ensemble's settings. A student gains only as far as look-alike samples share a class."""
+        share = round(self._rules.student * shift.trust, 2) if shift and self.are_columns else 0
+        return {"student": share} if share >= _LEAST_WEIGHT else {}
+
+    def _ranked(self, trials: Iterable[Trial], most_baselines: int) -> list[Trial]:
+        """Return the best first, with up to so many baselines of each method."""
         members: list[Trial] = []
         for trial in sorted(filter(self.takes, trials), key=lambda x: sort_key(x.measures), reverse=True):
             baselines = [x for x in members if x.is_baseline and x.method == trial.method]
             is_repeat = any(x.params == trial.params for x in baselines)  # on another seed
             if not trial.is_baseline or (len(baselines) < most_baselines and not is_repeat):
                 members.append(trial)
-        if self.are_columns and not self.validation_count:
-            spare = [x.number for x in members if not _is_simple(x)][_NETWORKS_ON_COLUMNS:]
-            members = [x for x in members if x.number not in spare]
-        return members[: _NETWORKS_ON_PIXELS if self.are_pixels else MOST_MEMBERS]
+        return members
 
-    def _by_family(self, members: Sequence[Trial], weights: Array) -> Array:
-        """Return the weights so that each family of trials shares the weight of its best member.
-
-        On tabular data many networks score alike and make the same mistakes, so they are one family. If each
-        simple method is one too, scores rank the families poorly, so each gets the square root of its weight.
-        """
-        are_grouped = self._rules.groups_methods
-        names = [x.method if are_grouped else str(x.number) for x in members]
-        families = np.where([_is_simple(x) for x in members], names, "network")
-        own = families[:, None] == families
-        return weights / (own @ weights) * (own * weights).max(axis=1) ** (0.5 if are_grouped else 1)
+    def _weighed(self, members: Sequence[Trial]) -> dict[int, float]:
+        if not members:
+            return {}
+        scores = np.array([trial.measures["score"] for trial in members])
+        # On labels, a standard error is about 0.5 / sqrt(n).
+        sharpness = 2 * math.sqrt(self.validation_count) or self._rules.sharpness
+        weights = np.exp(sharpness * (scores - scores[0]))
+        networks = [n for n, trial in enumerate(members) if not _is_simple(trial)]
+        if networks and self._is_blind_on_columns:  # They make the same mistakes, so they count as one.
+            weights[networks] *= weights[networks].max() / weights[networks].sum()
+        kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
+        return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
 
 
 def _is_simple(trial: Trial) -> bool:

@@ -16,8 +16,11 @@ def sort_key(measures: Mapping[str, float]) -> tuple[float, ...]:
 
 
 def best_baseline(trials: Sequence[Trial]) -> Trial | None:
-    """Return the best of those that learn from the source, or else of the first method that ran."""
+    """Return their latest mix, or the best that learns from the source, or the first method's best."""
     baselines = [trial for trial in trials if trial.is_baseline]
+    mixes = [x for x in baselines if x.usable and x.members]
+    if mixes:
+        return mixes[-1]
     rivals = [x for x in baselines if x.usable and x.seed == baselines[0].seed]
     rivals = [x for x in rivals if "source_accuracy" in x.measures or x.method == baselines[0].method]
     return max(rivals, key=lambda trial: sort_key(trial.measures), default=None)
