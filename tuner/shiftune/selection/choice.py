@@ -172,7 +172,7 @@ class Candidates:
         count = max([len(sample.sizes), *(row + 1 for row in sample.labels)])
         if count not in self._described:
             outputs, features, parts = self.data.task.outputs, self._judges[-1].target_features, []
-            for each in self._judges:
+            for each in (x for x in self._judges if len(x.calibrated) >= count):
                 stored = [outputs.certainty(each.calibrated), *outputs.to_arrays(each.calibrated).values()]
                 parts += [x[:count] for x in stored if len(x) == len(each.calibrated)]
             # Rows outside the scoring sample have no features.
