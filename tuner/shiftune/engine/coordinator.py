@@ -55,7 +55,8 @@ class Coordinator:
         self.storage = storage
         self.trials = list(earlier_trials)
         self.outputs = OutputStore(storage, plan.task)
-        self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes)
+        mixes_baselines = plan.mixes and plan.mixer.is_blind_on_columns
+        self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes, mixes_baselines)
         self._observer = observer
         self._study = study
         self._sampler = Sampler(plan.space, search.seed, search.sampler, earlier_trials)

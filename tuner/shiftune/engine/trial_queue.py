@@ -34,15 +34,28 @@ class TrialQueue:
     """
 
     def __init__(
-        self, spec: SearchSpec, space: Space, warm_starts: Sequence[Candidate] = (), mixes: bool = False
+        self,
+        spec: SearchSpec,
+        space: Space,
+        warm_starts: Sequence[Candidate] = (),
+        mixes: bool = False,
+        mixes_baselines: bool = False,
     ) -> None:
-        """If it `mixes`, the last of the spec's trials is left for the ensemble."""
+        """If it `mixes`, the last of the spec's trials is left for the ensemble.
+
+        If it `mixes_baselines`, the one to beat is a mean of simple learners. It needs no further seeds, and
+        one unadapted network is enough.
+        """
         self._spec = spec
         self._space = space
         self._trials = spec.trials - mixes
         spare = space.simple[round(_SIMPLE_SHARE * self._trials) :]
         self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in spare)]
         self._grid = space.baselines(spec.baselines)
+        self._seed_count = spec.baseline_seeds if self._grid else 1
+        if mixes_baselines and space.simple:
+            spare = [x for x in self._grid if not METHODS.find(x.method).fits_at_once][1:]
+            self._grid, self._seed_count = [x for x in self._grid if x not in spare], 1
         self._deadline = math.inf
 
     def start_clock(self) -> None:
@@ -89,7 +102,7 @@ class TrialQueue:
     def _seeds(self, baselines: list[Trial]) -> list[int]:
         best = self._best_of_grid(baselines)
         tried = {run.seed for run in baselines if _candidate(run) == best}
-        offsets = range(1, self._spec.baseline_seeds if self._grid else 1)
+        offsets = range(1, self._seed_count)
         seeds = [(self._spec.seed + offset) % (MAX_SEED + 1) for offset in offsets]
         return [seed for seed in seeds if seed not in tried]
 

@@ -34,7 +34,7 @@ class Mixer:
         return self.task.selector.mixing(self.are_features)
 
     @property
-    def _is_blind_on_columns(self) -> bool:
+    def is_blind_on_columns(self) -> bool:
         """Return whether only the score judges models of columns. It tells less there than elsewhere."""
         return self.are_columns and not self.validation_count
 
@@ -47,7 +47,7 @@ class Mixer:
         """Return the members' weights by trial, the heaviest first."""
         most_baselines = _BASELINES_OF_A_METHOD if self.validation_count or self._rules.takes_baselines else 0
         members = self._ranked(trials, most_baselines)
-        if self._is_blind_on_columns or self.are_pixels:
+        if self.is_blind_on_columns or self.are_pixels:
             spare = [x.number for x in members if not _is_simple(x)][_MOST_NETWORKS:]
             members = [x for x in members if x.number not in spare]
         return self._weighed(members[:MOST_MEMBERS])
@@ -55,7 +55,7 @@ class Mixer:
     def baseline_weights(self, trials: Sequence[Trial]) -> dict[int, float]:
         """Return the unadapted simple learners' weights. Mixing alone gains, so a fair baseline mixes."""
         unadapted = (x for x in trials if x.is_baseline and _is_simple(x))
-        return self._weighed(self._ranked(unadapted, 1)) if self._is_blind_on_columns else {}
+        return self._weighed(self._ranked(unadapted, 1)) if self.is_blind_on_columns else {}
 
     def params(self, shift: DomainShift | None) -> Params:
         """Return the ensemble's settings. A student gains only as far as look-alike samples share a class."""
@@ -80,8 +80,11 @@ class Mixer:
         sharpness = 2 * math.sqrt(self.validation_count) or self._rules.sharpness
         weights = np.exp(sharpness * (scores - scores[0]))
         networks = [n for n, trial in enumerate(members) if not _is_simple(trial)]
-        if networks and self._is_blind_on_columns:  # They make the same mistakes, so they count as one.
-            weights[networks] *= weights[networks].max() / weights[networks].sum()
+        if networks and self.is_blind_on_columns:
+            # They make the same mistakes, so they count as one. Wrong or right, they can outscore all others.
+            others = np.delete(weights, networks).sum() or math.inf
+            together = min(weights[networks].max(), self._rules.networks * others)
+            weights[networks] *= together / weights[networks].sum()
         kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
         return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
 

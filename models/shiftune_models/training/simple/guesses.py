@@ -9,16 +9,15 @@ from scipy.special import softmax
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import Head, LinearHead
-from shiftune_models.training.simple.heads import Rows, fit_discriminant
+from shiftune_models.training.simple.heads import Rows, fit_discriminant, fit_gaussians
 
 _SPREAD = 0.8
 _SPREADINGS = 20
 _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
-# These three are the discriminant's.
+# The rest are the discriminant's and the student's.
 _ROUNDS = 8
 _MOST_DIRECTIONS = 512
 _SOURCE_WEIGHT = 0.3
-_TAUGHT_SHARES = (0.4, 0.55, 0.7, 0.85, 1.0)
 _OWN_SAY = 0.4  # of a student, in the guesses that it learns next
 
 Fit = Callable[[Rows], Head]
@@ -62,9 +61,9 @@ class Guesser:
         """A teacher's probabilities stay in each round's guesses, so that its own mistakes cannot grow."""
         basis, own = self._reduced()
         guesses = lesson
-        for share in _TAUGHT_SHARES:
-            rows = own._with(guesses, most_confident(guesses, share), _SOURCE_WEIGHT)
-            head = fit_discriminant(rows, lesson.shape[1], shrinkage)
+        for done in range(1, _ROUNDS + 1):
+            rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
+            head = fit_gaussians(rows, lesson.shape[1], shrinkage)
             guesses = (1 - _OWN_SAY) * lesson + _OWN_SAY * softmax(head.logits(own.seen), axis=1)
         return replace(head, coefficients=basis @ head.coefficients)
 

@@ -17,6 +17,7 @@ _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # This limits the default rounds, each of which grows a tree for each class.
 _MOST_ROWS_A_TREE = 10_000  # This bounds the time and the size of a forest.
 _USUAL_LOGIT = 10.0  # of a discriminant, at its class's mean
+_GAUSSIAN_DOUBT = 2.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,21 @@ def fit_centroids(rows: Rows, classes: int) -> LinearHead:
     return LinearHead(means.T / variance, np.where(present, -np.square(means).sum(1) / 2 / variance, -1e9))
 
 
+def _spread_within(rows: Rows, means: Array, shrinkage: float) -> Array:
+    errors = (rows.seen - means[rows.labels]) * np.sqrt(rows.weights / rows.weights.sum())[:, None]
+    spread = errors.T @ errors
+    return spread + max(shrinkage * spread.diagonal().mean(), 1e-9) * np.eye(len(spread))
+
+
+def fit_gaussians(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
+    """This is plain LDA, with smaller logits: real classes are not Gaussians, so it would be far too sure."""
+    means, present = _class_means(rows, classes)
+    directions = np.linalg.solve(_spread_within(rows, means, shrinkage), means.T)
+    sizes = np.bincount(rows.labels, rows.weights, classes).clip(1e-12)
+    intercepts = np.log(sizes) - (directions * means.T).sum(axis=0) / 2
+    return LinearHead(directions / _GAUSSIAN_DOUBT, np.where(present, intercepts / _GAUSSIAN_DOUBT, -1e9))
+
+
 def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
     """A logit is how far a row lies towards its class, once the spread within classes is whitened.
 
@@ -71,12 +87,9 @@ def fit_discriminant(rows: Rows, classes: int, shrinkage: float) -> LinearHead:
     shift tends to move every sample.
     """
     means, present = _class_means(rows, classes)
-    errors = (rows.seen - means[rows.labels]) * np.sqrt(rows.weights / rows.weights.sum())[:, None]
-    spread = errors.T @ errors
     centre = means[present].mean(axis=0)
-    spread += max(shrinkage * spread.diagonal().mean(), 1e-9) * np.eye(len(spread))
     offsets = (means - centre).T * present
-    directions = np.linalg.solve(spread, offsets)
+    directions = np.linalg.solve(_spread_within(rows, means, shrinkage), offsets)
     distances = np.sqrt((directions * offsets).sum(axis=0).clip(1e-12))
     coefficients = _USUAL_LOGIT * directions / distances / distances[present].mean()
     return LinearHead(coefficients, np.where(present, -centre @ coefficients, -1e9))
