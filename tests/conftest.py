@@ -106,3 +106,19 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_siglip(tmp_path_factory):
     return toys.write_vision_language_model(tmp_path_factory.mktemp("reader") / "reader")
+
+
+@pytest.fixture
+def run_of(tmp_path):
+    """Make runs for the loop in small_loop.py, and close them afterwards."""
+    from shiftune_models import Run
+    from small_loop import CPU, config_of
+
+    def make(method="dann", observer=None, **params):
+        runs.append(Run(config_of(method, **params), CPU, tmp_path / "run", observer))
+        return runs[-1]
+
+    runs = []
+    yield make
+    for run in runs:
+        run.close()
