@@ -73,7 +73,8 @@ def test_what_the_model_does_not_read_describes_nothing():
 def test_the_layer_is_taken_only_where_it_knows_more_than_the_inputs():
     random, labels = np.random.default_rng(0), ROWS % 3
     noise, clear = random.normal(size=(90, 3)), np.eye(3)[labels] + random.normal(0, 0.1, (90, 3))
-    assert choose_descriptors((clear, clear), (clear, clear), labels)[0] is clear
-    assert choose_descriptors((clear, clear), (noise, noise), labels)[0] is clear
+    assert choose_descriptors((clear, clear), [(clear, clear)], labels)[0] is clear
+    assert choose_descriptors((clear, clear), [(noise, noise)], labels)[0] is clear
     for inputs in ((noise, noise), None):
-        assert (choose_descriptors(inputs, (clear, clear), labels)[0].argmax(axis=1) == labels).all()
+        found, _ = choose_descriptors(inputs, [(noise, noise), (clear, clear)], labels)
+        assert (found.argmax(axis=1) == labels).all()

@@ -1,7 +1,7 @@
 """Whatever a user's loop gives as data becomes batches of their own form, without labels."""
 
 import random
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
@@ -233,3 +233,32 @@ def test_names_that_the_validation_data_does_not_give_are_refused(folder):
     target, validation = feeds(images, (images, Y[:24]))
     with pytest.raises(InputError, match="'cat', 'dog'"):
         target.like(folder, "audit").labels(validation.classes)
+
+
+def test_a_long_sorted_stream_keeps_every_class_and_an_endless_one_is_cut(monkeypatch, caplog):
+    monkeypatch.setattr("shiftune_models.functions.sources._MOST_STREAMED", 16)
+    target, validation = feeds(Stream(), Stream())
+    rows = inputs(target)[:, 0].long()
+    assert len(rows) == 16 and target.ids == [*map(str, rows.tolist())]
+    assert validation.labels().tolist() == Y[rows].tolist() and set(validation.labels()) == {0, 1, 2, 3}
+    assert not caplog.text
+    assert len(feeds(cycle(X.split(4)))[0]) == 16 and "its first 160 samples" in caplog.text
+
+
+def test_texts_are_batched_by_length_and_answered_in_order():
+    target, rows, padded = feeds(loading.DataLoader(TEXTS, 8), None)[0], np.arange(39, 7, -1), []
+
+    def lengths(texts):
+        padded.append(len(texts) * max(map(len, texts)))
+        return torch.tensor([*map(len, texts)])
+
+    found = target.map(lengths, rows)
+    assert found.tolist() == [len(TEXTS[row]) for row in rows] and sum(padded) < 1.25 * found.sum()
+
+
+def test_feeds_have_the_same_inputs_only_if_every_row_is_the_same():
+    many = torch.rand(300, 3)
+    target, labels, changed = feeds((many,))[0], torch.zeros(300), many.clone()
+    changed[-1] += 0.01
+    found = [target.like((x, labels[: len(x)]), "audit") for x in (many, changed, many[:-1], many.flip(0))]
+    assert [feed.has_inputs_of(target) for feed in found] == [True, False, False, False]

@@ -4,13 +4,18 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
+import torch
 import yaml
+from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 import shiftune
+import toys
 from homes import search_here, without_ray
 from shiftune.cli import app
+from shiftune.tracking.reader import StoredSearch
 
 LOOP = """
 import numpy as np, torch
@@ -114,12 +119,29 @@ def test_doctor_checks_a_function_and_keeps_its_prints_out_of_the_json(project, 
     assert sum(found["class_counts"].values()) == 100
 
 
-def test_doctor_names_what_is_wrong_with_a_function(project, vectors, caplog):
+def test_doctor_names_what_is_wrong_with_a_function(project, vectors, caplog, monkeypatch):
+    monkeypatch.setattr("shiftune_models.functions.inspection._FURTHER_SECONDS", 0)  # as for a long function
     (fault,) = shiftune.doctor(spec(project, vectors, "with_wrong_labels")).faults
     assert "It does not learn" in fault.message
     found = shiftune.doctor(spec(project, vectors, "with_wrong_steps"))
     assert "called 40 times, and not steps=400" in caplog.text
     assert any("not steps=400" in check.message for check in found.checks if check.result == "warning")
+
+
+def test_an_audit_of_the_target_itself_is_that_of_the_final_weights(project, vectors, tmp_path):
+    x, y = toys.blobs(700, 5, shifted=True)  # The scoring sample is a part of these.
+    np.savez(tmp_path / "target.npz", x=x)
+    np.savez(tmp_path / "audit.npz", x=x, y=y)
+    data = {role: str(tmp_path / f"{role}.npz") for role in ("target", "audit")}
+    best = search_here(spec(project, vectors, name="audited", data=data))
+    folder = shiftune.pull("audited", tmp_path / "model")
+    model = sys.modules["commands_loop"].build(best.config.params["width"])
+    model.load_state_dict(load_file(folder / "weights.safetensors"))
+    expected = (model(torch.tensor(x).float()).argmax(1).numpy() == y).mean()
+    assert best.trial.audit_accuracy == pytest.approx(expected)
+    search = StoredSearch("audited")
+    assert [row["step"] for row in search.curves(search.trial(0)) if "score" in row] == [40]
+    assert search.trial(0).params["discriminator_width"] == 64
 
 
 def test_the_report_shows_the_users_settings_and_how_to_train_again(project, tmp_path):

@@ -293,6 +293,11 @@ class LoopAdapter:
             outputs = self._passes.read(self._passes.look(batch))
         return outputs.logits.float().cpu(), outputs.features.float().cpu()
 
+    def infer_beneath(self, batch: Any, from_source: bool = False) -> Tensor:
+        """Return features from before the layer, which may be pretrained where the layer itself is new."""
+        with self.on_source() if from_source else nullcontext():
+            return self._passes.look_beneath(batch).float().cpu()
+
     def doubts(self) -> list[str]:
         """Return warnings about the loop's first step, which a search shows before its trials."""
         given, can_learn = self._first_source

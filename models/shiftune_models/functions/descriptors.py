@@ -1,7 +1,7 @@
 """Vectors by which a function's samples are each other's neighbours. No trial has a hand in them."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,18 +26,17 @@ _NEIGHBOURS = 3
 _CLEARLY_BETTER = 0.03
 
 
-def choose_descriptors(inputs: Pair | None, features: Pair, source_strata: Array) -> Pair:
-    """Return those of the inputs, unless the layer's features bring the source's strata closer together."""
+def choose_descriptors(inputs: Pair | None, features: Sequence[Pair], source_strata: Array) -> Pair:
+    """Return those of the inputs, unless some of the model's features bring the source's strata closer."""
     from sklearn.neighbors import NearestNeighbors  # slow to import
 
-    def agreement(source: Array) -> float:
+    def agreement(pair: Pair) -> float:
+        source = pair[0]
         finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(source) - 1), algorithm="brute")
         return neighbour_agreement(source_strata, finder.fit(source).kneighbors(return_distance=False))
 
-    of_layer = centred_directions(np.nan_to_num(features[0]), np.nan_to_num(features[1]))
-    if inputs is None or agreement(of_layer[0]) > agreement(inputs[0]) + _CLEARLY_BETTER:
-        return of_layer
-    return inputs
+    best = max((centred_directions(*map(np.nan_to_num, pair)) for pair in features), key=agreement)
+    return best if inputs is None or agreement(best) > agreement(inputs) + _CLEARLY_BETTER else inputs
 
 
 def describe_inputs(

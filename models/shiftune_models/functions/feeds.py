@@ -1,7 +1,7 @@
 """Batches of the target and of the validation data for a user's own loop. No batch holds a label."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -89,7 +89,7 @@ class Feed:
 
     @cached_property
     def ids(self) -> list[str]:
-        return self._files.ids if self._files else [str(row) for row in range(len(self))]
+        return self._files.ids if self._files else [*map(str, self._source.places or range(len(self)))]
 
     @cached_property
     def _glance(self) -> Batch:
@@ -133,6 +133,18 @@ class Feed:
     def fixed(self, rows: Sequence[int] | Array | None = None, size: int | None = None) -> Iterator[Batch]:
         """Yield copies of the batches of these rows, in order. They are the same each time."""
         return (calling.changed(inputs, Tensor.clone) for inputs, _ in self._fixed(rows, size))
+
+    def map(self, compute: Callable[[Batch], Tensor], rows: Array) -> Tensor:
+        """Return what `compute` gives for these rows. Texts are batched by length, which saves padding."""
+        order = np.arange(len(rows))
+        if _lengths(self._inputs(self._glance)):
+            order = np.argsort([n for batch in self.fixed(rows) for n in _lengths(batch)], kind="stable")
+        return torch.cat([compute(batch) for batch in self.fixed(rows[order])])[np.argsort(order)]
+
+    def has_inputs_of(self, other: "Feed") -> bool:
+        """Return whether both hold the same samples in the same order."""
+        pairs = zip(self.fixed(size=_GLANCE), other.fixed(size=_GLANCE), strict=True)
+        return len(self) == len(other) and all(_hash(ours) == _hash(theirs) for ours, theirs in pairs)
 
     def _fixed(
         self, rows: Sequence[int] | Array | None, size: int | None
@@ -214,13 +226,8 @@ class Feed:
 
     def digest(self) -> str:
         """Return a hash of its length, of some inputs, and of any labels that may be read."""
-        inputs = self._inputs(self._glance)
-        digest = hashlib.sha256(f"{len(self)}{calling.changed(inputs, lambda x: tuple(x.shape))}".encode())
-        for values in calling.leaves(inputs):
-            digest.update(values.detach().cpu().double().numpy().tobytes())
-        if self.role != "target":
-            digest.update(str(self._labels.tolist()).encode())
-        return digest.hexdigest()
+        labels = [] if self.role == "target" else self._labels.tolist()
+        return _hash((self._inputs(self._glance), f"{len(self)}{labels}"))
 
     def like(self, given: Any, role: str) -> "Feed":
         """Return a feed of other data from the same domain, which has to look like this one's."""
@@ -259,6 +266,22 @@ class Feed:
         if _with_text(sample, "") is not None:
             other._source = replace(other._source, take=take)
         return other
+
+
+def _hash(batch: Batch) -> str:
+    digest = hashlib.sha256(str(calling.changed(batch, lambda x: tuple(x.shape))).encode())
+    for values in calling.leaves(batch):
+        digest.update(values.detach().cpu().double().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _lengths(batch: Batch) -> list[int]:
+    """Return the length of each text of a batch, or nothing if it holds none."""
+    first = batch[0] if has_items(batch) else batch
+    if calling.are_texts(first):
+        return [*map(len, first)]
+    mask = first.get("attention_mask") if isinstance(first, Mapping) else None
+    return mask.sum(1).tolist() if isinstance(mask, Tensor) and mask.ndim == 2 else []
 
 
 def _with_text(sample: Any, text: str) -> Any:

@@ -5,7 +5,7 @@ import math
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,11 +22,12 @@ from shiftune_models.errors import InputError
 from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.descriptors import Pair, choose_descriptors, describe_inputs
 from shiftune_models.functions.feeds import Feed, shuffled
-from shiftune_models.functions.learner import infer_rows, labels_of, other_split, store_handles, typed_values
+from shiftune_models.functions.learner import labels_of, other_split, store_handles, typed_values
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function, showing_traceback
 from shiftune_models.inference.own_model import own_config
+from shiftune_models.nets.calling import Batch
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks import fit_task, stored_task
 from shiftune_models.tasks.base import Task
@@ -48,6 +49,7 @@ class Inspection:
     domains: Domains  # of handles. The validation data stands in for the source.
     descriptors: Pair  # of the first rows of each domain
     offers: set[str]
+    width: int  # of the layer's features
     target: Feed
     target_ids: list[str]  # in the order of its handles
     digests: tuple[str, str]  # of the validation data and of the target
@@ -58,7 +60,7 @@ class Inspection:
 def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:
     """Return the task that the model's outputs and the validation labels show, unless `data` names it."""
     validation = _validation_of(adapter)
-    labels, width = validation.labels(), infer_rows(adapter, validation, np.arange(1), True)[0].shape[1]
+    labels, width = validation.labels(), adapter.infer(next(validation.fixed([0])), True)[0].shape[1]
     are_classes = width > 1 or np.isin(labels, (0, 1)).all()
     if data.task == "regression" or not (data.task or are_classes):
         if width > 1:
@@ -95,6 +97,20 @@ def _validation_of(adapter: LoopAdapter) -> Feed:
 
 def _digests(adapter: LoopAdapter) -> tuple[str, str]:
     return _validation_of(adapter).digest(), adapter.target.digest()
+
+
+def _descriptors(adapter: LoopAdapter, rows: Array, scored: Array, strata: Array) -> Pair:
+    validation, target = _validation_of(adapter), adapter.target
+
+    def described(compute: Callable[[Batch], torch.Tensor]) -> Pair:
+        return validation.map(compute, rows).numpy(), target.map(compute, scored).numpy()
+
+    features = [described(lambda batch: adapter.infer(batch, True)[1])]
+    with suppress(LoopError, RuntimeError):  # There may be nothing beneath, or no row of it for each sample.
+        beneath = described(lambda batch: adapter.infer_beneath(batch, True))
+        features += [beneath] * (beneath[0].shape[1] == beneath[1].shape[1])
+    inputs = describe_inputs(adapter.model, adapter.infer, validation.fixed(rows), target.fixed(scored))
+    return choose_descriptors(inputs, features, strata)
 
 
 class _Glance:
@@ -159,18 +175,14 @@ class _Inspector:
 
         scored = order[: sample_size(config)]
         rows = rows[: max(CALIBRATED_ROWS if task.defaults.uses_overlap else 0, PROBE_ROWS, len(scored))]
-        features = (
-            infer_rows(adapter, validation, rows, True)[1],
-            infer_rows(adapter, target, scored, True)[1],
-        )
-        inputs = describe_inputs(adapter.model, adapter.infer, validation.fixed(rows), target.fixed(scored))
-        descriptors = choose_descriptors(inputs, features, source.strata[: len(rows)])
+        descriptors = _descriptors(adapter, rows, scored, source.strata[: len(rows)])
         ids = [target.ids[row] for row in order]
         self.found = Inspection(
             own_config(config, target.look),
             domains,
             descriptors,
             adapter.offers,
+            adapter.infer(next(target.fixed([0])))[1].shape[1],
             target,
             ids,
             _digests(adapter),

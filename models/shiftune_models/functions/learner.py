@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 import torch
 
 from shiftune_models.arrays import Array, OpenArray
@@ -26,7 +27,7 @@ from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.own_model import OwnModel, outputs_of
-from shiftune_models.nets.calling import own_weights
+from shiftune_models.nets.calling import Batch, own_weights
 from shiftune_models.tasks.base import Inference, Task, TypedLabels
 from shiftune_models.training.learner import OwnLoop, Report
 from shiftune_models.training.preparation import PreparedData
@@ -81,14 +82,6 @@ def other_split() -> LoopError:
     )
 
 
-def infer_rows(
-    adapter: LoopAdapter, feed: Feed, rows: Array, from_source: bool
-) -> tuple[torch.Tensor, Array]:
-    """Return the model's scores for these rows, and its features."""
-    scores, features = zip(*(adapter.infer(batch, from_source) for batch in feed.fixed(rows)), strict=True)
-    return torch.cat(scores), torch.cat(features).numpy()
-
-
 class _LiveModel(Model):
     """This is the model inside a running function. Once it is stored, `OwnModel` loads it."""
 
@@ -99,6 +92,8 @@ class _LiveModel(Model):
         self._task = task
         self._places = places
         self._feeds = {"validation": adapter.validation, "target": adapter.target}
+        self._width = 0  # of the scores
+        self.known: tuple[Array, torch.Tensor] | None = None  # rows of the target, and these weights' scores
 
     def weights(self) -> bytes:
         return own_weights(self.adapter.model)
@@ -107,9 +102,26 @@ class _LiveModel(Model):
         role = _FEEDS[samples[0, 0]]
         feed = self._feeds.get(role) or self.adapter.target.like(self._places[role], role)
         self._feeds[role] = feed
-        scores, features = infer_rows(self.adapter, feed, samples[:, 1], from_source)
-        outputs = outputs_of(self._task, scores, self.adapter.ends_in_sigmoid)
-        return Inference(outputs, features if keep_features else features[:, :0])
+        rows, is_target = samples[:, 1], role == "target" and not from_source
+
+        def compute(batch: Batch) -> torch.Tensor:
+            scores, features = self.adapter.infer(batch, from_source)
+            self._width = scores.shape[1]
+            return torch.cat([scores, features], 1) if keep_features else scores
+
+        if is_target and self.known and not keep_features:
+            # The scoring sample, the audit and the whole target overlap, and a pass may be dear.
+            done, scores = self.known
+            new = np.setdiff1d(rows, done)
+            if len(new):
+                self.known = done, scores = np.append(done, new), torch.cat([scores, feed.map(compute, new)])
+            found = scores[pd.Index(done).get_indexer(rows)]
+        else:
+            found = feed.map(compute, rows)
+            if is_target:
+                self.known = rows, found[:, : self._width]
+        outputs = outputs_of(self._task, found[:, : self._width].contiguous(), self.adapter.ends_in_sigmoid)
+        return Inference(outputs, found[:, self._width :].numpy())
 
     @classmethod
     def load(cls, *unused: Any) -> NoReturn:
@@ -159,6 +171,7 @@ class FunctionLearner(OwnLoop):
 
     def report(self, report: Report) -> None:
         self._report(report)
+        self._model.known = None  # The weights now change.
 
     @property
     def model(self) -> Model:

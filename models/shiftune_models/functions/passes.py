@@ -105,7 +105,8 @@ class Passes:
         self._predict = predict
         self._hooks = _Hooks()
         self._handles = ExitStack()
-        self._layout: Layout | None = None  # The first pass shows this, and the next three.
+        self._layout: Layout | None = None  # The first pass shows this, and the next four.
+        self._body: tuple[nn.Module, Layout] | None = None  # the last before the layer to give positions
         self._head: nn.Module | None = None
         self._gives_probabilities = False
         self.ends_in_sigmoid = False
@@ -210,12 +211,22 @@ class Passes:
         self._hooks.latest = pending
         return found
 
+    def look_beneath(self, batch: Any) -> Tensor:
+        """Return the mean of the last sequence or feature map that comes before the layer."""
+        if self._body is None:
+            raise LoopError("No sequence or feature map comes before the layer.")
+        (module, layout), seen = self._body, list[Any]()
+        with module.register_forward_hook(lambda module, args, output: seen.append(output)):
+            found = self.look(batch)
+        return pooled(seen[-1] if seen else None, len(self.read(found).logits), found.mask, layout)
+
     def _first_pass(self, batch: Any) -> Pass:
-        """Learn how to read this model, from the order of its modules and the sizes of their outputs."""
-        ran: list[tuple[nn.Module, int]] = []
+        """Learn how to read this model, from the order of its modules and the shapes of their outputs."""
+        ran: list[tuple[nn.Module, torch.Size]] = []
 
         def note(module: nn.Module, args: Any, output: Any) -> None:
-            ran.append((module, output.numel() if isinstance(output, Tensor) else 0))
+            is_dense = isinstance(output, Tensor) and not output.is_nested
+            ran.append((module, output.shape if is_dense else torch.Size([0])))
 
         with ExitStack() as handles, calling.SigmoidWatch() as sigmoids:
             for module in self._names:
@@ -235,10 +246,13 @@ class Passes:
                 f"The model's predictions are {wrong}. Give `run.adapt` a `predict=` that picks the logits, "
                 "or the values, from the model's output."
             )
-        self._layout = layout_of(order[: order.index(self._layer) + 1])
+        end = order.index(self._layer) + 1
+        self._layout = layout_of(order[:end])
+        last = max((n for n, (_, shape) in enumerate(ran[:end], 1) if len(shape) > 2), default=end)
+        self._body = (order[last - 1], layout_of(order[:last])) if last < end else None
         self._gives_probabilities = calling.are_probabilities(scores)
         self.ends_in_sigmoid = sigmoids.gave(scores)
-        heads = [x for x, size in ran if size == scores.numel() and next(x.parameters(), None) is not None]
+        heads = [x for x, shape in ran if shape.numel() == scores.numel() and list(x.parameters())]
         self._head = heads[-1] if heads else None
         return found
 

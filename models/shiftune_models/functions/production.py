@@ -14,12 +14,12 @@ from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.distributed import rank
 from shiftune_models.functions.inspection import task_of
 from shiftune_models.functions.run import Run
-from shiftune_models.functions.running import import_from, run_function, showing_traceback
-from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, check_search_stays
+from shiftune_models.functions.running import run_function, showing_traceback
+from shiftune_models.inference.model_folder import check_replaceable, check_rule_stays
 from shiftune_models.inference.own_model import OwnModel
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.io.files import PathLike, locked
-from shiftune_models.methods.user_code import holds_factory, load_code
+from shiftune_models.methods.user_code import holds_factory, load_code, make_importable
 from shiftune_models.nets.calling import own_weights
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import ALLOWANCE, admit
@@ -86,9 +86,7 @@ def _train_function(
     on_report: Callable[[Report], None] | None = None,
 ) -> Predictor:
     if output is not None:
-        check_model_output(output)
-        check_rule_stays(output, config.decision)
-        check_search_stays(output, config.search_reference)
+        check_replaceable(output, config)
     _import_code(config, code, allow_factory)
     folder = (output or Path("model")).absolute()
     with using_threads(config.train.threads), showing_traceback(f"The function {config.function}"):
@@ -120,7 +118,7 @@ def _import_code(config: Config, code: Sequence[PathLike], allowed: str | None) 
     for place in named:
         if not Path(place).exists():
             raise InputError(f"There is no Python file or folder at {place}. Correct --code.")
-        import_from(str(Path(place).absolute()))
+        make_importable(place, is_first=True)
     load_code([place for place in code if place not in named])
     is_trusted = any(holds_factory(place, factory) for place in (*named, top_module(function)))
     admit(config.model, factory if is_trusted else allowed)

@@ -40,18 +40,6 @@ def _is_plumbing(file: str) -> bool:
     return Path(file).is_relative_to(_OUR_FOLDER) or "importlib" in file or Path(file).name == "contextlib.py"
 
 
-def import_from(place: str) -> None:
-    """Let this file or package be what its name imports, even if another of that name was imported before."""
-    path = Path(place)
-    name = path.name.removesuffix(".py")
-    loaded = getattr(sys.modules.get(name), "__file__", None)
-    if name == "__main__" or (loaded and Path(loaded).resolve().is_relative_to(path.resolve())):
-        return
-    for key in [key for key in sys.modules if key.partition(".")[0] == name]:
-        del sys.modules[key]
-    sys.path.insert(0, str(path.parent))
-
-
 def find_function(name: str) -> Function:
     """Import `module:name`, from the current folder too."""
     if name in FUNCTIONS:

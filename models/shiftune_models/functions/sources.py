@@ -1,8 +1,10 @@
 """Whatever a user's loop gives as data, in one form: samples that can be taken by their row."""
 
 import os
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,8 @@ from shiftune_models.nets.calling import (
     rows_in,
 )
 
-_MOST_STREAMED, _MOST_STREAMED_BYTES = 100_000, 1_000_000_000  # since a stream may never end
+_MOST_STREAMED, _MOST_STREAMED_BYTES = 100_000, 1_000_000_000  # that are kept
+_MOST_READ = 10  # times as much is read, since a stream may never end
 _WORKER_OPTIONS = (
     "num_workers",
     "worker_init_fn",
@@ -50,6 +53,7 @@ class Source:
     collate: Callable[[list[Any]], Batch] | None = None  # a loader's own
     batch_size: int | None = None
     workers: dict[str, Any] = field(default_factory=dict)  # a loader's options for them
+    places: Sequence[int] = ()  # of the rows in a stream
 
     def batches(self, rows: Iterable[Array], seed: int) -> Iterator[Batch]:
         """Yield a batch of each set of rows, made by the loader's workers if it has any."""
@@ -107,7 +111,7 @@ def open_source(given: Any, role: str) -> Source:
     if isinstance(given, Tensor | np.ndarray | pd.Series | tuple | Mapping):
         return _of_columns(given, role)
     if isinstance(given, IterableDataset):
-        return replace(_of_stream((collate([sample]) for sample in given), role), batch_size=None)
+        return _of_stream(given, role, of_samples=True)
     if hasattr(given, "__getitem__") and hasattr(given, "__len__") and not _lists_batches(given):
         return _of_dataset(given, None)
     if isinstance(given, Iterable):
@@ -193,22 +197,33 @@ def _taken(columns: Any, rows: Array) -> Batch:
     return [columns[row] for row in rows]
 
 
-def _of_stream(batches: Iterable[Batch], role: str) -> Source:
-    """Read a stream once, so that its samples can be shuffled and scored. Its first batch gives the size."""
-    kept = []
-    count = size = 0
-    for batch in batches:
-        kept.append(batch)
-        count += rows_in(batch)
-        size += sum(values.nbytes for values in leaves(batch))
-        if count >= _MOST_STREAMED or size >= _MOST_STREAMED_BYTES:
+def _of_stream(stream: Iterable[Batch], role: str, of_samples: bool = False) -> Source:
+    """Read a stream once, so that its samples can be shuffled and scored.
+
+    Of a long one, a random part is kept and not the start, since it may be sorted by class.
+    """
+    kept: list[tuple[range, Batch]] = []
+    generator, count, size = random.Random(0), 0, 0
+    for seen, item in enumerate(stream):
+        batch = collate([item]) if of_samples else item
+        places = range(count, count + rows_in(batch))
+        if count < _MOST_STREAMED and size < _MOST_STREAMED_BYTES:
+            kept.append((places, batch))
+        elif seen >= _MOST_READ * len(kept):
             warn_once(
-                f"The {role} data is a stream, so only its first {count:,} samples are used. Shuffle it."
+                f"The {role} data is a long stream, and each trial reads its first {count:,} samples. "
+                "Shuffle it, and cut it short with itertools.islice."
             )
             break
+        elif generator.randrange(seen + 1) < len(kept):
+            kept[generator.randrange(len(kept))] = places, batch
+        count = places.stop
+        size += sum(values.nbytes for values in leaves(batch))
     if not kept:
         raise InputError(f"The {role} data is empty. An iterator can be read only once, so make it anew.")
-    return replace(_of_columns(_joined(kept), role), batch_size=rows_in(kept[0]))
+    ranges, batches = zip(*sorted(kept, key=lambda each: each[0].start), strict=True)
+    source = _of_columns(_joined(batches), role)
+    return replace(source, batch_size=None if of_samples else len(ranges[0]), places=[*chain(*ranges)])
 
 
 def _joined(batches: Sequence[Batch]) -> Any:

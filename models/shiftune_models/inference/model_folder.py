@@ -133,6 +133,13 @@ def check_search_stays(folder: Path, search: str | None, follows: str | None = N
         check_same_search(folder, "model", _search_of((folder / DESCRIPTION).read_bytes()), search, follows)
 
 
+def check_replaceable(folder: Path, config: Config) -> None:
+    """Refuse a folder that the model of this config could not be written to, before it is trained."""
+    check_model_output(folder)
+    check_rule_stays(folder, config.decision)
+    check_search_stays(folder, config.search_reference)
+
+
 def _search_of(description: bytes) -> str | None:
     origin = json.loads(description)["config"].get("origin")
     return Origin(**origin).reference if origin else None

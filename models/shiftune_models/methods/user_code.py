@@ -19,7 +19,7 @@ def load_code(places: Sequence[PathLike], factory: str | None = None) -> None:
     """Packages come first, since files may import them. A factory's module is imported, not run."""
     for place in sorted(places, key=lambda place: not Path(place).is_dir()):
         if holds_factory(place, factory) and Path(place).is_file():
-            make_importable(str(Path(place).resolve()))
+            make_importable(Path(place).resolve())
         else:
             load_methods(place)
         if factory and holds_factory(place, factory):
@@ -48,7 +48,7 @@ def load_methods(code: PathLike) -> None:
         raise InputError(f"There is no Python file or folder at {path}. `code` lists .py files and packages.")
     try:
         if path.is_dir():
-            make_importable(str(path))
+            make_importable(path)
             importlib.import_module(path.name)
         else:
             # Not imported: classes that no module holds are sent to workers whole, so they need no copy.
@@ -59,7 +59,18 @@ def load_methods(code: PathLike) -> None:
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
 
 
-def make_importable(package: str) -> None:
-    parent = str(Path(package).parent)
-    if parent not in sys.path:
-        sys.path.append(parent)
+def make_importable(place: PathLike, is_first: bool = False) -> None:
+    """Let this file or package be imported, after whatever is installed.
+
+    If it `is_first`, as a script's folder is, it also replaces another module of its name.
+    """
+    path = Path(place).absolute()
+    name = path.name.removesuffix(".py")
+    loaded = getattr(sys.modules.get(name), "__file__", None)
+    is_loaded = name == "__main__" or (loaded and Path(loaded).resolve().is_relative_to(path.resolve()))
+    if is_first and not is_loaded:
+        for key in [key for key in sys.modules if key.partition(".")[0] == name]:
+            del sys.modules[key]
+        sys.path.insert(0, str(path.parent))
+    elif not is_first and str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))

@@ -58,7 +58,9 @@ def doctor(
     if plan.inspection:
         on_progress("Running the function without adapting.")
         counts = _counts(labelled, labelled.validation_rows)
-        return Diagnosis([*check_function(plan, store), *warned], counts, None)
+        with checks.warnings_as_checks() as later:
+            found = check_function(plan, store)
+        return Diagnosis([*found, *warned, *later], counts, None)
     write_bytes(sheet, draw(_contact_sheet(domains, kind_of(model), store)))
     counts = _counts(labelled, slice(None))
     sweep = []

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import torch
 
+from shiftune.engine.stopping import with_rungs
 from shiftune.specs.space import OwnSetting, Space, own_setting
-from shiftune.specs.spec import Spec
+from shiftune.specs.spec import Spec, StoppingSpec
 from shiftune.system.user_modules import imported_beside
 from shiftune_models.configuration.config import Config, TrainConfig
 from shiftune_models.configuration.model import Architecture, ModelConfig
@@ -38,6 +39,11 @@ _EVERY_OFFER = {"labels", "decoder"}
 _ALPHA_CEILING, _ALPHA_CEILINGS = 0.3, Range(0.03, 3.0, log=True)
 # The defaults come first, with the terms on. These two show whether less, or only the terms, do better.
 _STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_max": 0.1, "lambda_mcc": 3.0}))
+
+# Only one run ships, so a trial that falls behind is dropped soon. A rung at a tenth would lose slow winners.
+_RUNGS = [0.2, 0.3, 0.4, 0.6]
+# A small model would spend much of a step on the usual discriminator, which adapts it no better.
+_LEAST_DISCRIMINATOR = 64
 
 
 def own_settings(spec: Spec) -> dict[str, OwnSetting]:
@@ -115,8 +121,17 @@ def _check_unread(spec: Spec, unread: Sequence[str], code: Sequence[ast.Module])
             )
 
 
-def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
-    """Return the methods and the terms that the loop's offers allow, with the user's own settings."""
+def stopping_of(spec: Spec, kept_rungs: list[float] | None) -> StoppingSpec:
+    return with_rungs(
+        spec.search.stopping, is_frozen=False, kept=_RUNGS if kept_rungs is None else kept_rungs
+    )
+
+
+def space_of(spec: Spec, offers: set[str], task: Task, width: int) -> Space:
+    """Return the methods and the terms that the loop's offers allow, with the user's own settings.
+
+    `width` is the number of the layer's features.
+    """
     own, usual = own_settings(spec), list(task.defaults.methods)
     if "decoder" in offers and own.keys().isdisjoint(adapter_settings("dsn")):  # It has a `warmup` too.
         usual.append("dsn")
@@ -135,6 +150,9 @@ def space_of(spec: Spec, offers: set[str], task: Task) -> Space:
         for name, setting in found.items():
             if tuned and setting.role is Role.ALPHA_CEILING:
                 found[name] = replace(setting, default=_ALPHA_CEILING, search=_ALPHA_CEILINGS)
+            if tuned and name == "discriminator_width":
+                narrow = max(width // 2, _LEAST_DISCRIMINATOR)
+                found[name] = replace(setting, default=min(int(setting.default), narrow))
         if "batch_norm" in found and "batch_norm" not in offers:
             found["batch_norm"] = replace(found["batch_norm"], search=None)
         if "lambda_self_training" in found and "augment" not in offers:

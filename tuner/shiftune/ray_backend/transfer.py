@@ -17,7 +17,7 @@ from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import top_module
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.functions.running import FUNCTIONS, Function, find_function, import_from
+from shiftune_models.functions.running import FUNCTIONS, Function, find_function
 from shiftune_models.io.files import locked, staged
 from shiftune_models.methods import METHODS
 from shiftune_models.methods.base import Algorithm
@@ -86,7 +86,7 @@ class Driver:
         FUNCTIONS.update(self.functions)
         # A node that lacks these has got the code with its job.
         if self.function_place and Path(self.function_place).exists():
-            import_from(self.function_place)
+            make_importable(self.function_place, is_first=True)
         if self.folder and self.folder.is_dir():
             os.chdir(self.folder)
 
