@@ -20,7 +20,7 @@ nav:
   - tutorial.md
   - Your data: [data.md, text.md, series.md, regression.md, sources.md, weights.md]
   - Your own training code: [own-training.md, trainers.md]
-  - Searching: [spec.md, searching.md, results.md, selection.md, clusters.md, housekeeping.md, troubleshooting.md]
+  - Searching: [spec.md, searching.md, results.md, selection.md, labels.md, clusters.md, housekeeping.md, troubleshooting.md]
   - Using a model: [decisions.md, production.md, drift.md, python.md]
   - How it learns: [methods.md, backbones.md, stopping.md, figures.md]
   - Reference: [reference/commands.md, reference/python.md, architecture.md]
