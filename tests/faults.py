@@ -305,10 +305,11 @@ def state():
                 shiftune.best(search.name)
             except HalfDeleted:
                 continue
-        finished = [trial for trial in shiftune.trials(search.name) if trial.state == "complete"]
+        finished = [x for x in shiftune.trials(search.name) if x.state == "complete" and not x.labels]
         if search.name in ("pumps", "valves") or search.state == "finished":
             stored = StoredSearch(search.name)
-            searches[search.name] = [len(finished), len(stored.labels), best_of(stored).verdict]
+            refit = stored.refit and stored.model_files(stored.refit) and stored.refit.number
+            searches[search.name] = [len(finished), len(stored.labels), refit, best_of(stored).verdict]
     champion = open_client(local_uri()).get_model_version_by_alias("pumps", "champion")
     assert (local_path(champion.source) / "MLmodel").is_file()
     model = shiftune.Predictor.load("model")

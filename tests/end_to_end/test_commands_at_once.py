@@ -78,7 +78,7 @@ def test_rounds_are_all_kept_where_nothing_can_be_locked(rounds, without_locks, 
     shiftune.best("toy", labels=rounds[0])
     first(monkeypatch, StoredSearch, "store_labels", lambda: shiftune.best("toy", labels=rounds[1]))
     assert labels_after(labels=rounds[2]) == 30
-    assert labels_after() == 30
+    assert labels_after() == StoredSearch("toy").refit.labels == 30
     assert labels_after(forget_labels=True) == 0
     assert labels_after(labels=rounds[1]) == 10
 

@@ -16,6 +16,7 @@ from homes import search_here
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import local_uri
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.validation import scoring
 
 NAME = "blobs"
 
@@ -93,6 +94,20 @@ def test_a_few_labels_choose_among_its_trials(best, tmp_path):
     chosen = shiftune.best(NAME, labels=tmp_path / "labels.csv")
     assert (best.estimate.labels, chosen.estimate.labels) == (0, len(rows))
     assert shiftune.Predictor.load(shiftune.pull(NAME, tmp_path / "model")).config == chosen.config
+
+
+def test_labels_outside_the_scoring_sample_choose_too_and_train_nothing(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "MOST_ROWS", 60)
+    search_here(project[1] | {"name": "sampled"})
+    before = shiftune.trials("sampled")
+    truth = pd.Series(np.load("data/target.npz")["y"], name="label").rename_axis("id")
+    outside = truth.drop([*map(int, StoredSearch("sampled").data.target_ids)])[:30]
+    outside.to_csv(tmp_path / "labels.csv")
+    assert shiftune.best("sampled", labels=tmp_path / "labels.csv").estimate.labels == 30
+    search = StoredSearch("sampled")
+    assert search.trials() == before
+    logged = pd.read_csv(Artifacts(search.client, search.run_of(0)).folder / "target_predictions.csv")
+    assert search.labelled.outputs(0).predictions[60:].tolist() == logged["label"][outside.index].tolist()
 
 
 def test_it_is_compared_listed_and_deleted(best, project):

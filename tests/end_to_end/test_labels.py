@@ -10,9 +10,10 @@ from typer.testing import CliRunner
 
 import shiftune
 import toys
-from homes import search_here
+from homes import search_here, without_ray
 from shiftune.cli import app
 from shiftune.commands.results import leaders
+from shiftune.engine.executor import InProcess
 from shiftune.engine.refitting import Refitting
 from shiftune.tracking import layout, refits
 from shiftune.tracking.artifacts import Artifacts
@@ -199,11 +200,12 @@ def test_without_its_data_labels_only_choose_and_the_named_command_trains(how, p
     assert shiftune.best("toy", labels=name).trial.labels == 30
 
 
-def test_a_trial_whose_run_was_cut_off_is_none_and_is_deleted_with_the_search(project, monkeypatch):
+def test_a_trial_whose_run_was_cut_off_is_none_and_is_deleted_with_the_search(project):
     own, search = shiftune.best("toy"), StoredSearch("toy")
     refits._claim_number(search, 10001, "refit")  # as far as a killed command got
     assert shiftune.best("toy") == own
-    assert shiftune.best("toy", labels=label(range(40))).trial.number == 10002
+    assert shiftune.best("toy", labels=label(range(40))).trial.number == 10001
+    assert refits._claim_number(StoredSearch("toy"), 10001, "refit")[0] == 10002
     shiftune.delete("toy")
     assert not search.client.search_runs([search.experiment_id])
     assert not list((project / "home").rglob(layout.BY_ID))
@@ -229,6 +231,8 @@ def test_target_train_is_held_back_from_the_trials_and_trains_the_last(tmp_path,
     assert search_here(spec) == best and refit_numbers() == [10001]
     assert shiftune.best("toy", labels=label(range(10))).trial.labels == 50
     assert shiftune.best("toy", forget_labels=True) == best
+    with without_ray():
+        assert shiftune.adapt("toy", "test.csv", trials=1, show_progress=False).estimate.labels == 0
     swapped(6, True, 40).to_csv("few.csv", index=False)
     with pytest.raises(shiftune.InputError, match="the content of the target_train has changed"):
         search_here(spec)
@@ -251,3 +255,22 @@ def test_a_regressor_learns_an_offset_from_a_few_labels():
     known = np.where(np.arange(300) < 30, truth, np.nan)
     model = shiftune.ShiftRegressor(trials=4, steps=20).fit(source, source[:, 0], target, y_target=known)
     assert model.score(target[30:], truth[30:]) > 0.8 and model.best_.estimate.high < 1
+
+
+@pytest.mark.parametrize("names", [["one"], ["one", "two"]])
+def test_photos_are_not_encoded_again(names, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = toys.write_domains(tmp_path, toys.patches, 150)
+    for seed, name in enumerate(names):
+        toys.write_timm_model(Path(name), seed)
+    model = {"backbone": [f"./{name}" for name in names], "frozen": True}
+    search_here(toys.spec_for(data, method=None, steps=20, search={"trials": 3, "baselines": 4}, model=model))
+    pd.Series(np.load(data["target"])["y"][:30], name="label").rename_axis("id").to_csv("labels.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(InProcess, "encode", None)
+        shiftune.best("toy", labels="labels.csv")
+    refit = shiftune.best("toy", trial=10001)
+    pulled = shiftune.Predictor.load(shiftune.pull("toy", "model", trial=10001))
+    again = shiftune.train(refit.config, device="cpu")
+    assert np.allclose(again.probabilities(data["test"]), pulled.probabilities(data["test"]), atol=1e-4)
+    assert refit.estimate.labels == 30

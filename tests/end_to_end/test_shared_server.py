@@ -362,10 +362,27 @@ def test_labels_from_two_machines_at_once_are_all_kept(server, vectors):
     search_here(spec_on(server, vectors, "labelled"))
     ada, bob = StoredSearch("labelled"), StoredSearch("labelled")
     assert ada.labels == bob.labels == {}
-    ada.give_labels({0: 0, 1: 1}, forgets=False)
-    bob.give_labels({2: 2}, forgets=False)
+    first, second, third, *_ = ada.data.target_ids
+    ada.give_labels({first: 0, second: 1}, forgets=False)
+    bob.give_labels({third: 2}, forgets=False)
     assert StoredSearch("labelled").labels == bob.labels == {0: 0, 1: 1, 2: 2}
     assert shiftune.best("labelled").estimate.labels == 3
+
+
+def test_a_colleague_with_the_data_trains_on_labels_and_the_search_goes_on(
+    server, vectors, tmp_path, monkeypatch
+):
+    search_here(spec_on(server, vectors, "refitted"))
+    rows = enumerate(toys.blobs(240, 1, shifted=True)[1][:30])
+    (tmp_path / "labels.csv").write_text("id,label\n" + "".join(f"{row},{x}\n" for row, x in rows))
+    with monkeypatch.context() as patch:
+        patch.setenv("SHIFTUNE_HOME", str(tmp_path / "colleague"))
+        shiftune.best("refitted", labels=tmp_path / "labels.csv", tracking_uri=server.uri)
+    before = StoredSearch("refitted")
+    assert before.refit.labels == 30
+    assert shiftune.pull("refitted", tmp_path / "model", trial=before.refit.number).exists()
+    assert search_here(spec_on(server, vectors, "refitted"), trials=2).estimate.labels == 30
+    assert StoredSearch("refitted").id == before.id  # It has not taken the colleague for another driver.
 
 
 def test_a_colleagues_promotion_while_delete_asks_keeps_the_search(server, vectors):

@@ -29,6 +29,7 @@ from shiftune.state.study import Study
 from shiftune.system.environment import mlflow_environment
 from shiftune.tracking.audit import Audit
 from shiftune.tracking.mlflow_store import local_uri
+from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.search_records import kept_by, open_records
 from shiftune_models.configuration.config import Origin
 from shiftune_models.configuration.recipe import Recipe
@@ -119,7 +120,8 @@ def test_a_search_is_read_whole(answers):
     moved = json.dumps(answers["best"]).replace(answers["folder"], str(Path.cwd()))
     found, expected = shiftune.best(NAME).to_dict(), json.loads(moved)
     if estimate := expected.pop("estimate", None):  # not stored, but worked out by today's method
-        assert found["estimate"] == pytest.approx(estimate, abs=0.01)
+        assert found["estimate"]["labels"] == estimate["labels"]
+        assert found["estimate"]["low"] < estimate["value"] < found["estimate"]["high"]
     assert holds(found, expected)
     assert_answers_as_it_did(shiftune.pull(NAME, "pulled", trial=0), "images", answers)
     assert answers["best"]["trial"]["method"] in shiftune.report(NAME, "report.html").read_text()
@@ -136,7 +138,9 @@ def test_a_search_and_its_model_have_a_whole_working_life(answers):
 
 def test_a_search_goes_on(answers):
     search_here("spec.yaml", trials=3)
-    *earlier, added = (record.to_dict() for record in shiftune.trials(NAME))
+    *earlier, added = (record.to_dict() for record in shiftune.trials(NAME) if not record.labels)
+    search = StoredSearch(NAME)
+    assert (search.refit.labels if search.refit else 0) == len(search.label_rounds.labels)
     assert holds(earlier, answers["trials"])
     assert added["state"] == "complete" and not added["is_baseline"]
     assert shiftune.Predictor.load(shiftune.pull(NAME, "pulled", trial=added["number"])).classes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.settings import Params
 from shiftune_models.estimate import Estimate as Estimate
-from shiftune_models.estimate import Verdict, title_of
+from shiftune_models.estimate import Verdict, show_figure, title_of
 from shiftune_models.frames import Framed, frame
 
 if TYPE_CHECKING:
@@ -67,7 +67,8 @@ class TrialRecord:
     """One trial: its `method` and `params`, its label-free `score`, and the `state` that it ended in.
 
     `reason` says why it was stopped. `audit_accuracy` and `audit_r2` are on the spec's `data.audit`, and
-    steered nothing. `retry_of` is the stalled trial that it repeats, and `run_id` its run in MLflow. `labels`
+    steered nothing. `audit` also has the served metric's figure.
+    `retry_of` is the stalled trial that it repeats, and `run_id` its run in MLflow. `labels`
     counts the target labels that a `refit` trial trained on.
     """
 
@@ -84,11 +85,13 @@ class TrialRecord:
     seed: int
     run_id: str | None = None
     labels: int = 0
-    audit: dict[str, float] = field(default_factory=dict)  # It holds the task's one metric, by its name.
+    audit: dict[str, float] = field(default_factory=dict)  # by metric: the primary one, then the served one
 
     @classmethod
-    def of(cls, trial: Trial, audited: float | None = None, metric: str = "accuracy") -> Self:
-        return cls.from_dict({**vars(trial), "score": trial.score, f"audit_{metric}": audited})
+    def of(cls, trial: Trial, audit: Mapping[str, float] | None = None) -> Self:
+        return cls.from_dict(
+            {**vars(trial), "score": trial.score} | {f"audit_{k}": x for k, x in (audit or {}).items()}
+        )
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -110,13 +113,12 @@ class TrialRecord:
 
     @property
     def audit_metric(self) -> str:
-        return title_of(next(iter(self.audit), "accuracy"))
+        return title_of(next(reversed(self.audit), "accuracy"))
 
     @property
     def audit_figure(self) -> str:
-        return "".join(
-            format(value, ".3f" if metric == "r2" else ".1%") for metric, value in self.audit.items()
-        )
+        """This is its audit in the metric that the search serves, as text."""
+        return "".join(show_figure(metric, x, ".1%") for metric, x in [*self.audit.items()][-1:])
 
     def to_row(self) -> dict[str, Any]:
         own = {key: value for key, value in self.to_dict().items() if key not in ("version", "params")}

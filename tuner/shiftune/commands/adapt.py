@@ -138,7 +138,9 @@ def _with_new_target(old: StoredSearch, places: list[str]) -> dict[str, Any]:
         raise InputError(f"{old.name} has no source to adapt from. Give its spec the new data.target_train.")
     spec["data"]["target"] = places if len(places) > 1 else places[0]
     spec["search"].pop("start_from", None)
-    dropped = [f"{part}.{key}" for part, key in _OF_OLD_TARGET if spec[part].pop(key, None)]
+    # Labels that a refit learns would also make the new target's estimate.
+    outdated = [*_OF_OLD_TARGET, *[("data", "target_train")] * old.holds_labels_back()]
+    dropped = [f"{part}.{key}" for part, key in outdated if spec[part].pop(key, None)]
     if dropped:
         logger.warning("The new search goes without what describes the old target: %s.", ", ".join(dropped))
     # The stored spec has no passwords, and the new search has to find the old one.

@@ -89,9 +89,12 @@ def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None
         with trainer.opened() as target_ids:
             given = _read_labels(search, path, config, target_ids)
             trainer.train(known | given)
+            search.give_labels(given, forgets)
+            if search.label_rounds.labels != known | given:  # Another machine has given some meanwhile.
+                trainer.train(search.label_rounds.labels)
+                search.store_labels()
     else:
-        given = _read_labels(search, path, config)
-    search.give_labels(given, forgets)
+        search.give_labels(_read_labels(search, path, config), forgets)
     label_rounds.remember(search.name, config, path, forgets)
     present(search)
     if search.has(REPORT):

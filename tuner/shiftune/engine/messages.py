@@ -32,7 +32,7 @@ class Outcome:
     model_name: str  # in MODELS
     weights: bytes
     outputs: TrialOutputs
-    audit_predictions: Array | None
+    audit_outputs: Array | None
     pictures: dict[str, Picture]
     whole: Array | None = None  # its predictions for all of the target, where those cost little
     files: dict[str, bytes] = field(default_factory=dict)  # that the trial has written itself

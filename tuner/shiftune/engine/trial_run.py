@@ -185,10 +185,7 @@ class TrialRun:
         def calibrated(samples: Array) -> Array:
             return self._task.calibration.apply(model.infer(samples).outputs, config.temperature)
 
-        audited = whole = None
-        if audit:
-            found = calibrated(self._open_array(audit.digest))
-            audited = self._task.deciding(config.decision).outputs.predict(found)
+        audited, whole = calibrated(self._open_array(audit.digest)) if audit else None, None
         outputs = TrialOutputs.of(self._task, selected.assessment)
         samples, scored = self._open_array(target.digest), outputs.calibrated
         is_small = len(samples) <= MOST_PREDICTED

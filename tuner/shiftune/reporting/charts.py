@@ -17,6 +17,7 @@ from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.recipe import by_role
 from shiftune_models.configuration.schedules import ALPHA_CURVE
+from shiftune_models.estimate import title_of
 from shiftune_models.tasks.base import Task
 from shiftune_models.validation.measures import probe_accuracy
 
@@ -49,8 +50,8 @@ def trials(
         "curves": curves,
         "trials": [described(record) for record in records],
         "importances": _importances(searched),
-        "auditMetric": next((x.audit_metric for x in records if x.audited is not None), None),
-        "auditIsPercent": any(record.audit_figure.endswith("%") for record in records),
+        "auditMetric": next((title_of(metric) for x in records for metric in x.audit), None),
+        "auditIsPercent": any(record.audited is not None and record.audit_r2 is None for record in records),
     }
 
 

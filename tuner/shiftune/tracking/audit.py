@@ -43,9 +43,15 @@ class Audit:
         pairs = np.column_stack([self.task.labels.stratify(x) for x in (self.labels, predictions)])
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
-    def of(self, outcome: Outcome) -> tuple[float, list[list[int]]]:
-        assert outcome.audit_predictions is not None
-        return self.accuracy(outcome.audit_predictions), self.confusion(outcome.audit_predictions)
+    def of(self, outcome: Outcome, metric: str) -> tuple[dict[str, float], list[list[int]]]:
+        """Return its figures by name, the task's primary one and then the served one, and its confusion."""
+        assert outcome.audit_outputs is not None
+        task = self.task.deciding(outcome.config.decision)
+        predictions = task.outputs.predict(outcome.audit_outputs)
+        score = task.metrics.score(metric, outcome.audit_outputs, self.labels, self.weights)
+        name, served = task.estimates.figure(metric, score)
+        figures = {task.metrics.primary_name: self.accuracy(predictions), name: served}
+        return figures, self.confusion(predictions)
 
     def content_hash(self) -> str:
         weights = b"" if self.weights is None else self.weights.tobytes()
@@ -70,10 +76,10 @@ class AuditingObserver:
 
     def ended(self, trial: Trial, outcome: Outcome | None, selection: Selection) -> None:
         audit = self.audit
-        if audit and outcome and outcome.audit_predictions is not None:
-            accuracy, confusion = audit.of(outcome)
-            self.recorder.end_trial(trial, outcome, accuracy, confusion)
-            record = TrialRecord.of(trial, accuracy, audit.task.metrics.primary_name)
+        if audit and outcome and outcome.audit_outputs is not None:
+            figures, confusion = audit.of(outcome, self.recorder.data.metric)
+            self.recorder.end_trial(trial, outcome, figures, confusion)
+            record = TrialRecord.of(trial, figures)
         else:
             self.recorder.end_trial(trial, outcome)
             record = TrialRecord.of(trial)

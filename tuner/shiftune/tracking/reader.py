@@ -224,7 +224,7 @@ class StoredSearch:
     def _still_holds(self, basis: Mapping[str, Any]) -> bool:
         """Return whether a stored choice stands. It does while a search that goes on has made no other."""
         now, own = self._basis(), self.own_selection
-        is_same = Selection.from_dict(basis) == own and basis["trials"] == now["trials"]
+        is_same = Selection.from_dict(basis) == own and basis.get("trials") in (None, now["trials"])
         return basis.get("refit") == now["refit"] and (is_same or not own.finalists)
 
     def give_labels(self, labels: Mapping[str, Any], forgets: bool) -> None:

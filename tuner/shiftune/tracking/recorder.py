@@ -103,12 +103,13 @@ class Recorder:
         self,
         trial: Trial,
         outcome: Outcome | None = None,
-        audited: float | None = None,
+        audit: Mapping[str, float] | None = None,
         confusion: list[list[int]] | None = None,
     ) -> None:
-        record = TrialRecord.of(trial, audited, self.data.task.metrics.primary_name)
+        record = TrialRecord.of(trial, audit)
         # MLflow shows a metric's last value, so the selected checkpoint's score has a name of its own.
-        metrics = _present(best_score=record.score, audit_accuracy=audited, seconds=record.seconds)
+        metrics = _present(best_score=record.score, seconds=record.seconds)
+        metrics |= {f"audit_{name}": figure for name, figure in record.audit.items()}
         history = self._histories.pop(record.number, [])
         finite = [{name: x for name, x in point.items() if math.isfinite(x)} for point in history]
         files = {layout.CURVES: _json(reports=finite)}
@@ -130,7 +131,7 @@ class Recorder:
         )
         is_whole = outcome is not None and outcome.whole is not None
         self.journal.add(
-            write, files, {"trial": trial.to_dict(), "audit_accuracy": audited, "is_whole": is_whole}
+            write, files, {"trial": trial.to_dict(), "audit_accuracy": record.audited, "is_whole": is_whole}
         )
 
     def _files_of(self, number: int, outcome: Outcome) -> dict[str, bytes]:

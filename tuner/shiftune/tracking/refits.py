@@ -20,7 +20,8 @@ from shiftune.tracking.journal import Journal, Write
 from shiftune.tracking.mlflow_store import failing_as
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
-from shiftune.tracking.runs import runs_with_key
+from shiftune.tracking.removal import remove_run
+from shiftune.tracking.runs import child_runs, runs_with_key
 from shiftune.tracking.sender import write_run
 from shiftune_models.configuration.config import Origin
 from shiftune_models.inference.model_folder import LEARNT
@@ -48,28 +49,40 @@ def store_refit(
             recorder = Recorder(journal, search.data, search.id, target_ids)
             recorder.start_trial(TrialRecord.of(trial), config)
             recorder.report(TrialRecord.of(trial), made.update)
-            recorder.end_trial(trial, replace(outcome, config=config), *(audit.of(outcome) if audit else ()))
+            recorder.end_trial(
+                trial,
+                replace(outcome, config=config),
+                *(audit.of(outcome, recorder.data.metric) if audit else ()),
+            )
             journal.add(Write(number, tags=tags), {layout.BY_ID: predicted, LEARNT: made.learnt.to_bytes()})
             search.client.set_terminated(run.info.run_id)
             write_run(search.client, run, journal.waiting(number))
         except BaseException:
             with suppress(Exception):
-                search.client.delete_run(run.info.run_id)
+                remove_run(search, run)
             raise
 
 
 def _claim_number(search: StoredSearch, least: int, method: str) -> tuple[int, Run]:
     """Return an empty run whose number is its own. A server has no locks, so whoever meets a twin yields."""
     client, experiment = search.client, search.experiment_id
+
+    def holders(key: str) -> list[Run]:
+        runs = runs_with_key(client, experiment, key)
+        return [run for run in runs if run.info.lifecycle_stage == "active" or layout.RECORD in run.data.tags]
+
+    for run in child_runs(client, search.parent) if search.is_local else ():
+        if layout.RECORD not in run.data.tags:  # This command has the lock, so its writer was killed.
+            remove_run(search, run)
     numbers = itertools.count(max([least, *(record.number + 1 for record in search.trials())]))
     while True:
         number = next(numbers)
         key = f"{search.id}/{number}"
-        if runs_with_key(client, experiment, key):
+        if holders(key):
             continue
         tags = {layout.KEY: key, layout.VERSION: str(layout.LAYOUT_VERSION)}
         tags[layout.PARENT] = search.parent.info.run_id
         run = client.create_run(experiment, None, tags, f"{number}-{method}")
-        if len(runs_with_key(client, experiment, key)) == 1:
+        if len(holders(key)) == 1:
             return number, run
         client.delete_run(run.info.run_id)

@@ -59,16 +59,20 @@ def begin_removal(search: StoredSearch) -> list[Run]:
         return removable_runs(search)
 
 
+def remove_run(search: StoredSearch, run: Run) -> None:
+    """Delete a run, and its files on this machine. A server frees its own with `mlflow gc`."""
+    folder = Artifacts(search.client, run).folder
+    if search.is_local and folder and folder.is_dir():
+        with suppress(PermissionError):  # They may be another user's.
+            remove_folder(folder.parent if folder.parent.name == run.info.run_id else folder)
+    search.client.delete_run(run.info.run_id)  # This comes last, so that no files are left without a run.
+
+
 def remove_runs(search: StoredSearch, runs: list[Run]) -> None:
-    """Delete the runs, and their files on this machine. A server frees its own with `mlflow gc`."""
     client = search.client
     with explaining_failure(search.uri):
         for run in runs:
-            folder = Artifacts(client, run).folder
-            if search.is_local and folder and folder.is_dir():
-                with suppress(PermissionError):  # They may be another user's.
-                    remove_folder(folder.parent if folder.parent.name == run.info.run_id else folder)
-            client.delete_run(run.info.run_id)  # This comes last, so that no files are left without a run.
+            remove_run(search, run)
         experiment = client.get_experiment(search.experiment_id)
         if experiment.name == search.name and not client.search_runs([search.experiment_id], max_results=1):
             # A deleted experiment keeps its name from any later search.
