@@ -23,11 +23,12 @@ class Inference:
 
 @dataclass(frozen=True)
 class Reference:
-    """What the source's trend predicts, where its edge has shown that the trend goes on."""
+    """What the source's relation predicts for columns of measurements. No trial has a hand in it."""
 
     held_out: Array
     target: Array
-    errors: Array  # to expect on each of the target's samples
+    errors: Array | None = None  # to expect on each of the target's samples, if the source's trend goes on
+    is_mended: bool = False  # The effect of conditions that the source held still was taken out.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,19 @@ class Overlap:
 
     weights: Array  # how much likelier each of them is in the target, with a mean of 1
     unseen: float  # the share of the target that none of them stands for
-    is_real: bool  # The inputs have truly moved, and the labels with them. Otherwise only their look has.
     allowance: float = 1  # for the errors: where the inputs have moved, the rule seldom stays quite the same
     reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Samples of the source, and the target's scoring sample, along the few directions that vary most."""
+
+    source: Array
+    strata: Array  # of the source's samples
+    target: Array
+    standardised: Array  # the target, with each descriptor given the source's mean and deviation first
+    copies: Array | None = None  # of each of the target's rows
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class DomainShift:
     overlap: Overlap | None = None  # if the task uses it
     metric: str | None = None  # that the user named
     by_name: Array | None = None  # the votes of the classes' names, for each row of the scoring sample
+    projection: Projection | None = None
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,6 @@ class Candidate:
     outputs: Callable[[], Array]  # Fetch its calibrated outputs on the scoring sample.
     source_accuracy: float = math.nan
     members: Sequence[Sequence[float]] = ()  # the trials that it is made of, each with its weight
-    method: str = ""
-    params: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,7 +102,19 @@ class TargetSample:
     domain_auc: float | None = None
     grounds: Mapping[str, float] = field(default_factory=dict)  # as the task's selector gave them
     source_shares: Array | None = None
-    chances: Mapping[int, float] = field(default_factory=dict)  # of the suggested rows, in one draw
+    stands_for: Array | None = None  # each label's share of the target, unless all have the same
+    unlike: float = 0  # the share of the target that the labelled rows fail to cover, if they are not random
+    isolation: Array | None = None  # each row's distance from another's label, if the model learnt those
+    optimism: float = 0  # by which choosing on these labels flatters the score on them
+
+    @property
+    def finite_share(self) -> float:
+        """Return what is left of the labels' worth, since the rows without one are only a sample too."""
+        return max(1 - len(self.labels) / self.sizes.sum(), 0.5)
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self.labels)) / len(self.labels) if self.stands_for is None else self.stands_for
 
     @property
     def rows(self) -> list[int]:

@@ -5,20 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from shiftune_models.arrays import Array, unit_rows
-from shiftune_models.estimate import Verdict, title_of
-from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, TargetSample, Validation
+from shiftune_models.estimate import Verdict
+from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, Validation
 from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 SHIFTED_AUC = 0.75  # Above this AUC of a domain classifier, the domains count as different.
 FEWEST_CHANGED = 0.01  # A pick that changes a smaller share of the predictions can hardly have gained.
 USELESS = "Even on the source, the winner does no better than a constant answer."
 SHARPNESS = 15  # In an ensemble, a score that is lower by 0.05 gives half the weight.
-_LOG_WEIGHT_PER_LABEL = 0.5  # Each label that a trial gets right adds this to the logarithm of its weight.
-_LEADER_BONUS = 10  # Agreeing with the label-free winner on every sample is worth this many right labels.
-_BOOTSTRAP_DRAWS = 499
 _RIDGE_PENALTY = 0.3
 
 
@@ -32,7 +28,6 @@ class Evidence:
     source_accuracy: float  # by the metric that the user named, or else balanced if the source is skewed
     domain_shift: DomainShift
     selector: "Selector"
-    as_shipped: Inference | None = None  # the source's samples, run as if they were the target's
     source_weights: Array | None = None  # None if all count alike
 
 
@@ -43,6 +38,7 @@ class Contest:
     pick: Candidate
     baselines: Sequence[Candidate]  # the baseline, and then its runs on further seeds
     trials: Sequence[Candidate]  # every adapted one
+    metric: str = "accuracy"  # that the search serves
 
     @property
     def seeds(self) -> str:
@@ -57,7 +53,8 @@ class Mixing:
     sharpness: float = SHARPNESS  # A trial's weight is exp(sharpness x score).
     takes_outranked: bool = False  # An outranked trial was stopped early, for scoring below its peers.
     takes_baselines: bool = True  # With validation labels, baselines are taken whatever this says.
-    groups_methods: bool = False  # On tabular data, the trials of one simple method share a weight.
+    networks: float = math.inf  # On columns, they weigh at most this many times as much as all others.
+    student: float = 0  # On columns, this share goes to a model that the members teach, at full trust.
 
 
 @dataclass(frozen=True)
@@ -127,72 +124,8 @@ class Selector:
         """Return a sentence if the winner is no better than a constant answer."""
         return USELESS if winner.source_accuracy <= 0 else None
 
-    def disagreement(self, trials: Sequence[Candidate], sample: TargetSample) -> Array:
-        """Return how much the trials disagree on each row. Those that the labels favour count for more."""
-        predictions = [self._predictions(trial) for trial in trials]
-        right = [self._right(found, sample).sum() if sample.labels else 0 for found in predictions]
-        weights = scipy.special.softmax(_LOG_WEIGHT_PER_LABEL * np.array(right))
-        apart = [
-            weights @ (1 - np.stack([self.agreement(x, own) for x in predictions])) for own in predictions
-        ]
-        return weights @ np.stack(apart)
-
-    def merits(self, trials: Sequence[Candidate], leader: Candidate, sample: TargetSample) -> list[float]:
-        """Return a number to rank each trial by, now that the user has labelled some rows. Higher is better.
-
-        It counts right labels, with a bonus for agreeing with the `leader`, which won without those labels.
-        """
-        metric, leading = sample.validation.metric, self._predictions(leader)
-        weights = np.ones(len(sample.labels))
-        if metric in self.metrics.balanced:
-            # Suggested labels do not have the target's shares. A rare stratum must not decide alone.
-            shares = self.labels.shares(leading)
-            weights = 1 / shares.clip(0.5 / len(shares))[self.labels.stratify(sample.truth)]
-
-        def merit(trial: Candidate) -> float:
-            predictions = self._predictions(trial)
-            if metric in self.metrics.pooled:  # Such a metric, like AUROC, has no score for one sample.
-                right = len(weights) * self.metrics.score(metric, trial.outputs()[sample.rows], sample.truth)
-            else:
-                right = float(weights @ self._right(predictions, sample) / weights.mean())
-            right += trial.score * sample.validation.effective_count
-            return round(right + _LEADER_BONUS * float(self.agreement(predictions, leading).mean()), 9)
-
-        return [merit(trial) for trial in trials]
-
-    def compare(self, pick: Candidate, baseline: Candidate | None, sample: TargetSample) -> tuple[str, float]:
-        """Return how both do on the labels, in words, and the p-value of the pick's lead."""
-        if sample.validation.metric in self.metrics.pooled:
-            return self._compare_by_bootstrap(pick, baseline, sample)
-        ours = self._right(self._predictions(pick), sample)
-        facts = f"Trial {pick.number} gets {ours.sum():.0f} of your {len(ours)} labels right"
-        if baseline is None:
-            return facts, 1.0
-        theirs = self._right(self._predictions(baseline), sample)
-        wins, losses = int((ours > theirs).sum()), int((theirs > ours).sum())
-        p_value = scipy.special.bdtrc(wins - 1, wins + losses, 0.5) if wins else 1.0  # the sign test
-        return f"{facts}, and the best baseline {theirs.sum():.0f}", p_value
-
-    def _compare_by_bootstrap(
-        self, pick: Candidate, baseline: Candidate | None, sample: TargetSample
-    ) -> tuple[str, float]:
-        metric, truth, score = sample.validation.metric, sample.truth, self.metrics.score
-        ours = pick.outputs()[sample.rows]
-        facts = f"On your {len(truth)} labels, the {title_of(metric)} of trial {pick.number}"
-        facts += f" is {score(metric, ours, truth):.3f}"
-        if baseline is None:
-            return facts, 1.0
-        theirs = baseline.outputs()[sample.rows]
-        draws = np.random.default_rng(0).integers(len(truth), size=(_BOOTSTRAP_DRAWS, len(truth)))
-        losses = sum(score(metric, ours[x], truth[x]) <= score(metric, theirs[x], truth[x]) for x in draws)
-        facts += f", and that of the best baseline {score(metric, theirs, truth):.3f}"
-        return facts, (1 + losses) / (1 + _BOOTSTRAP_DRAWS)
-
     def _predictions(self, trial: Candidate) -> Array:
         return self.outputs.predict(trial.outputs())
-
-    def _right(self, predictions: Array, sample: TargetSample) -> Array:
-        return self.metrics.sample_scores(predictions[sample.rows], sample.truth)
 
 
 def ridge_guesses(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.tasks.evidence import DomainShift, Overlap
+from shiftune_models.tasks.evidence import DomainShift, Overlap, Projection
 from shiftune_models.tasks.strata import neighbour_agreement
 from shiftune_models.validation.measures import domain_auc, target_log_odds
 
@@ -11,6 +11,8 @@ CALIBRATED_ROWS = 1000
 BROKEN = 4  # the strain at which the ties between columns count as broken
 _NEIGHBOURS = 3
 _TRUSTED_FROM_TO, _LEAST_TRUST = (0.5, 0.8), 0.1  # by the agreement of the source's true labels
+_DIRECTIONS = 48  # of a projection
+_SPREAD_FLOOR, _FAR = 0.05, 2  # in deviations of both domains
 _MOST_WEIGHT = 10  # of a source sample, over the mean
 _AUCS, _ALLOWANCES = (0.53, 0.75), (1, 1.5)
 _MOST_LEVELS = 24  # of a column that is a setting, and no measurement
@@ -38,6 +40,24 @@ def measure_shift(
     )
 
 
+def project(source: Array, strata: Array, target: Array, copies: Array | None = None) -> Projection:
+    """Return both domains on one scale, with outliers drawn in, and small enough to fit models to at once."""
+    from sklearn.utils.extmath import randomized_svd  # slow to import
+
+    scale = np.sqrt((source.var(axis=0, dtype=np.float64) + target.var(axis=0, dtype=np.float64)) / 2)
+    centre = source.mean(axis=0, dtype=np.float64)
+    ours, theirs = (
+        ((x - centre) / np.where(scale > 0, scale, np.inf)).astype("f4") for x in (source, target)
+    )
+    ratio = (ours.std(axis=0) + _SPREAD_FLOOR) / (theirs.std(axis=0) + _SPREAD_FLOOR)
+    moved = (theirs - theirs.mean(axis=0)) * ratio
+    ours, theirs, moved = (_FAR * np.arcsinh(x / _FAR) for x in (ours, theirs, moved))
+    if ours.shape[1] > _DIRECTIONS:
+        basis = randomized_svd(np.vstack([ours, moved]), _DIRECTIONS, n_iter=2, random_state=0)[2].T
+        ours, theirs, moved = ours @ basis, theirs @ basis, moved @ basis
+    return Projection(ours, strata, theirs, moved, copies)
+
+
 def _neighbours(samples: Array) -> Array:
     from sklearn.neighbors import NearestNeighbors  # slow to import
 
@@ -47,13 +67,12 @@ def _neighbours(samples: Array) -> Array:
     return finder.fit(samples).kneighbors(return_distance=False)
 
 
-def measure_overlap(held_out: Array, target: Array, are_measurements: bool) -> Overlap:
+def measure_overlap(held_out: Array, target: Array) -> Overlap:
     ours, theirs = (np.exp(odds.clip(-20, 20)) for odds in target_log_odds(held_out, target))
     weights = (ours / ours.mean()).clip(max=_MOST_WEIGHT)
-    is_real = are_measurements and not is_miscalibrated(held_out, target)
     unseen = float(np.mean(theirs / (theirs + ours.sum())))
     auc = (theirs > ours[:, None]).mean()
-    return Overlap(weights / weights.mean(), unseen, is_real, float(np.interp(auc, _AUCS, _ALLOWANCES)))
+    return Overlap(weights / weights.mean(), unseen, float(np.interp(auc, _AUCS, _ALLOWANCES)))
 
 
 def is_miscalibrated(source: Array, target: Array) -> bool:

@@ -1,6 +1,6 @@
 """A planned search, from what its trials share to its winner. It is the same on every executor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from shiftune.specs.spec import StoppingSpec
 from shiftune.system.failures import doing
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.settings import Params
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled, copies_of
 from shiftune_models.errors import ShiftuneError
 from shiftune_models.inference.changes import Change, Comparison
@@ -79,7 +80,8 @@ class Search:
         """Choose among the trials that have ended. After an interruption, nothing more is trained."""
         plan, trials = self._plan, self._coordinator.trials
         if plan.mixes and not is_interrupted:
-            self._add_ensemble()
+            self._add_ensemble(plan.mixer.baseline_weights, {}, is_baseline=True)
+            self._add_ensemble(plan.mixer.weights, plan.mixer.params(self._workload.domain_shift))
         with doing("choosing the winner"):
             pool = Pool(
                 by_score(trials),
@@ -119,17 +121,21 @@ class Search:
         return _predict_target(*call, self._open, _CPU)
 
     @doing("building the ensemble")
-    def _add_ensemble(self) -> None:
+    def _add_ensemble(
+        self, weigh: Callable[[Sequence[Trial]], dict[int, float]], params: Params, is_baseline: bool = False
+    ) -> None:
         """Mix the trials whose models are kept, if the best is among them and this mixture is a new one."""
-        coordinator, mixer = self._coordinator, self._plan.mixer
+        coordinator = self._coordinator
         trials, kept = coordinator.trials, coordinator.outputs.with_models()
-        if next(iter(mixer.weights(trials)), None) not in kept:
+        if next(iter(weigh(trials)), None) not in kept:
             return
-        weights = mixer.weights([trial for trial in trials if trial.number in kept])
+        weights = weigh([trial for trial in trials if trial.number in kept])
         members = [[number, weight] for number, weight in weights.items()]
-        if len(members) < 2 or any(trial.usable and trial.members == members for trial in trials):
+        earlier = [trial.members for trial in trials if trial.usable and trial.is_baseline == is_baseline]
+        if len(members) < 2 or members in earlier:
             return
-        trial = Trial(len(trials), False, ENSEMBLE, {}, seed=self._plan.spec.search.seed, members=members)
+        seed = self._plan.spec.search.seed
+        trial = Trial(len(trials), is_baseline, ENSEMBLE, params, seed=seed, members=members)
         workload = replace(self._workload, stopping=StoppingSpec(enabled=False))
         run = TrialRun(coordinator.config(coordinator.start(trial)), workload, self._open, _CPU)
         assert isinstance(run.learner, Combining)

@@ -3,20 +3,22 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from shiftune.engine.plan import EncodeWith, Plan, StartLearner
 from shiftune.selection.validators import Validator
 from shiftune.specs.spec import StoppingSpec
 from shiftune_models.arrays import Array
-from shiftune_models.data.domains import Unlabelled, distinct_rows
+from shiftune_models.data.domains import Unlabelled, copies_of, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors, kind_of
 from shiftune_models.tasks.evidence import DomainShift
 from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.preparation import PreparedData, name_prior, with_guessed_labels
-from shiftune_models.training.simple.extrapolation import with_reference
+from shiftune_models.training.simple.reference import with_reference
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.scoring import scored_rows
-from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap, measure_shift
+from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap, measure_shift, project
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,17 @@ def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode:
     strata = labelled.strata[rows] if plan.kept.checks_neighbours else None
     descriptors = comparable(source, target)
     shift = measure_shift(*descriptors, labelled.shares, plan.stated_shares, strata)
+    copies = np.array(copies_of(domains.target, scored)) if domains.target else None
+    projection = project(descriptors[0], labelled.strata[rows], descriptors[1], copies)
+    shift = replace(shift, projection=projection)
     prior = name_prior(model, prepared, store.open)
     if prior:
         shift = replace(shift, by_name=prior.votes(target, shift.neighbours))
     if plan.task.defaults.uses_overlap:
         held_out = described("source", labelled.validation_rows[:CALIBRATED_ROWS])
-        descriptors = comparable(held_out, target)
-        overlap = measure_overlap(*descriptors, kind_of(model).views.are_measurements)
-        if plan.template.train.extrapolates:
-            overlap = with_reference(overlap, labelled, store.open, held_out, target)
+        overlap = measure_overlap(*comparable(held_out, target))
+        if kind_of(model).views.are_measurements:
+            extrapolates = plan.template.train.extrapolates
+            overlap = with_reference(overlap, labelled, store.open, held_out, target, extrapolates)
         shift = replace(shift, overlap=overlap)
     return replace(shift, metric=plan.spec.selection.metric if plan.kept.scores_source_by_metric else None)

@@ -34,7 +34,8 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
 
     selector = pool.task.selector
     ranked = validator.rank(pool) if shift else pool.trials
-    contest = Contest(candidate(ranked[0]), [*map(candidate, pool.baselines)], [*map(candidate, pool.trials)])
+    baselines, trials = ([*map(candidate, own)] for own in (pool.baselines, pool.trials))
+    contest = Contest(candidate(ranked[0]), baselines, trials, pool.metric)
     if not pool.baselines:
         verdict, evidence = known.verdict, "No baseline finished, so there is nothing to compare with."
     elif shift:
@@ -45,7 +46,10 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
     winner = contest.baselines[0] if verdict == "no_gain" else contest.pick
     finalists = [trial.number for trial in ranked[: pool.finalist_count]]
     chosen = replace(known, winner=winner.number, verdict=verdict, evidence=evidence, finalists=finalists)
-    return with_warning(chosen, selector.constant_warning(winner, shift) if shift else None)
+    if not shift:
+        return chosen
+    chosen = replace(chosen, grounds=selector.grounds(winner, contest, shift))
+    return with_warning(chosen, selector.constant_warning(winner, shift))
 
 
 def with_warning(selection: Selection, warning: str | None) -> Selection:

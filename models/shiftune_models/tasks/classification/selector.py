@@ -7,6 +7,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Verdict
+from shiftune_models.tasks.classification.matching import Matching, Witnesses, believed
 from shiftune_models.tasks.evidence import Candidate, DomainShift
 from shiftune_models.tasks.selector import (
     FEWEST_CHANGED,
@@ -22,14 +23,8 @@ from shiftune_models.tasks.selector import (
 from shiftune_models.tasks.strata import balanced_mean, consensus, entropy, is_imbalanced, neighbour_agreement
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _NAMES_WEIGHT = 0.5, 0.2, 0.5, 0.5
-_CLEAR_GAIN = 0.03  # in neighbour agreement
-_MOST_SOURCE_LOST = 0.1
-_LEAST_TRUST = 0.5  # in the neighbours, for their agreement to show a gain
+CLEAR_LEAD, SECOND_LEAD = 0.03, 0.01  # in the served metric, as `ClassSelector.leads` measures it
 _CONSTANT = 0.995  # of the predictions, in one class
-# These three judge a search that has an ensemble.
-_CLEAR_CHANGE = 0.1  # of the baseline's predictions
-_CLEAR_BACKING = 0.25  # the lead of the pick's answers over the baseline's, among the adapted trials
-_MOST_AGREEMENT_LOST = 0.05
 
 
 class ClassSelector(Selector):
@@ -62,67 +57,62 @@ class ClassSelector(Selector):
         """Take outranked classifiers too: they often make other mistakes than the leaders, and no more."""
         # Any split of frozen features in two pleases their neighbours, but few wrong splits into many do.
         sharpness = SHARPNESS * math.log2(len(self.labels.classes) if are_features else 2)
-        return Mixing(sharpness, takes_outranked=True, groups_methods=True)
+        return Mixing(sharpness, takes_outranked=True, networks=0.5, student=0.4)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
-        predictions = [self._predictions(run) for run in (contest.pick, *contest.baselines)]
-        ours, *theirs = (neighbour_agreement(found, shift.neighbours) for found in predictions)
-        gain = ours - float(np.mean(theirs))
-        changed = predictions[0] != predictions[1]
-        name = f"Trial {contest.pick.number}"
-        # Where one class dominates, a few changed predictions can be all of another.
-        room = 1 - float(np.square(shift.source_shares).sum()) if is_imbalanced(shift.source_shares) else 1.0
-        if changed.mean() < FEWEST_CHANGED * room:
-            return (
-                "no_gain",
-                f"{name} changes only {changed.mean():.1%} of the baseline's target predictions.",
-            )
-        # Chance comes from the seed, and from which samples were scored.
-        margin = max(
-            _CLEAR_GAIN, 2 * float(np.std(theirs)), 2 * math.sqrt(changed.sum()) / len(changed) / room
+        """Judge the pick by the witnesses, which start from its answers and from the baseline's alike."""
+        ours, theirs = (self._predictions(x) for x in (contest.pick, contest.baselines[0]))
+        differ = ours != theirs
+        facts = (
+            f"Trial {contest.pick.number} changes {differ.mean():.1%} of the baseline's target predictions"
         )
-        is_clear = shift.trust >= _LEAST_TRUST and gain > margin and ours > max(theirs)
-        lost = contest.baselines[0].source_accuracy - contest.pick.source_accuracy
-        look_alike = shift.domain_auc <= SHIFTED_AUC
-        auc = f"(AUC {shift.domain_auc:.2f})"
+        # In a balanced metric, a few changed predictions can be all of a class.
+        strata = (ours, theirs) if contest.metric in self.metrics.balanced else (0 * ours,)
+        if max(balanced_mean(differ, x) for x in strata) < FEWEST_CHANGED:
+            return "no_gain", f"{facts}."
+        lead, second = self.leads(contest, shift)
+        if lead < -CLEAR_LEAD and (
+            neighbour_agreement(ours, shift.neighbours) < neighbour_agreement(theirs, shift.neighbours)
+        ):
+            return "no_gain", f"{facts}, and independent checks favour the baseline's."
+        if shift.domain_auc <= SHIFTED_AUC:
+            return "unsure", f"{facts}, but the domains look alike (AUC {shift.domain_auc:.2f})."
+        if lead <= CLEAR_LEAD or second <= SECOND_LEAD:
+            return "unsure", f"{facts}, but independent checks cannot tell whether for the better."
+        return "helped", (
+            f"{facts}, independent checks back that, and the domains differ (AUC {shift.domain_auc:.2f})."
+        )
 
-        # The first doubt that holds makes the verdict `unsure`.
-        if any(trial.members for trial in contest.trials):
-            # On tables, right and wrong models please the neighbours alike. Agreeing trials tell more.
-            facts = f"{name} changes {changed.mean():.0%} of the baseline's target predictions"
-            support = ", the adapted trials back that"
-            is_backed = self._backing(contest, *predictions[:2]) >= _CLEAR_BACKING
-            is_rougher = shift.trust * gain < -_MOST_AGREEMENT_LOST
-            doubts = {
-                "which is too few to tell": changed.mean() < _CLEAR_CHANGE and not is_clear,
-                f"but the domains look alike {auc}": look_alike,
-                "but the adapted trials are divided on those": not is_backed,
-                "but it gives look-alike samples the same class less often": is_rougher,
-            }
-        else:
-            facts = (
-                f"{name} gives look-alike target samples the same class with an agreement of {ours:.2f}, "
-                f"against {ours - gain:.2f} for the baseline ({contest.seeds})"
+    def leads(self, contest: Contest, shift: DomainShift) -> tuple[float, float]:
+        """Return the pick's lead in the served metric: by the mean of the matchings, and by the vote."""
+        witnesses = self._witnesses(shift)
+
+        def lead(beliefs: Array) -> float:
+            pick, baseline = (
+                believed(self.metrics, contest.metric, x.outputs(), beliefs, witnesses.seen.copies)
+                for x in (contest.pick, contest.baselines[0])
             )
-            support = ""
-            if gain <= 0 and ours <= theirs[0]:
-                return "no_gain", f"{facts}."
-            doubts = {
-                f"but the domains look alike {auc}": look_alike,
-                "but in the source, look-alike samples often differ in class": shift.trust < _LEAST_TRUST,
-                "which is too close to tell": not is_clear,
-            }
-        doubts[f"but it loses {100 * lost:.0f} points on the source"] = lost > _MOST_SOURCE_LOST
-        for doubt, holds in doubts.items():
-            if holds:
-                return "unsure", f"{facts}, {doubt}."
-        return "helped", f"{facts}{support}, and the domains differ {auc}."
+            return pick - baseline
 
-    def _backing(self, contest: Contest, ours: Array, theirs: Array) -> float:
-        """Return how much oftener the single trials side with the pick, where it and the baseline differ."""
-        changed = ours != theirs
-        votes = np.array([self._predictions(x)[changed] for x in contest.trials if not x.members])
-        return float((votes == ours[changed]).mean() - (votes == theirs[changed]).mean()) if len(votes) else 0
+        matchings = self._matchings(contest, witnesses)
+        return float(np.mean([lead(x.beliefs) for x in matchings])), lead(witnesses.voted())
+
+    def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
+        witnesses = self._witnesses(shift)
+        matchings, copies = self._matchings(contest, witnesses), witnesses.seen.copies
+        figures = [
+            believed(self.metrics, contest.metric, winner.outputs(), x.beliefs, copies) for x in matchings
+        ]
+        found = {"witnessed": figures, "margin": [x.margin for x in matchings]}
+        return {name: round(float(np.mean(values)), 4) for name, values in found.items()}
+
+    def _witnesses(self, shift: DomainShift) -> Witnesses:
+        assert shift.projection is not None
+        return Witnesses(shift.projection, shift.neighbours, len(self.labels.classes))
+
+    def _matchings(self, contest: Contest, witnesses: Witnesses) -> list[Matching]:
+        starts = (contest.pick, *contest.baselines[:1])
+        return [found for start in starts for found in witnesses.rematched(start.outputs().argmax(axis=1))]
 
     def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
         found = self.labels.shares(self._predictions(winner))

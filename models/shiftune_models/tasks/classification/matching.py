@@ -1,0 +1,99 @@
+"""Witnesses: small models that match the target's samples to the source's classes, to check a search.
+
+None of them is a trial, so trials that share a mistake cannot vouch for each other here.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from shiftune_models.arrays import Array
+from shiftune_models.tasks.evidence import Projection
+from shiftune_models.tasks.parts import Metrics
+
+_ROUNDS = 6
+_OWN = 0.8  # the weight of the target's groups, beside the source's classes
+_PRIOR_ROWS = 5  # A group's centre is drawn to its class's, as if by so many rows.
+_RIDGE = 0.1
+_VOTERS = 5
+_DRAWS = 5
+_FEWEST_ROWS = 5  # A class that is drawn less often is noise, which a balanced metric would magnify.
+
+
+@dataclass(frozen=True)
+class Matching:
+    beliefs: Array  # the probability of each class, for each row of the scoring sample
+    margin: float  # 1 if the target's groups lie on their classes, and 0 if another class is as near
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    seen: Projection
+    neighbours: Array  # within the target
+    classes: int
+
+    def rematched(self, answers: Array) -> list[Matching]:
+        """Return where these answers lead if only the class shares have moved, and if the inputs have."""
+        return [self._settled(answers, has_drifted) for has_drifted in (False, True)]
+
+    def voted(self) -> Array:
+        """Return beliefs from each row's nearest in the source. They assume no shape of a class."""
+        from sklearn.neighbors import NearestNeighbors  # slow to import
+
+        finder = NearestNeighbors(n_neighbors=min(_VOTERS, len(self.seen.source)), algorithm="brute")
+        nearest = finder.fit(self.seen.source).kneighbors(self.seen.standardised, return_distance=False)
+        return self._smoothed(np.eye(self.classes)[self.seen.strata[nearest]].mean(axis=1))
+
+    def _settled(self, answers: Array, has_drifted: bool) -> Matching:
+        """Fit a linear discriminant to the source and the target together, by EM from these answers."""
+        seen, one_hot = self.seen, np.eye(self.classes)
+        known, beliefs, target = one_hot[seen.strata], one_hot[answers], seen.target.astype(np.float64)
+        centres = known.T @ seen.source / known.sum(axis=0).clip(1)[:, None]
+        spread = _scatter(seen.source.astype(np.float64), known, centres) + _RIDGE * np.eye(target.shape[1])
+        for done in range(_ROUNDS):
+            sizes = beliefs.sum(axis=0)
+            shares = sizes / sizes.sum()
+            if has_drifted:  # Other shares move the mean too, and that is no offset to correct.
+                target = seen.standardised - seen.standardised.mean(axis=0) + shares @ centres
+            groups = (beliefs.T @ target + _PRIOR_ROWS * centres) / (sizes + _PRIOR_ROWS)[:, None]
+            # After a drift, the source alone names the groups at first, so that wrong answers can be undone.
+            own = 0 if has_drifted and done < _ROUNDS / 2 else _OWN
+            means = centres + own * (groups - centres)
+            scatter = _scatter(target, beliefs, groups) + _RIDGE * np.eye(len(spread))
+            slopes = np.linalg.solve(spread + own * (scatter - spread), means.T)
+            logits = target @ slopes - (means * slopes.T).sum(axis=1) / 2
+            beliefs = self._smoothed(softmax(logits + (not has_drifted) * np.log(shares + 1e-3), axis=1))
+        return Matching(beliefs, float(shares @ _margins(groups, centres, spread)))
+
+    def _smoothed(self, beliefs: Array) -> Array:
+        return (beliefs + beliefs[self.neighbours].mean(axis=1)) / 2
+
+
+def _scatter(rows: Array, beliefs: Array, centres: Array) -> Array:
+    """Return the covariance of the rows about their classes' centres."""
+    crossed = rows.T @ beliefs @ centres
+    return (rows.T @ rows - crossed - crossed.T + centres.T * beliefs.sum(axis=0) @ centres) / len(rows)
+
+
+def _margins(groups: Array, centres: Array, spread: Array) -> Array:
+    """Return how far each group is from the border with another class, where its own class's centre is 1."""
+    slopes = np.linalg.solve(spread, centres.T)
+
+    def leads(points: Array) -> Array:
+        logits = points @ slopes - (centres * slopes.T).sum(axis=1) / 2
+        return logits.diagonal()[:, None] - logits
+
+    return np.where(np.eye(len(centres)), 1, leads(groups) / leads(centres).clip(1e-9)).min(axis=1).clip(0)
+
+
+def believed(metrics: Metrics, metric: str, outputs: Array, beliefs: Array, copies: Array | None) -> float:
+    """Return the mean figure of these outputs, on labels that are drawn from the beliefs."""
+    edges, figures = beliefs.cumsum(axis=1)[:, :-1], []
+    for chances in np.random.default_rng(0).random((_DRAWS, len(beliefs), 1)):
+        labels = (chances > edges).sum(axis=1)
+        sizes = np.bincount(labels)
+        rows = sizes[labels] >= min(_FEWEST_ROWS, np.median(sizes[labels]) / 2)
+        weights = None if copies is None else copies[rows]
+        figures.append(metrics.score(metric, outputs[rows], labels[rows], weights))
+    return float(np.mean(figures))
