@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import psutil
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -59,6 +60,9 @@ def is_first_time(run, mark):
 
 
 def diverge_once(run):
+    listening = [x.laddr.ip for x in psutil.Process().net_connections() if x.status == psutil.CONN_LISTEN]
+    with Path(run.params["marks"], "listening").open("a") as file:
+        print(*listening, file=file)
     return train(run, scale=float("nan") if is_first_time(run, "diverged") else 1)
 
 

@@ -25,6 +25,9 @@ def test_a_trial_takes_room_for_all_its_workers():
 def test_the_workers_stop_together_and_go_on_with_the_next_trial(cluster, tmp_path):
     diverged, *others = workers_loop.search("diverge_once", tmp_path, trials=2)
     assert diverged.state == "diverged" and {trial.state for trial in others} == {"complete"}
+    assert {ip.removeprefix("::ffff:") for ip in (tmp_path / "listening").read_text().split()} == {
+        "127.0.0.1"
+    }
     model = workers_loop.network()
     weights = Path(shiftune.pull("teams", tmp_path / "model"), "weights.safetensors")
     model.load_state_dict(safetensors.torch.load_file(weights))

@@ -53,6 +53,11 @@ class Team:
         from ray.train import RunConfig, ScalingConfig  # slow to import
         from ray.train.torch import TorchConfig, TorchTrainer
 
+        from shiftune.ray_backend.one_machine import LOOPBACK, OnOneMachine
+
+        # Where Ray's own connections stay on loopback, so do those of the workers.
+        is_private = sys.platform == "linux" and ray.util.get_node_ip_address() == LOOPBACK
+        backend = "nccl" if slots.gpus == 1 else "gloo"  # NCCL shares no GPU.
         self._orders = Queue(actor_options={"num_cpus": 0})
         self._updates = Queue(actor_options={"num_cpus": 0})
         self._order: Config | bool = False  # a config starts a trial, true goes on with it, and false ends it
@@ -61,13 +66,13 @@ class Team:
         work = functools.partial(_work, self._orders, self._updates, workload, driver)
         trainer = TorchTrainer(
             lambda: work(),
-            torch_config=TorchConfig(backend="nccl" if slots.gpus == 1 else "gloo"),  # NCCL shares no GPU.
+            torch_config=(OnOneMachine if is_private else TorchConfig)(backend=backend),
             scaling_config=ScalingConfig(
                 num_workers=slots.workers,
                 use_gpu=slots.gpus > 0,
                 resources_per_worker={"CPU": slots.cpus, "GPU": slots.gpus, "memory": mark_of(request)},
             ),
-            run_config=RunConfig(storage_path=folder, worker_runtime_env={"env_vars": _interfaces()}),  # type: ignore[call-arg]
+            run_config=RunConfig(storage_path=folder),
         )
         self._fitting = threading.Thread(target=self._fit, args=[trainer], daemon=True)
         self._fitting.start()
@@ -105,13 +110,6 @@ class Team:
 
     def checkpoint(self) -> None:
         """A function cannot be checkpointed, so an interrupted trial starts again."""
-
-
-def _interfaces() -> dict[str, str]:
-    """Keep the workers' connections on loopback, where Ray's own are."""
-    if sys.platform != "linux" or ray.util.get_node_ip_address() != "127.0.0.1":
-        return {}
-    return {name: os.environ.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
 
 
 def _work(orders: Queue, updates: Queue, workload: Workload, driver: Driver) -> None:
