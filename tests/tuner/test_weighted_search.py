@@ -46,6 +46,8 @@ def test_validation_labels_are_worth_their_effective_count(tmp_path):
         tmp_path, source=pumps(600, 0), target=few[["heat", "load"]], target_validation=few
     )
     measured = shiftune.evaluate(model, few)
-    assert best.estimate.value == pytest.approx(measured.accuracy, abs=1e-3)
-    assert [best.estimate.low, best.estimate.high] == pytest.approx(measured.intervals["accuracy"], abs=1e-3)
+    low, high = measured.intervals["accuracy"]
+    assert best.trial.score == pytest.approx(measured.accuracy, abs=1e-3)
+    assert best.estimate.low < low < best.estimate.value < measured.accuracy  # It was the best of many.
+    assert best.estimate.high == pytest.approx(high, abs=1e-3)
     assert measured.effective_samples < 45

@@ -16,6 +16,7 @@ from shiftune_models.tasks.intervals import effective_count, placements, wilson
 from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 GUESS_WORTH = 2  # The guess without labels counts as so many labels.
+_FEWEST_ALONE = 5  # Fewer labels do not narrow the guess's interval.
 _RIDGE = 0.5  # It shrinks a helper's slope as six labels that showed none would.
 _FLATTERY = 0.6  # of the way to the interval's lower end, for the best of many scores on the same labels
 
@@ -67,16 +68,12 @@ class Estimates:
         """Return each label's part of the score in the served metric. Higher is better."""
         return self.weights(sample) * self.metrics.sample_scores(predictions[sample.rows], sample.truth)
 
-    def measured(self, points: Array, sample: TargetSample, guess: Estimate | None = None) -> Estimate:
+    def measured(self, points: Array, sample: TargetSample) -> Estimate:
         """Return what the points show: Wilson's interval, on as many labels as they are worth."""
         value = float(np.clip(points.sum() - sample.optimism, 0, 1))
         worth = self.worth(sample) * sample.finite_share
         # Near 1, Wilson's upper end holds too seldom, so it gets half a label more.
         low, high = wilson(value, worth)[0], wilson(min(value + 0.5 / worth, 1), worth)[1]
-        if (
-            guess
-        ):  # It steadies the value where labels are few, as far as they allow. It never moves the ends.
-            value += (np.clip(guess.value, low, high) - value) * GUESS_WORTH / (len(points) + GUESS_WORTH)
         return rounded(sample.validation.metric, value, low, high, len(points))
 
     def from_validation(self, score: float, validation: Validation) -> Estimate:
@@ -97,14 +94,15 @@ class Estimates:
         points = self.points(outputs, predictions, sample)
         effects = points - points.sum() * self.weights(sample)
         easier = _easier_by(effects, [self.outputs.certainty(outputs), sample.isolation], sample)
-        found = self.measured(points, replace(sample, optimism=sample.optimism + easier), guess)
-        if not sample.unlike:
-            return found
-        # Labels say nothing of the part of the target that is unlike them.
-        guess = guess or replace(found, low=0, high=1)
-        value = found.value + sample.unlike * (guess.value - found.value)
-        low, high = min(found.low, guess.low), max(found.high, guess.high)
-        return replace(found, value=float(f"{value:.4g}"), low=low, high=high)
+        found = self.measured(points, replace(sample, optimism=sample.optimism + easier))
+        if guess is None:
+            return replace(found, low=0, high=1) if sample.unlike else found
+        if sample.unlike or len(points) < _FEWEST_ALONE:
+            found = replace(found, low=min(found.low, guess.low), high=max(found.high, guess.high))
+        # The guess steadies the value as far as the labels allow, and speaks for rows that are unlike them.
+        share = max(sample.unlike, GUESS_WORTH / (len(points) + GUESS_WORTH))
+        value = found.value + share * (np.clip(guess.value, found.low, found.high) - found.value)
+        return replace(found, value=float(f"{value:.4g}"))
 
     def after_drift(
         self, before: Estimate | None, certainty_before: float, certainty: Array, moved: float

@@ -19,7 +19,7 @@ class AccuracyEstimates(Estimates):
     def guess(
         self, outputs: Array, predictions: Array, finalists: Sequence[Candidate], sample: TargetSample
     ) -> Estimate:
-        return prior.expected(sample.validation.metric, outputs, predictions, finalists, sample)
+        return prior.expected(self.metrics, outputs, predictions, finalists, sample)
 
     def keenness(self, outputs: Array, sample: TargetSample) -> Array:
         """Favour doubtful rows, and as much those of a class that is seldom predicted."""
@@ -33,8 +33,9 @@ class AccuracyEstimates(Estimates):
             return f1_points(predictions[rows], truth, sample.weights)
         if metric != "auroc":
             return super().points(outputs, predictions, sample)
-        area, effects = auroc(outputs[rows], truth, sample.weights) or (0.5, 0)
-        return area * self.weights(sample) + effects
+        areas, effects = auroc(outputs[rows], truth, sample.weights) or (np.array([0.5]), 0)
+        classes = np.unique(truth, return_inverse=True)[1]  # Two of them share one area.
+        return areas[classes % len(areas)] * self.weights(sample) + effects
 
     def after_drift(
         self, before: Estimate | None, certainty_before: float, certainty: Array, moved: float

@@ -43,7 +43,7 @@ class ClassMetrics(Metrics):
         if metric == "macro_f1":
             return macro_f1(self.outputs.predict(outputs), labels, weights)[0]
         area = auroc(outputs, labels, weights) if metric == "auroc" else None
-        return area[0] if area else super().score(metric, outputs, labels, weights)
+        return float(area[0].mean()) if area else super().score(metric, outputs, labels, weights)
 
     def report(
         self, outputs: Array, labels: Array, typed: Sequence[str] = (), weights: Array | None = None
@@ -103,8 +103,8 @@ def f1_points(predictions: Array, labels: Array, weights: Array) -> Array:
     )
 
 
-def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[float, Array] | None:
-    """Return the mean AUROC of the classes that occur, each against the rest, and each sample's effect on it.
+def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> tuple[Array, Array] | None:
+    """Return the AUROC of each class that occurs against the rest, and each sample's effect on their mean.
 
     The effects' squares sum to DeLong's variance.
     """
@@ -126,7 +126,7 @@ def auroc(probabilities: Array, labels: Array, weights: Array | None = None) -> 
         areas.append(np.average(above, weights=ours))
         effects[is_own] += (above - areas[-1]) * ours / ours.sum()
         effects[~is_own] += (below - areas[-1]) * theirs / theirs.sum()
-    return (float(np.mean(areas)), effects / len(areas)) if areas else None
+    return (np.array(areas), effects / len(areas)) if areas else None
 
 
 def _report(
@@ -142,7 +142,7 @@ def _report(
     figures = {
         "balanced_accuracy": (recalls.mean(), variances.sum() / len(recalls) ** 2),
         "macro_f1": macro_f1(predictions, labels, weights),
-        "auroc": area and (area[0], np.square(area[1]).sum()),
+        "auroc": area and (area[0].mean(), np.square(area[1]).sum()),
     }
     accuracy = float(right.sum() / samples.sum())
     worth = balanced_count(labels, weights)

@@ -50,7 +50,7 @@ class ErrorEstimates(Estimates):
         _, power = error_of(sample.validation.metric)
         return -sample.weights * np.abs(predictions[sample.rows] - sample.truth) ** power
 
-    def measured(self, points: Array, sample: TargetSample, guess: Estimate | None = None) -> Estimate:
+    def measured(self, points: Array, sample: TargetSample) -> Estimate:
         """Return the error on the labels. A few labels miss the largest errors, so tails count as heavy."""
         metric, power = error_of(sample.validation.metric)
         loss, worth = max(float(-points.sum()), 1e-24), effective_count(sample.weights)
@@ -70,7 +70,7 @@ class ErrorEstimates(Estimates):
 
         The upper end is chi-squared's, which reaches farther, since it is large errors that go unseen.
         """
-        freedom = 2 / (seen + usual)
+        freedom = 2 / min(seen + usual, 1)
         factors = np.array(
             [1, math.exp(-_Z * math.sqrt(seen + usual / 2)), freedom / chdtri(freedom, 1 - TAIL)]
         )
