@@ -68,18 +68,29 @@ def test_a_line_is_followed_on_either_side_and_far_out(low, high, tmp_path):
     assert evaluate(train(config_of(tmp_path, plant("line", 0, 0), target[0])), target).rmse < 1
 
 
-@pytest.mark.parametrize(("low", "high"), [(-10, 0), (10, 15)])
-def test_counts_are_followed_by_factors_also_when_stored_and_in_onnx(low, high, tmp_path):
+@pytest.mark.parametrize(
+    ("low", "high", "method"), [(-10, 0, "trees"), (10, 15, "trees"), (10, 15, "forest")]
+)
+def test_counts_are_followed_by_factors_also_when_stored_and_in_onnx(low, high, method, tmp_path):
     def rentals(x):
         return np.exp(3 + 0.25 * x[:, 0] + 0.1 * x[:, 1])
 
     old, new = plant("line", 0, 0)[0], plant("line", low, 1, high)[0]
-    train(config_of(tmp_path, (old, np.random.default_rng(0).poisson(rentals(old))), new), tmp_path / "model")
+    counts = np.random.default_rng(0).poisson(rentals(old))
+    train(config_of(tmp_path, (old, counts), new, method), tmp_path / "model")
     model = Predictor.load(tmp_path / "model")
     found = model.predict(new)["value"]
     assert np.abs(np.log(found / rentals(new))).mean() < 0.15
     session = onnxruntime.InferenceSession(export(model, tmp_path / "m.onnx"))
     assert np.allclose(session.run(["value"], {"vectors": new})[0], found, rtol=1e-4, atol=1e-3)
+
+
+def test_extra_trees_stand_on_a_line_that_is_flat_where_nothing_has_checked_it(tmp_path):
+    old, new = np.random.default_rng(0).uniform(size=(2, 600, 8)).astype(np.float32)
+    model = train(config_of(tmp_path, (old, old.sum(axis=1)), new, "forest", extrapolates=False, trees=20))
+    assert evaluate(model, (new, new.sum(axis=1))).r2 > 0.99  # Extra trees alone reach about 0.85.
+    near, far = model.predict(np.array([[1] * 8, [9] * 8], np.float32))["value"]
+    assert near == pytest.approx(8, abs=0.2) and far == near
 
 
 def test_a_line_is_followed_among_hundreds_of_columns(tmp_path):
@@ -125,7 +136,9 @@ def test_a_wild_value_gives_no_wild_answer(tmp_path):
     assert model.predict(np.array([[5000, 0]], np.float32))["value"].item() < 100
 
 
-@pytest.mark.parametrize(("truth", "method"), [("root", "trees"), ("product", "trees"), ("line", "linear")])
+@pytest.mark.parametrize(
+    ("truth", "method"), [("root", "trees"), ("product", "trees"), ("wave", "forest"), ("line", "linear")]
+)
 def test_the_stored_model_and_onnx_give_the_same_answers(truth, method, tmp_path):
     x, _ = plant(truth, 8, 1)
     model = train(config_of(tmp_path, plant(truth, 0, 0), x, method), tmp_path / "model")

@@ -1,68 +1,67 @@
-"""A regression's verdict, estimate and use of labels."""
+"""A regression's score, verdict and estimate without labels."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 from shiftune import ShiftRegressor
-from shiftune.records import Selection, Trial, TrialRecord
-from shiftune.selection.choice import Candidates
-from shiftune.selection.outputs import SearchData, TrialOutputs
-from shiftune_models.tasks.evidence import Candidate, DomainShift, TargetSample, Validation
+from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, Overlap, Reference
 from shiftune_models.tasks.regression.task import Regression
-from shiftune_models.tasks.selector import Contest
+from shiftune_models.tasks.selector import Contest, Evidence
+from shiftune_models.training.simple.reference import strange_share
 
 TASK = Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
+QUICK = {"search": {"baselines": 1, "baseline_seeds": 1}}
 
 
 def outputs(values, error=1.0):
     return np.column_stack([values, np.full(len(values), 1.645 * error)])
 
 
+def shift_with(**facts):
+    reference = Reference(np.zeros(9), np.zeros(9), **facts)
+    return DomainShift(None, 0.99, None, overlap=Overlap(np.ones(9), 0, reference=reference))
+
+
+def rmse(model, table, truth):
+    return np.sqrt(np.mean(np.square(model.predict(table) - truth)))
+
+
 @pytest.mark.parametrize(
-    ("moved", "score", "auc", "verdict"),
+    ("moved", "facts", "squared_error"),
     [
-        (1, 1.5, 0.9, "helped"),
-        (1, 1.5, 0.6, "unsure"),
-        (1, 0.98, 0.9, "unsure"),
-        (1, 0.9, 0.9, "no_gain"),
-        (0.01, 1.5, 0.9, "no_gain"),
+        (0.1, {}, 0.09),
+        (0.5, {}, 0.09 + 0.24),
+        (0.5, {"doubt": 0.2}, 0.09 + 0.24 + 0.2),
     ],
 )
-def test_an_ensemble_has_to_move_the_predictions_and_not_be_expected_to_do_worse(moved, score, auc, verdict):
+def test_a_score_counts_the_distance_from_the_reference_beyond_the_usual(moved, facts, squared_error):
+    target, source = (Inference(outputs(np.full(9, x)), None) for x in (moved, 0.1))
+    evidence = Evidence(target, source, np.full(9, 0.4), 1.0, shift_with(**facts), TASK.selector)
+    assert math.exp(-2 * TASK.selector.score(evidence)) == pytest.approx(squared_error, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("moved", "score", "shift", "verdict"),
+    [
+        (1, 1.5, shift_with(is_mended=True), "helped"),
+        (1, 1.1, shift_with(is_mended=True), "unsure"),
+        (1, 1.5, shift_with(), "unsure"),
+        (1, 0.9, shift_with(), "unsure"),
+        (1, 0.7, shift_with(), "no_gain"),
+        (0.01, 1.5, shift_with(is_mended=True), "no_gain"),
+        (1, 1.5, DomainShift(None, 0.99, None), "unsure"),
+        (1, 0.9, DomainShift(None, 0.99, None), "no_gain"),
+    ],
+)
+def test_a_better_score_alone_never_shows_that_adapting_helped(moved, score, shift, verdict):
     baseline = Candidate(0, 1, lambda: outputs(np.zeros(9)))
     member = Candidate(1, score, lambda: outputs(np.full(9, moved)))
     mixed = Candidate(2, score, member.outputs, members=[[1, 1.0]])
-    contest = Contest(mixed, [baseline], [mixed, member])
-    assert TASK.selector.verdict(contest, DomainShift(None, auc, None))[0] == verdict
-
-
-@pytest.mark.parametrize("true_error", [0.5, 1, 4])
-def test_thirty_labels_bring_the_estimate_and_the_intervals_to_the_truth(true_error):
-    random, found = np.random.default_rng(0), outputs(np.zeros(500))
-    rounds = [
-        TargetSample(np.ones(500), Validation("skill"), dict(enumerate(labels)))
-        for labels in random.normal(0, true_error, (300, 30))
-    ]
-    estimates = [TASK.estimates.on_target(found, np.zeros(500), [], sample) for sample in rounds]
-    assert np.mean([x.low <= 10 * true_error <= x.high for x in estimates]) > 0.85
-    covered = [
-        2 * stats.norm.cdf(1.645 * TASK.calibration.refit(found, x, None) / true_error) - 1 for x in rounds
-    ]
-    assert np.mean(covered) == pytest.approx(28 / 31, abs=0.015)
-
-
-def test_labels_choose_the_smaller_error_by_a_paired_t_test():
-    random = np.random.default_rng(0)
-    truth, (near, far) = np.zeros(30), random.normal(size=(2, 30)) * [[0.5], [1]]
-    found = [TrialOutputs(TASK, outputs(values), None, None) for values in (far, far, near)]
-    records = [TrialRecord.of(Trial(n, not n, "linear", {}, measures={"score": 0})) for n in range(3)]
-    data = SearchData(TASK, [], [*map(str, range(30))], 30, "skill")
-    candidates = Candidates(Selection(1, 0, finalists=[1, 2]), records, found.__getitem__, data)
-    chosen = candidates.choose(dict(enumerate(truth)))
-    chance = stats.ttest_rel(far**2, near**2, alternative="greater").pvalue
-    assert (chosen.winner, chosen.verdict) == (2, "helped") and f"p = {chance:.2g}" in chosen.evidence
+    assert TASK.selector.verdict(Contest(mixed, [baseline], [mixed, member]), shift)[0] == verdict
 
 
 @pytest.mark.parametrize("trials", [2, 8])
@@ -74,9 +73,51 @@ def test_a_search_follows_a_trend_beyond_its_source_and_below_zero(trials):
         return table, 2 * table["air"] + 2 * np.sin(2 * table["wind"]) + random.normal(0, 0.5, 500)
 
     summer, (winter, truth) = season(5), season(-6)
-    model = ShiftRegressor(trials, steps=40, spec={"search": {"baselines": 1, "baseline_seeds": 1}})
+    model = ShiftRegressor(trials, steps=40, spec=QUICK)
     model.fit(*summer, X_target=winter)
-    assert np.sqrt(np.mean(np.square(model.predict(winter) - truth))) < 1
+    assert rmse(model, winter, truth) < 1
     low, high = model.predict_interval(winter).T
     assert truth.between(low, high).mean() > 0.88
     assert np.mean(high - low) < truth.std()
+
+
+def test_a_search_claims_nothing_where_the_labels_may_or_may_not_have_moved():
+    random = np.random.default_rng(0)
+    old, new = random.normal(size=(600, 3)), random.normal([0.5, 0, 0], size=(600, 3))
+    labels, moved = (x[:, 0] + 0.5 * x[:, 1] + random.normal(0, 0.5, 600) for x in (old, new))
+    model = ShiftRegressor(8, steps=40, spec=QUICK).fit(old, labels, X_target=new)
+    assert model.best_.verdict == "unsure"
+    # The source's true relation has errors of 0.5 if the labels have moved, and of 0.71 if they have stayed.
+    errors = rmse(model, new, moved), rmse(model, new, moved - 0.5)
+    assert errors[0] < 0.58 and errors[1] < 0.7
+    assert all(model.best_.estimate.low < error < model.best_.estimate.high for error in errors)
+
+
+def test_only_rows_far_beyond_the_usual_distance_are_strange():
+    source, held_out, target = np.random.default_rng(0).normal(size=(3, 400, 3))
+    assert strange_share(source, held_out, target + 0.5) == 0
+    target[:100] += 10
+    assert strange_share(source, held_out, target) == 0.25
+    assert strange_share(source.round(), held_out.round(), held_out.round()) == 0
+
+
+def test_the_foreseen_error_adds_the_rivals_distances_and_half_of_the_predicted_move():
+    winner, rival = (
+        Candidate(n, -math.log(1.3), lambda x=x: outputs(np.full(9, x))) for n, x in enumerate((0.8, 0))
+    )
+    mixed = replace(winner, number=2, members=[[0, 0.75], [1, 0.25]])
+    found = TASK.selector.grounds(mixed, Contest(mixed, [], [winner, rival]), shift_with(doubt=1.6))
+    assert found["error"] == pytest.approx(math.sqrt(0.09 + 0.25 * 0.8**2 + 0.4**2))
+
+
+def test_taking_out_a_condition_that_broke_the_ties_between_sensors_helps():
+    random = np.random.default_rng(0)
+
+    def engines(heats):
+        wear, heat = random.normal(size=(600, 1)), random.choice(heats, (600, 1))
+        sensors = wear * [1, 2, -1] + (heat - 20) * [0.2, -0.3, 0.1] + random.normal(0, 0.2, (600, 3))
+        return np.hstack([sensors, heat]), wear[:, 0] + random.normal(0, 0.2, 600)
+
+    new, truth = engines([20.0, 50.0, 90.0])
+    model = ShiftRegressor(8, steps=40, spec=QUICK).fit(*engines([20.0]), X_target=new)
+    assert model.best_.verdict == "helped" and rmse(model, new, truth) < 0.35

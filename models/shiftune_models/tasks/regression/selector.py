@@ -7,18 +7,17 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Verdict, title_of
-from shiftune_models.tasks.evidence import DomainShift, Reference, Validation
-from shiftune_models.tasks.regression.calibration import BLIND_SHARE, LEVEL
+from shiftune_models.tasks.evidence import Candidate, DomainShift, Reference, Validation
+from shiftune_models.tasks.regression.calibration import LEVEL
 from shiftune_models.tasks.regression.labels import NumberLabels
 from shiftune_models.tasks.regression.metrics import error_of
-from shiftune_models.tasks.regression.prior import expected_errors, root_mean_square
+from shiftune_models.tasks.regression.prior import foreseen_error, root_mean_square
 from shiftune_models.tasks.selector import Contest, Evidence, Mixing, Selector
 from shiftune_models.tasks.strata import consensus
 
 _FAR, _FARTHEST = 3, 6  # These are multiples of the source's usual distance from its features' centre.
 _MISMATCH_WEIGHT, _ROUGHNESS_WEIGHT = 0.5, 0.1
-_SHARPNESS = 2  # A weight is the inverse of the squared error to expect.
-_ON_FEATURES = 6  # An error that is larger by an eighth gives half the weight.
+_SHARPNESS = 4  # An error that is larger by a fifth gives half the weight.
 _SAME = 0.1  # Predictions that move by less than this share of the baseline's error count as unchanged.
 _CLEAR_GAIN, _CLEAR_LOSS = 0.2, 0.05
 
@@ -33,7 +32,7 @@ class ErrorSelector(Selector):
         held_out, values = (self.outputs.predict(x.outputs) for x in (evidence.source, evidence.target))
         risk = np.average(np.square(held_out - evidence.source_labels), weights=evidence.source_weights)
         if overlap.reference:
-            risk += _risk_if_real(overlap.reference, overlap.unseen, held_out, values)
+            risk += _risk_if_real(overlap.reference, held_out, values)
         else:
             risk += _risk_if_apparent(evidence, held_out, values)
         return -0.5 * float(np.log(risk + 1e-4))
@@ -49,14 +48,14 @@ class ErrorSelector(Selector):
 
         A network is imprecise until its learning rate has fallen, and the first trials are baselines.
         """
-        return Mixing(_ON_FEATURES if are_features else _SHARPNESS, takes_baselines=False)
+        return Mixing(_SHARPNESS, takes_baselines=False)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
         pick, baseline = contest.pick, contest.baselines[0]
         change = root_mean_square(self._predictions(pick) - self._predictions(baseline))
         facts = f"Trial {pick.number} moves the baseline's target predictions"
         facts += f" by about {change * self.labels.scale.deviation:.3g}"
-        if change < _SAME * root_mean_square(expected_errors(baseline.outputs())):
+        if change < _SAME * math.exp(-baseline.score):
             return "no_gain", f"{facts}, which is little beside their error."
         reference = shift.overlap and shift.overlap.reference
         # An ensemble is the safer bet, so it may trail the baseline: most on columns, where it hedges.
@@ -68,6 +67,15 @@ class ErrorSelector(Selector):
             cause = "conditions that the source held still distort the target's columns"
             return "helped", f"{facts}: {cause}, and without that the error to expect is {gain:.0%} smaller."
         return "unsure", f"{facts}. Only labels can tell whether the labels have moved with the inputs."
+
+    def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
+        reference = shift.overlap and shift.overlap.reference
+        trials = {trial.number: trial for trial in contest.trials}
+        members = contest.pick.members or [[contest.pick.number, 1]]
+        rivals = [(self._predictions(trials[int(number)]), weight) for number, weight in members]
+        # The rivals' distances show more exactly what the reference's doubt is worth.
+        risk = max(math.exp(-2 * winner.score) - (reference.doubt if reference else 0), 0)
+        return {"error": foreseen_error(risk, self._predictions(winner), rivals)}
 
     def verdict_on_validation(self, contest: Contest, validation: Validation) -> tuple[Verdict, str]:
         unit = self.labels.scale.deviation
@@ -85,15 +93,14 @@ class ErrorSelector(Selector):
         )
 
 
-def _risk_if_real(reference: Reference, unseen: float, held_out: Array, target: Array) -> float:
+def _risk_if_real(reference: Reference, held_out: Array, target: Array) -> float:
     """Return the error that the target adds: the model's distance from the reference, and the doubt of that.
 
     As far as the two differ on the source too, the source's labels have judged them already.
     """
     apart = np.square(target - reference.target).mean()
     usual = np.square(held_out - reference.held_out[: len(held_out)]).mean()
-    is_backed = reference.is_mended or reference.errors is not None
-    return float(max(apart - usual, 0) + (0 if is_backed else unseen * BLIND_SHARE**2))
+    return float(max(apart - usual, 0) + reference.doubt)
 
 
 def _risk_if_apparent(evidence: Evidence, held_out: Array, target: Array) -> float:

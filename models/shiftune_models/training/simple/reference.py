@@ -16,6 +16,10 @@ from shiftune_models.training.simple.views import Viewer
 from shiftune_models.validation.shift import BROKEN, is_miscalibrated, strain
 
 _TREES = Trees.Settings(rounds=100)
+_NEIGHBOURS = 3
+_STRANGE = 10  # times the usual distance from the nearest rows of the source
+_LEAST_DISTANCE = 0.01  # The usual one is 0 where rows repeat.
+_UNRELATED = 2  # the squared error of an answer that has nothing to do with its label
 
 
 def with_reference(
@@ -46,13 +50,25 @@ def with_reference(
         edge = check_edge(known, seen, amounts.origin(known.labels)) if extrapolates else None
         forms = [edge.form] if edge and edge.form else [None, LINE]
         models = [fit_regressor(known, seen, form, _TREES) for form in forms]
-    ours, theirs = (np.mean([model(x) for model in models], axis=0) for x in (viewer.plain(held_out), seen))
+    usual = viewer.plain(held_out)
+    ours, theirs = (np.mean([model(x) for model in models], axis=0) for x in (usual, seen))
     reference = Reference(ours, theirs, is_mended=is_mended)
     if not (edge and edge.form):
-        return replace(overlap, reference=reference)
+        doubt = _UNRELATED * strange_share(known.seen, usual, seen)
+        return replace(overlap, reference=replace(reference, doubt=doubt))
     outside = float(np.mean(edge.widening.squared_distances(seen) > 0))
     reference = replace(reference, errors=edge.noise * np.exp(edge.widening(seen)))
     return replace(overlap, unseen=max(overlap.unseen, outside), reference=reference)
+
+
+def strange_share(source: Array, held_out: Array, target: Array) -> float:
+    """Return how much more of the target than of the held-out rows is far from every row of the source."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import
+
+    finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(source)), algorithm="brute").fit(source)
+    ours, theirs = (finder.kneighbors(x)[0].mean(axis=1) for x in (held_out, target))
+    far = _STRANGE * (np.median(ours) + _LEAST_DISTANCE)
+    return max(float(np.mean(theirs > far) - np.mean(ours > far)), 0)
 
 
 def _mends_ties(source: Array, before: Array, after: Array) -> bool:
