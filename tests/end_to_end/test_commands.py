@@ -126,9 +126,7 @@ def test_suggested_labels_are_filled_in_and_pick_again(folder, tmp_path):
     truth = np.load(folder / "target.npz")["y"]
     form.write_text("id,label\n" + "".join(f"{n},{truth[int(n)]}\n" for n in ids), encoding="utf-8")
     assert len(set(ids)) == 12
-    assert (
-        "of your 12 labels right" in json.loads(output("best", "toy", "--labels", form, "--json"))["evidence"]
-    )
+    assert "On your 12 labels" in json.loads(output("best", "toy", "--labels", form, "--json"))["evidence"]
     with pytest.raises(InputError, match="may hold your labels"):
         output("suggest-labels", "toy", "-o", form)
 

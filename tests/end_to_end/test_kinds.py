@@ -84,6 +84,5 @@ def test_validation_labels_choose_a_regression(amounts):
         "rmse",
         30,
     )
-    assert best.estimate.value == pytest.approx(
-        shiftune.evaluate(shiftune.train(best.config), amounts["few"]).rmse, rel=1e-3
-    )
+    rmse = shiftune.evaluate(shiftune.train(best.config), amounts["few"]).rmse
+    assert best.estimate.low < rmse < best.estimate.value < 1.15 * rmse  # It was the best of many.

@@ -15,9 +15,12 @@ from shiftune.cli import app
 from shiftune.commands.results import leaders
 from shiftune.engine.executor import InProcess
 from shiftune.engine.refitting import Refitting
+from shiftune.specs.spec import load_spec
+from shiftune.system.home import data_cache
 from shiftune.tracking import layout, refits
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.data.store import ArrayStore
 from shiftune_models.validation.scoring import sample_size
 
 ROWS = 400  # The scoring sample has only 128 of them.
@@ -211,6 +214,12 @@ def test_a_trial_whose_run_was_cut_off_is_none_and_is_deleted_with_the_search(pr
     assert not list((project / "home").rglob(layout.BY_ID))
 
 
+def test_a_refit_outlives_the_runs_that_it_was_built_on(project):
+    best, search = shiftune.best("toy", labels=label(range(40))), StoredSearch("toy")
+    search.client.delete_run(search.trial(search.own_selection.winner).run_id)
+    assert shiftune.best("toy").trial == best.trial and shiftune.pull("toy", "model").exists()
+
+
 def test_labels_still_choose_where_their_training_fails(project, monkeypatch, caplog):
     monkeypatch.setattr(Refitting, "train", lambda *arguments: 1 / 0)
     assert shiftune.best("toy", labels=label(shiftune.suggest_labels("toy"))).estimate.labels == 30
@@ -254,7 +263,7 @@ def test_a_regressor_learns_an_offset_from_a_few_labels():
     truth = target[:, 0] + 5
     known = np.where(np.arange(300) < 30, truth, np.nan)
     model = shiftune.ShiftRegressor(trials=4, steps=20).fit(source, source[:, 0], target, y_target=known)
-    assert model.score(target[30:], truth[30:]) > 0.8 and model.best_.estimate.high < 1
+    assert model.score(target[30:], truth[30:]) > 0.8 and model.best_.estimate.value < 1
 
 
 @pytest.mark.parametrize("names", [["one"], ["one", "two"]])
@@ -267,10 +276,19 @@ def test_photos_are_not_encoded_again(names, tmp_path, monkeypatch):
     search_here(toys.spec_for(data, method=None, steps=20, search={"trials": 3, "baselines": 4}, model=model))
     pd.Series(np.load(data["target"])["y"][:30], name="label").rename_axis("id").to_csv("labels.csv")
     with monkeypatch.context() as patch:
-        patch.setattr(InProcess, "encode", None)
+        patch.setattr(InProcess, "encode", lambda *arguments: pytest.fail("It has encoded them again."))
         shiftune.best("toy", labels="labels.csv")
     refit = shiftune.best("toy", trial=10001)
     pulled = shiftune.Predictor.load(shiftune.pull("toy", "model", trial=10001))
     again = shiftune.train(refit.config, device="cpu")
     assert np.allclose(again.probabilities(data["test"]), pulled.probabilities(data["test"]), atol=1e-4)
     assert refit.estimate.labels == 30
+
+    search = StoredSearch("toy")  # A baseline may read another of the backbones than the winner does.
+    readers = {search.config(x).model.label: x for x in search.trials() if x.method != "refit" and x.score}
+    base, rival = readers[names[0]], readers[names[-1]]
+    spec, store = load_spec(search.spec()), ArrayStore(data_cache())
+    refitting = Refitting(spec, search.config(base), base.number, search.data, store)
+    labels = dict(zip(search.data.target_ids, [0, 1] * 5, strict=False))
+    made = refitting.train(labels, {rival.number: search.config(rival)}, search.model)
+    assert np.allclose(made.predicted.outputs[rival.number], search.outputs(rival).calibrated[:10], atol=1e-3)

@@ -106,7 +106,8 @@ def test_a_regression_can_serve_its_mean_error(amounts, tmp_path):
     keys = {"target_validation": amounts["test"]}
     best = search_here(spec(amounts, data_keys=keys, selection={"metric": "mae"}))
     result = shiftune.evaluate(shiftune.pull("toy", tmp_path / "model"), amounts["test"])
-    assert (best.estimate.metric, best.estimate.value) == ("mae", pytest.approx(result.mae, rel=1e-3))
+    assert best.estimate.metric == "mae"
+    assert best.estimate.low < result.mae < best.estimate.value < 1.1 * result.mae  # It was the best of many.
 
 
 def test_predictions_in_mlflow_cover_the_whole_target(images, tmp_path):

@@ -1,6 +1,5 @@
 """Training a stored search's winner on its labels, where the data is at hand."""
 
-import json
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,17 +14,13 @@ from shiftune.system.cache import using_cache
 from shiftune.system.failures import is_full_disk
 from shiftune.system.moves import relocated
 from shiftune.system.urls import first_line
-from shiftune.tracking import layout
 from shiftune.tracking.audit import Audit
-from shiftune.tracking.mlflow_store import TrackingError
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.refits import store_refit
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
-from shiftune_models.inference.model_folder import DESCRIPTION, WEIGHTS
 from shiftune_models.methods.user_code import load_code
-from shiftune_models.migrations.configs import upgrade_description
 from shiftune_models.nets.factory import admit
 
 logger = logging.getLogger(__name__)
@@ -58,27 +53,28 @@ class LabelTrainer:
         search, refitting = self.search, self._refitting
         if refitting is None or not search.lacks_refit(labels):
             return
-        own = search.own_selection
+        own, made = search.own_selection, None
         with self._going_on_without():
             rivals = {n: self._config(n) for n in (own.winner, own.baseline) if n is not None}
             audit = self._audit(refitting)
             in_order = dict(sorted(labels.items()))  # whichever rounds they came in
-            made = refitting.train(in_order, rivals, self._model, audit.inputs if audit else None)
-            search.refresh()
-            search.check_kept()
+            made = refitting.train(in_order, rivals, search.model, audit.inputs if audit else None)
+        tags = search.refit_tags(labels)
+        search.refresh()
+        search.check_kept()
+        if made:
             originals = {copy: original for original, copy in self.uploads.items()}
-            store_refit(search, made, search.refit_tags(labels), refitting.target_ids, audit, originals)
+            store_refit(search, made, tags, refitting.target_ids, audit, originals)
             search.refresh()
 
     @contextmanager
     def _going_on_without(self) -> Iterator[None]:
-        """Labels that cannot train can still choose. Where nothing can be stored, they cannot."""
+        """Labels that cannot train can still choose, unless the disk has no room for them."""
         try:
             yield
         except Exception as error:
-            if isinstance(error, TrackingError) or is_full_disk(error):
+            if is_full_disk(error):
                 raise
-            self.search.check_kept()
             reason = str(error) if isinstance(error, ShiftuneError) else f"{first_line(error)}."
             logger.warning("No model is trained on the labels here. %s\n%s", reason, self.cure)
 
@@ -106,8 +102,3 @@ class LabelTrainer:
 
     def _config(self, number: int) -> Config:
         return self.search.searched_config(self.search.trial(number)).moved(self.uploads)
-
-    def _model(self, number: int) -> tuple[str, bytes]:
-        trial = self.search.trial(number)
-        described, weights = (self.search.read(f"{layout.MODEL}/{x}", trial) for x in (DESCRIPTION, WEIGHTS))
-        return upgrade_description(json.loads(described))["model"], weights

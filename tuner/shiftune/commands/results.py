@@ -103,8 +103,7 @@ def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None
 
 def can_train(search: StoredSearch) -> bool:
     """Return whether labels may train a new trial. A user's function, for one, is only chosen among."""
-    winner = _choose(search, search.own_selection.winner)
-    return can_refit(search.searched_config(winner), search.data.task)
+    return can_refit(search.searched_config(_choose(search, None)), search.data.task)
 
 
 def _how_to_train(name: str, path: Path | None) -> str:
@@ -121,9 +120,9 @@ def _read_labels(
     """Return a file's labels by id. Without the target's `ids`, only those that the search stores count."""
     if path is None:
         return {}
-    data = search.data
+    data, winner = search.data, search.own_selection.winner
     if not ids:
-        predicted = search.predicted(_choose(search, search.own_selection.winner).number).samples
+        predicted = () if winner is None else search.predicted(winner).samples
         ids = list(dict.fromkeys([*data.target_ids, *(x for x in predicted if isinstance(x, str))]))
     found = read_labels(path, ids, data.task, len(ids) == data.target_count, config.data)
     return {ids[row]: np.asarray(label).tolist() for row, label in found.items()}

@@ -15,7 +15,7 @@ from shiftune.engine.plan import make_plan
 from shiftune.engine.refitting import Refitting, with_labels_held_back
 from shiftune.engine.search import Search, describe_data
 from shiftune.records import Best, Selection, Trial, TrialRecord
-from shiftune.selection.labelled import LabelledTrials, Predicted, Sample
+from shiftune.selection.labelled import LabelledTrials, Predicted
 from shiftune.selection.outputs import OutputStore
 from shiftune.specs.spec import load_spec
 from shiftune.state.storage import Storage
@@ -85,9 +85,14 @@ def fit_here(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
             made = refitting.train({}, rivals, partial(outcomes.model, coordinator.outputs))
             outcomes[made.trial.number], predicted = made.outcome, made.predicted
             records.append(TrialRecord.of(made.trial))
-        labels: dict[Sample, Any] = {**dict(enumerate(predicted.held_back))}
         labelled = LabelledTrials(
-            chosen, records, about, lambda n: outcomes[n].outputs, lambda _: predicted, labels
+            chosen,
+            records,
+            about,
+            lambda n: outcomes[n].outputs,
+            lambda _: predicted,
+            {},
+            predicted.held_back,
         )
         chosen = labelled.candidates.choose(labelled.labels)
         by_number: dict[int | None, TrialRecord] = {record.number: record for record in records}

@@ -70,29 +70,34 @@ class LabelledTrials:
     """It numbers the labelled samples as rows: those of the scoring sample, and after them the others."""
 
     selection: Selection  # as the search made it, without these labels
-    records: Sequence[TrialRecord]  # Any that trained on labels has a say here.
+    records: Sequence[TrialRecord]  # those that may win
     data: SearchData
     scored: Callable[[int], TrialOutputs]
     predicted: Callable[[int], Predicted]  # what is known of a trial beyond the scoring sample
-    given: Mapping[Sample, Any]
+    by_id: Mapping[str, Any]
+    held_back: Sequence[Any]  # the labels of data.target_train
     chances: Mapping[str, float] = field(default_factory=dict)  # with which each was suggested
     judged: int | None = None  # An outside sample counts if this trial and the search's winner predicted it.
+
+    @cached_property
+    def _given(self) -> dict[Sample, Any]:
+        return dict([*enumerate(self.held_back), *self.by_id.items()])
 
     @cached_property
     def rows(self) -> dict[Sample, int]:
         """Return the row of each labelled sample that counts."""
         inside: dict[Sample, int] = {name: row for row, name in enumerate(self.data.target_ids)}
-        outside = [sample for sample in self.given if sample not in inside]
+        outside = [sample for sample in self._given if sample not in inside]
         for number in {self.selection.winner, self.judged} if outside else ():
             if number is not None:
                 known = self.predicted(number)
                 outside = [sample for sample in outside if known.has(number, sample)]
-        rows = {sample: inside[sample] for sample in self.given if sample in inside}
+        rows = {sample: inside[sample] for sample in self._given if sample in inside}
         return rows | {sample: row for row, sample in enumerate(outside, len(inside))}
 
     @property
     def labels(self) -> dict[int, Any]:
-        return {row: self.given[sample] for sample, row in self.rows.items()}
+        return {row: self._given[sample] for sample, row in self.rows.items()}
 
     @cached_property
     def candidates(self) -> "Candidates":

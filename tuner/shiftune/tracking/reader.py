@@ -13,7 +13,7 @@ from mlflow.entities import Run
 
 from shiftune.migrations.runs import is_config_of_trial
 from shiftune.records import Estimate, Selection, TrialRecord
-from shiftune.selection.labelled import LabelledTrials, Predicted, Sample
+from shiftune.selection.labelled import LabelledTrials, Predicted
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.state import locations
 from shiftune.system.home import full_name, home, pictures_folder, split_reference
@@ -32,6 +32,7 @@ from shiftune_models.inference.model_folder import BACKBONE, DESCRIPTION, LEARNT
 from shiftune_models.io.documents import check_version, parse_yaml
 from shiftune_models.io.files import locked
 from shiftune_models.io.joined_weights import split_weights
+from shiftune_models.migrations.configs import upgrade_description
 from shiftune_models.tasks import stored_task
 
 
@@ -138,9 +139,9 @@ class StoredSearch:
 
     def holds_labels_back(self) -> bool:
         """Return whether its trials have left data.target_train to a refit."""
-        if "target_train" not in self.hashes or self.own_selection.winner is None:
-            return False
-        return not self.searched_config(self.trial(self.own_selection.winner)).data.target_train
+        searched = (x for x in self.trials() if "target_train" in self.hashes and not x.labels)
+        first = next(searched, None)
+        return first is not None and not self.searched_config(first).data.target_train
 
     def lacks_refit(self, labels: Mapping[str, Any]) -> bool:
         """Return whether there are labels to train on, given these, and no trial has done so."""
@@ -168,17 +169,15 @@ class StoredSearch:
 
     def _labelled(self, judged: TrialRecord | None) -> LabelledTrials:
         refit = judged if judged and judged.labels else self.refit
-        given: dict[Sample, Any] = {
-            **dict(enumerate(self.predicted(refit.number).held_back if refit else ()))
-        }
-        given.update(self.label_rounds.labels.items())
+        held_back = self.predicted(refit.number).held_back if refit else ()
         return LabelledTrials(
             self.own_selection,
             [trial for trial in self.trials() if not trial.labels or trial == refit],
             self.data,
             lambda number: self.outputs(self.trial(number)),
             self.predicted,
-            given,
+            self.label_rounds.labels,
+            held_back,
             self.label_rounds.chances,
             judged.number if judged else None,
         )
@@ -188,16 +187,14 @@ class StoredSearch:
 
     def predicted(self, number: int) -> Predicted:
         """Return what is known of a trial beyond the scoring sample. A refit holds that of its rivals too."""
-        if self.refit and not self.trial(number).labels:
+        trial = self.trial(number) if number in self._trials else None  # A user may have deleted its run.
+        if self.refit and not (trial and trial.labels):
             return self.predicted(self.refit.number)
         if number not in self._predicted:
-            trial = self.trial(number)
-            content = (
-                self.read(layout.BY_ID, trial) if trial.labels or self.has(layout.BY_ID, trial) else None
-            )
-            self._predicted[number] = (
-                Predicted.from_bytes(content, self.data.task) if content else Predicted()
-            )
+            found = Predicted()
+            if trial and (trial.labels or self.has(layout.BY_ID, trial)):
+                found = Predicted.from_bytes(self.read(layout.BY_ID, trial), self.data.task)
+            self._predicted[number] = found
         return self._predicted[number]
 
     @property
@@ -273,6 +270,12 @@ class StoredSearch:
 
     def config(self, trial: TrialRecord) -> Config:
         return self._as_labels_set(self.searched_config(trial), trial)
+
+    def model(self, number: int) -> tuple[str, bytes]:
+        """Return the name of a trial's model in MODELS, and its weights."""
+        trial = self.trial(number)
+        described, weights = (self.read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS))
+        return upgrade_description(json.loads(described))["model"], weights
 
     def model_files(self, trial: TrialRecord) -> dict[str, bytes]:
         files = {name: self.read(f"{layout.MODEL}/{name}", trial) for name in (DESCRIPTION, WEIGHTS)}
