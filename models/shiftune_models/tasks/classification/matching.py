@@ -3,19 +3,21 @@
 None of them is a trial, so trials that share a mistake cannot vouch for each other here.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
 from shiftune_models.arrays import Array
-from shiftune_models.tasks.evidence import Projection
+from shiftune_models.tasks.evidence import DomainShift, Projection
 from shiftune_models.tasks.parts import Metrics
 
 _ROUNDS = 6
 _OWN = 0.8  # the weight of the target's groups, beside the source's classes
 _PRIOR_ROWS = 5  # A group's centre is drawn to its class's, as if by so many rows.
 _RIDGE = 0.1
+_RAREST = 1e-3  # A class keeps this share, so that it can come back.
 _VOTERS = 5
 _DRAWS = 5
 _FEWEST_ROWS = 5  # A class that is drawn less often is noise, which a balanced metric would magnify.
@@ -25,29 +27,45 @@ _FEWEST_ROWS = 5  # A class that is drawn less often is noise, which a balanced 
 class Matching:
     beliefs: Array  # the probability of each class, for each row of the scoring sample
     margin: float  # 1 if the target's groups lie on their classes, and 0 if another class is as near
+    has_drifted: bool  # It takes the inputs to have moved, and not only the class shares.
 
 
 @dataclass(frozen=True)
 class Witnesses:
-    seen: Projection
-    neighbours: Array  # within the target
-    classes: int
+    shift: DomainShift
+    metrics: Metrics
+    metric: str
 
-    def rematched(self, answers: Array) -> list[Matching]:
-        """Return where these answers lead if only the class shares have moved, and if the inputs have."""
-        return [self._settled(answers, has_drifted) for has_drifted in (False, True)]
+    @property
+    def _seen(self) -> Projection:
+        assert self.shift.projection is not None
+        return self.shift.projection
+
+    @property
+    def _one_hot(self) -> Array:
+        return np.eye(len(self.metrics.labels.classes))
+
+    def figure(self, outputs: Array, beliefs: Array) -> float:
+        return believed(self.metrics, self.metric, outputs, beliefs, self._seen.copies)
+
+    def matchings(self, rivals: Sequence[Array]) -> list[Matching]:
+        """Return where each rival's outputs lead if only the class shares have moved, and if the inputs have.
+
+        Where the classes can be matched in two ways, each rival keeps its own, and their leads cancel.
+        """
+        return [self._settled(x.argmax(axis=1), has_drifted) for x in rivals for has_drifted in (False, True)]
 
     def voted(self) -> Array:
         """Return beliefs from each row's nearest in the source. They assume no shape of a class."""
         from sklearn.neighbors import NearestNeighbors  # slow to import
 
-        finder = NearestNeighbors(n_neighbors=min(_VOTERS, len(self.seen.source)), algorithm="brute")
-        nearest = finder.fit(self.seen.source).kneighbors(self.seen.standardised, return_distance=False)
-        return self._smoothed(np.eye(self.classes)[self.seen.strata[nearest]].mean(axis=1))
+        finder = NearestNeighbors(n_neighbors=min(_VOTERS, len(self._seen.source)), algorithm="brute")
+        nearest = finder.fit(self._seen.source).kneighbors(self._seen.standardised, return_distance=False)
+        return self._smoothed(self._one_hot[self._seen.strata[nearest]].mean(axis=1))
 
     def _settled(self, answers: Array, has_drifted: bool) -> Matching:
         """Fit a linear discriminant to the source and the target together, by EM from these answers."""
-        seen, one_hot = self.seen, np.eye(self.classes)
+        seen, one_hot = self._seen, self._one_hot
         known, beliefs, target = one_hot[seen.strata], one_hot[answers], seen.target.astype(np.float64)
         centres = known.T @ seen.source / known.sum(axis=0).clip(1)[:, None]
         spread = _scatter(seen.source.astype(np.float64), known, centres) + _RIDGE * np.eye(target.shape[1])
@@ -63,11 +81,13 @@ class Witnesses:
             scatter = _scatter(target, beliefs, groups) + _RIDGE * np.eye(len(spread))
             slopes = np.linalg.solve(spread + own * (scatter - spread), means.T)
             logits = target @ slopes - (means * slopes.T).sum(axis=1) / 2
-            beliefs = self._smoothed(softmax(logits + (not has_drifted) * np.log(shares + 1e-3), axis=1))
-        return Matching(beliefs, float(shares @ _margins(groups, centres, spread)))
+            if not has_drifted:  # With a free offset too, shares would let one class swallow the others.
+                logits += np.log(shares + _RAREST)
+            beliefs = self._smoothed(softmax(logits, axis=1))
+        return Matching(beliefs, float(shares @ _margins(groups, centres, spread)), has_drifted)
 
     def _smoothed(self, beliefs: Array) -> Array:
-        return (beliefs + beliefs[self.neighbours].mean(axis=1)) / 2
+        return (beliefs + beliefs[self.shift.neighbours].mean(axis=1)) / 2
 
 
 def _scatter(rows: Array, beliefs: Array, centres: Array) -> Array:

@@ -12,7 +12,7 @@ from shiftune_models.tasks.evidence import Candidate, TargetSample
 from shiftune_models.tasks.intervals import wilson
 from shiftune_models.tasks.parts import Metrics
 
-FEWEST_ERRORS, MOST_ERRORS = 0.1, 2.0  # as multiples of those expected
+_FEWEST_ERRORS, _MOST_ERRORS = 0.25, 2  # as multiples of those expected
 _MARGINS = (0.5, 0.7)  # From the second down to the first, the interval's lower end falls to chance.
 _MOST_WORTH = 100  # The interval is never narrower than so many labels would make it.
 
@@ -30,7 +30,7 @@ def expected(
     chance = min({"auroc": 0.5, "macro_f1": 0.5 / classes}.get(metric, 1 / classes), value)
     # With a small margin, or none known, the groups could as well be other classes.
     firmness = np.interp(sample.grounds.get("margin", 0), _MARGINS, (0, 1))
-    low = chance + firmness * max(1 - MOST_ERRORS * (1 - value) - chance, 0)
-    high = 1 - FEWEST_ERRORS * (1 - value)
+    low = chance + firmness * max(1 - _MOST_ERRORS * (1 - value) - chance, 0)
+    high = 1 - _FEWEST_ERRORS * (1 - max(value, sample.grounds.get("at_best", value)))
     narrowest = wilson(value, min(sample.sizes.sum(), _MOST_WORTH))
     return rounded(metric, value, min(low, narrowest[0]), max(high, narrowest[1]), 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Verdict
-from shiftune_models.tasks.classification.matching import Matching, Witnesses, believed
+from shiftune_models.tasks.classification.matching import Witnesses
 from shiftune_models.tasks.evidence import Candidate, DomainShift
 from shiftune_models.tasks.selector import (
     FEWEST_CHANGED,
@@ -23,7 +23,8 @@ from shiftune_models.tasks.selector import (
 from shiftune_models.tasks.strata import balanced_mean, consensus, entropy, is_imbalanced, neighbour_agreement
 
 _SOURCE_WEIGHT, _SPREAD_WEIGHT, _STATED_WEIGHT, _NAMES_WEIGHT = 0.5, 0.2, 0.5, 0.5
-CLEAR_LEAD, SECOND_LEAD = 0.03, 0.01  # in the served metric, as `ClassSelector.leads` measures it
+CLEAR_LEAD, _CLEAR_LOSS = 0.03, 0.06  # in the served metric, as the witnesses see it
+_IN_PLACE = 0.6  # With this margin and no alignment, other class shares alone explain the target.
 _CONSTANT = 0.995  # of the predictions, in one class
 
 
@@ -60,9 +61,8 @@ class ClassSelector(Selector):
         return Mixing(sharpness, takes_outranked=True, networks=0.5, student=0.4)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
-        """Judge the pick by the witnesses, which start from its answers and from the baseline's alike."""
         ours, theirs = (self._predictions(x) for x in (contest.pick, contest.baselines[0]))
-        differ = ours != theirs
+        differ, auc = ours != theirs, f"(AUC {shift.domain_auc:.2f})"
         facts = (
             f"Trial {contest.pick.number} changes {differ.mean():.1%} of the baseline's target predictions"
         )
@@ -70,49 +70,38 @@ class ClassSelector(Selector):
         strata = (ours, theirs) if contest.metric in self.metrics.balanced else (0 * ours,)
         if max(balanced_mean(differ, x) for x in strata) < FEWEST_CHANGED:
             return "no_gain", f"{facts}."
-        lead, second = self.leads(contest, shift)
-        if lead < -CLEAR_LEAD and (
-            neighbour_agreement(ours, shift.neighbours) < neighbour_agreement(theirs, shift.neighbours)
-        ):
-            return "no_gain", f"{facts}, and independent checks favour the baseline's."
+        lead, by_vote, is_in_place = self.checks(contest, shift)
+        if lead < -_CLEAR_LOSS and is_in_place:
+            return "no_gain", f"{facts}, but independent checks favour the baseline's."
         if shift.domain_auc <= SHIFTED_AUC:
-            return "unsure", f"{facts}, but the domains look alike (AUC {shift.domain_auc:.2f})."
-        if lead <= CLEAR_LEAD or second <= SECOND_LEAD:
-            return "unsure", f"{facts}, but independent checks cannot tell whether for the better."
-        return "helped", (
-            f"{facts}, independent checks back that, and the domains differ (AUC {shift.domain_auc:.2f})."
-        )
+            return "unsure", f"{facts}, but the domains look alike {auc}."
+        if lead <= CLEAR_LEAD or by_vote <= 0:
+            return "unsure", f"{facts}, but independent checks cannot tell which are right."
+        return "helped", f"{facts}, independent checks back that, and the domains differ {auc}."
 
-    def leads(self, contest: Contest, shift: DomainShift) -> tuple[float, float]:
-        """Return the pick's lead in the served metric: by the mean of the matchings, and by the vote."""
-        witnesses = self._witnesses(shift)
+    def checks(self, contest: Contest, shift: DomainShift) -> tuple[float, float, bool]:
+        """Return the pick's lead by the matchings and by the vote, and whether the classes are in place."""
+        witnesses = Witnesses(shift, self.metrics, contest.metric)
+        pick, baseline = contest.pick.outputs(), contest.baselines[0].outputs()
 
         def lead(beliefs: Array) -> float:
-            pick, baseline = (
-                believed(self.metrics, contest.metric, x.outputs(), beliefs, witnesses.seen.copies)
-                for x in (contest.pick, contest.baselines[0])
-            )
-            return pick - baseline
+            return witnesses.figure(pick, beliefs) - witnesses.figure(baseline, beliefs)
 
-        matchings = self._matchings(contest, witnesses)
-        return float(np.mean([lead(x.beliefs) for x in matchings])), lead(witnesses.voted())
+        matchings = witnesses.matchings([pick, baseline])
+        is_in_place = np.mean([x.margin for x in matchings if not x.has_drifted]) > _IN_PLACE
+        return (
+            float(np.mean([lead(x.beliefs) for x in matchings])),
+            lead(witnesses.voted()),
+            bool(is_in_place),
+        )
 
     def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
-        witnesses = self._witnesses(shift)
-        matchings, copies = self._matchings(contest, witnesses), witnesses.seen.copies
-        figures = [
-            believed(self.metrics, contest.metric, winner.outputs(), x.beliefs, copies) for x in matchings
-        ]
-        found = {"witnessed": figures, "margin": [x.margin for x in matchings]}
-        return {name: round(float(np.mean(values)), 4) for name, values in found.items()}
-
-    def _witnesses(self, shift: DomainShift) -> Witnesses:
-        assert shift.projection is not None
-        return Witnesses(shift.projection, shift.neighbours, len(self.labels.classes))
-
-    def _matchings(self, contest: Contest, witnesses: Witnesses) -> list[Matching]:
-        starts = (contest.pick, *contest.baselines[:1])
-        return [found for start in starts for found in witnesses.rematched(start.outputs().argmax(axis=1))]
+        witnesses = Witnesses(shift, self.metrics, contest.metric)
+        matchings = witnesses.matchings([x.outputs() for x in (contest.pick, *contest.baselines[:1])])
+        figures = [witnesses.figure(winner.outputs(), x.beliefs) for x in matchings]
+        margin = np.mean([x.margin for x in matchings])
+        found = {"witnessed": np.mean(figures), "at_best": np.max(figures), "margin": margin}
+        return {name: round(float(value), 4) for name, value in found.items()}
 
     def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
         found = self.labels.shares(self._predictions(winner))
