@@ -50,6 +50,7 @@ class Projection:
     strata: Array  # of the source's samples
     target: Array
     standardised: Array  # the target, with each descriptor given the source's mean and deviation first
+    weights: Array | None = None  # of the source's samples
     copies: Array | None = None  # of each of the target's rows
 
 

@@ -40,7 +40,7 @@ def measure_shift(
     )
 
 
-def project(source: Array, strata: Array, target: Array, copies: Array | None = None) -> Projection:
+def project(source: Array, strata: Array, target: Array) -> Projection:
     """Return both domains on one scale, with outliers drawn in, and small enough to fit models to at once."""
     from sklearn.utils.extmath import randomized_svd  # slow to import
 
@@ -55,7 +55,7 @@ def project(source: Array, strata: Array, target: Array, copies: Array | None = 
     if ours.shape[1] > _DIRECTIONS:
         basis = randomized_svd(np.vstack([ours, moved]), _DIRECTIONS, n_iter=2, random_state=0)[2].T
         ours, theirs, moved = ours @ basis, theirs @ basis, moved @ basis
-    return Projection(ours, strata, theirs, moved, copies)
+    return Projection(ours, strata, theirs, moved)
 
 
 def _neighbours(samples: Array) -> Array:

@@ -69,8 +69,8 @@ def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode:
     descriptors = comparable(source, target)
     shift = measure_shift(*descriptors, labelled.shares, plan.stated_shares, strata)
     copies = np.array(copies_of(domains.target, scored)) if domains.target else None
-    projection = project(descriptors[0], labelled.strata[rows], descriptors[1], copies)
-    shift = replace(shift, projection=projection)
+    projection = project(descriptors[0], labelled.strata[rows], descriptors[1])
+    shift = replace(shift, projection=replace(projection, weights=labelled.weights_of(rows), copies=copies))
     prior = name_prior(model, prepared, store.open)
     if prior:
         shift = replace(shift, by_name=prior.votes(target, shift.neighbours))

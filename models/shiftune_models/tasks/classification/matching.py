@@ -12,6 +12,7 @@ from scipy.special import softmax
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.evidence import DomainShift, Projection
 from shiftune_models.tasks.parts import Metrics
+from shiftune_models.tasks.strata import or_ones
 
 _ROUNDS = 6
 _OWN = 0.8  # the weight of the target's groups, beside the source's classes
@@ -45,6 +46,12 @@ class Witnesses:
     def _one_hot(self) -> Array:
         return np.eye(len(self.metrics.labels.classes))
 
+    @property
+    def _known(self) -> Array:
+        """Return the weight that each of the source's rows gives to each class."""
+        weights = or_ones(self._seen.weights, self._seen.strata)
+        return self._one_hot[self._seen.strata] * weights[:, None] / max(weights.mean(), 1e-12)
+
     def figure(self, outputs: Array, beliefs: Array) -> float:
         return believed(self.metrics, self.metric, outputs, beliefs, self._seen.copies)
 
@@ -61,14 +68,15 @@ class Witnesses:
 
         finder = NearestNeighbors(n_neighbors=min(_VOTERS, len(self._seen.source)), algorithm="brute")
         nearest = finder.fit(self._seen.source).kneighbors(self._seen.standardised, return_distance=False)
-        return self._smoothed(self._one_hot[self._seen.strata[nearest]].mean(axis=1))
+        votes = self._known[nearest].sum(axis=1) + 1e-12
+        return self._smoothed(votes / votes.sum(axis=1, keepdims=True))
 
     def _settled(self, answers: Array, has_drifted: bool) -> Matching:
         """Fit a linear discriminant to the source and the target together, by EM from these answers."""
-        seen, one_hot = self._seen, self._one_hot
-        known, beliefs, target = one_hot[seen.strata], one_hot[answers], seen.target.astype(np.float64)
-        centres = known.T @ seen.source / known.sum(axis=0).clip(1)[:, None]
-        spread = _scatter(seen.source.astype(np.float64), known, centres) + _RIDGE * np.eye(target.shape[1])
+        seen, known = self._seen, self._known
+        beliefs, target = self._one_hot[answers], seen.target
+        centres = known.T @ seen.source / known.sum(axis=0).clip(1e-12)[:, None]
+        spread = _scatter(seen.source, known, centres) + _RIDGE * np.eye(target.shape[1])
         for done in range(_ROUNDS):
             sizes = beliefs.sum(axis=0)
             shares = sizes / sizes.sum()
@@ -92,8 +100,8 @@ class Witnesses:
 
 def _scatter(rows: Array, beliefs: Array, centres: Array) -> Array:
     """Return the covariance of the rows about their classes' centres."""
-    crossed = rows.T @ beliefs @ centres
-    return (rows.T @ rows - crossed - crossed.T + centres.T * beliefs.sum(axis=0) @ centres) / len(rows)
+    squares, crossed = rows.T * beliefs.sum(axis=1) @ rows, rows.T @ beliefs @ centres
+    return (squares - crossed - crossed.T + centres.T * beliefs.sum(axis=0) @ centres) / len(rows)
 
 
 def _margins(groups: Array, centres: Array, spread: Array) -> Array:
