@@ -58,7 +58,7 @@ def test_a_score_counts_the_distance_from_the_reference_beyond_the_usual(moved, 
     ],
 )
 def test_a_better_score_alone_never_shows_that_adapting_helped(moved, score, shift, verdict):
-    baseline = Candidate(0, 1, lambda: outputs(np.zeros(9)))
+    baseline = Candidate(0, 1, lambda: outputs(np.zeros(9)), source_accuracy=0.75)
     member = Candidate(1, score, lambda: outputs(np.full(9, moved)))
     mixed = Candidate(2, score, member.outputs, members=[[1, 1.0]])
     assert TASK.selector.verdict(Contest(mixed, [baseline], [mixed, member]), shift)[0] == verdict
@@ -102,12 +102,12 @@ def test_only_rows_far_beyond_the_usual_distance_are_strange():
 
 
 def test_the_foreseen_error_adds_the_rivals_distances_and_half_of_the_predicted_move():
-    winner, rival = (
-        Candidate(n, -math.log(1.3), lambda x=x: outputs(np.full(9, x))) for n, x in enumerate((0.8, 0))
-    )
-    mixed = replace(winner, number=2, members=[[0, 0.75], [1, 0.25]])
-    found = TASK.selector.grounds(mixed, Contest(mixed, [], [winner, rival]), shift_with(doubt=1.6))
-    assert found["error"] == pytest.approx(math.sqrt(0.09 + 0.25 * 0.8**2 + 0.4**2))
+    single = Candidate(0, 1, lambda: outputs(np.full(9, 0.8)), source_accuracy=0.91)
+    rival = Candidate(1, 1, lambda: outputs(np.full(9, 0.2)))
+    mixed = replace(single, number=2, members=[[0, 0.75], [1, 0.25]])
+    for winner, spread in ((mixed, 0.25 * 0.6**2), (single, 0.8**2)):
+        found = TASK.selector.grounds(winner, Contest(winner, [], [single, rival]), shift_with())
+        assert found["error"] == pytest.approx(math.sqrt(0.09 + spread + 0.4**2))
 
 
 def test_taking_out_a_condition_that_broke_the_ties_between_sensors_helps():

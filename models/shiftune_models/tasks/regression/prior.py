@@ -11,8 +11,8 @@ from shiftune_models.arrays import Array
 from shiftune_models.tasks.evidence import TargetSample
 
 _Z = NormalDist().inv_cdf(0.95)  # A 90% interval reaches so many deviations.
-# benchmarks/regression.py fits these two, of the true error over the foreseen one.
-GROWTH, LOG_DEVIATION = 1.35, 0.52
+# These describe the true error over the foreseen one. benchmarks/regression.py checks them.
+GROWTH, LOG_DEVIATION = 1.3, 0.55
 _MOVE_SHARE = 0.5  # of the predicted move of the labels' mean, by which that may be off
 
 
@@ -31,20 +31,19 @@ def root_mean_square(values: Array) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).mean())
 
 
-def foreseen_error(risk: float, values: Array, rivals: Sequence[tuple[Array, float]]) -> float:
-    """Return the error that a search can see, from its score's squared error and its rivals' predictions.
+def foreseen_error(on_source: float, values: Array, rivals: Sequence[tuple[Array, float]]) -> float:
+    """Return the error that a search can see, from that on the source and from the rivals' predictions.
 
     Each rival has a weight. No search sees the part of a label's shift that leaves the inputs alone.
     """
     spread = sum(weight * np.square(theirs - values).mean() for theirs, weight in rivals)
-    return math.sqrt(risk + spread + (_MOVE_SHARE * values.mean()) ** 2)
+    return math.sqrt(on_source**2 + spread + (_MOVE_SHARE * values.mean()) ** 2)
 
 
 def error_prior(outputs: Array, others: Sequence[Array], sample: TargetSample) -> ErrorPrior:
     """`others` are the finalists' and the baseline's outputs. Any other model adds its distance from them."""
-    if "error" not in sample.grounds:  # Labels have chosen the winner, and have sized its intervals.
+    if "error" not in sample.grounds:  # It has no reference, so only its own intervals tell.
         return ErrorPrior(expected_errors(outputs), LOG_DEVIATION)
     apart = min((root_mean_square(outputs[:, 0] - x[: len(outputs), 0]) for x in others), default=0)
-    return ErrorPrior(
-        np.full(len(outputs), math.hypot(GROWTH * sample.grounds["error"], apart)), LOG_DEVIATION
-    )
+    error = math.hypot(GROWTH * sample.grounds["error"], apart)
+    return ErrorPrior(np.full(len(outputs), error), LOG_DEVIATION)

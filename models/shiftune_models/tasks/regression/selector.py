@@ -18,7 +18,7 @@ from shiftune_models.tasks.strata import consensus
 _FAR, _FARTHEST = 3, 6  # These are multiples of the source's usual distance from its features' centre.
 _MISMATCH_WEIGHT, _ROUGHNESS_WEIGHT = 0.5, 0.1
 _SHARPNESS = 4  # An error that is larger by a fifth gives half the weight.
-_SAME = 0.1  # Predictions that move by less than this share of the baseline's error count as unchanged.
+_SAME = 0.1  # Predictions that move by less than this share of the source's error count as unchanged.
 _CLEAR_GAIN, _CLEAR_LOSS = 0.2, 0.05
 
 
@@ -55,7 +55,7 @@ class ErrorSelector(Selector):
         change = root_mean_square(self._predictions(pick) - self._predictions(baseline))
         facts = f"Trial {pick.number} moves the baseline's target predictions"
         facts += f" by about {change * self.labels.scale.deviation:.3g}"
-        if change < _SAME * math.exp(-baseline.score):
+        if change < _SAME * _source_error(baseline):
             return "no_gain", f"{facts}, which is little beside their error."
         reference = shift.overlap and shift.overlap.reference
         # An ensemble is the safer bet, so it may trail the baseline: most on columns, where it hedges.
@@ -69,13 +69,13 @@ class ErrorSelector(Selector):
         return "unsure", f"{facts}. Only labels can tell whether the labels have moved with the inputs."
 
     def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
-        reference = shift.overlap and shift.overlap.reference
+        """The winner's rivals are the ensemble's members, or else the reference."""
+        if not (shift.overlap and shift.overlap.reference):
+            return {}
         trials = {trial.number: trial for trial in contest.trials}
-        members = contest.pick.members or [[contest.pick.number, 1]]
-        rivals = [(self._predictions(trials[int(number)]), weight) for number, weight in members]
-        # The rivals' distances show more exactly what the reference's doubt is worth.
-        risk = max(math.exp(-2 * winner.score) - (reference.doubt if reference else 0), 0)
-        return {"error": foreseen_error(risk, self._predictions(winner), rivals)}
+        rivals = [(self._predictions(trials[int(number)]), weight) for number, weight in contest.pick.members]
+        rivals = rivals or [(shift.overlap.reference.target, 1)]
+        return {"error": foreseen_error(_source_error(winner), self._predictions(winner), rivals)}
 
     def verdict_on_validation(self, contest: Contest, validation: Validation) -> tuple[Verdict, str]:
         unit = self.labels.scale.deviation
@@ -91,6 +91,10 @@ class ErrorSelector(Selector):
         return (
             ("no_gain", f"{facts}.") if ours > theirs else ("unsure", f"{facts}: within what chance allows.")
         )
+
+
+def _source_error(trial: Candidate) -> float:
+    return math.sqrt(max(1 - trial.source_accuracy, 0))
 
 
 def _risk_if_real(reference: Reference, held_out: Array, target: Array) -> float:

@@ -54,9 +54,8 @@ class _Forest(_Trees):
         # This is nearly the logarithm of the ratio, and is finite for an amount of 0.
         left = 2 * np.log((1 + rows.labels / np.exp(start)) / 2) if link else rows.labels - start
         sizes = self.settings.trees, self.settings.leaf, min(_MOST_TRIED / rows.seen.shape[1], 1.0)
-        return Regressor(
-            heads.fit_forest(replace(rows, labels=left), 1, self.train.seed, *sizes), trend, link
-        )
+        forest = heads.fit_forest(replace(rows, labels=left), 1, self.train.seed, *sizes)
+        return Regressor(forest, trend, link)
 
 
 _FITTERS = {"linear": _Linear, "trees": _Trees, "forest": _Forest}
