@@ -11,7 +11,6 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.inference.correction import Correction
 from shiftune_models.inference.model import Model, NetworkModel
-from shiftune_models.inference.simple_model import View
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.extractor import Extractor
 from shiftune_models.nets.runtime import under
@@ -77,7 +76,6 @@ class RefitModel(Model):
     name = "refit"
 
     reader: Reader
-    view: View
     correction: Correction
     temperature: float = 1.0  # It was fitted to the target's labels, so the config's stays 1.
 
@@ -89,24 +87,19 @@ class RefitModel(Model):
         reader = Reader.of(EnsembleModel.load(config, task, arrays["members"].tobytes(), device))
         if reader.extractor:
             reader.extractor.state = under("extractor.", arrays)
-        correction = Correction.from_arrays(under("correction.", arrays))
-        return cls(reader, View(**under("view.", arrays)), correction, arrays["temperature"].item())
+        return cls(reader, Correction.from_arrays(arrays), arrays["temperature"].item())
 
     def weights(self) -> bytes:
-        extractor = self.reader.extractor
-        parts = {"view": vars(self.view), "correction": self.correction.to_arrays()}
-        parts |= {"extractor": extractor.state} if extractor else {}
-        arrays = {f"{name}.{key}": x for name, part in parts.items() for key, x in part.items()}
+        arrays, extractor = self.correction.to_arrays(), self.reader.extractor
+        arrays |= {f"extractor.{key}": x for key, x in extractor.state.items()} if extractor else {}
         arrays["members"] = np.frombuffer(self.reader.members.weights(), np.uint8)
         arrays["temperature"] = np.array([self.temperature])
-        return safetensors.numpy.save(
-            {key: np.ascontiguousarray(x) for key, x in arrays.items() if x is not None}
-        )
+        return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
 
-    def outputs(self, means: Array, spreads: Array) -> Array:
-        """Return the task's outputs, from those of the correction."""
+    def outputs(self, means: Array, before: Array) -> Array:
+        """Return the task's outputs, from the correction's means and the members' outputs."""
         task = self.reader.members.task
-        logits = refitting_of(task).logits(means, spreads)
+        logits = refitting_of(task).logits(means, before)
         return task.calibration.apply(task.head.infer(torch.from_numpy(logits)), self.temperature)
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
@@ -117,9 +110,8 @@ class RefitModel(Model):
         width, outputs = refitting_of(members.task).width, []
         for start in range(0, len(samples), _ROWS_AT_ONCE):
             found = self.reader(samples[start : start + _ROWS_AT_ONCE])
-            outputs.append(
-                self.outputs(*self.correction(self.view(found.features), found.outputs[:, :width]))
-            )
+            means = self.correction(found.features, found.outputs[:, :width])
+            outputs.append(self.outputs(means, found.outputs))
         features = np.empty((len(samples), 0), np.float32)
         if keep_features:
             features = members.models[0].infer(samples, keep_features=True).features
@@ -132,8 +124,8 @@ class RefitModel(Model):
         refitting = refitting_of(task)
         outputs, vectors = self.reader.to_onnx(nodes, input_name)
         means = nodes.add("Gather", outputs, nodes.constant(range(refitting.width), np.int64), axis=1)
-        corrected = self.correction.to_onnx(nodes, self.view.to_onnx(nodes, vectors), means)
-        found = task.head.activate_onnx(nodes, refitting.logits_onnx(nodes, *corrected))
+        corrected = self.correction.to_onnx(nodes, vectors, means)
+        found = task.head.activate_onnx(nodes, refitting.logits_onnx(nodes, corrected, outputs))
         found = task.calibration.apply_onnx(nodes, found, self.temperature)
         nodes.add("Identity", found, output="probabilities")
         return nodes.as_model(input_name, *self.reader.members.config.model.trained_shape)

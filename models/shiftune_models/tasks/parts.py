@@ -313,10 +313,16 @@ class Refitting(Protocol):
 
     def numbers(self, labels: Array) -> Array: ...
 
-    def logits(self, means: Array, spreads: Array) -> Array:
-        """Return the head's logits, from the means and a column of their usual errors."""
+    def factors(self, metric: str, guesses: Array, count: int) -> Array:
+        """Return what to multiply each mean by for this metric, from the target's after `count` labels."""
 
-    def logits_onnx(self, nodes: "Nodes", means: str, spreads: str) -> str: ...
+    def logits(self, means: Array, before: Array) -> Array:
+        """Return the head's logits, from new means and the outputs that they correct."""
+
+    def logits_onnx(self, nodes: "Nodes", means: str, before: str) -> str: ...
+
+    def temperature(self, outputs: Array, labels: Array, weights: Array) -> float:
+        """Return the calibration's factor, from out-of-fold outputs on the target."""
 
 
 class SearchDefaults:

@@ -3,16 +3,23 @@
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
+from shiftune_models.data.domains import Labelled, distinct_rows
 from shiftune_models.inference.models import EnsembleModel
 from shiftune_models.inference.refit_model import Reader, RefitModel
+from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks import refitting_of
-from shiftune_models.training.preparation import PreparedData, spread_rows
-from shiftune_models.training.refit.recipe import fit_correction
+from shiftune_models.tasks.strata import or_ones
+from shiftune_models.training.preparation import PreparedData
+from shiftune_models.training.refit.recipe import Answered, fit_correction
+from shiftune_models.training.refit.space import fit_space
 from shiftune_models.training.simple.heads import Rows
-from shiftune_models.training.simple.views import Viewer
+
+_MOST_ROWS = 2000  # of each domain
+_MOST_PASSED_ROWS = 500  # of the target, where each takes a pass through a large network
 
 
 def has_labels(config: Config, prepared: PreparedData) -> bool:
@@ -26,8 +33,47 @@ def members_data(config: Config, prepared: PreparedData) -> PreparedData:
     return replace(prepared, domains=replace(prepared.domains, target_train=None))
 
 
-def _learns_samples(config: Config) -> bool:
-    return bool(config.params.get("learns_target_train"))
+def fit_refit(
+    members: EnsembleModel, prepared: PreparedData, open_array: OpenArray
+) -> tuple[RefitModel, Array]:
+    """Return the model, and its out-of-fold outputs for the labelled samples."""
+    import sklearn.ensemble  # noqa: F401  # The limit holds only for libraries that are loaded.
+
+    threads = members.config.train.threads
+    with threadpool_limits(threads), using_threads(threads):
+        return _fit(Reader.of(members), prepared, open_array)
+
+
+def _fit(reader: Reader, prepared: PreparedData, open_array: OpenArray) -> tuple[RefitModel, Array]:
+    config, task, target = reader.members.config, reader.members.task, prepared.domains.target
+    assert target is not None
+    refitting, seed = refitting_of(task), config.train.seed
+    # A network has learnt what the source can tell of its own features.
+    source = _source_rows(reader, prepared.domains.labelled, open_array) if reader.reads_samples else None
+    rows = distinct_rows(target, _MOST_ROWS if reader.reads_samples else _MOST_PASSED_ROWS, open_array)
+    few = _labelled_samples(config, prepared, open_array)
+    others, own = reader(open_array(target.digest)[rows]), reader(few.seen)
+    guesses, width = task.outputs.predict(others.outputs), refitting.width
+    unlabelled = Answered(others.features, others.outputs[:, :width], guesses, np.ones(len(rows)))
+    labelled = Answered(own.features, own.outputs[:, :width], few.labels, few.weights)
+    strata = source and replace(source, labels=task.labels.stratify(source.labels))
+    are_features = config.model.frozen or not reader.reads_samples
+    space = fit_space(unlabelled.vectors, unlabelled.means, strata, are_features, seed)
+    metric = str(config.params["metric"])
+    correction, means = fit_correction(space, refitting, metric, source, unlabelled, labelled, seed)
+    model = RefitModel(reader, correction)
+    temperature = refitting.temperature(model.outputs(means, own.outputs), few.labels, few.weights)
+    model = replace(model, temperature=temperature)
+    return model, model.outputs(means, own.outputs)
+
+
+def _source_rows(reader: Reader, source: Labelled, open_array: OpenArray) -> Rows:
+    """Return the vectors of a random sample, which also fits any extractor."""
+    rows = source.training_rows[:_MOST_ROWS]
+    samples = open_array(source.digest)[rows]
+    if reader.extractor:
+        reader.extractor.fit(reader.members.config.model.trained_part(samples))
+    return Rows(reader.vectors(samples), source.labels[rows], or_ones(source.weights, source.labels)[rows])
 
 
 def _labelled_samples(config: Config, prepared: PreparedData, open_array: OpenArray) -> Rows:
@@ -39,29 +85,10 @@ def _labelled_samples(config: Config, prepared: PreparedData, open_array: OpenAr
         parts.append(Rows(samples, labels, np.ones(len(labels))))
     if _learns_samples(config) and domains.target_train:
         few, rows = domains.target_train, domains.target_train.training_rows
-        parts.append(Rows(open_array(few.digest)[rows], few.labels[rows], np.ones(len(rows))))
+        weights = or_ones(few.weights, few.labels)[rows]
+        parts.append(Rows(open_array(few.digest)[rows], few.labels[rows], weights))
     return sum(parts[1:], parts[0])
 
 
-def fit_refit(
-    members: EnsembleModel, prepared: PreparedData, open_array: OpenArray
-) -> tuple[RefitModel, Array]:
-    """Return the model, and its out-of-fold outputs for the labelled samples."""
-    config, task, domains = members.config, members.task, prepared.domains
-    assert domains.target is not None
-    reader, few = Reader.of(members), _labelled_samples(config, prepared, open_array)
-    rows = np.sort(spread_rows(domains.labelled, 2000 if reader.reads_samples else 200))
-    samples = open_array(domains.labelled.digest)[rows]
-    if reader.extractor:
-        reader.extractor.fit(config.model.trained_part(samples))
-    source, found = reader(samples).features, reader(few.seen)
-    view = Viewer(source, found.features, config.model.frozen).plain
-    correction, means, spreads = fit_correction(
-        Rows(view(source), domains.labelled.labels[rows], np.ones(len(rows))),
-        replace(few, seen=view(found.features)),
-        found.outputs[:, : refitting_of(task).width],
-        config.train.seed,
-    )
-    model = RefitModel(reader, view, correction)
-    model = replace(model, temperature=task.calibration.fit(model.outputs(means, spreads), few.labels, None))
-    return model, model.outputs(means, spreads)
+def _learns_samples(config: Config) -> bool:
+    return bool(config.params.get("learns_target_train"))

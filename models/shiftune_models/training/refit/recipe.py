@@ -1,27 +1,120 @@
-"""Learning a correction from the source and a few target labels."""
+"""Learning a correction from a few target labels, and cross-fitting all of it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.inference.correction import Correction
-from shiftune_models.training.simple.heads import Rows, fit_forest
+from shiftune_models.inference.correction import Correction, Space
+from shiftune_models.tasks.parts import Refitting
+from shiftune_models.training.refit.experts import Evidence
+from shiftune_models.training.simple.heads import Rows
+
+_TREES, _TREES_OF_A_FOLD = 100, 20
+_FOLDS, _MANY_LABELS = 10, 300  # Many labels get half as many folds.
+_SOURCE_ROWS, _LEAST_SOURCE_ROWS = 5, 300  # for each label, and in all. More only take longer.
+_PRIOR = (2.0, 1.0, 1.0)  # the weights of the kernel, the forest and the discriminant
+_MEMBERS_WORTH = 16  # Their weight in the prior is this over the number of labels.
+_PRIOR_STRENGTH = 10
+_FIRMLY = 1e3  # The weights add up to 1.
+_PROBES, _UNLIKELY, _FAR_SHARE = 300, 0.03, 0.25
 
 
-def fit_correction(source: Rows, few: Rows, means: Array, seed: int) -> tuple[Correction, Array, Array]:
-    """Return the correction, and its out-of-fold means and spreads for the labelled rows."""
+@dataclass(frozen=True)
+class Answered:
+    """Samples of the target. Those without labels have the members' predictions in their place."""
 
-    def fitted(own: Rows, trees: int) -> Correction:
-        weight = max(len(source.labels) / 2 / max(len(own.labels), 1), 1)
-        rows = source + replace(own, weights=own.weights * weight)
-        marks = np.arange(len(rows.labels))[:, None] >= len(source.labels)
-        marked = replace(rows, seen=np.hstack([rows.seen, marks]))
-        return Correction(fit_forest(marked, means.shape[1], seed, trees))
+    vectors: Array
+    means: Array  # the members' answers
+    labels: Array
+    weights: Array
 
-    found, spreads = np.zeros(means.shape), np.ones((len(means), 1))
-    folds = np.random.default_rng(seed).permutation(len(means)) % 10
-    for fold in np.unique(folds):
-        held = folds == fold
-        found[held], spreads[held] = fitted(few[~held], 20)(few.seen[held], means[held])
-    return fitted(few, 100), found, spreads
+    def __getitem__(self, rows: Array) -> "Answered":
+        return Answered(*(values[rows] for values in vars(self).values()))
+
+    def __add__(self, other: "Answered") -> "Answered":
+        return Answered(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def fit_correction(
+    space: Space,
+    refitting: Refitting,
+    metric: str,
+    source: Rows | None,
+    unlabelled: Answered,
+    labelled: Answered,
+    seed: int,
+) -> tuple[Correction, Array]:
+    """Return the correction, and for each labelled sample the answer of one that has not seen its label.
+
+    The source's rows and the unlabelled ones are in a random order. That of the labels changes nothing.
+    """
+    count = len(labelled.labels)
+    contents = np.unique(labelled.vectors, axis=0, return_inverse=True)[1].ravel()
+    ranks = np.random.default_rng(seed).permutation(contents.max() + 1)[contents]
+    order = np.lexsort((labelled.labels, ranks))
+    labelled = replace(labelled, weights=labelled.weights / labelled.weights.mean())[order]
+    others = space.points(unlabelled.vectors, unlabelled.means)
+    anchors = np.zeros(0, int)
+    if refitting.width > 1:  # A number's offset in one corner usually holds in the others.
+        placed = space.points(labelled.vectors, labelled.means).placed
+        anchors = _anchors(others.placed, placed, labelled.labels)
+    known = unlabelled[anchors] + labelled
+    if source:
+        source = source[: max(_SOURCE_ROWS * count, _LEAST_SOURCE_ROWS)]
+        source = replace(source, seen=space.view(source.seen))
+    points, numbers = space.points(known.vectors, known.means), refitting.numbers(known.labels)
+    evidence = Evidence(points, known.labels, numbers, known.weights, others, source, space.waves, seed)
+    experts, guesses = evidence.fit(np.arange(len(numbers)), _TREES)
+
+    # Copies of a sample share a fold. Anchors are in none.
+    folds = np.append(np.full(len(anchors), -1), ranks[order] % (_FOLDS // (1 + (count > _MANY_LABELS))))
+    splits = [(folds == x, (folds != x) & (folds >= 0)) for x in np.unique(folds[folds >= 0])]
+    splits = [(held, rest) for held, rest in splits if rest.any()]
+    answers = np.repeat(known.means[..., None], 1 + experts.count, axis=-1).astype(np.float64)
+    factors = np.ones(numbers.shape)
+    for held, rest in splits:
+        own, own_guesses = evidence.fit(np.flatnonzero(~held), _TREES_OF_A_FOLD)
+        answers[held] = own(points[held], space.waves)
+        factors[held] = refitting.factors(metric, own_guesses, int(rest.sum()))
+    errors = (answers - numbers[..., None]) * np.sqrt(known.weights)[:, None, None]
+    found = answers[..., 0].copy()
+    for held, rest in splits:
+        found[held] = answers[held] @ _mixing_weights(errors[rest]) * factors[held]
+    mixing = np.outer(refitting.factors(metric, guesses, count), _mixing_weights(errors[folds >= 0]))
+    return Correction(space, experts, mixing), found[folds >= 0][np.argsort(order)]
+
+
+def _anchors(unlabelled: Array, labelled: Array, labels: Array) -> Array:
+    """Return unlabelled rows whose predicted classes are learnt as if they were labels.
+
+    There are none for labels that were drawn from the whole target. Labels of one class, or of one corner,
+    would otherwise overrule the members everywhere.
+    """
+    from scipy.spatial.distance import cdist  # slow to import
+
+    probes, labelled = unlabelled[:_PROBES], labelled[: len(unlabelled)]
+    if (labels == labels[0]).all():
+        return np.arange(len(probes))
+    nearer = (cdist(probes, unlabelled) < cdist(probes, labelled).min(axis=1)[:, None]).sum(axis=1) - 1
+    # This is the chance that a random draw of labels would miss so many neighbours.
+    is_far = (1 + len(labelled) / len(unlabelled)) ** -nearer < _UNLIKELY
+    return np.flatnonzero(is_far[: len(labelled)] & (is_far.mean() > _FAR_SHARE))
+
+
+def _mixing_weights(errors: Array) -> Array:
+    """Return the shares with the least out-of-fold squares, drawn towards a prior (Breiman, 1996).
+
+    `errors` has the members' and each expert's on its last axis.
+    """
+    from scipy.optimize import nnls  # slow to import
+
+    count, options = len(errors), errors.shape[-1]
+    prior = np.array([_MEMBERS_WORTH / count, *_PRIOR][:options])
+    prior /= prior.sum()
+    flat = errors.reshape(-1, options)
+    usual = np.sqrt(np.square(flat @ prior).sum() / count + 1e-6)
+    pull = _PRIOR_STRENGTH**0.5
+    terms = np.vstack([flat / usual, pull * np.eye(options), np.full(options, _FIRMLY)])
+    found = nnls(terms, np.concatenate([np.zeros(len(flat)), pull * prior, [_FIRMLY]]))[0]
+    return found / found.sum()
