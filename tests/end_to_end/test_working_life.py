@@ -79,7 +79,7 @@ def test_a_rule_is_a_guess_until_labels_set_it_and_then_holds_everywhere(noisy, 
     assert "AUROC" in best.evidence
     result = shiftune.evaluate(model := shiftune.pull("toy", tmp_path / "model"), noisy["test"])
     assert result.per_class["=bad"]["recall"] >= 0.98
-    assert best.estimate.low <= result.accuracy <= best.estimate.high
+    assert best.estimate.low <= result.auroc <= best.estimate.high
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", local_uri())
     served, rows = (

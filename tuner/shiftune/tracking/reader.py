@@ -69,6 +69,7 @@ class StoredSearch:
         self.is_local = mlflow_store.is_local(self.uri, self.parent)
         self.hashes = {role: tags[layout.hash_tag(role)] for role in ROLES if layout.hash_tag(role) in tags}
         self._outputs: dict[int, TrialOutputs] = {}
+        self._configs: dict[tuple[int, str], Config] = {}
         self._predicted: dict[int, Predicted] = {}
         if not to_delete:
             self.check_kept()
@@ -266,7 +267,10 @@ class StoredSearch:
 
     def searched_config(self, trial: TrialRecord) -> Config:
         """Return its config without what labels have set since."""
-        return self._located(parse_yaml(self.read(layout.CONFIG, trial)), trial)
+        key = trial.number, trial.state
+        if key not in self._configs:  # One with many labels is slow to parse.
+            self._configs[key] = self._located(parse_yaml(self.read(layout.CONFIG, trial)), trial)
+        return self._configs[key]
 
     def config(self, trial: TrialRecord) -> Config:
         return self._as_labels_set(self.searched_config(trial), trial)
