@@ -136,9 +136,9 @@ class Feed:
 
     def map(self, compute: Callable[[Batch], Tensor], rows: Array) -> Tensor:
         """Return what `compute` gives for these rows. Texts are batched by length, which saves padding."""
-        order = np.arange(len(rows))
-        if _lengths(self._inputs(self._glance)):
-            order = np.argsort([n for batch in self.fixed(rows) for n in _lengths(batch)], kind="stable")
+        has_texts = bool(_lengths(self._inputs(self._glance)))
+        lengths = [n for batch in self.fixed(rows) for n in _lengths(batch)] if has_texts else []
+        order = np.argsort(lengths, kind="stable") if len(lengths) == len(rows) else np.arange(len(rows))
         return torch.cat([compute(batch) for batch in self.fixed(rows[order])])[np.argsort(order)]
 
     def has_inputs_of(self, other: "Feed") -> bool:

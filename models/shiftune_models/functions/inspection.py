@@ -108,7 +108,8 @@ def _descriptors(adapter: LoopAdapter, rows: Array, scored: Array, strata: Array
     features = [described(lambda batch: adapter.infer(batch, True)[1])]
     with suppress(LoopError, RuntimeError):  # There may be nothing beneath, or no row of it for each sample.
         beneath = described(lambda batch: adapter.infer_beneath(batch, True))
-        features += [beneath] * (beneath[0].shape[1] == beneath[1].shape[1])
+        if beneath[0].shape[1] == beneath[1].shape[1]:
+            features.append(beneath)
     inputs = describe_inputs(adapter.model, adapter.infer, validation.fixed(rows), target.fixed(scored))
     return choose_descriptors(inputs, features, strata)
 
