@@ -89,6 +89,8 @@ def summary(result: Best) -> str:
     winner = _briefly(result.trial, len(result.config.members))
     if baseline and result.trial.method == ENSEMBLE and (result.trial.score or 0) < (baseline.score or 0):
         winner += ". An ensemble wins for being seldom far off, and not by its score"
+    if result.trial.labels and not result.config.data.target_validation:
+        winner += ". It is judged by the labels, and not by its score"
     needs_labels = result.verdict == "unsure" or not result.should_ship
     to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o labels.csv"
     lines = {
