@@ -98,6 +98,12 @@ def test_labels_from_one_corner_of_the_target_prove_nothing():
     assert found.low < (lucky == TRUTH).mean() < found.high < 0.65
 
 
+def test_labels_of_one_class_prove_nothing():
+    search = candidates([wrong_on(300), (TRUTH + 1) % 3], baseline=1)
+    chosen = search.choose(given([row for row in at_random(90, 0) if TRUTH[row] == 0]))
+    assert chosen.verdict == "unsure" and "random sample" in chosen.evidence
+
+
 @pytest.mark.parametrize(
     ("errors", "verdict", "winner"),
     [((300, 5, 300), "helped", 1), ((300, 290, 5), "no_gain", 2), ((1, 2, 2), "unsure", 0)],
@@ -118,6 +124,12 @@ def test_the_best_of_many_equals_is_neither_flattered_nor_said_to_help():
     assert np.mean(plain) > 0.72 and np.mean([x.value for x in found]) < 0.66
     assert np.mean([x.low <= 0.6 <= x.high for x in found]) >= 0.87
     assert np.mean([x.verdict == "helped" for x in chosen]) <= 0.05
+
+
+def test_out_of_fold_outputs_give_a_wider_interval():
+    labels = given(at_random(30, 0))
+    plain, learnt = (candidates([wrong_on(200)] * 2, trained=x).estimate(1, labels) for x in ([], [1]))
+    assert learnt.low < plain.low - 0.02 and learnt.high > plain.high + 0.01
 
 
 def test_a_trained_trial_wins_unless_the_labels_clearly_say_otherwise():

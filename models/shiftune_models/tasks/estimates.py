@@ -17,6 +17,7 @@ from shiftune_models.tasks.parts import Labels, Metrics, OutputFormat
 
 GUESS_WORTH = 2  # The guess without labels counts as so many labels.
 _FEWEST_ALONE = 5  # Fewer labels do not narrow the guess's interval.
+_CROSS_FITTED = 1.5  # Out-of-fold errors vary this much more, since the folds' models share their labels.
 _RIDGE = 0.5  # It shrinks a helper's slope as six labels that showed none would.
 _FLATTERY = 0.6  # of the way to the interval's lower end, for the best of many scores on the same labels
 
@@ -71,7 +72,7 @@ class Estimates:
     def measured(self, points: Array, sample: TargetSample) -> Estimate:
         """Return what the points show: Wilson's interval, on as many labels as they are worth."""
         value = float(np.clip(points.sum() - sample.optimism, 0, 1))
-        worth = self.worth(sample) * sample.finite_share
+        worth = self.worth(sample) / inflation(sample)
         # Near 1, Wilson's upper end holds too seldom, so it gets half a label more.
         low, high = wilson(value, worth)[0], wilson(min(value + 0.5 / worth, 1), worth)[1]
         return rounded(sample.validation.metric, value, low, high, len(points))
@@ -113,6 +114,12 @@ class Estimates:
     def of_constant(self, sample: TargetSample) -> float:
         """Return the figure of a model that always gives the same answer."""
         return 0.0
+
+
+def inflation(sample: TargetSample) -> float:
+    """Return the factor on the labels' variance. The rows without a label are only a sample too."""
+    rest = max(1 - len(sample.labels) / sample.sizes.sum(), 0.5)
+    return (_CROSS_FITTED if sample.is_learnt else 1) / rest
 
 
 def _easier_by(effects: Array, helpers: Sequence[Array | None], sample: TargetSample) -> float:

@@ -17,6 +17,7 @@ from shiftune_models.estimate import Estimate, Verdict, title_of
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
+_FEWEST_ALIKE, _UNLIKELY = 10, 0.001  # So many labels of one class are no accident, if they are so unlikely.
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,9 @@ class Candidates:
         estimate = self._on_target(chosen.winner, sample)
         assert estimate is not None
         if not sample.validation.count and chosen.winner not in self.trained:
-            plain = (
-                self._on_target(chosen.winner, replace(sample, validation=Validation(primary))) or estimate
-            )
-            factor = task.calibration.refit(self.outputs(chosen.winner).calibrated, sample, plain)
+            # Confidence is matched to plain accuracy, whichever metric is served.
+            plain = self._on_target(chosen.winner, replace(sample, validation=Validation(primary)))
+            factor = task.calibration.refit(self.outputs(chosen.winner).calibrated, sample, plain or estimate)
             chosen = replace(chosen, recalibration=factor)
         constant = task.estimates.of_constant(sample)
         warning = f"Always giving the same answer would do as well, with about {estimate.shown(constant)}."
@@ -88,23 +88,20 @@ class Candidates:
         return self.data.task.estimates.of_constant(self._sample(labels))
 
     def _on_target(self, number: int, sample: TargetSample, answers: Array | None = None) -> Estimate | None:
-        own = self.outputs(number)
-        if number in self.trained and len(self.chances.keys() & sample.labels.keys()) > 1:
+        own, sample = self.outputs(number), replace(sample, is_learnt=number in self.trained)
+        if sample.is_learnt and len(self.chances.keys() & sample.labels.keys()) > 1:
             # Suggested rows are spread out, so one that is left out is farther from a label than others are.
             sample = replace(sample, isolation=isolation(self._vectors(sample), np.array(sample.rows)))
         predictions = own.predictions if answers is None else answers
-        return self.data.task.estimates.on_target(
-            own.calibrated, predictions, self._finalists(number), sample
-        )
+        finalists = self._finalists(number)
+        return self.data.task.estimates.on_target(own.calibrated, predictions, finalists, sample)
 
     def _ranked_again(self, sample: TargetSample) -> Selection:
         before, estimates, trials = self.selection, self.data.task.estimates, self._usable(max(sample.rows))
         numbers = [trial.number for trial in trials]
         found = [self.outputs(number) for number in numbers]
         points = np.array([estimates.points(x.calibrated, x.predictions, sample) for x in found])
-        scores = np.array(
-            [trial.score or 0 for trial in trials]
-        )  # Validation labels have given them, if any.
+        scores = np.array([trial.score or 0 for trial in trials])  # These count if validation gave them.
         head_starts = (scores - scores[0]) * sample.validation.worth / len(sample.labels)
         weights, resolution = estimates.weights(sample), estimates.resolution(points[0], sample)
         compared = Comparison(points, weights, resolution, numbers[0] in self.trained, head_starts)
@@ -200,14 +197,23 @@ class Candidates:
         sample = TargetSample(data.sizes, self._validation, labels, own.domain_auc, own.grounds, shares)
         if not labels:
             return sample
-        rows, vectors = np.array(sample.rows), self._vectors(sample)
-        sizes = np.pad(data.sizes, (0, len(vectors) - len(data.sizes)), constant_values=1)[rows]
+        rows = np.array(sample.rows)
+        sizes = np.pad(data.sizes, (0, rows.max() + 1), constant_values=1)[rows]
         chances = np.array([self.chances.get(row, 0.0) for row in labels])
         is_own = chances == 0
         chances[is_own] = sizes[is_own] / data.target_count
-        rest = np.setdiff1d(np.arange(len(data.sizes)), rows)
-        others = vectors[rest], data.sizes[rest]
-        if not is_own.all() and unlike_share(vectors[rows[is_own]], *others):
+        if is_own.any() and not is_own.all() and self._unlike(sample, rows[is_own]):
             chances[is_own] = 1  # They stand for themselves alone, and the suggested ones for the rest.
         weights = weights_of(sizes, chances, data.target_count)
-        return replace(sample, stands_for=weights, unlike=unlike_share(vectors[rows[chances < 1]], *others))
+        return replace(sample, stands_for=weights, unlike=self._unlike(sample, rows[chances < 1]))
+
+    def _unlike(self, sample: TargetSample, rows: Array) -> float:
+        """Return the share of the target that these labelled rows fail to cover: 0 if they may be random."""
+        labels, rest = self.data.task.labels, np.setdiff1d(np.arange(len(sample.sizes)), sample.rows)
+        strata = np.unique(labels.stratify(np.array([sample.labels[row] for row in rows])))
+        if len(strata) == 1 and not self.chances.keys() & set(rows):  # Perhaps only that class was sought.
+            share = labels.shares(self._judges[0].predictions)[strata[0]]
+            if share ** len(rows) < _UNLIKELY and len(rows) >= _FEWEST_ALIKE:
+                return 1 - float(share)
+        vectors = self._vectors(sample)
+        return unlike_share(vectors[rows], vectors[rest], sample.sizes[rest])

@@ -8,7 +8,7 @@ from scipy.special import chdtri, ndtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
-from shiftune_models.tasks.estimates import GUESS_WORTH, Estimates
+from shiftune_models.tasks.estimates import GUESS_WORTH, Estimates, inflation
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 from shiftune_models.tasks.intervals import TAIL, effective_count
 from shiftune_models.tasks.regression.labels import NumberLabels
@@ -56,8 +56,7 @@ class ErrorEstimates(Estimates):
         loss, worth = max(float(-points.sum()), 1e-24), effective_count(sample.weights)
         seen = float(np.square(points / loss + sample.weights).sum())
         loss *= math.exp(np.clip(sample.optimism / loss, -1, 1))
-        left = sample.finite_share
-        return self._around(metric, loss, seen / left, _SPREAD[power] / worth / left, len(points))
+        return self._around(metric, loss, seen * inflation(sample), _SPREAD[power] / worth, len(points))
 
     def from_validation(self, score: float, validation: Validation) -> Estimate:
         metric, power = error_of(validation.metric)
