@@ -1,4 +1,4 @@
-"""Choose the portfolio that ships, greedily. Its table judges it with each data set left out."""
+"""Choose the portfolio of series, greedily. The table leaves each data set out."""
 
 import argparse
 import json
@@ -33,18 +33,10 @@ from shiftune_models.validation.scoring import scored_rows
 
 _LEAST_SPREAD = 3  # points
 _RANDOM_SEARCHES, _RANDOM_NETWORKS, _RANDOM_STARTS = 3, 7, 22
-_FAMILIES = {
-    "tables": "classification of columns",
-    "regression": "regression of columns",
-    "series": "classification of series",
-    "photos": "classification of frozen images",
-}
+_FAMILIES = {"series": "classification of series"}
 _JUDGED = tasks.named(
-    "gas_drift.b1-b3 gas_drift.b1-b6 gas_drift.b2-b8 gas_drift.b6-b9 electricity.p1-p4 electricity.p3-p5 "
-    "adult.male-female mushroom.enlarging-tapering mushroom.tapering-enlarging weather.d1-d5 "
-    "bike.summer-winter cmapss.FD001-FD002 cmapss.FD001-FD003 beijing_air.dongsi-dingling har.s9-s18 "
-    "cwru.load0-load3 spam.sms-youtube spam.youtube-sms office31.amazon-webcam office31.dslr-amazon "
-    "elpv.mono-poly elpv.poly-mono"
+    "har.s9-s18 cwru.load0-load3 spam.sms-youtube spam.youtube-sms office31.amazon-webcam "
+    "office31.dslr-amazon elpv.mono-poly elpv.poly-mono"
 )
 JUDGED = [Search(pair) for pair in _JUDGED]
 CHOSEN_ON = [
@@ -98,8 +90,6 @@ def _train_all(search: Search, bench: Bench) -> Trained:
     runs = []
     for method, own in [(plan.space.methods[0], {}), *starts]:
         candidate = Candidate(method, plan.space.published(method).params | own)
-        if own.get("link") == "log" and plan.task.amounts.zero is None:  # as a search would
-            candidate.params["link"] = "plain"
         trial = Trial(0, False, method, (plan.space.nearest(candidate) or candidate).params)
         run = TrialRun(plan.config(trial), workload, store.open, torch.device("cpu"))
         updates = [run.advance()]

@@ -7,24 +7,7 @@ from shiftune.engine.plan import Plan
 from shiftune.specs.space import BACKBONE, Dimension
 from shiftune_models.configuration.settings import Choice, Start, Value
 
-_VIEWS = ("standardised", "rebalanced", "coral")
 SIMPLE: dict[str, list[Start]] = {
-    "tables": [
-        *(("linear", {"view": view}) for view in (*_VIEWS, "weighted", "invariant")),
-        *(("trees", {"view": view, "splits": x}) for view in _VIEWS for x in ("best", "random")),
-        *(("trees", {"view": view}) for view in ("weighted", "invariant")),
-        *(("linear", {"view": view, "pseudo_labels": True}) for view in ("plain", *_VIEWS)),
-    ],
-    "regression": [
-        *(
-            ("trees", {"view": view, "link": link, "splits": splits, "rounds": rounds})
-            for view in ("adjusted", "weighted", "standardised")
-            for link in ("log", "plain")
-            for splits, rounds in (("random", 400), ("best", 200))
-        ),
-        *(("linear", {"view": view}) for view in ("adjusted", "standardised")),
-        ("trees", {"view": "invariant", "link": "log", "rounds": 200}),
-    ],
     "series": [
         ("linear", {"view": view, "pseudo_labels": guesses, "penalty": penalty})
         for view in ("plain", "standardised", "rebalanced")
@@ -87,13 +70,7 @@ def pool(kind: str, plan: Plan) -> list[Start]:
     """
     if kind == "photos":
         return [*SIMPLE[kind], *((method, {}) for method in plan.space.methods[1:]), *networks(plan, 3)]
-    if kind == "series":
-        views = ("standardised", True), ("standardised", False), ("rebalanced", False)
-        simple = [("linear", {"view": view, "pseudo_labels": x, "penalty": 1.0}) for view, x in views]
-        _, *augmented = product(("dann", "cdan", "mcc"), ("jitter", "sensor", "sensor_tilt"))
-        return simple + [(method, {"augmentation": name}) for method, name in augmented]
-    if kind == "regression":
-        return [x for x in SIMPLE[kind] if x[1].get("link") != "plain" or x[1]["view"] == "adjusted"]
-    harmful = [("linear", {"view": view, "pseudo_labels": True}) for view in ("rebalanced", "coral")]
-    harmful.append(("linear", {"view": "invariant"}))
-    return [start for start in SIMPLE[kind] if start not in harmful]
+    views = ("standardised", True), ("standardised", False), ("rebalanced", False)
+    simple = [("linear", {"view": view, "pseudo_labels": x, "penalty": 1.0}) for view, x in views]
+    _, *augmented = product(("dann", "cdan", "mcc"), ("jitter", "sensor", "sensor_tilt"))
+    return simple + [(method, {"augmentation": name}) for method, name in augmented]

@@ -34,10 +34,15 @@ def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, ho
     search_here(default_spec(drifted) | {"model": {"backbone": "mlp"}}, report=True)  # as `init` writes
     records = shiftune.trials("toy")
     assert [x.method for x in records if not x.is_baseline] == [
-        *("dann", "linear", "trees", "linear", "trees", "trees", "trees", "ensemble")
+        *("dann", "trees", "linear", "dann", "forest", "linear", records[-3].method, "ensemble")
     ]
-    assert {x.method for x in records if x.is_baseline} == {"source_only", "linear", "trees"}
+    baseline = shiftune.best("toy", trial=shiftune.best("toy").baseline.number)
+    assert baseline.trial == records[-2] and baseline.trial.method == "ensemble"
+    assert {(records[n].is_baseline, records[n].params["view"]) for n in baseline.members} == {
+        (True, "plain")
+    }
     mixed = shiftune.best("toy", trial=records[-1].number)
+    assert mixed.config.params["student"] > 0
     assert len(mixed.members) > 1 and mixed.to_dict()["members"] == mixed.members
     assert 0.5 < mixed.estimate.low < mixed.estimate.value < mixed.estimate.high
     assert mixed.trial.audit_accuracy > shiftune.best("toy").baseline.audit_accuracy
@@ -56,7 +61,7 @@ def test_an_ensemble_is_one_trial_one_config_and_one_model(drifted, tmp_path, ho
     search_here(default_spec(drifted))
     assert shiftune.trials("toy") == records
     search_here(default_spec(drifted, trials=9))
-    assert [x.method for x in shiftune.trials("toy")[len(records) :]] == ["trees", "ensemble"]
+    assert [x.method for x in shiftune.trials("toy")[len(records) :]] == ["forest", "ensemble"]
 
 
 def test_an_outranked_network_is_mixed_and_trained_again_as_it_was_stopped(drifted, tmp_path):

@@ -18,10 +18,10 @@ from shiftune_models.configuration.config import Config, Member
 from shiftune_models.methods.simple import VIEWS
 from shiftune_models.tasks.classification.calibration import Temperature
 from shiftune_models.training.simple.guesses import most_confident, neighbour_graph, propagate
-from shiftune_models.training.simple.heads import Rows, fit_centroids, fit_discriminant
+from shiftune_models.training.simple.heads import Rows, fit_centroids, fit_discriminant, fit_gaussians
 from shiftune_models.training.simple.views import Viewer
 
-SIMPLE = ("linear", "trees", "centroid", "propagation", "discriminant")
+SIMPLE = ("linear", "trees", "centroid", "propagation", "discriminant", "forest")
 
 
 def two_classes(count, seed, share=0.5, offset=0.0):
@@ -112,6 +112,34 @@ def test_a_discriminant_of_two_classes_is_fishers_with_equal_priors():
     assert (logits.argmax(axis=1) < 2).all()  # the third class has no row
 
 
+def test_gaussians_are_scikit_learns_discriminant_at_a_quarter_of_its_logits():
+    x, y = two_classes(200, 0, share=0.2)
+    logits = fit_gaussians(Rows(x, y, np.ones(200)), 3, 1e-9).logits(x)
+    expected = LinearDiscriminantAnalysis(solver="lsqr").fit(x, y).decision_function(x)
+    assert np.allclose(logits[:, 1] - logits[:, 0], expected / 4, atol=1e-4)
+    assert (logits.argmax(axis=1) < 2).all()  # the third class has no row
+
+
+@pytest.mark.parametrize("width", [8, 600])
+def test_a_student_finds_a_column_that_parts_the_classes_only_in_the_target(tmp_path, width):
+    random, labels = np.random.default_rng(0), np.arange(600) % 2
+    source, target = (random.normal(0, 1, (600, 8)) for _ in range(2))
+    source[:, 0] += 1.5 * labels
+    target[:, :2] += np.outer(labels, [1.5, 8]) - [0, 4]
+    mixing = np.repeat(np.eye(8), width // 8, axis=1)
+    data = {
+        "source": toys.save(tmp_path / "s.npz", (source @ mixing).astype(np.float32), labels),
+        "target": toys.save(tmp_path / "t.npz", (target @ mixing).astype(np.float32)),
+    }
+
+    def right(student):
+        config = toys.config_for("ensemble", data, student=student)
+        model = train(replace(config, members=(Member(0, 1, "linear", {"view": "plain"}),)), device="cpu")
+        return (model.probabilities(data["target"]).argmax(axis=1) == labels).mean()
+
+    assert right(0.0) < 0.85 and right(0.6) > 0.95
+
+
 @pytest.mark.parametrize("width", [8, 600])
 def test_a_discriminant_learns_to_ignore_what_varies_only_in_the_target(tmp_path, width):
     random, labels = np.random.default_rng(0), np.arange(600) % 2
@@ -158,6 +186,16 @@ def test_an_ensemble_is_the_weighted_mean_of_its_members_and_survives_a_config_f
         answers_agree(config, tables["test"], tmp_path), np.average(alone, 0, [3, 1, 4]), atol=1e-6
     )
     assert config.stretched(100).of(members[0]).train.selected_step == 50
+
+
+def test_an_ensembles_student_takes_its_share_and_ships_with_it(tables, tmp_path):
+    members = Member(0, 3, "forest", {"trees": 10}), Member(1, 1, "linear", {})
+    configs = [
+        replace(toys.config_for("ensemble", tables, student=x), members=members) for x in (0.0, 0.2, 0.4)
+    ]
+    none, some = (train(config, device="cpu").probabilities(tables["test"]) for config in configs[:2])
+    more = answers_agree(configs[2], tables["test"], tmp_path)
+    assert not np.allclose(none, more, atol=0.01) and np.allclose(some, (none + more) / 2, atol=1e-6)
 
 
 def test_pixels_and_an_ensemble_without_members_are_refused(images, vectors):

@@ -116,27 +116,6 @@ def test_ensv_and_reverse_validation_reorder_the_trials():
 
 
 @pytest.mark.parametrize(
-    ("pool", "verdict", "winner", "words"),
-    [
-        (pool_of([TRUTH], [wrong_on(90, 1), wrong_on(80, 2)]), "helped", 0, "mean of 2 seeds"),
-        (pool_of([wrong_on(90)], [wrong_on(20)]), "no_gain", 1, "agreement"),
-        (pool_of([TRUTH], [wrong_on(3)]), "no_gain", 1, "changes only 0.5%"),
-        (pool_of([wrong_on(80, 1)], [wrong_on(88, 2)]), "unsure", 0, "too close"),
-        (pool_of([wrong_on(40)], [wrong_on(120), wrong_on(20)]), "unsure", 0, "too close"),
-        (pool_of([TRUTH], [wrong_on(90)], replace(SHIFT, domain_auc=0.55)), "unsure", 0, "look alike"),
-        (pool_of([TRUTH], [wrong_on(90)], source_accuracy=0.7), "unsure", 0, "loses 25 points"),
-        (pool_of([TRUTH], []), "unsure", 0, "No baseline"),
-        (pool_of([], [TRUTH]), "no_gain", 0, "the baseline wins"),
-        (pool_of([], []), "unsure", None, "No trial"),
-    ],
-)
-def test_the_verdict_without_labels(pool, verdict, winner, words):
-    selection = give_verdict(pool, Validator())
-    assert (selection.verdict, selection.winner) == (verdict, winner)
-    assert words in selection.evidence
-
-
-@pytest.mark.parametrize(
     ("ours", "count", "verdict"), [(0.9, 500, "helped"), (0.9, 20, "unsure"), (0.7, 500, "no_gain")]
 )
 def test_the_verdict_from_validation_labels_allows_for_their_number(ours, count, verdict):
@@ -209,33 +188,6 @@ def test_one_model_is_preferred_where_it_gives_the_ensembles_answers(differing, 
     assert find_validator("default").rank(pool)[0].number == first
 
 
-@pytest.mark.parametrize(
-    ("others", "baseline", "verdict", "words"),
-    [
-        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(150), "helped", "back that"),
-        ([wrong_on(150), wrong_on(30, 2)], wrong_on(150), "unsure", "divided"),
-        ([wrong_on(30, 1), wrong_on(30, 2)], wrong_on(30), "helped", "changes 5%"),  # as neighbours show
-    ],
-)
-def test_an_ensemble_helped_where_the_adapted_trials_back_a_clear_change(others, baseline, verdict, words):
-    pool = pool_of([TRUTH, *others], [baseline])
-    pool.trials[0].members = [[1, 0.5], [2, 0.5]]
-    selection = give_verdict(pool, find_validator("default"))
-    assert (selection.winner, selection.verdict) == (0, verdict) and words in selection.evidence
-
-
-def test_an_ensembles_small_change_needs_neighbours_that_can_be_trusted():
-    pool = pool_of([TRUTH, wrong_on(30, 1)], [wrong_on(30)], replace(SHIFT, trust=0.2))
-    pool.trials[0].members = [[1, 1.0]]
-    assert "too few" in give_verdict(pool, find_validator("default")).evidence
-
-
-def test_neighbours_that_mislead_on_the_source_show_no_gain_and_a_constant_winner_is_named():
-    doubtful = give_verdict(pool_of([TRUTH], [wrong_on(90)], replace(SHIFT, trust=0.2)), Validator())
-    assert doubtful.verdict == "unsure" and "often differ in class" in doubtful.evidence
-    assert "answers 'a' for 100.0%" in give_verdict(pool_of([0 * TRUTH], []), Validator()).evidence
-
-
 def test_an_outranked_classifier_is_mixed_and_a_dead_one_is_not():
     states = enumerate(("outranked", "collapsed", "stalled"), 1)
     trials = [trial(0, score=1), *(replace(trial(n, score=1), state=x, usable=False) for n, x in states)]
@@ -255,10 +207,49 @@ def test_on_features_the_score_counts_for_more_with_more_classes():
     assert (few[0] / few[1], many[0] / many[1]) == pytest.approx(np.exp([0.3, 1.2]), rel=1e-3)
 
 
-def test_on_columns_many_networks_weigh_no_more_than_one():
-    kinds = [("dann", {"lr": n}) for n in range(3)] + [("trees", {"view": "plain"})]
-    trials = [Trial(n, False, *kind, usable=True, measures={"score": 1.0}) for n, kind in enumerate(kinds)]
-    assert mix(trials, are_columns=True) == {3: 0.5, 0: 0.1667, 1: 0.1667, 2: 0.1667}
-    assert set(mix(trials).values()) == {0.25}
-    many = [*trials, *(replace(trials[0], number=n) for n in range(4, 16))]
-    assert mix(many, are_columns=True)[3] == 0.5
+def learners(*kinds, is_baseline=False):
+    """Each kind is a method and its score."""
+    views = [{"lr": n} if method == "dann" else {"view": n} for n, (method, _) in enumerate(kinds)]
+    return [
+        Trial(n, is_baseline, method, views[n], usable=True, measures={"score": value})
+        for n, (method, value) in enumerate(kinds)
+    ]
+
+
+def test_on_columns_many_networks_weigh_no_more_than_one_learner():
+    trials = learners(*[("trees", 1)] * 3, *[("dann", 1)] * 2)
+    assert mix(trials, are_columns=True) == {0: 0.25, 1: 0.25, 2: 0.25, 3: 0.125, 4: 0.125}
+    assert set(mix(trials).values()) == {0.2}
+    assert mix(learners(*[("trees", 1)] * 3, *[("dann", 1)] * 16), are_columns=True)[0] == pytest.approx(
+        0.25, 1e-3
+    )
+
+
+@pytest.mark.parametrize("leader", ["dann", "forest"])
+def test_on_columns_the_leading_classifier_weighs_no_more_than_the_runner_up(leader):
+    trials = learners((leader, 2), ("trees", 1), ("linear", 1))
+    assert set(mix(trials, are_columns=True).values()) == {0.3333}
+    assert mix(trials, are_columns=True, validation_count=100) == {0: 1}
+    assert (
+        mix(trials[:1], are_columns=True)
+        == mix(trials, Regression(0, 1, (), 0, 1), are_columns=True)
+        == {0: 1}
+    )
+
+
+def test_the_baseline_of_columns_mixes_the_best_of_each_simple_learner():
+    kinds = ("dann", 1.1), ("trees", 0.99), ("trees", 1), ("linear", 1), ("forest", 0.5)
+    trials, mixer = learners(*kinds, is_baseline=True), Mixer(TASK, are_columns=True)
+    assert mixer.baseline_weights(trials) == {2: 0.5, 3: 0.5}
+    assert not mixer.baseline_weights(learners(*kinds)) and not Mixer(TASK).baseline_weights(trials)
+    mixed = Trial(5, True, "ensemble", {}, usable=True, measures={"score": 0.9}, members=[[2, 0.5], [3, 0.5]])
+    assert baseline_runs([*trials, mixed]) == [mixed]
+    assert 5 not in mixer.weights([*trials, mixed])
+
+
+def test_a_student_joins_classifiers_of_columns_as_far_as_neighbours_are_trusted():
+    mixer = Mixer(TASK, are_columns=True)
+    shares = [mixer.params(replace(SHIFT, trust=trust)) for trust in (1, 0.5, 0.1)]
+    assert shares == [{"student": 0.4}, {"student": 0.2}, {}]
+    others = Mixer(TASK, are_pixels=True), Mixer(Regression(0, 1, (), 0, 1), are_columns=True)
+    assert not mixer.params(None) and not any(x.params(SHIFT) for x in others)

@@ -81,6 +81,7 @@ class Forest(Simple):
     class Settings(ViewSettings):
         trees: int = setting(100, Range(1, 10_000))
         leaf: int = setting(1, Range(1, 100_000), search=Range(1, 20, log=True))  # rows, at least
+        pseudo_labels: bool = setting(False, search=_EITHER)
 
 
 class Names(Simple):
@@ -114,6 +115,8 @@ class Discriminant(Simple):
     class Settings(ViewSettings):
         neighbours: int = setting(3, Range(1, 1000), search=Range(2, 12, log=True))
         shrinkage: float = setting(0.3, _PENALTIES, search=Range(0.03, 3, log=True))
+        directions: int = setting(0, Range(0, 512))  # of the target, for each class. With 0, all count.
+        source_weight: float = setting(0.3, _PENALTIES)  # of a row, beside a guessed one
         use_names: bool = setting(False)
 
 

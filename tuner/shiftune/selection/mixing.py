@@ -38,6 +38,11 @@ class Mixer:
         """Return whether only the score judges models of columns. It tells less there than elsewhere."""
         return self.are_columns and not self.validation_count
 
+    @property
+    def _joins_networks(self) -> bool:
+        """Return whether the networks count as one trial, since they make the same mistakes."""
+        return (self.are_columns or self.are_features) and not self.validation_count
+
     def takes(self, trial: Trial) -> bool:
         """Return whether a trial may be a member. On pixels it has to finish, or it is imprecise."""
         is_outranked = trial.state == "outranked" and not trial.is_baseline and not self.are_pixels
@@ -47,10 +52,10 @@ class Mixer:
         """Return the members' weights by trial, the heaviest first."""
         most_baselines = _BASELINES_OF_A_METHOD if self.validation_count or self._rules.takes_baselines else 0
         members = self._ranked(trials, most_baselines)
-        if self.is_blind_on_columns or self.are_pixels:
-            spare = [x.number for x in members if not _is_simple(x)][_MOST_NETWORKS:]
-            members = [x for x in members if x.number not in spare]
-        return self._weighed(members[:MOST_MEMBERS])
+        if not (self._joins_networks or self.are_pixels):
+            return self._weighed(members[:MOST_MEMBERS])
+        simple, networks = ([x for x in members if _is_simple(x) == own] for own in (True, False))
+        return self._weighed(simple[:MOST_MEMBERS] + networks[:_MOST_NETWORKS])
 
     def baseline_weights(self, trials: Sequence[Trial]) -> dict[int, float]:
         """Return the unadapted simple learners' weights. Mixing alone gains, so a fair baseline mixes."""
@@ -78,13 +83,13 @@ class Mixer:
         scores = np.array([trial.measures["score"] for trial in members])
         # On labels, a standard error is about 0.5 / sqrt(n).
         sharpness = 2 * math.sqrt(self.validation_count) or self._rules.sharpness
-        weights = np.exp(sharpness * (scores - scores[0]))
+        weights = np.exp(sharpness * (scores - scores.max()))
         networks = [n for n, trial in enumerate(members) if not _is_simple(trial)]
-        if networks and self.is_blind_on_columns:
-            # They make the same mistakes, so they count as one. Wrong or right, they can outscore all others.
-            others = np.delete(weights, networks).sum() or math.inf
-            together = min(weights[networks].max(), self._rules.networks * others)
-            weights[networks] *= together / weights[networks].sum()
+        if self.is_blind_on_columns and self._rules.levels_leader:
+            rivals = [*np.delete(weights, networks), *np.sort(weights[networks])[-1:]]
+            weights = weights.clip(max=min(sorted(rivals)[-2:]))
+        if networks and self._joins_networks:
+            weights[networks] *= weights[networks].max() / weights[networks].sum()
         kept = [n for n in np.argsort(-weights, kind="stable") if weights[n] >= _LEAST_WEIGHT * weights.max()]
         return {members[n].number: round(float(weights[n] / weights[kept].sum()), 4) for n in kept}
 

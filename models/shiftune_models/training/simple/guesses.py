@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import Head, LinearHead
+from shiftune_models.methods.simple import Discriminant
 from shiftune_models.training.simple.heads import Rows, fit_discriminant, fit_gaussians
 
 _SPREAD = 0.8
@@ -18,6 +19,7 @@ _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
 _ROUNDS = 8
 _MOST_DIRECTIONS = 512
 _SOURCE_WEIGHT = 0.3
+_STUDENT_SHRINKAGE = 0.1
 _OWN_SAY = 0.4  # of a student, in the guesses that it learns next
 
 Fit = Callable[[Rows], Head]
@@ -46,40 +48,43 @@ class Guesser:
         guesses = self._spread(head, neighbour_graph(self.seen, neighbours))
         return fit(self._with(guesses, np.arange(len(self.seen)), 0.1))
 
-    def discriminant(self, classes: int, neighbours: int, shrinkage: float) -> LinearHead:
+    def discriminant(self, classes: int, settings: Discriminant.Settings) -> LinearHead:
         """Each round spreads the guesses, and learns from a larger share of them."""
-        basis, own = self._reduced()
-        head = fit_discriminant(own.known, classes, shrinkage)
-        graph = neighbour_graph(own.seen, neighbours)
+        basis, own = self._reduced(settings.directions * classes)
+        head = fit_discriminant(own.known, classes, settings.shrinkage)
+        graph = neighbour_graph(own.seen, settings.neighbours)
         for done in range(1, _ROUNDS + 1):
             guesses = own._spread(head, graph)
-            rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
-            head = fit_discriminant(rows, classes, shrinkage)
+            rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), settings.source_weight)
+            head = fit_discriminant(rows, classes, settings.shrinkage)
         return replace(head, coefficients=basis @ head.coefficients)
 
-    def taught(self, lesson: Array, shrinkage: float) -> LinearHead:
+    def taught(self, lesson: Array) -> LinearHead:
         """A teacher's probabilities stay in each round's guesses, so that its own mistakes cannot grow."""
         basis, own = self._reduced()
         guesses = lesson
         for done in range(1, _ROUNDS + 1):
             rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
-            head = fit_gaussians(rows, lesson.shape[1], shrinkage)
+            head = fit_gaussians(rows, lesson.shape[1], _STUDENT_SHRINKAGE)
             guesses = (1 - _OWN_SAY) * lesson + _OWN_SAY * softmax(head.logits(own.seen), axis=1)
         return replace(head, coefficients=basis @ head.coefficients)
 
-    def _reduced(self) -> tuple[Array, "Guesser"]:
-        basis = _leading_directions(np.vstack([self.known.seen, self.seen]))
+    def _reduced(self, directions: int = 0) -> tuple[Array, "Guesser"]:
+        """With `directions`, keep the target's own: what varies only in the source cannot carry over."""
+        most = min(directions, _MOST_DIRECTIONS) or _MOST_DIRECTIONS
+        has_own = directions and len(self.seen) >= most
+        basis = _leading_directions(self.seen if has_own else np.vstack([self.known.seen, self.seen]), most)
         known = replace(self.known, seen=self.known.seen @ basis)
         return basis, Guesser(known, self.seen @ basis, self.weighed)
 
 
-def _leading_directions(rows: Array) -> Array:
+def _leading_directions(rows: Array, most: int) -> Array:
     """Return them as columns. The spread of thousands of features is slow to invert, and mostly noise."""
     from sklearn.utils.extmath import randomized_svd  # slow to import
 
-    if rows.shape[1] <= _MOST_DIRECTIONS:
+    if rows.shape[1] <= most:
         return np.eye(rows.shape[1], dtype=rows.dtype)
-    return randomized_svd(rows, min(_MOST_DIRECTIONS, len(rows)), n_iter=1, random_state=0)[2].T
+    return randomized_svd(rows, min(most, len(rows)), n_iter=1, random_state=0)[2].T
 
 
 def margins(logits: Array) -> Array:

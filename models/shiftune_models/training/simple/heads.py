@@ -17,7 +17,7 @@ _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # This limits the default rounds, each of which grows a tree for each class.
 _MOST_ROWS_A_TREE = 10_000  # This bounds the time and the size of a forest.
 _USUAL_LOGIT = 10.0  # of a discriminant, at its class's mean
-_GAUSSIAN_DOUBT = 2.0
+_GAUSSIAN_DOUBT = 4.0  # It divides the logits of plain LDA.
 
 
 @dataclass(frozen=True)

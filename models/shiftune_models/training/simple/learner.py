@@ -69,7 +69,7 @@ class _Discriminant(_Centroid):
     """It needs the centroids only to rebalance."""
 
     def with_guesses(self, head: Head, guesser: Guesser) -> Head:
-        return guesser.discriminant(self.classes, self.settings.neighbours, self.settings.shrinkage)
+        return guesser.discriminant(self.classes, self.settings)
 
 
 _FITTERS = {"linear": Fitter, "trees": _Trees, "forest": _Forest, "centroid": _Centroid}
