@@ -74,6 +74,16 @@ def test_undoing_a_drift_helped(metric):
     assert (selection.verdict, selection.winner) == ("helped", 0)
 
 
+@pytest.mark.parametrize("offset", [4, 8, 30])
+def test_a_drift_that_carries_the_whole_target_beyond_one_class_is_no_change_of_shares(offset):
+    assert judged(domain(1, offset=offset * np.eye(4)[0])[0])[0].verdict == "helped"
+
+
+def test_the_pick_has_to_lead_every_seed_of_the_baseline():
+    target, truth = domain(1, offset=DRIFT)
+    assert judged(target, baselines=[MODEL.predict_proba(target), np.eye(3)[truth]])[0].verdict == "unsure"
+
+
 @pytest.mark.parametrize("shares", [(20, 1, 1), (10, 1, 0), (1, 0, 0)])
 def test_the_baseline_ships_where_only_the_shares_have_moved_and_aligning_harms(shares):
     target, truth = domain(1, shares)

@@ -106,13 +106,9 @@ class TargetSample:
     source_shares: Array | None = None
     stands_for: Array | None = None  # each label's share of the target, unless all have the same
     unlike: float = 0  # the share of the target that the labelled rows fail to cover, if they are not random
+    is_learnt: bool = False  # The model trained on these labels, and has out-of-fold outputs for them.
     isolation: Array | None = None  # each row's distance from another's label, if the model learnt those
     optimism: float = 0  # by which choosing on these labels flatters the score on them
-
-    @property
-    def finite_share(self) -> float:
-        """Return what is left of the labels' worth, since the rows without one are only a sample too."""
-        return max(1 - len(self.labels) / self.sizes.sum(), 0.5)
 
     @property
     def weights(self) -> Array:

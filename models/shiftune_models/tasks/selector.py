@@ -53,7 +53,8 @@ class Mixing:
     sharpness: float = SHARPNESS  # A trial's weight is exp(sharpness x score).
     takes_outranked: bool = False  # An outranked trial was stopped early, for scoring below its peers.
     takes_baselines: bool = True  # With validation labels, baselines are taken whatever this says.
-    networks: float = math.inf  # On columns, they weigh at most this many times as much as all others.
+    # On columns, the leader weighs no more than the runner-up: a smooth mistake can outscore all the rest.
+    levels_leader: bool = False
     student: float = 0  # On columns, this share goes to a model that the members teach, at full trust.
 
 

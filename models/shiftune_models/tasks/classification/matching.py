@@ -27,7 +27,7 @@ _FEWEST_ROWS = 5  # A class that is drawn less often is noise, which a balanced 
 @dataclass(frozen=True)
 class Matching:
     beliefs: Array  # the probability of each class, for each row of the scoring sample
-    margin: float  # 1 if the target's groups lie on their classes, and 0 if another class is as near
+    margin: float  # 1 if the target's groups lie on their classes, and 0 if they could be any
     has_drifted: bool  # It takes the inputs to have moved, and not only the class shares.
 
 
@@ -105,14 +105,21 @@ def _scatter(rows: Array, beliefs: Array, centres: Array) -> Array:
 
 
 def _margins(groups: Array, centres: Array, spread: Array) -> Array:
-    """Return how far each group is from the border with another class, where its own class's centre is 1."""
+    """Return 1 for a group on its class's centre, and 0 on the border with another or as far beyond."""
     slopes = np.linalg.solve(spread, centres.T)
 
     def leads(points: Array) -> Array:
         logits = points @ slopes - (centres * slopes.T).sum(axis=1) / 2
         return logits.diagonal()[:, None] - logits
 
-    return np.where(np.eye(len(centres)), 1, leads(groups) / leads(centres).clip(1e-9)).min(axis=1).clip(0)
+    apart = leads(centres)
+    nearest = np.where(apart > 0, leads(groups) / apart.clip(1e-9), np.inf).min(axis=1)
+    return (1 - np.abs(nearest - 1)).clip(0)
+
+
+def weighed(matchings: Sequence[Matching], figures: Sequence[float]) -> float:
+    """Return the mean of a figure for each matching. One that leaves its groups astray counts for little."""
+    return float(np.average(figures, weights=[x.margin + 1e-3 for x in matchings]))
 
 
 def believed(metrics: Metrics, metric: str, outputs: Array, beliefs: Array, copies: Array | None) -> float:

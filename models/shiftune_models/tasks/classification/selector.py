@@ -7,7 +7,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Verdict
-from shiftune_models.tasks.classification.matching import Witnesses
+from shiftune_models.tasks.classification.matching import Witnesses, weighed
 from shiftune_models.tasks.evidence import Candidate, DomainShift
 from shiftune_models.tasks.selector import (
     FEWEST_CHANGED,
@@ -58,7 +58,7 @@ class ClassSelector(Selector):
         """Take outranked classifiers too: they often make other mistakes than the leaders, and no more."""
         # Any split of frozen features in two pleases their neighbours, but few wrong splits into many do.
         sharpness = SHARPNESS * math.log2(len(self.labels.classes) if are_features else 2)
-        return Mixing(sharpness, takes_outranked=True, networks=0.5, student=0.4)
+        return Mixing(sharpness, takes_outranked=True, levels_leader=True, student=0.4)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
         ours, theirs = (self._predictions(x) for x in (contest.pick, contest.baselines[0]))
@@ -70,8 +70,8 @@ class ClassSelector(Selector):
         strata = (ours, theirs) if contest.metric in self.metrics.balanced else (0 * ours,)
         if max(balanced_mean(differ, x) for x in strata) < FEWEST_CHANGED:
             return "no_gain", f"{facts}."
-        lead, by_vote, is_in_place = self.checks(contest, shift)
-        if lead < -_CLEAR_LOSS and is_in_place:
+        lead, by_vote, does_harm = self.checks(contest, shift)
+        if does_harm:
             return "no_gain", f"{facts}, but independent checks favour the baseline's."
         if shift.domain_auc <= SHIFTED_AUC:
             return "unsure", f"{facts}, but the domains look alike {auc}."
@@ -80,28 +80,28 @@ class ClassSelector(Selector):
         return "helped", f"{facts}, independent checks back that, and the domains differ {auc}."
 
     def checks(self, contest: Contest, shift: DomainShift) -> tuple[float, float, bool]:
-        """Return the pick's lead by the matchings and by the vote, and whether the classes are in place."""
+        """Return the pick's lead on the best seed, by the matchings and by the vote, and if it does harm."""
         witnesses = Witnesses(shift, self.metrics, contest.metric)
-        pick, baseline = contest.pick.outputs(), contest.baselines[0].outputs()
-
-        def lead(beliefs: Array) -> float:
-            return witnesses.figure(pick, beliefs) - witnesses.figure(baseline, beliefs)
-
-        matchings = witnesses.matchings([pick, baseline])
+        outputs = [x.outputs() for x in (contest.pick, *contest.baselines)]
+        matchings, voted = witnesses.matchings(outputs[:2]), witnesses.voted()
+        ours, *theirs = (
+            weighed(matchings, [witnesses.figure(x, m.beliefs) for m in matchings]) for x in outputs
+        )
+        our_votes, *their_votes = (witnesses.figure(x, voted) for x in outputs)
         is_in_place = np.mean([x.margin for x in matchings if not x.has_drifted]) > _IN_PLACE
         return (
-            float(np.mean([lead(x.beliefs) for x in matchings])),
-            lead(witnesses.voted()),
-            bool(is_in_place),
+            ours - max(theirs),
+            our_votes - max(their_votes),
+            bool(is_in_place and ours < theirs[0] - _CLEAR_LOSS),
         )
 
     def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
         witnesses = Witnesses(shift, self.metrics, contest.metric)
         matchings = witnesses.matchings([x.outputs() for x in (contest.pick, *contest.baselines[:1])])
         figures = [witnesses.figure(winner.outputs(), x.beliefs) for x in matchings]
-        margin = np.mean([x.margin for x in matchings])
-        found = {"witnessed": np.mean(figures), "at_best": np.max(figures), "margin": margin}
-        return {name: round(float(value), 4) for name, value in found.items()}
+        margin = weighed(matchings, [x.margin for x in matchings])
+        found = {"witnessed": weighed(matchings, figures), "at_best": max(figures), "margin": margin}
+        return {name: round(value, 4) for name, value in found.items()}
 
     def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
         found = self.labels.shares(self._predictions(winner))
