@@ -1,6 +1,5 @@
 """Choosing a classifier without labels: look-alike samples should get the same class."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,8 +55,7 @@ class ClassSelector(Selector):
 
     def mixing(self, are_features: bool) -> Mixing:
         """Take outranked classifiers too: they often make other mistakes than the leaders, and no more."""
-        # Any split of frozen features in two pleases their neighbours, but few wrong splits into many do.
-        sharpness = SHARPNESS * math.log2(len(self.labels.classes) if are_features else 2)
+        sharpness = SHARPNESS * (2 if are_features else 1)  # Neighbours tell more among frozen features.
         return Mixing(sharpness, takes_outranked=True, levels_leader=True, student=0.4)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
@@ -89,11 +87,8 @@ class ClassSelector(Selector):
         )
         our_votes, *their_votes = (witnesses.figure(x, voted) for x in outputs)
         is_in_place = np.mean([x.margin for x in matchings if not x.has_drifted]) > _IN_PLACE
-        return (
-            ours - max(theirs),
-            our_votes - max(their_votes),
-            bool(is_in_place and ours < theirs[0] - _CLEAR_LOSS),
-        )
+        does_harm = bool(is_in_place and ours < theirs[0] - _CLEAR_LOSS)
+        return ours - max(theirs), our_votes - max(their_votes), does_harm
 
     def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
         witnesses = Witnesses(shift, self.metrics, contest.metric)
