@@ -30,7 +30,7 @@ from shiftune_models.training.refit.configs import refit_config
 from shiftune_models.training.resolution import start_learner
 
 _COUNTS, _ROUNDS = (30, 100), 3
-_DRAWS = 5  # of random labels, where nothing is trained
+_DRAWS = 3  # of random labels
 
 
 class Replay:
@@ -129,9 +129,9 @@ class Replay:
         for count in _COUNTS:
             chances, draws = self.suggested(count), [self.at_random(count, seed) for seed in range(_DRAWS)]
             yield self.chosen(list(chances), chances, True) | {"way": f"{count} suggested"}
-            yield self.chosen(draws[0], {}, True) | {"way": f"{count} at random"}
             yield self.chosen(list(chances), chances, False) | {"way": f"{count} suggested, only to choose"}
             for rows in draws:
+                yield self.chosen(rows, {}, True) | {"way": f"{count} at random"}
                 yield self.chosen(rows, {}, False) | {"way": f"{count} at random, only to choose"}
                 yield self.validated(rows) | {"way": f"{count} as validation labels"}
 
@@ -164,6 +164,7 @@ def _class_rows(records: pd.DataFrame) -> Rows:
             "Accuracy": points(100 * own["accuracy"].mean()),
             "Balanced": points(100 * own["balanced_accuracy"].mean()),
             "Least gain on no labels": points(100 * (own["served"] - own["unlabelled"]).min()),
+            "Cost over 3": f"{(own['served'] < own['unlabelled'] - 0.03).sum()} of {len(own)}",
             **_claims(own, own["served"] < own["baseline"] - 0.01),
             "Width": points(100 * (own["high"] - own["low"]).mean()),
             "Bias": points(100 * (own["value"] - own["served"]).mean()),
