@@ -48,7 +48,7 @@ def child_runs(client: MlflowClient, parent: Run) -> list[Run]:
     """Return the runs of a search's trials, and any that was cut off before it had a record."""
     condition = f"tags.`{layout.PARENT}` = '{parent.info.run_id}'"
     runs = pages(client.search_runs, experiment_ids=[parent.info.experiment_id], filter_string=condition)
-    return [run for run in runs if layout.KEY in run.data.tags]
+    return [run for run in runs if {layout.KEY, layout.RECORD} & run.data.tags.keys()]
 
 
 def trial_runs(client: MlflowClient, parent: Run) -> list[tuple[Run, dict[str, Any]]]:
