@@ -14,7 +14,7 @@ from plain_models import regression as plain_trees
 from searches import Search
 from shiftune_models.tasks.regression import prior
 
-_SHARPNESSES = (0, 2, 3, 4, 6)
+_SHARPNESSES = (0, 1, 2, 3, 6)
 _Z = norm.ppf(0.95)
 
 

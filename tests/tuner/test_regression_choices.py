@@ -11,7 +11,6 @@ from shiftune import ShiftRegressor
 from shiftune_models.tasks.evidence import Candidate, DomainShift, Inference, Overlap, Reference
 from shiftune_models.tasks.regression.task import Regression
 from shiftune_models.tasks.selector import Contest, Evidence
-from shiftune_models.training.simple.reference import strange_share
 
 TASK = Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
 QUICK = {"search": {"baselines": 1, "baseline_seeds": 1}}
@@ -35,7 +34,7 @@ def rmse(model, table, truth):
     [
         (0.1, {}, 0.09),
         (0.5, {}, 0.09 + 0.24),
-        (0.5, {"doubt": 0.2}, 0.09 + 0.24 + 0.2),
+        (0.5, {"is_backed": True}, 0.09 + 4 * 0.24),
     ],
 )
 def test_a_score_counts_the_distance_from_the_reference_beyond_the_usual(moved, facts, squared_error):
@@ -47,13 +46,13 @@ def test_a_score_counts_the_distance_from_the_reference_beyond_the_usual(moved, 
 @pytest.mark.parametrize(
     ("moved", "score", "shift", "verdict"),
     [
-        (1, 1.5, shift_with(is_mended=True), "helped"),
-        (1, 1.1, shift_with(is_mended=True), "unsure"),
-        (1, 1.5, shift_with(), "unsure"),
+        (1, 2, shift_with(is_mended=True), "helped"),
+        (1, 1.5, shift_with(is_mended=True), "unsure"),
+        (1, 2, shift_with(), "unsure"),
         (1, 0.9, shift_with(), "unsure"),
         (1, 0.7, shift_with(), "no_gain"),
-        (0.01, 1.5, shift_with(is_mended=True), "no_gain"),
-        (1, 1.5, DomainShift(None, 0.99, None), "unsure"),
+        (0.01, 2, shift_with(is_mended=True), "no_gain"),
+        (1, 2, DomainShift(None, 0.99, None), "unsure"),
         (1, 0.9, DomainShift(None, 0.99, None), "no_gain"),
     ],
 )
@@ -89,16 +88,8 @@ def test_a_search_claims_nothing_where_the_labels_may_or_may_not_have_moved():
     assert model.best_.verdict == "unsure"
     # The source's true relation has errors of 0.5 if the labels have moved, and of 0.71 if they have stayed.
     errors = rmse(model, new, moved), rmse(model, new, moved - 0.5)
-    assert errors[0] < 0.58 and errors[1] < 0.7
+    assert errors[0] < 0.58 and errors[1] < 0.66
     assert all(model.best_.estimate.low < error < model.best_.estimate.high for error in errors)
-
-
-def test_only_rows_far_beyond_the_usual_distance_are_strange():
-    source, held_out, target = np.random.default_rng(0).normal(size=(3, 400, 3))
-    assert strange_share(source, held_out, target + 0.5) == 0
-    target[:100] += 10
-    assert strange_share(source, held_out, target) == 0.25
-    assert strange_share(source.round(), held_out.round(), held_out.round()) == 0
 
 
 def test_the_foreseen_error_adds_the_rivals_distances_and_half_of_the_predicted_move():
@@ -121,3 +112,13 @@ def test_taking_out_a_condition_that_broke_the_ties_between_sensors_helps():
     new, truth = engines([20.0, 50.0, 90.0])
     model = ShiftRegressor(8, steps=40, spec=QUICK).fit(*engines([20.0]), X_target=new)
     assert model.best_.verdict == "helped" and rmse(model, new, truth) < 0.35
+
+
+def test_a_sensors_offset_is_undone_though_only_labels_could_prove_it():
+    random = np.random.default_rng(0)
+    levels = random.normal(size=(2, 600, 1))
+    old, new = levels * [1, 2, -1] + random.normal(0, 0.2, (2, 600, 3))
+    labels, truth = levels[:, :, 0] + random.normal(0, 0.2, (2, 600))
+    new[:, 1] += 2
+    model = ShiftRegressor(8, steps=40, spec=QUICK).fit(old, labels, X_target=new)
+    assert model.best_.verdict == "unsure" and rmse(model, new, truth) < 0.3

@@ -17,9 +17,11 @@ from shiftune_models.tasks.strata import consensus
 
 _FAR, _FARTHEST = 3, 6  # These are multiples of the source's usual distance from its features' centre.
 _MISMATCH_WEIGHT, _ROUGHNESS_WEIGHT = 0.5, 0.1
-_SHARPNESS = 4  # An error that is larger by a fifth gives half the weight.
+_BACKED_WEIGHT = 4  # of the squared distance from a reference that has evidence for it
+_SHARPNESS = 2  # A weight is the inverse of the squared error to expect.
+_SHARPNESS_ON_FEATURES = 6  # An error that is larger by an eighth gives half the weight.
 _SAME = 0.1  # Predictions that move by less than this share of the source's error count as unchanged.
-_CLEAR_GAIN, _CLEAR_LOSS = 0.2, 0.05
+_CLEAR_GAIN, _CLEAR_LOSS, _HEDGED_LOSS = 0.7, 0.05, 0.2  # of the score
 
 
 class ErrorSelector(Selector):
@@ -48,7 +50,7 @@ class ErrorSelector(Selector):
 
         A network is imprecise until its learning rate has fallen, and the first trials are baselines.
         """
-        return Mixing(_SHARPNESS, takes_baselines=False)
+        return Mixing(_SHARPNESS_ON_FEATURES if are_features else _SHARPNESS, takes_baselines=False)
 
     def verdict(self, contest: Contest, shift: DomainShift) -> tuple[Verdict, str]:
         pick, baseline = contest.pick, contest.baselines[0]
@@ -59,13 +61,12 @@ class ErrorSelector(Selector):
             return "no_gain", f"{facts}, which is little beside their error."
         reference = shift.overlap and shift.overlap.reference
         # An ensemble is the safer bet, so it may trail the baseline: most on columns, where it hedges.
-        allowance = _CLEAR_GAIN if reference else _CLEAR_LOSS
+        allowance = _HEDGED_LOSS if reference else _CLEAR_LOSS
         if baseline.score - pick.score >= allowance * bool(pick.members):
             return "no_gain", f"{facts}, and its expected error is no smaller."
-        gain = 1 - math.exp(baseline.score - pick.score)
-        if reference and reference.is_mended and gain >= _CLEAR_GAIN:
-            cause = "conditions that the source held still distort the target's columns"
-            return "helped", f"{facts}: {cause}, and without that the error to expect is {gain:.0%} smaller."
+        if reference and reference.is_mended and pick.score - baseline.score >= _CLEAR_GAIN:
+            cause = "conditions that the source held still, which restores the ties between the columns"
+            return "helped", f"{facts}. It takes out the effect of {cause}."
         return "unsure", f"{facts}. Only labels can tell whether the labels have moved with the inputs."
 
     def grounds(self, winner: Candidate, contest: Contest, shift: DomainShift) -> dict[str, float]:
@@ -98,13 +99,13 @@ def _source_error(trial: Candidate) -> float:
 
 
 def _risk_if_real(reference: Reference, held_out: Array, target: Array) -> float:
-    """Return the error that the target adds: the model's distance from the reference, and the doubt of that.
+    """Return the error that the target adds: the model's distance from the reference.
 
     As far as the two differ on the source too, the source's labels have judged them already.
     """
     apart = np.square(target - reference.target).mean()
     usual = np.square(held_out - reference.held_out[: len(held_out)]).mean()
-    return float(max(apart - usual, 0) + reference.doubt)
+    return float(max(apart - usual, 0) * (_BACKED_WEIGHT if reference.is_backed else 1))
 
 
 def _risk_if_apparent(evidence: Evidence, held_out: Array, target: Array) -> float:

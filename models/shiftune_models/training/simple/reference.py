@@ -16,10 +16,6 @@ from shiftune_models.training.simple.views import Viewer
 from shiftune_models.validation.shift import BROKEN, is_miscalibrated, strain
 
 _TREES = Trees.Settings(rounds=100)
-_NEIGHBOURS = 3
-_STRANGE = 10  # times the usual distance from the nearest rows of the source
-_LEAST_DISTANCE = 0.01  # The usual one is 0 where rows repeat.
-_UNRELATED = 2  # the squared error of an answer that has nothing to do with its label
 
 
 def with_reference(
@@ -42,33 +38,21 @@ def with_reference(
     weights = or_ones(source.weights, source.labels)[rows]
     known = Rows(viewer.plain(viewer.source), source.labels[rows], weights / weights.mean())
     with threadpool_limits(1):
-        seen = viewer.adjusted()(target)
-        is_mended = _mends_ties(known.seen, viewer.plain(target), seen)
+        view = viewer.adjusted()
+        is_mended = _mends_ties(known.seen, viewer.plain(target), view(target))
         if not is_mended:
             view = viewer.standardised() if is_miscalibrated(viewer.source, target) else viewer.plain
-            seen = view(target)
+        seen = view(target)
         edge = check_edge(known, seen, amounts.origin(known.labels)) if extrapolates else None
         forms = [edge.form] if edge and edge.form else [None, LINE]
         models = [fit_regressor(known, seen, form, _TREES) for form in forms]
-    usual = viewer.plain(held_out)
-    ours, theirs = (np.mean([model(x) for model in models], axis=0) for x in (usual, seen))
-    reference = Reference(ours, theirs, is_mended=is_mended)
+    ours, theirs = (np.mean([model(x) for model in models], axis=0) for x in (viewer.plain(held_out), seen))
+    reference = Reference(ours, theirs, is_mended=is_mended, is_backed=view is not viewer.plain)
     if not (edge and edge.form):
-        doubt = _UNRELATED * strange_share(known.seen, usual, seen)
-        return replace(overlap, reference=replace(reference, doubt=doubt))
+        return replace(overlap, reference=reference)
     outside = float(np.mean(edge.widening.squared_distances(seen) > 0))
-    reference = replace(reference, errors=edge.noise * np.exp(edge.widening(seen)))
+    reference = replace(reference, errors=edge.noise * np.exp(edge.widening(seen)), is_backed=True)
     return replace(overlap, unseen=max(overlap.unseen, outside), reference=reference)
-
-
-def strange_share(source: Array, held_out: Array, target: Array) -> float:
-    """Return how much more of the target than of the held-out rows is far from every row of the source."""
-    from sklearn.neighbors import NearestNeighbors  # slow to import
-
-    finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(source)), algorithm="brute").fit(source)
-    ours, theirs = (finder.kneighbors(x)[0].mean(axis=1) for x in (held_out, target))
-    far = _STRANGE * (np.median(ours) + _LEAST_DISTANCE)
-    return max(float(np.mean(theirs > far) - np.mean(ours > far)), 0)
 
 
 def _mends_ties(source: Array, before: Array, after: Array) -> bool:
