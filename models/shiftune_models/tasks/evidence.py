@@ -29,7 +29,7 @@ class Reference:
     target: Array
     errors: Array | None = None  # to expect on each of the target's samples, if the source's trend goes on
     is_mended: bool = False  # The effect of conditions that the source held still was taken out.
-    doubt: float = 0  # the squared error that it adds on samples which are strange to the source
+    is_backed: bool = False  # The source's edge, or the ties between its columns, speak for it.
 
 
 @dataclass(frozen=True)
