@@ -182,6 +182,14 @@ def test_labels_outside_the_scoring_sample_choose_among_the_trials_that_predicte
     assert (search.estimate(0, labels).labels, search.estimate(2, labels).labels) == (30, 0)
 
 
+def test_numbers_that_have_all_moved_beyond_the_source_are_still_a_random_sample():
+    random, task = np.random.default_rng(0), Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
+    truth = 5 + random.normal(size=ROWS)
+    outputs = [np.column_stack([truth - x + random.normal(0, 0.3, ROWS), np.ones(ROWS)]) for x in (5, 5, 0)]
+    search, labels = search_of(outputs, task, "skill", 1, trained=[2]), given(at_random(30, 0), truth)
+    assert search.choose(labels).verdict == "helped" and search.estimate(2, labels).high < 6
+
+
 def test_labels_choose_the_smaller_error():
     random, task = np.random.default_rng(0), Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
     truth = 3 * random.normal(size=ROWS)

@@ -211,7 +211,8 @@ class Candidates:
         """Return the share of the target that these labelled rows fail to cover: 0 if they may be random."""
         labels, rest = self.data.task.labels, np.setdiff1d(np.arange(len(sample.sizes)), sample.rows)
         strata = np.unique(labels.stratify(np.array([sample.labels[row] for row in rows])))
-        if len(strata) == 1 and not self.chances.keys() & set(rows):  # Perhaps only that class was sought.
+        if labels.classes and len(strata) == 1 and not self.chances.keys() & set(rows):
+            # Perhaps only that class was sought.
             share = labels.shares(self._judges[0].predictions)[strata[0]]
             if share ** len(rows) < _UNLIKELY and len(rows) >= _FEWEST_ALIKE:
                 return 1 - float(share)
