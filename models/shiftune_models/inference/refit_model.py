@@ -56,11 +56,11 @@ class Reader:
         rows = self.members.config.model.trained_part(samples)
         return self.extractor(rows) if self.extractor else rows
 
-    def __call__(self, samples: Array) -> Inference:
-        found = self.members.infer(samples, keep_features=bool(self._network))
+    def __call__(self, samples: Array, keep_features: bool = False) -> tuple[Inference, Array]:
+        found = self.members.infer(samples, keep_features=keep_features or bool(self._network))
         if self.reads_samples:
-            return Inference(found.outputs, self.vectors(samples))
-        return found if self._network else Inference(found.outputs, found.outputs)
+            return found, self.vectors(samples)
+        return found, found.features if self._network else found.outputs
 
     def to_onnx(self, nodes: "Nodes", samples: str) -> tuple[str, str]:
         outputs = nodes.include(self.members.to_onnx(samples), "members/")
@@ -107,15 +107,12 @@ class RefitModel(Model):
         members = self.reader.members
         if from_source:
             return members.infer(samples, from_source, keep_features)
-        width, outputs = refitting_of(members.task).width, []
+        width, outputs, features = refitting_of(members.task).width, [], []
         for start in range(0, len(samples), _ROWS_AT_ONCE):
-            found = self.reader(samples[start : start + _ROWS_AT_ONCE])
-            means = self.correction(found.features, found.outputs[:, :width])
-            outputs.append(self.outputs(means, found.outputs))
-        features = np.empty((len(samples), 0), np.float32)
-        if keep_features:
-            features = members.models[0].infer(samples, keep_features=True).features
-        return Inference(np.concatenate(outputs), features)
+            before, vectors = self.reader(samples[start : start + _ROWS_AT_ONCE], keep_features)
+            outputs.append(self.outputs(self.correction(vectors, before.outputs[:, :width]), before.outputs))
+            features.append(before.features[:, : None if keep_features else 0].copy())
+        return Inference(np.concatenate(outputs), np.concatenate(features))
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes

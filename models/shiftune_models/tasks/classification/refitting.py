@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _LEAST = 0.02  # of an equal share. A kernel's mean may lie below 0, and no class is impossible.
 # Means are divided by this power of the classes' shares. The discriminant has made up for a part already.
-_EVENING = {"balanced_accuracy": 0.5, "macro_f1": 0.25}
+_EVENING = {"balanced_accuracy": 2 / 3, "macro_f1": 1 / 2}
 _TEMPERATURES = np.geomspace(0.25, 4, 33)
 _TEMPERATURE_DOUBT = 0.4  # the deviation of its logarithm, before any label
 

@@ -1,5 +1,6 @@
 """Fitting a `RefitModel` to prepared data."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +41,8 @@ def fit_refit(
     import sklearn.ensemble  # noqa: F401  # The limit holds only for libraries that are loaded.
 
     threads = members.config.train.threads
-    with threadpool_limits(threads), using_threads(threads):
+    with threadpool_limits(threads), using_threads(threads), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # Few labels may well all differ.
         return _fit(Reader.of(members), prepared, open_array)
 
 
@@ -52,10 +54,10 @@ def _fit(reader: Reader, prepared: PreparedData, open_array: OpenArray) -> tuple
     source = _source_rows(reader, prepared.domains.labelled, open_array) if reader.reads_samples else None
     rows = distinct_rows(target, _MOST_ROWS if reader.reads_samples else _MOST_PASSED_ROWS, open_array)
     few = _labelled_samples(config, prepared, open_array)
-    others, own = reader(open_array(target.digest)[rows]), reader(few.seen)
+    (others, their_vectors), (own, vectors) = reader(open_array(target.digest)[rows]), reader(few.seen)
     guesses, width = task.outputs.predict(others.outputs), refitting.width
-    unlabelled = Answered(others.features, others.outputs[:, :width], guesses, np.ones(len(rows)))
-    labelled = Answered(own.features, own.outputs[:, :width], few.labels, few.weights)
+    unlabelled = Answered(their_vectors, others.outputs[:, :width], guesses, np.ones(len(rows)))
+    labelled = Answered(vectors, own.outputs[:, :width], few.labels, few.weights)
     strata = source and replace(source, labels=task.labels.stratify(source.labels))
     are_features = config.model.frozen or not reader.reads_samples
     space = fit_space(unlabelled.vectors, unlabelled.means, strata, are_features, seed)

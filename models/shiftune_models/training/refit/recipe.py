@@ -94,9 +94,9 @@ def _anchors(unlabelled: Array, labelled: Array, labels: Array) -> Array:
     from scipy.spatial.distance import cdist  # slow to import
 
     probes, labelled = unlabelled[:_PROBES], labelled[: len(unlabelled)]
-    if (labels == labels[0]).all():
-        return np.arange(len(probes))
     nearer = (cdist(probes, unlabelled) < cdist(probes, labelled).min(axis=1)[:, None]).sum(axis=1) - 1
+    if (labels == labels[0]).all():
+        return np.flatnonzero(nearer > 0)
     # This is the chance that a random draw of labels would miss so many neighbours.
     is_far = (1 + len(labelled) / len(unlabelled)) ** -nearer < _UNLIKELY
     return np.flatnonzero(is_far[: len(labelled)] & (is_far.mean() > _FAR_SHARE))
