@@ -149,7 +149,8 @@ class LabelledTrials:
         if not (rule and rule.is_fitted and self.labels):
             return config
         outputs, labels = self._calibrated(number, chosen), self.labels
-        target = outputs[as_often(self.data.copies or [1] * len(self.data.target_ids))]
+        shipped = self.data.task.calibration.apply(self.scored(number).calibrated, chosen.factor_of(number))
+        target = shipped[as_often(self.data.copies or [1] * len(shipped))]
         known = outputs[list(labels)], np.array([*labels.values()])
         refitted = decisions_of(self.data.task).fit(rule, target, known)
         return replace(config, decision=refitted) if refitted.labels >= rule.labels else config
