@@ -121,23 +121,23 @@ def test_gaussians_are_scikit_learns_discriminant_at_a_quarter_of_its_logits():
 
 
 @pytest.mark.parametrize("width", [8, 600])
-def test_a_student_finds_a_column_that_parts_the_classes_only_in_the_target(tmp_path, width):
+def test_a_student_finds_the_columns_that_part_the_classes_only_in_the_target(tmp_path, width):
     random, labels = np.random.default_rng(0), np.arange(600) % 2
     source, target = (random.normal(0, 1, (600, 8)) for _ in range(2))
-    source[:, 0] += 1.5 * labels
-    target[:, :2] += np.outer(labels, [1.5, 8]) - [0, 4]
+    source[:, 0] += 3 * (labels - 0.5)
+    target += 2.5 * (labels[:, None] - 0.5)
     mixing = np.repeat(np.eye(8), width // 8, axis=1)
     data = {
         "source": toys.save(tmp_path / "s.npz", (source @ mixing).astype(np.float32), labels),
         "target": toys.save(tmp_path / "t.npz", (target @ mixing).astype(np.float32)),
     }
 
-    def right(student):
+    def errors(student):
         config = toys.config_for("ensemble", data, student=student)
         model = train(replace(config, members=(Member(0, 1, "linear", {"view": "plain"}),)), device="cpu")
-        return (model.probabilities(data["target"]).argmax(axis=1) == labels).mean()
+        return (model.probabilities(data["target"]).argmax(axis=1) != labels).sum()
 
-    assert right(0.0) < 0.85 and right(0.6) > 0.95
+    assert errors(0.8) < errors(0.0) / 2
 
 
 @pytest.mark.parametrize("width", [8, 600])

@@ -43,6 +43,20 @@ def test_a_mixed_baseline_spares_networks_and_seeds(keys, networks, seeds, vecto
     assert set(grid) == {"source_only", "linear", "trees", "forest"}
 
 
+@pytest.mark.parametrize(
+    ("metric", "space", "samplings"),
+    [
+        (None, {}, {"natural"}),
+        ("balanced_accuracy", {}, {"natural", "balanced"}),
+        ("balanced_accuracy", {"sampling": "natural"}, {"natural"}),
+    ],
+)
+def test_starts_balance_the_classes_only_in_a_search_that_may(metric, space, samplings, vectors, tmp_path):
+    spec = toys.spec_for(vectors, method=None, search={"space": space}, selection={"metric": metric})
+    with driver(spec, tmp_path) as own:
+        assert {start.params["sampling"] for start in own.plan.space.simple} == samplings
+
+
 def test_a_named_method_starts_only_from_its_own_configs(series, tmp_path):
     with driver(toys.spec_for(series, method="cdan"), tmp_path) as own:
         assert {start.method for start in own.plan.space.first_candidates()} == {"cdan"}

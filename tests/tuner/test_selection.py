@@ -201,10 +201,10 @@ def test_on_pixels_the_six_best_finished_networks_are_mixed():
     assert list(mix([*finished, outranked], are_pixels=True)) == [7, 6, 5, 4, 3, 2]
 
 
-def test_on_features_the_score_counts_for_more_with_more_classes():
-    trials = [trial(0, score=1), trial(1, score=0.98)]
-    few, many = (mix(trials, Classification(tuple(map(str, range(n)))), are_features=True) for n in (2, 16))
-    assert (few[0] / few[1], many[0] / many[1]) == pytest.approx(np.exp([0.3, 1.2]), rel=1e-3)
+def test_on_features_networks_count_as_one_trial_and_win_by_a_clear_score():
+    many = mix(learners(("discriminant", 1), *[("dann", 0.99)] * 12), are_features=True)
+    assert len(many) == 7 and many[0] == pytest.approx(1 / (1 + np.exp(-0.3)), 1e-3)
+    assert mix(learners(("discriminant", 1), ("dann", 1.1)), are_features=True) == {1: 1}
 
 
 def learners(*kinds, is_baseline=False):

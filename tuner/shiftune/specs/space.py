@@ -77,6 +77,8 @@ class Space:
 
     def _completed(self, method: str, own: Mapping[str, Value]) -> Candidate:
         start = Candidate(method, self.published(method).params | dict(own))
+        if "sampling" in own:  # It balances the classes only in a search that may.
+            start.params["sampling"] = self._first_axes(method)["sampling"].values.nearest(own["sampling"])
         return self.nearest(start) or start
 
     def published(self, method: str) -> Candidate:
