@@ -108,11 +108,12 @@ def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted,
     shiftune.suggest_labels("toy", count=5, output=tmp_path / "form.csv")
     form = pd.read_csv(tmp_path / "form.csv", dtype=str).set_index("id")["label"]
     assert form.dropna().to_dict() == truth[asked].to_dict()
-    assert (chosen.trial.number, chosen.verdict) == (favoured, "no_gain") and shiftune.best("toy") == chosen
+    assert (chosen.trial.method, chosen.verdict) == ("refit", "unsure") and shiftune.best("toy") == chosen
     assert chosen.estimate.high - chosen.estimate.low < first.estimate.high - first.estimate.low
 
     pulled = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "model"))
-    assert pulled.config.origin.trial == favoured and pulled.config.temperature == chosen.config.temperature
+    assert pulled.config.origin.trial == chosen.trial.number
+    assert pulled.config.temperature == chosen.config.temperature
     assert pulled.predict(drifted["target"])["confidence"].mean() == pytest.approx(
         chosen.estimate.value, abs=0.03
     )
@@ -120,8 +121,9 @@ def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted,
     version = shiftune.promote("toy", alias="champion").version
     assert client.get_model_version("toy", version).run_id == chosen.trial.run_id
 
-    assert search_here(default_spec(drifted, trials=7)).trial.number == favoured
-    assert shiftune.Config.load(next(home.rglob("winner.yaml"))).origin.trial == favoured
+    extended = search_here(default_spec(drifted, trials=7))
+    assert extended.estimate.labels == 30
+    assert shiftune.Config.load(next(home.rglob("winner.yaml"))).origin.trial == extended.trial.number
     assert shiftune.best("toy", forget_labels=True).estimate.labels == 0
     (history,) = home.rglob("decisions.json")
     assert [len(each["labels"]) for each in json.loads(history.read_text())["rounds"]] == [15, 15, 0]

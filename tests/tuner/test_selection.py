@@ -230,11 +230,9 @@ def test_on_columns_the_leading_classifier_weighs_no_more_than_the_runner_up(lea
     trials = learners((leader, 2), ("trees", 1), ("linear", 1))
     assert set(mix(trials, are_columns=True).values()) == {0.3333}
     assert mix(trials, are_columns=True, validation_count=100) == {0: 1}
-    assert (
-        mix(trials[:1], are_columns=True)
-        == mix(trials, Regression(0, 1, (), 0, 1), are_columns=True)
-        == {0: 1}
-    )
+    assert mix(trials[:1], are_columns=True) == {0: 1}
+    # A regression's weights are the inverses of the squared errors: e^2 to 1 to 1.
+    assert mix(trials, Regression(0, 1, (), 0, 1), are_columns=True) == {0: 0.787, 1: 0.1065, 2: 0.1065}
 
 
 def test_the_baseline_of_columns_mixes_the_best_of_each_simple_learner():
