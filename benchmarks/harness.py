@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 REPOSITORY = Path(__file__).resolve().parents[1]
 RUNS = REPOSITORY / "benchmarks" / "runs"
 MODULES = (
-    "accuracy tables choosing portfolio production functions adapter_step speed step large_data "
-    "cluster_faults"
+    "accuracy tables mixing regression verdicts hard_photos labels refit choosing portfolio production "
+    "functions adapter_step speed step large_data cluster_faults"
 )
 
 Record = dict[str, Any]
