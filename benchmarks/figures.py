@@ -18,7 +18,7 @@ _SUMMARY = [  # each with its table, the row's place in that, and its section
     ("Office-31, six pairs, default backbones and class names", "office", -1, "Photos"),
     ("Office-31, six pairs, frozen ResNet-50", "office_resnet", -1, "Photos"),
     ("USPS to MNIST", "digits", 0, "Digits"),
-    ("Twelve pairs of tables", "tables", -1, "Tables"),
+    ("46 pairs of tables", "tables", -1, "Tables"),
     ("Product reviews, twelve pairs", "text_and_series", 0, "Text and series"),
     ("Activity of a new person (`har`), five pairs, macro-F1", "text_and_series", 3, "Text and series"),
 ]
@@ -39,8 +39,8 @@ def _summary(figures: dict[str, Any]) -> Rows:
     rows = []
     for title, table, place, section in _SUMMARY:
         row = figures[table]["rows"][place]
-        pick = row["Pick"].split()[0].strip("*")
-        rows.append({"Task": title, "Without adaptation": row["Baseline"], "shiftune's pick": f"**{pick}**"})
+        baseline, pick = (row[column].split()[0].strip("*") for column in ("Baseline", "Pick"))
+        rows.append({"Task": title, "Without adaptation": baseline, "shiftune's pick": f"**{pick}**"})
         rows[-1]["Details"] = f"[{section}](#{section.lower().replace(' ', '-')})"
     return rows
 

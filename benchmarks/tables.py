@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 
+import hard_photos
 import shiftune
 import task_list as tasks
 from harness import Bench, Job, Record, Rows, Table, points
@@ -19,8 +20,8 @@ _CLASSIFIERS |= {"Extra trees": "forest", "Boosted trees": "trees", "Best trial"
 _REGRESSORS = {"Pick": "pick", "Baseline": "baseline", "Best trial": "best"}
 
 
-def jobs_of(pair: Pair) -> list[Job]:
-    return [Search(pair).job(group=pair.group), plain_job(pair, group=pair.group)]
+def _jobs(pairs: list[Pair], kind: str) -> list[Job]:
+    return [job for x in pairs for job in (Search(x).job(group=x.group, kind=kind), plain_job(x))]
 
 
 def _coverage(search: Search, bench: Bench) -> Record:
@@ -65,7 +66,7 @@ def _regression_rows(records: pd.DataFrame) -> Rows:
     return rows
 
 
-def claims(title: str, pairs: pd.DataFrame) -> dict[str, str]:
+def _claims(title: str, pairs: pd.DataFrame) -> dict[str, str]:
     """Return how true the verdicts and the estimates of these searches are, in their served metrics."""
     low, high = (pairs["estimate"].str.get(end).astype(float) for end in ("low", "high"))
     if "deviation" in pairs and pairs["deviation"].notna().all():
@@ -85,16 +86,13 @@ def claims(title: str, pairs: pd.DataFrame) -> dict[str, str]:
 
 
 def _claim_rows(records: pd.DataFrame) -> Rows:
-    pairs = _by_pair(records)
-    are_numbers = pairs["deviation"].notna()
-    return [claims("Tables, classes", pairs[~are_numbers]), claims("Tables, numbers", pairs[are_numbers])]
+    return [_claims(kind, own) for kind, own in _by_pair(records).groupby("kind", sort=False)]
 
 
-_CLASSES, _NUMBERS = (
-    [job for pair in each for job in jobs_of(pair)] for each in (tasks.TABLES, tasks.REGRESSION)
-)
+_CLASSES, _NUMBERS = _jobs(tasks.TABLES, "Tables, classes"), _jobs(tasks.REGRESSION, "Tables, numbers")
+_PHOTOS = [search.job(kind="Hard photos") for search in hard_photos.DESIGN + hard_photos.HELD_OUT]
 TABLES = [
     Table("tables", _CLASSES, _table_rows),
     Table("regression", _NUMBERS + [_coverage_job(Search(x)) for x in tasks.REGRESSION], _regression_rows),
-    Table("claims", _CLASSES + _NUMBERS, _claim_rows),
+    Table("claims", _CLASSES + _NUMBERS + _PHOTOS, _claim_rows),
 ]

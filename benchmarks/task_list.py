@@ -106,16 +106,6 @@ TABLES = [  # With REGRESSION, these are the pairs of pairs.csv.
     *pairs("tables/weather", "d1 d5"),
     *pairs("tables/bank", "early late"),
 ]
-DESIGN_TABLES = [
-    *pairs("tables/gas_drift", "b1 b3", "b1 b6", "b2 b8", "b6 b9"),
-    *pairs("tables/electricity", "p1 p4", "p3 p5"),
-    *pairs("tables/adult", "male female", "us non_us"),
-]
-HELD_OUT_TABLES = [
-    *every_pair("tables/mushroom", "enlarging", "tapering"),
-    *pairs("tables/weather", "d1 d5"),
-    *pairs("tables/bank", "early late"),
-]
 REVIEWS = every_pair("text/amazon_reviews", "books", "dvd", "electronics", "kitchen")
 SPAM = every_pair("text/spam", "sms", "youtube")
 HAR = pairs("series/har", "s2 s11", "s6 s23", "s7 s13", "s9 s18", "s12 s16")

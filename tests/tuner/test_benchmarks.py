@@ -3,10 +3,8 @@
 import json
 import re
 
-import pytest
-
-import choosing
 import figures
+import labels
 import shiftune
 import toys
 from harness import Bench, Job, Table, every_table, mean_table
@@ -53,7 +51,7 @@ def test_a_search_is_recorded_and_reported(tmp_path):
     bench = Bench(tmp_path / "data", tmp_path / "home")
     (bench.data / "tables/pumps").mkdir(parents=True)
     for seed, name in enumerate(("old", "new")):
-        toys.readings(150, seed).to_csv(bench.data / f"tables/pumps/{name}.csv", index=False)
+        toys.readings(200, seed).to_csv(bench.data / f"tables/pumps/{name}.csv", index=False)
     short = {"search": {"trials": 4, "baselines": 1, "baseline_seeds": 1}, "train": {"steps": 5}}
     search = Search(Pair("tables/pumps", "old", "new"), "short", short)
 
@@ -62,12 +60,12 @@ def test_a_search_is_recorded_and_reported(tmp_path):
             job.record(bench)
         return TABLES[name].report(Table(name, jobs, TABLES[name].report).records(bench.home))[0]
 
-    row = first_row("tables", search.job(), plain_job(search.pair))
+    row = first_row("tables", search.job(group="pumps"), plain_job(search.pair))
     assert row.keys() == FIGURES["tables"]["rows"][0].keys()
     model = shiftune.pull(search.name, tmp_path / "model")
     truth = shiftune.evaluate(model, bench.data / "tables/pumps/new.csv")
     assert row["Pick"] == f"{100 * truth.accuracy:.1f} ({100 * truth.balanced_accuracy:.1f})"
-    unlabelled = first_row("labels", choosing.labels_job(search, is_held_out=True))
-    assert float(unlabelled["Mean loss"]) == pytest.approx(
-        float(row["Best"]) - 100 * truth.accuracy, abs=0.11
-    )
+    assert first_row("claims", search.job(kind="Pumps"), plain_job(search.pair))["Interval held"] == "1 of 1"
+    labelled = first_row("labels", labels.labels_job(search))
+    assert labelled.keys() == FIGURES["labels"]["rows"][0].keys()
+    assert labelled["Labels"] == "30 suggested" and float(labelled["Accuracy"]) > 100 * truth.accuracy - 3
