@@ -110,8 +110,12 @@ def _searches(data: str, photos: str, drawn: str) -> list[Search]:
     return [Search(Redrawn(data, *pair), "resnet18", frozen(RESNET_18)) for pair in domains]
 
 
-DESIGN = [*_searches("gear", "caltech", "amazon_lines"), *_searches("desk", "amazon", "caltech_flat")]
-HELD_OUT = [*_searches("room", "webcam", "amazon_stencil"), *_searches("tool", "webcam", "amazon_dabs")]
+DESIGN = [
+    *_searches("gear", "caltech", "amazon_lines"),
+    *_searches("room", "webcam", "amazon_stencil"),
+    *_searches("tool", "webcam", "amazon_dabs"),
+]
+HELD_OUT = _searches("desk", "amazon", "caltech_flat")
 
 
 def _replay(search: Search, bench: Bench) -> Record:
