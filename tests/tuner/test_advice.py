@@ -44,6 +44,8 @@ def test_the_headline_names_the_metric(metric, words):
 def test_it_asks_for_as_many_labels_as_would_settle_the_open_question():
     found = advise("a", APART, Estimate("accuracy", 0.75, 0.66, 0.85, 30), None, 0.7, unlabelled=500)
     assert "About 70 more labels" in found.reason and "--count 70" in found.steps[0][1]
+    found = advise("a", APART, Estimate("accuracy", 0.75, 0.5, 0.96, 0), None, 0.7, unlabelled=500)
+    assert found.reason.endswith("may do no better.") and "--count 30" in found.steps[0][1]
     unsure = replace(APART, verdict="unsure", wanted=40)
     assert "About 40 more labels" in advise("a", unsure, Estimate("mae", 1, 0.8, 1.4, 30), None, 3).reason
 

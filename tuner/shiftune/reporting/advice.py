@@ -94,9 +94,9 @@ def advise(
 def _to_clear(estimate: Estimate, constant: float) -> int:
     """Return how many more labels would narrow the interval until it clears the constant, or else 0."""
     lead, margin = estimate.lead(estimate.value, constant), estimate.lead(estimate.value, estimate.worst)
-    return (
-        10 * math.ceil(estimate.labels * ((margin / lead) ** 2 - 1) / 10 + 1e-9) if 0 < lead <= margin else 0
-    )
+    if not (estimate.labels and 0 < lead <= margin):  # A guess does not show how fast labels narrow it.
+        return 0
+    return 10 * math.ceil(estimate.labels * ((margin / lead) ** 2 - 1) / 10 + 1e-9)
 
 
 def _advise_on_catching(
