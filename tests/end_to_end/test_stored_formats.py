@@ -7,10 +7,11 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -106,6 +107,12 @@ def test_a_model_predicts_as_it_did(kind, answers):
     assert_answers_as_it_did(f"{kind}/model", kind, answers)
 
 
+def test_a_model_expects_what_it_did(unpack):
+    unpack(STORED / "version_3.zip")
+    stored = json.loads(Path("images/model/model.json").read_text())["expected"]
+    assert asdict(shiftune.Predictor.load("images/model", "cpu").expected) == stored
+
+
 def test_a_config_keeps_its_values_and_trains(answers):
     config = shiftune.Config.load("best.yaml")
     assert holds(config.to_dict(), yaml.safe_load(Path("best.yaml").read_text()))
@@ -120,9 +127,13 @@ def test_a_search_is_read_whole(answers):
     moved = json.dumps(answers["best"]).replace(answers["folder"], str(Path.cwd()))
     found, expected = shiftune.best(NAME).to_dict(), json.loads(moved)
     if estimate := expected.pop("estimate", None):  # not stored, but worked out by today's method
-        assert found["estimate"]["labels"] == estimate["labels"]
-        assert found["estimate"]["low"] < estimate["value"] < found["estimate"]["high"]
+        # All 20 labels are right. Wilson's interval counts them as fewer, for the other 70 of 90 rows.
+        worth = 20 * 70 / 90
+        today = {"value": 0.99, "low": worth / (worth + 1.645**2), "high": 1}
+        assert found["estimate"] == pytest.approx(estimate | today, abs=0.01)
     assert holds(found, expected)
+    given = pd.read_csv("labels.csv", dtype={"id": str}).set_index("id")["label"] if estimate else {}
+    assert StoredSearch(NAME).label_rounds.labels == dict(given)
     assert_answers_as_it_did(shiftune.pull(NAME, "pulled", trial=0), "images", answers)
     assert answers["best"]["trial"]["method"] in shiftune.report(NAME, "report.html").read_text()
 
