@@ -247,6 +247,24 @@ def test_target_train_is_held_back_from_the_trials_and_trains_the_last(tmp_path,
         search_here(spec)
 
 
+def test_a_refit_is_not_audited_on_its_labels_and_repeats_no_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    write_data(tmp_path)
+    for name in ("source.csv", "target.csv"):
+        table = pd.read_csv(name)
+        table.assign(sensor_0=table["sensor_0"].mask(table.index % 9 == 0, -9999)).to_csv(name, index=False)
+    noise = np.random.default_rng(0).choice(list("abc"), ROWS)
+    pd.read_csv("target.csv").assign(label=noise).to_csv("target.csv", index=False)
+    search_here(spec_in(tmp_path, audit="target.csv"))
+    assert "-9999" in caplog.text
+    caplog.clear()
+    shiftune.best("toy", labels=label(range(300)))
+    assert not caplog.text
+    answers = shiftune.Predictor.load(shiftune.pull("toy", "model", trial=10001)).predict("target.csv")
+    expected = np.mean((answers["label"] == noise)[300:])
+    assert shiftune.best("toy", trial=10001).trial.audit_accuracy == pytest.approx(expected)
+
+
 def test_an_estimator_trains_on_the_labels_that_it_has_of_the_target():
     source, target = swapped(0, False), swapped(1, True)
     y, truth = source.pop("label"), target.pop("label")

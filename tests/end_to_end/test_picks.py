@@ -114,9 +114,9 @@ def test_labels_choose_for_every_command_in_rounds_and_can_be_forgotten(drifted,
     pulled = shiftune.Predictor.load(shiftune.pull("toy", tmp_path / "model"))
     assert pulled.config.origin.trial == chosen.trial.number
     assert pulled.config.temperature == chosen.config.temperature
-    assert pulled.predict(drifted["target"])["confidence"].mean() == pytest.approx(
-        chosen.estimate.value, abs=0.03
-    )
+    # A refit is calibrated by the likelihood of its out-of-fold answers, and not set to the estimate.
+    answers = pulled.predict(drifted["target"])
+    assert chosen.estimate.low < answers["confidence"].mean() < chosen.estimate.high
     client = MlflowClient(uri := f"sqlite:///{home}/mlflow.db", uri)
     version = shiftune.promote("toy", alias="champion").version
     assert client.get_model_version("toy", version).run_id == chosen.trial.run_id

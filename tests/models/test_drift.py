@@ -8,6 +8,8 @@ from scipy.stats import ks_2samp
 
 import toys
 from shiftune_models import InputError, drift, train
+from shiftune_models.estimate import Estimate
+from shiftune_models.inference.model_folder import Expected
 from shiftune_models.validation.profile import Profile, Tally
 
 
@@ -61,6 +63,15 @@ def test_the_odd_samples_come_first_and_a_shift_lowers_the_estimate(table_model)
     assert moved.estimate.value < calm.estimate.value and moved.estimate.low < calm.estimate.low - 0.1
     rows.loc[[5, 77], "heat"] = [40, -30]
     assert drift(table_model, rows).samples[:2] == ["5", "77"]
+
+
+def test_a_reference_changes_neither_the_estimate_nor_its_metric(table_model, tables):
+    stated = Estimate("balanced_accuracy", 0.9, 0.8, 0.95, 30)
+    model, hot = replace(table_model, expected=Expected(stated, 0.9)), fresh().eval("heat = heat + 20")
+    found = drift(model, hot, reference=fresh(8).eval("heat = heat + 20"))
+    assert not found.shifted and found.estimate == drift(model, hot).estimate
+    assert found.estimate.metric == stated.metric and found.estimate.low < stated.low
+    assert drift(replace(model, profile=None), fresh(), reference=tables["target"]).estimate == stated
 
 
 def test_labels_in_the_data_change_nothing(table_model):

@@ -89,6 +89,15 @@ def test_labels_that_say_little_of_the_target_leave_good_answers_alone(which):
     assert (found.argmax(1) == y)[y > 0].mean() > 0.95
 
 
+def test_the_highest_numbers_alone_are_not_taken_for_a_shift_of_all():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 4))
+    y = x[:, 0] + random.normal(size=1000)
+    rows = np.argsort(y)[-30:]
+    found = corrected(x, x[:, :1], rows, y[rows])[0][:, 0]
+    assert np.sqrt(np.mean(np.square(found - y))) < 1.2  # The noise is 1.
+
+
 def test_a_balanced_metric_finds_more_of_a_rare_class():
     random = np.random.default_rng(0)
     y = (random.random(1000) < 0.1).astype(int)

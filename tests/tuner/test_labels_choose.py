@@ -104,6 +104,25 @@ def test_labels_of_one_class_prove_nothing():
     assert chosen.verdict == "unsure" and "random sample" in chosen.evidence
 
 
+def test_labels_that_were_sought_for_their_class_do_not_choose_the_trial_that_always_gives_it():
+    search = candidates([wrong_on(200), 0 * TRUTH, wrong_on(300)], baseline=2)
+    assert search.choose(given([row for row in at_random(90, 0) if TRUTH[row] == 0])).winner == 0
+
+
+@pytest.mark.parametrize(("side", "baseline"), [(1, 1), (-1, 0)])
+def test_numbers_from_one_end_choose_nothing_until_suggested_ones_join_them(side, baseline):
+    random, task = np.random.default_rng(0), Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
+    known, unknown = random.normal(size=(2, ROWS))
+    truth, outputs = known + unknown, [np.column_stack([known + x * side, np.ones(ROWS)]) for x in (0, 1, 1)]
+    search, ends = search_of(outputs, task, "rmse", baseline), given(np.argsort(side * truth)[-30:], truth)
+    for trained in ([], [2]):
+        chosen = replace(search, trained=trained).choose(ends)
+        assert (chosen.winner, chosen.verdict) == (0, "unsure") and "random sample" in chosen.evidence
+    assert search.estimate(0, ends).low < 10
+    chances = search.to_label(ends, 30)
+    assert replace(search, chances=chances, trained=[2]).choose(ends | given(chances, truth)).winner == 0
+
+
 @pytest.mark.parametrize(
     ("errors", "verdict", "winner"),
     [((300, 5, 300), "helped", 1), ((300, 290, 5), "no_gain", 2), ((1, 2, 2), "unsure", 0)],

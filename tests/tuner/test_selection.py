@@ -251,3 +251,10 @@ def test_a_student_joins_classifiers_of_columns_as_far_as_neighbours_are_trusted
     assert shares == [{"student": 0.4}, {"student": 0.2}, {}]
     others = Mixer(TASK, are_pixels=True), Mixer(Regression(0, 1, (), 0, 1), are_columns=True)
     assert not mixer.params(None) and not any(x.params(SHIFT) for x in others)
+
+
+@pytest.mark.parametrize(("count", "winner"), [(30, 1), (300, 0)])
+def test_on_validation_labels_a_trial_has_to_lead_the_ensemble_by_more_than_luck(count, winner):
+    trials = [trial(0, score=19 / 30), replace(trial(1, score=18 / 30), members=[[0, 0.5], [2, 0.5]])]
+    pool = Pool(trials, [trial(2, True, score=0.5)], None, 5, None, count, None, 0, TASK)
+    assert give_verdict(pool, Validator()).winner == winner

@@ -65,6 +65,14 @@ def test_a_duration_reads_as_people_type_it(typed, tmp_path):
     assert seconds(loaded(tmp_path, f"{CLEAN}  time_budget: {typed}\n").search.time_budget) == 5400
 
 
+def test_more_trials_than_have_room_are_refused_unless_time_ends_the_search():
+    spec = {"name": "a", "data": {"source": "a.csv", "target": "b.csv"}}
+    for own, trials in ((spec, 10_001), (spec | {"search": {"trials": 10_001}}, None)):
+        with pytest.raises(InputError, match="room for 9,000 trials, not 10,001"):
+            load_spec(own, trials)
+    assert load_spec(spec | {"search": {"time_budget": "1h"}}, 10_001).search.trials == 10_001
+
+
 def planned(data, folder, **spec):
     places = {"source": data["source"], "target": data["target"]}
     return make_plan(load_spec({"name": "a", "data": places} | spec), ArrayStore(folder))[0]

@@ -100,19 +100,23 @@ def drift(
     """
     predictor = as_predictor(model, device, allow_factory, cache, show_progress)
     comparison = Comparison(_profiles(predictor, reference, skip_corrupt), predictor.config)
+    own, stated = comparison, predictor.expected
+    if reference is not None and stated and predictor.profile:  # Its estimate is for its own target.
+        own = Comparison(_profiles(predictor, None, skip_corrupt), predictor.config)
     reader = ColumnReader(predictor.config.model)
     certainties = []
     with suppress(EmptyColumnError):  # it is a change to report
         for chunk, indicator_sets in _with_indicators(predictor, data, skip_corrupt, reader):
-            comparison.add(indicator_sets, chunk.ids)
+            for each in {comparison, own}:
+                each.add(indicator_sets, chunk.ids)
             certainties.append(predictor.task.outputs.certainty(chunk.outputs))
     certainty = np.concatenate(certainties)
     if len(certainty) < FEWEST_ROWS:
         raise InputError(f"{len(certainty)} samples cannot show drift. Give {FEWEST_ROWS} or more.")
     changes = comparison.changes(reader)
     unusual = round(comparison.unusual_share(), 4)
-    moved = (changes[0].size + unusual) / 2 if changes else 0
-    stated = predictor.expected if reference is None else None
+    since = changes if own is comparison else own.changes(reader)
+    moved = (since[0].size + round(own.unusual_share(), 4)) / 2 if since else 0
     before, usual_certainty = (stated.estimate, stated.certainty) if stated else (None, 0)
     expected = predictor.task.estimates.after_drift(before, usual_certainty, certainty, moved)
     columns = [change.name for change in changes if change.is_column]

@@ -44,6 +44,13 @@ class Estimates:
         """Return how much each row's label is wanted, as a positive number."""
         return np.ones(len(outputs))
 
+    def sought(self, labels: Array, answers: Array, all_answers: Array, sizes: Array) -> float:
+        """Return the share of the target that labels miss if they were sought for their values, or else 0.
+
+        The `answers` are one model's, for their rows and for all of the scoring sample.
+        """
+        return 0.0
+
     def weights(self, sample: TargetSample) -> Array:
         """Return how much each label counts in the served metric. They sum to 1."""
         if sample.validation.metric not in self.metrics.balanced:

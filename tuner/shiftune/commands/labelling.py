@@ -26,6 +26,18 @@ from shiftune_models.nets.factory import admit
 logger = logging.getLogger(__name__)
 
 
+@contextmanager
+def _read_again() -> Iterator[None]:
+    """The search has said what it found in the data, so that is not said again."""
+    readers = logging.getLogger("shiftune_models")
+    level = readers.level
+    readers.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        readers.setLevel(level)
+
+
 @dataclass
 class LabelTrainer:
     """A driver gives its own `spec`, and `uploads`, which say where some of the inputs are here.
@@ -56,7 +68,7 @@ class LabelTrainer:
         own, made = search.own_selection, None
         with self._going_on_without():
             rivals = {n: self._config(n) for n in (own.winner, own.baseline) if n is not None}
-            audit = self._audit(refitting)
+            audit = self._audit(refitting, labels)
             in_order = dict(sorted(labels.items()))  # whichever rounds they came in
             made = refitting.train(in_order, rivals, search.model, audit.inputs if audit else None)
         tags = search.refit_tags(labels)
@@ -90,15 +102,18 @@ class LabelTrainer:
         admit(base.model, spec.model.factory if is_trusted else None)
         hashes = {role: x for role, x in search.hashes.items() if role == "target_train"} | base.data.hashes
         base = replace(base, data=replace(base.data, hashes=hashes))
-        return Refitting(spec, base, number, search.data, self._store)
+        with _read_again():
+            return Refitting(spec, base, number, search.data, self._store)
 
-    def _audit(self, refitting: Refitting) -> Audit | None:
+    def _audit(self, refitting: Refitting, labels: Mapping[str, Any]) -> Audit | None:
         place = refitting.plan.spec.data.audit
         try:
-            return Audit.prepare(place, refitting.plan, self._store) if place else None
+            with _read_again():
+                audit = Audit.prepare(place, refitting.plan, self._store) if place else None
         except InputError as error:
             logger.warning("The new trial gets no audit. %s", error)
             return None
+        return audit and audit.without(refitting.samples(labels), self._store)
 
     def _config(self, number: int) -> Config:
         return self.search.searched_config(self.search.trial(number)).moved(self.uploads)

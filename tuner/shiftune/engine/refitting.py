@@ -78,6 +78,14 @@ class Refitting:
                 return replace(plan, prepared=replace(plan.prepared, domains=each)), ids
         raise InputError("The target's samples have other ids than in the search.")
 
+    def samples(self, labels: Mapping[str, Any]) -> Array:
+        """Return the samples that training on these labels learns, with any that were held back."""
+        target = self.plan.prepared.domains.target
+        assert target is not None
+        rows = [row for row, name in enumerate(self.target_ids) if name in labels]
+        held_back = [self._store.open(self._held_back.digest)] if self._held_back else []
+        return np.concatenate([self._store.open(target.digest)[rows], *held_back])
+
     def train(
         self,
         labels: Mapping[str, Any],

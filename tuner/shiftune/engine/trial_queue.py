@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shiftune.records import Trial
 from shiftune.selection.ranking import best_baseline
 from shiftune.specs.space import Candidate, Space
-from shiftune.specs.spec import SearchSpec
+from shiftune.specs.spec import MOST_TRIALS, SearchSpec
 from shiftune.specs.values import seconds
 from shiftune_models.configuration.config import MAX_SEED
 from shiftune_models.methods import METHODS
@@ -48,7 +48,7 @@ class TrialQueue:
         """
         self._spec = spec
         self._space = space
-        self._trials = spec.trials - mixes
+        self._trials = min(spec.trials, MOST_TRIALS) - mixes
         spare = space.simple[round(_SIMPLE_SHARE * self._trials) :]
         self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in spare)]
         self._grid = space.baselines(spec.baselines)

@@ -92,7 +92,8 @@ def summary(result: Best) -> str:
     if result.trial.labels and not result.config.data.target_validation:
         winner += ". It is judged by the labels, and not by its score"
     needs_labels = result.verdict == "unsure" or not result.should_ship
-    to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o labels.csv"
+    file = "more-labels.csv" if result.estimate and result.estimate.labels else "labels.csv"
+    to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o {file}"
     lines = {
         "Winner": winner,
         "Baseline": _briefly(baseline) if baseline else "none finished",
@@ -100,7 +101,7 @@ def summary(result: Best) -> str:
         "Expect": result.estimate,
         "Decision": rule and f"{rule}.",
         "Advice": result.advice,
-        "To know": needs_labels and f"{to_label}, fill it in, then shiftune best {name} --labels labels.csv",
+        "To know": needs_labels and f"{to_label}, fill it in, then shiftune best {name} --labels {file}",
         "Next": f"shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml",
     }
     return "\n".join(f"{title + ':':10}{text}" for title, text in lines.items() if text)

@@ -17,7 +17,7 @@ from shiftune_models.estimate import Estimate, Verdict, title_of
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
-_FEWEST_ALIKE, _UNLIKELY = 10, 0.001  # So many labels of one class are no accident, if they are so unlikely.
+_NOT_RANDOM = "but they do not look like a random sample. Label 30 suggested rows."
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,19 @@ class Candidates:
         return self.data.task.estimates.on_target(own.calibrated, predictions, finalists, sample)
 
     def _ranked_again(self, sample: TargetSample) -> Selection:
-        before, estimates, trials = self.selection, self.data.task.estimates, self._usable(max(sample.rows))
+        before, estimates = self.selection, self.data.task.estimates
+        is_sought = self._sought(sample, np.array(sample.rows)) > 0
+        # A trained trial has to prove itself against more labels than it learnt, or if those mislead.
+        is_doubted = is_sought or sample.validation.count > len(sample.labels)
+        trials = self._usable(max(sample.rows), favours_trained=not is_doubted)
         numbers = [trial.number for trial in trials]
         found = [self.outputs(number) for number in numbers]
         points = np.array([estimates.points(x.calibrated, x.predictions, sample) for x in found])
-        scores = np.array([trial.score or 0 for trial in trials])  # These count if validation gave them.
+        scores = np.array([x.score or 0 for x in trials], float)  # These count if validation gave them.
         head_starts = (scores - scores[0]) * sample.validation.worth / len(sample.labels)
+        is_muted = is_sought and not self.chances  # They would choose the trial that gives those values most.
+        if is_muted:
+            head_starts[1:] = -np.inf
         weights, resolution = estimates.weights(sample), estimates.resolution(points[0], sample)
         compared = Comparison(points, weights, resolution, numbers[0] in self.trained, head_starts)
         ranked = [numbers[n] for n in np.argsort(-compared.merits, kind="stable")]
@@ -118,7 +125,9 @@ class Candidates:
         facts += ours.shown(ours.value) + " (each left out of its training)" * (ranked[0] in self.trained)
         if ranked[0] in unadapted:
             evidence = f"{facts}. It is a baseline, and none does clearly better."
-            return replace(chosen, baseline=ranked[0], verdict="no_gain", evidence=evidence)
+            chosen = replace(chosen, baseline=ranked[0], verdict="no_gain", evidence=evidence)
+            evidence = f"{facts}, {_NOT_RANDOM}"
+            return replace(chosen, verdict="unsure", evidence=evidence, wanted=30) if is_muted else chosen
         if before.baseline is None or before.baseline not in numbers:
             evidence = f"{facts}. There is no baseline to compare with."
             return replace(chosen, baseline=None, verdict="unsure", evidence=evidence)
@@ -129,7 +138,7 @@ class Candidates:
     def _verdict(self, compared: Comparison, baseline: int, sample: TargetSample) -> tuple[Verdict, str, int]:
         """Return the verdict, its reason, and how many more labels should settle it."""
         if sample.unlike:
-            return "unsure", "but they do not look like a random sample. Label 30 suggested rows.", 30
+            return "unsure", _NOT_RANDOM, 30
         p_value, wanted = compared.p_value(baseline), compared.labels_to_settle(baseline)
         if p_value <= LEVEL:
             return "helped", f"too far apart for chance (p = {p_value:.2g}).", 0
@@ -139,9 +148,10 @@ class Candidates:
             return "unsure", "so close that even the rest of the target's labels would hardly tell.", 0
         return "unsure", f"too close to tell. About {wanted:,} more labels would settle it.", wanted
 
-    def _usable(self, last_row: int) -> list[TrialRecord]:
+    def _usable(self, last_row: int, favours_trained: bool = True) -> list[TrialRecord]:
         """Return every trial that may be chosen. The first is the favourite: trained, or the search's own."""
         own = [*self.trained, self.selection.winner, *self.selection.contenders]
+        own = own if favours_trained else [self.selection.winner, *own]
         usable = [
             x for x in self.records if x.number in own or (x.state == "complete" and x.score is not None)
         ]
@@ -209,12 +219,14 @@ class Candidates:
 
     def _unlike(self, sample: TargetSample, rows: Array) -> float:
         """Return the share of the target that these labelled rows fail to cover: 0 if they may be random."""
-        labels, rest = self.data.task.labels, np.setdiff1d(np.arange(len(sample.sizes)), sample.rows)
-        strata = np.unique(labels.stratify(np.array([sample.labels[row] for row in rows])))
-        if labels.classes and len(strata) == 1 and not self.chances.keys() & set(rows):
-            # Perhaps only that class was sought.
-            share = labels.shares(self._judges[0].predictions)[strata[0]]
-            if share ** len(rows) < _UNLIKELY and len(rows) >= _FEWEST_ALIKE:
-                return 1 - float(share)
-        vectors = self._vectors(sample)
-        return unlike_share(vectors[rows], vectors[rest], sample.sizes[rest])
+        rest, vectors = np.setdiff1d(np.arange(len(sample.sizes)), sample.rows), self._vectors(sample)
+        return self._sought(sample, rows) or unlike_share(vectors[rows], vectors[rest], sample.sizes[rest])
+
+    def _sought(self, sample: TargetSample, rows: Array) -> float:
+        """Return that share for the rows that were not suggested, if they were sought for their labels."""
+        answers = self._judges[0].predictions
+        own = [row for row in rows.tolist() if row not in self.chances and row < len(answers)]
+        if not own:
+            return 0.0
+        labels, every = np.array([sample.labels[row] for row in own]), answers[: len(sample.sizes)]
+        return self.data.task.estimates.sought(labels, answers[own], every, sample.sizes)

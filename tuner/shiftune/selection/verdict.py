@@ -9,6 +9,8 @@ from shiftune.selection.validators import Validator
 from shiftune_models.tasks.evidence import Candidate, Validation
 from shiftune_models.tasks.selector import Contest
 
+_LUCK = 3  # On n validation labels, a trial has to spare the share _LUCK / n of the ensemble's errors.
+
 
 def give_verdict(pool: Pool, validator: Validator) -> Selection:
     shift = pool.domain_shift
@@ -33,7 +35,7 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         )
 
     selector = pool.task.selector
-    ranked = validator.rank(pool) if shift else pool.trials
+    ranked = validator.rank(pool) if shift else _by_labels(pool)
     baselines, trials = ([*map(candidate, own)] for own in (pool.baselines, pool.trials))
     contest = Contest(candidate(ranked[0]), baselines, trials, pool.metric)
     if not pool.baselines:
@@ -50,6 +52,16 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         return chosen
     chosen = replace(chosen, grounds=selector.grounds(winner, contest, shift))
     return with_warning(chosen, selector.constant_warning(winner, shift))
+
+
+def _by_labels(pool: Pool) -> list[Trial]:
+    """Return the trials by their scores, but the ensemble first unless one leads it by more than luck."""
+    mixed = max((trial for trial in pool.trials if trial.members), key=lambda x: x.number, default=None)
+    if mixed is None:
+        return pool.trials
+    score, count = mixed.measures["score"], pool.effective_count or pool.validation_count
+    is_beaten = (pool.trials[0].measures["score"] - score) * count > _LUCK * (1 - score) + 1e-9
+    return pool.trials if is_beaten else [mixed, *(trial for trial in pool.trials if trial is not mixed)]
 
 
 def with_warning(selection: Selection, warning: str | None) -> Selection:

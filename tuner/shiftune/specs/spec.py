@@ -48,6 +48,7 @@ from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.io.documents import check_version, read_document
 from shiftune_models.io.files import PathLike
 
+MOST_TRIALS = 9000  # With their baselines, they stay below the numbers of those that train on labels.
 SPEC_VERSION = 1
 _MOST_BACKBONES = 12
 _INPUTS = (*ROLES, "audit")
@@ -334,10 +335,11 @@ def load_spec(
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(f"{label}: {_explain(first)}") from None
-    if trials is None:
-        return loaded
+    trials = loaded.search.trials if trials is None else trials
     if trials < 1:
         raise InputError(f"The number of trials must be 1 or more, not {trials}.")
+    if trials > MOST_TRIALS and not loaded.search.time_budget:
+        raise InputError(f"A search has room for {MOST_TRIALS:,} trials, not {trials:,}. Ask for fewer.")
     return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
 
 

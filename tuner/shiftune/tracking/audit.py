@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Audit:
     labels: Array
     task: Task
     weights: Array | None = None
+    rows: Array | None = None  # of the inputs that the labels are for, unless they are for all
 
     @classmethod
     def prepare(cls, place: str | Sequence[str], plan: Plan, store: ArrayStore) -> "Audit":
@@ -34,6 +35,15 @@ class Audit:
         weights = samples.weights()
         weights = None if weights is None else weights[stored.order]
         return cls(Unlabelled(stored.digest), labels[stored.order], task, weights)
+
+    def without(self, learnt: Array, store: ArrayStore) -> "Audit | None":
+        """Leave out the samples whose labels a trial has learnt. An audit is often of the target itself."""
+        seen = {sample.tobytes() for sample in learnt}
+        rows = np.flatnonzero([x.tobytes() not in seen for x in np.asarray(store.open(self.inputs.digest))])
+        weights = None if self.weights is None else self.weights[rows]
+        if not len(rows) or (weights is not None and not weights.any()):
+            return None
+        return replace(self, labels=self.labels[rows], weights=weights, rows=rows)
 
     def accuracy(self, predictions: Array) -> float:
         return self.task.metrics.primary(predictions, self.labels, weights=self.weights)
@@ -47,8 +57,9 @@ class Audit:
         """Return its figures by name, the task's primary one and then the served one, and its confusion."""
         assert outcome.audit_outputs is not None
         task = self.task.deciding(outcome.config.decision)
-        predictions = task.outputs.predict(outcome.audit_outputs)
-        score = task.metrics.score(metric, outcome.audit_outputs, self.labels, self.weights)
+        outputs = outcome.audit_outputs if self.rows is None else outcome.audit_outputs[self.rows]
+        predictions = task.outputs.predict(outputs)
+        score = task.metrics.score(metric, outputs, self.labels, self.weights)
         name, served = task.estimates.figure(metric, score)
         figures = {task.metrics.primary_name: self.accuracy(predictions), name: served}
         return figures, self.confusion(predictions)

@@ -13,6 +13,7 @@ from shiftune_models.tasks.estimates import GUESS_WORTH, Estimates, rounded
 from shiftune_models.tasks.evidence import Candidate, TargetSample
 
 _LIKELY_LOSS, _WORST_LOSS = 0.3, 1.0  # Drift of all the data costs these shares of the lead over guessing.
+_FEWEST_ALIKE, _UNLIKELY = 10, 0.001  # So many labels of one class are no accident, if they are so unlikely.
 
 
 class AccuracyEstimates(Estimates):
@@ -26,6 +27,12 @@ class AccuracyEstimates(Estimates):
         doubt, answers = (1 - outputs.max(axis=1).astype(np.float64)).clip(1e-3), outputs.argmax(axis=1)
         rarity = 1 / np.bincount(answers, sample.sizes)[answers]
         return doubt / (sample.sizes @ doubt) + rarity / (sample.sizes @ rarity)
+
+    def sought(self, labels: Array, answers: Array, all_answers: Array, sizes: Array) -> float:
+        if len(labels) < _FEWEST_ALIKE or np.ptp(labels):
+            return 0.0
+        share = float(np.mean(all_answers == labels[0]))
+        return 1 - share if share ** len(labels) < _UNLIKELY else 0.0
 
     def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
         metric, rows, truth = sample.validation.metric, sample.rows, sample.truth

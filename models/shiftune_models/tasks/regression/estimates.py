@@ -11,6 +11,7 @@ from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.estimates import GUESS_WORTH, Estimates, inflation
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 from shiftune_models.tasks.intervals import TAIL, effective_count
+from shiftune_models.tasks.one_sided import one_sided_share
 from shiftune_models.tasks.regression.labels import NumberLabels
 from shiftune_models.tasks.regression.metrics import error_of
 from shiftune_models.tasks.regression.prior import error_prior, expected_errors, root_mean_square
@@ -42,6 +43,9 @@ class ErrorEstimates(Estimates):
         """Favour rows with wide intervals or extreme values, where the largest errors are."""
         values = self.outputs.predict(outputs).astype(np.float64)
         return np.square(values - np.median(values)) + np.square(expected_errors(outputs)) + 1e-12
+
+    def sought(self, labels: Array, answers: Array, all_answers: Array, sizes: Array) -> float:
+        return one_sided_share(labels, answers, all_answers, sizes)
 
     def resolution(self, points: Array, sample: TargetSample) -> float:
         return float(-points.sum()) / self.worth(sample)

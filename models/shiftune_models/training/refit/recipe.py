@@ -6,6 +6,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.correction import Correction, Space
+from shiftune_models.tasks.one_sided import one_sided_share
 from shiftune_models.tasks.parts import Refitting
 from shiftune_models.training.refit.experts import Evidence
 from shiftune_models.training.simple.heads import Rows
@@ -59,6 +60,8 @@ def fit_correction(
     if refitting.width > 1:  # A number's offset in one corner usually holds in the others.
         placed = space.points(labelled.vectors, labelled.means).placed
         anchors = _anchors(others.placed, placed, labelled.labels)
+    elif one_sided_share(labelled.labels, labelled.means[:, 0], unlabelled.labels, unlabelled.weights):
+        anchors = np.arange(min(_PROBES, len(unlabelled.labels)))
     known = unlabelled[anchors] + labelled
     if source:
         source = source[: max(_SOURCE_ROWS * count, _LEAST_SOURCE_ROWS)]
