@@ -119,7 +119,8 @@ class Correction:
         space = self.space
         parts = {"view": space.view, "placing": space.placing, "answers": space.waves.answers}
         held = ((name, vars(part)) for name, part in (parts | vars(self.experts)).items() if part)
-        arrays = {f"{name}.{key}": x for name, own in held for key, x in own.items() if x is not None}
+        named = ((f"{name}.{key}", x) for name, own in held for key, x in own.items())
+        arrays = {key: x for key, x in named if isinstance(x, np.ndarray)}
         return arrays | {"frequencies": space.waves.frequencies, "weights": self.weights}
 
     def __call__(self, vectors: Array, means: Array) -> Array:

@@ -1,6 +1,7 @@
 """Extremely randomised trees as plain arrays, so that a stored model needs no pickle."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
 
 _LEAST_VOTE = 1e-3  # A class that no tree names is still possible.
-_ROWS_AT_ONCE = 512  # Their paths through all trees fit the processor's cache.
+_ROWS_AT_ONCE, _PATHS_AT_ONCE = 4096, 32_768  # So many paths, and their few trees, fit the processor's cache.
+_LEVELS_AT_ONCE = 4  # Setting aside the paths that have ended costs as much as a step.
 
 
 def rounded_down(thresholds: Array) -> Array:
@@ -38,31 +40,41 @@ class ForestHead:
     values: Array
     width: Array  # It holds the number of classes, or 1 for a regression.
 
-    def logits(self, seen: Array) -> Array:
-        table = csr_array((self.values, self.outputs, self.starts), (len(self.columns), self.width.item()))
-        trees = len(self.roots)
-        means = np.empty((len(seen), table.shape[1]))
-        for start in range(0, len(seen), _ROWS_AT_ONCE):
-            chunk = slice(start, start + _ROWS_AT_ONCE)
-            found = table[self._leaves(seen[chunk])]
-            cells = found.data.astype(np.float64), found.indices, found.indptr[::trees]
-            means[chunk] = csr_array(cells, means[chunk].shape).toarray() / trees  # It sums a row's trees.
-        return means if self.width == 1 else np.log(means + _LEAST_VOTE)
+    @cached_property
+    def _table(self) -> csr_array:
+        return csr_array((self.values, self.outputs, self.starts), (len(self.columns), self.width.item()))
 
-    def _leaves(self, seen: Array) -> Array:
-        """Return the leaf that the first row reaches in each tree, then those of the second, and so on."""
-        cells = seen.astype(np.float32).ravel()
-        leaves = np.empty(len(seen) * len(self.roots), self.roots.dtype)
-        paths, nodes = np.arange(len(leaves)), np.tile(self.roots, len(seen))
-        rows = paths // len(self.roots) * seen.shape[1]
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """Return each node's column, and its two children in turn. A leaf is both of its own children."""
+        every, is_split = np.arange(len(self.columns)), self.columns >= 0
+        children = np.column_stack([every + is_split, np.where(is_split, self.rights, every)])
+        return self.columns.clip(0).astype(np.intp), children.ravel()
+
+    def logits(self, seen: Array) -> Array:
+        trees, sums = len(self.roots), np.zeros((len(seen), self.width.item()))
+        for start in range(0, len(seen), _ROWS_AT_ONCE):
+            rows, own = seen[start:][:_ROWS_AT_ONCE].astype(np.float32), sums[start:][:_ROWS_AT_ONCE]
+            for roots in np.array_split(self.roots, min(len(rows) * trees // _PATHS_AT_ONCE + 1, trees)):
+                found = self._table[self._leaves(rows, roots).T.ravel()]
+                cells = found.data.astype(np.float64), found.indices, found.indptr[:: len(roots)]
+                own += csr_array(cells, own.shape).toarray()  # It sums a row's trees.
+        return sums / trees if self.width == 1 else np.log(sums / trees + _LEAST_VOTE)
+
+    def _leaves(self, rows: Array, roots: Array) -> Array:
+        """Return the leaf that each row reaches, with a line for each of these trees."""
+        (columns, children), cells = self._steps, rows.ravel()
+        leaves = np.repeat(roots.astype(np.intp), len(rows))
+        paths, nodes = np.arange(len(leaves)), leaves
+        starts = np.tile(np.arange(len(rows)) * rows.shape[1], len(roots))
         while len(paths):
+            for _ in range(_LEVELS_AT_ONCE):
+                goes_right = cells.take(starts + columns.take(nodes)) > self.thresholds.take(nodes)
+                nodes = children.take(2 * nodes + goes_right)
             leaves[paths] = nodes
-            columns = self.columns.take(nodes)
-            going = np.flatnonzero(columns >= 0)
-            paths, nodes, rows = paths.take(going), nodes.take(going), rows.take(going)
-            goes_right = cells.take(rows + columns.take(going)) > self.thresholds.take(nodes)
-            nodes = np.where(goes_right, self.rights.take(nodes), nodes + 1)
-        return leaves
+            going = np.flatnonzero(self.columns.take(nodes) >= 0)
+            paths, nodes, starts = paths.take(going), nodes.take(going), starts.take(going)
+        return leaves.reshape(len(roots), -1)
 
     def to_onnx(self, nodes: "Nodes", seen: str) -> str:
         every, is_split = np.arange(len(self.columns)), self.columns >= 0
