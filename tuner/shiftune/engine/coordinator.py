@@ -55,6 +55,9 @@ class Coordinator:
         self.storage = storage
         self.trials = list(earlier_trials)
         self.outputs = OutputStore(storage, plan.task)
+        has_ended = any(x.members for x in earlier_trials) and any(x.is_baseline for x in earlier_trials)
+        if has_ended and not plan.kept.has_same_starts:  # Another portfolio's baselines would reopen it.
+            search = search.model_copy(update={"baselines": 0})
         mixes_baselines = plan.mixes and plan.mixer.is_blind_on_columns
         self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes, mixes_baselines)
         self._observer = observer

@@ -23,6 +23,7 @@ class Kept:
     tunes_named_methods: bool = True
     uses_portfolio: bool = True
     may_mix: bool = True
+    has_same_starts: bool = True  # The portfolio is the one that it began with.
     scores_repeats: bool = False  # A repeated row counts each time.
     checks_neighbours: bool = True  # They are tested on the source before the score trusts them.
     scores_source_by_metric: bool = True

@@ -79,7 +79,8 @@ class Search:
     def finish(self, is_interrupted: bool = False) -> Ending:
         """Choose among the trials that have ended. After an interruption, nothing more is trained."""
         plan, trials = self._plan, self._coordinator.trials
-        if plan.mixes and not is_interrupted:
+        is_mixed = bool(trials and trials[-1].members and trials[-1].usable and not trials[-1].is_baseline)
+        if plan.mixes and not is_interrupted and not is_mixed:
             self._add_ensemble(plan.mixer.baseline_weights, {}, is_baseline=True)
             self._add_ensemble(plan.mixer.weights, plan.mixer.params(self._workload.domain_shift))
         with doing("choosing the winner"):
