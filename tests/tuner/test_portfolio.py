@@ -57,6 +57,13 @@ def test_starts_balance_the_classes_only_in_a_search_that_may(metric, space, sam
         assert {start.params["sampling"] for start in own.plan.space.simple} == samplings
 
 
+def test_a_default_search_has_room_for_the_nearest_of_several_sources(vectors, tmp_path):
+    keys = {"source": [vectors["source"], vectors["test"]], "target_validation": vectors["few"]}
+    with driver(toys.spec_for(vectors, method=None, data_keys=keys, search={"trials": 24}), tmp_path) as own:
+        given = [order.candidate for order in own.queue.startable([]) if order.candidate]
+    assert [x.method for x in given if x.params["sources"] == "nearest"] == ["trees", "linear"]
+
+
 def test_a_named_method_starts_only_from_its_own_configs(series, tmp_path):
     with driver(toys.spec_for(series, method="cdan"), tmp_path) as own:
         assert {start.method for start in own.plan.space.first_candidates()} == {"cdan"}

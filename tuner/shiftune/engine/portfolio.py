@@ -47,7 +47,8 @@ def with_nearest(starts: Sequence[Start]) -> list[Start]:
     for name, own in starts:
         if _is_simple(name):
             again.setdefault(name, (name, {**own, "sources": "nearest"}))
-    return [*starts, *list(again.values())[:_NEAREST]]
+    # They come before a long portfolio's end, for which a search may have no room.
+    return [*starts[:MOST_STARTS], *list(again.values())[:_NEAREST], *starts[MOST_STARTS:]]
 
 
 def _portfolio(model: ModelConfig, task: Task) -> Sequence[Start] | None:

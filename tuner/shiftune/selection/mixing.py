@@ -9,6 +9,7 @@ import numpy as np
 from shiftune.records import Trial
 from shiftune.selection.ranking import sort_key
 from shiftune_models.configuration.settings import Params
+from shiftune_models.methods import METHODS
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.evidence import DomainShift
 from shiftune_models.tasks.selector import Mixing
@@ -95,5 +96,5 @@ class Mixer:
 
 
 def _is_simple(trial: Trial) -> bool:
-    """Return whether it is a simple learner, and no network. Only those have the setting `view`."""
-    return "view" in trial.params
+    """Return whether it is a simple learner, and no network."""
+    return trial.method in METHODS and METHODS[trial.method].fits_at_once
