@@ -166,3 +166,10 @@ def test_a_figure_on_sure_beliefs_is_the_metric_itself():
     outputs, copies = MODEL.predict_proba(target), np.arange(600) % 4 + 1
     found = believed(TASK.metrics, "balanced_accuracy", outputs, np.eye(3)[truth], copies)
     assert found == pytest.approx(balanced_accuracy_score(truth, outputs.argmax(1), sample_weight=copies))
+
+
+def test_a_rare_class_that_is_ranked_last_gives_no_high_auroc():
+    labels = (np.arange(300) < 3) * 1
+    flagged = np.where(labels, 0.1, 0.2)
+    outputs, metrics = np.column_stack([1 - flagged, flagged]), Classification(("good", "bad")).metrics
+    assert believed(metrics, "auroc", outputs, np.eye(2)[labels], None) == 0

@@ -128,7 +128,10 @@ def believed(metrics: Metrics, metric: str, outputs: Array, beliefs: Array, copi
     for chances in np.random.default_rng(0).random((_DRAWS, len(beliefs), 1)):
         labels = (chances > edges).sum(axis=1)
         sizes = np.bincount(labels)
-        rows = sizes[labels] >= min(_FEWEST_ROWS, np.median(sizes[labels]) / 2)
+        fewest = min(_FEWEST_ROWS, np.median(sizes[labels]) / 2)
+        if metric == "auroc":  # It needs a second class, however rare.
+            fewest = min(fewest, np.sort(sizes)[-2:][0])
+        rows = sizes[labels] >= fewest
         weights = None if copies is None else copies[rows]
         figures.append(metrics.score(metric, outputs[rows], labels[rows], weights))
     return float(np.mean(figures))
