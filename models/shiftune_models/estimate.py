@@ -14,7 +14,8 @@ def title_of(metric: str) -> str:
 
 
 def show_figure(metric: str, figure: float, otherwise: str = ".0%") -> str:
-    return format(figure, _FORMATS.get(metric, otherwise))
+    shown = format(figure, _FORMATS.get(metric, otherwise))
+    return f"{float(shown):,.0f}" if "e+" in shown else shown
 
 
 @dataclass(frozen=True)

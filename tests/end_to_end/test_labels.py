@@ -13,12 +13,14 @@ import toys
 from homes import search_here, without_ray
 from shiftune.cli import app
 from shiftune.commands.results import leaders
+from shiftune.commands.search import Options, run
 from shiftune.engine.executor import InProcess
 from shiftune.engine.refitting import Refitting
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache
 from shiftune.tracking import layout, refits
 from shiftune.tracking.artifacts import Artifacts
+from shiftune.tracking.mlflow_store import default_uri
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.validation.scoring import sample_size
@@ -245,6 +247,20 @@ def test_target_train_is_held_back_from_the_trials_and_trains_the_last(tmp_path,
     swapped(6, True, 40).to_csv("few.csv", index=False)
     with pytest.raises(shiftune.InputError, match="the content of the target_train has changed"):
         search_here(spec)
+
+
+def test_a_job_refits_on_its_uploads_and_names_the_files_that_they_copy(tmp_path):
+    here, uploaded = tmp_path / "here", tmp_path / "uploads"
+    write_data(here)
+    swapped(5, True, 40).to_csv(here / "few.csv", index=False)
+    spec = load_spec(spec_in(here, target_train=str(here / "few.csv")))
+    uploads = {str(here / file.name): str(file) for file in here.rename(uploaded).iterdir()}
+    with without_ray():
+        best = run(spec, Options(default_uri(), show_progress=False, report=False, uploads=uploads))
+    assert best.trial.labels == 40 and best.trial.audit_accuracy > 0.9
+    assert str(uploaded) not in str(best.config.to_dict())
+    uploaded.rename(here)
+    assert shiftune.evaluate(shiftune.train(best.config, device="cpu"), here / "test.csv").accuracy > 0.9
 
 
 def test_a_refit_is_not_audited_on_its_labels_and_repeats_no_warning(tmp_path, monkeypatch, caplog):

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.classification.task import Classification
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 from shiftune_models.tasks.regression.task import Regression
@@ -122,3 +123,7 @@ def test_labels_show_what_a_constant_answer_reaches_on_the_target():
     values = np.random.default_rng(0).normal(5, 0.2, 50)
     sample = TargetSample(np.ones(ROWS), Validation("skill"), dict(enumerate(values)))
     assert NUMBERS.estimates.of_constant(sample) == pytest.approx(10 * values.std(ddof=1))
+
+
+def test_a_large_error_is_written_out():
+    assert Estimate("rmse", 526.1, 0.2134, 1304.0, 0).briefly() == "RMSE 526 (0.213 to 1,300)"

@@ -118,8 +118,10 @@ def test_numbers_from_one_end_choose_nothing_until_suggested_ones_join_them(side
     for trained in ([], [2]):
         chosen = replace(search, trained=trained).choose(ends)
         assert (chosen.winner, chosen.verdict) == (0, "unsure") and "random sample" in chosen.evidence
-    assert search.estimate(0, ends).low < 10
+    assert search.estimate(0, ends).low < 10 and search.constant(ends) == search.constant({})
     chances = search.to_label(ends, 30)
+    assert not search.suggested([], list(search.to_label({}, 150))[4::5])
+    assert not search.suggested([], ends) and search.suggested(ends, chances) == chances
     assert replace(search, chances=chances, trained=[2]).choose(ends | given(chances, truth)).winner == 0
 
 

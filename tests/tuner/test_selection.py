@@ -207,6 +207,11 @@ def test_on_features_networks_count_as_one_trial_and_win_by_a_clear_score():
     assert mix(learners(("discriminant", 1), ("dann", 1.1)), are_features=True) == {1: 1}
 
 
+def test_a_model_of_words_is_no_network_and_keeps_its_own_weight():
+    words = Trial(8, False, "tfidf", {"penalty": 0.1}, usable=True, measures={"score": 1})
+    assert mix([*learners(*[("dann", 1)] * 8), words], are_features=True)[8] == 0.5
+
+
 def learners(*kinds, is_baseline=False):
     """Each kind is a method and its score."""
     views = [{"lr": n} if method == "dann" else {"view": n} for n, (method, _) in enumerate(kinds)]

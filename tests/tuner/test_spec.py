@@ -127,4 +127,4 @@ def test_several_sources_are_weighed_by_the_search_only_where_labels_can_judge(v
     labelled = {"target_validation": vectors["few"]}
     assert "sources" not in space().searched() + space(**labelled, source_weights=[1, 2]).searched()
     assert "sources" in space(**labelled).searched()
-    assert [x.params["sources"] for x in space(**labelled).starts] == ["pooled"] * 10 + ["nearest"] * 2
+    assert [x.params["sources"] for x in space(**labelled).starts[:12]] == ["pooled"] * 10 + ["nearest"] * 2

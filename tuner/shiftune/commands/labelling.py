@@ -87,7 +87,7 @@ class LabelTrainer:
         except Exception as error:
             if is_full_disk(error):
                 raise
-            reason = str(error) if isinstance(error, ShiftuneError) else f"{first_line(error)}."
+            reason = str(error) if isinstance(error, ShiftuneError) else f"{first_line(error).rstrip('.')}."
             logger.warning("No model is trained on the labels here. %s\n%s", reason, self.cure)
 
     def _open(self) -> Refitting:
@@ -98,6 +98,8 @@ class LabelTrainer:
             spec = load_spec(search.spec())
             spec = spec.moved({place: relocated(place) for place in spec.inputs()})
         is_trusted = search.is_local or self.spec is not None  # Others may write to a server.
+        if not is_trusted and (spec.code or spec.model.factory):
+            self.cure = "No code is run that a server names. To train on the labels, run the search again."
         load_code(spec.code if is_trusted else (), spec.model.factory)
         admit(base.model, spec.model.factory if is_trusted else None)
         hashes = {role: x for role, x in search.hashes.items() if role == "target_train"} | base.data.hashes

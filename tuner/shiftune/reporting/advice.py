@@ -22,7 +22,7 @@ DID_IT_HELP = {
 
 Step = tuple[str, ...]  # what to do, followed by the commands that do it
 _INSPECT = ("Look for wrong labels, and for columns that leak.", "shiftune doctor spec.yaml")
-_IMPROVE = ("For a better model, search again with labelled samples of the target as data.target_train.",)
+_IMPROVE = ("For a better model, label more. A network on pixels trains on them only as data.target_train.",)
 _IMPROVE_FUNCTION = (
     "For a better model, add labelled samples of the target to what your function trains on.",
 )
@@ -70,7 +70,7 @@ def advise(
     named = f"{'an' if title[0] in 'aeiouAEFHILMNORSX' else 'a'} {title}"  # A capital is read as a letter.
     compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant)}"
     if estimate.lead(estimate.value, constant) <= 0 and labelled >= _ENOUGH_LABELS:
-        reason = f"{compared}, and this model does no better."
+        reason = f"{compared}, and on your labels this model does no better."
         return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
     if estimate.lead(estimate.worst, constant) <= 0:
         more = f" About {wanted:,} more labels would settle that." if 0 < wanted <= unlabelled else ""
@@ -129,7 +129,7 @@ def _labelling(name: str, labelled: int, rule: Decision | None, unlabelled: int,
         return [(collect, f"shiftune adapt {name} MORE_DATA")]
     file = f"labels-{labelled + count}.csv" if labelled else "labels.csv"
     fill = f"Label {count} {'more ' if labelled else ''}samples of the target: fill in this file."
-    choose = "Let those labels choose the winner and measure it, and read this report again."
+    choose = "Let those labels improve the winner and measure it, and read this report again."
     return [
         (fill, f"shiftune suggest-labels {name} --count {count} -o {file}"),
         (choose, f"shiftune best {name} --labels {file}", f"shiftune report {name}"),

@@ -63,7 +63,7 @@ class Candidates:
             plain = self._on_target(chosen.winner, replace(sample, validation=Validation(primary)))
             factor = task.calibration.refit(self.outputs(chosen.winner).calibrated, sample, plain or estimate)
             chosen = replace(chosen, recalibration=factor)
-        constant = task.estimates.of_constant(sample)
+        constant = self.constant(labels)
         warning = f"Always giving the same answer would do as well, with about {estimate.shown(constant)}."
         return with_warning(chosen, None if estimate.lead(estimate.value, constant) > 0 else warning)
 
@@ -85,7 +85,8 @@ class Candidates:
 
     def constant(self, labels: Mapping[int, Any]) -> float:
         """Return the figure of a model that always gives the same answer, in the estimate's metric."""
-        return self.data.task.estimates.of_constant(self._sample(labels))
+        sample = self._sample(labels)  # One answer may well suit labels that cover only part of the target.
+        return self.data.task.estimates.of_constant(self._sample({}) if sample.unlike else sample)
 
     def _on_target(self, number: int, sample: TargetSample, answers: Array | None = None) -> Estimate | None:
         own, sample = self.outputs(number), replace(sample, is_learnt=number in self.trained)

@@ -12,6 +12,7 @@ _COMPONENTS = 32  # Rows are compared along so many principal axes.
 _MOST_COMPARED = 1000  # rows, of which the axes are taken or the nearest is sought
 _MOST_DRAWS, _HALVINGS = 2**17, 40
 _LEAST_WEIGHT = 0.1  # samples, so that labels still count once the whole target has them
+_LEAST_FILLED = 0.5  # of a form. A user's own doubtful or extreme rows also come early, but more thinly.
 _FLUKE = 3  # So many standard errors from a random sample are taken as no fluke.
 
 
@@ -58,7 +59,9 @@ def asked_for(order: Sequence[int], rows: Collection[int]) -> list[int]:
 
     fits = fit(counts, lengths) + fit(counts[-1] - counts, len(order) - lengths)
     gains = np.where(counts / lengths >= counts[-1] / len(order), fits - fits[-1], 0)
-    end = int(gains.argmax()) + 1 if gains.max() > np.log(len(order)) else 0
+    end = int(gains.argmax()) + 1
+    if gains.max() <= np.log(len(order)) or counts[end - 1] < _LEAST_FILLED * end:
+        return []
     return [row for row, is_in in zip(order[:end], is_given, strict=False) if is_in]
 
 
