@@ -158,6 +158,7 @@ EXCEPTIONS = {
     "cli/job_start.py": {"own_copy"},  # to a temporary folder, before the package can be imported
     "reporting/png.py": {"draw"},  # to memory
     "selection/outputs.py": {"to_bytes"},  # to memory
+    "selection/labelled.py": {"to_bytes"},  # to memory
     "reporting/progress.py": {"note"},  # appends to the log
     "ray_backend/local_head.py": {"_new_head"},  # Ray's log, in a temporary folder
     "state/new_database.py": {"create_if_missing"},  # links a whole file, so as to replace none
