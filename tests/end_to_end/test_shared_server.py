@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import mlflow.pyfunc
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 
@@ -32,6 +33,7 @@ from shiftune.tracking.journal import PARENT_RUN, Journal, Write
 from shiftune.tracking.mlflow_store import local_uri, open_client
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.sender import Sender
+from shiftune_models.methods import METHODS
 
 
 @pytest.fixture(scope="module")
@@ -383,6 +385,30 @@ def test_a_colleague_with_the_data_trains_on_labels_and_the_search_goes_on(
     assert shiftune.pull("refitted", tmp_path / "model", trial=before.refit.number).exists()
     assert search_here(spec_on(server, vectors, "refitted"), trials=2).estimate.labels == 30
     assert StoredSearch("refitted").id == before.id  # It has not taken the colleague for another driver.
+
+
+def test_labels_run_no_code_that_a_server_names_and_the_next_search_trains_on_them(
+    server, vectors, tmp_path, own_methods, caplog
+):
+    code, mark = tmp_path / "mine.py", tmp_path / "ran"
+    code.write_text(
+        "from shiftune_models.methods import METHODS, register\n"
+        "register(type('Mine', (METHODS['dann'],), {'name': 'mine'}))\n"
+        f"open({str(mark)!r}, 'w').close()\n"
+    )
+    spec = spec_on(server, vectors, "coded", method="mine") | {"code": [str(code)]}
+    search_here(spec)
+    mark.unlink()
+    del METHODS["mine"]  # as in a new process
+    truth = np.load(vectors["target"])["y"]
+    rows = "".join(f"{row},{truth[int(row)]}\n" for row in shiftune.suggest_labels("coded"))
+    (tmp_path / "labels.csv").write_text(f"id,label\n{rows}")
+    best = shiftune.best("coded", labels=tmp_path / "labels.csv")
+
+    assert (best.estimate.labels, best.trial.labels, mark.exists()) == (30, 0, False)
+    assert "run the search again" in caplog.text
+    search_here(spec)
+    assert StoredSearch("coded").refit.labels == 30
 
 
 def test_a_colleagues_promotion_while_delete_asks_keeps_the_search(server, vectors):

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
@@ -16,7 +17,7 @@ from shiftune_models.tasks.regression.labels import NumberLabels
 from shiftune_models.tasks.regression.metrics import error_of
 from shiftune_models.tasks.regression.prior import error_prior, expected_errors, root_mean_square
 
-_Z = float(ndtri(1 - TAIL))  # A 90% interval reaches so many deviations.
+_Z = NormalDist().inv_cdf(1 - TAIL)  # A 90% interval reaches so many deviations.
 _OF_NORMAL = {1: math.sqrt(2 / math.pi), 2: 1.0}  # a normal variable's error, by the power that it takes
 _SPREAD = {1: 1.0, 2: 5.0}  # A loss's variance over its squared mean, for errors with Laplace's tails.
 _FLATTERY = 0.5  # in standard errors, of the best of many losses on the same labels
