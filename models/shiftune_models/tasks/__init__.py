@@ -54,6 +54,6 @@ def decisions_of(task: Task) -> Decisions:
 
 
 def refitting_of(task: Task) -> Refitting:
-    if task.refitting is None:
+    if task.head.refitting is None:
         raise InputError(f"The method refit cannot do {task.name}. Choose another.")
-    return task.refitting
+    return task.head.refitting

@@ -62,10 +62,6 @@ class Task(ABC):
     def amounts(self) -> parts.Amounts | None:
         return None
 
-    @property
-    def refitting(self) -> parts.Refitting | None:
-        return None
-
     def deciding(self, rule: Decision | None) -> Self:
         """Return the same task, with predictions that follow this rule."""
         return self

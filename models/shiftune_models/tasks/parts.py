@@ -151,6 +151,11 @@ class Head(ABC):
         """Return the outputs. A head whose outputs are no plain tensor decodes them here."""
         return self.activate(logits).float().cpu().numpy()
 
+    @property
+    def refitting(self) -> "Refitting | None":
+        """Return how a few target labels correct its outputs, if they can."""
+        return None
+
 
 @dataclass(frozen=True)
 class Histogram:

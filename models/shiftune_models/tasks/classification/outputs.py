@@ -9,6 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.tasks.classification import rules
+from shiftune_models.tasks.classification.refitting import ClassFlags
 from shiftune_models.tasks.parts import Head, Histogram, OutputFormat
 from shiftune_models.tasks.strata import entropy
 
@@ -47,6 +48,10 @@ class Softmax(Head):
 
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         return nodes.add("Softmax", logits, axis=1)
+
+    @property
+    def refitting(self) -> ClassFlags:
+        return ClassFlags(self.width)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from shiftune_models.tasks.classification.estimates import AccuracyEstimates
 from shiftune_models.tasks.classification.labels import UNKNOWN, ClassLabels, find_classes
 from shiftune_models.tasks.classification.metrics import ClassMetrics
 from shiftune_models.tasks.classification.outputs import Probabilities, Softmax
-from shiftune_models.tasks.classification.refitting import ClassFlags
 from shiftune_models.tasks.classification.rules import Thresholds
 from shiftune_models.tasks.classification.scores import SCORES
 from shiftune_models.tasks.classification.selector import ClassSelector
@@ -89,10 +88,6 @@ class Classification(Task):
     @property
     def decisions(self) -> Thresholds:
         return Thresholds(self.classes)
-
-    @property
-    def refitting(self) -> ClassFlags:
-        return ClassFlags(len(self.classes))
 
     def deciding(self, rule: Decision | None) -> Self:
         return replace(self, rule=rule)

@@ -8,6 +8,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.parts import Head, Histogram, OutputFormat
 from shiftune_models.tasks.regression.labels import NumberLabels
+from shiftune_models.tasks.regression.refitting import PlainValues
 from shiftune_models.tasks.strata import or_ones
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ class ValueAndSpread(Head):
             values = nodes.add("Max", values, nodes.constant(self.labels.least, np.float32))
         sizes = nodes.add("Clip", sizes, *(nodes.constant(x, np.float32) for x in _LOG_SPREADS))
         return nodes.add("Concat", values, nodes.add("Exp", sizes), axis=1)
+
+    @property
+    def refitting(self) -> PlainValues:
+        return PlainValues()
 
 
 @dataclass(frozen=True)

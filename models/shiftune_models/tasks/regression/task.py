@@ -15,7 +15,6 @@ from shiftune_models.tasks.regression.labels import NumberLabels, Scale
 from shiftune_models.tasks.regression.metrics import SKILL, Errors
 from shiftune_models.tasks.regression.outputs import ValueAndSpread, ValuesWithMargins
 from shiftune_models.tasks.regression.reading import NumberReading, read_values
-from shiftune_models.tasks.regression.refitting import PlainValues
 from shiftune_models.tasks.regression.selector import ErrorSelector
 
 _STRATA = 5
@@ -83,10 +82,6 @@ class Regression(Scale, Task):
     @property
     def estimates(self) -> ErrorEstimates:
         return ErrorEstimates(self.labels, self.outputs, self.metrics)
-
-    @property
-    def refitting(self) -> PlainValues:
-        return PlainValues()
 
     @property
     def amounts(self) -> NumberLabels:

@@ -13,7 +13,7 @@ REFIT = "refit"
 
 
 def can_refit(config: Config, task: Task) -> bool:
-    return bool(task.refitting and config.data.source and config.data.target and not config.function)
+    return bool(task.head.refitting and config.data.source and config.data.target and not config.function)
 
 
 def leaves_samples_to_refit(config: Config, task: Task) -> bool:
