@@ -10,6 +10,7 @@ from shiftune.engine.stopping import Stop
 from shiftune.specs.space import Candidate
 
 STALL = Stop("stalled", "Flat.")
+ONE_START = {"recipe": "published"}  # A tuned search starts from a lower alpha too.
 
 
 @pytest.fixture
@@ -43,16 +44,20 @@ def test_the_papers_setting_is_first_within_the_specs_ranges(play):
     )
 
 
+def test_a_short_search_tries_a_lower_alpha_before_the_sampler_chooses(play):
+    assert [trial.params["alpha_max"] for trial in play(lambda trial: 1.0, trials=2)] == [1, 0.2]
+
+
 def test_a_stall_is_queued_once_more_with_alpha_ten_times_lower(play):
-    stalled, retry, third = play(lambda trial: STALL, trials=3)
+    stalled, retry, third = play(lambda trial: STALL, trials=3, **ONE_START)
     assert retry.params == stalled.params | {"alpha_max": 0.1}
     assert (retry.retry_of, third.retry_of) == (0, None)
 
 
 def test_a_retry_stays_within_the_range_and_the_trial_count(play):
     space = {"alpha_max": {"low": 0.5, "high": 2}}
-    assert len(play(lambda trial: STALL, trials=1, space=space)) == 1
-    assert play(lambda trial: STALL, trials=2, space=space)[1].params["alpha_max"] == 0.5
+    assert len(play(lambda trial: STALL, trials=1, space=space, **ONE_START)) == 1
+    assert play(lambda trial: STALL, trials=2, space=space, **ONE_START)[1].params["alpha_max"] == 0.5
 
 
 @pytest.mark.parametrize("state", ["diverged", "collapsed", "failed"])
@@ -90,7 +95,7 @@ def test_the_scores_at_each_rung_outlive_the_driver(play):
 
 def test_a_continued_search_does_not_repeat_its_draws(play):
     for count in range(1, 6):
-        trials = play(lambda trial: 1.0, trials=count, sampler="random")
+        trials = play(lambda trial: 1.0, trials=count, sampler="random", **ONE_START)
     assert len({trial.params["lr"] for trial in trials}) == 5
 
 
