@@ -1,25 +1,32 @@
-"""The kinds of model, by the name that a model's folder gives, and the ensemble that is made of others."""
+"""The kinds of model, by the name that a model's folder gives, and the two that are made of others."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, Member
+from shiftune_models.inference.correction import Correction
 from shiftune_models.inference.model import Model, NetworkModel
 from shiftune_models.inference.own_model import OwnModel
-from shiftune_models.inference.refit_model import RefitModel
+from shiftune_models.inference.refit_reader import Reader
 from shiftune_models.inference.simple_model import SimpleModel
 from shiftune_models.inference.terms_model import TermsModel
+from shiftune_models.inputs import trained_kind
+from shiftune_models.nets.runtime import under
 from shiftune_models.registry import Registry
+from shiftune_models.tasks import refitting_of
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+_ROWS_AT_ONCE = 4096
 
 
 def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: torch.device) -> Model:
@@ -97,6 +104,69 @@ class EnsembleModel(Model):
             terms.append(nodes.add("Mul", tempered, nodes.constant(share, np.float32)))
         nodes.add("Sum", *terms, output="probabilities")
         return nodes.as_model(input_name, *self.config.model.trained_shape)
+
+
+def reader_of(members: EnsembleModel) -> Reader:
+    config = members.config
+    extractor = trained_kind(config.model).networks.extractor(config.model)
+    return Reader(members, members.models[0], config, members.task, extractor)
+
+
+@dataclass(frozen=True)
+class RefitModel(Model):
+    """It has learnt a few target labels, on top of an ensemble that has not."""
+
+    name = "refit"
+
+    reader: Reader
+    correction: Correction
+    temperature: float = 1.0  # It was fitted to the target's labels, so the config's stays 1.
+
+    @classmethod
+    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+        arrays = safetensors.numpy.load(weights)
+        reader = reader_of(EnsembleModel.load(config, task, arrays["members"].tobytes(), device))
+        if reader.extractor:
+            reader.extractor.state = under("extractor.", arrays)
+        return cls(reader, Correction.from_arrays(arrays), arrays["temperature"].item())
+
+    def weights(self) -> bytes:
+        arrays, extractor = self.correction.to_arrays(), self.reader.extractor
+        arrays |= {f"extractor.{key}": x for key, x in extractor.state.items()} if extractor else {}
+        arrays["members"] = np.frombuffer(self.reader.members.weights(), np.uint8)
+        arrays["temperature"] = np.array([self.temperature])
+        return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
+
+    def outputs(self, means: Array, before: Array) -> Array:
+        """Return the task's outputs, from the correction's means and the members' outputs."""
+        task = self.reader.task
+        logits = refitting_of(task).logits(means, before)
+        return task.calibration.apply(task.head.infer(torch.from_numpy(logits)), self.temperature)
+
+    def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
+        """The labels say nothing of the source, so there the members answer. The features are theirs too."""
+        members = self.reader.members
+        if from_source:
+            return members.infer(samples, from_source, keep_features)
+        width, outputs, features = refitting_of(self.reader.task).width, [], []
+        for start in range(0, len(samples), _ROWS_AT_ONCE):
+            before, vectors = self.reader(samples[start : start + _ROWS_AT_ONCE], keep_features)
+            outputs.append(self.outputs(self.correction(vectors, before.outputs[:, :width]), before.outputs))
+            features.append(before.features[:, : None if keep_features else 0].copy())
+        return Inference(np.concatenate(outputs), np.concatenate(features))
+
+    def to_onnx(self, input_name: str) -> "ModelProto":
+        from shiftune_models.io.onnx_nodes import Nodes
+
+        nodes, task = Nodes("refit"), self.reader.task
+        refitting = refitting_of(task)
+        outputs, vectors = self.reader.to_onnx(nodes, input_name)
+        means = nodes.add("Gather", outputs, nodes.constant(range(refitting.width), np.int64), axis=1)
+        corrected = self.correction.to_onnx(nodes, vectors, means)
+        found = task.head.activate_onnx(nodes, refitting.logits_onnx(nodes, corrected, outputs))
+        found = task.calibration.apply_onnx(nodes, found, self.temperature)
+        nodes.add("Identity", found, output="probabilities")
+        return nodes.as_model(input_name, *self.reader.config.model.trained_shape)
 
 
 MODELS = Registry[type[Model]](

@@ -16,8 +16,7 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
-from shiftune_models.inference.models import EnsembleModel, load_model, student_of
-from shiftune_models.inference.refit_model import RefitModel
+from shiftune_models.inference.models import EnsembleModel, RefitModel, load_model, student_of
 from shiftune_models.inputs import trained_kind
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.nets.runtime import has_bf16

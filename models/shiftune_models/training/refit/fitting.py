@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Labelled, distinct_rows
-from shiftune_models.inference.models import EnsembleModel
-from shiftune_models.inference.refit_model import Reader, RefitModel
+from shiftune_models.inference.models import EnsembleModel, RefitModel, reader_of
+from shiftune_models.inference.refit_reader import Reader
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks import refitting_of
 from shiftune_models.tasks.strata import or_ones
@@ -43,11 +43,11 @@ def fit_refit(
     threads = members.config.train.threads
     with threadpool_limits(threads), using_threads(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")  # Few labels may well all differ.
-        return _fit(Reader.of(members), prepared, open_array)
+        return _fit(reader_of(members), prepared, open_array)
 
 
 def _fit(reader: Reader, prepared: PreparedData, open_array: OpenArray) -> tuple[RefitModel, Array]:
-    config, task, target = reader.members.config, reader.members.task, prepared.domains.target
+    config, task, target = reader.config, reader.task, prepared.domains.target
     assert target is not None
     refitting, seed = refitting_of(task), config.train.seed
     # A network has learnt what the source can tell of its own features.
@@ -74,7 +74,7 @@ def _source_rows(reader: Reader, source: Labelled, open_array: OpenArray) -> Row
     rows = source.training_rows[:_MOST_ROWS]
     samples = open_array(source.digest)[rows]
     if reader.extractor:
-        reader.extractor.fit(reader.members.config.model.trained_part(samples))
+        reader.extractor.fit(reader.config.model.trained_part(samples))
     return Rows(reader.vectors(samples), source.labels[rows], or_ones(source.weights, source.labels)[rows])
 
 
