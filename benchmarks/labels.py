@@ -150,7 +150,7 @@ def _by_way(records: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _claims(own: pd.DataFrame, is_loss: pd.Series) -> dict[str, str]:
-    verdicts = own["helped"][is_loss].dropna()
+    verdicts = own["helped"][is_loss].dropna().astype(bool)
     return {
         "`helped` of losses": f"{verdicts.sum()} of {len(verdicts)}" if own["helped"].notna().any() else "",
         "Interval held": f"{own['served'].between(own['low'], own['high']).mean():.0%}",
