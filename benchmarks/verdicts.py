@@ -35,11 +35,11 @@ def _rows(records: pd.DataFrame) -> Rows:
         """Return the least lead that claims none of the other sets' losses."""
         return next(x for x in _LEADS if not (leads[losses & (records["group"] != group)] > x).any())
 
-    claims = {f"{100 * x:g} points": leads > x for x in _LEADS[:-1]}
+    claims = {f"{100 * x:g}": leads > x for x in _LEADS[:-1]}
     claims["Fitted without the set"] = leads > records["group"].map(fitted)
     parts = {"`helped` of losses": losses, "`helped` of gains over 3": gains}
     return [
-        {"Lead": title} | {name: f"{helped[x].sum()} of {x.sum()}" for name, x in parts.items()}
+        {"Lead in points": title} | {name: f"{helped[x].sum()} of {x.sum()}" for name, x in parts.items()}
         for title, helped in claims.items()
     ]
 
