@@ -18,6 +18,7 @@ from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.settings import Start
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import Estimate, title_of
+from shiftune_models.tasks.budget import Budget
 from shiftune_models.tasks.evidence import Inference, Overlap, TargetSample
 from shiftune_models.tasks.intervals import bootstrap
 from shiftune_models.tasks.strata import balanced_mean, or_ones
@@ -97,6 +98,13 @@ class Labels(ABC):
     def read(self, text: str, where: str, decimal: str = ".") -> Any:
         """Return one label that the model has to know, encoded as a value that JSON can hold."""
         return self.encode(TypedLabels([text], Path(where), decimals=[decimal]))[0].tolist()
+
+    def to_json(self, label: Any) -> Any:
+        """Return one label as a value that JSON can hold. One that is an object is held as its text."""
+        return self.write(label) if np.asarray(label).dtype == object else np.asarray(label).tolist()
+
+    def from_json(self, value: Any) -> Any:
+        return self.encode(TypedLabels([value], Path()))[0] if isinstance(value, str) else value
 
     @property
     def strata(self) -> tuple[str, ...]:
@@ -268,6 +276,13 @@ class Metrics(ABC):
     def score(self, metric: str, outputs: Array, labels: Array, weights: Array | None = None) -> float:
         return self.primary(self.outputs.predict(outputs), labels, metric in self.balanced, weights)
 
+    def reweighted(self, metric: str, outputs: Array, labels: Array) -> Callable[[Array], float]:
+        """Return the score as a function of the samples' weights, some of which may be 0.
+
+        It is called many times, so a pooled metric does its work on each sample once, before it returns.
+        """
+        return lambda weights: self.score(metric, outputs, labels, weights)
+
     def losses(self, outputs: Array, labels: Array) -> Array:
         """Return a loss for each sample. Their mean breaks ties between scores."""
         return 1 - self.sample_scores(self.outputs.predict(outputs), labels)
@@ -335,6 +350,8 @@ class SearchDefaults:
 
     methods: tuple[str, ...] = ("dann", "coral")
     served = "accuracy"  # the metric
+    budget = Budget()
+    portfolio: tuple[Start, ...] = ()  # Its own first configs, on any kind of input.
     published_scores: ClassVar[Mapping[str, Callable[[Inference], float]]] = {}  # Each is a validator.
     uses_overlap = False  # Its score and its calibration need the `Overlap` of the two domains.
 

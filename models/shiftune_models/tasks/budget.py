@@ -1,0 +1,18 @@
+"""How much a search does where its spec is silent. That depends on what one sample costs."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The defaults suit thousands of cheap rows."""
+
+    counts: dict[str, int] = field(default_factory=dict)  # replaces the spec's, such as `search.trials`
+    rungs: tuple[float, ...] | None = None  # at which trials race, unless those go by the backbone
+    scorings: int = 5  # in a trial. More would cost over a tenth of it.
+    scorings_on_labels: int = 20  # The labels given for choosing are few, and the best step is worth finding.
+    row_cost: int = 1  # Predicting a sample costs as much as predicting so many rows of a training batch.
+    fewest_scored: int = 128  # of the target's samples
+    most_scored: int = 3000
+    held_out: int = 500  # So many of the source's held-out samples are scored, if it has them.
+    labels: int = 30  # to ask for at a time
