@@ -16,3 +16,4 @@ class Budget:
     most_scored: int = 3000
     held_out: int = 500  # So many of the source's held-out samples are scored, if it has them.
     labels: int = 30  # to ask for at a time
+    label_worth: int = 1  # One label shows a score as exactly as so many answers that are right or wrong.

@@ -6,6 +6,7 @@ holds however wrong the guess without labels was.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,6 @@ GUESS_WORTH = 2  # The guess without labels counts as so many labels.
 _FEWEST_ALONE = 5  # Fewer labels do not narrow the guess's interval.
 _CROSS_FITTED = 1.5  # Out-of-fold errors vary this much more, since the folds' models share their labels.
 _RIDGE = 0.5  # It shrinks a helper's slope as six labels that showed none would.
-_FLATTERY = 0.6  # of the way to the interval's lower end, for the best of many scores on the same labels
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Estimates:
     labels: Labels
     outputs: OutputFormat
     metrics: Metrics
+    # The best of many scores on the same labels is too high by this share of the way to the lower end.
+    flattery: ClassVar[float] = 0.6
 
     def guess(
         self, outputs: Array, predictions: Array, finalists: Sequence[Candidate], sample: TargetSample
@@ -88,7 +90,7 @@ class Estimates:
         """Return what to expect of a trial whose score on these labels was the best of many."""
         seen = min(max(score, 0), 1)
         low, high = wilson(seen, validation.worth)
-        value = seen - _FLATTERY * (seen - low)
+        value = seen - self.flattery * (seen - low)
         return rounded(validation.metric, value, wilson(value, validation.worth)[0], high, validation.count)
 
     def on_target(

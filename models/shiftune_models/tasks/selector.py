@@ -56,6 +56,7 @@ class Mixing:
     # On columns, the leader weighs no more than the runner-up: a smooth mistake can outscore all the rest.
     levels_leader: bool = False
     student: float = 0  # On columns, this share goes to a model that the members teach, at full trust.
+    mixes_baselines: bool = False  # The baseline is a mix of all unadapted runs, on any kind of input.
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,14 @@ class Selector:
     def score(self, evidence: Evidence) -> float:
         """Return a checkpoint's score without target labels. Higher is better."""
         return evidence.source_accuracy
+
+    def curves(self, source: Array, target: Array) -> dict[str, float]:
+        """Return what the stop rules need to know of a checkpoint's outputs on both domains."""
+        return {}
+
+    def merits(self, trials: Sequence[Candidate]) -> Array:
+        """Return what the finished trials are ranked and mixed by, without target labels."""
+        return np.array([trial.score for trial in trials])
 
     def transferability(self, source: Array, labels: Array, target: Array) -> float:
         """Return how well a backbone's features suit the two domains, as the mean R² of `ridge_guesses`."""

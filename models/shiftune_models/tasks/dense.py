@@ -1,0 +1,55 @@
+"""The search of a task whose labels have a place in a picture: its defaults, and its way of choosing.
+
+A score on the source says little about the target, and pictures have no neighbours that share their label.
+So the finished trials are compared with each other.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.tasks.budget import Budget
+from shiftune_models.tasks.evidence import Candidate
+from shiftune_models.tasks.parts import SearchDefaults
+from shiftune_models.tasks.selector import Mixing, Selector
+
+
+class DenseDefaults(SearchDefaults):
+    budget = Budget(
+        counts={"trials": 8, "baselines": 3, "baseline_seeds": 1},
+        rungs=(),  # Trials are ranked by their agreement, which needs them all to finish.
+        scorings=2,
+        scorings_on_labels=2,
+        row_cost=6,
+        fewest_scored=32,
+        most_scored=200,
+        held_out=16,
+        labels=6,  # With fewer, no lead over the baseline could be shown.
+        label_worth=4,
+    )
+
+
+class DenseSelector(Selector, ABC):
+    @abstractmethod
+    def amounts(self, outputs: Array) -> Array:
+        """Return how much was found in each picture, which is 0 for an empty one."""
+
+    def curves(self, source: Array, target: Array) -> dict[str, float]:
+        """Compare the fullest target picture with a usual source one, since most may rightly be empty."""
+        usual = self.amounts(source).mean()
+        return {"found": float(self.amounts(target).max() / usual)} if usual else {}
+
+    def merits(self, trials: Sequence[Candidate]) -> Array:
+        outputs = [trial.outputs() for trial in trials]
+        voters = [own for own, trial in zip(outputs, trials, strict=True) if not trial.members]
+        vote = self.outputs.predict(self.outputs.average(voters))
+        return np.array([self.metrics.score(self.metrics.primary_name, own, vote) for own in outputs])
+
+    def consensus(self, predictions: Sequence[Array], neighbours: Array) -> Array:
+        """Return nothing more, since their merits hold their agreement already."""
+        return np.zeros(len(predictions))
+
+    def mixing(self, are_features: bool) -> Mixing:
+        return Mixing(mixes_baselines=True)
