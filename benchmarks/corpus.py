@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Recording:
     def outputs(self, number: int) -> np.ndarray:
         """Return a trial's calibrated outputs on the scoring sample."""
         return self.stored.outputs(self.stored.trial(number)).calibrated
+
+    def mixed(self, sharpness: float) -> np.ndarray:
+        """Return the ensemble's outputs, had its weights had this sharpness."""
+        mixer = self.plan.mixer
+        factor = sharpness / self.plan.task.selector.mixing(mixer.are_features).sharpness
+        usable = filter(mixer.takes, self.trials)
+        scaled = [replace(x, measures={"score": x.measures["score"] * factor}) for x in usable]
+        return sum(weight * self.outputs(number) for number, weight in mixer.weights(scaled).items())
 
     def figure(self, outputs: np.ndarray, metric: str | None = None) -> float:
         """Return the true figure of outputs on the scoring sample, by default in the search's metric."""

@@ -1,7 +1,7 @@
 """Photos with a large change of style, on a weak backbone. The pictures are redrawn into the bench's home."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -120,15 +120,7 @@ HELD_OUT = _searches("desk", "amazon", "caltech_flat")
 
 def _replay(search: Search, bench: Bench) -> Record:
     found = recording(search, bench)
-    mixer = found.plan.mixer
-    own = found.plan.task.selector.mixing(mixer.are_features).sharpness
-
-    def mixed(sharpness: float) -> float:
-        usable = filter(mixer.takes, found.trials)
-        scaled = [replace(x, measures={"score": x.measures["score"] * sharpness / own}) for x in usable]
-        return 100 * found.figure(sum(x * found.outputs(n) for n, x in mixer.weights(scaled).items()))
-
-    return {f"sharpness {x}": mixed(x) for x in _SHARPNESSES}
+    return {f"sharpness {x}": 100 * found.figure(found.mixed(x)) for x in _SHARPNESSES}
 
 
 def _rule_rows(records: pd.DataFrame) -> Rows:

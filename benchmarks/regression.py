@@ -1,6 +1,5 @@
 """Replays of the regression searches: the ensemble's sharpness, and the interval's prior."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,21 +20,15 @@ _Z = norm.ppf(0.95)
 def _replay(search: Search, bench: Bench) -> Record:
     """Return errors in the source labels' deviations."""
     found = recording(search, bench)
-    task, mixer, selection = found.plan.task, found.plan.mixer, found.stored.selection
-    own = task.selector.mixing(mixer.are_features).sharpness
+    task, selection = found.plan.task, found.stored.selection
 
     def error(outputs: np.ndarray) -> float:
         squares = np.square(task.outputs.predict(outputs) - found.truth[found.scored])
         return float(np.sqrt(np.average(squares, weights=found.stored.data.sizes)))
 
-    def mixed(sharpness: float) -> float:
-        usable = filter(mixer.takes, found.trials)
-        scaled = [replace(x, measures={"score": x.measures["score"] * sharpness / own}) for x in usable]
-        return error(sum(weight * found.outputs(n) for n, weight in mixer.weights(scaled).items()))
-
     plain = plain_trees(search.pair, bench)
     plain_error = plain["deviation"] * np.sqrt(1 - plain["plain"] / 100) / task.labels.scale.deviation
-    ratios = {f"sharpness {x}": mixed(x) / plain_error for x in _SHARPNESSES}
+    ratios = {f"sharpness {x}": error(found.mixed(x)) / plain_error for x in _SHARPNESSES}
     return ratios | {"growth": error(found.outputs(selection.winner)) / selection.grounds["error"]}
 
 
