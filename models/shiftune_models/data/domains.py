@@ -115,7 +115,7 @@ class Labelled:
         return self.task.labels.is_skewed(self.shares) and self.task.labels.is_skewed(counted)
 
     def content_hash(self) -> str:
-        rows = self.labels.tobytes() + self.held_out.tobytes()
+        rows = self.task.labels.as_bytes(self.labels) + self.held_out.tobytes()
         rows += b"".join(x.tobytes() for x in (self.source_weights, self.column_weights) if x is not None)
         return hashlib.sha256(f"{self.digest}{self.task.labels.strata}".encode() + rows).hexdigest()
 

@@ -140,8 +140,8 @@ def _prepare_labelled(
             f"The {role} {samples.path} is too small to hold out validation samples. Give each class two or "
             "more different samples, and as many groups or times if it has those."
         )
-    unheld = {*np.setdiff1d(strata, strata[order][held_out])}
-    lacking = listed([name for number, name in enumerate(task.labels.classes) if number in unheld])
+    unheld = {task.labels.strata[number] for number in np.setdiff1d(strata, strata[order][held_out])}
+    lacking = listed([name for name in task.labels.classes if name in unheld])
     if lacking:
         logger.warning(
             "These %s classes have no sample to hold out, so are not validated: %s.", role, lacking

@@ -9,10 +9,11 @@ from shiftune_models.errors import InputError
 from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.classification.task import Classification
+from shiftune_models.tasks.detection.task import Detection
 from shiftune_models.tasks.parts import Decisions, Refitting, TypedLabels
 from shiftune_models.tasks.regression.task import Regression
 
-TASKS = Registry[type[Task]]("task", Classification, Regression)
+TASKS = Registry[type[Task]]("task", Classification, Regression, Detection)
 
 
 def task_named(name: str | None) -> type[Task]:

@@ -7,7 +7,7 @@ on the first axis. Only the task knows the other axes, and outputs of unequal le
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -96,8 +96,8 @@ class Labels(ABC):
         """Return one encoded label as text that `read` takes."""
 
     def read(self, text: str, where: str, decimal: str = ".") -> Any:
-        """Return one label that the model has to know, encoded as a value that JSON can hold."""
-        return self.encode(TypedLabels([text], Path(where), decimals=[decimal]))[0].tolist()
+        """Return one label that the model has to know, encoded as plain numbers or as the task's object."""
+        return self.encode(TypedLabels([text], Path(where), decimals=[decimal])).tolist()[0]
 
     def to_json(self, label: Any) -> Any:
         """Return one label as a value that JSON can hold. One that is an object is held as its text."""
@@ -105,6 +105,10 @@ class Labels(ABC):
 
     def from_json(self, value: Any) -> Any:
         return self.encode(TypedLabels([value], Path()))[0] if isinstance(value, str) else value
+
+    def as_bytes(self, labels: Array) -> bytes:
+        """Return their content, to be hashed. The bytes of an array of objects are only addresses."""
+        return "\n".join(map(self.write, labels)).encode() if labels.dtype == object else labels.tobytes()
 
     @property
     def strata(self) -> tuple[str, ...]:
@@ -174,6 +178,31 @@ class Histogram:
     axis: str
 
 
+Answers = Iterable[tuple[Sequence[str], Array]]  # the ids and the outputs of a few samples at a time
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """The numbers that an input's own files give its samples, by id, and its classes, by name."""
+
+    samples: Mapping[str, int | str] = field(default_factory=dict)
+    classes: Mapping[str, int | str] = field(default_factory=dict)
+
+
+class OutputWriter(Protocol):
+    """A writer puts outputs into a file or a folder, in the form that the task's field uses."""
+
+    @property
+    def example(self) -> str:
+        """Return a name that suits the file or folder."""
+
+    def check(self, path: Path) -> None:
+        """Refuse a path unless it is free, or holds an earlier output of this kind and nothing else."""
+
+    def write(self, path: Path, answers: Answers, numbering: Numbering) -> None:
+        """Write to a scratch path, at which there is nothing yet."""
+
+
 class OutputFormat(ABC):
     """How outputs are read, mixed, stored and shown. Arrays of objects need their own mean and storage."""
 
@@ -187,6 +216,11 @@ class OutputFormat(ABC):
     @abstractmethod
     def columns(self, outputs: Array) -> dict[str, Array]:
         """Return the columns of a table of predictions, after `id`. The first one is the answer."""
+
+    @property
+    def writer(self) -> OutputWriter | None:
+        """Return what writes the outputs, unless they are written as a table of `columns`."""
+        return None
 
     def guesses(self, outputs: Array, row: int) -> list[str]:
         """Return a few lines about one sample, for the report."""

@@ -66,7 +66,8 @@ class Audit:
 
     def content_hash(self) -> str:
         weights = b"" if self.weights is None else self.weights.tobytes()
-        return hashlib.sha256(self.inputs.digest.encode() + self.labels.tobytes() + weights).hexdigest()
+        labels = self.task.labels.as_bytes(self.labels)
+        return hashlib.sha256(self.inputs.digest.encode() + labels + weights).hexdigest()
 
 
 @dataclass
