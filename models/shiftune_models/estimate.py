@@ -7,6 +7,8 @@ Verdict = Literal["helped", "no_gain", "unsure"]
 ERRORS = ("rmse", "mae")  # lower is better, and they are in the labels' unit
 _FORMATS = {"rmse": ".3g", "mae": ".3g", "auroc": ".2f", "r2": ".3f"}
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "auroc": "AUROC", "macro_f1": "macro-F1", "r2": "R²"}
+_TITLES |= {"miou": "mIoU", "dice": "Dice score", "ap50": "AP50", "map": "mAP", "macro_ap": "macro-AP"}
+NO_ESTIMATE = "No honest estimate of how well it does on the target can be made without labels."
 
 
 def title_of(metric: str) -> str:

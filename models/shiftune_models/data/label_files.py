@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.unlabelled import coded_labels
 from shiftune_models.errors import InputError
@@ -49,10 +47,12 @@ def read_labels(
             raise InputError(f"{where}: the target has no sample {name!r}. Keep the ids as given.")
         if row is None:
             outside.append(name)
-        elif not np.array_equal(labels.setdefault(row, label), label):
+        elif task.labels.to_json(labels.setdefault(row, label)) != task.labels.to_json(label):
             raise InputError(f"{where}: {name!r} has two different labels. Keep one.")
     if not (typed != "").any():
-        raise InputError(f"The `label` column of {path} is empty. Fill it in.")
+        form = task.defaults.budget.label_form
+        cure = f"Label those pictures, and give {form}." if form else "Fill it in."
+        raise InputError(f"The `label` column of {path} is empty. {cure}")
     if not labels:
         raise InputError(
             f"{path} labels none of the samples that trials were scored on. Fill in the `label` column of "

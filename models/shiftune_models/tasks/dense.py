@@ -24,11 +24,16 @@ class DenseDefaults(SearchDefaults):
         scorings_on_labels=2,
         row_cost=6,
         fewest_scored=32,
+        fewest_of_function=32,
         most_scored=200,
+        most_predicted=200,
         held_out=16,
-        labels=6,  # With fewer, no lead over the baseline could be shown.
+        labels=5,
         label_worth=4,
     )
+
+    def source_metric(self, named: str | None) -> str:
+        return named or self.served
 
 
 class DenseSelector(Selector, ABC):

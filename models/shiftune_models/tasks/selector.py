@@ -56,6 +56,7 @@ class Mixing:
     # On columns, the leader weighs no more than the runner-up: a smooth mistake can outscore all the rest.
     levels_leader: bool = False
     student: float = 0  # On columns, this share goes to a model that the members teach, at full trust.
+    student_on_pixels: float = 0  # There, it gets this share whatever the trust.
     mixes_baselines: bool = False  # The baseline is a mix of all unadapted runs, on any kind of input.
 
 

@@ -10,13 +10,13 @@ from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.data.domains import Domains, as_often, copies_of, distinct_rows
-from shiftune_models.tasks import decisions_of
+from shiftune_models.tasks import decisions_of, task_named
+from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.evidence import DomainShift, Inference
 from shiftune_models.tasks.selector import Evidence
 from shiftune_models.tasks.strata import balanced_mean, round_robin
 
-MOST_ROWS, _FEWEST_ROWS = 3000, 128
-_FEWEST_OF_FUNCTION = 500  # A short function is scored only once, and fewer rows are poor neighbours.
+MOST_ROWS = 3000
 # Each of these fields of a Decision is stored as the measure named beside it.
 _DECISION_MEASURES = {"threshold": "threshold", "flagged": "flagged_share", "labels": "threshold_labels"}
 _SAMPLE_SHARE = 0.08  # Scoring reads this share of as many rows as training draws from a domain.
@@ -40,11 +40,19 @@ def as_measured(config: Config, measures: Mapping[str, float]) -> Config:
     return replace(config, temperature=measures.get("temperature", 1.0), decision=rule)
 
 
+def most_rows(task: Task | type[Task]) -> int:
+    """Return how many samples of one kind are scored at most."""
+    return min(task.defaults.budget.most_scored, MOST_ROWS)
+
+
 def sample_size(config: Config) -> int:
     """Return how many target rows to score on, so that scoring takes under a tenth of a trial."""
     share = _FROZEN_SHARE if config.model.frozen else _SAMPLE_SHARE
-    affordable = int(share * config.train.steps * config.train.batch_size)
-    return min(max(affordable, _FEWEST_OF_FUNCTION if config.function else _FEWEST_ROWS), MOST_ROWS)
+    task = task_named(config.data.task)
+    budget = task.defaults.budget
+    affordable = int(share * config.train.steps * config.train.batch_size / budget.row_cost)
+    fewest = budget.fewest_of_function if config.function else budget.fewest_scored
+    return min(max(affordable, fewest), most_rows(task))
 
 
 def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Array:
@@ -85,8 +93,8 @@ class Scorer:
         self._with_repeats = as_often(copies_of(domains.target, rows)) if config.decision else rows[:0]
         self._held_out: dict[str, tuple[Array, Array, Array | None]] = {}  # samples, labels and weights
         for name, part, most in (
-            ("source", domains.source, max(sample_size(config) // 3, 500)),
-            ("validation", domains.validation, MOST_ROWS),
+            ("source", domains.source, max(sample_size(config) // 3, self._task.defaults.budget.held_out)),
+            ("validation", domains.validation, most_rows(self._task)),
         ):
             if part:
                 rows = part.validation_rows
@@ -108,6 +116,8 @@ class Scorer:
                 return Assessment({}, target, None)
         for name, part in found.items():
             measures |= self._on_labels(name, part.outputs)
+        if "source" in found:
+            measures |= task.selector.curves(found["source"].outputs, target.outputs)
         if self._shift is None:
             score, own = self._by_validation(found["validation"].outputs, target.outputs)
         else:

@@ -44,7 +44,8 @@ def train(
     target: Other = None,
     target_train: Other = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Train on this table of the target's `id` and `label` too.")
+        Path | None,
+        Option(metavar="FILE", help="Train on this table of the target's `id` and `label`, masks or boxes."),
     ] = None,
     device: Device = None,
     code: Annotated[

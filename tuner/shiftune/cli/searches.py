@@ -206,7 +206,8 @@ def best(
     trial: TrialNumber = None,
     output: Annotated[Path | None, output_option("Write the config here.")] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Train and choose by this table of `id` and `label`.")
+        Path | None,
+        Option(metavar="FILE", help="Train and choose by this table of `id` and `label`, masks or boxes."),
     ] = None,
     forget_labels: Annotated[bool, Option("--forget-labels", help="Drop those given earlier.")] = False,
     as_json: Json = False,
@@ -239,17 +240,21 @@ def best(
 @app.command()
 def suggest_labels(
     name: Name,
-    count: Annotated[int, Option(help="How many samples.")] = 30,
+    count: Annotated[int | None, Option(help="How many: 30, or 5 for masks or boxes.")] = None,
     output: Annotated[Path | None, output_option("Write the CSV here.")] = None,
     tracking_uri: Uri = None,
 ) -> None:
     """List the target samples that are most worth labelling."""
     from shiftune.selection.label_files import label_form
+    from shiftune.tracking.reader import StoredSearch
 
     ids = shiftune.suggest_labels(name, count=count, output=output, tracking_uri=tracking_uri)
     if not output:
         print(label_form(ids), end="")
-    if ids:
+    form = StoredSearch(name, tracking_uri).data.task.defaults.budget.label_form
+    if ids and form:
+        note(f"Label these {len(ids)} pictures as {form}, then run: shiftune best {name} --labels LABELS")
+    elif ids:
         note(f"Fill in the {len(ids)} labels, then run: shiftune best {name} --labels {output or 'FILE'}")
 
 

@@ -20,6 +20,7 @@ from shiftune.tracking.refits import store_refit
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
+from shiftune_models.inputs.target_labels import read_target_labels as read_target_labels
 from shiftune_models.methods.user_code import load_code
 from shiftune_models.nets.factory import admit
 

@@ -69,6 +69,7 @@ def _left_out(spec: Spec, sources: list[tuple[str, float]], number: int, show_pr
     left_out = sources[number][0]
     places, weights = zip(*sources[:number], *sources[number + 1 :], strict=True)
     changed = spec.model_dump(mode="json", exclude_none=True)
+    changed["search"] = spec.search.model_dump(mode="json", exclude_unset=True)  # The task fills in the rest.
     changed["name"] = f"{spec.name[:50]}-without-{number + 1}"
     changed["data"].update(source=list(places), source_weights=list(weights))
     # Nothing that is known of the real target may stay.

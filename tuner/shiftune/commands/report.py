@@ -55,12 +55,14 @@ def _search_in(path: Path) -> str | None:
 
 
 def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
-    if estimate is None:
+    if search.selection.winner is None:
         return advise(search.full_name, search.selection, None, rule)
-    constant = search.labelled.candidates.constant(search.labels)
+    constant = search.labelled.candidates.constant(search.labels) if estimate else 0
     unlabelled = len(set(search.data.target_ids).difference(search.label_rounds.labels))
-    is_function = "function" in search.spec()
-    return advise(search.full_name, search.selection, estimate, rule, constant, unlabelled, is_function)
+    is_function, budget = "function" in search.spec(), search.data.task.defaults.budget
+    return advise(
+        search.full_name, search.selection, estimate, rule, constant, unlabelled, is_function, budget
+    )
 
 
 def render(search: StoredSearch, with_samples: bool = True) -> str:

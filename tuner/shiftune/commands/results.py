@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shiftune.commands.report import advice_on, render
 from shiftune.records import Best, TrialRecord
 from shiftune.reporting.text import by_rank
@@ -19,7 +17,7 @@ from shiftune.tracking.layout import REPORT
 from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.label_files import check_label_file, read_labels
+from shiftune_models.data.label_files import check_label_file
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
 from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, write_model
@@ -58,9 +56,9 @@ def best(
 ) -> Best:
     """Return the winner, or the given trial, with its complete training config and its estimated accuracy.
 
-    `labels` is a table of `id` and `label` for some target samples. They join any earlier ones, unless those
-    are forgotten, train a new trial, and choose among all trials. From then on, every command means that
-    winner.
+    `labels` is a table of `id` and `label` for some target samples, or the masks or boxes of some target
+    pictures. They join any earlier ones, unless those are forgotten, train a new trial, and choose among all
+    trials. From then on, every command means that winner.
 
     >>> winner = best("pumps")
     >>> winner.config.save("best.yaml")
@@ -78,7 +76,7 @@ def best(
 def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
     _check_finished(search)
     config = search.config(_choose(search, None))
-    if path:
+    if path and not search.data.task.defaults.budget.label_form:  # Pictures have names of their own.
         check_label_file(path)
         label_rounds.check_not_anothers(path, search.name, config)
     known = {} if forgets else search.label_rounds.labels
@@ -120,12 +118,14 @@ def _read_labels(
     """Return a file's labels by id. Without the target's `ids`, only those that the search stores count."""
     if path is None:
         return {}
+    from shiftune.commands.labelling import read_target_labels  # slow to import
+
     data, winner = search.data, search.own_selection.winner
     if not ids:
         predicted = () if winner is None else search.predicted(winner).samples
         ids = list(dict.fromkeys([*data.target_ids, *(x for x in predicted if isinstance(x, str))]))
-    found = read_labels(path, ids, data.task, len(ids) == data.target_count, config.data)
-    return {ids[row]: np.asarray(label).tolist() for row, label in found.items()}
+    found = read_target_labels(path, ids, data.task, len(ids) == data.target_count, config.data)
+    return {ids[row]: data.task.labels.to_json(label) for row, label in found.items()}
 
 
 def best_of(search: StoredSearch, trial: int | None = None) -> Best:
@@ -138,22 +138,23 @@ def best_of(search: StoredSearch, trial: int | None = None) -> Best:
 
 
 def suggest_labels(
-    name: str, *, count: int = 30, output: PathLike | None = None, tracking_uri: str | None = None
+    name: str, *, count: int | None = None, output: PathLike | None = None, tracking_uri: str | None = None
 ) -> list[str]:
     """Return the ids of the target samples that are most worth labelling next.
 
     They are spread over the target, each with a known chance, so that they can train, choose and estimate.
-    `output` is a CSV file to fill in.
+    `count` is 30 by default, or 5 where masks or boxes are drawn. `output` is a CSV file to fill in.
 
     >>> ids = suggest_labels("pumps", count=30, output="labels.csv")
     """
-    if count < 1:
+    if count is not None and count < 1:
         raise InputError(f"The number of samples must be 1 or more, not {count}.")
     if output is not None:
         check_output_file(Path(output), "labels.csv")
     search = StoredSearch(name, tracking_uri)
     _check_finished(search)
-    data, given = search.data, search.label_rounds.labels
+    data, budget = search.data, search.data.task.defaults.budget
+    count, given = count or budget.labels, {} if budget.label_form else search.label_rounds.labels
     chosen = [data.target_ids[row] for row in search.labelled.candidates.to_label(search.labels, count)]
     if len(chosen) < count:
         logger.warning("There are only %d samples that have no label.", len(chosen))

@@ -172,7 +172,10 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     records = stack.enter_context(opening)
     recorder = records.recorder
     job_id = options.submission.job_id if options.submission else None
-    recorder.open_search(spec, plan.template, plan.space.describe(), hashes, job_id)
+    counted = spec.searching(
+        **{key: getattr(plan.spec.search, key) for key in plan.task.defaults.budget.counts}
+    )
+    recorder.open_search(counted, plan.template, plan.space.describe(), hashes, job_id)
     if plan.template.model.has_encoder and plan.prepared.backbone_weights and not records.trials:
         recorder.keep_backbone(store.open(plan.prepared.backbone_weights).tobytes())
     options.on_checked(records.id)

@@ -43,7 +43,7 @@ from shiftune_models.training.features import FeatureCache
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData, prepare_data, with_names
 from shiftune_models.training.resolution import learner_of, resolve, settings_for, start_learner
-from shiftune_models.validation.scoring import MOST_ROWS, as_measured
+from shiftune_models.validation.scoring import as_measured, most_rows
 
 logger = logging.getLogger(__name__)
 
@@ -79,13 +79,14 @@ class Plan:
     @property
     def validation_count(self) -> int:
         validation = self.prepared.domains.validation
-        return min(len(validation.validation_rows), MOST_ROWS) if validation else 0
+        return min(len(validation.validation_rows), most_rows(self.task)) if validation else 0
 
     @property
     def effective_count(self) -> float:
         validation = self.prepared.domains.validation
         is_balanced = self.metric in self.task.metrics.balanced
-        return validation.effective_count(MOST_ROWS, is_balanced) if validation else 0
+        count = validation.effective_count(most_rows(self.task), is_balanced) if validation else 0
+        return count * self.task.defaults.budget.label_worth
 
     @property
     def mixes(self) -> bool:
@@ -207,19 +208,26 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     has_source = prepared.domains.source is not None
     # A user who names a method or brings a network wants that one.
     adds_simple = is_flat and has_source and not spec.method and (model.frozen or not model.factory)
-    if selection.ensemble and not (has_source and (is_flat or backbone.is_small)):
+    is_small = backbone.is_small or model.frozen
+    if selection.ensemble and not (has_source and (is_flat or is_small)):
         raise InputError(
             "selection.ensemble needs a source of tables, vectors, series or frozen features, or of images "
             "with the backbone glyphs or digits."
         )
     may_mix = selection.ensemble
     if may_mix is None:
-        is_cheap = adds_simple or (backbone.is_small and has_source and not spec.method)
+        is_cheap = adds_simple or (is_small and has_source and not spec.method)
         may_mix = is_cheap and selection.validator == "default"
 
     space = _space_for(spec, inputs, kept, adds_simple)
-    stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, kept.rungs)
+    stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, _rungs(task, kept))
     return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+
+
+def _rungs(task: Task, kept: Kept) -> list[float] | None:
+    """Return the rungs that the search has kept, or else the task's own if it has any."""
+    own = task.defaults.budget.rungs
+    return list(own) if kept.rungs is None and own is not None else kept.rungs
 
 
 def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, list[str]]:
@@ -229,9 +237,9 @@ def _plan_function(spec: Spec, store: ArrayStore, kept: Kept) -> tuple[Plan, lis
             "The function's data changes with the run's seed, so the baseline is run on one seed only, and "
             "the verdict is less sure. Draw or split the data with a seed of its own."
         )
-        spec = spec.model_copy(update={"search": spec.search.model_copy(update={"baseline_seeds": 1})})
+        spec = spec.searching(baseline_seeds=1)
     space = functions.space_of(spec, found.offers, found.domains.labelled.task, found.width)
-    stopping = functions.stopping_of(spec, kept.rungs)
+    stopping = functions.stopping_of(spec, _rungs(found.domains.labelled.task, kept))
     plan = _plan(spec, kept, space, found.config, PreparedData(found.domains), stopping, may_mix=False)
     places = {role: getattr(found.config.data, role) for role in ROLES} | {"audit": spec.data.audit}
     plan = replace(plan, start_learner=partial(FunctionLearner, places=places), inspection=found)
@@ -247,8 +255,10 @@ def _plan(
     stopping: StoppingSpec,
     may_mix: bool,
 ) -> Plan:
-    """Add the spec's keys that only the task can check."""
+    """Add the spec's keys that only the task can check or fill in."""
     task, selection = prepared.domains.labelled.task, spec.selection
+    counts = task.defaults.budget.counts
+    spec = spec.searching(**{key: x for key, x in counts.items() if key not in spec.search.model_fields_set})
     if selection.metric not in (None, *task.metrics.names):
         raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)
     if spec.decision != DecisionSpec():

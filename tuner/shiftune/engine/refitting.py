@@ -95,7 +95,7 @@ class Refitting:
     ) -> Refitted:
         """Train on these labels, by id, and on any that were held back. The `rivals` predict them too."""
         task, samples, store = self.plan.task, self.plan.prepared.domains, self._store
-        written = {name: task.labels.write(label) for name, label in labels.items()}
+        written = {name: task.labels.write(task.labels.from_json(label)) for name, label in labels.items()}
         config = replace(self.plan.template, labels=written or None)
         config = pinned(config, self.target_ids) if labels else config
         rows = labelled_rows(config, task, self.target_ids)
@@ -105,12 +105,14 @@ class Refitting:
             assert isinstance(run.learner, Combining) and isinstance(run.learner, CrossFitted)
             run.learner.combine(models)
             update = run.advance()
+            while not update.last:
+                update = run.advance()
             if update.stop or not update.outcome:
                 raise ShiftuneError("Its outputs are not finite.")
             outputs = {FIRST_REFIT: run.learner.out_of_fold()}
         for number, rival in rivals.items():
             outputs[number] = self._predict(rival, models(number), workload.prepared.domains, list(rows))
-        held_back = self._held_back.labels.tolist() if self._held_back else []
+        held_back = [*map(task.labels.to_json, self._held_back.labels)] if self._held_back else []
         predicted = Predicted([*labels, *range(len(held_back))], outputs, held_back)
         trial = Trial(FIRST_REFIT, False, config.method, config.params, seed=config.train.seed, usable=True)
         trial = replace(trial, state="complete", steps=update.step, seconds=update.seconds)

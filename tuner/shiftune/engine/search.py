@@ -12,10 +12,10 @@ from shiftune.engine.plan import Plan
 from shiftune.engine.trial_run import MOST_PREDICTED, TrialRun
 from shiftune.engine.workload import prepare_workload
 from shiftune.records import ENSEMBLE, Selection, Trial
-from shiftune.selection.outputs import SearchData
+from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.ranking import baseline_runs, by_score
-from shiftune.selection.verdict import give_verdict
+from shiftune.selection.verdict import give_verdict, with_merits
 from shiftune.specs.spec import StoppingSpec
 from shiftune.system.failures import doing
 from shiftune_models.arrays import Array, OpenArray
@@ -80,14 +80,16 @@ class Search:
         """Choose among the trials that have ended. After an interruption, nothing more is trained."""
         plan, trials = self._plan, self._coordinator.trials
         is_mixed = bool(trials and trials[-1].members and trials[-1].usable and not trials[-1].is_baseline)
+        judged = self._judged()
         if plan.mixes and not is_interrupted and not is_mixed:
-            self._add_ensemble(plan.mixer.baseline_weights, {}, is_baseline=True)
-            self._add_ensemble(plan.mixer.weights, plan.mixer.params(self._workload.domain_shift))
+            self._add_ensemble(judged, plan.mixer.baseline_weights, {}, is_baseline=True)
+            self._add_ensemble(judged, plan.mixer.weights, plan.mixer.params(self._workload.domain_shift))
+        judged += trials[len(judged) :]
         with doing("choosing the winner"):
             pool = Pool(
-                by_score(trials),
-                baseline_runs(trials),
-                lambda trial: self._coordinator.outputs[trial.number],
+                by_score(judged),
+                baseline_runs(judged),
+                self._outputs,
                 plan.spec.selection.finalists,
                 self._workload.domain_shift,
                 plan.validation_count,
@@ -105,43 +107,59 @@ class Search:
                 Learnt.of_domains(plan.template, plan.prepared.domains, self._open),
             )
 
+    def _outputs(self, trial: Trial) -> TrialOutputs:
+        return self._coordinator.outputs[trial.number]
+
+    @doing("comparing the trials")
+    def _judged(self) -> list[Trial]:
+        """Return the trials as they are ranked and mixed. Labels, or a named validator, decide alone."""
+        plan, trials = self._plan, self._coordinator.trials
+        if self._workload.domain_shift is None or plan.spec.selection.validator != "default":
+            return list(trials)
+        return with_merits(trials, plan.task.selector, self._outputs)
+
     @doing("predicting the whole target")
     def predict_target(self, config: Config, number: int) -> Array:
         """Return a trial's outputs for every row of the target."""
         domains, train = self._workload.prepared.domains, config.train
         assert domains.target is not None
         call = config, self._coordinator.outputs.model(number), domains
-        if trained_kind(config.model).networks.gains_from_gpu:
-            if self._executor.has_gpu:
-                return self._executor.map("Predicting", _predict_target, [call])[0]
-            trained_rows = len(self._coordinator.trials) * train.steps * train.batch_size
-            if len(self._open(domains.target.digest)) > trained_rows:
-                raise ShiftuneError(
-                    "All of it would take too long beside this search: use `shiftune predict`."
-                )
+        is_large = trained_kind(config.model).networks.gains_from_gpu
+        count, most = len(self._open(domains.target.digest)), self._plan.task.defaults.budget.most_predicted
+        if is_large and not self._executor.has_gpu:
+            most = min(most, len(self._coordinator.trials) * train.steps * train.batch_size)
+        if count > most:
+            raise ShiftuneError("All of it would take too long beside this search: use `shiftune predict`.")
+        if is_large and self._executor.has_gpu:
+            return self._executor.map("Predicting", _predict_target, [call])[0]
         return _predict_target(*call, self._open, _CPU)
 
     @doing("building the ensemble")
     def _add_ensemble(
-        self, weigh: Callable[[Sequence[Trial]], dict[int, float]], params: Params, is_baseline: bool = False
+        self,
+        trials: Sequence[Trial],
+        weigh: Callable[[Sequence[Trial]], dict[int, float]],
+        params: Params,
+        is_baseline: bool = False,
     ) -> None:
         """Mix the trials whose models are kept, if the best is among them and this mixture is a new one."""
         coordinator = self._coordinator
-        trials, kept = coordinator.trials, coordinator.outputs.with_models()
+        kept = coordinator.outputs.with_models()
         if next(iter(weigh(trials)), None) not in kept:
             return
         weights = weigh([trial for trial in trials if trial.number in kept])
         members = [[number, weight] for number, weight in weights.items()]
         earlier = [trial.members for trial in trials if trial.usable and trial.is_baseline == is_baseline]
-        if len(members) < 2 or members in earlier:
+        if len(members) < 2 or sorted(members) in map(sorted, earlier):
             return
         seed = self._plan.spec.search.seed
-        trial = Trial(len(trials), is_baseline, ENSEMBLE, params, seed=seed, members=members)
+        trial = Trial(len(coordinator.trials), is_baseline, ENSEMBLE, params, seed=seed, members=members)
         workload = replace(self._workload, stopping=StoppingSpec(enabled=False))
         run = TrialRun(coordinator.config(coordinator.start(trial)), workload, self._open, _CPU)
         assert isinstance(run.learner, Combining)
         run.learner.combine(coordinator.outputs.model)
-        coordinator.report(trial, run.advance())
+        while coordinator.report(trial, run.advance()):
+            pass
 
     def _reverse_accuracies(self, trials: Sequence[Trial]) -> list[float]:
         coordinator, prepared = self._coordinator, self._workload.prepared

@@ -16,6 +16,7 @@ _SETTLED_GAIN = 0.01
 FITTED_ACCURACY = 0.9  # early on, a model can be right with a loss near chance
 _WARMUPS_TO_DISCRIMINATE = 3  # a domain classifier learns later than the label head
 _LEAST_TO_COLLAPSE = 0.25  # in entropy: past about 13 to 1, a sound model's predictions look like one class
+_LEAST_FOUND = 0.02  # in the fullest target picture, as a share of what a usual source picture gives
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class EarlyStopper:
             return None
         stop = None
         if len(self.history) >= self.rules.window:
-            stop = self._label_stall() or self._collapse() or self._domain_stall(step)
+            stop = self._label_stall() or self._collapse() or self._emptiness() or self._domain_stall(step)
         return stop or (self._out_of_patience() if step < self.steps else None)
 
     def _series(self, name: str) -> list[float]:
@@ -95,6 +96,13 @@ class EarlyStopper:
             return None
         reason = f"Target predictions fell into about {most:.1f} classes, where the class shares make"
         return Stop("collapsed", f"{reason} {math.exp(self.expected_entropy):.1f}.")
+
+    def _emptiness(self) -> Stop | None:
+        found = self.history[-1].get("found", math.inf)
+        if not self.sees_target or found >= _LEAST_FOUND:
+            return None
+        reason = f"It finds next to nothing in the target: its fullest picture has {found:.1%}"
+        return Stop("collapsed", f"{reason} of what it finds in a usual one of the source.")
 
     def _out_of_patience(self) -> Stop | None:
         for name, patience in (("label", self.rules.label_patience), ("domain", self.rules.domain_patience)):

@@ -49,13 +49,13 @@ class TrialQueue:
         self._spec = spec
         self._space = space
         self._trials = min(spec.trials, MOST_TRIALS) - mixes
-        spare = space.simple[round(_SIMPLE_SHARE * self._trials) :]
-        self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in spare)]
+        crowded_out = space.simple[round(_SIMPLE_SHARE * self._trials) :]
+        self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in crowded_out)]
         self._grid = space.baselines(spec.baselines)
         self._seed_count = spec.baseline_seeds if self._grid else 1
         if mixes_baselines and space.simple:
-            spare = [x for x in self._grid if not METHODS.find(x.method).fits_at_once][1:]
-            self._grid, self._seed_count = [x for x in self._grid if x not in spare], 1
+            networks = [x for x in self._grid if not METHODS.find(x.method).fits_at_once]
+            self._grid, self._seed_count = [x for x in self._grid if x not in networks[1:]], 1
         self._deadline = math.inf
 
     def start_clock(self) -> None:

@@ -29,7 +29,6 @@ from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.strata import entropy, or_ones
 from shiftune_models.training.gradient.cuda_graphs import CaptureError
 from shiftune_models.training.learner import (
-    REPORTS,
     CrossFitted,
     Illustrated,
     Learner,
@@ -43,7 +42,6 @@ from shiftune_models.validation.scoring import Assessment, Scorer, as_measured
 MOST_PREDICTED = 20_000  # rows of a target, for every trial to predict it whole
 _PROBE_ROWS = 512
 _MOSTLY_ONE = 2 / 3
-_SCORINGS = 5  # More would cost over a tenth of a trial.
 
 
 @dataclass(frozen=True)
@@ -83,8 +81,8 @@ class TrialRun:
             _expected_entropy(workload),
             _above_chance(labelled) if config.function else FITTED_ACCURACY,
         )
-        # The labels given for choosing are few, and the best step is worth finding.
-        self._most_scorings = REPORTS if domains.validation and not config.function else _SCORINGS
+        budget, is_on_labels = self._task.defaults.budget, domains.validation and not config.function
+        self._most_scorings = budget.scorings_on_labels if is_on_labels else budget.scorings
         self._selected: _Selected | None = None
         self._rungs = self._scorings = self._sent_step = 0
 
@@ -185,8 +183,7 @@ class TrialRun:
         def calibrated(samples: Array) -> Array:
             return self._task.calibration.apply(model.infer(samples).outputs, config.temperature)
 
-        audited, whole = calibrated(self._open_array(audit.digest)) if audit else None, None
-        outputs = TrialOutputs.of(self._task, selected.assessment)
+        outputs, whole = TrialOutputs.of(self._task, selected.assessment), None
         samples, scored = self._open_array(target.digest), outputs.calibrated
         is_small = len(samples) <= MOST_PREDICTED
         # The scoring sample grows with the training, and only that shows what a function's model costs.
@@ -199,6 +196,9 @@ class TrialRun:
             whole = scored[target.contents]  # The other rows are repeats.
         elif is_small and is_cheap:
             whole = calibrated(samples)
+        audited = whole if audit and audit.digest == target.digest else None
+        if audit and audited is None:
+            audited = calibrated(self._open_array(audit.digest))
         files = self.learner.files() if isinstance(self.learner, OwnCode) else {}
         return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole, files)
 

@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 from shiftune.records import Estimate, Selection
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.estimate import title_of
+from shiftune_models.estimate import NO_ESTIMATE, title_of
+from shiftune_models.tasks.budget import Budget
 
-_ENOUGH_LABELS, _LABELS_FOR_THRESHOLD = 30, 100
+_LABELS_FOR_THRESHOLD = 100
+_USUAL = Budget()
 _ALIKE_AUC, _APART_AUC = 0.6, 0.9
 _NEARLY_ALL = 0.85
 _NAMED_CHANGES = 5
@@ -44,6 +46,7 @@ def advise(
     constant: float = 0,
     unlabelled: int = _LABELS_FOR_THRESHOLD,
     is_function: bool = False,
+    budget: Budget = _USUAL,
 ) -> Advice:
     """Say whether to ship the winner. `constant` is what a model reaches by always giving the same answer."""
     if selection.winner is None:
@@ -53,7 +56,7 @@ def advise(
         finish = ("Let it finish, or run it again to continue it.", "shiftune search spec.yaml")
         return _not_yet("The search has not finished.", [finish])
     labelled, wanted = (estimate.labels, _to_clear(estimate, constant)) if estimate else (0, 0)
-    label = _labelling(name, labelled, rule, unlabelled, wanted or selection.wanted)
+    label = _labelling(name, labelled, rule, unlabelled, wanted or selection.wanted, budget)
     pull, promote = f"shiftune pull {name} -o model", f"shiftune promote {name} --alias champion"
     improve = _IMPROVE_FUNCTION if is_function else _IMPROVE
     reference = " --reference TARGET_DATA" if is_function else ""  # Its model has no profile of the target.
@@ -62,20 +65,21 @@ def advise(
         ("Check each new batch of data against it.", f"shiftune drift model NEW_DATA{reference}"),
     ]
     if estimate is None:
-        return _not_yet("Nothing shows yet how well it does on the target.", label)
+        return _not_yet(NO_ESTIMATE, label)
     if rule and rule.catch:  # such a rule gives up accuracy on purpose
         return _advise_on_catching(rule, rule.catch, label, ship, improve)
 
     title = title_of(estimate.metric)
-    named = f"{'an' if title[0] in 'aeiouAEFHILMNORSX' else 'a'} {title}"  # A capital is read as a letter.
+    first = title[0].upper() if title[1:3] != title[1:3].lower() else title[0]  # Capitals are spelt out.
+    named = f"{'an' if first in 'aeiouAEFHILMNORSX' else 'a'} {title}"
     compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant)}"
-    if estimate.lead(estimate.value, constant) <= 0 and labelled >= _ENOUGH_LABELS:
+    if estimate.lead(estimate.value, constant) <= 0 and labelled >= budget.labels:
         reason = f"{compared}, and on your labels this model does no better."
         return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
     if estimate.lead(estimate.worst, constant) <= 0:
         more = f" About {wanted:,} more labels would settle that." if 0 < wanted <= unlabelled else ""
         return _not_yet(f"{compared}, and this model may do no better.{more}", label)
-    if labelled >= _ENOUGH_LABELS:
+    if labelled >= budget.labels:
         reason = f"That is the cautious end of what {labelled:,} labels show. {compared}."
         if selection.wanted:
             reason += f" About {selection.wanted:,} more labels would show whether it beats the baseline."
@@ -120,20 +124,22 @@ def _not_yet(reason: str, steps: list[Step]) -> Advice:
     return Advice("check", "Do not ship yet", reason, steps)
 
 
-def _labelling(name: str, labelled: int, rule: Decision | None, unlabelled: int, wanted: int) -> list[Step]:
+def _labelling(
+    name: str, labelled: int, rule: Decision | None, unlabelled: int, wanted: int, budget: Budget
+) -> list[Step]:
     """Return the steps that get more labels. Each round has its own file, so that the earlier one stays."""
-    usual = _LABELS_FOR_THRESHOLD if rule and rule.is_fitted else max(_ENOUGH_LABELS, labelled)
+    usual = _LABELS_FOR_THRESHOLD if rule and rule.is_fitted else max(budget.labels, labelled)
     count = min(wanted if 0 < wanted <= unlabelled else usual, unlabelled)
     if not count:
         collect = "All of the target is labelled. Collect more of it, and search again."
         return [(collect, f"shiftune adapt {name} MORE_DATA")]
     file = f"labels-{labelled + count}.csv" if labelled else "labels.csv"
-    fill = f"Label {count} {'more ' if labelled else ''}samples of the target: fill in this file."
+    some, suggest = f"{count} more" if labelled else count, f"shiftune suggest-labels {name} --count {count}"
+    ask = (f"Label {some} samples of the target: fill in this file.", f"{suggest} -o {file}")
+    if budget.label_form:
+        ask, file = (f"Label these {some} pictures of the target, as {budget.label_form}.", suggest), "LABELS"
     choose = "Let those labels improve the winner and measure it, and read this report again."
-    return [
-        (fill, f"shiftune suggest-labels {name} --count {count} -o {file}"),
-        (choose, f"shiftune best {name} --labels {file}", f"shiftune report {name}"),
-    ]
+    return [ask, (choose, f"shiftune best {name} --labels {file}", f"shiftune report {name}")]
 
 
 def what_moved(domain_auc: float | None, changes: Sequence[Mapping[str, Any]] | None) -> str:

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shiftune.records import ENSEMBLE, Best, Selection, TrialRecord
+from shiftune_models.tasks import task_named
 
 _COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
 
@@ -92,19 +93,27 @@ def summary(result: Best) -> str:
     if result.trial.labels and not result.config.data.target_validation:
         winner += ". It is judged by the labels, and not by its score"
     needs_labels = result.verdict == "unsure" or not result.should_ship
-    file = "more-labels.csv" if result.estimate and result.estimate.labels else "labels.csv"
-    to_label = f"shiftune suggest-labels {name}{' --count 100' if rule else ''} -o {file}"
     lines = {
         "Winner": winner,
         "Baseline": _briefly(baseline) if baseline else "none finished",
         "Verdict": f"{result.verdict}. {result.evidence}",
-        "Expect": result.estimate,
+        "Expect": result.estimate or "unknown, until some of the target is labelled",
         "Decision": rule and f"{rule}.",
         "Advice": result.advice,
-        "To know": needs_labels and f"{to_label}, fill it in, then shiftune best {name} --labels {file}",
+        "To know": needs_labels and _how_to_label(result),
         "Next": f"shiftune pull {name} -o model, or for its config: shiftune best {name} -o best.yaml",
     }
     return "\n".join(f"{title + ':':10}{text}" for title, text in lines.items() if text)
+
+
+def _how_to_label(result: Best) -> str:
+    suggest, give = f"shiftune suggest-labels {result.search}", f"shiftune best {result.search} --labels"
+    form = task_named(result.config.data.task).defaults.budget.label_form
+    if form:
+        return f"{suggest}, label those pictures as {form}, then {give} LABELS"
+    file = "more-labels.csv" if result.estimate and result.estimate.labels else "labels.csv"
+    count = " --count 100" if result.config.decision else ""
+    return f"{suggest}{count} -o {file}, fill it in, then {give} {file}"
 
 
 def _briefly(record: TrialRecord, members: int = 0) -> str:

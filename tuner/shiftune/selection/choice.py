@@ -14,10 +14,10 @@ from shiftune.selection.suggestions import asked_for, describe, draw, isolation,
 from shiftune.selection.verdict import with_warning
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate, Verdict, title_of
+from shiftune_models.tasks.budget import Budget
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
-_NOT_RANDOM = "but they do not look like a random sample. Label 30 suggested rows."
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,7 @@ class Candidates:
         points = np.array([estimates.points(x.calibrated, x.predictions, sample) for x in found])
         scores = np.array([x.score or 0 for x in trials], float)  # These count if validation gave them.
         head_starts = (scores - scores[0]) * sample.validation.worth / len(sample.labels)
+        head_starts /= self._budget.label_worth
         is_muted = is_sought and not self.chances  # They would choose the trial that gives those values most.
         if is_muted:
             head_starts[1:] = -np.inf
@@ -127,8 +128,8 @@ class Candidates:
         if ranked[0] in unadapted:
             evidence = f"{facts}. It is a baseline, and none does clearly better."
             chosen = replace(chosen, baseline=ranked[0], verdict="no_gain", evidence=evidence)
-            evidence = f"{facts}, {_NOT_RANDOM}"
-            return replace(chosen, verdict="unsure", evidence=evidence, wanted=30) if is_muted else chosen
+            doubted = replace(chosen, verdict="unsure", evidence=f"{facts}, {self._not_random}")
+            return replace(doubted, wanted=self._budget.labels) if is_muted else chosen
         if before.baseline is None or before.baseline not in numbers:
             evidence = f"{facts}. There is no baseline to compare with."
             return replace(chosen, baseline=None, verdict="unsure", evidence=evidence)
@@ -139,7 +140,7 @@ class Candidates:
     def _verdict(self, compared: Comparison, baseline: int, sample: TargetSample) -> tuple[Verdict, str, int]:
         """Return the verdict, its reason, and how many more labels should settle it."""
         if sample.unlike:
-            return "unsure", _NOT_RANDOM, 30
+            return "unsure", self._not_random, self._budget.labels
         p_value, wanted = compared.p_value(baseline), compared.labels_to_settle(baseline)
         if p_value <= LEVEL:
             return "helped", f"too far apart for chance (p = {p_value:.2g}).", 0
@@ -147,7 +148,8 @@ class Candidates:
             return "unsure", "no lead so far, but a few labels can hide one.", 0
         if wanted > self.data.target_count - len(sample.labels):
             return "unsure", "so close that even the rest of the target's labels would hardly tell.", 0
-        return "unsure", f"too close to tell. About {wanted:,} more labels would settle it.", wanted
+        why = "too few labels" if 0.5 ** len(sample.labels) > LEVEL else "too close"
+        return "unsure", f"{why} to tell. About {wanted:,} more labels would settle it.", wanted
 
     def _usable(self, last_row: int, favours_trained: bool = True) -> list[TrialRecord]:
         """Return every trial that may be chosen. The first is the favourite: trained, or the search's own."""
@@ -181,7 +183,9 @@ class Candidates:
         if count not in self._described:
             outputs, features, parts = self.data.task.outputs, self._judges[-1].target_features, []
             for each in (x for x in self._judges if len(x.calibrated) >= count):
-                stored = [outputs.certainty(each.calibrated), *outputs.to_arrays(each.calibrated).values()]
+                stored = [outputs.certainty(each.calibrated)]
+                if each.calibrated.dtype != object:  # Objects are stored in a form that compares nothing.
+                    stored += outputs.to_arrays(each.calibrated).values()
                 parts += [x[:count] for x in stored if len(x) == len(each.calibrated)]
             # Rows outside the scoring sample have no features.
             seen = [features[:count]] if count == len(sample.sizes) and features is not None else []
@@ -197,6 +201,14 @@ class Candidates:
             keenness = self.data.task.estimates.keenness(own.calibrated[: len(sizes)], self._sample({}))
             chances = chances * (1 + keenness / (chances @ keenness)) / 2
         return {row: float(chances[row]) for row in draw(self._vectors(self._sample({})), chances)}
+
+    @property
+    def _budget(self) -> Budget:
+        return self.data.task.defaults.budget
+
+    @property
+    def _not_random(self) -> str:
+        return f"but they do not look like a random sample. Label {self._budget.labels} suggested rows."
 
     @property
     def _validation(self) -> Validation:

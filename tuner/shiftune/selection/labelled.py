@@ -81,7 +81,8 @@ class LabelledTrials:
 
     @cached_property
     def _given(self) -> dict[Sample, Any]:
-        return dict([*enumerate(self.held_back), *self.by_id.items()])
+        stored: list[tuple[Sample, Any]] = [*enumerate(self.held_back), *self.by_id.items()]
+        return {sample: self.data.task.labels.from_json(label) for sample, label in stored}
 
     @cached_property
     def rows(self) -> dict[Sample, int]:

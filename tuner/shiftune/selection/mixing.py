@@ -59,21 +59,29 @@ class Mixer:
         return self._weighed(simple[:MOST_MEMBERS] + networks[:_MOST_NETWORKS])
 
     def baseline_weights(self, trials: Sequence[Trial]) -> dict[int, float]:
-        """Return the unadapted simple learners' weights. Mixing alone gains, so a fair baseline mixes."""
+        """Return the unadapted runs' weights. Mixing alone gains, so a fair baseline mixes."""
+        if self._rules.mixes_baselines:
+            runs = self._ranked((x for x in trials if x.is_baseline), MOST_MEMBERS, takes_repeats=True)
+            return {run.number: round(1 / len(runs), 4) for run in runs}
         unadapted = (x for x in trials if x.is_baseline and _is_simple(x))
         return self._weighed(self._ranked(unadapted, 1)) if self.is_blind_on_columns else {}
 
     def params(self, shift: DomainShift | None) -> Params:
         """Return the ensemble's settings. A student gains only as far as look-alike samples share a class."""
         share = round(self._rules.student * shift.trust, 2) if shift and self.are_columns else 0
+        share = self._rules.student_on_pixels if self.are_pixels else share
         return {"student": share} if share >= _LEAST_WEIGHT else {}
 
-    def _ranked(self, trials: Iterable[Trial], most_baselines: int) -> list[Trial]:
+    def _ranked(
+        self, trials: Iterable[Trial], most_baselines: int, takes_repeats: bool = False
+    ) -> list[Trial]:
         """Return the best first, with up to so many baselines of each method."""
         members: list[Trial] = []
         for trial in sorted(filter(self.takes, trials), key=lambda x: sort_key(x.measures), reverse=True):
             baselines = [x for x in members if x.is_baseline and x.method == trial.method]
-            is_repeat = any(x.params == trial.params for x in baselines)  # on another seed
+            is_repeat = not takes_repeats and any(
+                x.params == trial.params for x in baselines
+            )  # on another seed
             if not trial.is_baseline or (len(baselines) < most_baselines and not is_repeat):
                 members.append(trial)
         return members

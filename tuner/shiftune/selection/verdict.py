@@ -1,15 +1,33 @@
 """The end of a search: its winner, and whether adapting helped."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from shiftune.records import Selection, Trial
+from shiftune.selection.outputs import TrialOutputs
 from shiftune.selection.pool import Pool
 from shiftune.selection.validators import Validator
 from shiftune_models.tasks.evidence import Candidate, Validation
-from shiftune_models.tasks.selector import Contest
+from shiftune_models.tasks.selector import Contest, Selector
 
 _LUCK = 3  # On n validation labels, a trial has to spare the share _LUCK / n of the ensemble's errors.
+
+
+def _candidate(outputs: Callable[[Trial], TrialOutputs], trial: Trial) -> Candidate:
+    score, on_source = trial.measures["score"], trial.measures.get("source_accuracy", math.nan)
+    return Candidate(trial.number, score, lambda: outputs(trial).calibrated, on_source, trial.members)
+
+
+def with_merits(
+    trials: Sequence[Trial], selector: Selector, outputs: Callable[[Trial], TrialOutputs]
+) -> list[Trial]:
+    """Return the trials with their merits in place of their scores. A merit may depend on the others."""
+    singles = [trial for trial in trials if trial.usable and not trial.members]
+    found = selector.merits([_candidate(outputs, trial) for trial in singles]).tolist() if singles else []
+    merits = {trial.number: {"score": merit} for trial, merit in zip(singles, found, strict=True)}
+    return [replace(trial, measures=trial.measures | merits.get(trial.number, {})) for trial in trials]
 
 
 def give_verdict(pool: Pool, validator: Validator) -> Selection:
@@ -28,12 +46,7 @@ def give_verdict(pool: Pool, validator: Validator) -> Selection:
         evidence = "No adapted trial gave a usable model, so the baseline wins. `shiftune trials` says why."
         return replace(known, winner=baseline, verdict="no_gain", evidence=evidence)
 
-    def candidate(trial: Trial) -> Candidate:
-        score, on_source = trial.measures["score"], trial.measures.get("source_accuracy", math.nan)
-        return Candidate(
-            trial.number, score, lambda: pool.outputs(trial).calibrated, on_source, trial.members
-        )
-
+    candidate = partial(_candidate, pool.outputs)
     selector = pool.task.selector
     ranked = validator.rank(pool) if shift else _by_labels(pool)
     baselines, trials = ([*map(candidate, own)] for own in (pool.baselines, pool.trials))

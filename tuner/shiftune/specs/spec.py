@@ -300,6 +300,10 @@ class Spec(Section):
         folders = {name: key for name, key in networks.items() if Path(name).is_absolute()}
         return data | folders | dict.fromkeys(self.code, "code")
 
+    def searching(self, **values: Any) -> "Spec":
+        """Return the spec with other values in its section `search`."""
+        return self.model_copy(update={"search": self.search.model_copy(update=values)})
+
     def moved(self, places: Mapping[str, str]) -> "Spec":
         """Return the spec with some of its inputs elsewhere."""
 
@@ -335,12 +339,12 @@ def load_spec(
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(f"{label}: {_explain(first)}") from None
-    trials = loaded.search.trials if trials is None else trials
-    if trials < 1:
+    counted = loaded.search.trials if trials is None else trials
+    if counted < 1:
         raise InputError(f"The number of trials must be 1 or more, not {trials}.")
-    if trials > MOST_TRIALS and not loaded.search.time_budget:
-        raise InputError(f"A search has room for {MOST_TRIALS:,} trials, not {trials:,}. Ask for fewer.")
-    return loaded.model_copy(update={"search": loaded.search.model_copy(update={"trials": trials})})
+    if counted > MOST_TRIALS and not loaded.search.time_budget:
+        raise InputError(f"A search has room for {MOST_TRIALS:,} trials, not {counted:,}. Ask for fewer.")
+    return loaded if trials is None else loaded.searching(trials=trials)
 
 
 def _with_named_code(spec: Spec, reading: Reading) -> Spec:

@@ -34,7 +34,7 @@ def remember(name: str, config: Config, path: Path | None, forgets: bool) -> Non
     target = Fingerprint.of(config)
     with suppress(OSError), locations.changing(name, "labels"):  # The home may be read-only.
         files = [] if forgets else locations.recall(name, "labels").get("files", [])
-        files += [_digest(path)] if path else []
+        files += [_digest(path)] if path and path.is_file() else []
         hashes = [target.content, *target.encoding]
         locations.remember(name, "labels", files=files, target=hashes, place=target.place)
 

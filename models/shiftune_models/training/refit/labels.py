@@ -8,8 +8,8 @@ from typing import Any
 
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.domains import Labelled
-from shiftune_models.data.label_files import read_labels
 from shiftune_models.errors import InputError
+from shiftune_models.inputs.target_labels import read_target_labels
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.refit.configs import pinned, refit_around
 
@@ -41,7 +41,7 @@ def checked_labels(config: Config, digest: str, ids: Sequence[str]) -> Config:
 def with_label_file(config: Config, source: Labelled, ids: Sequence[str]) -> Config:
     """Return a refit that holds the labels of data.target_labels. They correct any that it had."""
     task = source.task
-    given = read_labels(Path(str(config.data.target_labels)), ids, task, True, config.data)
+    given = read_target_labels(Path(str(config.data.target_labels)), ids, task, True, config.data)
     labels = (config.labels or {}) | {ids[row]: task.labels.write(label) for row, label in given.items()}
     config = refit_around(config, source, labels)
     return pinned(replace(config, data=replace(config.data, target_labels=None)), ids)
