@@ -51,6 +51,11 @@ class LabelReading:
 
     has_missing_codes = False  # A number such as -9999 stands for a missing label.
     labels_window_end = False  # A window of a series takes its last row's label, and not the commonest.
+    reason = ""  # Why `claims` took the labels, for the spec that `init` drafts.
+
+    def cells(self, texts: list[str]) -> list[str]:
+        """Return a column of labels, in which only a sample that nobody has labelled is empty."""
+        return texts
 
     def claims(self, typed: TypedLabels, surely: bool) -> bool:
         """Return whether these labels are the task's own and no classes: most likely, or else `surely`."""
@@ -390,6 +395,7 @@ class SearchDefaults:
     uses_overlap = False  # Its score and its calibration need the `Overlap` of the two domains.
 
     # The rest is for the simple learners.
+    simple_methods: tuple[str, ...] = ()  # that can learn its labels
     starts: tuple[Start, ...] = ()  # on a frozen backbone's features, the most useful first
     view = "standardised"
     unsuited_views: tuple[str, ...] = ("rebalanced",)
