@@ -19,6 +19,7 @@ _LEAST_NEAR = 0.11  # Labels that are spread evenly from zero have 0.09 near it.
 
 class NumberReading(LabelReading):
     has_missing_codes = True
+    reason = "the labels are numbers; `classification` takes them for classes"
     labels_window_end = True
 
     def claims(self, typed: TypedLabels, surely: bool) -> bool:
