@@ -27,6 +27,7 @@ from shiftune_models.inputs.networks import build_encoder, build_network, fetch_
 from shiftune_models.inputs.opening import check_contents, check_fit
 from shiftune_models.io.joined_weights import join_weights
 from shiftune_models.methods.matching import Teacher
+from shiftune_models.methods.simple import Names
 from shiftune_models.nets.factory import admit
 from shiftune_models.tasks.strata import round_robin
 from shiftune_models.validation.names import NamePrior
@@ -61,6 +62,7 @@ class PreparedData:
     names: Array | None = None  # a row for each class: its name, among a backbone's features
     target_columns: ColumnProfile | None = None  # for the model's profile
     target_labels: Mapping[int, Any] = field(default_factory=dict)  # by row. Only `refit` reads them.
+    styled: Mapping[str, str] = field(default_factory=dict)  # the digest of the source in each further style
 
     def weights_of(self, model: ModelConfig) -> str:
         weights = self.part_weights.get(model.label, self.backbone_weights)
@@ -123,9 +125,10 @@ def joined_weights(parts: Mapping[str, str], store: ArrayStore) -> str:
 def with_names(prepared: PreparedData, model: ModelConfig, store: ArrayStore) -> PreparedData:
     """Add the classes' names, if a backbone reads them. They are 0 in any other backbone's columns."""
     reader = kind_of(model).class_names
-    classes = prepared.domains.labelled.task.labels.classes
+    task = prepared.domains.labelled.task
+    classes = task.labels.classes
     part = next(filter(reads_names, model.parts()), None)
-    if not (reader and part and model.frozen and classes):
+    if not (reader and part and model.frozen and Names.suits(task.name)):
         return prepared
     key = _key([_NAMES_VERSION, prepared.weights_of(part), classes])
     if not store.path(key).exists():
