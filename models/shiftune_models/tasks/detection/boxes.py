@@ -28,6 +28,11 @@ class Boxes:
     def best_first(self) -> "Boxes":
         return self.only(np.argsort(-self.scores, kind="stable"))
 
+    def extents(self, decimals: int) -> list[list[float]]:
+        """Return each box's left, top, width and height."""
+        corners = self.corners.astype(np.float64)
+        return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(decimals).tolist()
+
     @cached_property
     def _key(self) -> tuple[bytes, ...]:
         parts = (self.size, self.classes, self.corners, self.scores, self.crowd_classes, self.crowds)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.errors import InputError, listed, unknown_name, warn_once
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.detection.boxes import Boxes, areas, as_array
 from shiftune_models.tasks.maps import Size
@@ -85,9 +85,10 @@ class BoxLabels(Labels):
 
     classes: tuple[str, ...]
     pictures: tuple[int, ...] = ()  # how many of the training pictures hold each class
+    category_ids: tuple[int | str, ...] = ()  # that the source gives each class, if it numbers them
 
     def encode(self, typed: TypedLabels, for_training: bool = False) -> Array:
-        every = annotations(typed)
+        every = self._by_name(annotations(typed))
         find = name_finder(self.classes, by_value=False)
         found = {box.name: find(box.name) for own in every for box in own.boxes}
         unknown = sorted(name for name, number in found.items() if number is None)
@@ -104,12 +105,27 @@ class BoxLabels(Labels):
         return as_array(_numbered(own, (*self.classes, *unknown)) for own in every)
 
     def read(self, text: str, where: str, decimal: str = ".") -> Boxes:
-        own = Annotation.of(text, where)
+        (own,) = self._by_name([Annotation.of(text, where)])
         find = name_finder(self.classes, by_value=False)
         for box in own.boxes:
             if find(box.name) is None:
                 raise InputError(f"{where}: {unknown_name('class', box.name, self.classes)}")
         return _numbered(own, self.classes)
+
+    def _by_name(self, every: list[Annotation]) -> list[Annotation]:
+        """Name boxes that have only numbers, as the source's files name those numbers."""
+        known = dict(zip(map(str, self.category_ids), self.classes, strict=False))
+        names = {x: known.get(str(own.category_ids.get(x))) for own in every for x in own.names()}
+        are_numbers = all(map(str.isdecimal, names)) and not any(map(str.isdecimal, self.classes))
+        if not (names and are_numbers and all(names.values())):
+            return every
+        pairs = ", ".join(f"{number} for {name!r}" for number, name in sorted(names.items()))
+        warn_once(f"Some boxes have numbers and no names. Going by the source's numbers, they have {pairs}.")
+
+        def renamed(boxes: Sequence[NamedBox]) -> list[NamedBox]:
+            return [box._replace(name=str(names[box.name])) for box in boxes]
+
+        return [Annotation(own.size, renamed(own.boxes), renamed(own.crowds)) for own in every]
 
     def write(self, label: Boxes) -> str:
         boxes = self.named(label.classes, label.corners)

@@ -11,6 +11,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.detection.boxes import Boxes, as_array, partners
 from shiftune_models.tasks.detection.labels import DECIMALS, BoxLabels
+from shiftune_models.tasks.detection.results import CocoResults
 from shiftune_models.tasks.parts import OutputFormat
 
 CONFIDENT = 0.3
@@ -38,9 +39,13 @@ class ScoredBoxes(OutputFormat):
         return {"boxes": texts, "count": np.array([len(own.classes) for own in predictions], np.int64)}
 
     def _text(self, found: Boxes) -> str:
-        rows = zip(found.classes.tolist(), extents(found, DECIMALS), found.scores.tolist(), strict=True)
+        rows = zip(found.classes.tolist(), found.extents(DECIMALS), found.scores.tolist(), strict=True)
         boxes = [{"label": self.labels.classes[n], "bbox": box, "score": round(x, 4)} for n, box, x in rows]
         return json.dumps(boxes, ensure_ascii=False)
+
+    @property
+    def writer(self) -> CocoResults:
+        return CocoResults(self.labels)
 
     def guesses(self, outputs: Array, row: int) -> list[str]:
         counts = Counter(self.predict(outputs[[row]])[0].classes.tolist())
@@ -74,12 +79,6 @@ class ScoredBoxes(OutputFormat):
         ends = np.cumsum(arrays["counts"])
         parts = (np.split(arrays[name], ends)[:-1] for name in ("corners", "classes", "scores"))
         return as_array(map(Boxes, map(tuple, arrays["sizes"].tolist()), *parts))
-
-
-def extents(found: Boxes, decimals: int) -> list[list[float]]:
-    """Return each box's left, top, width and height."""
-    corners = found.corners.astype(np.float64)
-    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(decimals).tolist()
 
 
 def _as_stored(size: tuple[int, int], corners: Array, classes: Array, scores: Array) -> Boxes:

@@ -51,7 +51,7 @@ class Detection(Task):
 
     @property
     def labels(self) -> BoxLabels:
-        return BoxLabels(self.classes, self.pictures)
+        return BoxLabels(self.classes, self.pictures, self.category_ids)
 
     @property
     def head(self) -> BoxHead:
