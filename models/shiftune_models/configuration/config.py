@@ -57,7 +57,7 @@ class DataConfig:
     target_train: Places | None = None
     target_validation: Places | None = None
     validation_fraction: float = 0.1
-    label_column: str | None = None
+    label_column: str | tuple[str, ...] | None = None  # several hold a 0 or a 1 for each label
     id_column: str | None = None
     group_column: str | None = None
     time_column: str | tuple[str, ...] | None = None  # several make one, such as a date and a time
@@ -83,6 +83,7 @@ class DataConfig:
     missing_codes: dict[str, list[float]] | None = optional(None)
     label_codes: MissingCodes = optional(MissingCodes())  # Measured, so in no spec.
     label_floor: float | None = optional(0.0)  # of a regression, if no label lies below it
+    ignore_value: tuple[str, ...] = optional(())  # of masks, in place of 255
     header: tuple[str, ...] = optional((), compare=False)  # the source's, for files that have none
 
     def __post_init__(self) -> None:
@@ -124,7 +125,16 @@ class DataConfig:
     def unread_columns(self) -> list[str]:
         """Return the columns that the network reads neither as numbers nor as categories."""
         named = filter(None, (self.id_column, self.group_column, *self.time_columns(), self.weight_column))
-        return [*named, *self.ignore_columns, *self.text_columns()]
+        return [*named, *self.ignore_columns, *self.text_columns(), *self.flag_columns()]
+
+    def flag_columns(self) -> list[str]:
+        """Return the label columns, if there is one for each label."""
+        return [] if isinstance(self.label_column, str) else list(self.label_column or ())
+
+    @property
+    def first_label(self) -> str | None:
+        """Return the label column, or the first of several."""
+        return next(iter(each_place(self.label_column or ())), None)
 
     def time_columns(self) -> list[str]:
         return each_place(self.time_column or ())

@@ -53,7 +53,7 @@ class Samples(ABC):
 
     def only(self, kept: Array) -> "Samples":
         """Return the samples where `kept` is true."""
-        return _Subset(self, kept)
+        return Subset(self, kept)
 
     def typed_labels(self) -> TypedLabels:
         return TypedLabels(self.labels(), self.path, self.label_form)
@@ -61,6 +61,10 @@ class Samples(ABC):
     def every_label(self) -> TypedLabels:
         """Return the labels to tell the task by. A sample of several rows has one for each."""
         return self.typed_labels()
+
+    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
+        """Return the labels that were drawn on some of the samples, by id, or None if `path` is a table."""
+        return None
 
     def groups(self) -> list[str] | None:
         """Return groups that stay on one side of the validation split. "" marks a sample between two."""
@@ -134,6 +138,11 @@ class Joined(Samples):
     def typed_labels(self) -> TypedLabels:
         return TypedLabels.joined([part.typed_labels() for part in self._parts], self.path)
 
+    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
+        if path.is_dir() or path.suffix.lower() == ".json":
+            raise InputError(f"{path} cannot be matched by name to several targets. Put those in one folder.")
+        return None
+
     def groups(self) -> list[str] | None:
         found = [part.groups() for part in self._parts]
         return [name for own in found for name in own or ()] if all(found) else None
@@ -151,7 +160,7 @@ class Joined(Samples):
         return np.concatenate(found) if found else None
 
 
-class _Subset(Samples):
+class Subset(Samples):
     def __init__(self, whole: Samples, kept: Array) -> None:
         self._whole = whole
         self._kept = kept
@@ -199,7 +208,7 @@ class _Subset(Samples):
 Opened = Mapping[str, Samples]  # by role
 
 
-def leading_role(opened: Opened) -> str:
+def leading_role(opened: Mapping[str, object]) -> str:
     """Return the role of the data that the task and the encoding are fitted to."""
     return "source" if "source" in opened else "target_train"
 

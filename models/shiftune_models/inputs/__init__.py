@@ -9,6 +9,7 @@ from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import InputKind, centred_directions
 from shiftune_models.inputs.images.kind import IMAGES
+from shiftune_models.inputs.scenes.kind import SCENES
 from shiftune_models.inputs.series.kind import SERIES
 from shiftune_models.inputs.tables.kind import TABLES
 from shiftune_models.inputs.tensors.kind import TENSORS
@@ -17,7 +18,7 @@ from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
 # Later kinds are asked first whether some data is theirs.
-KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, TENSORS)
+KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, TENSORS, SCENES)
 
 
 def kind_of(model: ModelConfig) -> InputKind:
@@ -31,8 +32,9 @@ def kind_of_data(opened: Opened) -> InputKind:
 
 
 def trained_kind(model: ModelConfig) -> InputKind:
-    """Return the kind that the trained part reads. A frozen backbone gives it vectors."""
-    return VECTORS if model.frozen else kind_of(model)
+    """Return the kind that the trained part reads. Most frozen backbones give it vectors."""
+    kind = kind_of(model)
+    return VECTORS if model.frozen and not kind.networks.on_features else kind
 
 
 def fit_encoding(model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
@@ -56,6 +58,6 @@ def reads_names(model: ModelConfig) -> bool:
 def find_descriptors(model: ModelConfig, source: Array, target: Array) -> tuple[Array, Array]:
     """Return the descriptors of samples, or of their features where the backbone is pretrained or frozen."""
     # Of a pretrained network's features, and of the counts of words, only the direction means something.
-    are_directions = model.pretrained or (model.frozen and model.network.tokenizes)
+    are_directions = model.pretrained or (model.frozen and (model.network.tokenizes or model.network.levels))
     describe = centred_directions if are_directions else trained_kind(model).views.descriptors
     return describe(model.trained_part(source), model.trained_part(target))

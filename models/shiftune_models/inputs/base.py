@@ -72,6 +72,10 @@ class Reader(ABC):
     def describe(self, samples: Samples, model: ModelConfig) -> str:
         return self.contents(samples.natural_shape())
 
+    def task_keys(self, found: Container, data: DataConfig) -> SpecKeys:
+        """Return the task, if the files of labelled data show it before they are opened."""
+        return {}
+
     def takes_over(self, opened: Opened, data: DataConfig) -> SpecKeys:
         """Return the keys of `data` with which to read what another kind has claimed, if this kind should."""
         return {}
@@ -125,9 +129,16 @@ class Networks:
     gains_from_gpu = False  # If so its networks are large, and gain from bf16 too.
     suits_simple_learners = False  # If so, its models are also small enough for an ensemble.
     shape_cure = "Give it that shape."  # This advice ends the error if a factory's network fails.
+    learner = "gradient"  # It runs the methods that train a network.
+    fallback: str | None = None  # This backbone stands in for a default that cannot be downloaded.
+    on_features: Backbone | None = None  # It trains on a frozen backbone's features, if they are no vectors.
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))
+
+    def listed(self, names: Sequence[str]) -> Sequence[str]:
+        """Return the backbones to choose from, given those that a spec lists."""
+        return names
 
     def settle(self, model: ModelConfig) -> ModelConfig:
         """Return a new model with the settings that its backbone dictates, or refuse it."""

@@ -152,11 +152,13 @@ def open_domains(
     places |= {"source": [place for place, _ in data.weighted_sources()]} if data.source else {}
     found = {role: [_container(x, role, data) for x in own] for role, own in places.items()}
     found, data = with_headers(found, data)
+    shown = _shown_task(found[leading_role(found)][0], data) if guesses and not (data.task or model) else {}
+    data = with_keys(data, shown)
     opened = OpenedDomains({role: _joined(own, role, data) for role, own in found.items()})
     leading = leading_role(opened)
     is_open = guesses and not (model and model.kind == opened[leading].kind)
     opened.data = data
-    opened.guessed = {}
+    opened.guessed = shown
 
     def adopt(guessed: SpecKeys) -> None:
         if guessed:
@@ -185,6 +187,10 @@ def open_domains(
     return opened
 
 
+def _shown_task(found: Container, data: DataConfig) -> SpecKeys:
+    return next(filter(None, (kind.reader.task_keys(found, data) for kind in KINDS.values())), {})
+
+
 def _every_label(samples: Samples) -> TypedLabels:
     return TypedLabels.joined([part.every_label() for part in samples.parts()], samples.path)
 
@@ -202,7 +208,7 @@ def _guess_task(samples: Samples, data: DataConfig) -> SpecKeys:
             "they number classes, set `task: classification`.",
             *(samples.path, f"{len({*map(plain, typed.texts)} - GAPS):,}", task),
         )
-    return {"task": (task, "the labels are numbers; `classification` takes them for classes")} if task else {}
+    return {"task": (task, task_named(task).reading.reason)} if task else {}
 
 
 def _check_ids(target: Samples, column: str) -> None:

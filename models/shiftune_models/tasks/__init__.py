@@ -12,8 +12,9 @@ from shiftune_models.tasks.classification.task import Classification
 from shiftune_models.tasks.detection.task import Detection
 from shiftune_models.tasks.parts import Decisions, Refitting, TypedLabels
 from shiftune_models.tasks.regression.task import Regression
+from shiftune_models.tasks.segmentation.task import Segmentation
 
-TASKS = Registry[type[Task]]("task", Classification, Regression, Detection)
+TASKS = Registry[type[Task]]("task", Classification, Regression, Segmentation, Detection)
 
 
 def task_named(name: str | None) -> type[Task]:

@@ -110,12 +110,14 @@ class DataSpec(Section):
         | None
     ) = None
     label_floor: Annotated[float | Literal["auto", "none"], BeforeValidator(lower)] = "auto"
+    ignore_value: Annotated[list[int | str], BeforeValidator(as_list)] = []
     source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:
         """Return the section as a config has it, without the audit."""
         given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in self}
         del given["audit"], given["decimal"], given["label_floor"]
+        given["ignore_value"] = tuple(map(str, self.ignore_value))
         for key in ("text_column", "time_column"):
             given[key] = one_or_several(given[key]) or None
         return DataConfig(**given, decimal=self.decimal or "", task=task)

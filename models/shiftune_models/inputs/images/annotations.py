@@ -12,7 +12,7 @@ from shiftune_models.inputs.images.decoding import CorruptImage, decode
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.unbuilt import DETECTION, MULTI_LABEL, SEGMENTATION
+from shiftune_models.io.unbuilt import DETECTION, SEGMENTATION
 
 # Four numbers of which some are too large for classes or flags, or have fractions.
 BOX = r"(?=.*(?:\d{2}.*\d{2}.*\d{2}|\.\d))[\[( ]*(?:[\d.]+[, ]+){3}[\d.]+"
@@ -35,12 +35,20 @@ _NOTES = (".txt", ".xml", ".json", ".jsonl", ".csv")
 _GLANCE, _MOST_MASK_VALUES, _PEEK = 5, 40, 2**16
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
 
 
+def is_mask_word(word: str) -> bool:
+    return bool(_MASK.fullmatch(word))
+
+
+def is_image_word(word: str) -> bool:
+    return bool(_IMAGE.fullmatch(word))
+
+
 def _names_a_mask(name: str) -> bool:
-    return any(map(_MASK.fullmatch, _words(name)))
+    return any(map(_MASK.fullmatch, words(name)))
 
 
 def _annotated(path: Path, example: str, are_masks: bool) -> InputError:
@@ -54,9 +62,9 @@ def refuse_masks(root: Path, names: Sequence[str]) -> None:
     own_words = {name: re.sub(r"\d+", "", name.rpartition(".")[0]) for name in names}
     is_mask = {own: _names_a_mask(own) for own in set(own_words.values())}
     # A word that every folder has, as in images/cat and images/mask, sets none of them apart.
-    words = {folder: set(_words(folder)) for folder in set(folders.values())}
-    shared = set.intersection(*words.values()) if words else set()
-    is_image = {folder: any(map(_IMAGE.fullmatch, own - shared)) for folder, own in words.items()}
+    named = {folder: set(words(folder)) for folder in set(folders.values())}
+    shared = set.intersection(*named.values()) if named else set()
+    is_image = {folder: any(map(_IMAGE.fullmatch, own - shared)) for folder, own in named.items()}
     masks = [name for name in names if is_mask[own_words[name]]]
     are_named = 0 < len(masks) < len(names)
     if not are_named:
@@ -69,7 +77,7 @@ def refuse_masks(root: Path, names: Sequence[str]) -> None:
     keys = {*map(_pairing_key, images)}
     are_paired = 2 * sum(_pairing_key(name) in keys for name in masks) > max(len(masks), len(keys) / 2)
     signs = are_named + are_placed + are_paired
-    if signs == 3 or (signs == 2 and _are_flat(root, masks) and not _are_flat(root, images)):
+    if signs == 3 or (signs == 2 and are_flat(root, masks) and not are_flat(root, images)):
         raise _annotated(root, masks[0], are_masks=True)
 
 
@@ -79,10 +87,10 @@ def _pairing_key(name: str) -> tuple[str, ...]:
     first_number = re.search(r"\d+", stem)
     if first_number:
         return (first_number[0].lstrip("0"),)
-    return tuple(word for word in _words(stem) if not _MASK.fullmatch(word) and not _IMAGE.fullmatch(word))
+    return tuple(word for word in words(stem) if not _MASK.fullmatch(word) and not _IMAGE.fullmatch(word))
 
 
-def _are_flat(root: Path, names: Sequence[str]) -> bool:
+def are_flat(root: Path, names: Sequence[str]) -> bool:
     """Return whether a few values make up nearly all of their pixels. JPEG blurs a mask's edges."""
     shares = []
     for name in names[:: 1 + len(names) // _GLANCE]:
@@ -97,7 +105,7 @@ def _are_flat(root: Path, names: Sequence[str]) -> bool:
 
 def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[str]) -> None:
     """Refuse labelled images that have files of boxes or masks, and no class folders."""
-    folders = map(_words, {name.split("/")[-2] for name in images if "/" in name})
+    folders = map(words, {name.split("/")[-2] for name in images if "/" in name})
     plain = [own and all(_IMAGE.fullmatch(x) or _PLAIN_FOLDER.fullmatch(x) for x in own) for own in folders]
     if sum(not is_plain for is_plain in plain) > 1:
         return
@@ -133,9 +141,3 @@ def refuse_annotation_columns(
     boxes = [name for name in others if _BOX_COLUMN.fullmatch(name)]
     if len(boxes) > 1 or any("box" in name.lower() for name in boxes):
         raise _annotated(sheet.path, listed(boxes), are_masks=False)
-    flags = [name for name in others if set(as_text(sheet.cells[name])) == {"0", "1"}]
-    if not label and len(flags) > 1 and ((sheet.cells[flags].apply(as_text) == "1").sum(axis=1) > 1).any():
-        raise InputError(
-            f"{sheet.path} has multiple labels a sample, in {listed(flags)}. {MULTI_LABEL} To learn one of "
-            "them, name it as data.label_column."
-        )

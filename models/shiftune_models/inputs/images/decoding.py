@@ -113,9 +113,39 @@ def decode(path: Path) -> Decoded:
         return Decoded(np.atleast_3d(pixels).transpose(2, 0, 1))
 
 
-def _deep(values: Array, orientation: int) -> Decoded:
+def decode_stored(path: Path) -> tuple[Array, Array | None]:
+    """Return a mask's upright values as (height, width, channels), any opacity last, and any palette."""
+    with _opened(path) as (image, header):
+        if not (header.is_deep or isinstance(image, tifffile.TiffPage)):
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode == "P":
+                colours = np.array(upright.getpalette(), np.uint8).reshape(-1, 3)
+                return np.asarray(upright), np.pad(colours, ((0, 256 - len(colours)), (0, 0)))
+            return np.asarray(upright.convert("L" if upright.mode in ("1", "L") else "RGBA")), None
+    return decode(path).values.transpose(1, 2, 0), None
+
+
+def read_orientation(path: Path) -> tuple[int, tuple[int, int]]:
+    """Return the EXIF orientation that `decode` follows, and the upright height and width."""
+    with _opened(path) as (image, header):
+        _, height, width = header.shape
+        if isinstance(image, tifffile.TiffPage):
+            orientation = image.tags.valueof(ExifTags.Base.Orientation, 1)
+        else:
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            if image.format == "TIFF":  # Pillow gives its size upright.
+                return orientation, (height, width)
+    return orientation, (width, height) if _TURNS.get(orientation, 0) % 2 else (height, width)
+
+
+def turned(values: Array, orientation: int) -> Array:
+    """Return (channels, height, width) as they are stored, upright."""
     mirrored = values[:, :, ::-1] if orientation in _MIRRORED else values
-    upright = np.rot90(mirrored, _TURNS.get(orientation, 0), (1, 2))
+    return np.rot90(mirrored, _TURNS.get(orientation, 0), (1, 2))
+
+
+def _deep(values: Array, orientation: int) -> Decoded:
+    upright = turned(values, orientation)
     if len(upright) in (1, 3):
         return Decoded(upright)
     opaque = 1 if upright.dtype.kind == "f" else np.iinfo(upright.dtype).max

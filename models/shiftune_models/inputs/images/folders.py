@@ -33,7 +33,8 @@ def _is_whole(file: Path) -> bool:
     return True
 
 
-def _pixels(file: Path, model: ModelConfig) -> Array:
+def read_pixels(file: Path, model: ModelConfig) -> Array:
+    """Return the image at its own size: bytes, or floats on the scale where white is 1."""
     image = decode(file)
     values = image.values
     if not model.pixel_ranges and values.dtype.kind != "f" and values.dtype != np.uint8:
@@ -46,7 +47,7 @@ def _pixels(file: Path, model: ModelConfig) -> Array:
     values = scaled(values, model)
     if image.opacity is not None:
         values = as_floats(values) * image.opacity + (1 - image.opacity)
-    return resized(values[None], model.input_shape, model.framing)
+    return values
 
 
 class ImageFiles(ImageSamples):
@@ -86,7 +87,8 @@ class ImageFiles(ImageSamples):
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         for start in range(0, len(self.files), _CHUNK):
-            images = [_pixels(file, model) for file in self.files[start : start + _CHUNK]]
+            whole = (read_pixels(file, model) for file in self.files[start : start + _CHUNK])
+            images = [resized(image[None], model.input_shape, model.framing) for image in whole]
             yield np.concatenate([as_floats(image) for image in images] if self._deep_files else images)
 
 

@@ -1,0 +1,1 @@
+"""Scenes: whole pictures, whose labels are masks or boxes."""

@@ -1,0 +1,82 @@
+"""The list of a set of masks' classes: a name on each line, with or without its number or colour."""
+
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+from shiftune_models.errors import InputError
+from shiftune_models.io.text_files import text_lines
+from shiftune_models.tasks.segmentation.drawings import ClassList, colour_value
+
+_NAME = re.compile(
+    r"(?i)(?:_?classes|class_?(?:names|dict)|labelmap|(?:label_|class_)?colou?rs|labels)\.(txt|csv)"
+)
+_GAP = r"[\s,;:=()\[\]\"']"
+_COLOUR = re.compile(
+    rf"(?<!\w)#[0-9a-fA-F]{{6}}\b|(?<![^\s,;:=(\[\"])(\d+){_GAP}+(\d+){_GAP}+(\d+)(?={_GAP}*(?:$|[^\d\s,;]))"
+)
+_NUMBER = re.compile(rf"{_GAP}*(-?\d+){_GAP}+(.+)|(.+?){_GAP}+(-?\d+){_GAP}*")
+_HEADINGS = {"name", "names", "class", "classes", "label", "id", "index", "value", "pixel", "r", "g", "b"}
+_HEADINGS |= {"red", "green", "blue", "color", "colour", "rgb", "hex"}
+_MOST_BYTES = 100_000
+
+
+def find_class_list(*folders: Path) -> Path | None:
+    """Return the first list in these folders. The likelier names come first in the alphabet."""
+    for folder in folders:
+        try:
+            files = sorted(x for x in folder.iterdir() if _NAME.fullmatch(x.name) and x.is_file())
+        except OSError:  # The folder above the data need not be readable.
+            continue
+        files = [x for x in files if x.name.lower() != "labels.csv"]  # That one usually lists pictures.
+        if files:
+            return files[0]
+    return None
+
+
+def read_class_list(file: Path) -> ClassList:
+    if file.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{file} is too large for a list of classes. Give one class on each line.")
+    lines = [unicodedata.normalize("NFC", line.strip()) for line in text_lines(file)]
+    # labelme starts its list with a line that has no number.
+    lines = [
+        x for x in lines if x.strip(",;") and x != "__ignore__" and not re.match(r"#(?![0-9a-fA-F]{6}\b)", x)
+    ]
+    if lines and _is_heading(lines[0], file):
+        lines = lines[1:]
+    entries = _with_colours(lines) or _with_numbers(lines) or [(_bare(line), "") for line in lines]
+    for own in (name for name, _ in entries), filter(None, (value for _, value in entries)):
+        twice = [x for x, count in Counter(own).items() if count > 1]
+        if twice:
+            raise InputError(f"{file} has {twice[0]!r} twice. Give each class its own name and value.")
+    return tuple(entries)
+
+
+def _is_heading(line: str, file: Path) -> bool:
+    words = re.findall(r"[^\W_]+", line.lower())
+    return set(words) <= _HEADINGS and (len(words) > 1 or file.suffix.lower() == ".csv")
+
+
+def _bare(name: str) -> str:
+    return name.strip(" \t,;:=\"'")
+
+
+def _with_colours(lines: list[str]) -> list[tuple[str, str]]:
+    entries = []
+    for line in lines:
+        found = _COLOUR.search(line)
+        if not found:
+            return []
+        colour = [*map(int, found.groups())] if found[1] else [*bytes.fromhex(found[0][1:])]
+        rest = re.sub(r"[(\[]\s*[)\]]", "", line[: found.start()] + line[found.end() :])
+        value = colour_value(colour)
+        entries.append((_bare(re.sub(r"^\d+[\s,;:]+(?=\w)", "", _bare(rest))) or value, value))
+    return entries
+
+
+def _with_numbers(lines: list[str]) -> list[tuple[str, str]]:
+    """Return nothing unless each line has a number, and a name of its own beside it, unlike `zone 1`."""
+    found = [match for match in map(_NUMBER.fullmatch, lines) if match]
+    entries = [(_bare(x[2] or x[3]), str(int(x[1] or x[4]))) for x in found]
+    return entries if len({name for name, _ in entries}) == len(lines) else []

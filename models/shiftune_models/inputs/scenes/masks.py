@@ -1,0 +1,147 @@
+"""The masks of some pictures: each paired with its picture, checked against it, and turned as it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.images.annotations import are_flat
+from shiftune_models.inputs.images.decoding import decode, read_orientation, turned
+from shiftune_models.inputs.scenes.class_lists import find_class_list, read_class_list
+from shiftune_models.inputs.scenes.layout import Layout, pair, sets_of
+from shiftune_models.inputs.scenes.mask_files import drawings, read_mask
+from shiftune_models.tasks.maps import Size
+from shiftune_models.tasks.segmentation.drawings import Drawing
+from shiftune_models.tasks.segmentation.mask import Mask
+from shiftune_models.tasks.segmentation.task import Segmentation
+
+_GLANCE = 16  # pictures
+_CLEARLY = 1.1  # times as sharp
+
+
+@dataclass(frozen=True)
+class MaskFiles:
+    task = Segmentation.name
+
+    root: Path
+    pairs: Mapping[str, str]  # each picture's mask, as paths from `root`
+    strays: Sequence[str] = ()  # masks without a picture
+    pictures_root: Path | None = None  # if the pictures lie elsewhere
+
+    @property
+    def class_list(self) -> Path | None:
+        folders = sorted({(self.root / name).parent for name in self.pairs.values()})
+        return find_class_list(self.root, *folders[:1], self.root.resolve().parent)
+
+    @property
+    def files(self) -> list[Path]:
+        return [*(self.root / name for name in self.pairs.values()), *filter(None, [self.class_list])]
+
+    @property
+    def description(self) -> str:
+        names = f", and their classes' names in {self.class_list.name}" if self.class_list else ""
+        return f"masks such as {next(iter(self.pairs.values()))}{names}"
+
+    def read(self, sizes: Mapping[str, Size]) -> list[str]:
+        """Return a text for each of these pictures, which are given with their upright sizes."""
+        lacking = [name for name in sizes if name not in self.pairs]
+        if lacking:
+            raise InputError(
+                f"{self.root}: {len(lacking):,} of {len(sizes):,} pictures have no mask: {listed(lacking, 3)}. "
+                "Give each a mask of the same name, all 0 if it shows nothing, or move it out."
+                + f" These masks have no picture: {listed(self.strays, 3)}."
+                * bool(self.strays)
+            )
+        return list(self.read_some(sizes).values())
+
+    def read_some(self, sizes: Mapping[str, Size]) -> dict[str, str]:
+        sizes = {name: size for name, size in sizes.items() if name in self.pairs}
+        if self.strays:
+            raise InputError(
+                f"{self.root}: {len(self.strays):,} masks have no picture: {listed(self.strays, 3)}. Add the "
+                "pictures, or move these masks out."
+            )
+        names = [self.pairs[name] for name in sizes]
+        found = drawings(lambda: (read_mask(self.root / name, name) for name in names))
+        pictures = [(self.pictures_root or self.root) / name for name in sizes]
+        class_list = read_class_list(self.class_list) if self.class_list else ()
+        upright = self._upright(found, pictures, list(sizes.values()))
+        return {
+            name: replace(x, class_list=class_list).text() for name, x in zip(sizes, upright, strict=True)
+        }
+
+    def _upright(self, found: list[Drawing], pictures: list[Path], sizes: list[Size]) -> Iterator[Drawing]:
+        """Turn the masks that were drawn on a picture's stored pixels, by a tool that ignored its EXIF tag."""
+        turns = [
+            _missed_turn(self.root / x.name, picture) for x, picture in zip(found, pictures, strict=True)
+        ]
+        fits = [
+            (x.places.size == size, x.places.size[:: -1 if turn > 4 else 1] == size)
+            for x, size, turn in zip(found, sizes, turns, strict=True)
+        ]
+        unclear = [n for n, turn in enumerate(turns) if turn != 1 and all(fits[n])][:_GLANCE]
+        sharpness = sum((_edge_fit(found[n], pictures[n], turns[n]) for n in unclear), np.zeros(2))
+        are_stored = sharpness[1] > _CLEARLY * sharpness[0]
+        for drawing, size, turn, (as_it_is, if_turned) in zip(found, sizes, turns, fits, strict=True):
+            if not (as_it_is or if_turned):
+                raise wrong_size(self.root, drawing, size)
+            if turn != 1 and if_turned and (are_stored or not as_it_is):
+                yield replace(drawing, places=Mask.of(turned(drawing.places.array()[None], turn)[0]))
+            else:
+                yield drawing
+
+
+def _missed_turn(mask: Path, picture: Path) -> int:
+    """Return the picture's EXIF orientation, unless the mask has one of its own."""
+    turn = read_orientation(picture)[0]
+    is_tagged = turn != 1 and mask.suffix.lower() != ".npy" and read_orientation(mask)[0] != 1
+    return turn if 1 < turn <= 8 and not is_tagged else 1
+
+
+def wrong_size(where: object, drawing: Drawing, size: Size) -> InputError:
+    height, width = drawing.places.size
+    return InputError(
+        f"{where}: the mask {drawing.name} is {width} x {height}, and its picture {size[1]} x {size[0]}. Save it "
+        "at the picture's size, resizing only to the nearest pixel."
+    )
+
+
+def _edge_fit(drawing: Drawing, picture: Path, turn: int) -> Array:
+    """Return how much the picture changes across the mask's edges: with the mask as it is, and turned."""
+    pixels = np.nan_to_num(decode(picture).values.astype(np.float32))
+    steps = [np.abs(np.diff(pixels, axis=axis)).sum(0) for axis in (1, 2)]
+    usual = sum(step.mean() for step in steps) + 1e-9
+
+    def across(places: Array) -> float:
+        crossed = np.concatenate([step[np.diff(places, axis=n) != 0] for n, step in enumerate(steps)])
+        return float(crossed.sum() / max(len(crossed), 1) / usual)
+
+    places = drawing.places.array()
+    return np.array([across(places), across(turned(places[None], turn)[0])])
+
+
+def find_masks(layout: Layout, surely: bool = False) -> MaskFiles | None:
+    """Return the pictures' masks. To be `surely` so, they must also look like masks: `mask` may be a class."""
+    pairs = pair(layout.pictures, layout.masks, layout.root)
+    images = [name for name in pairs.values() if not name.lower().endswith(".npy")]
+    if not pairs or (surely and images and not are_flat(layout.root, images)):
+        return None
+    return MaskFiles(layout.root, pairs, _strays(layout.masks, pairs))
+
+
+def masks_at(path: Path, root: Path, pictures: Sequence[str]) -> MaskFiles | None:
+    """Return the masks at a path of their own, for some of the pictures beneath the root."""
+    layout = Layout.of(path)
+    masks = layout.masks or layout.pictures
+    pairs = pair(pictures, masks, path)
+    return MaskFiles(layout.root, pairs, _strays(masks, pairs), root) if pairs else None
+
+
+def _strays(masks: Sequence[str], pairs: Mapping[str, Any]) -> list[str]:
+    """Return the unpaired files that lie among paired ones. Other sets of masks are passed over."""
+    used = set(pairs.values())
+    return next(([x for x in own if x not in used] for own in sets_of(masks) if used & set(own)), [])

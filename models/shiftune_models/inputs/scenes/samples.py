@@ -1,0 +1,158 @@
+"""Whole pictures, from a folder, a manifest or an array, with their masks or boxes."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from shiftune_models.arrays import Array, Shape, ragged
+from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.samples import Samples, Subset
+from shiftune_models.data.scenes import Scene
+from shiftune_models.errors import InputError
+from shiftune_models.inputs.images.decoding import read_orientation
+from shiftune_models.inputs.images.folders import ImageFiles, read_pixels
+from shiftune_models.inputs.images.ranges import ImageSamples
+from shiftune_models.inputs.scenes.boxes import boxes_at, find_boxes
+from shiftune_models.inputs.scenes.layout import Layout
+from shiftune_models.inputs.scenes.masks import MaskFiles, find_masks, masks_at
+from shiftune_models.inputs.scenes.sizes import resized, working_size
+from shiftune_models.io.sheets import is_sheet
+from shiftune_models.tasks.maps import Size
+
+NAME = "scenes"
+_CHUNK_BYTES = 3_000_000
+
+
+class LabelFiles(Protocol):
+    """The files that label a folder's pictures, in one of the formats of one task."""
+
+    @property
+    def task(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def files(self) -> Sequence[Path]: ...
+
+    def read(self, sizes: Mapping[str, Size]) -> list[str]:
+        """Return a text for each of these pictures, which are given with their upright sizes."""
+
+    def read_some(self, sizes: Mapping[str, Size]) -> dict[str, str]:
+        """Return the texts of those of these pictures that have a label."""
+
+
+def find_labels(layout: Layout, task: str | None) -> LabelFiles | None:
+    """Return the label files of this task, or else of whichever has any."""
+    masks = find_masks(layout, surely=not task) if task in (None, MaskFiles.task) else None
+    if masks or task == MaskFiles.task:
+        return masks
+    return find_boxes(layout.root, layout.pictures, layout.others)
+
+
+class Scenes(ImageSamples):
+    kind = NAME
+    data: DataConfig
+
+    @abstractmethod
+    def own_sizes(self) -> list[Size]:
+        """Return each upright picture's height and width, without decoding it."""
+
+    @abstractmethod
+    def stored_pixels(self, number: int, model: ModelConfig) -> Array:
+        """Return one upright picture as (channels, height, width): bytes, or floats where white is 1."""
+
+    def pixels(self, number: int, model: ModelConfig) -> Array:
+        """Return it at its own size, as bytes of (height, width, 3)."""
+        values = self.stored_pixels(number, model)
+        if values.dtype != np.uint8:
+            values = (255 * values.clip(0, 1)).round().astype(np.uint8)
+        return np.ascontiguousarray(np.broadcast_to(values, (3, *values.shape[1:])).transpose(1, 2, 0))
+
+    def natural_shape(self) -> Shape:
+        return (3, *np.median(self.own_sizes(), axis=0).astype(int).tolist())
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        return f"{super().fingerprint(model)}{NAME}{model.encoding}"
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        return self.chunks_of(range(len(self.ids)), model)
+
+    def only(self, kept: Array) -> Samples:
+        return _SomeScenes(self, kept)
+
+    def chunks_of(self, numbers: Sequence[int], model: ModelConfig) -> Iterator[Array]:
+        rows: list[Array] = []
+        for number in numbers:
+            pixels = self.pixels(number, model)
+            own_size = pixels.shape[0], pixels.shape[1]
+            rows.append(Scene(resized(pixels, working_size(own_size, model)), own_size).row())
+            if sum(map(len, rows)) >= _CHUNK_BYTES or number == numbers[-1]:
+                yield ragged(rows)
+                rows = []
+
+
+class _SomeScenes(Subset):
+    """Only these are decoded."""
+
+    _whole: Scenes
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        return self._whole.chunks_of(np.flatnonzero(self._kept).tolist(), model)
+
+
+class SceneFiles(Scenes, ImageFiles):
+    @cached_property
+    def _sizes(self) -> list[Size]:
+        return [read_orientation(file)[1] for file in self.files]
+
+    def own_sizes(self) -> list[Size]:
+        return self._sizes
+
+    def stored_pixels(self, number: int, model: ModelConfig) -> Array:
+        return read_pixels(self.files[number], model)
+
+
+class SceneFolder(SceneFiles):
+    """The pictures under a folder, or just one. Its label files are opened only when labels are asked for."""
+
+    def __init__(self, path: Path, data: DataConfig) -> None:
+        self.data = data
+        self.label_form = str(data.task)
+        self.layout = Layout.of(path)
+        kept = self._keep(path, [self.layout.root / name for name in self.layout.pictures], data.skip_corrupt)
+        ids = self.layout.ids()
+        self.ids = [ids[number] for number in kept]
+        self._names = [self.layout.pictures[number] for number in kept]
+
+    @cached_property
+    def label_files(self) -> LabelFiles:
+        found = find_labels(self.layout, self.data.task)
+        if found is None:
+            raise InputError(
+                f"{self.path} must be labelled for {self.data.task}, and no labels match its pictures by name. "
+                "Give the folder that holds images/ and, beside it, masks/ or the files of boxes."
+            )
+        return found
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        return self.label_files.read(dict(zip(self._names, self.own_sizes(), strict=True)))
+
+    def labels(self) -> list[str]:
+        return self._labels
+
+    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
+        if path.is_file() and path.suffix.lower() != ".json" and is_sheet(path):
+            return None
+        find = masks_at if self.data.task == MaskFiles.task else boxes_at
+        found = find(path, self.layout.root, self.layout.pictures)
+        if found is None:
+            raise InputError(f"{path} has no labels for {self.data.task} that match {self.path} by name.")
+        texts = found.read_some(dict(zip(self._names, self.own_sizes(), strict=True)))
+        return {own: texts[name] for own, name in zip(self.ids, self._names, strict=True) if name in texts}

@@ -1,0 +1,67 @@
+"""The size that a model works at: measured once, and then a matter of each picture's own size alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self, cast
+
+import numpy as np
+from PIL import Image
+
+from shiftune_models.arrays import Array
+from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.configuration.typed import build
+from shiftune_models.tasks.maps import Size
+
+_SMALLEST, _COARSEST, _LARGEST = 128, 384, 2048  # longer sides
+_LEAST_SIDE = 16
+_MOSAIC = 2.9  # times the source's longer side
+
+
+class PlacedLabels(Protocol):
+    """Labels that have a place in a picture."""
+
+    def least_side(self, labels: Array) -> float:
+        """Return the longer side to which pictures can shrink before their labels get too fine."""
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """A picture whose longer side is from `least` to `most` shows as much as the source's do.
+
+    It is resized to the model's side. Any other is a crop or a mosaic, and is multiplied by `scale`.
+    """
+
+    scale: float = 1.0
+    least: int = 0
+    most: int = 2**31 - 1
+
+    @classmethod
+    def of(cls, model: ModelConfig) -> Self:
+        return cast(Self, build(cls, model.encoding or {}, "config.model.encoding"))
+
+
+def working_size(own_size: Size, model: ModelConfig) -> Size:
+    sizing, longer = Sizing.of(model), max(own_size)
+    scale = model.input_shape[-1] / longer if sizing.least <= longer <= sizing.most else sizing.scale
+    height, width = (max(int(side * scale + 0.5), _LEAST_SIDE) for side in own_size)
+    return height, width
+
+
+def resized(pixels: Array, size: Size) -> Array:
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def typical_side(sizes: Sequence[Size]) -> int:
+    return int(np.quantile(np.max(sizes, axis=1), 0.5, method="lower"))
+
+
+def working_side(sizes: Sequence[Size], needed: float) -> int:
+    """Return the source's own longer side, or less if the labels have `needed` clearly less."""
+    own = typical_side(sizes)
+    enough = 32 * int(np.ceil(np.clip(needed, _COARSEST, _LARGEST) / 32))
+    return enough if enough < 0.8 * own else max(own, _SMALLEST)
+
+
+def fit_sizing(side: int, source: Sequence[Size]) -> Sizing:
+    own = typical_side(source)
+    return Sizing(side / own, 0, max(int(_MOSAIC * own), int(np.max(source))))
