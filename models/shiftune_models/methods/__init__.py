@@ -15,6 +15,7 @@ from shiftune_models.methods.dann import Cdan, Dann
 from shiftune_models.methods.dsn import Dsn
 from shiftune_models.methods.l2t_ww import L2tWw
 from shiftune_models.methods.mada import Mada, WeightedMada
+from shiftune_models.methods.matched import Matched
 from shiftune_models.methods.matching import FeatureMatching, Scratch
 from shiftune_models.methods.no_discriminator import Coral, Dan, Jan, Mcc, SourceOnly
 from shiftune_models.methods.refit import Refit
@@ -25,6 +26,7 @@ METHODS = Registry[type[Algorithm]](
     *(SourceOnly, Dann, Dsn, Mada, WeightedMada, Cdan, Adda, Dan, Jan, Coral, Mcc),
     *simple.METHODS,
     Refit,
+    Matched,
     *(Scratch, FeatureMatching, L2tWw),
     cure="For your own, name its file in the spec's `code`, or with `train --code`.",
 )

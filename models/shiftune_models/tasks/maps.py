@@ -3,11 +3,16 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shiftune_models.arrays import Array
+from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.parts import Head
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from shiftune_models.io.onnx_nodes import Nodes
 
 Size = tuple[int, int]  # height and width
 
@@ -19,11 +24,25 @@ class MapHead(Head):
     """
 
     stride: int
+    padding = 0  # Targets of this value count in no loss.
 
     @abstractmethod
     def targets(self, label: Any, size: Size) -> Array:
         """Return the maps to learn, from a label or a prediction, for a scene that was resized to `size`."""
 
+    def landmarks(self, targets: Array) -> Array:
+        """Return the class, row and column of some cells, around which crops show rare classes more often."""
+        return np.empty((0, 3), int)
+
     @abstractmethod
     def decode(self, maps: "Tensor", size: Size, own_size: Size) -> Any:
         """Return one scene's output at the picture's own size, from its activated maps."""
+
+    def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
+        """Add the same as nodes, for maps with a batch of one, and return the results by their names."""
+        raise NotImplementedError
+
+
+def map_head(task: Task) -> MapHead:
+    assert isinstance(task.head, MapHead)
+    return task.head

@@ -17,11 +17,12 @@ from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
 from shiftune_models.inference.models import EnsembleModel, RefitModel, load_model, student_of
-from shiftune_models.inputs import trained_kind
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
+from shiftune_models.training.dense.learner import DenseLearner
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner, Report, Reports
 from shiftune_models.training.preparation import PreparedData
@@ -31,8 +32,10 @@ from shiftune_models.training.simple.student import Student
 from shiftune_models.training.simple.terms import TermsLearner
 
 
-def learner_of(method: str) -> type[Learner]:
-    return LEARNERS.find(METHODS.find(method).learner)
+def learner_of(method: str, model: ModelConfig | None = None) -> type[Learner]:
+    """A method that trains a network is run by the learner that the model's kind of input names."""
+    name = METHODS.find(method).learner
+    return LEARNERS.find(kind_of(model).networks.learner if model and name == Trainer.name else name)
 
 
 def settings_for(
@@ -42,7 +45,11 @@ def settings_for(
 
     A search is `tuned`: it takes what works best, in place of what was published.
     """
-    settings = learner_of(method).settings(METHODS.find(method), model, optimizer, tuned)
+    learner, found = learner_of(method, model), METHODS.find(method)
+    settings = learner.settings(found, model, optimizer, tuned)
+    if model is None and learner is Trainer:
+        dense = DenseLearner.settings(found, model, optimizer, tuned)
+        settings |= {name: each for name, each in dense.items() if name not in settings}
     return with_roles(method, settings)
 
 
@@ -73,7 +80,7 @@ def resolve(config: Config, device: torch.device | None = None) -> Config:
 def start_learner(
     config: Config, prepared: PreparedData, open_array: OpenArray, device: torch.device
 ) -> Learner:
-    return learner_of(config.method)(resolve(config, device), prepared, open_array, device)
+    return learner_of(config.method, config.model)(resolve(config, device), prepared, open_array, device)
 
 
 class EnsembleLearner(Learner):
@@ -175,5 +182,5 @@ class RefitLearner(EnsembleLearner):
 
 
 LEARNERS = Registry[type[Learner]](
-    "learner", Trainer, SimpleLearner, TermsLearner, EnsembleLearner, RefitLearner
+    "learner", Trainer, DenseLearner, SimpleLearner, TermsLearner, EnsembleLearner, RefitLearner
 )

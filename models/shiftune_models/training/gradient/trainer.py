@@ -1,7 +1,6 @@
-"""The one gradient loop."""
+"""The gradient loop of a network that gives each sample one output."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,12 +25,12 @@ from shiftune_models.methods.base import Losses
 from shiftune_models.nets import runtime
 from shiftune_models.nets.names import NameTeacher
 from shiftune_models.training.gradient import assembly, checkpoints, cuda_graphs
-from shiftune_models.training.learner import REPORTS, Learner, Report, Reports
+from shiftune_models.training.gradient.stepping import Stepping
 from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.sources import drawn_rows, row_weights
 
 
-class Trainer(Learner):
+class Trainer(Stepping):
     """It trains one of our networks, which reads both domains in one pass, through the adapter."""
 
     name = "gradient"
@@ -44,7 +43,6 @@ class Trainer(Learner):
         self.recipe = take(Recipe, config.params)
         transforms = trained_kind(config.model).augmentations.transforms
         self._augment = transforms.get(self.recipe.augmentation, nn.Identity())
-        self._random = runtime.RandomStream(config.train.seed, device)
         with self._random.active():
             weights = None if config.model.frozen else prepared.backbone_weights
             self.network = build_network(
@@ -158,7 +156,6 @@ class Trainer(Learner):
         return self._by_name(logits, batch.plain_target) if self._by_name else logits
 
     def step(self) -> dict[str, Tensor]:
-        """Make one update. Its losses and measures stay on the device, so the host never waits for it."""
         progress = self.steps_done / self.config.train.steps
         if self._graph is None and progress >= self._replays_from and cuda_graphs.are_on(self.device):
             self._graph = cuda_graphs.GraphedStep(self.device)
@@ -186,44 +183,13 @@ class Trainer(Learner):
         values = {f"{name}_loss": loss for name, loss in losses.items()} | self.method.measures
         return {name: value.detach() for name, value in values.items()}
 
-    def run(self) -> Reports:
-        """Train to the last step, and report at each twentieth of the schedule."""
-        ends = (math.ceil(self.config.train.steps * n / REPORTS) for n in range(1, REPORTS + 1))
-        for end in (min(end, self.last_step) for end in ends):
-            if end > self.steps_done:
-                yield self._train_until(end)
-
-    @runtime.without_tf32()
-    @runtime.tuning_convolutions()
-    def _train_until(self, end: int) -> Report:
-        sums: dict[str, Tensor] = {}
-        counts: Counter[str] = Counter()  # A loss may start between two reports.
-        with runtime.using_threads(self.config.train.threads), self._random.active():
-            while self.steps_done < end:
-                for name, value in self.step().items():
-                    sums[name] = sums.get(name, 0) + runtime.widened(value)
-                    counts[name] += 1
-        progress = (end - 1) / self.config.train.steps
-        averages = {name: total.item() / counts[name] for name, total in sums.items()}
-        return Report(end, averages | self.method.logged(progress) | {"lr": self._lr(progress)})
-
-    @contextmanager
-    def _looking(self) -> Iterator[None]:
-        """Nothing that is done in here changes the run."""
-        self.method.eval()
-        try:
-            with torch.no_grad(), runtime.RandomStream(0, self.device).active():
-                yield
-        finally:
-            self.method.train()
-
     def pictures(self) -> dict[str, Picture]:
-        with self._looking():
+        with self._looking(self.method):
             return self.method.pictures(self.batch(0))
 
     def discriminator_inputs(self, rows: int) -> tuple[Array, Array] | None:
         source, target = [], []
-        with self._looking():
+        with self._looking(self.method):
             for step in range(math.ceil(rows / self.config.train.batch_size)):
                 batch = self.batch(step)
                 seen = self.method.discriminator_input(self.network(batch.inputs, len(batch.labels)))

@@ -1,0 +1,1 @@
+"""The learner of masks and boxes, which trains a decoder on crops of scenes."""
