@@ -17,6 +17,16 @@ from shiftune_models.tasks.selector import Mixing, Selector
 
 
 class DenseDefaults(SearchDefaults):
+    methods = ("dann", "matched")
+    portfolio = (
+        ("matched", {"input_norm": "per_domain"}),
+        ("matched", {"style": "colour"}),
+        ("dann", {}),
+        ("matched", {"style": "fourier", "input_norm": "per_domain"}),
+        ("dann", {"input_norm": "per_domain", "alpha_max": 0.3}),
+        ("matched", {"style": "colour", "input_norm": "fixed"}),
+        ("dann", {"style": "fourier"}),
+    )
     budget = Budget(
         counts={"trials": 8, "baselines": 3, "baseline_seeds": 1},
         rungs=(),  # Trials are ranked by their agreement, which needs them all to finish.

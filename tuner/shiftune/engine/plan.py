@@ -1,7 +1,7 @@
 """From a spec to prepared data and a search space. Bad input is refused here, before any trial."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
 StartLearner = Callable[[Config, PreparedData, OpenArray, torch.device], Learner]
-EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Array]  # an executor's `encode`
+EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Iterable[Array]]  # an executor's `encode`
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def make_plan(
     plan = _plan_for(spec, inputs, kept)
     for candidate in plan.space.variants():
         config = resolve(plan.config(Trial(0, False, candidate.method, candidate.params)))
-        learner_of(config.method).check(config, plan.prepared, store.open)
+        learner_of(config.method, config.model).check(config, plan.prepared, store.open)
         if encode and METHODS.find(config.method).needs_names and plan.prepared.names is None:
             raise InputError(
                 f"The method {config.method} needs a frozen vision-language backbone, such as SigLIP, and "
