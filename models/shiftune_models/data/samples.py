@@ -13,7 +13,7 @@ from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.errors import InputError
 from shiftune_models.io.array_files import ArrayFile
-from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.parts import Numbering, TypedLabels
 
 _CHUNK = 1024
 
@@ -47,6 +47,10 @@ class Samples(ABC):
     def positions(self) -> Sequence[int]:
         """Return the place of each among the user's rows, some of which may be no samples."""
         return range(len(self.ids))
+
+    def numbering(self) -> Numbering:
+        """Return the numbers that the input's own files give its samples and classes, if they do."""
+        return Numbering()
 
     def check_ids(self) -> None:  # noqa: B027
         """Refuse the input if it lacks the ids that are to name predictions."""

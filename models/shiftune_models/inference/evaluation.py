@@ -18,20 +18,23 @@ from shiftune_models.inputs.opening import check_fit, open_samples, with_labels
 from shiftune_models.io.files import PathLike
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.intervals import effective_count
+from shiftune_models.tasks.parts import TypedLabels
 
 EVALUATION_VERSION = 1
 _MOST_SHOWN, _MOST_IN_MATRIX, _MOST_ERRORS = 40, 10, 10
+_NOT_SHOWN = ("f1", "support", "intervals")
 _FORMATS = {"rmse": ".4g", "mae": ".4g", "cost": ".4g", "r2": ".3f", "auroc": ".3f"}
 
 
 @dataclass(frozen=True)
 class Evaluation(Framed):
-    """A model's figures on labelled data. Those of the other task are None.
+    """A model's figures on labelled data. Those of other tasks are None.
 
     `balanced_accuracy` is the mean recall of the classes that occur, and `auroc` their mean against the rest.
     `per_class` has each class's `precision`, `recall`, `f1`, `support` and `intervals`. `confusion` has a row
     for each true class and a column for each answer, in that order. `cost` is the mean, for a model that
     decides by costs. `coverage` is the share of a regression's labels that lie within their intervals.
+    Segmentation has `miou` and `dice`, and detection `ap50` and `map`, with the same for each class.
     `intervals` gives each figure's 90% interval.
 
     If the data has the model's `data.weight_column`, every figure is weighted, `support` and `confusion` are
@@ -52,6 +55,11 @@ class Evaluation(Framed):
     confusion: list[list[float]] | None = None
     intervals: dict[str, list[float]] = field(default_factory=dict)
     effective_samples: float | None = None
+    macro_ap: float | None = None
+    miou: float | None = None
+    dice: float | None = None
+    ap50: float | None = None
+    map: float | None = None
     other_figures: dict[str, Any] = field(default_factory=dict)  # Those of a task that has no fields here.
     summary: str = field(default="", repr=False)
 
@@ -60,11 +68,11 @@ class Evaluation(Framed):
         return {"version": EVALUATION_VERSION, **figures, **self.other_figures}
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each figure, and for each class's precision and recall."""
+        """Return a row for each figure, and for each class's own."""
         values = self.to_dict()
         rows = [(name, "all", values[name], *ends) for name, ends in self.intervals.items()]
         for name, own in (self.per_class or {}).items():
-            rows += [(key, name, own[key], *ends) for key, ends in own["intervals"].items()]
+            rows += [(key, name, own[key], *ends) for key, ends in _figures_of(own).items()]
         return pd.DataFrame(rows, columns=["metric", "class", "value", "low", "high"])
 
     def confusion_frame(self) -> pd.DataFrame:
@@ -79,14 +87,14 @@ class Evaluation(Framed):
         return "\n\n".join(filter(None, parts))
 
     def _classes(self) -> str:
-        met = {name: own for name, own in (self.per_class or {}).items() if own["f1"] is not None}
-        worst = sorted(met, key=lambda name: met[name]["f1"])[:_MOST_SHOWN]
+        met = {name: own for name, own in (self.per_class or {}).items() if _strength(own) is not None}
         rows = {}
-        for name in worst:
+        for name in sorted(met, key=lambda name: _strength(met[name]))[:_MOST_SHOWN]:
             own = met[name]
-            rows[name] = {x: _shown(x, own[x], own["intervals"].get(x)) for x in ("precision", "recall")}
-            rows[name]["samples"] = own["support"]
-        title = "Classes, the weakest first" + f" ({len(worst)} of {len(met)})" * (len(met) > len(worst))
+            figures = [key for key in own if key not in _NOT_SHOWN]
+            rows[name] = {x: _shown(x, own[x], own["intervals"].get(x)) for x in figures}
+            rows[name]["samples" if "f1" in own else "support"] = own["support"]
+        title = "Classes, the weakest first" + f" ({len(rows)} of {len(met)})" * (len(met) > len(rows))
         return f"{title}:\n{pd.DataFrame(rows).T.to_string()}" if rows else ""
 
     def _errors(self) -> str:
@@ -99,9 +107,22 @@ class Evaluation(Framed):
         return "\n".join(["The commonest errors:", *lines]) if lines else ""
 
 
+def _strength(of_class: dict[str, Any]) -> Any:
+    """Return a class's F1, or else its first figure."""
+    return of_class.get("f1", next(iter(of_class.values())))
+
+
+def _figures_of(of_class: dict[str, Any]) -> dict[str, list[float]]:
+    """Return the interval of each figure that a class has."""
+    names = (key for key, value in of_class.items() if key not in _NOT_SHOWN and value is not None)
+    return {key: of_class["intervals"].get(key, [np.nan, np.nan]) for key in names}
+
+
 def _shown(metric: str, value: float | None, ends: list[float] | None) -> str:
+    if value is None:
+        return "none"
     form = _FORMATS.get(metric, ".1%")
-    return f"{value:{form}} ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "none"
+    return f"{value:{form}}" + (f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "")
 
 
 @dataclass(frozen=True)
@@ -141,16 +162,27 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
         samples = open_samples(place, "evaluation", reading)
         check_fit([samples], config.model)
         if labels is not None:
-            given = read_labels(Path(labels), samples.ids, predictor.task, is_whole=True, data=config.data)
-            return Answered(
-                outputs(samples), np.array([*given]), np.array([*given.values()]), [], None, samples
-            )
+            rows, known = _labels_at(Path(labels), samples, predictor)
+            return Answered(outputs(samples), rows, known, [], None, samples)
         try:
             samples, known = with_labels(samples, reading, predictor.task)
         except InputError as error:
+            if predictor.task.outputs.writer:
+                raise
             raise InputError(f"{error} If the labels are in a table of ids, give it as --labels.") from None
         rows = np.arange(len(known))
         return Answered(outputs(samples), rows, known, samples.labels(), samples.weights(), samples)
+
+
+def _labels_at(path: Path, samples: Samples, predictor: Predictor) -> tuple[Array, Array]:
+    """Return the rows that a table labels, or that masks or boxes are drawn on, and their labels."""
+    task = predictor.task
+    drawn = samples.labels_at(path, predictor.classes) if path.exists() else None
+    if drawn:
+        rows = [row for row, name in enumerate(samples.ids) if name in drawn]
+        return np.array(rows), task.labels.encode(TypedLabels([drawn[samples.ids[n]] for n in rows], path))
+    given = read_labels(path, samples.ids, task, is_whole=True, data=predictor.config.data)
+    return np.array([*given]), np.array([*given.values()])
 
 
 def evaluate(
@@ -166,7 +198,8 @@ def evaluate(
 ) -> Evaluation:
     """Measure a model, or a model folder, on labelled data from the target domain.
 
-    For data without labels of its own, `labels` is a table of `id` and `label` for some of its samples.
+    For data without labels of its own, `labels` is a table of `id` and `label` for some of its samples,
+    or their masks or boxes.
 
     >>> result = evaluate("model", "labelled.csv")
     >>> result.intervals["accuracy"][0] <= result.accuracy

@@ -26,8 +26,8 @@ def restored(cells: Sequence[str]) -> list[str]:
 
 
 def is_predictions(header: Sequence[str]) -> bool:
-    """Return whether `predict` writes this header."""
-    return list(header[:3]) == ["id", "label", "confidence"] or list(header) == ["id", "value", "low", "high"]
+    """Return whether `predict` writes this header: `id`, the answer, and then how sure the model is."""
+    return "id" in header[:1] and ("confidence" in header[2:3] or list(header[2:]) == ["low", "high"])
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:

@@ -22,7 +22,10 @@ ModelOutput = Annotated[Path, output_option("The model folder to write.", "MODEL
 File = Annotated[Path, output_option("The file to write.")]
 Other = Annotated[list[str] | None, Option(metavar="DATA", help="In place of the config's. May be repeated.")]
 Labels = Annotated[
-    Path | None, Option(metavar="FILE", help="A table of `id` and `label`, for data that has no labels.")
+    Path | None,
+    Option(
+        metavar="FILE", help="For data that has no labels: a table of `id` and `label`, or masks or boxes."
+    ),
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default, a GPU if one works.")]
 Allow = Annotated[str | None, Option(metavar="MODULE:FUNCTION", help="Let this function build the network.")]
@@ -98,13 +101,13 @@ def predict(
     context: Context,
     model: ModelFolder,
     data: Annotated[str, Argument(metavar="DATA", help="Data from the target domain.")],
-    output: File,
+    output: Annotated[Path, output_option("The file to write, or the folder for masks.")],
     probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
     device: Device = None,
     allow_factory: Allow = None,
     skip_corrupt: SkipCorrupt = False,
 ) -> None:
-    """Write each sample's id, label and confidence, or its value and interval, as CSV or Parquet."""
+    """Write each sample's prediction: a CSV or Parquet table, a folder of masks, or COCO results in JSON."""
     keep_freed_memory()
     shiftune.predict(**given(context))
     note(f"Wrote the predictions to {output}.")

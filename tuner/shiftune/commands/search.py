@@ -45,7 +45,9 @@ from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.functions.inspection import given_labels
 from shiftune_models.functions.learner import store_handles
 from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.opening import open_samples
 from shiftune_models.io.files import PathLike, check_writable
+from shiftune_models.tasks.parts import Numbering
 from shiftune_models.training.resolution import resolve
 from shiftune_models.validation.scoring import scored_rows
 
@@ -248,13 +250,29 @@ def _search(coordinator: Coordinator, executor: Executor, observer: AuditingObse
     winner = ending.selection.winner
     if winner is None:
         return None
-    if not recorder.is_predicted_whole(winner) and winner in coordinator.outputs.with_models():
+    _record_predictions(winner, search, coordinator, recorder)
+    return winner
+
+
+def _record_predictions(winner: int, search: Search, coordinator: Coordinator, recorder: Recorder) -> None:
+    """Record the winner's predictions of the whole target, and in the task's own form if it has one."""
+    writer, data = coordinator.plan.task.outputs.writer, coordinator.plan.template.data
+    outputs = None
+    is_sampled = len(recorder.data.target_ids) < len(recorder.target_ids)
+    is_lacking = is_sampled if writer else not recorder.is_predicted_whole(winner)
+    if is_lacking and winner in coordinator.outputs.with_models():
         config = resolve(coordinator.config(coordinator.trials[winner]))
         try:
-            recorder.keep_predictions(winner, config, search.predict_target(config, winner))
+            outputs = search.predict_target(config, winner)
+            recorder.keep_predictions(winner, config, outputs)
         except ShiftuneError as error:
             logger.warning("The winner's predictions in MLflow cover only a sample of the target. %s", error)
-    return winner
+    if writer:
+        numbering = Numbering()
+        with suppress(InputError):  # A function may hold its target itself.
+            numbering = open_samples(data.target, "target", data).numbering() if data.target else numbering
+        outputs = coordinator.outputs[winner].calibrated if outputs is None else outputs
+        recorder.keep_written(winner, writer, outputs, numbering)
 
 
 @doing("recording the winner")

@@ -45,11 +45,17 @@ class Audit:
             return None
         return replace(self, labels=self.labels[rows], weights=weights, rows=rows)
 
-    def accuracy(self, predictions: Array) -> float:
-        return self.task.metrics.primary(predictions, self.labels, weights=self.weights)
+    def accuracy(self, task: Task, outputs: Array) -> float:
+        """Return the primary figure. A pooled one, such as average precision, needs more than predictions."""
+        metrics = task.metrics
+        if metrics.primary_name in metrics.pooled:
+            return metrics.score(metrics.primary_name, outputs, self.labels, self.weights)
+        return metrics.primary(task.outputs.predict(outputs), self.labels, weights=self.weights)
 
     def confusion(self, predictions: Array) -> list[list[int]]:
         """Return the true stratum, the predicted one and the count of each cell that is not empty."""
+        if self.labels.ndim > 1 or self.labels.dtype == object:  # A stratum is then only part of a label.
+            return []
         pairs = np.column_stack([self.task.labels.stratify(x) for x in (self.labels, predictions)])
         return np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
 
@@ -58,11 +64,10 @@ class Audit:
         assert outcome.audit_outputs is not None
         task = self.task.deciding(outcome.config.decision)
         outputs = outcome.audit_outputs if self.rows is None else outcome.audit_outputs[self.rows]
-        predictions = task.outputs.predict(outputs)
         score = task.metrics.score(metric, outputs, self.labels, self.weights)
         name, served = task.estimates.figure(metric, score)
-        figures = {task.metrics.primary_name: self.accuracy(predictions), name: served}
-        return figures, self.confusion(predictions)
+        figures = {task.metrics.primary_name: self.accuracy(task, outputs), name: served}
+        return figures, self.confusion(task.outputs.predict(outputs))
 
     def content_hash(self) -> str:
         weights = b"" if self.weights is None else self.weights.tobytes()

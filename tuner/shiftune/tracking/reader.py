@@ -341,7 +341,9 @@ class StoredSearch:
         return [] if trial.state == "running" else json.loads(self.read(layout.CURVES, trial))["reports"]
 
     def audit_confusion(self, trial: TrialRecord) -> list[list[int]] | None:
-        return None if trial.audited is None else json.loads(self.read(layout.CONFUSION, trial))["cells"]
+        if trial.audited is None:
+            return None
+        return json.loads(self.read(layout.CONFUSION, trial))["cells"] or None
 
     def thumbnails(self) -> dict[int, bytes]:
         """Return PNGs by row of the scoring sample: those in MLflow, and those that stayed in this home."""

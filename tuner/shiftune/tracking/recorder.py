@@ -5,9 +5,11 @@ import functools
 import json
 import math
 import platform
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from shiftune.engine.messages import Outcome, Update
@@ -32,6 +34,7 @@ from shiftune_models.inference.model_folder import BACKBONE, LEARNT, PROFILE, De
 from shiftune_models.inference.profiles import Profiles
 from shiftune_models.io.csv_output import prediction_rows
 from shiftune_models.io.documents import to_yaml
+from shiftune_models.tasks.parts import Numbering, OutputWriter
 
 _PACKAGES = ("shiftune", "torch", "torchvision", "ray", "optuna", "mlflow", "numpy", "scikit-learn")
 _STATUS = {"running": "RUNNING", "complete": "FINISHED", "failed": "FAILED"}  # A stopped trial is KILLED.
@@ -113,7 +116,7 @@ class Recorder:
         history = self._histories.pop(record.number, [])
         finite = [{name: x for name, x in point.items() if math.isfinite(x)} for point in history]
         files = {layout.CURVES: _json(reports=finite)}
-        if confusion:
+        if confusion is not None:
             files[layout.CONFUSION] = _json(cells=confusion)
         if outcome:
             metrics |= _present(selected_step=outcome.config.train.selected_step)
@@ -153,6 +156,16 @@ class Recorder:
 
     def keep_predictions(self, number: int, config: Config, outputs: Array) -> None:
         self.journal.add(Write(number), {layout.PREDICTIONS: self._predictions(config, outputs)})
+
+    def keep_written(self, number: int, writer: OutputWriter, outputs: Array, numbering: Numbering) -> None:
+        """Store a trial's predictions as `predict` writes them, where that is no table."""
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, f"target_{writer.example}")
+            writer.write(path, [(self._ids_of(outputs), outputs)], numbering)
+            files = [file for file in Path(scratch).rglob("*") if file.is_file()]
+            self.journal.add(
+                Write(number), {x.relative_to(scratch).as_posix(): x.read_bytes() for x in files}
+            )
 
     def keep_profile(self, profiles: Profiles | None, changes: Sequence[Change] | None) -> None:
         files = {PROFILE: profiles.to_bytes()} if profiles else {}
@@ -206,11 +219,13 @@ class Recorder:
         sections = self._identified(config).to_dict().items()
         return b"".join(_as_yaml(json.dumps({name: section})) for name, section in sections)
 
+    def _ids_of(self, outputs: Array) -> Sequence[str]:
+        """Return the ids of outputs, which cover the whole target or else the scoring sample."""
+        return self.target_ids if len(outputs) == len(self.target_ids) else self.data.target_ids
+
     def _predictions(self, config: Config, outputs: Array) -> bytes:
-        """Return the CSV file of outputs, which cover the whole target or else the scoring sample."""
-        ids = self.target_ids if len(outputs) == len(self.target_ids) else self.data.target_ids
         columns = self.data.task.deciding(config.decision).outputs.columns(outputs)
-        header, *rows = prediction_rows(ids, columns)
+        header, *rows = prediction_rows(self._ids_of(outputs), columns)
         return to_csv(header, sorted(rows, key=lambda row: id_order(row[0]))).encode()
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +15,13 @@ from shiftune_models.tasks.detection.labels import DECIMALS, BoxLabels
 from shiftune_models.tasks.detection.results import CocoResults
 from shiftune_models.tasks.parts import OutputFormat
 
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
 CONFIDENT = 0.3
 _SAME_OBJECT = 0.55  # the least IoU of two models' boxes that are fused
 _MOST_SHOWN = 3
+_SAME_BOX, _LEAST_AGREEMENT = 0.95, 0.9  # between a model and its export: an IoU, and a share of the boxes
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,20 @@ class ScoredBoxes(OutputFormat):
     @property
     def writer(self) -> CocoResults:
         return CocoResults(self.labels)
+
+    def add_to_onnx(self, graph: "GraphProto") -> None:
+        from shiftune_models.io.onnx_nodes import typed
+
+        graph.output.append(typed("boxes", np.float32, ["count", 4]))
+        graph.output.extend([typed("scores", np.float32, ["count"]), typed("classes", np.int64, ["count"])])
+
+    def agree_with_onnx(self, outputs: Array, exported: Mapping[str, Array]) -> bool:
+        """A few boxes may differ, since the last digits decide which of two equal ones is dropped."""
+        ours = outputs[0]
+        theirs = Boxes(ours.size, exported["boxes"], exported["classes"], exported["scores"])
+        (rows,) = partners(ours, theirs, [_SAME_BOX])
+        shared = np.isclose(ours.scores[rows >= 0], theirs.scores[rows[rows >= 0]], atol=0.01).sum()
+        return bool(shared + 1 >= _LEAST_AGREEMENT * max(len(ours.scores), len(theirs.scores)))
 
     def guesses(self, outputs: Array, row: int) -> list[str]:
         counts = Counter(self.predict(outputs[[row]])[0].classes.tolist())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftune_models.errors import InputError, first_words
+from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.inputs.scenes.boxes.files import (
     BoxFiles,
     Entry,
@@ -46,10 +46,13 @@ class Coco(BoxFiles):
         return list(self._entries(with_boxes=True))
 
     def numbering(self) -> Numbering:
-        entries = list(self._entries(with_boxes=False))
-        ids = {
-            name: own.image_id for name, own in self.paired(entries)[0].items() if own.image_id is not None
-        }
+        try:
+            entries = list(self._entries(with_boxes=False))
+            paired, _ = self.paired(entries)
+        except InputError as error:  # Predicting needs no labels.
+            warn_once(f"The pictures are numbered anew, since their own ids cannot be read. {error}")
+            return Numbering()
+        ids = {name: own.image_id for name, own in paired.items() if own.image_id is not None}
         are_distinct = len(set(ids.values())) == len(ids)  # Several files may each count from 1.
         return Numbering(ids if are_distinct else {}, entries[0].category_ids if entries else {})
 
