@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from shiftune_models.configuration.config import Config
+from shiftune_models.data.bounds import bounded
 from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore, StoredSamples
 
@@ -42,7 +43,7 @@ def is_same_target(first: Fingerprint, second: Fingerprint) -> bool:
 
 def as_target_of(config: Config, samples: Samples, store: ArrayStore) -> StoredSamples | None:
     """Encode the samples for this config's model, and return them only if they are its target."""
-    stored = store.prepare(samples, config.model)
+    stored = store.prepare(bounded(samples, config.model), config.model)
     known = Fingerprint.of(config)
     found = Fingerprint(stored.digest, known.encoding, str(samples.path))
     return stored if is_same_target(known, found) else None

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `shiftune --help` does without NumPy
     from shiftune_models.arrays import Array
 
 FITS, FILTERS = ("shorter", "both", "longer"), ("bicubic", "bilinear", "nearest")
+BESIDE = " + "  # It joins the names of backbones that act as one.
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,9 @@ class Architecture:
     mixes_domains: bool = optional(False)  # its batch norms cannot keep each domain's statistics apart
     blocks: tuple[str, ...] = optional(())  # the paths of the last blocks, if only those are fine-tuned
     block_shape: tuple[int, ...] = optional(())  # of what they read
+    levels: tuple[tuple[int, ...], ...] = optional(
+        ()
+    )  # the stride and channels of each map, if it gives maps
     parts: tuple[dict[str, Any], ...] = optional(())  # the architectures of joined backbones
 
     @classmethod
@@ -163,7 +167,7 @@ class ModelConfig:
     @property
     def label(self) -> str:
         """Its backbone's short name, which stays when a folder moves."""
-        return Path(self.backbone).name
+        return BESIDE.join(Path(name).name for name in self.backbone.split(BESIDE))
 
     @property
     def factory(self) -> str | None:
@@ -219,10 +223,18 @@ class ModelConfig:
 
     def trained_rows(self, samples: "Array") -> "Array":
         """Return `trained_part` for a caller that only takes rows of it. Sparse ones stay so until then."""
+        import numpy as np
+
         from shiftune_models.sparse_rows import DenseView
 
         start = self.offset or 0
         width = self.trained_shape[0]
+        if samples.dtype == object and self.network.levels:  # The means of its maps stand for a scene.
+            return (
+                np.stack([x[-4 * width :].view(np.float32).copy() for x in samples])
+                if self.frozen
+                else samples
+            )
         if samples.dtype == object:
             return cast("Array", DenseView(samples, width))
         return samples[:, start : start + width] if self.frozen and samples.shape[1] > width else samples

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -30,7 +30,7 @@ def _hashes(samples: Array) -> list[bytes]:
     return [hashlib.sha256(row.tobytes()).digest() for row in samples]
 
 
-def _stacked(rows: Sequence[Array]) -> Array:
+def stacked(rows: Sequence[Array]) -> Array:
     """Join rows of features. Rows of bytes are ragged, even if these happen to have one length."""
     return ragged(rows) if rows[0].dtype == np.uint8 else np.stack(rows)
 
@@ -56,20 +56,28 @@ class KnownFeatures:
                 found |= {hashes[32 * n : 32 * n + 32]: (features, n) for n in range(len(features))}
         return found
 
-    def find(self, samples: Array, encode: Callable[[Array], Array], keeps: bool = False) -> Array:
+    def find(self, samples: Array, encode: Callable[[Array], Iterable[Array]], keeps: bool = False) -> Array:
         """Return the samples' features. `encode` gives those of the unknown rows, which `keeps` stores."""
+        keeps = keeps and self._flushed_bytes < _MOST_KEPT_BYTES
+        found = stacked([*self.stream(samples, encode, keeps)])
+        if self._bytes - self._flushed_bytes >= _BYTES_A_FILE:
+            self.flush()
+        return found
+
+    def stream(
+        self, samples: Array, encode: Callable[[Array], Iterable[Array]], keeps: bool = False
+    ) -> Iterator[Array]:
+        """Yield the same features, a row at a time."""
         hashes = _hashes(samples)
         lacking = np.flatnonzero([own not in self._rows for own in hashes])
-        fresh: Array = encode(lacking) if len(lacking) else np.zeros(0)
-        if keeps and self._flushed_bytes < _MOST_KEPT_BYTES:
-            self._new |= {hashes[row]: own for row, own in zip(lacking, fresh, strict=True)}
-            self._bytes += sum(row.nbytes for row in fresh)
-            if self._bytes - self._flushed_bytes >= _BYTES_A_FILE:
-                self.flush()
-        if len(lacking) == len(samples):
-            return fresh
-        others = iter(fresh)
-        return _stacked([at[0][at[1]] if at else next(others) for at in map(self._rows.get, hashes)])
+        fresh = iter(encode(lacking) if len(lacking) else ())
+        for own in hashes:
+            at = self._rows.get(own)
+            row = at[0][at[1]] if at else next(fresh)
+            if keeps and not at:
+                self._new[own] = row
+                self._bytes += row.nbytes
+            yield row
 
     def note(self, samples: Array, digest: str) -> None:
         """Record that the store has the features of these samples at `digest`."""
@@ -78,7 +86,7 @@ class KnownFeatures:
 
     def flush(self) -> None:
         if self._new:
-            features = _stacked(list(self._new.values()))
+            features = stacked(list(self._new.values()))
             digest = hashlib.sha256(self._name.encode() + b"".join(self._new)).hexdigest()
             with suppress(OSError):  # a home that is full or read-only costs only time
                 self._write(list(self._new), self._store.put(features, digest))

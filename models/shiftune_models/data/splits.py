@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.bounds import bounded
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.draws import draws_of
 from shiftune_models.data.samples import Opened, Samples, leading_role
@@ -88,6 +89,7 @@ def prepare_domains(
             f"{opened[leading].path} has no column {data.weight_column!r}, which is data.weight_column. Add "
             "it to a table or a manifest, or leave that key out."
         )
+    opened = {role: _bounded(samples, role, model) for role, samples in opened.items()}
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
         role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
@@ -101,6 +103,16 @@ def prepare_domains(
     stored = store.prepare(predicted, model)
     target = Unlabelled(stored.digest, stored.groups, draws_of(predicted, stored.order, model))
     return Domains(target=target, **labelled), [predicted.ids[row] for row in stored.order]
+
+
+def _bounded(samples: Samples, role: str, model: ModelConfig) -> Samples:
+    found = bounded(samples, model)
+    if found is not samples:
+        logger.warning(
+            "The frozen backbone reads a random %s of the %s's %s samples. model.frozen: false uses all.",
+            *(f"{len(found.ids):,}", role, f"{len(samples.ids):,}"),
+        )
+    return found
 
 
 def _prepare_labelled(

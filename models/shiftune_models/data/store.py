@@ -1,9 +1,11 @@
 """Prepared data: decoded once, ordered by content, and kept as memory-mapped arrays named by their hash."""
 
 import hashlib
+import io
+import mmap
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from shiftune_models.arrays import Array, ragged
+from shiftune_models.arrays import Array, Shape, ragged
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Samples
 from shiftune_models.io.files import WORKING_FILE, staged
@@ -19,6 +21,7 @@ from shiftune_models.io.files import WORKING_FILE, staged
 STORE_VERSION = 1
 _OWN_FILE = r"[0-9a-f]{64}\.(npy|index\.npz|[0-9a-f]{16}\.rows)|" + WORKING_FILE
 _PACKED = np.dtype([("ragged", np.uint8)])  # marks a file that holds the count, each row's end, and the rows
+_MOST_RESIDENT_BYTES = 64_000_000  # of one file of ragged rows
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,42 @@ def _ragged_index(sizes: Sequence[int]) -> bytes:
     return np.array([len(sizes), *np.cumsum(sizes)], np.int64).tobytes()
 
 
+def _header(dtype: np.dtype[Any], shape: Shape) -> bytes:
+    header = io.BytesIO()
+    described = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, described)
+    return header.getvalue()
+
+
+class _Pages:
+    """Pages that were read count as the process's memory until it gives them back to the system's cache."""
+
+    def __init__(self, mapped: mmap.mmap) -> None:
+        self._mapped = mapped
+        self._bytes = 0
+
+    def count(self, row: Array) -> None:
+        self._bytes += row.nbytes
+        if self._bytes > _MOST_RESIDENT_BYTES:
+            self._mapped.madvise(mmap.MADV_DONTNEED)
+            self._bytes = row.nbytes
+
+
+class _MappedRows(np.ndarray[Any, Any]):
+    """These are the ragged rows of a large file. Only those that were taken last stay in memory."""
+
+    pages: _Pages | None = None
+
+    def __array_finalize__(self, whole: Any) -> None:
+        self.pages = getattr(whole, "pages", None)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        if self.pages and isinstance(found, np.ndarray) and found.dtype != object:
+            self.pages.count(found)
+        return found
+
+
 class ArrayStore:
     """A cache of arrays. Deleting its folder costs only the time to prepare again."""
 
@@ -65,12 +104,18 @@ class ArrayStore:
 
     def open(self, digest: str) -> Array:
         """Map an array without reading it: it may be larger than memory, and processes share its pages."""
-        stored = np.asarray(np.load(self.path(digest), mmap_mode="r"))
+        mapped = np.load(self.path(digest), mmap_mode="r")
+        stored = np.asarray(mapped)
         if stored.dtype != _PACKED:
             return stored
         content = stored.view(np.uint8)
         start = 8 * (1 + int(content[:8].view(np.int64)[0]))
-        return ragged(np.split(content[start:], content[8:start].view(np.int64)[:-1]))
+        rows = ragged(np.split(content[start:], content[8:start].view(np.int64)[:-1]))
+        if len(content) <= _MOST_RESIDENT_BYTES or not hasattr(mmap, "MADV_DONTNEED"):
+            return rows
+        released = rows.view(_MappedRows)
+        released.pages = _Pages(mapped.base)
+        return released
 
     def put(self, array: Array, digest: str | None = None) -> str:
         """Keep an array under `digest`, or else under the hash of its content."""
@@ -80,6 +125,20 @@ class ArrayStore:
         if not self.path(digest).exists():
             write_array(self.path(digest), array)
         return digest
+
+    def put_rows(self, rows: Iterable[Array], count: int, digest: str, is_ragged: bool) -> None:
+        """Keep `count` rows under `digest`, holding only one of them at a time."""
+        sizes: list[int] = []
+        with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
+            for row in rows:
+                if not sizes:
+                    start = _header(_PACKED, (0,)) + _ragged_index([0] * count)
+                    stream.write(start if is_ragged else _header(row.dtype, (count, *row.shape)))
+                sizes.append(stream.write(np.ascontiguousarray(row).data))
+            if is_ragged:  # NumPy leaves room in a header for its length to grow.
+                index = _ragged_index(sizes)
+                stream.seek(0)
+                stream.write(_header(_PACKED, (len(index) + sum(sizes),)) + index)
 
     def prepare(self, samples: Samples, model: ModelConfig) -> StoredSamples:
         described = f"{STORE_VERSION}{model.input_shape}{samples.fingerprint(model)}{model.framing or ''}"
@@ -109,17 +168,14 @@ class ArrayStore:
             order = np.array(sorted(range(len(hashes)), key=hashes.__getitem__))
             hashes.sort()
             digest = hashlib.sha256(f"{chunk.dtype}{shape}".encode() + b"".join(hashes)).hexdigest()
-            header = {"descr": chunk.dtype.str, "fortran_order": False, "shape": (len(order), *shape)}
             starts = np.cumsum([0, *sizes])
-            index = b""
-            if chunk.dtype == object:
-                index = _ragged_index([sizes[row] for row in order])
-                header |= {"descr": _PACKED.descr, "shape": (len(index) + sum(sizes),)}
             spool.flush()
-            with staged(self.path(digest)) as scratch, scratch.open("wb") as stream:
-                np.lib.format.write_array_header_1_0(stream, header)
-                stream.write(index)
-                for row in order.tolist():  # read, not mapped, so that memory stays flat
-                    spool.raw.seek(starts[row])
-                    stream.write(spool.raw.read(sizes[row]))
+
+            def read(row: int) -> Array:  # It is read and not mapped, so that memory stays flat.
+                spool.raw.seek(starts[row])
+                content = np.frombuffer(spool.raw.read(sizes[row]), np.uint8)
+                return content if is_ragged else content.view(chunk.dtype).reshape(shape)
+
+            is_ragged = chunk.dtype == object
+            self.put_rows(map(read, order.tolist()), len(order), digest, is_ragged)
         return StoredSamples(digest, order, np.unique(np.array(hashes), return_inverse=True)[1])

@@ -2,10 +2,11 @@
 
 import json
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
@@ -19,11 +20,11 @@ from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
 from shiftune_models.nets.tracing import weights_aside
 
 EXPORT_VERSION = 1
-_TOLERANCE, _CHECKED_ROWS = 1e-3, 3
+_CHECKED_ROWS = 3
 
 
 def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str | None = None) -> Path:
-    """Write ONNX with a free batch size. ONNX Runtime has to agree with the model before the file is kept.
+    """Write the model as ONNX. ONNX Runtime has to agree with the model before the file is kept.
 
     The file holds the preprocessing, the classes' names and any threshold. Weights of over 2 GB go into a
     second file beside it, `NAME.onnx.HASH.data`, which has to stay with it.
@@ -60,8 +61,8 @@ def export(model: Predictor | PathLike, output: PathLike, *, allow_factory: str 
         feed |= encoder.onnx_feed(encoded, inputs)
         facts |= encoder.onnx_facts(inputs)
     onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in facts.items()})
-    expected = predictor.infer(encoded)
-    save_onnx(exported, aside, path, lambda written: _check(written, feed, expected))
+    agrees = partial(predictor.task.outputs.agree_with_onnx, predictor.infer(encoded))
+    save_onnx(exported, aside, path, lambda written: _check(written, feed, agrees))
     return path
 
 
@@ -84,15 +85,16 @@ def _calibrate(graph: onnx.GraphProto, predictor: Predictor) -> None:
         graph.node.extend(nodes)
 
 
-def _check(path: Path, feed: dict[str, Array], expected: Array) -> None:
+def _check(path: Path, feed: dict[str, Array], agrees: Callable[[dict[str, Array]], bool]) -> None:
     import onnxruntime
 
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        found = session.run(["probabilities"], feed)[0]
+        names = [output.name for output in session.get_outputs()]
+        found = dict(zip(names, session.run(names, feed), strict=True))
     except OSError:
         raise
     except Exception as error:  # such as from a network that fixes its batch size
         raise ShiftuneError(f"The ONNX export of this network does not run: {first_words(error)}") from error
-    if found.shape != expected.shape or not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
-        raise ShiftuneError("ONNX Runtime gives other probabilities than the model, so nothing was written.")
+    if not agrees(found):
+        raise ShiftuneError("ONNX Runtime gives other answers than the model, so nothing was written.")

@@ -1,6 +1,7 @@
 """What a model is: it predicts, saves, loads and exports. A `Predictor` adds the reading of users' data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import safetensors.torch
@@ -37,6 +38,10 @@ class Model(ABC):
     @abstractmethod
     def to_onnx(self, input_name: str) -> "ModelProto":
         """Return a graph with a free batch size, and the one output `probabilities`."""
+
+    def mixed(self, models: Sequence["Model"], shares: Sequence[float]) -> "Model | None":
+        """Return one model made of these, which are like itself, or None if their outputs are averaged."""
+        return None
 
 
 class NetworkModel(Model):

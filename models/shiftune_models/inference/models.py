@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from shiftune_models.inference.correction import Correction
 from shiftune_models.inference.model import Model, NetworkModel
 from shiftune_models.inference.own_model import OwnModel
 from shiftune_models.inference.refit_reader import Reader
+from shiftune_models.inference.scene_model import SceneModel
 from shiftune_models.inference.simple_model import SimpleModel
 from shiftune_models.inference.terms_model import TermsModel
 from shiftune_models.inputs import trained_kind
@@ -80,8 +82,15 @@ class EnsembleModel(Model):
         weights = [member.weight for member in _with_student(self.config)]
         return [weight / sum(weights) for weight in weights]
 
+    @cached_property
+    def whole(self) -> Model | None:
+        """Return the one model that its members make, if they mix before they have outputs."""
+        return self.models[0].mixed(self.models, self._shares)
+
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """The features are the first member's."""
+        if self.whole:
+            return self.whole.infer(samples, from_source, keep_features)
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
         pairs = zip(found, _with_student(self.config), strict=True)
         outputs = [self.task.calibration.apply(x.outputs, member.temperature) for x, member in pairs]
@@ -90,6 +99,8 @@ class EnsembleModel(Model):
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes
 
+        if self.whole:
+            return self.whole.to_onnx(input_name)
         nodes = Nodes("ensemble")
         terms = []
         members = zip(self.models, _with_student(self.config), self._shares, strict=True)
@@ -177,5 +188,6 @@ MODELS = Registry[type[Model]](
     EnsembleModel,
     RefitModel,
     OwnModel,
+    SceneModel,
     cure="Upgrade shiftune.",
 )

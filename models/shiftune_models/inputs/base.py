@@ -129,12 +129,16 @@ class Networks:
     gains_from_gpu = False  # If so its networks are large, and gain from bf16 too.
     suits_simple_learners = False  # If so, its models are also small enough for an ensemble.
     shape_cure = "Give it that shape."  # This advice ends the error if a factory's network fails.
-    learner = "gradient"  # It runs the methods that train a network.
+    tunes_on_gpu = False  # With a GPU, the backbone is fine-tuned unless the spec says otherwise.
     fallback: str | None = None  # This backbone stands in for a default that cannot be downloaded.
     on_features: Backbone | None = None  # It trains on a frozen backbone's features, if they are no vectors.
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))
+
+    def learner(self, model: ModelConfig) -> str:
+        """Name the learner that runs the methods that train a network."""
+        return "gradient"
 
     def listed(self, names: Sequence[str]) -> Sequence[str]:
         """Return the backbones to choose from, given those that a spec lists."""
@@ -197,6 +201,10 @@ class Memory:
     def from_memory(self, given: Any, data: DataConfig) -> Any:
         """Turn what only this kind knows into a data frame or an array, or a pair of one and labels."""
         return given
+
+    def save(self, given: Any, role: str, folder: Path, data: DataConfig | None) -> str | None:
+        """Save all of it in a way of the kind's own, and return the name to open. `data` is a model's."""
+        return None
 
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """Save a sample of this kind that no array can hold, and return the name of its file."""
@@ -287,6 +295,10 @@ class InputKind:
     thumbnail: Callable[[Array], Array] | None = None
     # Returns the files that a file names, as it writes them. They have to travel with it.
     linked_files: Callable[[Path, DataConfig], list[Path]] = lambda path, data: []
+    # Returns the files that hold a place's labels, if it keeps them apart from its samples.
+    label_files: Callable[[Path, DataConfig], list[Path]] = lambda path, data: []
+    # Returns the files of a folder's samples, if it may hold label files that a target must leave behind.
+    sample_files: Callable[[Path, DataConfig], list[Path] | None] = lambda path, data: None
     # Where a sample spans several rows of a table, returns samples that cover all rows, and for each row
     # the number of its sample.
     covering_rows: Callable[[Any, Config], tuple[Samples, Array] | None] | None = None

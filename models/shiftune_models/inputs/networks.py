@@ -90,7 +90,8 @@ def fetch_backbone(model: ModelConfig) -> tuple[ModelConfig, bytes]:
     return _library(model).fetch(model)
 
 
-def _body(model: ModelConfig) -> nn.Module:
+def build_body(model: ModelConfig) -> nn.Module:
+    """Build a library's or a factory's backbone, without its weights."""
     return OwnNetwork(model.network) if model.factory else _library(model).body(model)
 
 
@@ -114,16 +115,18 @@ def find_backbone(model: ModelConfig, weights: bytes | None = None) -> Backbone:
 def _usual_backbone(model: ModelConfig, weights: bytes | None) -> Backbone:
     networks = kind_of(model).networks
     if model.last_blocks:
-        return last_blocks(model, _body, weights)
+        return last_blocks(model, build_body, weights)
     if model.is_built_in:
         if model.backbone not in networks.backbones:
             raise unknown_name(f"built-in backbone for {model.kind}:", model.backbone, networks.backbones)
         return networks.built_in(model)
     if model.frozen:
-        return FROZEN_HEAD
+        return networks.on_features or FROZEN_HEAD
 
     def build(shape: Shape, recipe: Recipe) -> nn.Module:
-        return FineTuned(Body(_body(model), shape, weights, recipe.batch_norm), model.network.width, recipe)
+        return FineTuned(
+            Body(build_body(model), shape, weights, recipe.batch_norm), model.network.width, recipe
+        )
 
     usual = networks.fine_tuning(model, build)
     if not model.network.mixes_domains:
@@ -142,5 +145,7 @@ def build_encoder(model: ModelConfig, weights: bytes) -> Encoder:
         own = split_weights(weights)
         return JoinedBodies(model, weights, (build_encoder(x, own[x.label]) for x in model.parts()))
     if model.last_blocks:
-        return EarlyBlocks(model, weights, _body)
-    return FrozenBody(model, weights, _body) if model.factory else _library(model).encoder(model, weights)
+        return EarlyBlocks(model, weights, build_body)
+    return (
+        FrozenBody(model, weights, build_body) if model.factory else _library(model).encoder(model, weights)
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, each_place
 from shiftune_models.configuration.model import MissingCodes, ModelConfig
+from shiftune_models.data.bounds import bounded
 from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.samples import Joined, Samples, leading_role
 from shiftune_models.data.unlabelled import as_numbers, fit_label_codes, labelled_only, without_codes
@@ -80,7 +81,7 @@ def open_labelled(
     """Return data to measure a model on, and its encoded labels."""
     samples = open_samples(places, role, data)
     check_fit([samples], model)
-    return with_labels(samples, data, task)
+    return with_labels(bounded(samples, model), data, task)
 
 
 def with_labels(samples: Samples, data: DataConfig, task: Task) -> tuple[Samples, Array]:

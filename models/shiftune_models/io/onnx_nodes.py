@@ -1,5 +1,6 @@
 """Adding nodes to an ONNX graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ class Nodes(list[onnx.NodeProto]):
 
     def constant(self, values: Any, kind: Any) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.array(values, kind)))
+
+    def integers(self, *values: int) -> str:
+        return self.constant(values, np.int64)
 
     def cast(self, values: str, kind: Any) -> str:
         return self.add("Cast", values, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
@@ -46,9 +50,24 @@ class Nodes(list[onnx.NodeProto]):
         """Return a model of these nodes, which have to end in `probabilities`."""
         given = helper.make_tensor_value_info(input_name, TensorProto.FLOAT, ["batch", *shape])
         found = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", None])
+        return self.between([given], [found])
+
+    def between(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
-        graph = helper.make_graph(self, self._scope, [given], [found])
+        graph = helper.make_graph(self, self._scope, inputs, outputs)
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+    def prepend_to(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Put these nodes before the model's own, which read their outputs."""
+        for place, node in enumerate(self):
+            model.graph.node.insert(place, node)
+        return model
+
+
+def typed(name: str, kind: Any, shape: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape)
 
 
 def batched(name: str, is_text: bool, length: int = 1) -> onnx.ValueInfoProto:

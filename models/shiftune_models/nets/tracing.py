@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 LARGE_BYTES = 1024  # ONNX Runtime needs smaller tensors, such as shapes, in the graph itself
+_SCENE_SIZE = (176, 304)  # No backbone was trained on this, so none takes a short cut for it.
 _aside = ContextVar[dict[str, Any] | None]("aside", default=None)
 
 
@@ -55,20 +56,39 @@ def trace(
     free: Sequence[str] = (),
 ) -> "ModelProto":
     """`pick` makes the graph's one output from the network's. `free` names axes after the batch's."""
-    from shiftune_models.io.onnx_nodes import OPSET
-
     copied = copy.deepcopy(network).cpu()
     copied.register_forward_hook(lambda module, inputs, outputs: pick(outputs))
+    axes = dict(enumerate(("batch", *free)))
+    return _exported(nn.Sequential(copied), torch.zeros(2, *shape), axes, [input_name], [output_name])
+
+
+def trace_maps(network: nn.Module, levels: Sequence[Sequence[int]], count: int) -> "ModelProto":
+    """Trace a network that turns a list of one scene's maps into `count` others, at any height and width.
+
+    `levels` has the stride and the channels of each input.
+    """
+    example = [torch.zeros(1, channels, *(x // stride for x in _SCENE_SIZE)) for stride, channels in levels]
+    axes = [dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) for _ in levels]
+    inputs, outputs = [f"in{n}" for n in range(len(levels))], [f"out{n}" for n in range(count)]
+    copied = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)
+    return _exported(copied, example, axes, inputs, outputs)
+
+
+def _exported(
+    network: nn.Module, example: Any, axes: Any, inputs: list[str], outputs: list[str]
+) -> "ModelProto":
+    from shiftune_models.io.onnx_nodes import OPSET
+
     silenced = logging.root.manager.disable
     logging.disable(logging.ERROR)  # the exporter narrates each of its attempts
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                nn.Sequential(copied).eval(),
-                (torch.zeros(2, *shape),),
-                input_names=[input_name],
-                output_names=[output_name],
-                dynamic_shapes=(dict(enumerate(("batch", *free))),),
+                network.eval(),
+                (example,),
+                input_names=inputs,
+                output_names=outputs,
+                dynamic_shapes=(axes,),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

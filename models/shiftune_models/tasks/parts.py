@@ -257,6 +257,11 @@ class OutputFormat(ABC):
         """Add the columns that an exported model gives beside its outputs."""
         return
 
+    def agree_with_onnx(self, outputs: Array, exported: Mapping[str, Array]) -> bool:
+        """Return whether an exported model, whose results are given by name, has found these outputs."""
+        found = exported["probabilities"]
+        return found.shape == outputs.shape and np.allclose(found, outputs, rtol=1e-3, atol=1e-3)
+
 
 class Calibration:
     """One factor that makes a model as sure as it should be. By default there is none, and it stays 1."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shiftune_models.configuration.config import Config, Member, map_places
+from shiftune_models.data.bounds import bounded
 from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
@@ -38,6 +39,7 @@ from shiftune_models.training.refit.configs import leaves_samples_to_refit, pinn
 from shiftune_models.training.refit.labels import checked_labels, labelled_rows, with_label_file
 from shiftune_models.training.resolution import start_learner
 from shiftune_models.training.resuming import CheckpointFile
+from shiftune_models.training.styling import with_styles
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +96,7 @@ def train(
         is_new = config.data.target_train and not searched.data.target_train
         if is_new and leaves_samples_to_refit(config, samples.labelled.task):
             config = refit_around(config, samples.labelled, config.labels, config.data.target_train)
+        prepared = with_styles(prepared, config, store)
         encoder = None
         if config.model.has_encoder and prepared.backbone_weights:
             weights = store.open(prepared.backbone_weights).tobytes()
@@ -195,5 +198,6 @@ def _prepare(config: Config, store: ArrayStore) -> tuple[Config, PreparedData]:
 
 def _target_as_searched(config: Config, target: Samples, store: ArrayStore) -> tuple[str, list[str]]:
     """Return the target's hash and its rows' ids, as the config encoded them before a new source."""
+    target = bounded(target, config.model)
     stored = store.prepare(target, config.model)
     return stored.digest, [target.ids[row] for row in stored.order]

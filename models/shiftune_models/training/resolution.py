@@ -23,6 +23,7 @@ from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
 from shiftune_models.training.dense.learner import DenseLearner
+from shiftune_models.training.dense.tuning import TuningLearner
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner, Report, Reports
 from shiftune_models.training.preparation import PreparedData
@@ -35,7 +36,9 @@ from shiftune_models.training.simple.terms import TermsLearner
 def learner_of(method: str, model: ModelConfig | None = None) -> type[Learner]:
     """A method that trains a network is run by the learner that the model's kind of input names."""
     name = METHODS.find(method).learner
-    return LEARNERS.find(kind_of(model).networks.learner if model and name == Trainer.name else name)
+    if model and name in (Trainer.name, DenseLearner.name):
+        name = kind_of(model).networks.learner(model)
+    return LEARNERS.find(name)
 
 
 def settings_for(
@@ -47,9 +50,10 @@ def settings_for(
     """
     learner, found = learner_of(method, model), METHODS.find(method)
     settings = learner.settings(found, model, optimizer, tuned)
-    if model is None and learner is Trainer:
-        dense = DenseLearner.settings(found, model, optimizer, tuned)
-        settings |= {name: each for name, each in dense.items() if name not in settings}
+    if model is None and learner in (Trainer, DenseLearner):
+        for other in (DenseLearner, TuningLearner):
+            added = other.settings(found, model, optimizer, tuned)
+            settings |= {name: each for name, each in added.items() if name not in settings}
     return with_roles(method, settings)
 
 
@@ -182,5 +186,12 @@ class RefitLearner(EnsembleLearner):
 
 
 LEARNERS = Registry[type[Learner]](
-    "learner", Trainer, DenseLearner, SimpleLearner, TermsLearner, EnsembleLearner, RefitLearner
+    "learner",
+    Trainer,
+    DenseLearner,
+    TuningLearner,
+    SimpleLearner,
+    TermsLearner,
+    EnsembleLearner,
+    RefitLearner,
 )

@@ -53,6 +53,12 @@ class Inputs:
 Sample = Callable[[Inputs, str], Array]  # gives the frozen features of the first rows at a digest
 
 
+def _uses_gpu(spec: Spec, machine: Machine) -> bool:
+    if spec.resources.gpus_per_trial == 0:
+        return False
+    return bool(find_gpu()) if machine.has_gpu is None else machine.has_gpu
+
+
 def default_backbones(spec: Spec, opened: OpenedDomains, machine: Machine) -> Sequence[str]:
     """Return the best list whose features take at most half an hour, and half of the time budget."""
     model, joining = spec.model, kind_of_data(opened).joining
@@ -64,14 +70,15 @@ def default_backbones(spec: Spec, opened: OpenedDomains, machine: Machine) -> Se
     allowed = min(_MOST_ENCODING_SECONDS, seconds(budget) / 2 if budget else math.inf)
     count = sum(len(samples.ids) for samples in opened.values())
     affordable = allowed * machine.cores * _CORE_OPERATIONS_PER_SECOND / count
-    if spec.resources.gpus_per_trial != 0 and (find_gpu() if machine.has_gpu is None else machine.has_gpu):
+    if _uses_gpu(spec, machine):
         affordable = math.inf
     return next(iter(joining.usual_backbones(opened, affordable)), ())
 
 
 def backbone_names(spec: Spec, opened: OpenedDomains, kept: Kept, machine: Machine) -> Sequence[str]:
     """Return the backbones to choose from. Without any, the kind of input names one."""
-    given, joining = spec.model.backbone or (), kind_of_data(opened).joining
+    kind = kind_of_data(opened)
+    given, joining = kind.networks.listed(spec.model.backbone or ()), kind.joining
     if not kept.backbones:
         return given or default_backbones(spec, opened, machine)
     usual = joining.usual_backbones(opened, math.inf) if joining else ()
@@ -98,8 +105,15 @@ def prepare_options(
         return Inputs(opened.data, model, prepared, target_ids)
 
     kind, named = kind_of_data(opened), spec.model.backbone
-    given = choices = ModelChoices(**spec.model.choices(), kept=kept.architecture)
-    if not named and kept.backbones and kept.backbones[0] in kind.networks.backbones:
+    given = ModelChoices(**spec.model.choices(), kept=kept.architecture)
+    if given.frozen is None and kind.networks.tunes_on_gpu:
+        given = replace(given, frozen=not _uses_gpu(spec, machine) if kept.frozen is None else kept.frozen)
+    choices = given
+    if (
+        not named
+        and kept.backbones
+        and kept.backbones[0] in (*kind.networks.backbones, kind.networks.fallback)
+    ):
         return [prepare(replace(given, backbone=kept.backbones[0]))]
     names = backbone_names(spec, opened, kept, machine)
     is_listed = len(names) > 1 or kept.is_listed
@@ -115,7 +129,15 @@ def prepare_options(
             if named or kept.backbones:
                 raise
             logger.warning("The search goes without a default backbone. %s", error)
-    return options or [prepare(given)]
+    try:
+        return options or [prepare(given)]
+    except Unavailable as error:
+        if named or kept.backbones or not kind.networks.fallback:
+            raise
+        logger.warning(
+            "The search goes on without pretrained weights, and so is far less accurate. %s", error
+        )
+        return [prepare(replace(given, backbone=kind.networks.fallback))]
 
 
 def _for_a_list(given: ModelChoices, names: Sequence[str], kind: InputKind) -> ModelChoices:

@@ -1,7 +1,7 @@
 """Where a search's work runs. This is all that differs between a search on Ray and one in this process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
@@ -43,8 +43,8 @@ class Executor(ABC):
     def has_gpu(self) -> bool: ...
 
     @abstractmethod
-    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Array:
-        """Return a backbone's features of these rows of the samples at `digest`."""
+    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Iterable[Array]:
+        """Yield a backbone's features of each of these rows of the samples at `digest`."""
 
     @abstractmethod
     def map(self, what: str, work: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
@@ -71,7 +71,7 @@ class InProcess(Executor):
     def has_gpu(self) -> bool:
         return self.device.type != "cpu"
 
-    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Array:
+    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Iterable[Array]:
         encoder = build_encoder(model, self.store.open(prepared.weights_of(model)).tobytes())
         return encode_rows(placed(encoder, self.device), self.store.open(digest), rows)
 

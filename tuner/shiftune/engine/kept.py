@@ -11,6 +11,7 @@ class Kept:
 
     backbones: tuple[str, ...] = ()  # by label
     is_listed: bool = False  # They were chosen from a list.
+    frozen: bool | None = None
     uses_names: bool | None = None
     architecture: dict[str, bool] = field(default_factory=dict)
     text_columns: tuple[str, ...] | None = None
@@ -34,6 +35,7 @@ class Kept:
         return cls(
             backbones=tuple(identity["model.listed"] or [identity["model.backbone"]]),
             is_listed=bool(identity["model.listed"]),
+            frozen=identity["model.frozen"],
             uses_names=identity["model.class_names"],
             architecture=identity["model.architecture"],
             text_columns=tuple(identity["data.text_column"]),

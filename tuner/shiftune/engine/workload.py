@@ -13,9 +13,10 @@ from shiftune_models.data.domains import Unlabelled, copies_of, distinct_rows
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs import find_descriptors, kind_of
 from shiftune_models.tasks.evidence import DomainShift
-from shiftune_models.training.features import FeatureCache
+from shiftune_models.training.features import FeatureCache, vectors_of
 from shiftune_models.training.preparation import PreparedData, name_prior, with_guessed_labels
 from shiftune_models.training.simple.reference import with_reference
+from shiftune_models.training.styling import STYLE, with_styles
 from shiftune_models.validation.measures import PROBE_ROWS
 from shiftune_models.validation.scoring import scored_rows
 from shiftune_models.validation.shift import CALIBRATED_ROWS, measure_overlap, measure_shift, project
@@ -37,7 +38,8 @@ class Workload:
 def prepare_workload(
     plan: Plan, store: ArrayStore, encode: EncodeWith, audit: Unlabelled | None = None
 ) -> Workload:
-    model, prepared = plan.template.model, plan.prepared
+    model = plan.template.model
+    prepared = with_styles(plan.prepared, plan.template, store, plan.space.options(STYLE))
     if model.has_encoder:
         cache = FeatureCache(prepared, store, partial(encode, prepared))
         prepared = cache.converted(model)
@@ -56,7 +58,7 @@ def _domain_shift(plan: Plan, prepared: PreparedData, store: ArrayStore, encode:
             return plan.inspection.descriptors[role == "target"][rows]
         if prepared.backbone_weights and model.pretrained and not model.frozen:
             frozen, digest = model.as_frozen(), plan.prepared.domains.by_role()[role].digest
-            return frozen.trained_part(encode(prepared, frozen, digest, rows))
+            return vectors_of(frozen, encode(prepared, frozen, digest, rows))
         return model.trained_rows(store.open(domains.by_role()[role].digest))[rows]
 
     def comparable(source: Array, target: Array) -> tuple[Array, Array]:

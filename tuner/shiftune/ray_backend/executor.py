@@ -2,12 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
-
-import numpy as np
 
 from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
@@ -25,6 +24,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.nets.pretrained import ENCODER_ROWS
+from shiftune_models.training.features import portions
 from shiftune_models.training.preparation import PreparedData
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ T = TypeVar("T")
 # These limit one call that encodes, since its answer passes through Ray's object store.
 _MOST_BATCHES = 256
 _MOST_VALUES = 40_000_000
+_CALLS_A_WORKER = 2  # whose answers the driver holds at once
 
 
 class OnRay(Executor):
@@ -59,14 +60,15 @@ class OnRay(Executor):
     def has_gpu(self) -> bool:
         return self._pool.slots.gpus > 0
 
-    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Array:
+    def encode(self, prepared: PreparedData, model: ModelConfig, digest: str, rows: Array) -> Iterable[Array]:
         self.note(f"Computing the features of {len(rows):,} samples with {model.backbone}, once.")
         most = max(min(_MOST_BATCHES, _MOST_VALUES // (ENCODER_ROWS * math.prod(model.trained_shape))), 1)
         step = ENCODER_ROWS * min(math.ceil(len(rows) / (ENCODER_ROWS * self._pool.slots.count)), most)
-        calls = [
-            (prepared.weights_of(model), model, digest, rows[n : n + step]) for n in range(0, len(rows), step)
-        ]
-        return np.concatenate(self.map("Computing features", encode_chunk, calls))
+        parts = portions(model, self.store.open(digest), rows, step)
+        calls = [(prepared.weights_of(model), model, digest, part) for part in parts]
+        at_once = _CALLS_A_WORKER * self._pool.slots.count
+        for start in range(0, len(calls), at_once):
+            yield from chain(*self.map("Computing features", encode_chunk, calls[start : start + at_once]))
 
     def map(self, what: str, work: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
         threads = max(int(self._pool.slots.cpus), 1)

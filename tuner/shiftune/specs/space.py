@@ -54,16 +54,19 @@ class Space:
         starts: Sequence[Start] = (),
         adds_terms: bool = True,
         settings: Settings | None = None,
+        replaces_defaults: bool = False,
     ) -> None:
         """The `starts` are tried first. Those of a method that is not searched are `simple`.
 
-        `settings` gives a method's, where those are not its own learner's.
+        `settings` gives a method's, where those are not its own learner's. If it `replaces_defaults`, a
+        method that has a start is not tried as published too.
         """
         self._settings_for = settings or (lambda method, *options: settings_for(method, model, *options))
         self.methods = tuple(dict.fromkeys(methods))
         self._model = model
         self._overrides = overrides
         self._tuned = tuned
+        self._replaced = {method for method, _ in starts if replaces_defaults}
         self._adds_terms = adds_terms  # where it is tuned
         self._check_names()
         # The range of the learning rate depends on the optimiser.
@@ -90,7 +93,8 @@ class Space:
 
         An augmentation can matter more than all else, so it is not left to a lucky draw of the rest.
         """
-        published = [self.published(method) for method in self.methods[: 1 if self.simple else None]]
+        methods = self.methods[: 1 if self.simple else None]
+        published = [self.published(method) for method in methods if method not in self._replaced]
         for first in [] if self.simple else published[:]:  # otherwise the starts see to that
             _, *others = _grid(self._first_axes(first.method).get("augmentation", _NO_AXIS))
             published += [Candidate(first.method, first.params | {"augmentation": x}) for x in others]
@@ -194,6 +198,11 @@ class Space:
                 if setting.allowed is None and isinstance(values, Choice):
                     others = [option for option in values.options if option != published.params[name]]
                     yield from (Candidate(method, published.params | {name: other}) for other in others)
+
+    def options(self, name: str) -> set[Value]:
+        """Return every option of this setting that some trial may take."""
+        every = (axes[name].values for axes in self._axes.values() if name in axes)
+        return {option for values in every if isinstance(values, Choice) for option in values.options}
 
     def searched(self) -> list[str]:
         names = (
