@@ -42,9 +42,6 @@ class DenseDefaults(SearchDefaults):
         label_worth=4,
     )
 
-    def source_metric(self, named: str | None) -> str:
-        return named or self.served
-
 
 class DenseSelector(Selector, ABC):
     @abstractmethod

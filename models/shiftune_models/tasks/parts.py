@@ -317,6 +317,14 @@ class Metrics(ABC):
             return balanced_mean(scores, self.labels.stratify(labels), weights)
         return float(np.average(scores, weights=weights))
 
+    def primary_of(
+        self, outputs: Array, labels: Array, balanced: bool = False, weights: Array | None = None
+    ) -> float:
+        """Return that from outputs. A pooled one, such as average precision, needs more than predictions."""
+        if self.primary_name in self.pooled:
+            return self.score(self.primary_name, outputs, labels, weights)
+        return self.primary(self.outputs.predict(outputs), labels, balanced, weights)
+
     def score(self, metric: str, outputs: Array, labels: Array, weights: Array | None = None) -> float:
         return self.primary(self.outputs.predict(outputs), labels, metric in self.balanced, weights)
 

@@ -130,9 +130,7 @@ class Scorer:
         balanced = name == "source" and self._is_skewed
         losses = task.metrics.losses(outputs, labels)
         found = {
-            f"{name}_accuracy": task.metrics.primary(
-                task.outputs.predict(outputs), labels, balanced, weights
-            ),
+            f"{name}_accuracy": task.metrics.primary_of(outputs, labels, balanced, weights),
             f"{name}_log_loss": balanced_mean(losses, task.labels.stratify(labels) * balanced, weights),
         }
         return found if name == "source" else found | task.metrics.validation_curves(outputs, labels, weights)

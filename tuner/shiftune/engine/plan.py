@@ -290,7 +290,8 @@ def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Spa
         starts = with_nearest(starts)
     # A user who asks for DANN wants its loss and no other, so terms are added only to the usual methods.
     adds_terms = {*task_named(None).defaults.methods} <= {*methods}
-    return Space(methods, model, overrides, is_tuned, starts if kept.uses_portfolio else (), adds_terms)
+    starts = starts if kept.uses_portfolio else []
+    return Space(methods, model, overrides, is_tuned, starts, adds_terms, None, bool(defaults.portfolio))
 
 
 def _stated_shares(stated: Mapping[str, float], task: Task) -> Array:

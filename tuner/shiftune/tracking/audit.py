@@ -45,13 +45,6 @@ class Audit:
             return None
         return replace(self, labels=self.labels[rows], weights=weights, rows=rows)
 
-    def accuracy(self, task: Task, outputs: Array) -> float:
-        """Return the primary figure. A pooled one, such as average precision, needs more than predictions."""
-        metrics = task.metrics
-        if metrics.primary_name in metrics.pooled:
-            return metrics.score(metrics.primary_name, outputs, self.labels, self.weights)
-        return metrics.primary(task.outputs.predict(outputs), self.labels, weights=self.weights)
-
     def confusion(self, predictions: Array) -> list[list[int]]:
         """Return the true stratum, the predicted one and the count of each cell that is not empty."""
         if self.labels.ndim > 1 or self.labels.dtype == object:  # A stratum is then only part of a label.
@@ -66,7 +59,8 @@ class Audit:
         outputs = outcome.audit_outputs if self.rows is None else outcome.audit_outputs[self.rows]
         score = task.metrics.score(metric, outputs, self.labels, self.weights)
         name, served = task.estimates.figure(metric, score)
-        figures = {task.metrics.primary_name: self.accuracy(task, outputs), name: served}
+        primary = task.metrics.primary_of(outputs, self.labels, weights=self.weights)
+        figures = {task.metrics.primary_name: primary, name: served}
         return figures, self.confusion(task.outputs.predict(outputs))
 
     def content_hash(self) -> str:
