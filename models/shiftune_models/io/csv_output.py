@@ -40,7 +40,7 @@ def prediction_rows(ids: Sequence[str], columns: Mapping[str, Array]) -> list[Se
     margins = (columns["high"] - columns["low"]).tolist() if has_interval else [0.0] * len(ids)
     cells = [
         [
-            _typed(x, margin) if isinstance(x, float) else x
+            _typed(x, margin) if isinstance(x, float) else str(x)
             for x, margin in zip(own.tolist(), margins, strict=True)
         ]
         for own in columns.values()
