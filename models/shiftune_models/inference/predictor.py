@@ -122,14 +122,18 @@ class Predictor:
         return model_files(described, self.model.weights()) | {name: x for name, x in others.items() if x}
 
     def probabilities(self, data: Any, *, skip_corrupt: bool = False) -> Array:
-        """Return an array with a row for each sample, and a column for each of `classes`."""
+        """Return an array with a row for each sample, and a column for each of `classes`.
+
+        For masks or boxes it has one object a picture. A `Mask` has `array()`, of the numbers of `classes`.
+        `Boxes` have `corners`, `classes` and `scores`.
+        """
         return np.concatenate([chunk.outputs for chunk in self.read(data, skip_corrupt)])
 
     def predict(self, data: Any, *, probabilities: bool = False, skip_corrupt: bool = False) -> pd.DataFrame:
         """Return a data frame of `id`, `label` and `confidence`.
 
         A regression has `value`, `low` and `high` instead. `probabilities` adds a column for each class.
-        A data frame's rows keep their index.
+        Pictures get `mask`, a PNG in base64, or `boxes`, as JSON. A data frame's rows keep their index.
         """
         columns = self.column_maker(probabilities)
         chunks = ((chunk.ids, chunk.positions, chunk.outputs) for chunk in self.read(data, skip_corrupt))
@@ -140,9 +144,13 @@ class Predictor:
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
         """Return the function that turns outputs into a table's columns, after `id`."""
         if not with_classes:
-            return self.task.outputs.columns
+            return self.task.outputs.whole_columns
         if not self.classes:
             raise InputError(f"A model for {self.task.name} has no classes to give probabilities of.")
+        if self.task.outputs.writer:
+            raise InputError(
+                f"A model for {self.task.name} has no column for each class. Leave out `probabilities`."
+            )
         taken = {*map(plain, self.classes)}
         names = []
         for name in self.classes:  # One that is named like another column gets a `_`.
@@ -194,9 +202,10 @@ class Predictor:
             return
         store = ArrayStore(Path(self.cache))
         parts = [(KnownFeatures(store, part.model, part.digest), part) for part in encoder.parts()]
+        keeps = model.frozen and not model.network.levels  # Maps are many times larger than their pictures.
 
         def features(known: KnownFeatures, part: Encoder, samples: Array) -> Array:
-            return known.find(samples, lambda rows: part.encode(samples[rows]), keeps=model.frozen)
+            return known.find(samples, lambda rows: part.encode(samples[rows]), keeps)
 
         try:
             yield lambda samples: np.hstack([features(*each, samples) for each in parts])

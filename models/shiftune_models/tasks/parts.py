@@ -222,6 +222,10 @@ class OutputFormat(ABC):
     def columns(self, outputs: Array) -> dict[str, Array]:
         """Return the columns of a table of predictions, after `id`. The first one is the answer."""
 
+    def whole_columns(self, outputs: Array) -> dict[str, Array]:
+        """Return them as `Predictor.predict` and a served model do, with whatever `columns` only sums up."""
+        return self.columns(outputs)
+
     @property
     def writer(self) -> OutputWriter | None:
         """Return what writes the outputs, unless they are written as a table of `columns`."""

@@ -98,7 +98,10 @@ class SceneLibrary(Library):
         backbones, networks = zip(*(_fetched(x, model) for x in model.backbone.split(BESIDE)), strict=True)
         levels = tuple((tap.stride, tap.channels) for x in backbones for tap in x.reading.taps)
         width = sum(channels for _, channels in levels)
-        architecture = SceneArchitecture(width=width, levels=levels, backbones=backbones)
+        # A registered model has to ask for this library, while the others always come with shiftune.
+        libraries = {x.architecture.get("library") for x in backbones}
+        library = "transformers" if "transformers" in libraries else None
+        architecture = SceneArchitecture(library, width=width, levels=levels, backbones=backbones)
         return model.with_architecture(architecture), dump_weights(Pyramid(networks))
 
     def body(self, model: ModelConfig) -> Pyramid:
