@@ -1,5 +1,8 @@
 """Samples that are the rows of a sheet."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -8,17 +11,16 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.io.cells import as_text, is_empty
+from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.io.label_sets import BLANK, EMPTY_LIST, as_cells, from_flags, read_flags
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.io.times import read_times
-from shiftune_models.io.unbuilt import MULTI_LABEL
+from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import TypedLabels
 
 ROW_COLUMN = "shiftune_row"  # the ids of files that were given in memory
-
-_LIST_OF_LABELS = r"\['.*' *,? *'.*'\]|\[[0-9]+(?:[, ]+[0-9]+)+\]|[0-9]+(?:[;|] ?[0-9]+)+"
 
 
 class EmptyColumnError(InputError):
@@ -33,8 +35,25 @@ def category_indices(sheet: Sheet, column: Column) -> Array:
 
 
 def label_name(sheet: Sheet, data: DataConfig) -> str:
-    name = data.label_column or sheet.find("label") or sheet.find("class") or "label"
+    """Return the column of labels, or the first of several. A column `label` may stand in for those."""
+    usual = sheet.find("label") or sheet.find("class")
+    stated = usual if data.flag_columns() and not sheet.find(data.first_label) else None
+    name = stated or data.first_label or usual or "label"
     return str(sheet.column(name, "Name the column of labels as data.label_column.").name)
+
+
+def _joined_flags(sheet: Sheet, names: Sequence[str]) -> list[str]:
+    """Return each row's labels as one cell. A gap is a 0 only where nobody wrote one, as among ticks."""
+    columns = []
+    for name in names:
+        cells = sheet.column(name, "It is one of data.label_column.")
+        flags, is_other = read_flags(cells)
+        sheet.refuse(cells, is_other, "is no flag. Give 1 where the label applies, and 0 where it does not.")
+        columns.append(flags)
+    flags = np.column_stack(columns)
+    if (flags == 0).any() or np.isnan(flags).all():
+        return ["" if text == "nan" else text for text in from_flags(flags, names)]
+    return [BLANK if text == EMPTY_LIST else text for text in from_flags(np.nan_to_num(flags), names)]
 
 
 class Rows(Samples):
@@ -55,15 +74,16 @@ class Rows(Samples):
             self.sheet.column(self.data.id_column, "It is data.id_column, and names each prediction. Add it.")
 
     def labels(self) -> list[str]:
-        text = as_text(self.sheet.column(label_name(self.sheet, self.data)))
-        names = pd.Series(text.unique(), dtype="string")
-        known = set(names)
-        parts = names.str.split(r"\s*[,;|]\s*", regex=True)
-        is_joined = parts.map(lambda each: len(each) > 1 and known.issuperset(each)).astype(bool)
-        is_joined &= ~names.str.match(r"[-+]*\d+\s*[,;|]")  # that may be a decimal comma
-        several = names[is_joined | names.str.fullmatch(_LIST_OF_LABELS)]
-        self.sheet.refuse(text, text.isin(several), f"holds multiple labels. {MULTI_LABEL}")
-        return text.str.normalize("NFC").tolist()
+        return self._row_labels
+
+    @cached_property
+    def _row_labels(self) -> list[str]:
+        if any(map(self.sheet.find, self.data.flag_columns())):
+            return _joined_flags(self.sheet, self.data.flag_columns())
+        cells = self.sheet.column(label_name(self.sheet, self.data))
+        if holds_lists(cells):  # NumPy would abridge a long one.
+            cells = pd.Series(as_cells(cells))
+        return task_named(self.data.task).reading.cells(as_text(cells).str.normalize("NFC").tolist())
 
     def typed_labels(self) -> TypedLabels:
         return self._typed(self.labels(), self.sheet.cells.index)
@@ -88,7 +108,7 @@ class Rows(Samples):
         found = parse_numbers(cells, self.sheet.decimal or self.data.decimal or ".")
         has_usual_unit = found.units == pd.Series(found.units).mode()[0]
         is_weight = np.isfinite(found.values) & (found.values >= 0) & (has_usual_unit | (found.values == 0))
-        has_label = ~is_empty(self.sheet.column(label_name(self.sheet, self.data))).to_numpy(bool)
+        has_label = np.array([label != "" for label in self._row_labels])
         problem = "is no weight. Give a number above 0, or 0 to leave the row out."
         self.sheet.refuse(cells, has_label & ~is_weight, problem)
         return np.where(has_label, found.values, 0.0)

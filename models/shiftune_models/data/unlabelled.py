@@ -58,14 +58,14 @@ def as_numbers(typed: TypedLabels) -> Numbers:
 
 def fit_label_codes(values: Array, data: DataConfig) -> MissingCodes:
     """Return the codes among labels that are amounts, with those that `data` knows from training."""
-    return fit_codes(values, None, stated_codes(data, data.label_column or "label"), data.label_codes)
+    return fit_codes(values, None, stated_codes(data, data.first_label or "label"), data.label_codes)
 
 
 def coded_labels(typed: TypedLabels, data: DataConfig, known: Collection[str] = ()) -> Array:
     """Return which labels are codes for a missing value, and say so. A `known` class is none."""
     numbers = as_numbers(typed)
     coded = is_code(numbers.values, fit_label_codes(numbers.values, data))
-    is_named = bare(data.label_column or "label") in map(bare, data.missing_codes or ())
+    is_named = bare(data.first_label or "label") in map(bare, data.missing_codes or ())
     if not task_named(data.task).reading.has_missing_codes and not is_named:
         are_numbers = typed.form != "names" and not numbers.is_other.any()
         coded &= are_numbers and _are_no_classes(numbers.values, coded)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.forest import ForestHead
@@ -82,7 +82,7 @@ class Experts:
         starts = range(0, len(points.means), _ROWS_AT_ONCE)
         residuals = [self.residuals.logits(waves(points[n : n + _ROWS_AT_ONCE])) for n in starts]
         trees = self.forest.logits(np.hstack([points.seen, points.means]))
-        others = [trees]
+        others = [trees if self.forest.has_flags is None else expit(trees)]
         if self.discriminant:
             others = [softmax(x, axis=1) for x in (trees, self.discriminant.logits(points.placed))]
         return np.stack([points.means, points.means + np.concatenate(residuals), *others], axis=-1)
@@ -90,7 +90,7 @@ class Experts:
     def to_onnx(self, nodes: "Nodes", means: str, seen: str, placed: str, waves: Waves) -> list[str]:
         residuals = self.residuals.to_onnx(nodes, waves.to_onnx(nodes, means, placed))
         trees = self.forest.to_onnx(nodes, nodes.add("Concat", seen, means, axis=1))
-        others = [trees]
+        others = [trees if self.forest.has_flags is None else nodes.add("Sigmoid", trees)]
         if self.discriminant:
             logits = trees, self.discriminant.to_onnx(nodes, placed)
             others = [nodes.add("Softmax", x, axis=1) for x in logits]

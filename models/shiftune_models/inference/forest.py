@@ -25,7 +25,7 @@ def rounded_down(thresholds: Array) -> Array:
 
 @dataclass(frozen=True)
 class ForestHead:
-    """It gives the trees' mean value, or the logarithm of their mean vote for each class.
+    """It gives the trees' mean value, the logarithm of their vote for each class, or each flag's log odds.
 
     The nodes of all trees lie in one row, depth first, so a split's left child is the next node.
     """
@@ -39,6 +39,7 @@ class ForestHead:
     outputs: Array
     values: Array
     width: Array  # It holds the number of classes, or 1 for a regression.
+    has_flags: Array | None = None  # It is there if each output is a flag of its own.
 
     @cached_property
     def _table(self) -> csr_array:
@@ -59,7 +60,10 @@ class ForestHead:
                 found = self._table[self._leaves(rows, roots).T.ravel()]
                 cells = found.data.astype(np.float64), found.indices, found.indptr[:: len(roots)]
                 own += csr_array(cells, own.shape).toarray()  # It sums a row's trees.
-        return sums / trees if self.width == 1 else np.log(sums / trees + _LEAST_VOTE)
+        if self.width == 1:
+            return sums / trees
+        votes = np.log(sums / trees + _LEAST_VOTE)
+        return votes if self.has_flags is None else votes - np.log(1 + _LEAST_VOTE - sums / trees)
 
     def _leaves(self, rows: Array, roots: Array) -> Array:
         """Return the leaf that each row reaches, with a line for each of these trees."""
@@ -104,4 +108,8 @@ class ForestHead:
         )
         if self.width == 1:
             return means
-        return nodes.add("Log", nodes.add("Add", means, nodes.constant(_LEAST_VOTE, np.float32)))
+        votes = nodes.add("Log", nodes.add("Add", means, nodes.constant(_LEAST_VOTE, np.float32)))
+        if self.has_flags is None:
+            return votes
+        against = nodes.add("Sub", nodes.constant(1 + _LEAST_VOTE, np.float32), means)
+        return nodes.add("Sub", votes, nodes.add("Log", against))

@@ -70,10 +70,11 @@ class LinearHead:
 
 
 class TreeHead:
-    def __init__(self, text: Array) -> None:
-        """`text` holds the bytes of LightGBM's text format."""
+    def __init__(self, text: Array, offsets: Array | None = None) -> None:
+        """`text` holds the bytes of LightGBM's text format. Any `offsets` are added to its logits."""
         lightgbm = load_lightgbm()
         self.text = text
+        self.offsets = offsets
         try:
             self._booster = lightgbm.Booster(model_str=text.tobytes().decode())
         except (lightgbm.basic.LightGBMError, ValueError) as error:
@@ -81,6 +82,8 @@ class TreeHead:
 
     def logits(self, seen: Array) -> Array:
         found = np.asarray(self._booster.predict(seen, raw_score=True, num_threads=torch.get_num_threads()))
+        if self.offsets is not None:
+            return found + self.offsets
         return found if found.ndim == 2 else np.column_stack([np.zeros_like(found), found])
 
     def to_onnx(self, nodes: "Nodes", seen: str) -> str:
@@ -106,6 +109,7 @@ class TreeHead:
         of_leaves = "treeids", "nodeids", "ids", "weights"
         table: dict[str, Any] = {f"nodes_{x}": [row[n] for row in splits] for n, x in enumerate(of_splits)}
         table |= {f"target_{x}": [row[n] for row in leaves] for n, x in enumerate(of_leaves)}
+        table |= {} if self.offsets is None else {"base_values": self.offsets.tolist()}
         width = max(each_round, 2)
         return nodes.add("TreeEnsembleRegressor", seen, domain="ai.onnx.ml", n_targets=width, **table)
 

@@ -58,6 +58,15 @@ def _class_names(dataset: Any) -> dict[str, list[str]]:
     return {key: feature.names for key, feature in columns if hasattr(feature, "names")}
 
 
+def label_names(dataset: Any) -> list[str]:
+    """Return the names by number, for a data set whose items have several labels each."""
+    features = getattr(dataset, "features", None)
+    columns = features if isinstance(features, Mapping) else {}
+    listing = columns.get(_label_key(columns, dataset))
+    names = getattr(getattr(listing, "feature", None), "names", None) or getattr(dataset, "classes", ())
+    return [*map(str, names)] if isinstance(names, list | tuple | np.ndarray) else []
+
+
 def with_names(dataset: Any, values: list[Any], key: str | None = None) -> list[Any]:
     """Return a column of classes, by default the label, as names. One that a transform changes stays."""
     names = _class_names(dataset)

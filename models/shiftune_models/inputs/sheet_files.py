@@ -56,7 +56,7 @@ def table_pages(path: Path, data: DataConfig, known: Known) -> Iterator[Sheet]:
 
 
 def _with_names(known: Known, data: DataConfig, ids: Sequence[str] = ()) -> Known:
-    names = (data.label_column or "", *data.unread_columns(), *ids)
+    names = (data.first_label or "", *data.unread_columns(), *ids)
     words = frozenset(bare(name) for name in names if any(map(str.isalpha, name)))
     return replace(known, names=words, headers=_headers(data))
 
@@ -66,7 +66,7 @@ def _headers(data: DataConfig) -> tuple[tuple[str, ...], ...]:
     if not data.header:
         return ()
     headers = [data.header]
-    for names in ([data.label_column], [data.weight_column], data.ignore_columns):
+    for names in (data.flag_columns() or [data.first_label], [data.weight_column], data.ignore_columns):
         gone = {bare(name) for name in names if name}
         headers.append(tuple(name for name in headers[-1] if bare(name) not in gone))
     return (*headers, tuple(data.text_columns())) if len(data.text_columns()) == 1 else tuple(headers)
@@ -102,9 +102,9 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
     elif source.has_header is not False:
         return replace(data, header=tuple(names))
     has_no_names = source.has_header is False and not (target and target.has_header)
-    if data.label_column and has_no_names:
-        source.column(data.label_column, "It has no header, so name the label by its place.")
-    stated = [data.label_column] if data.label_column else LABEL_NAMES
+    if data.first_label and has_no_names:
+        source.column(data.first_label, "It has no header, so name the label by its place.")
+    stated = [data.first_label] if data.first_label else LABEL_NAMES
     label = next(filter(None, map(source.find, stated)), None)
     if target and target.cells.shape[1] == len(names) - 1:
         label = label or _lacking_column(source, target)
@@ -116,7 +116,7 @@ def _with_header(source: object, target: object, data: DataConfig) -> DataConfig
         if target and target.has_header:
             names = list(target.cells)
             if label:
-                names.insert(source.cells.columns.get_loc(label), data.label_column or "label")
+                names.insert(source.cells.columns.get_loc(label), data.first_label or "label")
                 label = "label"
             if len(names) != source.cells.shape[1]:
                 raise InputError(

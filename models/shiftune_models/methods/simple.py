@@ -6,11 +6,11 @@ from typing import ClassVar
 from shiftune_models.configuration.recipe import SAMPLINGS, SOURCES
 from shiftune_models.configuration.settings import Choice, Params, Range, setting
 from shiftune_models.methods.base import Algorithm
+from shiftune_models.tasks import task_named
 
 VIEWS = Choice(("plain", "standardised", "rebalanced", "coral", "weighted", "invariant"))
 _PENALTIES = Range(1e-6, 1e6)
 _EITHER = Choice((False, True))
-_CLASSES_OR_AMOUNTS = ("classification", "regression")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,6 @@ class ViewSettings:
 class Simple(Algorithm):
     learner = "simple"
     fits_at_once = True
-    tasks: ClassVar[tuple[str, ...]] = ("classification",)
     baselines: ClassVar[tuple[str, ...]] = ("linear",)
     unadapted: ClassVar[Params] = {
         "view": "plain",
@@ -31,6 +30,10 @@ class Simple(Algorithm):
         "use_names": False,
         "sources": "pooled",
     }
+
+    @classmethod
+    def suits(cls, task: str) -> bool:
+        return cls.name in task_named(task).defaults.simple_methods
 
 
 class Centroid(Simple):
@@ -49,7 +52,6 @@ class Linear(Simple):
     """This is logistic or ridge regression, with an L2 penalty."""
 
     name = "linear"
-    tasks = _CLASSES_OR_AMOUNTS
 
     @dataclass(frozen=True)
     class Settings(Centroid.Settings):
@@ -58,7 +60,6 @@ class Linear(Simple):
 
 class Trees(Simple):
     name = "trees"
-    tasks = _CLASSES_OR_AMOUNTS
     baselines = ("trees",)
     packages = ("lightgbm",)
 
@@ -74,7 +75,6 @@ class Forest(Simple):
     """These are extremely randomised trees, whose defaults are scikit-learn's."""
 
     name = "forest"
-    tasks = _CLASSES_OR_AMOUNTS
     baselines = ("forest",)
 
     @dataclass(frozen=True)
@@ -125,7 +125,6 @@ class Tfidf(Simple):
 
     name = "tfidf"
     learner = "terms"
-    tasks = _CLASSES_OR_AMOUNTS
     baselines = ("tfidf",)
 
     @dataclass(frozen=True)

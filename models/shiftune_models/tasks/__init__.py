@@ -10,11 +10,12 @@ from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.classification.task import Classification
 from shiftune_models.tasks.detection.task import Detection
+from shiftune_models.tasks.multilabel.task import Multilabel
 from shiftune_models.tasks.parts import Decisions, Refitting, TypedLabels
 from shiftune_models.tasks.regression.task import Regression
 from shiftune_models.tasks.segmentation.task import Segmentation
 
-TASKS = Registry[type[Task]]("task", Classification, Regression, Segmentation, Detection)
+TASKS = Registry[type[Task]]("task", Classification, Multilabel, Regression, Segmentation, Detection)
 
 
 def task_named(name: str | None) -> type[Task]:
@@ -32,7 +33,7 @@ def fit_task(typed: TypedLabels, role: str, data: DataConfig) -> Task:
     other = None if data.task else guess_task(typed, surely=True)
     if other:
         raise InputError(
-            f"{typed.path} seems to hold continuous labels: {len(set(typed.texts)):,} different numbers. Set "
+            f"{typed.path} seems to hold labels for {other}: {len(set(typed.texts)):,} different ones. Set "
             f"data.task in the config to {other}, or to {Classification.name} if they are classes."
         )
     task = task_named(data.task).fit(typed, role, data)

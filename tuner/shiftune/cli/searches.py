@@ -60,7 +60,9 @@ def init(
     target: Annotated[str | None, Argument(metavar="TARGET", help="The data that you care about.")] = None,
     output: Annotated[Path | None, output_option("Write the spec here.")] = None,
     name: Annotated[str | None, Option(help="The search's name.")] = None,
-    label_column: Annotated[str | None, Option(help="A table's column of labels.")] = None,
+    label_column: Annotated[
+        list[str] | None, Option(help="A table's column of labels. Repeat it for columns of 0 and 1.")
+    ] = None,
     text_column: Annotated[str | None, Option(help="A table's column of text.")] = None,
     group_column: Annotated[str | None, Option(help="Its rows stay on one side of the split.")] = None,
     weight_column: Annotated[
@@ -69,7 +71,7 @@ def init(
     time_column: Annotated[str | None, Option(help="A table's column of times.")] = None,
     window: Annotated[int | None, Option(help="Cut a long table into series of this many rows.")] = None,
     kind: Annotated[str | None, Option(help="images or series, for an array that may be either.")] = None,
-    task: Annotated[str | None, Option(help="classification or regression.")] = None,
+    task: Annotated[str | None, Option(help="The task, if not the one that the labels suggest.")] = None,
     sheet: Annotated[str | None, Option(help="A workbook's sheet, if not the first.")] = None,
     teacher: Annotated[
         str | None, Option(metavar="NAME", help="For L2T-ww. Then give only the labelled target.")

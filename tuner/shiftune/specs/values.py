@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from shiftune.system.home import home
-from shiftune_models.configuration.config import FACTORY_NAME
+from shiftune_models.configuration.config import FACTORY_NAME, one_or_several
 from shiftune_models.inference.model_folder import DESCRIPTION
 from shiftune_models.io.remote import is_uri
 
@@ -141,10 +141,12 @@ def _each_place(given: Any, info: Any) -> str | list[str]:
     return saved
 
 
-def _one_column(given: Any) -> Any:
-    if isinstance(given, list | tuple):
-        raise ValueError("must be one column: shiftune does not take multiple labels a sample")
-    return given
+def _label_columns(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if not given or len({*map(str, given)}) < len(given):
+        raise ValueError("must name one column, or list a different column for each label")
+    return one_or_several([*map(str, given)])
 
 
 def _factory(name: str) -> str:
@@ -157,7 +159,7 @@ _Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 LocalPlace = Annotated[_Text, AfterValidator(_path)]
 Place = Annotated[_Text, AfterValidator(_path_or_uri)]
 DataPlaces = Annotated[str | list[str], BeforeValidator(_each_place)]
-LabelColumn = Annotated[str, BeforeValidator(_one_column)]
+LabelColumn = Annotated[str | list[str], BeforeValidator(_label_columns)]
 Factory = Annotated[str, AfterValidator(_factory)]
 NetworkName = Annotated[_Text, AfterValidator(_name_or_folder)]
 RequirementLine = Annotated[_Text, AfterValidator(_requirement)]

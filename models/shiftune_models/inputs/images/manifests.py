@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.config import DataConfig, one_or_several
 from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.annotations import BOX, refuse_annotation_columns
 from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES, LIST_LINE, is_image_list
+from shiftune_models.io.label_sets import holds_flags
 from shiftune_models.io.sheets import Sheet, is_sheet, read_pages, read_sheet
 from shiftune_models.io.text_files import text_lines
-from shiftune_models.io.unbuilt import MULTI_LABEL
 
 _GLANCE = 100
 LIST_SUFFIXES = (".txt", ".lst", ".list")
@@ -88,9 +88,13 @@ class ImageManifest(Rows, ImageFiles):
         apart = {name, *map(sheet.find, data.unread_columns())}
         others = [other for other in sheet.cells if other not in apart]
         self.sheet = replace(sheet, cells=sheet.cells.iloc[kept])
-        self.data = replace(data, label_column=data.label_column or others[0]) if len(others) == 1 else data
-        label = sheet.find(self.data.label_column) or sheet.find("label") or sheet.find("class")
-        unused = [other for other in others if other != label]
+        usual = sheet.find("label") or sheet.find("class")
+        are_labels = len(others) == 1 or (not usual and all(holds_flags(sheet.cells[x]) for x in others))
+        self.data = data
+        if others and are_labels and not data.label_column:
+            self.data = replace(data, label_column=one_or_several(others))
+        label = sheet.find(self.data.first_label) or usual
+        unused = [other for other in others if other not in (label, *self.data.flag_columns())]
         if unused:
             warn_once(
                 f"{sheet.path} is read as a list of images, so the network sees none of {listed(unused)}. If "
@@ -106,5 +110,6 @@ class ImageManifest(Rows, ImageFiles):
         labels = super().labels()
         pairs = pd.DataFrame({"path": self._paths, "label": labels})
         is_twice = pairs["path"].duplicated() & ~pairs.duplicated()
-        self.sheet.refuse(self._paths, is_twice, f"is listed with multiple labels. {MULTI_LABEL}")
+        problem = "is listed twice, with different labels. If both apply, put them in one cell, as `cat;dog`."
+        self.sheet.refuse(self._paths, is_twice, problem)
         return labels

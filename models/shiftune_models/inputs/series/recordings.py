@@ -116,7 +116,9 @@ def time_columns(sheet: Sheet, data: DataConfig) -> list[str]:
     is_found = len(stated) == len(data.time_columns())
     if is_found and (len(stated) != 1 or sheet.cells[stated[0]].is_unique):
         return stated
-    free = scalars_besides(sheet, data.label_column, data.group_column, *data.number_columns)
+    free = scalars_besides(
+        sheet, data.first_label, *data.flag_columns(), data.group_column, *data.number_columns
+    )
     named = [name for name in free if naming_of(sheet.cells[name]) == Naming.TIME]
     found = find_clock(sheet, named, None, data.window or 0, sheet.decimal or data.decimal or ".")
     return stated if is_found and stated[0] not in found else found
@@ -126,7 +128,7 @@ def _copies(sheet: Sheet, data: DataConfig, moments: pd.DataFrame) -> Array:
     """Return which rows repeat an earlier row's time and readings."""
     if not moments.duplicated().any():
         return np.zeros(len(moments), bool)
-    readings = sheet.cells[scalars_besides(sheet, data.label_column, *data.unread_columns())]
+    readings = sheet.cells[scalars_besides(sheet, data.first_label, *data.unread_columns())]
     return pd.concat([moments, readings.reset_index(drop=True)], axis=1).duplicated().to_numpy()
 
 

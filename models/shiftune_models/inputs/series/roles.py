@@ -48,7 +48,8 @@ def guess_series_keys(sheets: Sheets, data: DataConfig, drafting: bool) -> SpecK
 def _guess_order(roles: Roles) -> None:
     """Find the time and the group, and ignore whatever else counts rows or recordings."""
     source, label, data = roles.source, roles.label, roles.data
-    if label in map(source.find, (data.group_column, *data.time_columns())):
+    labels = {label, *map(source.find, data.flag_columns())}
+    if labels & {*map(source.find, (data.group_column, *data.time_columns()))}:
         raise InputError(
             f"{label!r} holds the labels, which must not decide where the target's windows lie. Name another "
             "column as data.group_column or data.time_column, or none."
@@ -60,7 +61,10 @@ def _guess_order(roles: Roles) -> None:
     decimal = source.decimal or data.decimal or "."
     window = data.window or 0
     if data.time_column:
-        clock = time_columns(source, replace(data, label_column=label)) or data.time_columns()
+        clock = (
+            time_columns(source, replace(data, label_column=data.label_column or label))
+            or data.time_columns()
+        )
     else:
         clock = find_clock(source, free(data), label, window, decimal)
     if len(clock) > len(data.time_columns()):

@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.config import DataConfig, one_or_several
 from shiftune_models.data import counters, groups
 from shiftune_models.data.missing_codes import EVERY_COLUMN
 from shiftune_models.errors import InputError, listed
@@ -19,11 +20,11 @@ from shiftune_models.inputs.base import SpecKeys, with_keys
 from shiftune_models.inputs.tables import contents
 from shiftune_models.inputs.tables.contents import Sheets, holds_numbers, is_mostly_distinct
 from shiftune_models.io.cells import as_text, has_digits, holds_lists, is_empty, is_gap
+from shiftune_models.io.label_sets import holds_flags, holds_sets, read_flags, read_sets
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import LABEL_NAMES, bare
 from shiftune_models.io.times import holds_clock_times, holds_dates, is_named_like_a_time
-from shiftune_models.io.unbuilt import MULTI_LABEL
 
 logger = logging.getLogger(__name__)
 
@@ -85,15 +86,20 @@ class Roles:
         """Return the source's first rows, each once, without its columns of lists."""
         return self.source.cells.head(_GLANCE)[contents.scalars_besides(self.source)].drop_duplicates()
 
-    @cached_property
+    @property
     def label(self) -> str:
-        """Return the column of labels, stated or guessed, as the first source spells it."""
+        """Return the column of labels, or the first of several."""
+        return self.labels[0]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Return the columns of labels, stated or guessed, as the first source spells them."""
         if self.data.label_column or self.source.find("label"):
-            stated = self.data.label_column or "label"
-            return str(self.source.column(stated, "It is named as the label column.").name)
+            stated = self.data.flag_columns() or [self.data.first_label or "label"]
+            return [str(self.source.column(x, "It is named as the label column.").name) for x in stated]
         free = contents.columns_besides(self.source, *self.data.unread_columns())
         lacking = [x for x in free if not _ROW_WEIGHT.fullmatch(x) and not self.filled_in_target(x)]
-        return _guess_label(self.source, lacking)
+        return _guess_label(self.source, free, lacking)
 
 
 def _filled_share(sheet: Sheet, name: str) -> float:
@@ -103,9 +109,9 @@ def _filled_share(sheet: Sheet, name: str) -> float:
     return 1 - float(is_empty(sheet.column(name)).mean())
 
 
-def _guess_label(source: Sheet, lacking: list[str]) -> str:
-    """Return the one column that stands out by its name, or by being among those that the target lacks."""
-    classes = {name for name in lacking if 1 < as_text(source.cells[name]).nunique() <= _MOST_CLASSES}
+def _guess_label(source: Sheet, free: list[str], lacking: list[str]) -> list[str]:
+    """Return the column that stands out by its name or by the target's lack of it, or several of flags."""
+    classes = {name for name in lacking if _holds_classes(source.cells[name])}
     amounts = {name for name in lacking if _holds_amounts(source.cells[name].head(_GLANCE))}
     named = {*filter(None, map(source.find, LABEL_NAMES))}
     if (classes | amounts) - named:  # then a measurement that is named `y` may well be an input
@@ -113,14 +119,50 @@ def _guess_label(source: Sheet, lacking: list[str]) -> str:
     named_class = set() if classes else named & {source.find("class")}
     for candidates in ((classes | amounts) & named, named_class, (named | classes) or amounts):
         if len(candidates) == 1:
-            return candidates.pop()
-    flags = pd.DataFrame({name: parse_numbers(source.cells[name]).values for name in sorted(classes)})
-    flags = flags.loc[:, flags.isin((0, 1)).all()]
-    several = f" Are {listed(list(flags))} all labels? {MULTI_LABEL}" if flags.sum(axis=1).max() > 1 else ""
+            return [*candidates]
+    flags = [name for name in lacking or free if holds_flags(source.cells[name])]
+    flags = [name for name in flags if not contents.has_only_gaps(source.cells[name])]
+    # If the target has them too, they are labels only where nothing else could be, as beside a text.
+    rivals = (
+        classes if lacking else [x for x in free if _judge_cells(source.cells[x].head(_GLANCE), ".") is None]
+    )
+    if len(flags) > 1 and not named and {*rivals} <= {*flags} < {*free}:
+        logger.warning("The label columns of %s are taken to be %s.", source.path, listed(flags, 30))
+        return flags
+    several = f" If {listed(flags)} are all labels, name them all, as a list." if len(flags) > 1 else ""
     raise InputError(
         f"Cannot tell which column of {source.path} holds the labels. Name it as data.label_column, or with "
         f"--label-column. The columns are {listed(list(source.cells), 30)}.{several}"
     )
+
+
+def _holds_classes(cells: pd.Series) -> bool:
+    different = as_text(cells).unique()
+    return 1 < len(different) <= _MOST_CLASSES or _hold_tags(different[:_GLANCE])
+
+
+def _hold_tags(texts: Sequence[str]) -> bool:
+    """Return whether cells list a few labels in many ways. Sentences have commas too, but no such reuse."""
+    return holds_sets(texts) and len({*chain(*read_sets(texts).values())}) <= len(texts) / 2
+
+
+def _same_labels(roles: Roles, free: list[str]) -> list[str]:
+    """Return the columns that hold the labels again in their other form: as flags, or in one cell."""
+    cells = roles.source.cells.head(_GLANCE)
+
+    def copies(listing: str, flags: Sequence[str]) -> list[str]:
+        texts = as_text(cells[listing])
+        sets = texts.map({text: {*map(bare, own)} for text, own in read_sets({*texts}, flags).items()})
+        ends = {name: {bare(name), bare(re.split("[_=:.]", name, maxsplit=1)[-1])} for name in flags}
+        said = {name: sets.map(ends[name].isdisjoint).to_numpy(bool) for name in flags}
+        return [x for x in flags if not said[x].all() and (said[x] != (read_flags(cells[x])[0] == 1)).all()]
+
+    if len(roles.labels) > 1:
+        words = [name for name in free if cells[name].dtype.kind == "O" and _holds_classes(cells[name])]
+        return [name for name in words if copies(name, roles.labels)]
+    if not holds_sets(as_text(cells[roles.label]).unique()):
+        return []
+    return copies(roles.label, [name for name in free if holds_flags(cells[name])])
 
 
 def _is_varied(cells: pd.Series) -> bool:
@@ -142,12 +184,12 @@ def guess_roles(roles: Roles, drafting: bool, finds_groups: bool = True) -> Spec
     for name in (*stated, *(data.missing_codes or ())):
         if name != EVERY_COLUMN and not any(sheet.find(name) for sheet in roles.sheets.every):
             source.column(name, "The spec names it.")
-    roles.assign("label_column", roles.label, "never read in the target")
+    roles.assign("label_column", one_or_several(roles.labels), "never read in the target")
     decimal = next((x.decimal for x in (source, *roles.sheets.targets) if x.decimal), None)
     if decimal == ",":
         roles.offer("decimal", [decimal], "numbers are written like 1,5")
 
-    free = contents.scalars_besides(source, roles.label, *stated)
+    free = contents.scalars_besides(source, *roles.labels, *stated)
     left_out = _non_inputs(roles, free, drafting, finds_groups)
     inputs = [name for name in free if name not in left_out]
     if not (data.decimal or decimal):
@@ -175,6 +217,7 @@ def _non_inputs(roles: Roles, free: list[str], drafting: bool, finds_groups: boo
             found[name] = _NoInput.GROUPS
         elif why and not (why == _NoInput.ROW_NUMBERS and is_all_there_is):
             found[name] = why
+    found |= dict.fromkeys(_same_labels(roles, free), _NoInput.COPY)
     for name in [name for name in free if name not in found and roles.filled_in_target(name) < 0.8]:
         if _gives_label(source.cells[name], source.cells[roles.label]):
             found[name] = _NoInput.COPY

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -34,9 +35,11 @@ _TEXT_NAME = re.compile(
 def text_columns(sheets: Sheets, data: DataConfig) -> list[str]:
     """Return the columns of sentences, and those of shorter texts that go with them or tell the label."""
     source = sheets.every[0]
-    label = None
+    roles, label = Roles(sheets, data), None
     with suppress(InputError):  # the guess of the other roles says so later
-        label = Roles(sheets, data).label
+        label = roles.label
+        if len(roles.labels) > 1:
+            data = replace(data, label_column=tuple(roles.labels))
 
     def filled(sheet: Sheet, name: str) -> float:
         return 1 - float(is_empty(sheet.column(name)).mean()) if sheet.find(name) else 0
@@ -60,13 +63,13 @@ def text_columns(sheets: Sheets, data: DataConfig) -> list[str]:
 def prose_columns(sheet: Sheet, data: DataConfig) -> list[str]:
     """Return the columns that hold sentences, and neither names, codes nor categories."""
     # One of the free columns may yet be found to be the label.
-    is_alone = len(_free_columns(sheet, data)) <= (1 if sheet.find(data.label_column or "label") else 2)
+    is_alone = len(_free_columns(sheet, data)) <= (1 if sheet.find(data.first_label or "label") else 2)
     return [name for name, text in _candidates(sheet, data).items() if _is_prose(text, is_alone)]
 
 
 def _free_columns(sheet: Sheet, data: DataConfig) -> list[str]:
     stated = (*data.unread_columns(), *data.category_columns, *data.number_columns)
-    return columns_besides(sheet, data.label_column or "label", *stated)
+    return columns_besides(sheet, data.first_label or "label", *stated)
 
 
 def _candidates(sheet: Sheet, data: DataConfig) -> dict[str, pd.Series]:

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.errors import InputError, listed, unknown_name
+from shiftune_models.errors import InputError, listed, unknown_name, warn_once
 from shiftune_models.io.spellings import name_finder, usual_spellings
-from shiftune_models.io.unbuilt import MULTI_LABEL
 from shiftune_models.tasks.parts import Labels, OpenSet, TypedLabels
 from shiftune_models.tasks.strata import is_imbalanced
 
@@ -117,7 +116,8 @@ def match_classes(
     return np.array([found[name] for name in names], dtype=np.int64)
 
 
-def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
+def find_classes(typed: TypedLabels, role: str, are_stated: bool = False) -> tuple[str, ...]:
+    """Return the classes. Those that seem to join others are refused, unless they `are_stated` to be so."""
     classes = sort_classes(set(usual_spellings(Counter(typed.texts))))
     path = typed.path
     if len(classes) < 2:
@@ -128,11 +128,16 @@ def find_classes(typed: TypedLabels, role: str) -> tuple[str, ...]:
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Merge some.")
     combined = _combinations(classes)
-    if combined:
+    if combined and not are_stated:
         raise InputError(
-            f"{path} has multiple labels a sample: {listed(combined, 3)} join labels that also occur apart. "
-            f"{MULTI_LABEL} If these are classes of their own, give them names of their own."
+            f"{path} may have several labels a sample: {listed(combined, 3)} join labels that also occur "
+            "apart. If so, part them with `;` or spaces, and set `task: multilabel`. If these are classes of "
+            "their own, set `task: classification`."
         )
+    listing = combined or [name for name in classes if re.search("[;|]", name)]
+    if listing:
+        cure = "If a sample has several labels, the task is multilabel."
+        warn_once(f"In {path}, {listed(listing, 3)} are taken for classes of their own. {cure}")
     return classes
 
 

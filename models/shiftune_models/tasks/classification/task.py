@@ -21,6 +21,16 @@ from shiftune_models.tasks.parts import SearchDefaults, TypedLabels
 class ClassDefaults(SearchDefaults):
     methods = ("dann", "cdan", "mcc")
     published_scores = SCORES
+    simple_methods = (
+        "linear",
+        "trees",
+        "forest",
+        "centroid",
+        "propagation",
+        "discriminant",
+        "names",
+        "tfidf",
+    )
     # Among a frozen backbone's features, neighbours tell more and single columns less.
     starts = (
         ("propagation", {"view": "rebalanced", "neighbours": 3}),
@@ -55,7 +65,7 @@ class Classification(Task):
 
     @classmethod
     def fit(cls, typed: TypedLabels, role: str, data: DataConfig) -> Self:
-        classes = find_classes(typed, role)
+        classes = find_classes(typed, role, are_stated=bool(data.task))
         if not data.unknown_classes:
             return cls(classes)
         index = name_finder(classes)(UNKNOWN)  # A source may have that class already.

@@ -22,6 +22,7 @@ _STRATA = 5
 
 class RegressionDefaults(SearchDefaults):
     uses_overlap = True
+    simple_methods = ("linear", "trees", "forest", "tfidf")
     starts = tuple(
         ("linear", {"view": view, "penalty": penalty})
         for view in ("standardised", "weighted")

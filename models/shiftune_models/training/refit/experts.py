@@ -38,7 +38,7 @@ class Evidence:
         residuals = self._kernel(rows[rows < _MOST_KERNEL_ROWS])
         guesses = self.unlabelled.means + self._unlabelled_waves @ residuals.coefficients
         discriminant = None
-        if self.numbers.shape[1] > 1:
+        if self.numbers.shape[1] > 1 and self.labels.ndim == 1:  # Only classes exclude each other.
             guesses = _normalised(guesses.clip(1e-3 / guesses.shape[1]))
             discriminant = self._discriminant(rows, guesses)
         return Experts(residuals, self._forest(rows, trees), discriminant), guesses

@@ -8,6 +8,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.inference.correction import Correction, Space
 from shiftune_models.tasks.one_sided import one_sided_share
 from shiftune_models.tasks.parts import Refitting
+from shiftune_models.tasks.strata import label_ranks
 from shiftune_models.training.refit.experts import Evidence
 from shiftune_models.training.simple.heads import Rows
 
@@ -53,7 +54,7 @@ def fit_correction(
     count = len(labelled.labels)
     contents = np.unique(labelled.vectors, axis=0, return_inverse=True)[1].ravel()
     ranks = np.random.default_rng(seed).permutation(contents.max() + 1)[contents]
-    order = np.lexsort((labelled.labels, ranks))
+    order = np.lexsort((label_ranks(labelled.labels), ranks))
     labelled = replace(labelled, weights=labelled.weights / labelled.weights.mean())[order]
     others = space.points(unlabelled.vectors, unlabelled.means)
     anchors = np.zeros(0, int)

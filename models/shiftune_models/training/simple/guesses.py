@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from shiftune_models.arrays import Array
 from shiftune_models.inference.simple_model import Head, LinearHead
 from shiftune_models.methods.simple import Discriminant
+from shiftune_models.training.simple.flags import likeliest
 from shiftune_models.training.simple.heads import Rows, fit_discriminant, fit_gaussians
 
 _SPREAD = 0.8
 _SPREADINGS = 20
 _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9)
+_FLAG_ROUNDS = 3
 # The rest are the discriminant's and the student's.
 _ROUNDS = 8
 _MOST_DIRECTIONS = 512
@@ -76,6 +78,32 @@ class Guesser:
         basis = _leading_directions(self.seen if has_own else np.vstack([self.known.seen, self.seen]), most)
         known = replace(self.known, seen=self.known.seen @ basis)
         return basis, Guesser(known, self.seen @ basis, self.weighed)
+
+
+class FlagGuesser(Guesser):
+    """It guesses every flag of every row, and sets each as often as the source's model expects."""
+
+    def _with_flags(self, scores: Array, chances: Array) -> Rows:
+        return self.known + Rows(self.seen, likeliest(scores, chances), np.ones(len(scores)))
+
+    def self_trained(self, head: Head, fit: Fit, source_weight: float) -> Head:
+        chances = expit(head.logits(self.seen))
+        for _ in range(_FLAG_ROUNDS):
+            head = fit(self._with_flags(head.logits(self.seen), chances))
+        return head
+
+    def propagated(self, head: Head, fit: Fit, neighbours: int) -> Head:
+        chances = expit(head.logits(self.seen))
+        spread = propagate(neighbour_graph(self.seen, neighbours), np.hstack([chances, 1 - chances]))
+        return fit(self._with_flags(spread[:, : chances.shape[1]], chances))
+
+
+def sure_guesses(known: Rows, seen: Array, logits: Array, share: float) -> Rows:
+    """Return rows with guessed labels like the known ones: the surest share of each class, or all flags."""
+    if known.has_flags:
+        return Rows(seen, likeliest(logits, expit(logits)), np.ones(len(logits)))
+    sure = most_confident(margins(logits), share)
+    return Rows(seen[sure], logits[sure].argmax(axis=1), np.ones(len(sure)))
 
 
 def _leading_directions(rows: Array, most: int) -> Array:

@@ -1,4 +1,4 @@
-"""Fitting a head to weighted rows."""
+"""Fitting a head to weighted rows. A label is a class's number, an amount, or a row of flags."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,7 @@ from shiftune_models.inference.forest import ForestHead, rounded_down
 from shiftune_models.inference.simple_model import LinearHead, TreeHead
 from shiftune_models.methods.simple import Trees
 from shiftune_models.nets.boosting import load_lightgbm
+from shiftune_models.training.simple import flags
 
 _ABSENT = -100.0  # the logit of a class with no row
 _MOST_TREES = 3000  # This limits the default rounds, each of which grows a tree for each class.
@@ -32,12 +33,19 @@ class Rows:
     def __add__(self, other: "Rows") -> "Rows":
         both = [self.seen, other.seen]
         seen = csr_array(vstack(both)) if issparse(self.seen) else np.concatenate(both)
-        return Rows(seen, np.append(self.labels, other.labels), np.append(self.weights, other.weights))
+        return Rows(seen, np.concatenate([self.labels, other.labels]), np.append(self.weights, other.weights))
+
+    @property
+    def has_flags(self) -> bool:
+        """Return whether each label is a row of flags, each of which is learnt by itself."""
+        return self.labels.ndim > 1
 
 
 def fit_linear(rows: Rows, classes: int, penalty: float = 1.0) -> LinearHead:
     from sklearn.linear_model import LogisticRegression  # slow to import
 
+    if rows.has_flags:
+        return LinearHead(*flags.fit_logistic(rows.seen, rows.labels, rows.weights, penalty))
     coefficients, intercepts = np.zeros((rows.seen.shape[1], classes)), np.full(classes, _ABSENT)
     present = np.unique(rows.labels)
     intercepts[present] = 0
@@ -123,6 +131,7 @@ def fit_forest(
     from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
     kind, tried = (ExtraTreeClassifier, "sqrt") if classes > 1 else (ExtraTreeRegressor, 1.0)
+    kind = ExtraTreeRegressor if rows.has_flags else kind
     random = np.random.RandomState(seed % 2**32)
     rows = replace(rows, seen=np.asfortranarray(rows.seen, np.float32))
     splits, tables, roots = [], [], [0]
@@ -135,12 +144,13 @@ def fit_forest(
         model = kind(min_samples_leaf=leaf, max_features=column_share or tried, random_state=random)
         with config_context(skip_parameter_validation=True):
             tree = model.fit(own.seen, own.labels, own.weights, check_input=False).tree_
-        values = tree.value[:, 0]
-        # ONNX Runtime wants an entry for each leaf, even where a regression's value is 0.
-        nodes, outputs = np.nonzero((tree.feature < 0)[:, None] & ((values > 0) | (classes == 1)))
-        tables.append(
-            (nodes + roots[-1], model.classes_[outputs] if classes > 1 else outputs, values[nodes, outputs])
-        )
+        values = tree.value.reshape(tree.node_count, -1)
+        # ONNX Runtime wants an entry for each leaf, even where all of its values are 0.
+        is_entry = values > 0
+        is_entry[:, 0] |= classes == 1 or ~is_entry.any(axis=1)
+        nodes, outputs = np.nonzero((tree.feature < 0)[:, None] & is_entry)
+        numbers = model.classes_[outputs] if kind is ExtraTreeClassifier else outputs
+        tables.append((nodes + roots[-1], numbers, values[nodes, outputs]))
         splits.append((tree.feature, tree.threshold, tree.children_right + roots[-1]))
         roots.append(roots[-1] + tree.node_count)
     columns, thresholds, rights = map(np.concatenate, zip(*splits, strict=True))
@@ -148,6 +158,7 @@ def fit_forest(
     starts = np.searchsorted(nodes, np.arange(roots[-1] + 1))
     whole = {"roots": roots[:-1], "columns": columns, "rights": rights, "starts": starts, "outputs": outputs}
     arrays = {name: np.array(x, np.int32) for name, x in (whole | {"width": [classes]}).items()}
+    arrays |= {"has_flags": np.ones(1, bool)} if rows.has_flags else {}
     return ForestHead(thresholds=rounded_down(thresholds), values=values.astype(np.float32), **arrays)
 
 
@@ -156,9 +167,16 @@ def fit_trees(
 ) -> TreeHead:
     """One class means regression. With the log link, its labels are amounts, and it gives their logarithm."""
     lightgbm = load_lightgbm()
-    objective = {"objective": "multiclass", "num_class": classes} if classes > 2 else {"objective": "binary"}
+    objective: dict[str, Any] = {"objective": "binary"}
+    if classes > 2:
+        objective = {"objective": "multiclass", "num_class": classes}
     if classes == 1:
         objective = {"objective": "tweedie" if settings.link == "log" else "regression"}
+    labels, offsets = rows.labels, None
+    if rows.has_flags:  # LightGBM has no such objective of its own.
+        labels, offsets = np.zeros(len(labels)), flags.log_odds(labels, rows.weights)
+        own = flags.boosting_objective(rows.labels, rows.weights, offsets)
+        objective = {"objective": own, "num_class": classes}
     options = {
         "num_leaves": settings.leaves,
         "extra_trees": settings.splits == "random",
@@ -174,6 +192,6 @@ def fit_trees(
     rounds = settings.rounds
     if rounds == Trees.Settings.rounds:
         rounds = min(rounds, max(_MOST_TREES // classes, 10))
-    given = lightgbm.Dataset(rows.seen, rows.labels, weight=rows.weights, init_score=start)
+    given = lightgbm.Dataset(rows.seen, labels, weight=rows.weights, init_score=start)
     booster = lightgbm.train({**objective, **options, **repeatably, "verbose": -1}, given, rounds)
-    return TreeHead(np.frombuffer(booster.model_to_string().encode(), np.uint8))
+    return TreeHead(np.frombuffer(booster.model_to_string().encode(), np.uint8), offsets)

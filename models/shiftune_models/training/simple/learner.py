@@ -15,7 +15,7 @@ from shiftune_models.inference.simple_model import Head, SimpleModel, View
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.training.preparation import PreparedData, name_prior
 from shiftune_models.training.simple import extrapolation, heads
-from shiftune_models.training.simple.guesses import Guesser
+from shiftune_models.training.simple.guesses import FlagGuesser, Guesser
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 from shiftune_models.training.simple.regressors import fit_regression
@@ -171,4 +171,4 @@ class SimpleLearner(OneStepLearner):
         uses_names = alone or getattr(self._settings, "use_names", False)
         prior = name_prior(self.config.model, self.prepared, self.open_array) if uses_names else None
         weighed = partial(prior.weighed, features=target, alone=alone) if prior else np.asarray
-        return Guesser(known, view(target), weighed)
+        return (FlagGuesser if known.has_flags else Guesser)(known, view(target), weighed)

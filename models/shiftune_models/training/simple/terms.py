@@ -11,7 +11,7 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.terms_model import TermsModel, weighted_terms
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.simple import heads
-from shiftune_models.training.simple.guesses import margins, most_confident
+from shiftune_models.training.simple.guesses import sure_guesses
 from shiftune_models.training.simple.heads import Rows
 from shiftune_models.training.simple.one_step import MOST_GUESSED_ROWS, OneStepLearner
 
@@ -56,9 +56,7 @@ class TermsLearner(OneStepLearner):
         coefficients, intercepts = self._line(known)
         if others is not None:
             seen = weighted_terms(others, terms, rarities)
-            logits = seen @ coefficients + intercepts
-            sure = most_confident(margins(logits), _GUESSED_SHARE)
-            known += Rows(seen[sure], logits[sure].argmax(axis=1), np.ones(len(sure)))
+            known += sure_guesses(known, seen, seen @ coefficients + intercepts, _GUESSED_SHARE)
             coefficients, intercepts = self._line(known)
         return TermsModel(model, self.task, terms, rarities, coefficients.astype(np.float32), intercepts)
 

@@ -1,0 +1,1 @@
+"""Multi-label classification: any number of labels may apply to a sample."""

@@ -1,0 +1,50 @@
+"""What a few target labels say of a multi-label model. Without them, nothing honest can be said."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shiftune_models.arrays import Array
+from shiftune_models.estimate import Estimate
+from shiftune_models.tasks.estimates import rounded
+from shiftune_models.tasks.evidence import TargetSample
+from shiftune_models.tasks.multilabel.labels import LabelSets
+from shiftune_models.tasks.multilabel.metrics import average_precisions, f1_scores
+from shiftune_models.tasks.pooled import PooledEstimates
+
+_RESOLUTION = 0.2  # of one sample, which changes only a few of the labels' figures
+
+
+@dataclass(frozen=True)
+class LabelEstimates(PooledEstimates):
+    labels: LabelSets
+
+    def keenness(self, outputs: Array, sample: TargetSample) -> Array:
+        """Favour the rows that may have a rare label, since each label counts the same."""
+        return (outputs / (sample.sizes @ outputs).clip(1e-9)).sum(axis=1).clip(1e-12)
+
+    def resolution(self, points: Array, sample: TargetSample) -> float:
+        return _RESOLUTION / self.worth(sample)
+
+    def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
+        if sample.validation.metric == "macro_f1":
+            found = f1_scores(predictions[sample.rows], sample.truth, sample.weights)
+        else:
+            found = average_precisions(outputs[sample.rows], sample.truth, sample.weights, unbiased=True)
+        return sample.weights * found.mean + found.effects
+
+    def measured(self, points: Array, sample: TargetSample) -> Estimate:
+        """Widen the interval for each label that no labelled sample has, of which nothing is known."""
+        found, seen = super().measured(points, sample), sample.truth.any(axis=0).mean()
+        low, high = seen * found.low, 1 - seen * (1 - found.high)
+        return rounded(found.metric, found.value, low, high, found.labels)
+
+    def of_constant(self, sample: TargetSample) -> float:
+        """Return the figure of answering yes to everything, by the source's shares until labels are given."""
+        shares = sample.weights @ sample.truth if sample.labels else np.array(self.labels.frequencies)
+        return constant_score(sample.validation.metric, shares)
+
+
+def constant_score(metric: str, shares: Array) -> float:
+    figures = 2 * shares / (1 + shares) if metric == "macro_f1" else shares
+    return float(figures.sum() / max(np.count_nonzero(shares), 1))
