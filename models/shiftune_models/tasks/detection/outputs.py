@@ -43,6 +43,10 @@ class ScoredBoxes(OutputFormat):
         texts = np.array([*map(self._text, predictions)], object)
         return {"boxes": texts, "count": np.array([len(own.classes) for own in predictions], np.int64)}
 
+    def whole_columns(self, outputs: Array) -> dict[str, Array]:
+        """Return every box, as COCO results and ONNX do. The first `count` are the confident ones."""
+        return self.columns(outputs) | {"boxes": np.array([self._text(x.best_first()) for x in outputs], object)}
+
     def _text(self, found: Boxes) -> str:
         rows = zip(found.classes.tolist(), found.extents(DECIMALS), found.scores.tolist(), strict=True)
         boxes = [{"label": self.labels.classes[n], "bbox": box, "score": round(x, 4)} for n, box, x in rows]

@@ -21,7 +21,9 @@ from shiftune_models.tasks.parts import Numbering
 
 MAX_COCO_BYTES = 1_000_000_000
 _LIST = re.compile(r'"(?:images|annotations|categories)"\s*:\s*\[')
-_OTHER_TASK = re.compile(r"captions|person_keypoints|stuff|panoptic")
+_KEY = re.compile(rb'"(bbox|image_id|file_name|categories)"')
+_OTHER_TASK = re.compile(r"image_info|person_keypoints|stuff|panoptic")
+_BLOCK = 2**20
 
 Record = dict[str, Any]
 
@@ -29,7 +31,21 @@ Record = dict[str, Any]
 def coco_files(candidates: Sequence[Path]) -> list[Path]:
     starts = ((file, start_of(file)) for file in candidates if file.suffix.lower() == ".json")
     found = [file for file, start in starts if start.startswith("{") and _LIST.search(start)]
+    found = [*filter(_may_hold_boxes, found)]
     return [file for file in found if not _OTHER_TASK.match(file.name)] or found
+
+
+def _may_hold_boxes(file: Path) -> bool:
+    """Return whether it has boxes, or lists pictures and no label. Some sets of classes use COCO's form."""
+    keys: set[bytes] = set()
+    text = b""
+    with file.open("rb") as stream:
+        for block in iter(lambda: stream.read(_BLOCK), b""):
+            text = text[-20:] + block.replace(b"\0", b"")
+            keys.update(_KEY.findall(text))
+            if b"bbox" in keys:
+                return True
+    return keys == {b"file_name", b"categories"}
 
 
 def part_of(file: Path) -> str:

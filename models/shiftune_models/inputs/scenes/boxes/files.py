@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from PIL import ExifTags, Image
-
 from shiftune_models.errors import InputError, listed
+from shiftune_models.inputs.images.decoding import read_orientation
 from shiftune_models.inputs.scenes.boxes.pairing import Pictures
 from shiftune_models.tasks.detection.labels import DECIMALS, Annotation, NamedBox
 from shiftune_models.tasks.maps import Size
@@ -126,8 +125,7 @@ class BoxFiles(ABC):
         upright = {}
         for name, own in entries.items():
             height, width = sizes[name]
-            with Image.open(self.root / name) as image:
-                orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation, _ = read_orientation(self.root / name)
             stored = (width, height) if orientation in (5, 6, 7, 8) else (height, width)
             if own.size not in (None, stored, (height, width)):
                 raise InputError(

@@ -107,6 +107,8 @@ class Yolo(BoxFiles):
                 raise InputError(
                     f"{where} has {max(values):g}, which seems to be in pixels. Give {self.form}."
                 )
+            if len(values) % 2 and not 0 <= values[-1] <= 1:
+                raise InputError(f"{where} ends in {values[-1]:g}, which is no confidence. Give {self.form}.")
             boxes.append(NamedBox(name, *_corners(values)))
             ids[name] = int(kind) + 1  # COCO's count from 1.
         return Entry(file.relative_to(self.base).as_posix(), str(file), boxes, category_ids=ids)
