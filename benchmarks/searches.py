@@ -94,11 +94,11 @@ def run_search(spec: Mapping[str, Any], on_ray: bool = False) -> Record:
 
 def audited(search: StoredSearch, trial: TrialRecord) -> dict[str, float]:
     """Return a trial's figures in points, by the endings of their keys. `_served` is the search's metric."""
-    found = {"": 100 * trial.audited, "_served": 100 * trial.audited}
-    classes = search.data.task.labels.classes
-    if not classes:
+    found = {"": 100 * trial.audited, "_served": 100 * trial.audit.get(search.data.metric, trial.audited)}
+    classes, confusion = search.data.task.labels.classes, search.audit_confusion(trial)
+    if not (classes and confusion):
         return found
-    truth, answers, counts = np.array(search.audit_confusion(trial)).T
+    truth, answers, counts = np.array(confusion).T
     present = np.unique(truth)
     recalls = 100 * recall_score(truth, answers, labels=present, average=None, sample_weight=counts)
     found["_balanced"] = recalls.mean()

@@ -111,6 +111,15 @@ SPAM = every_pair("text/spam", "sms", "youtube")
 HAR = pairs("series/har", "s2 s11", "s6 s23", "s7 s13", "s9 s18", "s12 s16")
 WISDM = pairs("series/wisdm", "s7 s18", "s20 s30", "s35 s31", "s17 s23", "s6 s19")
 CWRU = every_pair("series/cwru", "load0", "load3")
+CRACKS = every_pair("segmentation/cracks", "crackforest", "deepcrack")
+BLOOD = every_pair("detection/blood", "bccd", "pbc")
+MASKS = [
+    *pairs("segmentation/vessels", "drive chase", "drive stare"),
+    *CRACKS,
+    *pairs("segmentation/lungs", "shenzhen montgomery"),  # This and the next are held out.
+    *pairs("segmentation/camvid", "day dusk"),
+]
+BOXES = [*BLOOD, *every_pair("detection/apples", "growing", "ripe")]  # The apples are held out.
 REGRESSION = [
     *pairs("regression/gas_turbine", "y2011 y2013", "y2013 y2014", "y2011 y2015"),
     *pairs("regression/battery", "charge_2c charge_3c", "charge_3c random_walk", "random_walk charge_2c"),
