@@ -84,6 +84,7 @@ class DataConfig:
     label_codes: MissingCodes = optional(MissingCodes())  # Measured, so in no spec.
     label_floor: float | None = optional(0.0)  # of a regression, if no label lies below it
     ignore_value: tuple[str, ...] = optional(())  # of masks, in place of 255
+    same_scale: bool | None = optional(None)  # of scenes, whatever their size. None is measured
     header: tuple[str, ...] = optional((), compare=False)  # the source's, for files that have none
 
     def __post_init__(self) -> None:

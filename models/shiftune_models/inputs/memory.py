@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,13 @@ from shiftune_models.data.store import write_array
 from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.datasets import each_item, fixed_draw, is_random, named_labels
-from shiftune_models.inputs.records import as_frame, is_row, parts_of, with_names
+from shiftune_models.inputs.records import as_frame, is_row, label_names, parts_of, with_names
 from shiftune_models.io.array_files import WEIGHTS
 from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.files import staged
+from shiftune_models.io.label_sets import as_cells, is_flat_list
+from shiftune_models.io.other_labels import refuse_other_label, refuse_other_labels
 from shiftune_models.io.sheets import frame_sheet
-from shiftune_models.io.unbuilt import refuse_unbuilt_label, refuse_unbuilt_labels
 
 MANIFEST = "images.csv"
 
@@ -73,8 +74,12 @@ def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Pa
     given = data
     try:
         for kind in [kind_of(config.model)] if config else KINDS.values():
+            name = kind.memory.save(given, role, scratch, config and keys)
+            if name:
+                return scratch / name
             given = kind.memory.from_memory(given, keys)
-        return scratch / _write(given, scratch, role, keys.label_column or "label")
+        label_column = "label" if keys.flag_columns() else keys.first_label or "label"
+        return scratch / _write(given, scratch, role, label_column)
     except (TypeError, ValueError, IndexError, KeyError) as error:
         raise InputError(
             f"Cannot read the {role} data, a {type(data).__name__} ({first_words(error)}). Give a path, "
@@ -89,7 +94,8 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
         raise TypeError("only an array may come with weights, as (x, y, weights)")
     with_labels = role not in ("target", "input")
     if with_labels and y is not None:
-        refuse_unbuilt_labels(y, f"The {role} data")
+        y = as_cells(y)
+        refuse_other_labels(y, f"The {role} data")
     if not isinstance(x, np.ndarray | torch.Tensor | pd.DataFrame):
         x, paired = _items(x, folder, role, with_labels)
         y = paired if y is None else y
@@ -123,15 +129,16 @@ def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[An
     is_drawn = is_random(dataset, role)
     for item in fixed_draw(dataset, role, with_labels) if is_drawn else each_item(dataset, role):
         if isinstance(item, Mapping) and not is_row(item):
-            refuse_unbuilt_label(item, f"The {role} data")
+            refuse_other_label(item, f"The {role} data")
         sample, *rest = parts_of(item, dataset)
         for label in rest[:with_labels]:
-            refuse_unbuilt_label(label, f"The {role} data")
+            if not is_flat_list(label):
+                refuse_other_label(label, f"The {role} data")
         if not samples and isinstance(sample, str | os.PathLike) and _is_like_a_place(os.fspath(sample)):
             raise TypeError("paths go in a list file")
         samples.append(_kept(sample, folder / str(len(samples))))
-        labels += map(as_array, rest[:with_labels])
-    named = with_names(dataset, named_labels(dataset, labels)) if labels else None
+        labels += (as_array(sorted(x) if isinstance(x, Set) else x) for x in rest[:with_labels])
+    named = _named(dataset, labels, role) if labels else None
     if samples and isinstance(samples[0], Mapping):
         if is_drawn:
             warn_once(f"The {role} data is a table or texts, so one fixed draw of its transforms is used.")
@@ -139,6 +146,15 @@ def _items(dataset: Any, folder: Path, role: str, with_labels: bool) -> tuple[An
     if is_drawn:
         (folder / MARK).touch()
     return samples, named
+
+
+def _named(dataset: Any, labels: list[Array], role: str) -> list[Any]:
+    """Return the items' labels, by their names where the data set has those."""
+    cells = as_cells(labels, label_names(dataset))
+    if cells is not labels:
+        return list(cells)
+    refuse_other_labels(labels, f"The {role} data")
+    return with_names(dataset, named_labels(dataset, labels))
 
 
 def _kept(sample: Any, stem: Path) -> Any:

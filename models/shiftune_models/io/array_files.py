@@ -11,7 +11,8 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, first_words
-from shiftune_models.io.unbuilt import refuse_unbuilt_labels
+from shiftune_models.io.label_sets import as_flags, from_flags, holds_sets, spelt_out
+from shiftune_models.io.other_labels import refuse_other_labels
 
 MAX_ARCHIVED_BYTES = 16 * 10**9
 WEIGHTS = "sample_weight"
@@ -51,12 +52,18 @@ class ArrayFile:
                 "sample, such as N x features."
             )
 
+    def y(self) -> Array:
+        return self._load("y", "the labels")
+
     def labels(self) -> tuple[list[str], str]:
         """Return the labels as text, and the form in which they were stored."""
-        y = self._load("y", "the labels")
+        y = self.y()
         count = len(self.x)
+        flags = as_flags(y) if y.shape[:1] == (count,) else None
+        if flags is not None:
+            return from_flags(flags), "integers"
         if y.ndim > 1 and len(y) == count:
-            refuse_unbuilt_labels(y[:1], f"`y` in {self.path}, of shape {y.shape},")
+            refuse_other_labels(y[:1], f"`y` in {self.path}, of shape {y.shape},")
         if y.shape not in ((count,), (count, 1)):
             raise InputError(
                 f"{self.path} has {count} samples, but `y` has shape {y.shape}. Give one label each."
@@ -67,7 +74,9 @@ class ArrayFile:
             texts = ["" if not math.isfinite(x) else str(int(x) if is_whole else x) for x in y.tolist()]
             return texts, "integers" if is_whole else "floats"
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in y.tolist()]
-        return texts, "integers" if y.dtype.kind in "iu" else "names"
+        if y.dtype.kind in "iu":
+            return texts, "integers"
+        return spelt_out(texts) if holds_sets(set(texts)) else texts, "names"
 
     def weights(self) -> Array | None:
         """Return how much each labelled sample counts, if the file has an array for that."""

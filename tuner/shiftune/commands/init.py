@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from shiftune.engine.backbones import Machine, default_backbones
 from shiftune.engine.plan import check_settings
 from shiftune.specs.spec import load_spec
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.config import DataConfig, each_place, one_or_several
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.groups import group_count, groups_rows
 from shiftune_models.data.rows import Rows, label_name
@@ -28,7 +28,8 @@ from shiftune_models.io.files import PathLike, check_output_file, write_text
 from shiftune_models.io.remote import is_uri
 from shiftune_models.nets.devices import find_gpu
 from shiftune_models.nets.factory import admit
-from shiftune_models.tasks import TASKS, fit_task
+from shiftune_models.tasks import TASKS, fit_task, task_named
+from shiftune_models.tasks.base import Task
 
 _EPOCHS, _MOST_STRETCH = 2, 5
 _ROLES = {"source": "labelled", "target": "any labels in it are ignored", "target_train": "labelled"}
@@ -41,7 +42,7 @@ def init(
     *,
     teacher: str | None = None,
     name: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     text_column: str | None = None,
     group_column: str | None = None,
     time_column: str | None = None,
@@ -70,7 +71,7 @@ def init(
     given = {"target_train": source} if target is None else {"source": source, "target": target}
     places: dict[str, Any] = {role: os.fspath(place) for role, place in given.items()}
     reading: dict[str, Any] = {
-        "label_column": label_column,
+        "label_column": one_or_several(each_place(label_column or ())) or None,
         "skip_corrupt": skip_corrupt,
         "sheet": sheet,
         "text_column": text_column,
@@ -92,7 +93,7 @@ def init(
     model = choose_model(ModelChoices(**spec.model.choices()), opened, opened.data)
     is_default = bool(default_backbones(spec, opened, Machine(cores, gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
-    findings = [_describe(role, samples, model, opened.data.task) for role, samples in opened.items()]
+    findings = [_describe(role, samples, model, opened.data) for role, samples in opened.items()]
     admit(model, factory)
     labelled = next(iter(opened.values()))
     findings += [
@@ -112,9 +113,9 @@ def init(
     sections = {
         "": {"version": (1, ""), "name": (name, ""), **stated_task},
         "data": {role: (locate(place), _ROLES[role]) for role, place in places.items()} | data,
-        "model": ({"frozen": (True, _BACKBONES_CHOSEN)} if is_default else _network(model))
+        "model": ({"frozen": (True, _BACKBONES_CHOSEN)} if is_default else _network(model, gpus))
         | ({"teachers": (teachers, "")} if teachers else {}),
-        **_budget(model, len(labelled.ids), cores, gpus, trials, steps),
+        **_budget(model, task_named(opened.data.task), len(labelled.ids), cores, gpus, trials, steps),
     }
     if spec.code:
         sections[""]["code"] = [locate(place) for place in spec.code], "holds the factory"
@@ -131,12 +132,12 @@ def _usable_gpus() -> int:
     return torch.cuda.device_count() if gpu and gpu.type == "cuda" else int(gpu is not None)
 
 
-def _describe(role: str, samples: Samples, model: ModelConfig, task_name: str | None) -> str:
+def _describe(role: str, samples: Samples, model: ModelConfig, data: DataConfig) -> str:
     found = f"The {role} has {len(samples.ids):,} {kind_of(model).reader.describe(samples, model)}."
     if role == "target":
         return found
     typed = samples.typed_labels()
-    labels = fit_task(typed, role, DataConfig(task=task_name)).labels
+    labels = fit_task(typed, role, data).labels
     encoded = labels.encode(typed)
     if labels.is_skewed(labels.shares(encoded)):
         return f"{found} {labels.describe(encoded)} That is imbalanced, so balanced sampling is searched too."
@@ -163,32 +164,48 @@ def _name(places: Mapping[str, str]) -> str:
     return "-to-".join(re.sub(r"\W+", "-", stem).strip("-")[:30] or "data" for stem in stems)
 
 
-def _network(model: ModelConfig) -> SpecKeys:
+def _network(model: ModelConfig, gpus: int) -> SpecKeys:
     if model.factory:
         size = kind_of(model).encoding.size_keys(model)
         return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
     if not model.pretrained:
         return {"backbone": (model.backbone, "built in, and needs no download")}
-    return {
-        "backbone": (model.backbone, "pretrained, and downloaded once"),
-        "frozen": (model.frozen, "true trains a head on stored features; false fine-tunes, and wants a GPU"),
-    }
+    kind = kind_of(model)
+    frozen = "true trains a head on stored features; false fine-tunes, and wants a GPU"
+    if kind.networks.tunes_on_gpu:  # Its default backbones depend on that.
+        return {"frozen": (not gpus, frozen)} | kind.encoding.size_keys(model)
+    return {"backbone": (model.backbone, "pretrained, and downloaded once"), "frozen": (model.frozen, frozen)}
 
 
 def _budget(
-    model: ModelConfig, count: int, cores: int, gpus: int, trials: int | None, steps: int | None
+    model: ModelConfig,
+    task: type[Task],
+    count: int,
+    cores: int,
+    gpus: int,
+    trials: int | None,
+    steps: int | None,
 ) -> dict[str, SpecKeys]:
+    own = task.defaults.budget.counts
+    if own:  # The steps are left to the search, which knows whether it fine-tunes.
+        stated = {"train": {"steps": (steps, "")}} if steps else {}
+        return stated | _trials(trials or own["trials"], own["baselines"])
     backbone = find_backbone(model)
     is_cheap = not trained_kind(model).networks.gains_from_gpu
     on_cores = 24 if is_cheap or cores >= 8 else 12
     trials = trials or (40 if gpus else on_cores)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
+    train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}
+    return {"train": train} | _trials(trials, 12)
+
+
+def _trials(trials: int, most_baselines: int) -> dict[str, SpecKeys]:
+    baselines = min(max(trials // 2, 1), most_baselines)
     return {
-        "train": {"steps": (steps, f"of {backbone.batch_size} samples from each domain")},
         "search": {
             "trials": (trials, "raise it and search again to go on"),
-            "baselines": (min(max(trials // 2, 1), 12), "settings tried without adapting, to compare with"),
+            "baselines": (baselines, "settings tried without adapting, to compare with"),
         },
     }
 

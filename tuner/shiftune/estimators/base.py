@@ -1,6 +1,7 @@
 """`ShiftClassifier` and `ShiftRegressor`."""
 
 import copy
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,8 +29,9 @@ from shiftune_models.errors import InputError
 from shiftune_models.inference.model_folder import write_model
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import kind_of
-from shiftune_models.io.spellings import bare, name_finder, usual_spellings
-from shiftune_models.io.unbuilt import refuse_unbuilt_labels
+from shiftune_models.io.label_sets import as_flags, from_flags
+from shiftune_models.io.other_labels import refuse_other_labels
+from shiftune_models.io.spellings import GAPS, bare, name_finder, spelling, usual_spellings
 from shiftune_models.tasks.base import TypedLabels
 
 _LABEL, _WEIGHT = "label", "sample_weight"
@@ -67,6 +69,13 @@ def _checked_weights(given: Any, count: int) -> Array:
 
 def _are_counts(weights: Array | None) -> bool:
     return weights is not None and not (weights % 1).any() and weights.mean() <= _MOST_REPEATS
+
+
+def _model_names(columns: Sequence[str]) -> tuple[str, ...]:
+    """Return the names of a matrix's labels, or their numbers if a reader would merge, split or drop one."""
+    are_apart = len({*map(spelling, columns)} - GAPS) == len(columns)
+    are_plain = not any(re.search(r"[;|,\[({]", name) for name in columns)
+    return tuple(columns if are_apart and are_plain else map(str, range(len(columns))))
 
 
 def _renamed(rule: DecisionSpec, names: Mapping[str, str]) -> dict[str, Any]:
@@ -126,9 +135,10 @@ class _ShiftEstimator(PipelineStep):
             raise ValueError("y_target labels the rows of X_target. Give that too.")
         self._form = self._form_of(X)
         source = self._samples(X, is_first=True)
+        y, y_target = self._as_columns(y, y_target)
         spec = self._spec(source, adapts=X_target is not None)
         with _as_value_errors():
-            refuse_unbuilt_labels(y, "y")
+            refuse_other_labels(y, "y")
             is_finite = not self._is_long  # a moment may lack a label
             y = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=is_finite, input_name="y")
             y = column_or_1d(y, warn=True)
@@ -159,6 +169,10 @@ class _ShiftEstimator(PipelineStep):
             self.model_, self.best_, trials = search(spec, data)
         self.trials_ = trials.to_frame()
         return self
+
+    def _as_columns(self, y: Any, y_target: Any) -> tuple[Any, Any]:
+        """Return both with one value for each sample."""
+        return y, y_target
 
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
         raise NotImplementedError
@@ -290,9 +304,10 @@ class _ShiftEstimator(PipelineStep):
 class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
     """A scikit-learn classifier that adapts to unlabelled data: `fit(X, y, X_target=...)`.
 
-    `X` is a data frame, an array or a list of texts. `trials`, `method`, `steps` and `metric` are the spec's
-    keys of those names, and `spec` is a mapping of any others. The search runs in this process and stores
-    nothing, unless it has a `name`: then it runs on Ray and is recorded in MLflow like any other.
+    `X` is a data frame, an array or a list of texts. `y` holds classes, or is a matrix of 0 and 1 with a
+    column for each of several labels. `trials`, `method`, `steps` and `metric` are the spec's keys of those
+    names, and `spec` is a mapping of any others. The search runs in this process and stores nothing, unless
+    it has a `name`: then it runs on Ray and is recorded in MLflow like any other.
 
     After `fit`, `best_` has the verdict and the estimate, `trials_` is a data frame, and `model_` is the
     `Predictor` to save, export or watch for drift.
@@ -306,7 +321,27 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
 
     _task = "classification"
 
+    @property
+    def _has_flags(self) -> bool:
+        return self._task != ShiftClassifier._task
+
+    def _as_columns(self, y: Any, y_target: Any) -> tuple[Any, Any]:
+        """Write each row of a matrix as one cell. In `y_target`, a row with NaN is not labelled."""
+        flags = as_flags(y)
+        self._task = ShiftClassifier._task if flags is None else "multilabel"
+        if flags is None:
+            return y, y_target
+        self.classes_ = np.arange(flags.shape[1])
+        self._names = _model_names([str(name).strip() for name in getattr(y, "columns", self.classes_)])
+        theirs = None if y_target is None else as_flags(y_target)
+        if y_target is not None and (theirs is None or theirs.shape[1] != flags.shape[1]):
+            raise ValueError("y_target needs the columns of y, with 0 or 1, and NaN in a row without labels.")
+        cells = (None if x is None else np.array(from_flags(x, self._names), object) for x in (flags, theirs))
+        return next(cells), next(cells)
+
     def _labels(self, y: Array, weights: Array | None, data: DataConfig) -> Array:
+        if self._has_flags:
+            return y
         is_kept = pd.notna(y)
         check_classification_targets(y[is_kept])
         is_kept[is_kept] = ~coded_labels(TypedLabels([*map(str, y[is_kept])], Path("y"), "cells"), data)
@@ -326,6 +361,8 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
 
     def _target_labels(self, known: Array) -> Array:
         """As in scikit-learn's semi-supervised estimators, -1 is no label either, unless it is a class."""
+        if self._has_flags:
+            return np.where(known == "nan", np.array(None), known)
         names = {-1: None} | dict(zip(self.classes_.tolist(), self._names, strict=True))
         strange = next((x for x in known[pd.notna(known)] if x not in names), None)
         if strange is not None:
@@ -342,17 +379,31 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
             )
         return [places[column] for column in range(len(self.model_.classes))]
 
+    def _widened(self, found: Array) -> Array:
+        """Return a column for each of `classes_`, from one for each of the model's."""
+        wide = np.zeros((len(found), len(self.classes_)), found.dtype)
+        wide[:, self._places()] = found
+        return wide
+
     def predict_proba(self, X: Any) -> Array:
         """Return a row for each sample of the target domain, and a column for each of `classes_`."""
-        found = self._outputs(X)
-        probabilities = np.zeros((len(found), len(self.classes_)), found.dtype)
-        probabilities[:, self._places()] = found
-        return probabilities
+        return self._widened(self._outputs(X))
 
     def predict(self, X: Any) -> Array:
-        """Return the class of each sample of the target: the likeliest, unless the spec has a `decision`."""
+        """Return the class of each sample of the target: the likeliest, unless the spec has a `decision`.
+
+        If `y` was a matrix, return one like it.
+        """
         found = self._outputs(X)
-        return self.classes_[self._places()][self.model_.task.outputs.predict(found)]
+        answers = self.model_.task.outputs.predict(found)
+        return (
+            self._widened(answers.astype(int)) if self._has_flags else self.classes_[self._places()][answers]
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 class ShiftRegressor(RegressorMixin, _ShiftEstimator):

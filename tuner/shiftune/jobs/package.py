@@ -8,7 +8,7 @@ import os
 import posixpath
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +19,7 @@ import shiftune_models
 from shiftune.jobs.credentials import forwarded, holds_secrets
 from shiftune.specs.spec import Spec
 from shiftune.system.user_modules import imported_beside
-from shiftune_models.configuration.config import top_module
+from shiftune_models.configuration.config import ROLES, each_place, top_module
 from shiftune_models.errors import InputError
 from shiftune_models.io.files import staged
 
@@ -75,15 +75,19 @@ def _beside_function(spec: Spec, uploads: Mapping[str, str], folder: Path) -> di
 
 
 def _linked(spec: Spec, place: str) -> list[Path]:
-    """Return the files that a manifest names, relative to its folder. Absolute paths are the cluster's."""
+    """Return the files that go with some data, from the folder above. Absolute ones are the cluster's."""
     path = Path(place)
     key = spec.inputs().get(place, "")
-    if not (key.startswith("data.") and path.is_file()):
+    if not key.startswith("data."):
         return []
     from shiftune_models.inputs import KINDS  # slow to import
 
-    data = spec.data.to_config()
-    named = dict.fromkeys(file for kind in KINDS.values() for file in kind.linked_files(path, data))
+    data = spec.data.to_config(spec.task)
+    named = []
+    for kind in KINDS.values():
+        named += kind.linked_files(path, data) if path.is_file() else []
+        labels = kind.label_files(path, data) if _is_labelled(spec, place) else []
+        named += [Path(os.path.relpath(file, path.parent)) for file in labels]
     for file in named:
         if file.is_absolute() and os.path.isfile(file):  # noqa: PTH113  # no error for a long name
             raise InputError(
@@ -92,7 +96,23 @@ def _linked(spec: Spec, place: str) -> list[Path]:
             )
         if not file.is_absolute() and not os.path.isfile(path.parent / file):  # noqa: PTH113
             raise InputError(f"{key}: {place} names {file}, which is not in {path.parent}. Correct the path.")
-    return [file for file in named if not file.is_absolute()]
+    return [file for file in dict.fromkeys(named) if not file.is_absolute()]
+
+
+def _is_labelled(spec: Spec, place: str) -> bool:
+    others = (getattr(spec.data, role) or () for role in (*ROLES, "audit") if role != "target")
+    return any(place in each_place(places) for places in others)
+
+
+def _own_files(spec: Spec, place: str) -> Iterable[Path]:
+    """Return the files at a place. An unlabelled target's masks and boxes stay here."""
+    path = Path(place)
+    if spec.inputs().get(place) != "data.target" or not path.is_dir() or _is_labelled(spec, place):
+        return _files(path)
+    from shiftune_models.inputs import KINDS  # slow to import
+
+    found = (kind.sample_files(path, spec.data.to_config(spec.task)) for kind in KINDS.values())
+    return next(filter(None, found), None) or _files(path)
 
 
 def request_of(spec: Spec, uri: str | None, environment: Mapping[str, str]) -> dict[str, Any]:
@@ -115,7 +135,7 @@ def write_package(
         described = installed.read_text("METADATA") or ""
         archive.writestr(f"shiftune-{installed.version}.dist-info/METADATA", described)
         for place, name in (own | dict(uploads)).items():
-            files = {Path(name, file.relative_to(place)).as_posix(): file for file in _files(Path(place))}
+            files = {Path(name, file.relative_to(place)).as_posix(): file for file in _own_files(spec, place)}
             for file in _linked(spec, place):
                 files[posixpath.normpath(f"{name}/../{file.as_posix()}")] = Path(place).parent / file
             for inside in sorted(files.keys() - archive.namelist()):

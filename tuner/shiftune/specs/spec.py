@@ -111,6 +111,7 @@ class DataSpec(Section):
     ) = None
     label_floor: Annotated[float | Literal["auto", "none"], BeforeValidator(lower)] = "auto"
     ignore_value: Annotated[list[int | str], BeforeValidator(as_list)] = []
+    same_scale: bool | None = None
     source_weights: Annotated[list[Annotated[float, Field(ge=0)]], BeforeValidator(as_list)] = []
 
     def to_config(self, task: str | None = None) -> DataConfig:

@@ -1,4 +1,4 @@
-"""Masks and boxes beside images. Their tasks are refused, so that neither is taken for a class."""
+"""Masks and boxes beside images. Where the task is another, they are refused, and not taken for classes."""
 
 import re
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.decoding import CorruptImage, decode
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES
+from shiftune_models.io.other_labels import FOR_BOXES, FOR_MASKS
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.io.unbuilt import DETECTION, SEGMENTATION
 
 # Four numbers of which some are too large for classes or flags, or have fractions.
 BOX = r"(?=.*(?:\d{2}.*\d{2}.*\d{2}|\.\d))[\[( ]*(?:[\d.]+[, ]+){3}[\d.]+"
@@ -52,8 +52,8 @@ def _names_a_mask(name: str) -> bool:
 
 
 def _annotated(path: Path, example: str, are_masks: bool) -> InputError:
-    what, task = ("masks", SEGMENTATION) if are_masks else ("boxes", DETECTION)
-    return InputError(f"{path} holds images and their {what}, as in {example}. {task}")
+    what, cure = ("masks", FOR_MASKS) if are_masks else ("boxes", FOR_BOXES)
+    return InputError(f"{path} holds images and their {what}, as in {example}, and no classes. {cure}")
 
 
 def refuse_masks(root: Path, names: Sequence[str]) -> None:
@@ -103,11 +103,16 @@ def are_flat(root: Path, names: Sequence[str]) -> bool:
     return bool(shares and np.median(shares) > 0.7)
 
 
-def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[str]) -> None:
-    """Refuse labelled images that have files of boxes or masks, and no class folders."""
+def has_class_folders(images: Sequence[str]) -> bool:
+    """Return whether several of their folders are named as no data set's parts are."""
     folders = map(words, {name.split("/")[-2] for name in images if "/" in name})
     plain = [own and all(_IMAGE.fullmatch(x) or _PLAIN_FOLDER.fullmatch(x) for x in own) for own in folders]
-    if sum(not is_plain for is_plain in plain) > 1:
+    return sum(not is_plain for is_plain in plain) > 1
+
+
+def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[str]) -> None:
+    """Refuse labelled images that have files of boxes or masks, and no class folders."""
+    if has_class_folders(images):
         return
     arrays = [name for name in others if name.lower().endswith(_ARRAYS) and _names_a_mask(name)]
     if arrays:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -50,6 +50,17 @@ def read_pixels(file: Path, model: ModelConfig) -> Array:
     return values
 
 
+def files_hash(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        try:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        except OSError as error:
+            raise CorruptImage(file, error) from None
+    return digest.hexdigest()
+
+
 class ImageFiles(ImageSamples):
     def _keep(self, path: Path, files: list[Path], skip_corrupt: bool) -> list[int]:
         """Return the numbers of the files that are kept."""
@@ -76,14 +87,7 @@ class ImageFiles(ImageSamples):
         return (decode(file).values for file in self._deep_files)
 
     def fingerprint(self, model: ModelConfig) -> str:
-        digest = hashlib.sha256()
-        for file in self.files:
-            try:
-                with file.open("rb") as stream:
-                    digest.update(hashlib.file_digest(stream, "sha256").digest())
-            except OSError as error:
-                raise CorruptImage(file, error) from None
-        return digest.hexdigest() + (str(model.pixel_ranges) if self._deep_files else "")
+        return files_hash(self.files) + (str(model.pixel_ranges) if self._deep_files else "")
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         for start in range(0, len(self.files), _CHUNK):

@@ -2,41 +2,72 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
-from shiftune_models.arrays import Shape
-from shiftune_models.configuration.config import DataConfig
+from shiftune_models.arrays import Array, Shape
+from shiftune_models.configuration.config import DataConfig, each_place
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Opened, Samples, leading_role
+from shiftune_models.errors import warn_once
 from shiftune_models.inputs import base
-from shiftune_models.inputs.images.kind import ImageEncoding, ImageMemory
+from shiftune_models.inputs.images.annotations import has_class_folders
+from shiftune_models.inputs.images.kind import ImageEncoding
+from shiftune_models.inputs.images.manifests import LIST_SUFFIXES, read_list
+from shiftune_models.inputs.scenes.boxes import BoxFiles
 from shiftune_models.inputs.scenes.layout import Layout
+from shiftune_models.inputs.scenes.listed import (
+    SceneArray,
+    SceneManifest,
+    holds_masks,
+    label_column,
+    listed_labels,
+    picture_column,
+)
+from shiftune_models.inputs.scenes.masks import MaskFiles
+from shiftune_models.inputs.scenes.memory import SceneMemory
 from shiftune_models.inputs.scenes.networks import SceneLibrary, SceneNetworks
-from shiftune_models.inputs.scenes.samples import NAME, SceneFolder, Scenes, find_labels
-from shiftune_models.inputs.scenes.sizes import PlacedLabels, fit_sizing, working_side
+from shiftune_models.inputs.scenes.samples import (
+    NAME,
+    SceneFolder,
+    find_labels,
+    has_places,
+    scenes_of,
+    sizes_of,
+)
+from shiftune_models.inputs.scenes.scales import fit_sizing
+from shiftune_models.inputs.scenes.sizes import PlacedLabels, working_side
 from shiftune_models.inputs.scenes.views import SceneViews
-from shiftune_models.io.image_lists import IMAGE_SUFFIXES
+from shiftune_models.io.array_files import ArrayFile
+from shiftune_models.io.image_lists import IMAGE_SUFFIXES, is_image_list
+from shiftune_models.io.sheets import Sheet, is_sheet, read_sheet
 from shiftune_models.tasks import fit_task
-from shiftune_models.tasks.maps import Size
 
-
-def _has_places(data: DataConfig) -> bool:
-    return data.task in ("segmentation", "detection")
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 class SceneReader(base.Reader):
     formats = "a folder with images/ beside masks/ or files of boxes"
 
     def task_keys(self, found: base.Container, data: DataConfig) -> base.SpecKeys:
-        labels = find_labels(Layout.of(found), None) if isinstance(found, Path) and found.is_dir() else None
-        return {"task": (labels.task, f"the labels are {labels.description}")} if labels else {}
+        if isinstance(found, ArrayFile):
+            return {"task": (MaskFiles.task, "`y` holds masks")} if holds_masks(found) else {}
+        if isinstance(found, Path) and found.is_dir():
+            return _folder_task(found)
+        sheet = _as_sheet(found)
+        column = sheet and label_column(sheet, data)
+        return {"task": (column[1], f"the column {column[0]!r} names label files")} if column else {}
 
     def read(self, found: base.Container, data: DataConfig) -> Samples | None:
-        if not _has_places(data):
+        if not has_places(data):
             return None
+        if isinstance(found, ArrayFile):
+            return SceneArray(found, data) if found.x.ndim in (3, 4) else None
         if isinstance(found, Path) and (found.is_dir() or found.suffix.lower() in IMAGE_SUFFIXES):
             return SceneFolder(found, data)
-        return None
+        sheet = _as_sheet(found)
+        column = sheet and picture_column(sheet, data)
+        return SceneManifest(sheet, data, column) if sheet and column else None
 
     def contents(self, shape: Shape) -> str:
         return "pictures for masks or boxes"
@@ -46,12 +77,43 @@ class SceneReader(base.Reader):
         return f"pictures, typically {width} x {height}"
 
 
-def _parts(samples: Samples) -> list[Scenes]:
-    return cast(list[Scenes], samples.parts())
+def _as_sheet(found: Path | Sheet) -> Sheet | None:
+    if isinstance(found, Sheet):
+        return found
+    return read_list(found) if found.suffix.lower() in LIST_SUFFIXES and is_image_list(found) else None
 
 
-def _sizes(samples: Samples) -> list[Size]:
-    return [size for part in _parts(samples) for size in part.own_sizes()]
+def _folder_task(folder: Path) -> base.SpecKeys:
+    layout = Layout.of(folder)
+    labels = find_labels(layout, None)
+    if labels and labels.task != MaskFiles.task and has_class_folders(layout.pictures):
+        warn_once(
+            f"{folder} has a folder for each class, and boxes too. The folders are taken for the labels. To "
+            f"learn the boxes, set `task: {labels.task}`."
+        )
+        return {}
+    return {"task": (labels.task, f"the labels are {labels.description}")} if labels else {}
+
+
+def _label_files(path: Path, data: DataConfig) -> list[Path]:
+    if path.is_dir():
+        is_sought = has_places(data) or not data.task
+        labels = find_labels(Layout.of(path, data.task == BoxFiles.task), data.task) if is_sought else None
+        return list(labels.files) if labels else []
+    sheet = read_sheet(path, data.sheet) if is_sheet(path) else _as_sheet(path)
+    column = sheet and label_column(sheet, data)
+    if not (sheet and column):
+        return []
+    return MaskFiles(path.parent, {name: name for name in listed_labels(sheet, column[0])}).files
+
+
+def _sample_files(folder: Path, data: DataConfig) -> list[Path] | None:
+    """Return the pictures, if the source shows that they are scenes."""
+    sources = [Path(place) for place in each_place(data.source or ())[:1] if Path(place).is_dir()]
+    for source in () if data.task else sources:
+        data = base.with_keys(data, _folder_task(source))
+    names = Layout.of(folder, data.task == BoxFiles.task).pictures if has_places(data) else ()
+    return [folder / name for name in names] or None
 
 
 class SceneEncoding(base.Encoding):
@@ -61,20 +123,33 @@ class SceneEncoding(base.Encoding):
             return (3, given.image_size, given.image_size)
         role = leading_role(opened)
         typed = opened[role].typed_labels()
-        labels = fit_task(typed, role, _parts(opened[role])[0].data).labels
-        side = working_side(_sizes(opened[role]), cast(PlacedLabels, labels).least_side(labels.encode(typed)))
+        labels = fit_task(typed, role, scenes_of(opened[role])[0].data).labels
+        side = working_side(
+            sizes_of(opened[role]), cast(PlacedLabels, labels).least_side(labels.encode(typed))
+        )
         return (3, side, side)
 
     def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         model = ImageEncoding().fit(model, opened, data)
         if model.encoding and set(data.places()) - set(opened):
             return model
-        return replace(
-            model, encoding=asdict(fit_sizing(model.input_shape[-1], _sizes(opened[leading_role(opened)])))
-        )
+        return replace(model, encoding=asdict(fit_sizing(model, opened, data.same_scale)))
+
+    def onnx_inputs(
+        self, exported: "ModelProto", model: ModelConfig, rows: int
+    ) -> tuple[dict[str, Array], Array]:
+        from shiftune_models.inputs.scenes.graph import add_encoding
+
+        return add_encoding(exported, model)
+
+    def onnx_preprocessing(self, model: ModelConfig) -> dict[str, Any]:
+        """The graph does the resizing, and all else is as for images."""
+        facts = ImageEncoding().onnx_preprocessing(model)
+        steps = [step for step in facts["steps"] if not step.startswith("resize")]
+        return facts | {"shape": [3, "height", "width"], "steps": steps}
 
     def size_keys(self, model: ModelConfig) -> base.SpecKeys:
-        return {"image_size": (model.input_shape[-1], "the longer side")}
+        return {"image_size": (model.input_shape[-1], "the longer side at which it works")}
 
 
 SCENES = base.InputKind(
@@ -83,7 +158,9 @@ SCENES = base.InputKind(
     SceneEncoding(),
     SceneNetworks(),
     SceneViews(),
-    ImageMemory(),
+    SceneMemory(),
     library=SceneLibrary(),
     thumbnail=SceneViews().as_image,
+    label_files=_label_files,
+    sample_files=_sample_files,
 )

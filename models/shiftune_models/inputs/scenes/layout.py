@@ -7,16 +7,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError
 from shiftune_models.inputs.class_folders import find_files
 from shiftune_models.inputs.images.annotations import is_image_word, is_mask_word, words
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 
 MASK_SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
+_MASK_FOLDER = re.compile(r"(?i)(?:^|/)(?:masks|labels|annotations|segmentation(?:class|object)\w*)/")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 # Some data sets keep several masks for each picture. These words mark the ones with classes.
 _LIKELIER = {"segmentationclass": 2, "labelids": 2, "labeltrainids": 3, "class": 1, "semantic": 1}
-_UNLIKELIER = re.compile(r"object|instance|inst\b|colou?r|vis|overlay|preview")
+_UNLIKELIER = re.compile(r"object|instance|colou?r|visual|overlay|preview|\.npy$")
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,12 @@ class Layout:
     others: list[str]  # that are no images
 
     @classmethod
-    def of(cls, path: Path) -> "Layout":
+    def of(cls, path: Path, for_boxes: bool = False) -> "Layout":
+        """Where boxes are the labels, `mask` may be a thing to find, so only a few folders hold masks."""
         root, files = (path, find_files(path)) if path.is_dir() else (path.parent, [path])
         names = sorted(file.relative_to(root).as_posix() for file in files)
         images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-        pictures = _pictures(images)
+        pictures = [x for x in images if not _MASK_FOLDER.search(x)] if for_boxes else _pictures(images)
         rest = sorted(set(names) - set(pictures))
         masks = [name for name in rest if name.lower().endswith(MASK_SUFFIXES)]
         return cls(root, pictures, masks, sorted(set(names) - set(images)))
@@ -47,24 +49,41 @@ class Layout:
         return [name.partition("/")[2] for name in self.pictures] if is_nested else self.pictures
 
 
-def _pictures(images: Sequence[str]) -> list[str]:
-    """Return those that no word marks as masks. A word that all names have marks none of them."""
-    folders = {name: name.rpartition("/")[0] for name in images}
-    of_folder = {folder: set(words(folder)) for folder in set(folders.values())}
-    shared = set.intersection(*of_folder.values()) if images else set()
-    hold_masks = {x for x, own in of_folder.items() if any(map(is_mask_word, own - shared))}
-    hold_images = {x for x, own in of_folder.items() if any(map(is_image_word, own - shared))} - hold_masks
-    chosen = hold_images or (of_folder.keys() - hold_masks) or of_folder.keys()
-    placed = [name for name in images if folders[name] in chosen]
-    # In one folder, a_mask.png is a mask only beside a picture that it belongs to, or among such masks.
-    marks = {name: sum(map(is_mask_word, words(_stem(name)))) for name in placed}
-    least: dict[tuple[str, ...], int] = {}
-    for name in placed:
-        least[_key(name)] = min(marks[name], least.get(_key(name), marks[name]))
-    paired = [name for name in placed if marks[name] > least[_key(name)]]
-    endings = {_mask_words(name) for name in paired}
-    placed = [name for name in placed if _mask_words(name) not in endings]
-    return placed if len(placed) < len(images) else _without_twins(placed)
+def _pictures(images: list[str]) -> list[str]:
+    """Return those that are not set apart as masks, by their folder, their name or their format."""
+    pictures = _without_marked(_without_mask_folders(images))
+    return pictures if len(pictures) < len(images) else _without_twins(images)
+
+
+def _without_mask_folders(images: list[str]) -> list[str]:
+    """A folder is of masks if it is named so beside one of images, or if its files pair with the others'."""
+    named = {folder: set(words(folder)) for folder in set(map(_folder, images))}
+    shared = set.intersection(*named.values()) if named else set()  # Such a word sets none apart.
+    of_masks = {x for x, own in named.items() if any(map(is_mask_word, own - shared))}
+    of_images = {x for x, own in named.items() if any(map(is_image_word, own - shared))} - of_masks
+    sure = [name for name in images if _folder(name) in (of_images or named.keys() - of_masks)]
+    unsure = set(images) - set(sure)
+    doubtful = sets_of([name for name in sorted(unsure) if not (of_images and _folder(name) in of_masks)])
+    keys = _keys(sure) if doubtful else []
+    unpaired = [
+        x for own in doubtful if 2 * len(_paired(sure, keys, own)) <= min(len(own), len(sure)) for x in own
+    ]
+    return sorted([*sure, *unpaired])
+
+
+def _without_marked(names: list[str]) -> list[str]:
+    """Drop a_mask.png beside a.png, and all else whose name ends in the same way."""
+    marks = {name: _mask_words(name) for name in names}
+    if len(set(marks.values())) < 2:
+        return names
+    keys = {name: _key(name) for name in names}
+    plainest = {keys[name]: marks[name] for name in sorted(names, key=lambda name: -len(marks[name]))}
+    endings = {marks[name] for name in names if len(marks[name]) > len(plainest[keys[name]])}
+    return [name for name in names if marks[name] not in endings]
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
 
 
 def _without_twins(names: list[str]) -> list[str]:
@@ -91,13 +110,13 @@ def _tokens(text: str) -> list[str]:
 
 
 def _key(name: str) -> tuple[str, ...]:
-    return (*_tokens(name.rpartition("/")[0]), "/", *_tokens(_stem(name)))
+    return (*_tokens(_folder(name)), "/", *_tokens(_stem(name)))
 
 
 def _keys(names: Sequence[str]) -> list[list[object]]:
     """Return each name's key by several rules, from the strictest to the loosest."""
     stems = [_tokens(_stem(name)) for name in names]
-    folders = [_key(name)[: -len(stem) or None] for name, stem in zip(names, stems, strict=True)]
+    folders = [tuple(_tokens(_folder(name))) for name in names]
     exact = [_stem(name).lower() for name in names]
     bare = _without_shared_ends(stems) if len(names) > 1 else stems
     loose = [exact, [*map(tuple, stems)], [*map(tuple, bare)]]
@@ -112,32 +131,33 @@ def _without_shared_ends(stems: list[list[str]]) -> list[list[str]]:
     return [stem[: len(stem) - count] for stem in stems]
 
 
-def pair(pictures: Sequence[str], masks: Sequence[str], where: Path) -> dict[str, str]:
-    """Return each picture's mask, by the rule that pairs the most. A picture may be left without."""
-    ours = _keys(pictures)
-    found = [_paired(pictures, ours, own) for own in sets_of(masks)]
-    best = max(found, key=len, default={})
-    rivals = [own for own in found if best and 2 * len(own) > len(best)]
-    likeliest = max(map(_likelihood, rivals), default=0)
-    rivals = [own for own in rivals if _likelihood(own) == likeliest]
-    if len(rivals) > 1:
-        picture = next((x for x in rivals[0] if x in rivals[1]), None)
-        if picture:
+def pair(pictures: Sequence[str], masks: Sequence[str], where: Path) -> tuple[dict[str, str], list[str]]:
+    """Return each picture's mask, if it has one, and the masks beside those that have no picture."""
+    keys = _keys(pictures) if masks else []
+    found = [(_paired(pictures, keys, own), own) for own in sets_of(masks)]
+    pairs: dict[str, str] = {}
+    strays = []
+    for own, whole in sorted(found, key=lambda each: (-_likelihood(each[1][0]), -len(each[0]))):
+        twice = [name for name in own if name in pairs]
+        if twice and _likelihood(pairs[twice[0]]) == _likelihood(whole[0]):
             raise InputError(
-                f"{where}: {picture} has several masks, {listed([x[picture] for x in rivals if picture in x])}. "
-                "Keep one mask for each picture, with all its classes."
+                f"{where}: {twice[0]} has several masks, {pairs[twice[0]]} and {own[twice[0]]}. Keep one "
+                "for each picture, with all its classes."
             )
-    merged = {picture: mask for own in reversed(found) for picture, mask in own.items()}
-    together = _paired(pictures, ours, masks)
-    return max([merged | (rivals[0] if rivals else {}), together], key=len)
+        if own and not twice:
+            pairs |= own
+            strays += sorted(set(whole) - set(own.values()))
+    return pairs, strays
 
 
 def sets_of(masks: Sequence[str]) -> list[list[str]]:
-    """Split them into sets that may each cover the pictures, by the first folder, and the name's last word."""
+    """Split them by the words that mark them as masks, or else by their first folder."""
     sets = defaultdict(list)
     for name in masks:
-        endings = words(_stem(name))[-2:] if _mask_words(name) else []
-        sets[name.partition("/")[0] * ("/" in name), *(x for x in endings if _is_ending(x))].append(name)
+        folders = name.split("/")[:-1]
+        marks = [folder for folder in folders if any(map(is_mask_word, words(folder)))]
+        marks += filter(_is_ending, words(_stem(name))[-2:]) if _mask_words(name) else ()
+        sets[tuple(marks or folders[:1])].append(name)
     return list(sets.values())
 
 
@@ -145,8 +165,8 @@ def _is_ending(word: str) -> bool:
     return is_mask_word(word) or word in ("ids", "train") or bool(_UNLIKELIER.search(word))
 
 
-def _likelihood(pairs: dict[str, str]) -> int:
-    name = next(iter(pairs.values())).lower()
+def _likelihood(mask: str) -> int:
+    name = mask.lower()
     return max(rank * (word in name) for word, rank in _LIKELIER.items()) - bool(_UNLIKELIER.search(name))
 
 

@@ -48,8 +48,8 @@ def from_array(given: Array, name: str) -> Stored:
     is_picture = values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)
     if not is_picture or values.dtype.kind not in "buif" or not 0 < values.size <= 4 * MAX_PIXELS:
         raise InputError(
-            f"The mask {name} is an array of {given.dtype}, of shape {given.shape}. Give numbers, as height x "
-            "width. If it has a layer for each class, give their argmax."
+            f"The mask {name} is an array of {given.dtype}, of shape {given.shape}. Give numbers, as height "
+            "x width. If it has a layer for each class, give their argmax."
         )
     values = np.atleast_3d(_whole(values, name))
     if values.shape[2] in (2, 4):
@@ -95,7 +95,7 @@ def drawings(masks: Callable[[], Iterable[Stored]]) -> list[Drawing]:
 
 
 def _share_a_palette(found: Sequence[Drawing]) -> bool:
-    """Return whether the numbers are the classes. A tool that shrinks files gives each a palette of its own."""
+    """Return whether the numbers are the classes. An optimiser gives each file a palette of its own."""
     pairs = {pair for own in found for pair in zip(own.values, own.colours, strict=False)}
     numbers, colours = ({pair[side] for pair in pairs} for side in (0, 1))
     is_mixed = any(not own.colours and any(map(is_colour, own.values)) for own in found)
@@ -173,6 +173,6 @@ def _sharpened(masks: Iterable[Stored]) -> Iterator[Stored]:
 
 def _blurred(name: str) -> InputError:
     return InputError(
-        f"Masks such as {name} are blurred, by JPEG or by smooth resizing, and are not black and white, so their "
-        "classes cannot be told apart. Save them as PNG, and resize them only to the nearest pixel."
+        f"Masks such as {name} are blurred, by JPEG or by smooth resizing, and are not black and white, so "
+        "their classes cannot be told apart. Save them as PNG, and resize them only to the nearest pixel."
     )

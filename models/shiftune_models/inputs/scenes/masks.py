@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.images.annotations import are_flat
 from shiftune_models.inputs.images.decoding import decode, read_orientation, turned
 from shiftune_models.inputs.scenes.class_lists import find_class_list, read_class_list
-from shiftune_models.inputs.scenes.layout import Layout, pair, sets_of
+from shiftune_models.inputs.scenes.layout import Layout, pair
 from shiftune_models.inputs.scenes.mask_files import drawings, read_mask
 from shiftune_models.tasks.maps import Size
 from shiftune_models.tasks.segmentation.drawings import Drawing
@@ -51,8 +50,9 @@ class MaskFiles:
         lacking = [name for name in sizes if name not in self.pairs]
         if lacking:
             raise InputError(
-                f"{self.root}: {len(lacking):,} of {len(sizes):,} pictures have no mask: {listed(lacking, 3)}. "
-                "Give each a mask of the same name, all 0 if it shows nothing, or move it out."
+                f"{self.root}: {len(lacking):,} of {len(sizes):,} pictures have no mask: "
+                f"{listed(lacking, 3)}. Give each a mask of the same name, all 0 if it shows nothing, or "
+                "move it out."
                 + f" These masks have no picture: {listed(self.strays, 3)}."
                 * bool(self.strays)
             )
@@ -75,7 +75,7 @@ class MaskFiles:
         }
 
     def _upright(self, found: list[Drawing], pictures: list[Path], sizes: list[Size]) -> Iterator[Drawing]:
-        """Turn the masks that were drawn on a picture's stored pixels, by a tool that ignored its EXIF tag."""
+        """Turn the masks that were drawn on a picture's stored pixels, by a tool that ignored EXIF."""
         turns = [
             _missed_turn(self.root / x.name, picture) for x, picture in zip(found, pictures, strict=True)
         ]
@@ -105,8 +105,8 @@ def _missed_turn(mask: Path, picture: Path) -> int:
 def wrong_size(where: object, drawing: Drawing, size: Size) -> InputError:
     height, width = drawing.places.size
     return InputError(
-        f"{where}: the mask {drawing.name} is {width} x {height}, and its picture {size[1]} x {size[0]}. Save it "
-        "at the picture's size, resizing only to the nearest pixel."
+        f"{where}: the mask {drawing.name} is {width} x {height}, and its picture {size[1]} x {size[0]}. "
+        "Save it at the picture's size, resizing only to the nearest pixel."
     )
 
 
@@ -125,23 +125,16 @@ def _edge_fit(drawing: Drawing, picture: Path, turn: int) -> Array:
 
 
 def find_masks(layout: Layout, surely: bool = False) -> MaskFiles | None:
-    """Return the pictures' masks. To be `surely` so, they must also look like masks: `mask` may be a class."""
-    pairs = pair(layout.pictures, layout.masks, layout.root)
+    """Return the pictures' masks. To be `surely` so, they must look like masks: `mask` may be a class."""
+    pairs, strays = pair(layout.pictures, layout.masks, layout.root)
     images = [name for name in pairs.values() if not name.lower().endswith(".npy")]
     if not pairs or (surely and images and not are_flat(layout.root, images)):
         return None
-    return MaskFiles(layout.root, pairs, _strays(layout.masks, pairs))
+    return MaskFiles(layout.root, pairs, strays)
 
 
 def masks_at(path: Path, root: Path, pictures: Sequence[str]) -> MaskFiles | None:
     """Return the masks at a path of their own, for some of the pictures beneath the root."""
     layout = Layout.of(path)
-    masks = layout.masks or layout.pictures
-    pairs = pair(pictures, masks, path)
-    return MaskFiles(layout.root, pairs, _strays(masks, pairs), root) if pairs else None
-
-
-def _strays(masks: Sequence[str], pairs: Mapping[str, Any]) -> list[str]:
-    """Return the unpaired files that lie among paired ones. Other sets of masks are passed over."""
-    used = set(pairs.values())
-    return next(([x for x in own if x not in used] for own in sets_of(masks) if used & set(own)), [])
+    pairs, strays = pair(pictures, layout.masks or layout.pictures, path)
+    return MaskFiles(layout.root, pairs, strays, root) if pairs else None

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -15,17 +15,20 @@ from shiftune_models.data.samples import Samples, Subset
 from shiftune_models.data.scenes import Scene
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.images.decoding import read_orientation
-from shiftune_models.inputs.images.folders import ImageFiles, read_pixels
+from shiftune_models.inputs.images.folders import ImageFiles, files_hash, read_pixels
 from shiftune_models.inputs.images.ranges import ImageSamples
-from shiftune_models.inputs.scenes.boxes import boxes_at, find_boxes
+from shiftune_models.inputs.scenes.boxes import BoxFiles, boxes_at, find_boxes
 from shiftune_models.inputs.scenes.layout import Layout
 from shiftune_models.inputs.scenes.masks import MaskFiles, find_masks, masks_at
 from shiftune_models.inputs.scenes.sizes import resized, working_size
 from shiftune_models.io.sheets import is_sheet
 from shiftune_models.tasks.maps import Size
+from shiftune_models.tasks.parts import Numbering
 
 NAME = "scenes"
+_MOST_PIXELS, _FEWEST_PICTURES, _MOST_PICTURES = 20_000_000, 10, 1000  # of a domain, for a frozen backbone
 _CHUNK_BYTES = 3_000_000
+_BELOW_BLACK = -0.25
 
 
 class LabelFiles(Protocol):
@@ -45,6 +48,11 @@ class LabelFiles(Protocol):
 
     def read_some(self, sizes: Mapping[str, Size]) -> dict[str, str]:
         """Return the texts of those of these pictures that have a label."""
+
+
+def has_places(data: DataConfig) -> bool:
+    """Return whether the task's labels have a place in a picture, which makes pictures scenes."""
+    return data.task in (MaskFiles.task, BoxFiles.task)
 
 
 def find_labels(layout: Layout, task: str | None) -> LabelFiles | None:
@@ -67,18 +75,36 @@ class Scenes(ImageSamples):
     def stored_pixels(self, number: int, model: ModelConfig) -> Array:
         """Return one upright picture as (channels, height, width): bytes, or floats where white is 1."""
 
+    @abstractmethod
+    def content_hash(self, numbers: Sequence[int]) -> str: ...
+
     def pixels(self, number: int, model: ModelConfig) -> Array:
         """Return it at its own size, as bytes of (height, width, 3)."""
         values = self.stored_pixels(number, model)
         if values.dtype != np.uint8:
+            if np.mean(values < _BELOW_BLACK) > 0.05:
+                raise InputError(
+                    f"{self.path}: {self.ids[number]} has many values below 0, as if it were normalised. "
+                    "Give pictures from 0 to 1, or from 0 to 255."
+                )
             values = (255 * values.clip(0, 1)).round().astype(np.uint8)
         return np.ascontiguousarray(np.broadcast_to(values, (3, *values.shape[1:])).transpose(1, 2, 0))
+
+    def affordable(self, model: ModelConfig) -> float:
+        """A frozen backbone's maps are stored, which takes time and disk."""
+        if not model.frozen:
+            return np.inf
+        pixels = np.mean([np.prod(working_size(size, model)) for size in self.own_sizes()])
+        return int(np.clip(_MOST_PIXELS / pixels, _FEWEST_PICTURES, _MOST_PICTURES))
 
     def natural_shape(self) -> Shape:
         return (3, *np.median(self.own_sizes(), axis=0).astype(int).tolist())
 
     def fingerprint(self, model: ModelConfig) -> str:
-        return f"{super().fingerprint(model)}{NAME}{model.encoding}"
+        return self.fingerprint_of(range(len(self.ids)), model)
+
+    def fingerprint_of(self, numbers: Sequence[int], model: ModelConfig) -> str:
+        return f"{NAME}{self.content_hash(numbers)}{model.pixel_ranges}{model.encoding}"
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         return self.chunks_of(range(len(self.ids)), model)
@@ -97,10 +123,26 @@ class Scenes(ImageSamples):
                 rows = []
 
 
+def scenes_of(samples: Samples) -> list[Scenes]:
+    return cast(list[Scenes], samples.parts())
+
+
+def sizes_of(samples: Samples) -> list[Size]:
+    return [size for part in scenes_of(samples) for size in part.own_sizes()]
+
+
 class _SomeScenes(Subset):
     """Only these are decoded."""
 
     _whole: Scenes
+
+    def fingerprint(self, model: ModelConfig) -> str:
+        return self._whole.fingerprint_of(np.flatnonzero(self._kept).tolist(), model)
+
+    def only(self, kept: Array) -> Samples:
+        both = self._kept.copy()
+        both[self._kept] = kept
+        return self._whole.only(both)
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         return self._whole.chunks_of(np.flatnonzero(self._kept).tolist(), model)
@@ -117,6 +159,9 @@ class SceneFiles(Scenes, ImageFiles):
     def stored_pixels(self, number: int, model: ModelConfig) -> Array:
         return read_pixels(self.files[number], model)
 
+    def content_hash(self, numbers: Sequence[int]) -> str:
+        return files_hash(self.files[number] for number in numbers)
+
 
 class SceneFolder(SceneFiles):
     """The pictures under a folder, or just one. Its label files are opened only when labels are asked for."""
@@ -124,7 +169,7 @@ class SceneFolder(SceneFiles):
     def __init__(self, path: Path, data: DataConfig) -> None:
         self.data = data
         self.label_form = str(data.task)
-        self.layout = Layout.of(path)
+        self.layout = Layout.of(path, data.task == BoxFiles.task)
         kept = self._keep(path, [self.layout.root / name for name in self.layout.pictures], data.skip_corrupt)
         ids = self.layout.ids()
         self.ids = [ids[number] for number in kept]
@@ -135,8 +180,8 @@ class SceneFolder(SceneFiles):
         found = find_labels(self.layout, self.data.task)
         if found is None:
             raise InputError(
-                f"{self.path} must be labelled for {self.data.task}, and no labels match its pictures by name. "
-                "Give the folder that holds images/ and, beside it, masks/ or the files of boxes."
+                f"{self.path} must be labelled for {self.data.task}, and no labels match its pictures by "
+                "name. Give the folder that holds images/ and, beside it, masks/ or the files of boxes."
             )
         return found
 
@@ -146,6 +191,15 @@ class SceneFolder(SceneFiles):
 
     def labels(self) -> list[str]:
         return self._labels
+
+    def numbering(self) -> Numbering:
+        try:
+            found = self.data.task == BoxFiles.task and self.label_files
+        except InputError:  # The pictures need no labels.
+            found = None
+        own = found.numbering() if isinstance(found, BoxFiles) else Numbering()
+        pairs = zip(self.ids, self._names, strict=True)
+        return Numbering({x: own.samples[name] for x, name in pairs if name in own.samples}, own.classes)
 
     def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
         if path.is_file() and path.suffix.lower() != ".json" and is_sheet(path):

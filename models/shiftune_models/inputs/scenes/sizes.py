@@ -12,9 +12,9 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.typed import build
 from shiftune_models.tasks.maps import Size
 
-_SMALLEST, _COARSEST, _LARGEST = 128, 384, 2048  # longer sides
-_LEAST_SIDE = 16
-_MOSAIC = 2.9  # times the source's longer side
+# These are longer sides. A picture is enlarged up to the first pair, and shrunk down to the second.
+_ENLARGED, _SHRUNK = (128, 256), (384, 2048)
+LEAST_SIDE = 16
 
 
 class PlacedLabels(Protocol):
@@ -43,7 +43,7 @@ class Sizing:
 def working_size(own_size: Size, model: ModelConfig) -> Size:
     sizing, longer = Sizing.of(model), max(own_size)
     scale = model.input_shape[-1] / longer if sizing.least <= longer <= sizing.most else sizing.scale
-    height, width = (max(int(side * scale + 0.5), _LEAST_SIDE) for side in own_size)
+    height, width = (max(int(side * scale + 0.5), LEAST_SIDE) for side in own_size)
     return height, width
 
 
@@ -56,12 +56,7 @@ def typical_side(sizes: Sequence[Size]) -> int:
 
 
 def working_side(sizes: Sequence[Size], needed: float) -> int:
-    """Return the source's own longer side, or less if the labels have `needed` clearly less."""
+    """Return the source's own longer side, unless the labels have `needed` clearly less or it is tiny."""
     own = typical_side(sizes)
-    enough = 32 * int(np.ceil(np.clip(needed, _COARSEST, _LARGEST) / 32))
-    return enough if enough < 0.8 * own else max(own, _SMALLEST)
-
-
-def fit_sizing(side: int, source: Sequence[Size]) -> Sizing:
-    own = typical_side(source)
-    return Sizing(side / own, 0, max(int(_MOSAIC * own), int(np.max(source))))
+    least, enough = (32 * int(np.ceil(np.clip(needed, *limits) / 32)) for limits in (_ENLARGED, _SHRUNK))
+    return enough if enough < 0.8 * own else max(own, least)

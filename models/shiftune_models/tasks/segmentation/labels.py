@@ -21,6 +21,7 @@ from shiftune_models.tasks.segmentation.legends import (
 from shiftune_models.tasks.segmentation.mask import IGNORED, Mask
 
 _GLANCE = 200  # masks
+_MOST_NAMED = 20  # classes
 _LEAST_WIDTH = 6  # in pixels, of a class's typical stretch
 _WHITES = {"1", "255", "65535"}  # with which a mask of two classes marks its foreground
 
@@ -74,7 +75,7 @@ class MaskLabels(Labels):
         return Mask.of(table[drawing.places.array()])
 
     def _by_colour(self, drawing: Drawing) -> list[int]:
-        """Return the classes by their colours if all are known, since each file may number them its own way."""
+        """Return the classes by their colours if all are known, since files may number them unalike."""
         known = self.legend.colours or self.legend.values
         shown = drawing.colours or drawing.values
         is_telling = len(set(known)) == len(known) and any(map(is_colour, shown))
@@ -85,9 +86,9 @@ class MaskLabels(Labels):
         unknown = set(drawing.values) - numbers.keys()
         if unknown:
             raise InputError(
-                f"{path}: the mask {drawing.name} holds {listed(as_numbers(unknown))}, which is no class of the "
-                f"source. Those have the values {listed(as_numbers(self.legend.values), 20)}. Save it in them, "
-                "or give a value to ignore as data.ignore_value."
+                f"{path}: the mask {drawing.name} holds {listed(as_numbers(unknown))}, which is no class of "
+                f"the source. Those have the values {listed(as_numbers(self.legend.values), _MOST_NAMED)}. "
+                "Save it in them, or give a value to ignore as data.ignore_value."
             )
         return [numbers[value] for value in drawing.values]
 
@@ -100,8 +101,9 @@ class MaskLabels(Labels):
         named = zip(self.classes, self.legend.values, shares, strict=False)
         parts = [f"{name}{f' ({value})' * (name != value)} {share:.1%}" for name, value, share in named]
         ignored = f" {', '.join(self.legend.ignored)} is ignored: {shares[IGNORED]:.1%} of the pixels."
-        more = f" and {len(parts) - 20} more" * (len(parts) > 20)
-        return f"Masks of {len(parts)} classes: {', '.join(parts[:20])}{more}.{ignored * bool(self.legend.ignored)}"
+        more = f" and {len(parts) - _MOST_NAMED} more" * (len(parts) > _MOST_NAMED)
+        found = f"Its masks have {len(parts)} classes: {', '.join(parts[:_MOST_NAMED])}{more}."
+        return found + ignored * bool(self.legend.ignored)
 
     def least_side(self, labels: Array) -> float:
         """Return the longer side at which the thinnest class keeps a few pixels of width.

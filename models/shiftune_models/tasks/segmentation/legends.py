@@ -38,13 +38,13 @@ def as_numbers(values: Iterable[str]) -> list[int | str]:
 
 def too_many_classes(where: object, count: int) -> InputError:
     return InputError(
-        f"{where}: the masks have {count:,} values or more, and the limit is {MOST_CLASSES} classes. Give each "
-        "pixel its class, and not the number of its object."
+        f"{where}: the masks have {count:,} values or more, and the limit is {MOST_CLASSES} classes. Give "
+        "each pixel its class, and not the number of its object."
     )
 
 
 def fit_legend(drawings: Sequence[Drawing], stated: Sequence[str], path: Path) -> Legend:
-    """Return the meaning of the values. `stated` is data.ignore_value: values, names of classes, or `none`."""
+    """Return the meaning of the values. `stated` is data.ignore_value: values, names or `none`."""
     class_list = drawings[0].class_list
     drawings = [own for own in drawings if own.class_list == class_list]  # The others are read by name.
     found = values_of(drawings)
@@ -66,8 +66,8 @@ def fit_legend(drawings: Sequence[Drawing], stated: Sequence[str], path: Path) -
         raise too_many_classes(path, len(names))
     if len(found & set(names)) < 2:
         raise InputError(
-            f"The masks of {path} hold only {listed(as_numbers(found))}, and segmentation needs two classes or "
-            "more. Check the masks, and data.ignore_value."
+            f"The masks of {path} hold only {listed(as_numbers(found))}, and segmentation needs two classes "
+            "or more. Check the masks, and data.ignore_value."
         )
     palette = {value: colour for x in drawings for value, colour in zip(x.values, x.colours, strict=False)}
     colours = tuple(palette.get(value, "") for value in names) if palette else ()
@@ -111,25 +111,25 @@ def _usually_ignored(drawings: Sequence[Drawing], class_list: ClassList, path: P
         return set()
     if are_shades and not class_list:
         raise InputError(
-            f"The masks of {path} hold {listed(as_numbers(found))}, so 255 may be a class or a value to ignore. "
-            "Set data.ignore_value to `none` or to 255, or name the classes in a classes.txt."
+            f"The masks of {path} hold {listed(as_numbers(found))}, so 255 may be a class or a value to "
+            "ignore. Set data.ignore_value to `none` or to 255, or name the classes in a classes.txt."
         )
     marked = [own for own in drawings if usual & set(own.values)]
     if others == {"0", "1"} and numbers[0] == 0 and "1" not in values_of(marked):
         raise InputError(
-            f"Some masks of {path} hold 0 and 1, and others, such as {marked[0].name}, 0 and {numbers[-1]}. Save "
-            f"them all alike. If {numbers[-1]} is a value to ignore, give it as data.ignore_value."
+            f"Some masks of {path} hold 0 and 1, and others, such as {marked[0].name}, 0 and {numbers[-1]}. "
+            f"Save them all alike. If {numbers[-1]} is a value to ignore, give it as data.ignore_value."
         )
     return usual
 
 
 def _refuse_misfit(drawings: Sequence[Drawing], found: Set[str], path: Path) -> None:
-    """Name the value that the list of classes lacks. Colours can do without a list that does not give them."""
+    """Name the value that the list of classes lacks. Colours do without a list that has none."""
     class_list = drawings[0].class_list
     if not class_list[0][1] and any(map(is_colour, found)):
         warn_once(
-            f"The masks of {path} are in colours, and the list of classes does not say which is which, so the "
-            "classes are named by their colours. To use the names, write each line as `road 128 64 128`."
+            f"The masks of {path} are in colours, and the list of classes does not say which is which, so "
+            "the classes are named by their colours. To use the names, write each line as `road 128 64 128`."
         )
         return
     known = {value or str(line) for line, (_, value) in enumerate(class_list)}

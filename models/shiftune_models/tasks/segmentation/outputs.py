@@ -1,6 +1,9 @@
 """A segmenter's outputs, which are its masks, each with a certainty."""
 
+import base64
+import io
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +13,11 @@ from shiftune_models.tasks.segmentation.legends import Legend
 from shiftune_models.tasks.segmentation.mask import Mask
 from shiftune_models.tasks.segmentation.writing import MaskWriter
 
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
 _MOST_NAMED = 3
+_LEAST_AGREEMENT = 0.995  # of the pixels
 
 
 class MaskOutputs(OutputFormat):
@@ -33,6 +40,15 @@ class MaskOutputs(OutputFormat):
             "classes": np.array([*map(self._largest, outputs)], object),
             "confidence": self.certainty(outputs),
         }
+
+    def whole_columns(self, outputs: Array) -> dict[str, Array]:
+        return {"mask": np.array([*map(self._png, outputs)], object), **self.columns(outputs)}
+
+    def _png(self, mask: Mask) -> str:
+        """Return in base64 the picture that `predict` would write."""
+        content = io.BytesIO()
+        self.writer.image(mask).save(content, "png")
+        return base64.b64encode(content.getvalue()).decode()
 
     def _largest(self, mask: Mask) -> str:
         """Name the classes that cover most of it."""
@@ -58,6 +74,16 @@ class MaskOutputs(OutputFormat):
         contents = np.split(arrays["masks"], arrays["ends"])
         every = zip(arrays["sizes"].tolist(), contents, arrays["certainty"].tolist(), strict=False)
         return _masks([Mask((height, width), x.tobytes(), sure) for (height, width), x, sure in every])
+
+    def add_to_onnx(self, graph: "GraphProto") -> None:
+        from shiftune_models.io.onnx_nodes import typed
+
+        graph.output.append(typed("mask", np.uint8, ["height", "width"]))
+
+    def agree_with_onnx(self, outputs: Array, exported: Mapping[str, Array]) -> bool:
+        """Where two classes are all but tied, the last digits decide."""
+        ours, theirs = outputs[0].array(), exported["mask"]
+        return ours.shape == theirs.shape and bool(np.mean(ours == theirs) >= _LEAST_AGREEMENT)
 
 
 def _masks(masks: Sequence[Mask]) -> Array:

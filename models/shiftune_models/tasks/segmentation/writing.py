@@ -31,8 +31,8 @@ class MaskWriter:
         foreign = next((x for x in path.rglob("*") if not x.is_dir() and not _is_ours(x)), None)
         if foreign:
             raise InputError(
-                f"{path} holds {foreign.relative_to(path)}, which is no mask as shiftune wrote it. Name another "
-                "folder, or empty that one."
+                f"{path} holds {foreign.relative_to(path)}, which is no mask as shiftune wrote it. Name "
+                "another folder, or empty that one."
             )
 
     def write(self, path: Path, answers: Answers, numbering: Numbering) -> None:
