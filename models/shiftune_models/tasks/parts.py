@@ -423,6 +423,10 @@ class SearchDefaults:
         """Return the settings to fix or to search. `metric` is the one that the spec names."""
         return {}
 
+    def metric_for(self, labels: Labels) -> str | None:
+        """Return the metric that these labels call for where the spec names none, if it is not the usual."""
+        return None
+
     def metric(self, named: str | None, is_skewed: bool, has_rule: bool) -> str:
         """Return the metric that target labels choose by."""
         return named or self.served

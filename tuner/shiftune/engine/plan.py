@@ -73,8 +73,9 @@ class Plan:
     @property
     def metric(self) -> str:
         """Return the metric that target labels choose by."""
-        is_skewed = self.prepared.domains.labelled.is_skewed
-        return self.task.defaults.metric(self.spec.selection.metric, is_skewed, bool(self.template.decision))
+        defaults, is_skewed = self.task.defaults, self.prepared.domains.labelled.is_skewed
+        named = self.spec.selection.metric or defaults.metric_for(self.task.labels)
+        return defaults.metric(named, is_skewed, bool(self.template.decision))
 
     @property
     def validation_count(self) -> int:

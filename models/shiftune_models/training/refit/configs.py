@@ -53,7 +53,8 @@ def refit_around(
     config: Config, source: Labelled, labels: Mapping[str, str] | None, target_train: Places | None = None
 ) -> Config:
     """Return `refit_config` outside a search. A config that names no metric gets the usual one."""
-    usual = source.task.defaults.metric(None, source.is_skewed, bool(config.decision))
+    defaults = source.task.defaults
+    usual = defaults.metric(defaults.metric_for(source.task.labels), source.is_skewed, bool(config.decision))
     metric = str(config.params.get("metric", usual))
     return refit_config(config, config.origin.trial if config.origin else 0, metric, labels, target_train)
 
