@@ -54,12 +54,6 @@ def test_unlabelled_samples_of_an_array_are_left_out_too(teacher, tmp_path):
     assert evaluate(teacher, (x, [None] * 3 + y[3:].tolist())) == expected
 
 
-def test_several_columns_of_flags_for_labels_are_refused_by_name(tmp_path):
-    rows = FRAME.drop(columns="label")
-    with pytest.raises(InputError, match=r"'bent', 'rusty' all labels.*multi-label"):
-        domains(tmp_path, rows.assign(rusty=DAYS % 2, bent=DAYS // 100), rows)
-
-
 @pytest.mark.parametrize("in_target", [{}, {"outcome": ""}, {"outcome": "?"}])
 def test_a_copy_of_the_label_is_left_out_and_named(in_target, tmp_path, caplog):
     source = FRAME.assign(outcome=FRAME["label"].map({"=bad": "scrap", "-1": "ship"}))

@@ -75,7 +75,7 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
         ("a,label\n", "no rows"),
         ("", "no rows"),
         ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
-        ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "row 4.*multiple labels"),
+        ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "labels for multilabel"),
         ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "no column to learn from"),
         ("c," * 5000 + "label\n", "4,000 columns"),
     ],
@@ -91,7 +91,7 @@ def test_numbers_that_measure_something_are_no_classes(labels, tmp_path):
     np.savez(tmp_path / "prices.npz", x=labels[:, None], y=labels)
     pd.DataFrame({"a": labels, "label": labels}).to_csv(tmp_path / "prices.csv", index=False)
     for file in tmp_path.glob("prices.*"):
-        with pytest.raises(InputError, match="continuous labels"):
+        with pytest.raises(InputError, match="labels for regression"):
             classes_of(open_samples(file, "source"))
 
 

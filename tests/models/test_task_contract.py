@@ -21,6 +21,7 @@ from toys import drafted
 TYPED = {
     "classification": ["cat", "dog", "dog", "emu"] * 25,
     "regression": [str(value) for value in np.random.default_rng(0).normal(size=100)],
+    "multilabel": ["cat", "dog;emu", "none", "emu", "cat;dog"] * 20,
     "spans": readings(100, 0)["label"].tolist(),
 }
 
@@ -133,7 +134,7 @@ def test_one_typed_label_reads_as_all_do(case):
 @pytest.mark.parametrize(
     ("method", "params"),
     [
-        *((name, {}) for name, x in METHODS.items() if x.tasks and "regression" not in x.tasks),
+        *((name, {}) for name, x in METHODS.items() if not x.suits("regression")),
         ("dann", {"lambda_mcc": 1}),
         ("linear", {"view": "rebalanced"}),
     ],

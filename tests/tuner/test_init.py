@@ -99,7 +99,7 @@ def test_doctor_names_the_columns_that_tell_too_much():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("data: {source: a, label_column: [x, y]}", "multiple labels"),
+        ("data: {source: a, label_column: [x, x]}", "a different column for each"),
         ("data: {source: []}", "empty list"),
         ("data: {source: {a: b}}", "a path, or a list"),
         ("data: {}\nmodel: {weights: w.pt}", "`factory`"),
