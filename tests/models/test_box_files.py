@@ -181,13 +181,14 @@ def one_picture(folder, label, write, name="a.png", **options):
     return folder
 
 
-def test_formats_agree_whatever_their_order_and_rounding(tmp_path):
+@pytest.mark.parametrize(("decimals", "digits"), [(2, 6), (1, 5)])
+def test_formats_agree_whatever_their_order_and_rounding(decimals, digits, tmp_path):
     starts = np.random.default_rng(0).uniform(1, 900, (40, 2))
-    label = boxes(np.hstack([starts, starts + 77.77]).round(2), np.arange(40) % 2, size=(1000, 1333))
+    label = boxes(np.hstack([starts, starts + 77.77]).round(decimals), np.arange(40) % 2, size=(1000, 1333))
     backwards = replace(label, classes=1 - label.classes).only(np.arange(40)[::-1])
     folders = [
         one_picture(tmp_path / "coco", label, write_coco),
-        one_picture(tmp_path / "yolo", backwards, write_yolo, classes=CLASSES[::-1]),
+        one_picture(tmp_path / "yolo", backwards, write_yolo, classes=CLASSES[::-1], digits=digits),
         one_picture(tmp_path / "voc", backwards, write_voc, classes=CLASSES[::-1]),
     ]
     typed = [open_samples(folder, "source", DATA).typed_labels() for folder in folders]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -43,7 +44,9 @@ class Annotation:
         """Return one text for the same boxes, whatever their order and the last digits of their numbers."""
         document = {"boxes": _rounded(self.boxes), "size": [*map(int, self.size)]}
         document |= {"crowds": _rounded(self.crowds)} if self.crowds else {}
-        ids = {name: self.category_ids[name] for name in sorted(self.names() & self.category_ids.keys())}
+        ids = {
+            _tidy(name): self.category_ids[name] for name in sorted(self.names() & self.category_ids.keys())
+        }
         return json.dumps(document | ({"ids": ids} if ids else {}), separators=(",", ":"))
 
     @classmethod
@@ -66,8 +69,15 @@ class Annotation:
         return {box.name for box in (*self.boxes, *self.crowds)}
 
 
+def _tidy(name: str) -> str:
+    """Return it with plain spaces, and with accents as all systems but macOS store them."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def _rounded(boxes: Iterable[NamedBox]) -> list[Any]:
-    return sorted([name, *(round(float(x), DECIMALS) + 0.0 for x in corners)] for name, *corners in boxes)
+    return sorted(
+        [_tidy(name), *(round(float(x), DECIMALS) + 0.0 for x in corners)] for name, *corners in boxes
+    )
 
 
 def annotations(typed: TypedLabels) -> list[Annotation]:

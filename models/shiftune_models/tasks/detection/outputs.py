@@ -45,7 +45,9 @@ class ScoredBoxes(OutputFormat):
 
     def whole_columns(self, outputs: Array) -> dict[str, Array]:
         """Return every box, as COCO results and ONNX do. The first `count` are the confident ones."""
-        return self.columns(outputs) | {"boxes": np.array([self._text(x.best_first()) for x in outputs], object)}
+        return self.columns(outputs) | {
+            "boxes": np.array([self._text(x.best_first()) for x in outputs], object)
+        }
 
     def _text(self, found: Boxes) -> str:
         rows = zip(found.classes.tolist(), found.extents(DECIMALS), found.scores.tolist(), strict=True)

@@ -30,7 +30,7 @@ Record = dict[str, Any]
 
 def coco_files(candidates: Sequence[Path]) -> list[Path]:
     starts = ((file, start_of(file)) for file in candidates if file.suffix.lower() == ".json")
-    found = [file for file, start in starts if start.startswith("{") and _LIST.search(start)]
+    found = [file for file, start in starts if not start.startswith("[") and _LIST.search(start)]
     found = [*filter(_may_hold_boxes, found)]
     return [file for file in found if not _OTHER_TASK.match(file.name)] or found
 
@@ -79,7 +79,7 @@ class Coco(BoxFiles):
             document = _load(file)
             try:
                 names = _by_id(document["categories"], "categories", file)
-                ids = {_class_name(own): own["id"] for own in reversed(names.values())}
+                ids = {_class_name(own): _id(own["id"]) for own in reversed(names.values())}
                 entries = {
                     key: _entry(own, file, folder, ids)
                     for key, own in _by_id(document["images"], "images", file).items()
@@ -109,9 +109,13 @@ def _load(file: Path) -> Record:
         raise InputError(f"{file} is not valid JSON: {first_words(error)}. Export it again.") from None
 
 
+def _id(value: object) -> int | str:
+    return int(value) if isinstance(value, int | float) and value % 1 == 0 else str(value)
+
+
 def _key(value: object) -> str:
     """Return one key for the ids 7, 7.0 and "7"."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return str(_id(value)).strip()
 
 
 def _by_id(records: Sequence[Record], what: str, file: Path) -> dict[str, Record]:
@@ -130,7 +134,7 @@ def _entry(image: Record, file: Path, folder: Path, ids: dict[str, int | str]) -
     name = str(image["file_name"])
     where = f"{name!r} in {file}"
     size = stated_size(image.get("height"), image.get("width"), where)
-    return Entry(f"{folder.as_posix()}/{name}", where, size=size, category_ids=ids, image_id=image["id"])
+    return Entry(f"{folder.as_posix()}/{name}", where, size=size, category_ids=ids, image_id=_id(image["id"]))
 
 
 def _add_boxes(

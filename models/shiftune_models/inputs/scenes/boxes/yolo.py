@@ -24,8 +24,9 @@ logger = logging.getLogger(__name__)
 MAX_YOLO_BYTES = 20_000_000
 _LINE = re.compile(r"(?m)^[ \t]*[\w.-]+(?:[ \t,;]+[-+]?[\d.]+(?:[eE][-+]?\d+)?){4}")
 _NAME_LIST = re.compile(r"(?i)_?(?:classes|labels|names|class_?names)\.txt|.*\.(?:names|labels)")
+_NAMES_KEY = re.compile(r"""\bnames["']? *:""")
 _MOST_SHARE = 1.5  # A larger number is no share of a picture, however it was rounded.
-_NEARLY = 0.1  # pixels
+_GRIDS = ((100, 0.002), (2, 0.1), (10, 0.04))  # the steps in a pixel, and how far from one a corner may be
 
 
 def yolo_files(candidates: Sequence[Path], pictures: Pictures) -> list[Path]:
@@ -57,13 +58,14 @@ class Yolo(BoxFiles):
         return [self._entry(file, self._names[file.parent]) for file in self.label_files]
 
     def in_pixels(self, entries: dict[str, Entry], sizes: Mapping[str, Size]) -> dict[str, Entry]:
-        """Shares are rounded. If all corners are nearly whole or half pixels, they were exactly that."""
+        """Shares are rounded. If all corners are nearly on one grid, such as half pixels, they were on it."""
         scaled = {name: _scaled(own, sizes[name]) for name, own in entries.items()}
         corners = np.array([box[1:] for own in scaled.values() for box in own.boxes])
-        if np.abs(corners - np.round(2 * corners) / 2).max(initial=0) > _NEARLY:
-            return scaled
+        fitting = (n for n, slack in _GRIDS if (np.abs(corners - np.round(n * corners) / n) <= slack).all())
+        steps = next(fitting, _GRIDS[0][0])
         return {
-            name: own.moved(lambda box: [round(2 * x) / 2 for x in box[1:]]) for name, own in scaled.items()
+            name: own.moved(lambda box: [round(steps * x) / steps for x in box[1:]])
+            for name, own in scaled.items()
         }
 
     def check_forgotten(self, names: Sequence[str]) -> None:
@@ -139,7 +141,7 @@ def _scaled(entry: Entry, size: Size) -> Entry:
 def _names_in(folder: Path) -> _Names | None:
     files = sorted(file for file in folder.glob("[!.]*") if file.is_file())
     lists = {file: _listed_names(file) for file in files if _NAME_LIST.fullmatch(file.name)}
-    specs = [x for x in files if x.suffix in (".yaml", ".yml") and re.search(r"(?m)^names *:", start_of(x))]
+    specs = [x for x in files if x.suffix in (".yaml", ".yml") and _NAMES_KEY.search(start_of(x))]
     lists |= {file: _yaml_names(file) for file in specs}
     lists = {file: own for file, own in lists.items() if own}
     if not lists:
@@ -160,7 +162,7 @@ def _listed_names(file: Path) -> dict[int, str]:
 
 def _yaml_names(file: Path) -> dict[int, str]:
     read_document(file, "list of classes")
-    names = yaml.load(file.read_bytes(), yaml.BaseLoader)["names"]  # A class such as `no` stays a word.
+    names = yaml.load(file.read_bytes(), yaml.BaseLoader).get("names")  # A class `no` stays a word.
     pairs = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(pairs, dict):
         return {}  # It is the path of a list.
