@@ -34,6 +34,15 @@ class Nodes(list[onnx.NodeProto]):
         """Take one column, as a matrix."""
         return self.add("Gather", values, self.constant([index], np.int64), axis=1)
 
+    def part(self, values: str, start: int, end: int, axis: int) -> str:
+        return self.add("Slice", values, *map(self.integers, (start, end, axis)))
+
+    def largest(self, values: str, count: str) -> str:
+        """Return the places of the largest values, in order. Of equal ones, the first comes first."""
+        places = self.add("TopK", values, count) + "/places"
+        self[-1].output.append(places)
+        return places
+
     def unit_rows(self, values: str) -> str:
         """Scale each row to length 1. A row of zeros stays as it is."""
         lengths = self.add("ReduceL2", values, self.constant([1], np.int64))

@@ -12,6 +12,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.detection.boxes import Boxes
+from shiftune_models.tasks.detection.decoding import USUAL_SIDE, BoxGraph, find_boxes
 from shiftune_models.tasks.maps import MapHead, Size
 
 if TYPE_CHECKING:
@@ -19,19 +20,13 @@ if TYPE_CHECKING:
 
     from shiftune_models.io.onnx_nodes import Nodes
 
-# The targets' maps. The last four are the box, as the head gives it.
-_COUNTS, _CLASS, _HEAT, _SHARE, _BOX = 0, 1, 2, 3, slice(4, 8)
+# The targets' maps. A share is a cell's part of its object, and the last four are as the head gives them.
+_COUNTS, _CLASS, _HEAT, _SHARE, _ACROSS, _DOWN, _LOG_WIDTH, _LOG_HEIGHT = range(8)
 _SPREAD = 0.17  # of a box's side: the standard deviation of its heat
 _LEAST_SPREAD = 0.5  # cells
 _LEAST_HEAT = 0.05
 _PRIOR = 4.0  # It is taken from each logit, so that a new head finds next to nothing.
-_USUAL_SIDE = 4.0  # cells
-_MOST_GROWTH = 8.0  # the logarithm of a side over the usual one
-
-LEAST_SCORE = 0.05
-_MOST_CANDIDATES = 3000
-_MOST_BOXES = 1000
-_SAME_OBJECT = 0.5  # the IoU above which the weaker box of a class is dropped
+_MEASURED_LABELS, _MEASURED_SIDE = 16, 256
 
 
 @dataclass(frozen=True)
@@ -39,49 +34,71 @@ class BoxHead(MapHead):
     """Its maps are a score for each class, the way to the centre in sides of the box, and the log sides."""
 
     classes: int
-    stride: int = 8
+    stride = 4
+    zoom = 0.55  # Objects seldom have the same size in two domains.
 
     @property
     def width(self) -> int:  # type: ignore[override]
         return self.classes + 4
 
     def targets(self, label: Boxes, size: Size) -> Array:
-        """A cell of zeros counts in no loss."""
         height, width = (math.ceil(side / self.stride) for side in size)
         maps = np.zeros((8, height, width), np.float32)
         maps[_COUNTS] = 1
-        corners = label.corners * np.tile(np.divide(size, label.size)[::-1], 2) / self.stride
+        scale = np.tile(np.divide(size, label.size)[::-1], 2) / self.stride
+        for left, top, right, bottom in (label.crowds * scale).clip(0):
+            maps[_COUNTS, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = 0
+        corners = label.corners * scale
         sides = (corners[:, 2:] - corners[:, :2]).clip(1 / self.stride)
         centres = (corners[:, 2:] + corners[:, :2]) / 2
-        across, down = np.arange(width) + 0.5, np.arange(height)[:, None] + 0.5
-        for number in np.argsort(-sides.prod(axis=1), kind="stable"):  # The smaller of two wins a tie.
-            (x, y), side = centres[number], sides[number]
-            spread = (_SPREAD * side).clip(_LEAST_SPREAD)
-            heat = _bell(across - x, spread[0]) * _bell(down - y, spread[1])
-            rows, columns = np.nonzero(heat >= maps[_HEAT].clip(_LEAST_HEAT))
-            own = heat[rows, columns]
-            maps[_CLASS, rows, columns] = label.classes[number]
-            maps[_HEAT, rows, columns] = own
-            maps[_SHARE, rows, columns] = own / own.sum()
-            maps[4, rows, columns] = (x - columns - 0.5) / side[0]
-            maps[5, rows, columns] = (y - rows - 0.5) / side[1]
-            maps[6:, rows, columns] = np.log(side / _USUAL_SIDE)[:, None]
+        # The smaller of two wins a tie, and the order of the labels changes nothing.
+        for number in np.lexsort((label.classes, *corners.T, -sides.prod(axis=1))):
+            _paint(maps, centres[number], sides[number], label.classes[number])
         return maps
 
+    def landmarks(self, targets: Array) -> Array:
+        rows, columns = np.nonzero(targets[_HEAT] == 1)
+        return np.column_stack([targets[_CLASS, rows, columns].astype(int), rows, columns])
+
+    def zoomed(self, targets: "Tensor", cells: int) -> "Tensor":
+        """Each cell takes the object of the nearest one, and reckons its box anew."""
+        import torch
+
+        factor = cells / targets.shape[-1]
+        middles = (torch.arange(cells, device=targets.device) + 0.5) / factor
+        nearest = middles.long()
+        targets, gaps = targets[:, :, nearest][..., nearest], (nearest + 0.5 - middles) / USUAL_SIDE
+        targets[:, _ACROSS] += gaps / targets[:, _LOG_WIDTH].exp()
+        targets[:, _DOWN] += gaps[:, None] / targets[:, _LOG_HEIGHT].exp()
+        targets[:, _LOG_WIDTH:] += math.log(factor)
+        return targets
+
     def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
+        """Each object counts the same for the boxes. For the scores, it counts as the root of its area."""
         import torch
         from torch.nn import functional
 
         scores, boxes = logits[:, : self.classes].float() - _PRIOR, logits[:, self.classes :].float()
+        heat, shares = labels[:, _HEAT, None], labels[:, _SHARE, None]
         numbers = torch.arange(self.classes, device=logits.device)[:, None, None]
-        heat = (labels[:, _CLASS, None] == numbers) * labels[:, _HEAT, None]
-        errors = functional.binary_cross_entropy_with_logits(scores, heat, reduction="none")
-        errors = (errors * (scores.sigmoid() - heat).square()).sum(1) * labels[:, _COUNTS]
-        misses = (boxes - labels[:, _BOX]).abs().sum(1) * labels[:, _SHARE]
-        return errors.sum() / heat.sum().clamp(min=1) + misses.sum() / labels[:, _SHARE].sum().clamp(min=1)
+        wanted = (labels[:, _CLASS, None] == numbers) * heat
+        smallness = shares / heat.clamp(min=_LEAST_HEAT) * heat.sum() / shares.sum().clamp(min=1e-6)
+        weights = torch.where(wanted > 0, smallness.sqrt(), labels[:, _COUNTS, None])
+        errors = functional.binary_cross_entropy_with_logits(scores, wanted, reduction="none")
+        errors = errors * (scores.sigmoid() - wanted).square() * weights
+        misses = (boxes - labels[:, _ACROSS:]).abs() * shares
+        return errors.sum() / heat.sum().clamp(min=1) + misses.sum() / shares.sum().clamp(min=1)
 
     def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
-        return 1.0
+        """Return the loss of the best of a few even maps, whose boxes have the mean size."""
+        import torch
+
+        some = [label for label in labels if len(label.classes)][:_MEASURED_LABELS] or labels[:1]
+        maps = torch.from_numpy(np.stack([self.targets(x, (_MEASURED_SIDE,) * 2) for x in some]))
+        shares = maps[:, _SHARE, None]
+        box = (maps[:, _ACROSS:] * shares).sum((0, 2, 3)) / shares.sum().clamp(min=1)
+        evens = (torch.cat([torch.full((self.classes,), float(x)), box])[:, None, None] for x in range(4))
+        return min(self.loss(x.expand(len(maps), -1, *maps.shape[2:]), maps).item() for x in evens)
 
     def activate(self, logits: "Tensor") -> "Tensor":
         import torch
@@ -90,34 +107,35 @@ class BoxHead(MapHead):
         return torch.cat([(scores - _PRIOR).sigmoid(), boxes], dim=-3)
 
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
-        scores, boxes = _part(nodes, logits, 0, self.classes, -3), _part(nodes, logits, -4, self.width, -3)
+        scores, boxes = nodes.part(logits, 0, self.classes, -3), nodes.part(logits, -4, self.width, -3)
         scores = nodes.add("Sigmoid", nodes.add("Sub", scores, nodes.constant(_PRIOR, np.float32)))
         return nodes.add("Concat", scores, boxes, axis=-3)
 
     def decode(self, maps: "Tensor", size: Size, own_size: Size) -> Boxes:
-        import torch
-        from torchvision.ops import batched_nms
+        return find_boxes(maps, self.stride * np.divide(own_size, size)[::-1], own_size)
 
-        maps = maps.float().cpu()
-        scores = maps[: self.classes].flatten()
-        places = (scores > LEAST_SCORE).nonzero()[:, 0]
-        places = places[scores[places].argsort(descending=True, stable=True)[:_MOST_CANDIDATES]]
-        classes, rows, columns = torch.unravel_index(places, maps[: self.classes].shape)
-        found, scores = maps[self.classes :, rows, columns].T, scores[places]
-        sides = _USUAL_SIDE * found[:, 2:].clamp(-_MOST_GROWTH, _MOST_GROWTH).exp()
-        centres = torch.stack([columns, rows], dim=1) + 0.5 + found[:, :2] * sides
-        scale = (self.stride * torch.tensor(own_size) / torch.tensor(size)).flip(0).repeat(2)
-        corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=1) * scale
-        corners = corners.clamp(min=0).minimum(torch.tensor(own_size).flip(0).repeat(2))
-        kept = batched_nms(corners, scores, classes, _SAME_OBJECT)[:_MOST_BOXES]
-        return Boxes(own_size, corners[kept].numpy(), classes[kept].numpy(), scores[kept].numpy())
+    def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
+        sides, ends = (
+            nodes.cast(nodes.add("Gather", x, nodes.integers(1, 0)), np.float32) for x in (size, own_size)
+        )
+        cell = nodes.add("Mul", nodes.add("Div", ends, sides), nodes.constant(self.stride, np.float32))
+        return BoxGraph(nodes, self.classes, maps, cell, ends).boxes()
 
 
-def _bell(distances: Array, spread: float) -> Array:
+def _paint(maps: Array, centre: Array, sides: Array, number: int) -> None:
+    """Give an object the cells near its centre in which no other one is warmer."""
+    spreads = (_SPREAD * sides).clip(_LEAST_SPREAD)
+    across, down = map(_bell, centre, spreads, maps.shape[:0:-1])
+    near = np.ix_(np.flatnonzero(down >= _LEAST_HEAT), np.flatnonzero(across >= _LEAST_HEAT))
+    heat = (down[near[0]] * across[near[1]]).astype(np.float32)
+    is_own = heat >= maps[_HEAT][near].clip(_LEAST_HEAT)
+    rows, columns, heat = (x[is_own] for x in np.broadcast_arrays(*near, heat))
+    ways = (centre - np.column_stack([columns, rows]) - 0.5) / sides
+    values = 1, number, heat, heat / heat.sum(), *ways.T, *np.log(sides / USUAL_SIDE)
+    maps[:, rows, columns] = np.broadcast_arrays(*values)
+
+
+def _bell(centre: float, spread: float, cells: int) -> Array:
     """Return a Gaussian that is 1 at the nearest cell."""
-    squares = np.square(distances / spread)
+    squares = np.square((np.arange(cells) + 0.5 - centre) / spread)
     return np.exp((squares.min() - squares) / 2)
-
-
-def _part(nodes: "Nodes", values: str, start: int, end: int, axis: int) -> str:
-    return nodes.add("Slice", values, *(nodes.constant([x], np.int64) for x in (start, end, axis)))
