@@ -12,7 +12,9 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.detection.boxes import Boxes, as_array, partners
 from shiftune_models.tasks.detection.labels import DECIMALS, BoxLabels
+from shiftune_models.tasks.detection.overlay import draw_boxes
 from shiftune_models.tasks.detection.results import CocoResults
+from shiftune_models.tasks.overlays import DrawOverlay
 from shiftune_models.tasks.parts import OutputFormat
 
 if TYPE_CHECKING:
@@ -27,6 +29,10 @@ _SAME_BOX, _LEAST_AGREEMENT = 0.95, 0.9  # between a model and its export: an Io
 @dataclass(frozen=True)
 class ScoredBoxes(OutputFormat):
     labels: BoxLabels
+
+    @property
+    def overlay(self) -> DrawOverlay:
+        return draw_boxes
 
     def predict(self, outputs: Array) -> Array:
         return as_array(own.only(own.scores >= CONFIDENT) for own in outputs)
