@@ -25,7 +25,7 @@ def example(tmp_path, monkeypatch):
         done = subprocess.run("./run.sh", env=environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         assert "Traceback" not in done.stderr
-        return done.stdout, pd.read_csv("predictions.csv")
+        return done.stdout, pd.read_csv("predictions.csv") if Path("predictions.csv").exists() else None
 
     return run
 
@@ -57,6 +57,12 @@ def test_photos(example, monkeypatch):
     first, second = (shiftune.promote("parts", alias="live", registered_name="eye") for _ in range(2))
     assert (first.version, second.version, second.uri) == (1, 2, "models:/eye@live")
     assert registered_labels(second.uri, pictures, monkeypatch) == labels
+
+
+def test_segmentation(example):
+    printed, _ = example("segmentation")
+    assert "Mean IoU" in printed
+    assert np.unique([Image.open(file) for file in Path("predicted").iterdir()]).tolist() == [0, 1, 2]
 
 
 def test_table(example, tmp_path, monkeypatch):

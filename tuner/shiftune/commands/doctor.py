@@ -11,6 +11,7 @@ from shiftune.diagnosis import checks
 from shiftune.diagnosis.findings import Diagnosis
 from shiftune.diagnosis.function import check_function
 from shiftune.diagnosis.leaks import check_columns
+from shiftune.diagnosis.scenes import check_scenes
 from shiftune.diagnosis.short_runs import ShortRuns, validate
 from shiftune.engine.plan import make_plan
 from shiftune.reporting.png import draw, is_grid
@@ -67,6 +68,12 @@ def doctor(
     with tempfile.TemporaryDirectory() as folder:
         on_progress("Training the classifier alone.")
         short_runs = ShortRuns.of(plan, store, ArrayStore(Path(folder)))
+        if model.network.levels:
+            same = domains.target and checks.check_overlap(
+                *map(store.open, (labelled.digest, domains.target.digest))
+            )
+            learning, *shift = check_scenes(short_runs)
+            return Diagnosis([learning, *warned, *([same] if same else shift)], counts, str(sheet))
         alone = short_runs.trainer("source_only" if domains.source else "scratch")
         found = [checks.check_classifier(alone), *warned]
         found += check_columns(kind_of(model).encoding.named_inputs(model), domains, store.open)
@@ -95,13 +102,22 @@ def _contact_sheet(domains: Domains, kind: InputKind, store: ArrayStore) -> Grid
     labelled = domains.labelled
     role = "source" if domains.source else "target_train"
     samples = store.open(labelled.digest)
+    overlay = labelled.task.outputs.overlay
+
+    def shown(row: int) -> Array:
+        image = kind.views.as_image(samples[row])
+        if overlay is None:
+            return image
+        *colours, opacity = overlay(labelled.labels[row], image.shape[1:]).pixels.transpose(2, 0, 1)
+        return image + (np.array(colours, float) - image) * opacity / 255
+
     rows = {
-        f"{role}: {name}": samples[np.flatnonzero(labelled.strata == label)[:_COLUMNS]]
+        f"{role}: {name}": [*map(shown, np.flatnonzero(labelled.strata == label)[:_COLUMNS])]
         for label, name in enumerate(labelled.task.labels.strata[:_CLASS_ROWS])
         if label in labelled.strata
     }
     if domains.source and domains.target:
-        target = store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS]
+        target = [*map(kind.views.as_image, store.open(domains.target.digest)[: _COLUMNS * _TARGET_ROWS])]
         starts = range(0, len(target), _COLUMNS)
         rows |= {f"target {n}": target[start : start + _COLUMNS] for n, start in enumerate(starts, 1)}
-    return Grid({caption: np.stack([*map(kind.views.as_image, row)]) for caption, row in rows.items()})
+    return Grid({caption: np.stack(row) for caption, row in rows.items()})

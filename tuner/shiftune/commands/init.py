@@ -19,7 +19,7 @@ from shiftune_models.data.groups import group_count, groups_rows
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import kind_of, trained_kind
+from shiftune_models.inputs import kind_of, kind_of_data, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import choose_model, find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
@@ -90,7 +90,9 @@ def init(
     spec = load_spec({"name": name, "data": places, "model": stated, "train": {"steps": steps}}, trials)
     check_settings(spec)
     cores, gpus = joblib.cpu_count(), _usable_gpus()
-    model = choose_model(ModelChoices(**spec.model.choices()), opened, opened.data)
+    # A kind with a fallback leaves its backbones to the search, so they need not be looked up here.
+    choices = spec.model.choices() | {"backbone": kind_of_data(opened).networks.fallback}
+    model = choose_model(ModelChoices(**choices), opened, opened.data)
     is_default = bool(default_backbones(spec, opened, Machine(cores, gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model, opened.data) for role, samples in opened.items()]
@@ -168,12 +170,12 @@ def _network(model: ModelConfig, gpus: int) -> SpecKeys:
     if model.factory:
         size = kind_of(model).encoding.size_keys(model)
         return {"factory": (model.factory, "add `args`, `weights`, `mean` and `std` if it has them")} | size
-    if not model.pretrained:
-        return {"backbone": (model.backbone, "built in, and needs no download")}
     kind = kind_of(model)
     frozen = "true trains a head on stored features; false fine-tunes, and wants a GPU"
-    if kind.networks.tunes_on_gpu:  # Its default backbones depend on that.
+    if kind.networks.tunes_on_gpu:
         return {"frozen": (not gpus, frozen)} | kind.encoding.size_keys(model)
+    if not model.pretrained:
+        return {"backbone": (model.backbone, "built in, and needs no download")}
     return {"backbone": (model.backbone, "pretrained, and downloaded once"), "frozen": (model.frozen, frozen)}
 
 

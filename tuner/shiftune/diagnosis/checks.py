@@ -18,8 +18,8 @@ from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner
 from shiftune_models.validation.measures import probe_accuracy
 
-_SHUFFLES, _SIGNIFICANT = 2000, 0.005
-_FEWEST_HELD_OUT = 12
+SHUFFLES, SIGNIFICANT = 2000, 0.005
+FEWEST_HELD_OUT = 12
 _COMPARED_ROWS, _NO_SHIFT = 2000, 0.58
 _REVERSED_STEPS, _REVERSED_LR = 10, 0.003
 DECADES = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -42,14 +42,14 @@ def check_learning(learner: Learner, cure: str) -> Check:
     predictions, labels = validate(learner)
     metrics = learner.task.metrics
     random = np.random.default_rng(0)
-    shuffled = (random.permutation(predictions) for _ in range(_SHUFFLES))
+    shuffled = (random.permutation(predictions) for _ in range(SHUFFLES))
     accuracy = metrics.primary(predictions, labels, balanced=True)
     by_chance = np.array([metrics.primary(each, labels, balanced=True) for each in shuffled])
     found, chance = metrics.beside_chance(accuracy, by_chance.mean())
     figures = f"{found} on {len(labels)} held-out samples after {learner.steps_done} steps; {chance}"
-    if (by_chance >= accuracy - 1e-9).mean() < _SIGNIFICANT:
+    if (by_chance >= accuracy - 1e-9).mean() < SIGNIFICANT:
         return Check("classifier", "ok", f"It learns alone: {figures}.")
-    if len(labels) < _FEWEST_HELD_OUT:
+    if len(labels) < FEWEST_HELD_OUT:
         return Check("classifier", "warning", f"Too few samples to tell whether it learns: {figures}.")
     return Check("classifier", "fault", f"It does not learn: {figures}. {cure}")
 
@@ -63,8 +63,11 @@ def check_overlap(source: Array, target: Array) -> Check | None:
 
 
 def check_shift(learner: Learner, *domains: Array) -> Check:
-    source, target = (learner.model.infer(samples, keep_features=True).features for samples in domains)
-    if min(len(source), len(target)) < _FEWEST_HELD_OUT:
+    return shift_by_probe(*(learner.model.infer(x, keep_features=True).features for x in domains))
+
+
+def shift_by_probe(source: Array, target: Array) -> Check:
+    if min(len(source), len(target)) < FEWEST_HELD_OUT:
         return Check("shift", "warning", "There are too few samples to compare the domains.")
     accuracy = probe_accuracy(source, target)
     figure = f"a fresh probe tells the domains apart {accuracy:.0%} of the time"

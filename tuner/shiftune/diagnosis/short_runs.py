@@ -22,10 +22,10 @@ from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner
 from shiftune_models.training.preparation import PreparedData
-from shiftune_models.training.resolution import resolve, settings_for
+from shiftune_models.training.resolution import resolve, settings_for, start_learner
 
 _STEPS, _BATCH_SIZE, _HELD_OUT = 400, 32, 0.25
-_ROWS, _ROWS_TO_ENCODE = 2000, 400
+_ROWS, _ROWS_TO_ENCODE, _SCENES = 2000, 400, 32
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,10 @@ class ShortRuns:
         """A pretrained backbone is always frozen here: fine-tuning it six times would be no cheap check."""
         template, domains = plan.template, plan.prepared.domains
         labelled = domains.labelled
-        model = template.model.as_frozen() if template.model.pretrained else template.model
+        has_maps = bool(template.model.network.levels)
+        model = template.model.as_frozen() if template.model.pretrained or has_maps else template.model
         rows = max(_ROWS_TO_ENCODE if model.frozen else _ROWS, 12 * len(labelled.task.labels.strata))
+        rows = _SCENES if has_maps else rows
         taken = np.sort(round_robin(labelled.strata)[:rows]) if labelled.is_skewed else slice(rows)
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
@@ -63,7 +65,9 @@ class ShortRuns:
         params = plan.space.published(plan.space.methods[0]).params
         if labelled.is_skewed:
             params |= {"sampling": "balanced"}
-        if model.frozen:
+        if has_maps:  # The spec's settings may be for fine-tuning, or read views that are not stored here.
+            params = {}
+        elif model.frozen:
             params |= {"augmentation": "none", "backbone_lr_scale": 1.0, "discriminator_layer": "features"}
         return cls(replace(template, model=model, train=train), prepared, scratch, params)
 
@@ -74,6 +78,10 @@ class ShortRuns:
     def both_domains(self) -> list[Array]:
         domains = self.prepared.domains
         return [self.store.open(part.digest) for part in (domains.labelled, domains.target) if part]
+
+    def learner(self, method: str) -> Learner:
+        config = replace(self.config, method=method, params=self.params)
+        return start_learner(config, self.prepared, self.store.open, choose_device(None))
 
     def trainer(self, method: str, by_role: Mapping[Role, Value] | None = None) -> Trainer:
         """Return a trainer without any added terms, whose settings in these roles have these values."""

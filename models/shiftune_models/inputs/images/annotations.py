@@ -47,7 +47,7 @@ def is_image_word(word: str) -> bool:
     return bool(_IMAGE.fullmatch(word))
 
 
-def _names_a_mask(name: str) -> bool:
+def names_a_mask(name: str) -> bool:
     return any(map(_MASK.fullmatch, words(name)))
 
 
@@ -57,10 +57,16 @@ def _annotated(path: Path, example: str, are_masks: bool) -> InputError:
 
 
 def refuse_masks(root: Path, names: Sequence[str]) -> None:
-    """Refuse images of which some are the others' masks. A name is not enough: `mask` may be a class."""
+    masks = masks_among(root, names)
+    if masks:
+        raise _annotated(root, masks[0], are_masks=True)
+
+
+def masks_among(root: Path, names: Sequence[str]) -> list[str]:
+    """Return the images that are the others' masks. A name is not enough: `mask` may be a class."""
     folders = {name: name.rpartition("/")[0] for name in names}
     own_words = {name: re.sub(r"\d+", "", name.rpartition(".")[0]) for name in names}
-    is_mask = {own: _names_a_mask(own) for own in set(own_words.values())}
+    is_mask = {own: names_a_mask(own) for own in set(own_words.values())}
     # A word that every folder has, as in images/cat and images/mask, sets none of them apart.
     named = {folder: set(words(folder)) for folder in set(folders.values())}
     shared = set.intersection(*named.values()) if named else set()
@@ -71,14 +77,17 @@ def refuse_masks(root: Path, names: Sequence[str]) -> None:
         masks = [name for name in names if not is_image[folders[name]]]
     images = sorted(set(names) - set(masks))
     if not masks or not images:
-        return
+        return []
     mask_folders = {folders[name] for name in masks}
     are_placed = all(is_image[folders[name]] or folders[name] in mask_folders for name in images)
     keys = {*map(_pairing_key, images)}
     are_paired = 2 * sum(_pairing_key(name) in keys for name in masks) > max(len(masks), len(keys) / 2)
     signs = are_named + are_placed + are_paired
-    if signs == 3 or (signs == 2 and are_flat(root, masks) and not are_flat(root, images)):
-        raise _annotated(root, masks[0], are_masks=True)
+    return masks if signs == 3 or (signs == 2 and look_like_masks(root, masks, images)) else []
+
+
+def look_like_masks(root: Path, masks: Sequence[str], images: Sequence[str]) -> bool:
+    return _are_flat(root, masks) and not _are_flat(root, images)
 
 
 def _pairing_key(name: str) -> tuple[str, ...]:
@@ -90,7 +99,7 @@ def _pairing_key(name: str) -> tuple[str, ...]:
     return tuple(word for word in words(stem) if not _MASK.fullmatch(word) and not _IMAGE.fullmatch(word))
 
 
-def are_flat(root: Path, names: Sequence[str]) -> bool:
+def _are_flat(root: Path, names: Sequence[str]) -> bool:
     """Return whether a few values make up nearly all of their pixels. JPEG blurs a mask's edges."""
     shares = []
     for name in names[:: 1 + len(names) // _GLANCE]:
@@ -114,7 +123,7 @@ def refuse_annotation_files(root: Path, images: Sequence[str], others: Sequence[
     """Refuse labelled images that have files of boxes or masks, and no class folders."""
     if has_class_folders(images):
         return
-    arrays = [name for name in others if name.lower().endswith(_ARRAYS) and _names_a_mask(name)]
+    arrays = [name for name in others if name.lower().endswith(_ARRAYS) and names_a_mask(name)]
     if arrays:
         raise _annotated(root, arrays[0], are_masks=True)
     for suffix in _NOTES:

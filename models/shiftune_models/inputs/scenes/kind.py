@@ -36,7 +36,7 @@ from shiftune_models.inputs.scenes.samples import (
 )
 from shiftune_models.inputs.scenes.scales import fit_sizing
 from shiftune_models.inputs.scenes.sizes import PlacedLabels, working_side
-from shiftune_models.inputs.scenes.views import SceneViews
+from shiftune_models.inputs.scenes.views import SceneViews, thumbnail
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES, is_image_list
 from shiftune_models.io.sheets import Sheet, is_sheet, read_sheet
@@ -160,7 +160,7 @@ SCENES = base.InputKind(
     SceneViews(),
     SceneMemory(),
     library=SceneLibrary(),
-    thumbnail=SceneViews().as_image,
+    thumbnail=thumbnail,
     label_files=_label_files,
     sample_files=_sample_files,
 )

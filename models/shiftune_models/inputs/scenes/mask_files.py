@@ -9,7 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, first_words
 from shiftune_models.inputs.images.decoding import MAX_PIXELS, CorruptImage, decode_stored
-from shiftune_models.tasks.segmentation.drawings import Drawing, colour_value, is_colour
+from shiftune_models.tasks.segmentation.drawings import ClassList, Drawing, colour_value, is_colour
 from shiftune_models.tasks.segmentation.legends import too_many_classes
 from shiftune_models.tasks.segmentation.mask import IGNORED, Mask
 
@@ -80,18 +80,19 @@ def _without_opacity(colours: Array, opacity: Array) -> Array:
     return opacity if is_plain else colours * (opacity > 0)
 
 
-def drawings(masks: Callable[[], Iterable[Stored]]) -> list[Drawing]:
+def drawings(masks: Callable[[], Iterable[Stored]], class_list: ClassList = ()) -> list[Drawing]:
     """Return the masks of one set, which are read one at a time. If any is blurred, all are sharpened."""
     found = []
     seen: set[str] = set()
     for mask in masks():
         if _is_blurred(mask):
-            return [_drawing(own) for own in _sharpened(masks())]
-        found.append(_drawing(mask))
+            return [_drawing(own, class_list) for own in _sharpened(masks())]
+        found.append(_drawing(mask, class_list))
         seen |= {*found[-1].values}
         if len(seen) > IGNORED:
             raise too_many_classes(mask.name, len(seen))
-    return found if _share_a_palette(found) else [*map(_by_colour, found)]
+    lists_colours = any(is_colour(value) for _, value in class_list)
+    return found if _share_a_palette(found) and not lists_colours else [*map(_by_colour, found)]
 
 
 def _share_a_palette(found: Sequence[Drawing]) -> bool:
@@ -120,13 +121,13 @@ def _codes(mask: Stored) -> tuple[Array, Array]:
     return codes, codes.searchsorted(values)
 
 
-def _drawing(mask: Stored) -> Drawing:
+def _drawing(mask: Stored, class_list: ClassList) -> Drawing:
     codes, places = _codes(mask)
     if len(codes) > IGNORED:
         raise too_many_classes(mask.name, len(codes))
     values = [colour_value((x - _COLOURED).to_bytes(3)) if x >= _COLOURED else str(x) for x in codes.tolist()]
     colours = [] if mask.palette is None else [*map(colour_value, mask.palette[codes].tolist())]
-    return Drawing(Mask.of(places), tuple(values), tuple(colours), name=mask.name)
+    return Drawing(Mask.of(places), tuple(values), tuple(colours), class_list, mask.name)
 
 
 def _shown(mask: Stored) -> Array:

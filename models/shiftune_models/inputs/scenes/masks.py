@@ -8,7 +8,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
-from shiftune_models.inputs.images.annotations import are_flat
+from shiftune_models.inputs.images.annotations import look_like_masks, masks_among, names_a_mask
 from shiftune_models.inputs.images.decoding import decode, read_orientation, turned
 from shiftune_models.inputs.scenes.class_lists import find_class_list, read_class_list
 from shiftune_models.inputs.scenes.layout import Layout, pair
@@ -66,13 +66,11 @@ class MaskFiles:
                 "pictures, or move these masks out."
             )
         names = [self.pairs[name] for name in sizes]
-        found = drawings(lambda: (read_mask(self.root / name, name) for name in names))
-        pictures = [(self.pictures_root or self.root) / name for name in sizes]
         class_list = read_class_list(self.class_list) if self.class_list else ()
+        found = drawings(lambda: (read_mask(self.root / name, name) for name in names), class_list)
+        pictures = [(self.pictures_root or self.root) / name for name in sizes]
         upright = self._upright(found, pictures, list(sizes.values()))
-        return {
-            name: replace(x, class_list=class_list).text() for name, x in zip(sizes, upright, strict=True)
-        }
+        return {name: x.text() for name, x in zip(sizes, upright, strict=True)}
 
     def _upright(self, found: list[Drawing], pictures: list[Path], sizes: list[Size]) -> Iterator[Drawing]:
         """Turn the masks that were drawn on a picture's stored pixels, by a tool that ignored EXIF."""
@@ -124,13 +122,19 @@ def _edge_fit(drawing: Drawing, picture: Path, turn: int) -> Array:
     return np.array([across(places), across(turned(places[None], turn)[0])])
 
 
-def find_masks(layout: Layout, surely: bool = False) -> MaskFiles | None:
-    """Return the pictures' masks. To be `surely` so, they must look like masks: `mask` may be a class."""
+def find_masks(layout: Layout) -> MaskFiles | None:
     pairs, strays = pair(layout.pictures, layout.masks, layout.root)
-    images = [name for name in pairs.values() if not name.lower().endswith(".npy")]
-    if not pairs or (surely and images and not are_flat(layout.root, images)):
-        return None
-    return MaskFiles(layout.root, pairs, strays)
+    return MaskFiles(layout.root, pairs, strays) if pairs else None
+
+
+def shows_masks(layout: Layout) -> bool:
+    """Return whether what is named or placed like masks is that, where the task is not known."""
+    arrays = {name for name in layout.masks if name.lower().endswith(".npy")}
+    images = [name for name in layout.masks if name not in arrays]
+    if not images:
+        return any(map(names_a_mask, arrays))
+    are_masks = masks_among(layout.root, [*layout.pictures, *images])
+    return bool(are_masks) or look_like_masks(layout.root, images, layout.pictures)
 
 
 def masks_at(path: Path, root: Path, pictures: Sequence[str]) -> MaskFiles | None:

@@ -19,7 +19,7 @@ from shiftune_models.inputs.images.folders import ImageFiles, files_hash, read_p
 from shiftune_models.inputs.images.ranges import ImageSamples
 from shiftune_models.inputs.scenes.boxes import BoxFiles, boxes_at, find_boxes
 from shiftune_models.inputs.scenes.layout import Layout
-from shiftune_models.inputs.scenes.masks import MaskFiles, find_masks, masks_at
+from shiftune_models.inputs.scenes.masks import MaskFiles, find_masks, masks_at, shows_masks
 from shiftune_models.inputs.scenes.sizes import resized, working_size
 from shiftune_models.io.sheets import is_sheet
 from shiftune_models.tasks.maps import Size
@@ -57,9 +57,8 @@ def has_places(data: DataConfig) -> bool:
 
 def find_labels(layout: Layout, task: str | None) -> LabelFiles | None:
     """Return the label files of this task, or else of whichever has any."""
-    masks = find_masks(layout, surely=not task) if task in (None, MaskFiles.task) else None
-    if masks or task == MaskFiles.task:
-        return masks
+    if task == MaskFiles.task or (not task and shows_masks(layout)):
+        return find_masks(layout)
     return find_boxes(layout.root, layout.pictures, layout.others)
 
 

@@ -1,5 +1,7 @@
 """Scenes as small images, for whatever compares them or shows them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from shiftune_models.arrays import Array
@@ -25,10 +27,14 @@ class SceneViews(Views):
         return ImageViews().drift_indicators(model, _squares(samples))
 
     def as_image(self, sample: Array) -> Array:
-        return Scene.of(sample).pixels.transpose(2, 0, 1)
+        return _squares([sample])[0]
 
 
-def _squares(rows: Array) -> Array:
+def thumbnail(sample: Array) -> Array:
+    return Scene.of(sample).pixels.transpose(2, 0, 1)
+
+
+def _squares(rows: Iterable[Array]) -> Array:
     return np.stack([resized(Scene.of(row).pixels, (_SIDE, _SIDE)) for row in rows]).transpose(0, 3, 1, 2)
 
 

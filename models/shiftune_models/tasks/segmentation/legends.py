@@ -7,10 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from shiftune_models.errors import InputError, listed, warn_once
-from shiftune_models.tasks.segmentation.drawings import ClassList, Drawing, channels, is_colour
+from shiftune_models.tasks.segmentation.drawings import ClassList, Drawing, channels, colour_value, is_colour
 from shiftune_models.tasks.segmentation.mask import MOST_CLASSES
 
-USUALLY_IGNORED = frozenset({"255", "65535", "-1", "-100"})
+# Pascal VOC's palette, which many tools share, deals a number's bits out to the three channels.
+_VOC = [
+    colour_value([sum((number >> 3 * n + channel & 1) << 7 - n for n in range(3)) for channel in range(3)])
+    for number in range(256)
+]
+USUALLY_IGNORED = frozenset({"255", "65535", "-1", "-100", _VOC[255]})
 _IGNORED_NAMES = ("void", "ignore", "ignored")
 _PAIR = ("background", "foreground")
 
@@ -84,9 +89,10 @@ def listed_names(class_list: ClassList, found: Set[str]) -> dict[str, str] | Non
         return named if found <= named.keys() else None
     if len(names) == 1:  # Such a list names only what is marked.
         names = [_PAIR[0], *names]
-    by_line = {str(number): name for number, name in enumerate(names)}
-    if found <= by_line.keys():
-        return by_line
+    for usual in map(str, range(len(names))), _VOC:
+        by_line = dict(zip(usual, names, strict=False))
+        if found <= by_line.keys():
+            return by_line
     are_ordered = not any(map(is_colour, found)) or (len(found) == 2 and "0" in found)
     return (
         dict(zip(in_order(found), names, strict=True)) if are_ordered and len(found) == len(names) else None
@@ -94,7 +100,7 @@ def listed_names(class_list: ClassList, found: Set[str]) -> dict[str, str] | Non
 
 
 def _own_names(found: Collection[str]) -> dict[str, str]:
-    values = in_order(found)
+    values = _VOC[: len(found)] if set(found) == set(_VOC[: len(found)]) else in_order(found)
     return dict(zip(values, _PAIR if len(values) == 2 and values[0] == "0" else values, strict=True))
 
 
@@ -103,8 +109,10 @@ def _usually_ignored(drawings: Sequence[Drawing], class_list: ClassList, path: P
     found = values_of(drawings)
     usual = (found & USUALLY_IGNORED) - {value for _, value in class_list}
     others = found - usual
-    if not usual or len(others) < 2 or any(map(is_colour, found)):
+    if not usual or len(others) < 2:
         return set()
+    if any(map(is_colour, found)):  # White is then a class.
+        return set(filter(is_colour, usual))
     numbers = np.array(sorted(map(int, found)))
     are_shades = bool(np.abs(numbers - np.linspace(0, 255, len(numbers))).max() < 2)  # such as 0, 128 and 255
     if are_shades and len(class_list) == len(found):
@@ -135,8 +143,8 @@ def _refuse_misfit(drawings: Sequence[Drawing], found: Set[str], path: Path) -> 
     known = {value or str(line) for line, (_, value) in enumerate(class_list)}
     unknown = found - known
     example = next(own for own in drawings if unknown & set(own.values))
+    lines = "" if class_list[0][1] else " Its lines count from 0, and the background needs one too."
     raise InputError(
         f"The masks of {path}, such as {example.name}, hold {listed(as_numbers(unknown))}, which the list of "
-        f"{len(class_list)} classes lacks. Its lines count from 0, and the background needs one too. Add the "
-        "class, write each line as `name value`, or give the value as data.ignore_value."
+        f"{len(class_list)} classes lacks.{lines} Add the class, or give the value as data.ignore_value."
     )

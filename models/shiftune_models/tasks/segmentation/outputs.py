@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.tasks.overlays import DrawOverlay
 from shiftune_models.tasks.parts import OutputFormat
 from shiftune_models.tasks.segmentation.legends import Legend
 from shiftune_models.tasks.segmentation.mask import Mask
+from shiftune_models.tasks.segmentation.overlay import draw_mask
 from shiftune_models.tasks.segmentation.writing import MaskWriter
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ class MaskOutputs(OutputFormat):
     @property
     def writer(self) -> MaskWriter:
         return MaskWriter(self._legend)
+
+    @property
+    def overlay(self) -> DrawOverlay:
+        return draw_mask
 
     def predict(self, outputs: Array) -> Array:
         return outputs

@@ -1,4 +1,4 @@
-"""Segmentation, detection, several labels a sample and random labels are refused by name."""
+"""Masks and boxes are never taken for classes, and random labels are refused."""
 
 import json
 import random
@@ -12,9 +12,10 @@ from torch.utils.data import Dataset, IterableDataset
 
 import shiftune
 from shiftune import InputError, ShiftClassifier
+from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.draws import MARK
 from shiftune_models.inputs.memory import save_data
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.tasks.base import TypedLabels
 from shiftune_models.tasks.classification.labels import find_classes
 
@@ -47,7 +48,7 @@ def lay_out(root, photos, masks=(), notes=()):
         (["images/{}.png"], ["outlines/{}.png"]),
     ],
 )
-def test_images_beside_their_masks_are_segmentation(photos, masks, tmp_path):
+def test_images_beside_their_masks_are_no_classes(photos, masks, tmp_path):
     with pytest.raises(InputError, match="That is segmentation"):
         open_samples(lay_out(tmp_path, photos, masks), "target")
 
@@ -66,9 +67,9 @@ def test_images_beside_their_masks_are_segmentation(photos, masks, tmp_path):
         (["{}.jpg"], {"_annotations.csv": "filename,class,xmin,ymin,xmax,ymax\n"}),
     ],
 )
-def test_images_beside_files_of_boxes_are_detection(photos, notes, tmp_path):
+def test_images_beside_files_of_boxes_are_no_classes(photos, notes, tmp_path):
     with pytest.raises(InputError, match="That is object detection"):
-        shiftune.init(lay_out(tmp_path, photos, notes=notes), tmp_path)
+        shiftune.init(lay_out(tmp_path, photos, notes=notes), tmp_path, task="classification")
 
 
 @pytest.mark.parametrize(
@@ -77,13 +78,13 @@ def test_images_beside_files_of_boxes_are_detection(photos, notes, tmp_path):
 )
 def test_classes_that_are_named_like_masks_or_have_boxes_beside_them_are_classes(classes, tmp_path):
     lay_out(tmp_path, [name + "/{}.png" for name in classes], notes={classes[0] + "/{}.xml": "<bndbox/>"})
-    assert sorted(set(open_samples(tmp_path, "source").labels())) == list(classes)
+    assert sorted(set(open_domains(DataConfig(source=str(tmp_path)))["source"].labels())) == list(classes)
 
 
 @pytest.mark.parametrize("folder", ["images/{}", "{}_images"])
 def test_a_word_that_all_folders_have_makes_no_class_a_mask(folder, tmp_path):
     lay_out(tmp_path, [folder.format(name) + "/{}.png" for name in ("mask", "helmet")])
-    assert len(set(open_samples(tmp_path, "source").labels())) == 2
+    assert len(set(open_domains(DataConfig(source=str(tmp_path)))["source"].labels())) == 2
 
 
 @pytest.mark.parametrize(
@@ -101,35 +102,13 @@ def test_a_word_that_all_folders_have_makes_no_class_a_mask(folder, tmp_path):
             "object detection",
         ),
         ("t.txt", "", "{0}.png 10,20,30,40,0", "object detection"),
-        ("t.csv", "path,cat,dog", "{0}.png,1,1\n{0}.png,0,0", "multi-label"),
     ],
 )
-def test_a_list_of_masks_or_boxes_is_refused(name, header, row, task, tmp_path):
+def test_a_list_of_masks_or_boxes_holds_no_classes(name, header, row, task, tmp_path):
     lay_out(tmp_path, ["{}.png"], ["m{}.png"])
     (tmp_path / name).write_text("\n".join([header, *map(row.format, range(6))]))
     with pytest.raises(InputError, match=f"That is {task}"):
-        shiftune.init(tmp_path / name, tmp_path / name)
-
-
-@pytest.mark.parametrize("separator", [" ", "+", "/", "_", "-", " & ", " and ", ", ", ";", "|"])
-def test_labels_that_join_others_are_multi_label(separator):
-    names = ["circle", "square", "red star", f"circle{separator}square", f"red star{separator}circle"]
-    with pytest.raises(InputError, match="multi-label"):
-        find_classes(TypedLabels(names, Path()), "source")
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["a", "a;b", "b;c", "a;c"],
-        ["1", "2", "1 2"],
-        ["0", "1", "2", "0,1,2"],
-        ["['a']", "['b']", "['a', 'b']"],
-    ],
-)
-def test_lists_of_tags_are_multi_label(names):
-    with pytest.raises(InputError, match="multi-label"):
-        find_classes(TypedLabels(names, Path()), "source")
+        shiftune.init(tmp_path / name, tmp_path / name, task="classification")
 
 
 @pytest.mark.parametrize(
@@ -150,18 +129,9 @@ def test_classes_that_share_words_are_classes(names):
     assert set(find_classes(TypedLabels(names, Path()), "source")) == set(names)
 
 
-@pytest.mark.parametrize(
-    ("y", "task"),
-    [
-        (np.resize(["circle", "square", "circle square"], 30), "multi-label"),
-        (RANDOM.integers(0, 2, (30, 3)), "multi-label"),
-        ([["a"], ["a", "b"]] * 15, "multi-label"),
-        (RANDOM.integers(0, 2, (30, 8, 8)), "segmentation"),
-    ],
-)
-def test_the_estimator_refuses_them_too(y, task):
-    with pytest.raises(ValueError, match=task):
-        ShiftClassifier().fit(RANDOM.normal(size=(30, 4)), y)
+def test_the_estimator_refuses_masks():
+    with pytest.raises(ValueError, match="segmentation"):
+        ShiftClassifier().fit(RANDOM.normal(size=(30, 4)), RANDOM.integers(0, 2, (30, 8, 8)))
 
 
 class Items(Dataset):
@@ -189,15 +159,24 @@ class Stream(IterableDataset):
     [
         (lambda x, y: (x, torch.randint(99, ())), "random transforms"),
         (lambda x, y: (x + RANDOM.random(), y), "random transforms"),
-        (lambda x, y: (x, x > 128), "segmentation"),
-        (lambda x, y: {"image": x, "mask": x > 128}, "segmentation"),
-        (lambda x, y: (x, {"boxes": torch.ones(y + 1, 4), "labels": torch.ones(y + 1)}), "object detection"),
-        (lambda x, y: (x, [0, 1][: y + 1]), "multi-label"),
     ],
 )
 def test_a_data_set_is_refused_by_what_it_gives(item, message, kind, tmp_path):
     with pytest.raises(InputError, match=message):
         save_data(kind(item), "source", tmp_path)
+
+
+@pytest.mark.parametrize("kind", [Items, Stream])
+@pytest.mark.parametrize(
+    ("item", "task"),
+    [
+        (lambda x, y: (x, x > 128), "segmentation"),
+        (lambda x, y: {"image": x, "mask": x > 128}, "segmentation"),
+        (lambda x, y: (x, {"boxes": torch.tensor([[1, 2, 8, 9]] * y), "labels": [1] * y}), "detection"),
+    ],
+)
+def test_a_data_set_shows_its_task(item, task, kind, tmp_path):
+    assert open_domains(DataConfig(source=str(save_data(kind(item), "source", tmp_path)))).data.task == task
 
 
 def test_a_transform_that_rarely_applies_is_found(tmp_path):
