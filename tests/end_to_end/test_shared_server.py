@@ -18,6 +18,7 @@ import pytest
 from mlflow import MlflowClient
 
 import own_loop
+import scene_toys
 import shiftune
 import toys
 from homes import contents, search_here, search_with
@@ -304,6 +305,29 @@ def test_samples_are_sent_when_asked_for(server, images):
     files = stored_files(server, best)
     assert {"reconstructions.png", layout.THUMBNAILS} <= files.keys()
     assert len(thumbnails_in(files["report.html"])) == layout.LEAST_CERTAIN
+
+
+def test_overlays_stay_at_home_unless_samples_may_be_sent(server, use, home, tmp_path):
+    source, target, _ = scene_toys.write_pair(tmp_path, 8)
+    spec = spec_on(server, {"source": str(source), "target": str(target)}, "masks")
+    spec |= {"model": {"backbone": "tiny", "image_size": 64}, "train": {"steps": 20}}
+
+    def overlays_in(page):
+        return re.findall(r'<img src="data:image/jpeg;([^"]+)"', Path(page).read_text())
+
+    def reported():
+        return overlays_in(shiftune.report("masks", tmp_path / "report.html", tracking_uri=server.uri))
+
+    files = stored_files(server, search_here(spec, report=True))
+    assert [name for name in files if name.endswith(".png") or name == layout.THUMBNAILS] == ["losses.png"]
+    assert overlays_in(files["report.html"]) == [] and len(list(home.rglob(layout.OVERLAYS))) == 1
+    at_home = reported()
+    use(tmp_path / "submitter")
+    assert reported() == at_home and len(at_home) == 18  # It draws them again from the data.
+
+    spec |= {"name": "shown_masks", "tracking": {"uri": server.uri, "send_samples": True}}
+    files = stored_files(server, search_here(spec, report=True))
+    assert layout.OVERLAYS in files and len(overlays_in(files["report.html"])) == 18
 
 
 def test_what_a_function_wrote_is_sent_when_asked_for_and_goes_with_a_copy(

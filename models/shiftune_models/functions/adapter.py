@@ -25,6 +25,7 @@ from shiftune_models.inputs.tensors.batches import Look
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.methods.adapter import Adapter, batch_norms, join_passes, term_settings
 from shiftune_models.methods.base import Losses, Method
+from shiftune_models.nets.calling import Scores
 from shiftune_models.nets.network import NetworkShape
 from shiftune_models.nets.runtime import RandomStream, keeping_random_states, widened
 from shiftune_models.training.learner import REPORTS, Report
@@ -44,7 +45,8 @@ _CURES = {"labels": "Call `adapter(loss, labels=y)`", "decoder": "Give `run.adap
 def can_run(method: str, offers: Set[str]) -> bool:
     """Return whether a loop that offers these inputs can run the method."""
     found = METHODS.find(method)
-    return issubclass(found, Method) and not found.runs_network and offers >= set(found.loop_inputs)
+    reads_outputs = issubclass(found, Method) and found.learner == Method.learner and not found.runs_network
+    return reads_outputs and offers >= set(found.loop_inputs)
 
 
 def adapter_settings(method: str, tuned: bool = False) -> dict[str, Setting]:
@@ -94,10 +96,8 @@ class LoopAdapter:
         self._reported = 0
         self._features = deque[tuple[Tensor, Tensor]](maxlen=_PROBED_STEPS)
         self._batches: Iterator[Any] | None = None
-        self._first_source: tuple[Tensor | None, bool] = (
-            None,
-            True,
-        )  # its input, and if its features can learn
+        # This is the first step's input, and whether its features could learn.
+        self._first_source: tuple[Tensor | None, bool] = None, True
         given = {
             "augment": loop.augment,
             "decoder": loop.decoder,
@@ -169,6 +169,10 @@ class LoopAdapter:
             ) from error
         outputs = passes.read_classes(found)
         rebuilds = "decoder" in METHODS[config.method].loop_inputs
+        if passes.is_dense:
+            if rebuilds:
+                raise LoopError(f"The method {config.method} cannot do masks or boxes. Choose another.")
+            self.offers = self.offers - {"decoder"} | ({"maps"} if passes.gives_maps else set())
         input_shape = tuple(_rebuilt(found).shape[1:]) if rebuilds else ()
         shape = NetworkShape({"features": outputs.features.shape[1:]}, outputs.logits.shape[1], input_shape)
         known = adapter_settings(config.method)
@@ -236,12 +240,13 @@ class LoopAdapter:
         if passes.has_evaluated and self.model.training:
             warn_once(_EVALUATED)
         by_head = on_source.output is None
-        source = passes.read_classes(on_source, by_head)
+        seed = self._config.train.seed, distributed.rank(), self.steps_done
+        source = passes.read_classes(on_source, by_head, seed)
         rows, device = len(source.logits), source.features.device
         if rows < 2:  # An epoch's last batch may be too small for a covariance or a kernel.
             return loss, {"label": loss}
         if self._batches is None:
-            size = self.target.batch_size or rows
+            size = self.target.batch_size or passes.samples_in(on_source, by_head)
             self._batches = self.target.batches(
                 size, self._config.train.seed, distributed.rank(), distributed.world_size()
             )
@@ -249,14 +254,16 @@ class LoopAdapter:
             core.to(device)  # The model may have moved since `adapt`.
         plain = next(self._batches)
         augment = self._loop.augment if core.terms.lambda_self_training else None
-        on_target = passes.run(plain, augment)
-        target = passes.read_classes(on_target, by_head)
+        on_target = passes.run_on_target(plain, augment)
+        target = passes.read_classes(on_target, by_head, seed)
         if self._observer is not None:
             self._features.append((source.features.detach(), target.features.detach()))
 
         def guide() -> Tensor:
+            if passes.is_dense and augment is None:  # A pass of its own would cost a sixth of the step.
+                return target.logits
             with passes.evaluating():
-                return passes.read_classes(passes.run(plain), by_head).logits
+                return passes.read_classes(passes.run(plain), by_head, seed).logits
 
         inputs = (
             torch.cat([_rebuilt(on_source), _rebuilt(on_target)])
@@ -264,7 +271,7 @@ class LoopAdapter:
             else None
         )
         reads_labels = core.terms.self_training_guard or "labels" in core.method.loop_inputs
-        classes = _classes(labels, source.logits) if reads_labels else None
+        classes = _classes(None if passes.is_dense else labels, source.logits) if reads_labels else None
         batch, outputs = join_passes(source, target, classes, inputs)
         return core(loss, batch, outputs, self.steps_done / self.steps, guide)
 
@@ -287,11 +294,13 @@ class LoopAdapter:
         with self._passes.on_source(), nullcontext() if self.core is None else self.core.on_source():
             yield
 
-    def infer(self, batch: Any, from_source: bool = False) -> tuple[Tensor, Tensor]:
+    def infer(self, batch: Any, from_source: bool = False) -> tuple[Scores, Tensor]:
         """Return the scores and the features of a feed's batch. This changes nothing that training uses."""
         with self.on_source() if from_source else nullcontext():
-            outputs = self._passes.read(self._passes.look(batch))
-        return outputs.logits.float().cpu(), outputs.features.float().cpu()
+            scores, features = self._passes.read(self._passes.look(batch))
+        if isinstance(scores, Tensor) and scores.ndim == 2:  # Maps are decoded on their device.
+            scores = scores.float().cpu()
+        return scores, features.float().cpu()
 
     def infer_beneath(self, batch: Any, from_source: bool = False) -> Tensor:
         """Return features from before the layer, which may be pretrained where the layer itself is new."""

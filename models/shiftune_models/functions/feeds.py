@@ -16,15 +16,23 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError, listed, warn_once
+from shiftune_models.functions.labels import COMPOSITE, may_be_label, of_batch, scene_task, together
 from shiftune_models.functions.sources import Source, open_files, open_source
-from shiftune_models.inputs.tensors.batches import Look, Transform, in_form, prepared
+from shiftune_models.inputs.tensors.batches import Look, Transform, in_form, own_size, prepared
 from shiftune_models.inputs.tensors.kind import Stored
 from shiftune_models.io.spellings import name_finder
 from shiftune_models.nets import calling
 from shiftune_models.nets.calling import Batch, has_items
 from shiftune_models.nets.runtime import drawing_from
+from shiftune_models.tasks import guess_task
+from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.maps import Size
+from shiftune_models.tasks.segmentation.mask import Mask
 
 LABEL_KEYS = ("label", "labels", "label_ids", "target", "targets", "y", "class")
+# These are labels only where the validation data has no other, since a classifier may read a mask.
+_SCENE_KEYS = ("mask", "masks", "segmentation", "seg", "gt", "annotation", "annotations", "boxes")
+_SCENE_GLANCE, _MOST_VALIDATION_SCENES = 16, 64
 _SCORED_ROWS, _GLANCE, _MOST_CACHED_BYTES = 128, 64, 500_000_000
 _TRANSFORM_CURE = "Give run.adapt a `transform=` that prepares one sample as your own data set does."
 
@@ -44,11 +52,13 @@ class Reading:
     look: Look | None = None  # that samples in files are brought to
     form: Look | None = None  # whose tuple or mapping each batch gets
     keeps_order: bool = True  # false if a collate_fn sorts a batch's samples, so that each is scored alone
+    of_scenes: bool = False  # The labels are masks or boxes. Pictures may be large, and differ in size.
 
     def split(self, batch: Batch) -> tuple[Batch, dict[str, Any]]:
         """Return the inputs, and by name what is dropped. The label comes first among that."""
         if isinstance(batch, Mapping):
-            keys = [key for key in dict.fromkeys((self.label, *LABEL_KEYS)) if key in batch]
+            known = (self.label, *LABEL_KEYS, *(_SCENE_KEYS if self.of_scenes else ()))
+            keys = [key for key in dict.fromkeys(known) if key in batch]
             inputs = {key: value for key, value in batch.items() if key not in keys}
             return calling.like_mapping(batch, inputs), {repr(key): batch[key] for key in keys}
         if not has_items(batch):
@@ -78,6 +88,7 @@ class Feed:
         reading = self._reading
         parts = [part.values(reading.look) for part in files.parts() if isinstance(part, Stored)]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        self._stored = values
         # Images may differ in size, so without a look to follow they take their typical one.
         look = reading.look
         if look is None and values.dtype == object and not isinstance(values[0], str):
@@ -91,17 +102,29 @@ class Feed:
     def ids(self) -> list[str]:
         return self._files.ids if self._files else [*map(str, self._source.places or range(len(self)))]
 
+    @property
+    def holds_scenes(self) -> bool:
+        return self._reading.of_scenes
+
     @cached_property
     def _glance(self) -> Batch:
         """A batch of a few random samples, with any labels."""
+        return self._peek(shuffled(len(self))[: 1 if self.holds_scenes else _GLANCE])
+
+    def _peek(self, rows: Array) -> Batch:
         with drawing_from(0):
-            batch = self._source.take(self._source.rows[shuffled(len(self))[:_GLANCE]])
+            batch = self._source.take(self._source.rows[rows])
         if not isinstance(batch, Tensor | Mapping | list | tuple):
             raise InputError(
                 f"A batch of the {self.role} data is a {type(batch).__name__}. Give a collate_fn that makes "
                 "a tensor, a tuple or a dict, so that labels can be told from inputs."
             )
         return batch
+
+    def _some_inputs(self) -> list[Batch]:
+        if self.holds_scenes:
+            return list(self.fixed(shuffled(len(self))[:_SCENE_GLANCE]))
+        return [self._inputs(self._glance)]
 
     @property
     def dropped(self) -> list[str]:
@@ -110,7 +133,8 @@ class Feed:
 
     @property
     def look(self) -> Look:
-        look = Look.of(self._inputs(self._glance))
+        inputs = self._some_inputs()
+        look = Look.of_scenes(inputs) if self.holds_scenes else Look.of(inputs[0])
         first = self._files and self._files.parts()[0]
         return replace(look, columns=first.columns) if isinstance(first, Stored) else look
 
@@ -141,8 +165,17 @@ class Feed:
         order = np.argsort(lengths, kind="stable") if len(lengths) == len(rows) else np.arange(len(rows))
         return torch.cat([compute(batch) for batch in self.fixed(rows[order])])[np.argsort(order)]
 
+    def own_size(self, row: int) -> Size | None:
+        """Return the size that a scene's labels have, where that need not be the size of its input."""
+        if self._files:
+            return own_size(self._stored[row])
+        label = None if self.role == "target" else self._labels[row]
+        return label.size if isinstance(label, Mask) else None
+
     def has_inputs_of(self, other: "Feed") -> bool:
         """Return whether both hold the same samples in the same order."""
+        if self.holds_scenes and not (self._files and other._files):  # Their own sizes may differ.
+            return False
         pairs = zip(self.fixed(size=_GLANCE), other.fixed(size=_GLANCE), strict=True)
         return len(self) == len(other) and all(_hash(ours) == _hash(theirs) for ours, theirs in pairs)
 
@@ -150,7 +183,8 @@ class Feed:
         self, rows: Sequence[int] | Array | None, size: int | None
     ) -> Iterator[tuple[Batch, dict[str, Any]]]:
         wanted = self._source.rows if rows is None else self._source.rows[np.asarray(rows, np.int64)]
-        size = (size or self.batch_size or _SCORED_ROWS) if self._reading.keeps_order else 1
+        is_batched = self._reading.keeps_order and not self.holds_scenes
+        size = (size or self.batch_size or _SCORED_ROWS) if is_batched else 1
         for start in range(0, len(wanted), size):
             some = wanted[start : start + size]
             found = self._cache.get(some.tobytes())
@@ -158,7 +192,7 @@ class Feed:
                 with drawing_from(int(some[0])):
                     inputs, dropped = self._reading.split(self._source.take(some))
                 found = in_form(inputs, self._reading.form), {} if self.role == "target" else dropped
-                self._cached_bytes += sum(values.nbytes for values in calling.leaves(inputs))
+                self._cached_bytes += sum(values.nbytes for values in calling.leaves(found))
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[some.tobytes()] = found
             yield found
@@ -184,15 +218,20 @@ class Feed:
                 f"The {self.role} data has no labels. Give pairs (x, y), or dicts with the key `label`. For "
                 "another key or place, give run.adapt `label=`."
             )
-        return self._labels_of(None, None)
+        return together(self._labels_of(None, None), self._reading.data.task)
+
+    @property
+    def typed_labels(self) -> TypedLabels | None:
+        """Return the labels of files, as they were written."""
+        return self._files.typed_labels() if self._files and self.role != "target" else None
 
     def _labels_of(self, rows: Array | None, size: int | None) -> Array:
-        found = (next(iter(dropped.values())) for _, dropped in self._fixed(rows, size))
-        return np.concatenate([_one_each(labels, self.role) for labels in found])
+        found = ((inputs, next(iter(dropped.values()))) for inputs, dropped in self._fixed(rows, size))
+        return np.concatenate([of_batch(*batch, self.role) for batch in found])
 
     def _keeps_order(self) -> bool:
         """Return whether a batch's labels are in the order of its rows."""
-        if self._source.collate in (None, default_collate) or not self.dropped:
+        if self._source.collate in (None, default_collate) or self.holds_scenes or not self.dropped:
             return True
         rows = shuffled(len(self))[:_GLANCE]
         return np.array_equal(self._labels_of(rows, 1), self._labels_of(rows, len(rows)))
@@ -201,13 +240,31 @@ class Feed:
         self._reading = replace(self._reading, **changes)
         self._cache.clear()
 
+    def _find_scenes(self, has_forward: bool) -> None:
+        """If the labels are masks or boxes, read the data as scenes. Only some are kept, to be scored on."""
+        batch, label = self._peek(np.arange(1)), self._reading.label
+        if label is None and isinstance(batch, Mapping):
+            label = next((key for key in (*LABEL_KEYS, *_SCENE_KEYS) if key in batch), None)
+        elif label is None and has_forward:
+            label = _label_place(batch, None)
+        task = scene_task(next(iter(replace(self._reading, label=label).split(batch)[1].values()), None))
+        if task:
+            self._read_with(data=replace(self._reading.data, task=task), label=label, of_scenes=True)
+            kept = np.sort(shuffled(len(self))[:_MOST_VALIDATION_SCENES])
+            self._source = replace(self._source, rows=self._source.rows[kept])
+
     def labels(self, classes: Sequence[str] | None = None) -> Array:
         """Return the number of each sample's class, or its value. `classes` gives the numbers of names."""
         labels = self._labels
         own = self.classes
         classes = own if classes is None else tuple(classes)
         if not isinstance(labels[0], str):
-            if classes == own or not (own and set(own) <= set(classes)):
+            if (
+                classes == own
+                or labels.ndim > 1
+                or self.holds_scenes
+                or not (own and set(own) <= set(classes))
+            ):
                 return labels
             labels = np.array(own, object)[labels]  # A data set that lacks a class numbers the others anew.
         names, codes = np.unique(labels, return_inverse=True)
@@ -227,7 +284,7 @@ class Feed:
     def digest(self) -> str:
         """Return a hash of its length, of some inputs, and of any labels that may be read."""
         labels = [] if self.role == "target" else self._labels.tolist()
-        return _hash((self._inputs(self._glance), f"{len(self)}{labels}"))
+        return _hash((*self._some_inputs(), f"{len(self)}{labels}"))
 
     def like(self, given: Any, role: str) -> "Feed":
         """Return a feed of other data from the same domain, which has to look like this one's."""
@@ -308,32 +365,15 @@ def _as_numbers(labels: Array) -> Array | None:
     return values.astype(np.int64) if (values == values.round()).all() else values
 
 
-def _one_each(labels: Any, role: str) -> Array:
-    if calling.are_texts(labels):
-        return np.array(labels, object)
-    found = torch.as_tensor(labels).detach().cpu()
-    found = found.double() if found.is_floating_point() else found.long()
-    rows = found.reshape(len(found), -1)
-    if rows.shape[1] == 1:
-        return rows[:, 0].numpy()
-    if found.ndim == 2 and ((rows == 1).sum(1) == 1).all() and (rows.abs().sum(1) == 1).all():  # one-hot
-        return rows.argmax(1).numpy()
-    raise InputError(
-        f"A label of the {role} data has the shape {tuple(found.shape[1:])}, and only one class or number "
-        "a sample can be scored. If that item is an input, give run.adapt `forward=`, or `label=` with the "
-        "label's place."
-    )
-
-
 def _label_place(validation: Batch, target: Batch) -> int | None:
     """Return where a tuple's label is, for a `forward` that may read several of its items.
 
-    It is the only item with one value a sample. Of several, a wrong guess would show the target's labels.
+    It is the only item that looks like one. Of several, a wrong guess would show the target's labels.
     """
     labelled = target if validation is None else validation
     if not has_items(labelled):
         return None
-    places = [n for n, x in enumerate(labelled) if n and isinstance(x, Tensor) and x.numel() == len(x)]
+    places = [n for n, x in enumerate(labelled) if n and may_be_label(x)]
     if len(places) > 1:
         options = " or ".join(f"`label={place}`" for place in places)
         raise InputError(f"Several items of a batch could be its label. Give run.adapt {options}.")
@@ -351,10 +391,18 @@ def open_feeds(
     has_forward: bool = False,
 ) -> tuple[Feed | None, Feed | None]:
     """Return the feeds of the target and of the validation data. Both give batches of the target's form."""
-    given = {"validation": validation, "target": data.target if target is None else target}
-    given = {role: open_files(x, role, data) or x for role, x in given.items() if x is not None}
     reading = Reading(data, transform, label)
     feeds: dict[str, Feed] = {}
+    files = None if validation is None else _validation_files(validation, data)
+    if validation is not None and files is None:  # It shows how the target has to be read.
+        feeds["validation"] = Feed(validation, "validation", reading)
+        feeds["validation"]._find_scenes(has_forward)
+        reading = feeds["validation"]._reading
+        label = reading.label
+    given = {"validation": files, "target": data.target if target is None else target}
+    given = {role: x for role, x in given.items() if x is not None}
+    if "target" in given:
+        given["target"] = open_files(given["target"], "target", reading.data) or given["target"]
     # The user's own tensors come first, since files follow their look.
     for role in sorted(given, key=lambda role: isinstance(given[role], Samples)):
         first = next(iter(feeds.values()), None)
@@ -370,6 +418,16 @@ def open_feeds(
     if len(feeds) == 2:
         _match(feeds["target"], feeds["validation"])
     return feeds.get("target"), feeds.get("validation")
+
+
+def _validation_files(given: Any, data: DataConfig) -> Samples | None:
+    files = open_files(given, "validation", data)
+    if files and (data.task or guess_task(files.typed_labels(), surely=True)) in COMPOSITE:
+        raise InputError(
+            "Files do not say how your model numbers the classes of masks, boxes or several labels. Give "
+            "`validation` as your own Dataset or DataLoader."
+        )
+    return files
 
 
 def _match(target: Feed, validation: Feed) -> None:

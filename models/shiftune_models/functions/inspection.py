@@ -18,18 +18,17 @@ from shiftune_models.configuration.config import Config, DataConfig
 from shiftune_models.configuration.settings import Params
 from shiftune_models.data.domains import Domains, Labelled, Unlabelled
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.errors import InputError
 from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.descriptors import Pair, choose_descriptors, describe_inputs
 from shiftune_models.functions.feeds import Feed, shuffled
-from shiftune_models.functions.learner import labels_of, other_split, store_handles, typed_values
+from shiftune_models.functions.labels import find_task
+from shiftune_models.functions.learner import labels_of, other_split, store_handles
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function, showing_traceback
 from shiftune_models.inference.own_model import own_config
-from shiftune_models.nets.calling import Batch
+from shiftune_models.nets.calling import Batch, picture_in
 from shiftune_models.nets.runtime import using_threads
-from shiftune_models.tasks import fit_task, stored_task
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.learner import Report, Stopped
 from shiftune_models.validation.measures import PROBE_ROWS
@@ -56,23 +55,21 @@ class Inspection:
     follows_seed: bool = False  # Its data is drawn or split by the run's seed.
     unread: Sequence[str] = ()  # the user's settings that it did not read
 
+    @property
+    def as_image(self) -> Callable[[Array], Array] | None:
+        """Return what gives the picture of a handle of the target, if its labels have a place in one."""
+
+        def picture(handle: Array) -> Array:
+            return picture_in(next(self.target.fixed(handle[1:]))).float().cpu().numpy()
+
+        return picture if self.target.holds_scenes else None
+
 
 def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:
     """Return the task that the model's outputs and the validation labels show, unless `data` names it."""
     validation = _validation_of(adapter)
-    labels, width = validation.labels(), adapter.infer(next(validation.fixed([0])), True)[0].shape[1]
-    are_classes = width > 1 or np.isin(labels, (0, 1)).all()
-    if data.task == "regression" or not (data.task or are_classes):
-        if width > 1:
-            raise InputError(
-                f"The model gives {width} numbers a sample, and a regression scores one. Use `predict=`."
-            )
-        return fit_task(
-            typed_values(labels), "validation", replace(data, task="regression", label_floor=None)
-        )
-    count = max(width, 2)
-    names = validation.classes if len(validation.classes) == count else map(str, range(count))
-    return stored_task({"task": data.task, "classes": list(names)})
+    scores, _ = adapter.infer(next(validation.fixed([0])), True)
+    return find_task(validation.labels(), validation.classes, scores, adapter.model, data)
 
 
 def given_labels(feed: Feed, task: Task) -> Array:

@@ -7,12 +7,12 @@ and its row there. The trial's model gives handles to the function's own adapter
 import hashlib
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
-import pandas as pd
 import torch
 
 from shiftune_models.arrays import Array, OpenArray
@@ -22,17 +22,20 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, listed
 from shiftune_models.functions.adapter import LoopAdapter
 from shiftune_models.functions.feeds import Feed
+from shiftune_models.functions.labels import COMPOSITE, class_numbers, typed_values
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function
 from shiftune_models.inference.model import Model
-from shiftune_models.inference.own_model import OwnModel, outputs_of
-from shiftune_models.nets.calling import Batch, own_weights
-from shiftune_models.tasks.base import Inference, Task, TypedLabels
+from shiftune_models.inference.own_model import OwnModel
+from shiftune_models.inference.own_outputs import outputs_of, scene_output
+from shiftune_models.nets.calling import Batch, own_weights, picture_in
+from shiftune_models.tasks.base import Inference, Task
 from shiftune_models.training.learner import OwnLoop, Report
 from shiftune_models.training.preparation import PreparedData
 
 _FEEDS = ("validation", "target", "target_validation", "audit")
+_IGNORING = "Pixels to ignore have the value 255 or -100."
 _MOST_CHECKED_ROWS = 5000  # Reading the labels of more would slow every trial.
 _MOST_FILE_BYTES = 100 * 2**20  # of a trial's own files, which pass through memory
 
@@ -45,21 +48,20 @@ def store_handles(feed: Feed, rows: Array, store: ArrayStore) -> str:
 
 def labels_of(feed: Feed, task: Task) -> Array:
     """Return a labelled feed's labels, as the task encodes them."""
+    if task.name in COMPOSITE and feed.typed_labels:
+        return task.labels.encode(feed.typed_labels)
     classes = task.labels.classes
     labels = feed.labels(classes)
     if not classes:
         return task.labels.encode(typed_values(labels))
-    others = np.setdiff1d(labels, range(len(classes)))
+    others = np.setdiff1d(class_numbers(labels), range(len(classes)))
     if len(others):
+        cure = "Give `predict=` if they are not the logits."
         raise InputError(
             f"The {feed.role} data has the labels {listed(others.tolist())}, but the model's outputs are for "
-            f"the classes 0 to {len(classes) - 1}. Give `predict=` if they are not the logits."
+            f"the classes 0 to {len(classes) - 1}. {_IGNORING if feed.holds_scenes else cure}"
         )
-    return labels.astype(np.int64)
-
-
-def typed_values(values: Array) -> TypedLabels:
-    return TypedLabels([repr(float(value)) for value in values], Path("data"), "floats")
+    return labels if task.name in COMPOSITE else labels.astype(np.int64)
 
 
 def check_same_split(adapter: LoopAdapter, domains: Domains, open_array: OpenArray) -> None:
@@ -69,7 +71,8 @@ def check_same_split(adapter: LoopAdapter, domains: Domains, open_array: OpenArr
     rows = open_array(source.digest)[:, 1]
     is_same = validation is not None and rows.max() < len(validation)
     if validation is not None and is_same and len(validation) <= _MOST_CHECKED_ROWS:
-        is_same = np.allclose(labels_of(validation, source.task)[rows], source.labels)
+        labels = labels_of(validation, source.task)[rows]
+        is_same = (np.array_equal if validation.holds_scenes else np.allclose)(labels, source.labels)
     if not is_same or len(adapter.target) != len(open_array(domains.target.digest)):
         raise other_split()
 
@@ -82,46 +85,60 @@ def other_split() -> LoopError:
     )
 
 
+@dataclass(frozen=True)
 class _LiveModel(Model):
-    """This is the model inside a running function. Once it is stored, `OwnModel` loads it."""
+    """This is the model inside a running function, between two updates. `OwnModel` loads what it stores."""
 
     name = OwnModel.name
 
-    def __init__(self, adapter: LoopAdapter, task: Task, places: Mapping[str, Any]) -> None:
-        self.adapter = adapter
-        self._task = task
-        self._places = places
-        self._feeds = {"validation": adapter.validation, "target": adapter.target}
-        self._width = 0  # of the scores
-        self.known: tuple[Array, torch.Tensor] | None = None  # rows of the target, and these weights' scores
+    adapter: LoopAdapter
+    task: Task
+    feed_of: Callable[[str], Feed]  # by its role
+    # The scoring sample, the audit and the whole target overlap, and a pass may be dear.
+    _known: dict[int, Any] = field(default_factory=dict, init=False)  # outputs, by row of the target
 
     def weights(self) -> bytes:
         return own_weights(self.adapter.model)
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        role = _FEEDS[samples[0, 0]]
-        feed = self._feeds.get(role) or self.adapter.target.like(self._places[role], role)
-        self._feeds[role] = feed
-        rows, is_target = samples[:, 1], role == "target" and not from_source
+        feed, rows = self.feed_of(_FEEDS[samples[0, 0]]), samples[:, 1]
+        run = partial(
+            self._of_scenes if feed.holds_scenes else self._of_rows, feed, from_source, keep_features
+        )
+        if feed.role != "target" or from_source:
+            return run(rows)
+        new = rows if keep_features or not self._known else np.setdiff1d(rows, [*self._known])
+        features = np.zeros((len(rows), 0), np.float32)
+        if len(new):
+            found = run(new)
+            self._known.update(zip(new.tolist(), found.outputs, strict=True))
+            features = found.features if keep_features else features
+        return Inference(np.array([self._known[row] for row in rows.tolist()]), features)
+
+    def _of_rows(self, feed: Feed, from_source: bool, keep_features: bool, rows: Array) -> Inference:
+        width = 0
 
         def compute(batch: Batch) -> torch.Tensor:
+            nonlocal width
             scores, features = self.adapter.infer(batch, from_source)
-            self._width = scores.shape[1]
+            assert isinstance(scores, torch.Tensor)
+            width = scores.shape[1]
             return torch.cat([scores, features], 1) if keep_features else scores
 
-        if is_target and self.known and not keep_features:
-            # The scoring sample, the audit and the whole target overlap, and a pass may be dear.
-            done, scores = self.known
-            new = np.setdiff1d(rows, done)
-            if len(new):
-                self.known = done, scores = np.append(done, new), torch.cat([scores, feed.map(compute, new)])
-            found = scores[pd.Index(done).get_indexer(rows)]
-        else:
-            found = feed.map(compute, rows)
-            if is_target:
-                self.known = rows, found[:, : self._width]
-        outputs = outputs_of(self._task, found[:, : self._width].contiguous(), self.adapter.ends_in_sigmoid)
-        return Inference(outputs, found[:, self._width :].numpy())
+        found = feed.map(compute, rows)
+        outputs = outputs_of(self.task, found[:, :width].contiguous(), self.adapter.ends_in_sigmoid)
+        return Inference(outputs, found[:, width:].numpy())
+
+    def _of_scenes(self, feed: Feed, from_source: bool, keep_features: bool, rows: Array) -> Inference:
+        """Each picture's maps are decoded at once, so memory holds those of only one."""
+        outputs, features = [], []
+        for row, batch in zip(rows, feed.fixed(rows), strict=True):
+            _, height, width = picture_in(batch).shape
+            scores, own = self.adapter.infer(batch, from_source)
+            sizes = (height, width), feed.own_size(row) or (height, width)
+            outputs.append(scene_output(self.task, scores, self.adapter.ends_in_sigmoid, *sizes))
+            features.append(own[:, : None if keep_features else 0])
+        return Inference(np.array(outputs), torch.cat(features).numpy())
 
     @classmethod
     def load(cls, *unused: Any) -> NoReturn:
@@ -167,11 +184,13 @@ class FunctionLearner(OwnLoop):
 
     def adapted(self, adapter: LoopAdapter) -> None:
         check_same_split(adapter, self.prepared.domains, self.open_array)
-        self._model = _LiveModel(adapter, self.task, self._places)
+        own, places = {"validation": adapter.validation, "target": adapter.target}, self._places
+        feed_of = cache(lambda role: own.get(role) or adapter.target.like(places[role], role))
+        self._model = _LiveModel(adapter, self.task, feed_of)
 
     def report(self, report: Report) -> None:
         self._report(report)
-        self._model.known = None  # The weights now change.
+        self._model = replace(self._model)  # The weights now change, so a new model takes over.
 
     @property
     def model(self) -> Model:

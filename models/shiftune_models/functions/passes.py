@@ -1,8 +1,8 @@
 """Reading features and scores from a user's model, by hooks that leave it the user's own."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from shiftune_models.errors import listed
 from shiftune_models.functions.mistakes import LoopError
-from shiftune_models.functions.pooling import Layout, layout_of, pooled
-from shiftune_models.methods.adapter import SourceStatistics
+from shiftune_models.functions.pooling import Layout, cells, feature_maps, layout_of, pooled
+from shiftune_models.methods.adapter import SourceStatistics, batch_norms
 from shiftune_models.nets import calling
+from shiftune_models.nets.calling import Scores
 from shiftune_models.nets.network import Outputs
 from shiftune_models.nets.runtime import in_bf16, keeping_random_states, widened
 
@@ -32,12 +33,17 @@ class Pass:
     inputs: Any = None
 
 
+class _LayerReached(Exception):
+    """It ends a pass of which only the layer's output is wanted."""
+
+
 class _Hooks:
     """They only store what they see, so torch.compile can trace them. A copied model gets idle ones."""
 
     def __init__(self) -> None:
         self.is_on = False
         self.is_ours = False  # The adapter makes this pass, and not the loop.
+        self.ends_at_layer = False
         self.is_on_source = False  # The loop has asked for the source's statistics.
         self.has_evaluated = False  # The loop has made an eval pass with the target's.
         self.statistics: dict[nn.Module, SourceStatistics] = {}
@@ -59,6 +65,8 @@ class _Hooks:
         if self.is_on:
             self.layer_output = output
             self.mask = kwargs.get("attention_mask")
+            if self.ends_at_layer:
+                raise _LayerReached
 
     def after_head(self, module: nn.Module, args: Any, output: Any) -> None:
         if self._counts(module):
@@ -105,15 +113,22 @@ class Passes:
         self._predict = predict
         self._hooks = _Hooks()
         self._handles = ExitStack()
-        self._layout: Layout | None = None  # The first pass shows this, and the next four.
+        self._layout: Layout | None = None  # The first pass shows this, and all that follows.
         self._body: tuple[nn.Module, Layout] | None = None  # the last before the layer to give positions
         self._head: nn.Module | None = None
         self._gives_probabilities = False
         self.ends_in_sigmoid = False
+        self.gives_maps = False
+        self.gives_boxes = False
+        self._later: set[nn.Module] = set()  # the modules that run after the layer first has
 
     @property
     def device(self) -> torch.device:
         return self._parameter.device
+
+    @property
+    def is_dense(self) -> bool:
+        return self.gives_maps or self.gives_boxes
 
     def attach(self, statistics: Mapping[nn.Module, SourceStatistics]) -> None:
         hooks, keep = self._hooks, self._handles.enter_context
@@ -170,8 +185,10 @@ class Passes:
             batch = calling.like_tuple(batch, [augment(batch[0]), *batch[1:]]) if is_tuple else augment(batch)
         hooks = self._hooks
         hooks.is_ours = True
+        returned = None
         try:
-            returned = calling.run_forward(self.model, batch, self._forward)
+            with suppress(_LayerReached):
+                returned = calling.run_forward(self.model, batch, self._forward)
         finally:
             hooks.is_ours = False
         found = hooks.latest or Pass(hooks.layer_output, hooks.mask, None, self.model.training)
@@ -179,26 +196,61 @@ class Passes:
         found.output = returned if found.output is None else found.output
         return found
 
-    def read(self, found: Pass, by_head: bool = False) -> Outputs:
-        """Return a row of features and a row of logits for each sample."""
-        assert self._layout is not None
-        scores = (
-            calling.scores_of(found.head_output)
-            if by_head
-            else calling.scores_of(found.output, self._predict)
-        )
-        scores = widened(scores)
-        if self._gives_probabilities and not by_head:
-            scores = calling.as_logits(scores)
-        return Outputs(
-            {"features": pooled(found.layer_output, len(scores), found.mask, self._layout)}, scores
-        )
+    def run_on_target(self, batch: Any, augment: Callable[[Any], Any] | None) -> Pass:
+        """Make a pass with gradients. A detector's is in eval mode, since in training it needs labels.
 
-    def read_classes(self, found: Pass, by_head: bool = False) -> Outputs:
-        """Read one score as the second of two classes. The methods that suit a regression read no logits."""
-        outputs = self.read(found, by_head)
-        logits = outputs.logits.logit(1e-6) if self.ends_in_sigmoid and not by_head else outputs.logits
-        return Outputs(outputs.layers, nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits)
+        Its batch norm goes on learning the statistics, and its heads are skipped unless they have some.
+        """
+        if not self.gives_boxes:
+            return self.run(batch, augment)
+        norms = {norm for norm in batch_norms(self.model) if norm.training}
+        self._hooks.ends_at_layer = self._later.isdisjoint({self._layer, *norms})
+        try:
+            with _in_eval_mode(module for module in self.model.modules() if module not in norms):
+                return self.run(batch)
+        finally:
+            self._hooks.ends_at_layer = False
+
+    def _scores(self, found: Pass, by_head: bool = False) -> Scores:
+        if by_head:
+            return calling.scores_of(found.head_output)
+        return calling.scores_of(found.output, self._predict)
+
+    def _logits(self, scores: Tensor, by_head: bool = False) -> Tensor:
+        scores = widened(scores)
+        return calling.as_logits(scores) if self._gives_probabilities and not by_head else scores
+
+    def _maps(self, found: Pass) -> list[Tensor]:
+        assert self._layout is not None
+        return feature_maps(found.layer_output, self._layout)
+
+    def samples_in(self, found: Pass, by_head: bool) -> int:
+        return len(self._maps(found)[0] if self.gives_boxes else self._scores(found, by_head))
+
+    def read(self, found: Pass, by_head: bool = False) -> tuple[Scores, Tensor]:
+        """Return the scores, and a row of features for each sample."""
+        assert self._layout is not None
+        scores = self._scores(found, by_head)
+        output = self._maps(found)[0] if self.is_dense else found.layer_output
+        features = pooled(output, len(scores), found.mask, self._layout)
+        return self._logits(scores, by_head) if isinstance(scores, Tensor) else scores, features
+
+    def read_classes(self, found: Pass, by_head: bool = False, seed: Sequence[int] = ()) -> Outputs:
+        """Return the rows that a method reads: the samples, or for masks and boxes some cells of the maps.
+
+        One score is read as the second of two classes. The methods that suit other tasks read no logits.
+        """
+        if not self.is_dense:
+            logits, features = self.read(found, by_head)
+        else:
+            features = cells(self._maps(found), seed)
+            logits = features.new_zeros(len(features), 1)
+        if self.gives_maps:
+            logits = self._logits(cells(calling.leaves(self._scores(found, by_head)), seed), by_head)
+        assert isinstance(logits, Tensor)
+        logits = logits.logit(1e-6) if self.ends_in_sigmoid and not by_head else logits
+        logits = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        return Outputs({"features": features}, logits)
 
     def look(self, batch: Any) -> Pass:
         """Make a pass in eval mode and full precision, and leave everything as it was."""
@@ -218,7 +270,7 @@ class Passes:
         (module, layout), seen = self._body, list[Any]()
         with module.register_forward_hook(lambda module, args, output: seen.append(output)):
             found = self.look(batch)
-        return pooled(seen[-1] if seen else None, len(self.read(found).logits), found.mask, layout)
+        return pooled(seen[-1] if seen else None, len(self._scores(found)), found.mask, layout)
 
     def _first_pass(self, batch: Any) -> Pass:
         """Learn how to read this model, from the order of its modules and the shapes of their outputs."""
@@ -237,7 +289,14 @@ class Passes:
         if self._layer not in order:
             running = _outermost_first([self._names[module] for module in dict.fromkeys(order)])
             raise LoopError(f"The layer {self._names[self._layer]!r} never runs. These do: {running}.")
-        scores = calling.scores_of(found.output, self._predict)
+        scores = self._scores(found)
+        end = order.index(self._layer) + 1
+        self._later = set(order[end:])
+        if not isinstance(scores, Tensor):
+            self.gives_boxes = True
+            self._layout = layout_of(order[:end])
+            return found
+        self.gives_maps = scores.ndim == 4
         is_tuple = calling.has_items(found.output) and len(found.output) > 1
         is_features = is_tuple and scores is found.layer_output and not self._predict
         if is_features or not scores.is_floating_point():
@@ -246,10 +305,11 @@ class Passes:
                 f"The model's predictions are {wrong}. Give `run.adapt` a `predict=` that picks the logits, "
                 "or the values, from the model's output."
             )
-        end = order.index(self._layer) + 1
         self._layout = layout_of(order[:end])
         last = max((n for n, (_, shape) in enumerate(ran[:end], 1) if len(shape) > 2), default=end)
-        self._body = (order[last - 1], layout_of(order[:last])) if last < end else None
+        self._body = (
+            (order[last - 1], layout_of(order[:last])) if last < end and not self.gives_maps else None
+        )
         self._gives_probabilities = calling.are_probabilities(scores)
         self.ends_in_sigmoid = sigmoids.gave(scores)
         heads = [x for x, shape in ran if shape.numel() == scores.numel() and list(x.parameters())]
@@ -258,19 +318,13 @@ class Passes:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Each module gets its own mode back, so frozen batch norm stays frozen."""
-        modes = [(module, module.training) for module in self.model.modules()]
         is_fast = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)  # It would skip layers, or make nested tensors.
-        for module, _ in modes:
-            module.training = False  # Some modules change their weights in `eval`.
         try:
-            with torch.no_grad():
+            with _in_eval_mode(self.model.modules()), torch.no_grad():
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(is_fast)
-            for module, mode in modes:
-                module.training = mode
 
     @contextmanager
     def _looking(self) -> Iterator[None]:
@@ -284,6 +338,19 @@ class Passes:
             for module, name, own, values in buffers:
                 own.data.copy_(values)  # Through `data`, a backward pass that is pending sees no change.
                 module._buffers[name] = own
+
+
+@contextmanager
+def _in_eval_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Each module gets its own mode back, so frozen batch norm stays frozen."""
+    modes = [(module, module.training) for module in modules]
+    for module, _ in modes:
+        module.training = False  # Some modules change their weights in `eval`.
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
 
 
 def _buffers(module: nn.Module) -> list[tuple[str, Tensor]]:

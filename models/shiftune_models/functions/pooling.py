@@ -1,16 +1,20 @@
-"""One row of features for each sample, from whatever a layer puts out."""
+"""One row of features for each sample, or for each of some cells, from whatever a layer puts out."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
+from shiftune_models.data.batches import send
 from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.nets.calling import leaves
 from shiftune_models.nets.runtime import widened
+
+_CELLS = 1024  # of each domain in a step
 
 
 class Layout(Enum):
@@ -59,6 +63,31 @@ def pooled(output: Any, rows: int, mask: Tensor | None, layout: Layout) -> Tenso
         return values.mean(1)
     weights = mask.to(values.dtype)[:, :, None]
     return (values * weights).sum(1) / weights.sum(1).clamp(min=1)
+
+
+def feature_maps(output: Any, layout: Layout) -> list[Tensor]:
+    """Return the layer's widest maps, such as all levels of a pyramid. Tokens count as one column."""
+    maps = []
+    for values in leaves(output):
+        if values.ndim == 3 and layout is not Layout.CHANNELS_FIRST:
+            values = values.permute((1, 2, 0) if layout is Layout.TIME_FIRST else (0, 2, 1))
+        if values.ndim in (2, 3, 4) and values.is_floating_point():
+            maps.append(values[(..., *[None] * (4 - values.ndim))])
+    if not maps:
+        raise LoopError("The layer puts out no feature map. Name a `layer` that does, such as the backbone.")
+    widest = max(values.shape[1] for values in maps)
+    return [values for values in maps if values.shape[1] == widest]
+
+
+def cells(maps: Sequence[Tensor], seed: Sequence[int]) -> Tensor:
+    """Return a row for each of some random cells, equally many of each map. A seed has its own places."""
+    places = np.array_split(np.random.default_rng(seed).random((_CELLS, 3)), len(maps))
+    found = []
+    for values, own in zip(maps, places, strict=True):
+        numbers = torch.from_numpy(own * (len(values), *values.shape[2:])).long()
+        pictures, rows, columns = send(numbers, values.device).T
+        found.append(values[pictures, :, rows, columns])
+    return widened(torch.cat(found))
 
 
 def _first(output: Any) -> Any:

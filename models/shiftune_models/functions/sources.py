@@ -26,6 +26,7 @@ from shiftune_models.io.remote import is_uri
 from shiftune_models.io.sheets import frame_sheet
 from shiftune_models.nets.calling import (
     Batch,
+    Pictures,
     are_texts,
     has_items,
     leaves,
@@ -54,6 +55,7 @@ class Source:
     batch_size: int | None = None
     workers: dict[str, Any] = field(default_factory=dict)  # a loader's options for them
     places: Sequence[int] = ()  # of the rows in a stream
+    regroup: Callable[[Batch], Batch] = lambda batch: batch  # is applied to what `collate` gives
 
     def batches(self, rows: Iterable[Array], seed: int) -> Iterator[Batch]:
         """Yield a batch of each set of rows, made by the loader's workers if it has any."""
@@ -63,7 +65,7 @@ class Source:
         sampler = (each.tolist() for each in own)
         generator = torch.Generator().manual_seed(seed)  # seeds the workers' transforms
         options: dict[str, Any] = {"collate_fn": self.collate, "generator": generator, **self.workers}
-        return iter(DataLoader(self.dataset, batch_sampler=sampler, **options))
+        return map(self.regroup, DataLoader(self.dataset, batch_sampler=sampler, **options))
 
     def classes(self) -> tuple[str, ...]:
         """Return the names of the classes by their number, if the data set gives them."""
@@ -125,6 +127,8 @@ def open_source(given: Any, role: str) -> Source:
 def _lists_batches(given: Any) -> bool:
     """A list holds batches, and not samples, if its first entry has a label for each of several rows."""
     tensors = leaves(given[0]) if isinstance(given, list) and given else []
+    if tensors and has_items(given[0]) and isinstance(given[0][-1], Mapping):  # Each box has a label.
+        return False
     return len(tensors) > 1 and tensors[0].ndim > 1 and tensors[-1].shape == tensors[0].shape[:1] != (1,)
 
 
@@ -140,13 +144,41 @@ def _sampled_rows(batch_sampler: Any, count: int) -> Array:
 
 
 def _of_loader(loader: DataLoader[Any]) -> Source:
-    source = _of_dataset(loader.dataset, loader.collate_fn)
+    source = _with_pictures(_of_dataset(loader.dataset, loader.collate_fn))
     return replace(
         source,
         rows=source.rows[_sampled_rows(loader.batch_sampler, len(source.rows))],
         batch_size=getattr(loader.batch_sampler, "batch_size", None),
         workers={key: getattr(loader, key) for key in _WORKER_OPTIONS},
     )
+
+
+def _with_pictures(source: Source) -> Source:
+    """Mark the list in which a collate_fn gives pictures. It would pass for a tuple of inputs and labels."""
+    if source.collate is default_collate or not len(source.rows):
+        return source
+    probes = {count: source.take(np.resize(source.rows[:1], count)) for count in (2, 4)}
+
+    def regrouping(batch: Batch) -> Batch:
+        # A list of samples is turned into a tuple of lists, so that the labels can be dropped.
+        parts = tuple(zip(*batch, strict=True)) if lists_samples else batch
+        return like_tuple(parts, [Pictures(parts[0]), *parts[1:]])
+
+    def lists_pictures(find: Callable[[Batch], Any]) -> bool:
+        found = {count: find(batch) if has_items(batch) else () for count, batch in probes.items()}
+        return all(
+            has_items(own) and len(own) == count and all(isinstance(x, Tensor) and x.ndim == 3 for x in own)
+            for count, own in found.items()
+        )
+
+    lists_samples = lists_pictures(lambda batch: [sample[0] for sample in batch if has_items(sample)])
+    if lists_pictures(lambda batch: batch):
+        regroup: Callable[[Batch], Batch] = Pictures
+    elif lists_samples or lists_pictures(lambda batch: batch[0]):
+        regroup = regrouping
+    else:
+        return source
+    return replace(source, take=lambda rows: regroup(source.take(rows)), regroup=regroup)
 
 
 def _of_dataset(dataset: Any, own: Callable[[list[Any]], Batch] | None) -> Source:

@@ -17,13 +17,32 @@ from shiftune_models.configuration.model import Architecture
 from shiftune_models.configuration.typed import to_document
 from shiftune_models.errors import InputError, first_words, warn_once
 from shiftune_models.inference.model import Model
-from shiftune_models.inputs.tensors.batches import TEXT, Look, Transform, in_form, is_image, prepared
+from shiftune_models.inference.own_outputs import scene_output
+from shiftune_models.inputs.tensors.batches import (
+    TEXT,
+    Look,
+    Transform,
+    in_form,
+    is_image,
+    own_size,
+    prepared,
+)
 from shiftune_models.inputs.tensors.kind import NAME, Ready
-from shiftune_models.nets.calling import SigmoidWatch, moved, run_forward, scores_of, unwrapped
+from shiftune_models.nets.calling import (
+    Batch,
+    Scores,
+    SigmoidWatch,
+    moved,
+    picture_in,
+    run_forward,
+    scores_of,
+    unwrapped,
+)
 from shiftune_models.nets.factory import FACTORIES
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.nets.tracing import trace
 from shiftune_models.tasks.base import Inference, Task
+from shiftune_models.tasks.maps import MapHead
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -48,11 +67,6 @@ def with_factory(config: Config, name: str | None) -> Config:
     if not name or not config.function or config.model.factory:
         return config
     return replace(config, model=config.model.with_architecture(Architecture("factory", name)))
-
-
-def outputs_of(task: Task, scores: Tensor, after_sigmoid: bool = False) -> Array:
-    """Return the task's outputs, from a model's logits, probabilities or values."""
-    return task.head.infer(task.head.logits_of(scores.detach().float(), after_sigmoid))
 
 
 @dataclass(frozen=True)
@@ -94,7 +108,13 @@ class _Scorer(nn.Module):
         self._task = task
         self._after_sigmoid: bool | None = None
 
-    def forward(self, batch: Any) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
+        scores, after_sigmoid = self.read(batch)
+        assert isinstance(scores, Tensor)
+        return self._task.head.logits_of(scores.float(), after_sigmoid)
+
+    def read(self, batch: Batch) -> tuple[Scores, bool]:
+        """Return the model's scores, and whether they come from a sigmoid."""
         if isinstance(batch, Tensor) and self._look.dtype != TEXT:
             batch = batch.to(getattr(torch, self._look.dtype))  # ONNX's input holds floats.
         batch = in_form(batch, self._look)
@@ -102,9 +122,9 @@ class _Scorer(nn.Module):
             with SigmoidWatch() as watch:
                 first = self._scores(batch)
             self._after_sigmoid = watch.gave(first)
-        return self._task.head.logits_of(self._scores(batch).float(), self._after_sigmoid)
+        return self._scores(batch), self._after_sigmoid
 
-    def _scores(self, batch: Any) -> Tensor:
+    def _scores(self, batch: Batch) -> Scores:
         return scores_of(run_forward(self.model, batch, self._built.forward), self._built.predict)
 
 
@@ -157,12 +177,19 @@ class OwnModel(Model):
 
     @torch.no_grad()
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        starts = range(0, len(samples), _ROWS)
-        logits = torch.cat([self._logits(samples[start : start + _ROWS]) for start in starts])
-        return Inference(self.task.head.infer(logits), np.zeros((len(samples), 0), np.float32))
+        if isinstance(self.task.head, MapHead):
+            outputs = np.array([self._scene(samples[row : row + 1]) for row in range(len(samples))])
+        else:
+            parts = (samples[start : start + _ROWS] for start in range(0, len(samples), _ROWS))
+            outputs = self.task.head.infer(torch.cat([self._scorer(self._batch(part)) for part in parts]))
+        return Inference(outputs, np.zeros((len(samples), 0), np.float32))
 
-    def _logits(self, samples: Array) -> Tensor:
-        scorer = self._scorer
+    def _scene(self, one: Array) -> Any:
+        batch = self._batch(one)
+        _, height, width = picture_in(batch).shape
+        return scene_output(self.task, *self._scorer.read(batch), (height, width), own_size(one[0]))
+
+    def _batch(self, samples: Array) -> Batch:
         transform = None if isinstance(samples, Ready) else self._built.transform
         batch = prepared(samples, self._look, transform)
         found = Look.of(batch)
@@ -176,16 +203,15 @@ class OwnModel(Model):
                 f"The model was trained on {self._look}, and some inputs have another scale. If they lack "
                 f"a step, its answers are wrong. {_TRANSFORM_CURE}"
             )
-        logits: Tensor = scorer(moved(batch, self.device))
-        return logits
+        return moved(batch, self.device)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         """Return a graph that reads what the model does, so any transform is left to its caller."""
         scorer = self._scorer
-        if self._look.dtype == TEXT or len(self._look.keys) > 1:
+        if self._look.dtype == TEXT or len(self._look.keys) > 1 or isinstance(self.task.head, MapHead):
             raise InputError(
-                "`export` needs a model that reads one tensor. Export this one with torch.onnx.export, or "
-                "serve it with `shiftune promote`."
+                "`export` needs a model that reads one tensor, and gives no masks or boxes. Export this one "
+                "with torch.onnx.export, or serve it with `shiftune promote`."
             )
         shape = self.config.model.input_shape
         with torch.no_grad():

@@ -18,7 +18,7 @@ from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
 # Later kinds are asked first whether some data is theirs.
-KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, TENSORS, SCENES)
+KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, SCENES, TENSORS)
 
 
 def kind_of(model: ModelConfig) -> InputKind:

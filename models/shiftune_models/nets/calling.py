@@ -1,7 +1,7 @@
 """Calling a user's own model on a batch of their own form, in a trial and in production alike."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import safetensors.torch
@@ -11,6 +11,12 @@ from torch import Tensor, nn
 from shiftune_models.errors import InputError, listed
 
 Batch = Any  # a tensor, a list of texts, or a tuple or a mapping of those
+Scores = Tensor | Sequence[Mapping[str, Tensor]]  # a row or a map for each sample, or else its boxes
+_DETECTED = {"boxes", "labels", "scores"}
+
+
+class Pictures(list[Tensor]):
+    """A batch of pictures that may differ in size, as torchvision's detectors read them."""
 
 
 def are_texts(batch: Batch) -> bool:
@@ -19,13 +25,15 @@ def are_texts(batch: Batch) -> bool:
 
 def has_items(batch: Batch) -> bool:
     """Return whether it is a tuple or a list of several parts, such as inputs and labels."""
-    return isinstance(batch, list | tuple) and not are_texts(batch)
+    return isinstance(batch, list | tuple) and not (are_texts(batch) or isinstance(batch, Pictures))
 
 
 def changed(batch: Batch, change: Callable[[Tensor], Any]) -> Batch:
     """Return the batch with each of its tensors changed. A mapping and a named tuple keep their type."""
     if isinstance(batch, Tensor):
         return change(batch)
+    if isinstance(batch, Pictures):
+        return Pictures(map(change, batch))
     if isinstance(batch, Mapping):
         return like_mapping(batch, {key: changed(value, change) for key, value in batch.items()})
     return like_tuple(batch, [changed(item, change) for item in batch]) if has_items(batch) else batch
@@ -45,6 +53,14 @@ def leaves(batch: Batch) -> list[Tensor]:
     found: list[Tensor] = []
     changed(batch, found.append)
     return found
+
+
+def picture_in(batch: Batch) -> Tensor:
+    """Return the first picture of a batch, with its channels first."""
+    found = next((values for values in leaves(batch) if values.ndim in (3, 4)), None)
+    if found is None:
+        raise InputError("Masks and boxes belong to pictures, and a batch holds none as a tensor.")
+    return found[0] if found.ndim == 4 else found
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
@@ -102,22 +118,25 @@ def call_model(model: nn.Module, batch: Batch) -> Any:
     return model(tensors[0] if len(tensors) == 1 else inputs)
 
 
-def scores_of(output: Any, predict: Callable[[Any], Any] | None = None) -> Tensor:
-    """Return the logits or the values in a model's output, with a row for each sample."""
+def scores_of(output: Any, predict: Callable[[Any], Any] | None = None) -> Scores:
+    """Return the logits, the values or the boxes in a model's output."""
     found = predict(output) if predict else output
+    if has_items(found) and found and isinstance(found[0], Mapping) and found[0].keys() >= _DETECTED:
+        return list(found)
     if hasattr(found, "logits"):
         found = found.logits
     elif isinstance(found, Mapping):
-        found = found.get("logits", list(found.values()))
+        found = found.get("logits", found.get("out", list(found.values())))
     if has_items(found):  # A loss may come first.
         found = next((x for x in found if isinstance(x, Tensor) and x.ndim), None)
-    if not isinstance(found, Tensor) or found.ndim > 2:
+    if not isinstance(found, Tensor) or found.ndim not in (0, 1, 2, 4):
         shown = f"has the shape {tuple(found.shape)}" if isinstance(found, Tensor) else "holds no tensor"
         raise InputError(
             f"The model's output, a {type(output).__name__}, {shown}. Give run.adapt a function `predict=` "
-            "that turns it into a row of logits, or one number, for each sample."
+            "that turns it into a row of logits, or one number, for each sample. A segmenter's logits are "
+            "N x C x H x W, and a detector gives a list of dicts with `boxes`, `labels` and `scores`."
         )
-    return found if found.ndim == 2 else found.reshape(-1, 1)
+    return found if found.ndim >= 2 else found.reshape(-1, 1)
 
 
 def are_probabilities(scores: Tensor) -> bool:
@@ -135,9 +154,13 @@ class SigmoidWatch(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "special_expit"):
+        name = getattr(func, "__name__", "")
+        is_resized = name == "interpolate" and any(x is self._latest for x in args)
+        if is_resized or name in ("sigmoid", "sigmoid_", "special_expit"):
             self._latest = result
         return result
 
-    def gave(self, scores: Tensor) -> bool:
+    def gave(self, scores: Scores) -> bool:
+        if not isinstance(scores, Tensor):
+            return False
         return self._latest.flatten().float().cpu().equal(scores.flatten().float().cpu())

@@ -21,6 +21,7 @@ from shiftune_models.estimate import Estimate, title_of
 from shiftune_models.tasks.budget import Budget
 from shiftune_models.tasks.evidence import Inference, Overlap, TargetSample
 from shiftune_models.tasks.intervals import bootstrap
+from shiftune_models.tasks.overlays import DrawOverlay
 from shiftune_models.tasks.strata import balanced_mean, or_ones
 
 if TYPE_CHECKING:  # Reading a search's results must not load these.
@@ -229,6 +230,11 @@ class OutputFormat(ABC):
     @property
     def writer(self) -> OutputWriter | None:
         """Return what writes the outputs, unless they are written as a table of `columns`."""
+        return None
+
+    @property
+    def overlay(self) -> DrawOverlay | None:
+        """Return what draws a prediction over its picture, if it has a place there."""
         return None
 
     def guesses(self, outputs: Array, row: int) -> list[str]:

@@ -1,5 +1,6 @@
 """A stored search as people read it: the advice on its winner, and `report`, the page."""
 
+import base64
 import re
 from importlib.resources import files
 from importlib.util import find_spec
@@ -8,11 +9,12 @@ from typing import Any
 
 import jinja2
 
-from shiftune.commands.thumbnails import thumbnails
+from shiftune.commands.thumbnails import pictures
 from shiftune.records import Estimate, TrialRecord
 from shiftune.reporting.advice import DID_IT_HELP, Advice, advise, what_moved
+from shiftune.reporting.overlays import Comparison, as_jpeg
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
-from shiftune.tracking.layout import LEAST_CERTAIN
+from shiftune.tracking.layout import BACKGROUNDS, LEAST_CERTAIN, SMALL
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.origins import check_same_search
@@ -85,7 +87,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     ]
     data = charts.trials(records, selection.winner, {x.number: search.curves(x) for x in (*listed, *stops)})
     data |= {"changes": (changes or [])[:_MOST_CHANGES], "embeddings": [x for x in embeddings if x]}
-    config = estimate = rule = task = uncertain = None
+    config = estimate = rule = task = uncertain = sheet = None
     if winner:
         config, estimate = search.config(winner), search.estimate(winner)
         rule = config.decision
@@ -94,10 +96,14 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         data |= charts.answers(task, outputs, search.data.source_shares)
         data["confusion"] = cells and charts.confusion(task.labels.strata, cells)
         rows = search.outputs(winner).least_certain(LEAST_CERTAIN)
-        pictures = thumbnails(search, config, rows) if with_samples else {}
+        small = pictures(search, config, rows, SMALL) if with_samples else {}
         uncertain = [
-            (search.data.target_ids[n], pictures.get(n), task.outputs.guesses(outputs, n)) for n in rows
+            (search.data.target_ids[n], small.get(n), task.outputs.guesses(outputs, n)) for n in rows
         ]
+        compared = Comparison.of(task, selection, lambda number: search.outputs_of(by_number[number]))
+        if compared:
+            backgrounds = pictures(search, config, compared.rows, BACKGROUNDS) if with_samples else {}
+            sheet = compared.sheet(backgrounds, search.data.target_ids)
     return _fill_page(
         search=search,
         selection=selection,
@@ -110,6 +116,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         estimate=estimate,
         task=task,
         uncertain=uncertain,
+        sheet=sheet,
         records=listed,
         varied=varied_settings(records),
         stops=stops,
@@ -126,6 +133,7 @@ def _fill_page(**values: Any) -> str:
     assert package and package.origin
     plotly = (Path(package.origin).parent / "package_data/plotly.min.js").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"title_of": title_of, "settings": describe_settings}
+    environment.filters |= {"title_of": title_of, "settings": describe_settings, "jpeg": as_jpeg}
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     text = environment.from_string(page).render(values, style=style, scripts=[plotly, script])
     return text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8

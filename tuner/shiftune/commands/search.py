@@ -20,6 +20,7 @@ from shiftune.engine.refitting import with_labels_held_back
 from shiftune.engine.search import Ending, Search, describe_data
 from shiftune.ray_backend.executor import OnRay
 from shiftune.records import Best
+from shiftune.reporting.overlays import Comparison
 from shiftune.reporting.progress import Progress
 from shiftune.specs.space import Candidate
 from shiftune.specs.spec import Spec, load_spec
@@ -39,6 +40,7 @@ from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.search_records import driving, kept_by, open_records
+from shiftune_models.arrays import Array
 from shiftune_models.data.domains import Unlabelled
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, ShiftuneError
@@ -284,12 +286,21 @@ def _record_ending(ending: Ending, coordinator: Coordinator, recorder: Recorder,
             trial = coordinator.trials[number]
             config = coordinator.config(trial)
             recorder.summarise(role, trial, config if config.function else resolve(config))
-    target, thumbnail = plan.prepared.domains.target, kind_of(plan.template.model).thumbnail
-    if selection.winner is not None and target and thumbnail:
-        samples = store.open(target.digest)
-        scored = scored_rows(plan.template, plan.prepared.domains, store.open)
+    picture_of = _target_pictures(plan, store)
+    if selection.winner is not None and picture_of:
+        compared = Comparison.of(plan.task, selection, lambda number: coordinator.outputs[number].calibrated)
         rows = coordinator.outputs[selection.winner].least_certain(LEAST_CERTAIN)
-        recorder.keep_thumbnails({row: thumbnail(samples[scored[row]]) for row in rows})
+        recorder.keep_pictures(picture_of, rows, compared)
     recorder.keep_profile(ending.profiles, ending.changes)
     if ending.learnt:
         recorder.keep_learnt(ending.learnt)
+
+
+def _target_pictures(plan: Plan, store: ArrayStore) -> Callable[[int], Array] | None:
+    """Return what gives a picture for a row of the scoring sample, if the samples have pictures."""
+    as_image = plan.inspection.as_image if plan.inspection else kind_of(plan.template.model).thumbnail
+    target = plan.prepared.domains.target
+    if not (target and as_image):
+        return None
+    samples, scored = store.open(target.digest), scored_rows(plan.template, plan.prepared.domains, store.open)
+    return lambda row: as_image(samples[scored[row]])

@@ -1,28 +1,35 @@
 """The report's pictures of target samples."""
 
-import base64
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from shiftune.reporting.overlays import background
 from shiftune.reporting.png import thumbnail
 from shiftune.system.home import data_cache
+from shiftune.tracking import layout
 from shiftune.tracking.reader import StoredSearch
+from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, each_place
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
 from shiftune_models.same_target import as_target_of
 
-
-def thumbnails(search: StoredSearch, config: Config, rows: Sequence[int]) -> dict[int, str]:
-    """Return PNGs in base 64, by row. The search has stored those of its own winner's rows only."""
-    pictures = search.thumbnails()
-    if not pictures.keys() >= set(rows):
-        pictures |= _from_files(config, {search.data.target_ids[row]: row for row in rows})
-    return {row: base64.b64encode(png).decode() for row, png in pictures.items()}
+_MAKERS = {layout.SMALL: thumbnail, layout.BACKGROUNDS: background}
 
 
-def _from_files(config: Config, rows: Mapping[str, int]) -> dict[int, bytes]:
+def pictures(search: StoredSearch, config: Config, rows: Sequence[int], key: str) -> dict[int, bytes]:
+    """Return those of one size, by row. The search has stored those of its own winner's rows only."""
+    found = search.thumbnails(key)
+    if not found.keys() >= set(rows):
+        samples = _from_files(config, {search.data.target_ids[row]: row for row in rows})
+        found |= {row: _MAKERS[key](sample) for row, sample in samples.items()}
+    return found
+
+
+def _from_files(config: Config, rows: Mapping[str, int]) -> dict[int, Array]:
     """Return nothing unless the target is on this machine, and is unchanged."""
     data = config.data
     target = data.target or data.target_validation or data.target_train
@@ -46,4 +53,4 @@ def _from_files(config: Config, rows: Mapping[str, int]) -> dict[int, bytes]:
         if stored is None:
             return {}
         found = zip((samples.ids[n] for n in stored.order), store.open(stored.digest), strict=True)
-        return {rows[name]: thumbnail(as_image(sample)) for name, sample in found if name in rows}
+        return {rows[name]: np.array(as_image(sample)) for name, sample in found if name in rows}

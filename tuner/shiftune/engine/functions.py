@@ -30,6 +30,7 @@ from shiftune_models.methods.no_discriminator import Mcc
 from shiftune_models.nets.devices import choose_device
 from shiftune_models.tasks import TASKS
 from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.parts import SearchDefaults
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ _EVERY_OFFER = {"labels", "decoder"}
 _ALPHA_CEILING, _ALPHA_CEILINGS = 0.3, Range(0.03, 3.0, log=True)
 # The defaults come first, with the terms on. These two show whether less, or only the terms, do better.
 _STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_max": 0.1, "lambda_mcc": 3.0}))
+_MAP_STARTS: tuple[Start, ...] = (
+    ("dann", {"lambda_self_training": 0.0}),
+    ("dann", {"alpha_max": 0.03, "lambda_self_training": 0.0}),
+)
 
 # Only one run ships, so a trial that falls behind is dropped soon. A rung at a tenth would lose slow winners.
 _RUNGS = [0.2, 0.3, 0.4, 0.6]
@@ -54,8 +59,14 @@ def own_settings(spec: Spec) -> dict[str, OwnSetting]:
     return {name: own_setting(name, given) for name, given in spec.search.space.items() if name not in ours}
 
 
+def _usual_methods(task: Task | type[Task]) -> list[str]:
+    """Return the task's own if a loop can run them, and otherwise those that suit any task."""
+    own = task.defaults.methods
+    return list(own if all(can_run(name, _EVERY_OFFER) for name in own) else SearchDefaults.methods)
+
+
 def _adapter_names(spec: Spec) -> list[str]:
-    usual = [name for task in TASKS.values() for name in task.defaults.methods]
+    usual = [name for task in TASKS.values() for name in _usual_methods(task)]
     methods = [name for name in (_INSPECTED_METHOD, *(spec.method or usual)) if name in METHODS]
     return [name for method in methods for name in adapter_settings(method)]
 
@@ -132,7 +143,7 @@ def space_of(spec: Spec, offers: set[str], task: Task, width: int) -> Space:
 
     `width` is the number of the layer's features.
     """
-    own, usual = own_settings(spec), list(task.defaults.methods)
+    own, usual = own_settings(spec), _usual_methods(task)
     if "decoder" in offers and own.keys().isdisjoint(adapter_settings("dsn")):  # It has a `warmup` too.
         usual.append("dsn")
     methods = [name for name in spec.method or usual if can_run(name, offers)]
@@ -145,6 +156,12 @@ def space_of(spec: Spec, offers: set[str], task: Task, width: int) -> Space:
                 raise InputError(f"{problem}: see `adapter(loss, labels=)` and `run.adapt(decoder=)`.")
             logger.warning("%s, so it is not searched.", problem)
 
+    has_classes = Mcc.suits(task.name)
+    terms = {
+        "lambda_mcc": has_classes,
+        "lambda_self_training": "maps" in offers or (has_classes and "augment" in offers),
+    }
+
     def settings(method: str, optimizer: str | None, tuned: bool) -> dict[str, Setting]:
         found, plain = adapter_settings(method, tuned), adapter_settings(method)
         for name, setting in found.items():
@@ -155,14 +172,13 @@ def space_of(spec: Spec, offers: set[str], task: Task, width: int) -> Space:
                 found[name] = replace(setting, default=min(int(setting.default), narrow))
         if "batch_norm" in found and "batch_norm" not in offers:
             found["batch_norm"] = replace(found["batch_norm"], search=None)
-        if "lambda_self_training" in found and "augment" not in offers:
-            found["lambda_self_training"] = plain["lambda_self_training"]
+        found |= {name: plain[name] for name, is_of_use in terms.items() if name in found and not is_of_use}
         return {**found, **own}
 
     # As in any search, a user who asks for DANN gets its loss and no other.
-    adds_terms = Mcc.suits(task.name) and {*task.defaults.methods} <= {*methods}
+    adds_terms = any(terms.values()) and {*_usual_methods(task)} <= {*methods}
     is_tuned = spec.search.recipe == "tuned"
-    starts = _STARTS if adds_terms and is_tuned else ()
+    starts = [*(_STARTS if has_classes else _MAP_STARTS)] if adds_terms and is_tuned else []
     try:
         return Space(methods, None, spec.search.space, is_tuned, starts, adds_terms, settings)
     except InputError as error:

@@ -95,7 +95,9 @@ def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, 
         # The proxy A-distance is 2 (1 - 2 error) of a fresh classifier of the domains.
         distance = max(2 * (2 * probe_accuracy(trial.source_features, trial.target_features) - 1), 0.0)
     column = next(iter(trial.task.outputs.columns(trial.calibrated[: len(target)]).values()))
-    answers = (f"{x:.4g}" if isinstance(x, float | np.floating) else x for x in column)
+    answers = [f"{x:.4g}" if isinstance(x, float | np.floating) else x for x in column]
+    if trial.task.outputs.overlay:  # Its column may list every object.
+        answers = [", ".join(trial.task.outputs.guesses(trial.calibrated, n)) for n in range(len(target))]
     return {
         "title": title,
         "distance": distance,
@@ -108,7 +110,8 @@ def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, 
 def answers(task: Task, outputs: Array, source_shares: Sequence[float]) -> dict[str, Any]:
     """Return the shares of the strata that differ most from the source's, and a histogram of the outputs."""
     predicted = task.labels.shares(task.outputs.predict(outputs))
-    shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:MOST_STRATA])
+    most = 0 if task.outputs.overlay else MOST_STRATA  # A picture's stratum says little of what is in it.
+    shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:most])
     histogram = task.outputs.histogram(outputs)
     counts, edges = np.histogram(histogram.values.astype(np.float64), _BINS, histogram.limits)
     words = {"title": histogram.title, "note": histogram.note, "axis": histogram.axis}

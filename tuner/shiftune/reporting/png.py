@@ -88,9 +88,13 @@ def _draw_heat_map(figure: "Figure", heat: HeatMap) -> None:
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour)
 
 
-def thumbnail(sample: Array) -> bytes:
+def as_image(sample: Array) -> Image.Image:
     pixels = sample if sample.dtype == np.uint8 else (255 * _stretched(sample)).astype(np.uint8)
-    image = Image.fromarray(_for_display(pixels))
+    return Image.fromarray(_for_display(pixels))
+
+
+def thumbnail(sample: Array) -> bytes:
+    image = as_image(sample)
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     png = io.BytesIO()
     image.save(png, "png")

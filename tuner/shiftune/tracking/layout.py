@@ -39,6 +39,8 @@ SPEC = "spec.yaml"
 CHANGES = "changes.json"  # what moved from the source to the target
 REPORT = "report.html"
 THUMBNAILS = "thumbnails.json"
+SMALL, BACKGROUNDS = "pictures", "backgrounds"  # its keys: the least certain samples, and those of overlays
+OVERLAYS = "overlays.png"
 LEAST_CERTAIN = 12  # This many of the winner's target samples get a thumbnail.
 # Artifacts of a trial's run.
 CONFIG = "config.yaml"

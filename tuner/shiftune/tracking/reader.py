@@ -345,11 +345,11 @@ class StoredSearch:
             return None
         return json.loads(self.read(layout.CONFUSION, trial))["cells"] or None
 
-    def thumbnails(self) -> dict[int, bytes]:
-        """Return PNGs by row of the scoring sample: those in MLflow, and those that stayed in this home."""
+    def thumbnails(self, key: str = layout.SMALL) -> dict[int, bytes]:
+        """Return pictures by row of the scoring sample: those in MLflow, and those that stayed at home."""
         files = [self.read(layout.THUMBNAILS)] if self.has(layout.THUMBNAILS) else []
         files += [file.read_bytes() for file in pictures_folder(self.name, self.id).glob(layout.THUMBNAILS)]
-        stored = (pair for content in files for pair in json.loads(content)["pictures"].items())
+        stored = (pair for content in files for pair in json.loads(content).get(key, {}).items())
         return {int(row): base64.b64decode(picture) for row, picture in stored}
 
     def keep_report(self, page: str) -> None:

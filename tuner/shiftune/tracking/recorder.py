@@ -6,7 +6,7 @@ import json
 import math
 import platform
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 from shiftune.engine.messages import Outcome, Update
 from shiftune.records import Selection, Trial, TrialRecord
+from shiftune.reporting.overlays import Comparison, background, draw_sheet
 from shiftune.reporting.png import draw, thumbnail
 from shiftune.selection.label_files import id_order, to_csv
 from shiftune.selection.labelled import Predicted
@@ -197,10 +198,20 @@ class Recorder:
         files = {f"{role}.yaml": self._yaml(config)}
         self.journal.add(Write(PARENT_RUN, metrics=self._named(metrics)), files)
 
-    def keep_thumbnails(self, images: Mapping[int, Array]) -> None:
-        """Store the thumbnails by row of the scoring sample, so that the report needs no data."""
-        pictures = {row: base64.b64encode(thumbnail(image)).decode() for row, image in images.items()}
-        self.journal.add(Write(PARENT_RUN), {layout.THUMBNAILS: _json(pictures=pictures)})
+    def keep_pictures(
+        self, picture_of: Callable[[int], Array], least_certain: Sequence[int], compared: Comparison | None
+    ) -> None:
+        """Store any overlays, and pictures by row of the scoring sample, so that the report needs no data."""
+        stored = {layout.SMALL: {row: thumbnail(picture_of(row)) for row in least_certain}}
+        files = {}
+        if compared:
+            backgrounds = {row: background(picture_of(row)) for row in compared.rows}
+            files[layout.OVERLAYS] = draw_sheet(compared.sheet(backgrounds, self.data.target_ids))
+            stored[layout.BACKGROUNDS] = backgrounds
+        texts = {
+            key: {n: base64.b64encode(x).decode() for n, x in own.items()} for key, own in stored.items()
+        }
+        self.journal.add(Write(PARENT_RUN), files | {layout.THUMBNAILS: _json(**texts)})
 
     def close_search(self, status: str) -> None:
         self.journal.note(Write(PARENT_RUN, status=status))  # MLflow hears of it even if the disk is full.

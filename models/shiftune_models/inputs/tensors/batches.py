@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +16,11 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.typed import build
 from shiftune_models.data.batches import to_float
 from shiftune_models.errors import InputError, first_words
-from shiftune_models.inputs.images.decoding import decode
+from shiftune_models.inputs.images.decoding import decode, read_orientation
 from shiftune_models.inputs.images.pixels import resized
 from shiftune_models.inputs.images.ranges import scaled
-from shiftune_models.nets.calling import Batch, has_items, leaves, like_tuple, rows_in
+from shiftune_models.nets.calling import Batch, Pictures, has_items, leaves, like_tuple, rows_in
+from shiftune_models.tasks.maps import Size
 
 Transform = Callable[[Any], Any]  # of one sample: a PIL image, a text or a tensor
 
@@ -35,7 +36,7 @@ class Look:
     """The form and the scale of a model's inputs. They are those of the first tensor of a batch."""
 
     dtype: str = TEXT
-    shape: tuple[int, ...] = ()  # of one sample
+    shape: tuple[int, ...] = ()  # of one sample. A side of 0 may have any length.
     low: float = 0.0  # Nine in ten values lie between these two, where enough floats were seen.
     high: float = 0.0
     keys: tuple[str, ...] = ()  # of a batch that is a mapping
@@ -43,7 +44,7 @@ class Look:
     columns: tuple[str, ...] = ()  # of a table
 
     @classmethod
-    def of(cls, batch: Batch) -> Self:
+    def of(cls, batch: Batch, fewest: int = _FEWEST_COMPARED) -> Self:
         items = len(batch) if has_items(batch) else 0
         inputs = batch[0] if items else batch
         keys = tuple(inputs) if isinstance(inputs, Mapping) else ()
@@ -52,10 +53,18 @@ class Look:
             return cls(keys=keys, items=items)
         first = max(tensors, key=lambda values: values.ndim > 1).detach()  # An index may come before it.
         low = high = 0.0
-        if first.is_floating_point() and rows_in(batch) >= _FEWEST_COMPARED:
+        if first.is_floating_point() and rows_in(batch) >= fewest:
             values = first[: max(_MOST_VALUES // first[0].numel(), _FEWEST_COMPARED)].float().cpu().numpy()
             low, high = np.nanquantile(values, [0.05, 0.95]).tolist()
-        return cls(str(first.dtype).removeprefix("torch."), tuple(first.shape[1:]), low, high, keys, items)
+        shape = (len(first), 0, 0) if isinstance(inputs, Pictures) else tuple(first.shape[1:])
+        return cls(str(first.dtype).removeprefix("torch."), shape, low, high, keys, items)
+
+    @classmethod
+    def of_scenes(cls, batches: Sequence[Batch]) -> "Look":
+        """Return the look that covers these batches, of one picture each."""
+        looks = [cls.of(batch, 1) for batch in batches]
+        shape = looks[0].shape if len({x.shape for x in looks}) == 1 else (looks[0].shape[0], 0, 0)
+        return replace(looks[0], shape=shape, low=min(x.low for x in looks), high=max(x.high for x in looks))
 
     @classmethod
     def stored_in(cls, model: ModelConfig) -> "Look":
@@ -70,7 +79,8 @@ class Look:
         if self.dtype == TEXT:
             return "texts"
         scale = f", mostly from {self.low:.3g} to {self.high:.3g}" if self.low < self.high else ""
-        return f"{self.dtype} of shape {self.shape}{scale}"
+        shape = str(self.shape).replace(", 0", ", any")
+        return f"{self.dtype} of shape {shape}{scale}"
 
     def has_form_of(self, other: "Look") -> bool:
         """Return whether the forms match. Tokens and sequences may differ in length, and others may not."""
@@ -80,7 +90,8 @@ class Look:
             return False
         if len(self.shape) == 2 and any(np.equal(self.shape, other.shape)):
             return True
-        return self.shape == other.shape or not self.holds_floats
+        sides = zip(self.shape, other.shape, strict=True)
+        return all(ours == theirs or not ours * theirs for ours, theirs in sides) or not self.holds_floats
 
     def has_scale_of(self, other: "Look") -> bool:
         ranges = self.high - self.low, other.high - other.low
@@ -112,10 +123,15 @@ def collate(samples: Sequence[Any]) -> Batch:
     if isinstance(first, str) or first is None:
         return list(samples)
     if isinstance(first, Mapping):
-        return {key: collate([sample[key] for sample in samples]) for key in first}
+        return {key: _collate_part([sample[key] for sample in samples]) for key in first}
     if isinstance(first, tuple) or (isinstance(first, list) and leaves(first)):
-        return like_tuple(first, [collate(items) for items in zip(*samples, strict=True)])
+        return like_tuple(first, [_collate_part(items) for items in zip(*samples, strict=True)])
     return padded([as_tensor(sample)[None] for sample in samples])
+
+
+def _collate_part(items: Sequence[Any]) -> Batch:
+    """Boxes stay in a dict for each picture, as detectors take them."""
+    return list(items) if isinstance(items[0], Mapping) and "boxes" in items[0] else collate(items)
 
 
 def as_tensor(values: Any) -> Tensor:
@@ -162,7 +178,8 @@ def prepared(values: Array, look: Look | None, transform: Transform | None) -> B
     if is_image(values[0]):
         images = [_pixels(sample) for sample in values]
         shape = _image_shape(look) or images[0].shape
-        batch = torch.cat([to_float(torch.from_numpy(resized(image[None], shape))) for image in images])
+        fitted = (resized(x[None], shape if all(shape) else (shape[0], *x.shape[1:])) for x in images)
+        batch = padded([to_float(torch.from_numpy(image)) for image in fitted])
     else:
         batch = as_tensor(values)
     return _conformed(batch, look) if look and look.dtype != TEXT else batch
@@ -171,6 +188,14 @@ def prepared(values: Array, look: Look | None, transform: Transform | None) -> B
 def is_image(sample: Any) -> bool:
     is_bytes = isinstance(sample, np.ndarray) and sample.dtype == np.uint8
     return isinstance(sample, Path) or (is_bytes and sample.ndim in (2, 3))
+
+
+def own_size(sample: Path | Array) -> Size:
+    """Return the height and the width of an upright picture, before any transform."""
+    if isinstance(sample, Path):
+        return read_orientation(sample)[1]
+    height, width = (_pixels(sample) if is_image(sample) else sample).shape[-2:]
+    return height, width
 
 
 def _pixels(sample: Path | Array) -> Array:

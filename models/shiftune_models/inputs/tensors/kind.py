@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs import base
 from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.inputs.images.kind import IMAGES, ImageMemory
+from shiftune_models.inputs.scenes.kind import SCENES
 from shiftune_models.inputs.tables.contents import holds_numbers
 from shiftune_models.inputs.tables.kind import TableRows
 from shiftune_models.inputs.tensors.batches import TEXT, Look, is_image, prepared
@@ -26,6 +28,7 @@ from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.tasks.base import TypedLabels
+from shiftune_models.tasks.parts import Numbering
 
 if TYPE_CHECKING:  # a served model does not need onnx
     from onnx import ModelProto
@@ -61,6 +64,12 @@ class Stored(Samples):
     def typed_labels(self) -> TypedLabels:
         return self._inner.typed_labels()
 
+    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
+        return self._inner.labels_at(path, classes)
+
+    def numbering(self) -> Numbering:
+        return self._inner.numbering()
+
     def positions(self) -> Sequence[int]:
         return self._inner.positions()
 
@@ -81,7 +90,7 @@ class Stored(Samples):
 
     def _cells(self, sheet: Sheet, data: DataConfig, look: Look | None) -> Array:
         decimal = sheet.decimal or data.decimal or "."
-        label = sheet.find(data.label_column) or sheet.find("label") or sheet.find("class")
+        label = sheet.find(data.first_label) or sheet.find("label") or sheet.find("class")
         apart = {label, *map(sheet.find, data.unread_columns())}
         names = [name for name in sheet.cells if name not in apart]
         numbers = [name for name in names if holds_numbers(sheet.cells[name], decimal)]
@@ -114,7 +123,8 @@ class StoredReader(base.Reader):
             return None
         if isinstance(found, ArrayFile):
             return Stored(ArraySamples(found, found.x))
-        inner = text.TEXT.reader.read(found, data) or IMAGES.reader.read(found, data)
+        readers = (SCENES.reader, text.TEXT.reader, IMAGES.reader)
+        inner = next(filter(None, (reader.read(found, data) for reader in readers)), None)
         if inner is None and isinstance(found, Sheet):
             inner = TableRows(found, data)
         return Stored(inner) if inner else None
