@@ -14,6 +14,7 @@ from shiftune_models.arrays import Array
 class Inference:
     outputs: Array  # in the task's own form
     features: Array
+    is_coarse: bool = False  # They are fit to be scored, but are not what the model predicts.
 
     @property
     def probabilities(self) -> Array:

@@ -261,7 +261,7 @@ def _record_predictions(winner: int, search: Search, coordinator: Coordinator, r
     writer, data = coordinator.plan.task.outputs.writer, coordinator.plan.template.data
     outputs = None
     is_sampled = len(recorder.data.target_ids) < len(recorder.target_ids)
-    is_lacking = is_sampled if writer else not recorder.is_predicted_whole(winner)
+    is_lacking = (writer and is_sampled) or not recorder.is_predicted_whole(winner)
     if is_lacking and winner in coordinator.outputs.with_models():
         config = resolve(coordinator.config(coordinator.trials[winner]))
         try:

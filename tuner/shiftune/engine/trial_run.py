@@ -6,6 +6,7 @@ import math
 import socket
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,7 +38,7 @@ from shiftune_models.training.learner import (
     Rewindable,
 )
 from shiftune_models.validation.measures import probe_accuracy
-from shiftune_models.validation.scoring import Assessment, Scorer, as_measured
+from shiftune_models.validation.scoring import Assessment, Scorer, as_measured, scored_rows
 
 MOST_PREDICTED = 20_000  # rows of a target, for every trial to predict it whole
 _PROBE_ROWS = 512
@@ -153,7 +154,7 @@ class TrialRun:
 
     def _assess(self, step: int) -> dict[str, float]:
         """Score the current weights. Select them if they are the best, or if there is no going back."""
-        assessment = self._scorer.assess(self.learner.model.infer)
+        assessment = self._scorer.assess(self.learner.model.sketch)
         if not assessment.measures:
             return {"network_output": math.nan}
         best = self._selected
@@ -184,23 +185,36 @@ class TrialRun:
             return self._task.calibration.apply(model.infer(samples).outputs, config.temperature)
 
         outputs, whole = TrialOutputs.of(self._task, selected.assessment), None
-        samples, scored = self._open_array(target.digest), outputs.calibrated
-        is_small = len(samples) <= MOST_PREDICTED
-        # The scoring sample grows with the training, and only that shows what a function's model costs.
-        is_cheap = (
-            len(samples) <= 4 * len(scored) if config.function else len(config.model.trained_shape) == 1
-        )
-        if len(samples) == len(scored):
-            whole = scored
-        elif is_small and target.contents is not None and target.contents.max() < len(scored):
-            whole = scored[target.contents]  # The other rows are repeats.
-        elif is_small and is_cheap:
-            whole = calibrated(samples)
-        audited = whole if audit and audit.digest == target.digest else None
+        is_audited = audit is not None and audit.digest == target.digest
+        if not selected.assessment.target.is_coarse:
+            whole = self._whole(outputs.calibrated, calibrated, is_audited)
+        audited = whole if is_audited else None
         if audit and audited is None:
             audited = calibrated(self._open_array(audit.digest))
         files = self.learner.files() if isinstance(self.learner, OwnCode) else {}
         return Outcome(config, model.name, model.weights(), outputs, audited, pictures, whole, files)
+
+    def _whole(self, scored: Array, calibrated: Callable[[Array], Array], is_audited: bool) -> Array | None:
+        """Return the outputs on the whole target if they are cheap, or if the audit needs them anyway."""
+        config, domains = self._config, self._workload.prepared.domains
+        assert domains.target is not None
+        samples, contents = self._open_array(domains.target.digest), domains.target.contents
+        if len(samples) == len(scored):
+            return scored
+        if len(samples) > MOST_PREDICTED:
+            return None
+        if contents is not None and contents.max() < len(scored):
+            return scored[contents]  # The other rows are repeats.
+        # The scoring sample grows with the training, and only that shows what a function's model costs.
+        if config.function:
+            return calibrated(samples) if len(samples) <= 4 * len(scored) else None
+        if self._task.defaults.budget.row_cost == 1:
+            return calibrated(samples) if len(config.model.trained_shape) == 1 else None
+        if not is_audited:
+            return None
+        rows = scored_rows(config, domains, self._open_array)
+        rest = np.setdiff1d(np.arange(len(samples)), rows)
+        return np.concatenate([scored, calibrated(samples[rest])])[np.argsort([*rows, *rest])]
 
 
 def failure(error: Exception) -> Update:
