@@ -89,7 +89,7 @@ def prepare_domains(
             f"{opened[leading].path} has no column {data.weight_column!r}, which is data.weight_column. Add "
             "it to a table or a manifest, or leave that key out."
         )
-    opened = {role: _bounded(samples, role, model) for role, samples in opened.items()}
+    opened = {role: _bounded(samples, role, model, task) for role, samples in opened.items()}
     split_role = leading if leading == "source" or not data.target_validation else None
     labelled = {
         role: _prepare_labelled(samples, role, task, model, store, data if role == split_role else None)
@@ -105,8 +105,8 @@ def prepare_domains(
     return Domains(target=target, **labelled), [predicted.ids[row] for row in stored.order]
 
 
-def _bounded(samples: Samples, role: str, model: ModelConfig) -> Samples:
-    found = bounded(samples, model)
+def _bounded(samples: Samples, role: str, model: ModelConfig, task: Task) -> Samples:
+    found = bounded(samples, model, task if role in ("source", "target_train") else None)
     if found is not samples:
         logger.warning(
             "The frozen backbone reads a random %s of the %s's %s samples. model.frozen: false uses all.",

@@ -35,6 +35,10 @@ class Model(ABC):
     @abstractmethod
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference: ...
 
+    def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
+        """Return outputs that are only to be scored, and so may be coarser."""
+        return self.infer(samples, from_source, keep_features)
+
     @abstractmethod
     def to_onnx(self, input_name: str) -> "ModelProto":
         """Return a graph with a free batch size, and the one output `probabilities`."""

@@ -87,6 +87,9 @@ class EnsembleModel(Model):
         """Return the one model that its members make, if they mix before they have outputs."""
         return self.models[0].mixed(self.models, self._shares)
 
+    def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
+        return (self.whole.sketch if self.whole else self.infer)(samples, from_source, keep_features)
+
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """The features are the first member's."""
         if self.whole:

@@ -25,6 +25,8 @@ from shiftune_models.tasks.maps import MapHead, map_head
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_SKETCHED_GROWTH = 4
+
 
 class _Activated(nn.Module):
     """It gives the weighted mean of its decoders' activated maps of one tile."""
@@ -87,13 +89,23 @@ class SceneModel(Model):
         return torch.from_numpy(found[:rows, :columns]).permute(2, 0, 1)
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        outputs, features = [], []
+        return self._decoded(samples, from_source, math.inf)
+
+    def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
+        """Only a head that answers for each pixel has outputs that grow with the picture."""
+        return self._decoded(samples, from_source, _SKETCHED_GROWTH if self.head.stride == 1 else math.inf)
+
+    def _decoded(self, samples: Array, from_source: bool, most_growth: float) -> Inference:
+        """An output stays at the working size if the picture has over `most_growth` times those pixels."""
+        outputs, features, is_coarse = [], [], False
         for row in samples:
             scene = Scene.of(row)
             size = scene.pixels.shape[0], scene.pixels.shape[1]
-            outputs.append(self.head.decode(self.maps(row, from_source), size, scene.own_size))
+            wanted = size if math.prod(scene.own_size) > most_growth * math.prod(size) else scene.own_size
+            outputs.append(self.head.decode(self.maps(row, from_source), size, wanted))
             features.append(means_of(row).copy())
-        return Inference(ragged(outputs), np.array(features, np.float32))
+            is_coarse |= wanted != scene.own_size
+        return Inference(ragged(outputs), np.array(features, np.float32), is_coarse)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         """Return the end of a graph, for one scene. The task's outputs say what it gives."""

@@ -47,6 +47,6 @@ class SceneEncoder(Encoder):
         row = blank_row(scene, self.model.network.levels)
         pixels, *maps = maps_of(row)
         add_tiled(self, [pixels], maps, next(self.buffers()).device)
-        means = (torch.from_numpy(x).mean(1, dtype=torch.float32).mean(0)[None].numpy() for x in maps)
+        means = (x.mean((0, 1), np.float64)[None] for x in maps)
         means_of(row)[:] = np.hstack([*map(unit_rows, means)])
         return row
