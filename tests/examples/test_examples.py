@@ -65,6 +65,13 @@ def test_segmentation(example):
     assert np.unique([Image.open(file) for file in Path("predicted").iterdir()]).tolist() == [0, 1, 2]
 
 
+def test_detection(example):
+    printed, _ = example("detection")
+    assert "Its AP50 is" in printed
+    found = pd.read_json("predictions.json")
+    assert set(found["label"][found["score"] > 0.3]) == {"lime", "orange"}
+
+
 def test_table(example, tmp_path, monkeypatch):
     _, predicted = example("table")
     table, labels = pd.read_csv("new_plant.csv"), predicted["label"].tolist()

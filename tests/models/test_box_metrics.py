@@ -84,6 +84,12 @@ def test_the_report_has_each_class_that_has_objects():
         )
 
 
+def test_a_few_right_pictures_leave_doubt():
+    labels = box_scenes(3)[1]
+    low, high = TASK.metrics.report(labels, labels)["intervals"]["ap50"]
+    assert low < 0.9 < high == 1
+
+
 def test_a_weight_counts_as_so_many_copies():
     outputs, labels = hard_case(1)
     random = np.random.default_rng(0)

@@ -3,25 +3,50 @@
 import json
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from box_toys import boxes
 from shiftune_models import train
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.methods import METHODS
 from shiftune_models.tasks import TASKS, decisions_of, fit_task, stored_task
 from shiftune_models.tasks.base import Task, TypedLabels
+from shiftune_models.tasks.detection.task import Detection
+from shiftune_models.tasks.maps import MapHead
+from shiftune_models.tasks.segmentation.mask import Mask
+from shiftune_models.tasks.segmentation.task import Segmentation
 from shiftune_models.tasks.strata import label_ranks
 from toy_task import Spans, readings
 from toys import drafted
+
+SIDE = 16  # of a picture
+PLACES = [(left, top, left + 8, top + 8) for left in (0, 8) for top in (0, 8)]
+
+
+def drawn_boxes():
+    drawn = [boxes([place], [n % 2], size=(SIDE, SIDE)) for n, place in enumerate(PLACES)]
+    return [*map(Detection(("cat", "dog")).labels.write, [*drawn, boxes(size=(SIDE, SIDE))])]
+
+
+def drawn_masks():
+    drawn = np.zeros((len(PLACES), SIDE, SIDE), np.uint8)
+    for n, (left, top, right, bottom) in enumerate(PLACES):
+        drawn[n, :] = n % 2
+        drawn[n, top:bottom, left:right] = 2
+    return [Segmentation(("0", "1", "2")).labels.write(Mask.of(own)) for own in drawn]
+
 
 TYPED = {
     "classification": ["cat", "dog", "dog", "emu"] * 25,
     "regression": [str(value) for value in np.random.default_rng(0).normal(size=100)],
     "multilabel": ["cat", "dog;emu", "none", "emu", "cat;dog"] * 20,
+    "segmentation": drawn_masks() * 25,
+    "detection": drawn_boxes() * 20,
     "spans": readings(100, 0)["label"].tolist(),
 }
 
@@ -35,16 +60,39 @@ def case(request, monkeypatch):
     return task, task.labels.encode(typed)
 
 
+def cells_of(head):
+    """Return the shape of a sample's logits after their width."""
+    return (SIDE // head.stride,) * 2 if isinstance(head, MapHead) else ()
+
+
+def outputs_of(head, logits):
+    if not isinstance(head, MapHead):
+        return head.infer(logits)
+    return np.fromiter(
+        (head.decode(own, (SIDE, SIDE), (SIDE, SIDE)) for own in head.activate(logits)), object
+    )
+
+
+FITTED = {}
+
+
 def fitted(task, labels, rows):
-    """Return the head's best outputs: for each sample, or one for all."""
-    logits = torch.zeros(rows, task.head.width, requires_grad=True)
-    optimizer = torch.optim.Adam([logits], 0.1)
-    for _ in range(300):
-        optimizer.zero_grad()
-        loss = task.head.loss(logits.expand(len(labels), -1), torch.tensor(labels))
-        loss.backward()
-        optimizer.step()
-    return task.head.infer(logits.detach().expand(len(labels), -1)), loss.item()
+    """Return the head's best outputs and their loss: for each sample, or one for all samples and places."""
+    if (task.name, rows) not in FITTED:
+        head, cells = task.head, cells_of(task.head)
+        targets = torch.tensor(np.stack([head.targets(x, (SIDE, SIDE)) for x in labels]) if cells else labels)
+        logits = torch.zeros(rows, head.width, *(x if rows > 1 else 1 for x in cells), requires_grad=True)
+        optimizer = torch.optim.Adam([logits], 0.1)
+        for _ in range(300):
+            optimizer.zero_grad()
+            loss = head.loss(logits.expand(len(labels), -1, *cells), targets)
+            loss.backward()
+            optimizer.step()
+        FITTED[task.name, rows] = (
+            outputs_of(head, logits.detach().expand(len(labels), -1, *cells)),
+            loss.item(),
+        )
+    return FITTED[task.name, rows]
 
 
 def test_a_task_has_at_most_fifteen_members_beside_its_stored_fields():
@@ -57,7 +105,7 @@ def test_a_task_has_at_most_fifteen_members_beside_its_stored_fields():
 
 def test_its_outputs_survive_storage_as_arrays_of_numbers(case):
     task, labels = case
-    outputs = task.head.infer(torch.randn(len(labels), task.head.width))
+    outputs = outputs_of(task.head, torch.randn(len(labels), task.head.width, *cells_of(task.head)))
     arrays = task.outputs.to_arrays(outputs)
     assert all(np.issubdtype(each.dtype, np.number) for each in arrays.values())
     assert task.outputs.from_arrays(arrays).tolist() == outputs.tolist()
@@ -112,22 +160,27 @@ def test_its_loss_leads_to_right_answers(case):
 
 def test_chance_is_the_loss_of_the_best_constant(case):
     task, labels = case
-    assert task.head.chance_loss(labels, balanced=False) == pytest.approx(
-        fitted(task, labels, 1)[1], rel=0.02
-    )
+    chance, constant = task.head.chance_loss(labels, balanced=False), fitted(task, labels, 1)[1]
+    if getattr(task.head, "stride", 1) > 1:  # Its loss depends on the cells that an object has.
+        assert chance == pytest.approx(constant, rel=0.5)
+    else:
+        assert chance == pytest.approx(constant, rel=0.02)
 
 
 def test_predictions_agree_with_themselves_and_less_with_others(case):
     task, labels = case
     assert task.selector.agreement(labels, labels).mean() == 1
     assert task.selector.agreement(labels, np.roll(labels, 1, axis=0)).mean() < 0.5
-    backing = task.selector.consensus([labels, labels, np.roll(labels, 1, axis=0)], np.arange(100)[:, None])
+    answers = [labels, labels, np.roll(labels, 1, axis=0)]
+    backing = task.selector.consensus(answers, np.arange(100)[:, None])
+    if isinstance(task.head, MapHead):  # Its trials' merits hold their agreement.
+        backing += task.selector.merits([SimpleNamespace(outputs=x.copy, members=()) for x in answers])
     assert backing[0] == backing[1] > backing[2]
 
 
 def test_one_typed_label_reads_as_all_do(case):
     task, labels = case
-    assert task.labels.read(TYPED[task.name][1], "labels.csv") == labels[1].tolist()
+    assert task.labels.read(TYPED[task.name][1], "labels.csv") == labels.tolist()[1]
     assert task.labels.read(task.labels.write(labels[1]), "labels.csv") == pytest.approx(labels[1])
 
 

@@ -39,7 +39,7 @@ class Boxes:
         return tuple(np.asarray(part, ">f8").tobytes() for part in parts)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Boxes) and self._key == other._key
+        return self._key == other._key if isinstance(other, Boxes) else NotImplemented
 
     def __lt__(self, other: "Boxes") -> bool:
         return self._key < other._key

@@ -7,7 +7,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.detection.boxes import Boxes, areas, intersections, partners
-from shiftune_models.tasks.intervals import TAIL
+from shiftune_models.tasks.intervals import TAIL, wilson
 from shiftune_models.tasks.parts import Metrics
 from shiftune_models.tasks.strata import or_ones
 
@@ -115,11 +115,13 @@ class AveragePrecision(Metrics):
         draws = np.random.default_rng(0).exponential(size=(_DRAWS, len(labels)))
         drawn = [_figures(ranking.mean(weights * own)) for own in draws]
         figures = _figures(ranking.mean(weights))
+        objects = np.bincount(_classes_and_pictures(labels)[0])
         intervals = {}
         for name, value in figures.items():
             low, high = np.quantile([own[name] for own in drawn], [TAIL, 1 - TAIL]).tolist()
-            intervals[name] = [min(low, value), max(high, value)]
-        objects = np.bincount(_classes_and_pictures(labels)[0])
+            # Drawing from a few pictures that are all right would claim certainty.
+            lowest, highest = wilson(value, max(objects.sum(), 1))
+            intervals[name] = [min(low, lowest), max(high, highest)]
         per_class = {
             self._name(number): _figures(own) | {"support": int(objects[number]), "intervals": {}}
             for number, own in ranking.precisions(weights).items()
