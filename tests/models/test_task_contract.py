@@ -171,11 +171,11 @@ def test_predictions_agree_with_themselves_and_less_with_others(case):
     task, labels = case
     assert task.selector.agreement(labels, labels).mean() == 1
     assert task.selector.agreement(labels, np.roll(labels, 1, axis=0)).mean() < 0.5
-    answers = [labels, labels, np.roll(labels, 1, axis=0)]
+    answers = [labels, labels, labels, np.roll(labels, 1, axis=0)]
     backing = task.selector.consensus(answers, np.arange(100)[:, None])
     if isinstance(task.head, MapHead):  # Its trials' merits hold their agreement.
         backing += task.selector.merits([SimpleNamespace(outputs=x.copy, members=()) for x in answers])
-    assert backing[0] == backing[1] > backing[2]
+    assert backing[0] == backing[1] > backing[-1]
 
 
 def test_one_typed_label_reads_as_all_do(case):
