@@ -18,7 +18,7 @@ from shiftune_models.tasks import fit_task, stored_task
 from shiftune_models.tasks.base import Task, TypedLabels
 from shiftune_models.tasks.detection.boxes import Boxes
 from shiftune_models.tasks.detection.task import Detection
-from shiftune_models.tasks.multilabel.task import Multilabel
+from shiftune_models.tasks.multilabel.task import Multilabel, task_of_flags
 from shiftune_models.tasks.segmentation.mask import IGNORED, MOST_CLASSES, Mask
 from shiftune_models.tasks.segmentation.task import Segmentation
 
@@ -182,7 +182,7 @@ def _multilabel(flags: Array, names: Sequence[str], width: int) -> Task:
             f"A validation label is a row of {flags.shape[1]} flags, and the model gives {width} numbers a "
             f"sample. Give run.adapt a `predict=` that gives a logit for each. {_OTHER_INPUT}"
         )
-    return Multilabel.of_flags(flags, names)
+    return task_of_flags(flags, names)
 
 
 def _segmentation(masks: Array, names: tuple[str, ...]) -> Task:
