@@ -6,6 +6,7 @@ So the finished trials are compared with each other.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -44,6 +45,13 @@ class DenseDefaults(SearchDefaults):
 
 
 class DenseSelector(Selector, ABC):
+    score_note = (
+        "The score is measured on held-out source pictures, and says little about the target. So the "
+        "finalists are chosen by how far their predictions for the target agree with the other trials'."
+    )
+
+    agreement_name: ClassVar[str]  # of `agreement`, in one picture
+
     @abstractmethod
     def amounts(self, outputs: Array) -> Array:
         """Return how much was found in each picture, which is 0 for an empty one."""
@@ -65,3 +73,6 @@ class DenseSelector(Selector, ABC):
 
     def mixing(self, are_features: bool) -> Mixing:
         return Mixing(mixes_baselines=True)
+
+    def _change(self, changed: float) -> str:
+        return f"agrees with the baseline on the target at a mean {self.agreement_name} of {1 - changed:.1%}"

@@ -72,6 +72,9 @@ class Selector:
     outputs: OutputFormat
     metrics: Metrics
 
+    # The report says this of its scores.
+    score_note = "A higher score is better, and it is no accuracy: it is made without the target's labels."
+
     def score(self, evidence: Evidence) -> float:
         """Return a checkpoint's score without target labels. Higher is better."""
         return evidence.source_accuracy
@@ -106,7 +109,7 @@ class Selector:
         """Return whether the pick beats the baseline, and why, without target labels."""
         ours, theirs = self._predictions(contest.pick), self._predictions(contest.baselines[0])
         changed = 1 - self.agreement(ours, theirs).mean()
-        facts = f"Trial {contest.pick.number} changes {changed:.1%} of the baseline's target predictions"
+        facts = f"Trial {contest.pick.number} {self._change(changed)}"
         if changed < FEWEST_CHANGED:
             return "no_gain", f"{facts}."
         return "unsure", f"{facts}. Only labels can tell whether that is for the better."
@@ -134,6 +137,9 @@ class Selector:
     def constant_warning(self, winner: Candidate, shift: DomainShift) -> str | None:
         """Return a sentence if the winner is no better than a constant answer."""
         return USELESS if winner.source_accuracy <= 0 else None
+
+    def _change(self, changed: float) -> str:
+        return f"changes {changed:.1%} of the baseline's target predictions"
 
     def _predictions(self, trial: Candidate) -> Array:
         return self.outputs.predict(trial.outputs())

@@ -137,8 +137,11 @@ def _labelling(
     some, suggest = f"{count} more" if labelled else count, f"shiftune suggest-labels {name} --count {count}"
     ask = (f"Label {some} samples of the target: fill in this file.", f"{suggest} -o {file}")
     if budget.label_form:
-        ask, file = (f"Label these {some} pictures of the target, as {budget.label_form}.", suggest), "LABELS"
-    choose = "Let those labels improve the winner and measure it, and read this report again."
+        ask, file = (
+            (f"Label {some} target pictures, as {budget.label_form}. This names them.", suggest),
+            "LABELS",
+        )
+    choose = "Let those labels find the best model and measure it, and read this report again."
     return [ask, (choose, f"shiftune best {name} --labels {file}", f"shiftune report {name}")]
 
 

@@ -7,6 +7,8 @@ from shiftune_models.tasks.dense import DenseSelector
 
 
 class BoxSelector(DenseSelector):
+    agreement_name = "F1"
+
     def amounts(self, outputs: Array) -> Array:
-        """Return a count in which doubtful boxes weigh little. No threshold is used, as in average precision."""
+        """Return a count in which doubtful boxes weigh little. Like AP, it has no threshold."""
         return np.array([np.square(boxes.scores).sum() for boxes in outputs])

@@ -7,6 +7,8 @@ from shiftune_models.tasks.dense import DenseSelector
 
 
 class MaskSelector(DenseSelector):
+    agreement_name = "mIoU"
+
     def amounts(self, outputs: Array) -> Array:
         """Return the share of each mask that lies outside its commonest class."""
         counts = (np.bincount(mask.array().ravel()) for mask in outputs)
