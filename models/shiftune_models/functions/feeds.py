@@ -88,7 +88,7 @@ class Feed:
         reading = self._reading
         parts = [part.values(reading.look) for part in files.parts() if isinstance(part, Stored)]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        self._stored = values
+        self._stored = values  # as numbers, texts or the paths of images
         # Images may differ in size, so without a look to follow they take their typical one.
         look = reading.look
         if look is None and values.dtype == object and not isinstance(values[0], str):
@@ -171,6 +171,11 @@ class Feed:
             return own_size(self._stored[row])
         label = None if self.role == "target" else self._labels[row]
         return label.size if isinstance(label, Mask) else None
+
+    def picture(self, row: int) -> Array:
+        """Return a scene to show. One from a file is shown as it is there, before any transform."""
+        batch = prepared(self._stored[row : row + 1], None, None) if self._files else next(self.fixed([row]))
+        return calling.picture_in(batch).float().cpu().numpy()
 
     def has_inputs_of(self, other: "Feed") -> bool:
         """Return whether both hold the same samples in the same order."""

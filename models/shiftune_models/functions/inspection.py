@@ -27,7 +27,7 @@ from shiftune_models.functions.mistakes import LoopError
 from shiftune_models.functions.run import Run
 from shiftune_models.functions.running import run_function, showing_traceback
 from shiftune_models.inference.own_model import own_config
-from shiftune_models.nets.calling import Batch, picture_in
+from shiftune_models.nets.calling import Batch
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.learner import Report, Stopped
@@ -58,11 +58,7 @@ class Inspection:
     @property
     def as_image(self) -> Callable[[Array], Array] | None:
         """Return what gives the picture of a handle of the target, if its labels have a place in one."""
-
-        def picture(handle: Array) -> Array:
-            return picture_in(next(self.target.fixed(handle[1:]))).float().cpu().numpy()
-
-        return picture if self.target.holds_scenes else None
+        return (lambda handle: self.target.picture(handle[1])) if self.target.holds_scenes else None
 
 
 def task_of(adapter: LoopAdapter, data: DataConfig) -> Task:

@@ -117,6 +117,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         task=task,
         uncertain=uncertain,
         sheet=sheet,
+        score_note=search.data.task.selector.score_note,
         records=listed,
         varied=varied_settings(records),
         stops=stops,

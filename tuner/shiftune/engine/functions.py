@@ -41,8 +41,8 @@ _ALPHA_CEILING, _ALPHA_CEILINGS = 0.3, Range(0.03, 3.0, log=True)
 # The defaults come first, with the terms on. These two show whether less, or only the terms, do better.
 _STARTS: tuple[Start, ...] = (("dann", {"lambda_mcc": 0.0}), ("dann", {"alpha_max": 0.1, "lambda_mcc": 3.0}))
 _MAP_STARTS: tuple[Start, ...] = (
-    ("dann", {"lambda_self_training": 0.0}),
-    ("dann", {"alpha_max": 0.03, "lambda_self_training": 0.0}),
+    ("dann", {"lambda_self_training": 0.1}),
+    ("dann", {"alpha_max": 0.03, "lambda_self_training": 0.1}),
 )
 
 # Only one run ships, so a trial that falls behind is dropped soon. A rung at a tenth would lose slow winners.
