@@ -6,9 +6,10 @@ spec = {
     "name": "fruit",
     "data": {"source": "day", "target": "night"},
     # These keep the example quick. Leave them out for a full search on pretrained backbones.
+    "method": "dann",
     "model": {"backbone": "tiny"},
-    "train": {"steps": 60},
-    "search": {"trials": 2},
+    "train": {"steps": 120},
+    "search": {"trials": 1, "baselines": 1},
 }
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def write(folder: Path, count: int, light: tuple[float, float, float], labelled:
         (folder / "annotations.json").write_text(json.dumps(coco))
 
 
-NIGHT = (0.5, 0.55, 0.8)
+NIGHT = (0.75, 0.75, 0.85)
 write(Path("day"), 30, (1, 1, 1), labelled=True)
-write(Path("night"), 16, NIGHT, labelled=False)
+write(Path("night"), 24, NIGHT, labelled=False)
 write(Path("night_answers"), 12, NIGHT, labelled=True)
