@@ -25,6 +25,7 @@ class MapHead(Head):
 
     stride: int
     padding = 0  # Targets of this value count in no loss.
+    zoom = 0.0  # the logarithm of the most by which a crop is enlarged or shrunk
 
     @abstractmethod
     def targets(self, label: Any, size: Size) -> Array:
@@ -33,6 +34,17 @@ class MapHead(Head):
     def landmarks(self, targets: Array) -> Array:
         """Return the class, row and column of some cells, around which crops show rare classes more often."""
         return np.empty((0, 3), int)
+
+    def zoomed(self, targets: "Tensor", cells: int) -> "Tensor":
+        """Return square crops of the targets, resized to so many cells across."""
+        import torch
+
+        middles = (torch.arange(cells, device=targets.device) + 0.5) * targets.shape[-1] / cells
+        return targets[:, :, middles.long()][..., middles.long()]
+
+    def guess(self, maps: "Tensor", size: Size) -> Any:
+        """Return the label that a student learns from a teacher's maps, at the scene's working size."""
+        return self.decode(maps, size, size)
 
     @abstractmethod
     def decode(self, maps: "Tensor", size: Size, own_size: Size) -> Any:

@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.schedules import lr_at
 from shiftune_models.configuration.settings import take
 from shiftune_models.data.domains import Labelled
+from shiftune_models.data.scene_maps import GRID
 from shiftune_models.errors import InputError
 from shiftune_models.inference.scene_model import SceneModel
 from shiftune_models.methods import METHODS
@@ -73,6 +75,7 @@ class DenseLearner(Stepping):
             scenes = open_array(target.digest)
             self.target = Crops(self.head, scenes, np.arange(len(scenes)))
         self._measure_domains()
+        self.further: list[Lesson] = []  # A student and a refit add theirs before the first step.
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
@@ -85,6 +88,9 @@ class DenseLearner(Stepping):
     @property
     def model(self) -> SceneModel:
         return SceneModel(self.task, self.decoder)
+
+    def start_from(self, model: SceneModel) -> None:
+        self.decoder.load_state_dict(model.decoder.state_dict())
 
     def _crops_of(self, part: Labelled, weights: Array | None, digest: str, from_source: bool) -> Crops:
         rows = drawn_rows(part.training_rows, weights)
@@ -108,7 +114,7 @@ class DenseLearner(Stepping):
             few = domains.target_train
             crops = self._crops_of(few, few.weights, few.digest, from_source=False)
             lessons.append(Lesson("target_label", crops, size // 2, self.adapter.terms.lambda_target_label))
-        return lessons
+        return lessons + self.further
 
     @cached_property
     def _lessons(self) -> list[Lesson]:
@@ -130,9 +136,15 @@ class DenseLearner(Stepping):
     def draw(self, crops: Crops, stream: int, count: int) -> Drawn:
         """Return this step's crops, standardised. Each stream has a seed of its own."""
         seed = self.config.train.seed, stream, self.steps_done
-        standardiser = self.decoder.standardiser
-        drawn = crops.draw(seed, count, self.recipe.crop, self.device, standardiser.per_image)
-        return Drawn(standardiser(drawn.layers, crops.from_source, drawn.moments), None, drawn.targets)
+        standardiser, crop = self.decoder.standardiser, self.recipe.crop
+        zoom = np.random.default_rng((*seed, 1)).uniform(-1, 1) * self.head.zoom
+        side = round(crop * math.exp(zoom) / GRID) * GRID
+        drawn = crops.draw(seed, count, side, self.device, standardiser.per_image)
+        layers, targets = standardiser(drawn.layers, crops.from_source, drawn.moments), drawn.targets
+        if side != crop:  # Resized maps do not tell an object's size, so the decoder learns to measure it.
+            layers = [functional.interpolate(x, x.shape[-1] * crop // side, mode="bilinear") for x in layers]
+            targets = None if targets is None else self.head.zoomed(targets, crop // self.head.stride)
+        return Drawn(layers, None, targets)
 
     def jittered(self, layers: list[Tensor]) -> list[Tensor]:
         """Scale and shift each crop's channels at random, as another domain would, and drop some."""
