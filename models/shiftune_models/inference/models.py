@@ -1,7 +1,8 @@
 """The kinds of model, by the name that a model's folder gives, and the two that are made of others."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -19,7 +20,7 @@ from shiftune_models.inference.refit_reader import Reader
 from shiftune_models.inference.scene_model import SceneModel
 from shiftune_models.inference.simple_model import SimpleModel
 from shiftune_models.inference.terms_model import TermsModel
-from shiftune_models.inputs import trained_kind
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.nets.runtime import under
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
@@ -40,12 +41,24 @@ def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: to
 def student_of(config: Config) -> Member | None:
     """Return the further member that an ensemble's setting `student` calls for. It is no trial."""
     share = float(config.params.get("student", 0))
-    weight = sum(member.weight for member in config.members) * share / (1 - share)
-    return Member(-1, weight, "discriminant", {"view": "rebalanced"}, config.train.seed) if share else None
+    if not share:
+        return None
+    method, params = kind_of(config.model).networks.student
+    return Member(-1, _weight_for(share, config.members), method, dict(params), config.train.seed)
 
 
-def _with_student(config: Config) -> list[Member]:
-    return [*config.members, *filter(None, [student_of(config)])]
+def _weight_for(share: float, others: Sequence[Member]) -> float:
+    return sum(member.weight for member in others) * share / (1 - share)
+
+
+def all_members(config: Config) -> list[Member]:
+    """Return the config's members, then any student, and then any copy of the leader that a refit trains."""
+    members = [*config.members, *filter(None, [student_of(config)])]
+    share = kind_of(config.model).networks.refit_share if config.method == RefitModel.name else 0
+    if share:
+        leader = max(members, key=lambda member: member.weight)
+        members.append(replace(leader, weight=_weight_for(share, members)))
+    return members
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class EnsembleModel(Model):
 
     config: Config
     task: Task
-    models: list[Model]  # one for each of the config's members, and then its student
+    models: list[Model]  # one for each of `all_members`, or of the first ones while the rest are taught
 
     @classmethod
     def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
@@ -65,7 +78,7 @@ class EnsembleModel(Model):
             number, name, own_key = key.split("/", 2)
             states[int(number), name][own_key] = values
         stored = {number: (name, safetensors.torch.save(state)) for (number, name), state in states.items()}
-        members = _with_student(config)
+        members = all_members(config)
         models = [load_model(config.of(x), task, stored[n], device) for n, x in enumerate(members)]
         return cls(config, task, models)
 
@@ -78,8 +91,12 @@ class EnsembleModel(Model):
         return safetensors.torch.save(state)
 
     @property
+    def members(self) -> list[Member]:
+        return all_members(self.config)[: len(self.models)]
+
+    @property
     def _shares(self) -> list[float]:
-        weights = [member.weight for member in _with_student(self.config)]
+        weights = [member.weight for member in self.members]
         return [weight / sum(weights) for weight in weights]
 
     @cached_property
@@ -95,7 +112,7 @@ class EnsembleModel(Model):
         if self.whole:
             return self.whole.infer(samples, from_source, keep_features)
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
-        pairs = zip(found, _with_student(self.config), strict=True)
+        pairs = zip(found, self.members, strict=True)
         outputs = [self.task.calibration.apply(x.outputs, member.temperature) for x, member in pairs]
         return Inference(self.task.outputs.average(outputs, self._shares), found[0].features)
 
@@ -106,7 +123,7 @@ class EnsembleModel(Model):
             return self.whole.to_onnx(input_name)
         nodes = Nodes("ensemble")
         terms = []
-        members = zip(self.models, _with_student(self.config), self._shares, strict=True)
+        members = zip(self.models, self.members, self._shares, strict=True)
         for number, (model, member, share) in enumerate(members):
             read = input_name
             part = self.config.of(member).model

@@ -132,6 +132,9 @@ class Networks:
     tunes_on_gpu = False  # With a GPU, the backbone is fine-tuned unless the spec says otherwise.
     fallback: str | None = None  # This backbone stands in for a default that cannot be downloaded.
     on_features: Backbone | None = None  # It trains on a frozen backbone's features, if they are no vectors.
+    student: ClassVar[Start] = "discriminant", {"view": "rebalanced"}  # An ensemble's members teach it.
+    # A refit gives this share to a network that goes on to learn the labels. With 0, it corrects outputs.
+    refit_share = 0.0
 
     def default_backbone(self, opened: Opened) -> str:
         return next(iter(self.backbones))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.configuration.settings import Params, Setting, take
 from shiftune_models.errors import InputError, unknown_name
 from shiftune_models.inference.model import Model
-from shiftune_models.inference.models import EnsembleModel, RefitModel, load_model, student_of
+from shiftune_models.inference.models import EnsembleModel, load_model, student_of
 from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.methods import METHODS, with_roles
 from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
 from shiftune_models.training.dense.learner import DenseLearner
+from shiftune_models.training.dense.teaching import SceneRefit, Start, scene_student
 from shiftune_models.training.dense.tuning import TuningLearner
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner, Report, Reports
@@ -111,9 +112,8 @@ class EnsembleLearner(Learner):
 
     @cached_property
     def _learners(self) -> list[Any]:
-        configs = map(self.config.of, self.config.members)
-        prepared = members_data(self.config, self.prepared)
-        return [start_learner(each, prepared, self.open_array, self.device) for each in configs]
+        start = self._starter(members_data(self.config, self.prepared))
+        return [start(self.config.of(member)) for member in self.config.members]
 
     @property
     def model(self) -> Model:
@@ -124,11 +124,18 @@ class EnsembleLearner(Learner):
         config, student = self.config, student_of(self.config)
         models = self._given or [x.model for x in self._learners]
         if student:
-            prepared = members_data(config, self.prepared)
-            learner = Student(resolve(config.of(student)), prepared, self.open_array, self.device)
-            teacher = EnsembleModel(replace(config, params={}), self.task, models)
-            models = [*models, learner.taught_by(teacher)]
+            models = [*models, self._student(config.of(student), EnsembleModel(config, self.task, models))]
         return EnsembleModel(config, self.task, models)
+
+    def _starter(self, prepared: PreparedData) -> Start:
+        return partial(start_learner, prepared=prepared, open_array=self.open_array, device=self.device)
+
+    def _student(self, config: Config, teacher: EnsembleModel) -> Model:
+        """Members that mix into one model teach by its maps, and any others by their outputs."""
+        prepared = members_data(self.config, self.prepared)
+        if teacher.whole:
+            return scene_student(self._starter(prepared), config, teacher.whole)
+        return Student(resolve(config), prepared, self.open_array, self.device).taught_by(teacher)
 
     def combine(self, stored: Callable[[int], tuple[str, bytes]]) -> None:
         config = self.config
@@ -166,7 +173,8 @@ class RefitLearner(EnsembleLearner):
 
     @classmethod
     def check(cls, config: Config, prepared: PreparedData, open_array: OpenArray) -> None:
-        refitting_of(prepared.domains.labelled.task)
+        if not kind_of(config.model).networks.refit_share:
+            refitting_of(prepared.domains.labelled.task)
         if not (config.members and has_labels(config, prepared)):
             raise InputError(
                 "The method refit builds on other trials, and needs target labels. Leave it out of `method`, "
@@ -174,15 +182,20 @@ class RefitLearner(EnsembleLearner):
             )
 
     @cached_property
-    def _fitted(self) -> tuple[RefitModel, Array]:
-        return fit_refit(self._mixture, self.prepared, self.open_array)
+    def _fitted(self) -> tuple[Model, Callable[[], Array]]:
+        """Return the model, and what gives its out-of-fold outputs. Only a search needs those."""
+        if kind_of(self.config.model).networks.refit_share:
+            refit = SceneRefit(self._starter(self.prepared), self._mixture, self.prepared, self.open_array)
+            return refit.fit(self.prepared.target_labels), refit.out_of_fold
+        model, outputs = fit_refit(self._mixture, self.prepared, self.open_array)
+        return model, lambda: outputs
 
     @property
-    def model(self) -> RefitModel:
+    def model(self) -> Model:
         return self._fitted[0]
 
     def out_of_fold(self) -> Array:
-        return self._fitted[1]
+        return self._fitted[1]()
 
 
 LEARNERS = Registry[type[Learner]](

@@ -5,7 +5,7 @@ box, which takes far fewer steps. The scores learn by the quality focal loss (Li
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +26,7 @@ _SPREAD = 0.17  # of a box's side: the standard deviation of its heat
 _LEAST_SPREAD = 0.5  # cells
 _LEAST_HEAT = 0.05
 _PRIOR = 4.0  # It is taken from each logit, so that a new head finds next to nothing.
+_SURE, _DOUBTFUL = 0.4, 0.15  # A teacher's box of a score between these is neither taught nor denied.
 _MEASURED_LABELS, _MEASURED_SIDE = 16, 256
 
 
@@ -113,6 +114,13 @@ class BoxHead(MapHead):
 
     def decode(self, maps: "Tensor", size: Size, own_size: Size) -> Boxes:
         return find_boxes(maps, self.stride * np.divide(own_size, size)[::-1], own_size)
+
+    def guess(self, maps: "Tensor", size: Size) -> Boxes:
+        found = self.decode(maps, size, size)
+        doubtful = found.only((found.scores >= _DOUBTFUL) & (found.scores < _SURE))
+        return replace(
+            found.only(found.scores >= _SURE), crowds=doubtful.corners, crowd_classes=doubtful.classes
+        )
 
     def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
         sides, ends = (

@@ -8,12 +8,14 @@ from dataclasses import replace
 from shiftune_models.configuration.config import Config, Places
 from shiftune_models.data.domains import Labelled
 from shiftune_models.tasks.base import Task
+from shiftune_models.tasks.maps import MapHead
 
 REFIT = "refit"
 
 
 def can_refit(config: Config, task: Task) -> bool:
-    return bool(task.head.refitting and config.data.source and config.data.target and not config.function)
+    has_way = task.head.refitting or isinstance(task.head, MapHead)
+    return bool(has_way and config.data.source and config.data.target and not config.function)
 
 
 def leaves_samples_to_refit(config: Config, task: Task) -> bool:
