@@ -1,4 +1,4 @@
-"""Draws cells as two microscopes see them. Only the old one's pictures, and a few answers, have masks."""
+"""Draws cells as two microscopes see them. Only the old one's pictures have masks."""
 
 from pathlib import Path
 
@@ -31,4 +31,3 @@ def save(image: Image.Image, file: Path) -> None:
 Path("classes.txt").write_text("background\ncell\nnucleus\n")
 write(Path("old_microscope"), 20, OLD, labelled=True)
 write(Path("new_microscope"), 12, NEW, labelled=False)
-write(Path("answers"), 6, NEW, labelled=True)

@@ -60,8 +60,7 @@ def test_photos(example, monkeypatch):
 
 
 def test_segmentation(example):
-    printed, _ = example("segmentation")
-    assert "Mean IoU" in printed
+    example("segmentation")
     assert np.unique([Image.open(file) for file in Path("predicted").iterdir()]).tolist() == [0, 1, 2]
 
 

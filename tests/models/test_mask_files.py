@@ -86,6 +86,8 @@ def through_jpeg(mask):
         (paletted, "gif", None),
         (lambda mask: VOC[mask], "png", "a\nb\nc"),
         (lambda mask: VOC[mask], "png", None),
+        (lambda mask: paletted(mask, np.uint8([0, 100, 255]).repeat(3)), "png", None),
+        (lambda mask: paletted(2 - mask, np.uint8([2, 1, 0]).repeat(3)), "png", "Classes:\na\nb\nc"),
         (own_palette, "png", None),
         (lambda mask: PALETTE[[0, 2, 1]][mask], "png", None),
         (lambda mask: np.dstack([PALETTE[[0, 2, 1]][mask], (mask > 0) * np.uint8(255)]), "png", None),
@@ -93,6 +95,11 @@ def through_jpeg(mask):
         (lambda mask: PALETTE[mask], "png", "name,r,g,b\na,0,0,0\nb,200,10,10\nc,10,200,10"),
         (lambda mask: PALETTE[mask], "png", "# label:color_rgb\na:0,0,0::\nb:200,10,10::\nc:10,200,10::"),
         (lambda mask: PALETTE[mask], "png", "#000000 a\n#C80A0A b\n#0ac80a c"),
+        (
+            lambda mask: PALETTE[mask],
+            "png",
+            "Our key\n0 a (0, 0, 0)\n1 b (200, 10, 10)\n2 c (10, 200, 10) rare",
+        ),
         (paletted, "png", "0 0 0\ta\n200 10 10\tb\n10 200 10\tc"),
         (lambda mask: np.uint8([9, 4, 7])[mask], "png", "9: a\n4: b\n7: c"),
         (lambda mask: mask, "png", "\ufeffa \r\n\r\nb\r\nc\r\n\r\n"),
@@ -254,6 +261,7 @@ def smoothed(mask):
             None,
             "Save them all alike",
         ),
+        (lambda mask: mask, "png", "a,0,,0\nb,200,10,10\nc,10,200,10", "'a,0,,0' has no colour"),
         (lambda mask: mask * 0, "png", None, "two classes or more"),
         (lambda mask: mask, "jpg", None, "blurred"),
         (lambda mask: mask * 120, "jpg", None, "blurred"),
@@ -323,14 +331,18 @@ def test_arrays_and_data_in_memory_give_the_same_labels(tmp_path):
     assert not list(save_data(items, "target", tmp_path).parent.glob("*mask*"))
 
 
-def test_some_of_a_target_s_pictures_are_labelled_by_a_folder(tmp_path):
-    target = open_samples(
-        write_domain(tmp_path / "target", COUNT, classes=3, masks=False), "target", SEGMENTATION
-    )
+@pytest.mark.parametrize(
+    ("place", "wanted"), [("target", "02.png"), ("t.txt", "target/images/02.png"), ("t.npy", "2")]
+)
+def test_some_of_a_target_s_pictures_are_labelled_by_a_folder(place, wanted, tmp_path):
+    write_domain(tmp_path / "target", COUNT, classes=3, masks=False)
+    (tmp_path / "t.txt").write_text("".join(f"target/images/0{n}.png\n" for n in range(COUNT)))
+    np.save(tmp_path / "t.npy", [scene(n)[0] for n in range(COUNT)])
+    target = open_samples(tmp_path / place, "target", SEGMENTATION)
     task, _ = read(write_domain(tmp_path / "source", COUNT, classes=3))
     save(truth()[2], tmp_path / "drawn/02_mask.png")
     ((name, text),) = target.labels_at(tmp_path / "drawn", NAMES).items()
-    assert name == "02.png"
+    assert name == wanted
     assert np.array_equal(task.labels.read(text, name).array(), truth()[2])
     save(truth()[2], tmp_path / "drawn/77_mask.png")
     with pytest.raises(InputError, match=r"no picture: '77_mask\.png'"):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,8 @@ def init(
     check_settings(spec)
     cores, gpus = joblib.cpu_count(), _usable_gpus()
     # A kind with a fallback leaves its backbones to the search, so they need not be looked up here.
-    choices = spec.model.choices() | {"backbone": kind_of_data(opened).networks.fallback}
-    model = choose_model(ModelChoices(**choices), opened, opened.data)
+    choices = replace(ModelChoices(**spec.model.choices()), backbone=kind_of_data(opened).networks.fallback)
+    model = choose_model(choices, opened, opened.data)
     is_default = bool(default_backbones(spec, opened, Machine(cores, gpus > 0)))
     check_fit([opened["target"]] if target else [], model)
     findings = [_describe(role, samples, model, opened.data) for role, samples in opened.items()]

@@ -24,6 +24,7 @@ _GREY_MODES = ("1", "L", "LA", *_DEEP_MODES)
 _CHANNELS = {tifffile.PHOTOMETRIC.MINISBLACK: 1, tifffile.PHOTOMETRIC.RGB: 3}
 _TURNS = {3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}  # by EXIF orientation, after any mirroring
 _MIRRORED = (2, 4, 5, 7)
+_TAIL_BYTES = 2**17
 MAX_PIXELS = 160_000_000  # a little under the most that Pillow opens
 
 
@@ -132,10 +133,21 @@ def read_orientation(path: Path) -> tuple[int, tuple[int, int]]:
         if isinstance(image, tifffile.TiffPage):
             orientation = image.tags.valueof(ExifTags.Base.Orientation, 1)
         else:
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation = _exif(image, path).get(ExifTags.Base.Orientation, 1)
             if image.format == "TIFF":  # Pillow gives its size upright.
                 return orientation, (height, width)
     return orientation, (width, height) if _TURNS.get(orientation, 0) % 2 else (height, width)
+
+
+def _exif(image: Image.Image, path: Path) -> Image.Exif:
+    """Pillow decodes a whole PNG to look for tags after its pixels, so first see whether it may have any."""
+    if image.format == "PNG":
+        with path.open("rb") as stream:
+            stream.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+            end = stream.read().lower()
+        if b"exif" not in end and b"adobe.xmp" not in end:
+            return Image.Image.getexif(image)
+    return image.getexif()
 
 
 def turned(values: Array, orientation: int) -> Array:

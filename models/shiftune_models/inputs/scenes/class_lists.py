@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
 
 from shiftune_models.errors import InputError
@@ -13,12 +14,14 @@ _NAME = re.compile(
     r"(?i)(?:_?classes|class_?(?:names|dict)|labelmap|(?:label_|class_)?colou?rs|labels)\.(txt|csv)"
 )
 _GAP = r"[\s,;:=()\[\]\"']"
+_LEVEL = r"(\d{1,3})(?:\.0+)?"
+# Of four numbers in a row, the first is the class's own.
 _COLOUR = re.compile(
-    rf"(?<!\w)#[0-9a-fA-F]{{6}}\b|(?<![^\s,;:=(\[\"])(\d+){_GAP}+(\d+){_GAP}+(\d+)(?={_GAP}*(?:$|[^\d\s,;]))"
+    rf"#[0-9a-fA-F]{{6}}\b|(?<![\w.]){_LEVEL}{_GAP}+{_LEVEL}{_GAP}+{_LEVEL}(?![\w.]|{_GAP}+\d)"
 )
 _NUMBER = re.compile(rf"{_GAP}*(-?\d+){_GAP}+(.+)|(.+?){_GAP}+(-?\d+){_GAP}*")
-_HEADINGS = {"name", "names", "class", "classes", "label", "id", "index", "value", "pixel", "r", "g", "b"}
-_HEADINGS |= {"red", "green", "blue", "color", "colour", "rgb", "hex"}
+_HEADINGS = {"name", "names", "class", "classes", "label", "labels", "id", "index", "value", "pixel"}
+_CHANNELS = {"r", "g", "b", "red", "green", "blue", "color", "colour", "rgb", "hex"}
 _MOST_BYTES = 100_000
 
 
@@ -43,9 +46,9 @@ def read_class_list(file: Path) -> ClassList:
     lines = [
         x for x in lines if x.strip(",;") and x != "__ignore__" and not re.match(r"#(?![0-9a-fA-F]{6}\b)", x)
     ]
-    if lines and _is_heading(lines[0], file):
+    if lines and _is_heading(lines[0]):
         lines = lines[1:]
-    entries = _with_colours(lines) or _with_numbers(lines) or [(_bare(line), "") for line in lines]
+    entries = _with_colours(lines, file) or _with_numbers(lines) or [(_bare(line), "") for line in lines]
     for own in (name for name, _ in entries), filter(None, (value for _, value in entries)):
         twice = [x for x, count in Counter(own).items() if count > 1]
         if twice:
@@ -53,26 +56,35 @@ def read_class_list(file: Path) -> ClassList:
     return tuple(entries)
 
 
-def _is_heading(line: str, file: Path) -> bool:
+def _is_heading(line: str) -> bool:
     words = re.findall(r"[^\W_]+", line.lower())
-    return set(words) <= _HEADINGS and (len(words) > 1 or file.suffix.lower() == ".csv")
+    known = [word for word in words if word in _HEADINGS | _CHANNELS]
+    return 2 * len(known) > len(words) and bool(_HEADINGS & set(words))
 
 
 def _bare(name: str) -> str:
-    return name.strip(" \t,;:=\"'")
+    return name.rstrip(" \t,;:=\"'([").lstrip(" \t,;:=\"')]")
 
 
-def _with_colours(lines: list[str]) -> list[tuple[str, str]]:
+def _with_colours(lines: list[str], file: Path) -> list[tuple[str, str]]:
+    """Return nothing unless some line has a colour. Lines above the first that have no digit are titles."""
+    if not any(map(_COLOUR.search, lines)):
+        return []
     entries = []
-    for line in lines:
+    for line in dropwhile(lambda line: not re.search(r"[\d#]", line), lines):
         found = _COLOUR.search(line)
-        if not found:
-            return []
-        colour = [*map(int, found.groups())] if found[1] else [*bytes.fromhex(found[0][1:])]
-        rest = re.sub(r"[(\[]\s*[)\]]", "", line[: found.start()] + line[found.end() :])
-        value = colour_value(colour)
-        entries.append((_bare(re.sub(r"^\d+[\s,;:]+(?=\w)", "", _bare(rest))) or value, value))
+        colour = _channels(found) if found else []
+        if not found or max(colour) > 255:
+            raise InputError(f"{file}: {line!r:.60} has no colour, unlike others. Write `road 128 64 128`.")
+        names = (
+            re.sub(r"^\d+(?:[\s,;:]+|$)", "", _bare(x)) for x in (line[: found.start()], line[found.end() :])
+        )
+        entries.append((next(filter(None, map(_bare, names)), colour_value(colour)), colour_value(colour)))
     return entries
+
+
+def _channels(found: re.Match[str]) -> list[int]:
+    return [*map(int, found.groups())] if found[1] else [*bytes.fromhex(found[0][1:])]
 
 
 def _with_numbers(lines: list[str]) -> list[tuple[str, str]]:

@@ -26,8 +26,8 @@ def add_encoding(exported: onnx.ModelProto, model: ModelConfig) -> tuple[dict[st
     pixels = nodes.add("Round", nodes.add("Mul", INPUT, white))
     for axis in (1, 0):  # Pillow rounds after each direction.
         length = nodes.add("Gather", SIZE, nodes.integers(axis))
-        shape = [nodes.add("Shape", pixels, **own) for own in ({"end": 2 + axis}, {"start": 3 + axis})]
-        wanted = nodes.add("Concat", shape[0], length, shape[1], axis=0)
+        before, after = nodes.add("Shape", pixels, end=2 + axis), nodes.add("Shape", pixels, start=3 + axis)
+        wanted = nodes.add("Concat", before, length, after, axis=0)
         pixels = nodes.add("Resize", pixels, "", "", wanted, mode="linear", antialias=1, exclude_outside=1)
         pixels = nodes.add("Floor", nodes.add("Add", pixels, nodes.constant(0.5, np.float32)))
     margins = nodes.add("Mod", nodes.add("Neg", SIZE), nodes.integers(GRID))

@@ -20,7 +20,7 @@ from shiftune_models.inputs.scenes.listed import (
     SceneManifest,
     holds_masks,
     label_column,
-    listed_labels,
+    listed_files,
     picture_column,
 )
 from shiftune_models.inputs.scenes.masks import MaskFiles
@@ -44,6 +44,8 @@ from shiftune_models.tasks import fit_task
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+_MEASURED = 200  # labels
 
 
 class SceneReader(base.Reader):
@@ -104,7 +106,7 @@ def _label_files(path: Path, data: DataConfig) -> list[Path]:
     column = sheet and label_column(sheet, data)
     if not (sheet and column):
         return []
-    return MaskFiles(path.parent, {name: name for name in listed_labels(sheet, column[0])}).files
+    return MaskFiles(path.parent, {name: name for name in listed_files(sheet, column[0])}).files
 
 
 def _sample_files(folder: Path, data: DataConfig) -> list[Path] | None:
@@ -124,9 +126,8 @@ class SceneEncoding(base.Encoding):
         role = leading_role(opened)
         typed = opened[role].typed_labels()
         labels = fit_task(typed, role, scenes_of(opened[role])[0].data).labels
-        side = working_side(
-            sizes_of(opened[role]), cast(PlacedLabels, labels).least_side(labels.encode(typed))
-        )
+        some = labels.encode(replace(typed, texts=typed.texts[:: 1 + len(typed.texts) // _MEASURED]))
+        side = working_side(sizes_of(opened[role]), cast(PlacedLabels, labels).least_side(some))
         return (3, side, side)
 
     def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:

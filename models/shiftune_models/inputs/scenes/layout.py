@@ -119,7 +119,7 @@ def _keys(names: Sequence[str]) -> list[list[object]]:
     folders = [tuple(_tokens(_folder(name))) for name in names]
     exact = [_stem(name).lower() for name in names]
     bare = _without_shared_ends(stems) if len(names) > 1 else stems
-    loose = [exact, [*map(tuple, stems)], [*map(tuple, bare)]]
+    loose: list[Sequence[object]] = [exact, [*map(tuple, stems)], [*map(tuple, bare)]]
     return [keys for own in loose for keys in ([*zip(folders, own, strict=True)], [*own])]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def label_column(sheet: Sheet, data: DataConfig) -> tuple[str, str] | None:
     return None
 
 
-def listed_labels(sheet: Sheet, name: str) -> list[str]:
+def listed_files(sheet: Sheet, name: str) -> list[str]:
     return [text.replace("\\", "/") for text in as_text(sheet.cells[name])]
 
 
@@ -59,6 +58,8 @@ class SceneManifest(SceneFiles, ImageManifest):
         found = label_column(sheet, data)
         self._is_labelled = found is not None and found[1] == data.task
         super().__init__(sheet, replace(data, label_column=found[0]) if found else data, name)
+        self.root = sheet.path.parent
+        self.names = listed_files(self.sheet, name)
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -68,7 +69,7 @@ class SceneManifest(SceneFiles, ImageManifest):
                 "of each picture's mask. For boxes, give a folder."
             )
         column, root = label_name(self.sheet, self.data), self.path.parent
-        names = listed_labels(self.sheet, column)
+        names = listed_files(self.sheet, column)
         lacking = np.array([not (root / name).is_file() for name in names])
         self.sheet.refuse(self.sheet.cells[column], lacking, f"is not a file in {root}. Correct the path.")
         if self.data.task == Detection.name:
@@ -98,6 +99,8 @@ class SceneArray(Scenes, ImageArray):
     def __init__(self, file: ArrayFile, data: DataConfig) -> None:
         super().__init__(file)
         self.data = data
+        self.root = file.path
+        self.names = [f"{name}.png" for name in self.ids]
 
     def own_sizes(self) -> list[Size]:
         return [(self._x.shape[2], self._x.shape[3])] * len(self._x)
@@ -118,7 +121,7 @@ class SceneArray(Scenes, ImageArray):
             )
         found = drawings(lambda: map(from_array, y, self.ids))
         if found[0].places.size != self.own_sizes()[0]:
-            raise wrong_size(Path(self.path), found[0], self.own_sizes()[0])
+            raise wrong_size(self.path, found[0], self.own_sizes()[0])
         return [drawing.text() for drawing in found]
 
     def labels(self) -> list[str]:

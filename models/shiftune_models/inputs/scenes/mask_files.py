@@ -100,9 +100,15 @@ def _share_a_palette(found: Sequence[Drawing]) -> bool:
     pairs = {pair for own in found for pair in zip(own.values, own.colours, strict=False)}
     numbers, colours = ({pair[side] for pair in pairs} for side in (0, 1))
     is_mixed = any(not own.colours and any(map(is_colour, own.values)) for own in found)
-    is_grey = not any(map(is_colour, colours))
+    are_values = not any(map(is_colour, colours)) and not _is_ramp(pairs)
     is_blank = len(colours) < len(numbers) == len(pairs)  # The palette does not tell the classes apart.
-    return is_blank or (len(pairs) == len(numbers) and not is_grey and not is_mixed)
+    return is_blank or (len(pairs) == len(numbers) and not are_values and not is_mixed)
+
+
+def _is_ramp(pairs: set[tuple[str, str]]) -> bool:
+    """Return whether a palette's greys rise with its numbers, and are spread out to make those visible."""
+    greys = [grey for _, grey in sorted((int(number), int(grey)) for number, grey in pairs)]
+    return len(greys) > 2 and greys == sorted(greys) and greys[1] > _NOISE
 
 
 def _by_colour(drawing: Drawing) -> Drawing:

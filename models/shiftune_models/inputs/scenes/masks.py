@@ -95,7 +95,7 @@ class MaskFiles:
 
 def _missed_turn(mask: Path, picture: Path) -> int:
     """Return the picture's EXIF orientation, unless the mask has one of its own."""
-    turn = read_orientation(picture)[0]
+    turn = read_orientation(picture)[0] if picture.is_file() else 1  # An array's pictures are no files.
     is_tagged = turn != 1 and mask.suffix.lower() != ".npy" and read_orientation(mask)[0] != 1
     return turn if 1 < turn <= 8 and not is_tagged else 1
 

@@ -65,6 +65,8 @@ def find_labels(layout: Layout, task: str | None) -> LabelFiles | None:
 class Scenes(ImageSamples):
     kind = NAME
     data: DataConfig
+    root: Path
+    names: list[str]  # each picture's path from the root, by which label files are matched to it
 
     @abstractmethod
     def own_sizes(self) -> list[Size]:
@@ -110,6 +112,16 @@ class Scenes(ImageSamples):
 
     def only(self, kept: Array) -> Samples:
         return _SomeScenes(self, kept)
+
+    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
+        if path.is_file() and path.suffix.lower() != ".json" and is_sheet(path):
+            return None
+        find = masks_at if self.data.task == MaskFiles.task else boxes_at
+        found = find(path, self.root, self.names)
+        if found is None:
+            raise InputError(f"{path} has no labels for {self.data.task} that match {self.path} by name.")
+        texts = found.read_some(dict(zip(self.names, self.own_sizes(), strict=True)))
+        return {own: texts[name] for own, name in zip(self.ids, self.names, strict=True) if name in texts}
 
     def chunks_of(self, numbers: Sequence[int], model: ModelConfig) -> Iterator[Array]:
         rows: list[Array] = []
@@ -169,10 +181,11 @@ class SceneFolder(SceneFiles):
         self.data = data
         self.label_form = str(data.task)
         self.layout = Layout.of(path, data.task == BoxFiles.task)
-        kept = self._keep(path, [self.layout.root / name for name in self.layout.pictures], data.skip_corrupt)
+        self.root = self.layout.root
+        kept = self._keep(path, [self.root / name for name in self.layout.pictures], data.skip_corrupt)
         ids = self.layout.ids()
         self.ids = [ids[number] for number in kept]
-        self._names = [self.layout.pictures[number] for number in kept]
+        self.names = [self.layout.pictures[number] for number in kept]
 
     @cached_property
     def label_files(self) -> LabelFiles:
@@ -186,7 +199,7 @@ class SceneFolder(SceneFiles):
 
     @cached_property
     def _labels(self) -> list[str]:
-        return self.label_files.read(dict(zip(self._names, self.own_sizes(), strict=True)))
+        return self.label_files.read(dict(zip(self.names, self.own_sizes(), strict=True)))
 
     def labels(self) -> list[str]:
         return self._labels
@@ -197,15 +210,5 @@ class SceneFolder(SceneFiles):
         except InputError:  # The pictures need no labels.
             found = None
         own = found.numbering() if isinstance(found, BoxFiles) else Numbering()
-        pairs = zip(self.ids, self._names, strict=True)
+        pairs = zip(self.ids, self.names, strict=True)
         return Numbering({x: own.samples[name] for x, name in pairs if name in own.samples}, own.classes)
-
-    def labels_at(self, path: Path, classes: Sequence[str]) -> dict[str, str] | None:
-        if path.is_file() and path.suffix.lower() != ".json" and is_sheet(path):
-            return None
-        find = masks_at if self.data.task == MaskFiles.task else boxes_at
-        found = find(path, self.layout.root, self.layout.pictures)
-        if found is None:
-            raise InputError(f"{path} has no labels for {self.data.task} that match {self.path} by name.")
-        texts = found.read_some(dict(zip(self._names, self.own_sizes(), strict=True)))
-        return {own: texts[name] for own, name in zip(self.ids, self._names, strict=True) if name in texts}
