@@ -153,7 +153,7 @@ def _stage_taps(network: nn.Module, side: int) -> tuple[Tap, ...]:
 
 
 def _tokens(network: nn.Module, side: int) -> tuple[Tap, ...]:
-    """Return the tap of the last module that gives a token for each patch, if there is one."""
+    """Return the tap of the last block or norm that has a token for each patch, if there is one."""
     modules = {path: module for path, module in network.named_modules() if path}
     with watching(network, modules) as seen:
         network.eval()(torch.zeros(1, 3, side, side))
@@ -162,6 +162,7 @@ def _tokens(network: nn.Module, side: int) -> tuple[Tap, ...]:
         return ()
     across = embeddings[-1].output.shape[-1]
     for path, call in reversed(seen.items()):
-        if call.output.ndim == 3 and 0 <= call.output.shape[1] - across**2 <= _MOST_OTHER_TOKENS:
-            return (Tap(path, "tokens", side // across, GRID, call.output.shape[2]),)
+        shape = call.output.shape
+        if shape == call.input_shape and len(shape) == 3 and 0 <= shape[1] - across**2 <= _MOST_OTHER_TOKENS:
+            return (Tap(path, "tokens", side // across, GRID, shape[2]),)
     return ()

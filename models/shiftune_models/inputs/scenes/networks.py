@@ -118,6 +118,8 @@ class SceneNetworks(Networks):
     gains_from_gpu = True
     tunes_on_gpu = True
     fallback = TINY
+    student = "matched", {}
+    refit_share = 0.75
     on_features = replace(FROZEN_HEAD, steps=300, batch_size=8, is_small=True)
 
     def default_backbone(self, opened: Opened) -> str:

@@ -39,7 +39,7 @@ from shiftune_models.training.preparation import PreparedData
 
 _CROP = 384  # A crop is standardised by its own moments, so it should show much of its scene.
 _MEASURED_SCENES = 64
-_UNTAUGHT_SHARE = 0.2  # of the steps, at the start
+_UNTAUGHT_SHARE = 0.5  # of the steps, at the start. The mistakes of a younger teacher grow.
 _FEWEST_TAUGHT = 16  # scenes that the teacher labels at a time
 _SURE_SHARE = 0.75  # of those are learnt
 _RANDOM_START_SCALE = 0.1
@@ -99,6 +99,10 @@ class TuningLearner(DenseLearner):
     @property
     def model(self) -> SceneModel:
         return SceneModel(self.task, self.teacher)
+
+    def start_from(self, model: SceneModel) -> None:
+        for network in (self.student, self.teacher):
+            network.load_state_dict(model.decoder.state_dict())
 
     def build_optimizers(self) -> list[torch.optim.Optimizer]:
         *others, adamw = super().build_optimizers()
