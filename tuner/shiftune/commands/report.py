@@ -102,7 +102,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         ]
         compared = Comparison.of(task, selection, lambda number: search.outputs_of(by_number[number]))
         if compared:
-            backgrounds = pictures(search, config, compared.rows, BACKGROUNDS) if with_samples else {}
+            backgrounds = pictures(search, config, compared.rows(), BACKGROUNDS) if with_samples else {}
             sheet = compared.sheet(backgrounds, search.data.target_ids)
     return _fill_page(
         search=search,

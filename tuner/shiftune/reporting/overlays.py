@@ -1,7 +1,7 @@
 """The baseline's and the winner's predictions, drawn over the target pictures on which they differ most."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -51,15 +51,15 @@ class Comparison:
     def _agreement(self) -> Array:
         return self.task.selector.agreement(self._predictions[0], self._predictions[-1])
 
-    @property
-    def rows(self) -> list[int]:
-        return np.argsort(self._agreement, kind="stable")[:_MOST_PICTURES].tolist()
+    def rows(self, among: Container[int] | None = None) -> list[int]:
+        order = np.argsort(self._agreement, kind="stable").tolist()
+        return [row for row in order if among is None or row in among][:_MOST_PICTURES]
 
     def sheet(self, backgrounds: Mapping[int, bytes], ids: list[str]) -> Sheet:
-        """Draw those of its rows that have a background."""
+        """Choose among the rows that have a background. Another winner's may be all that is at hand."""
         draw, rows, colours = self.task.outputs.overlay, [], dict[int, Colour | None]()
         assert draw is not None
-        for row in (row for row in self.rows if row in backgrounds):
+        for row in self.rows(backgrounds):
             picture = Image.open(io.BytesIO(backgrounds[row]), formats=["jpeg"]).convert("RGBA")
             panels = [picture]
             for predictions in self._predictions:

@@ -205,7 +205,7 @@ class Recorder:
         stored = {layout.SMALL: {row: thumbnail(picture_of(row)) for row in least_certain}}
         files = {}
         if compared:
-            backgrounds = {row: background(picture_of(row)) for row in compared.rows}
+            backgrounds = {row: background(picture_of(row)) for row in compared.rows()}
             files[layout.OVERLAYS] = draw_sheet(compared.sheet(backgrounds, self.data.target_ids))
             stored[layout.BACKGROUNDS] = backgrounds
         texts = {
