@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import scene_toys
 from shiftune_models import export, train
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
@@ -27,10 +28,20 @@ from toys import drafted, trained
 TRAINED = [name for name in KINDS if name != "tensors"]
 
 
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    return dict(zip(("source", "target", "test"), map(str, scene_toys.write_pair(folder)), strict=True))
+
+
+# A scene's label is a mask or boxes, and its shape is an image's. test_scene_models.py tries its models.
+with_plain_labels = pytest.mark.parametrize("case", [x for x in TRAINED if x != "scenes"], indirect=True)
+
+
 @pytest.fixture(params=TRAINED, scope="module")
 def case(request):
     places = request.getfixturevalue(request.param)
-    config = drafted("dann", places, steps=3)
+    config = drafted("dann", places, 3, {"backbone": KINDS[request.param].networks.fallback})
     return KINDS[request.param], places, open_domains(config.data, config.model), config
 
 
@@ -82,6 +93,7 @@ def test_its_encoding_survives_a_config_file(case, tmp_path):
     assert np.array_equal(encoded(again, stored.model)[0], encoded(opened["target"], config.model)[0])
 
 
+@with_plain_labels
 def test_a_config_stores_its_name_and_may_leave_it_out(case):
     kind, _, _, config = case
     document = config.to_dict()
@@ -108,10 +120,12 @@ def test_a_wrong_model_is_refused_by_its_key(keys, message):
 
 def test_another_kinds_data_is_refused(case, request):
     kind, _, _, config = case
-    # An array of series is one of grey images too.
-    for other in set(TRAINED) - {kind.name, "series" * (kind.name == "images")}:
+    # An array of series is one of grey images too, and any images are scenes.
+    alike = {"images": {"series"}, "scenes": {"images", "series"}}.get(kind.name, set())
+    for other in set(TRAINED) - {kind.name} - alike:
         with pytest.raises(
-            InputError, match=r"Give the same kind of data|has no column|the model reads|is a table"
+            InputError,
+            match=r"Give the same kind of data|has no column|the model reads|is a table|their masks",
         ):
             for page in open_pages(request.getfixturevalue(other)["source"], config.data, config.model):
                 next(page.chunks(config.model))
@@ -125,6 +139,7 @@ def test_each_augmentation_that_a_backbone_allows_exists_and_keeps_the_shape(cas
             assert kind.augmentations.transforms[name](batch).shape == batch.shape
 
 
+@with_plain_labels
 def test_neighbours_share_their_label_more_often_than_by_chance(case):
     _, _, opened, config = case
     (source, model), (target, _) = (encoded(samples, config.model) for samples in opened.values())
@@ -147,11 +162,13 @@ def test_each_drift_indicator_has_a_row_for_each_sample(case):
     assert {(values.ndim, len(values)) for values in indicators.values()} == {(2, 5)}
 
 
+@with_plain_labels
 def test_dsn_trains_on_it_and_shows_what_it_rebuilds(case, tmp_path):
     pictures = trained(replace(case[3], method="dsn"), tmp_path).pictures()
     assert {row.ndim for row in pictures["reconstructions"].rows.values()} == {4}
 
 
+@with_plain_labels
 def test_a_served_model_takes_its_samples_in_memory(case):
     kind, places, _, config = case
     predictor = train(replace(config, method="source_only"), device="cpu")
@@ -160,6 +177,7 @@ def test_a_served_model_takes_its_samples_in_memory(case):
     assert len(Served(predictor).predict(kind.memory.example_request(predictor.config))) == 1
 
 
+@with_plain_labels
 def test_it_has_regression_which_exports(case, tmp_path):
     _, places, _, config = case
     if places["source"].endswith(".csv"):

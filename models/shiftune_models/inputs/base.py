@@ -88,6 +88,14 @@ class Reader(ABC):
         """Pass one input's pages on, and name whatever in them is unlike the training data."""
         return iter(pages)
 
+    def label_files(self, path: Path, data: DataConfig) -> list[Path]:
+        """Return the files that hold a place's labels, if it keeps them apart from its samples."""
+        return []
+
+    def sample_files(self, folder: Path, data: DataConfig) -> list[Path] | None:
+        """Return the files of a folder's samples, if it may hold labels that a target must leave behind."""
+        return None
+
 
 class Encoding:
     """An encoding decides how samples become the arrays that a network reads."""
@@ -298,10 +306,6 @@ class InputKind:
     thumbnail: Callable[[Array], Array] | None = None
     # Returns the files that a file names, as it writes them. They have to travel with it.
     linked_files: Callable[[Path, DataConfig], list[Path]] = lambda path, data: []
-    # Returns the files that hold a place's labels, if it keeps them apart from its samples.
-    label_files: Callable[[Path, DataConfig], list[Path]] = lambda path, data: []
-    # Returns the files of a folder's samples, if it may hold label files that a target must leave behind.
-    sample_files: Callable[[Path, DataConfig], list[Path] | None] = lambda path, data: None
     # Where a sample spans several rows of a table, returns samples that cover all rows, and for each row
     # the number of its sample.
     covering_rows: Callable[[Any, Config], tuple[Samples, Array] | None] | None = None

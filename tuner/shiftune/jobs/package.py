@@ -86,7 +86,7 @@ def _linked(spec: Spec, place: str) -> list[Path]:
     named = []
     for kind in KINDS.values():
         named += kind.linked_files(path, data) if path.is_file() else []
-        labels = kind.label_files(path, data) if _is_labelled(spec, place) else []
+        labels = kind.reader.label_files(path, data) if _is_labelled(spec, place) else []
         named += [Path(os.path.relpath(file, path.parent)) for file in labels]
     for file in named:
         if file.is_absolute() and os.path.isfile(file):  # noqa: PTH113  # no error for a long name
@@ -111,7 +111,7 @@ def _own_files(spec: Spec, place: str) -> Iterable[Path]:
         return _files(path)
     from shiftune_models.inputs import KINDS  # slow to import
 
-    found = (kind.sample_files(path, spec.data.to_config(spec.task)) for kind in KINDS.values())
+    found = (kind.reader.sample_files(path, spec.data.to_config(spec.task)) for kind in KINDS.values())
     return next(filter(None, found), None) or _files(path)
 
 

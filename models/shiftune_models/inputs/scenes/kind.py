@@ -78,6 +78,27 @@ class SceneReader(base.Reader):
         _, height, width = samples.natural_shape()
         return f"pictures, typically {width} x {height}"
 
+    def label_files(self, path: Path, data: DataConfig) -> list[Path]:
+        if path.is_dir():
+            is_sought = has_places(data) or not data.task
+            labels = (
+                find_labels(Layout.of(path, data.task == BoxFiles.task), data.task) if is_sought else None
+            )
+            return list(labels.files) if labels else []
+        sheet = read_sheet(path, data.sheet) if is_sheet(path) else _as_sheet(path)
+        column = sheet and label_column(sheet, data)
+        if not (sheet and column):
+            return []
+        return MaskFiles(path.parent, {name: name for name in listed_files(sheet, column[0])}).files
+
+    def sample_files(self, folder: Path, data: DataConfig) -> list[Path] | None:
+        """Return the pictures, if the source shows that they are scenes."""
+        sources = [Path(place) for place in each_place(data.source or ())[:1] if Path(place).is_dir()]
+        for source in () if data.task else sources:
+            data = base.with_keys(data, _folder_task(source))
+        names = Layout.of(folder, data.task == BoxFiles.task).pictures if has_places(data) else ()
+        return [folder / name for name in names] or None
+
 
 def _as_sheet(found: Path | Sheet) -> Sheet | None:
     if isinstance(found, Sheet):
@@ -95,27 +116,6 @@ def _folder_task(folder: Path) -> base.SpecKeys:
         )
         return {}
     return {"task": (labels.task, f"the labels are {labels.description}")} if labels else {}
-
-
-def _label_files(path: Path, data: DataConfig) -> list[Path]:
-    if path.is_dir():
-        is_sought = has_places(data) or not data.task
-        labels = find_labels(Layout.of(path, data.task == BoxFiles.task), data.task) if is_sought else None
-        return list(labels.files) if labels else []
-    sheet = read_sheet(path, data.sheet) if is_sheet(path) else _as_sheet(path)
-    column = sheet and label_column(sheet, data)
-    if not (sheet and column):
-        return []
-    return MaskFiles(path.parent, {name: name for name in listed_files(sheet, column[0])}).files
-
-
-def _sample_files(folder: Path, data: DataConfig) -> list[Path] | None:
-    """Return the pictures, if the source shows that they are scenes."""
-    sources = [Path(place) for place in each_place(data.source or ())[:1] if Path(place).is_dir()]
-    for source in () if data.task else sources:
-        data = base.with_keys(data, _folder_task(source))
-    names = Layout.of(folder, data.task == BoxFiles.task).pictures if has_places(data) else ()
-    return [folder / name for name in names] or None
 
 
 class SceneEncoding(base.Encoding):
@@ -162,6 +162,4 @@ SCENES = base.InputKind(
     SceneMemory(),
     library=SceneLibrary(),
     thumbnail=thumbnail,
-    label_files=_label_files,
-    sample_files=_sample_files,
 )
