@@ -44,7 +44,7 @@ def drawn_masks():
 TYPED = {
     "classification": ["cat", "dog", "dog", "emu"] * 25,
     "regression": [str(value) for value in np.random.default_rng(0).normal(size=100)],
-    "multilabel": ["cat", "dog;emu", "none", "emu", "cat;dog"] * 20,
+    "multilabel": ["cat", "dog;emu", "none", "fox", "cat;gnu", "emu", "dog", "fox", "gnu", "none"] * 10,
     "segmentation": drawn_masks() * 25,
     "detection": drawn_boxes() * 20,
     "spans": readings(100, 0)["label"].tolist(),

@@ -102,6 +102,7 @@ class Correction:
     space: Space
     experts: Experts
     weights: Array  # a row for each column of the answer, and a column for the members and each expert
+    odds: Array | None = None  # Where the answers are flags, each one's odds are first multiplied by these.
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
@@ -111,9 +112,8 @@ class Correction:
 
         waves = Waves(part("answers", View), arrays["frequencies"])
         heads = part("residuals", LinearHead), part("forest", ForestHead), part("discriminant", LinearHead)
-        return cls(
-            Space(part("view", View), part("placing", View), waves), Experts(*heads), arrays["weights"]
-        )
+        space = Space(part("view", View), part("placing", View), waves)
+        return cls(space, Experts(*heads), arrays["weights"], arrays.get("odds"))
 
     def to_arrays(self) -> dict[str, Array]:
         space = self.space
@@ -121,17 +121,27 @@ class Correction:
         held = ((name, vars(part)) for name, part in (parts | vars(self.experts)).items() if part)
         named = ((f"{name}.{key}", x) for name, own in held for key, x in own.items())
         arrays = {key: x for key, x in named if isinstance(x, np.ndarray)}
+        arrays |= {} if self.odds is None else {"odds": self.odds}
         return arrays | {"frequencies": space.waves.frequencies, "weights": self.weights}
 
     def __call__(self, vectors: Array, means: Array) -> Array:
+        means = means if self.odds is None else with_odds(means, self.odds)
         return (self.experts(self.space.points(vectors, means), self.space.waves) * self.weights).sum(axis=-1)
 
     def to_onnx(self, nodes: "Nodes", vectors: str, means: str) -> str:
+        if self.odds is not None:
+            whole = _applied(nodes, "Add", _applied(nodes, "Mul", means, self.odds - 1), 1)
+            means = nodes.add("Div", _applied(nodes, "Mul", means, self.odds), whole)
         seen = self.space.view.to_onnx(nodes, vectors)
         placed = self.space.placing.to_onnx(nodes, nodes.add("Asinh", seen))
         answers = self.experts.to_onnx(nodes, means, seen, placed, self.space.waves)
         terms = zip(answers, self.weights.T, strict=True)
         return nodes.add("Sum", *(_applied(nodes, "Mul", answer, weights) for answer, weights in terms))
+
+
+def with_odds(probabilities: Array, factors: Array) -> Array:
+    """Return the probabilities whose odds are so many times higher."""
+    return probabilities * factors / (probabilities * (factors - 1) + 1)
 
 
 def _applied(nodes: "Nodes", operator: str, values: str, constant: Any) -> str:

@@ -114,6 +114,9 @@ def _guess_label(source: Sheet, free: list[str], lacking: list[str]) -> list[str
     classes = {name for name in lacking if _holds_classes(source.cells[name])}
     amounts = {name for name in lacking if _holds_amounts(source.cells[name].head(_GLANCE))}
     named = {*filter(None, map(source.find, LABEL_NAMES))}
+    plural = source.find("labels")
+    if plural and holds_sets(as_text(source.cells[plural]).unique()):
+        return [plural]
     if (classes | amounts) - named:  # then a measurement that is named `y` may well be an input
         named = {name for name in named if name in lacking or not _holds_fractions(source.cells[name])}
     named_class = set() if classes else named & {source.find("class")}
@@ -126,7 +129,7 @@ def _guess_label(source: Sheet, free: list[str], lacking: list[str]) -> list[str
     rivals = (
         classes if lacking else [x for x in free if _judge_cells(source.cells[x].head(_GLANCE), ".") is None]
     )
-    if len(flags) > 1 and not named and {*rivals} <= {*flags} < {*free}:
+    if len(flags) > 1 and not named and {*rivals} <= {*flags} < {*source.cells}:
         logger.warning("The label columns of %s are taken to be %s.", source.path, listed(flags, 30))
         return flags
     several = f" If {listed(flags)} are all labels, name them all, as a list." if len(flags) > 1 else ""

@@ -6,31 +6,34 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
-from shiftune_models.tasks.estimates import rounded
+from shiftune_models.tasks.estimates import Estimates, rounded
 from shiftune_models.tasks.evidence import TargetSample
+from shiftune_models.tasks.intervals import effective_count
 from shiftune_models.tasks.multilabel.labels import LabelSets
 from shiftune_models.tasks.multilabel.metrics import average_precisions, f1_scores
-from shiftune_models.tasks.pooled import PooledEstimates
 
-_RESOLUTION = 0.2  # of one sample, which changes only a few of the labels' figures
+_DISCOUNT = 0.75  # With this, average precision on a few labels is about as often too high as too low.
 
 
 @dataclass(frozen=True)
-class LabelEstimates(PooledEstimates):
+class LabelEstimates(Estimates):
     labels: LabelSets
 
     def keenness(self, outputs: Array, sample: TargetSample) -> Array:
         """Favour the rows that may have a rare label, since each label counts the same."""
         return (outputs / (sample.sizes @ outputs).clip(1e-9)).sum(axis=1).clip(1e-12)
 
-    def resolution(self, points: Array, sample: TargetSample) -> float:
-        return _RESOLUTION / self.worth(sample)
+    def worth(self, sample: TargetSample) -> float:
+        """A label's figure is as exact as a share of its positives (Boyd et al., 2013)."""
+        counts = np.array([effective_count(sample.weights * flags) for flags in sample.truth.T])
+        counts = counts[counts > 0]
+        return float(len(counts) ** 2 / (1 / counts).sum()) if len(counts) else 1.0
 
     def points(self, outputs: Array, predictions: Array, sample: TargetSample) -> Array:
         if sample.validation.metric == "macro_f1":
             found = f1_scores(predictions[sample.rows], sample.truth, sample.weights)
         else:
-            found = average_precisions(outputs[sample.rows], sample.truth, sample.weights, unbiased=True)
+            found = average_precisions(outputs[sample.rows], sample.truth, sample.weights, _DISCOUNT)
         return sample.weights * found.mean + found.effects
 
     def measured(self, points: Array, sample: TargetSample) -> Estimate:

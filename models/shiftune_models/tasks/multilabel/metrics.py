@@ -32,11 +32,11 @@ class Figures:
         return 0.0 if np.isnan(self.by_label).all() else float(np.nanmean(self.by_label))
 
 
-def average_precisions(outputs: Array, labels: Array, weights: Array, unbiased: bool = False) -> Figures:
+def average_precisions(outputs: Array, labels: Array, weights: Array, discount: float = 0) -> Figures:
     """Return scikit-learn's average precision of each label that occurs.
 
-    That counts each positive in its own precision, which flatters a few labels. If it is to be `unbiased`,
-    only the other samples count.
+    That counts each positive in its own precision, which flatters a small sample. A `discount` takes this
+    share of that back.
     """
     found, effects = np.full(labels.shape[1], np.nan), np.zeros(labels.shape)
     for label in np.flatnonzero(weights @ labels > 0):
@@ -51,11 +51,8 @@ def average_precisions(outputs: Array, labels: Array, weights: Array, unbiased: 
             np.cumsum(x[::-1])[::-1][first] for x in (recalls / given, recalls * precisions / given)
         )
         effects[order, label] = recalls * (precisions - found[label]) + own * (truth * gain - loss)
-        if unbiased:
-            others = given - own
-            at_top = (1 + truth[:2][-1]) / 2  # Nothing is above it, so its neighbour below has a say.
-            precisions = np.where(others > 1e-9 * given, (right - own) / others.clip(1e-300), at_top)
-            found[label] = recalls @ precisions.clip(0, 1)
+        if discount:
+            found[label] = recalls @ ((right - discount * own) / (given - discount * own))
     return Figures.of(found, effects)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _DIGITS = 6
 class LabelDefaults(SearchDefaults):
     served = "macro_ap"
     simple_methods = ("linear", "trees", "forest", "propagation", "tfidf")
-    penalties = (100.0, 30.0, 300.0)
+    penalties = (100.0, 10.0, 300.0, 30.0)
     pseudo_labels = True
     starts = tuple(
         start
@@ -50,21 +49,9 @@ class Multilabel(Task):
     bare_share: float  # of the source's samples, which have no label
 
     @classmethod
-    def fit(cls, typed: TypedLabels, role: str, data: DataConfig) -> Self:
+    def fit(cls, typed: TypedLabels, role: str, data: DataConfig) -> "Multilabel":
         classes = find_labels(typed, role)
-        return cls.of_flags(to_flags(typed.texts, classes, read_sets(set(typed.texts))), classes)
-
-    @classmethod
-    def of_flags(cls, flags: Array, classes: Sequence[str]) -> Self:
-        """Return the task of a matrix of 0 and 1, whose columns are these classes.
-
-        The threshold with the best F1 is half of that F1 (Lipton et al., 2014). The target's is unknown,
-        and is taken to be the root of the label's share: rare labels are the harder ones.
-        """
-        shares = np.mean(flags, axis=0, dtype=np.float64)
-        thresholds = np.sqrt(shares.clip(1 / len(flags))) / 2
-        frequencies, limits = (tuple(x.round(_DIGITS).tolist()) for x in (shares, thresholds))
-        return cls(tuple(classes), frequencies, limits, round(1 - float(flags.any(axis=1).mean()), _DIGITS))
+        return task_of_flags(to_flags(typed.texts, classes, read_sets(set(typed.texts))), classes)
 
     @property
     def labels(self) -> LabelSets:
@@ -89,3 +76,17 @@ class Multilabel(Task):
     @property
     def estimates(self) -> LabelEstimates:
         return LabelEstimates(self.labels, self.outputs, self.metrics)
+
+
+def task_of_flags(flags: Array, classes: Sequence[str]) -> Multilabel:
+    """Return the task of a matrix of 0 and 1, whose columns are these classes.
+
+    The threshold with the best F1 is half of that F1 (Lipton et al., 2014). The target's is unknown, and is
+    taken to be the root of the label's share, since rare labels are the harder ones.
+    """
+    shares = np.mean(flags, axis=0, dtype=np.float64)
+    thresholds = np.sqrt(shares.clip(1 / len(flags))) / 2
+    frequencies, limits = (tuple(x.round(_DIGITS).tolist()) for x in (shares, thresholds))
+    return Multilabel(
+        tuple(classes), frequencies, limits, round(1 - float(flags.any(axis=1).mean()), _DIGITS)
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.inference.correction import Correction, Space
+from shiftune_models.inference.correction import Correction, Space, with_odds
 from shiftune_models.tasks.one_sided import one_sided_share
 from shiftune_models.tasks.parts import Refitting
 from shiftune_models.tasks.strata import label_ranks
@@ -19,6 +19,7 @@ _PRIOR = (2.0, 1.0, 1.0)  # the weights of the kernel, the forest and the discri
 _MEMBERS_WORTH = 16  # Their weight in the prior is this over the number of labels.
 _PRIOR_STRENGTH = 10
 _FIRMLY = 1e3  # The weights add up to 1.
+_SHIFTS, _SHIFT_DOUBT = np.linspace(-5, 5, 101), 1.5  # of a flag's log odds, and their deviation beforehand
 _PROBES, _UNLIKELY, _FAR_SHARE = 300, 0.03, 0.25
 
 
@@ -56,6 +57,10 @@ def fit_correction(
     ranks = np.random.default_rng(seed).permutation(contents.max() + 1)[contents]
     order = np.lexsort((label_ranks(labelled.labels), ranks))
     labelled = replace(labelled, weights=labelled.weights / labelled.weights.mean())[order]
+    odds = None
+    if labelled.labels.ndim > 1:  # Like a temperature, these are fitted to all labels, and change no order.
+        odds = _odds(labelled)
+        unlabelled, labelled = (replace(x, means=with_odds(x.means, odds)) for x in (unlabelled, labelled))
     others = space.points(unlabelled.vectors, unlabelled.means)
     anchors = np.zeros(0, int)
     if refitting.width > 1:  # A number's offset in one corner usually holds in the others.
@@ -86,7 +91,20 @@ def fit_correction(
     for held, rest in splits:
         found[held] = answers[held] @ _mixing_weights(errors[rest]) * factors[held]
     mixing = np.outer(refitting.factors(metric, guesses, count), _mixing_weights(errors[folds >= 0]))
-    return Correction(space, experts, mixing), found[folds >= 0][np.argsort(order)]
+    return Correction(space, experts, mixing, odds), found[folds >= 0][np.argsort(order)]
+
+
+def _odds(labelled: Answered) -> Array:
+    """Return the likeliest factor on each flag's odds.
+
+    The experts would otherwise answer a flag that has become commoner with noise, and spoil its order.
+    """
+    fits = []
+    for shift in _SHIFTS:
+        chances = with_odds(labelled.means.clip(1e-5, 1 - 1e-5), np.exp(shift))
+        logs = labelled.weights @ np.log(np.where(labelled.labels, chances, 1 - chances))
+        fits.append(logs - (shift / _SHIFT_DOUBT) ** 2 / 2)
+    return np.exp(_SHIFTS[np.argmax(fits, axis=0)]).astype(np.float32)
 
 
 def _anchors(unlabelled: Array, labelled: Array, labels: Array) -> Array:
