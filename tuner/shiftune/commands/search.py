@@ -177,7 +177,7 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     recorder = records.recorder
     job_id = options.submission.job_id if options.submission else None
     counted = spec.searching(
-        **{key: getattr(plan.spec.search, key) for key in plan.task.defaults.budget.counts}
+        **{key: getattr(plan.spec.search, key) for key in ("trials", *plan.task.defaults.budget.counts)}
     )
     recorder.open_search(counted, plan.template, plan.space.describe(), hashes, job_id)
     if plan.template.model.has_encoder and plan.prepared.backbone_weights and not records.trials:
@@ -235,9 +235,11 @@ def _search(coordinator: Coordinator, executor: Executor, observer: AuditingObse
     """Run it to its end, record that, and return the winner's number."""
     recorder, store = observer.recorder, executor.store
     search = Search(coordinator, executor, observer.audit.inputs if observer.audit else None)
+    asked = coordinator.plan.spec.search
+    duration = asked.time_budget if asked.is_open_ended else None
     try:
         if any(coordinator.remaining()):
-            with observer.progress.running(*coordinator.remaining(), coordinator.plan.mixes):
+            with observer.progress.running(*coordinator.remaining(), coordinator.plan.mixes, duration):
                 search.run_trials()
     except KeyboardInterrupt:
         with suppress(ShiftuneError):
@@ -247,7 +249,8 @@ def _search(coordinator: Coordinator, executor: Executor, observer: AuditingObse
     ending = search.finish()
     left = sum(coordinator.remaining())
     if left:
-        observer.progress.note(f"The time_budget is spent. Run again for the other {left} runs.")
+        more = f"another {duration}" if duration else f"the other {left} runs"
+        observer.progress.note(f"The time_budget is spent. Run again for {more}.")
     _record_ending(ending, coordinator, recorder, store)
     winner = ending.selection.winner
     if winner is None:

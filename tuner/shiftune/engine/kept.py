@@ -28,6 +28,7 @@ class Kept:
     scores_repeats: bool = False  # A repeated row counts each time.
     checks_neighbours: bool = True  # They are tested on the source before the score trusts them.
     scores_source_by_metric: bool = True
+    fills_time_budget: bool = True  # A time budget without a number of trials lifts the usual number.
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any]) -> "Kept":

@@ -45,7 +45,7 @@ def upgrade_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     architecture["checked"] = identity.pop("the backbone's check", False)
 
     rules: dict[str, Any] = dict(_RULES_OF_VERSION_1) if manifest["version"] == 1 else {}
-    rules["has_same_starts"] = False
+    rules |= {"has_same_starts": False, "fills_time_budget": False}
     if "model.class_names" not in identity:
         rules["tunes_named_methods"] = False
     if "data.label_floor" not in identity:

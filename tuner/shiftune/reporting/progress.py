@@ -12,13 +12,14 @@ from rich.text import Text
 
 from shiftune.records import TrialRecord
 from shiftune.reporting.text import by_rank, trial_line, trial_table
+from shiftune.specs.values import seconds
 from shiftune.system.home import log_file
 
 _LEADERS, _RUNNING = 6, 12  # rows of the live table
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
+def _duration(length: float) -> str:
+    minutes, rest = divmod(round(length), 60)
     return f"{minutes // 60}h {minutes % 60:02d}m" if minutes >= 60 else f"{minutes}m {rest:02d}s"
 
 
@@ -47,11 +48,18 @@ class Progress:
         self._records: dict[int, TrialRecord] = {}
         self._totals: dict[bool, int] = {}
         self._started = time.monotonic()
+        self._deadline: float | None = None
 
     @contextmanager
-    def running(self, trials: int, baselines: int, mixes: bool = False) -> Iterator[None]:
+    def running(
+        self, trials: int, baselines: int, mixes: bool = False, duration: str | None = None
+    ) -> Iterator[None]:
+        """With a `duration`, the search ends by the clock, and so the number of its trials is unknown."""
         self._totals = {False: trials, True: baselines}
-        counts = (f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((trials, "trial"), (baselines, "baseline")))
+        counts = [f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((trials, "trial"), (baselines, "baseline"))]
+        if duration:
+            counts[0] = f"{duration} of trials"
+            self._deadline = time.monotonic() + seconds(duration)
         then = " An ensemble of them is the last trial." if mixes else ""
         self.note(f"{self._name}: {' and '.join(counts)} to run, up to {self._slots} at a time.{then}")
         live = Live(
@@ -76,9 +84,13 @@ class Progress:
     def _status(self) -> str:
         records = list(self._records.values())
         done, total = sum(record.state != "running" for record in records), sum(self._totals.values())
-        left = seconds_left(records, self._totals, self._steps, self._slots)
-        estimate = f", about {_duration(left)} left" if left and done < total else ""
-        return f"{done}/{max(done, total)}, {_duration(time.monotonic() - self._started)}{estimate}"
+        if self._deadline is None:
+            count = f"{done}/{max(done, total)}"
+            left = seconds_left(records, self._totals, self._steps, self._slots)
+        else:
+            count, left = f"{done} done", self._deadline - time.monotonic()
+        estimate = f", about {_duration(left)} left" if left > 0 and done < total else ""
+        return f"{count}, {_duration(time.monotonic() - self._started)}{estimate}"
 
     def _table(self) -> Group:
         records = list(self._records.values())  # a copy, since the table is drawn in another thread

@@ -210,6 +210,11 @@ class SearchSpec(Section):
     space: dict[str, Any] = {}
     stopping: StoppingSpec = StoppingSpec()
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it is meant to end by its time, and not by its number of trials."""
+        return bool(self.time_budget) and self.trials >= MOST_TRIALS
+
 
 class SelectionSpec(Section):
     """docs/selection.md explains each key."""
@@ -306,6 +311,11 @@ class Spec(Section):
     def searching(self, **values: Any) -> "Spec":
         """Return the spec with other values in its section `search`."""
         return self.model_copy(update={"search": self.search.model_copy(update=values)})
+
+    def filling_its_time(self) -> "Spec":
+        """Return the spec with room for every trial, if it gives a time and no number of them."""
+        is_timed = self.search.time_budget and "trials" not in self.search.model_fields_set
+        return self.searching(trials=MOST_TRIALS) if is_timed else self
 
     def moved(self, places: Mapping[str, str]) -> "Spec":
         """Return the spec with some of its inputs elsewhere."""

@@ -63,7 +63,8 @@ class Recorder:
         versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
         params = _shared_params(template)
         # These are tags because params cannot change, as these may when a search is continued.
-        tags = {layout.SEARCH: spec.name, "trials": str(spec.search.trials)}
+        tags = {layout.SEARCH: spec.name}
+        tags |= {} if spec.search.is_open_ended else {"trials": str(spec.search.trials)}
         if not template.function:
             tags["backbone"] = params.pop("backbone")
             tags["precision"] = template.train.precision  # A trial's tag says what `auto` came to.
