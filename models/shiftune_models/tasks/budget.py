@@ -9,6 +9,7 @@ class Budget:
     """The defaults suit thousands of cheap rows."""
 
     counts: dict[str, int] = field(default_factory=dict)  # replaces the spec's, such as `search.trials`
+    varies_seeds: bool = False  # So few trials are mixed that each needs a seed of its own.
     rungs: tuple[float, ...] | None = None  # at which trials race, unless those go by the backbone
     scorings: int = 5  # in a trial. More would cost over a tenth of it.
     scorings_on_labels: int = 20  # The labels given for choosing are few, and the best step is worth finding.

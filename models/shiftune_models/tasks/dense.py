@@ -16,6 +16,8 @@ from shiftune_models.tasks.evidence import Candidate
 from shiftune_models.tasks.parts import SearchDefaults
 from shiftune_models.tasks.selector import Mixing, Selector
 
+_STUDENT = 0.5  # A backbone that is fine-tuned has a teacher already, and gets no student.
+
 
 class DenseDefaults(SearchDefaults):
     methods = ("dann", "matched")
@@ -27,9 +29,13 @@ class DenseDefaults(SearchDefaults):
         ("dann", {"input_norm": "per_domain", "alpha_max": 0.3}),
         ("matched", {"style": "colour", "input_norm": "fixed"}),
         ("dann", {"style": "fourier"}),
+        ("source_only", {"lr": 0.03}),
+        ("source_only", {"lr": 0.03, "input_norm": "fixed"}),
+        ("source_only", {"lr": 0.05}),
     )
     budget = Budget(
         counts={"trials": 8, "baselines": 3, "baseline_seeds": 1},
+        varies_seeds=True,
         rungs=(),  # Trials are ranked by their agreement, which needs them all to finish.
         scorings=2,
         scorings_on_labels=2,
@@ -72,7 +78,7 @@ class DenseSelector(Selector, ABC):
         return np.zeros(len(predictions))
 
     def mixing(self, are_features: bool) -> Mixing:
-        return Mixing(mixes_baselines=True)
+        return Mixing(student_on_pixels=_STUDENT * are_features, mixes_baselines=True, most_networks=10)
 
     def _change(self, changed: float) -> str:
         return f"agrees with the baseline on the target at a mean {self.agreement_name} of {1 - changed:.1%}"

@@ -9,7 +9,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.estimates import Estimates, inflation, rounded
 from shiftune_models.tasks.evidence import TargetSample
-from shiftune_models.tasks.intervals import TAIL, placements
+from shiftune_models.tasks.intervals import TAIL
 
 _USUAL_SPREAD = 0.1  # the deviation of one sample's effect on the score
 _USUAL_WORTH = 2  # That counts as so many labels, since a few may be alike by luck.
@@ -22,10 +22,6 @@ class PooledEstimates(Estimates):
     """They need target labels, and give None without them."""
 
     flattery = 0.2
-
-    def keenness(self, outputs: Array, sample: TargetSample) -> Array:
-        doubts = -self.outputs.certainty(outputs)
-        return placements(doubts, doubts, sample.sizes)
 
     def resolution(self, points: Array, sample: TargetSample) -> float:
         return _RESOLUTION / self.worth(sample)
@@ -51,3 +47,8 @@ class PooledEstimates(Estimates):
         margin = stdtrit(freedom, 1 - TAIL) * variance**0.5 / (middle * (1 - middle))
         low, high = expit(logit(middle) + np.array([-margin, margin]))
         return rounded(sample.validation.metric, value, min(low, value), max(high, value), len(points))
+
+
+def richness(amounts: Array) -> Array:
+    """Return each sample's share of each class, summed over the classes, so that rare ones count as much."""
+    return (amounts / amounts.sum(axis=0).clip(1e-12)).sum(axis=1) + 1e-12

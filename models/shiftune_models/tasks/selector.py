@@ -57,7 +57,9 @@ class Mixing:
     levels_leader: bool = False
     student: float = 0  # On columns, this share goes to a model that the members teach, at full trust.
     student_on_pixels: float = 0  # There, it gets this share whatever the trust.
-    mixes_baselines: bool = False  # The baseline is a mix of all unadapted runs, on any kind of input.
+    # The baseline is a mix of all unadapted runs, and they may all be members of the ensemble too.
+    mixes_baselines: bool = False
+    most_networks: int = 6  # Each costs a whole training, and on columns more would each weigh too little.
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class Coordinator:
         if has_ended and not plan.kept.has_same_starts:  # Another portfolio's baselines would reopen it.
             search = search.model_copy(update={"baselines": 0})
         mixes_baselines = plan.mixes and plan.mixer.is_blind_on_columns
-        self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes, mixes_baselines)
+        varies_seeds = plan.may_mix and plan.task.defaults.budget.varies_seeds
+        self.queue = TrialQueue(search, plan.space, warm_starts, plan.mixes, mixes_baselines, varies_seeds)
         self._observer = observer
         self._study = study
         self._sampler = Sampler(plan.space, search.seed, search.sampler, earlier_trials)

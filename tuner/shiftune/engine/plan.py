@@ -259,6 +259,7 @@ def _plan(
     """Add the spec's keys that only the task can check or fill in."""
     task, selection = prepared.domains.labelled.task, spec.selection
     counts = task.defaults.budget.counts
+    spec = spec.filling_its_time() if kept.fills_time_budget else spec
     spec = spec.searching(**{key: x for key, x in counts.items() if key not in spec.search.model_fields_set})
     if selection.metric not in (None, *task.metrics.names):
         raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)

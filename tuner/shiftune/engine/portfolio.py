@@ -24,8 +24,10 @@ def starts_for(
 ) -> list[Start]:
     """Return the starts that are networks of these `methods`, or simple learners if the search adds those."""
     task = prepared.domains.labelled.task
-    found = task.defaults.portfolio or _portfolio(model, task)
-    found = found or (usual_starts(model, task) if adds_simple else ())
+    if task.defaults.portfolio:
+        wanted = {*methods, *(name for method in methods for name in METHODS.find(method).baselines)}
+        return [start for start in task.defaults.portfolio if start[0] in wanted]
+    found = _portfolio(model, task) or (usual_starts(model, task) if adds_simple else ())
     starts = [(name, own) for name, own in found if (adds_simple if _is_simple(name) else name in methods)]
     if not adds_simple:
         return starts

@@ -14,6 +14,7 @@ from shiftune_models.configuration.config import MAX_SEED
 from shiftune_models.methods import METHODS
 
 _SIMPLE_SHARE = 0.6  # of the trials, at most, so that a short search still searches its methods' settings
+_SEED_GAP = 1009  # Searches on neighbouring seeds then share none.
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,16 @@ class TrialQueue:
         warm_starts: Sequence[Candidate] = (),
         mixes: bool = False,
         mixes_baselines: bool = False,
+        varies_seeds: bool = False,
     ) -> None:
         """If it `mixes`, the last of the spec's trials is left for the ensemble.
 
         If it `mixes_baselines`, the one to beat is a mean of simple learners. It needs no further seeds, and
-        one unadapted network is enough.
+        one unadapted network is enough. If it `varies_seeds`, only the first baseline has the spec's seed.
         """
         self._spec = spec
         self._space = space
+        self._seed_gap = _SEED_GAP * varies_seeds
         self._trials = min(spec.trials, MOST_TRIALS) - mixes
         crowded_out = space.simple[round(_SIMPLE_SHARE * self._trials) :]
         self._given = [*warm_starts, *(x for x in space.first_candidates() if x not in crowded_out)]
@@ -79,9 +82,13 @@ class TrialQueue:
         searched, baselines = _counted(trials)
         seed = self._spec.seed
         room = max(self._trials - len(searched), 0)
-        given = [NextTrial(candidate, seed) for candidate in _untried(self._given, searched)]
-        own = [*given, *self._retries(searched), *[NextTrial(None, seed)] * room][:room]
-        grid = [NextTrial(candidate, seed, is_baseline=True) for candidate in _untried(self._grid, baselines)]
+        given = [
+            NextTrial(x, self._seed(len(self._grid) + self._given.index(x)))
+            for x in _untried(self._given, searched)
+        ]
+        drawn = NextTrial(None, self._seed(len(self._grid) + len(searched)))
+        own = [*given, *self._retries(searched), *[drawn] * room][:room]
+        grid = [NextTrial(x, self._seed(self._grid.index(x)), True) for x in _untried(self._grid, baselines)]
         if grid:
             return grid + own if searched else own[:1] + grid + own[1:]
         if any(run.state == "running" and run.seed == seed for run in baselines):
@@ -94,6 +101,9 @@ class TrialQueue:
     def may_use_gpu(self, order: NextTrial) -> bool:
         """Return whether it uses a GPU, or the sampler may choose a method that does."""
         return any(map(uses_gpu, [order.candidate.method] if order.candidate else self._space.methods))
+
+    def _seed(self, place: int) -> int:
+        return (self._spec.seed + self._seed_gap * place) % (MAX_SEED + 1)
 
     def _best_of_grid(self, baselines: list[Trial]) -> Candidate | None:
         grid = [run for run in baselines if run.seed == self._spec.seed]
@@ -112,7 +122,7 @@ class TrialQueue:
             if trial.state == "stalled" and trial.retry_of is None and trial.number not in retried:
                 lower = self._space.with_lower_alpha(_candidate(trial))
                 if lower:
-                    yield NextTrial(lower, self._spec.seed, retry_of=trial.number)
+                    yield NextTrial(lower, trial.seed, retry_of=trial.number)
 
 
 def _candidate(trial: Trial) -> Candidate:

@@ -16,7 +16,6 @@ from shiftune_models.tasks.selector import Mixing
 
 MOST_MEMBERS = 20
 _BASELINES_OF_A_METHOD = 2
-_MOST_NETWORKS = 6  # On pixels each costs a whole training, and on columns more would each weigh too little.
 _LEAST_WEIGHT = 0.1  # A member with less than this share of the greatest weight is dropped.
 
 
@@ -56,13 +55,12 @@ class Mixer:
         if not (self._joins_networks or self.are_pixels):
             return self._weighed(members[:MOST_MEMBERS])
         simple, networks = ([x for x in members if _is_simple(x) == own] for own in (True, False))
-        return self._weighed(simple[:MOST_MEMBERS] + networks[:_MOST_NETWORKS])
+        return self._weighed(simple[:MOST_MEMBERS] + networks[: self._rules.most_networks])
 
     def baseline_weights(self, trials: Sequence[Trial]) -> dict[int, float]:
         """Return the unadapted runs' weights. Mixing alone gains, so a fair baseline mixes."""
         if self._rules.mixes_baselines:
-            runs = self._ranked((x for x in trials if x.is_baseline), MOST_MEMBERS, takes_repeats=True)
-            return {run.number: round(1 / len(runs), 4) for run in runs}
+            return self.weights([trial for trial in trials if trial.is_baseline])
         unadapted = (x for x in trials if x.is_baseline and _is_simple(x))
         return self._weighed(self._ranked(unadapted, 1)) if self.is_blind_on_columns else {}
 
@@ -72,17 +70,14 @@ class Mixer:
         share = self._rules.student_on_pixels if self.are_pixels else share
         return {"student": share} if share >= _LEAST_WEIGHT else {}
 
-    def _ranked(
-        self, trials: Iterable[Trial], most_baselines: int, takes_repeats: bool = False
-    ) -> list[Trial]:
+    def _ranked(self, trials: Iterable[Trial], most_baselines: int) -> list[Trial]:
         """Return the best first, with up to so many baselines of each method."""
         members: list[Trial] = []
         for trial in sorted(filter(self.takes, trials), key=lambda x: sort_key(x.measures), reverse=True):
             baselines = [x for x in members if x.is_baseline and x.method == trial.method]
-            is_repeat = not takes_repeats and any(
-                x.params == trial.params for x in baselines
-            )  # on another seed
-            if not trial.is_baseline or (len(baselines) < most_baselines and not is_repeat):
+            is_repeat = any(x.params == trial.params for x in baselines)  # on another seed
+            has_room = self._rules.mixes_baselines or (len(baselines) < most_baselines and not is_repeat)
+            if not trial.is_baseline or has_room:
                 members.append(trial)
         return members
 

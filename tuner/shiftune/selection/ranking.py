@@ -21,7 +21,8 @@ def best_baseline(trials: Sequence[Trial]) -> Trial | None:
     mixes = [x for x in baselines if x.usable and x.members]
     if mixes:
         return mixes[-1]
-    rivals = [x for x in baselines if x.usable and x.seed == baselines[0].seed]
+    first_seeds = {(x.method, *x.params.items()): x.seed for x in reversed(baselines)}  # of each setting
+    rivals = [x for x in baselines if x.usable and x.seed == first_seeds[x.method, *x.params.items()]]
     rivals = [x for x in rivals if "source_accuracy" in x.measures or x.method == baselines[0].method]
     return max(rivals, key=lambda trial: sort_key(trial.measures), default=None)
 

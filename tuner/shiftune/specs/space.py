@@ -59,7 +59,7 @@ class Space:
         """The `starts` are tried first. Those of a method that is not searched are `simple`.
 
         `settings` gives a method's, where those are not its own learner's. If it `replaces_defaults`, a
-        method that has a start is not tried as published too.
+        method that has a start is not tried as published too, and a baseline's starts lead its grid.
         """
         self._settings_for = settings or (lambda method, *options: settings_for(method, model, *options))
         self.methods = tuple(dict.fromkeys(methods))
@@ -72,7 +72,8 @@ class Space:
         # The range of the learning rate depends on the optimiser.
         pairs = [(method, optimizer) for method in self.methods for optimizer in self._optimizers(method)]
         self._axes = {pair: self._axes_of(*pair) for pair in pairs}
-        self.starts = [self._completed(method, own) for method, own in starts]
+        self._leading = [x for x in starts if replaces_defaults and x[0] not in self.methods]
+        self.starts = [self._completed(*start) for start in starts if start not in self._leading]
 
     @property
     def simple(self) -> list[Candidate]:
@@ -173,7 +174,14 @@ class Space:
                 grids["batch_norm"] = list(dict.fromkeys(norms))
             found += [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
         others = random.Random(0).sample(range(1, len(found)), max(min(most, len(found)) - 1, 0))
-        return [Candidate(baseline, found[index]) for index in [0, *sorted(others)][:most]]
+        axes = self._axes_of(baseline)
+        leading = [
+            found[0] | {name: axes[name].values.nearest(x) for name, x in own.items()}
+            for method, own in self._leading
+            if method == baseline
+        ]
+        every = [*leading, *(found[index] for index in [0, *sorted(others)])]
+        return [Candidate(baseline, own) for n, own in enumerate(every) if own not in every[:n]][:most]
 
     def with_lower_alpha(self, stalled: Candidate) -> Candidate | None:
         """Lower the ceiling of alpha ten times, or as far as the space goes. Return None if it stays."""
