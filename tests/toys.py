@@ -24,6 +24,7 @@ from shiftune_models.methods import METHODS
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.preparation import prepare_data
 from shiftune_models.training.resolution import start_learner
+from shiftune_models.training.styling import with_styles
 
 CLASSES = ("across", "down", "square")
 
@@ -198,11 +199,13 @@ def opened_for(data, model=None):
 def trainer_for(config, folder, device="cpu"):
     store, (opened, model) = ArrayStore(Path(folder) / "store"), opened_for(config.data, config.model)
     prepared, model, _ = prepare_data(opened, config.data, model, store)
-    if model.network.tokenizes:
+    config = replace(config, model=model)
+    prepared = with_styles(prepared, config, store)
+    if model.network.tokenizes or (model.frozen and model.network.levels):
         prepared = encode_here(
             prepared, build_encoder(model, store.open(prepared.backbone_weights).tobytes()), store
         )
-    return start_learner(replace(config, model=model), prepared, store.open, torch.device(device))
+    return start_learner(config, prepared, store.open, torch.device(device))
 
 
 def trained(config, folder):

@@ -1,6 +1,6 @@
 """What every learner, and every model that one makes, has to do. A new one names a method here.
 
-A user's function has tests of its own.
+A user's function and the model of scenes have tests of their own.
 """
 
 from dataclasses import replace
@@ -10,6 +10,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 
+from scene_toys import write_pair
 from shiftune_models import train
 from shiftune_models.configuration.config import Member
 from shiftune_models.inference.evaluation import evaluate
@@ -39,6 +40,7 @@ METHOD_OF_MODEL = {
     "refit": "refit",
     "linear": "ridge",
 }
+FROZEN_OF_SCENES = {"dense": True, "dense_tuning": False}
 MEMBERS = Member(0, 1, "dann", {"batch_norm": "joint"}), Member(1, 1, "linear", {})
 
 
@@ -61,12 +63,23 @@ def configure(request, toy_seams):
     return configured
 
 
-@pytest.mark.parametrize("name", [*LEARNERS, "one_shot"])
+@pytest.mark.parametrize("name", [*(x for x in LEARNERS if x not in FROZEN_OF_SCENES), "one_shot"])
 def test_a_learner_reports_up_to_its_step_repeats_and_resumes(name, configure, tmp_path):
-    config, _ = configure(METHOD_OF_LEARNER[name])
-    first, second, resumed = (trainer_for(config.ending_at(30), tmp_path) for _ in range(3))
+    check_learner(name, configure(METHOD_OF_LEARNER[name])[0], 30, tmp_path)
+
+
+@pytest.mark.parametrize("name", FROZEN_OF_SCENES)
+def test_so_does_a_learner_of_scenes(name, tmp_path):
+    source, target, _ = write_pair(tmp_path, 6)
+    model = {"backbone": "tiny", "image_size": 64, "frozen": FROZEN_OF_SCENES[name]}
+    config = drafted("dann", {"source": source, "target": target}, 10, model, crop=32)
+    check_learner(name, config, 4, tmp_path)
+
+
+def check_learner(name, config, step, folder):
+    first, second, resumed = (trainer_for(config.ending_at(step), folder) for _ in range(3))
     reports = list(first.run())
-    assert type(first) is LEARNERS[name] and reports[-1].step == first.steps_done == 30
+    assert type(first) is LEARNERS[name] and reports[-1].step == first.steps_done == step
     assert next(second.run()) == reports[0]
     resumed.restore(second.checkpoint())
     assert list(resumed.run()) == reports[1:]
@@ -94,7 +107,7 @@ def test_an_ensemble_of_finished_models_trains_nothing_and_is_the_trained_one(ve
     assert combined.model.weights() == whole.model.weights()
 
 
-@pytest.mark.parametrize("name", [*(name for name in MODELS if name != "function"), "linear"])
+@pytest.mark.parametrize("name", [*(name for name in MODELS if name not in ("function", "scene")), "linear"])
 def test_a_model_learns_reopens_and_exports(name, configure, tmp_path):
     config, test = configure(METHOD_OF_MODEL[name])
     made = train(config, tmp_path / "model", device="cpu")

@@ -50,9 +50,9 @@ class MapHead(Head):
     def decode(self, maps: "Tensor", size: Size, own_size: Size) -> Any:
         """Return one scene's output at the picture's own size, from its activated maps."""
 
+    @abstractmethod
     def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
         """Add the same as nodes, for maps with a batch of one, and return the results by their names."""
-        raise NotImplementedError
 
 
 def map_head(task: Task) -> MapHead:

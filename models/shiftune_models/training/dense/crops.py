@@ -20,7 +20,6 @@ from shiftune_models.tasks.maps import MapHead
 _MEASURED_SCENES = 64  # of a domain
 _MEASURED_SIDE = 640  # A larger scene is standardised by tiles.
 _MARKED_SCENES = 512
-_MARKED_SHARE = 0.5  # of the crops
 _KEPT_BYTES = 128_000_000  # of targets
 
 
@@ -95,9 +94,9 @@ class Crops:
                 by_class[number] += [(row, marks[marks[:, 0] == number, 1:] * self.head.stride)] * count
         return list(by_class.values())
 
-    def _place(self, random: np.random.Generator, side: int) -> tuple[int, Array]:
+    def _place(self, random: np.random.Generator, side: int, at_landmark: bool) -> tuple[int, Array]:
         """Return a row, and the centre of a crop of it."""
-        if self._landmarks and random.random() < _MARKED_SHARE:
+        if at_landmark and self._landmarks:
             shown = self._landmarks[random.integers(len(self._landmarks))]
             row, pixels = shown[random.integers(len(shown))]
             return row, pixels[random.integers(len(pixels))] + side * random.uniform(-1 / 3, 1 / 3, 2)
@@ -107,10 +106,11 @@ class Crops:
     def draw(
         self, seed: Sequence[int], count: int, side: int, device: torch.device, with_moments: bool = True
     ) -> Drawn:
+        """The first half are a fair sample. With labels, the others show each class equally often."""
         random, stride = np.random.default_rng(seed), self.head.stride
         crops, moments, targets = [], [], []
-        for _ in range(count):
-            row, centre = self._place(random, side)
+        for number in range(count):
+            row, centre = self._place(random, side, number >= count / 2)
             maps = maps_of(self.scenes[row])
             top, left = (
                 max(min(round((middle - side / 2) / GRID) * GRID, length - side), 0)

@@ -181,7 +181,8 @@ class DenseLearner(Stepping):
         }
         total = losses[lessons[0].name]
         if self.target and has_losses:
-            batch, cells = join_passes(_cells(found[0].first(len(found[-1].logits))), _cells(found[-1]))
+            fair = found[0].first(len(found[-1].logits))  # The others show rare classes more than the target.
+            batch, cells = join_passes(_cells(fair), _cells(found[-1]))
             total, own = self.adapter(total, batch, cells, progress, lambda: cells.logits)
             losses = own | losses
         return sum((x.weight * losses[x.name] for x in lessons[1:]), total), losses
@@ -211,8 +212,9 @@ class DenseLearner(Stepping):
             return None
         count = math.ceil(rows / _CELLS_ACROSS**2)
         with self._looking(self.trained):
-            parts = [self.draw(crops, 0, count) for crops in (self.source, self.target)]
-            ours, theirs = (self.method.discriminator_input(_cells(self.decoder(x.layers))) for x in parts)
+            parts = self.draw(self.source, 1, 2 * count), self.draw(self.target, 1, count)
+            found = (self.decoder([layer[:count] for layer in part.layers]) for part in parts)
+            ours, theirs = (self.method.discriminator_input(_cells(outputs)) for outputs in found)
         return None if ours is None or theirs is None else (ours.cpu().numpy(), theirs.cpu().numpy())
 
     def checkpoint(self) -> bytes:
@@ -223,6 +225,11 @@ class DenseLearner(Stepping):
 
 
 def _cells(outputs: Outputs) -> Outputs:
-    gap = max(outputs.features.shape[-1] // _CELLS_ACROSS, 1)
-    cells = outputs.features[..., gap // 2 :: gap, gap // 2 :: gap].permute(0, 2, 3, 1).flatten(0, 2)
-    return Outputs({"features": runtime.widened(cells)}, cells[:, :0])
+    """Return a grid of the feature map's cells as samples, each with the logits at its corner."""
+    side = outputs.features.shape[-1]
+    gap, finer = max(side // _CELLS_ACROSS, 1), outputs.logits.shape[-1] // side
+    features, logits = (
+        runtime.widened(maps[..., gap // 2 :: gap, gap // 2 :: gap].permute(0, 2, 3, 1).flatten(0, 2))
+        for maps in (outputs.features, outputs.logits[..., ::finer, ::finer])
+    )
+    return Outputs({"features": features}, logits)

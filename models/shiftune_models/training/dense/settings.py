@@ -21,7 +21,7 @@ from shiftune_models.nets.decoder import DecoderSettings
 
 _STYLES = Choice(("none", *STYLES))
 _UNADAPTED_NORMS = Choice(("per_image", "fixed"))
-# A discriminator reads hundreds of narrow cells, and a strong reversal erases thin structures.
+# A discriminator reads hundreds of narrow cells. A strong reversal gained nothing over a weak one.
 _ON_CELLS: dict[str, dict[str, Any]] = {
     "discriminator_width": {"default": 64},
     "discriminator_layer": {"allowed": Choice(("features",))},
