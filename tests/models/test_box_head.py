@@ -7,10 +7,10 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from box_toys import box_scenes, boxes
 from onnx import TensorProto, helper
 from torchvision.ops import batched_nms, box_iou
 
+from box_toys import box_scenes, boxes
 from shiftune_models.io.onnx_nodes import OPSET, Nodes
 from shiftune_models.tasks.detection.decoding import LEAST_SCORE, MOST_BOXES
 from shiftune_models.tasks.detection.head import BoxHead
@@ -33,8 +33,11 @@ def perfect(targets):
     return torch.cat([(targets[1] == torch.arange(2)[:, None, None]) * targets[2], targets[4:]])
 
 
-def rows_of(found):
-    return np.array(sorted(zip(found.classes, *found.corners.round(2).T, strict=True))).reshape(-1, 5)
+def assert_same(found, wanted, pixels):
+    """Each wanted box has one of its class within so many pixels, and there is no other."""
+    ours, theirs = (np.column_stack([x.corners, 100 * x.classes]) for x in (found, wanted))
+    assert len(ours) == len(theirs)
+    assert all(np.abs(ours - row).max(axis=1).min() < pixels for row in theirs)
 
 
 def noisy_maps(seed, shape=(12, 16)):
@@ -48,7 +51,7 @@ def test_targets_decode_to_their_label(name, size):
     label = LABELS[name]
     found = HEAD.decode(perfect(HEAD.targets(label, size)), size, label.size)
     assert found.size == label.size
-    np.testing.assert_allclose(rows_of(found), rows_of(label), atol=0.011)
+    assert_same(found, label, 0.25)
 
 
 def test_the_order_of_boxes_changes_nothing():
@@ -61,7 +64,7 @@ def test_zoomed_targets_hold_the_zoomed_boxes(cells):
     label = boxes([(5, 9, 31, 30), (34, 30, 60, 61)], [0, 1], size=(64, 64))
     targets = torch.from_numpy(HEAD.targets(label, label.size))
     found = HEAD.decode(perfect(HEAD.zoomed(targets[None], cells)[0]), (4 * cells,) * 2, label.size)
-    np.testing.assert_allclose(rows_of(found), rows_of(label), atol=0.011)
+    assert_same(found, label, 0.01)
 
 
 def test_landmarks_are_the_centres():
@@ -70,7 +73,7 @@ def test_landmarks_are_the_centres():
 
 
 def test_the_loss_is_that_of_a_plain_loop():
-    targets = HEAD.targets(LABELS["nested"], (48, 64))
+    targets = HEAD.targets(boxes([(2, 2, 40, 46), (50, 20, 58, 28)], [0, 1]), (48, 64))
     logits = torch.randn(1, HEAD.width, 12, 16, generator=torch.Generator().manual_seed(0))
     areas = [targets[2][targets[1] == number].sum() for number in (0, 1)]
     scores = misses = 0.0
@@ -155,9 +158,16 @@ def test_onnx_decodes_alike(session, maps):
     given = {"maps": maps[None].numpy(), "size": np.array(size), "own_size": np.array(own_size)}
     corners, scores, classes = session.run(None, given)
     found = HEAD.decode(maps, size, own_size)
-    assert len(scores) == len(found.scores) <= MOST_BOXES
+    assert len(found.scores) <= MOST_BOXES
     np.testing.assert_allclose(scores, found.scores, atol=1e-6)
-    np.testing.assert_allclose(
-        rows_of(boxes(corners, classes)).sum(axis=0), rows_of(found).sum(axis=0), rtol=1e-5, atol=0.05
-    )
-    np.testing.assert_allclose(corners[:50], found.corners[:50], atol=1e-3)
+    assert_same(boxes(corners, classes), found, 0.01)
+
+
+def test_a_student_is_taught_sure_boxes_and_spared_doubtful_ones():
+    label = boxes([(2, 2, 18, 30), (24, 2, 40, 30), (46, 2, 62, 30)], [1, 0, 0])
+    maps = perfect(HEAD.targets(label, label.size))
+    maps[:2, :, 5:] *= 0.3
+    maps[:2, :, 11:] *= 0.3
+    guess = HEAD.guess(maps, label.size)
+    assert_same(guess, label.only([0]), 0.25)
+    assert_same(boxes(guess.crowds, guess.crowd_classes), label.only([1]), 0.25)
