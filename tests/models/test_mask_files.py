@@ -207,6 +207,7 @@ def with_border(value, scale=1):
     ("saved", "names", "keys"),
     [
         (with_border(255), None, {}),
+        (lambda mask: paletted(with_border(255)(mask), np.pad(PALETTE, ((0, 253), (0, 0)))), None, {}),
         (lambda mask: VOC[with_border(3)(mask)], None, {}),
         (with_border(255, 85), "a\nb\nc", {}),
         (with_border(255, 85), None, {"ignore_value": ("255",)}),

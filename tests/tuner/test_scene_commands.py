@@ -82,3 +82,9 @@ def test_a_model_reads_files_and_memory_alike_and_sees_drift():
     assert not shiftune.drift("model", write_domain(Path("same"), 30, 2, tint=10)).shifted
     moved = shiftune.drift("model", write_domain(Path("moved"), 30, 2, tint=50))
     assert "colour" in [change.name for change in moved.changes]
+
+
+def test_doctor_checks_boxes_too():
+    data = {"source": str(write_boxes("old", 24)), "target": str(write_boxes("new", 16, 1, tint=40))}
+    found = shiftune.doctor({"name": "a", "data": data} | SMALL)
+    assert [(check.name, check.result) for check in found.checks] == [("classifier", "ok"), ("shift", "ok")]

@@ -25,7 +25,8 @@ from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import resolve, settings_for, start_learner
 
 _STEPS, _BATCH_SIZE, _HELD_OUT = 400, 32, 0.25
-_ROWS, _ROWS_TO_ENCODE, _SCENES = 2000, 400, 32
+_ROWS, _ROWS_TO_ENCODE = 2000, 400
+_SCENES, _SCENES_HELD_OUT = 32, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class ShortRuns:
         taken = np.sort(round_robin(labelled.strata)[:rows]) if labelled.is_skewed else slice(rows)
         samples = stored.open(labelled.digest)[taken]
         groups = np.cumsum([False, *(not np.array_equal(a, b) for a, b in pairwise(samples))])
-        held_out = validation_mask(labelled.strata[taken], groups, _HELD_OUT)
+        held_out = validation_mask(
+            labelled.strata[taken], groups, _SCENES_HELD_OUT if has_maps else _HELD_OUT
+        )
         weights = None if labelled.weights is None else labelled.weights[taken]
         few = Labelled(
             scratch.put(samples), labelled.labels[taken], held_out, labelled.task, column_weights=weights

@@ -80,7 +80,11 @@ class MaskLabels(Labels):
         shown = drawing.colours or drawing.values
         is_telling = len(set(known)) == len(known) and any(map(is_colour, shown))
         is_known = is_telling and set(shown) <= set(known) and self._has_own_list(drawing)
-        return [known.index(colour) for colour in shown] if is_known else []
+        # A palette seldom gives the ignored number a colour of its own.
+        is_ignoring = bool(
+            {*self.legend.ignored, *USUALLY_IGNORED} & {*drawing.values} - {*self.legend.values}
+        )
+        return [known.index(colour) for colour in shown] if is_known and not is_ignoring else []
 
     def _by_value(self, drawing: Drawing, numbers: dict[str, int], path: Path) -> list[int]:
         unknown = set(drawing.values) - numbers.keys()
