@@ -107,7 +107,7 @@ def test_labels_map_by_name_and_a_missing_class_is_a_warning(tmp_path, caplog):
         (np.eye(4), None, "has no array `y`"),
         (np.eye(4), np.arange(3), "4 samples"),
         (np.eye(4), np.linspace(0, 1, 4), "labels for regression"),
-        (np.eye(4), np.ones((4, 2)), "labels for multilabel"),
+        (np.eye(4), np.tril(np.ones((4, 2))), "labels for multilabel"),
         (np.eye(4), np.arange(4), "too small"),
         (np.full((4, 4), np.nan), np.arange(4), r"a gap \(NaN\) or infinity in row 0"),
         (np.zeros((4, 5, 5, 5)), np.arange(4), "1 or 3 channels"),

@@ -75,7 +75,6 @@ def test_numbers_gaps_and_categories_are_encoded_as_by_hand(tmp_path):
         ("a,label\n", "no rows"),
         ("", "no rows"),
         ("a,label\n" + "1,x\n" * 19_999 + "1,5,x\n", "line 20001"),
-        ("a,label\n1,cat\n2,dog\n3,cat;dog\n", "labels for multilabel"),
         ("a,label\n" + "".join(f"text {n},x\n" for n in range(40)), "no column to learn from"),
         ("c," * 5000 + "label\n", "4,000 columns"),
     ],

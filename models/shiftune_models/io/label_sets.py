@@ -57,6 +57,10 @@ def join(names: Sequence[str]) -> str:
     """Return one cell that reads as these names and no others."""
     if names and all(re.fullmatch(r"[^;|,\[({]+", name) for name in names):
         return ";".join(names)
+    return _as_list(names)
+
+
+def _as_list(names: Sequence[str]) -> str:
     return json.dumps(list(names), ensure_ascii=False)
 
 
@@ -68,7 +72,7 @@ def holds_sets(texts: Collection[str]) -> bool:
     lists = [list_items(text) for text in filled if is_list(text)]
     if {EMPTY_LIST, BLANK} & {*filled} or (len(lists) == len(filled) and any(len(own) != 1 for own in lists)):
         return True
-    if _tag_lists(filled, BARS):
+    if _tag_lists(filled, BARS) or _adds_tags(filled):
         return True
     with_commas = [text for text in filled if "," in text]
     if all(map(_DECIMAL.fullmatch, with_commas)) and not _join_numbers(with_commas, filled):
@@ -87,6 +91,12 @@ def _tag_lists(texts: Sequence[str], separator: str) -> list[list[str]]:
     # In `shirt|red` and `shoe|red`, each part has its own place. A tag may come first or later.
     firsts = {own[0] for own in tags}
     return lists if any(firsts.intersection(own[1:]) for own in lists) else []
+
+
+def _adds_tags(texts: Sequence[str]) -> bool:
+    """Return whether a cell such as `cat;asleep` adds to a label that also occurs alone."""
+    alone = {*map(plain, texts)}
+    return any(alone.intersection(split(plain(text), ";")) for text in texts if ";" in text.strip("; "))
 
 
 def _join_numbers(with_commas: Sequence[str], every: Collection[str]) -> bool:
@@ -174,7 +184,7 @@ def from_flags(flags: Array, names: Sequence[str] = ()) -> list[str]:
     names = names or [str(number) for number in range(flags.shape[1])]
     is_whole = ~np.isnan(flags).any(axis=1)
     rows, codes = np.unique(flags == 1, axis=0, return_inverse=True)
-    write = "".join if (flags[is_whole].sum(axis=1) == 1).all() else join
+    write = "".join if (flags[is_whole].sum(axis=1) == 1).all() else _as_list
     texts = np.array([write([*compress(names, row)]) for row in rows], object)
     return np.where(is_whole, texts[codes.ravel()], "nan").tolist()
 
@@ -213,7 +223,7 @@ def as_cells(labels: Any, names: Sequence[str] = ()) -> Any:
 
     def cell(row: Collection[Any]) -> str:
         own = [str(by_number.get(item, item)) for item in row]
-        return json.dumps(own if isinstance(row, Sequence) else sorted(own), ensure_ascii=False)
+        return _as_list(own if isinstance(row, Sequence) else sorted(own))
 
     return [cell(row) if isinstance(row, _LISTS) else row for row in rows]
 

@@ -23,6 +23,10 @@ class LabelEstimates(Estimates):
         """Favour the rows that may have a rare label, since each label counts the same."""
         return (outputs / (sample.sizes @ outputs).clip(1e-9)).sum(axis=1).clip(1e-12)
 
+    def weights(self, sample: TargetSample) -> Array:
+        """A macro figure evens out the labels by itself."""
+        return sample.weights
+
     def worth(self, sample: TargetSample) -> float:
         """A label's figure is as exact as a share of its positives (Boyd et al., 2013)."""
         counts = np.array([effective_count(sample.weights * flags) for flags in sample.truth.T])
@@ -34,7 +38,9 @@ class LabelEstimates(Estimates):
             found = f1_scores(predictions[sample.rows], sample.truth, sample.weights)
         else:
             found = average_precisions(outputs[sample.rows], sample.truth, sample.weights, _DISCOUNT)
-        return sample.weights * found.mean + found.effects
+        # An effect is a slope, which understates what a whole sample changes among a label's few positives.
+        positives = self.worth(sample) / max(sample.truth.any(axis=0).sum(), 1)
+        return sample.weights * found.mean + found.effects * (1 + 2 / positives)
 
     def measured(self, points: Array, sample: TargetSample) -> Estimate:
         """Widen the interval for each label that no labelled sample has, of which nothing is known."""

@@ -67,7 +67,7 @@ def f1_scores(predictions: Array, labels: Array, weights: Array) -> Figures:
 class LabelMetrics(Metrics):
     primary_name = "macro_f1"
     names = ("macro_ap", "macro_f1")
-    pooled = names
+    balanced = pooled = names
 
     def sample_scores(self, predictions: Array, labels: Array) -> Array:
         """Return the share of the labels in either set that are in both."""
