@@ -308,8 +308,8 @@ def test_samples_are_sent_when_asked_for(server, images):
 
 
 def test_overlays_stay_at_home_unless_samples_may_be_sent(server, use, home, tmp_path):
-    source, target, _ = scene_toys.write_pair(tmp_path, 8)
-    spec = spec_on(server, {"source": str(source), "target": str(target)}, "masks")
+    data = dict(zip(("source", "target", "test"), map(str, scene_toys.write_pair(tmp_path, 8)), strict=True))
+    spec = spec_on(server, data, "masks", search={"baselines": 1})
     spec |= {"model": {"backbone": "tiny", "image_size": 64}, "train": {"steps": 20}}
 
     def overlays_in(page):

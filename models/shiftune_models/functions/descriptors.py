@@ -12,7 +12,7 @@ from torch.nn import functional
 from shiftune_models.arrays import Array
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.base import centred_directions
-from shiftune_models.nets.calling import Batch, are_texts, has_items, rows_in
+from shiftune_models.nets.calling import Batch, Pictures, are_texts, has_items, rows_in
 from shiftune_models.tasks.strata import neighbour_agreement
 
 Pair = tuple[Array, Array]  # of the source and of the target
@@ -64,6 +64,8 @@ def _input_of(model: nn.Module, run: Callable[[Batch], Any], batch: Batch) -> Ba
     first = batch[0] if has_items(batch) else batch
     if isinstance(first, Tensor) or are_texts(first):
         return first
+    if isinstance(first, Pictures) and len(first) == 1:
+        return first[0][None]
     given: list[Any] = []
 
     def note(module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """A task's outputs, from what a user's own model gives: rows of scores, maps of them, or boxes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from shiftune_models.errors import warn_once
 from shiftune_models.nets.calling import Scores, are_probabilities
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.detection.boxes import Boxes
-from shiftune_models.tasks.maps import MapHead, Size
+from shiftune_models.tasks.maps import Size
 from shiftune_models.tasks.segmentation.mask import Mask
 
 _MOST_BOXES = 300  # of a picture
@@ -26,8 +28,8 @@ def scene_output(task: Task, scores: Scores, after_sigmoid: bool, size: Size, ow
     """Return the output for a batch of one picture, which the model read at `size`, at its own size."""
     if not isinstance(scores, Tensor):
         return _boxes(scores[0], len(task.labels.classes), size, own_size)
-    head, maps = task.head, scores.detach().float()
-    assert isinstance(head, MapHead)
+    head = replace(cast(Any, task.head), discount=0)  # The model's own argmax is what its user will ship.
+    maps = scores.detach().float()
     if maps.shape[1] == 1:
         second = maps if after_sigmoid else maps.sigmoid()
         maps = torch.cat([1 - second, second], 1)

@@ -81,6 +81,14 @@ def _importances(records: Sequence[TrialRecord]) -> list[tuple[str, float]]:
     return [(name, share) for name, share in shares.most_common() if share]
 
 
+def embeddings(trials: Mapping[str, TrialOutputs], ids: Sequence[str]) -> list[dict[str, Any]]:
+    """Return a view for each title. Features that no trial changes have no before and after."""
+    every = list(trials.values())
+    if len(every) > 1 and np.array_equal(every[0].target_features, every[-1].target_features):
+        trials = {"As both the baseline and the first finalist read them": every[-1]}
+    return list(filter(None, (embedding(title, trial, ids) for title, trial in trials.items())))
+
+
 def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, Any] | None:
     """Return one model's features of both domains in two dimensions, or None if too few of them differ."""
     source, target = trial.source_features[:_EMBEDDED_ROWS], trial.target_features[:_EMBEDDED_ROWS]

@@ -100,7 +100,7 @@ def draw_sheet(sheet: Sheet) -> bytes:
             axes.set_axis_off()
             axes.set_title(title, fontsize=10, parse_math=False)
     if sheet.legend:
-        fills = ["none" if colour is None else np.divide(colour, 255) for _, colour in sheet.legend]
+        fills = ["none" if colour is None else f"#{bytes(colour).hex()}" for _, colour in sheet.legend]
         swatches = [Patch(facecolor=fill, edgecolor="black") for fill in fills]
         names = [f" {name[:_MOST_LETTERS]}" for name, _ in sheet.legend]  # Matplotlib hides `_name`.
         legend = figure.legend(swatches, names, loc="outside upper center", ncols=_LEGEND_COLUMNS)
