@@ -16,6 +16,10 @@ from shiftune_models.tasks.evidence import Candidate
 from shiftune_models.tasks.parts import SearchDefaults
 from shiftune_models.tasks.selector import Mixing, Selector
 
+_COMPARED_PICTURES, _MOST_VOTERS = 32, 12
+_MISSING = 0.2  # Finding half as much costs as much as 14 points of agreement.
+_NOTHING = 1e-9
+_SHARPNESS = 10  # A merit that is lower by 7 points gives half the weight.
 _STUDENT = 0.5  # A backbone that is fine-tuned has a teacher already, and gets no student.
 
 
@@ -25,10 +29,10 @@ class DenseDefaults(SearchDefaults):
         ("matched", {"input_norm": "per_domain"}),
         ("matched", {"style": "colour"}),
         ("dann", {}),
-        ("matched", {"style": "fourier", "input_norm": "per_domain"}),
+        ("matched", {"style": "fourier"}),
         ("dann", {"input_norm": "per_domain", "alpha_max": 0.3}),
         ("matched", {"style": "colour", "input_norm": "fixed"}),
-        ("dann", {"style": "fourier"}),
+        ("matched", {"style": "colour", "input_norm": "per_domain"}),
         ("source_only", {"lr": 0.03}),
         ("source_only", {"lr": 0.03, "input_norm": "fixed"}),
         ("source_only", {"lr": 0.05}),
@@ -53,9 +57,10 @@ class DenseDefaults(SearchDefaults):
 class DenseSelector(Selector, ABC):
     score_note = (
         "The score is measured on held-out source pictures, and says little about the target. So the "
-        "finalists are chosen by how far their predictions for the target agree with the other trials'."
+        "trials are ranked and mixed by how far their predictions for the target agree with each other."
     )
 
+    compared_by: ClassVar[str]  # the metric, with another trial's predictions in place of labels
     agreement_name: ClassVar[str]  # of `agreement`, in one picture
 
     @abstractmethod
@@ -68,17 +73,30 @@ class DenseSelector(Selector, ABC):
         return {"found": float(self.amounts(target).max() / usual)} if usual else {}
 
     def merits(self, trials: Sequence[Candidate]) -> Array:
-        outputs = [trial.outputs() for trial in trials]
-        voters = [own for own, trial in zip(outputs, trials, strict=True) if not trial.members]
-        vote = self.outputs.predict(self.outputs.average(voters))
-        return np.array([self.metrics.score(self.metrics.primary_name, own, vote) for own in outputs])
+        """Return each one's mean agreement with the others, less a penalty for finding less than they do.
+
+        A shift makes models miss things more often than invent them, and those that miss the same things
+        agree. The second fullest sets the standard, so that one that invents things cannot.
+        """
+        outputs = [trial.outputs()[:_COMPARED_PICTURES] for trial in trials]
+        if len(outputs) < 2:
+            return np.ones(len(outputs))
+        voters = [self.outputs.predict(own) for own in outputs[:_MOST_VOTERS]]
+        agreements = [
+            np.mean([self.metrics.score(self.compared_by, own, x) for k, x in enumerate(voters) if k != n])
+            for n, own in enumerate(outputs)
+        ]
+        amounts = np.array([self.amounts(own).mean() for own in outputs]) + _NOTHING
+        return np.array(agreements) + _MISSING * np.log(amounts / np.sort(amounts)[-2]).clip(max=0)
 
     def consensus(self, predictions: Sequence[Array], neighbours: Array) -> Array:
         """Return nothing more, since their merits hold their agreement already."""
         return np.zeros(len(predictions))
 
     def mixing(self, are_features: bool) -> Mixing:
-        return Mixing(student_on_pixels=_STUDENT * are_features, mixes_baselines=True, most_networks=10)
+        return Mixing(
+            _SHARPNESS, student_on_pixels=_STUDENT * are_features, mixes_baselines=True, most_networks=10
+        )
 
     def _change(self, changed: float) -> str:
         return f"agrees with the baseline on the target at a mean {self.agreement_name} of {1 - changed:.1%}"

@@ -7,6 +7,7 @@ from shiftune_models.tasks.dense import DenseSelector
 
 
 class BoxSelector(DenseSelector):
+    compared_by = "ap50"
     agreement_name = "F1"
 
     def amounts(self, outputs: Array) -> Array:

@@ -7,6 +7,7 @@ from shiftune_models.tasks.dense import DenseSelector
 
 
 class MaskSelector(DenseSelector):
+    compared_by = "dice"
     agreement_name = "mIoU"
 
     def amounts(self, outputs: Array) -> Array:
