@@ -58,6 +58,7 @@ def describe_data(plan: Plan, target_ids: list[str], open_array: OpenArray) -> S
         plan.metric,
         copies_of(domains.target, rows),
         sets_threshold=bool(rule and rule.is_fitted),
+        source_digest=plan.prepared.domains.labelled.digest,
     )
 
 

@@ -34,6 +34,7 @@ class SearchData:
     metric: str = "accuracy"  # for labels that are given to choose with
     copies: Sequence[int] = ()  # of each row of the scoring sample, in the target
     sets_threshold: bool = False  # with any labels, which then have to be a random sample
+    source_digest: str = ""  # names the encoded source in a home's cache
 
     @property
     def sizes(self) -> Array:
