@@ -20,7 +20,6 @@ _COMPARED_PICTURES, _MOST_VOTERS = 32, 12
 _MISSING = 0.2  # Finding half as much costs as much as 14 points of agreement.
 _NOTHING = 1e-9
 _SHARPNESS = 10  # A merit that is lower by 7 points gives half the weight.
-_STUDENT = 0.5  # A backbone that is fine-tuned has a teacher already, and gets no student.
 
 
 class DenseDefaults(SearchDefaults):
@@ -46,7 +45,7 @@ class DenseDefaults(SearchDefaults):
         row_cost=6,
         fewest_scored=32,
         fewest_of_function=32,
-        most_scored=200,
+        most_scored=100,
         most_predicted=200,
         held_out=16,
         labels=5,
@@ -94,9 +93,10 @@ class DenseSelector(Selector, ABC):
         return np.zeros(len(predictions))
 
     def mixing(self, are_features: bool) -> Mixing:
-        return Mixing(
-            _SHARPNESS, student_on_pixels=_STUDENT * are_features, mixes_baselines=True, most_networks=10
-        )
+        """A fine-tuned member brings a whole backbone, and has had a teacher already."""
+        if not are_features:
+            return Mixing(_SHARPNESS, mixes_baselines=True, most_networks=3)
+        return Mixing(_SHARPNESS, student_on_pixels=0.5, mixes_baselines=True, most_networks=10)
 
     def _change(self, changed: float) -> str:
         return f"agrees with the baseline on the target at a mean {self.agreement_name} of {1 - changed:.1%}"

@@ -13,6 +13,7 @@ from shiftune_models.tasks.intervals import TAIL
 
 _USUAL_SPREAD = 0.1  # the deviation of one sample's effect on the score
 _USUAL_WORTH = 2  # That counts as so many labels, since a few may be alike by luck.
+_HEAVY_TAIL = 2  # times the variance that labels show: they often miss the few samples that cause most of it
 _RESOLUTION = 0.05  # of one sample's score
 _EDGE = 0.02  # Nearer to 0 or 1, log odds would stretch an interval over everything.
 
@@ -40,7 +41,7 @@ class PooledEstimates(Estimates):
     def measured(self, points: Array, sample: TargetSample) -> Estimate:
         """Return Student's interval in the log odds."""
         value, count = float(np.clip(points.sum() - sample.optimism, 0, 1)), self.worth(sample)
-        squares = count**2 * np.square(points - points.sum() * sample.weights).sum()
+        squares = _HEAVY_TAIL * count**2 * np.square(points - points.sum() * sample.weights).sum()
         freedom = count - 1 + _USUAL_WORTH
         variance = (squares + _USUAL_WORTH * _USUAL_SPREAD**2) / freedom / count * inflation(sample)
         middle = np.clip(value, _EDGE, 1 - _EDGE)

@@ -265,6 +265,9 @@ def _plan(
         raise unknown_name(f"selection.metric for {task.name}:", selection.metric, task.metrics.names)
     if spec.decision != DecisionSpec():
         template = replace(template, decision=read_decision(task.labels.classes, **dict(spec.decision)))
+    if task.defaults.budget.label_form and (selection.class_shares or selection.validator == "reverse"):
+        key = "class_shares" if selection.class_shares else "validator: reverse"
+        raise InputError(f"selection.{key} cannot serve {task.name}. Leave it out.")
     validator = find_validator(selection.validator, task)
     shares = None if selection.class_shares is None else _stated_shares(selection.class_shares, task)
     return Plan(spec, kept, space, template, prepared, validator, stopping, shares, may_mix)
