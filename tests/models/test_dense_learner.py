@@ -4,8 +4,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
+from onnx import helper
 from torch.nn import functional
 
 from scene_toys import scene, write_pair
@@ -14,6 +16,7 @@ from shiftune_models.data.scene_maps import as_batch, blank_row, maps_of
 from shiftune_models.data.scenes import Scene
 from shiftune_models.data.styles import match_colours, match_spectrum
 from shiftune_models.errors import InputError
+from shiftune_models.io.onnx_nodes import OPSET, Nodes
 from shiftune_models.nets.standardiser import Standardiser, moments_of, pooled, with_detail
 from shiftune_models.tasks.segmentation.head import MaskHead
 from shiftune_models.tasks.segmentation.mask import IGNORED, Mask
@@ -53,9 +56,31 @@ def test_the_chance_loss_is_that_of_a_constant_map():
 def test_a_mask_is_the_likeliest_class_at_the_pictures_own_size():
     maps = torch.randn(5, 6, 8, generator=torch.Generator().manual_seed(0)).softmax(0)
     best = functional.interpolate(maps[None], (13, 20), mode="bilinear")[0].max(0)
-    mask = MaskHead(5).decode(maps, (6, 8), (13, 20))
+    mask = MaskHead(5, discount=0).decode(maps, (6, 8), (13, 20))
     assert np.array_equal(mask.array(), best.indices)
-    assert mask.certainty == pytest.approx(best.values.mean().item())
+    assert mask.certainty == pytest.approx(maps.numpy().max(0).mean())
+
+
+def test_a_close_call_goes_to_the_class_that_fills_less_of_the_picture():
+    small = torch.zeros(10, 10)
+    small[0, :3] = torch.tensor([0.38, 0.42, 0.9])
+    maps = torch.stack([1 - small, small])
+    found, swapped = (MaskHead(2).decode(x, (10, 10), (10, 10)).array() for x in (maps, maps.flip(0)))
+    assert np.flatnonzero(found).tolist() == [1, 2] and np.array_equal(swapped, 1 - found)
+
+
+@pytest.mark.parametrize("own_size", [(20, 30), (47, 61), (9, 70)])
+def test_onnx_decodes_the_same_mask(own_size):
+    random = torch.Generator().manual_seed(0)
+    maps = (torch.randn(3, 20, 30, generator=random) + torch.arange(3)[:, None, None]).softmax(0)
+    head, nodes = MaskHead(3), Nodes("head")
+    found = head.decode_onnx(
+        nodes, nodes.constant(maps[None].numpy(), np.float32), "", nodes.integers(*own_size)
+    )
+    graph = helper.make_graph(nodes, "head", [], [helper.make_empty_tensor_value_info(found["mask"])])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    (mask,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})
+    assert np.array_equal(mask, head.decode(maps, (20, 30), own_size).array())
 
 
 def test_colour_matching_undoes_a_change_of_tones():

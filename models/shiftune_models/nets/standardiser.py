@@ -22,9 +22,10 @@ def with_detail(layers: Sequence[Tensor]) -> list[Tensor]:
 
 def moments_of(layers: Sequence[Tensor]) -> Tensor:
     """Return each channel's mean and variance, of shape (scenes, 2, channels), for layers with detail."""
-    means = torch.cat([layer.mean((2, 3)) for layer in layers], 1)
-    squares = torch.cat([layer.square().mean((2, 3)) for layer in layers], 1)
-    return torch.stack([means, (squares - means.square()).clamp(min=0)], 1)
+    means = [layer.mean((2, 3)) for layer in layers]
+    deviations = (layer - mean[..., None, None] for layer, mean in zip(layers, means, strict=True))
+    variances = [each.square().mean((2, 3)) for each in deviations]
+    return torch.stack([torch.cat(means, 1), torch.cat(variances, 1)], 1)
 
 
 def pooled(moments: Tensor) -> Tensor:

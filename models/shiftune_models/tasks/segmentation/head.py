@@ -21,6 +21,9 @@ _MEASURED_MASKS = 64
 @dataclass(frozen=True)
 class MaskHead(MapHead):
     width: int  # the number of classes
+    # Under a shift, models miss small things more often than they invent them. So a class's probability is
+    # lowered by this much of its share of the picture.
+    discount: float = 1 / 3
     stride = 1
     padding = IGNORED
 
@@ -67,16 +70,21 @@ class MaskHead(MapHead):
         import torch
         from torch.nn import functional
 
-        maps = maps[:, : size[0], : size[1]].float()
+        maps = maps[:, : size[0], : size[1]].float().contiguous()
+        certainty = maps.amax(0).mean().item()
+        maps = maps * (1 - self.discount * maps.mean((1, 2), keepdim=True))
         best, classes = maps.new_full(own_size, -1), maps.new_zeros(own_size, dtype=torch.uint8)
         for number, own in enumerate(maps):  # All classes of a large picture would not fit in memory.
             if size != own_size:
                 own = functional.interpolate(own[None, None], own_size, mode="bilinear")[0, 0]
             classes = classes.maximum((own > best).to(torch.uint8) * number)
             best = best.maximum(own)
-        return Mask.of(classes.cpu().numpy(), best.mean().item())
+        return Mask.of(classes.cpu().numpy(), certainty)
 
     def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
+        shares = nodes.add("GlobalAveragePool", maps)
+        discounts = nodes.add("Mul", shares, nodes.constant(self.discount, np.float32))
+        maps = nodes.add("Mul", maps, nodes.add("Sub", nodes.constant(1, np.float32), discounts))
         shape = nodes.add("Concat", nodes.integers(1, self.width), own_size, axis=0)
         classes = nodes.add("ArgMax", nodes.add("Resize", maps, "", "", shape, mode="linear"), axis=1)
         return {"mask": nodes.cast(nodes.add("Reshape", classes, own_size), np.uint8)}

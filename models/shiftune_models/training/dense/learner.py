@@ -193,10 +193,9 @@ class DenseLearner(Stepping):
 
     def step(self) -> dict[str, Tensor]:
         progress = self.steps_done / self.config.train.steps
-        # On a CPU, so small a network gains little from bf16.
-        with runtime.in_bf16(
-            self.device, self.config.train.precision == "bf16" and self.device.type != "cpu"
-        ):
+        # A CPU keeps to float32, so that results do not depend on whether it has bf16.
+        is_narrow = self.config.train.precision == "bf16" and self.device.type != "cpu"
+        with runtime.in_bf16(self.device, is_narrow):
             total, losses = self.objective(progress)
         self.trained.zero_grad()
         total.backward()
