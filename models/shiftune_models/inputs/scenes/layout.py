@@ -113,7 +113,7 @@ def _key(name: str) -> tuple[str, ...]:
     return (*_tokens(_folder(name)), "/", *_tokens(_stem(name)))
 
 
-def _keys(names: Sequence[str]) -> list[list[object]]:
+def _keys(names: Sequence[str]) -> list[Sequence[object]]:
     """Return each name's key by several rules, from the strictest to the loosest."""
     stems = [_tokens(_stem(name)) for name in names]
     folders = [tuple(_tokens(_folder(name))) for name in names]
@@ -170,7 +170,7 @@ def _likelihood(mask: str) -> int:
     return max(rank * (word in name) for word, rank in _LIKELIER.items()) - bool(_UNLIKELIER.search(name))
 
 
-def _paired(pictures: Sequence[str], ours: list[list[object]], masks: Sequence[str]) -> dict[str, str]:
+def _paired(pictures: Sequence[str], ours: list[Sequence[object]], masks: Sequence[str]) -> dict[str, str]:
     best: dict[str, str] = {}
     for own, theirs in zip(ours, _keys(masks), strict=True):
         by_key = _unique(theirs, masks)
