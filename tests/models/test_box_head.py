@@ -107,13 +107,18 @@ def test_empty_pictures_lower_every_score():
     assert (logits.grad[0, :2] > 0).all() and (logits.grad[0, 2:] == 0).all()
 
 
-def test_chance_is_no_worse_than_a_new_head_and_far_worse_than_a_perfect_one():
+def test_chance_is_about_what_the_best_even_map_costs_on_zoomed_targets():
     labels = box_scenes(5, size=(256, 256))[1]
     targets = torch.from_numpy(np.stack([HEAD.targets(x, x.size) for x in labels]))
-    logits = torch.stack([perfect(x) for x in targets])
-    logits[:, :2] = logits[:, :2].logit(1e-6) + 4
-    chance = HEAD.chance_loss(labels, False)
-    assert 100 * HEAD.loss(logits, targets) < chance < HEAD.loss(torch.zeros_like(logits), targets)
+    zoomed = [HEAD.zoomed(targets, cells) for cells in (40, 52, 64, 80, 102)]
+    even = torch.zeros(HEAD.width, 1, 1, requires_grad=True)
+    optimizer = torch.optim.Adam([even], 0.2)
+    for _ in range(30):
+        loss = sum(HEAD.loss(even.expand(5, -1, *x.shape[2:]), x) for x in zoomed) / len(zoomed)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert HEAD.chance_loss(labels, False) == pytest.approx(loss.item(), rel=0.15)
 
 
 def test_decoding_is_that_of_torchvision():

@@ -23,7 +23,7 @@ from shiftune_models.nets.runtime import has_bf16
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
 from shiftune_models.training.dense.learner import DenseLearner
-from shiftune_models.training.dense.teaching import SceneRefit, Start, scene_student
+from shiftune_models.training.dense.teaching import SceneRefit, Starter, scene_student
 from shiftune_models.training.dense.tuning import TuningLearner
 from shiftune_models.training.gradient.trainer import Trainer
 from shiftune_models.training.learner import Learner, Report, Reports
@@ -127,7 +127,7 @@ class EnsembleLearner(Learner):
             models = [*models, self._student(config.of(student), EnsembleModel(config, self.task, models))]
         return EnsembleModel(config, self.task, models)
 
-    def _starter(self, prepared: PreparedData) -> Start:
+    def _starter(self, prepared: PreparedData) -> Starter:
         return partial(start_learner, prepared=prepared, open_array=self.open_array, device=self.device)
 
     def _student(self, config: Config, teacher: EnsembleModel) -> Model:

@@ -91,15 +91,17 @@ class BoxHead(MapHead):
         return errors.sum() / heat.sum().clamp(min=1) + misses.sum() / shares.sum().clamp(min=1)
 
     def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
-        """Return the loss of the best of a few even maps, whose boxes have the mean size."""
+        """Return the loss of the best of a few even maps, whose boxes have the mean size under any zoom."""
         import torch
 
         some = [label for label in labels if len(label.classes)][:_MEASURED_LABELS] or labels[:1]
-        maps = torch.from_numpy(np.stack([self.targets(x, (_MEASURED_SIDE,) * 2) for x in some]))
+        sides = (_MEASURED_SIDE * np.exp(np.linspace(-self.zoom, self.zoom, len(some)))).astype(int)
+        parts = [self.targets(x, (side, side)).reshape(8, -1) for x, side in zip(some, sides, strict=True)]
+        maps = torch.from_numpy(np.hstack(parts))[None, ..., None]
         shares = maps[:, _SHARE, None]
         box = (maps[:, _ACROSS:] * shares).sum((0, 2, 3)) / shares.sum().clamp(min=1)
         evens = (torch.cat([torch.full((self.classes,), float(x)), box])[:, None, None] for x in range(4))
-        return min(self.loss(x.expand(len(maps), -1, *maps.shape[2:]), maps).item() for x in evens)
+        return min(self.loss(x.expand(1, -1, *maps.shape[2:]), maps).item() for x in evens)
 
     def activate(self, logits: "Tensor") -> "Tensor":
         import torch

@@ -24,7 +24,7 @@ _MOST_GUESSED_PIXELS = 10_000_000
 _FOLDS = 5
 _REFIT_SHARE = 1 / 3  # of a trial's steps, and of its learning rate
 
-Start = Callable[[Config], Learner]
+Starter = Callable[[Config], Learner]
 
 
 def _halved(config: Config) -> Config:
@@ -46,7 +46,7 @@ def _trained(learner: DenseLearner, labels: Mapping[int, Any]) -> SceneModel:
     return learner.model
 
 
-def scene_student(start: Start, config: Config, teacher: Model) -> Model:
+def scene_student(start: Starter, config: Config, teacher: Model) -> Model:
     """Return a new model that has learnt the teacher's guesses on a random sample of the target."""
     learner = cast(DenseLearner, start(_halved(config)))
     target, scenes = learner.prepared.domains.target, _target_scenes(learner)
@@ -66,7 +66,7 @@ def scene_student(start: Start, config: Config, teacher: Model) -> Model:
 class SceneRefit:
     """A copy of the leading member goes on to learn the labels, and joins the others."""
 
-    start: Start
+    start: Starter
     members: EnsembleModel
     prepared: PreparedData
     open_array: OpenArray
@@ -79,10 +79,9 @@ class SceneRefit:
         folds = np.unique(contents, return_inverse=True)[1] % _FOLDS
         for fold in np.unique(folds):
             model = self.fit({row: labels[row] for row in rows[folds != fold].tolist()})
+            held = self.open_array(target.digest)[rows[folds == fold]]
             with using_threads(model.config.train.threads):
-                outputs[folds == fold] = model.infer(
-                    self.open_array(target.digest)[rows[folds == fold]]
-                ).outputs
+                outputs[folds == fold] = model.infer(held).outputs
         return outputs
 
     def fit(self, labels: Mapping[int, Any]) -> EnsembleModel:
