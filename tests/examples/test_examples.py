@@ -117,6 +117,12 @@ def test_lightning(example):
     assert share_of_parts_right(example("lightning")[1]) > 0.8
 
 
+def test_multilabel(example):
+    printed, predicted = example("multilabel")
+    assert float(printed.partition("Macro AP ")[2].partition("%")[0]) > 90
+    assert {"bearing", "bearing;leak"} <= set(predicted["label"])
+
+
 def test_text(example, tmp_path):
     _, predicted = example("text")
     assert shiftune.evaluate("model", "kitchen_answers.csv").accuracy > 0.9

@@ -78,7 +78,8 @@ def holds_sets(texts: Collection[str]) -> bool:
     if all(map(_DECIMAL.fullmatch, with_commas)) and not _join_numbers(with_commas, filled):
         return False
     # A few names may hold another by chance, as `maillot, tank suit` does.
-    return 2 * len(_tag_lists(filled, COMMAS)) >= len(with_commas) > 0
+    different = {tuple(split(plain(text), COMMAS)) for text in with_commas}
+    return 2 * len(_tag_lists(filled, COMMAS)) >= len(different) > 0
 
 
 def _tag_lists(texts: Sequence[str], separator: str) -> list[list[str]]:
