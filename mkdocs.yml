@@ -19,6 +19,7 @@ nav:
   - index.md
   - tutorial.md
   - Your data: [data.md, text.md, series.md, regression.md, sources.md, weights.md]
+  - Masks, boxes and several labels: [segmentation.md, detection.md, multilabel.md]
   - Your own training code: [own-training.md, trainers.md]
   - Searching: [spec.md, searching.md, results.md, selection.md, labels.md, clusters.md, housekeeping.md, troubleshooting.md]
   - Using a model: [decisions.md, production.md, drift.md, python.md]

@@ -19,7 +19,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 RUNS = REPOSITORY / "benchmarks" / "runs"
 MODULES = (
     "accuracy tables mixing regression verdicts hard_photos labels refit choosing portfolio production "
-    "functions adapter_step speed step large_data cluster_faults"
+    "scenes multilabel functions adapter_step speed step large_data cluster_faults"
 )
 
 Record = dict[str, Any]
