@@ -66,7 +66,11 @@ def _headers(data: DataConfig) -> tuple[tuple[str, ...], ...]:
     if not data.header:
         return ()
     headers = [data.header]
-    for names in (data.flag_columns() or [data.first_label], [data.weight_column], data.ignore_columns):
+    for names in (
+        data.flag_columns() or [data.first_label or ""],
+        [data.weight_column or ""],
+        data.ignore_columns,
+    ):
         gone = {bare(name) for name in names if name}
         headers.append(tuple(name for name in headers[-1] if bare(name) not in gone))
     return (*headers, tuple(data.text_columns())) if len(data.text_columns()) == 1 else tuple(headers)

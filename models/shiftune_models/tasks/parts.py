@@ -422,7 +422,7 @@ class SearchDefaults:
     starts: tuple[Start, ...] = ()  # on a frozen backbone's features, the most useful first
     view = "standardised"
     unsuited_views: tuple[str, ...] = ("rebalanced",)
-    penalties = (300.0, 30.0, 3000.0)
+    penalties: tuple[float, ...] = (300.0, 30.0, 3000.0)
     pseudo_labels = False
 
     def space(self, metric: str | None, is_skewed: bool, is_tuned: bool) -> dict[str, Any]:

@@ -37,8 +37,8 @@ def find_labels(typed: TypedLabels, role: str) -> tuple[str, ...]:
     """Return the names of the labels that occur, in an order that owes nothing to their form."""
     cells = Counter(typed.texts)
     counts = Counter[str]()
-    for text, names in read_sets(cells).items():
-        counts.update(dict.fromkeys(names, cells[text]))
+    for text, own in read_sets(cells).items():
+        counts.update(dict.fromkeys(own, cells[text]))
     if has_fractions(counts):
         raise InputError(
             f"The labels of {typed.path} are lists of measurements, such as {typed.texts[0]!r:.60}. A "

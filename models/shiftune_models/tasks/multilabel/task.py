@@ -7,6 +7,7 @@ import numpy as np
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
+from shiftune_models.configuration.settings import Start
 from shiftune_models.io.label_sets import read_sets
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.multilabel.choosing import LabelSelector
@@ -17,21 +18,22 @@ from shiftune_models.tasks.multilabel.outputs import LabelProbabilities, Sigmoid
 from shiftune_models.tasks.parts import SearchDefaults, TypedLabels
 
 _DIGITS = 6
+_PENALTIES = (100.0, 10.0, 300.0, 30.0)
+
+
+def _linear_starts(penalty: float) -> list[Start]:
+    return [
+        ("linear", {"view": "standardised", "penalty": penalty, "pseudo_labels": True}),
+        ("propagation", {"view": "standardised", "penalty": penalty, "neighbours": 8}),
+    ]
 
 
 class LabelDefaults(SearchDefaults):
     served = "macro_ap"
     simple_methods = ("linear", "trees", "forest", "propagation", "tfidf")
-    penalties = (100.0, 10.0, 300.0, 30.0)
+    penalties = _PENALTIES
     pseudo_labels = True
-    starts = tuple(
-        start
-        for penalty in penalties
-        for start in (
-            ("linear", {"view": "standardised", "penalty": penalty, "pseudo_labels": True}),
-            ("propagation", {"view": "standardised", "penalty": penalty, "neighbours": 8}),
-        )
-    )
+    starts = tuple(start for penalty in _PENALTIES for start in _linear_starts(penalty))
 
     def source_metric(self, named: str | None) -> str:
         return named or self.served
@@ -84,7 +86,7 @@ def task_of_flags(flags: Array, classes: Sequence[str]) -> Multilabel:
     The threshold with the best F1 is half of that F1 (Lipton et al., 2014). The target's is unknown, and is
     taken to be the root of the label's share, since rare labels are the harder ones.
     """
-    shares = np.mean(flags, axis=0, dtype=np.float64)
+    shares: Array = flags.mean(axis=0, dtype=np.float64)
     thresholds = np.sqrt(shares.clip(1 / len(flags))) / 2
     frequencies, limits = (tuple(x.round(_DIGITS).tolist()) for x in (shares, thresholds))
     return Multilabel(
