@@ -27,6 +27,7 @@ ATTRIBUTES = {
     "Evaluation": "accuracy balanced_accuracy macro_f1 auroc cost per_class confusion samples rmse mae r2 "
     "coverage intervals to_dict to_frame confusion_frame",
     "Evidence": "target source source_labels source_accuracy",
+    "Explanation": "count reference moved columns words nearest changes to_dict to_frame",
     "LeftOut": "source search pick baseline best correlation verdict estimate to_dict",
     "Pool": "trials finalists baselines outputs",
     "Predictor": "classes config load save predict probabilities stream",
@@ -68,8 +69,8 @@ A path may be text or a `Path`. A spec or a config may also be a mapping or a `C
 command prints with `--json`. The examples read tables of pumps, which are `faulty` or `sound`.
 """
 PACKAGES = {
-    shiftune: "Its `decide`, `drift`, `evaluate`, `predict` and `train` use the home's cache of features, "
-    "and all but `train` show progress.",
+    shiftune: "Its `decide`, `drift`, `evaluate`, `explain`, `predict` and `train` use the home's cache of "
+    "features, and all but `train` show progress.",
     shiftune_models: "It imports neither Ray, Optuna nor MLflow.",
 }
 

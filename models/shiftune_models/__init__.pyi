@@ -17,6 +17,8 @@ from .inference.drifting import Drift as Drift
 from .inference.drifting import drift as drift
 from .inference.evaluation import Evaluation as Evaluation
 from .inference.evaluation import evaluate as evaluate
+from .inference.explaining import Explanation as Explanation
+from .inference.explaining import explain as explain
 from .inference.exporting import export as export
 from .inference.prediction_files import predict as predict
 from .inference.predictor import Predictor as Predictor

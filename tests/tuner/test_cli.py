@@ -9,7 +9,19 @@ import shiftune
 import shiftune_models
 from shiftune import cli
 
-FORWARDING = ("init", "adapt", "submit", "best", "train", "evaluate", "predict", "decide", "drift", "promote")
+FORWARDING = (
+    "init",
+    "adapt",
+    "submit",
+    "best",
+    "train",
+    "evaluate",
+    "predict",
+    "decide",
+    "drift",
+    "explain",
+    "promote",
+)
 OWN = {"best": {"output"}, "decide": {"cost"}}
 
 

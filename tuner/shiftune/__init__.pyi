@@ -27,10 +27,12 @@ from .commands.ui import ui as ui
 from .commands.use_model import Decision as Decision
 from .commands.use_model import Drift as Drift
 from .commands.use_model import Evaluation as Evaluation
+from .commands.use_model import Explanation as Explanation
 from .commands.use_model import Predictor as Predictor
 from .commands.use_model import decide as decide
 from .commands.use_model import drift as drift
 from .commands.use_model import evaluate as evaluate
+from .commands.use_model import explain as explain
 from .commands.use_model import export as export
 from .commands.use_model import predict as predict
 from .diagnosis.findings import Diagnosis as Diagnosis

@@ -64,9 +64,16 @@ class Drift(Framed):
         return f"No drift shows in these {self.count:,} samples."
 
     def __str__(self) -> str:
-        moved = [f"{change.name} ({_how(change)})" for change in self.changes]
-        lines = {"Moved": _some(moved), "Unusual": _some(self.samples), "Expect": self.estimate}
+        lines = {
+            "Moved": describe_changes(self.changes),
+            "Unusual": _some(self.samples),
+            "Expect": self.estimate,
+        }
         return "\n".join([self._answer(), *(f"{title + ':':10}{x}" for title, x in lines.items() if x)])
+
+
+def describe_changes(changes: list[Change]) -> str:
+    return _some([f"{change.name} ({_how(change)})" for change in changes])
 
 
 def _how(change: Change) -> str:
@@ -142,14 +149,18 @@ def profile_data(predictor: Predictor, every: list[Any], skip_corrupt: bool) -> 
     return found and replace(found, columns=reader.profile())
 
 
+def stored_profiles(predictor: Predictor) -> Profiles | None:
+    try:
+        return Profiles.from_bytes(predictor.profile) if predictor.profile else None
+    except (SafetensorError, KeyError, TypeError):
+        raise InputError("The model's profile is damaged. Pull or train the model again.") from None
+
+
 def _profiles(predictor: Predictor, reference: Any, skip_corrupt: bool) -> Profiles:
     if reference is not None:
         found = profile_data(predictor, [reference], skip_corrupt)
     elif predictor.profile:
-        try:
-            return Profiles.from_bytes(predictor.profile)
-        except (SafetensorError, KeyError, TypeError):
-            raise InputError("The model's profile is damaged. Pull or train the model again.") from None
+        found = stored_profiles(predictor)
     else:
         found = profile_data(predictor, _unchanged_target(predictor), predictor.config.data.skip_corrupt)
     if found is None:

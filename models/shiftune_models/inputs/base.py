@@ -200,6 +200,10 @@ class Views:
         flat = samples.reshape(len(samples), -1)
         return {Indicator(str(n), is_column=True): flat[:, n : n + 1] for n in range(flat.shape[1])}
 
+    def column_places(self, model: ModelConfig) -> dict[str, slice]:
+        """Return where each column or channel lies along an encoded sample, named as its indicator is."""
+        return {}
+
     def as_image(self, sample: Array) -> Array:
         """Return a picture of shape (channels, height, width), on any scale."""
         side = math.ceil(sample.size**0.5)
@@ -286,6 +290,15 @@ class ClassNames(Protocol):
         """Return the direction that each name has among the backbone's features."""
 
 
+class Wording(Protocol):
+    """This part takes encoded samples apart into words, each of which keeps the space after it."""
+
+    def split(self, model: ModelConfig, samples: Array) -> list[list[str]]: ...
+
+    def rewrite(self, model: ModelConfig, samples: Array, words: Sequence[Sequence[str]]) -> Array:
+        """Return the samples with other words, and all else as it was."""
+
+
 @dataclass(frozen=True)
 class InputKind:
     """A kind of input is a modality, such as images or tables. A part that it cannot offer is None."""
@@ -300,6 +313,7 @@ class InputKind:
     library: Library | None = None
     joining: Joining | None = None
     class_names: ClassNames | None = None
+    wording: Wording | None = None
     # Returns a library's network of this name, whose spatial feature maps are to teach this student.
     teacher: Callable[[str, ModelConfig], ModelConfig] | None = None
     # Returns a picture from which a person can tell what an encoded sample is.

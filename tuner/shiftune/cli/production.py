@@ -173,6 +173,24 @@ def drift(
 
 
 @app.command()
+def explain(
+    context: Context,
+    model: ModelFolder,
+    data: Annotated[str, Argument(metavar="DATA", help="Data from the target domain. It needs no labels.")],
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Compare with this, not with the source in the config.")
+    ] = None,
+    as_json: Json = False,
+    device: Device = None,
+    allow_factory: Allow = None,
+    skip_corrupt: SkipCorrupt = False,
+) -> None:
+    """Say what a model relies on, and whether that has moved."""
+    keep_freed_memory()
+    show(shiftune.explain(**given(context)), as_json)
+
+
+@app.command()
 def export(model: ModelFolder, output: File, allow_factory: Allow = None) -> None:
     """Write a model as ONNX, with its preprocessing and class names."""
     note(f"Wrote {shiftune.export(model, output, allow_factory=allow_factory)}, checked in ONNX Runtime.")

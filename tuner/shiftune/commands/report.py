@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from shiftune.commands.reliance import column_importances
 from shiftune.commands.thumbnails import pictures
 from shiftune.records import Estimate, TrialRecord
 from shiftune.reporting.advice import DID_IT_HELP, Advice, advise, what_moved
@@ -80,13 +81,16 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     listed = [x for place, x in enumerate(ranked) if place < MOST_LISTED or x.is_baseline or x is winner]
     stopped = [record for record in records if record.reason]
     stops = stopped[-MOST_LISTED:]
-    embeddings = [
-        charts.embedding(f"{title}, trial {record.number}", search.outputs(record), search.data.target_ids)
+    views = {
+        f"{title}, trial {record.number}": search.outputs(record)
         for title, record in (("Before: the baseline", baseline), ("After: the first finalist", finalist))
         if record
-    ]
+    }
     data = charts.trials(records, selection.winner, {x.number: search.curves(x) for x in (*listed, *stops)})
-    data |= {"changes": (changes or [])[:_MOST_CHANGES], "embeddings": [x for x in embeddings if x]}
+    data |= {
+        "changes": (changes or [])[:_MOST_CHANGES],
+        "embeddings": charts.embeddings(views, search.data.target_ids),
+    }
     config = estimate = rule = task = uncertain = sheet = None
     if winner:
         config, estimate = search.config(winner), search.estimate(winner)
@@ -117,6 +121,9 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         task=task,
         uncertain=uncertain,
         sheet=sheet,
+        importances=column_importances(search, winner, config) if winner and config else {},
+        shifts={change["name"]: change["size"] for change in changes or ()},
+        most_changes=_MOST_CHANGES,
         score_note=search.data.task.selector.score_note,
         records=listed,
         varied=varied_settings(records),

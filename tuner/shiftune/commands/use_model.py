@@ -6,9 +6,21 @@ from typing import Any, TypeVar, cast
 
 import shiftune_models
 from shiftune.system.cache import using_cache
-from shiftune_models import Decision, Drift, Evaluation, Predictor, export
+from shiftune_models import Decision, Drift, Evaluation, Explanation, Predictor, export
 
-__all__ = ["Decision", "Drift", "Evaluation", "Predictor", "decide", "drift", "evaluate", "export", "predict"]
+__all__ = [
+    "Decision",
+    "Drift",
+    "Evaluation",
+    "Explanation",
+    "Predictor",
+    "decide",
+    "drift",
+    "evaluate",
+    "explain",
+    "export",
+    "predict",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,4 +40,5 @@ def _at_home(function: F) -> F:
 decide = _at_home(shiftune_models.decide)
 drift = _at_home(shiftune_models.drift)
 evaluate = _at_home(shiftune_models.evaluate)
+explain = _at_home(shiftune_models.explain)
 predict = _at_home(shiftune_models.predict)

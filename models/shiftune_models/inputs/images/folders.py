@@ -5,12 +5,14 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.model import ModelConfig
+from shiftune_models.data.samples import Samples, Subset
 from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.class_folders import find_files, folder_labels
 from shiftune_models.inputs.images.annotations import refuse_annotation_files, refuse_masks
@@ -90,10 +92,25 @@ class ImageFiles(ImageSamples):
         return files_hash(self.files) + (str(model.pixel_ranges) if self._deep_files else "")
 
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
-        for start in range(0, len(self.files), _CHUNK):
-            whole = (read_pixels(file, model) for file in self.files[start : start + _CHUNK])
+        return self.decoded(self.files, model)
+
+    def only(self, kept: Array) -> Samples:
+        return _SomeFiles(self, kept)
+
+    def decoded(self, files: list[Path], model: ModelConfig) -> Iterator[Array]:
+        for start in range(0, len(files), _CHUNK):
+            whole = (read_pixels(file, model) for file in files[start : start + _CHUNK])
             images = [resized(image[None], model.input_shape, model.framing) for image in whole]
             yield np.concatenate([as_floats(image) for image in images] if self._deep_files else images)
+
+
+class _SomeFiles(Subset):
+    """The files that are left out are never decoded."""
+
+    _whole: ImageFiles
+
+    def chunks(self, model: ModelConfig) -> Iterator[Array]:
+        return self._whole.decoded(list(compress(self._whole.files, self._kept)), model)
 
 
 class ImageFolder(ImageFiles):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -155,10 +156,14 @@ class SeriesViews(Views):
             rounding = 4 * np.spacing(np.abs(samples).max(2, keepdims=True))
             parts.append((np.abs(np.diff(samples, 2)) <= rounding).mean(2, dtype=np.float32))
         values = np.stack(parts, axis=2)
-        names = [column.name for column in model.columns for _ in range(column.length)]
-        names = names or [f"channel {n}" for n in range(samples.shape[1])]
-        channels = {name: values[:, np.equal(names, name)] for name in dict.fromkeys(names)}
+        channels = {name: values[:, place] for name, place in self.column_places(model).items()}
         return {Indicator(name, True, False): own.reshape(len(own), -1) for name, own in channels.items()}
+
+    def column_places(self, model: ModelConfig) -> dict[str, slice]:
+        lengths = {column.name: column.length for column in model.columns}
+        lengths = lengths or {f"channel {n}": 1 for n in range(model.input_shape[0])}
+        ends = accumulate(lengths.values())
+        return {name: slice(end - lengths[name], end) for name, end in zip(lengths, ends, strict=True)}
 
     def as_image(self, sample: Array) -> Array:
         """Draw a line for each of the first channels, on one scale."""

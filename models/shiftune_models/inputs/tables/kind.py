@@ -115,6 +115,9 @@ class TableEncoding(Encoding):
 
 
 class TableViews(VectorViews):
+    def column_places(self, model: ModelConfig) -> dict[str, slice]:
+        return _places(model.columns)
+
     def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         """Return each column's values. A category is its number, and an unseen one lies far from all."""
         found = {}

@@ -1,6 +1,7 @@
 """How text is read, encoded, learnt from and shown. A table's other columns are treated as a table's."""
 
 import logging
+import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,10 +33,11 @@ from shiftune_models.inputs.text.samples import (
     TextFiles,
     TextRows,
     Texts,
+    column_width,
     decode_texts,
     encode_texts,
 )
-from shiftune_models.inputs.text.words import is_english, word_sketch
+from shiftune_models.inputs.text.words import SPACED_WORD, is_english, word_sketch
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, NORMED, Backbone, Build
 from shiftune_models.tasks.base import Task
@@ -48,6 +50,7 @@ logger = logging.getLogger(__name__)
 _ENGLISH = "intfloat/e5-small-v2"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _GLANCE = 500  # texts
+_WORDS = "the words used"
 _EXAMPLE = "An example of a text."
 _FINE_TUNING = recipe_with(
     augmentation=NO_AUGMENTATION,
@@ -174,8 +177,13 @@ class TextViews(tables.TableViews):
         texts, columns = decode_texts(samples, model)
         return super().drift_indicators(model, columns) | {
             Indicator("the texts' length"): np.log1p([[len(text)] for text in texts]),
-            Indicator("the words used", is_ordered=False): word_sketch(texts),
+            Indicator(_WORDS, is_ordered=False): word_sketch(texts),
         }
+
+    def column_places(self, model: ModelConfig) -> dict[str, slice]:
+        """Return places in bytes. Beside other columns, the text counts as one."""
+        places = {name: slice(4 * x.start, 4 * x.stop) for name, x in super().column_places(model).items()}
+        return places and places | {_WORDS: slice(4 * column_width(model), sys.maxsize)}
 
     def as_image(self, sample: Array) -> Array:
         """Write the end of the text, in the letters that the default font has."""
@@ -183,6 +191,14 @@ class TextViews(tables.TableViews):
         picture = Image.new("L", (96, 64), 255)
         ImageDraw.Draw(picture).text((1, 0), textwrap.fill(text, 18), spacing=2)
         return np.asarray(picture)[None]
+
+
+class TextWording:
+    def split(self, model: ModelConfig, samples: Array) -> list[list[str]]:
+        return [SPACED_WORD.findall(text) for text in decode_texts(samples, model)[0]]
+
+    def rewrite(self, model: ModelConfig, samples: Array, words: Sequence[Sequence[str]]) -> Array:
+        return encode_texts(["".join(own).strip() for own in words], decode_texts(samples, model)[1])
 
 
 class TextMemory(tables.TableMemory):
@@ -212,5 +228,12 @@ class TextMemory(tables.TableMemory):
 
 
 TEXT = InputKind(
-    "text", TextReader(), TextEncoding(), TextNetworks(), TextViews(), TextMemory(), library=TextLibrary()
+    "text",
+    TextReader(),
+    TextEncoding(),
+    TextNetworks(),
+    TextViews(),
+    TextMemory(),
+    library=TextLibrary(),
+    wording=TextWording(),
 )

@@ -14,6 +14,7 @@ from shiftune_models.data.terms import BUCKETS
 _UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # which \w leaves out
 WORD = re.compile(rf"(?:(?![{_UNSPACED}])[\w{_MARKS}])+|\S")
+SPACED_WORD = re.compile(rf"(?:{WORD.pattern})\s*")
 _HASHING = {"n_features": BUCKETS, "token_pattern": WORD.pattern, "alternate_sign": False, "norm": None}
 VECTORIZERS: list[dict[str, Any]] = [_HASHING | {"ngram_range": (n, n)} for n in (1, 2)]
 _SKETCH = 64

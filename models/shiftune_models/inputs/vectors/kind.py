@@ -113,5 +113,8 @@ class VectorNetworks(Networks):
 class VectorViews(Views):
     are_measurements = True
 
+    def column_places(self, model: ModelConfig) -> dict[str, slice]:
+        return {str(n): slice(n, n + 1) for n in range(model.input_shape[0])}
+
 
 VECTORS = InputKind("vectors", VectorReader(), VectorEncoding(), VectorNetworks(), VectorViews())
