@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import stdtrit
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
@@ -11,11 +11,11 @@ from shiftune_models.tasks.estimates import Estimates, inflation, rounded
 from shiftune_models.tasks.evidence import TargetSample
 from shiftune_models.tasks.intervals import TAIL
 
-_USUAL_SPREAD = 0.1  # the deviation of one sample's effect on the score
+_USUAL_SPREAD = 0.15  # the deviation of one sample's effect on the score
 _USUAL_WORTH = 2  # That counts as so many labels, since a few may be alike by luck.
 _HEAVY_TAIL = 2  # times the variance that labels show: they often miss the few samples that cause most of it
 _RESOLUTION = 0.05  # of one sample's score
-_EDGE = 0.02  # Nearer to 0 or 1, log odds would stretch an interval over everything.
+_EDGE = 0.02  # Nearer to 0 or 1, that scale would stretch an interval over everything.
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class PooledEstimates(Estimates):
         return weights * (whole - effects.sum()) + effects
 
     def measured(self, points: Array, sample: TargetSample) -> Estimate:
-        """Return Student's interval in the log odds."""
+        """Return Student's interval on the arcsine scale, which keeps it between 0 and 1."""
         value, count = float(np.clip(points.sum() - sample.optimism, 0, 1)), self.worth(sample)
         squares = _HEAVY_TAIL * count**2 * np.square(points - points.sum() * sample.weights).sum()
         freedom = count - 1 + _USUAL_WORTH
         variance = (squares + _USUAL_WORTH * _USUAL_SPREAD**2) / freedom / count * inflation(sample)
-        middle = np.clip(value, _EDGE, 1 - _EDGE)
-        margin = stdtrit(freedom, 1 - TAIL) * variance**0.5 / (middle * (1 - middle))
-        low, high = expit(logit(middle) + np.array([-margin, margin]))
+        middle = np.arcsin(np.clip(value, _EDGE, 1 - _EDGE) ** 0.5)
+        margin = stdtrit(freedom, 1 - TAIL) * variance**0.5 / np.sin(2 * middle)
+        low, high = np.sin(np.clip([middle - margin, middle + margin], 0, np.pi / 2)) ** 2
         return rounded(sample.validation.metric, value, min(low, value), max(high, value), len(points))
 
 
