@@ -19,6 +19,8 @@ import shiftune
 import shiftune_models
 from homes import search_here
 from shiftune_models import Run
+from shiftune_models.inputs import kind_of
+from shiftune_models.serving import Served
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +84,7 @@ def test_a_detector_is_searched_and_predicts_boxes(tmp_path):
     assert (first["image_id"], first["category_id"]) == (1, wanted["labels"][0])
     assert first["label"] == box_toys.CLASSES[first["category_id"] - 1]
     assert first["bbox"][:2] == pytest.approx(wanted["boxes"][0, :2].tolist(), abs=0.01)
+
+    predictor = shiftune.Predictor.load("model", **factory)  # `promote` sends it this, though any size does.
+    example = kind_of(predictor.config.model).memory.example_request(predictor.config)
+    assert Served(predictor).predict(example).columns[-2:].tolist() == ["boxes", "count"]

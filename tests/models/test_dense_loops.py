@@ -152,6 +152,15 @@ def test_a_detector_reads_the_target_in_eval_mode_with_gradients_and_without_lab
     assert task_of(adapter, DataConfig()).classes == ("background", "brick", "leaf")
 
 
+@pytest.mark.parametrize("is_detector", [False, True])
+def test_the_loop_may_call_an_inner_model_as_a_lightning_module_does(is_detector):
+    inner, data = (dense_loops.detector(), boxed(1, 0)) if is_detector else (dense_loops.segmenter(), MASKED)
+    adapter = adapted(nn.Sequential(inner), "0.backbone", data, data, {"alpha_schedule": "constant"})
+    losses = inner(*in_lists(data)) if is_detector else inner(torch.rand(2, 3, 48, 64))
+    adapter(0 * sum(x.mean() for x in losses.values())).backward()
+    assert next(inner.backbone.parameters()).grad.any()
+
+
 def test_boxes_are_scaled_to_the_pictures_own_size():
     found = {"boxes": torch.tensor([[1.0, 2, 3, 4]]), "labels": torch.tensor([1]), "scores": torch.ones(1)}
     boxes = scene_output(Detection(("0", "1")), [found], False, (10, 20), (30, 40))

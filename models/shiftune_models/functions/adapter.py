@@ -260,7 +260,7 @@ class LoopAdapter:
             self._features.append((source.features.detach(), target.features.detach()))
 
         def guide() -> Tensor:
-            if passes.is_dense and augment is None:  # A pass of its own would cost a sixth of the step.
+            if passes.is_dense and augment is None:  # That saves a pass.
                 return target.logits
             with passes.evaluating():
                 return passes.read_classes(passes.run(plain), by_head, seed).logits

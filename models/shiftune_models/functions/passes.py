@@ -275,8 +275,12 @@ class Passes:
     def _first_pass(self, batch: Any) -> Pass:
         """Learn how to read this model, from the order of its modules and the shapes of their outputs."""
         ran: list[tuple[nn.Module, torch.Size]] = []
+        channels: list[tuple[nn.Module, int]] = []  # of each map
 
         def note(module: nn.Module, args: Any, output: Any) -> None:
+            first = next(iter(output.values()), None) if isinstance(output, Mapping) else output
+            if isinstance(first, Tensor) and first.ndim == 4:
+                channels.append((module, first.shape[1]))
             is_dense = isinstance(output, Tensor) and not output.is_nested
             ran.append((module, output.shape if is_dense else torch.Size([0])))
 
@@ -294,6 +298,7 @@ class Passes:
         self._later = set(order[end:])
         if not isinstance(scores, Tensor):
             self.gives_boxes = True
+            self._head = self._layer  # Nothing later is read, so the loop may call an inner module.
             self._layout = layout_of(order[:end])
             return found
         self.gives_maps = scores.ndim == 4
@@ -313,6 +318,8 @@ class Passes:
         self._gives_probabilities = calling.are_probabilities(scores)
         self.ends_in_sigmoid = sigmoids.gave(scores)
         heads = [x for x, shape in ran if shape.numel() == scores.numel() and list(x.parameters())]
+        if self.gives_maps:  # They may be resized after the last module.
+            heads = [x for x, count in channels if count == scores.shape[1] and list(x.parameters())]
         self._head = heads[-1] if heads else None
         return found
 

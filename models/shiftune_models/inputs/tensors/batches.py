@@ -28,6 +28,7 @@ TEXT = "str"
 _FEWEST_COMPARED, _MOST_VALUES = 16, 1_000_000
 _MOST_MOVED = 0.35  # a share of the range. The usual ways to normalise images move an end by over 0.4 of it
 _MOST_SHIFTED = 3  # a factor
+_SMALL_SIDE = 96
 _NO_RANGES = ModelConfig("", (1,))
 
 
@@ -74,6 +75,10 @@ class Look:
     @property
     def holds_floats(self) -> bool:
         return "float" in self.dtype
+
+    def at_one_size(self) -> "Look":
+        """Return it with a small length for each free side."""
+        return replace(self, shape=tuple(side or _SMALL_SIDE for side in self.shape))
 
     def __str__(self) -> str:
         if self.dtype == TEXT:

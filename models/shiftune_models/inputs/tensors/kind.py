@@ -159,7 +159,7 @@ class StoredViews(base.Views):
             encoded = encode_texts(samples.tolist(), np.zeros((len(samples), 0), np.float32))
             return text.TEXT.views.drift_indicators(model, encoded)
         look = Look.stored_in(model)
-        values = prepared(samples, look, None).float().numpy()
+        values = prepared(samples, look.at_one_size(), None).float().numpy()
         if values.ndim == 4:
             return IMAGES.views.drift_indicators(model, values)
         if look.columns:
@@ -183,7 +183,7 @@ class StoredMemory(ImageMemory):
         look = Look.stored_in(config.model)
         if look.dtype == TEXT or len(look.keys) > 1:
             return pd.DataFrame({(*config.data.text_columns(), "text")[0]: ["An example of a text."]})
-        zeros = np.zeros((1, *look.shape), np.float32)
+        zeros = np.zeros((1, *look.at_one_size().shape), np.float32)
         return pd.DataFrame(zeros, columns=look.columns) if look.columns else zeros
 
 
