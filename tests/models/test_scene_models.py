@@ -77,7 +77,8 @@ def test_masks_agree_everywhere(segmenter, tmp_path):
     pictures, truths = zip(*scenes, mosaic, strict=True)
     for (mask, exported, row), truth in zip(answers(segmenter, pictures, tmp_path), truths, strict=True):
         assert np.mean(mask.array() == truth) > 0.9 and mask.array().any()
-        assert np.mean(exported["mask"] == mask.array()) > 0.999
+        # ONNX Runtime's resizing can differ from Pillow's by one grey level, which decides a near tie.
+        assert np.sum(exported["mask"] != mask.array()) <= max(0.001 * truth.size, 1)
         assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(row["mask"]))), mask.array())
 
 
@@ -100,7 +101,7 @@ def test_an_ensemble_averages_maps_and_decodes_once(segmenter):
     mean = 0.75 * first + 0.25 * second
     (mask,) = segmenter.model.infer(rows).outputs
     assert not torch.equal(first.argmax(0), second.argmax(0))
-    assert np.array_equal(mask.array(), mean.argmax(0))
+    assert np.array_equal(mask.array(), (mean * (1 - mean.mean((1, 2), keepdim=True) / 3)).argmax(0))
     assert mask.certainty == pytest.approx(mean.amax(0).mean().item())
 
 

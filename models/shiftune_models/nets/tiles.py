@@ -30,7 +30,7 @@ class _Span:
 
     def shares(self, stride: int) -> Array:
         """Return how much this tile counts in each of its cells. The tiles' shares add up to 1."""
-        centres = np.arange(stride / 2, self.length, stride, np.float32)
+        centres = np.arange(stride / 2, self.length, stride).astype(np.float32)
         inward = np.minimum(centres, self.length - centres)
         fade = ((inward - RIM) / (OVERLAP - 2 * RIM)).clip(FAINTEST, 1)
         total = np.zeros((self.starts[-1] + self.length) // stride, np.float32)

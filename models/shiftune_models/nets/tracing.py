@@ -70,7 +70,7 @@ def trace_maps(network: nn.Module, levels: Sequence[Sequence[int]], count: int) 
     example = [torch.zeros(1, channels, *(x // stride for x in _SCENE_SIZE)) for stride, channels in levels]
     axes = [dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) for _ in levels]
     inputs, outputs = [f"in{n}" for n in range(len(levels))], [f"out{n}" for n in range(count)]
-    copied = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)
+    copied = copy.deepcopy(network).cpu().to(memory_format=torch.contiguous_format)
     return _exported(copied, example, axes, inputs, outputs)
 
 
