@@ -44,7 +44,7 @@ def test_values_are_those_of_scikit_learns_trees():
 @pytest.mark.parametrize("classes", [1, 4])
 def test_a_rows_answer_is_the_same_alone_and_among_many_and_predicting_stores_nothing(classes):
     head = fit_forest(rows_for(classes), classes, seed=0, trees=21)
-    stored, many = set(vars(head)), np.tile(NEW, (5, 1))
+    stored, many = {name for name, x in vars(head).items() if x is not None}, np.tile(NEW, (5, 1))
     alone = np.concatenate([head.logits(row[None]) for row in many[::100]])
     assert head.logits(many)[::100] == pytest.approx(alone, abs=1e-12)
     assert {name for name, x in vars(head).items() if isinstance(x, np.ndarray)} == stored
