@@ -15,8 +15,8 @@ from label_toys import NAMES, faults, write_faults
 from shiftune_models import Predictor, evaluate, export, train
 from shiftune_models.errors import InputError
 from shiftune_models.tasks.evidence import TargetSample, Validation
-from shiftune_models.tasks.multilabel.choosing import spread_gap, ties_gap
 from shiftune_models.tasks.multilabel.metrics import average_precisions, f1_scores
+from shiftune_models.tasks.multilabel.selector import spread_gap, ties_gap
 from shiftune_models.tasks.multilabel.task import task_of_flags
 from shiftune_models.training.simple.flags import fit_logistic, likeliest
 from toys import drafted

@@ -10,11 +10,11 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.settings import Start
 from shiftune_models.io.label_sets import read_sets
 from shiftune_models.tasks.base import Task
-from shiftune_models.tasks.multilabel.choosing import LabelSelector
 from shiftune_models.tasks.multilabel.estimates import LabelEstimates
 from shiftune_models.tasks.multilabel.labels import LabelSets, SetReading, find_labels, to_flags
 from shiftune_models.tasks.multilabel.metrics import LabelMetrics
 from shiftune_models.tasks.multilabel.outputs import LabelProbabilities, Sigmoids
+from shiftune_models.tasks.multilabel.selector import LabelSelector
 from shiftune_models.tasks.parts import SearchDefaults, TypedLabels
 
 _DIGITS = 6
