@@ -8,7 +8,7 @@ import box_toys
 import scene_toys
 
 TASKS = {"segmentation": "dice", "detection": "ap50"}  # each with its metric
-COUNT = 12
+COUNT = 10
 
 
 def write(task, folder, seed, tint=0, count=COUNT):

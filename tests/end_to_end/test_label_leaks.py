@@ -1,12 +1,15 @@
 """Labels in the target and the audit steer nothing, for any kind of input, task or learner."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
 
 import shiftune
 import toys
+from dense_toys import dense_spec, write
 from homes import search_here
+from label_toys import cells, faults
 from shiftune_models.inference.model_folder import WEIGHTS
 from shiftune_models.inputs import KINDS
 from shiftune_models.methods import METHODS
@@ -24,12 +27,14 @@ CASES = {
     "long_table": "series classification gradient simple ensemble",
     "text": "text classification terms ensemble",
 }
+# These have tests of their own below.
+OTHERS = "scenes segmentation detection dense dense_tuning multilabel"
 
 
 def test_the_cases_cover_every_kind_task_and_learner():
     # A training function brings its own data, and test_functions.py scrambles its labels.
     wanted = {*KINDS, *TASKS, *LEARNERS} - {"tensors", "function", "refit"}  # Every case refits.
-    assert {word for words in CASES.values() for word in words.split()} == wanted
+    assert {word for words in [*CASES.values(), OTHERS] for word in words.split()} == wanted
 
 
 def blind_results(best):
@@ -82,3 +87,26 @@ def test_labels_to_train_on_let_no_others_in(twice):
         return [blind_results(search_here(toys.spec_for(data, method=None, steps=20, data_keys=few)))]
 
     assert twice(search)[-1].labels == 30
+
+
+@pytest.mark.parametrize(("task", "frozen"), [("segmentation", False), ("detection", True)])
+def test_other_masks_or_boxes_give_the_same_trials_and_the_same_model(task, frozen, twice):
+    def search(is_scrambled):
+        spec = dense_spec(task, steps=20 if frozen else 4, trials=4 if frozen else 1, baselines=0)
+        spec["model"]["frozen"] = frozen
+        other = write(task, "other", 2 if is_scrambled else 1)
+        for name in ("target", "audit"):
+            shutil.copytree(other, name, ignore=shutil.ignore_patterns("images"), dirs_exist_ok=True)
+        return [blind_results(search_here(spec))]
+
+    assert (twice(search)[-1].method == "ensemble") == frozen
+
+
+def test_several_labels_a_sample_steer_nothing(twice):
+    def search(is_scrambled):
+        (source, flags), (target, truth) = faults(120, 0), faults(120, 1, shifted=True)
+        target = picks.save("target", target.assign(label=cells(truth)), is_scrambled)
+        data = {"source": picks.save("source", source.assign(label=cells(flags))), "target": target}
+        return [blind_results(search_here(toys.spec_for(data | {"test": target}, method=None, steps=20)))]
+
+    twice(search)

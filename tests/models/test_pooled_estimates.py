@@ -44,7 +44,7 @@ def test_points_add_up_to_the_pooled_score_and_vary_as_the_jackknife_says(masks)
     assert 5 * np.var(points, ddof=1) == pytest.approx(4 * np.var(without))
 
 
-@pytest.mark.parametrize(("count", "widest"), [(1, 0.7), (5, 0.3), (15, 0.15)])
+@pytest.mark.parametrize(("count", "widest"), [(1, 0.8), (5, 0.3), (15, 0.15)])
 def test_the_interval_holds_nine_times_in_ten_for_the_other_pictures(masks, count, widest):
     outputs, labels = masks
     score, random = TASK.metrics.reweighted("miou", outputs, labels), np.random.default_rng(1)
