@@ -151,14 +151,14 @@ def test_the_report_requests_nothing_and_shows_class_names_as_text(folder, tmp_p
     assert {name for name, *_ in data["shares"]} == set(CLASSES) == set(data["confusion"]["strata"])
 
 
-def test_the_report_of_a_long_search_lists_its_leaders_and_baselines(folder, monkeypatch):
-    monkeypatch.setattr("shiftune.commands.report.MOST_LISTED", 2)
+def test_the_report_of_a_long_search_lists_every_trial_and_draws_its_leaders(folder, monkeypatch):
+    monkeypatch.setattr("shiftune.commands.report.MOST_CURVES", 2)
     stored = StoredSearch("toy")
     page, records = render(stored), stored.trials()
     listed = re.findall(r"<tr[^>]*><td>(\d+)</td>", page.split("<h3>Progress")[0])
     baselines = {record.number for record in records if record.is_baseline}
-    assert len(listed) == 2 + len(baselines) and {stored.selection.winner, *baselines} <= {*map(int, listed)}
-    assert f"These are {len(listed)} of {len(records)} runs" in page
+    assert sorted(map(int, listed)) == [record.number for record in records]
+    assert f"Only the first {2 + len(baselines)} trials" in page
 
 
 def test_the_ui_serves_a_copied_store_on_loopback(folder, tmp_path, monkeypatch):

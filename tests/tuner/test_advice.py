@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from shiftune.records import Estimate, Selection
-from shiftune.reporting.advice import advise, what_moved
+from shiftune.records import Estimate, Selection, Trial, TrialRecord
+from shiftune.reporting.advice import advise, audit_warning, what_moved
 from shiftune_models import Decision
 
 APART, ALIKE = (Selection(1, 0, "helped", "", [1], auc) for auc in (0.99, 0.5))
@@ -48,6 +48,27 @@ def test_it_asks_for_as_many_labels_as_would_settle_the_open_question():
     assert found.reason.endswith("may do no better.") and "--count 30" in found.steps[0][1]
     unsure = replace(APART, verdict="unsure", wanted=40)
     assert "About 40 more labels" in advise("a", unsure, Estimate("mae", 1, 0.8, 1.4, 30), None, 3).reason
+
+
+@pytest.mark.parametrize("labels", [0, 50])
+def test_the_sources_deviation_does_not_condemn_a_regression_on_a_target_that_differs(labels):
+    def advice(selection, constant):
+        estimate = Estimate("rmse", 130, 90, 180, labels)
+        return advise("a", selection, estimate, None, constant, is_of_source=True)
+
+    assert advice(APART, 119).headline.startswith("Check") and "119" not in advice(APART, 119).reason
+    assert advice(ALIKE, 119).headline.startswith("Do not ship")
+    assert advice(APART, 500).reason.endswith("about 500 on the source.") == bool(labels)
+
+
+def test_an_audit_warns_only_where_it_contradicts():
+    def warning(metric, ours, theirs=None):
+        winner, rival = (TrialRecord.of(Trial(0, False, "dann", {}), {metric: x}) for x in (ours, theirs))
+        return audit_warning(Estimate("rmse", 58, 40, 80, 0), winner, theirs and rival)
+
+    assert "RMSE is 96, which is worse" in warning("rmse", 96) and "better" in warning("rmse", 20)
+    assert "the baseline does better" in warning("rmse", 60, 50)
+    assert warning("rmse", 60, 70) == warning("rmse", 80.01) == warning("r2", 0.1) == ""
 
 
 def test_what_moved_is_named():

@@ -107,6 +107,11 @@ def test_halving_keeps_the_better_share():
     assert "ranked 3 of 4" in list(raced((3, {}), (2, {}), (1, {}), (1.5, {})))[-1]
 
 
+def test_a_reason_names_the_step_of_the_score_that_it_cites():
+    *_, reason = raced((4, {}), (3, {}), (2, {}), (1, {"selected_step": 20}))
+    assert reason.startswith("At step 40 its best score, 1.000 at step 20, ranked")
+
+
 def climbed(*curves):
     """How each ends. A curve is a trial's best score so far, at each fifth of its run."""
     trials, rules = [], StoppingSpec(min_peers=1, keep=0.5, rungs=[0.2, 0.4, 0.6, 0.8], settled_from=0.6)

@@ -121,6 +121,11 @@ class Labels(ABC):
         """Return the names of the strata."""
         return ("all",)
 
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """Return names of the strata that hold for predictions and for the target's labels too."""
+        return self.strata
+
     def stratify(self, labels: Array) -> Array:
         """Return the stratum of each label, or of each prediction."""
         return np.zeros(len(labels), int)

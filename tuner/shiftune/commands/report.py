@@ -12,7 +12,7 @@ import jinja2
 from shiftune.commands.reliance import column_importances
 from shiftune.commands.thumbnails import pictures
 from shiftune.records import Estimate, TrialRecord
-from shiftune.reporting.advice import DID_IT_HELP, Advice, advise, what_moved
+from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, Advice, advise, audit_warning, what_moved
 from shiftune.reporting.overlays import Comparison, as_jpeg
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
 from shiftune.tracking.layout import BACKGROUNDS, LEAST_CERTAIN, SMALL
@@ -22,7 +22,7 @@ from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.estimate import title_of
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 
-MOST_LISTED = 200  # trials in each table. Their curves are drawn, and each is a file to fetch
+MOST_CURVES = 200  # Each trial's curves are a file to fetch.
 _MOST_CHANGES = 20
 _TITLE = rb"<!doctype html>.*?<title>([^<]*): shiftune report</title>"
 _HEAD_BYTES = 1000
@@ -60,11 +60,21 @@ def _search_in(path: Path) -> str | None:
 def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
     if search.selection.winner is None:
         return advise(search.full_name, search.selection, None, rule)
-    constant = search.labelled.candidates.constant(search.labels) if estimate else 0
+    constant, of_source = (
+        search.labelled.candidates.constant(x) if estimate else 0 for x in (search.labels, {})
+    )
     unlabelled = len(set(search.data.target_ids).difference(search.label_rounds.labels))
     is_function, budget = "function" in search.spec(), search.data.task.defaults.budget
     return advise(
-        search.full_name, search.selection, estimate, rule, constant, unlabelled, is_function, budget
+        search.full_name,
+        search.selection,
+        estimate,
+        rule,
+        constant,
+        unlabelled,
+        is_function,
+        budget,
+        is_of_source=constant == of_source,
     )
 
 
@@ -78,27 +88,27 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     searched = {record.number for record in records if not record.labels}
     finalist = next((by_number[n] for n in selection.finalists if n in searched), None)
     ranked = by_rank(records, selection.finalists)
-    listed = [x for place, x in enumerate(ranked) if place < MOST_LISTED or x.is_baseline or x is winner]
-    stopped = [record for record in records if record.reason]
-    stops = stopped[-MOST_LISTED:]
+    drawn = [x for place, x in enumerate(ranked) if place < MOST_CURVES or x.is_baseline or x is winner]
     views = {
         f"{title}, trial {record.number}": search.outputs(record)
         for title, record in (("Before: the baseline", baseline), ("After: the first finalist", finalist))
         if record
     }
-    data = charts.trials(records, selection.winner, {x.number: search.curves(x) for x in (*listed, *stops)})
+    data = charts.trials(records, selection, {x.number: search.curves(x) for x in drawn})
     data |= {
         "changes": (changes or [])[:_MOST_CHANGES],
         "embeddings": charts.embeddings(views, search.data.target_ids),
     }
-    config = estimate = rule = task = uncertain = sheet = None
+    config = estimate = rule = task = uncertain = sheet = warning = None
     if winner:
         config, estimate = search.config(winner), search.estimate(winner)
         rule = config.decision
+        if rule == search.searched_config(winner).decision:  # Otherwise the audit is of another threshold.
+            warning = audit_warning(estimate, winner, baseline if selection.verdict == "helped" else None)
         task, outputs = search.data.task.deciding(rule), search.outputs_of(winner)
         cells = search.audit_confusion(winner)
         data |= charts.answers(task, outputs, search.data.source_shares)
-        data["confusion"] = cells and charts.confusion(task.labels.strata, cells)
+        data["confusion"] = cells and charts.confusion(task.labels.titles, cells)
         rows = search.outputs(winner).least_certain(LEAST_CERTAIN)
         small = pictures(search, config, rows, SMALL) if with_samples else {}
         uncertain = [
@@ -112,6 +122,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         search=search,
         selection=selection,
         advice=advice_on(search, estimate, rule),
+        warning=warning,
+        meanings=MEANINGS,
         helped=DID_IT_HELP[selection.verdict],
         moved=what_moved(selection.domain_auc, changes),
         winner=winner,
@@ -125,10 +137,10 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         shifts={change["name"]: change["size"] for change in changes or ()},
         most_changes=_MOST_CHANGES,
         score_note=search.data.task.selector.score_note,
-        records=listed,
+        records=ranked,
+        curve_count=len(drawn),
         varied=varied_settings(records),
-        stops=stops,
-        stop_count=len(stopped),
+        stops=[record for record in records if record.reason],
         most_strata=charts.MOST_STRATA,
         data=data,
     )

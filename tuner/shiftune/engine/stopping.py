@@ -161,13 +161,15 @@ def halve(rules: StoppingSpec, trial: Trial, trials: Sequence[Trial], steps: int
     ahead = sum(peer > own for peer in peers)
     kept = math.ceil(rules.keep * (len(peers) + 1))
     is_behind = len(peers) >= rules.min_peers and ahead >= kept
+    step = trial.selected_step or trial.steps  # A trial is judged by its best step so far.
+    score = f"score, {own[0]:.3f}" if step == trial.steps else f"best score, {own[0]:.3f} at step {step}"
     if is_behind and not (gain and _is_catching_up(trial, own[0] + gain, trials)):
         place = f"ranked {ahead + 1} of {len(peers) + 1}, outside the best {kept}"
-        return Stop("outranked", f"At step {trial.steps} its score, {own[0]:.3f}, {place}.")
+        return Stop("outranked", f"At step {trial.steps} its {score}, {place}.")
     # A few labels give the same score for long stretches, and then a better one.
     is_level = gain is not None and gain <= _SETTLED_GAIN and "validation_accuracy" not in trial.measures
     if is_level and rules.settled_from is not None and trial.steps >= rules.settled_from * steps:
-        return Stop("complete", f"Its score had settled at {own[0]:.3f} by step {trial.steps}.", usable=True)
+        return Stop("complete", f"Its {score}, had settled by step {trial.steps}.", usable=True)
     return None
 
 

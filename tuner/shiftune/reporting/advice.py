@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from shiftune.records import Estimate, Selection
+from shiftune.records import Estimate, Selection, TrialRecord
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.estimate import NO_ESTIMATE, title_of
+from shiftune_models.estimate import ERRORS, NO_ESTIMATE, title_of
 from shiftune_models.tasks.budget import Budget
 
 _LABELS_FOR_THRESHOLD = 100
@@ -21,8 +21,14 @@ DID_IT_HELP = {
     "no_gain": "No: a model that did not adapt does as well, so that one is the winner.",
     "unsure": "It is not clear that the winner beats a model that did not adapt.",
 }
+MEANINGS = {
+    "rmse": "RMSE is the usual size of an error, in the label's own unit, where large errors count for more.",
+    "mae": "MAE is the average size of an error, in the label's own unit.",
+    "auroc": "AUROC is the chance that it ranks a sample of a class above one of another. Guessing has 0.5.",
+}
 
 Step = tuple[str, ...]  # what to do, followed by the commands that do it
+_CHECK = "Check it on a few labels before you ship"
 _INSPECT = ("Look for wrong labels, and for columns that leak.", "shiftune doctor spec.yaml")
 _IMPROVE = ("For a better model, label more. A network on pixels trains on them only as data.target_train.",)
 _IMPROVE_FUNCTION = (
@@ -47,15 +53,23 @@ def advise(
     unlabelled: int = _LABELS_FOR_THRESHOLD,
     is_function: bool = False,
     budget: Budget = _USUAL,
+    is_of_source: bool = False,
 ) -> Advice:
-    """Say whether to ship the winner. `constant` is what a model reaches by always giving the same answer."""
+    """Say whether to ship the winner. `constant` is what a model reaches by always giving the same answer.
+
+    That figure `is_of_source` until labels have measured it on the target.
+    """
     if selection.winner is None:
         read = ("Read why each trial ended.", f"shiftune trials {name}")
         return Advice("stop", "Do not ship", "The search has no usable model.", [read, _INSPECT])
     if not selection.finalists and selection.verdict != "no_gain":
         finish = ("Let it finish, or run it again to continue it.", "shiftune search spec.yaml")
         return _not_yet("The search has not finished.", [finish])
-    labelled, wanted = (estimate.labels, _to_clear(estimate, constant)) if estimate else (0, 0)
+    are_alike = selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC
+    # A constant's error has no bound once the labels have moved, so the source's says little of it.
+    is_unknown = is_of_source and not are_alike and estimate is not None and estimate.metric in ERRORS
+    labelled = estimate.labels if estimate else 0
+    wanted = _to_clear(estimate, constant) if estimate and not is_unknown else 0
     label = _labelling(name, labelled, rule, unlabelled, wanted or selection.wanted, budget)
     pull, promote = f"shiftune pull {name} -o model", f"shiftune promote {name} --alias champion"
     improve = _IMPROVE_FUNCTION if is_function else _IMPROVE
@@ -73,6 +87,11 @@ def advise(
     first = title[0].upper() if title[1:3] != title[1:3].lower() else title[0]  # Capitals are spelt out.
     named = f"{'an' if first in 'aeiouAEFHILMNORSX' else 'a'} {title}"
     compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant)}"
+    if is_unknown:
+        compared += " on the source"
+        if estimate.lead(estimate.worst, constant) <= 0:
+            reason = "Only labels from all over the target can show that it beats a constant answer there."
+            return Advice("check", _CHECK, reason, label)
     if estimate.lead(estimate.value, constant) <= 0 and labelled >= budget.labels:
         reason = f"{compared}, and on your labels this model does no better."
         return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
@@ -83,16 +102,34 @@ def advise(
         reason = f"That is the cautious end of what {labelled:,} labels show. {compared}."
         if selection.wanted:
             reason += f" About {selection.wanted:,} more labels would show whether it beats the baseline."
-    elif selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC:
+    elif are_alike:
         reason = "The target looks like the source, so what holds on the source should hold on it."
     else:
         reason = (
             "The target differs from the source, and without its labels all trials could share a mistake."
         )
-        return Advice("check", "Check it on a few labels before you ship", reason, [*label, ship[0]])
+        return Advice("check", _CHECK, reason, [*label, ship[0]])
     return Advice(
         "ship", f"Ship it, if {named} of {estimate.shown(estimate.worst)} is good enough", reason, ship
     )
+
+
+def audit_warning(estimate: Estimate | None, winner: TrialRecord, rival: TrialRecord | None) -> str:
+    """Say where the audit contradicts the estimate, or the claim that the winner beats its `rival`.
+
+    Only the page shows this, so that no choice and no script's answer rests on audit labels.
+    """
+    if estimate is None or estimate.metric not in winner.audit:
+        return ""
+    found, warnings = winner.audit[estimate.metric], []
+    is_outside = not estimate.low <= found <= estimate.high
+    if is_outside and estimate.shown(found) not in map(estimate.shown, (estimate.low, estimate.high)):
+        how = "better" if estimate.lead(found, estimate.value) > 0 else "worse"
+        figure = f"its {title_of(estimate.metric)} is {estimate.shown(found)}"
+        warnings.append(f"On your audit labels {figure}, which is {how} than the range expected below.")
+    if rival and estimate.lead(found, rival.audit.get(estimate.metric, found)) < 0:
+        warnings.append("On your audit labels the baseline does better, so adapting may not have helped.")
+    return " ".join(warnings)
 
 
 def _to_clear(estimate: Estimate, constant: float) -> int:

@@ -10,9 +10,9 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from shiftune.records import TrialRecord
+from shiftune.records import Selection, TrialRecord
 from shiftune.reporting.loss_plot import History, curve, loss_names
-from shiftune.reporting.text import varied_settings
+from shiftune.reporting.text import describe_settings, varied_settings
 from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.recipe import by_role
@@ -25,11 +25,11 @@ MOST_STRATA = 40  # in one chart
 _BINS = 20
 _EMBEDDED_ROWS, _FEWEST_ROWS = 300, 8
 _MOST_TREE_TRIALS, _FEWEST_TRIALS = 500, 5
-_SHOWN_FIELDS = ("number", "method", "state", "reason", "score", "audited")
+_SHOWN_FIELDS = ("number", "method", "state", "reason", "score", "audited", "labels")
 
 
 def trials(
-    records: Sequence[TrialRecord], winner: int | None, histories: Mapping[int, History]
+    records: Sequence[TrialRecord], selection: Selection, histories: Mapping[int, History]
 ) -> dict[str, Any]:
     """Return each trial's figures, settings and curves, and how much each setting mattered."""
     varied = varied_settings(records)
@@ -39,8 +39,12 @@ def trials(
 
     def described(record: TrialRecord) -> dict[str, Any]:
         history = histories.get(record.number, ())
+        kind = _legend_entry(record, selection.winner)
+        roles = ["finalist"] * (record.number in selection.finalists) + ["baseline"] * record.is_baseline
         return {name: getattr(record, name) for name in _SHOWN_FIELDS} | {
-            "kind": _legend_entry(record, winner),
+            "kind": kind,
+            "groups": [kind, record.state, *roles],  # every word that a table or a legend has for it
+            "settings": describe_settings(record, varied),
             "params": {name: record.params[name] for name in varied if name in record.params},
             "curves": {name: [(x, float(f"{y:.4g}")) for x, y in curve(history, name)] for name in curves},
         }
@@ -121,10 +125,11 @@ def answers(task: Task, outputs: Array, source_shares: Sequence[float]) -> dict[
     most = 0 if task.outputs.overlay else MOST_STRATA  # A picture's stratum says little of what is in it.
     shown = sorted(np.argsort(-np.abs(predicted - source_shares), kind="stable")[:most])
     histogram = task.outputs.histogram(outputs)
-    counts, edges = np.histogram(histogram.values.astype(np.float64), _BINS, histogram.limits)
+    values = histogram.values.astype(np.float64).clip(*histogram.limits or (-np.inf, np.inf))
+    counts, edges = np.histogram(values, _BINS, histogram.limits)  # Rounding may put a probability above 1.
     words = {"title": histogram.title, "note": histogram.note, "axis": histogram.axis}
     return {
-        "shares": [(task.labels.strata[n], source_shares[n], float(predicted[n])) for n in shown],
+        "shares": [(task.labels.titles[n], source_shares[n], float(predicted[n])) for n in shown],
         "spread": {"edges": edges.tolist(), "shares": (counts / len(histogram.values)).tolist(), **words},
     }
 

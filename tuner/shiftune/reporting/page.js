@@ -10,7 +10,7 @@ const byId = (id) => document.getElementById(id);
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const short = (text) => plain(text.length > 24 ? `${text.slice(0, 23)}…` : text);
 const lines = (text) => text.match(/\S.{0,40}(?=\s|$)|\S{1,41}/g).map(plain).join("<br>");
-const figure = (value) => (typeof value === "number" ? Number(value.toPrecision(3)) : String(value));
+const figure = (value) => Number(value.toPrecision(6));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const axis = (text, more) => ({ title: { text, standoff: 8 }, automargin: true, zeroline: false, ticklabelstandoff: 4, ...more });
 const named = (names, more) => axis("", { tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ...more });
@@ -24,6 +24,7 @@ function draw(id, traces, layout) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     hoverlabel: { align: "left" },
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A finger's swipe has to scroll.
   };
   const hovered = traces.map((trace) => ({ hoverinfo: "text", ...trace }));
   Plotly.react(id, hovered, { ...usual, ...layout }, { responsive: true, displayModeBar: false });
@@ -84,11 +85,9 @@ function drawConfusion({ strata, counts, totals }) {
   });
 }
 
-const settingsOf = (trial) => Object.entries(trial.params).map(([name, value]) => `${name}=${figure(value)}`).join(" ");
-
 function about(trial) {
   const score = trial.score === null ? "" : `, score ${trial.score.toFixed(3)}`;
-  const parts = [`Trial ${trial.number}: ${trial.method}, ${trial.state}${score}`, settingsOf(trial), trial.reason];
+  const parts = [`Trial ${trial.number}: ${trial.method}, ${trial.state}${score}`, trial.settings, trial.reason];
   return parts.filter(Boolean).map(lines).join("<br>");
 }
 
@@ -102,14 +101,14 @@ function dots(trials, x, y) {
 
 function drawScores(trials) {
   const scored = trials.filter((trial) => trial.score !== null), score = (trial) => trial.score;
-  const finished = scored.filter((trial) => trial.state === "complete" && trial.kind !== "baseline");
+  const searched = scored.filter((trial) => !trial.labels); // A refit comes after the search, and is not judged by its score.
   let best = -Infinity;
   const soFar = {
-    mode: "lines", x: finished.map((trial) => trial.number), y: finished.map((trial) => (best = Math.max(best, trial.score))),
+    mode: "lines", x: searched.map((trial) => trial.number), y: searched.map((trial) => (best = Math.max(best, trial.score))),
     line: { shape: "hv", color: "black", width: 1 }, showlegend: false, hoverinfo: "skip",
   };
   const common = { showlegend: true, yaxis: axis("score") };
-  draw("progress", [soFar, ...dots(scored, (trial) => trial.number, score)], { ...common, xaxis: axis("trial") });
+  draw("progress", [soFar, ...dots(searched, (trial) => trial.number, score)], { ...common, xaxis: axis("trial") });
   const audited = dots(scored.filter((trial) => trial.audited !== null), score, (trial) => trial.audited);
   const tickformat = data.auditIsPercent ? ".1~%" : "";
   draw("audit", audited, { showlegend: true, xaxis: axis("score"), yaxis: axis(`audit ${data.auditMetric}`, { tickformat }) });
@@ -147,20 +146,21 @@ function drawCurves(trials) {
 
 function filter() {
   const [method, kind, words] = ["method", "kind", "words"].map((id) => byId(id).value);
-  const says = (trial) => `${trial.method} ${trial.state} ${settingsOf(trial)} ${trial.reason || ""}`.toLowerCase();
+  const says = (trial) => `${trial.method} ${trial.groups.join(" ")} ${trial.settings} ${trial.reason || ""}`.toLowerCase();
   const trials = data.trials.filter(
-    (trial) => (!method || trial.method === method) && (!kind || trial.kind === kind) && says(trial).includes(words.toLowerCase()),
+    (trial) => (!method || trial.method === method) && (!kind || trial.groups.includes(kind)) && says(trial).includes(words.toLowerCase()),
   );
   const numbers = new Set(trials.map((trial) => trial.number));
   for (const row of document.querySelectorAll("[data-trial]")) row.hidden = !numbers.has(Number(row.dataset.trial));
-  byId("shown").textContent = `${trials.length} of ${data.trials.length} trials`;
+  const unscored = trials.filter((trial) => trial.score === null).length;
+  byId("shown").textContent = `${trials.length} of ${data.trials.length} trials${unscored ? `, ${unscored} with no score to chart` : ""}`;
   drawScores(trials);
   drawCurves(trials);
 }
 
 const choices = {
   method: data.trials.map((trial) => trial.method),
-  kind: data.trials.map((trial) => trial.kind),
+  kind: data.trials.flatMap((trial) => trial.groups),
   setting: data.settings,
   curve: data.curves,
   words: [],

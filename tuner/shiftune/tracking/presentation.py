@@ -11,7 +11,7 @@ from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune.tracking.mlflow_store import explaining_failure, failing_as
 from shiftune.tracking.reader import StoredSearch
-from shiftune.tracking.views import as_markdown, note_tags, view_links
+from shiftune.tracking.views import as_markdown, note_tags, run_link, view_links
 from shiftune_models.io.documents import to_yaml
 
 _STAR = "★ "
@@ -83,13 +83,13 @@ def _show_choice(search: StoredSearch) -> None:
 
 
 def _summary(search: StoredSearch, number: int, estimate: Estimate | None) -> str:
-    winner = search.trial(number)
-    runs = f"#/experiments/{search.experiment_id}/runs"
+    winner, report = search.trial(number), f"{search.parent.info.run_id}/artifacts/{layout.REPORT}"
+    run = run_link(search.experiment_id, search.run_of(number).info.run_id)
     links = [
-        f"Winner: [trial {number}, {as_markdown(winner.method)}]({runs}/{winner.run_id})",
-        f"[The report]({runs}/{search.parent.info.run_id}/artifacts/{layout.REPORT})",
+        f"Winner: [trial {number}, {as_markdown(winner.method)}]({run})",
+        f"[The report]({run_link(search.experiment_id, report)})",
         view_links(search.experiment_id),
     ]
     expectation = f" Expect {estimate}." if estimate else ""
-    facts = f"Verdict: {search.selection.verdict}. {search.selection.evidence}{expectation}"
+    facts = f"Verdict: {search.selection.verdict.replace('_', ' ')}. {search.selection.evidence}{expectation}"
     return f"{' · '.join(links)}\n\n{as_markdown(facts)}"

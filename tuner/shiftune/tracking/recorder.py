@@ -12,6 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from shiftune.engine.messages import Outcome, Update
 from shiftune.records import Selection, Trial, TrialRecord
 from shiftune.reporting.overlays import Comparison, background, draw_sheet
@@ -87,7 +89,7 @@ class Recorder:
 
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         given = {"method": record.method} | _shared_params(config) | record.params
-        params = {layout.key_for(name): str(value) for name, value in given.items()}
+        params = {layout.key_for(name): _as_param(value) for name, value in given.items()}
         write = Write(record.number, _run_name(record), params, _tags(record) | {layout.HOME: str(home())})
         self.journal.add(write, {layout.CONFIG: self._yaml(config)})
 
@@ -266,6 +268,11 @@ def _tags(record: TrialRecord) -> dict[str, str]:
         tags[layout.NOTE] = f"**{ending}.** {as_markdown(record.reason)}"
     shown = {name: getattr(record, name) for name in ("state", "is_baseline", "reason", "retry_of")}
     return tags | {name: str(value) for name, value in _present(**shown).items()}
+
+
+def _as_param(value: Any) -> str:
+    """Write a number without an exponent, which MLflow's narrow columns would cut off."""
+    return np.format_float_positional(value, trim="0") if isinstance(value, float) else str(value)
 
 
 def _shared_params(config: Config) -> dict[str, str]:

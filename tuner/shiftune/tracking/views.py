@@ -46,6 +46,10 @@ def note_tags(tags: Mapping[str, str], note: str) -> dict[str, str]:
     return {layout.NOTE: note, layout.NOTE_DIGEST: digest(note)} if is_ours else {}
 
 
+def run_link(experiment_id: str, place: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{place}?{_TRAINING}"
+
+
 def view_links(experiment_id: str) -> str:
     charts = _link(experiment_id, f"{_CHARTS}&compareRunsMode=CHART")
     return f"[Trials by score]({_link(experiment_id, _LEADERBOARD)}) · [Score against alpha]({charts})"

@@ -46,6 +46,12 @@ class NumberLabels(Labels):
     def strata(self) -> tuple[str, ...]:
         return tuple(f"{low} to {high}" for low, high in pairwise(self._written_edges()))
 
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """The outer ranges also take whatever lies beyond the source's labels."""
+        inner = self._written_edges()[1:-1]
+        return (f"up to {inner[0]}", *self.strata[1:-1], f"above {inner[-1]}") if inner else ("all",)
+
     def stratify(self, labels: Array) -> Array:
         return np.searchsorted(self._standardised(self.scale.edges), labels)
 
