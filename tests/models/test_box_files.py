@@ -14,7 +14,7 @@ from torchvision.tv_tensors import BoundingBoxes
 from box_toys import CLASSES, WRITERS, box_scenes, boxes, write_boxes, write_coco, write_voc, write_yolo
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.opening import open_samples
+from shiftune_models.inputs.opening import open_domains, open_samples
 from shiftune_models.inputs.scenes.boxes.memory import boxes_text
 from shiftune_models.tasks.detection.task import Detection
 from shiftune_models.tasks.parts import TypedLabels
@@ -148,6 +148,8 @@ REFUSED = [
     ("yolo", in_yolo(lambda x, y, w, h: (64 * x, 48 * y, 64 * w, 48 * h)), "line 1 .* seems to be in pixels"),
     ("yolo", in_yolo(lambda x, y, w, h: (x - w / 2, y - h / 2, x + w / 2, y + h / 2)), "outside"),
     ("yolo", in_yolo(lambda *row: (*row, -0.7)), "ends in -0.7, which is no confidence"),
+    ("yolo", in_yolo(lambda x, y, w, h: (x, y, w, h, x, y, x + w / 4, y)), "followed by key points"),
+    ("yolo", in_yolo(lambda x, y, w, h: (x, y, w, h, x, y, 1, 0, 0, 0)), "followed by key points"),
     ("yolo", edited(TXT, r"(?m)^1", "2"), "class 2, which .*classes.txt does not name"),
     ("yolo", added("labels/scene_01.txt", "0 0.5 0.5 0.1"), "scene_01.txt, line 1 is no box"),
     ("yolo", added("data.yaml", "names: [leaf, brick]"), "name the classes differently"),
@@ -236,6 +238,22 @@ def test_boxes_turn_with_their_pictures(heeds_exif, tmp_path):
         expected.append(TASK.labels.write(boxes([upright.getbbox()], size=upright.size[::-1])))
     write_coco(tmp_path, drawn)
     assert read(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("form", "is_said"), [("yolo", True), ("coco", False)])
+def test_a_turn_that_the_labels_cannot_confirm_is_named(form, is_said, tmp_path, caplog):
+    one_picture(tmp_path, boxes([(2, 3, 10, 20)]), WRITERS[form])
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("L", (48, 64)).save(tmp_path / "images/a.png", exif=exif)
+    read(tmp_path)
+    assert ("turned by an EXIF tag" in caplog.text) == is_said
+
+
+def test_masks_for_a_few_pictures_do_not_hide_the_boxes_of_all(tmp_path):
+    (write_boxes(tmp_path, COUNT, form="voc") / "SegmentationClass").mkdir()
+    Image.new("L", (64, 48)).save(tmp_path / "SegmentationClass/scene_00.png")
+    assert open_domains(DataConfig(source=str(tmp_path))).data.task == "detection"
 
 
 @pytest.mark.parametrize("form", WRITERS)

@@ -148,6 +148,8 @@ def test_each_format_of_two_classes_gives_the_same(saved, suffix, names, tmp_pat
         ("{}.png", "{}_mask.png"),
         ("{}.png", "{}-segmentation.npy"),
         ("{}.jpg", "{}.png"),
+        ("1{}_sat.jpg", "1{}_mask.png"),
+        ("Image_0{}L.jpg", "Image_0{}L_1stHO.png"),
         ("benign/b ({}).png", "benign/b ({})_mask.png"),
         ("p{}/image.png", "p{}/mask.png"),
         ("p{}/images/1.png", "p{}/masks/1.png"),
@@ -175,6 +177,72 @@ def test_masks_of_objects_are_passed_over_and_two_observers_are_refused(tmp_path
     write(tmp_path / "two", mask="1st_manual/{}.png")
     with pytest.raises(InputError, match="has several masks"):
         read(write(tmp_path / "two", mask="2nd_manual/{}.png"))
+
+
+@pytest.mark.parametrize(
+    ("picture", "mask", "other"),
+    [
+        ("images/2{}_training.tif", "1st_manual/2{}_manual1.gif", "mask/2{}_training_mask.gif"),
+        ("rgb/{}.png", "labels/{}.png", "depth/{}.png"),
+        ("{}_json/img.png", "{}_json/label.png", "{}_json/label_viz.png"),
+        ("ADE_{}.jpg", "ADE_{}_seg.png", "ADE_{}_parts_1.png"),
+        ("{}.png", "masks/{}.png", "predicted/{}.png"),
+    ],
+)
+def test_what_lies_beside_the_masks_is_neither_mask_nor_picture(picture, mask, other, tmp_path):
+    write(tmp_path, lambda mask: mask * 7 % 5, mask=other, picture=picture)
+    assert np.array_equal(read(write(tmp_path, mask=mask, picture=picture))[1], truth())
+
+
+@pytest.mark.parametrize(
+    ("picture", "other", "count"),
+    [
+        ("leftImg8bit/ulm_{}_leftImg8bit.png", "gtFine/ulm_{}_gtFine_labelIds.png", COUNT),
+        ("{}.jpg", "{}_mask.png", COUNT),
+        ("helmet/{}.png", "mask/{}.png", 2 * COUNT),
+    ],
+)
+def test_a_detector_s_target_leaves_its_masks_unread(picture, other, count, tmp_path):
+    write(tmp_path, mask=other, picture=picture)
+    assert len(open_samples(tmp_path, "target", DataConfig(task="detection")).ids) == count
+
+
+@pytest.mark.parametrize(("folder", "is_named"), [("night", True), ("target", True), ("masks", False)])
+def test_images_that_only_lie_as_masks_do_are_named(folder, is_named, tmp_path, caplog):
+    open_samples(write(tmp_path, mask=folder + "/{}.png"), "target", SEGMENTATION)
+    assert ("are not read as pictures" in caplog.text) == is_named
+
+
+def test_a_model_s_own_masks_are_no_labels(tmp_path):
+    with pytest.raises(InputError, match="must be labelled"):
+        read(write(tmp_path, mask="predicted/{}.png"), task="segmentation")
+
+
+def test_each_part_goes_by_its_own_list_of_classes(tmp_path):
+    write(tmp_path / "train", names="a\nb\nc")
+    write(tmp_path / "val", lambda mask: np.uint8([0, 3, 1])[mask], names="a\nc\nd\nb")
+    task, masks = read(tmp_path)
+    assert np.array_equal(np.array(task.classes)[np.array(masks)], np.array([*"abc"])[np.array(truth() * 2)])
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [("bg\nB\nA", [0, 2, 1]), ("background\nb\na", [0, 2, 1]), ("bg\nb\nvoid", [0, 2, 255])],
+)
+def test_a_target_s_classes_are_matched_by_name(names, classes, tmp_path):
+    task, _ = read(write(tmp_path / "source", names="bg\na\nb"))
+    found = as_target(task, write(tmp_path / "target", names=names))
+    assert np.array_equal(found, np.array(classes)[np.array(truth())])
+
+
+def test_a_target_s_other_classes_are_named(tmp_path, caplog):
+    task, _ = read(write(tmp_path / "source", names="bg\na\nb"))
+    with pytest.raises(InputError, match="source lacks: 'new'"):
+        as_target(task, write(tmp_path / "new", names="bg\nb\nnew"))
+    with pytest.raises(InputError, match="holds 255, which is no class"):
+        as_target(task, write(tmp_path / "white", lambda mask: mask * 255, 2))
+    assert np.array_equal(as_target(task, write(tmp_path / "other", names="bg\nx\ny")), truth())
+    assert "matched by their values" in caplog.text
 
 
 def test_a_target_keeps_all_its_pictures_under_the_same_ids(tmp_path):
@@ -317,6 +385,14 @@ def test_a_manifest_may_name_the_masks(name, header, row, tmp_path):
     task, masks = read(tmp_path / name)
     assert task.classes == ("a", "b", "c")
     assert np.array_equal(masks, truth())
+
+
+def test_a_manifest_of_classes_keeps_them_beside_a_column_of_masks(tmp_path):
+    rows = (f"masks/{n}.png,images/{n}.png,{'ab'[n % 2]}" for n in range(COUNT))
+    (write(tmp_path) / "t.csv").write_text("\n".join(["mask,image,label", *rows]))
+    source = open_domains(DataConfig(source=str(tmp_path / "t.csv")))["source"]
+    assert (source.labels(), source.files[0]) == ([*"abab"], tmp_path / "images/0.png")
+    assert np.array_equal(read(tmp_path / "t.csv", task="segmentation")[1], truth())
 
 
 def test_arrays_and_data_in_memory_give_the_same_labels(tmp_path):

@@ -55,6 +55,20 @@ def test_a_job_takes_the_labels_but_not_the_target_s(audited):
     assert any("new/masks" in name for name in names) == audited
 
 
+@pytest.mark.parametrize("target", ["masks", "boxes", "masks/t.csv"])
+def test_a_target_s_labels_stay_here_although_the_source_is_elsewhere(target):
+    write_boxes("boxes", 2)
+    (write_domain(Path("masks"), 2) / "t.csv").write_text("mask,image\nmasks/00.png,images/00.png")
+    local = set()
+    spec = load_spec({"name": "a", "data": {"source": "s3://bucket/old", "target": target}}, local=local)
+    package.write_package(
+        Path("job.zip"), spec, package.uploads_of(spec, local), "a-1", package.request_of(spec, None, {})
+    )
+    with zipfile.ZipFile("job.zip") as archive:
+        files = [Path(name) for name in archive.namelist() if name.startswith("uploads/")]
+    assert {file.parent.name for file in files if file.name != "t.csv"} == {"images"}
+
+
 @pytest.mark.parametrize(("shuffled", "result"), [(False, "ok"), (True, "fault")])
 def test_doctor_finds_masks_that_belong_to_other_pictures(shuffled, result):
     source, target = write_domain(Path("old"), 32), write_domain(Path("new"), 16, 1, tint=40)

@@ -70,7 +70,11 @@ def holds_sets(texts: Collection[str]) -> bool:
         return False
     filled = [text for text in texts if plain(text) not in GAPS]
     lists = [list_items(text) for text in filled if is_list(text)]
-    if {EMPTY_LIST, BLANK} & {*filled} or (len(lists) == len(filled) and any(len(own) != 1 for own in lists)):
+    if len(lists) == len(filled) and _are_intervals(lists):
+        return False
+    # Among plain names, `;` is a class, as when punctuation is predicted.
+    lists += [[] for text in filled if text == BLANK]
+    if EMPTY_LIST in filled or (len(lists) == len(filled) and any(len(own) != 1 for own in lists)):
         return True
     if _tag_lists(filled, BARS) or _adds_tags(filled):
         return True
@@ -80,6 +84,16 @@ def holds_sets(texts: Collection[str]) -> bool:
     # A few names may hold another by chance, as `maillot, tank suit` does.
     different = {tuple(split(plain(text), COMMAS)) for text in with_commas}
     return 2 * len(_tag_lists(filled, COMMAS)) >= len(different) > 0
+
+
+def _are_intervals(lists: Sequence[list[str]]) -> bool:
+    """Return whether they are ranges of numbers that do not overlap, as `(0, 10)` and `(10, 20)` are."""
+    try:
+        ranges = sorted((float(low), float(high)) for low, high in lists)
+    except ValueError:
+        return False
+    ends = [end for own in ranges for end in own]
+    return len(ranges) > 1 and ends == sorted(ends) and all(low < high for low, high in ranges)
 
 
 def _tag_lists(texts: Sequence[str], separator: str) -> list[list[str]]:

@@ -19,12 +19,12 @@ BOX = r"(?=.*(?:\d{2}.*\d{2}.*\d{2}|\.\d))[\[( ]*(?:[\d.]+[, ]+){3}[\d.]+"
 
 _MASK = re.compile(
     r"masks?|labels?|lbls?|gts?|truths?|groundtruths?|segs?|segmaps?|segmentations?|trimaps?|manual|anns?"
-    r"|\w*annot\w*|targets?|mattes?"
+    r"|\w*annot\w*|targets?|mattes?|predicted|predictions?"
 )
 _IMAGE = re.compile(r"im(?:g|age)?s?|jpegimages|photos?|pictures?|frames?|inputs?|originals?|raw|rgb|scans?")
 _PLAIN_FOLDER = re.compile(r"(?:train|test|val|dev|eval)\w*|data\w*|obj|all|jpeg|voc\w*|coco")
 _BOX_FILE = re.compile(
-    r"<bndbox|\"bbox\"|\"annotations\"|\"shapes\"|\"images\" *: *\[|(?i:x_?min|\bbbox)"
+    r"<bndbox|<box |\"bbox\"|\"annotations\"|\"shapes\"|\"images\" *: *\[|(?i:x_?min|\bbbox)"
     r"|^\d+(?: +[\d.e-]+){4,}\s*$",
     re.MULTILINE,
 )

@@ -11,7 +11,7 @@ import pandas as pd
 from shiftune_models.configuration.config import DataConfig, one_or_several
 from shiftune_models.data.rows import ROW_COLUMN, Rows
 from shiftune_models.errors import InputError, listed, warn_once
-from shiftune_models.inputs.images.annotations import BOX, refuse_annotation_columns
+from shiftune_models.inputs.images.annotations import BOX, names_a_mask, refuse_annotation_columns
 from shiftune_models.inputs.images.folders import ImageFiles
 from shiftune_models.io.cells import as_text
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES, LIST_LINE, is_image_list
@@ -50,11 +50,15 @@ def image_column(sheet: Sheet, data: DataConfig) -> str | None:
     if any(name.lower().endswith(IMAGE_SUFFIXES) for name in sheet.cells):
         raise InputError(f"{sheet.path} has no header. Add a first row such as `path,label`.")
     apart = set(map(sheet.find, data.unread_columns()))
+    found = []
     for name, cells in zip(sheet.cells, sheet.cells.head(_GLANCE).to_numpy(object).T, strict=True):
         count = sum(isinstance(x, str) and x.rstrip().lower().endswith(IMAGE_SUFFIXES) for x in cells)
         if name not in apart and 2 * count > len(cells):
-            return name
-    return None
+            found.append(name)
+    # Another such column may hold their masks.
+    return min(
+        found, key=lambda name: (name == sheet.find(data.first_label), names_a_mask(name)), default=None
+    )
 
 
 def listed_images(path: Path, data: DataConfig) -> list[Path]:

@@ -11,7 +11,7 @@ from shiftune_models.io.text_files import text_lines
 from shiftune_models.tasks.segmentation.drawings import ClassList, colour_value
 
 _NAME = re.compile(
-    r"(?i)(?:_?classes|class_?(?:names|dict)|labelmap|(?:label_|class_)?colou?rs|labels)\.(txt|csv)"
+    r"(?i)(?:_?classes|class_?(?:names|dict)|label_names|labelmap|(?:label_|class_)?colou?rs|labels)\.(txt|csv)"
 )
 _GAP = r"[\s,;:=()\[\]\"']"
 _LEVEL = r"(\d{1,3})(?:\.0+)?"
@@ -25,9 +25,10 @@ _CHANNELS = {"r", "g", "b", "red", "green", "blue", "color", "colour", "rgb", "h
 _MOST_BYTES = 100_000
 
 
-def find_class_list(*folders: Path) -> Path | None:
-    """Return the first list in these folders. The likelier names come first in the alphabet."""
-    for folder in folders:
+def find_class_list(masks: Path, root: Path) -> Path | None:
+    """Return the list nearest to a folder of masks. The likelier names come first in the alphabet."""
+    between = [folder for folder in masks.parents if root in folder.parents]
+    for folder in dict.fromkeys([masks, *between, root, root.resolve().parent]):
         try:
             files = sorted(x for x in folder.iterdir() if _NAME.fullmatch(x.name) and x.is_file())
         except OSError:  # The folder above the data need not be readable.

@@ -12,7 +12,7 @@ from shiftune_models.errors import warn_once
 from shiftune_models.inputs import base
 from shiftune_models.inputs.images.annotations import has_class_folders
 from shiftune_models.inputs.images.kind import ImageEncoding
-from shiftune_models.inputs.images.manifests import LIST_SUFFIXES, read_list
+from shiftune_models.inputs.images.manifests import LIST_SUFFIXES, image_column, read_list
 from shiftune_models.inputs.scenes.boxes import BoxFiles
 from shiftune_models.inputs.scenes.layout import Layout
 from shiftune_models.inputs.scenes.listed import (
@@ -21,7 +21,6 @@ from shiftune_models.inputs.scenes.listed import (
     holds_masks,
     label_column,
     listed_files,
-    picture_column,
 )
 from shiftune_models.inputs.scenes.masks import MaskFiles
 from shiftune_models.inputs.scenes.memory import SceneMemory
@@ -68,7 +67,7 @@ class SceneReader(base.Reader):
         if isinstance(found, Path) and (found.is_dir() or found.suffix.lower() in IMAGE_SUFFIXES):
             return SceneFolder(found, data)
         sheet = _as_sheet(found)
-        column = sheet and picture_column(sheet, data)
+        column = sheet and image_column(sheet, data)
         return SceneManifest(sheet, data, column) if sheet and column else None
 
     def contents(self, shape: Shape) -> str:
@@ -92,12 +91,13 @@ class SceneReader(base.Reader):
         return MaskFiles(path.parent, {name: name for name in listed_files(sheet, column[0])}).files
 
     def sample_files(self, folder: Path, data: DataConfig) -> list[Path] | None:
-        """Return the pictures, if the source shows that they are scenes."""
+        """Return the pictures, if the source shows that they are scenes, or else the folder itself does."""
         sources = [Path(place) for place in each_place(data.source or ())[:1] if Path(place).is_dir()]
         for source in () if data.task else sources:
             data = base.with_keys(data, _folder_task(source))
-        names = Layout.of(folder, data.task == BoxFiles.task).pictures if has_places(data) else ()
-        return [folder / name for name in names] or None
+        layout = Layout.of(folder, data.task == BoxFiles.task)
+        is_drawn_on = has_places(data) or (not data.task and layout.pictures and find_labels(layout, None))
+        return [folder / name for name in layout.pictures if is_drawn_on] or None
 
 
 def _as_sheet(found: Path | Sheet) -> Sheet | None:

@@ -9,15 +9,19 @@ from pathlib import Path
 
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.class_folders import find_files
-from shiftune_models.inputs.images.annotations import is_image_word, is_mask_word, words
+from shiftune_models.inputs.images.annotations import is_image_word, is_mask_word, names_a_mask, words
 from shiftune_models.io.image_lists import IMAGE_SUFFIXES
 
 MASK_SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
 _MASK_FOLDER = re.compile(r"(?i)(?:^|/)(?:masks|labels|annotations|segmentation(?:class|object)\w*)/")
+_THING_FOLDER = re.compile(r"(?i)(?:mask|targets?)/")
+_PREDICTED = re.compile(r"(?i)(?:^|/)predict(?:ed|ions?)/")
+_PHOTOS = (".jpg", ".jpeg")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 # Some data sets keep several masks for each picture. These words mark the ones with classes.
 _LIKELIER = {"segmentationclass": 2, "labelids": 2, "labeltrainids": 3, "class": 1, "semantic": 1}
-_UNLIKELIER = re.compile(r"object|instance|colou?r|visual|overlay|preview|\.npy$")
+_LIKELIER |= {"manual": 1}  # Beside that, a retina's `mask` is its field of view.
+_UNLIKELIER = re.compile(r"object|instance|colou?r|visual|viz|overlay|preview|\.npy$")
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,18 @@ class Layout:
 
     @classmethod
     def of(cls, path: Path, for_boxes: bool = False) -> "Layout":
-        """Where boxes are the labels, `mask` may be a thing to find, so only a few folders hold masks."""
         root, files = (path, find_files(path)) if path.is_dir() else (path.parent, [path])
         names = sorted(file.relative_to(root).as_posix() for file in files)
         images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-        pictures = [x for x in images if not _MASK_FOLDER.search(x)] if for_boxes else _pictures(images)
+        pictures = _boxed_pictures(images) if for_boxes else _pictures(images)
         rest = sorted(set(names) - set(pictures))
-        masks = [name for name in rest if name.lower().endswith(MASK_SUFFIXES)]
+        # A model's own masks are neither pictures nor labels.
+        masks = [x for x in rest if x.lower().endswith(MASK_SUFFIXES) and not _PREDICTED.search(x)]
         return cls(root, pictures, masks, sorted(set(names) - set(images)))
+
+    def doubtful_masks(self) -> list[str]:
+        """Return those that could be pictures, going by their names."""
+        return [x for x in self.masks if not (names_a_mask(x.replace("target", "")) or x.endswith(".npy"))]
 
     def ids(self) -> list[str]:
         """Return the pictures' paths, less a leading `images`, so that naming that folder changes no id."""
@@ -51,8 +59,14 @@ class Layout:
 
 def _pictures(images: list[str]) -> list[str]:
     """Return those that are not set apart as masks, by their folder, their name or their format."""
-    pictures = _without_marked(_without_mask_folders(images))
-    return pictures if len(pictures) < len(images) else _without_twins(images)
+    return _without_twins(_without_marked(_without_mask_folders(images)))
+
+
+def _boxed_pictures(images: list[str]) -> list[str]:
+    """Where boxes are the labels, a mask may be a thing to find, so only sure masks are set apart."""
+    apart = {name for name in set(images) - set(_pictures(images)) if names_a_mask(name)}
+    masks = {name for name in apart if not (name.lower().endswith(_PHOTOS) or _THING_FOLDER.search(name))}
+    return [name for name in images if name not in masks and not _MASK_FOLDER.search(name)]
 
 
 def _without_mask_folders(images: list[str]) -> list[str]:
@@ -72,13 +86,20 @@ def _without_mask_folders(images: list[str]) -> list[str]:
 
 
 def _without_marked(names: list[str]) -> list[str]:
-    """Drop a_mask.png beside a.png, and all else whose name ends in the same way."""
+    """Drop a_mask.png beside a.png or a_sat.png, and all else whose name ends in the same way."""
     marks = {name: _mask_words(name) for name in names}
     if len(set(marks.values())) < 2:
         return names
     keys = {name: _key(name) for name in names}
     plainest = {keys[name]: marks[name] for name in sorted(names, key=lambda name: -len(marks[name]))}
     endings = {marks[name] for name in names if len(marks[name]) > len(plainest[keys[name]])}
+    plain = [name for name in names if not marks[name]]
+    others = set(marks.values()) - endings - {()}
+    plain_keys = _keys(plain) if others else []
+    for ending in others:
+        marked = [name for name in names if marks[name] == ending]
+        if 2 * len(_paired(plain, plain_keys, marked)) > len(marked):
+            endings.add(ending)
     return [name for name in names if marks[name] not in endings]
 
 
@@ -87,10 +108,11 @@ def _folder(name: str) -> str:
 
 
 def _without_twins(names: list[str]) -> list[str]:
-    """Return the JPEG files, if most have a PNG of the same name beside them."""
-    photos = [name for name in names if name.lower().endswith((".jpg", ".jpeg"))]
-    others = {name.rpartition(".")[0] for name in names if name.lower().endswith(".png")}
-    return photos if 2 * sum(x.rpartition(".")[0] in others for x in photos) > len(photos) else names
+    """Drop a.png and a_1stHO.png beside a.jpg, if most JPEG files have such a PNG."""
+    photos = [name for name in names if name.lower().endswith(_PHOTOS)]
+    others = [name for name in names if name.lower().endswith(".png")]
+    starts = {name[: gap.start()] for name in others for gap in re.finditer(r"[._-]", name)}
+    return photos if 2 * sum(x.rpartition(".")[0] in starts for x in photos) > len(photos) else names
 
 
 def _stem(name: str) -> str:
@@ -167,7 +189,8 @@ def _is_ending(word: str) -> bool:
 
 def _likelihood(mask: str) -> int:
     name = mask.lower()
-    return max(rank * (word in name) for word, rank in _LIKELIER.items()) - bool(_UNLIKELIER.search(name))
+    likeliest = max(rank * (word in name) for word, rank in _LIKELIER.items())
+    return likeliest + names_a_mask(mask) - bool(_UNLIKELIER.search(name))
 
 
 def _paired(pictures: Sequence[str], ours: list[Sequence[object]], masks: Sequence[str]) -> dict[str, str]:

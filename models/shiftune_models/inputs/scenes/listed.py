@@ -12,7 +12,7 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.rows import label_name
 from shiftune_models.data.store import digest_of
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.images.annotations import is_mask_word, words
+from shiftune_models.inputs.images.annotations import names_a_mask
 from shiftune_models.inputs.images.arrays import ImageArray
 from shiftune_models.inputs.images.manifests import ImageManifest, image_column
 from shiftune_models.inputs.images.ranges import scaled
@@ -30,18 +30,14 @@ BOXES_SUFFIX = ".boxes"  # of a file with the text of boxes that were given in m
 _GLANCE = 100
 
 
-def picture_column(sheet: Sheet, data: DataConfig) -> str | None:
-    masks = [name for name in sheet.cells if any(map(is_mask_word, words(name)))]
-    return image_column(sheet, replace(data, ignore_columns=(*data.ignore_columns, *masks)))
-
-
 def label_column(sheet: Sheet, data: DataConfig) -> tuple[str, str] | None:
     """Return the column that names a label file for each picture, and the task of those files."""
-    pictures = picture_column(sheet, data)
+    pictures = image_column(sheet, data)
     apart = {pictures, *map(sheet.find, data.unread_columns())}
-    stated = sheet.find(data.first_label)
+    usual = None if data.task else sheet.find("label") or sheet.find("class")  # Classes come before masks.
+    stated = sheet.find(data.first_label) or usual
     names = [stated] if stated else [name for name in sheet.cells if name not in apart]
-    for name in sorted(names, key=lambda name: not any(map(is_mask_word, words(name)))) if pictures else ():
+    for name in sorted(names, key=lambda name: not names_a_mask(name)) if pictures else ():
         cells = as_text(sheet.cells[name].head(_GLANCE)).str.lower()
         for suffixes, task in (MASK_SUFFIXES, MaskFiles.task), (BOXES_SUFFIX, Detection.name):
             if 2 * cells.str.endswith(suffixes).sum() > (cells != "").sum():

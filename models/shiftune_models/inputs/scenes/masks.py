@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -31,18 +32,25 @@ class MaskFiles:
     strays: Sequence[str] = ()  # masks without a picture
     pictures_root: Path | None = None  # if the pictures lie elsewhere
 
-    @property
-    def class_list(self) -> Path | None:
+    @cached_property
+    def class_lists(self) -> dict[Path, Path]:
+        """Return the list of each folder of masks, since parts may number their classes unalike."""
         folders = sorted({(self.root / name).parent for name in self.pairs.values()})
-        return find_class_list(self.root, *folders[:1], self.root.resolve().parent)
+        found = {folder: find_class_list(folder, self.root) for folder in folders}
+        first = next(filter(None, found.values()), None)
+        return {folder: own or first for folder, own in found.items()} if first else {}
 
     @property
     def files(self) -> list[Path]:
-        return [*(self.root / name for name in self.pairs.values()), *filter(None, [self.class_list])]
+        return [
+            *(self.root / name for name in self.pairs.values()),
+            *dict.fromkeys(self.class_lists.values()),
+        ]
 
     @property
     def description(self) -> str:
-        names = f", and their classes' names in {self.class_list.name}" if self.class_list else ""
+        file = next(iter(self.class_lists.values()), None)
+        names = f", and their classes' names in {file.name}" if file else ""
         return f"masks such as {next(iter(self.pairs.values()))}{names}"
 
     def read(self, sizes: Mapping[str, Size]) -> list[str]:
@@ -52,7 +60,7 @@ class MaskFiles:
             raise InputError(
                 f"{self.root}: {len(lacking):,} of {len(sizes):,} pictures have no mask: "
                 f"{listed(lacking, 3)}. Give each a mask of the same name, all 0 if it shows nothing, or "
-                "move it out."
+                "move it out. To use only some pictures, give their folder, or a manifest with their masks."
                 + f" These masks have no picture: {listed(self.strays, 3)}."
                 * bool(self.strays)
             )
@@ -66,8 +74,14 @@ class MaskFiles:
                 "pictures, or move these masks out."
             )
         names = [self.pairs[name] for name in sizes]
-        class_list = read_class_list(self.class_list) if self.class_list else ()
-        found = drawings(lambda: (read_mask(self.root / name, name) for name in names), class_list)
+        lists = {file: read_class_list(file) for file in dict.fromkeys(self.class_lists.values())}
+        found = drawings(
+            lambda: (read_mask(self.root / name, name) for name in names), next(iter(lists.values()), ())
+        )
+        if len(lists) > 1:
+            found = [
+                replace(x, class_list=lists[self.class_lists[(self.root / x.name).parent]]) for x in found
+            ]
         pictures = [(self.pictures_root or self.root) / name for name in sizes]
         upright = self._upright(found, pictures, list(sizes.values()))
         return {name: x.text() for name, x in zip(sizes, upright, strict=True)}

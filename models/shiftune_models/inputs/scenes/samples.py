@@ -13,7 +13,7 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Samples, Subset
 from shiftune_models.data.scenes import Scene
-from shiftune_models.errors import InputError
+from shiftune_models.errors import InputError, warn_once
 from shiftune_models.inputs.images.decoding import read_orientation
 from shiftune_models.inputs.images.folders import ImageFiles, files_hash, read_pixels
 from shiftune_models.inputs.images.ranges import ImageSamples
@@ -29,6 +29,10 @@ NAME = "scenes"
 _MOST_PIXELS, _FEWEST_PICTURES, _MOST_PICTURES = 20_000_000, 10, 1000  # of a domain, for a frozen backbone
 _CHUNK_BYTES = 3_000_000
 _BELOW_BLACK = -0.25
+_WANTED = {
+    MaskFiles.task: "masks/, with one mask of all classes for each picture. Export polygons as masks",
+    BoxFiles.task: "COCO, YOLO or Pascal VOC files. Export others, such as LabelMe's or CVAT's, as COCO",
+}
 
 
 class LabelFiles(Protocol):
@@ -56,10 +60,11 @@ def has_places(data: DataConfig) -> bool:
 
 
 def find_labels(layout: Layout, task: str | None) -> LabelFiles | None:
-    """Return the label files of this task, or else of whichever has any."""
-    if task == MaskFiles.task or (not task and shows_masks(layout)):
-        return find_masks(layout)
-    return find_boxes(layout.root, layout.pictures, layout.others)
+    """Return the label files of this task, or else of whichever has any. Pascal VOC has a few masks too."""
+    masks = find_masks(layout) if task == MaskFiles.task or (not task and shows_masks(layout)) else None
+    if task == MaskFiles.task or (masks and 2 * len(masks.pairs) >= len(layout.pictures)):
+        return masks
+    return find_boxes(layout.root, layout.pictures, layout.others) or masks
 
 
 class Scenes(ImageSamples):
@@ -183,6 +188,12 @@ class SceneFolder(SceneFiles):
         self.layout = Layout.of(path, data.task == BoxFiles.task)
         self.root = self.layout.root
         kept = self._keep(path, [self.root / name for name in self.layout.pictures], data.skip_corrupt)
+        doubtful = self.layout.doubtful_masks()
+        if doubtful:
+            warn_once(
+                f"{len(doubtful):,} images in {path}, such as {doubtful[0]}, lie beside others as masks do, "
+                "so they are not read as pictures. If they are, give their folder as a path of its own."
+            )
         ids = self.layout.ids()
         self.ids = [ids[number] for number in kept]
         self.names = [self.layout.pictures[number] for number in kept]
@@ -193,7 +204,7 @@ class SceneFolder(SceneFiles):
         if found is None:
             raise InputError(
                 f"{self.path} must be labelled for {self.data.task}, and no labels match its pictures by "
-                "name. Give the folder that holds images/ and, beside it, masks/ or the files of boxes."
+                f"name. Give the folder that holds images/ and, beside it, {_WANTED[self.label_form]}."
             )
         return found
 

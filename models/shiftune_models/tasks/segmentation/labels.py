@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError, listed, warn_once
+from shiftune_models.io.spellings import name_finder
 from shiftune_models.tasks.parts import LabelReading, Labels, TypedLabels
 from shiftune_models.tasks.segmentation.drawings import START, Drawing, is_colour
 from shiftune_models.tasks.segmentation.legends import (
+    IGNORED_NAMES,
     USUALLY_IGNORED,
     Legend,
     as_numbers,
+    bare_name,
     listed_names,
     values_of,
 )
@@ -41,11 +44,11 @@ class MaskLabels(Labels):
         masks = []
         for _, run in groupby(drawings, lambda drawing: drawing.class_list):
             alike = list(run)
-            numbers = self._numbers(alike)
+            numbers = self._numbers(alike, typed.path)
             masks += [self._mask(drawing, numbers, typed.path) for drawing in alike]
         return np.fromiter(masks, object, len(masks))
 
-    def _numbers(self, drawings: Sequence[Drawing]) -> dict[str, int]:
+    def _numbers(self, drawings: Sequence[Drawing], path: Path) -> dict[str, int]:
         """Return the class of each value, for masks that share a list of classes or have none."""
         legend = self.legend
         found = values_of(drawings)
@@ -54,16 +57,41 @@ class MaskLabels(Labels):
         marks = found - {"0", *legend.ignored}
         if len(own) == 2 and own.get("0") == 0 and len(marks) == 1 and marks <= _WHITES:
             numbers[marks.pop()] = 1
+        elif (
+            marks == {"255"} and "255" not in own
+        ):  # White is then what was drawn, and not a value to ignore.
+            del numbers["255"]
+        if self._has_own_list(drawings[0]) and (found <= numbers.keys() or not drawings[0].class_list):
+            return numbers
+        return self._by_name(drawings, numbers, path)
+
+    def _by_name(self, drawings: Sequence[Drawing], numbers: dict[str, int], path: Path) -> dict[str, int]:
+        """Return the class of each value by the masks' own list, or else the source's `numbers`."""
+        found = {value for value in values_of(drawings) if numbers.get(value) != IGNORED}
         class_list = drawings[0].class_list
-        if not class_list or (self._has_own_list(drawings[0]) and found <= numbers.keys()):
+        names = listed_names(class_list, found) or {}
+        find = name_finder(self.classes, by_value=False)
+        places = {value: find(name) for value, name in names.items()}
+        known = {value: number for value, number in places.items() if number is not None}
+        if not any(known.values()):
+            if self.classes != self.legend.values and self.classes[1:] != ("foreground",):
+                warn_once(
+                    f"{path} names its classes {listed([name for name, _ in class_list])}, and the source "
+                    f"{listed(self.classes)}, so they are matched by their values."
+                )
             return numbers
-        names = listed_names(class_list, {x for x in found if numbers.get(x) != IGNORED}) or {}
-        if not set(names.values()) & set(legend.classes[1:]):  # It has other words for the classes.
-            return numbers
-        ignored = {value: IGNORED for value, number in numbers.items() if number == IGNORED}
-        return ignored | {
-            x: legend.classes.index(name) for x, name in names.items() if name in legend.classes
-        }
+        if 0 not in known.values() and numbers.get("0") == 0:  # The background goes by many names.
+            known.setdefault("0", 0)
+        unwanted = [value for value, name in names.items() if bare_name(name) in IGNORED_NAMES]
+        unwanted += [value for value, number in numbers.items() if number == IGNORED]
+        known = dict.fromkeys(unwanted, IGNORED) | known
+        unknown = sorted(names[value] for value in found - known.keys())
+        if unknown:
+            raise InputError(
+                f"{path} has masks of classes that the source lacks: {listed(unknown)}. The source's are "
+                f"{listed(self.classes, _MOST_NAMED)}. Use those names, or call a class `void` to ignore it."
+            )
+        return known
 
     def _has_own_list(self, drawing: Drawing) -> bool:
         """Return whether its list of classes, if any, says nothing that the source's did not."""

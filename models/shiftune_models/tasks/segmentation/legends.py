@@ -16,7 +16,7 @@ _VOC = [
     for number in range(256)
 ]
 USUALLY_IGNORED = frozenset({"255", "65535", "-1", "-100", _VOC[255]})
-_IGNORED_NAMES = ("void", "ignore", "ignored")
+IGNORED_NAMES = ("void", "ignore", "ignored")
 _PAIR = ("background", "foreground")
 
 
@@ -30,6 +30,10 @@ class Legend:
 
 def values_of(drawings: Iterable[Drawing]) -> set[str]:
     return {value for drawing in drawings for value in drawing.values}
+
+
+def bare_name(name: str) -> str:
+    return name.lower().strip("_")
 
 
 def in_order(values: Iterable[str]) -> list[str]:
@@ -50,7 +54,7 @@ def too_many_classes(where: object, count: int) -> InputError:
 
 def fit_legend(drawings: Sequence[Drawing], stated: Sequence[str], path: Path) -> Legend:
     """Return the meaning of the values. `stated` is data.ignore_value: values, names or `none`."""
-    class_list = drawings[0].class_list
+    class_list = max((own.class_list for own in drawings), key=len)
     drawings = [own for own in drawings if own.class_list == class_list]  # The others are read by name.
     found = values_of(drawings)
     ignored = found & set(stated) if stated else _usually_ignored(drawings, class_list, path)
@@ -58,8 +62,8 @@ def fit_legend(drawings: Sequence[Drawing], stated: Sequence[str], path: Path) -
     if class_list and names is None:
         _refuse_misfit(drawings, found - ignored, path)
     names = names or _own_names(found - ignored)
-    unwanted = stated or _IGNORED_NAMES
-    ignored |= {x for x, name in names.items() if {x, name, name.lower().strip("_")} & set(unwanted)}
+    unwanted = stated or IGNORED_NAMES
+    ignored |= {x for x, name in names.items() if {x, name, bare_name(name)} & set(unwanted)}
     ignored |= {x for x in stated if is_colour(x) or x.lstrip("-").isdigit()}
     strange = [x for x in stated if x != "none" and x not in {*ignored, *names.values()}]
     if strange:
@@ -143,7 +147,8 @@ def _refuse_misfit(drawings: Sequence[Drawing], found: Set[str], path: Path) -> 
     known = {value or str(line) for line, (_, value) in enumerate(class_list)}
     unknown = found - known
     example = next(own for own in drawings if unknown & set(own.values))
-    lines = "" if class_list[0][1] else " Its lines count from 0, and the background needs one too."
+    lines = " Unless its lines give values, as `road 7`, they count from 0, and the background needs one too."
+    lines *= not class_list[0][1]
     raise InputError(
         f"The masks of {path}, such as {example.name}, hold {listed(as_numbers(unknown))}, which the list of "
         f"{len(class_list)} classes lacks.{lines} Add the class, or give the value as data.ignore_value."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from shiftune_models.errors import InputError, listed
+from shiftune_models.errors import InputError, listed, warn_once
 from shiftune_models.inputs.images.decoding import read_orientation
 from shiftune_models.inputs.scenes.boxes.pairing import Pictures
 from shiftune_models.tasks.detection.labels import DECIMALS, Annotation, NamedBox
@@ -71,7 +71,8 @@ class BoxFiles(ABC):
         """Refuse pictures without an entry, since they may be either empty or unlabelled."""
         raise InputError(
             f"{len(names):,} of the pictures in {self.root} are missing from its labels, {self.description}: "
-            f"{listed(names, 5)}. Label them, or move them out. If one holds no object, {self.empty_cure}."
+            f"{listed(names, 5)}. Label them, move them out, or give the folder of the labelled ones. "
+            f"If one holds no object, {self.empty_cure}."
         )
 
     def read(self, sizes: Mapping[str, Size]) -> list[str]:
@@ -120,12 +121,22 @@ class BoxFiles(ABC):
 
     def _upright(self, entries: dict[str, Entry], sizes: Mapping[str, Size]) -> dict[str, Entry]:
         """Turn the boxes as the pictures are turned, if stated sizes show that their tool ignored EXIF."""
+        files = {name: self.root / name for name in entries}  # An array's pictures are no files.
+        orientations = {name: read_orientation(x)[0] if x.is_file() else 1 for name, x in files.items()}
         if all(own.size in (None, sizes[name]) for name, own in entries.items()):
+            tagged = [name for name, own in orientations.items() if 1 < own <= 8]
+            sideways = [name for name in tagged if orientations[name] > 4]
+            if tagged and not any(entries[x].size == sizes[x] != sizes[x][::-1] for x in sideways):
+                warn_once(
+                    f"{len(tagged):,} pictures in {self.root}, such as {tagged[0]}, are turned by an EXIF "
+                    "tag. Their boxes are taken to be drawn on the upright picture. If your tool showed them "
+                    "unturned, remove the tags."
+                )
             return entries
         upright = {}
         for name, own in entries.items():
             height, width = sizes[name]
-            orientation, _ = read_orientation(self.root / name)
+            orientation = orientations[name]
             stored = (width, height) if orientation in (5, 6, 7, 8) else (height, width)
             if own.size not in (None, stored, (height, width)):
                 raise InputError(

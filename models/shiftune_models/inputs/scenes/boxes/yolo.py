@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, listed
 from shiftune_models.inputs.scenes.boxes.files import BoxFiles, Entry, check_size, number, start_of
 from shiftune_models.inputs.scenes.boxes.pairing import Pictures
@@ -26,6 +27,7 @@ _LINE = re.compile(r"(?m)^[ \t]*[\w.-]+(?:[ \t,;]+[-+]?[\d.]+(?:[eE][-+]?\d+)?){
 _NAME_LIST = re.compile(r"(?i)_?(?:classes|labels|names|class_?names)\.txt|.*\.(?:names|labels)")
 _NAMES_KEY = re.compile(r"""\bnames["']? *:""")
 _MOST_SHARE = 1.5  # A larger number is no share of a picture, however it was rounded.
+_FEWEST_POSES = 3  # One or two polygons may look like them by chance.
 _GRIDS = ((100, 0.002), (2, 0.1), (10, 0.04))  # the steps in a pixel, and how far from one a corner may be
 
 
@@ -55,7 +57,14 @@ class Yolo(BoxFiles):
         return [*self.label_files, *sorted({file for own in self._names.values() for file in own.files})]
 
     def entries(self) -> list[Entry]:
-        return [self._entry(file, self._names[file.parent]) for file in self.label_files]
+        rows = {file: _rows(file) for file in self.label_files}
+        unstated = (own for file, own in rows.items() if not self._names[file.parent].has_keypoints)
+        if _are_poses([values[1:] for own in unstated for values in own.values()]):
+            raise InputError(
+                f"The labels of {self.root} seem to be boxes followed by key points, and no polygons. Say so "
+                "in a data.yaml beside labels/, with `kpt_shape` and `names`."
+            )
+        return [self._entry(file, own, self._names[file.parent]) for file, own in rows.items()]
 
     def in_pixels(self, entries: dict[str, Entry], sizes: Mapping[str, Size]) -> dict[str, Entry]:
         """Shares are rounded. If all corners are nearly on one grid, such as half pixels, they were on it."""
@@ -87,17 +96,11 @@ class Yolo(BoxFiles):
             found[folder] = next(filter(None, map(_names_in, places)), _Names())
         return found
 
-    def _entry(self, file: Path, names: _Names) -> Entry:
-        check_size(file, MAX_YOLO_BYTES)
+    def _entry(self, file: Path, rows: Mapping[int, Array], names: _Names) -> Entry:
         boxes, ids = [], {}
-        for place, line in enumerate(text_lines(file), 1):
-            words = _words(line)
+        for place, row in rows.items():
             where = f"{file}, line {place}"
-            if not words:
-                continue
-            if len(words) < 5 or not re.fullmatch(r"[0-9]{1,9}(?:[.,]0*)?|\d\.\d+e\+\d+", words[0]):
-                raise InputError(f"{where} is no box. Give {self.form}.")
-            kind, *values = (number(word, where) for word in words)
+            kind, *values = row.tolist()
             name = f"{kind:.0f}" if names.by_number is None else names.by_number.get(int(kind))
             if name is None:
                 raise InputError(
@@ -114,6 +117,35 @@ class Yolo(BoxFiles):
             boxes.append(NamedBox(name, *_corners(values)))
             ids[name] = int(kind) + 1  # COCO's count from 1.
         return Entry(file.relative_to(self.base).as_posix(), str(file), boxes, category_ids=ids)
+
+
+def _rows(file: Path) -> dict[int, Array]:
+    """Return the numbers of each line that has any."""
+    check_size(file, MAX_YOLO_BYTES)
+    rows = {}
+    for place, words in enumerate(map(_words, text_lines(file)), 1):
+        where = f"{file}, line {place}"
+        if not words:
+            continue
+        if len(words) < 5 or not re.fullmatch(r"[0-9]{1,9}(?:[.,]0*)?|\d\.\d+e\+\d+", words[0]):
+            raise InputError(f"{where} is no box. Give {Yolo.form}.")
+        rows[place] = np.array([number(word, where) for word in words])
+    return rows
+
+
+def _are_poses(rows: Sequence[Array]) -> bool:
+    """Return whether each is a box and points within it. A polygon's second corner lies near the others."""
+    if len(rows) < _FEWEST_POSES or len({*map(len, rows)}) > 1 or len(rows[0]) < 6:
+        return False
+    centres, extents, rest = np.split(np.array(rows), [2, 4], axis=1)
+    if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():  # Each says if it is visible.
+        return True
+    if rest.shape[1] % 2:
+        return False
+    points = rest.reshape(len(rows), -1, 2)
+    are_within = (np.abs(points - centres[:, None]) <= 0.55 * extents[:, None]) | (points == 0)
+    is_far = (np.abs(extents - centres) > extents / 2).any(axis=1)
+    return bool(are_within.all(axis=(1, 2)).mean() > 0.9 and is_far.mean() > 0.5)
 
 
 def _words(line: str) -> list[str]:
