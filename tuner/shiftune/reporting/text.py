@@ -9,7 +9,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shiftune.records import ENSEMBLE, Best, Selection, TrialRecord
-from shiftune_models.tasks import task_named
 
 _COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
 
@@ -108,6 +107,8 @@ def summary(result: Best) -> str:
 
 def _how_to_label(result: Best) -> str:
     suggest, give = f"shiftune suggest-labels {result.search}", f"shiftune best {result.search} --labels"
+    from shiftune_models.tasks import task_named  # `--help` does without NumPy
+
     form = task_named(result.config.data.task).defaults.budget.label_form
     if form:
         return f"{suggest}, label those pictures as {form}, then {give} LABELS"
