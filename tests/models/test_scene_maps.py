@@ -20,17 +20,21 @@ from shiftune.engine.plan import make_plan
 from shiftune.engine.workload import prepare_workload
 from shiftune.specs.spec import load_spec
 from shiftune_models.arrays import ragged
+from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import store as storing
+from shiftune_models.data.bounds import bounded
 from shiftune_models.data.domains import Domains
 from shiftune_models.data.scene_maps import as_batch, maps_of, means_of
 from shiftune_models.data.scenes import Scene
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import Unavailable
 from shiftune_models.inputs.networks import build_encoder, fetch_backbone
+from shiftune_models.inputs.opening import open_samples
 from shiftune_models.inputs.scenes import networks, samples
 from shiftune_models.nets.pyramid import Reading, Tapped, find_reading
 from shiftune_models.nets.tiles import OVERLAP, RIM, TILE, add_tiled
+from shiftune_models.tasks.segmentation.task import Segmentation
 from shiftune_models.training import features
 from shiftune_models.training.preparation import PreparedData
 
@@ -171,6 +175,24 @@ def test_the_sample_of_the_source_shows_a_rare_class(tmp_path, monkeypatch):
     (source / "classes.txt").write_text("ground\nred\ngreen")
     labels = plan_for(tmp_path, backbone="tiny")[0].prepared.domains.source.labels
     assert len(labels) == 10 and sum(2 in mask.array() for mask in labels) == 1
+
+
+def test_the_sample_is_spread_over_frames_that_share_their_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "_MOST_PIXELS", 0)
+    scene_toys.write_domain(tmp_path / "source", 4)
+    for scan, frame in np.ndindex(12, 4):
+        scene_toys.save(scene_toys.scene((scan, frame))[0], tmp_path / f"target/scan{scan:02}/{frame}.png")
+    ids = plan_for(tmp_path, backbone="tiny")[1]
+    assert len(ids) == 10 and len({Path(name).stem for name in ids}) > 2
+
+
+def test_the_sample_keeps_a_small_source_beside_a_large_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "_MOST_PIXELS", 0)
+    places = [str(scene_toys.write_domain(tmp_path / str(count), count, count)) for count in (80, 2)]
+    model = plan_for(scene_toys.write_pair(tmp_path, 4)[0].parent, backbone="tiny")[0].template.model
+    source = open_samples(places, "source", DataConfig(task="segmentation"))
+    kept = bounded(source, model, Segmentation(("ground", "red")))
+    assert np.bincount(kept.origins()).tolist() == [8, 2]
 
 
 def test_only_the_searched_styles_are_stored(pair):

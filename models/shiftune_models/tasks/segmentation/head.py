@@ -70,16 +70,18 @@ class MaskHead(MapHead):
         import torch
         from torch.nn import functional
 
-        maps = maps[:, : size[0], : size[1]].float().contiguous()
-        certainty = maps.amax(0).mean().item()
-        maps = maps * (1 - self.discount * maps.mean((1, 2), keepdim=True))
+        maps = maps[:, : size[0], : size[1]].float()
         best, classes = maps.new_full(own_size, -1), maps.new_zeros(own_size, dtype=torch.uint8)
-        for number, own in enumerate(maps):  # All classes of a large picture would not fit in memory.
+        surest = maps.new_zeros(maps.shape[1:])
+        for number, own in enumerate(maps):  # A copy of all classes of a large picture may not fit in memory.
+            own = own.contiguous()
+            surest = surest.maximum(own)
+            own = own * (1 - self.discount * own.mean())
             if size != own_size:
                 own = functional.interpolate(own[None, None], own_size, mode="bilinear")[0, 0]
             classes = classes.maximum((own > best).to(torch.uint8) * number)
             best = best.maximum(own)
-        return Mask.of(classes.cpu().numpy(), certainty)
+        return Mask.of(classes.cpu().numpy(), surest.mean().item())
 
     def decode_onnx(self, nodes: "Nodes", maps: str, size: str, own_size: str) -> dict[str, str]:
         shares = nodes.add("GlobalAveragePool", maps)
