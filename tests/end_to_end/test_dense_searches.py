@@ -1,5 +1,6 @@
 """The whole life of a search for masks, and of one for boxes."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import shiftune
 from dense_toys import TASKS, dense_spec, label_some, write
 from homes import search_here
+from shiftune.engine.executor import InProcess
 from shiftune.engine.trial_run import TrialRun
 from shiftune_models.errors import InputError
 from shiftune_models.estimate import NO_ESTIMATE
@@ -63,6 +65,30 @@ def test_validation_pictures_choose_and_estimate_and_the_search_can_be_extended(
     shiftune.pull("toy", "model")
     assert shiftune.evaluate("model", "few").to_dict()["dice"] == pytest.approx(best.trial.score)
     assert best.estimate.low < best.trial.audit["dice"] < best.estimate.high
+
+
+def test_pictures_that_every_trial_has_learnt_never_judge(caplog):
+    spec = dense_spec("segmentation", steps=4, trials=1, baselines=1)
+    spec["data"]["target_train"] = str(write("segmentation", "few", 1, tint=30, count=7))
+    search_here(spec)
+    assert sorted(shiftune.suggest_labels("toy")) == ["07.png", "08.png", "09.png"]
+    with pytest.raises(InputError, match="Every trial has learnt them"):
+        shiftune.best("toy", labels="few")
+    assert shiftune.best("toy", labels=label_some("segmentation", ["00.png", "09.png"])).estimate.labels == 1
+    assert "'00.png', are in data.target_train" in caplog.text
+
+
+def test_with_a_gpu_a_worker_builds_the_ensemble(monkeypatch):
+    names, local = [], InProcess.map
+
+    def remote(executor, what, work, calls):
+        names.append(what)
+        return local(executor, what, work, pickle.loads(pickle.dumps(calls)))
+
+    monkeypatch.setattr(InProcess, "has_gpu", True)
+    monkeypatch.setattr(InProcess, "map", remote)
+    search_here(dense_spec("segmentation", steps=4, trials=4, baselines=1))
+    assert names == ["Mixing"] and shiftune.trials("toy")[-1].audit["dice"] > 0
 
 
 def test_class_shares_are_refused_since_nothing_would_heed_them():

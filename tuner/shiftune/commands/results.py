@@ -125,7 +125,13 @@ def _read_labels(
         predicted = () if winner is None else search.predicted(winner).samples
         ids = list(dict.fromkeys([*data.target_ids, *(x for x in predicted if isinstance(x, str))]))
     found = read_target_labels(path, ids, data.task, len(ids) == data.target_count, config.data)
-    return {ids[row]: data.task.labels.to_json(label) for row, label in found.items()}
+    learnt = {*data.learnt_ids}.intersection(ids[row] for row in found)
+    if learnt:
+        problem = f"{len(learnt):,} samples of {path}, such as {min(learnt)!r}, are in data.target_train"
+        if len(learnt) == len(found):
+            raise InputError(f"All {problem}. Every trial has learnt them, so label others to judge by.")
+        logger.warning("%s. Every trial has learnt them, so they are left out.", problem)
+    return {ids[row]: data.task.labels.to_json(x) for row, x in found.items() if ids[row] not in learnt}
 
 
 def best_of(search: StoredSearch, trial: int | None = None) -> Best:
@@ -155,7 +161,9 @@ def suggest_labels(
     _check_finished(search)
     data, budget = search.data, search.data.task.defaults.budget
     count, given = count or budget.labels, {} if budget.label_form else search.label_rounds.labels
-    chosen = [data.target_ids[row] for row in search.labelled.candidates.to_label(search.labels, count)]
+    learnt = {*data.learnt_ids}
+    rows = search.labelled.candidates.to_label(search.labels, count + len(learnt))
+    chosen = [data.target_ids[row] for row in rows if data.target_ids[row] not in learnt][:count]
     if len(chosen) < count:
         logger.warning("There are only %d samples that have no label.", len(chosen))
     if output is not None:

@@ -105,8 +105,6 @@ class Refitting:
             assert isinstance(run.learner, Combining) and isinstance(run.learner, CrossFitted)
             run.learner.combine(models)
             update = run.advance()
-            while not update.last:
-                update = run.advance()
             if update.stop or not update.outcome:
                 raise ShiftuneError("Its outputs are not finite.")
             outputs = {FIRST_REFIT: run.learner.out_of_fold()}

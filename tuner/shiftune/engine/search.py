@@ -1,16 +1,18 @@
 """A planned search, from what its trials share to its winner. It is the same on every executor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import torch
 
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.executor import Executor
+from shiftune.engine.messages import Update
 from shiftune.engine.plan import Plan
 from shiftune.engine.trial_run import MOST_PREDICTED, TrialRun
-from shiftune.engine.workload import prepare_workload
+from shiftune.engine.workload import Workload, prepare_workload
 from shiftune.records import ENSEMBLE, Selection, Trial
 from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.selection.pool import Pool
@@ -27,7 +29,7 @@ from shiftune_models.inference.changes import Change, Comparison
 from shiftune_models.inference.learnt import Learnt
 from shiftune_models.inference.models import load_model
 from shiftune_models.inference.profiles import IndicatorSets, Profiles, stored_indicators
-from shiftune_models.inputs import trained_kind
+from shiftune_models.inputs import kind_of, trained_kind
 from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.learner import Combining
 from shiftune_models.training.preparation import PreparedData
@@ -59,7 +61,18 @@ def describe_data(plan: Plan, target_ids: list[str], open_array: OpenArray) -> S
         copies_of(domains.target, rows),
         sets_threshold=bool(rule and rule.is_fitted),
         source_digest=plan.prepared.domains.labelled.digest,
+        learnt_ids=_learnt_ids(plan, target_ids, open_array),
     )
+
+
+def _learnt_ids(plan: Plan, target_ids: list[str], open_array: OpenArray) -> list[str]:
+    """Return the target's samples that trials learn as data.target_train. A table's may repeat by chance."""
+    few, target = plan.prepared.domains.target_train, plan.prepared.domains.target
+    reads_rows = trained_kind(plan.template.model).networks.suits_simple_learners
+    if reads_rows or not (few and target and plan.template.data.target):
+        return []
+    learnt = Learnt.of(plan.template, open_array(few.digest))
+    return list(compress(target_ids, learnt.matches(plan.template, open_array(target.digest))))
 
 
 class Search:
@@ -156,11 +169,13 @@ class Search:
         seed = self._plan.spec.search.seed
         trial = Trial(len(coordinator.trials), is_baseline, ENSEMBLE, params, seed=seed, members=members)
         workload = replace(self._workload, stopping=StoppingSpec(enabled=False))
-        run = TrialRun(coordinator.config(coordinator.start(trial)), workload, self._open, _CPU)
-        assert isinstance(run.learner, Combining)
-        run.learner.combine(coordinator.outputs.model)
-        while coordinator.report(trial, run.advance()):
-            pass
+        config = coordinator.config(coordinator.start(trial))
+        call = config, workload, {number: coordinator.outputs.model(number) for number in weights}
+        # Its members may each hold a whole backbone, and its student has to be trained.
+        if self._executor.has_gpu and kind_of(config.model).networks.tunes_on_gpu:
+            coordinator.report(trial, self._executor.map("Mixing", _mix, [call])[0])
+        else:
+            coordinator.report(trial, _mix(*call, self._open, _CPU))
 
     def _reverse_accuracies(self, trials: Sequence[Trial]) -> list[float]:
         coordinator, prepared = self._coordinator, self._workload.prepared
@@ -183,6 +198,20 @@ class Search:
         for chunk in target:
             comparison.add(chunk)
         return profiles, comparison.changes()
+
+
+def _mix(
+    config: Config,
+    workload: Workload,
+    models: Mapping[int, tuple[str, bytes]],
+    open_array: OpenArray,
+    device: torch.device,
+) -> Update:
+    """Return an ensemble's only update."""
+    run = TrialRun(config, workload, open_array, device)
+    assert isinstance(run.learner, Combining)
+    run.learner.combine(models.__getitem__)
+    return run.advance()
 
 
 def _predict_target(

@@ -35,6 +35,7 @@ class SearchData:
     copies: Sequence[int] = ()  # of each row of the scoring sample, in the target
     sets_threshold: bool = False  # with any labels, which then have to be a random sample
     source_digest: str = ""  # names the encoded source in a home's cache
+    learnt_ids: Sequence[str] = ()  # These are in data.target_train too, so every trial has learnt them.
 
     @property
     def sizes(self) -> Array:
