@@ -13,7 +13,7 @@ from shiftune.cli import app
 
 # These write nothing but a cache, or write on a cluster what `search` writes here.
 OTHERS = {"compare", "drift", "evaluate", "leave-one-out", "list", "logs", "status", "stop", "submit"}
-OTHERS |= {"trials", "ui"}
+OTHERS |= {"explain", "trials", "ui"}
 
 
 @pytest.mark.timeout(1800)
