@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from column_toys import DAYS, FRAME, INPUTS, domains, inputs
-from shiftune_models.errors import InputError
+from column_toys import FRAME, INPUTS, domains, inputs
 from shiftune_models.inference.evaluation import evaluate
 from shiftune_models.tasks.base import TypedLabels
 from shiftune_models.tasks.classification.task import Classification

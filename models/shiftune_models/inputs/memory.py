@@ -74,7 +74,7 @@ def write_data(data: Any, role: str, scratch: Path, config: Config | None) -> Pa
     given = data
     try:
         for kind in [kind_of(config.model)] if config else KINDS.values():
-            name = kind.memory.save(given, role, scratch, config and keys)
+            name = kind.memory.save(given, role, scratch, keys if config else None)
             if name:
                 return scratch / name
             given = kind.memory.from_memory(given, keys)

@@ -4,7 +4,7 @@ Each peak of a class's smoothed scores offers its box, and the weaker of two tha
 cells that gave nearly the same box then vote on where it lies (Gidaris and Komodakis, 2015).
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -44,7 +44,9 @@ def find_boxes(maps: "Tensor", cell: Array, own_size: tuple[int, int]) -> Boxes:
     kept = peaks.only(is_kept)
     votes, own = _same_object(kept, voters) * voters.scores**2, kept.scores[:, None] ** 2
     corners = (votes @ voters.corners + own * kept.corners) / (votes.sum(axis=1, keepdims=True) + own)
-    return Boxes(own_size, corners.clip(max=np.float32(own_size[::-1] * 2)), kept.classes, kept.scores)
+    return Boxes(
+        own_size, corners.clip(max=np.array(own_size[::-1] * 2, np.float32)), kept.classes, kept.scores
+    )
 
 
 def _best_cells(scores: Array, shapes: Array, most: int, cell: Array, own_size: tuple[int, int]) -> Boxes:
@@ -76,7 +78,7 @@ class BoxGraph:
 
     def boxes(self) -> dict[str, str]:
         nodes, add = self.nodes, self.nodes.add
-        window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+        window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4}
         scores = nodes.part(self.maps, 0, self.classes, 1)
         change = add("Sub", add("AveragePool", scores, **window), scores)
         smooth = add("Add", scores, add("Mul", change, self._number(_SMOOTHING)))

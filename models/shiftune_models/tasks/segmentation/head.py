@@ -55,7 +55,7 @@ class MaskHead(MapHead):
 
     def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
         """Return the loss of a map that has the classes' shares everywhere. Each one's Dice is its share."""
-        areas = sum(label.areas(self.width) for label in labels[:_MEASURED_MASKS])
+        areas = np.sum([label.areas(self.width) for label in labels[:_MEASURED_MASKS]], axis=0)
         shares = areas[areas > 0] / areas.sum()
         return float(-(shares * np.log(shares)).sum() + 1 - 1 / max(len(shares), 1))
 

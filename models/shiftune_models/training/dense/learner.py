@@ -178,6 +178,7 @@ class DenseLearner(Stepping):
         losses = {
             lesson.name: self.head.loss(outputs.logits, part.targets)
             for lesson, outputs, part in zip(lessons, found, parts, strict=False)
+            if part.targets is not None
         }
         total = losses[lessons[0].name]
         if self.target and has_losses:
