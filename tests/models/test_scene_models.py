@@ -23,7 +23,8 @@ from shiftune_models.tasks.detection.boxes import Boxes, partners
 from toys import drafted
 
 TINY = {"backbone": "tiny", "image_size": 64}
-SIZES = [(48, 64), (37, 51), (131, 90), (9, 70)]  # as they were trained, enlarged, shrunk, and stretched
+# These are as it was trained, enlarged, shrunk, stretched, and tall.
+SIZES = [(48, 64), (37, 51), (131, 90), (9, 70), (200, 30)]
 MOSAIC = (1, TILE // 64 + 2)  # of pictures down and across
 
 

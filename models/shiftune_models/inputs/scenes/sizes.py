@@ -48,7 +48,10 @@ def working_size(own_size: Size, model: ModelConfig) -> Size:
 
 
 def resized(pixels: Array, size: Size) -> Array:
-    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    """Resize across and then down, as the ONNX graph does. Left alone, Pillow may choose the other order."""
+    height, width = size
+    across = Image.fromarray(pixels).resize((width, len(pixels)), Image.Resampling.BILINEAR)
+    return np.asarray(across.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def typical_side(sizes: Sequence[Size]) -> int:
