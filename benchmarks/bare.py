@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 _FOR_FILES = (
-    "charset_normalizer imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn threadpoolctl "
-    "tifffile tqdm yaml"
+    "charset_normalizer defusedxml imagecodecs lazy_loader onnx pandas pillow_heif pyarrow scipy sklearn "
+    "threadpoolctl tifffile tqdm yaml"
 )
 
 

@@ -17,6 +17,7 @@ from itertools import product
 from unittest.mock import patch
 
 import numpy as np
+import safetensors.torch
 import torch
 
 import bare
@@ -28,21 +29,22 @@ from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data import batches
 from shiftune_models.errors import InputError
-from shiftune_models.inference.model import NetworkModel
 from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.methods import METHODS
 from shiftune_models.nets.devices import choose_device, device_fault
 from shiftune_models.nets.runtime import placed
-from shiftune_models.tasks import TASKS
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.gradient import cuda_graphs
+from shiftune_models.training.learner import Illustrated
 from shiftune_models.training.preparation import StoredTeacher
-from synthetic import Synthetic
+from shiftune_models.training.resolution import settings_for
+from synthetic import Synthetic, assert_same_outputs
 
 CPU = torch.device("cpu")
 TERMS = {"lambda_mcc": 1.0, "lambda_self_training": 1.0, "self_training_threshold": 0.0}
-STEADY = {"dropout": 0.0, "augmentation": "none"}  # devices draw other random numbers
+STEADY = {"dropout": 0.0, "augmentation": "none", "jitter": 0.0}  # devices draw other random numbers
+_PLAIN_TASKS = ("classification", "regression")  # The others are checked from files.
 _TOLERANCE = 0.03  # a GPU sums in another order at each run, and training makes that grow
 _LAST_START, _TIMING_SECONDS = 1020, 45  # which leave the whole within twenty minutes
 
@@ -67,15 +69,19 @@ class Case:
 
     def trainer(self, params=STEADY, device=None, **train):
         slow = {"lr": 1e-4 if "optimizer" in self.params else 1e-3}  # so that rounding stays small
+        known = settings_for(self.method, self.data.model)
+        params = {name: value for name, value in params.items() if name in known}
         params = self.params | (slow if train.get("precision") != "auto" else {}) | params
         train = replace(self.short, **train)
         return self.data.trainer(self.method, train, device or self.device, params, self.prepared)
 
     def checks(self):
         found = {"as on the CPU": self.agrees, "checkpoint": self.resumes, "learns": self.learns}
-        is_captured = vars(METHODS[self.method]).get("replayable") and (
-            self.data.model.frozen or not self.data.model.architecture
+        model = self.data.model
+        is_small = kind_of(model).networks.learner(model) == "gradient" and (
+            model.frozen or model.is_built_in
         )
+        is_captured = vars(METHODS[self.method]).get("replayable") and is_small
         if self.device.type == "cuda" and is_captured:
             found["CUDA graph"] = self.replays
         if self.device.type == "cuda" and vars(METHODS[self.method]).get("replayable"):
@@ -89,11 +95,12 @@ class Case:
         assert_same_losses(list(ours.run()), list(theirs.run()))
         assert (_weights(ours) - _weights(theirs)).norm() <= 0.25 * (_weights(theirs) - start).norm()
         samples = self.data.store.open((self.prepared or self.data.prepared()).domains.labelled.digest)[:8]
-        expected = ours.model.infer(samples).probabilities
+        expected = ours.model.infer(samples).outputs
         for device in {CPU, self.device}:
-            stored = NetworkModel.load(ours.config, ours.network.task, ours.model.weights(), device)
-            assert_close(stored.infer(samples).probabilities, expected)
-        ours.pictures()
+            stored = ours.model.load(ours.config, ours.task, ours.model.weights(), device)
+            assert_same_outputs(ours.task, stored.infer(samples).outputs, expected, _TOLERANCE, _TOLERANCE)
+        if isinstance(ours, Illustrated):
+            ours.pictures()
 
     def resumes(self):
         """With dropout and augmentation, so that the device's random stream has to be restored too."""
@@ -142,7 +149,9 @@ class Case:
 
 
 def _weights(trainer):
-    return torch.cat([weight.detach().cpu().flatten() for weight in trainer.network.parameters()])
+    stored = safetensors.torch.load(trainer.model.weights())
+    learnt = [stored[name] for name in sorted(stored) if name.endswith(("weight", "bias"))]
+    return torch.cat([weight.flatten() for weight in learnt])
 
 
 def checks(folder, device, is_tiny):
@@ -180,7 +189,7 @@ def checks(folder, device, is_tiny):
         cases[f"cdan on {name}"] = case(
             data, "cdan", {}, encode_here(data.prepared(), encoder(data), data.store)
         )
-    for model, task in product((digits.model, series, ModelConfig("mlp", (16,))), TASKS):
+    for model, task in product((digits.model, series, ModelConfig("mlp", (16,))), _PLAIN_TASKS):
         data = Synthetic(folder, model, rows, task)
         for method in ("dann", "dan", "dsn"):
             if not (model is digits.model and task == "classification"):  # those are above
@@ -191,9 +200,10 @@ def checks(folder, device, is_tiny):
 
 def file_checks(folder, device, is_tiny):
     """Each kind and task, from a user's files to an export."""
-    from gpu_files import FromFiles, variants
+    from gpu_files import FromFiles, tasks_of, variants
 
-    for (name, (kind, choices)), task in product(variants(folder).items(), TASKS):
+    cases = [(name, *own, task) for name, own in variants(folder).items() for task in tasks_of(own[0])]
+    for name, kind, choices, task in cases:
         data = FromFiles(f"{folder}/{name} {task}", kind, choices, task, 100 if is_tiny else 640)
         case = Case(data, "dann", {}, device, is_tiny)
         found = case.checks() | {"ships": partial(data.ships, case.short, device, exports=not is_tiny)}

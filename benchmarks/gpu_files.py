@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
@@ -13,12 +14,14 @@ from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.base import ModelChoices
 from shiftune_models.inputs.networks import build_encoder, choose_model
 from shiftune_models.inputs.opening import open_domains
+from shiftune_models.tasks import TASKS
 from shiftune_models.training.features import encode_here
 from shiftune_models.training.preparation import prepare_data
 from shiftune_models.training.resolution import start_learner
-from synthetic import images, measurements
+from synthetic import assert_same_outputs, images, measurements
 
 _SHAPES = {"images": (3, 16, 16), "series": (3, 48), "vectors": (8,), "tables": (8,), "text": (8,)}
+_PLACED = ("segmentation", "detection")
 _WORDS = [f"word{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
 
 
@@ -30,7 +33,13 @@ def variants(folder):
         "text by TF-IDF": ("text", ModelChoices(backbone="tfidf")),
         "text by a frozen encoder": ("text", ModelChoices(backbone=encoder, frozen=True)),
         "fine-tuned text": ("text", ModelChoices(backbone=encoder, frozen=False)),
+        "frozen scenes": ("scenes", ModelChoices(backbone="tiny", frozen=True)),
+        "fine-tuned scenes": ("scenes", ModelChoices(backbone="tiny", frozen=False)),
     }
+
+
+def tasks_of(kind):
+    return [task for task in TASKS if (task in _PLACED) == (kind == "scenes")]
 
 
 def _write_encoder(folder):
@@ -45,10 +54,34 @@ def _write_encoder(folder):
     return str(folder)
 
 
+def _write_scenes(folder, task, count, random):
+    """Each picture is dark noise with one bright square, which has a mask or a YOLO box."""
+    labels = folder / ("masks" if task == "segmentation" else "labels")
+    for each in (folder / "images", labels):
+        each.mkdir(parents=True)
+    for number in range(count):
+        top, left = random.integers(0, 96, 2)
+        mask = np.zeros((128, 128), np.uint8)
+        mask[top : top + 32, left : left + 32] = 1
+        pixels = random.integers(0, 100, (128, 128, 3), np.uint8) + 150 * mask[..., None]
+        Image.fromarray(pixels).save(folder / "images" / f"{number}.png")
+        if task == "segmentation":
+            Image.fromarray(mask).save(labels / f"{number}.png")
+        else:
+            (labels / f"{number}.txt").write_text(f"0 {(left + 16) / 128} {(top + 16) / 128} 0.25 0.25")
+    return str(folder)
+
+
 def _write_domain(path, kind, task, rows, seed):
     random = np.random.default_rng(seed)
+    if kind == "scenes":
+        return _write_scenes(path, task, rows // 20, random)
     x, classes = (images if kind == "images" else measurements)(_SHAPES[kind], rows, seed)
     labels = classes if task == "classification" else classes + random.uniform(0, 0.5, rows)
+    if task == "multilabel":
+        labels = np.array(
+            [";".join(x for n, x in enumerate("abcd") if (own + 1) >> n & 1) for own in classes]
+        )
     if kind == "tables":
         frame = pd.DataFrame(x).add_prefix("sensor ").assign(line=random.choice(["north", "south"], rows))
     elif kind == "text":  # the longer ones take two windows
@@ -87,7 +120,8 @@ class FromFiles:
         """Train and save it on the device, and hold its answers there against the CPU's and ONNX's."""
         config = Config("dann", self.data, self.model, schedule)
         model = train(config, self.folder / "model", device=str(device))
-        expected = Predictor.load(self.folder / "model", "cpu").probabilities(self.data.target)
-        np.testing.assert_allclose(model.probabilities(self.data.target), expected, rtol=1e-3, atol=1e-4)
+        on_cpu = Predictor.load(self.folder / "model", "cpu")
+        found, expected = ([x.outputs for x in each.read(self.data.target)] for each in (model, on_cpu))
+        assert_same_outputs(model.task, np.concatenate(found), np.concatenate(expected), 1e-3, 1e-4)
         if exports:
             export(model, self.folder / "model.onnx")

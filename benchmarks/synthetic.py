@@ -35,6 +35,14 @@ def measurements(shape, rows, seed):
     return (patterns[labels] + noise).astype(np.float32), labels
 
 
+def assert_same_outputs(task, found, expected, rtol, atol):
+    """Rounding may decide a pixel or a box either way, so those only have to agree."""
+    if found.dtype != object:
+        np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, equal_nan=False)
+        return
+    assert task.selector.agreement(*map(task.outputs.predict, (found, expected))).mean() > 0.9
+
+
 class Synthetic:
     """A source and a target, and the model that reads them."""
 

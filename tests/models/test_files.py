@@ -155,6 +155,9 @@ EXCEPTIONS = {
     "inference/prediction_files.py": {"_write_csv", "_write_parquet"},  # to the scratch path of `predict`
     "inputs/memory.py": {"_write", "_items"},  # to a temporary folder
     "inputs/images/kind.py": {"save_sample"},  # to the same
+    "inputs/scenes/memory.py": {"save", "_save", "_save_mask"},  # to the same
+    "tasks/detection/results.py": {"write"},  # to the scratch path of `predict`
+    "reporting/overlays.py": {"draw_sheet"},  # to memory
     "cli/job_start.py": {"own_copy"},  # to a temporary folder, before the package can be imported
     "reporting/png.py": {"draw"},  # to memory
     "selection/outputs.py": {"to_bytes"},  # to memory

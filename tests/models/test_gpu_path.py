@@ -270,11 +270,14 @@ def test_the_gpu_check_covers_every_kind_and_task(tmp_path):
     import gpu_files
 
     assert {kind for kind, _ in gpu_files.variants(tmp_path).values()} == set(KINDS) - {"tensors"}
-    shipped = 0
+    shipped = []
     for name, check in gpu_check.file_checks(tmp_path, torch.device("cpu"), is_tiny=True):
         check()
-        shipped += name.endswith("ships")
-    assert shipped == len(gpu_files.variants(tmp_path)) * len(TASKS)
+        shipped += [name.split(", ")[1]] * name.endswith("ships")
+    assert set(shipped) == set(TASKS)
+    assert len(shipped) == sum(
+        len(gpu_files.tasks_of(kind)) for kind, _ in gpu_files.variants(tmp_path).values()
+    )
 
 
 def test_the_gpu_check_tells_a_sound_graph_from_a_stale_or_missing_one(recordings, monkeypatch, tmp_path):

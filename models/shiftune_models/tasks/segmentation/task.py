@@ -36,13 +36,13 @@ class Segmentation(Task):
         return cls(*astuple(fit_legend(drawings, data.ignore_value, typed.path)))
 
     @property
-    def legend(self) -> Legend:
+    def _legend(self) -> Legend:
         values = self.values or tuple(map(str, range(len(self.classes))))
         return Legend(self.classes, values, self.ignored, self.colours)
 
     @property
     def labels(self) -> MaskLabels:
-        return MaskLabels(self.legend)
+        return MaskLabels(self._legend)
 
     @property
     def head(self) -> MaskHead:
@@ -50,7 +50,7 @@ class Segmentation(Task):
 
     @property
     def outputs(self) -> MaskOutputs:
-        return MaskOutputs(self.legend)
+        return MaskOutputs(self._legend)
 
     @property
     def metrics(self) -> MaskMetrics:
