@@ -58,11 +58,11 @@ def _search_in(path: Path) -> str | None:
 
 
 def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
-    if search.selection.winner is None:
+    if estimate is None and not search.has(layout.DATA):
         return advise(search.full_name, search.selection, None, rule)
-    constant, of_source = (
-        search.labelled.candidates.constant(x) if estimate else 0 for x in (search.labels, {})
-    )
+    constant = of_source = 0.0
+    if estimate:
+        constant, of_source = map(search.labelled.candidates.constant, (search.labels, {}))
     unlabelled = len(set(search.data.target_ids).difference(search.label_rounds.labels))
     is_function, budget = "function" in search.spec(), search.data.task.defaults.budget
     return advise(
