@@ -15,6 +15,7 @@ from shiftune.records import Estimate, TrialRecord
 from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, Advice, advise, audit_warning, what_moved
 from shiftune.reporting.overlays import Comparison, as_jpeg
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
+from shiftune.tracking import layout
 from shiftune.tracking.layout import BACKGROUNDS, LEAST_CERTAIN, SMALL
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.decision import Decision
