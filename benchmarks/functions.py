@@ -106,7 +106,7 @@ def timed(module: str, *arguments: object) -> float:
 
 
 def report_picks(records: pd.DataFrame) -> Rows:
-    columns = {"Unadapted": "baseline", "Pick": "pick", "Best trial": "best", "Minutes": "minutes"}
+    columns = {"Unadapted": "baseline", "Pick": "pick", "Best trial": "best", "CPU seconds": "cpu_seconds"}
     verdicts = records.groupby("row", sort=False)["verdict"].agg(lambda own: ", ".join(f"`{x}`" for x in own))
     return [row | {"Verdicts": verdicts[row["Loop"]]} for row in by_row(records, "Loop", columns)]
 

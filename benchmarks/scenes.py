@@ -106,12 +106,8 @@ def _at_size(copies: int, bench: Bench) -> Record:
         os.environ["SHIFTUNE_HOME"] = str(Path(scratch, "home"))
         data = {x: _multiplied(Path(places[x]), Path(scratch, x), copies) for x in ("source", "target")}
         count = len([*Path(scratch).glob("*/images/*")])
-        seconds, peak = measured(run_search, {"name": "sized", "data": data})
-    return {
-        "row": f"{tasks.CRACKS[0].title}, {count:,} pictures, on one core",
-        "seconds": seconds,
-        "GB": peak,
-    }
+        _, peak = measured(run_search, {"name": "sized", "data": data})
+    return {"row": f"{tasks.CRACKS[0].title}, {count:,} pictures, on one core", "GB": peak}
 
 
 def _on_ray(pair: tasks.Pair, bench: Bench) -> Record:
@@ -120,12 +116,12 @@ def _on_ray(pair: tasks.Pair, bench: Bench) -> Record:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SHIFTUNE_HOME"] = scratch
         found = run_search({"name": "timed", "data": data}, on_ray=True)
-    return {"row": f"{pair.title}, on Ray with two cores", "seconds": 60 * found["minutes"]}
+    return {"row": f"{pair.title}, on Ray with two cores", "minutes": found["minutes"]}
 
 
 def _cost_rows(records: pd.DataFrame) -> Rows:
     return [
-        {"A search, with its features": x.row, "Seconds": points(x.seconds, 0), "Peak GB": points(x.GB, 2)}
+        {"A search, with its features": x.row, "Minutes": points(x.minutes), "Peak GB": points(x.GB, 2)}
         for x in records.itertuples()
     ]
 
