@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install install-cluster install-oldest install-peers demo docs test test-examples test-cluster test-oldest lint
+.PHONY: install install-cluster install-oldest install-peers demo docs test test-browser test-examples test-cluster test-oldest lint
 
 install: $(INSTALLED)
 
@@ -38,10 +38,13 @@ demo: install
 
 docs: install
 	$(BIN)/python docs/make_reference.py
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --clean
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-browser: install
+	$(BIN)/pytest tests/browser
 
 test-examples: install
 	$(BIN)/pytest --numprocesses 2 tests/examples
