@@ -13,7 +13,8 @@ import toys
 from homes import contents, search_here
 from shiftune.state import locations
 from shiftune.state.own_search import own_id
-from shiftune.tracking.mlflow_store import local_uri, open_client, open_experiment
+from shiftune.tracking.experiments import open_experiment
+from shiftune.tracking.mlflow_store import local_uri, open_client
 
 STORED = Path(__file__).parents[1] / "stored"
 SPEC = toys.spec_for(

@@ -14,7 +14,6 @@ from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
 from shiftune.state import label_rounds
 from shiftune.tracking.layout import REPORT
-from shiftune.tracking.presentation import present
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.label_files import check_label_file
@@ -74,6 +73,8 @@ def best(
 
 
 def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
+    from shiftune.tracking.presentation import present  # slow to import
+
     _check_finished(search)
     config = search.config(_choose(search, None))
     if path and not search.data.task.defaults.budget.label_form:  # Pictures have names of their own.

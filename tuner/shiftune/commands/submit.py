@@ -21,6 +21,7 @@ from shiftune.system.console import WARNING
 from shiftune.system.environment import IN_JOB, mlflow_environment
 from shiftune.system.urls import SQLITE, is_http, without_password
 from shiftune.tracking import mlflow_store
+from shiftune.tracking.experiments import open_experiment
 from shiftune_models.data.draws import refuse_draw
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.io.files import PathLike
@@ -81,7 +82,7 @@ def submit(
         link = None
         if client:
             name = loaded.tracking.experiment or loaded.name
-            experiment = mlflow_store.open_experiment(client, uri, name, list(loaded.search.space))
+            experiment = open_experiment(client, uri, name, list(loaded.search.space))
             link = f"{without_password(uri).rstrip('/')}/#/experiments/{experiment.experiment_id}"
         elif not mlflow_store.is_server(cluster_uri):
             logger.warning("No MLflow server is named, so results stay on the head. Set tracking.uri.")

@@ -11,7 +11,7 @@ from shiftune.engine.sampler import Sampler
 from shiftune.engine.stopping import halve
 from shiftune.engine.trial_queue import TrialQueue
 from shiftune.records import Selection, State, Trial
-from shiftune.selection.outputs import OutputStore
+from shiftune.selection.output_store import OutputStore
 from shiftune.selection.ranking import provisional_selection
 from shiftune.specs.space import Candidate
 from shiftune.state.storage import Storage

@@ -16,7 +16,7 @@ from shiftune.engine.refitting import Refitting, with_labels_held_back
 from shiftune.engine.search import Search, describe_data
 from shiftune.records import Best, Selection, Trial, TrialRecord
 from shiftune.selection.labelled import LabelledTrials, Predicted
-from shiftune.selection.outputs import OutputStore
+from shiftune.selection.output_store import OutputStore
 from shiftune.specs.spec import load_spec
 from shiftune.state.storage import Storage
 from shiftune.system.home import search_folder

@@ -3,14 +3,11 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shiftune.state.storage import Storage, pack, unpack
 from shiftune_models.arrays import Array
-from shiftune_models.errors import ShiftuneError
 from shiftune_models.estimate import Estimate
 from shiftune_models.inference.model_folder import Expected
 from shiftune_models.io.documents import check_version
@@ -36,6 +33,10 @@ class SearchData:
     sets_threshold: bool = False  # with any labels, which then have to be a random sample
     source_digest: str = ""  # names the encoded source in a home's cache
     learnt_ids: Sequence[str] = ()  # These are in data.target_train too, so every trial has learnt them.
+    target_rows: Sequence[int] = ()  # where the scoring sample is in the cache's array
+    held_out: Sequence[
+        tuple[int, str]
+    ] = ()  # If samples have pictures: the row and label of each of source_features.
 
     @property
     def sizes(self) -> Array:
@@ -89,34 +90,3 @@ class TrialOutputs:
             check_version(int(stored["version"]), OUTPUTS_VERSION, "A trial's outputs")
             features = (stored[name].astype(np.float32) for name in _FEATURES)
             return cls(task, task.outputs.from_arrays(stored), *features)
-
-
-class OutputStore:
-    """Outputs are kept by trial in the search's storage, so choosing a winner does not wait for MLflow."""
-
-    def __init__(self, storage: Storage, task: Task) -> None:
-        self._storage = storage
-        self._task = task
-
-    def __setitem__(self, number: int, outputs: TrialOutputs) -> None:
-        self._storage.write(f"outputs/{number}.npz", outputs.to_bytes())
-
-    def __getitem__(self, number: int) -> TrialOutputs:
-        content = self._storage.read(f"outputs/{number}.npz")
-        if content is None:
-            raise ShiftuneError(f"The outputs of trial {number} are gone from {self._storage.root}.")
-        return TrialOutputs.from_bytes(content, self._task)
-
-    def keep_model(self, number: int, name: str, weights: bytes) -> None:
-        """Keep a trial's model for an ensemble to mix, or to predict the rest of the target if it wins."""
-        self._storage.write(f"models/{number}.zip", pack({name: weights}))
-
-    def with_models(self) -> set[int]:
-        return {int(PurePosixPath(name).stem) for name in self._storage.names("models")}
-
-    def model(self, number: int) -> tuple[str, bytes]:
-        """Return the model's name in MODELS, and its weights."""
-        content = self._storage.read(f"models/{number}.zip")
-        if content is None:
-            raise ShiftuneError(f"The model of trial {number} is gone from {self._storage.root}.")
-        return unpack(content).popitem()

@@ -4,17 +4,21 @@ Those on this machine are not left to MLflow: it remembers each run's folder for
 and so would go on using a home's old place. It also overwrites in place, which a full disk cuts short.
 """
 
+from __future__ import annotations
+
 import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-
-from mlflow import MlflowClient
-from mlflow.entities import Run
+from typing import TYPE_CHECKING
 
 from shiftune.system.urls import local_path, sqlite_file
 from shiftune.tracking import layout
 from shiftune_models.io.files import WORKING_FILE, copy, write_bytes
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 
 class Artifacts:

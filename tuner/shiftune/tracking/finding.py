@@ -1,12 +1,11 @@
 """The searches in an MLflow store, and which of them a name means."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
-
-from mlflow import MlflowClient
-from mlflow.entities import Run
+from typing import TYPE_CHECKING, Any
 
 from shiftune.migrations.runs import experiment_of_job
 from shiftune.records import RECORD_VERSION
@@ -15,9 +14,13 @@ from shiftune.state.own_search import own_id
 from shiftune.system.home import full_name, split_reference
 from shiftune.system.urls import is_missing_file, without_password
 from shiftune.tracking import layout
-from shiftune.tracking.mlflow_store import explaining_failure, open_client
+from shiftune.tracking.mlflow_store import explaining_failure, open_to_read
 from shiftune.tracking.runs import parent_runs
 from shiftune_models.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
@@ -60,7 +63,7 @@ def searches_in(uri: str) -> list[SearchRecord]:
         return []
     with explaining_failure(uri):
         return [
-            _record(search_id, parent, uri) for search_id, parent in parent_runs(open_client(uri)).items()
+            _record(search_id, parent, uri) for search_id, parent in parent_runs(open_to_read(uri)).items()
         ]
 
 

@@ -4,16 +4,15 @@ A tracking server has no locks, and may cut a file short. So each round is a fil
 changed, and counts once a tag names it. decisions.json gathers the rounds that its last writer knew.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Self
-
-from mlflow import MlflowClient
-from mlflow.entities import Run, RunTag
+from typing import TYPE_CHECKING, Any, Self
 
 from shiftune.migrations.runs import numbered_rounds, whole_rounds
 from shiftune.records import Selection
@@ -21,6 +20,10 @@ from shiftune.system.environment import user_name
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
 from shiftune_models.io.documents import check_version
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +104,8 @@ class LabelRounds:
 
     def store(self, client: MlflowClient, parent: Run, chosen: Selection) -> None:
         """Store the rounds that the parent run lacks, and the choice."""
+        from mlflow.entities import RunTag  # slow to import
+
         tagged = _tagged(parent.data.tags)
         new = {key: each for key, each in _by_key(self.rounds).items() if key not in tagged}
         artifacts = Artifacts(client, parent)

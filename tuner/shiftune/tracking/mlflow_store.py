@@ -1,28 +1,28 @@
 """Finding and opening the MLflow store, and explaining why it cannot be used."""
 
-import logging
+from __future__ import annotations
+
 import os
 import re
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
-
-import requests
-from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
 
 from shiftune.state import locations
 from shiftune.state.new_database import create_if_missing
 from shiftune.system.environment import exported
 from shiftune.system.home import home
-from shiftune.system.urls import first_line, is_http, local_path, sqlite_file, sqlite_uri, without_password
-from shiftune.tracking.relocation import artifact_folder, follow_artifacts
-from shiftune.tracking.views import add_views
+from shiftune.system.urls import first_line, local_path, sqlite_file, sqlite_uri, without_password
+from shiftune.tracking import database
+from shiftune.tracking.relocation import follow_artifacts
 from shiftune_models.errors import InputError, ShiftuneError
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 _DATABASE = r"(sqlite|postgresql|mysql|mssql)(\+\w+)?:"
 _HALF_TYPED = rf"(https?:|file:|{_DATABASE})(?!//)"
@@ -60,7 +60,15 @@ def is_local(uri: str, run: Run) -> bool:
 def explaining_failure(uri: str, is_opening: bool = False) -> Iterator[None]:
     try:
         yield
-    except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
+    except ShiftuneError:
+        raise
+    except Exception as error:
+        from mlflow.exceptions import MlflowException  # These are slow to import.
+        from requests import RequestException
+        from sqlalchemy.exc import SQLAlchemyError
+
+        if not isinstance(error, MlflowException | SQLAlchemyError | RequestException | sqlite3.Error):
+            raise
         shown = without_password(uri)
         status = error.get_http_status_code() if isinstance(error, MlflowException) else None
         cure = "Check that it is up, and the address."
@@ -82,7 +90,36 @@ def failing_as(prefix: str) -> Iterator[None]:
         raise TrackingError(prefix + first_line(error)) from error
 
 
+class _Unopened:
+    """It stands for MLflow's client, and imports and opens that when it is first asked for anything."""
+
+    def __init__(self, uri: str) -> None:
+        self.tracking_uri = uri
+
+    @cached_property
+    def _client(self) -> MlflowClient:
+        from mlflow import MlflowClient
+
+        with explaining_failure(self.tracking_uri, is_opening=True):
+            return MlflowClient(self.tracking_uri)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+
+def open_to_read(uri: str) -> MlflowClient:
+    """Return a client that costs nothing for as long as `runs` and `artifacts` can read the store's files."""
+    if not database.file_of(uri):
+        return open_client(uri)
+    client = cast("MlflowClient", _Unopened(uri))
+    with explaining_failure(uri):
+        follow_artifacts(client)
+    return client
+
+
 def open_client(uri: str) -> MlflowClient:
+    from mlflow import MlflowClient  # slow to import
+
     unknown = InputError(
         f"{without_password(uri).rpartition('@')[2]!r} is not an MLflow tracking URI. Use http://HOST:PORT "
         "or sqlite:///PATH, or install the MLflow plug-in that serves it."
@@ -115,41 +152,4 @@ def notice_move(name: str) -> None:
     with suppress(ShiftuneError):
         locations.recall(name, "driver")
         if (home() / "mlflow.db").is_file():
-            open_client(local_uri())
-
-
-def find_experiment(client: MlflowClient, uri: str, name: str) -> Experiment | None:
-    with explaining_failure(uri):
-        experiment = client.get_experiment_by_name(name)
-    if experiment and experiment.lifecycle_stage != "active":
-        raise InputError(
-            f"The MLflow experiment {name!r} is deleted, and its name is still taken. Restore it with "
-            "`mlflow experiments restore`, or set another as tracking.experiment."
-        )
-    return experiment
-
-
-def open_experiment(client: MlflowClient, uri: str, name: str, settings: Sequence[str] = ()) -> Experiment:
-    """Return the experiment, which is created if need be. Its views show the `settings` too."""
-    experiment = find_experiment(client, uri, name)
-    if experiment is None:
-        # MLflow would put a database's artifacts in whichever folder the search was started from.
-        artifacts = None if is_server(uri) else artifact_folder(uri).as_uri()
-        # Without this tag, the UI opens the experiment as one of language-model traces.
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        with explaining_failure(uri):
-            experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
-    with suppress(MlflowException):  # A server may let this user write runs, and not the experiment.
-        add_views(client, experiment, settings)
-    if is_http(uri) and urlsplit(experiment.artifact_location).scheme in ("", "file"):
-        logger.warning(
-            f"MLflow keeps the artifacts of {name} in {experiment.artifact_location} on the driver's own "
-            "disk, where other machines cannot pull them. Start the server with --artifacts-destination, and "
-            "use a new experiment."
-        )
-    return experiment
-
-
-def experiment_identity(experiment: Experiment | None) -> str | None:
-    """Return a name that is the same through any tunnel, and different in any other store."""
-    return f"{experiment.experiment_id}/{experiment.creation_time}" if experiment else None
+            open_to_read(local_uri())

@@ -1,5 +1,7 @@
 """Reading a search back from MLflow, as it stands with the labels that users have given it since."""
 
+from __future__ import annotations
+
 import base64
 import json
 import posixpath
@@ -7,9 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, fields, replace
 from functools import cached_property
-from typing import Any
-
-from mlflow.entities import Run
+from typing import TYPE_CHECKING, Any
 
 from shiftune.migrations.runs import is_config_of_trial
 from shiftune.records import Estimate, Selection, TrialRecord
@@ -35,6 +35,9 @@ from shiftune_models.io.joined_weights import split_weights
 from shiftune_models.migrations.configs import upgrade_description
 from shiftune_models.tasks import stored_task
 
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
 
 class HalfDeleted(InputError):
     def __init__(self, reference: str) -> None:
@@ -54,7 +57,7 @@ class StoredSearch:
                 "the search ran, or set SHIFTUNE_HOME or MLFLOW_TRACKING_URI."
             )
         locations.recall(self.name, "driver")  # This notes where the home lay, before its store is opened.
-        self.client = mlflow_store.open_client(self.uri)
+        self.client = mlflow_store.open_to_read(self.uri)
         if locations.recall(self.name, "unsent"):
             from shiftune.tracking.sender import send_leftovers  # slow to import
 

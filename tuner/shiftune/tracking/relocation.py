@@ -1,20 +1,22 @@
 """Pointing a database at artifacts that have moved. MLflow stores absolute paths, and cannot change them."""
 
+from __future__ import annotations
+
 import logging
 import os
 from pathlib import Path
-
-import sqlalchemy
-from mlflow import MlflowClient
-from mlflow.entities import Experiment, ViewType
-from sqlalchemy.exc import OperationalError
+from typing import TYPE_CHECKING
 
 from shiftune.migrations.runs import gather_artifacts
 from shiftune.system.home import home
 from shiftune.system.moves import former_homes, relocated, remember_place
 from shiftune.system.urls import first_line, local_path, sqlite_file
 from shiftune.tracking import layout
-from shiftune.tracking.runs import pages
+from shiftune.tracking.runs import experiments, pages
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +37,9 @@ def artifact_folder(uri: str) -> Path:
 
 def follow_artifacts(client: MlflowClient) -> None:
     here = artifact_folder(client.tracking_uri).resolve()
-    experiments = pages(client.search_experiments, view_type=ViewType.ALL)
+    found = experiments(client)
     # Ours come first, since they show where the home lay.
-    for experiment in sorted(experiments, key=lambda x: Path(x.artifact_location).name != layout.ARTIFACTS):
+    for experiment in sorted(found, key=lambda x: Path(x.artifact_location).name != layout.ARTIFACTS):
         old = local_path(experiment.artifact_location)
         if old is None or old.resolve() == here:
             continue
@@ -45,7 +47,7 @@ def follow_artifacts(client: MlflowClient) -> None:
             new = _new_place(client, experiment, old, here)
             if new != old:
                 _repoint(client.tracking_uri, experiment, new)
-        except (OperationalError, OSError) as error:
+        except OSError as error:
             logger.warning("MLflow still looks for artifacts in %s: %s", old, first_line(error))
 
 
@@ -56,6 +58,8 @@ def _new_place(client: MlflowClient, experiment: Experiment, old: Path, here: Pa
     is_in_home = here.parent == home()
     if old.name != layout.ARTIFACTS:  # It may be MLflow's own mlruns/0.
         return Path(relocated(str(old))) if is_in_home else old
+    from mlflow.entities import ViewType  # slow to import
+
     found = pages(client.search_runs, experiment_ids=[experiment.experiment_id], run_view_type=ViewType.ALL)
     runs = [run.info.run_id for run in found]
     some_here, some_there = (any(os.path.isdir(x / run) for run in runs) for x in (here, old))  # noqa: PTH112
@@ -70,6 +74,8 @@ def _new_place(client: MlflowClient, experiment: Experiment, old: Path, here: Pa
 
 
 def _repoint(uri: str, experiment: Experiment, new: Path) -> None:
+    import sqlalchemy  # slow to import
+
     old = experiment.artifact_location
     values = {
         "experiment": int(experiment.experiment_id),
@@ -77,8 +83,11 @@ def _repoint(uri: str, experiment: Experiment, new: Path) -> None:
         "new": new.as_uri(),
         "length": len(old),
     }
-    with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).begin() as connection:
-        for table, column, rows in _PATHS:
-            change = f"UPDATE {table} SET {column} = replace({column}, :old, :new)"
-            condition = f"{rows} AND substr({column}, 1, :length) = :old"
-            connection.execute(sqlalchemy.text(f"{change} WHERE {condition}"), values)
+    try:
+        with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).begin() as connection:
+            for table, column, rows in _PATHS:
+                change = f"UPDATE {table} SET {column} = replace({column}, :old, :new)"
+                condition = f"{rows} AND substr({column}, 1, :length) = :old"
+                connection.execute(sqlalchemy.text(f"{change} WHERE {condition}"), values)
+    except sqlalchemy.exc.OperationalError as error:
+        raise OSError(first_line(error)) from error

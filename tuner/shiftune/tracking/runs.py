@@ -4,16 +4,20 @@ A request to create a run can time out, be repeated, and still be served. Of suc
 key, the one with the most params counts.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from shiftune.tracking import database, layout
 
-from shiftune.tracking import layout
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment, Run
 
 _PAGE_SIZE = 1000
+_ACTIVE, _ALL = 1, 3  # These are the values of MLflow's ViewType.
 
 
 def pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
@@ -24,8 +28,28 @@ def pages(request: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
         yield from page
 
 
+def experiments(client: MlflowClient) -> list[Experiment]:
+    """Return every experiment, even those that are deleted."""
+    file = database.file_of(client.tracking_uri)
+    return database.experiments(file) if file else [*pages(client.search_experiments, view_type=_ALL)]
+
+
+def _tagged(
+    client: MlflowClient, experiment_ids: list[str], tag: str, value: str | None, with_deleted: bool = False
+) -> list[Run]:
+    """Return the runs whose tag has this value, or any value if it is None. The newest is first."""
+    file = database.file_of(client.tracking_uri)
+    if file:
+        return database.tagged_runs(file, experiment_ids, tag, value, with_deleted)
+    condition = f"tags.`{tag}` " + (f"= '{value}'" if value else "!= ''")
+    view = _ALL if with_deleted else _ACTIVE
+    return [
+        *pages(client.search_runs, experiment_ids=experiment_ids, filter_string=condition, run_view_type=view)
+    ]
+
+
 def runs_with_key(client: MlflowClient, experiment_id: str, key: str) -> list[Run]:
-    return client.search_runs([experiment_id], f"tags.`{layout.KEY}` = '{key}'", ViewType.ALL)
+    return _tagged(client, [experiment_id], layout.KEY, key, with_deleted=True)
 
 
 def find_run(client: MlflowClient, experiment_id: str, key: str) -> Run | None:
@@ -35,10 +59,9 @@ def find_run(client: MlflowClient, experiment_id: str, key: str) -> Run | None:
 
 def parent_runs(client: MlflowClient, name: str | None = None) -> dict[str, Run]:
     """Return the run of each search of this name, or of every search, by the search's id."""
-    experiments = [experiment.experiment_id for experiment in pages(client.search_experiments)]
-    condition = f"tags.`{layout.SEARCH}` " + (f"= '{name}'" if name else "!= ''")
+    active = [each.experiment_id for each in experiments(client) if each.lifecycle_stage == "active"]
     found: dict[str, Run] = {}
-    for run in pages(client.search_runs, experiment_ids=experiments, filter_string=condition):
+    for run in _tagged(client, active, layout.SEARCH, name):
         key = run.data.tags.get(layout.KEY, run.info.run_id)
         found[key] = max(found.get(key, run), run, key=lambda twin: len(twin.data.params))
     return found
@@ -46,8 +69,7 @@ def parent_runs(client: MlflowClient, name: str | None = None) -> dict[str, Run]
 
 def child_runs(client: MlflowClient, parent: Run) -> list[Run]:
     """Return the runs of a search's trials, and any that was cut off before it had a record."""
-    condition = f"tags.`{layout.PARENT}` = '{parent.info.run_id}'"
-    runs = pages(client.search_runs, experiment_ids=[parent.info.experiment_id], filter_string=condition)
+    runs = _tagged(client, [parent.info.experiment_id], layout.PARENT, parent.info.run_id)
     return [run for run in runs if {layout.KEY, layout.RECORD} & run.data.tags.keys()]
 
 

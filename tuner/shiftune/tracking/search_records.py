@@ -28,8 +28,9 @@ from shiftune.state.study import Study
 from shiftune.system.home import full_name, home, pictures_folder
 from shiftune.tracking import layout, mlflow_store
 from shiftune.tracking.copies import copy_search, has_gone_on
+from shiftune.tracking.experiments import experiment_identity, find_experiment, open_experiment
 from shiftune.tracking.journal import Journal
-from shiftune.tracking.mlflow_store import experiment_identity, explaining_failure
+from shiftune.tracking.mlflow_store import explaining_failure
 from shiftune.tracking.reader import HalfDeleted
 from shiftune.tracking.recorder import Recorder
 from shiftune.tracking.runs import find_run
@@ -95,11 +96,11 @@ def open_records(
         manifest, trials = study.manifest(), study.trials()
         if manifest:
             manifest = with_submitter(spec.name, manifest, submission)
-            found = mlflow_store.find_experiment(client, uri, experiment_name)
+            found = find_experiment(client, uri, experiment_name)
             check_unchanged(spec.name, manifest, {**identity, EXPERIMENT: experiment_identity(found)})
         for trial in trials:
             METHODS.find(trial.method)  # Any of them may win.
-        experiment = mlflow_store.open_experiment(client, uri, experiment_name, list(spec.search.space))
+        experiment = open_experiment(client, uri, experiment_name, list(spec.search.space))
         if not manifest:
             manifest = new_manifest({**identity, EXPERIMENT: experiment_identity(experiment)})
             manifest = with_submitter(spec.name, manifest, submission)
