@@ -15,9 +15,14 @@ def title_of(metric: str) -> str:
     return _TITLES.get(metric, metric.replace("_", " "))
 
 
-def show_figure(metric: str, figure: float, otherwise: str = ".0%") -> str:
-    shown = format(figure, _FORMATS.get(metric, otherwise))
+def show_number(value: float, form: str = ".4g") -> str:
+    """Format a number, but write a large one without an exponent."""
+    shown = format(value, form)
     return f"{float(shown):,.0f}" if "e+" in shown else shown
+
+
+def show_figure(metric: str, figure: float, otherwise: str = ".0%") -> str:
+    return show_number(figure, _FORMATS.get(metric, otherwise))
 
 
 @dataclass(frozen=True)

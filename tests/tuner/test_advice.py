@@ -4,6 +4,7 @@ import pytest
 
 from shiftune.records import Estimate, Selection, Trial, TrialRecord
 from shiftune.reporting.advice import advise, audit_warning, what_moved
+from shiftune.selection.choice import Constant
 from shiftune_models import Decision
 
 APART, ALIKE = (Selection(1, 0, "helped", "", [1], auc) for auc in (0.99, 0.5))
@@ -29,7 +30,7 @@ CATCH = {"flag": ("bad",), "catch": 0.9, "threshold": 0.2, "flagged": 0.4}
     ],
 )
 def test_whether_to_ship(selection, estimate, rule, answer):
-    found = advise("a", selection, estimate and Estimate(*estimate), rule, 0.7)
+    found = advise("a", selection, estimate and Estimate(*estimate), rule, Constant(0.7))
     assert found.answer == answer
     assert any("pull" in command for command in found.steps[0][1:]) == (answer == "ship")
 
@@ -38,27 +39,35 @@ def test_whether_to_ship(selection, estimate, rule, answer):
     ("metric", "words"), [("accuracy", "an accuracy"), ("macro_f1", "a macro-F1"), ("auroc", "an AUROC")]
 )
 def test_the_headline_names_the_metric(metric, words):
-    assert f"if {words} of" in advise("a", APART, Estimate(metric, 0.9, 0.85, 0.95, 50), None, 0.5).headline
+    assert (
+        f"if {words} of"
+        in advise("a", APART, Estimate(metric, 0.9, 0.85, 0.95, 50), None, Constant(0.5)).headline
+    )
 
 
 def test_it_asks_for_as_many_labels_as_would_settle_the_open_question():
-    found = advise("a", APART, Estimate("accuracy", 0.75, 0.66, 0.85, 30), None, 0.7, unlabelled=500)
+    found = advise(
+        "a", APART, Estimate("accuracy", 0.75, 0.66, 0.85, 30), None, Constant(0.7), unlabelled=500
+    )
     assert "About 70 more labels" in found.reason and "--count 70" in found.steps[0][1]
-    found = advise("a", APART, Estimate("accuracy", 0.75, 0.5, 0.96, 0), None, 0.7, unlabelled=500)
+    found = advise("a", APART, Estimate("accuracy", 0.75, 0.5, 0.96, 0), None, Constant(0.7), unlabelled=500)
     assert found.reason.endswith("may do no better.") and "--count 30" in found.steps[0][1]
     unsure = replace(APART, verdict="unsure", wanted=40)
-    assert "About 40 more labels" in advise("a", unsure, Estimate("mae", 1, 0.8, 1.4, 30), None, 3).reason
+    assert (
+        "About 40 more labels"
+        in advise("a", unsure, Estimate("mae", 1, 0.8, 1.4, 30), None, Constant(3)).reason
+    )
 
 
 @pytest.mark.parametrize("labels", [0, 50])
 def test_the_sources_deviation_does_not_condemn_a_regression_on_a_target_that_differs(labels):
-    def advice(selection, constant):
-        estimate = Estimate("rmse", 130, 90, 180, labels)
-        return advise("a", selection, estimate, None, constant, is_of_source=True)
+    def advice(selection, *constant):
+        return advise("a", selection, Estimate("rmse", 130, 90, 180, labels), None, Constant(*constant))
 
-    assert advice(APART, 119).headline.startswith("Check") and "119" not in advice(APART, 119).reason
+    assert advice(APART, 119, False).headline.startswith("Check")
+    assert "119" not in advice(APART, 119, False).reason
     assert advice(ALIKE, 119).headline.startswith("Do not ship")
-    assert advice(APART, 500).reason.endswith("about 500 on the source.") == bool(labels)
+    assert advice(APART, 500, False).reason.endswith("about 500 on the source.") == bool(labels)
 
 
 def test_an_audit_warns_only_where_it_contradicts():
@@ -79,7 +88,7 @@ def test_what_moved_is_named():
 def test_a_functions_advice_names_only_what_its_search_allows():
     def words(value, is_function):
         estimate = Estimate("accuracy", value, value - 0.05, value + 0.05, 50)
-        return str(advise("a", APART, estimate, None, 0.7, is_function=is_function).steps)
+        return str(advise("a", APART, estimate, None, Constant(0.7), is_function=is_function).steps)
 
     assert "--reference" in words(0.9, True) and "--reference" not in words(0.9, False)
     assert "your function" in words(0.6, True) and "target_train" not in words(0.6, True)

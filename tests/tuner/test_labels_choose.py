@@ -118,7 +118,7 @@ def test_numbers_from_one_end_choose_nothing_until_suggested_ones_join_them(side
     for trained in ([], [2]):
         chosen = replace(search, trained=trained).choose(ends)
         assert (chosen.winner, chosen.verdict) == (0, "unsure") and "random sample" in chosen.evidence
-    assert search.estimate(0, ends).low < 10 and search.constant(ends) == search.constant({})
+    assert search.estimate(0, ends).low < 10 and search.constant(ends, "rmse") == search.constant({}, "rmse")
     chances = search.to_label(ends, 30)
     assert not search.suggested([], list(search.to_label({}, 150))[4::5])
     assert not search.suggested([], ends) and search.suggested(ends, chances) == chances
@@ -192,6 +192,15 @@ def test_a_pick_that_does_no_better_than_a_constant_answer_is_not_said_to_help()
     truth, pick = np.tile([0] * 25 + [1] * 5, 20), np.tile([0] * 16 + [1] * 14, 20)
     settled = candidates([pick, 0 * truth + 1], 1).choose(given(at_random(100, 0), truth))
     assert settled.verdict == "unsure" and "same answer would do as well" in settled.evidence
+
+
+@pytest.mark.parametrize(("count", "domain_auc", "warns"), [(2, 0.9, False), (2, 0.5, True), (30, 0.9, True)])
+def test_an_error_is_compared_with_a_constants_only_once_that_is_known(count, domain_auc, warns):
+    random, task = np.random.default_rng(0), Regression(50.0, 10.0, (50.0,), 0.0, 100.0)
+    truth = random.normal(size=ROWS)
+    search = search_of([np.column_stack([truth + 4, np.ones(ROWS)])] * 2, task, "rmse", 1)
+    search = replace(search, selection=replace(search.selection, domain_auc=domain_auc))
+    assert ("same answer" in search.choose(given(at_random(count, 0), truth)).evidence) == warns
 
 
 def test_labels_outside_the_scoring_sample_choose_among_the_trials_that_predicted_them():

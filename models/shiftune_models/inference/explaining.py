@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shiftune_models.arrays import unit_rows
 from shiftune_models.data.rows import EmptyColumnError
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
@@ -21,14 +20,22 @@ from shiftune_models.inference.column_profiles import FEWEST_ROWS, ColumnReader,
 from shiftune_models.inference.drifting import describe_changes, stored_profiles
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
 from shiftune_models.inference.profiles import INPUTS, IndicatorSets, Profiles, read_indicators
-from shiftune_models.inference.reliance import LEAST_CHANGE, MOST_SAMPLES, Word, importances, telling_words
+from shiftune_models.inference.reliance import (
+    LEAST_CHANGE,
+    MOST_SAMPLES,
+    NEAREST,
+    Word,
+    importances,
+    most_alike,
+    telling_words,
+)
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
 
 EXPLANATION_VERSION = 1
 _MOST_HELD = 20_000_000  # values of each input
-_PICTURES, _NEAREST = 100, 3
+_PICTURES = 100
 _RELIED_ON = 0.1  # of the largest importance
 _SHOWN = 10
 
@@ -64,7 +71,7 @@ class Explanation(Framed):
             lines.append(f"The model relies on what has moved: {', '.join(self.moved[:_SHOWN])}.")
         elif self.columns and (self.columns[0]["importance"] or 0) >= LEAST_CHANGE:
             lines.append(f"The model relies most on {self.columns[0]['name']}, in which no change is seen.")
-        tables = (self.columns, _SHOWN), (self.words, 2 * _SHOWN), (self.nearest, _SHOWN * _NEAREST)
+        tables = (self.columns, _SHOWN), (self.words, 2 * _SHOWN), (self.nearest, _SHOWN * NEAREST)
         lines += [_table(rows, most) for rows, most in tables if rows]
         if not lines:
             lines.append("No common word moves the model's answers.")
@@ -202,12 +209,11 @@ def _look(predictor: Predictor, given: _Input, most: int, is_source: bool) -> pd
 
 def _by_neighbours(predictor: Predictor, new: _Input, old: _Input) -> Explanation:
     ours, theirs = _look(predictor, new, _PICTURES, False), _look(predictor, old, MOST_SAMPLES, True)
-    asked, known = (np.stack(x["seen"].tolist()).astype(np.float64) for x in (ours, theirs))
-    likeness = unit_rows(asked - known.mean(axis=0)) @ unit_rows(known - known.mean(axis=0)).T
+    alike = most_alike(*(np.stack(x["seen"].tolist()) for x in (ours, theirs)))
     names, labels = theirs["id"].tolist(), theirs["label"].tolist()
     nearest = [
-        {"id": name, "answer": answer, "near": names[n], "label": labels[n], "similarity": round(row[n], 4)}
-        for name, answer, row in zip(ours["id"], ours["answer"], likeness.tolist(), strict=True)
-        for n in np.argsort(row)[::-1][:_NEAREST]
+        {"id": name, "answer": answer, "near": names[n], "label": labels[n], "similarity": round(cosine, 4)}
+        for name, answer, own in zip(ours["id"], ours["answer"], alike, strict=True)
+        for n, cosine in own.items()
     ]
     return Explanation(len(ours), None, nearest=nearest)

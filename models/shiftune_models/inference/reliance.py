@@ -1,11 +1,12 @@
 """What a model relies on, measured without labels: change a part of a sample, and see its answer move."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shiftune_models.arrays import Array, ragged
+from shiftune_models.arrays import Array, ragged, unit_rows
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import kind_of
 from shiftune_models.inputs.base import Wording
@@ -17,6 +18,9 @@ _MOST_VALUES = 10_000_000  # that the model reads, for all columns together
 _ENCODER_COST = 50  # Behind an encoder, a value costs about this many times as much.
 _SCREENED, _TRIED = 1000, 60  # words
 _PASSAGES, _REACH = 8, 12  # A word is tried in so many texts, with so many words on each side.
+_RIDGE = 10  # A word that is in so many texts keeps about half of its weight.
+_DIRECTIONS = ("higher", "lower")
+NEAREST = 3
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,41 @@ def _shares(texts: list[list[str]]) -> dict[str, float]:
     return {word: round(count / len(texts), 4) for word, count in counts.most_common()}
 
 
+def _sides(answers: Array, classes: Sequence[str]) -> Array:
+    """Return a column for each thing that a word can speak for: a class, or else one of _DIRECTIONS."""
+    return answers if classes else np.hstack([answers, -answers])
+
+
+def words_of_answers(
+    texts: list[list[str]], reference: list[list[str]], answers: Array, classes: Sequence[str]
+) -> list[Word]:
+    """Return the words that go with a model's answers, the strongest first.
+
+    They come from a ridge fit to answers that are at hand, so no model has to run.
+    """
+    shares, known = _shares(texts), _shares(reference)
+    common = {word: n for n, word in enumerate(list(shares)[:_SCREENED])}
+    holds = np.zeros((len(texts), len(common)))
+    for row, text in zip(holds, texts, strict=True):
+        row[[common[word] for word in map(_plain, text) if word in common]] = 1
+    holds -= holds.mean(axis=0)
+    answers, names = _sides(answers, classes), classes or _DIRECTIONS
+    weights = np.linalg.solve(holds.T @ holds + _RIDGE * np.eye(len(common)), holds.T @ answers)
+    found = [
+        Word(word, names[own.argmax()], round(float(own.max()), 4), shares[word], known.get(word, 0.0))
+        for word, own in zip(common, weights, strict=True)
+        if own.max() >= LEAST_CHANGE
+    ]
+    return sorted(found, key=lambda x: -x.importance)
+
+
+def most_alike(asked: Array, known: Array) -> list[dict[int, float]]:
+    """Return the rows of the known vectors that are most like each asked one, with their cosines."""
+    centre = known.mean(axis=0, dtype=np.float64)
+    likeness = unit_rows(asked - centre) @ unit_rows(known - centre).T
+    return [{n: float(row[n]) for n in np.argsort(row)[::-1][:NEAREST].tolist()} for row in likeness]
+
+
 def telling_words(
     predictor: Predictor, wording: Wording, samples: Array, reference: Array | None
 ) -> list[Word]:
@@ -102,8 +141,7 @@ def telling_words(
         return []
 
     def answers(rows: list[int], passages: list[list[str]]) -> Array:
-        found = _answers(predictor, wording.rewrite(model, samples[rows], passages))
-        return found if classes else np.hstack([found, -found])
+        return _sides(_answers(predictor, wording.rewrite(model, samples[rows], passages)), classes)
 
     # The text that the model is least sure of lends its other columns, which then leave the words a say.
     lender = int(predictor.task.outputs.certainty(predictor.infer(samples[:FEWEST_SAMPLES])).argmin())
@@ -120,7 +158,7 @@ def telling_words(
         without = [[x for x in passage if _plain(x) != word] for passage in own.values()]
         both = answers([*own, *own], [*own.values(), *without])
         gains = both[: len(own)].mean(axis=0) - both[len(own) :].mean(axis=0)
-        answer = (classes or ("higher", "lower"))[gains.argmax()]
+        answer = (classes or _DIRECTIONS)[gains.argmax()]
         before = None if known is None else known.get(word, 0.0)
         found.append(Word(word, answer, round(float(gains.max()), 4), shares[word], before))
     return sorted((x for x in found if x.importance >= LEAST_CHANGE), key=lambda x: -x.importance)

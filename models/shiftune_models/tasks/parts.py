@@ -17,7 +17,7 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.settings import Start
 from shiftune_models.errors import InputError
-from shiftune_models.estimate import Estimate, title_of
+from shiftune_models.estimate import Estimate, show_number, title_of
 from shiftune_models.tasks.budget import Budget
 from shiftune_models.tasks.evidence import Inference, Overlap, TargetSample
 from shiftune_models.tasks.intervals import bootstrap
@@ -245,7 +245,7 @@ class OutputFormat(ABC):
     def guesses(self, outputs: Array, row: int) -> list[str]:
         """Return a few lines about one sample, for the report."""
         shown = {name: column[0] for name, column in self.columns(outputs[[row]]).items()}
-        return [f"{name}: {x if isinstance(x, str) else format(x, '.4g')}" for name, x in shown.items()]
+        return [f"{name}: {x if isinstance(x, str) else show_number(x)}" for name, x in shown.items()]
 
     def histogram(self, outputs: Array) -> Histogram:
         return Histogram(self.certainty(outputs), None, "Its certainty", "How sure it is.", "certainty")

@@ -9,7 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.data.domains import Domains, as_often, copies_of, distinct_rows
+from shiftune_models.data.domains import Domains, Labelled, as_often, copies_of, distinct_rows
 from shiftune_models.tasks import decisions_of, task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.tasks.evidence import DomainShift, Inference
@@ -61,6 +61,14 @@ def scored_rows(config: Config, domains: Domains, open_array: OpenArray) -> Arra
     return distinct_rows(domains.target, sample_size(config), open_array)
 
 
+def scored_source_rows(config: Config, source: Labelled) -> Array:
+    """Return the held-out rows of the source that trials are scored on."""
+    rows = source.validation_rows
+    if source.is_skewed:
+        rows = rows[round_robin(source.strata[rows])]
+    return rows[: max(sample_size(config) // 3, source.task.defaults.budget.held_out)]
+
+
 def _unchanged(*known: Any, **options: Any) -> float:
     return 1.0
 
@@ -92,15 +100,10 @@ class Scorer:
         # A threshold is set on the target as it is, so each distinct row gets its repeats back.
         self._with_repeats = as_often(copies_of(domains.target, rows)) if config.decision else rows[:0]
         self._held_out: dict[str, tuple[Array, Array, Array | None]] = {}  # samples, labels and weights
-        for name, part, most in (
-            ("source", domains.source, max(sample_size(config) // 3, self._task.defaults.budget.held_out)),
-            ("validation", domains.validation, most_rows(self._task)),
-        ):
+        for name, part in (("source", domains.source), ("validation", domains.validation)):
             if part:
-                rows = part.validation_rows
-                if name == "source" and self._is_skewed:
-                    rows = rows[round_robin(part.strata[rows])]
-                rows = rows[:most]
+                is_source, most = name == "source", most_rows(self._task)
+                rows = scored_source_rows(config, part) if is_source else part.validation_rows[:most]
                 self._held_out[name] = open_array(part.digest)[rows], part.labels[rows], part.weights_of(rows)
 
     def assess(self, infer: Callable[..., Inference]) -> Assessment:

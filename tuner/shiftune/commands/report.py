@@ -1,4 +1,4 @@
-"""A stored search as people read it: the advice on its winner, and `report`, the page."""
+"""`report`: a stored search as one page."""
 
 import base64
 import re
@@ -9,16 +9,16 @@ from typing import Any
 
 import jinja2
 
-from shiftune.commands.reliance import column_importances
+from shiftune.commands.advising import advice_on
+from shiftune.commands.reliance import Reliance, reliance_of
 from shiftune.commands.thumbnails import pictures
-from shiftune.records import Estimate, TrialRecord
-from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, Advice, advise, audit_warning, what_moved
+from shiftune.records import TrialRecord
+from shiftune.reporting import charts
+from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, audit_warning, what_moved
 from shiftune.reporting.overlays import Comparison, as_jpeg
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
-from shiftune.tracking import layout
 from shiftune.tracking.layout import BACKGROUNDS, LEAST_CERTAIN, SMALL
 from shiftune.tracking.reader import StoredSearch
-from shiftune_models.configuration.decision import Decision
 from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.estimate import title_of
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
@@ -58,31 +58,8 @@ def _search_in(path: Path) -> str | None:
     return (named or title)[1].decode(errors="replace")
 
 
-def advice_on(search: StoredSearch, estimate: Estimate | None, rule: Decision | None) -> Advice:
-    if estimate is None and not search.has(layout.DATA):
-        return advise(search.full_name, search.selection, None, rule)
-    constant = of_source = 0.0
-    if estimate:
-        constant, of_source = map(search.labelled.candidates.constant, (search.labels, {}))
-    unlabelled = len(set(search.data.target_ids).difference(search.label_rounds.labels))
-    is_function, budget = "function" in search.spec(), search.data.task.defaults.budget
-    return advise(
-        search.full_name,
-        search.selection,
-        estimate,
-        rule,
-        constant,
-        unlabelled,
-        is_function,
-        budget,
-        is_of_source=constant == of_source,
-    )
-
-
 def render(search: StoredSearch, with_samples: bool = True) -> str:
-    """Return the page. Without `with_samples`, it has no picture of a sample."""
-    from shiftune.reporting import charts  # slow to import
-
+    """Return the page. Without `with_samples`, it has no picture, text or word of a sample."""
     records, selection, changes = search.trials(), search.selection, search.changes()
     by_number: dict[int | None, TrialRecord] = {record.number: record for record in records}
     winner, baseline = by_number.get(selection.winner), by_number.get(selection.baseline)
@@ -101,6 +78,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         "embeddings": charts.embeddings(views, search.data.target_ids),
     }
     config = estimate = rule = task = uncertain = sheet = warning = None
+    reliance = Reliance()
     if winner:
         config, estimate = search.config(winner), search.estimate(winner)
         rule = config.decision
@@ -112,9 +90,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         data["confusion"] = cells and charts.confusion(task.labels.titles, cells)
         rows = search.outputs(winner).least_certain(LEAST_CERTAIN)
         small = pictures(search, config, rows, SMALL) if with_samples else {}
-        uncertain = [
-            (search.data.target_ids[n], small.get(n), task.outputs.guesses(outputs, n)) for n in rows
-        ]
+        uncertain = [(n, small.get(n), task.outputs.guesses(outputs, n)) for n in rows]
+        reliance = reliance_of(search, winner, config, rows, with_samples)
         compared = Comparison.of(task, selection, lambda number: search.outputs_of(by_number[number]))
         if compared:
             backgrounds = pictures(search, config, compared.rows(), BACKGROUNDS) if with_samples else {}
@@ -134,7 +111,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         task=task,
         uncertain=uncertain,
         sheet=sheet,
-        importances=column_importances(search, winner, config) if winner and config else {},
+        reliance=reliance,
         shifts={change["name"]: change["size"] for change in changes or ()},
         most_changes=_MOST_CHANGES,
         score_note=search.data.task.selector.score_note,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shiftune.commands.report import advice_on, render
+from shiftune.commands.advising import advice_on
 from shiftune.records import Best, TrialRecord
 from shiftune.reporting.text import by_rank
 from shiftune.selection.label_files import label_form
@@ -97,6 +97,8 @@ def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None
     label_rounds.remember(search.name, config, path, forgets)
     present(search)
     if search.has(REPORT):
+        from shiftune.commands.report import render  # slow to import
+
         search.keep_report(render(search, with_samples=search.is_local))
 
 

@@ -34,7 +34,7 @@ from shiftune_models.nets.runtime import using_threads
 from shiftune_models.training.learner import Combining
 from shiftune_models.training.preparation import PreparedData
 from shiftune_models.training.resolution import start_learner
-from shiftune_models.validation.scoring import scored_rows
+from shiftune_models.validation.scoring import scored_rows, scored_source_rows
 
 _CPU = torch.device("cpu")
 
@@ -62,7 +62,19 @@ def describe_data(plan: Plan, target_ids: list[str], open_array: OpenArray) -> S
         sets_threshold=bool(rule and rule.is_fitted),
         source_digest=plan.prepared.domains.labelled.digest,
         learnt_ids=_learnt_ids(plan, target_ids, open_array),
+        target_rows=rows.tolist(),
+        held_out=_held_out(plan),
     )
+
+
+def _held_out(plan: Plan) -> list[tuple[int, str]]:
+    """Return the row and the label of each source sample that the report may show as a neighbour."""
+    source, task = plan.prepared.domains.source, plan.task
+    if not source or task.outputs.overlay or not kind_of(plan.template.model).thumbnail:
+        return []
+    return [
+        (n, task.labels.write(source.labels[n])) for n in scored_source_rows(plan.template, source).tolist()
+    ]
 
 
 def _learnt_ids(plan: Plan, target_ids: list[str], open_array: OpenArray) -> list[str]:

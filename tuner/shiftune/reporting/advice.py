@@ -1,18 +1,19 @@
 """What a search's result means for the person who decides, in plain words."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from shiftune.records import Estimate, Selection, TrialRecord
+from shiftune.selection.choice import ALIKE_AUC, Constant, are_alike
+from shiftune.selection.comparison import more_labels
 from shiftune_models.configuration.decision import Decision
-from shiftune_models.estimate import ERRORS, NO_ESTIMATE, title_of
+from shiftune_models.estimate import NO_ESTIMATE, title_of
 from shiftune_models.tasks.budget import Budget
 
 _LABELS_FOR_THRESHOLD = 100
-_USUAL = Budget()
-_ALIKE_AUC, _APART_AUC = 0.6, 0.9
+_USUAL, _NOTHING = Budget(), Constant()
+_APART_AUC = 0.9
 _NEARLY_ALL = 0.85
 _NAMED_CHANGES = 5
 
@@ -49,27 +50,20 @@ def advise(
     selection: Selection,
     estimate: Estimate | None,
     rule: Decision | None,
-    constant: float = 0,
+    constant: Constant = _NOTHING,
     unlabelled: int = _LABELS_FOR_THRESHOLD,
     is_function: bool = False,
     budget: Budget = _USUAL,
-    is_of_source: bool = False,
 ) -> Advice:
-    """Say whether to ship the winner. `constant` is what a model reaches by always giving the same answer.
-
-    That figure `is_of_source` until labels have measured it on the target.
-    """
+    """Say whether to ship the winner."""
     if selection.winner is None:
         read = ("Read why each trial ended.", f"shiftune trials {name}")
         return Advice("stop", "Do not ship", "The search has no usable model.", [read, _INSPECT])
     if not selection.finalists and selection.verdict != "no_gain":
         finish = ("Let it finish, or run it again to continue it.", "shiftune search spec.yaml")
         return _not_yet("The search has not finished.", [finish])
-    are_alike = selection.domain_auc is not None and selection.domain_auc <= _ALIKE_AUC
-    # A constant's error has no bound once the labels have moved, so the source's says little of it.
-    is_unknown = is_of_source and not are_alike and estimate is not None and estimate.metric in ERRORS
     labelled = estimate.labels if estimate else 0
-    wanted = _to_clear(estimate, constant) if estimate and not is_unknown else 0
+    wanted = _to_clear(estimate, constant.figure) if estimate and constant.is_known else 0
     label = _labelling(name, labelled, rule, unlabelled, wanted or selection.wanted, budget)
     pull, promote = f"shiftune pull {name} -o model", f"shiftune promote {name} --alias champion"
     improve = _IMPROVE_FUNCTION if is_function else _IMPROVE
@@ -86,24 +80,27 @@ def advise(
     title = title_of(estimate.metric)
     first = title[0].upper() if title[1:3] != title[1:3].lower() else title[0]  # Capitals are spelt out.
     named = f"{'an' if first in 'aeiouAEFHILMNORSX' else 'a'} {title}"
-    compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant)}"
-    if is_unknown:
+    compared = f"Always giving the same answer would reach {named} of about {estimate.shown(constant.figure)}"
+    if not constant.is_known:
         compared += " on the source"
-        if estimate.lead(estimate.worst, constant) <= 0:
+        if estimate.lead(estimate.worst, constant.figure) <= 0:
             reason = "Only labels from all over the target can show that it beats a constant answer there."
             return Advice("check", _CHECK, reason, label)
-    if estimate.lead(estimate.value, constant) <= 0 and labelled >= budget.labels:
+    if estimate.lead(estimate.value, constant.figure) <= 0 and labelled >= budget.labels:
         reason = f"{compared}, and on your labels this model does no better."
         return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
-    if estimate.lead(estimate.worst, constant) <= 0:
+    if estimate.lead(estimate.worst, constant.figure) <= 0:
         more = f" About {wanted:,} more labels would settle that." if 0 < wanted <= unlabelled else ""
         return _not_yet(f"{compared}, and this model may do no better.{more}", label)
     if labelled >= budget.labels:
         reason = f"That is the cautious end of what {labelled:,} labels show. {compared}."
         if selection.wanted:
             reason += f" About {selection.wanted:,} more labels would show whether it beats the baseline."
-    elif are_alike:
-        reason = "The target looks like the source, so what holds on the source should hold on it."
+    elif are_alike(selection):
+        reason = (
+            "The target's inputs look like the source's, so it should do as well there, unless the same "
+            "inputs now have other labels. Only labels of the target can show that."
+        )
     else:
         reason = (
             "The target differs from the source, and without its labels all trials could share a mistake."
@@ -137,7 +134,7 @@ def _to_clear(estimate: Estimate, constant: float) -> int:
     lead, margin = estimate.lead(estimate.value, constant), estimate.lead(estimate.value, estimate.worst)
     if not (estimate.labels and 0 < lead <= margin):  # A guess does not show how fast labels narrow it.
         return 0
-    return 10 * math.ceil(estimate.labels * ((margin / lead) ** 2 - 1) / 10 + 1e-9)
+    return more_labels(estimate.labels, (margin / lead) ** 2)
 
 
 def _advise_on_catching(
@@ -186,7 +183,7 @@ def what_moved(domain_auc: float | None, changes: Sequence[Mapping[str, Any]] | 
     parts = []
     if domain_auc is not None:
         how = "possible" if domain_auc < _APART_AUC else "easy"
-        how = "hard" if domain_auc <= _ALIKE_AUC else how
+        how = "hard" if domain_auc <= ALIKE_AUC else how
         parts.append(f"It is {how} to tell a sample of the target from one of the source.")
     if changes:
         named = ", ".join(f"{x['name']} ({x['direction']})" for x in changes[:_NAMED_CHANGES])

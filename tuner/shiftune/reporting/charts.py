@@ -17,7 +17,7 @@ from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.recipe import by_role
 from shiftune_models.configuration.schedules import ALPHA_CURVE
-from shiftune_models.estimate import title_of
+from shiftune_models.estimate import show_number, title_of
 from shiftune_models.tasks.base import Task
 from shiftune_models.validation.measures import probe_accuracy
 
@@ -107,7 +107,7 @@ def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, 
         # The proxy A-distance is 2 (1 - 2 error) of a fresh classifier of the domains.
         distance = max(2 * (2 * probe_accuracy(trial.source_features, trial.target_features) - 1), 0.0)
     column = next(iter(trial.task.outputs.columns(trial.calibrated[: len(target)]).values()))
-    answers = [f"{x:.4g}" if isinstance(x, float | np.floating) else x for x in column]
+    answers = [show_number(float(x)) if isinstance(x, float | np.floating) else x for x in column]
     if trial.task.outputs.overlay:  # Its column may list every object.
         answers = [", ".join(trial.task.outputs.guesses(trial.calibrated, n)) for n in range(len(target))]
     return {

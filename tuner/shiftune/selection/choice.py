@@ -13,11 +13,24 @@ from shiftune.selection.outputs import SearchData, TrialOutputs
 from shiftune.selection.suggestions import asked_for, describe, draw, isolation, unlike_share, weights_of
 from shiftune.selection.verdict import with_warning
 from shiftune_models.arrays import Array
-from shiftune_models.estimate import Estimate, Verdict, title_of
+from shiftune_models.estimate import ERRORS, Estimate, Verdict, title_of
 from shiftune_models.tasks.budget import Budget
 from shiftune_models.tasks.evidence import Candidate, TargetSample, Validation
 
 MOST_CANDIDATES = 60  # Only the best by score are compared, since each one's outputs have to be fetched.
+ALIKE_AUC = 0.6  # Up to this, a classifier can hardly tell the domains apart.
+
+
+def are_alike(selection: Selection) -> bool:
+    return selection.domain_auc is not None and selection.domain_auc <= ALIKE_AUC
+
+
+@dataclass(frozen=True)
+class Constant:
+    """What a model reaches by always giving the same answer."""
+
+    figure: float = 0
+    is_known: bool = True  # Otherwise the figure holds on the source alone.
 
 
 @dataclass(frozen=True)
@@ -63,9 +76,11 @@ class Candidates:
             plain = self._on_target(chosen.winner, replace(sample, validation=Validation(primary)))
             factor = task.calibration.refit(self.outputs(chosen.winner).calibrated, sample, plain or estimate)
             chosen = replace(chosen, recalibration=factor)
-        constant = self.constant(labels)
-        warning = f"Always giving the same answer would do as well, with about {estimate.shown(constant)}."
-        return with_warning(chosen, None if estimate.lead(estimate.value, constant) > 0 else warning)
+        constant = self.constant(labels, estimate.metric)
+        if not constant.is_known or estimate.lead(estimate.value, constant.figure) > 0:
+            return chosen
+        figure = estimate.shown(constant.figure)
+        return with_warning(chosen, f"Always giving the same answer would do as well, with about {figure}.")
 
     def estimate(
         self, number: int, labels: Mapping[int, Any], answers: Array | None = None, optimism: float = 0
@@ -83,10 +98,14 @@ class Candidates:
             return self.data.task.estimates.from_validation(score, self._validation)
         return self._on_target(number, replace(self._sample(labels), optimism=optimism), answers)
 
-    def constant(self, labels: Mapping[int, Any]) -> float:
-        """Return the figure of a model that always gives the same answer, in the estimate's metric."""
-        sample = self._sample(labels)  # One answer may well suit labels that cover only part of the target.
-        return self.data.task.estimates.of_constant(self._sample({}) if sample.unlike else sample)
+    def constant(self, labels: Mapping[int, Any], metric: str) -> Constant:
+        """Return the figure of a model that always gives the same answer, in the estimate's `metric`."""
+        sample, of_constant = self._sample(labels), self.data.task.estimates.of_constant
+        of_source = of_constant(self._sample({}))
+        # One answer may well suit labels that cover only part of the target.
+        figure = of_source if sample.unlike else of_constant(sample)
+        # An error has no bound once the labels have moved, so the source's says little of it.
+        return Constant(figure, figure != of_source or metric not in ERRORS or are_alike(self.selection))
 
     def _on_target(self, number: int, sample: TargetSample, answers: Array | None = None) -> Estimate | None:
         own, sample = self.outputs(number), replace(sample, is_learnt=number in self.trained)

@@ -63,11 +63,16 @@ class Comparison:
         if lead <= 1e-9:
             return None
         growth = max((_SETTLED * np.linalg.norm(apart) / lead) ** 2, self._least_lead / lead)
-        return 10 * max(math.ceil(len(apart) * (growth - 1) / 10), 1)
+        return more_labels(len(apart), growth)
 
     @property
     def _least_lead(self) -> float:
         return _FEWEST_LABELS * self.resolution
+
+
+def more_labels(count: int, growth: float) -> int:
+    """Return how many labels to add, in tens, for `growth` times as many as `count`."""
+    return 10 * max(math.ceil(count * (growth - 1) / 10), 1)
 
 
 def _by_chance(points: Array) -> Array:

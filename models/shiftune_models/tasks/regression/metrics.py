@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shiftune_models.arrays import Array
+from shiftune_models.estimate import show_number
 from shiftune_models.tasks.intervals import bootstrap, effective_count, wilson
 from shiftune_models.tasks.parts import Metrics
 from shiftune_models.tasks.regression.labels import NumberLabels
@@ -69,7 +70,9 @@ class Errors(Metrics):
         }
 
     def summary(self, report: Mapping[str, Any], samples: str) -> str:
-        errors = f"RMSE {report['rmse']:.4g}, MAE {report['mae']:.4g}, R² {report['r2']:.3f}"
+        errors = (
+            f"RMSE {show_number(report['rmse'])}, MAE {show_number(report['mae'])}, R² {report['r2']:.3f}"
+        )
         return f"{errors}, on {samples}. The 90% intervals hold {report['coverage']:.1%} of them."
 
     def beside_chance(self, balanced_score: float, chance: float) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shiftune_models.arrays import Array
-from shiftune_models.estimate import Verdict, title_of
+from shiftune_models.estimate import Verdict, show_number, title_of
 from shiftune_models.tasks.evidence import Candidate, DomainShift, Reference, Validation
 from shiftune_models.tasks.regression.calibration import LEVEL
 from shiftune_models.tasks.regression.labels import NumberLabels
@@ -56,7 +56,7 @@ class ErrorSelector(Selector):
         pick, baseline = contest.pick, contest.baselines[0]
         change = root_mean_square(self._predictions(pick) - self._predictions(baseline))
         facts = f"Trial {pick.number} moves the baseline's target predictions"
-        facts += f" by about {change * self.labels.scale.deviation:.3g}"
+        facts += f" by about {show_number(change * self.labels.scale.deviation, '.3g')}"
         if change < _SAME * _source_error(baseline):
             return "no_gain", f"{facts}, which is little beside their error."
         reference = shift.overlap and shift.overlap.reference
@@ -84,7 +84,8 @@ class ErrorSelector(Selector):
         ours, theirs = (unit * math.sqrt(1 - x.score) for x in (contest.pick, contest.baselines[0]))
         facts = (
             f"On {validation.count} validation labels, trial {contest.pick.number} has an "
-            f"{title_of(error_of(validation.metric)[0])} of {ours:.3g} and the baseline {theirs:.3g}"
+            f"{title_of(error_of(validation.metric)[0])} of {show_number(ours, '.3g')} and the baseline "
+            f"{show_number(theirs, '.3g')}"
         )
         # The test is unpaired, and so wider than need be. That allows for the pick being the best of many.
         if ours * math.exp(2 / math.sqrt(validation.worth)) < theirs:
