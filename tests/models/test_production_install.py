@@ -1,4 +1,4 @@
-"""`pip install ./models` brings all that the learning half imports, and nothing of the search."""
+"""Each install declares all that it imports, and `pip install ./models` brings nothing of the search."""
 
 import sys
 import tomllib
@@ -6,12 +6,12 @@ from importlib import metadata
 from pathlib import Path
 
 import grimp
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 WHOLE, HALF = (tomllib.loads((x / "pyproject.toml").read_text())["project"] for x in (ROOT, ROOT / "models"))
-THE_USERS_OWN = {"lightning", "pytorch_lightning", "accelerate"}
 
 
 def installed_with(requirements):
@@ -33,11 +33,15 @@ def test_it_asks_for_the_same_versions_as_the_whole():
     ]
 
 
-def test_it_brings_every_import_and_nothing_of_the_search():
-    installed = installed_with(HALF["dependencies"])
-    assert installed.isdisjoint({"ray", "optuna", "mlflow", "mlflow-skinny"})
+def test_it_brings_nothing_of_the_search():
+    assert installed_with(HALF["dependencies"]).isdisjoint({"ray", "optuna", "mlflow", "mlflow-skinny"})
+
+
+@pytest.mark.parametrize(("package", "project"), [("shiftune_models", HALF), ("shiftune", WHOLE)])
+def test_every_import_is_a_declared_dependency(package, project):
+    declared = {canonicalize_name(Requirement(each).name) for each in project["dependencies"]}
     owners = metadata.packages_distributions()
-    provided = {module for module, names in owners.items() if installed & {*map(canonicalize_name, names)}}
-    graph = grimp.build_graph("shiftune_models", include_external_packages=True, cache_dir=None)
+    provided = {module for module, names in owners.items() if declared & {*map(canonicalize_name, names)}}
+    graph = grimp.build_graph(package, include_external_packages=True, cache_dir=None)
     imported = {module.partition(".")[0] for module in graph.modules} - sys.stdlib_module_names
-    assert imported - provided - THE_USERS_OWN == {"shiftune_models"}
+    assert imported - provided == {package, "shiftune_models"}
