@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 from functools import reduce
@@ -96,11 +97,43 @@ def test_public_functions_have_an_example_and_classes_their_attributes(package):
         assert [x for x in make_reference.ATTRIBUTES.get(name, "").split() if not has(member, x)] == [], name
 
 
-def test_the_site_builds(tmp_path):
-    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path / "site"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+def build_site(folder, added=""):
+    shutil.copytree(ROOT / "docs", folder / "docs")
+    shutil.copy(ROOT / "zensical.toml", folder)
+    with (folder / "docs/index.md").open("a") as page:
+        page.write(added)
+    command = [sys.executable, "-m", "zensical", "build"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def test_the_site_has_every_page_and_opens_from_its_folder(tmp_path):
+    done, site = build_site(tmp_path), tmp_path / "site"
     assert done.returncode == 0, done.stderr
-    assert "ShiftClassifier" in (tmp_path / "site/reference/python.html").read_text()
+    assert "ShiftClassifier" in (site / "reference/python.html").read_text()
+    assert not list(site.rglob("*.py*"))
+    navigation = (ROOT / "zensical.toml").read_text()
+    for source in ROOT.glob("docs/**/*.md"):
+        name = source.relative_to(ROOT / "docs")
+        assert f'"{name}"' in navigation
+        page = site / name.with_suffix(".html")
+        loaded = re.findall(r'<(?:link|script|img)\b[^>]*\b(?:href|src)="([^"]*)"', page.read_text())
+        assert loaded and [place for place in loaded if not (page.parent / place).is_file()] == []
+
+
+@pytest.mark.parametrize("link", ["nowhere.md", "data.md#nowhere"])
+def test_a_broken_link_fails_the_build(link, tmp_path):
+    done = build_site(tmp_path, f"\n[Broken]({link})\n")
+    assert done.returncode != 0 and "does not exist" in done.stderr
+
+
+def test_the_manual_stays_short():
+    assert sum(page.stat().st_size for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]) <= 190_000
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [*ROOT.glob("*.yaml"), *(x for name in ("models", "tuner") for x in (ROOT / name).rglob("*.py"))]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
