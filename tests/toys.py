@@ -217,7 +217,8 @@ def trained(config, folder):
 def same_weights(first, second):
     """Of two modules, or of two predictors' networks."""
     ours, theirs = (
-        (x.model.network if isinstance(x, Predictor) else x).state_dict() for x in (first, second)
+        safetensors.torch.load(x.model.weights()) if isinstance(x, Predictor) else x.state_dict()
+        for x in (first, second)
     )
     return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
@@ -273,6 +274,7 @@ BROKEN_METHODS = """
 import os
 import time
 
+import safetensors.torch
 import torch
 
 from shiftune_models import Method, register

@@ -1,5 +1,7 @@
 """The implementations of one base class, by their `name`."""
 
+import pkgutil
+from collections import UserDict
 from typing import Any, TypeVar
 
 from shiftune_models.errors import InputError, unknown_name
@@ -7,10 +9,17 @@ from shiftune_models.errors import InputError, unknown_name
 T = TypeVar("T")
 
 
-class Registry(dict[str, T]):
-    def __init__(self, what: str, *built_in: Any, cure: str = "") -> None:
-        super().__init__((entry.name, entry) for entry in built_in)
-        self._what, self._cure, self.built_in = what, cure, dict(self)
+class Registry(UserDict[str, T]):
+    def __init__(self, what: str, *built_in: Any, cure: str = "", **places: str) -> None:
+        """`places` name further entries as module:attribute. Each is imported when it is asked for."""
+        super().__init__({entry.name: entry for entry in built_in} | places)
+        self._what, self._cure, self.built_in = what, cure, dict(self.data)
+
+    def __getitem__(self, name: str) -> T:
+        entry = self.data[name]
+        if isinstance(entry, str):
+            self.data[name] = pkgutil.resolve_name(entry)
+        return self.data[name]
 
     def add(self, entry: Any) -> Any:
         name = getattr(entry, "name", "")

@@ -17,7 +17,8 @@ from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.data.samples import Samples
 from shiftune_models.inputs import KINDS
 from shiftune_models.inputs.base import Encoding, InputKind, Networks, Reader, Views
-from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, Backbone, Stages, dense
+from shiftune_models.nets.backbone import ADAMW, NO_AUGMENTATION, Backbone
+from shiftune_models.nets.dense import Stages, dense
 
 LENGTH = 12
 

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
+from shiftune_models.arrays import arrays_in
 from shiftune_models.inference.simple_model import stored_head
 from shiftune_models.io.onnx_nodes import Nodes
 from shiftune_models.training.simple import heads
@@ -44,10 +45,10 @@ def test_values_are_those_of_scikit_learns_trees():
 @pytest.mark.parametrize("classes", [1, 4])
 def test_a_rows_answer_is_the_same_alone_and_among_many_and_predicting_stores_nothing(classes):
     head = fit_forest(rows_for(classes), classes, seed=0, trees=21)
-    stored, many = {name for name, x in vars(head).items() if x is not None}, np.tile(NEW, (5, 1))
+    stored, many = arrays_in({"head": head}).keys(), np.tile(NEW, (5, 1))
     alone = np.concatenate([head.logits(row[None]) for row in many[::100]])
     assert head.logits(many)[::100] == pytest.approx(alone, abs=1e-12)
-    assert {name for name, x in vars(head).items() if isinstance(x, np.ndarray)} == stored
+    assert arrays_in({"head": head}).keys() == stored
 
 
 @pytest.mark.parametrize("classes", [1, 2, 4])

@@ -113,7 +113,7 @@ def test_a_model_learns_reopens_and_exports(name, configure, tmp_path):
     made = train(config, tmp_path / "model", device="cpu")
     opened = Predictor.load(tmp_path / "model", "cpu")
     x = pd.read_csv(test)["review"].tolist() if name == "terms" else np.load(test)["x"]
-    assert type(opened.model) is MODELS[name] and opened.task == made.task
+    assert opened.model.name == MODELS[name].name == name and opened.task == made.task
     assert np.array_equal(opened.probabilities(test), made.probabilities(test))
     assert np.allclose(opened.probabilities(x[:1]), made.probabilities(test)[:1], atol=1e-5)
     measured = evaluate(opened, test)

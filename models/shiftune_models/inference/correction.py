@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, arrays_in, sigmoid, softmax, under
 from shiftune_models.inference.forest import ForestHead
 from shiftune_models.inference.simple_model import LinearHead, View
-from shiftune_models.nets.runtime import under
 
 if TYPE_CHECKING:
     from shiftune_models.io.onnx_nodes import Nodes
@@ -82,9 +80,9 @@ class Experts:
         starts = range(0, len(points.means), _ROWS_AT_ONCE)
         residuals = [self.residuals.logits(waves(points[n : n + _ROWS_AT_ONCE])) for n in starts]
         trees = self.forest.logits(np.hstack([points.seen, points.means]))
-        others = [trees if self.forest.has_flags is None else expit(trees)]
+        others = [trees if self.forest.has_flags is None else sigmoid(trees)]
         if self.discriminant:
-            others = [softmax(x, axis=1) for x in (trees, self.discriminant.logits(points.placed))]
+            others = [softmax(x) for x in (trees, self.discriminant.logits(points.placed))]
         return np.stack([points.means, points.means + np.concatenate(residuals), *others], axis=-1)
 
     def to_onnx(self, nodes: "Nodes", means: str, seen: str, placed: str, waves: Waves) -> list[str]:
@@ -118,9 +116,7 @@ class Correction:
     def to_arrays(self) -> dict[str, Array]:
         space = self.space
         parts = {"view": space.view, "placing": space.placing, "answers": space.waves.answers}
-        held = ((name, vars(part)) for name, part in (parts | vars(self.experts)).items() if part)
-        named = ((f"{name}.{key}", x) for name, own in held for key, x in own.items())
-        arrays = {key: x for key, x in named if isinstance(x, np.ndarray)}
+        arrays = arrays_in(parts | vars(self.experts))
         arrays |= {} if self.odds is None else {"odds": self.odds}
         return arrays | {"frequencies": space.waves.frequencies, "weights": self.weights}
 

@@ -1,5 +1,7 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,6 @@ from shiftune_models.frames import Framed
 from shiftune_models.inference.predictor import Predictor, as_place, as_predictor
 from shiftune_models.inputs.opening import check_fit, open_samples, with_labels
 from shiftune_models.io.files import PathLike
-from shiftune_models.nets.runtime import using_threads
 from shiftune_models.tasks.intervals import effective_count
 from shiftune_models.tasks.parts import TypedLabels
 
@@ -149,13 +150,22 @@ class Answered:
         )
 
 
+def _as_in_its_trial(threads: int) -> AbstractContextManager[None]:
+    """With other threads, torch would round otherwise. A model that uses torch has imported it by now."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from shiftune_models.nets.runtime import using_threads
+
+    return using_threads(threads)
+
+
 def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:
     """Run the model on data whose labels are its own, or else in a table of `id` and `label`."""
     config = predictor.config
     reading = replace(config.data, skip_corrupt=skip_corrupt)
 
     def outputs(samples: Samples) -> Array:
-        with using_threads(config.train.threads):  # Other threads would round otherwise than the trial did.
+        with _as_in_its_trial(config.train.threads):
             return np.concatenate([chunk.outputs for chunk in predictor.run([samples])])
 
     with as_place(data, "evaluation", config) as place:

@@ -8,20 +8,15 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import safetensors.numpy
-import safetensors.torch
-import torch
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, under
 from shiftune_models.configuration.config import Config, Member
 from shiftune_models.inference.correction import Correction
-from shiftune_models.inference.model import Model, NetworkModel
-from shiftune_models.inference.own_model import OwnModel
+from shiftune_models.inference.dense_model import DenseModel, runs_without_torch
+from shiftune_models.inference.model import Device, Model
 from shiftune_models.inference.refit_reader import Reader
-from shiftune_models.inference.scene_model import SceneModel
-from shiftune_models.inference.simple_model import SimpleModel
-from shiftune_models.inference.terms_model import TermsModel
+from shiftune_models.inference.simple_model import SimpleModel, Together
 from shiftune_models.inputs import kind_of, trained_kind
-from shiftune_models.nets.runtime import under
 from shiftune_models.registry import Registry
 from shiftune_models.tasks import refitting_of
 from shiftune_models.tasks.base import Inference, Task
@@ -30,12 +25,14 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _ROWS_AT_ONCE = 4096
+_FEW_ROWS = 16
 
 
-def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: torch.device) -> Model:
+def load_model(config: Config, task: Task, stored: tuple[str, bytes], device: Device = None) -> Model:
     """Return a stored model, from the name of its kind and its weights."""
     name, weights = stored
-    return MODELS.find(name).load(config, task, weights, device)
+    is_dense = name == DenseModel.name and runs_without_torch(config.model, device)
+    return (DenseModel if is_dense else MODELS.find(name)).load(config, task, weights, device)
 
 
 def student_of(config: Config) -> Member | None:
@@ -72,12 +69,12 @@ class EnsembleModel(Model):
     models: list[Model]  # one for each of `all_members`, or of the first ones while the rest are taught
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
-        states = defaultdict[tuple[int, str], dict[str, torch.Tensor]](dict)
-        for key, values in safetensors.torch.load(weights).items():
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
+        states = defaultdict[tuple[int, str], dict[str, Array]](dict)
+        for key, values in safetensors.numpy.load(weights).items():
             number, name, own_key = key.split("/", 2)
             states[int(number), name][own_key] = values
-        stored = {number: (name, safetensors.torch.save(state)) for (number, name), state in states.items()}
+        stored = {number: (name, safetensors.numpy.save(state)) for (number, name), state in states.items()}
         members = all_members(config)
         models = [load_model(config.of(x), task, stored[n], device) for n, x in enumerate(members)]
         return cls(config, task, models)
@@ -86,15 +83,15 @@ class EnsembleModel(Model):
         state = {
             f"{number}/{model.name}/{key}": values
             for number, model in enumerate(self.models)
-            for key, values in safetensors.torch.load(model.weights()).items()
+            for key, values in safetensors.numpy.load(model.weights()).items()
         }
-        return safetensors.torch.save(state)
+        return safetensors.numpy.save(state)
 
-    @property
+    @cached_property
     def members(self) -> list[Member]:
         return all_members(self.config)[: len(self.models)]
 
-    @property
+    @cached_property
     def _shares(self) -> list[float]:
         weights = [member.weight for member in self.members]
         return [weight / sum(weights) for weight in weights]
@@ -104,6 +101,10 @@ class EnsembleModel(Model):
         """Return the one model that its members make, if they mix before they have outputs."""
         return self.models[0].mixed(self.models, self._shares)
 
+    @cached_property
+    def _together(self) -> Together:
+        return Together(self.models)
+
     def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
         return (self.whole.sketch if self.whole else self.infer)(samples, from_source, keep_features)
 
@@ -111,10 +112,17 @@ class EnsembleModel(Model):
         """The features are the first member's."""
         if self.whole:
             return self.whole.infer(samples, from_source, keep_features)
+        if len(samples) <= _FEW_ROWS and not (from_source or keep_features):
+            return Inference(
+                self._mean(self._together.outputs(samples)), np.zeros((len(samples), 0), np.float32)
+            )
         found = [x.infer(samples, from_source, keep_features and not n) for n, x in enumerate(self.models)]
-        pairs = zip(found, self.members, strict=True)
-        outputs = [self.task.calibration.apply(x.outputs, member.temperature) for x, member in pairs]
-        return Inference(self.task.outputs.average(outputs, self._shares), found[0].features)
+        return Inference(self._mean([x.outputs for x in found]), found[0].features)
+
+    def _mean(self, outputs: Sequence[Array]) -> Array:
+        pairs = zip(outputs, self.members, strict=True)
+        calibrated = [self.task.calibration.apply(own, member.temperature) for own, member in pairs]
+        return self.task.outputs.average(calibrated, self._shares)
 
     def to_onnx(self, input_name: str) -> "ModelProto":
         from shiftune_models.io.onnx_nodes import Nodes
@@ -154,7 +162,7 @@ class RefitModel(Model):
     temperature: float = 1.0  # It was fitted to the target's labels, so the config's stays 1.
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
         arrays = safetensors.numpy.load(weights)
         reader = reader_of(EnsembleModel.load(config, task, arrays["members"].tobytes(), device))
         if reader.extractor:
@@ -172,7 +180,7 @@ class RefitModel(Model):
         """Return the task's outputs, from the correction's means and the members' outputs."""
         task = self.reader.task
         logits = refitting_of(task).logits(means, before)
-        return task.calibration.apply(task.head.infer(torch.from_numpy(logits)), self.temperature)
+        return task.calibration.apply(task.head.infer_array(logits), self.temperature)
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         """The labels say nothing of the source, so there the members answer. The features are theirs too."""
@@ -202,12 +210,12 @@ class RefitModel(Model):
 
 MODELS = Registry[type[Model]](
     "model",
-    NetworkModel,
     SimpleModel,
-    TermsModel,
     EnsembleModel,
     RefitModel,
-    OwnModel,
-    SceneModel,
+    network=f"{__package__}.network_model:NetworkModel",
+    terms=f"{__package__}.terms_model:TermsModel",
+    function=f"{__package__}.own_model:OwnModel",
+    scene=f"{__package__}.scene_model:SceneModel",
     cure="Upgrade shiftune.",
 )

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
-from shiftune_models.configuration.model import Architecture
 from shiftune_models.configuration.typed import to_document
 from shiftune_models.errors import InputError, first_words, warn_once
-from shiftune_models.inference.model import Model
+from shiftune_models.inference.model import Device, Model
 from shiftune_models.inference.own_outputs import scene_output
 from shiftune_models.inputs.tensors.batches import (
     TEXT,
@@ -38,6 +37,7 @@ from shiftune_models.nets.calling import (
     scores_of,
     unwrapped,
 )
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.factory import FACTORIES
 from shiftune_models.nets.runtime import RandomStream
 from shiftune_models.nets.tracing import trace
@@ -60,13 +60,6 @@ def own_config(config: Config, look: Look) -> Config:
     shape = tuple(max(side, 1) for side in look.shape) or (1,)
     model = replace(config.model, kind=NAME, input_shape=shape, encoding=to_document(look))
     return replace(config, model=model, data=replace(config.data, kind=NAME))
-
-
-def with_factory(config: Config, name: str | None) -> Config:
-    """Return the config of a function with this factory, unless its spec named one."""
-    if not name or not config.function or config.model.factory:
-        return config
-    return replace(config, model=config.model.with_architecture(Architecture("factory", name)))
 
 
 @dataclass(frozen=True)
@@ -138,10 +131,10 @@ class OwnModel(Model):
     device: torch.device
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
         """Load without building anything, so that the folder opens and saves again without a factory."""
         safetensors.deserialize(weights)  # refuses damaged ones
-        return cls(config, task, weights, device)
+        return cls(config, task, weights, choose_device(device))
 
     def weights(self) -> bytes:
         return self.stored

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,12 @@ from tqdm import tqdm
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
+from shiftune_models.configuration.model import Architecture
 from shiftune_models.data.known_features import KnownFeatures
 from shiftune_models.data.samples import Samples
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError, first_words
-from shiftune_models.inference.model import Model
+from shiftune_models.inference.model import Device, Model
 from shiftune_models.inference.model_folder import (
     BACKBONE,
     LEARNT,
@@ -33,19 +34,16 @@ from shiftune_models.inference.model_folder import (
     read_model,
     write_model,
 )
-from shiftune_models.inference.models import MODELS
-from shiftune_models.inference.own_model import with_factory
+from shiftune_models.inference.models import load_model
 from shiftune_models.inputs import kind_of
-from shiftune_models.inputs.memory import write_data
-from shiftune_models.inputs.networks import build_encoder
 from shiftune_models.inputs.opening import open_pages
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.spellings import plain
-from shiftune_models.nets.devices import choose_device
-from shiftune_models.nets.factory import admit
-from shiftune_models.nets.pretrained import Encoder
-from shiftune_models.nets.runtime import placed
 from shiftune_models.tasks.base import Task
+
+# What needs torch is imported where it is used, since a table's model does without.
+if TYPE_CHECKING:
+    from shiftune_models.nets.pretrained import Encoder
 
 _QUIET_SECONDS = {True: 1, False: 10}  # A terminal is told of progress more often than a log.
 
@@ -75,7 +73,7 @@ class Predictor:
     config: Config
     task: Task
     model: Model
-    encoder: Encoder | None = None  # such as a frozen backbone, whose features the model reads
+    encoder: "Encoder | None" = None  # such as a frozen backbone, whose features the model reads
     profile: bytes | None = field(default=None, repr=False)  # of the data that it was adapted to
     expected: Expected | None = None
     cache: PathLike | None = None  # a folder that keeps the encoder's features
@@ -94,16 +92,12 @@ class Predictor:
         cls, folder: PathLike, device: str | None = None, *, allow_factory: str | None = None
     ) -> "Predictor":
         """Open a model folder. No code runs, except a factory that `allow_factory` names."""
-        chosen = choose_device(device)
+        chosen = _checked(device)
         described, files = read_model(Path(folder))
-        config = with_factory(described.config, allow_factory)
-        model_class = MODELS.find(described.model_name)
-        admit(config.model, allow_factory)
-        encoder = None
+        config = _admitted(described.config, allow_factory)
         try:
-            model = model_class.load(config, described.task, files[WEIGHTS], chosen)
-            if config.model.has_encoder:
-                encoder = placed(build_encoder(config.model, files[BACKBONE]), chosen)
+            model = load_model(config, described.task, (described.model_name, files[WEIGHTS]), chosen)
+            encoder = _encoder(config, files[BACKBONE], chosen) if config.model.has_encoder else None
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
             raise InputError(
                 f"The weights in {folder} are damaged, or are another network's ({first_words(error)}). Pull "
@@ -204,7 +198,7 @@ class Predictor:
         parts = [(KnownFeatures(store, part.model, part.digest), part) for part in encoder.parts()]
         keeps = model.frozen and not model.network.levels  # Maps are many times larger than their pictures.
 
-        def features(known: KnownFeatures, part: Encoder, samples: Array) -> Array:
+        def features(known: KnownFeatures, part: "Encoder", samples: Array) -> Array:
             return known.find(samples, lambda rows: part.encode(samples[rows]), keeps)
 
         try:
@@ -219,6 +213,34 @@ class Predictor:
 
     def infer(self, encoded: Array) -> Array:
         return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
+
+
+def _checked(device: str | None) -> Device:
+    """Refuse a device that this machine lacks, even for a model that would not use it."""
+    if device in (None, "cpu"):
+        return device
+    from shiftune_models.nets.devices import choose_device
+
+    return choose_device(device)
+
+
+def _admitted(config: Config, allowed: str | None) -> Config:
+    """Import any factory. The allowed one builds a function's model, unless its spec named another."""
+    if allowed and config.function and not config.model.factory:
+        config = replace(config, model=config.model.with_architecture(Architecture("factory", allowed)))
+    if config.model.factory:
+        from shiftune_models.nets.factory import admit
+
+        admit(config.model, allowed)
+    return config
+
+
+def _encoder(config: Config, weights: bytes, device: Device) -> "Encoder":
+    from shiftune_models.inputs.networks import build_encoder
+    from shiftune_models.nets.devices import choose_device
+    from shiftune_models.nets.runtime import placed
+
+    return placed(build_encoder(config.model, weights), choose_device(device))
 
 
 def as_predictor(
@@ -238,6 +260,8 @@ def as_place(data: Any, role: str, config: Config) -> Iterator[PathLike]:
     if isinstance(data, str | os.PathLike):
         yield data
         return
+    from shiftune_models.inputs.memory import write_data
+
     with tempfile.TemporaryDirectory() as scratch:
         place = write_data(data, role, Path(scratch), config)
         try:

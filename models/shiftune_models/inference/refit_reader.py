@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
-from shiftune_models.inference.model import Model, NetworkModel
+from shiftune_models.inference.model import Model
 from shiftune_models.inputs import trained_kind
 from shiftune_models.nets.extractor import Extractor
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:
+    from shiftune_models.inference.network_model import NetworkModel
     from shiftune_models.io.onnx_nodes import Nodes
 
 
@@ -33,8 +34,12 @@ class Reader:
         return trained_kind(self.config.model).networks.suits_simple_learners
 
     @property
-    def _network(self) -> NetworkModel | None:
-        return self.first if isinstance(self.first, NetworkModel) and not self.reads_samples else None
+    def _network(self) -> "NetworkModel | None":
+        if self.reads_samples:
+            return None
+        from shiftune_models.inference.network_model import NetworkModel  # slow to import
+
+        return self.first if isinstance(self.first, NetworkModel) else None
 
     def vectors(self, samples: Array) -> Array:
         """Return the vectors alone, if it `reads_samples`."""

@@ -13,9 +13,10 @@ from shiftune_models.arrays import Array, ragged
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.scene_maps import maps_of, means_of
 from shiftune_models.data.scenes import Scene
-from shiftune_models.inference.model import Model
+from shiftune_models.inference.model import Device, Model
 from shiftune_models.inputs.networks import build_body
 from shiftune_models.nets.decoder import build_decoder
+from shiftune_models.nets.devices import choose_device
 from shiftune_models.nets.pyramid import WithBackbone
 from shiftune_models.nets.runtime import RandomStream, dump_weights, placed, without_tf32
 from shiftune_models.nets.tiles import add_tiled
@@ -56,12 +57,12 @@ class SceneModel(Model):
         self._activated = _Activated(self.head, self._members)
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
         with RandomStream(0, torch.device("cpu")).active():  # The caller's random numbers stay as they are.
             own = build_decoder(config, task)
             decoder = own if config.model.frozen else WithBackbone(build_body(config.model), own)
         decoder.load_state_dict(safetensors.torch.load(weights))
-        return cls(task, placed(decoder, device).eval())
+        return cls(task, placed(decoder, choose_device(device)).eval())
 
     def weights(self) -> bytes:
         return dump_weights(self.decoder)

@@ -1,22 +1,22 @@
 """A view of each domain, and then a linear model or trees. A prediction never depends on its batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import safetensors.numpy
-import torch
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, arrays_in, under
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.inference.beyond import Trend, Widening, applied
-from shiftune_models.inference.forest import ForestHead, rounded_down
-from shiftune_models.inference.model import Model
+from shiftune_models.inference.boosted import TreeHead
+from shiftune_models.inference.forest import ForestHead
+from shiftune_models.inference.model import Device, Model
+from shiftune_models.inference.trees import Grove, HeadOfTrees
 from shiftune_models.inputs import trained_kind
-from shiftune_models.nets.boosting import load_lightgbm
 from shiftune_models.nets.extractor import Extractor
-from shiftune_models.nets.runtime import under
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:  # A served model does without.
@@ -69,51 +69,6 @@ class LinearHead:
         return nodes.cast(applied(nodes, "Add", products, self.intercepts), np.float32)
 
 
-class TreeHead:
-    def __init__(self, text: Array, offsets: Array | None = None) -> None:
-        """`text` holds the bytes of LightGBM's text format. Any `offsets` are added to its logits."""
-        lightgbm = load_lightgbm()
-        self.text = text
-        self.offsets = offsets
-        try:
-            self._booster = lightgbm.Booster(model_str=text.tobytes().decode())
-        except (lightgbm.basic.LightGBMError, ValueError) as error:
-            raise RuntimeError(str(error)) from None
-
-    def logits(self, seen: Array) -> Array:
-        found = np.asarray(self._booster.predict(seen, raw_score=True, num_threads=torch.get_num_threads()))
-        if self.offsets is not None:
-            return found + self.offsets
-        return found if found.ndim == 2 else np.column_stack([np.zeros_like(found), found])
-
-    def to_onnx(self, nodes: "Nodes", seen: str) -> str:
-        model = self._booster.dump_model()
-        each_round = model["num_tree_per_iteration"]
-        splits: list[tuple[Any, ...]] = []
-        leaves: list[tuple[Any, ...]] = []
-        for number, tree in enumerate(model["tree_info"]):
-            output = (
-                1 if each_round == 1 else number % each_round
-            )  # As in `logits`, a single one comes second.
-            queue = [tree["tree_structure"]]
-            for index, node in enumerate(queue):
-                if "leaf_value" in node:
-                    splits.append((number, index, "LEAF", 0, 0.0, 0, 0))
-                    leaves.append((number, index, output, float(node["leaf_value"])))
-                else:
-                    threshold = rounded_down(np.array(node["threshold"], np.float64)).item()
-                    test = "BRANCH_LEQ", node["split_feature"], threshold
-                    splits.append((number, index, *test, len(queue), len(queue) + 1))
-                    queue += [node["left_child"], node["right_child"]]
-        of_splits = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
-        of_leaves = "treeids", "nodeids", "ids", "weights"
-        table: dict[str, Any] = {f"nodes_{x}": [row[n] for row in splits] for n, x in enumerate(of_splits)}
-        table |= {f"target_{x}": [row[n] for row in leaves] for n, x in enumerate(of_leaves)}
-        table |= {} if self.offsets is None else {"base_values": self.offsets.tolist()}
-        width = max(each_round, 2)
-        return nodes.add("TreeEnsembleRegressor", seen, domain="ai.onnx.ml", n_targets=width, **table)
-
-
 Head = LinearHead | TreeHead | ForestHead
 
 
@@ -134,7 +89,10 @@ class Regressor:
     link: LogLink | None = None
 
     def __call__(self, seen: Array) -> Array:
-        values = self.head.logits(seen)[:, -1] + (self.trend(seen) if self.trend else 0)
+        return self.values(seen, self.head.logits(seen))
+
+    def values(self, seen: Array, logits: Array) -> Array:
+        values = logits[:, -1] + self.trend(seen) if self.trend else logits[:, -1]
         return self.link(values) if self.link else values
 
 
@@ -165,7 +123,7 @@ class SimpleModel(Model):
     widening: Widening | None = None
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
         arrays = safetensors.numpy.load(weights)
         stored = {name: under(f"{name}.", arrays) for name in _PARTS}
         parts = {name: _PARTS[name](**own) for name, own in stored.items() if own}
@@ -175,26 +133,30 @@ class SimpleModel(Model):
         return cls(config.model, task, extractor=extractor, **parts)
 
     def weights(self) -> bytes:
-        parts = {name: vars(getattr(self, name)) for name in _PARTS if getattr(self, name)}
-        parts |= {"extractor": self.extractor.state} if self.extractor else {}
-        held = ((f"{name}.{key}", x) for name, part in parts.items() for key, x in part.items())
-        return safetensors.numpy.save(
-            {k: np.ascontiguousarray(x) for k, x in held if isinstance(x, np.ndarray)}
-        )
+        arrays = arrays_in({name: getattr(self, name) for name in _PARTS})
+        arrays |= {f"extractor.{key}": x for key, x in self.extractor.state.items()} if self.extractor else {}
+        return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
 
-    def logits(self, seen: Array) -> Array:
-        if self.spread is None:
-            return self.head.logits(seen)
-        values, sizes = Regressor(self.head, self.trend, self.link)(seen), self.spread.logits(seen)[:, -1]
-        return np.column_stack([values, sizes + self.widening(seen) if self.widening else sizes])
+    @property
+    def heads(self) -> list[Head]:
+        return [self.head] if self.spread is None else [self.head, self.spread]
+
+    def seen(self, samples: Array, from_source: bool = False) -> Array:
+        rows = self.described.trained_part(samples)
+        return (self.source if from_source else self.target)(self.extractor(rows) if self.extractor else rows)
+
+    def outputs(self, seen: Array, logits: Array, spread: Array | None = None) -> Array:
+        """Return the task's outputs, given what each of its `heads` makes of these rows."""
+        if spread is not None:
+            values, sizes = Regressor(self.head, self.trend, self.link).values(seen, logits), spread[:, -1]
+            logits = np.array([values, sizes + self.widening(seen) if self.widening else sizes]).T
+        return self.task.head.infer_array(logits)
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
-        view = self.source if from_source else self.target
         outputs, features = [], []
         for start in range(0, len(samples), _ROWS_AT_ONCE):
-            rows = self.described.trained_part(samples[start : start + _ROWS_AT_ONCE])
-            seen = view(self.extractor(rows) if self.extractor else rows)
-            outputs.append(self.task.head.infer(torch.from_numpy(self.logits(seen))))
+            seen = self.seen(samples[start : start + _ROWS_AT_ONCE], from_source)
+            outputs.append(self.outputs(seen, *(head.logits(seen) for head in self.heads)))
             features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
         return Inference(np.concatenate(outputs), np.concatenate(features))
 
@@ -217,3 +179,25 @@ class SimpleModel(Model):
             logits = nodes.add("Concat", values, sizes, axis=1)
         nodes.add("Identity", self.task.head.activate_onnx(nodes, logits), output="probabilities")
         return nodes.as_model(input_name, *self.described.trained_shape)
+
+
+class Together:
+    """It gives several models' outputs for a few samples, with one walk through all of their trees."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._models = models
+        self._simple = {n: model for n, model in enumerate(models) if isinstance(model, SimpleModel)}
+        heads = [
+            (n, x) for n, model in self._simple.items() for x in model.heads if isinstance(x, HeadOfTrees)
+        ]
+        self._owners = [n for n, _ in heads]
+        self._grove = Grove([head for _, head in heads]) if heads else None
+
+    def outputs(self, samples: Array) -> list[Array]:
+        seen = {n: model.seen(samples) for n, model in self._simple.items()}
+        walked = iter(self._grove.logits([seen[n] for n in self._owners]) if self._grove else ())
+        found = {}
+        for n, model in self._simple.items():
+            logits = [next(walked) if isinstance(x, HeadOfTrees) else x.logits(seen[n]) for x in model.heads]
+            found[n] = model.outputs(seen[n], *logits)
+        return [found[n] if n in found else x.infer(samples).outputs for n, x in enumerate(self._models)]

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import safetensors.numpy
-import torch
 from scipy.sparse import csr_array
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.terms import ONNX_FREQUENCIES, terms_of
-from shiftune_models.inference.model import Model
+from shiftune_models.inference.model import Device, Model
 from shiftune_models.tasks.base import Inference, Task
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ class TermsModel(Model):
     intercepts: Array
 
     @classmethod
-    def load(cls, config: Config, task: Task, weights: bytes, device: torch.device) -> Self:
+    def load(cls, config: Config, task: Task, weights: bytes, device: Device) -> Self:
         return cls(config.model, task, **safetensors.numpy.load(weights))
 
     def weights(self) -> bytes:
@@ -50,7 +49,7 @@ class TermsModel(Model):
         """Its features are its logits."""
         seen = weighted_terms(terms_of(samples, self.described), self.terms, self.rarities)
         logits = (seen @ self.coefficients + self.intercepts).astype(np.float32)
-        found = self.task.head.infer(torch.from_numpy(logits))
+        found = self.task.head.infer_array(logits)
         return Inference(found, logits[:, : None if keep_features else 0])
 
     def to_onnx(self, input_name: str) -> "ModelProto":

@@ -8,17 +8,19 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.data.samples import Opened, leading_role
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.base import InputKind, centred_directions
-from shiftune_models.inputs.images.kind import IMAGES
-from shiftune_models.inputs.scenes.kind import SCENES
-from shiftune_models.inputs.series.kind import SERIES
-from shiftune_models.inputs.tables.kind import TABLES
-from shiftune_models.inputs.tensors.kind import TENSORS
-from shiftune_models.inputs.text.kind import TEXT
-from shiftune_models.inputs.vectors.kind import VECTORS
 from shiftune_models.registry import Registry
 
-# Later kinds are asked first whether some data is theirs.
-KINDS = Registry[InputKind]("kind", VECTORS, TABLES, IMAGES, SERIES, TEXT, SCENES, TENSORS)
+# Later kinds are asked first whether some data is theirs. Most import torch, which a table's model can spare.
+KINDS = Registry[InputKind](
+    "kind",
+    vectors=f"{__name__}.vectors.kind:VECTORS",
+    tables=f"{__name__}.tables.kind:TABLES",
+    images=f"{__name__}.images.kind:IMAGES",
+    series=f"{__name__}.series.kind:SERIES",
+    text=f"{__name__}.text.kind:TEXT",
+    scenes=f"{__name__}.scenes.kind:SCENES",
+    tensors=f"{__name__}.tensors.kind:TENSORS",
+)
 
 
 def kind_of(model: ModelConfig) -> InputKind:
@@ -34,14 +36,14 @@ def kind_of_data(opened: Opened) -> InputKind:
 def trained_kind(model: ModelConfig) -> InputKind:
     """Return the kind that the trained part reads. Most frozen backbones give it vectors."""
     kind = kind_of(model)
-    return VECTORS if model.frozen and not kind.networks.on_features else kind
+    return KINDS["vectors"] if model.frozen and not kind.networks.on_features else kind
 
 
 def fit_encoding(model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
     """Return the model with what its encoding measures on this data."""
     fitted = kind_of_data(opened).encoding.fit(model, opened, data)
     # A model that was written by hand passes for one of vectors until it has been given a table's columns.
-    return replace(fitted, kind="") if fitted.kind == VECTORS.name else fitted
+    return replace(fitted, kind="") if fitted.kind == "vectors" else fitted
 
 
 def reads_columns(model: ModelConfig) -> bool:

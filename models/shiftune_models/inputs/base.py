@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
 
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import Config, DataConfig
@@ -19,13 +18,15 @@ from shiftune_models.data.indicators import Indicator, Indicators
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.io.array_files import ArrayFile
 from shiftune_models.io.sheets import Sheet
-from shiftune_models.nets.backbone import FINE_TUNING, NORMED, Backbone, Build, dense_autoencoder
+from shiftune_models.nets.backbone import FINE_TUNING, NORMED, Backbone, Build
 from shiftune_models.nets.extractor import Extractor
-from shiftune_models.nets.pretrained import Encoder, FrozenBody
 from shiftune_models.tasks.base import Task
 
-if TYPE_CHECKING:  # a served model does not need onnx
+if TYPE_CHECKING:  # A table's model predicts without these.
     from onnx import ModelProto
+    from torch import Tensor, nn
+
+    from shiftune_models.nets.pretrained import Encoder
 
 Container = Path | Sheet | ArrayFile  # what a path holds, before a kind claims it
 SpecKeys = dict[str, tuple[Any, str]]  # for `init` to write, each with its value and a comment
@@ -168,8 +169,10 @@ class Networks:
         slower = FINE_TUNING if model.pretrained else {}
         return replace(usual, build=build, recipe={**usual.recipe, **NORMED, **slower})
 
-    def autoencoder(self, shape: Shape, width: int) -> tuple[nn.Module, nn.Module, nn.Module]:
+    def autoencoder(self, shape: Shape, width: int) -> "tuple[nn.Module, nn.Module, nn.Module]":
         """Return DSN's two private encoders, and its decoder."""
+        from shiftune_models.nets.dense import dense_autoencoder
+
         return dense_autoencoder(shape, width)
 
     def extractor(self, model: ModelConfig) -> Extractor | None:
@@ -236,7 +239,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Augmentations:
-    transforms: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    transforms: Mapping[str, Callable[["Tensor"], "Tensor"]] = field(default_factory=dict)
     # A harmful transform is replaced by the one named here, or else by `none`.
     milder: Mapping[str, str] = field(default_factory=dict)
     # Given encoded samples and their strata, it returns a test: does this transform blur the strata together?
@@ -260,11 +263,13 @@ class Library(ABC):
         """Return the model with its whole architecture, and its starting weights."""
 
     @abstractmethod
-    def body(self, model: ModelConfig) -> nn.Module:
+    def body(self, model: ModelConfig) -> "nn.Module":
         """Build the backbone from its stored architecture, without the hub."""
 
-    def encoder(self, model: ModelConfig, weights: bytes) -> Encoder:
+    def encoder(self, model: ModelConfig, weights: bytes) -> "Encoder":
         """Build the fixed part of the backbone."""
+        from shiftune_models.nets.pretrained import FrozenBody
+
         return FrozenBody(model, weights, self.body)
 
 

@@ -33,7 +33,7 @@ _PLAIN = DataConfig()
 
 
 def _formats() -> str:
-    formats = (kind.reader.formats for kind in reversed(KINDS.values()))
+    formats = (kind.reader.formats for kind in reversed([*KINDS.values()]))
     return f"Give {'; or '.join(filter(None, formats))}."
 
 
@@ -56,7 +56,7 @@ def _container(place: PathLike, role: str, data: DataConfig) -> Container:
 
 
 def _claim(found: Container, role: str, data: DataConfig) -> Samples:
-    for kind in reversed(KINDS.values()):
+    for kind in reversed([*KINDS.values()]):
         samples = kind.reader.read(found, data)
         if samples:
             return samples

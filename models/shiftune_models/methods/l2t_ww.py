@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
+from shiftune_models.arrays import under
 from shiftune_models.configuration.settings import NON_NEGATIVE, Choice, Range, Setting, setting
 from shiftune_models.data.batches import Batch
 from shiftune_models.data.pictures import HeatMap, Picture
 from shiftune_models.methods import matching
 from shiftune_models.methods.base import Losses, Unused
 from shiftune_models.nets.network import Network, Outputs
-from shiftune_models.nets.runtime import under
 
 Weights = dict[str, Tensor]
 _META = ("meta_weight_decay", "inner_steps", "meta_interval")

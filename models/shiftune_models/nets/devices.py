@@ -14,8 +14,10 @@ _OTHER_BUILD = "Install a build that suits it, from https://pytorch.org/get-star
 _TOLERANCE = 0.02  # of the largest value: a GPU may convolve in TF32
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: torch.device | str | None) -> torch.device:
     """Return the named device, or else a GPU if one can be used."""
+    if isinstance(name, torch.device):
+        return name
     try:
         device = torch.device(name) if name else find_gpu() or torch.device("cpu")
     except RuntimeError:

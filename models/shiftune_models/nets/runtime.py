@@ -1,7 +1,7 @@
 """Precision and memory layout, and borrowing torch's process-wide state."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 M = TypeVar("M", bound=nn.Module)
-T = TypeVar("T")
 
 # In any other layout, MPS's batch norm has given wrong gradients, and its pooling wrong values.
 _ROW_MAJOR_DEVICES = ("mps",)
@@ -157,8 +156,3 @@ def _do_without_triton() -> None:
 def dump_weights(network: nn.Module) -> bytes:
     state = network.state_dict()
     return safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in state.items()})
-
-
-def under(prefix: str, state: Mapping[str, T]) -> dict[str, T]:
-    """Return the entries whose names have this prefix, without it."""
-    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}

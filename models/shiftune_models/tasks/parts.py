@@ -174,6 +174,12 @@ class Head(ABC):
         """Return the outputs. A head whose outputs are no plain tensor decodes them here."""
         return self.activate(logits).float().cpu().numpy()
 
+    def infer_array(self, logits: Array) -> Array:
+        """Return the same outputs. A head that overrides this spares its models the import of torch."""
+        import torch
+
+        return self.infer(torch.from_numpy(logits))
+
     @property
     def refitting(self) -> "Refitting | None":
         """Return how a few target labels correct its outputs, if they can."""

@@ -2,11 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import shiftune_models
 from shiftune.system.cache import using_cache
-from shiftune_models import Decision, Drift, Evaluation, Explanation, Predictor, export
+
+if TYPE_CHECKING:
+    from shiftune_models import (
+        Decision,
+        Drift,
+        Evaluation,
+        Explanation,
+        Predictor,
+        decide,
+        drift,
+        evaluate,
+        explain,
+        export,
+        predict,
+    )
 
 __all__ = [
     "Decision",
@@ -22,10 +36,10 @@ __all__ = [
     "predict",
 ]
 
-F = TypeVar("F", bound=Callable[..., Any])
+_USE_THE_CACHE = ("decide", "drift", "evaluate", "explain", "predict")
 
 
-def _at_home(function: F) -> F:
+def _at_home(function: Callable[..., Any]) -> Callable[..., Any]:
     """Give a function the home's cache, in which a search may have encoded its samples already."""
 
     @functools.wraps(function)
@@ -34,11 +48,13 @@ def _at_home(function: F) -> F:
             return function(*arguments, **{"cache": folder, "show_progress": True} | options)
 
     run.__module__ = __name__
-    return cast(F, run)
+    return run
 
 
-decide = _at_home(shiftune_models.decide)
-drift = _at_home(shiftune_models.drift)
-evaluate = _at_home(shiftune_models.evaluate)
-explain = _at_home(shiftune_models.explain)
-predict = _at_home(shiftune_models.predict)
+@functools.cache
+def __getattr__(name: str) -> Any:
+    """Import each when it is first used, since `export` needs torch and the others may not."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = getattr(shiftune_models, name)
+    return _at_home(found) if name in _USE_THE_CACHE else found

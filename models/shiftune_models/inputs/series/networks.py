@@ -11,7 +11,8 @@ from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice, Setting, setting
 from shiftune_models.inputs.series.augmentation import TRANSFORMS
-from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone, Stages, dense
+from shiftune_models.nets.backbone import ADAMW, NOT_SEARCHED, Backbone
+from shiftune_models.nets.dense import Stages, dense
 from shiftune_models.nets.normalisation import batch_norm
 
 _SIGNALS = Choice(("time", "frequency", "both"))

@@ -9,7 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
@@ -17,19 +17,14 @@ from shiftune_models.inputs.base import Container, InputKind, Networks, Reader, 
 from shiftune_models.inputs.vectors.arrays import ArrayEncoding, EncodedArray
 from shiftune_models.inputs.vectors.columns import array_gaps, encode_array, fit_array_columns
 from shiftune_models.io.array_files import ArrayFile
-from shiftune_models.nets.backbone import (
-    FEATURE_WIDTH,
-    NO_AUGMENTATION,
-    NOT_SEARCHED,
-    Backbone,
-    Stages,
-    dense,
-)
+from shiftune_models.nets.backbone import NO_AUGMENTATION, NOT_SEARCHED, Backbone, perceptron
 
 _REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
 _TUNED = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 _RECIPE = recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED)
+_LAYERS = ("hidden", "features")
+_MLP = Backbone(perceptron(*_LAYERS), 1000, recipe=_RECIPE, tuned=_TUNED, dense_layers=_LAYERS)
 
 
 class VectorArray(EncodedArray):
@@ -100,13 +95,8 @@ class VectorEncoding(ArrayEncoding):
         return model
 
 
-def mlp(shape: Shape, recipe: Recipe) -> Stages:
-    hidden = dense(shape[0], FEATURE_WIDTH, recipe)
-    return Stages({"hidden": hidden, "features": dense(FEATURE_WIDTH, FEATURE_WIDTH, recipe)})
-
-
 class VectorNetworks(Networks):
-    backbones: ClassVar[Mapping[str, Backbone]] = {"mlp": Backbone(mlp, 1000, recipe=_RECIPE, tuned=_TUNED)}
+    backbones: ClassVar[Mapping[str, Backbone]] = {"mlp": _MLP}
     suits_simple_learners = True
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, softmax
 from shiftune_models.configuration.decision import Decision
 from shiftune_models.tasks.classification import rules
 from shiftune_models.tasks.classification.refitting import ClassFlags
@@ -45,6 +45,9 @@ class Softmax(Head):
 
     def activate(self, logits: "Tensor") -> "Tensor":
         return logits.softmax(1)
+
+    def infer_array(self, logits: Array) -> Array:
+        return softmax(logits).astype(np.float32)
 
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         return nodes.add("Softmax", logits, axis=1)

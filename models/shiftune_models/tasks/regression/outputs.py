@@ -56,6 +56,13 @@ class ValueAndSpread(Head):
         values = logits[:, :1] if least is None else logits[:, :1].clamp(min=least)
         return torch.cat([values, logits[:, 1:].clamp(*_LOG_SPREADS).exp()], 1)
 
+    def infer_array(self, logits: Array) -> Array:
+        least = self.labels.least
+        found = np.empty(logits.shape, np.float32)
+        found[:, 0] = logits[:, 0] if least is None else np.maximum(logits[:, 0], least)
+        found[:, 1] = np.exp(logits[:, 1].clip(*_LOG_SPREADS))
+        return found
+
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         values, sizes = nodes.column(logits, 0), nodes.column(logits, 1)
         if self.labels.least is not None:

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from shiftune_models.arrays import under
 from shiftune_models.io.documents import check_version
-from shiftune_models.nets.runtime import RandomStream, under
+from shiftune_models.nets.runtime import RandomStream
 
 CHECKPOINT_VERSION = 1
 

@@ -17,7 +17,7 @@ from shiftune_models.configuration.settings import take
 from shiftune_models.data.batches import Batch, BatchStream
 from shiftune_models.data.domains import Labelled
 from shiftune_models.data.pictures import Picture
-from shiftune_models.inference.model import NetworkModel
+from shiftune_models.inference.network_model import NetworkModel
 from shiftune_models.inputs import trained_kind
 from shiftune_models.inputs.networks import build_network
 from shiftune_models.inputs.redrawing import redrawing

@@ -8,8 +8,10 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import TrainConfig
-from shiftune_models.inference.forest import ForestHead, rounded_down
-from shiftune_models.inference.simple_model import LinearHead, TreeHead
+from shiftune_models.inference.boosted import TreeHead
+from shiftune_models.inference.forest import ForestHead
+from shiftune_models.inference.simple_model import LinearHead
+from shiftune_models.inference.trees import rounded_down
 from shiftune_models.methods.simple import Trees
 from shiftune_models.nets.boosting import load_lightgbm
 from shiftune_models.training.simple import flags
