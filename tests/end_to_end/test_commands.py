@@ -96,7 +96,7 @@ def test_reading_results_imports_neither_torch_nor_ray(folder, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "shiftune.cli" in imported
-    assert not imported & {"torch", "ray", *["mlflow", "numpy"] * (command == "--help")}
+    assert not imported & {"torch", "ray", "mlflow", *["numpy"] * (command == "--help")}
 
 
 def test_mlflow_holds_a_parent_and_every_trial_with_its_curves_and_artifacts(folder):

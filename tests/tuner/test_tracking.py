@@ -18,7 +18,7 @@ from shiftune.system.failures import is_full_disk
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.tracking.mlflow_store import open_client
+from shiftune.tracking.mlflow_store import open_client, open_to_read
 from shiftune.tracking.sender import Sender
 
 
@@ -38,8 +38,11 @@ def test_a_database_of_an_older_mlflow_gets_its_cure(client, tmp_path):
     older = shutil.copy(tmp_path / "mlflow.db", tmp_path / "older.db")
     with closing(sqlite3.connect(older)) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
-    with pytest.raises(shiftune.ShiftuneError, match="Back it up, and run `mlflow db upgrade`"):
-        shiftune.trials("toy", tracking_uri=f"sqlite:///{older}")
+    uri = f"sqlite:///{older}"
+    assert shiftune.list_searches(tracking_uri=uri) == []  # Reading needs only tables that never changed.
+    for write in (lambda: open_client(uri), lambda: open_to_read(uri).create_experiment("toy")):
+        with pytest.raises(shiftune.ShiftuneError, match="Back it up, and run `mlflow db upgrade`"):
+            write()
 
 
 def test_writes_that_mlflow_refuses_wait_on_disk_and_arrive_once(client, tmp_path, monkeypatch):
@@ -117,9 +120,10 @@ def test_trials_and_best_read_past_a_page_of_runs(client, tmp_path, vectors, mon
         run = client.create_run(experiment, number + 1, tags)
         if number == 0:
             client.log_dict(run.info.run_id, config.to_dict(), layout.CONFIG)
-    found = shiftune.trials("toy", tracking_uri=client.tracking_uri)
+    uri = client.tracking_uri.replace("sqlite", "sqlite+pysqlite", 1)  # MLflow itself reads such a one.
+    found = shiftune.trials("toy", tracking_uri=uri)
     assert [record.number for record in found] == list(range(count))
-    assert shiftune.best("toy", tracking_uri=client.tracking_uri).trial == found[0]
+    assert shiftune.best("toy", tracking_uri=uri).trial == found[0]
 
 
 @pytest.mark.parametrize("uri", ["unserved:a:b", "unserved://a", "localhost:5000", "ada:hush@host", "mlruns"])

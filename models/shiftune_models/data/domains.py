@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array, OpenArray
 from shiftune_models.data.draws import Draws
@@ -74,6 +73,8 @@ class Labelled:
         """Return the weights of some validation rows. A repeated row has the mean of its copies' weights."""
         weights = self.weights
         if weights is not None and self.contents is not None:
+            import pandas as pd  # slow to import
+
             copies = pd.Series(weights).groupby([self.contents, label_ranks(self.labels)])
             weights = copies.transform("mean").to_numpy()
         return None if weights is None else weights[rows]
@@ -94,6 +95,8 @@ class Labelled:
         rows = np.flatnonzero(self.held_out)
         if self.contents is None:
             return rows
+        import pandas as pd  # slow to import
+
         pairs = pd.DataFrame({"content": self.contents[rows], "label": label_ranks(self.labels[rows])})
         rows = rows[~pairs.duplicated()]
         unseen = rows[~np.isin(self.contents[rows], self.contents[~self.held_out])]

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-from shiftune_models.io.text_files import text_lines
-
 IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
@@ -17,5 +15,7 @@ _LONGEST_LINE = 5000
 
 def is_image_list(path: Path) -> bool:
     """Return whether the first line that is no comment starts with the path of an image."""
+    from shiftune_models.io.text_files import text_lines  # slow to import
+
     first = next((line for line in map(str.strip, text_lines(path)) if line[:1] not in "#"), "")
     return bool(LIST_LINE.fullmatch(first[:_LONGEST_LINE]))

@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array
-from shiftune_models.io.cells import as_text
 from shiftune_models.io.spellings import GAPS, plain, spelling
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NONE = "none"  # A person types this for a sample to which no label applies.
 EMPTY_LIST = "[]"
@@ -179,15 +180,17 @@ def _flag(text: str) -> float:
     return _FLAGS.get(spelling(text), np.nan)
 
 
-def read_flags(cells: pd.Series) -> tuple[Array, Array]:
+def read_flags(cells: "pd.Series") -> tuple[Array, Array]:
     """Return each cell as 1, 0 or NaN, and whether it is neither a flag nor a gap."""
+    from shiftune_models.io.cells import as_text  # slow to import
+
     codes, found = as_text(cells).factorize()
     values = np.array([_flag(text) for text in found])
     is_other = np.isnan(values) & np.array([plain(text) not in GAPS for text in found])
     return values[codes], is_other[codes]
 
 
-def holds_flags(cells: pd.Series) -> bool:
+def holds_flags(cells: "pd.Series") -> bool:
     return not read_flags(cells.head(100))[1].any() and not read_flags(cells)[1].any()
 
 
@@ -206,6 +209,8 @@ def from_flags(flags: Array, names: Sequence[str] = ()) -> list[str]:
 
 def as_flags(values: Any) -> Array | None:
     """Return a matrix of 0, 1 and NaN as floats, or None for anything else."""
+    import pandas as pd  # slow to import
+
     with suppress(TypeError, ValueError):
         flags = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         flags = np.where(pd.isna(flags), np.nan, flags).astype(np.float64)

@@ -1,9 +1,10 @@
 """90% intervals of figures that were measured on labelled samples."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import expit, logit, ndtri, stdtrit
+import scipy
 
 from shiftune_models.arrays import Array
 
@@ -42,7 +43,7 @@ def placements(values: Array, others: Array, weights: Array) -> Array:
 
 
 def wilson(share: float, count: float) -> Interval:
-    z = ndtri(1 - TAIL)
+    z = NormalDist().inv_cdf(1 - TAIL)
     shrink = 1 + z**2 / count
     middle = (share + z**2 / (2 * count)) / shrink
     margin = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2)) / shrink
@@ -54,8 +55,8 @@ def as_share(value: float, variance: float, worth: float) -> Interval:
     if not (0 < value < 1 and variance > 1e-18):
         return wilson(value, worth)
     # The variance is itself estimated, mostly from the rarest class.
-    margin = stdtrit(max(worth / 4, 2), 1 - TAIL) * variance**0.5 / (value * (1 - value))
-    return expit(logit(value) + np.array([-margin, margin])).tolist()
+    margin = scipy.special.stdtrit(max(worth / 4, 2), 1 - TAIL) * variance**0.5 / (value * (1 - value))
+    return scipy.special.expit(scipy.special.logit(value) + np.array([-margin, margin])).tolist()
 
 
 def bootstrap(terms: Array, figure: Callable[[Array], Array], weights: Array) -> Interval:

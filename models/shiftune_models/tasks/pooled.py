@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
@@ -45,7 +45,7 @@ class PooledEstimates(Estimates):
         freedom = count - 1 + _USUAL_WORTH
         variance = (squares + _USUAL_WORTH * _USUAL_SPREAD**2) / freedom / count * inflation(sample)
         middle = np.arcsin(np.clip(value, _EDGE, 1 - _EDGE) ** 0.5)
-        margin = stdtrit(freedom, 1 - TAIL) * variance**0.5 / np.sin(2 * middle)
+        margin = scipy.special.stdtrit(freedom, 1 - TAIL) * variance**0.5 / np.sin(2 * middle)
         low, high = np.sin(np.clip([middle - margin, middle + margin], 0, np.pi / 2)) ** 2
         return rounded(sample.validation.metric, value, min(low, value), max(high, value), len(points))
 

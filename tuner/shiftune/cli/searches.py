@@ -23,7 +23,7 @@ from shiftune.cli.options import (
     print_records,
     show,
 )
-from shiftune.reporting.text import print_leaderboard, summary
+from shiftune.reporting.text import summary
 from shiftune.system.console import explaining_interruption, note
 from shiftune.system.signals import handling
 from shiftune_models.io.documents import to_yaml
@@ -189,7 +189,8 @@ def trials(name: Name, as_json: Json = False, tracking_uri: Uri = None) -> None:
     if as_json:
         print_records("trials", shiftune.trials(name, tracking_uri=tracking_uri))
         return
-    from shiftune.tracking.reader import StoredSearch  # slow to import
+    from shiftune.reporting.tables import print_leaderboard  # These are slow to import.
+    from shiftune.tracking.reader import StoredSearch
 
     stored = StoredSearch(name, tracking_uri)
     print_leaderboard(stored.trials(), stored.selection)

@@ -16,12 +16,10 @@ from shiftune.state import label_rounds
 from shiftune.tracking.layout import REPORT
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.config import Config
-from shiftune_models.data.label_files import check_label_file
 from shiftune_models.errors import InputError, ShiftuneError
 from shiftune_models.frames import Records
 from shiftune_models.inference.model_folder import check_model_output, check_rule_stays, write_model
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
-from shiftune_models.training.refit.configs import can_refit
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +71,8 @@ def best(
 
 
 def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None:
-    from shiftune.tracking.presentation import present  # slow to import
+    from shiftune.tracking.presentation import present  # These are slow to import.
+    from shiftune_models.data.label_files import check_label_file
 
     _check_finished(search)
     config = search.config(_choose(search, None))
@@ -104,6 +103,8 @@ def _take_labels(search: StoredSearch, path: Path | None, forgets: bool) -> None
 
 def can_train(search: StoredSearch) -> bool:
     """Return whether labels may train a new trial. A user's function, for one, is only chosen among."""
+    from shiftune_models.training.refit.configs import can_refit  # slow to import
+
     return can_refit(search.searched_config(_choose(search, None)), search.data.task)
 
 

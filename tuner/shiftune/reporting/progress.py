@@ -11,7 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from shiftune.records import TrialRecord
-from shiftune.reporting.text import by_rank, trial_line, trial_table
+from shiftune.reporting.tables import trial_table
+from shiftune.reporting.text import by_rank, trial_line
 from shiftune.specs.values import seconds
 from shiftune.system.home import log_file
 

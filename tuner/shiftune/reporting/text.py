@@ -1,16 +1,8 @@
-"""Trials as text. Everything is `Text`, so that no user's string is read as markup."""
+"""Trials as text."""
 
-import sys
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from shiftune.records import ENSEMBLE, Best, Selection, TrialRecord
-
-_COLOURS = {"running": "cyan", "complete": "green", "failed": "red", "diverged": "red"}
+from shiftune.records import ENSEMBLE, Best, TrialRecord
 
 
 def describe_settings(record: TrialRecord, names: Iterable[str]) -> str:
@@ -20,7 +12,7 @@ def describe_settings(record: TrialRecord, names: Iterable[str]) -> str:
     return " ".join(f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in pairs)
 
 
-def _method(record: TrialRecord) -> str:
+def method_title(record: TrialRecord) -> str:
     return f"{record.method} (baseline)" if record.is_baseline else record.method
 
 
@@ -45,42 +37,10 @@ def by_rank(records: Iterable[TrialRecord], finalists: Sequence[int] = ()) -> li
     return sorted(records, key=place)
 
 
-def trial_table(records: Sequence[TrialRecord], settings: Sequence[str], reasons: bool) -> Table:
-    is_audited = any(record.audited is not None for record in records)
-    headings = ["trial", "method", "state", "score", *["audit"] * is_audited, "steps"]
-    table = Table(
-        *(
-            Column(x, justify="left" if x in ("method", "state") else "right", min_width=len(x), no_wrap=True)
-            for x in headings
-        ),
-        Column("settings", overflow="fold" if reasons else "ellipsis", ratio=1),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        show_edge=False,
-        collapse_padding=True,
-        expand=True,
-    )
-    for record in records:
-        details = Text(describe_settings(record, settings), no_wrap=not reasons)
-        if reasons and record.reason:
-            details.append(f"\n{record.reason}", style="dim")
-        state = Text(record.state, style=_COLOURS.get(record.state, "yellow"))
-        figures = ["" if record.score is None else f"{record.score:.3f}", *[record.audit_figure] * is_audited]
-        table.add_row(str(record.number), Text(_method(record)), state, *figures, str(record.steps), details)
-    return table
-
-
 def trial_line(record: TrialRecord, settings: Sequence[str]) -> str:
-    title = f"Trial {record.number} {_method(record)} {record.state}"
+    title = f"Trial {record.number} {method_title(record)} {record.state}"
     parts = [title, *_figures(record), describe_settings(record, settings)]
     return ", ".join(filter(None, parts)) + (f". {record.reason}" if record.reason else "")
-
-
-def print_leaderboard(records: Sequence[TrialRecord], selection: Selection) -> None:
-    table = trial_table(by_rank(records, selection.finalists), varied_settings(records), reasons=True)
-    Console(width=None if sys.stdout.isatty() else 180).print(table)
-    if selection.winner is not None:
-        print(f"\nWinner: trial {selection.winner}. Verdict: {selection.verdict}. {selection.evidence}")
 
 
 def summary(result: Best) -> str:

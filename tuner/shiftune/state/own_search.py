@@ -3,18 +3,20 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-
-import sqlalchemy
-from sqlalchemy.exc import SQLAlchemyError
+from typing import TYPE_CHECKING
 
 from shiftune.state import locations
-from shiftune.state.locking import CONNECTION, SearchLock, study_url, unusable_database
 from shiftune.system.home import check_name, home, search_folder, split_reference
 from shiftune.system.moves import former_homes
 from shiftune_models.errors import InputError, ShiftuneError
 
+if TYPE_CHECKING:  # SQLAlchemy is slow to import, and the home's record usually has the answer.
+    import sqlalchemy
+
+    from shiftune.state.locking import SearchLock
+
 # Optuna itself takes seconds to import, and writes to a study that it opens.
-_MANIFEST = sqlalchemy.text(
+_MANIFEST = (
     "SELECT value_json FROM study_user_attributes JOIN studies USING (study_id) "
     "WHERE study_name = :name AND key = 'shiftune'"
 )
@@ -28,7 +30,9 @@ def own_names() -> list[str]:
     return sorted(names)
 
 
-def own_lock(name: str) -> SearchLock:
+def own_lock(name: str) -> "SearchLock":
+    from shiftune.state.locking import SearchLock, study_url
+
     return SearchLock(name, study_url(name, locations.recall(name, "driver").get("study")))
 
 
@@ -60,6 +64,8 @@ def identified(reference: str) -> str:
 
 def original_remains(name: str, search_id: str) -> bool:
     """Return whether the search is still in one of this home's former places, of which it is then a copy."""
+    from shiftune.state.locking import study_url
+
     ours = study_url(name, None)
     for place in former_homes():
         theirs = place / "searches" / name / "study.db"
@@ -70,7 +76,11 @@ def original_remains(name: str, search_id: str) -> bool:
     return False
 
 
-def _id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
+def _id_in_study(name: str, url: "sqlalchemy.URL") -> str | None:
+    import sqlalchemy
+
+    from shiftune.state.locking import CONNECTION, unusable_database
+
     is_file = url.get_backend_name() == "sqlite"
     if is_file and not Path(str(url.database)).is_file():  # Opening it would create it.
         return None
@@ -79,7 +89,7 @@ def _id_in_study(name: str, url: sqlalchemy.URL) -> str | None:
     try:
         with engine.connect() as connection:
             is_study = sqlalchemy.inspect(connection).has_table("study_user_attributes")
-            manifest = connection.scalar(_MANIFEST, {"name": name}) if is_study else None
-    except SQLAlchemyError as error:
+            manifest = connection.scalar(sqlalchemy.text(_MANIFEST), {"name": name}) if is_study else None
+    except sqlalchemy.exc.SQLAlchemyError as error:
         raise unusable_database(url, error) from error
     return json.loads(manifest)["id"] if manifest else None

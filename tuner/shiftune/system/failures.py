@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-import tenacity
-
 from shiftune.system.urls import first_line
 
 logger = logging.getLogger(__name__)
@@ -34,6 +32,8 @@ def with_retries(
         if not seconds:
             raise
         logger.warning("Waiting up to %.0f minutes for %s: %s", seconds / 60, server, first_line(error))
+    import tenacity  # slow to import
+
     retry = tenacity.retry_if_exception_type(passing)
     stop = tenacity.stop_after_delay(seconds)
     return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(action)

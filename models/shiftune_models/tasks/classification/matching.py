@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.evidence import DomainShift, Projection
@@ -91,7 +91,7 @@ class Witnesses:
             logits = target @ slopes - (means * slopes.T).sum(axis=1) / 2
             if not has_drifted:  # With a free offset too, shares would let one class swallow the others.
                 logits += np.log(shares + _RAREST)
-            beliefs = self._smoothed(softmax(logits, axis=1))
+            beliefs = self._smoothed(scipy.special.softmax(logits, axis=1))
         return Matching(beliefs, float(shares @ _margins(groups, centres, spread)), has_drifted)
 
     def _smoothed(self, beliefs: Array) -> Array:

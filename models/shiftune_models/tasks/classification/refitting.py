@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from shiftune_models.arrays import Array
 
@@ -38,7 +38,7 @@ class ClassFlags:
     def temperature(self, outputs: Array, labels: Array, weights: Array) -> float:
         """Return the likeliest one. It may be below 1, as a mean of several answers is often too unsure."""
         logs, flags = np.log(outputs), self.numbers(labels) * (weights / weights.mean())[:, None]
-        fits = np.array([(log_softmax(logs / t, axis=1) * flags).sum() for t in _TEMPERATURES])
+        fits = np.array([(scipy.special.log_softmax(logs / t, axis=1) * flags).sum() for t in _TEMPERATURES])
         return float(
             _TEMPERATURES[np.argmax(fits - np.square(np.log(_TEMPERATURES) / _TEMPERATURE_DOUBT) / 2)]
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import entr
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.multilabel.labels import LabelSets
@@ -32,7 +32,7 @@ class Sigmoids(Head):
 
     def chance_loss(self, labels: Array, balanced: bool, weights: Array | None = None) -> float:
         shares = np.average(labels, axis=0, weights=weights).clip(0, 1)
-        return float((entr(shares) + entr(1 - shares)).sum())
+        return float((scipy.special.entr(shares) + scipy.special.entr(1 - shares)).sum())
 
     def logits_of(self, scores: "Tensor", after_sigmoid: bool) -> "Tensor":
         return scores.logit(1e-7) if after_sigmoid else scores

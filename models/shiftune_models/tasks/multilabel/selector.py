@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.tasks.evidence import Candidate, DomainShift
@@ -30,7 +30,7 @@ class LabelSelector(Selector):
         """
         compared = np.argsort(np.negative(self.labels.frequencies), kind="stable")[:_MOST_COMPARED]
         source, target = (
-            logit(found.outputs[:, compared].astype(np.float64).clip(_SMALLEST, 1 - _SMALLEST))
+            scipy.special.logit(found.outputs[:, compared].astype(np.float64).clip(_SMALLEST, 1 - _SMALLEST))
             for found in (evidence.source, evidence.target)
         )
         unlike = _SPREAD_WEIGHT * spread_gap(source, target) + _TIES_WEIGHT * ties_gap(source, target)

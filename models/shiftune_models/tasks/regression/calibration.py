@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
@@ -75,5 +75,5 @@ def _ratios(outputs: Array, labels: Array) -> Array:
 
 def _ratios_beyond(trend: Array, errors: Array, target: Array) -> Array:
     """Return each error over its margin, if the truth lies around the trend. Rows are in hash order."""
-    noise = errors * ndtri((np.arange(len(target)) + 0.5) / len(target))
+    noise = errors * scipy.special.ndtri((np.arange(len(target)) + 0.5) / len(target))
     return _ratios(target, trend + noise)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from shiftune_models.arrays import Array
 from shiftune_models.estimate import Estimate
@@ -76,7 +76,11 @@ class ErrorEstimates(Estimates):
         """
         freedom = 2 / min(seen + usual, 1)
         factors = np.array(
-            [1, math.exp(-_Z * math.sqrt(seen + usual / 2)), freedom / chdtri(freedom, 1 - TAIL)]
+            [
+                1,
+                math.exp(-_Z * math.sqrt(seen + usual / 2)),
+                freedom / scipy.special.chdtri(freedom, 1 - TAIL),
+            ]
         )
         figures = self.labels.scale.deviation * (loss * factors) ** (1 / error_of(metric)[1])
         return _rounded(metric, *figures, labels=labels)

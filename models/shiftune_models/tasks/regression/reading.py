@@ -1,15 +1,17 @@
 """Reading labels as numbers: telling measurements from numbered classes, and finding their floor."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError
-from shiftune_models.io.numbers import Numbers, is_known_unit, parse_numbers
 from shiftune_models.tasks.intervals import wilson
 from shiftune_models.tasks.parts import LabelReading, TypedLabels
+
+if TYPE_CHECKING:
+    from shiftune_models.io.numbers import Numbers
 
 _FEW_CLASSES, _SOME_CLASSES, _MANY_CLASSES = 20, 50, 100
 _FEW_SAMPLES = 10
@@ -58,7 +60,11 @@ class NumberReading(LabelReading):
         return float(stated)
 
 
-def _parsed(typed: TypedLabels) -> Numbers:
+def _parsed(typed: TypedLabels) -> "Numbers":
+    import pandas as pd  # These are slow to import.
+
+    from shiftune_models.io.numbers import Numbers, parse_numbers
+
     texts = pd.Series(typed.texts, dtype="string")
     marks = np.array(typed.decimals or ["."] * len(typed.texts))
     parts = [parse_numbers(texts[marks == mark], mark) for mark in np.unique(marks)]
@@ -70,6 +76,8 @@ def _parsed(typed: TypedLabels) -> Numbers:
 
 def read_values(typed: TypedLabels, unit: str = "") -> tuple[Array, str]:
     """Return the values, and the unit that is typed beside them. If `unit` is given, it has to be that."""
+    from shiftune_models.io.numbers import is_known_unit  # slow to import
+
     found = _parsed(typed)
     is_rare = 2 * (found.units == found.unit).sum() < len(found.units)
     is_slip = not unit and not is_known_unit(found.unit) and is_rare
