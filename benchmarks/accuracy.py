@@ -14,13 +14,13 @@ from task_list import Pair, frozen
 SEEDS = (0, 1, 2)
 CHOICES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
 PROBED = {"Probe": "probe"} | CHOICES
-_BESIDE_PLAIN = {"Pick": "pick", **CHOICES, "Plain": "plain"}
+_BESIDE_PLAIN = {"Plain": "plain"} | CHOICES
 RESNET = "resnet", frozen(tasks.RESNET_50)
 
 
 def _photos(pairs: list[Pair], variant: str = "default", sections: dict | None = None) -> list[Job]:
-    searches = [Search(pair, variant, sections or {}, seed) for pair in pairs for seed in SEEDS]
-    return [search.job() for search in searches] + [probe_job(x) for x in searches if not x.seed]
+    searches = [Search(pair, variant, sections or {}) for pair in pairs]
+    return [search.job() for search in searches] + [probe_job(x) for x in searches]
 
 
 _FEW = {"trials": 6, "baselines": 1, "baseline_seeds": 1}
@@ -32,12 +32,16 @@ def _beside_plain(pairs: list[Pair], **facts: str) -> list[Job]:
     return [job for pair in pairs for job in (Search(pair).job(**facts), plain_job(pair, **facts))]
 
 
+# The portfolio for series was chosen on other pairs of these sets.
+_HAR = tasks.named("har.s2-s11 har.s6-s23")
+_WISDM = tasks.named("wisdm.s20-s30 wisdm.s17-s23")
+_CWRU = tasks.pairs("series/cwru", "load1 load2")
 _KINDS = [
-    *_beside_plain(tasks.REVIEWS, row="`amazon_reviews`, twelve pairs: accuracy", ending=""),
-    *_beside_plain(tasks.SPAM, ending=""),
-    *_beside_plain(tasks.HAR, row="`har`, AdaTime's five pairs: macro-F1", ending="_f1"),
-    *_beside_plain(tasks.WISDM, row="`wisdm`, AdaTime's five pairs", ending="_f1"),
-    *_beside_plain(tasks.CWRU, row="`cwru`, load 0 to 3 and back", ending="_f1"),
+    *_beside_plain(tasks.REVIEWS, row="`amazon_reviews`, both ways", ending=""),
+    *_beside_plain(tasks.SPAM, row="`spam`, both ways", ending=""),
+    *_beside_plain(_HAR, row="`har`, two pairs", ending="_f1"),
+    *_beside_plain(_WISDM, row="`wisdm`, two pairs", ending="_f1"),
+    *_beside_plain(_CWRU, row="`cwru`, one pair", ending="_f1"),
 ]
 
 
@@ -48,28 +52,6 @@ def _kind_rows(records: pd.DataFrame) -> Rows:
     ]
 
 
-def _sources(target: str, form: str, seed: int, bench: Bench) -> Record:
-    folder = bench.data / "tables" / "gas_drift"
-    sources = [str(folder / f"b{n}.csv") for n in range(1, 6)]
-    name = f"sources.{target}.{form}.{seed}"
-    if form == "poured":
-        poured = bench.folder("sources") / f"{name}.csv"
-        pd.concat(pd.read_csv(place, dtype=str) for place in sources).to_csv(poured, index=False)
-        sources = [str(poured)]
-    space = {"sources": {"choices": ["pooled", "equal", "nearest"]}} if form == "searched" else {}
-    data = {"source": sources} | dict.fromkeys(("target", "audit"), str(folder / f"{target}.csv"))
-    found = run_search({"name": name, "data": data, "search": {"seed": seed, "space": space}})
-    return found if form == "apart" else {form: found["pick"]}
-
-
-_FORMS = {"As five sources": "pick", "Poured into one file": "poured", "With `sources` searched": "searched"}
-_SOURCES = [
-    Job(f"sources.{target}.{form}.{seed}", partial(_sources, target, form, seed), {"row": target})
-    for target in ("b6", "b8", "b9")
-    for form in ("apart", "poured", "searched")
-    for seed in SEEDS
-]
-
 _METHODS = "source_only dann dsn mada cdan adda dan jan coral mcc weighted_mada"
 _SHARP = {"similarity_temperature": 0.1}
 _SINGLE = {"discriminators": "single"} | _SHARP
@@ -79,7 +61,7 @@ _ABLATIONS = {
     "prediction weights alone": {"target_weights": "prediction"} | _SHARP,
     "similarity weights alone": {"target_weights": "similarity"},
 }
-SHORT_DIGITS = {"train": {"steps": 1000, "batch_size": 32}}  # a quarter of the default samples
+SHORT_DIGITS = {"train": {"steps": 1000, "batch_size": 32}}  # fewer samples than the default
 
 
 def _method_jobs(part: str, pair: Pair, sections: dict, ablations: dict[str, dict]) -> list[Job]:
@@ -137,7 +119,6 @@ def _in_precision(precision: str, method: str, terms: dict[str, float], seed: in
 
 _TERMS = {"dann": {}, "cdan": {"lambda_mcc": 1.0, "lambda_self_training": 0.3}}
 _BF16 = [_in_precision(x, *each, seed) for x in ("fp32", "bf16") for each in _TERMS.items() for seed in SEEDS]
-_CALTECH = [Search(x, *RESNET, seed).job(row="Twelve pairs") for x in tasks.OFFICE_CALTECH for seed in SEEDS]
 _DIGITS = [Search(pair, on_ray=True).job() for pair in tasks.DIGITS]
 _BY_METHOD = [
     *_method_jobs("A to W", *tasks.named("office31.amazon-webcam"), RESNET[1], _ABLATIONS),
@@ -150,10 +131,8 @@ TABLES = [
     mean_table("office", _photos(tasks.OFFICE), "Office-31", PROBED, total=True),
     mean_table("cells", _CELLS, "Balanced accuracy", {x: f"{key}_balanced" for x, key in PROBED.items()}),
     mean_table("office_resnet", _photos(tasks.OFFICE, *RESNET), "Office-31", PROBED, total=True),
-    mean_table("office_caltech", _CALTECH, "Office-Caltech-10", CHOICES),
     mean_table("digits", _DIGITS, "Task", CHOICES | {"Minutes": "minutes"}),
     Table("text_and_series", _KINDS, _kind_rows),
-    mean_table("sources", _SOURCES, "Target", _FORMS | {"Baseline": "baseline", "Best trial": "best"}),
     Table("methods", _BY_METHOD, _method_rows),
     mean_table("transfer", _TRANSFER, "Seed", _STUDENTS, total=True),
     mean_table("bf16", _BF16, "Arithmetic", {"accuracy": "pick"}),

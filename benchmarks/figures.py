@@ -1,10 +1,8 @@
-"""Rewrite every table in docs/figures.md from figures.json, after updating those that are wholly recorded."""
+"""Rewrite the tables of docs/figures.md and the README, after updating those that are wholly recorded."""
 
 import argparse
 import json
 import re
-import textwrap
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,14 +11,20 @@ from harness import REPOSITORY, RUNS, Rows, Table, every_table, markdown
 
 FIGURES = REPOSITORY / "benchmarks" / "figures.json"
 PAGE = REPOSITORY / "docs" / "figures.md"
+README = REPOSITORY / "README.md"  # It has the summary too.
+_UNMEASURED = "*This has not been measured.*"
 MARKED = re.compile(r"(?s)<!-- table (\w+) -->\n.*?<!-- end -->")
-_SUMMARY = [  # each with its table, the row's place in that, and its section
-    ("Office-31, six pairs, default backbones and class names", "office", -1, "Photos"),
-    ("Office-31, six pairs, frozen ResNet-50", "office_resnet", -1, "Photos"),
-    ("USPS to MNIST", "digits", 0, "Digits"),
-    ("46 pairs of tables", "tables", -1, "Tables"),
-    ("Product reviews, twelve pairs", "text_and_series", 0, "Text and series"),
-    ("Activity of a new person (`har`), five pairs, macro-F1", "text_and_series", 3, "Text and series"),
+_SUMMARY = [  # each with its table, the start of its row there, and whether its data is held out
+    ("5 tables", "held_out_tables", "All", "Yes"),
+    ("5 regressions, as RMSE over boosted trees'", "held_out_regression", "All", "Yes"),
+    ("46 pairs of tables", "tables", "All", "No"),
+    ("18 regressions, as RMSE over boosted trees'", "regression", "All", "No"),
+    ("Office-31 photos, on a frozen ResNet-50", "office_resnet", "Mean", "No"),
+    ("Digits, USPS to MNIST", "whole_search", "shiftune", "No"),
+    ("Product reviews", "text_and_series", "`amazon_reviews`", "No"),
+    ("A new person's activity, as macro-F1", "text_and_series", "`har`", "No"),
+    ("Masks, as Dice or mIoU", "segmentation", "Mean", "2 of 6 pairs"),
+    ("Boxes, as AP50", "detection", "Mean", "2 of 4 pairs"),
 ]
 
 
@@ -30,27 +34,50 @@ def measured(tables: Iterable[Table], home: Path) -> dict[str, Any]:
     for table in tables:
         records = table.records(home)
         if len(records) == len(table.jobs):
-            note = f"Measured at {'; and '.join(records['measured'].unique())}."
-            found[table.name] = {"note": note, "rows": table.report(records)}
+            circumstances = records["measured"].str.split(", on ", n=1)
+            commits, processors = (" and ".join(circumstances.str[n].unique()) for n in (0, 1))
+            found[table.name] = {
+                "note": f"Measured at {commits}, on {processors}.",
+                "rows": table.report(records),
+            }
     return found
 
 
+def _title(row: dict[str, str]) -> str:
+    return next(iter(row.values()))
+
+
+def _change(row: dict[str, str]) -> list[str]:
+    """Return a row's baseline and pick, without their ranges and emphasis."""
+    return [row[column].split()[0].strip("*") for column in ("Baseline", "Pick")]
+
+
+def _worst(rows: Rows, is_error: bool) -> str:
+    """Return the baseline and the pick of the row in which adapting does least good."""
+    sign = -1 if is_error else 1
+    return " to ".join(min(map(_change, rows), key=lambda pair: sign * (float(pair[1]) - float(pair[0]))))
+
+
 def _summary(figures: dict[str, Any]) -> Rows:
-    rows = []
-    for title, table, place, section in _SUMMARY:
-        row = figures[table]["rows"][place]
-        baseline, pick = (row[column].split()[0].strip("*") for column in ("Baseline", "Pick"))
-        rows.append({"Task": title, "Without adaptation": baseline, "shiftune's pick": f"**{pick}**"})
-        rows[-1]["Details"] = f"[{section}](#{section.lower().replace(' ', '-')})"
-    return rows
+    summary = []
+    for title, table, start, is_held_out in _SUMMARY:
+        if table in figures:
+            rows = figures[table]["rows"]
+            place = next(n for n, row in enumerate(rows) if _title(row).startswith(start))
+            baseline, pick = _change(rows[place])
+            worst = _worst(rows[:place], "regression" in table) if start in ("All", "Mean") else ""
+            cells = {"Without adapting": baseline, "shiftune": f"**{pick}**", "Worst case": worst}
+            summary.append({"Data": title, "Held out": is_held_out} | cells)
+    return summary
 
 
 def rewritten(page: str, figures: dict[str, Any]) -> str:
-    texts = defaultdict(lambda: "*This has not been measured.*", summary=markdown(_summary(figures)))
-    for name, own in figures.items():
-        note = textwrap.fill(f"*{own['note']}*", 120, break_on_hyphens=False, break_long_words=False)
-        texts[name] = f"{markdown(own['rows'])}\n\n{note}"
-    return MARKED.sub(lambda found: f"<!-- table {found[1]} -->\n\n{texts[found[1]]}\n\n<!-- end -->", page)
+    texts = {name: f"{markdown(own['rows'])}\n\n*{own['note']}*" for name, own in figures.items()}
+    if summary := _summary(figures):
+        texts["summary"] = markdown(summary)
+    return MARKED.sub(
+        lambda x: f"<!-- table {x[1]} -->\n\n{texts.get(x[1], _UNMEASURED)}\n\n<!-- end -->", page
+    )
 
 
 def dumped(figures: dict[str, Any]) -> str:
@@ -68,8 +95,10 @@ def main() -> None:
     parser.add_argument("--home", type=Path, default=RUNS, help="where run.py has kept its records")
     old = json.loads(FIGURES.read_text())
     figures = old | measured(every_table().values(), parser.parse_args().home)
+    figures = {name: figures[name] for name in MARKED.findall(PAGE.read_text()) if name in figures}
     FIGURES.write_text(dumped(figures))
-    PAGE.write_text(rewritten(PAGE.read_text(), figures))
+    for page in (PAGE, README):
+        page.write_text(rewritten(page.read_text(), figures))
     for name in figures:
         if figures[name] != old.get(name):
             print(f"The table {name} has changed. Check what the text around it says.")

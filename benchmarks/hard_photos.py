@@ -131,10 +131,10 @@ def _rule_rows(records: pd.DataFrame) -> Rows:
     return [{"The ensemble of photos": title, "Accuracy": points(x)} for title, x in figures.items()]
 
 
-_JOBS = [x.job() for x in DESIGN] + [x.job(row=f"Held out: {x.pair.title}") for x in HELD_OUT]
+_JOBS = [x.job(row=f"`{x.pair.data}`") for x in DESIGN + HELD_OUT]
 _REPLAYS = [Job(f"replay.{x.name}", partial(_replay, x), {"group": x.pair.group}) for x in DESIGN + HELD_OUT]
 _COLUMNS = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
 TABLES = [
-    mean_table("hard_photos", _JOBS, "Task", _COLUMNS, total=True),
+    mean_table("hard_photos", _JOBS, "Four searches of", _COLUMNS, total=True),
     Table("photo_rules", _REPLAYS, _rule_rows),
 ]

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 RUNS = REPOSITORY / "benchmarks" / "runs"
 MODULES = (
     "accuracy tables mixing regression verdicts hard_photos labels refit choosing portfolio production "
-    "scenes multilabel functions adapter_step speed step large_data cluster_faults"
+    "scenes multilabel functions adapter_step speed table_speed interfaces batched step cluster_faults"
 )
 
 Record = dict[str, Any]
@@ -62,7 +63,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # as its marker in docs/figures.md has it
+    name: str  # as docs/figures.md has it
     jobs: Sequence[Job]
     report: Callable[[pd.DataFrame], Rows]  # It gets a row for each job, with its facts and its record.
 
@@ -111,6 +112,14 @@ def by_row(records: pd.DataFrame, title: str, columns: Mapping[str, str], total:
 
     rows = [{title: str(row)} | cells(own) for row, own in records.groupby("row", sort=False)]
     return [*rows, {title: "Mean"} | cells(records)] if total else rows
+
+
+def with_verdicts(records: pd.DataFrame, columns: Mapping[str, str]) -> Rows:
+    """Return a row of means for each pair and one for them all, with the counts of their verdicts."""
+    parts = [*(own for _, own in records.groupby("row", sort=False)), records]
+    counts = (", ".join(f"{n} `{word}`" for word, n in Counter(own["verdict"]).items()) for own in parts)
+    rows = by_row(records, "Pair", columns, total=True)
+    return [row | {"Verdicts": text} for row, text in zip(rows, counts, strict=True)]
 
 
 def mean_table(name: str, jobs: list[Job], title: str, columns: dict[str, str], total: bool = False) -> Table:

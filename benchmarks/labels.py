@@ -14,23 +14,21 @@ import pandas as pd
 import torch
 from scipy.stats import gmean
 
+import held_out
 import task_list as tasks
 from corpus import Recording, recording
 from harness import Bench, Job, Record, Rows, Table, points
 from plain_models import plain_job
 from searches import Search
 from shiftune.engine.refitting import FIRST_REFIT
-from shiftune.records import Estimate, TrialRecord
+from shiftune.records import Estimate
 from shiftune.selection.choice import Candidates
 from shiftune.tracking import layout
 from shiftune_models.inference.model_folder import DESCRIPTION, WEIGHTS
-from shiftune_models.tasks.evidence import Validation
-from shiftune_models.tasks.intervals import balanced_count
 from shiftune_models.training.refit.configs import refit_config
 from shiftune_models.training.resolution import start_learner
 
-_COUNTS, _ROUNDS = (30, 100), 3
-_DRAWS = 3  # of random labels
+_FEW, _MANY, _ROUNDS = 30, 100, 3
 
 
 class Replay:
@@ -53,9 +51,9 @@ class Replay:
         assert chances == self.candidates.to_label({}, count)
         return chances
 
-    def at_random(self, count: int, seed: int) -> list[int]:
+    def at_random(self, count: int) -> list[int]:
         sizes = self.stored.data.sizes
-        return np.random.default_rng(seed).choice(len(sizes), count, False, sizes / sizes.sum()).tolist()
+        return np.random.default_rng(0).choice(len(sizes), count, False, sizes / sizes.sum()).tolist()
 
     def trained(self, labels: Mapping[int, float]) -> tuple[Candidates, np.ndarray]:
         """Return the candidates with the trial that trains on the labels, and that trial's final outputs."""
@@ -92,20 +90,6 @@ class Replay:
         outputs = final if chosen.winner == FIRST_REFIT else self.recorded.outputs(chosen.winner)
         return self._judged(outputs, rows, estimate) | {"helped": chosen.verdict == "helped"}
 
-    def validated(self, rows: list[int]) -> Record:
-        """Take the trial that scores best on them. data.target_validation would choose checkpoints too."""
-        metric, metrics, truth = self.stored.data.metric, self.task.metrics, self.truth[rows]
-        usable: list[TrialRecord] = [x for x in self.stored.trials() if x.state == "complete"]
-        scores = {
-            x.number: metrics.score(metric, self.recorded.outputs(x.number)[rows], truth) for x in usable
-        }
-        winner = max(scores, key=scores.__getitem__)
-        worth = balanced_count(
-            self.task.labels.stratify(truth) * (metric in metrics.balanced), np.ones(len(rows))
-        )
-        estimate = self.task.estimates.from_validation(scores[winner], Validation(metric, len(rows), worth))
-        return self._judged(self.recorded.outputs(winner), rows, estimate) | {"helped": None}
-
     def _judged(self, outputs: np.ndarray, rows: list[int], estimate: Estimate) -> Record:
         others = np.setdiff1d(np.flatnonzero(self.repeats >= 0), self.recorded.scored[rows])
 
@@ -115,25 +99,21 @@ class Replay:
 
         found = {
             "served": figure(outputs),
-            "value": estimate.value,
             "low": estimate.low,
             "high": estimate.high,
         }
         found["unlabelled"] = figure(self.recorded.outputs(self.own.winner))
         found["baseline"] = figure(self.recorded.outputs(self.own.baseline))
         if self.task.labels.classes:
-            found |= {metric: figure(outputs, metric) for metric in ("accuracy", "balanced_accuracy")}
+            found["accuracy"] = figure(outputs, "accuracy")
         return found
 
     def outcomes(self) -> Iterator[Record]:
-        for count in _COUNTS:
-            chances, draws = self.suggested(count), [self.at_random(count, seed) for seed in range(_DRAWS)]
-            yield self.chosen(list(chances), chances, True) | {"way": f"{count} suggested"}
-            yield self.chosen(list(chances), chances, False) | {"way": f"{count} suggested, only to choose"}
-            for rows in draws:
-                yield self.chosen(rows, {}, True) | {"way": f"{count} at random"}
-                yield self.chosen(rows, {}, False) | {"way": f"{count} at random, only to choose"}
-                yield self.validated(rows) | {"way": f"{count} as validation labels"}
+        few, many = self.suggested(_FEW), self.suggested(_MANY)
+        yield self.chosen(list(few), few, True) | {"way": f"{_FEW} suggested"}
+        yield self.chosen(list(few), few, False) | {"way": f"{_FEW}, only to choose"}
+        yield self.chosen(self.at_random(_FEW), {}, True) | {"way": f"{_FEW} at random"}
+        yield self.chosen(list(many), many, True) | {"way": f"{_MANY} suggested"}
 
 
 def _with_labels(search: Search, bench: Bench) -> Record:
@@ -141,18 +121,25 @@ def _with_labels(search: Search, bench: Bench) -> Record:
 
 
 def labels_job(search: Search) -> Job:
-    return Job(f"labels.{search.name}", partial(_with_labels, search), {"row": search.pair.title})
+    facts = {"row": search.pair.title, "is_held_out": isinstance(search.pair, held_out.Split)}
+    return Job(f"labels.{search.name}", partial(_with_labels, search), facts)
 
 
 def _by_way(records: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield the outcomes of each way of giving labels, and last those of the first on held-out tables."""
     pairs = records.groupby("row", sort=False).first().to_dict("records")
-    yield from pd.DataFrame([pair | x for pair in pairs for x in pair["outcomes"]]).groupby("way", sort=False)
+    yield from pd.DataFrame([x | y for x in pairs if not x["is_held_out"] for y in x["outcomes"]]).groupby(
+        "way", sort=False
+    )
+    unseen = [x | x["outcomes"][0] for x in pairs if x["is_held_out"]]
+    if unseen:
+        yield f"Held out: {unseen[0]['way']}", pd.DataFrame(unseen)
 
 
 def _claims(own: pd.DataFrame, is_loss: pd.Series) -> dict[str, str]:
-    verdicts = own["helped"][is_loss].dropna().astype(bool)
+    verdicts = own["helped"][is_loss]
     return {
-        "`helped` of losses": f"{verdicts.sum()} of {len(verdicts)}" if own["helped"].notna().any() else "",
+        "`helped` of losses": f"{verdicts.sum()} of {len(verdicts)}",
         "Interval held": f"{own['served'].between(own['low'], own['high']).mean():.0%}",
     }
 
@@ -162,12 +149,10 @@ def _class_rows(records: pd.DataFrame) -> Rows:
         {
             "Labels": way,
             "Accuracy": points(100 * own["accuracy"].mean()),
-            "Balanced": points(100 * own["balanced_accuracy"].mean()),
-            "Least gain on no labels": points(100 * (own["served"] - own["unlabelled"]).min()),
-            "Cost over 3": f"{(own['served'] < own['unlabelled'] - 0.03).sum()} of {len(own)}",
+            "Gain": points(100 * (own["served"] - own["unlabelled"]).mean()),
+            "Least gain": points(100 * (own["served"] - own["unlabelled"]).min()),
             **_claims(own, own["served"] < own["baseline"] - 0.01),
             "Width": points(100 * (own["high"] - own["low"]).mean()),
-            "Bias": points(100 * (own["value"] - own["served"]).mean()),
         }
         for way, own in _by_way(records)
     ]
@@ -177,21 +162,16 @@ def _number_rows(records: pd.DataFrame) -> Rows:
     return [
         {
             "Labels": way,
-            "RMSE over plain trees'": points(
-                gmean(own["served"] / own["deviation"] / np.sqrt(1 - own["plain"] / 100)), 2
-            ),
+            "RMSE": points(gmean(own["served"] / own["deviation"] / np.sqrt(1 - own["plain"] / 100)), 2),
             **_claims(own, own["served"] > 1.02 * own["baseline"]),
-            "Upper end over lower": points(gmean(own["high"] / own["low"])),
-            "Estimate over truth": points(gmean(own["value"] / own["served"]), 2),
+            "Width": f"a factor of {gmean(own['high'] / own['low']):.1f}",
         }
         for way, own in _by_way(records)
     ]
 
 
-_CLASSES = [labels_job(Search(pair)) for pair in tasks.TABLES]
-_NUMBERS = [job for pair in tasks.REGRESSION for job in (labels_job(Search(pair)), plain_job(pair))]
-TABLES = [
-    Table("labels", _CLASSES, _class_rows),
-    Table("labels_regression", _NUMBERS, _number_rows),
-    Table("labels_cells", [labels_job(Search(tasks.CELLS[0]))], _class_rows),
+_CLASSES = [labels_job(Search(pair)) for pair in [*tasks.TABLES, *held_out.CLASSES]]
+_NUMBERS = [
+    job for x in [*tasks.REGRESSION, *held_out.NUMBERS] for job in (labels_job(Search(x)), plain_job(x))
 ]
+TABLES = [Table("labels", _CLASSES, _class_rows), Table("labels_regression", _NUMBERS, _number_rows)]

@@ -1,10 +1,8 @@
 """Default searches of texts with several labels, and no target label. Figures are macro AP, in points."""
 
-from collections import Counter
+from functools import partial
 
-import pandas as pd
-
-from harness import Rows, Table, by_row
+from harness import Table, with_verdicts
 from searches import Search
 from task_list import every_pair
 
@@ -19,11 +17,5 @@ COLUMNS = {
 }
 
 
-def report(records: pd.DataFrame) -> Rows:
-    parts = [*(own for _, own in records.groupby("row", sort=False)), records]
-    verdicts = (", ".join(f"{n} {word}" for word, n in Counter(own["verdict"]).items()) for own in parts)
-    rows = by_row(records, "Pair", COLUMNS, total=True)
-    return [row | {"Verdicts": text} for row, text in zip(rows, verdicts, strict=True)]
-
-
-TABLES = [Table("multilabel", [Search(pair, seed=seed).job() for pair in PAIRS for seed in SEEDS], report)]
+_JOBS = [Search(pair, seed=seed).job() for pair in PAIRS for seed in SEEDS]
+TABLES = [Table("multilabel", _JOBS, partial(with_verdicts, columns=COLUMNS))]

@@ -15,7 +15,7 @@ from sklearn.ensemble import (
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from harness import Bench, Job, Record
@@ -33,25 +33,30 @@ def _figures(name: str, truth: Any, answers: Any) -> Record:
     }
 
 
-def _on_columns(model: Any, pair: Pair, bench: Bench) -> tuple[pd.Series, np.ndarray]:
-    """Return the target's labels, and the answers of a model that reads scaled and one-hot columns."""
-    source, target = (pd.read_csv(pair.places(bench)[role]) for role in ("source", "target"))
-    labels, truth = source.pop("label"), target.pop("label")
+def on_columns(model: Any, source: pd.DataFrame) -> Pipeline:
+    """Return a pipeline that gives the model scaled and one-hot columns."""
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     flags = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     columns = make_column_transformer((numbers, list(source.select_dtypes("number"))), remainder=flags)
-    return truth, make_pipeline(columns, model).fit(source, labels).predict(target)
+    return make_pipeline(columns, model)
+
+
+def _answers(model: Any, pair: Pair, bench: Bench) -> tuple[pd.Series, np.ndarray]:
+    """Return the target's labels, and the model's answers."""
+    source, target = (pd.read_csv(pair.places(bench)[role]) for role in ("source", "target"))
+    labels, truth = source.pop("label"), target.pop("label")
+    return truth, on_columns(model, source).fit(source, labels).predict(target)
 
 
 def tables(pair: Pair, bench: Bench) -> Record:
-    logistic = _figures("logistic", *_on_columns(LogisticRegression(), pair, bench))
-    trees = _figures("trees", *_on_columns(HistGradientBoostingClassifier(random_state=0), pair, bench))
-    forest = _figures("forest", *_on_columns(ExtraTreesClassifier(random_state=0), pair, bench))
+    logistic = _figures("logistic", *_answers(LogisticRegression(), pair, bench))
+    trees = _figures("trees", *_answers(HistGradientBoostingClassifier(random_state=0), pair, bench))
+    forest = _figures("forest", *_answers(ExtraTreesClassifier(random_state=0), pair, bench))
     return logistic | trees | forest
 
 
 def regression(pair: Pair, bench: Bench) -> Record:
-    truth, answers = _on_columns(HistGradientBoostingRegressor(random_state=0), pair, bench)
+    truth, answers = _answers(HistGradientBoostingRegressor(random_state=0), pair, bench)
     return {"plain": 100 * metrics.r2_score(truth, answers), "deviation": truth.std(ddof=0)}
 
 

@@ -1,4 +1,4 @@
-"""Record the jobs behind some tables of docs/figures.md, and print those tables.
+"""Record the jobs behind some tables, and print those. docs/figures.md names them all.
 
 It goes on where it stopped. Start it twice to use two cores, except for the tables that measure time.
 """

@@ -1,21 +1,23 @@
 """Default searches for masks and boxes: their picks, what five labelled pictures add, and what they cost."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import tempfile
 from collections.abc import Collection
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 
 import shiftune
 import task_list as tasks
-from harness import Bench, Job, Record, Rows, Table, by_row, points
-from large_data import measured
+from harness import Bench, Job, Record, Rows, Table, by_row, points, with_verdicts
 from searches import Search, run_search
 from shiftune.system.home import data_cache
 
@@ -24,14 +26,9 @@ _LABELLED, _GROWTH = 5, 10
 _CHOICES = {"Baseline": "baseline_served", "Pick": "pick_served", "Best trial": "best_served"}
 
 
-def _pick_rows(records: pd.DataFrame) -> Rows:
-    verdicts = records.groupby("row")["verdict"].agg(lambda own: ", ".join(f"`{x}`" for x in own))
-    rows = by_row(records, "Pair", _CHOICES, total=True)
-    return [row | {"Verdicts": verdicts.get(row["Pair"], "")} for row in rows]
-
-
 def _picks(name: str, pairs: list[tasks.Pair]) -> Table:
-    return Table(name, [Search(pair, seed=seed).job() for seed in SEEDS for pair in pairs], _pick_rows)
+    jobs = [Search(pair, seed=seed).job() for seed in SEEDS for pair in pairs]
+    return Table(name, jobs, partial(with_verdicts, columns=_CHOICES))
 
 
 def _subset(domain: Path, names: Collection[str], folder: Path) -> Path:
@@ -99,6 +96,12 @@ def _multiplied(domain: Path, folder: Path, copies: int) -> str:
     return str(folder)
 
 
+def _peak_gb(spec: Record) -> float:
+    torch.set_num_threads(1)
+    run_search(spec)
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
 def _at_size(copies: int, bench: Bench) -> Record:
     """Search in one new process and an empty home, so that its peak is that of the whole search."""
     places = tasks.CRACKS[0].places(bench)
@@ -106,7 +109,8 @@ def _at_size(copies: int, bench: Bench) -> Record:
         os.environ["SHIFTUNE_HOME"] = str(Path(scratch, "home"))
         data = {x: _multiplied(Path(places[x]), Path(scratch, x), copies) for x in ("source", "target")}
         count = len([*Path(scratch).glob("*/images/*")])
-        _, peak = measured(run_search, {"name": "sized", "data": data})
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            peak = pool.submit(_peak_gb, {"name": "sized", "data": data}).result()
     return {"row": f"{tasks.CRACKS[0].title}, {count:,} pictures, on one core", "GB": peak}
 
 

@@ -18,8 +18,7 @@ from shiftune.commands.search import EXECUTOR
 from shiftune.engine.executor import InProcess
 from shiftune.engine.plan import Plan, make_plan
 from shiftune.engine.workload import Workload, prepare_workload
-from shiftune.ray_backend.executor import OnRay
-from shiftune.records import TrialRecord
+from shiftune.records import Best, TrialRecord
 from shiftune.specs.spec import load_spec
 from shiftune.system.home import data_cache, search_folder
 from shiftune.tracking.audit import Audit
@@ -63,16 +62,21 @@ class Search:
         return plan, workload, Audit.prepare(spec.data.target, plan, store).labels, store
 
 
+def search_here(spec: Mapping[str, Any]) -> Best:
+    """Run a search's trials in this process, one after another."""
+    context = copy_context()
+    context.run(EXECUTOR.set, InProcess)
+    return context.run(shiftune.search, spec, show_progress=False, report=False)
+
+
 def run_search(spec: Mapping[str, Any], on_ray: bool = False) -> Record:
     """Run a search, or go on with it, and return the audit's figures of its pick, baseline and best trial.
 
     The keys `pick`, `baseline` and `best` hold accuracy or R² in points. Others are named like `pick_f1`.
     """
-    context = copy_context()
-    context.run(EXECUTOR.set, OnRay if on_ray else InProcess)
     goes_on = search_folder(spec["name"]).exists()
     started, spent = monotonic(), process_time()
-    best = context.run(shiftune.search, spec, show_progress=False, report=False)
+    best = shiftune.search(spec, show_progress=False, report=False) if on_ray else search_here(spec)
     minutes = None if goes_on else (monotonic() - started) / 60
     cpu_seconds = None if goes_on or on_ray else process_time() - spent
     search = StoredSearch(spec["name"])

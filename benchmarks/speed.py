@@ -11,7 +11,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from statistics import mean
 from typing import Any
 from unittest.mock import patch
 
@@ -22,56 +21,54 @@ import psutil
 import shiftune
 import task_list as tasks
 from common import tiny_domains
-from harness import REPOSITORY, Bench, Job, Record, Rows, Table, mean_table, points
+from harness import REPOSITORY, Bench, Job, Record, Rows, Table, points
 from peers.turns import spread
-from searches import Search
 from shiftune.specs.space import Space
 from shiftune.system.environment import head_environment, ray_environment
-from shiftune.system.home import data_cache
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.settings import Choice, Range
 from shiftune_models.inputs.images.backbones import BACKBONES
 
 _ROUNDS = 3
-_STOCK_TRIALS = 40
+_STOCK_TRIALS, _STOCK_STEPS = 40, 2000
 _PART = 100  # trials
 _TINY = {"method": "dann", "train": {"steps": 20, "batch_size": 16}}  # the fewest steps that give 20 reports
 _UNSTOPPED = {"sampler": "tpe", "baselines": 0, "stopping": {"enabled": False}}
 
 
 def timed_search(
-    spec: Mapping[str, Any], cache: Path | None = None, then: Callable[[Record], Record] = lambda found: {}
+    spec: Mapping[str, Any], code: Sequence[Path] = (), then: Callable[[Record], Record] = lambda found: {}
 ) -> Record:
     """Return the `seconds` of `shiftune search`, its memory, and its `trials` with the `end` of each.
 
-    It may share the `cache` of prepared data. `then` adds to the record, while the home is still there.
+    `code` has folders to import shiftune from. `then` adds to the record, while the home is still there.
     """
     with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, SHIFTUNE_HOME=home):
-        if cache:
-            Path(home, "data").symlink_to(cache)
+        if code:
+            os.environ["PYTHONPATH"] = os.pathsep.join(map(str, code))
         Path(home, "spec.yaml").write_text(json.dumps(spec))
         command = [sys.executable, "-m", "shiftune", "search", "spec.yaml"]
-        memory = []  # at each glance: of all processes, of the driver, and of the largest other
+        memory = []  # at each glance: of all processes, and of the driver
         started = time.time()
         with psutil.Popen(command, cwd=home, stdout=sys.stderr) as driver:
             while driver.poll() is None:
                 with suppress(psutil.Error):
                     processes = [driver, *driver.children(recursive=True)]
                     own, *others = (process.memory_info().rss / 1e9 for process in processes)
-                    memory.append((own + sum(others), own, max(others, default=0)))
+                    memory.append((own + sum(others), own))
                 time.sleep(0.1)
         found = {"seconds": time.time() - started}
         if driver.returncode:
             raise subprocess.CalledProcessError(driver.returncode, command)
-        found |= dict(zip(("gb", "driver_gb", "worker_gb"), np.max(memory, axis=0), strict=True))
+        found |= dict(zip(("gb", "driver_gb"), np.max(memory, axis=0), strict=True))
         search = StoredSearch(spec["name"])
         ends = {x.number: search.run_of(x.number).info.end_time / 1000 - started for x in search.trials()}
         found["trials"] = [search.trial(n).to_dict() | {"end": ends[n]} for n in sorted(ends, key=ends.get)]
         return found | then(found)
 
 
-def _spec(pair: tasks.Pair, bench: Bench, **sections: Any) -> dict[str, Any]:
+def spec_of(pair: tasks.Pair, bench: Bench, **sections: Any) -> dict[str, Any]:
     places = pair.places(bench)
     return {"name": "speed", "data": {role: places[role] for role in ("source", "target")}} | sections
 
@@ -92,14 +89,13 @@ def _ours(seed: int, bench: Bench) -> Record:
         trials = pd.DataFrame(found["trials"]).query("not is_baseline and method != 'ensemble'")
         complete = trials.query("state == 'complete'")
         led = complete[complete["score"] == complete["score"].cummax()]
-        every = [
-            *zip(led["end"], led["number"], strict=True),
-            (found["seconds"], shiftune.best("speed").trial.number),
-        ]
-        share = trials["steps"].mean() / BACKBONES["glyphs"].steps
-        return {"leaders": [[end, audited(number)] for end, number in every], "share": share}
+        best = shiftune.best("speed")
+        every = [*zip(led["end"], led["number"], strict=True), (found["seconds"], best.trial.number)]
+        share = trials["steps"].mean() / best.config.train.steps
+        audits = [[end, audited(number)] for end, number in every]
+        return {"leaders": audits, "baseline": 100 * audited(best.baseline.number), "share": share}
 
-    spec = _spec(tasks.DIGITS[0], bench, search={"seed": seed}, resources={"gpus_per_trial": 0})
+    spec = spec_of(tasks.DIGITS[0], bench, search={"seed": seed}, resources={"gpus_per_trial": 0})
     return timed_search(spec, then=leaders)
 
 
@@ -129,7 +125,7 @@ def _stock(flags: Sequence[str], bench: Bench) -> Record:
             *tasks.DIGITS[0].places(bench).values(),
             output,
         ]
-        command += [*flags, f"--trials={_STOCK_TRIALS}", f"--steps={BACKBONES['glyphs'].steps}", "--seed=0"]
+        command += [*flags, f"--trials={_STOCK_TRIALS}", f"--steps={_STOCK_STEPS}", "--seed=0"]
         command.append(f"--started={time.time()}")
         subprocess.run(command, cwd=folder, env=environment, stdout=sys.stderr, check=True)
         return json.loads(output.read_text())
@@ -137,10 +133,10 @@ def _stock(flags: Sequence[str], bench: Bench) -> Record:
 
 def _race_rows(records: pd.DataFrame) -> Rows:
     picks = records["leaders"].map(lambda leaders: 100 * leaders[-1][1])
-    bar = picks[records["row"] != "shiftune"].min()
+    bar = picks.min()
 
     def reached(leaders: list[list[float]]) -> float:
-        """Return the minutes from which every leader was as accurate as the stock stack's pick."""
+        """Return the minutes from which every leader was as accurate as the poorest pick."""
         held = [*takewhile(lambda leader: 100 * leader[1] >= bar, reversed(leaders))]
         return held[-1][0] / 60 if held else np.inf
 
@@ -150,61 +146,16 @@ def _race_rows(records: pd.DataFrame) -> Rows:
     return [
         {
             "Search": title,
+            "Baseline": points(own["baseline"].median()),
             "Pick": spread(own["pick"], 1),
             "Minutes": spread(own["minutes"], 1),
             "Times as long": points(own["minutes"].median() / ours["minutes"].median()),
             f"Minutes to a leader with {bar:.1f}": spread(own["reached"], 1),
             "Times as long, to that": points(own["reached"].median() / ours["reached"].median()),
-            "Share of the steps run": f"{own['share'].median():.0%}",
+            "Steps run": f"{own['share'].median():.0%}",
         }
         for title, own in records.groupby("row", sort=False)
     ]
-
-
-def _by_kind(pair: tasks.Pair, bench: Bench) -> Record:
-    Search(pair).prepared(bench)  # caches an encoder's features
-    return timed_search(_spec(pair, bench), data_cache())
-
-
-def _slots(bench: Bench) -> Record:
-    """Time short trials of digits on two slots for their overhead, and longer ones on one slot and on two."""
-
-    def each_trial(train: dict[str, int], count: int, slots: int) -> tuple[float, float]:
-        # All trials cost the same, and none diverges. The clock starts once every worker is up.
-        space = {"batch_norm": "joint", "input_norm": "fixed", "lr": {"low": 0.001, "high": 0.003}}
-        search = _UNSTOPPED | {"space": space, "trials": 2 + count * slots, "concurrency": slots}
-        spec = _spec(tasks.DIGITS[0], bench, method="dann", train=train, search=search)
-        trials = timed_search(spec)["trials"]
-        return (trials[-1]["end"] - trials[1]["end"]) / count, mean(trial["seconds"] for trial in trials[2:])
-
-    whole, in_worker = each_trial({"steps": 20, "batch_size": 4}, 25, 2)
-    one, two = (60 * slots / each_trial({"steps": 200}, 5, slots)[0] for slots in (1, 2))
-    return {
-        "Seconds of a short digit trial: training and scoring": in_worker,
-        "… and the rest": whole - in_worker,
-        "Digit trials of 200 steps in a minute, on one core": one,
-        "… on two cores": two,
-        "… times as many": two / one,
-    }
-
-
-def _seconds(*arguments: str) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-    return time.perf_counter() - started
-
-
-def _start_up(bench: Bench) -> Record:
-    _seconds("-c", "import torch")  # fills the disk's cache
-    found = timed_search(_tiny_spec(bench, trials=6, baselines=1))
-    # The first trial counts, so that no import can hide in it.
-    first, last = found["trials"][0]["end"], found["trials"][-1]["end"]
-    return {
-        "A small search, outside its trials": first + found["seconds"] - last,
-        "… until its first trial has ended": first,
-        "`shiftune --help`": _seconds("-m", "shiftune", "--help"),
-        '`python -c "import torch"`': _seconds("-c", "import torch"),
-    }
 
 
 def _many_trials(count: int, bench: Bench) -> Record:
@@ -220,17 +171,6 @@ def _many_trials(count: int, bench: Bench) -> Record:
     }
 
 
-def _fine_tuning(bench: Bench) -> Record:
-    sections = {
-        "model": {"backbone": tasks.RESNET_18},
-        "method": "dann",
-        "train": {"steps": 25, "batch_size": 16},
-    }
-    search = {"trials": 2, "baselines": 1, "baseline_seeds": 1}
-    spec = _spec(*tasks.named("office31.dslr-webcam"), bench, search=search, **sections)
-    return {"GB for each trial": timed_search(spec)["worker_gb"]}
-
-
 def figure_rows(records: pd.DataFrame) -> Rows:
     """Return a row for each figure that the jobs have named, with its median and range over them."""
     figures = records.drop(columns="measured")
@@ -242,13 +182,7 @@ _RACE = [
     Job("race.stock", partial(_stock, []), {"row": "The stock stack"}),
     Job("race.asha", partial(_stock, ["--asha"]), {"row": "… with ASHA and `reuse_actors`"}),
 ]
-_KINDS = tasks.named("adult.male-female amazon_reviews.books-dvd har.s2-s11 beijing_air.dongsi-dingling")
-_BY_KIND = [Job(f"timed.{pair.name}", partial(_by_kind, pair), {"row": pair.title}) for pair in _KINDS]
 TABLES = [
     Table("whole_search", _RACE, _race_rows),
-    mean_table("search_kinds", _BY_KIND, "Pair", {"Seconds": "seconds", "GB": "gb"}),
-    Table("trial_overhead", [Job(f"slots.{n}", _slots) for n in range(_ROUNDS)], figure_rows),
-    Table("start_up", [Job(f"start_up.{n}", _start_up) for n in range(_ROUNDS)], figure_rows),
     Table("many_trials", [Job("many_trials", partial(_many_trials, 5000))], figure_rows),
-    Table("fine_tuning", [Job("fine_tuning", _fine_tuning)], figure_rows),
 ]

@@ -1,6 +1,6 @@
-"""Default searches of the corpus's tables without labels: how good the picks are, and how true the claims."""
+"""Default searches of tables without labels: how good the picks are, and how true the claims."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,19 +8,19 @@ import pandas as pd
 from scipy.stats import gmean
 
 import hard_photos
+import held_out
 import shiftune
 import task_list as tasks
-from harness import Bench, Job, Record, Rows, Table, points
+from harness import Bench, Job, Record, Rows, Table, means, points
 from plain_models import plain_job
 from searches import Search
 from task_list import Pair
 
-_CLASSIFIERS = {"Pick": "pick", "Baseline": "baseline", "Logistic": "logistic"}
-_CLASSIFIERS |= {"Extra trees": "forest", "Boosted trees": "trees", "Best trial": "best"}
-_REGRESSORS = {"Pick": "pick", "Baseline": "baseline", "Best trial": "best"}
+_CHOICES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
+_CLASSIFIERS = {"Logistic": "logistic", "Extra trees": "forest", "Boosted trees": "trees"} | _CHOICES
 
 
-def _jobs(pairs: list[Pair], kind: str) -> list[Job]:
+def _jobs(pairs: Sequence[Pair], kind: str = "") -> list[Job]:
     return [job for x in pairs for job in (Search(x).job(group=x.group, kind=kind), plain_job(x))]
 
 
@@ -45,12 +45,10 @@ def _by_set(pairs: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]
 
 
 def _table_rows(records: pd.DataFrame) -> Rows:
-    rows = []
-    for row, own in _by_set(_by_pair(records)):
-        for title, key in _CLASSIFIERS.items():
-            row[title] = f"{own[key].mean():.1f} ({own[f'{key}_balanced'].mean():.1f})"
-        rows.append(row | {"Least gain": points((own["pick_served"] - own["baseline_served"]).min())})
-    return rows
+    pairs = _by_pair(records)
+    rows = [row | means(own, _CLASSIFIERS) for row, own in _by_set(pairs)]
+    balanced = means(pairs, {title: f"{key}_balanced" for title, key in _CLASSIFIERS.items()})
+    return [*rows, {"Data set": "… as balanced accuracy"} | balanced]
 
 
 def _rmse(pairs: pd.DataFrame, key: str) -> pd.Series:
@@ -60,7 +58,7 @@ def _rmse(pairs: pd.DataFrame, key: str) -> pd.Series:
 def _regression_rows(records: pd.DataFrame) -> Rows:
     rows = []
     for row, own in _by_set(_by_pair(records)):
-        for title, key in _REGRESSORS.items():
+        for title, key in _CHOICES.items():
             row[title] = points(gmean(_rmse(own, key) / _rmse(own, "plain")), 2)
         rows.append(row | {"Intervals cover": f"{own['coverage'].mean():.0%}"})
     return rows
@@ -89,10 +87,21 @@ def _claim_rows(records: pd.DataFrame) -> Rows:
     return [_claims(kind, own) for kind, own in _by_pair(records).groupby("kind", sort=False)]
 
 
-_CLASSES, _NUMBERS = _jobs(tasks.TABLES, "Tables, classes"), _jobs(tasks.REGRESSION, "Tables, numbers")
-_PHOTOS = [search.job(kind="Hard photos") for search in hard_photos.DESIGN + hard_photos.HELD_OUT]
+def _regression(name: str, pairs: Sequence[Pair]) -> Table:
+    return Table(name, _jobs(pairs) + [_coverage_job(Search(x)) for x in pairs], _regression_rows)
+
+
+_CLAIMS = [
+    *_jobs(held_out.CLASSES, "Held-out tables"),
+    *_jobs(held_out.NUMBERS, "Held-out regression"),
+    *_jobs(tasks.TABLES, "Tables"),
+    *_jobs(tasks.REGRESSION, "Regression"),
+    *(search.job(kind="Redrawn photos") for search in hard_photos.DESIGN + hard_photos.HELD_OUT),
+]
 TABLES = [
-    Table("tables", _CLASSES, _table_rows),
-    Table("regression", _NUMBERS + [_coverage_job(Search(x)) for x in tasks.REGRESSION], _regression_rows),
-    Table("claims", _CLASSES + _NUMBERS + _PHOTOS, _claim_rows),
+    Table("held_out_tables", _jobs(held_out.CLASSES), _table_rows),
+    Table("tables", _jobs(tasks.TABLES), _table_rows),
+    _regression("held_out_regression", held_out.NUMBERS),
+    _regression("regression", tasks.REGRESSION),
+    Table("claims", _CLAIMS, _claim_rows),
 ]

@@ -106,7 +106,7 @@ TABLES = [  # With REGRESSION, these are the pairs of pairs.csv.
     *pairs("tables/weather", "d1 d5"),
     *pairs("tables/bank", "early late"),
 ]
-REVIEWS = every_pair("text/amazon_reviews", "books", "dvd", "electronics", "kitchen")
+REVIEWS = every_pair("text/amazon_reviews", "books", "kitchen")
 SPAM = every_pair("text/spam", "sms", "youtube")
 HAR = pairs("series/har", "s2 s11", "s6 s23", "s7 s13", "s9 s18", "s12 s16")
 WISDM = pairs("series/wisdm", "s7 s18", "s20 s30", "s35 s31", "s17 s23", "s6 s19")
