@@ -286,7 +286,7 @@ def test_no_sample_reaches_a_server_and_a_report_beside_the_data_shows_them(serv
     best = search_here(spec_on(server, data, "private", method="dsn"), report=True)
     files = stored_files(server, best)
     assert [name for name in files if name.endswith(".png") or name == layout.THUMBNAILS] == ["losses.png"]
-    assert thumbnails_in(files["report.html"]) == []
+    assert "<img" not in files["report.html"].read_text().split("<script")[0]
     assert len(list(home.rglob("0/reconstructions.png"))) == 1
 
     def reported():
@@ -298,6 +298,15 @@ def test_no_sample_reaches_a_server_and_a_report_beside_the_data_shows_them(serv
     assert reported() == []  # these are other images now
     use(home)
     assert reported() == from_data and len(from_data) == layout.LEAST_CERTAIN
+
+
+@pytest.mark.parametrize("may_send", [False, True])
+def test_a_texts_words_reach_a_server_only_when_asked_for(server, text, may_send):
+    spec = spec_on(server, text, f"words_{may_send}", method="tfidf", send_samples=may_send)
+    spec["search"].pop("space")
+    best = search_here(spec | {"model": {"backbone": "tfidf"}}, report=True)
+    pages = [file.read_bytes() for file in stored_files(server, best).values()]
+    assert any(b"superb" in page for page in pages) == may_send
 
 
 def test_samples_are_sent_when_asked_for(server, images):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from shiftune.records import Estimate, Selection, Trial, TrialRecord
-from shiftune.reporting.advice import advise, audit_warning, what_moved
+from shiftune.reporting.advice import advise, audit_warning, heeding_audit, what_moved
 from shiftune.selection.choice import Constant
 from shiftune_models import Decision
 
@@ -81,8 +81,21 @@ def test_an_audit_warns_only_where_it_contradicts():
 
 
 def test_what_moved_is_named():
-    assert "heat (higher)" in what_moved(0.95, [{"name": "heat", "direction": "higher"}])
-    assert "hard to tell" in what_moved(0.5, [])
+    changes = [{"name": "heat", "direction": "higher", "size": 0.9}]
+    assert "heat (higher)" in what_moved(0.95, changes)
+    assert "hard to tell" in what_moved(0.5, []) and "hard to tell" not in what_moved(0.5, changes)
+
+
+@pytest.mark.parametrize(
+    ("audited", "words"), [(96, "only if the audited RMSE of 96"), (20, "an RMSE of 80")]
+)
+def test_the_page_does_not_promise_a_figure_that_the_audit_falls_short_of(audited, words):
+    estimate, winner = (
+        Estimate("rmse", 58, 40, 80, 0),
+        TrialRecord.of(Trial(0, False, "dann", {}), {"rmse": audited}),
+    )
+    found = heeding_audit(advise("a", ALIKE, estimate, None, Constant(200)), estimate, winner)
+    assert words in found.headline and (found.answer == "ship") == (audited == 20)
 
 
 def test_a_functions_advice_names_only_what_its_search_allows():

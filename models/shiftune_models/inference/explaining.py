@@ -27,6 +27,7 @@ from shiftune_models.inference.reliance import (
     Word,
     importances,
     most_alike,
+    relied_on,
     telling_words,
 )
 from shiftune_models.inputs import kind_of
@@ -36,7 +37,6 @@ from shiftune_models.io.files import PathLike
 EXPLANATION_VERSION = 1
 _MOST_HELD = 20_000_000  # values of each input
 _PICTURES = 100
-_RELIED_ON = 0.1  # of the largest importance
 _SHOWN = 10
 
 
@@ -180,8 +180,7 @@ def _by_parts(predictor: Predictor, new: _Input, old: _Input | None) -> Explanat
         | {k: sizes[k].get(name, 0.0) if k in sizes else None for k in profiles}
         for name, x in found.items()
     ]
-    least = max([LEAST_CHANGE, *(_RELIED_ON * x for x in found.values() if x)])
-    moved = [name for name, x in found.items() if x and x >= least and any(name in y for y in sizes.values())]
+    moved = [name for name in relied_on(found) if any(name in own for own in sizes.values())]
     wording = kind_of(predictor.config.model).wording
     words = telling_words(predictor, wording, samples, theirs) if wording else []
     return Explanation(new.kept.total, None, moved, columns, words, [], changes.get("shift", []))

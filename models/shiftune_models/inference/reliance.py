@@ -1,7 +1,7 @@
 """What a model relies on, measured without labels: change a part of a sample, and see its answer move."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from shiftune_models.tasks import refitting_of
 
 MOST_SAMPLES, FEWEST_SAMPLES = 1000, 16
 LEAST_CHANGE = 0.001  # A smaller change of an answer is not worth naming.
+_RELIED_ON = 0.1  # of the largest importance
 _MOST_VALUES = 10_000_000  # that the model reads, for all columns together
 _ENCODER_COST = 50  # Behind an encoder, a value costs about this many times as much.
 _SCREENED, _TRIED = 1000, 60  # words
@@ -79,6 +80,12 @@ def importances(
     return dict(sorted(found.items(), key=lambda pair: -(pair[1] or 0)))
 
 
+def relied_on(found: Mapping[str, float | None]) -> list[str]:
+    """Return the names whose importance is not small beside the largest."""
+    least = max([LEAST_CHANGE, *(_RELIED_ON * x for x in found.values() if x)])
+    return [name for name, x in found.items() if x and x >= least]
+
+
 def _plain(word: str) -> str:
     return word.strip().lower()
 
@@ -112,9 +119,9 @@ def words_of_answers(
     found = [
         Word(word, names[own.argmax()], round(float(own.max()), 4), shares[word], known.get(word, 0.0))
         for word, own in zip(common, weights, strict=True)
-        if own.max() >= LEAST_CHANGE
     ]
-    return sorted(found, key=lambda x: -x.importance)
+    strong = {*relied_on({x.word: x.importance for x in found})}
+    return sorted((x for x in found if x.word in strong), key=lambda x: -x.importance)
 
 
 def most_alike(asked: Array, known: Array) -> list[dict[int, float]]:

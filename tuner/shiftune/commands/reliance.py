@@ -19,7 +19,6 @@ from shiftune_models.inference.models import load_model
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inference.reliance import MOST_SAMPLES, Word, importances, most_alike, words_of_answers
 from shiftune_models.inputs import kind_of
-from shiftune_models.nets.devices import choose_device
 
 _SAMPLES = 250
 _MOST_VALUES = 40_000  # of a sample, times its columns
@@ -40,7 +39,7 @@ def reliance_of(
     search: StoredSearch, trial: TrialRecord, config: Config, rows: Sequence[int], with_samples: bool
 ) -> Reliance:
     """Return what is quick to find, and nothing unless the cache has both domains. No backbone runs."""
-    data, cache, kind = search.data, ArrayStore(data_cache()), kind_of(config.model)
+    data, cache = search.data, ArrayStore(data_cache())
     if config.function or data.task.head.refitting is None:
         return Reliance()
     try:
@@ -48,13 +47,16 @@ def reliance_of(
         found = Reliance(_columns(search, trial, config, target, source))
     except (OSError, ShiftuneError):
         return Reliance()
-    if with_samples and kind.wording and data.target_rows:
+    if not with_samples:
+        return found
+    kind = kind_of(config.model)
+    if kind.wording and data.target_rows:
         texts = kind.wording.split(config.model, target[list(data.target_rows)])
         theirs = kind.wording.split(config.model, source[:MOST_SAMPLES])
         answers = search.outputs_of(trial)[:, : data.task.head.refitting.width]
         words = _in_turn(words_of_answers(texts, theirs, answers, data.task.labels.classes))
         return replace(found, words=words, texts={n: _beginning("".join(texts[n])) for n in rows})
-    if with_samples and kind.thumbnail and data.held_out:
+    if kind.thumbnail and data.held_out:
         seen, as_image = search.outputs(trial), kind.thumbnail
         alike = most_alike(seen.target_features[list(rows)], seen.source_features[: len(data.held_out)])
         neighbours = ([data.held_out[n] for n in own] for own in alike)
@@ -71,9 +73,7 @@ def _columns(
     if model.has_encoder or model.factory or not 0 < cost <= _MOST_VALUES:
         return {}
     target, source = (x[np.random.default_rng(0).permutation(len(x))[:_SAMPLES]] for x in domains)
-    predictor = Predictor(
-        config, task, load_model(config, task, search.model(trial.number), choose_device("cpu"))
-    )
+    predictor = Predictor(config, task, load_model(config, task, search.model(trial.number)))
     return importances(predictor, target, source, _SAMPLES)
 
 

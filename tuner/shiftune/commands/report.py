@@ -14,13 +14,14 @@ from shiftune.commands.reliance import Reliance, reliance_of
 from shiftune.commands.thumbnails import pictures
 from shiftune.records import TrialRecord
 from shiftune.reporting import charts
-from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, audit_warning, what_moved
+from shiftune.reporting.advice import DID_IT_HELP, MEANINGS, audit_warning, heeding_audit, what_moved
 from shiftune.reporting.overlays import Comparison, as_jpeg
 from shiftune.reporting.text import by_rank, describe_settings, varied_settings
 from shiftune.tracking.layout import BACKGROUNDS, LEAST_CERTAIN, SMALL
 from shiftune.tracking.reader import StoredSearch
 from shiftune_models.configuration.origins import check_same_search
 from shiftune_models.estimate import title_of
+from shiftune_models.inference.reliance import relied_on
 from shiftune_models.io.files import PathLike, check_output_file, locked, write_text
 
 MOST_CURVES = 200  # Each trial's curves are a file to fetch.
@@ -65,8 +66,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     winner, baseline = by_number.get(selection.winner), by_number.get(selection.baseline)
     searched = {record.number for record in records if not record.labels}
     finalist = next((by_number[n] for n in selection.finalists if n in searched), None)
-    ranked = by_rank(records, selection.finalists)
-    drawn = [x for place, x in enumerate(ranked) if place < MOST_CURVES or x.is_baseline or x is winner]
+    ranked = sorted(by_rank(records, selection.finalists), key=lambda x: x is not winner)
+    drawn = [x for place, x in enumerate(ranked) if place < MOST_CURVES or x.is_baseline]
     views = {
         f"{title}, trial {record.number}": search.outputs(record)
         for title, record in (("Before: the baseline", baseline), ("After: the first finalist", finalist))
@@ -96,10 +97,11 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         if compared:
             backgrounds = pictures(search, config, compared.rows(), BACKGROUNDS) if with_samples else {}
             sheet = compared.sheet(backgrounds, search.data.target_ids)
+    advice, shifts = advice_on(search, estimate, rule), {x["name"]: x["size"] for x in changes or ()}
     return _fill_page(
         search=search,
         selection=selection,
-        advice=advice_on(search, estimate, rule),
+        advice=heeding_audit(advice, estimate, winner) if winner and warning else advice,
         warning=warning,
         meanings=MEANINGS,
         helped=DID_IT_HELP[selection.verdict],
@@ -112,7 +114,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         uncertain=uncertain,
         sheet=sheet,
         reliance=reliance,
-        shifts={change["name"]: change["size"] for change in changes or ()},
+        shifts=shifts,
+        at_risk=[name for name in relied_on(reliance.columns) if name in shifts],
         most_changes=_MOST_CHANGES,
         score_note=search.data.task.selector.score_note,
         records=ranked,

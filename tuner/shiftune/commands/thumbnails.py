@@ -15,6 +15,8 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config, each_place
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.errors import InputError
+from shiftune_models.inputs import kind_of
+from shiftune_models.inputs.opening import check_contents, open_samples
 from shiftune_models.same_target import as_target_of
 
 _MAKERS = {layout.SMALL: thumbnail, layout.BACKGROUNDS: background}
@@ -35,9 +37,6 @@ def _from_files(config: Config, rows: Mapping[str, int]) -> dict[int, Array]:
     target = data.target or data.target_validation or data.target_train
     if not target or not all(Path(place).exists() for place in each_place(target)):
         return {}
-    from shiftune_models.inputs import kind_of  # slow to import
-    from shiftune_models.inputs.opening import check_contents, open_samples
-
     as_image = kind_of(config.model).thumbnail
     if as_image is None:
         return {}

@@ -1,7 +1,7 @@
 """What a search's result means for the person who decides, in plain words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from shiftune.records import Estimate, Selection, TrialRecord
@@ -15,7 +15,7 @@ _LABELS_FOR_THRESHOLD = 100
 _USUAL, _NOTHING = Budget(), Constant()
 _APART_AUC = 0.9
 _NEARLY_ALL = 0.85
-_NAMED_CHANGES = 5
+_NAMED_CHANGES, _LARGE_CHANGE = 5, 0.5
 
 DID_IT_HELP = {
     "helped": "Yes: the winner beats a model that did not adapt.",
@@ -26,6 +26,13 @@ MEANINGS = {
     "rmse": "RMSE is the usual size of an error, in the label's own unit, where large errors count for more.",
     "mae": "MAE is the average size of an error, in the label's own unit.",
     "auroc": "AUROC is the chance that it ranks a sample of a class above one of another. Guessing has 0.5.",
+    "balanced_accuracy": "It is the mean of each class's accuracy, so a rare class counts as much as any.",
+    "macro_f1": "F1 is 100% if a class is never missed and never wrongly named. This is the classes' mean.",
+    "macro_ap": "AP is 100% if all samples with a label rank above all without. This is the labels' mean.",
+    "dice": "The Dice score is the overlap of the predicted and the true area, over their mean size.",
+    "miou": "mIoU is the overlap of the predicted and the true area over their union, as a mean of classes.",
+    "ap50": "AP50 is 100% if every object gets a box that overlaps it by half, ahead of any false box.",
+    "map": "mAP is 100% if every object gets a box that fits it closely, ahead of any false box.",
 }
 
 Step = tuple[str, ...]  # what to do, followed by the commands that do it
@@ -129,6 +136,15 @@ def audit_warning(estimate: Estimate | None, winner: TrialRecord, rival: TrialRe
     return " ".join(warnings)
 
 
+def heeding_audit(advice: Advice, estimate: Estimate | None, winner: TrialRecord) -> Advice:
+    """Return the page's advice, which does not say to ship on a figure that the audit falls short of."""
+    found = winner.audit.get(estimate.metric) if estimate else None
+    if advice.answer != "ship" or not estimate or found is None or estimate.lead(found, estimate.worst) >= 0:
+        return advice
+    figure = f"{title_of(estimate.metric)} of {estimate.shown(found)}"
+    return replace(advice, answer="check", headline=f"Ship it only if the audited {figure} is good enough")
+
+
 def _to_clear(estimate: Estimate, constant: float) -> int:
     """Return how many more labels would narrow the interval until it clears the constant, or else 0."""
     lead, margin = estimate.lead(estimate.value, constant), estimate.lead(estimate.value, estimate.worst)
@@ -181,7 +197,9 @@ def _labelling(
 
 def what_moved(domain_auc: float | None, changes: Sequence[Mapping[str, Any]] | None) -> str:
     parts = []
-    if domain_auc is not None:
+    is_plain = any(x["size"] >= _LARGE_CHANGE for x in changes or ())
+    # The classifier is blind to some changes, such as a picture's brightness.
+    if domain_auc is not None and not (is_plain and domain_auc <= ALIKE_AUC):
         how = "possible" if domain_auc < _APART_AUC else "easy"
         how = "hard" if domain_auc <= ALIKE_AUC else how
         parts.append(f"It is {how} to tell a sample of the target from one of the source.")
@@ -190,5 +208,5 @@ def what_moved(domain_auc: float | None, changes: Sequence[Mapping[str, Any]] | 
         more = f", and {len(changes) - _NAMED_CHANGES:,} more" if len(changes) > _NAMED_CHANGES else ""
         parts.append(f"The largest changes in the target: {named}{more}.")
     elif changes is not None:
-        parts.append("Nothing that was measured differs by more than chance.")
+        parts.append("No single thing that was measured differs by more than chance.")
     return " ".join(parts) or "This search did not compare the two domains."

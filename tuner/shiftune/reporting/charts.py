@@ -11,21 +11,22 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from shiftune.records import Selection, TrialRecord
+from shiftune.reporting.advice import MEANINGS
 from shiftune.reporting.loss_plot import History, curve, loss_names
 from shiftune.reporting.text import describe_settings, varied_settings
 from shiftune.selection.outputs import TrialOutputs
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.recipe import by_role
 from shiftune_models.configuration.schedules import ALPHA_CURVE
-from shiftune_models.estimate import show_number, title_of
+from shiftune_models.estimate import ERRORS, show_figure, show_number, title_of
 from shiftune_models.tasks.base import Task
 from shiftune_models.validation.measures import probe_accuracy
 
 MOST_STRATA = 40  # in one chart
 _BINS = 20
-_EMBEDDED_ROWS, _FEWEST_ROWS = 300, 8
+_EMBEDDED_ROWS, _FEWEST_ROWS = 200, 8
 _MOST_TREE_TRIALS, _FEWEST_TRIALS = 500, 5
-_SHOWN_FIELDS = ("number", "method", "state", "reason", "score", "audited", "labels")
+_SHOWN_FIELDS = ("number", "method", "state", "reason", "score", "labels")
 
 
 def trials(
@@ -36,6 +37,7 @@ def trials(
     searched = [x for x in records if x.score is not None and not (x.is_baseline or x.labels)]
     logged = [point for history in histories.values() for point in history]
     curves = [name for name in ("score", ALPHA_CURVE) if any(name in x for x in logged)] + loss_names(logged)
+    audited = next((metric for record in records for metric in reversed(record.audit)), "")  # as in the table
 
     def described(record: TrialRecord) -> dict[str, Any]:
         history = histories.get(record.number, ())
@@ -43,6 +45,7 @@ def trials(
         roles = ["finalist"] * (record.number in selection.finalists) + ["baseline"] * record.is_baseline
         return {name: getattr(record, name) for name in _SHOWN_FIELDS} | {
             "kind": kind,
+            "audited": record.audit.get(audited),
             "groups": [kind, record.state, *roles],  # every word that a table or a legend has for it
             "settings": describe_settings(record, varied),
             "params": {name: record.params[name] for name in varied if name in record.params},
@@ -54,8 +57,10 @@ def trials(
         "curves": curves,
         "trials": [described(record) for record in records],
         "importances": _importances(searched),
-        "auditMetric": next((title_of(metric) for x in records for metric in x.audit), None),
-        "auditIsPercent": any(record.audited is not None and record.audit_r2 is None for record in records),
+        "auditMetric": title_of(audited),
+        "auditMeaning": MEANINGS.get(audited, ""),
+        "auditIsError": audited in ERRORS,
+        "auditIsPercent": show_figure(audited, 1).endswith("%"),
     }
 
 

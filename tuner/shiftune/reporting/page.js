@@ -8,12 +8,14 @@ const byId = (id) => document.getElementById(id);
 
 // Plotly reads tags in a label, and a user's text has to stay text.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const short = (text) => plain(text.length > 24 ? `${text.slice(0, 23)}…` : text);
+const LETTERS = matchMedia("(max-width: 600px)").matches ? 14 : 24;
+const short = (text) => plain(text.length > LETTERS ? `${text.slice(0, LETTERS - 1)}…` : text);
 const lines = (text) => text.match(/\S.{0,40}(?=\s|$)|\S{1,41}/g).map(plain).join("<br>");
 const figure = (value) => Number(value.toPrecision(6));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const axis = (text, more) => ({ title: { text, standoff: 8 }, automargin: true, zeroline: false, ticklabelstandoff: 4, ...more });
-const named = (names, more) => axis("", { tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ...more });
+const named = (names, more) => axis("", { tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ticklabeloverflow: "allow", ...more });
+const counted = (text, values) => axis(text, { dtick: Math.max(...values) - Math.min(...values) < 6 ? 1 : null });
 
 function draw(id, traces, layout) {
   if (!byId(id)) return;
@@ -108,10 +110,10 @@ function drawScores(trials) {
     line: { shape: "hv", color: "black", width: 1 }, showlegend: false, hoverinfo: "skip",
   };
   const common = { showlegend: true, yaxis: axis("score") };
-  draw("progress", [soFar, ...dots(searched, (trial) => trial.number, score)], { ...common, xaxis: axis("trial") });
+  draw("progress", [soFar, ...dots(searched, (trial) => trial.number, score)], { ...common, xaxis: counted("trial", soFar.x) });
   const audited = dots(scored.filter((trial) => trial.audited !== null), score, (trial) => trial.audited);
-  const tickformat = data.auditIsPercent ? ".1~%" : "";
-  draw("audit", audited, { showlegend: true, xaxis: axis("score"), yaxis: axis(`audit ${data.auditMetric}`, { tickformat }) });
+  const percents = data.auditIsPercent ? { tickformat: ".2~%", autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
+  draw("audit", audited, { showlegend: true, xaxis: axis("score"), yaxis: axis(`audit ${data.auditMetric}`, percents) });
   if (!byId("setting")) return;
   const name = byId("setting").value, own = scored.filter((trial) => name in trial.params);
   const values = own.map((trial) => trial.params[name]), areNumbers = values.every((x) => typeof x === "number");
@@ -141,7 +143,7 @@ function drawCurves(trials) {
   }
   // One wild trial would flatten the others.
   const scale = name !== "score" && lowest > 0 && highest > 5 ? { type: "log", dtick: 1 } : { type: "linear" };
-  draw("curves", traces, { showlegend: true, xaxis: axis("step"), yaxis: axis(plain(name), scale) });
+  draw("curves", traces, { showlegend: true, xaxis: axis("step", { rangemode: "tozero" }), yaxis: axis(plain(name), scale) });
 }
 
 function filter() {
@@ -169,6 +171,9 @@ for (const [id, options] of Object.entries(choices)) {
   for (const option of new Set(options)) byId(id).add(new Option(option));
   byId(id)?.addEventListener("input", filter);
 }
+// A function's trial is scored only once, which makes no curve.
+const longCurve = data.curves.find((name) => data.trials.some((trial) => trial.curves[name].length > 1));
+if (longCurve) byId("curve").value = longCurve;
 drawDomains();
 drawAnswers();
 const shares = data.importances.map((x) => x[1]);

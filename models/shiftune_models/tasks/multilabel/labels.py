@@ -128,9 +128,15 @@ class LabelSets(Labels):
         names = [self.classes[index] for index in np.flatnonzero(flags)]
         return join(names) if names else ""
 
+    stratum_word = "each sample's rarest label"
+
     @property
     def strata(self) -> tuple[str, ...]:
         return (*(f"{name} (rarest label)" for name in self.classes), "no label")
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return (*self.classes, "no label")
 
     def stratify(self, labels: Array) -> Array:
         rarest_first = np.argsort(self.frequencies, kind="stable")
