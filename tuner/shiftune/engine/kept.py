@@ -15,6 +15,7 @@ class Kept:
     uses_names: bool | None = None
     architecture: dict[str, bool] = field(default_factory=dict)
     text_columns: tuple[str, ...] | None = None
+    steps: int | None = None
     rungs: list[float] | None = None
     extrapolates: bool = True
     holds_labels_back: bool = True  # Where it can, it leaves data.target_train to a refit.
@@ -40,6 +41,7 @@ class Kept:
             uses_names=identity["model.class_names"],
             architecture=identity["model.architecture"],
             text_columns=tuple(identity["data.text_column"]),
+            steps=identity["train.steps"],
             rungs=identity["search.stopping.rungs"],
             extrapolates=identity["train.extrapolates"],
             holds_labels_back="target_train" not in identity["data.roles"]

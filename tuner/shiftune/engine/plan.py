@@ -195,7 +195,7 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
     train = TrainConfig(
-        steps=spec.train.steps or backbone.steps,
+        steps=spec.train.steps or kept.steps or backbone.steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
         seed=spec.search.seed,
         precision=spec.train.precision,
