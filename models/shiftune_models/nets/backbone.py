@@ -19,6 +19,14 @@ FEATURE_WIDTH = 256
 
 
 @dataclass(frozen=True)
+class ShortSearch:
+    """A default search needs only so much: it starts from good settings, and mixes the trials that finish."""
+
+    steps: int
+    trials: int
+
+
+@dataclass(frozen=True)
 class Backbone:
     build: Build
     steps: int
@@ -29,6 +37,7 @@ class Backbone:
     tuned: Mapping[str, Setting] = field(default_factory=dict)  # replaces those in a search
     settings: type[Recipe] = Recipe  # a subclass adds settings of its own, which `build` then gets
     is_small: bool = False  # several can run as an ensemble on a CPU, even on images
+    short_search: ShortSearch | None = None
     reads_on_host: bool = False  # its inputs decide the shapes of its work, so it sends them to the device
     dense_layers: tuple[str, ...] = ()  # If it is a `perceptron` of these, a CPU runs it without torch.
 

@@ -20,7 +20,7 @@ from shiftune_models.data.groups import group_count, groups_rows
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import kind_of, kind_of_data, trained_kind
+from shiftune_models.inputs import kind_of, kind_of_data, reads_columns, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import choose_model, find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
@@ -198,7 +198,10 @@ def _budget(
     on_cores = 24 if is_cheap or cores >= 8 else 12
     trials = trials or (40 if gpus else on_cores)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
-    steps = steps or min(max(backbone.steps, round(_EPOCHS * count // backbone.batch_size, -2)), most)
+    needed = round(_EPOCHS * count // backbone.batch_size, -2)
+    if not steps and reads_columns(model) and needed <= backbone.steps:  # The search may need fewer.
+        return _trials(trials, 12)
+    steps = steps or min(max(backbone.steps, needed), most)
     train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}
     return {"train": train} | _trials(trials, 12)
 

@@ -194,14 +194,18 @@ def _open(spec: Spec, kept: Kept) -> OpenedDomains:
 def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
+    short = backbone.short_search if _is_default_search(spec, prepared) else None
     train = TrainConfig(
-        steps=spec.train.steps or kept.steps or backbone.steps,
+        steps=spec.train.steps or kept.steps or (short or backbone).steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
         seed=spec.search.seed,
         precision=spec.train.precision,
         threads=max(int(spec.resources.cpus_per_trial), 1),
         extrapolates=kept.extrapolates and task.amounts is not None and kind_of(model).views.are_measurements,
     )
+    has_size = "trials" in spec.search.model_fields_set or spec.search.time_budget
+    if short and train.steps == short.steps and not has_size:
+        spec = spec.searching(trials=short.trials)
     data = replace(inputs.data, hashes=prepared.hashes())
     template = Config(_methods(spec, data.task)[0], data, model, train)
 
@@ -223,6 +227,13 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     space = _space_for(spec, inputs, kept, adds_simple)
     stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, _rungs(task, kept))
     return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+
+
+def _is_default_search(spec: Spec, prepared: PreparedData) -> bool:
+    """Return whether it tries the usual methods and ranges, and mixes them without target labels."""
+    is_usual = not (spec.method or spec.search.space) and spec.search.recipe == "tuned"
+    is_mixed = spec.selection.ensemble is not False and spec.selection.validator == "default"
+    return bool(is_usual and is_mixed and prepared.domains.source and not prepared.domains.validation)
 
 
 def _rungs(task: Task, kept: Kept) -> list[float] | None:

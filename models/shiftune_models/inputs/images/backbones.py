@@ -21,7 +21,15 @@ from shiftune_models.inputs.images.convolutional import (
     glyphs,
     vgg9,
 )
-from shiftune_models.nets.backbone import ADAMW, FINE_TUNING, NORMED, NOT_SEARCHED, Backbone, Build
+from shiftune_models.nets.backbone import (
+    ADAMW,
+    FINE_TUNING,
+    NORMED,
+    NOT_SEARCHED,
+    Backbone,
+    Build,
+    ShortSearch,
+)
 
 PHOTO_BACKBONE, _STUDENT = "resnet50.a1_in1k", "vgg9"
 _LARGEST_GLYPH = 64
@@ -36,6 +44,7 @@ FOR_PHOTOS = augmented("flip_crop") | recipe_with(input_norm=NOT_SEARCHED) | NOR
 _FOR_VGG = FOR_PHOTOS | recipe_with(dropout={"default": 0.0})
 # Colour may be what tells the classes apart, so changing it is searched, and is no default.
 FOR_COLOUR_DIGITS = ADAMW | NORMED | augmented("affine", Choice(("affine", "affine_colour")))
+_ON_GREY_GLYPHS = ShortSearch(steps=1000, trials=12)  # They have no augmentation to search for.
 
 SMALL_BACKBONES = {
     name: Backbone(
@@ -71,8 +80,9 @@ class ImageNetworks(Networks):
             raise InputError(
                 f"The backbone {model.backbone} needs an image_size of {backbone.smallest} or more."
             )
-        is_colour = model.backbone in SMALL_BACKBONES and model.input_shape[0] == 3
-        return replace(backbone, recipe=FOR_COLOUR_DIGITS) if is_colour else backbone
+        if model.backbone in SMALL_BACKBONES and model.input_shape[0] == 3:
+            return replace(backbone, recipe=FOR_COLOUR_DIGITS)
+        return replace(backbone, short_search=_ON_GREY_GLYPHS) if model.backbone == "glyphs" else backbone
 
     def fine_tuning(self, model: ModelConfig, build: Build) -> Backbone:
         recipe = FOR_PHOTOS | (FINE_TUNING if model.pretrained else {})
