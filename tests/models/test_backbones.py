@@ -19,6 +19,7 @@ from shiftune_models.inputs.images.convolutional import digits
 from shiftune_models.inputs.networks import build_encoder, fetch_backbone
 from shiftune_models.nets import pretrained
 from shiftune_models.nets.pretrained import Encoder, FrozenBody
+from shiftune_models.nets.runtime import BlankParameters
 from toys import config_for, same_weights, trained, trainer_for, write_timm_model
 
 RGB = (3, 32, 32)
@@ -60,6 +61,14 @@ def test_frozen_features_are_transformers_own(tiny_vit):
     theirs = transformers.ViTForImageClassification.from_pretrained(tiny_vit).vit
     hidden = theirs((torch.tensor(pixels) / 255 - 0.5) / 0.25).last_hidden_state
     assert encoder.encode(pixels) == pytest.approx(hidden[:, 0].detach().numpy(), abs=1e-4)
+
+
+def test_blank_parameters_draw_nothing_and_leave_other_tensors_random():
+    before = torch.get_rng_state()
+    with BlankParameters():
+        torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 3), torch.nn.Conv2d(1, 2, 3))
+        assert torch.equal(torch.get_rng_state(), before)
+        assert torch.zeros(100).uniform_(1, 2).min() >= 1
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -19,6 +19,7 @@ from shiftune_models.nets.factory import OwnNetwork, build_own
 from shiftune_models.nets.last_blocks import EarlyBlocks, last_blocks
 from shiftune_models.nets.network import Network
 from shiftune_models.nets.pretrained import Body, Encoder, FineTuned, FrozenBody, JoinedBodies
+from shiftune_models.nets.runtime import BlankParameters
 from shiftune_models.tasks.base import Task
 
 
@@ -146,6 +147,7 @@ def build_encoder(model: ModelConfig, weights: bytes) -> Encoder:
         return JoinedBodies(model, weights, (build_encoder(x, own[x.label]) for x in model.parts()))
     if model.last_blocks:
         return EarlyBlocks(model, weights, build_body)
-    return (
-        FrozenBody(model, weights, build_body) if model.factory else _library(model).encoder(model, weights)
-    )
+    if model.factory:
+        return FrozenBody(model, weights, build_body)
+    with BlankParameters():
+        return _library(model).encoder(model, weights)

@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -72,6 +73,23 @@ def using_threads(count: int) -> Iterator[None]:
 def widened(values: torch.Tensor) -> torch.Tensor:
     """Return at least float32, since losses are not computed in a bf16 run's precision."""
     return values if values.dtype in (torch.float32, torch.float64) else values.float()
+
+
+class BlankParameters(TorchFunctionMode):
+    """Networks that are built in here get no random start, which takes seconds for a large one.
+
+    Their parameters hold whatever was in memory, so load all of them. Buffers are made as usual.
+    """
+
+    _DRAWS = ("normal_", "uniform_", "kaiming_uniform_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in self._DRAWS:
+            filled = args[0] if args else kwargs["tensor"]
+            if isinstance(filled, nn.Parameter):
+                return filled
+        return func(*args, **kwargs)
 
 
 class RandomStream:
