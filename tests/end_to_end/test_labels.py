@@ -110,7 +110,9 @@ def shown():
     facts += [metrics[name] for name in ("winner_score", "baseline_score", "winner_audit_accuracy")]
     files = Artifacts(search.client, search.parent).folder
     facts += [shiftune.Config.load(files / f"{role}.yaml").origin.trial for role in ("winner", "baseline")]
-    return facts, [x.number for x in search.trials() if "estimate" in search.run_of(x.number).data.tags]
+    tags = {x.number: search.run_of(x.number).data.tags for x in search.trials()}
+    described = [n for n, own in tags.items() if "The winner" in own.get("mlflow.note.content", "")]
+    return facts, [n for n, own in tags.items() if "estimate" in own], described
 
 
 def test_mlflow_shows_each_new_state_in_full(project):
@@ -119,7 +121,20 @@ def test_mlflow_shows_each_new_state_in_full(project):
         winner, baseline = best.trial, best.baseline
         facts = [*map(str, (winner.number, baseline.number, best.verdict, best.evidence, best.estimate))]
         facts += [winner.score, baseline.score, winner.audit_accuracy, winner.number, baseline.number]
-        assert shown() == (facts, [winner.number])
+        assert shown() == (facts, [winner.number], [winner.number])
+
+
+def test_the_parent_keeps_no_figure_of_an_earlier_winner_and_a_users_description_stays(project):
+    search = StoredSearch("toy")
+    own = search.trial(search.selection.winner)
+    search.client.log_metric(search.parent.info.run_id, "winner_audit_auroc", 0.9)
+    search.client.set_tag(own.run_id, "mlflow.note.content", "Mine")
+    shiftune.best("toy", labels=label(range(40)))
+    shiftune.best("toy", forget_labels=True)
+    search.refresh()
+    assert np.isnan(search.parent.data.metrics["winner_audit_auroc"])
+    first, rest = search.run_of(own.number).data.tags["mlflow.note.content"].split("\n\n")
+    assert first.startswith("**The winner.** Expect accuracy") and rest == "Mine"
 
 
 def test_rounds_add_up_and_a_forgotten_or_corrected_label_never_counts_again(project, caplog):

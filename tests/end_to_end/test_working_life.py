@@ -257,7 +257,7 @@ def test_mlflow_shows_the_winner_and_follows_the_labels(best, tmp_path):
     assert client.search_runs([experiment], order_by=[f"{view['orderByKey']} DESC"])[0].data.metrics[
         "best_score"
     ]
-    assert json.loads(view["state"])["compareRunCharts"][0]["xaxis"]["key"] == "alpha_max"
+    assert json.loads(view["state"])["compareRunCharts"][0]["xaxis"]["key"] == "log10_alpha_max"
 
     client.set_tag(search.parent.info.run_id, "mlflow.note.content", "Mine")
     other = next(x for x in shiftune.trials("toy") if x.method != best.trial.method)

@@ -18,7 +18,7 @@ _HOST = "127.0.0.1"
 
 def server_command(uri: str, port: int) -> list[str]:
     options = ["--backend-store-uri", uri, "--host", _HOST, "--port", str(port), "--workers", "1"]
-    options += ["--artifacts-destination", str(home() / "artifacts")]
+    options += ["--artifacts-destination", str(home() / "artifacts"), "--app-name", "shiftune"]
     return [sys.executable, "-m", "mlflow", "server", *options]
 
 

@@ -1,5 +1,7 @@
 """Showing a search's winner where someone who browses MLflow will look."""
 
+import math
+import re
 import time
 from contextlib import suppress
 
@@ -9,12 +11,17 @@ from mlflow.exceptions import MlflowException
 from shiftune.records import Estimate
 from shiftune.tracking import layout
 from shiftune.tracking.artifacts import Artifacts
-from shiftune.tracking.mlflow_store import explaining_failure, failing_as
+from shiftune.tracking.mlflow_store import explaining_failure, failing_as, is_server
 from shiftune.tracking.reader import StoredSearch
 from shiftune.tracking.views import as_markdown, note_tags, run_link, view_links
 from shiftune_models.io.documents import to_yaml
 
 _STAR = "★ "
+_WINNER = "**The winner.** Expect "
+_TO_KEEP = (
+    "To keep a view when you go back or reload, press *Override saved view*. If a run opens in the GenAI "
+    "mode, press *Model training* once."
+)
 
 
 def present(search: StoredSearch) -> None:
@@ -26,6 +33,7 @@ def present(search: StoredSearch) -> None:
             return
         estimate = search.estimate(search.trial(search.selection.winner))
         _mark_estimate(search, estimate)
+        _describe_winner(search, estimate)
         if layout.DECIDED in search.parent.data.tags:
             _show_choice(search)
         note = _summary(search, search.selection.winner, estimate)
@@ -66,9 +74,26 @@ def _mark_estimate(search: StoredSearch, estimate: Estimate | None) -> None:
             search.client.delete_tag(run.info.run_id, layout.ESTIMATE)
 
 
+def _describe_winner(search: StoredSearch, estimate: Estimate | None) -> None:
+    """Begin the winner's description with the estimate, since MLflow cuts a tag short. The rest stays."""
+    for record in search.trials():
+        run = search.run_of(record.number)
+        before = run.data.tags.get(layout.NOTE, "")
+        note = re.sub(rf"\A{re.escape(_WINNER)}.*\n*", "", before)
+        if estimate and record.number == search.selection.winner:
+            note = f"{_WINNER}{as_markdown(str(estimate))}.\n\n{note}".strip()
+        if note != before:
+            search.client.set_tag(run.info.run_id, layout.NOTE, note, synchronous=True)
+
+
 def _show_choice(search: StoredSearch) -> None:
     """Replace what the search has said of its own choice on the parent run."""
-    selection, figures, files = search.selection, dict[str, float | None](), {}
+    selection, files = search.selection, {}
+    # MLflow cannot delete a metric, so one that the new choice lacks becomes NaN.
+    earlier = (
+        name for name in search.parent.data.metrics if re.match("(winner|baseline)_(score|audit)", name)
+    )
+    figures: dict[str, float | None] = dict.fromkeys(earlier)
     for role, number in (("winner", selection.winner), ("baseline", selection.baseline)):
         for record in (x for x in search.trials() if x.number == number):
             audit = {f"{role}_audit_{metric}": x for metric, x in record.audit.items()}
@@ -77,7 +102,7 @@ def _show_choice(search: StoredSearch) -> None:
     with failing_as("MLflow did not store the winner's config: "):
         Artifacts(search.client, search.parent).write(files)
     now = int(time.time() * 1000)
-    metrics = [Metric(name, x, now, 0) for name, x in figures.items() if x is not None]
+    metrics = [Metric(name, math.nan if x is None else x, now, 0) for name, x in figures.items()]
     tags = [RunTag(name, str(x)) for name, x in selection.to_dict().items() if x is not None]
     search.client.log_batch(search.parent.info.run_id, metrics, tags=tags, synchronous=True)
 
@@ -92,4 +117,5 @@ def _summary(search: StoredSearch, number: int, estimate: Estimate | None) -> st
     ]
     expectation = f" Expect {estimate}." if estimate else ""
     facts = f"Verdict: {search.selection.verdict.replace('_', ' ')}. {search.selection.evidence}{expectation}"
-    return f"{' · '.join(links)}\n\n{as_markdown(facts)}"
+    parts = [" · ".join(links), as_markdown(facts)]
+    return "\n\n".join([*parts, _TO_KEEP] if is_server(search.uri) else parts)  # `shiftune ui` sets both.

@@ -27,7 +27,7 @@ from shiftune.system.home import home
 from shiftune.system.urls import without_password
 from shiftune.tracking import layout
 from shiftune.tracking.journal import PARENT_RUN, Journal, Write
-from shiftune.tracking.views import as_markdown
+from shiftune.tracking.views import as_markdown, logarithms
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.data.pictures import HeatMap
@@ -89,6 +89,7 @@ class Recorder:
 
     def start_trial(self, record: TrialRecord, config: Config) -> None:
         given = {"method": record.method} | _shared_params(config) | record.params
+        given |= logarithms(record.params)
         params = {layout.key_for(name): _as_param(value) for name, value in given.items()}
         write = Write(record.number, _run_name(record), params, _tags(record) | {layout.HOME: str(home())})
         self.journal.add(write, {layout.CONFIG: self._yaml(config)})

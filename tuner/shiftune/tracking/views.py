@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from shiftune_models.configuration.recipe import SHARED
 from shiftune_models.configuration.schedules import ALPHA_CURVE
 from shiftune_models.configuration.settings import Role, with_role
 
-_LEADERBOARD, _CHARTS = "shiftune-leaderboard", "shiftune-charts"
+_LEADERBOARD, _CHARTS = "shiftune-leaderboard", "shiftune-charts"  # first_visit.js names the second too.
 _VIEW = "mlflow.sharedViewState."
 _TRAINING = "workflowType=machine_learning"  # Without it, MLflow shows its pages for language models.
 _COLUMNS = [
@@ -27,6 +28,8 @@ _COLUMNS = [
     *(f"tags.`{name}`" for name in (layout.ROLE, "state", "reason")),
 ]
 _CHARTED = with_role(SHARED, Role.ALPHA_CEILING, Role.LOSS_WEIGHT, Role.TERM_WEIGHT, Role.LEARNING_RATE)
+# MLflow's scatter charts have only linear axes, so these are charted by a param that holds their logarithm.
+_LOGARITHMS = {name: f"log10_{name}" for name in _CHARTED if getattr(SHARED[name].search, "log", False)}
 _CURVES = ("score", "label_loss", "domain_loss", ALPHA_CURVE)
 _MOST_LINKS = 5
 
@@ -34,6 +37,12 @@ _MOST_LINKS = 5
 def as_markdown(text: str) -> str:
     """Escape a user's text, so that it stays text."""
     return re.sub(r"([\\`*_\[\]<>&#|~!])", r"\\\1", " ".join(text.split()))
+
+
+def logarithms(params: Mapping[str, Any]) -> dict[str, float]:
+    """Return the further params that a trial's run needs for the charts."""
+    numbers = {name: x for name, x in params.items() if name in _LOGARITHMS and isinstance(x, int | float)}
+    return {_LOGARITHMS[name]: round(math.log10(x), 3) for name, x in numbers.items() if x > 0}
 
 
 def note_tags(tags: Mapping[str, str], note: str) -> dict[str, str]:
@@ -97,7 +106,8 @@ def _charts(settings: Sequence[str]) -> dict[str, Any]:
     score = {"key": "best_score", "type": "METRIC"}
     varied = [name for name in _CHARTED if SHARED[name].search or SHARED[name].role is Role.TERM_WEIGHT]
     varied += [name for name in settings if name not in varied]
-    charts = [chart("SCATTER", name, xaxis={"key": name, "type": "PARAM"}, yaxis=score) for name in varied]
+    axes = [_LOGARITHMS.get(name, name) for name in varied]
+    charts = [chart("SCATTER", name, xaxis={"key": name, "type": "PARAM"}, yaxis=score) for name in axes]
     lines = {"xAxisKey": "step", "lineSmoothness": 0, "scaleType": "linear", "xAxisScaleType": "linear"}
     charts += [chart("LINE", name, metricKey=name, **lines) for name in _CURVES]
     section = {"uuid": "search", "name": "The search", "display": True, "isReordered": True, "columns": 2}
