@@ -17,7 +17,7 @@ from shiftune_models.inference.predictor import Predictor, as_predictor
 from shiftune_models.inputs import kind_of
 from shiftune_models.io.files import PathLike, check_output_file
 from shiftune_models.io.onnx_nodes import OWN_PREFIX, Nodes
-from shiftune_models.nets.tracing import weights_aside
+from shiftune_models.io.weights_aside import weights_aside
 
 EXPORT_VERSION = 1
 _CHECKED_ROWS = 3

@@ -14,7 +14,7 @@ import onnx
 from onnx.external_data_helper import ExternalDataInfo, set_external_data
 
 from shiftune_models.io.files import locked, staged
-from shiftune_models.nets.tracing import LARGE_BYTES
+from shiftune_models.io.weights_aside import LARGE_BYTES
 
 _MOST_BYTES = 2_000_000_000
 

@@ -3,9 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,38 +11,12 @@ from torch import Tensor, nn
 
 from shiftune_models.arrays import Shape
 from shiftune_models.errors import ShiftuneError, first_words
+from shiftune_models.io.weights_aside import set_aside
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-LARGE_BYTES = 1024  # ONNX Runtime needs smaller tensors, such as shapes, in the graph itself
 _SCENE_SIZE = (176, 304)  # No backbone was trained on this, so none takes a short cut for it.
-_aside = ContextVar[dict[str, Any] | None]("aside", default=None)
-
-
-@contextmanager
-def weights_aside() -> Iterator[dict[str, Any]]:
-    """Yield the weights of the graphs traced in here, which hold only their keys as external locations.
-
-    Joining graphs copies them several times, and protobuf cannot merge a message of over 2 GB.
-    """
-    weights: dict[str, Any] = {}
-    token = _aside.set(weights)
-    try:
-        yield weights
-    finally:
-        _aside.reset(token)
-
-
-def _set_aside(graph: Any, weights: dict[str, Any]) -> None:
-    from onnxscript import ir
-
-    for value in graph.initializers.values():
-        tensor = value.const_value
-        key = str(len(weights))
-        if tensor.nbytes >= LARGE_BYTES:
-            weights[key] = tensor
-            value.const_value = ir.ExternalTensor(key, None, None, tensor.dtype, shape=tensor.shape, name=key)
 
 
 def trace(
@@ -94,9 +66,7 @@ def _exported(
                 verbose=False,
             )
         assert program is not None
-        weights = _aside.get()
-        if weights is not None:
-            _set_aside(program.model.graph, weights)
+        set_aside(program.model.graph)
         exported = program.model_proto
     except Exception as error:  # of tracing, or of an operator that ONNX lacks
         raise ShiftuneError(
