@@ -10,7 +10,7 @@ from shiftune.engine.executor import InProcess
 from shiftune.engine.identity import identity_of, new_manifest
 from shiftune.engine.kept import Kept
 from shiftune.engine.plan import make_plan
-from shiftune.specs.spec import load_spec
+from shiftune.specs.spec import MOST_TRIALS, load_spec
 from shiftune_models.data.store import ArrayStore
 from shiftune_models.inputs.images import backbones as image_backbones
 from shiftune_models.inputs.networks import build_encoder
@@ -124,6 +124,34 @@ def test_a_bad_choice_is_refused_by_cause(model, message, photos, tmp_path):
 
 def test_a_search_goes_on_with_the_built_in_backbone_that_it_began_with(images, tmp_path):
     assert planned(images, tmp_path, Kept(("digits",))).template.model.backbone == "digits"
+
+
+@pytest.mark.parametrize(
+    ("keys", "kept", "expected"),
+    [
+        ({}, Kept(), (1000, 12)),
+        ({}, Kept(steps=1000), (1000, 12)),
+        ({}, Kept(steps=2000), (2000, 24)),
+        ({"train": {"steps": 2000}}, Kept(), (2000, 24)),
+        ({"search": {"trials": 24}}, Kept(), (1000, 24)),
+        ({"search": {"time_budget": "1h"}}, Kept(), (1000, MOST_TRIALS)),
+        ({"search": {"space": {"dropout": 0.1}}}, Kept(), (2000, 24)),
+        ({"method": "dann"}, Kept(), (2000, 24)),
+        ({"selection": {"ensemble": False}}, Kept(), (2000, 24)),
+    ],
+)
+def test_only_a_default_search_of_grey_glyphs_is_short(keys, kept, expected, images, tmp_path):
+    spec = {"name": "a", "data": {role: images[role] for role in ("source", "target")}} | keys
+    plan, _ = make_plan(load_spec(spec), ArrayStore(tmp_path), kept)
+    assert (plan.template.train.steps, plan.spec.search.trials) == expected
+
+
+def test_a_default_search_of_colour_glyphs_is_not_short(images, tmp_path):
+    pixels, labels = toys.shapes(60, 0)
+    source = toys.save(tmp_path / "colour.npz", np.stack([pixels, pixels // 2, 255 - pixels], 3), labels)
+    spec = {"name": "a", "data": {"source": source, "target": images["target"]}}
+    plan, _ = make_plan(load_spec(spec), ArrayStore(tmp_path / "store"))
+    assert (plan.template.train.steps, plan.spec.search.trials) == (2000, 24)
 
 
 def test_a_discriminant_is_tried_on_photos_only_with_more_than_two_classes(images, tiny_resnet, tmp_path):
