@@ -27,11 +27,15 @@ class EmptyColumnError(InputError):
     """An input column has no value on any page."""
 
 
-def category_indices(sheet: Sheet, column: Column) -> Array:
-    """Return each cell's index among the column's categories, or -1 for one that was rare or unseen."""
-    codes, found = as_text(sheet.column(column.name)).factorize()
-    indices = map(name_finder(column.categories or (), heeds_prefixes=column.heeds_prefixes), found)
-    return np.array([-1 if index is None else index for index in indices])[codes]
+def read_categories(sheet: Sheet, column: Column) -> tuple[Array, Array]:
+    """Return each cell's index among the column's categories, and whether it is empty.
+
+    One that was rare or unseen has the index -1.
+    """
+    numbers, texts = sheet.texts(column.name)
+    indices = map(name_finder(column.categories or (), heeds_prefixes=column.heeds_prefixes), texts)
+    known = np.array([-1 if index is None else index for index in indices])
+    return known[numbers], np.array([not text for text in texts])[numbers]
 
 
 def label_name(sheet: Sheet, data: DataConfig) -> str:

@@ -11,10 +11,10 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.model import Column, ModelConfig
 from shiftune_models.data.indicators import Indicators
 from shiftune_models.data.missing_codes import is_code
-from shiftune_models.data.rows import Rows, category_indices
+from shiftune_models.data.rows import Rows, read_categories
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.io.cells import is_empty, is_gap
+from shiftune_models.io.cells import is_gap
 from shiftune_models.io.numbers import parse_numbers
 from shiftune_models.validation.column_tests import Excerpt, GapProfile, ValueProfile
 
@@ -116,8 +116,8 @@ def _gaps(rows: Rows, column: Column) -> Array:
     """Return a flag for each of the kinds of gap."""
     cells = rows.sheet.column(column.name)
     if column.categories:
-        is_missing = is_empty(cells).to_numpy(bool)
-        return np.column_stack([is_missing, (category_indices(rows.sheet, column) < 0) & ~is_missing])
+        indices, is_empty = read_categories(rows.sheet, column)
+        return np.column_stack([is_empty, (indices < 0) & ~is_empty])
     if column.length > 1:
         return np.column_stack([is_gap(cells).to_numpy(bool), np.zeros(len(cells), bool)])
     numbers = parse_numbers(cells, rows.sheet.decimal or rows.data.decimal or ".").values

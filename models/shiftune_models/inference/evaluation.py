@@ -169,7 +169,7 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
             return np.concatenate([chunk.outputs for chunk in predictor.run([samples])])
 
     with as_place(data, "evaluation", config) as place:
-        samples = open_samples(place, "evaluation", reading)
+        samples = open_samples(place, "evaluation", reading, config.model)
         check_fit([samples], config.model)
         if labels is not None:
             rows, known = _labels_at(Path(labels), samples, predictor)

@@ -103,7 +103,7 @@ class EnsembleModel(Model):
 
     @cached_property
     def _together(self) -> Together:
-        return Together(self.models)
+        return Together(self.models, self.task)
 
     def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
         return (self.whole.sketch if self.whole else self.infer)(samples, from_source, keep_features)

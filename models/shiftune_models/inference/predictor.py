@@ -4,16 +4,16 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
-from tqdm import tqdm
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
@@ -132,8 +132,8 @@ class Predictor:
         columns = self.column_maker(probabilities)
         chunks = ((chunk.ids, chunk.positions, chunk.outputs) for chunk in self.read(data, skip_corrupt))
         ids, positions, outputs = zip(*chunks, strict=True)
-        index = data.index[[*chain(*positions)]] if isinstance(data, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame({"id": [*chain(*ids)], **columns(np.concatenate(outputs))}, index)
+        index = data.index.take([*chain(*positions)]) if isinstance(data, pd.DataFrame | pd.Series) else None
+        return pd.DataFrame({"id": [*chain(*ids)], **columns(np.concatenate(outputs))}, index, copy=False)
 
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
         """Return the function that turns outputs into a table's columns, after `id`."""
@@ -161,19 +161,17 @@ class Predictor:
     def read(
         self, data: Any, skip_corrupt: bool = False, on_page: Callable[[Samples], None] = lambda page: None
     ) -> Iterator[Chunk]:
-        with as_place(data, "input", self.config) as place:
-            reading = replace(self.config.data, skip_corrupt=skip_corrupt)
-            yield from self.run(open_pages(place, reading, self.config.model), on_page)
+        config = self.config
+        is_ready = isinstance(data, kind_of(config.model).memory.unsaved)
+        with nullcontext(data) if is_ready else as_place(data, "input", config) as place:
+            reading = replace(config.data, skip_corrupt=skip_corrupt)
+            yield from self.run(open_pages(place, reading, config.model), on_page)
 
     def run(
         self, pages: Iterable[Samples], on_page: Callable[[Samples], None] = lambda page: None
     ) -> Iterator[Chunk]:
         model = self.config.model
-        pause = _QUIET_SECONDS[sys.stderr.isatty()]
-        meter = tqdm(
-            desc="Read", unit=" samples", delay=pause, mininterval=pause, disable=not self.show_progress
-        )
-        with meter, self.encoding() as encode:
+        with _meter(self.show_progress) as meter, self.encoding() as encode:
             for page in pages:
                 on_page(page)
                 meter.total = None if kind_of(model).reader.reads_pages else len(page.ids)
@@ -213,6 +211,15 @@ class Predictor:
 
     def infer(self, encoded: Array) -> Array:
         return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
+
+
+def _meter(is_shown: bool) -> AbstractContextManager[Any]:
+    if not is_shown:  # Even a hidden meter would be a part of one row's time.
+        return nullcontext(SimpleNamespace(update=lambda count: None))
+    from tqdm import tqdm
+
+    pause = _QUIET_SECONDS[sys.stderr.isatty()]
+    return tqdm(desc="Read", unit=" samples", delay=pause, mininterval=pause)
 
 
 def _checked(device: str | None) -> Device:

@@ -145,18 +145,19 @@ class SimpleModel(Model):
         rows = self.described.trained_part(samples)
         return (self.source if from_source else self.target)(self.extractor(rows) if self.extractor else rows)
 
-    def outputs(self, seen: Array, logits: Array, spread: Array | None = None) -> Array:
-        """Return the task's outputs, given what each of its `heads` makes of these rows."""
-        if spread is not None:
-            values, sizes = Regressor(self.head, self.trend, self.link).values(seen, logits), spread[:, -1]
-            logits = np.array([values, sizes + self.widening(seen) if self.widening else sizes]).T
-        return self.task.head.infer_array(logits)
+    def logits(self, seen: Array, own: Array, spread: Array | None = None) -> Array:
+        """Return the task's logits, given those that each of its `heads` has for these rows."""
+        if spread is None:
+            return own
+        values, sizes = Regressor(self.head, self.trend, self.link).values(seen, own), spread[:, -1]
+        return np.array([values, sizes + self.widening(seen) if self.widening else sizes]).T
 
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference:
         outputs, features = [], []
         for start in range(0, len(samples), _ROWS_AT_ONCE):
             seen = self.seen(samples[start : start + _ROWS_AT_ONCE], from_source)
-            outputs.append(self.outputs(seen, *(head.logits(seen) for head in self.heads)))
+            logits = self.logits(seen, *(head.logits(seen) for head in self.heads))
+            outputs.append(self.task.head.infer_array(logits))
             features.append(seen[:, : _MOST_FEATURES * keep_features].copy())
         return Inference(np.concatenate(outputs), np.concatenate(features))
 
@@ -184,7 +185,8 @@ class SimpleModel(Model):
 class Together:
     """It gives several models' outputs for a few samples, with one walk through all of their trees."""
 
-    def __init__(self, models: Sequence[Model]) -> None:
+    def __init__(self, models: Sequence[Model], task: Task) -> None:
+        self._task = task
         self._models = models
         self._simple = {n: model for n, model in enumerate(models) if isinstance(model, SimpleModel)}
         heads = [
@@ -196,8 +198,10 @@ class Together:
     def outputs(self, samples: Array) -> list[Array]:
         seen = {n: model.seen(samples) for n, model in self._simple.items()}
         walked = iter(self._grove.logits([seen[n] for n in self._owners]) if self._grove else ())
-        found = {}
+        logits = []
         for n, model in self._simple.items():
-            logits = [next(walked) if isinstance(x, HeadOfTrees) else x.logits(seen[n]) for x in model.heads]
-            found[n] = model.outputs(seen[n], *logits)
+            own = [next(walked) if isinstance(x, HeadOfTrees) else x.logits(seen[n]) for x in model.heads]
+            logits.append(model.logits(seen[n], *own))
+        outputs = self._task.head.infer_array(np.concatenate(logits)) if logits else np.zeros(0)
+        found = {n: outputs[place * len(samples) :][: len(samples)] for place, n in enumerate(self._simple)}
         return [found[n] if n in found else x.infer(samples).outputs for n, x in enumerate(self._models)]

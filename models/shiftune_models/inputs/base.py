@@ -216,6 +216,8 @@ class Views:
 class Memory:
     """This part takes samples that a Python program holds, or that a served model is sent."""
 
+    unsaved: ClassVar[tuple[type, ...]] = ()  # To be predicted, data of these types need not be saved first.
+
     def from_memory(self, given: Any, data: DataConfig) -> Any:
         """Turn what only this kind knows into a data frame or an array, or a pair of one and labels."""
         return given

@@ -23,11 +23,10 @@ from shiftune_models.inputs import KINDS, kind_of
 from shiftune_models.inputs.datasets import each_item, fixed_draw, is_random, named_labels
 from shiftune_models.inputs.records import as_frame, is_row, label_names, parts_of, with_names
 from shiftune_models.io.array_files import WEIGHTS
-from shiftune_models.io.cells import as_text, holds_lists
 from shiftune_models.io.files import staged
 from shiftune_models.io.label_sets import as_cells, is_flat_list
 from shiftune_models.io.other_labels import refuse_other_label, refuse_other_labels
-from shiftune_models.io.sheets import frame_sheet
+from shiftune_models.io.sheets import typed_sheet
 
 MANIFEST = "images.csv"
 
@@ -101,9 +100,7 @@ def _write(data: Any, folder: Path, role: str, label_column: str) -> str:
         y = paired if y is None else y
     if isinstance(x, pd.DataFrame):
         frame = x.assign(**{label_column: as_array(y)}) if with_labels and y is not None else x
-        cells = frame_sheet(frame, Path("The data frame")).cells.infer_objects()
-        mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
-        cells.assign(**mixed).to_parquet(folder / "table.parquet", index=False)
+        typed_sheet(frame, Path("The data frame")).cells.to_parquet(folder / "table.parquet", index=False)
         return "table.parquet"
     labels = as_array(y) if with_labels and y is not None else None
     if labels is not None and labels.dtype == object:

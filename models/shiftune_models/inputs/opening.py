@@ -5,20 +5,24 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig, each_place
-from shiftune_models.configuration.model import MissingCodes, ModelConfig
+from shiftune_models.configuration.model import Column, MissingCodes, ModelConfig
 from shiftune_models.data.bounds import bounded
 from shiftune_models.data.missing_codes import is_code
 from shiftune_models.data.samples import Joined, Samples, leading_role
 from shiftune_models.data.unlabelled import as_numbers, fit_label_codes, labelled_only, without_codes
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import KINDS, kind_of
+from shiftune_models.inputs import KINDS, kind_of, reads_columns
 from shiftune_models.inputs.base import Container, SpecKeys, with_keys
-from shiftune_models.inputs.sheet_files import holds_table, read_table, table_pages, with_headers
-from shiftune_models.io.array_files import open_arrays
+from shiftune_models.inputs.sheet_files import IN_MEMORY, holds_table, read_table, table_pages, with_headers
+from shiftune_models.io.array_files import ArrayFile, open_arrays
 from shiftune_models.io.files import PathLike
 from shiftune_models.io.headers import Known
 from shiftune_models.io.public_data import PUBLIC, SCHEME, open_public
@@ -55,24 +59,30 @@ def _container(place: PathLike, role: str, data: DataConfig) -> Container:
     return read_table(path, data) if holds_table(path, data) else path
 
 
-def _claim(found: Container, role: str, data: DataConfig) -> Samples:
-    for kind in reversed([*KINDS.values()]):
-        samples = kind.reader.read(found, data)
+def _claim(found: Container, role: str, data: DataConfig, model: ModelConfig | None = None) -> Samples:
+    """A model of columns has its own kind asked first, which spares the import of the others."""
+    own = [model.kind] if model and reads_columns(model) else []
+    for name in [*own, *reversed([*KINDS])]:
+        samples = KINDS[name].reader.read(found, data)
         if samples:
             return samples
     raise InputError(f"Cannot read the {role} data {getattr(found, 'path', found)}. {_formats()}")
 
 
-def _joined(containers: Sequence[Container], role: str, data: DataConfig) -> Samples:
-    parts = [_claim(found, role, data) for found in containers]
+def _joined(
+    containers: Sequence[Container], role: str, data: DataConfig, model: ModelConfig | None = None
+) -> Samples:
+    parts = [_claim(found, role, data, model) for found in containers]
     samples = parts[0] if len(parts) == 1 else Joined(parts)
     check_contents(samples, parts[0])
     return samples
 
 
-def open_samples(places: PathLike | Sequence[str], role: str, data: DataConfig = _PLAIN) -> Samples:
+def open_samples(
+    places: PathLike | Sequence[str], role: str, data: DataConfig = _PLAIN, model: ModelConfig | None = None
+) -> Samples:
     """Open one input or several. `role` names the data in messages: source, target, audit."""
-    return _joined([_container(place, role, data) for place in each_place(places)], role, data)
+    return _joined([_container(place, role, data) for place in each_place(places)], role, data, model)
 
 
 def open_labelled(
@@ -117,15 +127,20 @@ def check_contents(samples: Samples, like: ModelConfig | Samples) -> None:
             )
 
 
-def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterator[Samples]:
+def open_pages(
+    given: PathLike | pd.DataFrame | Array, data: DataConfig, model: ModelConfig
+) -> Iterator[Samples]:
     """Yield the samples to predict, in one pass. A long sheet is not held whole."""
     kind = kind_of(model)
-    path = _locate(place, "input") if kind.reader.reads_pages else None
-    if path and holds_table(path, data):
-        sheets = table_pages(path, data, _known(model))
+    table = _as_table(given, data) if kind.reader.reads_pages else None
+    if table is not None:
+        sheets = table_pages(table, data, _known(model.columns))
         pages: Iterable[Samples] = filter(None, (kind.reader.read(x, data) for x in sheets))
     else:
-        samples = open_samples(place, "input", data)
+        if isinstance(given, str | os.PathLike):
+            samples = open_samples(given, "input", data, model)
+        else:
+            samples = _claim(ArrayFile(IN_MEMORY, {"x": np.ascontiguousarray(given)}), "input", data, model)
         check_contents(samples, model)
         pages = [samples]
     for page in kind.reader.review(pages, model):
@@ -133,9 +148,17 @@ def open_pages(place: PathLike, data: DataConfig, model: ModelConfig) -> Iterato
         yield page
 
 
-def _known(model: ModelConfig) -> Known:
-    numbers = frozenset(bare(column.name) for column in model.columns if column.categories is None)
-    return Known(numbers, frozenset(plain(x) for column in model.columns for x in column.categories or ()))
+def _as_table(given: PathLike | pd.DataFrame | Array, data: DataConfig) -> Path | pd.DataFrame | None:
+    if not isinstance(given, str | os.PathLike):
+        return given if isinstance(given, pd.DataFrame) else None
+    path = _locate(given, "input")
+    return path if holds_table(path, data) else None
+
+
+@lru_cache(16)
+def _known(columns: tuple[Column, ...]) -> Known:
+    numbers = frozenset(bare(column.name) for column in columns if column.categories is None)
+    return Known(numbers, frozenset(plain(x) for column in columns for x in column.categories or ()))
 
 
 class OpenedDomains(dict[str, Samples]):

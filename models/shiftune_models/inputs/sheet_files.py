@@ -16,13 +16,14 @@ from shiftune_models.io.grids import first_rows
 from shiftune_models.io.headers import Known, counts_rows
 from shiftune_models.io.image_lists import is_image_list
 from shiftune_models.io.numbers import is_measured, parse_numbers
-from shiftune_models.io.sheets import PLAIN_TEXT, Sheet, is_sheet, read_pages, read_sheet
+from shiftune_models.io.sheets import PLAIN_TEXT, Sheet, frame_pages, is_sheet, read_pages, read_sheet
 from shiftune_models.io.spellings import LABEL_NAMES, bare
 
 logger = logging.getLogger(__name__)
 
 Domains = dict[str, list[Container]]
 
+IN_MEMORY = Path("the input data")  # Messages name it so.
 _GLANCE = 1000  # rows
 _MOST_CLASSES = 100
 _MARGIN = 0.3  # by which another place for the label must fit better than the last one
@@ -51,8 +52,10 @@ def read_table(path: Path, data: DataConfig, ids: Sequence[str] = ()) -> Sheet:
     return read_sheet(path, data.sheet, known=_with_names(Known(), data, ids))
 
 
-def table_pages(path: Path, data: DataConfig, known: Known) -> Iterator[Sheet]:
-    return read_pages(path, data.sheet, known=_with_names(known, data))
+def table_pages(table: Path | pd.DataFrame, data: DataConfig, known: Known) -> Iterator[Sheet]:
+    if isinstance(table, pd.DataFrame):
+        return frame_pages(table, IN_MEMORY, replace(known, headers=(data.header,)))
+    return read_pages(table, data.sheet, known=_with_names(known, data))
 
 
 def _with_names(known: Known, data: DataConfig, ids: Sequence[str] = ()) -> Known:

@@ -12,7 +12,7 @@ from pyarrow import compute
 from shiftune_models.io.spellings import GAPS
 
 
-def _typed(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():  # a gap turns a column of whole numbers into floats
         return str(int(cell))
     return str(cell).strip()
@@ -23,7 +23,7 @@ def as_text(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.StringDtype):
         text = compute.utf8_trim_whitespace(pa.array(cells.array).fill_null(""))  # in half of pandas' time
         return pd.Series(pd.arrays.ArrowStringArray(text), cells.index, name=cells.name, copy=False)
-    return cells.astype(object).map(_typed).where(cells.notna(), "").astype("string")
+    return cells.astype(object).map(cell_text).where(cells.notna(), "").astype("string")
 
 
 def is_gap(cells: pd.Series, spellings: Collection[str] = GAPS) -> pd.Series:

@@ -3,19 +3,22 @@
 import difflib
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, first_words, listed
-from shiftune_models.io.cells import as_text, holds_lists
+from shiftune_models.io.cells import as_text, cell_text, holds_lists
 from shiftune_models.io.csv_output import is_predictions, restored
 from shiftune_models.io.frames import PARQUET, json_frames, parquet_frames, parquet_parts
-from shiftune_models.io.grids import MAX_COLUMNS, text_grids, too_wide
+from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, text_grids, too_wide
 from shiftune_models.io.headers import FILE_NAME, Header, Known, find_header, header_with
 from shiftune_models.io.non_samples import Totals, footnote_rows, has_units_row
 from shiftune_models.io.numbers import decimal_mark
@@ -31,6 +34,7 @@ _CSV, _JSON_LINES, PLAIN_TEXT = (
 )
 _SUFFIXES = (*_EXCEL, *PARQUET, *_CSV, *_JSON_LINES)
 _GLANCED_CELLS = 3000
+_FEW_ROWS = 16
 _NOTHING = Known()
 
 
@@ -42,6 +46,18 @@ class Sheet:
     decimal: str | None = None  # the mark that its numbers show
     has_header: bool | None = True  # None if its first row, which gives the names, could be a sample
     expected: tuple[str, ...] = ()  # the source's columns
+    parsed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # Its readers share these.
+
+    def part(self, rows: slice) -> "Sheet":
+        every = range(len(self.cells))
+        return self if every[rows] == every else replace(self, cells=self.cells.iloc[rows])
+
+    @cached_property
+    def row_positions(self) -> list[int]:
+        """Return the `positions` of the rows that it has."""
+        assert self.positions is not None
+        is_whole = self.positions.index.equals(self.cells.index)
+        return (self.positions if is_whole else self.positions[self.cells.index]).tolist()
 
     def find(self, name: str | None) -> str | None:
         """Return the column's name as this file spells it."""
@@ -61,6 +77,35 @@ class Sheet:
             nearest = difflib.get_close_matches(name, list(self.cells), MAX_COLUMNS, 0)
             raise InputError(f"{self.path} has no column {name!r}. {cure} Its header has {listed(nearest)}.")
         return self.cells[own]
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return dict(zip(self.cells.columns.tolist(), self.cells.dtypes.tolist(), strict=True))
+
+    @cached_property
+    def _few_cells(self) -> dict[str, Array]:
+        """Return each column of a short sheet as objects. A series would cost more than all of its cells."""
+        is_short = len(self.cells) <= _FEW_ROWS
+        return dict(zip(self.types, self.cells.to_numpy(object).T, strict=True)) if is_short else {}
+
+    def plain_numbers(self, name: str) -> Array | None:
+        """Return the column if it holds NumPy's numbers, which need no parsing."""
+        kind = self.types.get(name)
+        if not (isinstance(kind, np.dtype) and kind.kind in "fiu"):
+            return None
+        return self._few_cells[name] if self._few_cells else self.cells[name].to_numpy()
+
+    def texts(self, name: str) -> tuple[Array, list[str]]:
+        """Return the number of each cell's text, and those texts, which may repeat. See `as_text`."""
+        if name in self._few_cells:
+            cells = self._few_cells[name]
+            numbers = np.where(pd.isna(cells), -1, np.arange(len(cells)))
+        else:
+            column = self.column(name)
+            own = as_text(column) if column.dtype == object else column  # To `factorize`, 1 is True.
+            numbers, distinct = own.array.factorize()
+            cells = distinct.astype(object)
+        return numbers, [*map(cell_text, cells), ""]  # A missing cell has the number -1.
 
     def filled(self, name: str, problem: str) -> pd.Series:
         text = as_text(self.column(name))
@@ -91,9 +136,25 @@ def read_pages(
     path: Path, sheet: str | None = None, names: Sequence[str] = (), known: Known = _NOTHING
 ) -> Iterator[Sheet]:
     """Yield a file's samples, some thousands at a time. Given `names`, only those columns are read."""
+    return _samples_on(path, lambda: _pages(path, sheet, names, known), names, known)
+
+
+def frame_pages(frame: pd.DataFrame, path: Path, known: Known) -> Iterator[Sheet]:
+    """Yield a data frame's samples, just as `read_pages` would once it was saved."""
 
     def pages() -> Iterator[Sheet]:
-        yield from (page for page in _pages(path, sheet, names, known) if len(page.cells))
+        whole = typed_sheet(frame, path)
+        for start in range(0, len(frame), PAGE_ROWS):
+            yield _typed_page(whole.part(slice(start, start + PAGE_ROWS)), not start, known)
+
+    return _samples_on(path, pages, (), known)
+
+
+def _samples_on(
+    path: Path, read: Callable[[], Iterator[Sheet]], names: Sequence[str], known: Known
+) -> Iterator[Sheet]:
+    def pages() -> Iterator[Sheet]:
+        yield from (page for page in read() if len(page.cells))
 
     totals = Totals((page.cells for page in pages()), known.categories)
     count = 0
@@ -117,10 +178,24 @@ def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
     """Return the sheet of a table that knows its own header. Its rows count from 1."""
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
-    names = [str(name).strip() for name in frame.columns]
+    given = frame.columns.tolist()
+    names = [str(name).strip() for name in given]
     _check_names(path, names)
     rows = pd.RangeIndex(start + 1, start + 1 + len(frame))
-    return Sheet(path, frame.set_axis(names, axis=1).set_axis(rows), pd.Series(rows - 1, rows))
+    cells = frame.set_axis(rows)
+    if names != given:
+        cells.columns = pd.Index(names)
+    return Sheet(path, cells, pd.Series(np.arange(start, start + len(frame)), rows, copy=False))
+
+
+def typed_sheet(frame: pd.DataFrame, path: Path) -> Sheet:
+    """Return a data frame's sheet, with one type a column, as Parquet needs. Mixed cells become text."""
+    sheet = frame_sheet(frame, path)
+    if not any(map(pd.api.types.is_object_dtype, set(sheet.types.values()))):
+        return sheet
+    cells = sheet.cells.infer_objects()
+    mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
+    return replace(sheet, cells=cells.assign(**mixed))
 
 
 def _pages(path: Path, sheet: str | None, names: Sequence[str], known: Known) -> Iterator[Sheet]:
@@ -137,11 +212,14 @@ def _frame_pages(path: Path, frames: Iterator[pd.DataFrame], known: Known) -> It
     start = 0
     for frame in frames:
         nested = {name: as_text(cells) for name, cells in frame.items() if _is_nested(cells)}
-        page = frame_sheet(frame.assign(**nested), path, start)
-        units = [1] if not start and has_units_row(page.cells, known.categories) else []
-        decimal = _decimal_of(page.cells, "", known)
-        yield replace(page, cells=_without(path, page.cells, units, "units"), decimal=decimal)
+        yield _typed_page(frame_sheet(frame.assign(**nested), path, start), not start, known)
         start += len(frame)
+
+
+def _typed_page(page: Sheet, is_first: bool, known: Known) -> Sheet:
+    units = [1] if is_first and has_units_row(page.cells, known.categories) else []
+    decimal = _decimal_of(page, "", known)
+    return replace(page, cells=_without(page.path, page.cells, units, "units"), decimal=decimal)
 
 
 def _is_nested(cells: pd.Series) -> bool:
@@ -180,7 +258,7 @@ def _grid_pages(
         if may_have_units and has_units_row(cells, known.categories):  # they belong to the header
             counted = counted.drop(cells.index[0])
             cells = _without(path, cells, [int(cells.index[0])], "units")
-        decimal = decimal or _decimal_of(cells, separator, known)
+        decimal = decimal or _decimal_of(Sheet(path, cells), separator, known)
         yield Sheet(path, cells, pd.Series(range(len(counted)), counted) + start, decimal, header.is_written)
         start += len(counted)
 
@@ -200,13 +278,12 @@ def _without(path: Path, cells: pd.DataFrame, rows: Sequence[int], what: str) ->
     return cells.drop(rows) if rows else cells
 
 
-def _decimal_of(cells: pd.DataFrame, separator: str, known: Known) -> str | None:
-    head = cells.head(_GLANCED_CELLS // (cells.shape[1] + 1) + 1).to_numpy(object).T
-    columns = [
-        [cell for cell in column if isinstance(cell, str)]
-        for name, column in zip(cells, head, strict=True)
-        if known.numbers is None or bare(name) in known.numbers
-    ]
+def _decimal_of(page: Sheet, separator: str, known: Known) -> str | None:
+    cells = page.cells
+    texts = (name for name, kind in page.types.items() if kind.kind not in "biufmM")
+    names = [name for name in texts if known.numbers is None or bare(name) in known.numbers]
+    head = cells[names].head(_GLANCED_CELLS // (cells.shape[1] + 1) + 1).to_numpy(object).T if names else ()
+    columns = [[cell for cell in column if isinstance(cell, str)] for column in head]
     if separator == "," and not any("," in cell for column in columns for cell in column):
         return "."
     return decimal_mark(columns, unusual={",": ",", ";": "."}.get(separator))

@@ -144,6 +144,7 @@ def name_finder(names: tuple[str, ...], by_value: bool = True, heeds_prefixes: b
         for index, own in enumerate(map(key, names)):
             table[own] = None if own and own in table else index
 
+    @functools.lru_cache(256)
     def find(text: str) -> int | None:
         for key, table in zip(keys, tables, strict=True):
             own = key(text)

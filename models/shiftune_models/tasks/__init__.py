@@ -8,19 +8,22 @@ from shiftune_models.configuration.config import DataConfig
 from shiftune_models.errors import InputError
 from shiftune_models.registry import Registry
 from shiftune_models.tasks.base import Task
-from shiftune_models.tasks.classification.task import Classification
-from shiftune_models.tasks.detection.task import Detection
-from shiftune_models.tasks.multilabel.task import Multilabel
 from shiftune_models.tasks.parts import Decisions, Refitting, TypedLabels
-from shiftune_models.tasks.regression.task import Regression
-from shiftune_models.tasks.segmentation.task import Segmentation
 
-TASKS = Registry[type[Task]]("task", Classification, Multilabel, Regression, Segmentation, Detection)
+_USUAL = "classification"
+TASKS = Registry[type[Task]](
+    "task",
+    classification=f"{__name__}.classification.task:Classification",
+    multilabel=f"{__name__}.multilabel.task:Multilabel",
+    regression=f"{__name__}.regression.task:Regression",
+    segmentation=f"{__name__}.segmentation.task:Segmentation",
+    detection=f"{__name__}.detection.task:Detection",
+)
 
 
 def task_named(name: str | None) -> type[Task]:
     """Return the task that data.task names. No name means classification."""
-    return TASKS.find(name or Classification.name)
+    return TASKS.find(name or _USUAL)
 
 
 def guess_task(typed: TypedLabels, surely: bool = False) -> str | None:
@@ -34,7 +37,7 @@ def fit_task(typed: TypedLabels, role: str, data: DataConfig) -> Task:
     if other:
         raise InputError(
             f"{typed.path} seems to hold labels for {other}: {len(set(typed.texts)):,} different ones. Set "
-            f"data.task in the config to {other}, or to {Classification.name} if they are classes."
+            f"data.task in the config to {other}, or to {_USUAL} if they are classes."
         )
     task = task_named(data.task).fit(typed, role, data)
     if data.unknown_classes and task.labels.open_set is None:

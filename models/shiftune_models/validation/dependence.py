@@ -51,6 +51,18 @@ def ranks_of(values: Array) -> Array:
     return pd.DataFrame(values).rank(pct=True).to_numpy()
 
 
+def _blocks(rows: Array, count: int) -> list[Array]:
+    """Cut the rows into so many runs, each time where that leaves the least variance within them."""
+    cuts: list[int] = []
+    while len(cuts) + 1 < count:
+        gains = []
+        for block in np.split(rows, cuts):
+            sums, before = (block - block.mean(axis=0)).cumsum(axis=0)[:-1], np.arange(1, len(block))
+            gains += [[-1], np.square(sums).sum(axis=1) * len(block) / (before * before[::-1])]
+        cuts = sorted([*cuts, int(np.concatenate(gains).argmax())])
+    return np.split(rows, cuts)
+
+
 def is_sorted(values: Array) -> bool:
     """Return whether the rows were sorted, by a column or by their class, so that their order is no time."""
     count = len(values)
@@ -65,13 +77,9 @@ def is_sorted(values: Array) -> bool:
     strongest = np.argsort(-variances[-1] * is_slow)[: min(is_slow.sum(), _JUDGED_COLUMNS)]
     if not len(strongest):
         return False
-    from sklearn.tree import DecisionTreeRegressor  # slow to import
-
-    ranks, positions = ranks_of(values[:, strongest]), np.arange(count)[:, None]
-    blocks = DecisionTreeRegressor(
-        max_leaf_nodes=int(np.clip(count // _BLOCK_ROWS, *_BLOCKS)), random_state=0
-    )
-    rest = ranks - blocks.fit(positions, ranks).predict(positions).reshape(ranks.shape)
+    ranks = ranks_of(values[:, strongest])
+    blocks = _blocks(ranks, int(np.clip(count // _BLOCK_ROWS, *_BLOCKS)))
+    rest = np.concatenate([block - block.mean(axis=0) for block in blocks])
     has_steps = (rest.var(axis=0) < (1 - _LEAST_STEP) * ranks.var(axis=0)).any()
     has_free_neighbours = _window_variances(rest)[1][0].mean() < _BEYOND_CHANCE / 2
     return bool(has_steps and has_free_neighbours and is_dependent(rest).mean() <= 0.1)

@@ -39,6 +39,17 @@ def _edges(values: Array) -> Array:
     return np.concatenate([quantiles - margin, quantiles + margin]).astype(np.float32)
 
 
+def _shrunk_covariance(values: Array) -> Array:
+    """Return the oracle approximating shrinkage estimate (Chen et al., 2010)."""
+    count, width = values.shape
+    centred = values - values.mean(axis=0)
+    covariance = centred.T @ centred / count
+    usual, squares = np.trace(covariance) / width, np.square(covariance).mean()
+    excess = (count + 1) * (squares - usual**2 / width)
+    share = min((squares + usual**2) / excess, 1.0) if excess > 0 else 1.0
+    return (1 - share) * covariance + share * usual * np.eye(width)
+
+
 @dataclass(frozen=True)
 class Profile:
     """Each value's distribution, and that of one more: a sample's Mahalanobis distance from the centre.
@@ -57,13 +68,11 @@ class Profile:
     @classmethod
     def of(cls, values: Array) -> Self:
         """Profile at least four rows, which come in random order."""
-        from sklearn.covariance import oas  # slow to import
-
         values = values.astype(np.float64)
         fitted, held = values[::2], values[1::2]
         centre, spread = fitted.mean(axis=0), fitted.std(axis=0) * (np.ptp(fitted, axis=0) > 0)
         scale = np.where(spread > 0, spread, 1)
-        sizes, axes = np.linalg.eigh(oas(projected((fitted - centre) / scale))[0])
+        sizes, axes = np.linalg.eigh(_shrunk_covariance(projected((fitted - centre) / scale)))
         blank = cls(centre, scale, axes / np.sqrt(sizes.clip(1e-3)), *[np.zeros(0)] * 3)
         parts = [(own, _edges(own)) for own in (values, blank.distances(held)[:, None])]
         shares = np.hstack([counts_below(own, edges) / len(own) for own, edges in parts]).astype(np.float32)

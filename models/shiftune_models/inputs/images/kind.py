@@ -112,6 +112,8 @@ class ImageEncoding(base.Encoding):
 
 
 class ImageMemory(base.Memory):
+    unsaved = (np.ndarray,)
+
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """Save a picture as a file, since sizes may differ. Its content decides how it is decoded."""
         file = stem.with_suffix(".tif")

@@ -177,6 +177,8 @@ class SeriesViews(Views):
 
 
 class SeriesMemory(Memory):
+    unsaved = (np.ndarray,)
+
     def from_request(self, given: Any, config: Config) -> Any:
         if not isinstance(given, dict | pd.DataFrame) and not isinstance(next(iter(given), None), dict):
             return given

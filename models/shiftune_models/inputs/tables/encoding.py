@@ -11,12 +11,12 @@ from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import Column
 from shiftune_models.data.missing_codes import fit_codes, is_code, say_codes, stated_codes
-from shiftune_models.data.rows import category_indices, label_name
+from shiftune_models.data.rows import label_name
 from shiftune_models.errors import InputError
 from shiftune_models.inputs.tables import contents
 from shiftune_models.inputs.tables.contents import Sheets
-from shiftune_models.io.cells import as_text, is_gap
-from shiftune_models.io.numbers import is_known_unit, parse_numbers
+from shiftune_models.inputs.tables.values import read_raw_numbers, read_values
+from shiftune_models.io.cells import as_text
 from shiftune_models.io.sheets import Sheet
 from shiftune_models.io.spellings import has_prefixed_unit, plain, usual_spellings
 
@@ -27,54 +27,27 @@ _GLANCE = 20_000  # rows
 
 
 def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str) -> Array:
-    parts = [np.zeros((len(sheet.cells), 0))]
-    for column in columns:
-        if column.categories is not None:
-            parts.append(category_indices(sheet, column)[:, None] == np.arange(column.width))
-            continue
-        scaled = (read_numbers(sheet, column, decimal) - column.median) / column.deviation
+    found = read_values(sheet, columns, decimal)
+    layout = found.layout
+    scaled = (found.numbers - layout.medians) / layout.deviations
+    is_far = np.abs(scaled) > _FARTHEST
+    for column, own in layout.spans if is_far.any() else ():
         far = f"is far off the scale of the training data, whose median is {column.median:g}. Correct it."
-        sheet.refuse(sheet.column(column.name), (np.abs(scaled) > _FARTHEST).any(axis=1), far)
-        parts.append(np.nan_to_num(scaled))  # a gap takes the median, which scales to 0
-        if column.marks_gaps:
-            parts.append(np.isnan(scaled).max(axis=1))
-    return np.column_stack(parts).astype(np.float32)
+        sheet.refuse(sheet.column(column.name), is_far[:, own].any(axis=1), far)
+    gaps = np.isnan(scaled)
+    encoded = np.zeros((len(scaled), layout.width), np.float32)
+    encoded[:, layout.number_places] = np.where(gaps, 0, scaled)  # a gap takes the median, which scales to 0
+    if len(layout.mark_places):
+        encoded[:, layout.mark_places] = np.logical_or.reduceat(gaps, layout.starts, axis=1)[:, layout.marked]
+    rows, flagged = (found.indices >= 0).nonzero()
+    encoded[rows, layout.flag_places[flagged] + found.indices[rows, flagged]] = 1
+    return encoded
 
 
 def read_numbers(sheet: Sheet, column: Column, decimal: str) -> Array:
     """Return a row of values for each cell, with NaN for a gap or a code for one."""
     values, _ = read_raw_numbers(sheet, column, decimal)
     return np.where(is_code(values, column.missing), np.nan, values)
-
-
-def read_raw_numbers(sheet: Sheet, column: Column, decimal: str) -> tuple[Array, str]:
-    """Return a row of values for each cell, with codes for a gap still in place, and their unit."""
-    cells = sheet.column(column.name)
-    if column.length > 1:
-        return _read_lists(sheet, cells, column.length), ""
-    found = parse_numbers(cells, sheet.decimal or decimal)
-    cure = "Correct or empty it. For a column of names or codes, list it in data.category_columns."
-    sheet.refuse(cells, found.is_other | np.isinf(found.values), f"is not a finite number. {cure}")
-    unit = column.unit or found.unit
-    if unit:
-        if not column.unit and not is_known_unit(unit) and 2 * (found.units == unit).sum() < len(cells):
-            sheet.refuse(cells, found.units != "", f"is not a number. {cure}")
-        sheet.refuse(cells, found.are_not_in(unit), f"is not in {unit}, like the others. {cure}")
-    if unit == "%" and not column.unit and abs(column.median) + column.deviation < 1.5:  # it learnt fractions
-        return np.where(found.units == unit, found.values / 100, found.values)[:, None], unit
-    return found.values[:, None], unit
-
-
-def _read_lists(sheet: Sheet, cells: pd.Series, length: int) -> Array:
-    lists = contents.as_lists(cells)
-    sizes = (~is_gap(cells) if lists is None else lists.map(np.size, "ignore").fillna(0)).to_numpy(int)
-    is_uneven = (sizes != length) & (sizes > 0)
-    sheet.refuse(cells, is_uneven, f"is not a list of {length} numbers, like the others.")
-    values = np.full((len(cells), length), np.nan)
-    if lists is not None and sizes.any():
-        values[sizes > 0] = [np.ravel(np.stack(x) if np.ndim(x[0]) else x) for x in lists[sizes > 0]]
-    sheet.refuse(cells, np.isinf(values).any(axis=1), "holds a number that is not finite. Correct it.")
-    return values
 
 
 def fit_columns(sheets: Sheets, data: DataConfig, like: Sequence[Column] = ()) -> tuple[Column, ...]:

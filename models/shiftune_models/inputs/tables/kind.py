@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from shiftune_models.inputs.tables.contents import Sheets, sheets_of
 from shiftune_models.inputs.tables.encoding import encode_rows, fit_columns
 from shiftune_models.inputs.tables.review import review_columns
 from shiftune_models.inputs.tables.roles import Roles, guess_roles
+from shiftune_models.inputs.tables.values import encoded_places
 from shiftune_models.inputs.vectors.kind import VectorNetworks, VectorViews
 from shiftune_models.io.sheets import Sheet
 
@@ -38,8 +38,7 @@ class TableRows(Rows):
         self.ids = self._own_ids() or list(map(str, self.positions()))
 
     def positions(self) -> Sequence[int]:
-        assert self.sheet.positions is not None
-        return self.sheet.positions[self.sheet.cells.index].tolist()
+        return self.sheet.row_positions
 
     def only(self, kept: Array) -> Samples:
         return type(self)(replace(self.sheet, cells=self.sheet.cells[kept]), self.data)
@@ -50,8 +49,7 @@ class TableRows(Rows):
     def chunks(self, model: ModelConfig) -> Iterator[Array]:
         rows = _CHUNK_VALUES // model.input_shape[0]
         for start in range(0, len(self.ids), rows):
-            page = replace(self.sheet, cells=self.sheet.cells.iloc[start : start + rows])
-            yield encode_rows(page, model.columns, self.data.decimal)
+            yield encode_rows(self.sheet.part(slice(start, start + rows)), model.columns, self.data.decimal)
 
 
 class TableReader(Reader):
@@ -89,18 +87,13 @@ def required_columns(sheets: Sheets, data: DataConfig, model: ModelConfig) -> tu
     return columns
 
 
-def _places(columns: Sequence[Column]) -> dict[str, slice]:
-    ends = accumulate(column.width for column in columns)
-    return {column.name: slice(end - column.width, end) for column, end in zip(columns, ends, strict=True)}
-
-
 class TableEncoding(Encoding):
     def fit(self, model: ModelConfig, opened: Opened, data: DataConfig) -> ModelConfig:
         columns = required_columns(sheets_of(opened), data, model)
         return replace(model, columns=columns, input_shape=(sum(column.width for column in columns),))
 
     def named_inputs(self, model: ModelConfig) -> dict[str, slice]:
-        return _places(model.columns)
+        return encoded_places(model.columns)
 
     def onnx_inputs(
         self, exported: "ModelProto", model: ModelConfig, rows: int
@@ -116,12 +109,12 @@ class TableEncoding(Encoding):
 
 class TableViews(VectorViews):
     def column_places(self, model: ModelConfig) -> dict[str, slice]:
-        return _places(model.columns)
+        return encoded_places(model.columns)
 
     def drift_indicators(self, model: ModelConfig, samples: Array) -> Indicators:
         """Return each column's values. A category is its number, and an unseen one lies far from all."""
         found = {}
-        for column, place in zip(model.columns, _places(model.columns).values(), strict=True):
+        for column, place in zip(model.columns, encoded_places(model.columns).values(), strict=True):
             values = samples[:, place]
             if column.categories is not None:
                 values = np.where(values.any(axis=1), values.argmax(axis=1), -3 * column.width)[:, None]
@@ -130,6 +123,8 @@ class TableViews(VectorViews):
 
 
 class TableMemory(Memory):
+    unsaved = (pd.DataFrame,)
+
     def from_request(self, given: Any, config: Config) -> Any:
         return pd.DataFrame(given.tolist() if isinstance(given, np.ndarray) else given)
 

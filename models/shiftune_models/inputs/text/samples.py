@@ -92,8 +92,7 @@ class TextRows(Texts, TableRows):
         return cells.tolist()
 
     def columns(self, model: ModelConfig, rows: slice) -> Array:
-        page = replace(self.sheet, cells=self.sheet.cells.iloc[rows])
-        return encode_rows(page, model.columns, self.data.decimal)
+        return encode_rows(self.sheet.part(rows), model.columns, self.data.decimal)
 
 
 class TextFiles(Texts):

@@ -13,7 +13,7 @@ from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
-from shiftune_models.inputs.base import Container, InputKind, Networks, Reader, Views
+from shiftune_models.inputs.base import Container, InputKind, Memory, Networks, Reader, Views
 from shiftune_models.inputs.vectors.arrays import ArrayEncoding, EncodedArray
 from shiftune_models.inputs.vectors.columns import array_gaps, encode_array, fit_array_columns
 from shiftune_models.io.array_files import ArrayFile
@@ -107,4 +107,10 @@ class VectorViews(Views):
         return {str(n): slice(n, n + 1) for n in range(model.input_shape[0])}
 
 
-VECTORS = InputKind("vectors", VectorReader(), VectorEncoding(), VectorNetworks(), VectorViews())
+class VectorMemory(Memory):
+    unsaved = (np.ndarray,)
+
+
+VECTORS = InputKind(
+    "vectors", VectorReader(), VectorEncoding(), VectorNetworks(), VectorViews(), VectorMemory()
+)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, sigmoid
 from shiftune_models.tasks.multilabel.labels import LabelSets
 from shiftune_models.tasks.multilabel.refitting import LabelFlags
 from shiftune_models.tasks.parts import Head, Histogram, OutputFormat
@@ -39,6 +39,9 @@ class Sigmoids(Head):
 
     def activate(self, logits: "Tensor") -> "Tensor":
         return logits.sigmoid()
+
+    def infer_array(self, logits: Array) -> Array:
+        return sigmoid(logits).astype(np.float32)
 
     def activate_onnx(self, nodes: "Nodes", logits: str) -> str:
         return nodes.add("Sigmoid", logits)
