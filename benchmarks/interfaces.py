@@ -55,18 +55,18 @@ def _import_seconds(modules: str) -> float:
 
 def _is_enough(turns: list[float]) -> bool:
     """A first turn may import something, so only a slow work goes without a second."""
-    return sum(turns[1:]) > 0.05 or sum(turns) > 2
+    return sum(turns[1:]) > 0.05 or sum(turns) > 1
 
 
-def _timed(feature: str, samples: int, yardstick: Yardstick, works: Mapping[str, Work]) -> Record:
+def _timed(feature: str, yardstick: Yardstick, works: Mapping[str, Work]) -> Record:
     """Return the CPU seconds of a command's one turn, and of each call's fastest."""
     calls = {name: work for name, work in works.items() if name != COMMAND} | {"yardstick": yardstick.work}
     found = {name: min(turns) for name, turns in in_turns(calls, _is_enough).items()}
-    return _record(feature, samples, yardstick, found | {COMMAND: seconds(works[COMMAND])})
+    return _record(feature, yardstick, found | {COMMAND: seconds(works[COMMAND])})
 
 
-def _record(feature: str, samples: int, yardstick: Yardstick, found: Mapping[str, float]) -> Record:
-    facts = {"feature": feature, "samples": samples, "against": yardstick.title}
+def _record(feature: str, yardstick: Yardstick, found: Mapping[str, float]) -> Record:
+    facts = {"feature": feature, "against": yardstick.title}
     return facts | {"imports": _import_seconds(yardstick.modules), **found}
 
 
@@ -88,7 +88,7 @@ def _searching(source: Path, target: Path) -> Record:
     (x, y), (new, _) = _columns(source), _columns(target)
     rates = {"histgradientboostingclassifier__learning_rate": [0.03, 0.05, 0.1, 0.2]}
     theirs = RandomizedSearchCV(_trees(x), rates, n_iter=_TRIALS, cv=ShuffleSplit(1, random_state=0))
-    yardstick = Yardstick("As many boosted trees", _SKLEARN, partial(theirs.fit, x, y))
+    yardstick = Yardstick("As many fits", _SKLEARN, partial(theirs.fit, x, y))
     Path("spec.yaml").write_text(json.dumps(_spec(source, target)))
     works = {
         COMMAND: command("search", "spec.yaml"),
@@ -97,7 +97,7 @@ def _searching(source: Path, target: Path) -> Record:
         "yardstick": yardstick.work,
     }
     found = {name: seconds(work, time.perf_counter) for name, work in works.items()}
-    return _record(f"`search`, {_TRIALS} trials", len(x), yardstick, found)
+    return _record(f"`search`, {_TRIALS} trials", yardstick, found)
 
 
 def _reading() -> Iterator[tuple[str, Yardstick, Work, Work]]:
@@ -105,7 +105,7 @@ def _reading() -> Iterator[tuple[str, Yardstick, Work, Work]]:
 
     client = MlflowClient(f"sqlite:///{home() / 'mlflow.db'}")
     experiment = client.get_experiment_by_name(_NAME).experiment_id
-    runs = Yardstick("MLflow's `search_runs`", "pandas", partial(client.search_runs, [experiment]))
+    runs = Yardstick("MLflow's client", "pandas", partial(client.search_runs, [experiment]))
     yield "`list`", runs, command("list"), shiftune.list_searches
     for name in ("best", "trials", "suggest-labels"):
         yield (
@@ -131,9 +131,9 @@ def _using(source: Path, target: Path) -> Iterator[tuple[str, Yardstick, Work, W
     trees = _trees(x).fit(x, y)
     numbers = [*x.select_dtypes("number")]
     yardsticks = {
-        "evaluate": Yardstick("Boosted trees' `score`", _SKLEARN, lambda: trees.score(*_columns(target))),
+        "evaluate": Yardstick("`score`", _SKLEARN, lambda: trees.score(*_columns(target))),
         "drift": Yardstick(
-            "SciPy's `ks_2samp`",
+            "`ks_2samp`",
             "pandas, scipy.stats",
             lambda: ks_2samp(x[numbers], pd.read_csv(target)[numbers], nan_policy="omit"),
         ),
@@ -163,7 +163,7 @@ def _learning(source: Path, target: Path) -> Iterator[tuple[str, Yardstick, Work
     reading = Yardstick("`read_csv`", "pandas", lambda: [pd.read_csv(source), pd.read_csv(target)])
     yield "`init`", reading, command("init", source, target), partial(shiftune.init, source, target)
     (x, y), (_, truth) = _columns(source), _columns(target)
-    fitting = Yardstick("Fitting boosted trees", _SKLEARN, partial(_trees(x).fit, x, y))
+    fitting = Yardstick("One fit", _SKLEARN, partial(_trees(x).fit, x, y))
     shiftune.best(_NAME).config.save("best.yaml")
     yield (
         "`train`",
@@ -192,7 +192,7 @@ def life_of_a_table(rows: int, bench: Bench) -> Record:
         found = [_searching(source, target)]
         for features in (_reading(), _using(source, target), _learning(source, target)):
             for feature, yardstick, as_command, as_call in features:
-                found.append(_timed(feature, rows, yardstick, {COMMAND: as_command, PYTHON: as_call}))
+                found.append(_timed(feature, yardstick, {COMMAND: as_command, PYTHON: as_call}))
     return {"timings": found}
 
 
@@ -309,7 +309,7 @@ def predicting(kind: Kind, bench: Bench) -> Record:
             if kind.for_estimator:
                 works[ESTIMATOR] = partial(estimator.predict, kind.for_estimator(samples))
             yardstick = Yardstick(title, modules, partial(theirs, samples))
-            found.append(_timed(f"`predict`, {kind.title}", size, yardstick, works))
+            found.append(_timed(f"`predict` {kind.large:,} {kind.title}", yardstick, works))
     return {"timings": found}
 
 
@@ -318,11 +318,7 @@ def _rows(records: pd.DataFrame) -> Rows:
     for (feature, against), own in pd.DataFrame(records["timings"].sum()).groupby(
         ["feature", "against"], sort=False
     ):
-        row = {
-            "Feature": feature,
-            "Samples": "; ".join(f"{x:,}" for x in own["samples"]),
-            "Yardstick": against,
-        }
+        row = {"Feature": feature, "Yardstick": against}
         for name in INTERFACES:
             ours = own.get(name, pd.Series()).dropna()
             ratios = ours / (own["yardstick"] + own["imports"] * (name == COMMAND))[ours.index]
@@ -332,20 +328,20 @@ def _rows(records: pd.DataFrame) -> Rows:
     return rows
 
 
-_TREES = "Boosted trees", _SKLEARN, _boosted
+_TREES = "`predict_proba`", _SKLEARN, _boosted
 _POOLED, _MAPS = (("Bare ResNet-18", "timm", partial(_bare_resnet, x)) for x in ((224, 224), made_up.PICTURE))
 _ENCODING = "Bare E5-small", "transformers.models.bert.modeling_bert", _bare_encoder
 _SCENES = {"sections": frozen(RESNET_18) | {"search": {"trials": 1, "baselines": 0}}, "for_estimator": None}
 KINDS = {
-    "table": Kind("a table", made_up.table, _columns, *_TABLE_ROWS, _TREES),
-    "labels": Kind("several labels", made_up.several_labels, _flags, *_TABLE_ROWS, _TREES),
+    "table": Kind("rows", made_up.table, _columns, *_TABLE_ROWS, _TREES),
+    "labels": Kind("rows of several labels", made_up.several_labels, _flags, *_TABLE_ROWS, _TREES),
     "series": Kind("series", made_up.series, _windows, 150, 2000, ("Its export", "onnxruntime", _exported)),
-    "text": Kind("text", made_up.texts, _texts, 45, 150, _ENCODING, sections=frozen(_ENCODER)),
+    "text": Kind("texts", made_up.texts, _texts, 45, 64, _ENCODING, sections=frozen(_ENCODER)),
     "photos": Kind(
         "photos", made_up.photos, _files, 30, 64, _POOLED, "found.csv", frozen(RESNET_18), _pixels
     ),
     "masks": Kind("masks", made_up.masks, _files, 12, 32, _MAPS, "found", **_SCENES),
-    "boxes": Kind("boxes", made_up.boxes, _files, 12, 32, _MAPS, "found.json", **_SCENES),
+    "boxes": Kind("pictures' boxes", made_up.boxes, _files, 12, 32, _MAPS, "found.json", **_SCENES),
 }
 _JOBS = [
     *(Job(f"interfaces.life.{rows}", partial(life_of_a_table, rows)) for rows in _TABLE_ROWS),

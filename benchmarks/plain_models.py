@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
-    ExtraTreesClassifier,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
@@ -51,8 +50,7 @@ def _answers(model: Any, pair: Pair, bench: Bench) -> tuple[pd.Series, np.ndarra
 def tables(pair: Pair, bench: Bench) -> Record:
     logistic = _figures("logistic", *_answers(LogisticRegression(), pair, bench))
     trees = _figures("trees", *_answers(HistGradientBoostingClassifier(random_state=0), pair, bench))
-    forest = _figures("forest", *_answers(ExtraTreesClassifier(random_state=0), pair, bench))
-    return logistic | trees | forest
+    return logistic | trees
 
 
 def regression(pair: Pair, bench: Bench) -> Record:

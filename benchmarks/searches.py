@@ -43,7 +43,8 @@ class Search:
     def spec(self, bench: Bench) -> dict[str, Any]:
         data = self.pair.places(bench) | self.sections.get("data", {})
         search = {"seed": self.seed} | self.sections.get("search", {})
-        return {**self.sections, "name": self.name, "data": data, "search": search}
+        task = {"task": "regression"} if self.pair.data.startswith("regression/") else {}
+        return {**task, **self.sections, "name": self.name, "data": data, "search": search}
 
     def run(self, bench: Bench) -> Record:
         with FileLock(bench.folder("locks") / f"{self.name}.search"):  # several jobs may need one search

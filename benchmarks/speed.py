@@ -151,7 +151,7 @@ def _race_rows(records: pd.DataFrame) -> Rows:
             "Minutes": spread(own["minutes"], 1),
             "Times as long": points(own["minutes"].median() / ours["minutes"].median()),
             f"Minutes to a leader with {bar:.1f}": spread(own["reached"], 1),
-            "Times as long, to that": points(own["reached"].median() / ours["reached"].median()),
+            "Times as long to it": points(own["reached"].median() / ours["reached"].median()),
             "Steps run": f"{own['share'].median():.0%}",
         }
         for title, own in records.groupby("row", sort=False)

@@ -17,7 +17,7 @@ from searches import Search
 from task_list import Pair
 
 _CHOICES = {"Baseline": "baseline", "Pick": "pick", "Best trial": "best"}
-_CLASSIFIERS = {"Logistic": "logistic", "Extra trees": "forest", "Boosted trees": "trees"} | _CHOICES
+_CLASSIFIERS = {"Logistic": "logistic", "Boosted trees": "trees"} | _CHOICES
 
 
 def _jobs(pairs: Sequence[Pair], kind: str = "") -> list[Job]:
