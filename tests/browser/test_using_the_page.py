@@ -147,4 +147,5 @@ def test_a_baseline_that_wins_is_said_in_words(opened):
     ("name", "words"), [("multilabel", "AP is 100%"), ("segmentation", "overlap"), ("detection", "AP50 is")]
 )
 def test_an_audited_metric_is_explained(opened, name, words):
-    assert words in opened(name).inner_text(".answer")
+    box = opened(name).inner_text(".answer")
+    assert words in box and "This advice takes no account of your audit labels." in box

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,6 +26,13 @@ NAME = "<b>heat</b>"
 
 def renamed(*given):
     return toys.readings(*given).rename(columns={"heat": NAME})
+
+
+def refitted():
+    """Return the search as if the trial that trained on labels had won."""
+    search = StoredSearch("toy")
+    search.selection = replace(search.selection, winner=search.refit.number)
+    return search
 
 
 def test_the_report_gives_an_ensembles_importances_while_the_cache_has_the_data(tmp_path):
@@ -68,15 +76,24 @@ def test_the_words_behind_a_class_are_those_that_explain_finds_by_deleting_them(
     quoted = re.findall(r'"note">(\d+)</span><br><q>(.*?)</q>', page)
     assert len(quoted) == 12 and all(texts[int(name)] == text for name, text in quoted)
 
+    repeated(150, 1, True).reset_index()["label"].rename_axis("id")[:30].to_csv(tmp_path / "labels.csv")
+    shiftune.best("toy", labels=tmp_path / "labels.csv")
+    assert "<td>good</td><td>superb</td>" in render(refitted())
 
-def test_the_nearest_pictures_are_of_the_same_colour_and_have_their_own_labels(tmp_path):
+
+def test_the_nearest_pictures_are_of_the_same_colour_and_have_their_own_labels(tmp_path, tiny_resnet):
     def colour(encoded):
         pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))))
         return toys.COLOURS[pixels.mean(axis=(0, 1)).argmax()]
 
-    search_here(photos(tmp_path))
-    samples = render(StoredSearch("toy")).split('class="samples')[1].split("<h3>")[0].split("<div><div>")[1:]
-    assert len(samples) == 12
-    for sample in samples:
-        own, *nearest = map(colour, re.findall('base64,(.*?)"', sample))
-        assert [own] * 3 == nearest == re.findall('<figcaption class="note">(.*?)<', sample)
+    search_here(photos(tmp_path) | {"method": "linear", "model": {"backbone": tiny_resnet, "frozen": True}})
+    pages = [render(StoredSearch("toy"))]
+    lines = [f"{name},{name.partition('/')[0]}" for name in shiftune.suggest_labels("toy")]
+    (tmp_path / "labels.csv").write_text("\n".join(["id,label", *lines]))
+    shiftune.best("toy", labels=tmp_path / "labels.csv")
+    for page in (*pages, render(refitted())):
+        samples = page.split('class="samples')[1].split("<h3>")[0].split("<div>")[1:]
+        assert len(samples) == 12
+        for sample in samples:
+            own, *nearest = map(colour, re.findall('base64,(.*?)"', sample))
+            assert [own] * 3 == nearest == re.findall('<figcaption class="note">(.*?)<', sample)

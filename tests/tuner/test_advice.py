@@ -83,6 +83,7 @@ def test_an_audit_warns_only_where_it_contradicts():
 def test_what_moved_is_named():
     changes = [{"name": "heat", "direction": "higher", "size": 0.9}]
     assert "heat (higher)" in what_moved(0.95, changes)
+    assert "column 0 (higher)" in what_moved(0.95, [changes[0] | {"name": "0"}])
     assert "hard to tell" in what_moved(0.5, []) and "hard to tell" not in what_moved(0.5, changes)
 
 

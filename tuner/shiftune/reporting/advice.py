@@ -204,9 +204,14 @@ def what_moved(domain_auc: float | None, changes: Sequence[Mapping[str, Any]] | 
         how = "hard" if domain_auc <= ALIKE_AUC else how
         parts.append(f"It is {how} to tell a sample of the target from one of the source.")
     if changes:
-        named = ", ".join(f"{x['name']} ({x['direction']})" for x in changes[:_NAMED_CHANGES])
+        named = ", ".join(map(_named, changes[:_NAMED_CHANGES]))
         more = f", and {len(changes) - _NAMED_CHANGES:,} more" if len(changes) > _NAMED_CHANGES else ""
         parts.append(f"The largest changes in the target: {named}{more}.")
     elif changes is not None:
         parts.append("No single thing that was measured differs by more than chance.")
     return " ".join(parts) or "This search did not compare the two domains."
+
+
+def _named(change: Mapping[str, Any]) -> str:
+    """An array's columns have only numbers for names."""
+    return f"{'column ' * change['name'].isdigit()}{change['name']} ({change['direction']})"

@@ -8,13 +8,15 @@ const byId = (id) => document.getElementById(id);
 
 // Plotly reads tags in a label, and a user's text has to stay text.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const LETTERS = matchMedia("(max-width: 600px)").matches ? 14 : 24;
+const [LETTERS, FONT_SIZE] = matchMedia("(max-width: 600px)").matches ? [20, 11] : [24, 13];
 const short = (text) => plain(text.length > LETTERS ? `${text.slice(0, LETTERS - 1)}…` : text);
 const lines = (text) => text.match(/\S.{0,40}(?=\s|$)|\S{1,41}/g).map(plain).join("<br>");
 const figure = (value) => Number(value.toPrecision(6));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const axis = (text, more) => ({ title: { text, standoff: 8 }, automargin: true, zeroline: false, ticklabelstandoff: 4, ...more });
-const named = (names, more) => axis("", { tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ticklabeloverflow: "allow", ...more });
+const named = (names, more) => axis("", {
+  tickvals: names.map((_, n) => n), ticktext: names.map(short), showgrid: false, ticklabeloverflow: "allow", autotickangles: [0, 90], ...more,
+});
 const counted = (text, values) => axis(text, { dtick: Math.max(...values) - Math.min(...values) < 6 ? 1 : null });
 
 function draw(id, traces, layout) {
@@ -22,7 +24,7 @@ function draw(id, traces, layout) {
   const usual = {
     height: 340,
     margin: { l: 10, r: 15, t: 30, b: 10 },
-    font: { family: "system-ui, sans-serif", size: 13 },
+    font: { family: "system-ui, sans-serif", size: FONT_SIZE },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hovermode: "closest",
     hoverlabel: { align: "left" },
