@@ -37,7 +37,7 @@ def measured(tables: Iterable[Table], home: Path) -> dict[str, Any]:
             circumstances = records["measured"].str.split(", on ", n=1)
             commits, processors = (" and ".join(circumstances.str[n].unique()) for n in (0, 1))
             found[table.name] = {
-                "note": f"Measured at {commits}, on {processors}.",
+                "note": f"At {commits}, on {processors}.",
                 "rows": table.report(records),
             }
     return found

@@ -128,9 +128,8 @@ def labels_job(search: Search) -> Job:
 def _by_way(records: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yield the outcomes of each way of giving labels, and last those of the first on held-out tables."""
     pairs = records.groupby("row", sort=False).first().to_dict("records")
-    yield from pd.DataFrame([x | y for x in pairs if not x["is_held_out"] for y in x["outcomes"]]).groupby(
-        "way", sort=False
-    )
+    designed_on = [x | outcome for x in pairs if not x["is_held_out"] for outcome in x["outcomes"]]
+    yield from pd.DataFrame(designed_on).groupby("way", sort=False)
     unseen = [x | x["outcomes"][0] for x in pairs if x["is_held_out"]]
     if unseen:
         yield f"Held out: {unseen[0]['way']}", pd.DataFrame(unseen)

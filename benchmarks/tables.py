@@ -41,7 +41,7 @@ def _by_pair(records: pd.DataFrame) -> pd.DataFrame:
 def _by_set(pairs: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
     groups = [(f"`{name}`", own) for name, own in pairs.groupby("group", sort=False)]
     for title, own in [*groups, ("All", pairs)]:
-        yield {"Data set": title, "Pairs": str(len(own))}, own
+        yield {"Data set": title}, own
 
 
 def _table_rows(records: pd.DataFrame) -> Rows:

@@ -60,7 +60,7 @@ def test_a_job_is_measured_once_and_a_table_waits_for_all_of_its_jobs(tmp_path):
     assert len(measured) == 1 and figures.measured([table], tmp_path) == {}
     jobs[1].record(Bench(tmp_path, tmp_path))
     page = figures.rewritten(PAGE, FIGURES | figures.measured([table], tmp_path))
-    assert "| Both | 15.0 | **15.0** |\n\n*Measured at commit" in page
+    assert "| Both | 15.0 | **15.0** |\n\n*At commit" in page
     assert page.partition("## Text and series")[2] == PAGE.partition("## Text and series")[2]
 
 
