@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Registry(UserDict[str, T]):
-    def __init__(self, what: str, *built_in: Any, cure: str = "", **places: str) -> None:
+    def __init__(self, what: str, *built_in: Any, cure: str = "", **places: Any) -> None:
         """`places` name further entries as module:attribute. Each is imported when it is asked for."""
         super().__init__({entry.name: entry for entry in built_in} | places)
         self._what, self._cure, self.built_in = what, cure, dict(self.data)
