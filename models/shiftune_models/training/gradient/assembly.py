@@ -23,6 +23,7 @@ from shiftune_models.methods.no_discriminator import Mcc
 from shiftune_models.nets.backbone import TUNED
 from shiftune_models.nets.network import Network
 from shiftune_models.nets.normalisation import FixedNorm
+from shiftune_models.training.gradient.optimizers import SGD, AdamW
 from shiftune_models.training.preparation import PreparedData
 
 # AdamW normalises its steps, and wants about a tenth of SGD's learning rate.
@@ -87,8 +88,8 @@ def build_optimizer(
     groups = [{"params": rest, "scale": 1.0}, {"params": body, "scale": recipe.backbone_lr_scale}]
     shared: dict[str, Any] = {"weight_decay": recipe.weight_decay, "fused": device.type != "meta"}
     if recipe.optimizer == "adamw":
-        return torch.optim.AdamW(groups, recipe.lr, betas=(recipe.momentum, 0.999), **shared)
-    optimizer = torch.optim.SGD(groups, recipe.lr, momentum=recipe.momentum, **shared)
+        return AdamW(groups, recipe.lr, betas=(recipe.momentum, 0.999), **shared)
+    optimizer = SGD(groups, recipe.lr, momentum=recipe.momentum, **shared)
     # Fused SGD fails when some parameters get their first gradient late, as after a warm-up.
     for parameter in (*rest, *body):
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
