@@ -16,6 +16,7 @@ from shiftune.system.environment import (
     node_environment,
     ray_environment,
     ray_folder,
+    worker_environment,
 )
 
 
@@ -29,9 +30,10 @@ def test_from_an_empty_environment_ray_is_private_and_silent(tmp_path, monkeypat
     assert import_environment({})["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"
 
 
-def test_the_head_gets_the_file_that_prevents_metadata_requests(tmp_path):
+def test_the_head_gets_the_file_that_prevents_metadata_requests_and_workers_the_real_home(tmp_path):
     assert head_environment(tmp_path / "head") == {"HOME": str(tmp_path / "head")}
     assert (tmp_path / "head" / "ray_bootstrap_config.yaml").is_file()
+    assert worker_environment({"HOME": "/home/ada"})["HOME"] == "/home/ada"
 
 
 def test_from_an_empty_environment_mlflow_is_private_and_silent():

@@ -6,11 +6,9 @@ import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
-from ray.tune.execution import class_cache
 
 from shiftune.ray_backend.capacity import Growth, Slots, find_slots
 from shiftune.ray_backend.local_head import local_head
@@ -21,6 +19,7 @@ from shiftune.system.environment import (
     exported,
     ray_environment,
     user_home,
+    worker_environment,
 )
 from shiftune.system.urls import first_line
 from shiftune_models.errors import InputError, ShiftuneError
@@ -35,13 +34,10 @@ _CONNECT_SECONDS = 10
 @contextmanager
 def local_ray(**resources: int) -> Iterator[None]:
     with local_head(**resources) as head, exported(ray_environment(os.environ)), ExitStack() as stack:
-        # Tune would give its workers a runtime environment, which the one that has started ahead lacks.
-        # Here they inherit its variables from the node.
-        stack.enter_context(patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()))
-        address = head.address()
+        address, own = head.address(), {"env_vars": worker_environment(os.environ)}
         stack.callback(ray.shutdown)
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env=own)
         except Exception as error:  # A start that times out raises the base class.
             raise ShiftuneError(f"Ray did not start on this machine: {first_line(error)}") from error
         yield

@@ -11,16 +11,14 @@ from pathlib import Path
 
 import joblib
 
-from shiftune.system.environment import (
-    address_to_join,
-    head_environment,
-    node_environment,
-    ray_folder,
-    user_home,
-)
+from shiftune.system.environment import address_to_join, head_environment, node_environment, ray_folder
 from shiftune_models.errors import ShiftuneError
 
-_MAIN = Path(__file__).with_name("head_main.py")
+# The `ray` command, as installed without gRPC. No option turns off the Ray Client server that comes with it.
+_RAY = (
+    "import sys; sys.modules['grpc'] = None;"
+    "from importlib.metadata import distribution; distribution('ray').entry_points['ray'].load()()"
+)
 _KILL_GROUP_AFTER_INPUT = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 _OBJECT_STORE_BYTES = 512 * 2**20  # data is memory-mapped from disk; only reports pass through the store
 _ANY_PORT = ("port", "min-worker-port", "max-worker-port", "dashboard-agent-listen-port")
@@ -38,8 +36,7 @@ def head_command(folder: Path, resources: Mapping[str, int]) -> list[str]:
         **{name.replace("_", "-"): count for name, count in resources.items()},
     }
     flags = (f"--{name}={value}" for name, value in options.items())
-    main = [sys.executable, "-P", str(_MAIN), str(user_home(os.environ))]
-    return [*main, "start", "--head", "--block", "--no-monitor", *flags]
+    return [sys.executable, "-P", "-c", _RAY, "start", "--head", "--block", "--no-monitor", *flags]
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from threadpoolctl import threadpool_limits
 
 from shiftune.specs.spec import Spec
 from shiftune.system.allocator import keep_freed_memory
@@ -80,10 +78,6 @@ class Driver:
 
     def prepare_worker(self) -> None:
         keep_freed_memory()
-        # Ray sets this with a worker's first task, too late for the libraries that were imported ahead.
-        threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
-        torch.set_num_threads(threads)
-        threadpool_limits(threads)
         METHODS.update(self.methods)
         LEARNERS.update(self.learners)
         FACTORIES.update(self.factories)

@@ -28,11 +28,22 @@ from shiftune.ray_backend.cluster import live_nodes, warn_of_cpu
 from shiftune.ray_backend.team import disband, mark_of
 from shiftune.ray_backend.transfer import Driver
 from shiftune.ray_backend.worker import Greeting, ShiftuneTrial
-from shiftune.system.environment import TUNE_ENVIRONMENT, exported
+from shiftune.system.environment import exported
 from shiftune.system.signals import catching_signals
 
 logger = logging.getLogger(__name__)
 
+_TUNE_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow is the record
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and the study is what a search resumes from
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",  # a stopped worker has nothing to save
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the dispatcher sets the limit
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints its banners even at verbose=0
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune would restart such a trial by itself
+}
 _LOOK_SECONDS = 3
 _SLOW_STEP_SECONDS = 1
 
@@ -217,7 +228,7 @@ def run_trials(coordinator: Coordinator, workload: Workload, driver: Driver, slo
     trainable: Any = tune.with_parameters(ShiftuneTrial, workload=workload, driver=driver, slots=slots)
     with (
         tempfile.TemporaryDirectory(prefix="shiftune-", ignore_cleanup_errors=True) as scratch,
-        exported(TUNE_ENVIRONMENT),
+        exported(_TUNE_ENVIRONMENT),
         redirect_stdout(sys.stderr),
         catching_signals() as stop,
         ExitStack() as stack,

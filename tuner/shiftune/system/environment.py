@@ -25,29 +25,10 @@ _RAY = {
 }
 # Under `uv run`, Ray would build a new environment for workers.
 _RAY_IMPORT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_WORKERS = {
-    # A worker starts with the node, and imports its slow libraries while the driver plans the search.
-    "RAY_preload_python_modules": "torch,ray.tune,scipy.special",
-    "RAY_enable_worker_prestart": "1",
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_enable_metrics_collection": "0",  # Nothing reads them.
-    "RAY_task_events_report_interval_ms": "0",
-    "PL_DISABLE_FORK": "1",  # Tune would set this for Lightning.
-}
+# Tune's workers have a runtime environment, so those that Ray starts ahead would never be used.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _OWN_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process.
 _LONGEST_RAY_FOLDER = 38  # A socket's path has at most 103 bytes, and Ray adds some 65.
-
-TUNE_ENVIRONMENT = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow is the record
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and the study is what a search resumes from
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",  # a stopped worker has nothing to save
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the dispatcher sets the limit
-    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
-    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output prints its banners even at verbose=0
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune would restart such a trial by itself
-}
 
 _MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -109,7 +90,7 @@ def ray_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 def node_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables for the processes of a local Ray, in which a user's code may import MLflow."""
-    own = _unless_set(_WORKERS, environment) | TUNE_ENVIRONMENT
+    own = _unless_set(_NO_SPARE_WORKERS, environment)
     return ray_environment(environment) | mlflow_environment(environment) | own
 
 
@@ -133,6 +114,11 @@ def ray_folder(environment: Mapping[str, str]) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="shiftune-", dir="/tmp") as short:
             Path(short, "t").symlink_to(folder)
             yield Path(short, "t")
+
+
+def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Give trials the real home back, with its caches and credentials."""
+    return {"HOME": str(user_home(environment))}
 
 
 @contextmanager
