@@ -24,6 +24,8 @@ class ShortSearch:
 
     steps: int
     trials: int
+    settings: Mapping[str, int] = field(default_factory=dict)  # These replace the methods' defaults.
+    concurrency: int | None = None
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,8 @@ def _budget(
     trials = trials or (40 if gpus else on_cores)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     needed = round(_EPOCHS * count // backbone.batch_size, -2)
-    if not steps and reads_columns(model) and needed <= backbone.steps:  # The search may need fewer.
+    may_need_fewer = reads_columns(model) or backbone.short_search
+    if not steps and may_need_fewer and needed <= backbone.steps:  # The search then chooses its steps.
         return _trials(trials, 12)
     steps = steps or min(max(backbone.steps, needed), most)
     train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}

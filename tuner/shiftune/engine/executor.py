@@ -35,8 +35,8 @@ class Executor(ABC):
         self.note: Callable[[str], None] = lambda line: None  # tells the user what takes long
 
     @abstractmethod
-    def start(self) -> int:
-        """Get ready, or refuse resources that cannot be had. Return how many trials may run at once."""
+    def start(self, most: int | None) -> int:
+        """Get ready, or refuse what cannot be had. Return how many trials may run at once, up to `most`."""
 
     @property
     @abstractmethod
@@ -64,7 +64,7 @@ class InProcess(Executor):
             raise InputError("resources.workers_per_trial above 1 needs a search on Ray.")
         self.device = choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
 
-    def start(self) -> int:
+    def start(self, most: int | None) -> int:
         return 1
 
     @property

@@ -37,6 +37,7 @@ from shiftune_models.io.spellings import name_finder
 from shiftune_models.methods import METHODS, check_needs
 from shiftune_models.methods.simple import VIEWS
 from shiftune_models.methods.user_code import load_code, make_importable
+from shiftune_models.nets.backbone import ShortSearch
 from shiftune_models.tasks import task_named
 from shiftune_models.tasks.base import Task
 from shiftune_models.training.features import FeatureCache
@@ -48,6 +49,10 @@ from shiftune_models.validation.scoring import as_measured, most_rows
 logger = logging.getLogger(__name__)
 
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
+# A small table's networks count as one member of its ensemble. At their usual size they would take nine
+# tenths of the time. A second worker would then save a few seconds, and hold 0.8 GB.
+_OF_SMALL_TABLES = ShortSearch(steps=400, trials=24, settings={"discriminator_width": 64}, concurrency=1)
+_SMALL_TABLE_ROWS, _SMALL_TABLE_VALUES = 3000, 300_000  # of the source
 StartLearner = Callable[[Config, PreparedData, OpenArray, torch.device], Learner]
 EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Iterable[Array]]  # an executor's `encode`
 
@@ -194,7 +199,8 @@ def _open(spec: Spec, kept: Kept) -> OpenedDomains:
 def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
-    short = backbone.short_search if _is_default_search(spec, prepared) else None
+    short = _OF_SMALL_TABLES if _is_small_table(inputs) else backbone.short_search
+    short = short if _is_default_search(spec, prepared) else None
     train = TrainConfig(
         steps=spec.train.steps or kept.steps or (short or backbone).steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
@@ -203,9 +209,8 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
         threads=max(int(spec.resources.cpus_per_trial), 1),
         extrapolates=kept.extrapolates and task.amounts is not None and kind_of(model).views.are_measurements,
     )
-    has_size = "trials" in spec.search.model_fields_set or spec.search.time_budget
-    if short and train.steps == short.steps and not has_size:
-        spec = spec.searching(trials=short.trials)
+    short = short if short and train.steps == short.steps else None
+    spec = _shortened(spec, short) if short else spec
     data = replace(inputs.data, hashes=prepared.hashes())
     template = Config(_methods(spec, data.task)[0], data, model, train)
 
@@ -224,9 +229,24 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
         is_cheap = adds_simple or (is_small and has_source and not spec.method)
         may_mix = is_cheap and selection.validator == "default"
 
-    space = _space_for(spec, inputs, kept, adds_simple)
+    space = _space_for(spec, inputs, kept, adds_simple, short.settings if short else {})
     stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, _rungs(task, kept))
     return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+
+
+def _is_small_table(inputs: Inputs) -> bool:
+    model, rows = inputs.model, len(inputs.prepared.domains.labelled.labels)
+    most = min(_SMALL_TABLE_ROWS, _SMALL_TABLE_VALUES / model.trained_shape[0])
+    return reads_columns(model) and not model.factory and rows <= most
+
+
+def _shortened(spec: Spec, short: ShortSearch) -> Spec:
+    """Fill in the short search's size, unless the spec asks for a longer one."""
+    search = spec.search
+    trials = search.trials if "trials" in search.model_fields_set else short.trials
+    if search.time_budget or trials > short.trials:
+        return spec
+    return spec.searching(trials=trials, concurrency=search.concurrency or short.concurrency)
 
 
 def _is_default_search(spec: Spec, prepared: PreparedData) -> bool:
@@ -284,12 +304,13 @@ def _plan(
     return Plan(spec, kept, space, template, prepared, validator, stopping, shares, may_mix)
 
 
-def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool) -> Space:
+def _space_for(spec: Spec, inputs: Inputs, kept: Kept, adds_simple: bool, fixed: Mapping[str, int]) -> Space:
     model, prepared, labelled = inputs.model, inputs.prepared, inputs.prepared.domains.labelled
     methods, defaults = _methods(spec, inputs.data.task), labelled.task.defaults
     is_tuned = spec.search.recipe == "tuned" and (kept.tunes_named_methods or not spec.method)
 
     suited: dict[str, Any] = dict(defaults.space(spec.selection.metric, labelled.is_skewed, is_tuned))
+    suited |= fixed
     # Without labels the score cannot tell which sources help, and trying did harm on drifting sensors.
     if labelled.origins is not None and labelled.source_weights is None and prepared.domains.validation:
         suited["sources"] = {"choices": list(SOURCES.options)}

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
@@ -50,7 +51,9 @@ class OnRay(Executor):
         self.stack.enter_context(cluster.connected())
         return self.stack.enter_context(closing(WorkerPool(cluster.slots_for(self.spec))))
 
-    def start(self) -> int:
+    def start(self, most: int | None) -> int:
+        slots = self._pool.slots
+        self._pool.slots = replace(slots, limit=most, count=min(slots.count, most or slots.count))
         lack = self._pool.slots.lack(cluster.live_nodes())
         if lack:
             logger.warning("%s", lack)

@@ -1,0 +1,54 @@
+"""A default search of a small table trains short networks, on one worker."""
+
+import pytest
+import yaml
+
+import shiftune
+import toys
+from shiftune.engine.kept import Kept
+from shiftune.engine.plan import make_plan
+from shiftune.specs.spec import load_spec
+from shiftune_models.data.store import ArrayStore
+
+SHORT, USUAL = (400, 64, 1), (1000, 256, None)
+
+
+def tables(folder, rows=200):
+    places = {role: str(folder / f"{role}.csv") for role in ("source", "target")}
+    for seed, place in enumerate(places.values()):
+        toys.readings(rows, seed, shifted=bool(seed)).to_csv(place, index=False)
+    return places
+
+
+def sizes(spec, folder, kept=None):
+    plan, _ = make_plan(load_spec(spec), ArrayStore(folder / "store"), kept)
+    width = plan.space.published("dann").params["discriminator_width"]
+    return plan.template.train.steps, width, plan.spec.search.concurrency
+
+
+@pytest.mark.parametrize(
+    ("keys", "kept", "expected"),
+    [
+        ({}, Kept(), SHORT),
+        ({}, Kept(steps=400), SHORT),
+        ({}, Kept(steps=1000), USUAL),
+        ({"method": "dann"}, Kept(), USUAL),
+        ({"search": {"concurrency": 2}}, Kept(), (400, 64, 2)),
+        ({"search": {"trials": 25}}, Kept(), (400, 64, None)),
+        ({"search": {"time_budget": "1h"}}, Kept(), (400, 64, None)),
+    ],
+)
+def test_the_spec_and_an_earlier_start_come_before_the_short_search(keys, kept, expected, tmp_path):
+    assert sizes({"name": "a", "data": tables(tmp_path)} | keys, tmp_path, kept) == expected
+
+
+def test_a_large_table_and_one_with_target_labels_get_the_usual_search(tmp_path):
+    assert sizes({"name": "a", "data": tables(tmp_path, 3500)}, tmp_path) == USUAL
+    toys.readings(30, 2, shifted=True).to_csv(tmp_path / "few.csv", index=False)
+    data = tables(tmp_path) | {"target_validation": str(tmp_path / "few.csv")}
+    assert sizes({"name": "a", "data": data}, tmp_path) == USUAL
+
+
+def test_the_spec_that_init_writes_gets_the_short_networks(tmp_path):
+    spec = yaml.safe_load(shiftune.init(*tables(tmp_path).values()))
+    assert sizes(spec, tmp_path)[:2] == SHORT[:2]
