@@ -99,6 +99,16 @@ def test_the_page_does_not_promise_a_figure_that_the_audit_falls_short_of(audite
     assert words in found.headline and (found.answer == "ship") == (audited == 20)
 
 
+@pytest.mark.parametrize(
+    ("audited", "words"), [(0.93, "only if the audited accuracy of 93"), (0.14, "Do not ship yet")]
+)
+def test_the_page_does_not_doubt_a_model_whose_audit_beats_the_constant(audited, words):
+    estimate = Estimate("accuracy", 0.79, 0.14, 0.98, 0)
+    winner = TrialRecord.of(Trial(0, False, "dann", {}), {"accuracy": audited})
+    found = heeding_audit(advise("a", ALIKE, estimate, None, Constant(0.15)), estimate, winner)
+    assert words in found.headline and ("may do no better" in found.reason) == (audited == 0.14)
+
+
 def test_a_functions_advice_names_only_what_its_search_allows():
     def words(value, is_function):
         estimate = Estimate("accuracy", value, value - 0.05, value + 0.05, 50)

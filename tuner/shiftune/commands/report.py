@@ -101,7 +101,7 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
     return _fill_page(
         search=search,
         selection=selection,
-        advice=heeding_audit(advice, estimate, winner) if winner and warning else advice,
+        advice=heeding_audit(advice, estimate, winner) if winner and warning is not None else advice,
         warning=warning,
         meanings=MEANINGS,
         helped=DID_IT_HELP[selection.verdict],

@@ -50,6 +50,8 @@ class Advice:
     headline: str
     reason: str
     steps: list[Step]
+    to_beat: float | None = None  # a constant answer's figure, if all that is lacking is to beat it
+    is_audited: bool = False
 
 
 def advise(
@@ -98,7 +100,8 @@ def advise(
         return Advice("stop", "Do not ship", reason, [_INSPECT, *label, improve])
     if estimate.lead(estimate.worst, constant.figure) <= 0:
         more = f" About {wanted:,} more labels would settle that." if 0 < wanted <= unlabelled else ""
-        return _not_yet(f"{compared}, and this model may do no better.{more}", label)
+        doubt = _not_yet(f"{compared}, and this model may do no better.{more}", label)
+        return replace(doubt, to_beat=constant.figure)
     if labelled >= budget.labels:
         reason = f"That is the cautious end of what {labelled:,} labels show. {compared}."
         if selection.wanted:
@@ -137,12 +140,20 @@ def audit_warning(estimate: Estimate | None, winner: TrialRecord, rival: TrialRe
 
 
 def heeding_audit(advice: Advice, estimate: Estimate | None, winner: TrialRecord) -> Advice:
-    """Return the page's advice, which does not say to ship on a figure that the audit falls short of."""
-    found = winner.audit.get(estimate.metric) if estimate else None
-    if advice.answer != "ship" or not estimate or found is None or estimate.lead(found, estimate.worst) >= 0:
+    """Return the page's advice, which neither promises nor doubts what the audit disproves."""
+    if estimate is None or estimate.metric not in winner.audit:
+        return advice
+    found, reason = winner.audit[estimate.metric], advice.reason
+    if advice.to_beat is not None and estimate.lead(found, advice.to_beat) > 0:
+        reason = (
+            f"That beats the {estimate.shown(advice.to_beat)} of always giving the same answer. Without your "
+            "audit labels, the search could not have told."
+        )
+    elif advice.answer != "ship" or estimate.lead(found, estimate.worst) >= 0:
         return advice
     figure = f"{title_of(estimate.metric)} of {estimate.shown(found)}"
-    return replace(advice, answer="check", headline=f"Ship it only if the audited {figure} is good enough")
+    headline = f"Ship it only if the audited {figure} is good enough"
+    return Advice("check", headline, reason, advice.steps, is_audited=True)
 
 
 def _to_clear(estimate: Estimate, constant: float) -> int:
