@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -101,7 +101,7 @@ class DenseModel(Model):
 
         nodes = Nodes("dense")
 
-        def applied(operator: str, values: str, *constants: Array, **attributes: float) -> str:
+        def applied(operator: str, values: str, *constants: Array, **attributes: Any) -> str:
             return nodes.add(
                 operator, values, *(nodes.constant(x, np.float32) for x in constants), **attributes
             )

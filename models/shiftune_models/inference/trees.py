@@ -81,14 +81,14 @@ class Trees:
             nodes = self.roots + np.minimum(place, self._sizes - 1)
             if self._is_split[nodes].any():
                 left, right = self.children[nodes].T
-                moves = (x.astype(np.uint8)[:, None] for x in (left - nodes, right - left))
-                turns.append((place, tests[nodes], *moves))
+                to_left, to_right = (x.astype(np.uint8)[:, None] for x in (left - nodes, right - left))
+                turns.append((place, tests[nodes], to_left, to_right))
         return self.columns[distinct], self.thresholds[distinct, None], turns
 
     def _sweep(self, rows: Array) -> Array:
         """Take the trees' splits in turn, and move on each path that stands at one.
 
-        That does more sums than a walk, but on bytes that lie side by side, which is ten times as fast.
+        That takes more steps than a walk, but on bytes that lie side by side, so it is far quicker.
         """
         columns, thresholds, turns = self._turns
         goes_right = (np.ascontiguousarray(rows.T)[columns] > thresholds).view(np.uint8)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -41,6 +42,8 @@ def as_command(name: str | None = None) -> Iterator[None]:
     # Imports make millions of lasting objects, and collecting among them takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # By default, OpenBLAS's idle threads spin for 2**28 cycles, a large part of a short command's CPU time.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     for package in ("shiftune", "shiftune_models"):
         logging.getLogger(package).handlers = [_Warnings()]
         logging.getLogger(package).setLevel(logging.INFO)

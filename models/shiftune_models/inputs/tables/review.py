@@ -68,7 +68,7 @@ def review_columns(pages: Iterable[Samples], columns: Sequence[Column]) -> Itera
 
 def _filled(found: Values) -> set[str]:
     """Return the columns in which these rows have a value."""
-    has_number, has_category = (~x.all(axis=0) for x in (np.isnan(found.numbers), found.is_empty))
+    has_number, has_category = (np.logical_or.reduce(~x) for x in (np.isnan(found.numbers), found.is_empty))
     numeric = {column.name for column, own in found.layout.spans if has_number[own.start]}
     return numeric | {column.name for column in compress(found.layout.categorical, has_category)}
 
