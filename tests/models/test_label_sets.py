@@ -76,7 +76,6 @@ def carelessly(row, names):
         *(([*map(write, names_in(FLAGS))], ".csv") for write in (json.dumps, str, np.array, set, tuple)),
         *((names_in(FLAGS), suffix) for suffix in (".parquet", ".jsonl")),
     ],
-    ids=lambda value: value if isinstance(value, str) else str(max(value, key=lambda x: len(str(x)))),
 )
 def test_each_way_to_list_them_in_a_cell_gives_the_same_data(labels, suffix, expected, tmp_path):
     assert prepared(tmp_path, TABLE.assign(label=labels), suffix=suffix) == expected
