@@ -199,8 +199,8 @@ def _open(spec: Spec, kept: Kept) -> OpenedDomains:
 def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
-    short = _OF_SMALL_TABLES if _is_small_table(inputs) else backbone.short_search
-    short = short if _is_default_search(spec, prepared) else None
+    short = _short_search(spec, inputs, kept)
+    spec = _shortened(spec, short) if short else spec
     train = TrainConfig(
         steps=spec.train.steps or kept.steps or (short or backbone).steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
@@ -209,8 +209,6 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
         threads=max(int(spec.resources.cpus_per_trial), 1),
         extrapolates=kept.extrapolates and task.amounts is not None and kind_of(model).views.are_measurements,
     )
-    short = short if short and train.steps == short.steps else None
-    spec = _shortened(spec, short) if short else spec
     data = replace(inputs.data, hashes=prepared.hashes())
     template = Config(_methods(spec, data.task)[0], data, model, train)
 
@@ -234,6 +232,13 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
 
 
+def _short_search(spec: Spec, inputs: Inputs, kept: Kept) -> ShortSearch | None:
+    """Return the short search that suits the data, unless this one asks for another or began as another."""
+    short = _OF_SMALL_TABLES if _is_small_table(inputs) else find_backbone(inputs.model).short_search
+    suits = short and _is_default_search(spec, inputs.prepared) and kept.steps in (None, short.steps)
+    return short if suits else None
+
+
 def _is_small_table(inputs: Inputs) -> bool:
     model, rows = inputs.model, len(inputs.prepared.domains.labelled.labels)
     most = min(_SMALL_TABLE_ROWS, _SMALL_TABLE_VALUES / model.trained_shape[0])
@@ -250,8 +255,8 @@ def _shortened(spec: Spec, short: ShortSearch) -> Spec:
 
 
 def _is_default_search(spec: Spec, prepared: PreparedData) -> bool:
-    """Return whether it tries the usual methods and ranges, and mixes them without target labels."""
-    is_usual = not (spec.method or spec.search.space) and spec.search.recipe == "tuned"
+    """Return whether it tries the usual methods, ranges and steps, and mixes them without target labels."""
+    is_usual = not (spec.method or spec.search.space or spec.train.steps) and spec.search.recipe == "tuned"
     is_mixed = spec.selection.ensemble is not False and spec.selection.validator == "default"
     return bool(is_usual and is_mixed and prepared.domains.source and not prepared.domains.validation)
 

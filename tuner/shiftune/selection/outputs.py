@@ -34,9 +34,7 @@ class SearchData:
     source_digest: str = ""  # names the encoded source in a home's cache
     learnt_ids: Sequence[str] = ()  # These are in data.target_train too, so every trial has learnt them.
     target_rows: Sequence[int] = ()  # where the scoring sample is in the cache's array
-    held_out: Sequence[
-        tuple[int, str]
-    ] = ()  # If samples have pictures: the row and label of each of source_features.
+    held_out: Sequence[tuple[int, str]] = ()  # the row and label of each picture in source_features
 
     @property
     def sizes(self) -> Array:
