@@ -32,6 +32,7 @@ def sizes(spec, folder, kept=None):
         ({}, Kept(), SHORT),
         ({}, Kept(steps=400), SHORT),
         ({}, Kept(steps=1000), USUAL),
+        ({"train": {"steps": 400}}, Kept(steps=400), (400, 256, None)),
         ({"method": "dann"}, Kept(), USUAL),
         ({"search": {"concurrency": 2}}, Kept(), (400, 64, 2)),
         ({"search": {"trials": 25}}, Kept(), (400, 64, None)),
@@ -49,6 +50,16 @@ def test_a_large_table_and_one_with_target_labels_get_the_usual_search(tmp_path)
     assert sizes({"name": "a", "data": data}, tmp_path) == USUAL
 
 
-def test_the_spec_that_init_writes_gets_the_short_networks(tmp_path):
-    spec = yaml.safe_load(shiftune.init(*tables(tmp_path).values()))
-    assert sizes(spec, tmp_path)[:2] == SHORT[:2]
+@pytest.mark.parametrize("cores", [2, 16])
+@pytest.mark.parametrize("kind", ["tables", "glyphs"])
+def test_the_spec_that_init_writes_gets_the_same_search(kind, cores, images, tmp_path, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda **options: cores)
+    monkeypatch.setattr("shiftune.commands.init._usable_gpus", lambda: 0)
+    data = tables(tmp_path) if kind == "tables" else {role: images[role] for role in ("source", "target")}
+
+    def planned(spec):
+        plan, _ = make_plan(load_spec(spec), ArrayStore(tmp_path / "store"))
+        search = plan.spec.search
+        return plan.template.train, search.trials, search.concurrency, plan.space.baselines(search.baselines)
+
+    assert planned(yaml.safe_load(shiftune.init(*data.values()))) == planned({"name": "a", "data": data})

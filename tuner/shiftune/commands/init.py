@@ -195,13 +195,14 @@ def _budget(
         return stated | _trials(trials or own["trials"], own["baselines"])
     backbone = find_backbone(model)
     is_cheap = not trained_kind(model).networks.gains_from_gpu
+    needed, short = round(_EPOCHS * count // backbone.batch_size, -2), backbone.short_search
+    leaves_steps = not steps and (short or reads_columns(model)) and needed <= backbone.steps
     on_cores = 24 if is_cheap or cores >= 8 else 12
+    on_cores = short.trials if short and leaves_steps else on_cores
     trials = trials or (40 if gpus else on_cores)
-    most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
-    needed = round(_EPOCHS * count // backbone.batch_size, -2)
-    may_need_fewer = reads_columns(model) or backbone.short_search
-    if not steps and may_need_fewer and needed <= backbone.steps:  # The search then chooses its steps.
+    if leaves_steps:  # The search may need fewer than its backbone's.
         return _trials(trials, 12)
+    most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, needed), most)
     train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}
     return {"train": train} | _trials(trials, 12)
