@@ -146,8 +146,8 @@ def heeding_audit(advice: Advice, estimate: Estimate | None, winner: TrialRecord
     found, reason = winner.audit[estimate.metric], advice.reason
     if advice.to_beat is not None and estimate.lead(found, advice.to_beat) > 0:
         reason = (
-            f"That beats the {estimate.shown(advice.to_beat)} of always giving the same answer. Without your "
-            "audit labels, the search could not have told."
+            f"That beats the {estimate.shown(advice.to_beat)} that was expected of always giving the same "
+            "answer. Without your audit labels, the search could not have told."
         )
     elif advice.answer != "ship" or estimate.lead(found, estimate.worst) >= 0:
         return advice
