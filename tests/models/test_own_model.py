@@ -156,6 +156,8 @@ def test_texts_are_tokenised_by_the_factorys_transform(stored, tmp_path):
         module(**{key: torch.tensor([x]) for key, x in tokens(text).items()})["logits"] for text in texts
     ]
     assert model.probabilities(texts) == pytest.approx(torch.cat(alone).softmax(1).detach().numpy(), abs=1e-6)
+    for kind in (str, object):
+        assert np.array_equal(model.probabilities(np.array(texts, kind)), model.probabilities(texts))
     assert len(Served(model).predict(pd.DataFrame({"text": texts}))) == 2
     with pytest.raises(InputError, match="reads one tensor"):
         export(model, tmp_path / "model.onnx")

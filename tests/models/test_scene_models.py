@@ -113,6 +113,11 @@ def test_only_masks_of_much_larger_pictures_are_sketched_small(segmenter, detect
     assert [boxes.size for boxes in detector.model.sketch(rows).outputs] == [(96, 128), (480, 640)]
 
 
+def test_pictures_of_several_sizes_may_come_as_an_array_of_objects(segmenter):
+    pictures = [scene_toys.scene(0, size, 3)[0] for size in SIZES[:2]]
+    assert segmenter.predict(np.fromiter(pictures, object)).equals(segmenter.predict(pictures))
+
+
 def test_there_is_no_column_for_each_class(segmenter):
     with pytest.raises(InputError, match="no column for each class"):
         segmenter.predict([Image.new("RGB", (20, 20))], probabilities=True)

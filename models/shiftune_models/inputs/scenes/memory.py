@@ -27,6 +27,8 @@ _SMALLEST_SIDE = 6  # A label with four or five columns is a table of boxes.
 
 
 class SceneMemory(ImageMemory):
+    unsaved = ()  # An array may hold pictures of several sizes.
+
     def save(self, given: Any, role: str, folder: Path, data: DataConfig | None) -> str | None:
         x, y = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
         is_array = isinstance(x, np.ndarray | torch.Tensor) and x.dtype != object

@@ -168,6 +168,8 @@ class StoredViews(base.Views):
 
 
 class StoredMemory(ImageMemory):
+    unsaved = ()  # An array may hold texts.
+
     def from_memory(self, given: Any, data: DataConfig) -> Any:
         return text.TEXT.memory.from_memory(given, data)
 
