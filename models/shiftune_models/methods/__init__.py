@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.recipe import role_of
 from shiftune_models.configuration.settings import Params, Role, Setting, declared, with_role
 from shiftune_models.errors import InputError
@@ -63,12 +62,6 @@ def warmup_of(method: str, params: Params) -> float:
     """Return the share of a run for which the method holds its adaptation back."""
     own = with_roles(method, declared(METHODS.find(method).Settings))
     return max((float(params[name]) for name in with_role(own, Role.WARMUP)), default=0)
-
-
-def packages_for(config: Config) -> set[str]:
-    """Return the packages that this config's model needs, beyond those that every model does."""
-    methods = [config.method, *(member.method for member in config.members)]
-    return {package for name in methods if name in METHODS for package in METHODS[name].packages}
 
 
 def check_needs(method: str, roles: Sequence[str], teachers: Sequence[str]) -> None:

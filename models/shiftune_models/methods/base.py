@@ -41,7 +41,6 @@ class Algorithm:
     fits_at_once: ClassVar[bool] = False  # It is a simple learner, which takes no steps.
     # A user's own loop has to give it these: "labels" or "decoder".
     loop_inputs: ClassVar[tuple[str, ...]] = ()
-    packages: ClassVar[tuple[str, ...]] = ()  # Its model needs these wherever it is served.
 
     @classmethod
     def suits(cls, task: str) -> bool:

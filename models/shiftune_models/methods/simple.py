@@ -61,7 +61,6 @@ class Linear(Simple):
 class Trees(Simple):
     name = "trees"
     baselines = ("trees",)
-    packages = ("lightgbm",)
 
     @dataclass(frozen=True)
     class Settings(ViewSettings):

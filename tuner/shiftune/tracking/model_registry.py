@@ -30,7 +30,6 @@ from shiftune_models.configuration.config import Config, top_module
 from shiftune_models.errors import InputError
 from shiftune_models.inference.predictor import Predictor
 from shiftune_models.inputs import kind_of
-from shiftune_models.methods import packages_for
 from shiftune_models.serving import Served
 
 logger = logging.getLogger(__name__)
@@ -158,7 +157,7 @@ def _signature_and_example(predictor: Predictor) -> dict[str, Any]:
 def _needs(config: Config) -> tuple[list[Path], list[str]]:
     """Return the code to store with a model, since shiftune is on no index, and the packages to install."""
     code = [Path(shiftune_models.__file__).parent]
-    packages = {*_REQUIRED, *packages_for(config)}
+    packages = {*_REQUIRED}
     if config.model.network.library == "transformers":
         packages.add("transformers")
     if config.model.factory:
