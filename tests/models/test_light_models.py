@@ -43,6 +43,8 @@ for words in (["predict", "-o", output], ["drift"], ["drift", "--reference", dat
 shiftune.Predictor.load(model, "cpu").predict(pd.read_csv(data))
 _load_pyfunc(model).predict(pd.read_csv(data).head(1))
 print(*sys.modules)
+shiftune.export(model, f"{output}.onnx")
+assert "torch" not in sys.modules
 """
 
 

@@ -53,7 +53,7 @@ def _at_home(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def __getattr__(name: str) -> Any:
-    """Import each when it is first used, since `export` needs torch and the others may not."""
+    """Import each when it is first used, since `export` needs ONNX and the others do not."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     found = getattr(shiftune_models, name)
