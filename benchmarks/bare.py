@@ -5,6 +5,7 @@ gets a placeholder for the length of the import. Any later use of one is an erro
 """
 
 import importlib
+import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -57,6 +58,8 @@ def import_training():
         package.__path__ = [str(Path(__file__).parents[1] / "models" / "shiftune_models")]
     sys.meta_path.append(importer := _Importer())
     importlib.import_module("shiftune_models.training.resolution")
+    for name in ("inputs.KINDS", "tasks.TASKS", "inference.models.MODELS"):  # Each imports its entries late.
+        list(pkgutil.resolve_name(f"shiftune_models.{name}").values())
     sys.meta_path.remove(importer)
     _Placeholder.is_importing = False
     for name in [name for name in sys.modules if name.partition(".")[0] in importer.missing]:
