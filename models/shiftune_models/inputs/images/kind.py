@@ -112,7 +112,7 @@ class ImageEncoding(base.Encoding):
 
 
 class ImageMemory(base.Memory):
-    unsaved = (np.ndarray,)
+    unsaved: tuple[type, ...] = (np.ndarray,)
 
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """Save a picture as a file, since sizes may differ. Its content decides how it is decoded."""
