@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -112,7 +112,7 @@ class ImageEncoding(base.Encoding):
 
 
 class ImageMemory(base.Memory):
-    unsaved: tuple[type, ...] = (np.ndarray,)
+    unsaved: ClassVar[tuple[type, ...]] = (np.ndarray,)
 
     def save_sample(self, sample: Any, stem: Path) -> str | None:
         """Save a picture as a file, since sizes may differ. Its content decides how it is decoded."""
