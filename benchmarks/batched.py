@@ -23,7 +23,7 @@ from shiftune.system.allocator import keep_freed_memory
 from shiftune_models.configuration.config import TrainConfig
 from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.methods import losses
-from shiftune_models.nets.backbone import FEATURE_WIDTH
+from shiftune_models.nets.layers import FEATURE_WIDTH
 from shiftune_models.nets.runtime import in_bf16, laid_out, using_threads
 from shiftune_models.training.gradient.trainer import Trainer
 from synthetic import synthetic_trainer

@@ -15,7 +15,7 @@ from shiftune_models.data.batches import Batch
 from shiftune_models.errors import InputError
 from shiftune_models.methods.base import Losses, Method
 from shiftune_models.methods.losses import channel_errors
-from shiftune_models.nets.backbone import Layers
+from shiftune_models.nets.layers import Layers
 from shiftune_models.nets.network import Network, Outputs
 from shiftune_models.nets.runtime import in_bf16, widened
 

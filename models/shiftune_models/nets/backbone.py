@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice, Range, Setting
+from shiftune_models.nets.layers import FEATURE_WIDTH
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
-Layers = dict[str, "Tensor"]
 # The module returns its named layers; "features" is the vector that the label head reads.
 Build = Callable[[Shape, Recipe], "nn.Module"]
-
-FEATURE_WIDTH = 256
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers
+from shiftune_models.nets.layers import FEATURE_WIDTH, Layers
 from shiftune_models.nets.normalisation import batch_norm
 
 

@@ -13,7 +13,8 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe, recipe_with
 from shiftune_models.configuration.settings import Choice
 from shiftune_models.errors import InputError
-from shiftune_models.nets.backbone import FINE_TUNING, NO_AUGMENTATION, NORMED, Backbone, Layers
+from shiftune_models.nets.backbone import FINE_TUNING, NO_AUGMENTATION, NORMED, Backbone
+from shiftune_models.nets.layers import Layers
 from shiftune_models.nets.normalisation import adapt_batch_norms
 from shiftune_models.nets.pretrained import Encoder, FineTuned, FrozenBody
 from shiftune_models.nets.stages import watching

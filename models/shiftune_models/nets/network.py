@@ -11,7 +11,8 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.errors import unknown_name
-from shiftune_models.nets.backbone import Backbone, Layers
+from shiftune_models.nets.backbone import Backbone
+from shiftune_models.nets.layers import Layers
 from shiftune_models.nets.normalisation import ByDomain, FixedNorm, PerImageNorm
 from shiftune_models.nets.runtime import laid_out, widened, without_tf32
 from shiftune_models.tasks.base import Inference, Task

@@ -19,8 +19,8 @@ from shiftune_models.configuration.model import ModelConfig
 from shiftune_models.configuration.recipe import Recipe
 from shiftune_models.data.batches import to_float
 from shiftune_models.data.store import digest_of
-from shiftune_models.nets.backbone import FEATURE_WIDTH, Layers
 from shiftune_models.nets.dense import dense
+from shiftune_models.nets.layers import FEATURE_WIDTH, Layers
 from shiftune_models.nets.normalisation import FixedNorm, adapt_batch_norms
 from shiftune_models.nets.runtime import RandomStream, laid_out, without_tf32
 from shiftune_models.nets.stages import find_stages, watching

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from shiftune_models.arrays import Shape
 from shiftune_models.configuration.recipe import Recipe
-from shiftune_models.nets.backbone import FEATURE_WIDTH
 from shiftune_models.nets.dense import Stages, dense, dense_encoder
+from shiftune_models.nets.layers import FEATURE_WIDTH
 from shiftune_models.nets.normalisation import batch_norm
 
 _CHANNELS = 16
