@@ -96,12 +96,13 @@ _CLAIMS = [
     *_jobs(held_out.NUMBERS, "Held-out regression"),
     *_jobs(tasks.TABLES, "Tables"),
     *_jobs(tasks.REGRESSION, "Regression"),
-    *(search.job(kind="Redrawn photos") for search in hard_photos.DESIGN + hard_photos.HELD_OUT),
 ]
+_PHOTO_CLAIMS = [search.job(kind="Redrawn photos") for search in hard_photos.DESIGN + hard_photos.HELD_OUT]
 TABLES = [
     Table("held_out_tables", _jobs(held_out.CLASSES), _table_rows),
     Table("tables", _jobs(tasks.TABLES), _table_rows),
     _regression("held_out_regression", held_out.NUMBERS),
     _regression("regression", tasks.REGRESSION),
     Table("claims", _CLAIMS, _claim_rows),
+    Table("photo_claims", _PHOTO_CLAIMS, _claim_rows),
 ]
