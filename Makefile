@@ -52,8 +52,9 @@ test-examples: install
 test-cluster: install-cluster
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster
 
+# The oldest Ray gives its dashboard 20 seconds to start, so nothing else runs beside it.
 test-oldest: install-oldest
-	.oldest/bin/python -m pytest --numprocesses 2 --dist loadfile -m oldest tests/cluster tests/end_to_end
+	.oldest/bin/python -m pytest -m oldest tests/cluster tests/end_to_end
 
 lint: install
 	$(BIN)/ruff check .
