@@ -195,12 +195,14 @@ def _budget(
         return stated | _trials(trials or own["trials"], own["baselines"])
     backbone = find_backbone(model)
     is_cheap = not trained_kind(model).networks.gains_from_gpu
-    needed, short = round(_EPOCHS * count // backbone.batch_size, -2), backbone.short_search
+    needed = round(_EPOCHS * count // backbone.batch_size, -2)
+    short = backbone.short_search
+    # The steps are then left to the search, which may need fewer than its backbone's.
     leaves_steps = not steps and (short or reads_columns(model)) and needed <= backbone.steps
-    on_cores = 24 if is_cheap or cores >= 8 else 12
-    on_cores = short.trials if short and leaves_steps else on_cores
+    usual = 24 if is_cheap or cores >= 8 else 12
+    on_cores = short.trials if short and leaves_steps else usual
     trials = trials or (40 if gpus else on_cores)
-    if leaves_steps:  # The search may need fewer than its backbone's.
+    if leaves_steps:
         return _trials(trials, 12)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, needed), most)

@@ -97,7 +97,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         if compared:
             backgrounds = pictures(search, config, compared.rows(), BACKGROUNDS) if with_samples else {}
             sheet = compared.sheet(backgrounds, search.data.target_ids)
-    advice, shifts = advice_on(search, estimate, rule), {x["name"]: x["size"] for x in changes or ()}
+    advice = advice_on(search, estimate, rule)
+    shifts = {x["name"]: x["size"] for x in changes or ()}
     return _fill_page(
         search=search,
         selection=selection,

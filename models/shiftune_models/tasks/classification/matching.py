@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, softmax
 from shiftune_models.tasks.evidence import DomainShift, Projection
 from shiftune_models.tasks.parts import Metrics
 from shiftune_models.tasks.strata import or_ones
@@ -91,7 +90,7 @@ class Witnesses:
             logits = target @ slopes - (means * slopes.T).sum(axis=1) / 2
             if not has_drifted:  # With a free offset too, shares would let one class swallow the others.
                 logits += np.log(shares + _RAREST)
-            beliefs = self._smoothed(scipy.special.softmax(logits, axis=1))
+            beliefs = self._smoothed(softmax(logits))
         return Matching(beliefs, float(shares @ _margins(groups, centres, spread)), has_drifted)
 
     def _smoothed(self, beliefs: Array) -> Array:
