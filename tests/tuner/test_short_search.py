@@ -1,4 +1,4 @@
-"""A default search of a small table trains short networks, on one worker."""
+"""A default search of a small table trains short networks, and is light enough to do without Ray."""
 
 import pytest
 import yaml
@@ -10,7 +10,7 @@ from shiftune.engine.plan import make_plan
 from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
 
-SHORT, USUAL = (400, 64, 1), (1000, 256, None)
+SHORT, USUAL = (400, 64, True), (1000, 256, False)
 
 
 def tables(folder, rows=200):
@@ -23,7 +23,7 @@ def tables(folder, rows=200):
 def sizes(spec, folder, kept=None):
     plan, _ = make_plan(load_spec(spec), ArrayStore(folder / "store"), kept)
     width = plan.space.published("dann").params["discriminator_width"]
-    return plan.template.train.steps, width, plan.spec.search.concurrency
+    return plan.template.train.steps, width, plan.is_light
 
 
 @pytest.mark.parametrize(
@@ -32,11 +32,14 @@ def sizes(spec, folder, kept=None):
         ({}, Kept(), SHORT),
         ({}, Kept(steps=400), SHORT),
         ({}, Kept(steps=1000), USUAL),
-        ({"train": {"steps": 400}}, Kept(steps=400), (400, 256, None)),
+        ({"train": {"steps": 400}}, Kept(steps=400), (400, 256, False)),
         ({"method": "dann"}, Kept(), USUAL),
-        ({"search": {"concurrency": 2}}, Kept(), (400, 64, 2)),
-        ({"search": {"trials": 25}}, Kept(), (400, 64, None)),
-        ({"search": {"time_budget": "1h"}}, Kept(), (400, 64, None)),
+        ({"search": {"concurrency": 1, "trials": 8}, "resources": {"gpus_per_trial": 0}}, Kept(), SHORT),
+        ({"search": {"concurrency": 2}}, Kept(), (400, 64, False)),
+        ({"search": {"trials": 25}}, Kept(), (400, 64, False)),
+        ({"search": {"time_budget": "1h"}}, Kept(), (400, 64, False)),
+        ({"resources": {"gpus_per_trial": 0.5}}, Kept(), (400, 64, False)),
+        ({"resources": {"cpus_per_trial": 2}}, Kept(), (400, 64, False)),
     ],
 )
 def test_the_spec_and_an_earlier_start_come_before_the_short_search(keys, kept, expected, tmp_path):
@@ -50,16 +53,16 @@ def test_a_large_table_and_one_with_target_labels_get_the_usual_search(tmp_path)
     assert sizes({"name": "a", "data": data}, tmp_path) == USUAL
 
 
-@pytest.mark.parametrize("cores", [2, 16])
+@pytest.mark.parametrize(("cores", "gpus"), [(2, 0), (16, 1)])
 @pytest.mark.parametrize("kind", ["tables", "glyphs"])
-def test_the_spec_that_init_writes_gets_the_same_search(kind, cores, images, tmp_path, monkeypatch):
+def test_the_spec_that_init_writes_gets_the_same_search(kind, cores, gpus, images, tmp_path, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda **options: cores)
-    monkeypatch.setattr("shiftune.commands.init._usable_gpus", lambda: 0)
+    monkeypatch.setattr("shiftune.commands.init._usable_gpus", lambda: gpus)
     data = tables(tmp_path) if kind == "tables" else {role: images[role] for role in ("source", "target")}
 
     def planned(spec):
         plan, _ = make_plan(load_spec(spec), ArrayStore(tmp_path / "store"))
         search = plan.spec.search
-        return plan.template.train, search.trials, search.concurrency, plan.space.baselines(search.baselines)
+        return plan.template.train, search.trials, plan.is_light, plan.space.baselines(search.baselines)
 
     assert planned(yaml.safe_load(shiftune.init(*data.values()))) == planned({"name": "a", "data": data})

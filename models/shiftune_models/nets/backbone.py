@@ -1,5 +1,6 @@
 """What a backbone is: a network of named layers, and the way it likes to be trained."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -23,7 +24,8 @@ class ShortSearch:
     steps: int
     trials: int
     settings: Mapping[str, int] = field(default_factory=dict)  # These replace the methods' defaults.
-    concurrency: int | None = None
+    most_rows: float = math.inf  # of a source that it suits
+    is_light: bool = False  # All of its trials take less time than Ray and one worker take to start.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Backbone:
     short_search: ShortSearch | None = None
     reads_on_host: bool = False  # its inputs decide the shapes of its work, so it sends them to the device
     dense_layers: tuple[str, ...] = ()  # If it is a `perceptron` of these, a CPU runs it without torch.
+
+    def short_search_of(self, rows: int) -> ShortSearch | None:
+        """Return the short search for a source of so many rows, if there is one."""
+        return self.short_search if self.short_search and rows <= self.short_search.most_rows else None
 
 
 def perceptron(*layers: str) -> Build:

@@ -39,17 +39,16 @@ _print_now = partial(print, flush=True)
 
 @contextmanager
 def _searching() -> Iterator[None]:
-    from shiftune.ray_backend.local_head import head_in_advance
-
-    # Ray takes about as long to start as the search's imports do.
-    with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM), head_in_advance():
+    with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM):
         yield
 
 
 @app.command()
 def demo(trials: TrialCount = None) -> None:
     """Run a whole search on built-in data, with no download and no server."""
-    with _searching():
+    from shiftune.ray_backend.local_head import head_in_advance
+
+    with _searching(), head_in_advance():
         print(summary(shiftune.demo(trials=trials)))
 
 
@@ -107,7 +106,11 @@ def doctor(
 @app.command()
 def search(spec: SpecFile, trials: TrialCount = None) -> None:
     """Run a search here. Run again, it resumes; more trials extend it."""
-    with _searching():
+    from shiftune.ray_backend.local_head import head_for
+    from shiftune.specs.spec import load_spec
+
+    # Ray takes about as long to start as the search's imports do.
+    with _searching(), head_for(load_spec(spec, trials)):
         print(summary(shiftune.search(spec, trials=trials)))
 
 

@@ -20,7 +20,7 @@ from shiftune_models.data.groups import group_count, groups_rows
 from shiftune_models.data.rows import Rows, label_name
 from shiftune_models.data.samples import Samples
 from shiftune_models.errors import InputError
-from shiftune_models.inputs import kind_of, kind_of_data, reads_columns, trained_kind
+from shiftune_models.inputs import kind_of, kind_of_data, trained_kind
 from shiftune_models.inputs.base import ModelChoices, SpecKeys
 from shiftune_models.inputs.networks import choose_model, find_backbone
 from shiftune_models.inputs.opening import check_fit, open_domains
@@ -196,14 +196,10 @@ def _budget(
     backbone = find_backbone(model)
     is_cheap = not trained_kind(model).networks.gains_from_gpu
     needed = round(_EPOCHS * count // backbone.batch_size, -2)
-    short = backbone.short_search
-    # The steps are then left to the search, which may need fewer than its backbone's.
-    leaves_steps = not steps and (short or reads_columns(model)) and needed <= backbone.steps
-    usual = 24 if is_cheap or cores >= 8 else 12
-    on_cores = short.trials if short and leaves_steps else usual
-    trials = trials or (40 if gpus else on_cores)
-    if leaves_steps:
-        return _trials(trials, 12)
+    short = backbone.short_search_of(count)
+    if short and not steps and needed <= backbone.steps:  # Stated steps would make it a full search.
+        return _trials(trials or short.trials, 12)
+    trials = trials or (40 if gpus else 24 if is_cheap or cores >= 8 else 12)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, needed), most)
     train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}

@@ -10,7 +10,6 @@ from scipy.stats import spearmanr
 
 from shiftune.commands.results import trials as trials_of
 from shiftune.commands.search import search
-from shiftune.ray_backend import cluster
 from shiftune.records import RECORD_VERSION, Estimate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune_models.errors import InputError
@@ -61,8 +60,7 @@ def leave_one_out(
     sources = loaded.data.to_config().weighted_sources()
     if len(sources) < 2:
         raise InputError("Leaving one out needs a list of two or more as data.source.")
-    with cluster.connected():
-        return Records(_left_out(loaded, sources, number, show_progress) for number in range(len(sources)))
+    return Records(_left_out(loaded, sources, number, show_progress) for number in range(len(sources)))
 
 
 def _left_out(spec: Spec, sources: list[tuple[str, float]], number: int, show_progress: bool) -> LeftOut:

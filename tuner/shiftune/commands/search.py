@@ -165,6 +165,7 @@ def _drive(spec: Spec, options: Options, stack: ExitStack) -> None:
     plan = replace(plan, template=plan.template.moved({new: old for old, new in options.uploads.items()}))
     audit = _audit(here.data.audit, plan, store) if here.data.audit else None
     warm_starts = _warm_starts(plan, options.uri)
+    executor = executor.suited_to(plan)
     concurrency = executor.start(plan.spec.search.concurrency)
     stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))  # in place of Ray's
 

@@ -3,14 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
+from functools import cached_property
 from typing import Any, TypeVar
+
+import torch
 
 from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
 from shiftune.engine.messages import Update
+from shiftune.engine.plan import Plan
 from shiftune.engine.trial_run import TrialRun, failure
 from shiftune.engine.workload import Workload
 from shiftune.specs.spec import Spec
+from shiftune.system.signals import catching_signals
 from shiftune_models.arrays import Array
 from shiftune_models.configuration.config import Config
 from shiftune_models.configuration.model import ModelConfig
@@ -33,6 +38,10 @@ class Executor(ABC):
         self.stack = stack
         self.machine = Machine()  # which decides the backbones that a search can afford
         self.note: Callable[[str], None] = lambda line: None  # tells the user what takes long
+
+    def suited_to(self, plan: Plan) -> "Executor":
+        """Return the executor for the rest of the search, now that its size is known."""
+        return self
 
     @abstractmethod
     def start(self, most: int | None) -> int:
@@ -62,7 +71,10 @@ class InProcess(Executor):
         super().__init__(spec, store, stack)
         if spec.resources.workers_per_trial > 1:
             raise InputError("resources.workers_per_trial above 1 needs a search on Ray.")
-        self.device = choose_device("cpu" if spec.resources.gpus_per_trial == 0 else None)
+
+    @cached_property
+    def device(self) -> torch.device:
+        return choose_device("cpu" if self.spec.resources.gpus_per_trial == 0 else None)
 
     def start(self, most: int | None) -> int:
         return 1
@@ -91,3 +103,22 @@ class InProcess(Executor):
                     yield run.advance()
         except Exception as error:  # One trial's failure does not end the search.
             yield failure(error)
+
+
+class InDriver(InProcess):
+    """It runs a light search on the CPU. As on Ray, a signal ends that between two reports."""
+
+    device = torch.device("cpu")
+
+    def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
+        with catching_signals() as self._is_stopped:
+            super().run_trials(coordinator, workload)
+        if self._is_stopped.is_set():
+            raise KeyboardInterrupt
+
+    def _updates(self, config: Config, workload: Workload) -> Generator[Update, None, None]:
+        with closing(super()._updates(config, workload)) as updates:
+            for update in updates:
+                if self._is_stopped.is_set():
+                    raise KeyboardInterrupt
+                yield update

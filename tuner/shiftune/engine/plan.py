@@ -49,10 +49,6 @@ from shiftune_models.validation.scoring import as_measured, most_rows
 logger = logging.getLogger(__name__)
 
 _FEWEST_TO_MIX = 4  # trials, with the ensemble
-# A small table's networks count as one member of its ensemble. At their usual size they would take nine
-# tenths of the time. A second worker would then save a few seconds, and hold 0.8 GB.
-_OF_SMALL_TABLES = ShortSearch(steps=400, trials=24, settings={"discriminator_width": 64}, concurrency=1)
-_SMALL_TABLE_ROWS, _SMALL_TABLE_VALUES = 3000, 300_000  # of the source
 StartLearner = Callable[[Config, PreparedData, OpenArray, torch.device], Learner]
 EncodeWith = Callable[[PreparedData, ModelConfig, str, Array], Iterable[Array]]  # an executor's `encode`
 
@@ -70,6 +66,7 @@ class Plan:
     may_mix: bool  # if it has enough trials, now or once it is extended
     start_learner: StartLearner = start_learner
     inspection: Inspection | None = None  # of a user's function
+    is_light: bool = False  # It ends sooner in the driver's own process than Ray would start.
 
     @property
     def task(self) -> Task:
@@ -200,7 +197,8 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
     model, prepared, selection = inputs.model, inputs.prepared, spec.selection
     task, backbone = prepared.domains.labelled.task, find_backbone(model)
     short = _short_search(spec, inputs, kept)
-    spec = _shortened(spec, short) if short else spec
+    if short and not spec.search.time_budget and "trials" not in spec.search.model_fields_set:
+        spec = spec.searching(trials=short.trials)
     train = TrainConfig(
         steps=spec.train.steps or kept.steps or (short or backbone).steps,
         batch_size=spec.train.batch_size or backbone.batch_size,
@@ -229,36 +227,15 @@ def _plan_for(spec: Spec, inputs: Inputs, kept: Kept) -> Plan:
 
     space = _space_for(spec, inputs, kept, adds_simple, short.settings if short else {})
     stopping = with_rungs(spec.search.stopping, model.frozen, is_flat, _rungs(task, kept))
-    return _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+    plan = _plan(spec, kept, space, template, prepared, stopping, may_mix and kept.may_mix)
+    is_light = short and short.is_light and spec.may_be_light and spec.search.trials <= short.trials
+    return replace(plan, is_light=bool(is_light))
 
 
 def _short_search(spec: Spec, inputs: Inputs, kept: Kept) -> ShortSearch | None:
     """Return the short search that suits the data, unless this one asks for another or began as another."""
-    short = _OF_SMALL_TABLES if _is_small_table(inputs) else find_backbone(inputs.model).short_search
-    suits = short and _is_default_search(spec, inputs.prepared) and kept.steps in (None, short.steps)
-    return short if suits else None
-
-
-def _is_small_table(inputs: Inputs) -> bool:
-    model, rows = inputs.model, len(inputs.prepared.domains.labelled.labels)
-    most = min(_SMALL_TABLE_ROWS, _SMALL_TABLE_VALUES / model.trained_shape[0])
-    return reads_columns(model) and not model.factory and rows <= most
-
-
-def _shortened(spec: Spec, short: ShortSearch) -> Spec:
-    """Fill in the short search's size, unless the spec asks for a longer one."""
-    search = spec.search
-    trials = search.trials if "trials" in search.model_fields_set else short.trials
-    if search.time_budget or trials > short.trials:
-        return spec
-    return spec.searching(trials=trials, concurrency=search.concurrency or short.concurrency)
-
-
-def _is_default_search(spec: Spec, prepared: PreparedData) -> bool:
-    """Return whether it tries the usual methods, ranges and steps, and mixes them without target labels."""
-    is_usual = not (spec.method or spec.search.space or spec.train.steps) and spec.search.recipe == "tuned"
-    is_mixed = spec.selection.ensemble is not False and spec.selection.validator == "default"
-    return bool(is_usual and is_mixed and prepared.domains.source and not prepared.domains.validation)
+    short = find_backbone(inputs.model).short_search_of(len(inputs.prepared.domains.labelled.labels))
+    return short if short and spec.is_usual and kept.steps in (None, short.steps) else None
 
 
 def _rungs(task: Task, kept: Kept) -> list[float] | None:

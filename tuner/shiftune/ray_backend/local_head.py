@@ -5,14 +5,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
 
+from shiftune.specs.spec import Spec
 from shiftune.system.environment import address_to_join, head_environment, node_environment, ray_folder
+from shiftune_models.configuration.config import each_place
 from shiftune_models.errors import ShiftuneError
+from shiftune_models.io.sheets import is_sheet
 
 # The `ray` command, as installed without gRPC. No option turns off the Ray Client server that comes with it.
 _RAY = (
@@ -60,11 +63,22 @@ class Head:
 _in_advance: list[tuple[Head, ExitStack]] = []  # with what ends it
 
 
+def has_ray() -> bool:
+    """Return whether a cluster is named, or this process has joined one."""
+    ray = sys.modules.get("ray")
+    return bool(address_to_join() or (ray and ray.is_initialized()))
+
+
+def head_for(spec: Spec) -> AbstractContextManager[None]:
+    """Start a head in advance, unless this search is likely to do without."""
+    sources = map(Path, each_place(spec.data.source or []))
+    return nullcontext() if spec.may_be_light and all(map(is_sheet, sources)) else head_in_advance()
+
+
 @contextmanager
 def head_in_advance() -> Iterator[None]:
     """Where a search will need its own head, that starts now, and the next `local_head()` takes it over."""
-    ray = sys.modules.get("ray")
-    if _in_advance or address_to_join() or (ray and ray.is_initialized()):
+    if _in_advance or has_ray():
         yield
         return
     with ExitStack() as stack:

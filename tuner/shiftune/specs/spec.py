@@ -299,6 +299,22 @@ class Spec(Section):
         module = top_module(self.function or "")
         return next((place for place in self.code if Path(place).name.removesuffix(".py") == module), None)
 
+    @property
+    def is_usual(self) -> bool:
+        """Whether it tries the usual methods, ranges and steps, and mixes them without target labels."""
+        names_its_own = self.method or self.search.space or self.train.steps or self.search.recipe != "tuned"
+        is_mixed = self.selection.ensemble is not False and self.selection.validator == "default"
+        return bool(self.data.source and is_mixed and not (names_its_own or self.data.target_validation))
+
+    @property
+    def may_be_light(self) -> bool:
+        """Whether it asks for nothing that needs Ray, so that only the size of its data can."""
+        search, resources = self.search, self.resources
+        wants_workers = (
+            (search.concurrency or 1) > 1 or resources.gpus_per_trial or resources.cpus_per_trial > 1
+        )
+        return self.is_usual and not (self.function or search.time_budget or wants_workers)
+
     def inputs(self) -> dict[str, str]:
         """Return every file, folder and URI that the search reads, with the key that names it."""
         data = {x: f"data.{role}" for role in _INPUTS for x in each_place(getattr(self.data, role) or [])}

@@ -17,7 +17,7 @@ from shiftune_models.inputs.base import Container, InputKind, Memory, Networks, 
 from shiftune_models.inputs.vectors.arrays import ArrayEncoding, EncodedArray
 from shiftune_models.inputs.vectors.columns import array_gaps, encode_array, fit_array_columns
 from shiftune_models.io.array_files import ArrayFile
-from shiftune_models.nets.backbone import NO_AUGMENTATION, NOT_SEARCHED, Backbone, perceptron
+from shiftune_models.nets.backbone import NO_AUGMENTATION, NOT_SEARCHED, Backbone, ShortSearch, perceptron
 
 _REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
@@ -25,6 +25,7 @@ _TUNED = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inve
 _RECIPE = recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED)
 _LAYERS = ("hidden", "features")
 _MLP = Backbone(perceptron(*_LAYERS), 1000, recipe=_RECIPE, tuned=_TUNED, dense_layers=_LAYERS)
+_SMALL_ROWS, _SMALL_VALUES = 3000, 300_000  # of a source
 
 
 class VectorArray(EncodedArray):
@@ -98,6 +99,12 @@ class VectorEncoding(ArrayEncoding):
 class VectorNetworks(Networks):
     backbones: ClassVar[Mapping[str, Backbone]] = {"mlp": _MLP}
     suits_simple_learners = True
+
+    def built_in(self, model: ModelConfig) -> Backbone:
+        """Networks count as one member of the ensemble, but on small data would take most of the time."""
+        most_rows = min(_SMALL_ROWS, _SMALL_VALUES / model.trained_shape[0])
+        short = ShortSearch(400, 24, {"discriminator_width": 64}, most_rows, is_light=True)
+        return replace(super().built_in(model), short_search=short)
 
 
 class VectorViews(Views):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit, softmax
+from scipy.special import expit
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, softmax
 from shiftune_models.inference.simple_model import Head, LinearHead
 from shiftune_models.methods.simple import Discriminant
 from shiftune_models.training.simple.flags import likeliest
@@ -44,7 +44,7 @@ class Guesser:
         return head
 
     def _spread(self, head: Head, graph: csr_array | None) -> Array:
-        return propagate(graph, softmax(self.weighed(head.logits(self.seen)), axis=1))
+        return propagate(graph, softmax(self.weighed(head.logits(self.seen))))
 
     def propagated(self, head: Head, fit: Fit, neighbours: int) -> Head:
         guesses = self._spread(head, neighbour_graph(self.seen, neighbours))
@@ -68,7 +68,7 @@ class Guesser:
         for done in range(1, _ROUNDS + 1):
             rows = own._with(guesses, most_confident(guesses, done / _ROUNDS), _SOURCE_WEIGHT)
             head = fit_gaussians(rows, lesson.shape[1], _STUDENT_SHRINKAGE)
-            guesses = (1 - _OWN_SAY) * lesson + _OWN_SAY * softmax(head.logits(own.seen), axis=1)
+            guesses = (1 - _OWN_SAY) * lesson + _OWN_SAY * softmax(head.logits(own.seen))
         return replace(head, coefficients=basis @ head.coefficients)
 
     def _reduced(self, directions: int = 0) -> tuple[Array, "Guesser"]:

@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
-from shiftune_models.arrays import Array, OpenArray
+from shiftune_models.arrays import Array, OpenArray, softmax
 from shiftune_models.configuration.config import Config, TrainConfig
 from shiftune_models.data.domains import distinct_rows
 from shiftune_models.errors import InputError
@@ -156,7 +155,7 @@ class SimpleLearner(OneStepLearner):
         """Other class shares move the target's mean too, and that is no offset to correct."""
         view = viewer.plain
         for _ in range(_REBALANCINGS):
-            found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS])), axis=1).mean(axis=0)
+            found = softmax(head.logits(view(viewer.target[:MOST_GUESSED_ROWS]))).mean(axis=0)
             view = self._at_shares(viewer, found, natural, labels)
         return view
 
