@@ -20,8 +20,10 @@ def unit_rows(rows: Array) -> Array:
 
 def softmax(logits: Array) -> Array:
     """Return each row's probabilities. SciPy takes a quarter of a second to import."""
+    if logits.shape[1] < 8:  # NumPy is slow along short rows, and adds so few in the same order either way.
+        logits = np.asfortranarray(logits)
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def sigmoid(logits: Array) -> Array:

@@ -53,6 +53,7 @@ class DenseModel(Model):
     """It reads and writes the weights of a `NetworkModel`."""
 
     name = "network"
+    uses_torch = False
 
     described: ModelConfig
     task: Task

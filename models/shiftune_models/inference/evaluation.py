@@ -1,6 +1,5 @@
 """Accuracy against known labels. Nothing that trains, stops or selects may import this module."""
 
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -150,13 +149,13 @@ class Answered:
         )
 
 
-def _as_in_its_trial(threads: int) -> AbstractContextManager[None]:
-    """With other threads, torch would round otherwise. A model that uses torch has imported it by now."""
-    if "torch" not in sys.modules:
+def _as_in_its_trial(predictor: Predictor) -> AbstractContextManager[None]:
+    """With other threads, torch would round otherwise."""
+    if not (predictor.encoder or predictor.model.uses_torch):
         return nullcontext()
     from shiftune_models.nets.runtime import using_threads
 
-    return using_threads(threads)
+    return using_threads(predictor.config.train.threads)
 
 
 def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrupt: bool) -> Answered:
@@ -165,7 +164,7 @@ def answer(predictor: Predictor, data: Any, labels: PathLike | None, skip_corrup
     reading = replace(config.data, skip_corrupt=skip_corrupt)
 
     def outputs(samples: Samples) -> Array:
-        with _as_in_its_trial(config.train.threads):
+        with _as_in_its_trial(predictor):
             return np.concatenate([chunk.outputs for chunk in predictor.run([samples])])
 
     with as_place(data, "evaluation", config) as place:

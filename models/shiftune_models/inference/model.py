@@ -31,6 +31,11 @@ class Model(ABC):
     @abstractmethod
     def infer(self, samples: Array, from_source: bool = False, keep_features: bool = False) -> Inference: ...
 
+    @property
+    def uses_torch(self) -> bool:
+        """Whether torch computes any of it."""
+        return True
+
     def sketch(self, samples: Array, from_source: bool = False, keep_features: bool = True) -> Inference:
         """Return outputs that are only to be scored, and so may be coarser."""
         return self.infer(samples, from_source, keep_features)

@@ -87,6 +87,10 @@ class EnsembleModel(Model):
         }
         return safetensors.numpy.save(state)
 
+    @property
+    def uses_torch(self) -> bool:
+        return any(model.uses_torch for model in self.models)
+
     @cached_property
     def members(self) -> list[Member]:
         return all_members(self.config)[: len(self.models)]
@@ -175,6 +179,10 @@ class RefitModel(Model):
         arrays["members"] = np.frombuffer(self.reader.members.weights(), np.uint8)
         arrays["temperature"] = np.array([self.temperature])
         return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
+
+    @property
+    def uses_torch(self) -> bool:
+        return self.reader.members.uses_torch
 
     def outputs(self, means: Array, before: Array) -> Array:
         """Return the task's outputs, from the correction's means and the members' outputs."""

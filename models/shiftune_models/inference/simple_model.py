@@ -138,6 +138,10 @@ class SimpleModel(Model):
         return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
 
     @property
+    def uses_torch(self) -> bool:
+        return self.extractor is not None
+
+    @property
     def heads(self) -> list[Head]:
         return [self.head] if self.spread is None else [self.head, self.spread]
 

@@ -24,6 +24,7 @@ from shiftune.cli.options import (
     show,
 )
 from shiftune.reporting.text import summary
+from shiftune.system.allocator import keep_freed_memory
 from shiftune.system.console import explaining_interruption, note
 from shiftune.system.signals import handling
 from shiftune_models.io.documents import to_yaml
@@ -39,6 +40,7 @@ _print_now = partial(print, flush=True)
 
 @contextmanager
 def _searching() -> Iterator[None]:
+    keep_freed_memory()
     with explaining_interruption(), handling(signal.default_int_handler, signal.SIGTERM):
         yield
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from shiftune.engine.backbones import Machine
 from shiftune.engine.coordinator import Coordinator
@@ -111,7 +112,7 @@ class InDriver(InProcess):
     device = torch.device("cpu")
 
     def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
-        with catching_signals() as self._is_stopped:
+        with catching_signals() as self._is_stopped, threadpool_limits(1):  # A worker has one too.
             super().run_trials(coordinator, workload)
         if self._is_stopped.is_set():
             raise KeyboardInterrupt

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -95,18 +96,24 @@ def embeddings(trials: Mapping[str, TrialOutputs], ids: Sequence[str]) -> list[d
     every = list(trials.values())
     if len(every) > 1 and np.array_equal(every[0].target_features, every[-1].target_features):
         trials = {"As both the baseline and the first finalist read them": every[-1]}
-    return list(filter(None, (embedding(title, trial, ids) for title, trial in trials.items())))
+    # t-SNE takes most of the report's time. It sets BLAS's threads, which two at once could leave changed.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor() as pool:
+        views = zip(trials.items(), pool.map(_points, trials.values()), strict=True)
+    return [_view(title, trial, points, ids) for (title, trial), points in views if points is not None]
 
 
-def embedding(title: str, trial: TrialOutputs, ids: Sequence[str]) -> dict[str, Any] | None:
+def _points(trial: TrialOutputs) -> Array | None:
     """Return one model's features of both domains in two dimensions, or None if too few of them differ."""
-    source, target = trial.source_features[:_EMBEDDED_ROWS], trial.target_features[:_EMBEDDED_ROWS]
-    features = np.concatenate([source, target])
+    features = np.concatenate([x[:_EMBEDDED_ROWS] for x in (trial.source_features, trial.target_features)])
     if len(np.unique(features, axis=0)) < _FEWEST_ROWS:
         return None
     tsne = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, angle=0.8, random_state=0)
     with threadpool_limits(1, "openmp"):  # on a busy machine, threads spin for each other for a minute
-        points = tsne.fit_transform(features).astype(float).round(2)
+        return tsne.fit_transform(features).astype(float).round(2)
+
+
+def _view(title: str, trial: TrialOutputs, points: Array, ids: Sequence[str]) -> dict[str, Any]:
+    source, target = trial.source_features[:_EMBEDDED_ROWS], trial.target_features[:_EMBEDDED_ROWS]
     distance = None
     if min(len(source), len(target)) >= _FEWEST_ROWS:
         # The proxy A-distance is 2 (1 - 2 error) of a fresh classifier of the domains.

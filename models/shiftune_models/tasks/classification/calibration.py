@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shiftune_models.arrays import Array
+from shiftune_models.arrays import Array, softmax
 from shiftune_models.estimate import Estimate
 from shiftune_models.tasks.evidence import TargetSample
 from shiftune_models.tasks.parts import Calibration
@@ -21,9 +21,9 @@ class Temperature(Calibration):
     def apply(self, outputs: Array, factor: float) -> Array:
         if factor == 1:
             return outputs
-        logits = np.log(outputs.astype(np.float64).clip(SMALLEST)) / factor
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return (powers / powers.sum(axis=1, keepdims=True)).astype(outputs.dtype)
+        return softmax(np.log(np.maximum(outputs.astype(np.float64), SMALLEST)) / factor).astype(
+            outputs.dtype
+        )
 
     def apply_onnx(self, nodes: "Nodes", outputs: str, factor: float) -> str:
         if factor == 1:
