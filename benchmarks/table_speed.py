@@ -41,9 +41,9 @@ def _released_code(bench: Bench) -> list[Path]:
 
 
 def _searches(pair: tasks.Pair, bench: Bench) -> Record:
-    spec = spec_of(pair, bench)
-    found = {"Now": timed_search(spec), RELEASE: timed_search(spec, _released_code(bench))}
-    return {code: {key: own[key] for key in ("seconds", "gb")} for code, own in found.items()}
+    spec, codes = spec_of(pair, bench), {"Now": [], RELEASE: _released_code(bench)}
+    turns = [{name: timed_search(spec, code) for name, code in codes.items()} for _ in range(_COMMAND_ROUNDS)]
+    return {name: {key: median(x[name][key] for x in turns) for key in ("seconds", "gb")} for name in codes}
 
 
 def _search_rows(records: pd.DataFrame) -> Rows:

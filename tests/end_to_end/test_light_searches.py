@@ -52,8 +52,8 @@ def test_a_signal_stops_it_in_good_order_and_it_goes_on(number, spec):
     before = [x for x in shiftune.trials("toy") if x.state != "interrupted"]
     assert 0 < len(before) < 24 and all(x.state != "running" for x in before)
 
-    best = shiftune.search(spec, show_progress=False, report=False)
+    shiftune.search(spec, show_progress=False, report=False)
     after = {x.number: x for x in shiftune.trials("toy")}
-    assert best.trial.method == "ensemble"
+    assert after[max(after)].method == "ensemble"
     assert all(after[x.number].score == x.score for x in before)
     assert sum(not x.is_baseline and x.state != "interrupted" for x in after.values()) == 24

@@ -8,6 +8,7 @@ import pytest
 import shiftune
 from homes import search_here
 from report_toys import regression
+from shiftune.commands.report import render
 from shiftune.reporting import charts
 from shiftune.tracking.reader import StoredSearch
 
@@ -30,6 +31,17 @@ def search(folder, monkeypatch):
 def test_no_advice_outside_the_page_rests_on_the_audit(search):
     advice = shiftune.best("toy").advice
     assert "audit" not in advice and "same answer" not in advice
+
+
+def test_only_networks_are_said_to_take_steps(tables):
+    data = {role: tables[role] for role in ("source", "target")}
+    search_here({"name": "mixed", "data": data, "train": {"steps": 20}}, trials=4)
+    search = StoredSearch("mixed")
+    cells = re.findall(r'<tr data-trial="(\d+)".*?"number">(\d*)</td><td class="note', render(search))
+    methods = {str(x.number): x.method for x in search.trials()}
+    with_steps, without = ({methods[n] for n, steps in cells if bool(steps) == own} for own in (True, False))
+    assert with_steps and with_steps <= {"dann", "coral", "source_only"}
+    assert without and without <= {"trees", "forest", "linear", "ensemble"}
 
 
 def test_the_outer_ranges_are_open(search):

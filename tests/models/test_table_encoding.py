@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from column_toys import DAYS, FRAME, INPUTS, domains, inputs
@@ -62,6 +63,17 @@ def test_a_list_of_numbers_in_each_cell_is_a_vector_of_inputs(as_text, tmp_path)
     assert np.allclose(found, model.probabilities(frame), atol=1e-5)
     with pytest.raises(InputError, match="is not a list of 2 numbers"):
         model.predict(frame.assign(embedding=[[1.0, 2.0, 3.0]] * 200))
+
+
+def test_arrows_lists_are_read_as_pythons_are(tmp_path):
+    plain = FRAME.assign(embedding=FRAME[["heat", "Speed rpm"]].to_numpy().tolist()).set_axis(range(7, 207))
+    plain.to_parquet(tmp_path / "plain.parquet")
+    arrows = plain.astype({"embedding": pd.ArrowDtype(pa.list_(pa.float64()))})
+    arrows.to_parquet(tmp_path / "arrows.parquet")
+    data = DataConfig(str(tmp_path / "plain.parquet"))
+    model = train(Config("source_only", data, ModelConfig("mlp", (1,)), TrainConfig(2)))
+    for given in (arrows, tmp_path / "arrows.parquet"):
+        assert np.array_equal(model.probabilities(given), model.probabilities(plain))
 
 
 @pytest.mark.parametrize(

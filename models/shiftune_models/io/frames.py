@@ -70,7 +70,22 @@ def _to_frame(path: Path, batch: Any) -> pd.DataFrame:
         is_text = column.type in (pa.string(), pa.large_string())
         if is_text and (compute.max(compute.utf8_length(column)).as_py() or 0) > MAX_ROW_CHARACTERS:
             raise too_long(f"{path}, column {name!r}")
-    return batch.to_pandas()
+    # pandas records a column of Arrow's lists under a name that it cannot read back.
+    recorded = batch.schema.pandas_metadata
+    for described in recorded["columns"] if recorded else ():
+        if "<" in described["numpy_type"]:
+            described["numpy_type"] = "object"
+    return batch.replace_schema_metadata(recorded and {"pandas": json.dumps(recorded)}).to_pandas()
+
+
+def holds_arrow_nests(kind: Any) -> bool:
+    """Return whether a column of this type has Arrow's lists or records."""
+    return isinstance(kind, pd.ArrowDtype) and pa.types.is_nested(kind.pyarrow_dtype)
+
+
+def as_objects(cells: pd.Series) -> pd.Series:
+    """Return such a column as it is read from Parquet."""
+    return pa.array(cells).to_pandas().set_axis(cells.index)
 
 
 def json_frames(path: Path) -> Iterator[pd.DataFrame]:

@@ -17,7 +17,14 @@ from shiftune_models.arrays import Array
 from shiftune_models.errors import InputError, first_words, listed
 from shiftune_models.io.cells import as_text, cell_text, holds_lists
 from shiftune_models.io.csv_output import is_predictions, restored
-from shiftune_models.io.frames import PARQUET, json_frames, parquet_frames, parquet_parts
+from shiftune_models.io.frames import (
+    PARQUET,
+    as_objects,
+    holds_arrow_nests,
+    json_frames,
+    parquet_frames,
+    parquet_parts,
+)
 from shiftune_models.io.grids import MAX_COLUMNS, PAGE_ROWS, text_grids, too_wide
 from shiftune_models.io.headers import FILE_NAME, Header, Known, find_header, header_with
 from shiftune_models.io.non_samples import Totals, footnote_rows, has_units_row
@@ -191,9 +198,10 @@ def frame_sheet(frame: pd.DataFrame, path: Path, start: int = 0) -> Sheet:
 def typed_sheet(frame: pd.DataFrame, path: Path) -> Sheet:
     """Return a data frame's sheet, with one type a column, as Parquet needs. Mixed cells become text."""
     sheet = frame_sheet(frame, path)
-    if not any(map(pd.api.types.is_object_dtype, set(sheet.types.values()))):
+    if not any(pd.api.types.is_object_dtype(x) or holds_arrow_nests(x) for x in set(sheet.types.values())):
         return sheet
-    cells = sheet.cells.infer_objects()
+    nests = {name: as_objects(x) for name, x in sheet.cells.items() if holds_arrow_nests(x.dtype)}
+    cells = sheet.cells.assign(**nests).infer_objects()
     mixed = {name: as_text(x) for name, x in cells.items() if x.dtype == object and not holds_lists(x)}
     return replace(sheet, cells=cells.assign(**mixed))
 

@@ -73,7 +73,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         for title, record in (("Before: the baseline", baseline), ("After: the first finalist", finalist))
         if record
     }
-    data = charts.trials(records, selection, {x.number: search.curves(x) for x in drawn})
+    histories = {x.number: search.curves(x) for x in drawn}
+    data = charts.trials(records, selection, histories)
     data |= {
         "changes": (changes or [])[:_MOST_CHANGES],
         "embeddings": charts.embeddings(views, search.data.target_ids),
@@ -121,6 +122,8 @@ def render(search: StoredSearch, with_samples: bool = True) -> str:
         score_note=search.data.task.selector.score_note,
         records=ranked,
         curve_count=len(drawn),
+        # Simple learners and ensembles take no steps, and report once, as if from the last.
+        at_once={x.number for x in drawn if x.state != "diverged" and len(histories[x.number]) == 1},
         varied=varied_settings(records),
         stops=[record for record in records if record.reason],
         most_strata=charts.MOST_STRATA,
