@@ -1,17 +1,14 @@
 """A default search of a small table trains short networks, and is light enough to do without Ray."""
 
 import pytest
-import torch
 import yaml
 
 import shiftune
 import toys
 from shiftune.engine.kept import Kept
 from shiftune.engine.plan import make_plan
-from shiftune.records import Trial
 from shiftune.specs.spec import load_spec
 from shiftune_models.data.store import ArrayStore
-from shiftune_models.training.resolution import start_learner
 
 SHORT, USUAL = (400, 64, True), (1000, 256, False)
 
@@ -47,16 +44,6 @@ def sizes(spec, folder, kept=None):
 )
 def test_the_spec_and_an_earlier_start_come_before_the_short_search(keys, kept, expected, tmp_path):
     assert sizes({"name": "a", "data": tables(tmp_path)} | keys, tmp_path, kept) == expected
-
-
-def test_its_networks_have_half_the_width(tmp_path):
-    def width(**keys):
-        spec = load_spec({"name": "a", "data": tables(tmp_path), **keys})
-        plan, _ = make_plan(spec, store := ArrayStore(tmp_path / "store"))
-        config = plan.config(Trial(0, False, "dann", plan.space.published("dann").params))
-        return start_learner(config, plan.prepared, store.open, torch.device("cpu")).network.width("features")
-
-    assert (width(), width(method="dann"), width(search={"space": {"mlp_width": 40}})) == (128, 256, 40)
 
 
 def test_a_large_table_and_one_with_target_labels_get_the_usual_search(tmp_path):

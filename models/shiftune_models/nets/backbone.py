@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from shiftune_models.arrays import Shape
-from shiftune_models.configuration.recipe import WIDTHS, Recipe, recipe_with
-from shiftune_models.configuration.settings import Choice, Range, Setting, setting
+from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.settings import Choice, Range, Setting
 from shiftune_models.nets.layers import FEATURE_WIDTH
 
 if TYPE_CHECKING:
@@ -48,20 +48,14 @@ class Backbone:
         return self.short_search if self.short_search and rows <= self.short_search.most_rows else None
 
 
-@dataclass(frozen=True)
-class PerceptronRecipe(Recipe):
-    mlp_width: int = setting(FEATURE_WIDTH, WIDTHS)
-
-
 def perceptron(*layers: str) -> Build:
     """Return what builds dense layers of these names."""
 
     def build(shape: Shape, recipe: Recipe) -> "nn.Module":
         from shiftune_models.nets.dense import Stages, dense  # slow to import
 
-        width = recipe.mlp_width if isinstance(recipe, PerceptronRecipe) else FEATURE_WIDTH
-        inputs = dict.fromkeys(layers, width) | {layers[0]: shape[0]}
-        return Stages({name: dense(count, width, recipe) for name, count in inputs.items()})
+        inputs = dict.fromkeys(layers, FEATURE_WIDTH) | {layers[0]: shape[0]}
+        return Stages({name: dense(width, FEATURE_WIDTH, recipe) for name, width in inputs.items()})
 
     return build
 

@@ -9,7 +9,7 @@ import numpy as np
 from shiftune_models.arrays import Array, Shape
 from shiftune_models.configuration.config import DataConfig
 from shiftune_models.configuration.model import ModelConfig
-from shiftune_models.configuration.recipe import Recipe, recipe_with
+from shiftune_models.configuration.recipe import recipe_with
 from shiftune_models.data.missing_codes import EVERY_COLUMN, say_codes
 from shiftune_models.data.samples import Opened, Samples, leading_role
 from shiftune_models.errors import InputError
@@ -17,24 +17,14 @@ from shiftune_models.inputs.base import Container, InputKind, Memory, Networks, 
 from shiftune_models.inputs.vectors.arrays import ArrayEncoding, EncodedArray
 from shiftune_models.inputs.vectors.columns import array_gaps, encode_array, fit_array_columns
 from shiftune_models.io.array_files import ArrayFile
-from shiftune_models.nets.backbone import (
-    NO_AUGMENTATION,
-    NOT_SEARCHED,
-    Backbone,
-    Build,
-    PerceptronRecipe,
-    ShortSearch,
-    perceptron,
-)
+from shiftune_models.nets.backbone import NO_AUGMENTATION, NOT_SEARCHED, Backbone, ShortSearch, perceptron
 
 _REVIEWED_ROWS, _FEWEST_ROWS = 2000, 20
 # On tables, AdamW gave networks that score higher and are less often right.
 _TUNED = recipe_with(optimizer={"default": "sgd"}, lr_schedule={"default": "inverse"})
 _RECIPE = recipe_with(augmentation=NO_AUGMENTATION, input_norm=NOT_SEARCHED)
 _LAYERS = ("hidden", "features")
-_MLP = Backbone(
-    perceptron(*_LAYERS), 1000, recipe=_RECIPE, tuned=_TUNED, settings=PerceptronRecipe, dense_layers=_LAYERS
-)
+_MLP = Backbone(perceptron(*_LAYERS), 1000, recipe=_RECIPE, tuned=_TUNED, dense_layers=_LAYERS)
 _SMALL_ROWS, _SMALL_VALUES = 3000, 300_000  # of a source
 
 
@@ -113,11 +103,8 @@ class VectorNetworks(Networks):
     def built_in(self, model: ModelConfig) -> Backbone:
         """Networks count as one member of the ensemble, but on small data would take most of the time."""
         most_rows = min(_SMALL_ROWS, _SMALL_VALUES / model.trained_shape[0])
-        short = ShortSearch(400, 24, {"mlp_width": 128, "discriminator_width": 64}, most_rows, is_light=True)
+        short = ShortSearch(400, 24, {"discriminator_width": 64}, most_rows, is_light=True)
         return replace(super().built_in(model), short_search=short)
-
-    def fine_tuning(self, model: ModelConfig, build: Build) -> Backbone:
-        return replace(super().fine_tuning(model, build), settings=Recipe)
 
 
 class VectorViews(Views):
