@@ -149,7 +149,7 @@ def test_a_factory_that_needs_the_clusters_packages_can_be_submitted(own_net, im
 def test_only_gpus_that_can_be_used_are_counted(gpu, count, images, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr("shiftune.commands.init.find_gpu", lambda: gpu)
-    text = init(images["source"], images["target"])
+    text = init(images["source"], images["target"], steps=2000)
     assert f"and {count} GPUs" in text
     assert ("trials: 40" in text) == bool(count)
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -133,7 +134,8 @@ class Predictor:
         chunks = ((chunk.ids, chunk.positions, chunk.outputs) for chunk in self.read(data, skip_corrupt))
         ids, positions, outputs = zip(*chunks, strict=True)
         index = data.index.take([*chain(*positions)]) if isinstance(data, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame({"id": [*chain(*ids)], **columns(np.concatenate(outputs))}, index, copy=False)
+        found = {"id": [*chain(*ids)], **columns(np.concatenate(outputs))}
+        return pd.DataFrame(found, index, _header(*found).copy(), copy=False)
 
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
         """Return the function that turns outputs into a table's columns, after `id`."""
@@ -164,7 +166,9 @@ class Predictor:
         config = self.config
         is_ready = isinstance(data, kind_of(config.model).memory.unsaved)
         with nullcontext(data) if is_ready else as_place(data, "input", config) as place:
-            reading = replace(config.data, skip_corrupt=skip_corrupt)
+            reading = config.data
+            if reading.skip_corrupt != skip_corrupt:
+                reading = replace(reading, skip_corrupt=skip_corrupt)
             yield from self.run(open_pages(place, reading, config.model), on_page)
 
     def run(
@@ -211,6 +215,12 @@ class Predictor:
 
     def infer(self, encoded: Array) -> Array:
         return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
+
+
+@lru_cache(16)
+def _header(*names: str) -> pd.Index:
+    """Making this takes a tenth of the time that one row does."""
+    return pd.Index(names)
 
 
 def _meter(is_shown: bool) -> AbstractContextManager[Any]:

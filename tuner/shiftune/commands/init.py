@@ -197,9 +197,12 @@ def _budget(
     is_cheap = not trained_kind(model).networks.gains_from_gpu
     needed = round(_EPOCHS * count // backbone.batch_size, -2)
     short = backbone.short_search_of(count)
-    if short and not steps and needed <= backbone.steps:  # Stated steps would make it a full search.
-        return _trials(trials or short.trials, 12)
-    trials = trials or (40 if gpus else 24 if is_cheap or cores >= 8 else 12)
+    # Stated steps would make it a full search, also of a smaller source later.
+    leaves_steps = backbone.short_search and not steps and needed <= backbone.steps
+    usual = 40 if gpus else 24 if is_cheap or cores >= 8 else 12
+    trials = trials or (short.trials if short and leaves_steps else usual)
+    if leaves_steps:
+        return _trials(trials, 12)
     most = backbone.steps * (_MOST_STRETCH if gpus or is_cheap else 1)
     steps = steps or min(max(backbone.steps, needed), most)
     train = {"steps": (steps, f"of {backbone.batch_size} samples from each domain")}

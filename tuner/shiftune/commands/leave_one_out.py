@@ -1,6 +1,7 @@
 """`leave-one-out`: each source in turn plays the target, and its labels then show how good the pick was."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from scipy.stats import spearmanr
 
 from shiftune.commands.results import trials as trials_of
 from shiftune.commands.search import search
+from shiftune.ray_backend.local_head import expects_ray
 from shiftune.records import RECORD_VERSION, Estimate
 from shiftune.specs.spec import Spec, load_spec
 from shiftune_models.errors import InputError
@@ -60,7 +62,12 @@ def leave_one_out(
     sources = loaded.data.to_config().weighted_sources()
     if len(sources) < 2:
         raise InputError("Leaving one out needs a list of two or more as data.source.")
-    return Records(_left_out(loaded, sources, number, show_progress) for number in range(len(sources)))
+    with ExitStack() as stack:
+        if expects_ray(loaded):  # The searches then share one.
+            from shiftune.ray_backend.cluster import connected  # slow to import
+
+            stack.enter_context(connected())
+        return Records(_left_out(loaded, sources, number, show_progress) for number in range(len(sources)))
 
 
 def _left_out(spec: Spec, sources: list[tuple[str, float]], number: int, show_progress: bool) -> LeftOut:

@@ -15,6 +15,7 @@ from shiftune.engine.messages import Update
 from shiftune.engine.plan import Plan
 from shiftune.engine.trial_run import TrialRun, failure
 from shiftune.engine.workload import Workload
+from shiftune.records import Trial
 from shiftune.specs.spec import Spec
 from shiftune.system.signals import catching_signals
 from shiftune_models.arrays import Array
@@ -93,9 +94,12 @@ class InProcess(Executor):
 
     def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
         for trial in iter(coordinator.start_next, None):
-            with closing(self._updates(coordinator.config(trial), workload)) as updates:
-                while coordinator.report(trial, next(updates)):
-                    pass
+            self._run(trial, coordinator, workload)
+
+    def _run(self, trial: Trial, coordinator: Coordinator, workload: Workload) -> None:
+        with closing(self._updates(coordinator.config(trial), workload)) as updates:
+            while coordinator.report(trial, next(updates)):
+                pass
 
     def _updates(self, config: Config, workload: Workload) -> Generator[Update, None, None]:
         try:
@@ -107,19 +111,15 @@ class InProcess(Executor):
 
 
 class InDriver(InProcess):
-    """It runs a light search on the CPU. As on Ray, a signal ends that between two reports."""
+    """It runs a light search on the CPU. A signal ends that between two trials, since each is short."""
 
     device = torch.device("cpu")
 
     def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
-        with catching_signals() as self._is_stopped, threadpool_limits(1):  # A worker has one too.
-            super().run_trials(coordinator, workload)
-        if self._is_stopped.is_set():
+        with catching_signals() as stop, threadpool_limits(1):  # A worker has one thread too.
+            for trial in iter(coordinator.start_next, None):
+                self._run(trial, coordinator, workload)
+                if stop.is_set():
+                    break
+        if stop.is_set():
             raise KeyboardInterrupt
-
-    def _updates(self, config: Config, workload: Workload) -> Generator[Update, None, None]:
-        with closing(super()._updates(config, workload)) as updates:
-            for update in updates:
-                if self._is_stopped.is_set():
-                    raise KeyboardInterrupt
-                yield update

@@ -307,7 +307,7 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
     `X` is a data frame, an array or a list of texts. `y` holds classes, or is a matrix of 0 and 1 with a
     column for each of several labels. `trials`, `method`, `steps` and `metric` are the spec's keys of those
     names, and `spec` is a mapping of any others. The search runs in this process and stores nothing, unless
-    it has a `name`: then it runs on Ray and is recorded in MLflow like any other.
+    it has a `name`: then it runs, and is recorded in MLflow, like any other.
 
     After `fit`, `best_` has the verdict and the estimate, `trials_` is a data frame, and `model_` is the
     `Predictor` to save, export or watch for drift.

@@ -50,7 +50,7 @@ def _with_data(spec: Mapping[str, Any], data: Mapping[str, Any], folder: Path) -
 
 
 def fit_recorded(spec: Mapping[str, Any], data: Mapping[str, Any]) -> Fitted:
-    """Search on Ray, and record that in MLflow. The data is saved with the search, so that it can go on."""
+    """Run a search that MLflow records. The data is saved with the search, so that it can go on."""
     from shiftune.commands.results import pull, trials  # slow to import
     from shiftune.commands.search import search
 

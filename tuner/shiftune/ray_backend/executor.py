@@ -15,7 +15,7 @@ from shiftune.engine.executor import Executor, InDriver
 from shiftune.engine.plan import Plan
 from shiftune.engine.trial_queue import uses_gpu
 from shiftune.engine.workload import Workload
-from shiftune.ray_backend.local_head import has_ray, head_for, head_in_advance
+from shiftune.ray_backend.local_head import end_head_in_advance, has_ray, head_for, head_in_advance
 from shiftune.specs.spec import Spec
 from shiftune.system.environment import address_to_join
 from shiftune_models.arrays import Array
@@ -46,7 +46,10 @@ class OnRay(Executor):
         stack.enter_context(head_for(spec))  # It starts while the data is prepared.
 
     def suited_to(self, plan: Plan) -> Executor:
-        return InDriver(self.spec, self.store, self.stack) if plan.is_light and not has_ray() else self
+        if has_ray() or not plan.is_light:
+            return self
+        end_head_in_advance()
+        return InDriver(self.spec, self.store, self.stack)
 
     @cached_property
     def _pool(self) -> "WorkerPool":

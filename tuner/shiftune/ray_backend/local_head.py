@@ -69,10 +69,20 @@ def has_ray() -> bool:
     return bool(address_to_join() or (ray and ray.is_initialized()))
 
 
-def head_for(spec: Spec) -> AbstractContextManager[None]:
-    """Start a head in advance, unless this search is likely to do without."""
+def expects_ray(spec: Spec) -> bool:
+    """Guess, before the data is read, whether a search will need Ray. A wrong guess costs seconds."""
     sources = map(Path, each_place(spec.data.source or []))
-    return nullcontext() if spec.may_be_light and all(map(is_sheet, sources)) else head_in_advance()
+    return not (spec.may_be_light and all(map(is_sheet, sources)))
+
+
+def head_for(spec: Spec) -> AbstractContextManager[None]:
+    return head_in_advance() if expects_ray(spec) else nullcontext()
+
+
+def end_head_in_advance() -> None:
+    if _in_advance:
+        _, stack = _in_advance.pop()
+        stack.close()
 
 
 @contextmanager

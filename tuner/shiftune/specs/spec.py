@@ -313,7 +313,8 @@ class Spec(Section):
         wants_workers = (
             (search.concurrency or 1) > 1 or resources.gpus_per_trial or resources.cpus_per_trial > 1
         )
-        return self.is_usual and not (self.function or search.time_budget or wants_workers)
+        is_other_kind = self.function or self.data.text_column or self.data.window
+        return self.is_usual and not (is_other_kind or search.time_budget or wants_workers)
 
     def inputs(self) -> dict[str, str]:
         """Return every file, folder and URI that the search reads, with the key that names it."""

@@ -57,9 +57,11 @@ def review_columns(pages: Iterable[Samples], columns: Sequence[Column]) -> Itera
     if not rows:
         return
     say_codes(sheet.path, codes)
+    if not empty:
+        return
     problem = f"{sheet.path} has no value in {listed([column.name for column in empty])}"
     # A few rows may all have a gap, and have to get the answers that they would among others.
-    if empty and rows >= FEWEST_TO_JUDGE:
+    if rows >= FEWEST_TO_JUDGE:
         cure = "Fill it in, or train with it in data.ignore_columns."
         raise EmptyColumnError(f"{problem}, which the model reads. {cure}")
     if any(not column.marks_gaps and "" not in (column.categories or ()) for column in empty):
