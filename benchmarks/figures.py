@@ -20,7 +20,7 @@ _SUMMARY = [  # each with its table, the start of its row there, and whether its
     ("46 pairs of tables", "tables", "All", "No"),
     ("18 regressions, as RMSE over boosted trees'", "regression", "All", "No"),
     ("Office-31 photos, on a frozen ResNet-50", "office_resnet", "Mean", "No"),
-    ("Digits, USPS to MNIST", "digit_search", "shiftune", "No"),
+    ("Digits, USPS to MNIST", "whole_search", "shiftune", "No"),
     ("Product reviews", "text_and_series", "`amazon_reviews`", "No"),
     ("A new person's activity, as macro-F1", "text_and_series", "`har`", "No"),
     ("Masks, as Dice or mIoU", "segmentation", "Mean", "2 of 6 pairs"),

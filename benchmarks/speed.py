@@ -158,11 +158,6 @@ def _race_rows(records: pd.DataFrame) -> Rows:
     ]
 
 
-def _digit_rows(records: pd.DataFrame) -> Rows:
-    (row,) = _race_rows(records)
-    return [{title: row[title] for title in ("Search", "Baseline", "Pick", "Minutes")}]
-
-
 def _many_trials(count: int, bench: Bench) -> Record:
     found = timed_search(_tiny_spec(bench, trials=count, **_UNSTOPPED))
     ends = [trial["end"] for trial in found["trials"]]
@@ -182,14 +177,12 @@ def figure_rows(records: pd.DataFrame) -> Rows:
     return [{"Figure": title, "Value": spread(own.dropna())} for title, own in figures.items()]
 
 
-_OURS = [Job(f"race.shiftune.{seed}", partial(_ours, seed), {"row": "shiftune"}) for seed in range(_ROUNDS)]
 _RACE = [
-    *_OURS,
+    *(Job(f"race.shiftune.{seed}", partial(_ours, seed), {"row": "shiftune"}) for seed in range(_ROUNDS)),
     Job("race.stock", partial(_stock, []), {"row": "The stock stack"}),
     Job("race.asha", partial(_stock, ["--asha"]), {"row": "… with ASHA and `reuse_actors`"}),
 ]
 TABLES = [
-    Table("digit_search", _OURS, _digit_rows),
     Table("whole_search", _RACE, _race_rows),
     Table("many_trials", [Job("many_trials", partial(_many_trials, 5000))], figure_rows),
 ]

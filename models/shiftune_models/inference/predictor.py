@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -134,8 +133,7 @@ class Predictor:
         chunks = ((chunk.ids, chunk.positions, chunk.outputs) for chunk in self.read(data, skip_corrupt))
         ids, positions, outputs = zip(*chunks, strict=True)
         index = data.index.take([*chain(*positions)]) if isinstance(data, pd.DataFrame | pd.Series) else None
-        found = {"id": [*chain(*ids)], **columns(np.concatenate(outputs))}
-        return pd.DataFrame(found, index, _header(*found).copy(), copy=False)
+        return pd.DataFrame({"id": [*chain(*ids)], **columns(np.concatenate(outputs))}, index, copy=False)
 
     def column_maker(self, with_classes: bool) -> Callable[[Array], dict[str, Array]]:
         """Return the function that turns outputs into a table's columns, after `id`."""
@@ -215,12 +213,6 @@ class Predictor:
 
     def infer(self, encoded: Array) -> Array:
         return self.head(encoded, self.encoder.encode(encoded) if self.encoder else None)
-
-
-@lru_cache(16)
-def _header(*names: str) -> pd.Index:
-    """Making this takes a tenth of the time that one row does."""
-    return pd.Index(names)
 
 
 def _meter(is_shown: bool) -> AbstractContextManager[Any]:
