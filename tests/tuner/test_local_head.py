@@ -3,7 +3,8 @@ import pytest
 
 from servers import wait_for
 from shiftune import InputError
-from shiftune.ray_backend.local_head import head_in_advance, local_head
+from shiftune.ray_backend.local_head import expects_ray, head_in_advance, local_head
+from shiftune.specs.spec import load_spec
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +38,18 @@ def test_no_head_is_started_for_a_cluster_that_is_named(folder, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
     with head_in_advance():
         assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "expected"),
+    [
+        ("old.csv", {}, False),
+        ("old.csv", {"method": "dann"}, True),
+        ("photos", {}, True),
+        (f"s3://bucket/{'long' * 2000}/old.npz", {}, True),
+    ],
+    ids=["table", "method", "folder", "long"],
+)
+def test_ray_is_expected_unless_it_is_a_default_search_of_a_table(source, keys, expected):
+    spec = load_spec({"name": "a", "data": {"source": source, "target": "new.csv"}, **keys})
+    assert expects_ray(spec) == expected

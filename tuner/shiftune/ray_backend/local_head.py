@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +72,9 @@ def has_ray() -> bool:
 def expects_ray(spec: Spec) -> bool:
     """Guess, before the data is read, whether a search will need Ray. A wrong guess costs seconds."""
     sources = map(Path, each_place(spec.data.source or []))
-    return not (spec.may_be_light and all(map(is_sheet, sources)))
+    with suppress(OSError):  # A signed URL is too long for a path, and reading the data names any real fault.
+        return not (spec.may_be_light and all(map(is_sheet, sources)))
+    return True
 
 
 def head_for(spec: Spec) -> AbstractContextManager[None]:
