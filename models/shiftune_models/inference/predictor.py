@@ -164,9 +164,7 @@ class Predictor:
         config = self.config
         is_ready = isinstance(data, kind_of(config.model).memory.unsaved)
         with nullcontext(data) if is_ready else as_place(data, "input", config) as place:
-            reading = config.data
-            if reading.skip_corrupt != skip_corrupt:
-                reading = replace(reading, skip_corrupt=skip_corrupt)
+            reading = replace(config.data, skip_corrupt=skip_corrupt)
             yield from self.run(open_pages(place, reading, config.model), on_page)
 
     def run(

@@ -158,7 +158,7 @@ class Grove:
     def logits(self, seen: Sequence[Array]) -> list[Array]:
         """Return each head's logits, given the same rows as each one sees them."""
         rows = np.concatenate(seen, axis=1)
-        offsets = np.array([0, *accumulate(own.shape[1] for own in seen[:-1])]).repeat(self._counts)
+        offsets = np.cumsum([0, *(own.shape[1] for own in seen[:-1])]).repeat(self._counts)
         starts = offsets[:, None] + np.arange(len(rows)) * rows.shape[1]
         leaves = self._trees.walk(rows.ravel(), starts, self._trees.roots) - self._firsts
         return [head.logits_at(leaves[own]) for head, own in zip(self._heads, self._lines, strict=True)]

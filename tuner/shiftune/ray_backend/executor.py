@@ -61,9 +61,11 @@ class OnRay(Executor):
         return self.stack.enter_context(closing(pool.WorkerPool(cluster.slots_for(self.spec))))
 
     def start(self, most: int | None) -> int:
-        slots = self._pool.slots
+        slots = self._pool.slots  # This comes first, so that the head starts while Ray is imported.
+        from shiftune.ray_backend.cluster import live_nodes
+
         self._pool.slots = replace(slots, limit=most, count=min(slots.count, most or slots.count))
-        lack = self._pool.slots.lack(self._pool.nodes())
+        lack = self._pool.slots.lack(live_nodes())
         if lack:
             logger.warning("%s", lack)
         return self._pool.slots.count
@@ -93,12 +95,13 @@ class OnRay(Executor):
         return self._pool.map(what, on_worker, [(driver, threads, work, call) for call in calls])
 
     def run_trials(self, coordinator: Coordinator, workload: Workload) -> None:
+        from shiftune.ray_backend.cluster import live_nodes
         from shiftune.ray_backend.transfer import Driver
         from shiftune.ray_backend.tune_loop import run_trials
 
         self._pool.close()  # The trials need its cores and GPUs.
         slots, space = self._pool.slots, coordinator.plan.space
-        spare = slots.spare(self._pool.nodes(), slots.count)
+        spare = slots.spare(live_nodes(), slots.count)
         if spare and (space.simple or not all(map(uses_gpu, space.methods))):
             self.note(f"Up to {spare} more that use no GPU run beside them, on CPU cores.")
         run_trials(coordinator, workload, Driver.of(self.spec, self.store, space.methods), slots)

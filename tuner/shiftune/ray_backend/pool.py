@@ -9,7 +9,6 @@ import ray
 import torch
 
 from shiftune.ray_backend.capacity import Slots
-from shiftune.ray_backend.cluster import live_nodes
 from shiftune.ray_backend.devices import on_own_device
 from shiftune.ray_backend.transfer import Driver
 from shiftune_models.arrays import Array, OpenArray
@@ -52,8 +51,6 @@ class WorkerPool:
     Ray's tasks would not do: it ends a GPU task's process after each call, or else leaves that process on
     the GPU for good.
     """
-
-    nodes = staticmethod(live_nodes)
 
     def __init__(self, slots: Slots) -> None:
         self.slots = slots

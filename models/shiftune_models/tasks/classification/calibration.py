@@ -21,9 +21,8 @@ class Temperature(Calibration):
     def apply(self, outputs: Array, factor: float) -> Array:
         if factor == 1:
             return outputs
-        return softmax(np.log(np.maximum(outputs.astype(np.float64), SMALLEST)) / factor).astype(
-            outputs.dtype
-        )
+        logits = np.log(outputs.astype(np.float64).clip(SMALLEST)) / factor
+        return softmax(logits).astype(outputs.dtype)
 
     def apply_onnx(self, nodes: "Nodes", outputs: str, factor: float) -> str:
         if factor == 1:
